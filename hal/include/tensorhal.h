@@ -45,7 +45,7 @@ enum {
 enum {
   TH_OP_COPY = 0,
   TH_OP_FILL = 1,
-  TH_OP_COUNT = 2,
+  TH_OP_ARANGE = 2,
   TH_OP_UNARY = 3,
   TH_OP_BINARY = 4,
   TH_OP_SELECT = 5,

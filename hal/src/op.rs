@@ -30,7 +30,7 @@ pub enum Op {
         value: Real,
     },
     /// No inputs. An integer vector becomes 0, 1, 2, …
-    Count,
+    Arange,
     /// `x`.
     Unary(UnaryOp),
     /// `a`, `b`, of any one type. Both broadcast.
@@ -142,7 +142,7 @@ impl Op {
     pub const fn name(&self) -> &'static str {
         match self {
             Self::Copy => "copy",
-            Self::Fill { .. } | Self::Count => "fill",
+            Self::Fill { .. } | Self::Arange => "fill",
             Self::Unary(_) => "unary",
             Self::Binary(_) => "binary",
             Self::Select => "select",

@@ -147,7 +147,7 @@ impl Context {
         &self.runtime
     }
 
-    pub(crate) fn log(&self) -> &RouteLog {
+    pub(crate) fn route_log(&self) -> &RouteLog {
         &self.log
     }
 

@@ -36,12 +36,12 @@ impl Context {
             let Some(reason) = self.without_overlap(call, |call| self.offer(call))? else {
                 return Ok(());
             };
-            self.log().note_decline(call.op.name(), reason, Route::Decomposed);
+            self.route_log().note_decline(call.op.name(), reason, Route::Decomposed);
         }
         self.runtime().queue().check_indices(call)?;
         if !call.outputs[0].is_empty() {
             decompose()?;
-            self.log().count(Route::Decomposed);
+            self.route_log().count(Route::Decomposed);
         }
         Ok(())
     }
@@ -68,7 +68,7 @@ impl Context {
             self.runtime().queue().launch(call, self.precision(), self.is_blocking())
         };
         match launch(call)? {
-            None => self.log().count(Route::Native),
+            None => self.route_log().count(Route::Native),
             Some(Refusal { reason, cure: None }) => return Ok(Some(reason)),
             Some(Refusal { reason, cure: Some(operands) }) => {
                 self.with_converted(call, operands, |call| match launch(call)? {
@@ -78,8 +78,8 @@ impl Context {
                         format_args!("declined what it had accepted: {}", refusal.reason),
                     )),
                 })?;
-                self.log().count(Route::Converted);
-                self.log().note_decline(call.op.name(), reason, Route::Converted);
+                self.route_log().count(Route::Converted);
+                self.route_log().note_decline(call.op.name(), reason, Route::Converted);
             }
         }
         Ok(None)
@@ -107,8 +107,8 @@ impl Context {
             let run = |mirrored: Call<'_>| host.dispatch_primitive(mirrored);
             self.runtime().queue().mirror_on(host.runtime(), call, run)
         })?;
-        self.log().count(Route::Host);
-        self.log().note_decline(name, reason, Route::Host);
+        self.route_log().count(Route::Host);
+        self.route_log().note_decline(name, reason, Route::Host);
         Ok(())
     }
 

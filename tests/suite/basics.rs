@@ -55,7 +55,7 @@ fn elementary_functions_have_a_small_relative_error() {
         (Context::erfc, libm::erfc, 9.0, 6e-6),
         (Context::sin, f64::sin, 3.0, 4e-7),
         (Context::cos, f64::cos, 1.5, 4e-7),
-        (Context::ln, f64::ln, 1e6, 4e-7),
+        (Context::log, f64::ln, 1e6, 4e-7),
         (Context::sqrt, f64::sqrt, 1e6, 4e-7),
     ];
     for context in devices() {

@@ -39,8 +39,8 @@ crate::named_enum! {
         Copy = "copy",
         /// See [`Op::Fill`](crate::Op::Fill).
         Fill = "fill",
-        /// See [`Op::Count`](crate::Op::Count).
-        Count = "count",
+        /// See [`Op::Arange`](crate::Op::Arange).
+        Arange = "arange",
         /// See [`Op::Unary`](crate::Op::Unary).
         Unary = "unary",
         /// See [`Op::Binary`](crate::Op::Binary).

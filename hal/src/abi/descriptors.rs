@@ -125,7 +125,7 @@ fn options_of(op: Op) -> ThOp {
     match op {
         Op::Copy => of(OpKind::Copy),
         Op::Fill { value } => ThOp { value: value.get(), ..of(OpKind::Fill) },
-        Op::Count => of(OpKind::Count),
+        Op::Arange => of(OpKind::Arange),
         Op::Unary(function) => ThOp { function: function as u32, ..of(OpKind::Unary) },
         Op::Binary(function) => ThOp { function: function as u32, ..of(OpKind::Binary) },
         Op::Select => of(OpKind::Select),
@@ -195,7 +195,7 @@ impl ThOp {
         Ok(match decode(OpKind::ALL, self.kind)? {
             OpKind::Copy => Op::Copy,
             OpKind::Fill => Op::fill(self.value),
-            OpKind::Count => Op::Count,
+            OpKind::Arange => Op::Arange,
             OpKind::Unary => Op::Unary(decode(UnaryOp::ALL, self.function)?),
             OpKind::Binary => Op::Binary(decode(BinaryOp::ALL, self.function)?),
             OpKind::Select => Op::Select,

@@ -123,7 +123,7 @@ fn an_adapter_for_another_model_leaves_the_model_as_it_was() {
             altered(|name, tensor| Some((name.replace("lora_", ""), tensor))),
             "no tensor named lora_A",
         ),
-        (altered(|name, tensor| Some((name, CPU.ln(&tensor).unwrap()))), "NaN"),
+        (altered(|name, tensor| Some((name, CPU.log(&tensor).unwrap()))), "NaN"),
         (
             with_settings("llama3+lora", json!({"layers_to_transform": 0})),
             "leave out model.layers.1",

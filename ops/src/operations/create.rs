@@ -54,7 +54,7 @@ impl Context {
         self.operation("arange", || {
             let length = if range.is_empty() { 0 } else { range.end.abs_diff(range.start) };
             let counted = self.output(DType::I64, &[length.try_into().unwrap_or(usize::MAX)])?;
-            self.dispatch_primitive(Call::new(Op::Count, &[], &[&counted]))?;
+            self.dispatch_primitive(Call::new(Op::Arange, &[], &[&counted]))?;
             match range.start {
                 0 => Ok(counted),
                 // Uploaded, not filled: a start that changes on each step then needs no new kernel.

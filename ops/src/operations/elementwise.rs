@@ -35,7 +35,7 @@ impl Context {
         /// `eˣ`
         exp => Exp;
         /// The natural logarithm.
-        ln => Log;
+        log => Log;
         /// The sine, of radians.
         sin => Sin;
         /// The cosine, of radians.

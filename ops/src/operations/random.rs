@@ -109,7 +109,7 @@ impl Context {
             let count = TensorDesc::contiguous(dtype, shape)?.elements();
             let pairs = self.unit_uniform(&[2, count], seed)?;
             let mut radius = self.sub(&self.constant(1.0)?, &pairs.slice(0, ..1)?)?;
-            radius = self.sqrt(&self.mul_scalar(&self.ln(&radius)?, -2.0)?)?;
+            radius = self.sqrt(&self.mul_scalar(&self.log(&radius)?, -2.0)?)?;
             let cosine = self.cos(&self.mul_scalar(&pairs.slice(0, 1..)?, TAU)?)?;
             self.stretch(self.mul(&radius, &cosine)?.reshape(shape)?, deviation, mean, dtype)
         })

@@ -62,7 +62,7 @@ impl ValueRange {
         let range = match call.op {
             Op::Copy | Op::Gather { .. } | Op::Scatter { .. } => input(0),
             Op::Fill { value, .. } => Self::around([value.get() as i128]),
-            Op::Count => Self::below(output.elements()),
+            Op::Arange => Self::below(output.elements()),
             Op::Select => input(1).union(input(2)),
             Op::Binary(op) => input(0).combine(op, input(1)),
             Op::Reduce { reduction: Reduction::Max | Reduction::Min, .. } => input(0),

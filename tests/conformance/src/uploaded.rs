@@ -199,7 +199,7 @@ fn unary(context: &Context, kind: UnaryOp, x: &Tensor) -> tensorhal::Result<Tens
         UnaryOp::Abs => context.abs(x),
         UnaryOp::Sqrt => context.sqrt(x),
         UnaryOp::Exp => context.exp(x),
-        UnaryOp::Log => context.ln(x),
+        UnaryOp::Log => context.log(x),
         UnaryOp::Sin => context.sin(x),
         UnaryOp::Cos => context.cos(x),
         UnaryOp::Tanh => context.tanh(x),

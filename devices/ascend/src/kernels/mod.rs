@@ -28,7 +28,7 @@ pub(crate) fn lay_out(desc: &OpDesc, builder: &mut Builder) -> Result<(), Reason
         Op::Attention { scale, causal, .. } => {
             return attention::attention(builder, operands, scale.get(), causal);
         }
-        Op::Count => {
+        Op::Arange => {
             let output = operands.output(0)?;
             builder.count(output.dtype, output.elements())
         }

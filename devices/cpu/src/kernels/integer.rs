@@ -71,7 +71,7 @@ fn formula(op: &Op, output: DType) -> Result<Formula, String> {
         }
         Op::Copy => Box::new(|_, [x, ..]| x),
         Op::Fill { value, .. } => Box::new(move |_, _| value.get() as i64),
-        Op::Count => Box::new(|index, _| index as i64),
+        Op::Arange => Box::new(|index, _| index as i64),
         Op::Select => Box::new(|_, [condition, a, b]| if condition != 0 { a } else { b }),
         Op::Binary(BinaryOp::Add) => Box::new(|_, [a, b, _]| a.wrapping_add(b)),
         Op::Binary(BinaryOp::Sub) => Box::new(|_, [a, b, _]| a.wrapping_sub(b)),

@@ -53,7 +53,7 @@ fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
         Op::Copy if desc.operands().all(|operand| operand.dtype() == DType::I32) => {
             elementwise::prepare(simd, desc)
         }
-        Op::Copy | Op::Fill { .. } | Op::Count | Op::Binary(_) | Op::Select if has_integers => {
+        Op::Copy | Op::Fill { .. } | Op::Arange | Op::Binary(_) | Op::Select if has_integers => {
             integer::prepare(simd, desc)
         }
         _ => elementwise::prepare(simd, desc),
