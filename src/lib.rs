@@ -18,6 +18,7 @@
 //! build it as a plugin.
 
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod drivers;
 #[cfg(not(all(feature = "cuda", feature = "npu")))]
@@ -30,9 +31,10 @@ pub use tensorhal_hal::{
     Activation, Causal, DType, DeviceInfo, Error, ErrorKind, Format, Fusion, Fusions, Precision,
     Result, bf16, f16,
 };
-pub use tensorhal_ops::*;
-#[cfg(feature = "plugins")]
-pub use tensorhal_plugin::PluginDriver;
+pub use tensorhal_ops::{
+    Context, Decline, Element, Fallback, Generator, MemoryUsage, Route, Routes, Seed, Tensor,
+    calls, layers,
+};
 
 /// Opens the device called `name`, such as `cpu`, with the built-in [`Drivers`].
 ///

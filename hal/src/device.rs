@@ -1,5 +1,7 @@
 //! What a backend implements.
 
+use std::fmt;
+
 use crate::{
     DType, Format, Fusions, Memory, OpDesc, Packing, Region, Result, Revision, TensorDesc,
 };
@@ -103,6 +105,15 @@ pub enum Offer {
     Declined(String),
 }
 
+impl fmt::Debug for Offer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kernel(kernel) => f.debug_tuple("Kernel").field(&kernel.name()).finish(),
+            Self::Declined(reason) => f.debug_tuple("Declined").field(reason).finish(),
+        }
+    }
+}
+
 /// The memory of one launch, slot for slot as in its [`OpDesc`].
 pub struct Launch<'a> {
     inputs: &'a [Option<Region>],
@@ -133,6 +144,13 @@ impl<'a> Launch<'a> {
     /// Aligned working memory with unspecified contents, valid for the work this launch queues.
     pub fn scratch(&mut self, bytes: usize) -> Result<Region> {
         (self.scratch)(bytes)
+    }
+}
+
+impl fmt::Debug for Launch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { inputs, outputs, .. } = self;
+        f.debug_struct("Launch").field("inputs", inputs).field("outputs", outputs).finish()
     }
 }
 

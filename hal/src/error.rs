@@ -36,6 +36,14 @@ pub enum ErrorKind {
 /// A failure, with the operation and device that it concerns.
 ///
 /// It reads like `linear on cpu: weight: expected shape [N, 8], got [5, 7]`.
+///
+/// ```
+/// use tensorhal_hal::{Error, ErrorKind};
+///
+/// let error = Error::mismatch(ErrorKind::InvalidShape, "bias", "shape [4]", "[5]");
+/// assert_eq!(error.kind(), ErrorKind::InvalidShape);
+/// assert_eq!(error.in_operation("mine").to_string(), "mine: bias: expected shape [4], got [5]");
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(Box<Details>);
@@ -84,7 +92,8 @@ impl Error {
         self
     }
 
-    /// Names the kernel whose work failed.
+    /// Names the kernel whose work failed. It is public only for the runtime.
+    #[doc(hidden)]
     #[must_use]
     pub fn in_kernel(mut self, kernel: &str) -> Self {
         self.0.message = format!("kernel {kernel}: {}", self.0.message);
@@ -135,14 +144,14 @@ impl Error {
         Some(self.0.vendor.as_ref()?.0)
     }
 
-    /// The message without the operation, the device or the vendor's part.
-    pub(crate) fn cause(&self) -> String {
-        Details { operation: None, device: None, vendor: None, ..(*self.0).clone() }.to_string()
-    }
-
     /// The vendor's own words.
     pub fn vendor_message(&self) -> Option<&str> {
         Some(&self.0.vendor.as_ref()?.1)
+    }
+
+    /// The message without the operation, the device or the vendor's part.
+    pub(crate) fn cause(&self) -> String {
+        Details { operation: None, device: None, vendor: None, ..(*self.0).clone() }.to_string()
     }
 }
 

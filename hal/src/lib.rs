@@ -7,6 +7,10 @@
 //! Nothing here validates operations. The runtime in `tensorhal-ops` does that once, for every
 //! device, and fills the gaps in what a device offers.
 
+#![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
+
+#[doc(hidden)]
+#[allow(missing_debug_implementations, clippy::exhaustive_structs)]
 pub mod abi;
 mod device;
 mod driver;

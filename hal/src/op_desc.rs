@@ -1,5 +1,7 @@
 //! An operation with its operands described: what a device prepares a kernel for.
 
+use std::fmt;
+
 use crate::{Op, Precision, TensorDesc};
 
 /// A version of the operations and options that descriptors can express.
@@ -7,22 +9,19 @@ use crate::{Op, Precision, TensorDesc};
 /// There is no constant for "the latest": rebuilding a backend must not make it claim options
 /// that its author never saw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Revision(u32);
+pub struct Revision(pub(crate) u32);
 
 impl Revision {
     /// Every operation of the first release, at full precision.
     pub const FIRST: Self = Self(1);
     /// Adds [`Precision::Reduced`].
     pub const REDUCED_PRECISION: Self = Self(2);
+}
 
-    /// The revision with this number.
-    pub const fn new(number: u32) -> Self {
-        Self(number)
-    }
-
-    /// Its number.
-    pub const fn number(self) -> u32 {
-        self.0
+/// Its number.
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

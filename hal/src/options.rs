@@ -126,8 +126,7 @@ crate::named_enum! {
 pub struct Real(u64);
 
 impl Real {
-    /// Wraps `value`.
-    pub const fn new(value: f64) -> Self {
+    pub(crate) const fn new(value: f64) -> Self {
         Self(value.to_bits())
     }
 
@@ -154,13 +153,8 @@ impl Probability {
     /// Checks that `p` lies in `0..=1`.
     pub fn new(p: f64) -> Result<Self> {
         if !(0.0..=1.0).contains(&p) {
-            let expected = "a probability from 0 to 1";
-            return Err(Error::mismatch(
-                ErrorKind::InvalidOption,
-                "dropout",
-                expected,
-                format_args!("{p:?}"),
-            ));
+            let (expected, actual) = ("a probability from 0 to 1", format!("{p:?}"));
+            return Err(Error::mismatch(ErrorKind::InvalidOption, "dropout", expected, actual));
         }
         // `abs` makes -0 equal to `ZERO`.
         Ok(Self(Real::new(p.abs())))

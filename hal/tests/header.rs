@@ -40,7 +40,7 @@ fn codes(prefix: &str, values: &[impl Display]) -> String {
 }
 
 fn generate() -> String {
-    let (first, reduced) = (Revision::FIRST.number(), Revision::REDUCED_PRECISION.number());
+    let (first, reduced) = (Revision::FIRST, Revision::REDUCED_PRECISION);
     let enums = [
         format!(
             "\nenum {{\n  TH_REVISION_FIRST = {first},\n  TH_REVISION_REDUCED_PRECISION = {reduced},\n}};\n"

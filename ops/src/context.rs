@@ -25,6 +25,20 @@ pub enum Fallback {
 /// Clones are cheap and share their [route counts](Self::routes). A context derived by a `with_`
 /// method shares the device and its tensors, and counts its own routes from zero. Any thread may
 /// use a context; work on one open device runs in the order in which it was submitted.
+///
+/// A context starts with all fusions on, at full precision, and may fall back to the host.
+///
+/// ```
+/// use tensorhal::{DType, Fusions};
+///
+/// let fused = tensorhal::open("cpu")?;
+/// let plain = fused.with_fusions(Fusions::none());
+/// let x = fused.zeros(&[4], DType::F16)?;
+/// assert_eq!(fused.softmax(&x, -1)?.to_f32_vec()?, [0.25; 4]);
+/// assert_eq!(plain.softmax(&x, -1)?.to_f32_vec()?, [0.25; 4]);
+/// assert_eq!((fused.routes().decomposed, plain.routes().decomposed), (0, 1));
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Context {
     runtime: Arc<Runtime>,
@@ -38,7 +52,8 @@ pub struct Context {
 impl Context {
     /// Takes over an open `device`, known as `name`. `host` runs the primitives that it declines.
     ///
-    /// All fusions start on, at full precision.
+    /// It is public only for the crate `tensorhal`, whose `Drivers` are how a program opens devices.
+    #[doc(hidden)]
     pub fn new(name: &str, device: Box<dyn Device>, host: Box<dyn Device>) -> Self {
         let host = Runtime::new("host", host, None);
         Self::over(Runtime::new(name, device, Some(host)))

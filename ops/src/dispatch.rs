@@ -20,7 +20,7 @@ impl Context {
         }
         self.without_overlap(call, |call| match self.offer(call)? {
             None => Ok(()),
-            Some(reason) => self.run_on_host(call, reason),
+            Some(reason) => self.run_on_host(call, &reason),
         })
     }
 
@@ -36,7 +36,7 @@ impl Context {
             let Some(reason) = self.without_overlap(call, |call| self.offer(call))? else {
                 return Ok(());
             };
-            self.route_log().note_decline(call.op.name(), reason, Route::Decomposed);
+            self.route_log().note_decline(call.op.name(), &reason, Route::Decomposed);
         }
         self.runtime().queue().check_indices(call)?;
         if !call.outputs[0].is_empty() {
@@ -79,13 +79,13 @@ impl Context {
                     )),
                 })?;
                 self.route_log().count(Route::Converted);
-                self.route_log().note_decline(call.op.name(), reason, Route::Converted);
+                self.route_log().note_decline(call.op.name(), &reason, Route::Converted);
             }
         }
         Ok(None)
     }
 
-    fn run_on_host(&self, call: Call<'_>, reason: Arc<str>) -> Result<()> {
+    fn run_on_host(&self, call: Call<'_>, reason: &str) -> Result<()> {
         let name = call.op.name();
         let unsupported = |obstacle: &str| {
             let message = format!("the device declined {name} ({reason}), and {obstacle}");

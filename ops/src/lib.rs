@@ -8,6 +8,7 @@
 //! unsafe code.
 
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod call;
 mod check;

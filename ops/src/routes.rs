@@ -1,8 +1,8 @@
 //! The record of how operations reached the device.
 
 use std::fmt;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use crate::runtime::lock;
 
@@ -78,7 +78,7 @@ pub struct Decline {
     /// The operation's name.
     pub operation: &'static str,
     /// The device's reason.
-    pub reason: Arc<str>,
+    pub reason: String,
     /// The route taken instead.
     pub route: Route,
     /// How often this happened.
@@ -96,7 +96,7 @@ impl RouteLog {
         self.counts[route as usize].fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn note_decline(&self, operation: &'static str, reason: Arc<str>, route: Route) {
+    pub(crate) fn note_decline(&self, operation: &'static str, reason: &str, route: Route) {
         let mut declines = lock(&self.declines);
         let same = |seen: &&mut Decline| {
             seen.operation == operation && seen.route == route && seen.reason == reason
@@ -104,7 +104,7 @@ impl RouteLog {
         if let Some(seen) = declines.iter_mut().find(same) {
             seen.count += 1;
         } else if declines.len() < MAX_DECLINES {
-            declines.push(Decline { operation, reason, route, count: 1 });
+            declines.push(Decline { operation, reason: reason.to_owned(), route, count: 1 });
         }
     }
 

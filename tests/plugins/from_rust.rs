@@ -1,9 +1,7 @@
 //! The CPU device exported by `export_driver!` and loaded back, and panics on the way.
 
 use exported_cpu::library_path;
-use tensorhal::hal::Driver;
-use tensorhal::hal::abi::{Exported, ThError, ThPlugin};
-use tensorhal::{DType, ErrorKind, Format, PluginDriver};
+use tensorhal::{DType, ErrorKind, Format};
 use tensorhal_conformance::Kit;
 
 use crate::{assert_says, load};
@@ -46,23 +44,6 @@ fn a_panic_in_any_method_stops_at_the_boundary() {
     assert_eq!(
         drivers.open("exported:0").unwrap().ones(&[], DType::I32).unwrap().to_vec::<i32>().unwrap(),
         [1]
-    );
-}
-
-#[test]
-fn a_panic_while_the_driver_is_made_is_the_reason_for_not_loading() {
-    /// # Safety
-    ///
-    /// That of an entry point.
-    unsafe extern "C" fn entry(error: *mut ThError) -> *const ThPlugin {
-        static EXPORTED: Exported = Exported::new();
-        // SAFETY: The caller vouches for the record.
-        unsafe { EXPORTED.table(|| -> Box<dyn Driver> { panic!("no licence") }, error) }
-    }
-    // SAFETY: The entry point is that of `export_driver!`.
-    assert_says(
-        unsafe { PluginDriver::from_entry(entry) },
-        &["failed to start", "panicked: no licence"],
     );
 }
 

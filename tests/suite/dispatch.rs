@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tensorhal::hal::{Op, OpDesc, Revision};
+use tensorhal::hal::{Op, OpDesc};
 use tensorhal::{
     Activation, DType, ErrorKind, Fallback, Format, Fusion, Fusions, Precision, Route,
 };
@@ -148,7 +148,8 @@ fn a_failed_launch_never_falls_back() {
 #[test]
 fn a_device_is_offered_nothing_newer_than_its_revision() {
     let mut old = Spy::accepting(|_| true);
-    old.info.revision = Revision::new(0);
+    // No constant is older than the first revision, but a cleared C record is.
+    old.info = tensorhal::hal::abi::ThDeviceInfo::cleared().to_info("old".to_owned());
     let (spy, record) = old.open();
     assert_eq!(floats(&spy.softmax(&spy.ones(&[2], DType::F32).unwrap(), 0).unwrap()), [0.5, 0.5]);
     assert_eq!(record.prepared.load(Relaxed), 0);

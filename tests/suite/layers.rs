@@ -90,7 +90,7 @@ fn the_constructor_checks_its_settings() {
         builder(8, 2).dropout(1.5),
     ] {
         assert_eq!(
-            bad.build(&cpu(), &mut Generator::new(0)).unwrap_err().kind(),
+            bad.clone().build(&cpu(), &mut Generator::new(0)).unwrap_err().kind(),
             ErrorKind::InvalidOption,
             "{bad:?}"
         );

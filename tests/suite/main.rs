@@ -3,7 +3,7 @@
 mod attention;
 mod bad_input;
 mod basics;
-mod blocking;
+mod cpu_edges;
 mod dispatch;
 mod drivers;
 mod extremes;

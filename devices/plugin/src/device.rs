@@ -62,17 +62,13 @@ impl PluginDevice {
             ThError::check("info", |error| slot!(table, info)(device, &raw mut record, error))?;
             read_text(record.name).unwrap_or_else(|| "unnamed".to_owned())
         };
-        if record.revision < Revision::FIRST.number() {
+        let info = record.to_info(name);
+        if info.revision < Revision::FIRST {
             // It would be offered nothing, and seem to work while the host did everything.
             let (subject, expected) = ("the plugin's revision", "TH_REVISION_FIRST or later");
-            return Err(Error::mismatch(
-                ErrorKind::DeviceFault,
-                subject,
-                expected,
-                record.revision,
-            ));
+            return Err(Error::mismatch(ErrorKind::DeviceFault, subject, expected, info.revision));
         }
-        Ok(Self { handle, info: record.to_info(name) })
+        Ok(Self { handle, info })
     }
 }
 

@@ -33,20 +33,9 @@ impl PluginDriver {
         })
     }
 
-    /// Uses a plugin that is linked into the program.
-    ///
     /// # Safety
     ///
     /// `entry` and its table must keep the contract in `tensorhal.h`.
-    pub unsafe fn from_entry(entry: ThEntry) -> Result<Self> {
-        // SAFETY: The caller vouches for the plugin.
-        unsafe { Self::start(entry) }
-            .map_err(|cause| Error::new(ErrorKind::DeviceAbsent, format_args!("plugin: {cause}")))
-    }
-
-    /// # Safety
-    ///
-    /// As for [`from_entry`](Self::from_entry).
     unsafe fn start(entry: ThEntry) -> Result<Self, String> {
         let mut error = ThError::default();
         // SAFETY: The caller vouches for the entry point, for its table and for the name in that.
@@ -83,13 +72,8 @@ impl Driver for PluginDriver {
         // A plugin may trust the index, and this method is safe to call with any.
         let count = self.count()?;
         if index >= count {
-            let expected = format!("a number below {count}");
-            return Err(Error::mismatch(
-                ErrorKind::DeviceAbsent,
-                "no such device",
-                expected,
-                index,
-            ));
+            let (kind, expected) = (ErrorKind::DeviceAbsent, format!("a number below {count}"));
+            return Err(Error::mismatch(kind, "no such device", expected, index));
         }
         Ok(Box::new(PluginDevice::open(self.table, index as u32)?))
     }

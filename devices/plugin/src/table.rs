@@ -49,13 +49,22 @@ impl Table {
         // SAFETY: Both records have that many bytes, and any bytes are a valid table.
         unsafe { ptr::copy_nonoverlapping(source.cast::<u8>(), (&raw mut table).cast(), bytes) };
 
-        macro_rules! first_missing {
-            ($($slot:ident)+) => {
-                [("name", table.name.is_null()), $((stringify!($slot), table.$slot.is_none())),+].into_iter().find(|slot| slot.1)
-            };
-        }
-        match first_missing!(count open close info alloc free upload download synchronize prepare launch release_kernel)
-        {
+        let required = [
+            ("name", !table.name.is_null()),
+            ("count", table.count.is_some()),
+            ("open", table.open.is_some()),
+            ("close", table.close.is_some()),
+            ("info", table.info.is_some()),
+            ("alloc", table.alloc.is_some()),
+            ("free", table.free.is_some()),
+            ("upload", table.upload.is_some()),
+            ("download", table.download.is_some()),
+            ("synchronize", table.synchronize.is_some()),
+            ("prepare", table.prepare.is_some()),
+            ("launch", table.launch.is_some()),
+            ("release_kernel", table.release_kernel.is_some()),
+        ];
+        match required.into_iter().find(|(_, is_set)| !is_set) {
             Some((slot, _)) => Err(format!("its table lacks the required slot `{slot}`")),
             None => Ok(Self(table)),
         }

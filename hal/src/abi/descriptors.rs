@@ -81,7 +81,7 @@ impl ThDeviceInfo {
     }
 
     pub(super) fn fill(&mut self, info: &DeviceInfo, name: &CStr) {
-        (self.revision, self.name) = (info.revision.number(), name.as_ptr());
+        (self.revision, self.name) = (info.revision.0, name.as_ptr());
         self.memory_bytes = info.memory_bytes.unwrap_or(0);
         self.dtypes = to_mask(DType::ALL, |dtype| info.dtypes.contains(&dtype));
         self.formats = to_mask(Format::ALL, |format| info.formats.contains(&format));
@@ -92,7 +92,7 @@ impl ThDeviceInfo {
     pub fn to_info(&self, name: String) -> DeviceInfo {
         DeviceInfo {
             name,
-            revision: Revision::new(self.revision),
+            revision: Revision(self.revision),
             memory_bytes: Some(self.memory_bytes).filter(|&bytes| bytes > 0),
             dtypes: from_mask(DType::ALL, self.dtypes).collect(),
             formats: from_mask(Format::ALL, self.formats).collect(),

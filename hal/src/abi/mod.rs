@@ -2,8 +2,9 @@
 //!
 //! [`ThPlugin`] mirrors [`Driver`](crate::Driver), [`Device`](crate::Device) and
 //! [`Kernel`](crate::Kernel), slot for method. [`export_driver!`](crate::export_driver) turns any
-//! driver into such a table, and `tensorhal-plugin` turns a table back into a driver. Only those
-//! two need this module. `include/tensorhal.h` is generated from it.
+//! driver into such a table, and `tensorhal-plugin` turns a table back into a driver. The module
+//! is public only for those two, and any release may change its Rust side. What stays is
+//! `include/tensorhal.h`, which is generated from it.
 //!
 //! Every record starts with its size and grows only at its end, and arrays hold pointers, so either
 //! side can be older than the other.
@@ -17,7 +18,6 @@ mod table;
 
 pub use codes::*;
 pub use descriptors::with_op_record;
-#[doc(hidden)]
 pub use export::Exported;
 pub use records::*;
 pub use table::*;

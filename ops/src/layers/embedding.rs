@@ -5,6 +5,14 @@ use tensorhal_hal::{DType, Result};
 use crate::{Context, Generator, Tensor, check};
 
 /// A table of vectors, looked up by index.
+///
+/// ```
+/// # let cpu = tensorhal::open("cpu")?;
+/// let table = cpu.tensor(&[3, 1], &[10.0f32, 11.0, 12.0])?;
+/// let layer = tensorhal::layers::Embedding::from_tensors(&cpu, &table)?;
+/// assert_eq!(layer.forward(&cpu, &cpu.tensor(&[2], &[2, 0])?)?.to_f32_vec()?, [12.0, 10.0]);
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Embedding {
     weight: Tensor,

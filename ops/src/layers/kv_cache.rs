@@ -9,6 +9,21 @@ use crate::{Context, Tensor, check};
 ///
 /// Its tensors never move or change shape, and its length reaches kernels as an operand, so every
 /// step reuses the same kernels. Slots beyond the length never affect a result.
+///
+/// ```
+/// # let cpu = tensorhal::open("cpu")?;
+/// use tensorhal::DType;
+/// use tensorhal::layers::KvCache;
+///
+/// let mut cache = KvCache::new(&cpu, [1, 1, 16, 1], DType::F32)?;
+/// let zero = cpu.zeros(&[1, 1, 1, 1], DType::F32)?;
+/// for value in [1.0f32, 3.0] {
+///     cache.append(&cpu, &zero, &cpu.tensor(&[1, 1, 1, 1], &[value])?)?;
+/// }
+/// // Equal scores average the two filled positions.
+/// assert_eq!(cache.attention(&cpu, &zero).run()?.to_f32_vec()?, [2.0]);
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct KvCache {
     keys: Tensor,

@@ -7,6 +7,19 @@ use crate::operations::setters;
 use crate::{Context, Generator, Tensor, check};
 
 /// `y = x · weightᵀ + bias`, with the weight packed once for its device.
+///
+/// ```
+/// # let cpu = tensorhal::open("cpu")?;
+/// use tensorhal::Activation;
+/// use tensorhal::layers::Linear;
+///
+/// let weight = cpu.tensor(&[2, 1], &[3.0f32, -3.0])?;
+/// let layer = Linear::from_tensors(&cpu, &weight, None)?;
+/// let x = cpu.tensor(&[1], &[2.0f32])?;
+/// assert_eq!(layer.forward(&cpu, &x)?.to_f32_vec()?, [6.0, -6.0]);
+/// assert_eq!(layer.call(&cpu, &x).activation(Activation::Relu).run()?.to_f32_vec()?, [6.0, 0.0]);
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Linear {
     weight: Tensor,
@@ -51,7 +64,7 @@ impl Linear {
 }
 
 /// The settings of a new [`Linear`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "no layer is made until `build`"]
 pub struct LinearBuilder {
     in_features: usize,
@@ -74,11 +87,11 @@ impl LinearBuilder {
         context.operation("Linear", || self.build_within(context, generator, bound, bound))
     }
 
-    pub(super) fn default_bound(self) -> f64 {
+    pub(super) fn default_bound(&self) -> f64 {
         if self.in_features == 0 { 0.0 } else { 1.0 / (self.in_features as f64).sqrt() }
     }
 
-    pub(super) fn xavier_bound(self) -> f64 {
+    pub(super) fn xavier_bound(&self) -> f64 {
         (6.0 / (self.in_features as f64 + self.out_features as f64)).sqrt()
     }
 

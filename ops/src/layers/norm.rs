@@ -6,6 +6,14 @@ use crate::calls::{LayerNormCall, RmsNormCall};
 use crate::{Context, Tensor, check};
 
 /// [`Context::layer_norm`] with its scale and shift.
+///
+/// ```
+/// # let cpu = tensorhal::open("cpu")?;
+/// let layer = tensorhal::layers::LayerNorm::new(&cpu, 2, tensorhal::DType::F32, 0.0)?;
+/// let y = layer.forward(&cpu, &cpu.tensor(&[2], &[1.0f32, 5.0])?)?;
+/// assert_eq!(y.to_f32_vec()?, [-1.0, 1.0]);
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct LayerNorm {
     gamma: Tensor,
@@ -57,6 +65,14 @@ impl LayerNorm {
 }
 
 /// [`Context::rms_norm`] with its scale.
+///
+/// ```
+/// # let cpu = tensorhal::open("cpu")?;
+/// let layer = tensorhal::layers::RmsNorm::new(&cpu, 4, tensorhal::DType::F32, 0.0)?;
+/// let y = layer.forward(&cpu, &cpu.tensor(&[4], &[0.0f32, 0.0, 0.0, 8.0])?)?;
+/// assert_eq!(y.to_f32_vec()?, [0.0, 0.0, 0.0, 2.0]);
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct RmsNorm {
     gamma: Tensor,

@@ -32,6 +32,15 @@ impl Context {
     /// `activation(gate) · up`, rounded once: SwiGLU with `Silu`, and GeGLU with `Gelu`.
     ///
     /// The two have one shape and type, and may be the halves of one projection.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let both = cpu.tensor(&[4], &[-1.0f32, 2.0, 5.0, 5.0])?;
+    /// let (gate, up) = (both.slice(-1, ..2)?, both.slice(-1, 2..)?);
+    /// let y = cpu.gated_activation(&gate, &up, tensorhal::Activation::Relu)?;
+    /// assert_eq!(y.to_f32_vec()?, [0.0, 10.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn gated_activation(
         &self,
         gate: &Tensor,

@@ -24,6 +24,9 @@ impl Context {
 
     /// `x` with storage of its own: `x` itself if nothing else shares it, and otherwise a
     /// [`duplicate`](Self::duplicate).
+    ///
+    /// It is public only for `tensorhal-models`, which takes over freshly loaded weights with it.
+    #[doc(hidden)]
     pub fn unshare(&self, x: Tensor) -> Result<Tensor> {
         self.operation("unshare", || {
             self.check_ownership([&x])?;
@@ -50,6 +53,16 @@ impl Context {
     }
 
     /// `x` in ND or NZ: an alias if it is so already, and otherwise a copy. NZ needs two axes.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// use tensorhal::Format;
+    ///
+    /// let x = cpu.to_format(&cpu.tensor(&[1, 2], &[1.0f32, 2.0])?, Format::Nz)?;
+    /// assert_eq!((x.format(), x.shape()), (Format::Nz, &[1, 2][..]));
+    /// assert_eq!(cpu.add(&x, &x)?.to_f32_vec()?, [2.0, 4.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn to_format(&self, x: &Tensor, format: Format) -> Result<Tensor> {
         self.operation("to_format", || {
             if x.format() == format {

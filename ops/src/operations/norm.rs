@@ -32,6 +32,13 @@ impl Context {
     /// `s / √(mean(s²) + eps) · gamma` over the last axis, where `s = x + residual`, unrounded.
     ///
     /// `x` is `[.., N]` and `gamma` is `[N]`. Every operand has `x`'s float type.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let (x, gamma) = (cpu.tensor(&[2], &[2.0f32, -2.0])?, cpu.tensor(&[2], &[5.0f32, 5.0])?);
+    /// assert_eq!(cpu.rms_norm(&x, &gamma, 0.0).run()?.to_f32_vec()?, [5.0, -5.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn rms_norm<'a>(&'a self, x: &'a Tensor, gamma: &'a Tensor, eps: f64) -> RmsNormCall<'a> {
         RmsNormCall(LayerNormCall { centred: false, ..self.layer_norm(x, gamma, eps) })
     }

@@ -88,8 +88,8 @@ fn ask(
     revision: Revision,
 ) -> Result<Result<Box<dyn Kernel>, String>> {
     if desc.revision() > revision {
-        let (needed, stated) = (desc.revision().number(), revision.number());
-        return Ok(Err(format!("it was written for revision {stated}, and this needs {needed}")));
+        let needed = desc.revision();
+        return Ok(Err(format!("it was written for revision {revision}, and this needs {needed}")));
     }
     Ok(match device.prepare(desc)? {
         Offer::Kernel(kernel) => Ok(kernel),

@@ -1,22 +1,28 @@
 //! The Rust types that tensor elements are exchanged as.
 
-use tensorhal_hal::{DType, bf16, f16};
+use tensorhal_hal::{DType, Result, bf16, f16};
+
+use crate::Tensor;
 
 /// A Rust type that matches a [`DType`]: `f32`, `f16`, `bf16`, `i32`, `i64` or `bool`.
-pub trait Element: sealed::Sealed {
+///
+/// Only this crate can implement it.
+pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {
     /// The matching element type.
     const DTYPE: DType;
 }
 
 mod sealed {
-    pub trait Sealed: bytemuck::NoUninit {
-        /// A type of the same size for which any bytes from a device are valid.
-        type Raw: bytemuck::Pod;
+    /// Methods rather than a bound, so that `bytemuck` stays out of the public interface.
+    #[allow(unnameable_types, reason = "that is what seals it")]
+    pub trait Sealed: Sized {
+        fn bytes_of(values: &[Self]) -> &[u8];
 
-        fn from_raw(raw: Self::Raw) -> Self;
+        fn download(tensor: &crate::Tensor) -> tensorhal_hal::Result<Vec<Self>>;
     }
 }
 
+/// `$raw` is a type of the same size for which any bytes from a device are valid.
 macro_rules! elements {
     ($($type:ty => $dtype:ident from $raw:ty: $convert:expr;)+) => {$(
         impl Element for $type {
@@ -24,11 +30,12 @@ macro_rules! elements {
         }
 
         impl sealed::Sealed for $type {
-            type Raw = $raw;
+            fn bytes_of(values: &[Self]) -> &[u8] {
+                bytemuck::cast_slice(values)
+            }
 
-            #[inline]
-            fn from_raw(raw: $raw) -> Self {
-                $convert(raw)
+            fn download(tensor: &Tensor) -> Result<Vec<Self>> {
+                Ok(tensor.download::<$raw>()?.into_iter().map($convert).collect())
             }
         }
     )+};

@@ -20,6 +20,15 @@ use crate::runtime::{Runtime, Storage};
 /// shape is logical whatever its [`Format`].
 ///
 /// Tensors are made and computed by a [`Context`](crate::Context).
+///
+/// ```
+/// # let cpu = tensorhal::open("cpu")?;
+/// let x = cpu.tensor(&[2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+/// let last_column = x.slice(-1, 2..)?;
+/// cpu.fill(&last_column, 0.0)?;
+/// assert_eq!(x.transpose(0, 1)?.to_vec::<f32>()?, [1.0, 4.0, 2.0, 5.0, 0.0, 0.0]);
+/// # Ok::<(), tensorhal::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     storage: Arc<Storage>,

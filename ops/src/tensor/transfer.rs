@@ -12,14 +12,9 @@ impl Context {
             let desc = TensorDesc::contiguous(T::DTYPE, shape)?;
             if desc.elements() != values.len() {
                 let expected = format!("{} values for shape {shape:?}", desc.elements());
-                return Err(Error::mismatch(
-                    ErrorKind::InvalidShape,
-                    "data",
-                    expected,
-                    values.len(),
-                ));
+                return Err(wrong_length(expected, values.len()));
             }
-            self.upload(desc, bytemuck::cast_slice(values))
+            self.upload(desc, T::bytes_of(values))
         })
     }
 
@@ -29,12 +24,7 @@ impl Context {
             let desc = TensorDesc::contiguous(dtype, shape)?;
             if desc.span_bytes() != bytes.len() {
                 let expected = format!("{} bytes for {dtype} {shape:?}", desc.span_bytes());
-                return Err(Error::mismatch(
-                    ErrorKind::InvalidShape,
-                    "data",
-                    expected,
-                    bytes.len(),
-                ));
+                return Err(wrong_length(expected, bytes.len()));
             }
             if dtype == DType::Bool
                 && let Some(byte) = bytes.iter().find(|&&byte| byte > 1)
@@ -69,12 +59,16 @@ impl Context {
     }
 }
 
+fn wrong_length(expected: String, actual: usize) -> Error {
+    Error::mismatch(ErrorKind::InvalidShape, "data", expected, actual)
+}
+
 impl Tensor {
     /// Waits for the values and returns them in row-major order. `T` must be the element type.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.runtime().operation("to_vec", || {
             check::dtype("tensor", self, T::DTYPE)?;
-            Ok(self.download::<T::Raw>()?.into_iter().map(T::from_raw).collect())
+            T::download(self)
         })
     }
 
@@ -88,7 +82,7 @@ impl Tensor {
         self.runtime().operation("to_bytes", || self.download())
     }
 
-    fn download<T: Pod>(&self) -> Result<Vec<T>> {
+    pub(super) fn download<T: Pod>(&self) -> Result<Vec<T>> {
         let contiguous = self.context().contiguous(self)?;
         self.runtime().queue().read(&contiguous)
     }

@@ -1,5 +1,6 @@
 //! Inputs, devices and assertions that the tests share.
 
+pub(crate) mod exact;
 pub(crate) mod spy;
 
 use std::sync::LazyLock;

@@ -95,3 +95,17 @@ impl Exported {
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_while_the_driver_is_made_gives_no_table_and_the_reason() {
+        static EXPORTED: Exported = Exported::new();
+        let mut error = ThError::default();
+        // SAFETY: The record is live.
+        let table = unsafe { EXPORTED.table(|| panic!("no licence"), &raw mut error) };
+        assert_eq!((table, &*error.message()), (ptr::null(), "the plugin panicked: no licence"));
+    }
+}

@@ -13,7 +13,7 @@ use crate::{Context, Generator, check};
 const NAME: &str = "MultiheadAttention";
 
 /// The settings of a new [`MultiheadAttention`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use = "no layer is made until `build`"]
 pub struct MultiheadAttentionBuilder {
     embed_dim: usize,
@@ -109,12 +109,12 @@ impl MultiheadAttentionBuilder {
         })
     }
 
-    fn has_equal_dims(self) -> bool {
+    fn has_equal_dims(&self) -> bool {
         self.kdim == self.embed_dim && self.vdim == self.embed_dim
     }
 
-    fn validate(self) -> Result<()> {
-        let Self { embed_dim, num_heads, kdim, vdim, .. } = self;
+    fn validate(&self) -> Result<()> {
+        let Self { embed_dim, num_heads, kdim, vdim, .. } = *self;
         check::positive("embed_dim", embed_dim)?;
         check::positive("num_heads", num_heads)?;
         if !embed_dim.is_multiple_of(num_heads) {
