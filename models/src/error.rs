@@ -6,27 +6,80 @@ use std::path::Path;
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong. Each message names its cause.
-#[derive(Debug, thiserror::Error)]
+/// What went wrong, for programs that handle some failures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Error {
-    /// An operation on the device failed.
-    #[error(transparent)]
-    Device(#[from] tensorhal::Error),
+pub enum ErrorKind {
+    /// An operation on tensors failed, as [`Error::operation_error`] tells.
+    Operation,
     /// A file is missing or damaged, cannot be written, or asks for what is not supported.
-    #[error("{0}")]
-    File(String),
+    File,
     /// The Hugging Face Hub could not supply a file.
-    #[error("{0}")]
-    Hub(String),
+    Hub,
     /// An argument does not suit the model.
-    #[error("{0}")]
-    Input(String),
+    Input,
+}
+
+/// A failure, with a message that names its cause.
+///
+/// ```
+/// use tensorhal_models::{Checkpoint, ErrorKind};
+///
+/// let error = Checkpoint::open("./absent").unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::File);
+/// assert_eq!(error.to_string(), "./absent: there is no such folder");
+/// ```
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Cause);
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Operation(tensorhal::Error),
+    #[error("{1}")]
+    Described(ErrorKind, String),
 }
 
 impl Error {
+    /// An error that `message` explains, as for your own [`ModelSetter`](crate::ModelSetter).
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self(Cause::Described(kind, message.to_string()))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        match self.0 {
+            Cause::Operation(_) => ErrorKind::Operation,
+            Cause::Described(kind, _) => kind,
+        }
+    }
+
+    /// The error of the operation that failed, which tells a lack of memory from a fault.
+    pub fn operation_error(&self) -> Option<&tensorhal::Error> {
+        if let Cause::Operation(error) = &self.0 { Some(error) } else { None }
+    }
+
+    pub(crate) fn input(problem: impl Display) -> Self {
+        Self::new(ErrorKind::Input, problem)
+    }
+
+    pub(crate) fn file(problem: impl Display) -> Self {
+        Self::new(ErrorKind::File, problem)
+    }
+
+    pub(crate) fn hub(problem: impl Display) -> Self {
+        Self::new(ErrorKind::Hub, problem)
+    }
+
     pub(crate) fn in_file(path: &Path, problem: impl Display) -> Self {
-        Self::File(format!("{}: {problem}", path.display()))
+        Self::file(format_args!("{}: {problem}", path.display()))
+    }
+}
+
+impl From<tensorhal::Error> for Error {
+    fn from(error: tensorhal::Error) -> Self {
+        Self(Cause::Operation(error))
     }
 }
 
@@ -41,12 +94,12 @@ impl<T, Problem: Display> InFile<T> for Result<T, Problem> {
     }
 }
 
-/// Returns an [`Error::Input`] unless the condition holds.
+/// Returns an [`ErrorKind::Input`] error unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::Input(format!($($message)+)));
+            return Err($crate::Error::input(format!($($message)+)));
         }
     };
 }

@@ -33,7 +33,7 @@ pub use adapter::Adapter;
 pub use checkpoint::{Checkpoint, Existing};
 pub use config::{Config, Norm, Rotary, RotaryScaling};
 pub use describe::{Statistics, Weights};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use files::{TensorFile, save_tensors};
 pub use setter::{Affine, Embeddings, Layer, ModelSetter};
 pub use text::{

@@ -109,7 +109,7 @@ impl Adapter {
     }
 
     fn misfit(&self, problem: impl Display) -> Error {
-        Error::Input(format!("the adapter {} does not fit this model: {problem}", self.source))
+        Error::input(format!("the adapter {} does not fit this model: {problem}", self.source))
     }
 }
 

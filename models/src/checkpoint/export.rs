@@ -58,7 +58,7 @@ impl Checkpoint {
         );
         let mut settings = self.settings.clone().or_else(|| hugging_face::settings_for(&self.config)).ok_or_else(|| {
             let forms = "GPT-2, Llama, Mistral or Qwen2 (a pre-norm BERT and partial or interleaved rotary embeddings are none of them)";
-            Error::Input(format!("{} cannot be exported, because transformers would need it to be a {forms}", self.source))
+            Error::input(format!("{} cannot be exported, because transformers would need it to be a {forms}", self.source))
         })?;
         let (family, _) = hugging_face::parse(&settings)?;
         describe(model, &mut settings);

@@ -51,7 +51,7 @@ impl Recipe {
 /// Fails unless `stored`, which is called `name`, is floats of the `expected` shape.
 pub(crate) fn check(name: &str, stored: &Stored, expected: &[usize]) -> Result<()> {
     let problem = match (stored.dtype(), stored.shape()) {
-        (Err(error), _) => return Err(Error::File(format!("{error}, and {name} is one"))),
+        (Err(error), _) => return Err(Error::file(format!("{error}, and {name} is one"))),
         (Ok(dtype), _) if !dtype.is_float() => {
             format!("{name} holds integers; quantised weights are not supported")
         }

@@ -37,7 +37,7 @@ impl Source {
         if name.is_empty()
             || !Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
         {
-            return Err(Error::File(format!(
+            return Err(Error::file(format!(
                 "{self}: {name:?} is not the name of a file within it"
             )));
         }
@@ -56,7 +56,7 @@ impl Source {
 
     pub(crate) fn lacks(&self, what: &str) -> Error {
         match self {
-            Self::Folder(_) => Error::File(format!("{self} has no {what}")),
+            Self::Folder(_) => Error::file(format!("{self} has no {what}")),
             Self::Hub(repository) => repository.lacks(what),
         }
     }

@@ -74,7 +74,7 @@ impl Weights {
         let joined = self
             .0
             .get(name)
-            .ok_or_else(|| Error::Input(format!("there is no tensor called {name}")))?;
+            .ok_or_else(|| Error::input(format!("there is no tensor called {name}")))?;
         if joined.pieces.iter().all(Stored::fits_f32) {
             joined.statistics(|value| value as f32)
         } else {

@@ -55,7 +55,7 @@ impl TensorFile {
         let stored = self
             .0
             .get(name)
-            .ok_or_else(|| Error::Input(format!("there is no tensor called {name}")))?;
+            .ok_or_else(|| Error::input(format!("there is no tensor called {name}")))?;
         stored.load(context)
     }
 }

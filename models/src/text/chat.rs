@@ -102,7 +102,7 @@ impl Template {
         let text = marker.replace_all(&self.text, "${1}with${2}").replace("\r\n", "\n");
         let rendered = environment.render_str(&text, Serde(variables));
         rendered.map_err(|error| {
-            Error::Input(format!("the chat template in {} failed: {error}", self.path.display()))
+            Error::input(format!("the chat template in {} failed: {error}", self.path.display()))
         })
     }
 }

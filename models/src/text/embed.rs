@@ -118,7 +118,7 @@ impl Checkpoint {
                 )?)?,
                 Some("Normalize") => embedder.normalises = true,
                 _ => {
-                    return Err(Error::File(format!(
+                    return Err(Error::file(format!(
                         "{source}: the module {class} in {MODULES} is not supported"
                     )));
                 }

@@ -18,7 +18,7 @@ pub struct Tokenizer {
 }
 
 fn failed(error: tokenizers::Error) -> Error {
-    Error::Input(format!("the tokenizer failed: {error}"))
+    Error::input(format!("the tokenizer failed: {error}"))
 }
 
 impl Checkpoint {
@@ -57,7 +57,7 @@ impl Tokenizer {
         let template = self
             .template
             .as_ref()
-            .ok_or_else(|| Error::Input("this model has no chat template".to_owned()))?;
+            .ok_or_else(|| Error::input("this model has no chat template"))?;
         template.render(messages, asks_for_reply)
     }
 

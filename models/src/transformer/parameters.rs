@@ -23,7 +23,7 @@ impl Transformer {
 
     pub(crate) fn weight(&self, part: Part) -> Result<&Tensor> {
         self.optional((part, Kind::Weight))?
-            .ok_or_else(|| Error::Input(format!("this model has no {part}")))
+            .ok_or_else(|| Error::input(format!("this model has no {part}")))
     }
 
     /// Everything is checked, and then converted, before anything is changed.
@@ -37,7 +37,7 @@ impl Transformer {
             let (dtype, actual) = (tensor.dtype(), tensor.shape());
             let expected = self.config.shape_of(*parameter);
             let expected =
-                expected.ok_or_else(|| Error::Input(format!("this model has no {part}.{kind}")))?;
+                expected.ok_or_else(|| Error::input(format!("this model has no {part}.{kind}")))?;
             require!(
                 expected == actual,
                 "{part}.{kind}: expected shape {expected:?}, got {actual:?}"

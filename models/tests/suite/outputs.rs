@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tensorhal::hal::{self, Device, Memory, Offer, OpDesc, Packing, Region, TensorDesc};
 use tensorhal::{DType, DeviceInfo, Drivers, Fusions};
-use tensorhal_models::{Batch, Checkpoint};
+use tensorhal_models::{Batch, Checkpoint, ErrorKind};
 
 use crate::support::*;
 
@@ -166,6 +166,16 @@ fn bad_tokens_are_named_and_leave_the_cache_as_it_was() {
     assert_refused(encoder.cache(1, 1), &["encoder"]);
     assert_refused(Batch::padded([1, 1], &[1], Some(&[2]), None), &["attention_mask", "0 or 1"]);
     assert_refused(Batch::padded([2, 1], &[1], None, None), &["input_ids", "2×1"]);
+}
+
+#[test]
+fn a_failed_operation_keeps_its_own_error() {
+    let (model, elsewhere) = (load(fixture("gpt2"), &CPU), tensorhal::open("cpu").unwrap());
+    let error = model.forward(&elsewhere, &Batch::new(&[[1]])).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Operation);
+    let cause = error.operation_error().unwrap();
+    assert_eq!(cause.kind(), tensorhal::ErrorKind::WrongDevice);
+    assert_eq!(error.to_string(), cause.to_string());
 }
 
 struct CountingPrepares(Box<dyn Device>, Arc<AtomicUsize>);

@@ -78,7 +78,7 @@ impl Repository {
 
     pub(super) fn lacks(&self, what: &str) -> Error {
         let is_offline = self.snapshot.get().is_some_and(|snapshot| snapshot.is_offline);
-        Error::Hub(format!(
+        Error::hub(format!(
             "{} has no {what} {}",
             self.name,
             if is_offline { "in the cache" } else { "on the Hub" }
@@ -105,7 +105,7 @@ impl Repository {
                 _ = write_whole(&absence, |_| Ok(()));
                 Ok(None)
             }
-            Err(failure) => Err(Error::Hub(format!("{}: {file}: {failure}", self.name))),
+            Err(failure) => Err(Error::hub(format!("{}: {file}: {failure}", self.name))),
         }
     }
 
@@ -123,7 +123,7 @@ impl Repository {
             .find(|name| progress::is_switched_on(name))
         {
             return cached.ok_or_else(|| {
-                Error::Hub(format!(
+                Error::hub(format!(
                     "{name} is not a folder and is not in the cache, and {switch} is set"
                 ))
             });
@@ -140,7 +140,7 @@ impl Repository {
                 log::warn!("{name}: {failure}, so the copy in the cache is used");
                 Ok(cached)
             }
-            (Err(failure), None) => Err(Error::Hub(format!(
+            (Err(failure), None) => Err(Error::hub(format!(
                 "{name} is not a folder, and asking the Hub for its {file} failed: {failure}"
             ))),
         }
@@ -151,7 +151,7 @@ impl Repository {
         if !blob.exists() {
             let written = write_whole(&blob, |output| self.client.download(remote, file, output));
             written.map_err(|error| {
-                Error::Hub(format!(
+                Error::hub(format!(
                     "{}: downloading {file} to {} failed: {error}",
                     self.name,
                     self.folder.display()

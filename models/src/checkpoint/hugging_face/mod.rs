@@ -33,7 +33,7 @@ pub(super) fn open(source: Source) -> Result<Checkpoint> {
     for (name, stored) in find_weights(&source)?.ok_or_else(|| lacks_weights(&source))? {
         let Some(canonical) = family.canonical(&name) else { continue };
         if tensors.insert(canonical, stored).is_some() {
-            return Err(Error::File(format!("{source}: {name} is also there under another name")));
+            return Err(Error::file(format!("{source}: {name} is also there under another name")));
         }
     }
     if family == Family::Bert {
@@ -102,7 +102,7 @@ pub(crate) fn lacks_weights(source: &Source) -> Error {
     match names
         .find(|name| [".incomplete", ".part", ".crdownload"].iter().any(|end| name.ends_with(end)))
     {
-        Some(name) => Error::File(format!(
+        Some(name) => Error::file(format!(
             "{source} has no weights, only {name}, a download that did not finish"
         )),
         None => source.lacks("model.safetensors, pytorch_model.bin or index of shards"),
