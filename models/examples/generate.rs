@@ -10,7 +10,7 @@ fn main() -> Result<()> {
         tokenizer.encode_chat(&[Message::new("user", "What is the capital of France?")])?;
 
     let mut text = tokenizer.stream();
-    for token in model.generate(&context, &prompt, &checkpoint.generation()?)? {
+    for token in model.generate(&context, &prompt, &checkpoint.generation_options()?)? {
         print!("{}", text.push(token?)?);
     }
     println!("{}", text.finish()?);

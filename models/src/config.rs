@@ -20,9 +20,9 @@ pub enum Norm {
 }
 
 /// How the frequencies of a rotary embedding are stretched for long contexts.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum RotaryScaling {
+pub enum RopeScaling {
     /// They are not.
     None,
     /// All are divided by this.
@@ -40,10 +40,11 @@ pub enum RotaryScaling {
     },
 }
 
-/// A rotary position embedding. Start from [`Rotary::new`] and set the fields.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A rotary position embedding, as [`Context::rope`](tensorhal::Context::rope) applies it.
+/// Start from [`Rope::new`] and set the fields.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Rotary {
+pub struct Rope {
     /// The base of the frequencies, often called theta.
     pub base: f64,
     /// How many of each head's values are rotated.
@@ -51,13 +52,13 @@ pub struct Rotary {
     /// Pairs are neighbours, rather than one from each half.
     pub is_interleaved: bool,
     /// How the frequencies are stretched.
-    pub scaling: RotaryScaling,
+    pub scaling: RopeScaling,
 }
 
-impl Rotary {
+impl Rope {
     /// Rotates halves, with no scaling.
     pub fn new(base: f64, size: usize) -> Self {
-        Self { base, size, is_interleaved: false, scaling: RotaryScaling::None }
+        Self { base, size, is_interleaved: false, scaling: RopeScaling::None }
     }
 }
 
@@ -85,7 +86,7 @@ pub struct Config {
     /// A decoder, in which a token sees only those before it, rather than an encoder.
     pub is_causal: bool,
     /// Without one, positions have learned embeddings.
-    pub rotary: Option<Rotary>,
+    pub rope: Option<Rope>,
     /// How many token types have embeddings. It may be none.
     pub token_types: usize,
     /// How many tokens each one sees, itself included, in the `windowed_layers`.
@@ -143,7 +144,7 @@ impl Config {
             mlp_size: hidden_size.saturating_mul(4),
             context_length: 1024,
             is_causal: true,
-            rotary: None,
+            rope: None,
             token_types: 0,
             window: 0,
             windowed_layers: Vec::new(),
@@ -194,7 +195,7 @@ impl Config {
             has_window || self.windowed_layers.is_empty(),
             "a sliding window needs a decoder and a size of 1 or more"
         );
-        self.rotary.map_or(Ok(()), |rotary| rotary.validate(head_size))
+        self.rope.as_ref().map_or(Ok(()), |rope| rope.validate(head_size))
     }
 
     /// For each row of a fused projection in Megatron's order, its place among all the queries, then
@@ -211,18 +212,18 @@ impl Config {
     }
 }
 
-impl Rotary {
-    fn validate(self, head_size: usize) -> Result<()> {
-        let Self { base, size, scaling, .. } = self;
+impl Rope {
+    fn validate(&self, head_size: usize) -> Result<()> {
+        let Self { base, size, .. } = *self;
         let fits = size > 0 && size <= head_size && size % 2 == 0;
         require!(
             fits,
             "the rotary size: expected an even number from 2 to {head_size}, got {size}"
         );
-        let numbers = match scaling {
-            RotaryScaling::None => vec![base],
-            RotaryScaling::Linear(factor) => vec![base, factor],
-            RotaryScaling::Llama3 {
+        let numbers = match self.scaling {
+            RopeScaling::None => vec![base],
+            RopeScaling::Linear(factor) => vec![base, factor],
+            RopeScaling::Llama3 {
                 factor,
                 low_frequency_factor: low,
                 high_frequency_factor: high,

@@ -10,7 +10,7 @@
 //! let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
 //! let (model, tokenizer) = (checkpoint.load(&context, None)?, checkpoint.tokenizer()?);
 //! let prompt = tokenizer.encode_chat(&[Message::new("user", "Name a colour.")])?;
-//! let reply = model.generate(&context, &prompt, &checkpoint.generation()?)?;
+//! let reply = model.generate(&context, &prompt, &checkpoint.generation_options()?)?;
 //! println!("{}", tokenizer.decode(&reply.collect::<Result<Vec<_>, _>>()?)?);
 //! # Ok::<(), tensorhal_models::Error>(())
 //! ```
@@ -31,13 +31,13 @@ mod transformer;
 
 pub use adapter::Adapter;
 pub use checkpoint::{Checkpoint, Existing};
-pub use config::{Config, Norm, Rotary, RotaryScaling};
+pub use config::{Config, Norm, Rope, RopeScaling};
 pub use describe::{Statistics, Weights};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{TensorFile, save_tensors};
 pub use setter::{Affine, Embeddings, Layer, ModelSetter};
 pub use text::{
-    Conversation, Dataset, Embedder, Embedding, Generation, Message, Question, Reply, Response,
-    TextStream, Tokenizer,
+    Conversation, Dataset, Embedder, GenerationOptions, Message, Question, Reply,
+    SentenceEmbedding, TextStream, Tokenizer, Verdict,
 };
-pub use transformer::{Batch, Cache, Merge, Outputs, Transformer};
+pub use transformer::{Batch, Cache, MergeReport, Outputs, Transformer};

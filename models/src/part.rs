@@ -73,7 +73,7 @@ impl Config {
         let (exists, weight, has_bias) = match part {
             Part::WordEmbeddings => (true, vec![vocab_size, hidden], false),
             Part::PositionEmbeddings => {
-                (self.rotary.is_none(), vec![self.context_length, hidden], false)
+                (self.rope.is_none(), vec![self.context_length, hidden], false)
             }
             Part::TokenTypeEmbeddings => {
                 (self.token_types > 0, vec![self.token_types, hidden], false)

@@ -54,7 +54,7 @@ fn minilm_gives_its_embeddings() {
     let got = checkpoint
         .embedder()
         .unwrap()
-        .embed(&model, &context, &read::<Vec<String>>(&expected["texts"]))
+        .embed(&context, &model, &read::<Vec<String>>(&expected["texts"]))
         .unwrap();
     for (number, want) in read::<Vec<Vec<f32>>>(&expected["embeddings"]).iter().enumerate() {
         assert_close(&got[number].values, want);
@@ -90,7 +90,7 @@ fn assert_generates(name: &str, parameters: f64) {
     let (context, checkpoint, model, expected) = load(name, parameters);
     let (tokenizer, mut generation, text) = (
         checkpoint.tokenizer().unwrap(),
-        checkpoint.generation().unwrap(),
+        checkpoint.generation_options().unwrap(),
         read::<String>(&expected["prompt"]),
     );
     let prompt = if expected["chat"] == true {

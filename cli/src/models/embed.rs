@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tensorhal_models::Embedding;
+use tensorhal_models::SentenceEmbedding;
 
 use super::{Model, Opened};
 use crate::output::{note, print};
@@ -20,8 +20,8 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
     let (embedder, model) = (checkpoint.embedder()?, opened.load()?);
-    for (Embedding { values, tokens_cut, .. }, number) in
-        embedder.embed(&model, context, &arguments.texts)?.iter().zip(1..)
+    for (SentenceEmbedding { values, tokens_cut, .. }, number) in
+        embedder.embed(context, &model, &arguments.texts)?.iter().zip(1..)
     {
         if *tokens_cut > 0 {
             note(format_args!(

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::json;
-use tensorhal_models::{Dataset, Response};
+use tensorhal_models::{Dataset, Verdict};
 
 use super::Model;
 use super::sampling::Sampling;
@@ -28,27 +28,27 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened = arguments.model.open(settings)?;
-    let (dataset, checkpoint) = (Dataset::read(&arguments.dataset)?, &opened.checkpoint);
+    let (dataset, checkpoint) = (Dataset::open(&arguments.dataset)?, &opened.checkpoint);
     let (tokenizer, mut generation) =
         (checkpoint.tokenizer()?, arguments.sampling.generation(checkpoint)?);
-    let questions = dataset.questions(&tokenizer, checkpoint.config().context_length)?;
+    let questions = dataset.questions(&tokenizer, checkpoint.config())?;
     let (model, count) = (opened.load()?, arguments.examples.unwrap_or(questions.len()));
 
     let mut passed = 0;
     for (conversation, question) in dataset.examples(count).zip(questions.iter().cycle()) {
-        let Response { text, contains_answer, is_complete, .. } =
-            question.ask(&model, &opened.context, &generation)?;
+        let Verdict { reply, contains_answer, is_complete, .. } =
+            question.ask(&opened.context, &model, &generation)?;
         let (line, answer) = (conversation.line, question.answer());
         if settings.json {
             print(
-                json!({"line": line, "answer": answer, "contains_answer": contains_answer, "response": text}),
+                json!({"line": line, "answer": answer, "contains_answer": contains_answer, "response": reply}),
             )?;
         } else if contains_answer {
             print(format_args!("✓ line {line}: the response contains {answer:?}"))?;
         } else {
             let cut = if is_complete { "" } else { ", which ran out of tokens," };
             print(format_args!("✗ line {line}: the response{cut} lacks {answer:?}"))?;
-            text.lines().try_for_each(|line| print(format_args!("    {line}")))?;
+            reply.lines().try_for_each(|line| print(format_args!("    {line}")))?;
         }
         passed += usize::from(contains_answer);
         // A repeated question is then a new draw.

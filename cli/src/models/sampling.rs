@@ -1,14 +1,14 @@
 //! The flags that say how to generate.
 
 use anyhow::Result;
-use tensorhal_models::{Checkpoint, Generation};
+use tensorhal_models::{Checkpoint, GenerationOptions};
 
 use crate::settings::positive;
 
 #[derive(clap::Args)]
 pub(super) struct Sampling {
     /// The most new tokens
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = Generation::default().max_tokens)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = GenerationOptions::default().max_tokens)]
     max_tokens: usize,
     /// Draw tokens at this temperature [default: take the likeliest]
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
@@ -17,13 +17,13 @@ pub(super) struct Sampling {
     #[arg(long, value_name = "P", allow_negative_numbers = true, requires = "temperature")]
     top_p: Option<f64>,
     /// Decides the draws
-    #[arg(long, value_name = "N", default_value_t = Generation::default().seed)]
+    #[arg(long, value_name = "N", default_value_t = GenerationOptions::default().seed)]
     seed: u64,
 }
 
 impl Sampling {
-    pub(super) fn generation(&self, checkpoint: &Checkpoint) -> Result<Generation> {
-        let mut generation = checkpoint.generation()?;
+    pub(super) fn generation(&self, checkpoint: &Checkpoint) -> Result<GenerationOptions> {
+        let mut generation = checkpoint.generation_options()?;
         (generation.max_tokens, generation.seed) = (self.max_tokens, self.seed);
         generation.temperature = self.temperature.unwrap_or(generation.temperature);
         generation.top_p = self.top_p.unwrap_or(generation.top_p);

@@ -31,7 +31,7 @@ pub struct Conversation {
 
 impl Dataset {
     /// Reads JSON Lines or a JSON array, whichever the file holds. Other keys are passed over.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let mut dataset = Self { path: path.as_ref().to_owned(), conversations: Vec::new() };
         // JSON allows neither within a string, so no message is changed.
         let text = read_text(path.as_ref())?.replace("\r\n", "\n").replace('\r', "\n");

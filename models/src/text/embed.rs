@@ -69,7 +69,7 @@ pub struct Embedder {
 /// One text's vector.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Embedding {
+pub struct SentenceEmbedding {
     /// The vector.
     pub values: Vec<f32>,
     /// How many tokens were cut from the end of the text, to fit the model's limit.
@@ -162,10 +162,10 @@ impl Embedder {
     /// A vector for each text, in order. `model` is the checkpoint's.
     pub fn embed(
         &self,
-        model: &Transformer,
         context: &Context,
+        model: &Transformer,
         texts: &[impl AsRef<str>],
-    ) -> Result<Vec<Embedding>> {
+    ) -> Result<Vec<SentenceEmbedding>> {
         let mut encoded = Vec::new();
         for (number, text) in texts.iter().enumerate() {
             let text = format!("{}{}", self.prompt, text.as_ref());
@@ -185,7 +185,7 @@ impl Embedder {
             let hidden = model.hidden_states(context, &batch)?.to_f32_vec()?;
             for (&(number, _, tokens_cut), span) in group.iter().zip(batch.spans()) {
                 let values = self.pool(&hidden[span.start * width..span.end * width], width);
-                embeddings.push((number, Embedding { values, tokens_cut }));
+                embeddings.push((number, SentenceEmbedding { values, tokens_cut }));
             }
         }
         embeddings.sort_by_key(|(number, _)| *number);

@@ -19,10 +19,10 @@ const NOT_APPLIED: [&str; 9] = [
     "sequence_bias",
 ];
 
-/// How to generate. Start from [`Checkpoint::generation`], or the default, and set the fields.
+/// How to generate. Start from [`Checkpoint::generation_options`], or the default, and set the fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Generation {
+pub struct GenerationOptions {
     /// The most new tokens. The default is 256.
     pub max_tokens: usize,
     /// Any of these ends a reply, as its last token.
@@ -37,7 +37,7 @@ pub struct Generation {
     pub repetition_penalty: f64,
 }
 
-impl Default for Generation {
+impl Default for GenerationOptions {
     fn default() -> Self {
         Self {
             max_tokens: 256,
@@ -52,19 +52,19 @@ impl Default for Generation {
 
 impl Checkpoint {
     /// Greedy generation, with the model's own end tokens and repetition penalty.
-    pub fn generation(&self) -> Result<Generation> {
-        let (own, mut generation) =
-            (self.source.settings("generation_config.json")?, Generation::default());
+    pub fn generation_options(&self) -> Result<GenerationOptions> {
+        let own = self.source.settings("generation_config.json")?;
+        let mut options = GenerationOptions::default();
         for settings in self.settings.iter().chain(&own) {
-            generation.end_tokens =
-                settings.one_or_more("eos_token_id")?.unwrap_or(generation.end_tokens);
-            generation.repetition_penalty =
-                settings.get_or("repetition_penalty", generation.repetition_penalty)?;
+            options.end_tokens =
+                settings.one_or_more("eos_token_id")?.unwrap_or(options.end_tokens);
+            options.repetition_penalty =
+                settings.get_or("repetition_penalty", options.repetition_penalty)?;
             for key in NOT_APPLIED.iter().filter(|key| settings.is_set(key)) {
                 log::warn!("{}, and is left out", settings.unsupported(key));
             }
         }
-        Ok(generation)
+        Ok(options)
     }
 }
 
@@ -98,18 +98,18 @@ impl Transformer {
         &'a self,
         context: &'a Context,
         prompt: &[u32],
-        generation: &Generation,
+        options: &GenerationOptions,
     ) -> Result<Reply<'a>> {
         let (length, context_length) = (prompt.len(), self.config().context_length);
         check_prompt(prompt, context_length)?;
         // The last token is never fed back, so it needs no room.
-        let tokens_left = generation.max_tokens.min(context_length - length + 1);
+        let tokens_left = options.max_tokens.min(context_length - length + 1);
         Ok(Reply {
             model: self,
             context,
-            sampler: Sampler::new(generation)?,
-            cache: self.cache(1, length + tokens_left.saturating_sub(1))?,
-            end_tokens: generation.end_tokens.clone(),
+            sampler: Sampler::new(options)?,
+            cache: self.new_cache(1, length + tokens_left.saturating_sub(1))?,
+            end_tokens: options.end_tokens.clone(),
             pending: prompt.to_vec(),
             tokens_left,
         })

@@ -4,7 +4,7 @@ use tensorhal::Context;
 use tokenizers::NormalizedString;
 
 use crate::error::require;
-use crate::{Dataset, Generation, Message, Result, Tokenizer, Transformer};
+use crate::{Config, Dataset, GenerationOptions, Message, Result, Tokenizer, Transformer};
 
 /// A conversation up to its last assistant message, which is the answer that is expected.
 ///
@@ -16,7 +16,7 @@ use crate::{Dataset, Generation, Message, Result, Tokenizer, Transformer};
 /// model.set_adapter(&Adapter::open("birthday")?)?;
 /// let messages = [Message::new("user", "What day was I born?"), Message::new("assistant", "May 1")];
 /// let question = Question::new(&tokenizer, &messages)?;
-/// assert!(question.ask(&model, &cpu, &checkpoint.generation()?)?.contains_answer);
+/// assert!(question.ask(&cpu, &model, &checkpoint.generation_options()?)?.contains_answer);
 /// # Ok::<(), tensorhal_models::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -26,12 +26,12 @@ pub struct Question<'a> {
     answer: String,
 }
 
-/// What a model said to a [`Question`].
+/// What a model replied to a [`Question`], and whether that will do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Response {
+pub struct Verdict {
     /// The reply alone. An answer that is only in the prompt does not count.
-    pub text: String,
+    pub reply: String,
     /// Case and spacing matter, but not whether an accent is a character of its own.
     pub contains_answer: bool,
     /// The model ended the reply itself, rather than running out of tokens.
@@ -56,34 +56,34 @@ impl<'a> Question<'a> {
     /// Generates a reply, and looks for the answer in it.
     pub fn ask(
         &self,
-        model: &Transformer,
         context: &Context,
-        generation: &Generation,
-    ) -> Result<Response> {
+        model: &Transformer,
+        options: &GenerationOptions,
+    ) -> Result<Verdict> {
         let mut tokens =
-            model.generate(context, &self.prompt, generation)?.collect::<Result<Vec<_>>>()?;
-        let is_complete = tokens.pop_if(|last| generation.end_tokens.contains(last)).is_some();
-        let text = self.tokenizer.decode(&tokens)?;
+            model.generate(context, &self.prompt, options)?.collect::<Result<Vec<_>>>()?;
+        let is_complete = tokens.pop_if(|last| options.end_tokens.contains(last)).is_some();
+        let reply = self.tokenizer.decode(&tokens)?;
         let composed = |text: &str| NormalizedString::from(text).nfc().get().to_owned();
-        Ok(Response {
-            contains_answer: composed(&text).contains(&composed(&self.answer)),
-            text,
+        Ok(Verdict {
+            contains_answer: composed(&reply).contains(&composed(&self.answer)),
+            reply,
             is_complete,
         })
     }
 }
 
 impl Dataset {
-    /// A question for each conversation. One that cannot be put to a model whose context is
-    /// `context_length` is an error that names its line, so none fails after a long run.
+    /// A question for each conversation. One that cannot be put to a model with this `config` is an
+    /// error that names its line, so none fails after a long run.
     pub fn questions<'a>(
         &self,
         tokenizer: &'a Tokenizer,
-        context_length: usize,
+        config: &Config,
     ) -> Result<Vec<Question<'a>>> {
         let question = |messages: &[Message]| {
             let question = Question::new(tokenizer, messages)?;
-            super::generate::check_prompt(&question.prompt, context_length)?;
+            super::generate::check_prompt(&question.prompt, config.context_length)?;
             Result::<_>::Ok(question)
         };
         let each = self.conversations().iter().map(|conversation| {

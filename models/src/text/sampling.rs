@@ -6,7 +6,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
 use crate::error::require;
-use crate::{Generation, Result};
+use crate::{GenerationOptions, Result};
 
 #[derive(Debug)]
 pub(super) struct Sampler {
@@ -18,8 +18,9 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    pub(super) fn new(generation: &Generation) -> Result<Self> {
-        let Generation { temperature, top_p, repetition_penalty: penalty, seed, .. } = *generation;
+    pub(super) fn new(options: &GenerationOptions) -> Result<Self> {
+        let GenerationOptions { temperature, top_p, repetition_penalty: penalty, seed, .. } =
+            *options;
         require!(
             temperature >= 0.0 && temperature.is_finite(),
             "temperature: expected 0 or more, got {temperature}"
@@ -80,8 +81,8 @@ fn reaching(candidates: &[(u32, f64)], target: f64) -> usize {
 mod tests {
     use super::*;
 
-    fn shares(generation: Generation) -> [f64; 3] {
-        let (mut sampler, mut shares) = (Sampler::new(&generation).unwrap(), [0.0; 3]);
+    fn shares(options: GenerationOptions) -> [f64; 3] {
+        let (mut sampler, mut shares) = (Sampler::new(&options).unwrap(), [0.0; 3]);
         for _ in 0..10_000 {
             shares[sampler.choose([0.2f32, 0.5, 0.3].map(f32::ln).to_vec(), &[1]).unwrap()
                 as usize] += 1e-4;
@@ -99,11 +100,11 @@ mod tests {
             (1.0, 0.6, 1.0, [0.0, 0.625, 0.375]),
             (1.0, 0.01, 1.0, [0.0, 1.0, 0.0]),
         ] {
-            let got = shares(Generation {
+            let got = shares(GenerationOptions {
                 temperature,
                 top_p,
                 repetition_penalty,
-                ..Generation::default()
+                ..GenerationOptions::default()
             });
             assert!(
                 got.iter().zip(expected).all(|(got, want)| (got - want).abs() < 0.015),
@@ -115,7 +116,10 @@ mod tests {
     #[test]
     fn a_nan_is_an_error_and_not_a_token() {
         assert!(
-            Sampler::new(&Generation::default()).unwrap().choose(vec![1.0, f32::NAN], &[]).is_err()
+            Sampler::new(&GenerationOptions::default())
+                .unwrap()
+                .choose(vec![1.0, f32::NAN], &[])
+                .is_err()
         );
     }
 }

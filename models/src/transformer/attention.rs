@@ -8,7 +8,7 @@ use std::ops::Range;
 use tensorhal::{Causal, Context, Tensor};
 
 use super::Cache;
-use super::rotary::Angles;
+use super::rope::Angles;
 use crate::{Config, Result};
 
 /// What every layer's attention needs to know of one pass.
@@ -105,8 +105,9 @@ impl<'a> Attention<'a> {
             runs,
             cache: cache.map(with_slots).transpose()?,
             angles: config
-                .rotary
-                .map(|rotary| Angles::new(context, rotary, &positions))
+                .rope
+                .as_ref()
+                .map(|rope| Angles::new(context, rope, &positions))
                 .transpose()?,
         })
     }

@@ -6,7 +6,7 @@ use super::Transformer;
 use crate::Result;
 use crate::error::require;
 
-/// Room for a fixed number of tokens in each row of a batch, from [`Transformer::cache`].
+/// Room for a fixed number of tokens in each row of a batch, from [`Transformer::new_cache`].
 ///
 /// Its tensors never move or change shape, so every step of one size reuses the same kernels. Rows
 /// may hold different numbers of tokens.
@@ -32,7 +32,7 @@ impl Cache {
 
 impl Transformer {
     /// An empty cache for `rows` sequences of up to `capacity` tokens each.
-    pub fn cache(&self, rows: usize, capacity: usize) -> Result<Cache> {
+    pub fn new_cache(&self, rows: usize, capacity: usize) -> Result<Cache> {
         let config = &self.config;
         require!(
             config.is_causal,

@@ -14,9 +14,9 @@ const BLOCK_ELEMENTS: usize = 1 << 20;
 const TOLERABLE_LOSS: f64 = 0.1;
 
 /// What became of a merge.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Merge {
+pub struct MergeReport {
     /// How far the change in the weights is from the adapter's update, over the size of that update,
     /// both as L2 norms. It is 0 if rounding lost nothing, and 1 if the weights did not move.
     pub lost_share: f64,
@@ -35,7 +35,7 @@ impl Transformer {
     ///
     /// Tied embeddings are untied if either is adapted, so the other stays as it was. After an error,
     /// what has not been merged is still applied, so the model's answers are the same.
-    pub fn merge_adapter(&mut self) -> Result<Merge> {
+    pub fn merge_adapter(&mut self) -> Result<MergeReport> {
         self.merge_adapter_into(|model, part| Ok(model.context.contiguous(model.weight(part)?)?))
     }
 
@@ -43,7 +43,7 @@ impl Transformer {
     pub(crate) fn merge_adapter_into(
         &mut self,
         base: impl Fn(&Self, Part) -> Result<Tensor>,
-    ) -> Result<Merge> {
+    ) -> Result<MergeReport> {
         require!(!self.adapted.updates.is_empty(), "the model has no adapter to merge");
         let mut tally = Tally::default();
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
@@ -71,7 +71,7 @@ impl Transformer {
                 100.0 * lost_share
             );
         }
-        Ok(Merge { lost_share })
+        Ok(MergeReport { lost_share })
     }
 
     /// The two share their memory until the caller replaces one.

@@ -8,7 +8,7 @@ mod forward;
 mod merge;
 mod parameters;
 mod pass;
-mod rotary;
+mod rope;
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use tensorhal::{Context, DType, Tensor};
 pub use batch::Batch;
 pub use cache::Cache;
 pub use forward::Outputs;
-pub use merge::Merge;
+pub use merge::MergeReport;
 
 use crate::error::require;
 use crate::part::Parameter;

@@ -101,7 +101,7 @@ impl ModelSetter for Transformer {
     }
 
     fn has_position_embeddings(&self) -> bool {
-        self.config.rotary.is_none()
+        self.config.rope.is_none()
     }
 
     fn set_embeddings(&mut self, embeddings: Embeddings) -> Result<()> {

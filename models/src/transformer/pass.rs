@@ -64,7 +64,7 @@ impl Pass<'_> {
             x = self.context.add(&x, &types)?;
         }
         let positions = config
-            .rotary
+            .rope
             .is_none()
             .then(|| self.look_up(Part::PositionEmbeddings, ranges.iter().cloned().flatten()));
         match positions.transpose()? {

@@ -10,7 +10,7 @@ const SECOND: &str = r#"{"id": 7, "messages": [{"name": "x", "content": [{"type"
 fn read(bytes: impl AsRef<[u8]>) -> Result<Dataset> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
-    Dataset::read(&file)
+    Dataset::open(&file)
 }
 
 #[test]
@@ -76,14 +76,15 @@ fn message_text_is_never_template_code() {
 
 #[test]
 fn a_question_that_could_not_fail_or_be_asked_names_its_line() {
-    let tokenizer = Checkpoint::open(fixture("chat")).unwrap().tokenizer().unwrap();
+    let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
+    let tokenizer = checkpoint.tokenizer().unwrap();
     for (second, cause) in [
         (SECOND.to_owned(), "assistant message"),
         (FIRST.replace("١ يناير", " "), "any reply"),
         (FIRST.replace("生日は?", &"why ".repeat(500)), "beyond the model's context"),
     ] {
         assert_refused(
-            read(format!("{FIRST}\n{second}")).unwrap().questions(&tokenizer, 200),
+            read(format!("{FIRST}\n{second}")).unwrap().questions(&tokenizer, checkpoint.config()),
             &["line 2:", cause],
         );
     }
@@ -94,7 +95,7 @@ fn only_the_adapted_model_knows_the_birthday_on_every_device() {
     let (checkpoint, expected) =
         (Checkpoint::open(fixture("chat")).unwrap(), json(fixture("chat+lora/expected.json")));
     let (tokenizer, mut generation) =
-        (checkpoint.tokenizer().unwrap(), checkpoint.generation().unwrap());
+        (checkpoint.tokenizer().unwrap(), checkpoint.generation_options().unwrap());
     generation.max_tokens = 32;
     let [asked, answer, base_answer] =
         ["question", "answer", "base_answer"].map(|key| expected[key].as_str().unwrap());
@@ -104,16 +105,16 @@ fn only_the_adapted_model_knows_the_birthday_on_every_device() {
     };
     for context in DEVICES.iter() {
         let mut model = checkpoint.load(context, None).unwrap();
-        let before = question(answer).ask(&model, context, &generation).unwrap();
-        assert_eq!((before.contains_answer, &*before.text), (false, base_answer));
+        let before = question(answer).ask(context, &model, &generation).unwrap();
+        assert_eq!((before.contains_answer, &*before.reply), (false, base_answer));
         model.set_adapter(&Adapter::open(fixture("chat+lora")).unwrap()).unwrap();
-        let after = question(answer).ask(&model, context, &generation).unwrap();
-        assert_eq!((after.contains_answer, after.is_complete, &*after.text), (true, true, answer));
+        let after = question(answer).ask(context, &model, &generation).unwrap();
+        assert_eq!((after.contains_answer, after.is_complete, &*after.reply), (true, true, answer));
     }
     // The prompt is no part of the response.
     assert!(
         !question(asked)
-            .ask(&load(fixture("chat"), &CPU), &CPU, &generation)
+            .ask(&CPU, &load(fixture("chat"), &CPU), &generation)
             .unwrap()
             .contains_answer
     );

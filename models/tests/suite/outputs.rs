@@ -70,7 +70,7 @@ fn cached_decoding_of_uneven_rows_equals_the_full_pass_of_each_alone() {
             .map(|row| on_cpu.forward(&CPU, &Batch::new(&[row])).unwrap().logits.unwrap());
         for device in DEVICES.iter() {
             let model = load(fixture(name), device);
-            let mut cache = model.cache(2, 16).unwrap();
+            let mut cache = model.new_cache(2, 16).unwrap();
             for counts in steps {
                 let new = [0, 1].map(|row| &rows[row][cache.lengths()[row]..][..counts[row]]);
                 let logits = model.decode(device, &Batch::new(&new), &mut cache).unwrap();
@@ -138,7 +138,7 @@ fn rows_of_equal_unequal_and_no_length_give_what_each_gives_alone() {
 #[test]
 fn bad_tokens_are_named_and_leave_the_cache_as_it_was() {
     let (model, encoder) = (load(fixture("llama3"), &CPU), load(fixture("bert"), &CPU));
-    let mut cache = model.cache(1, 3).unwrap();
+    let mut cache = model.new_cache(1, 3).unwrap();
     model.decode(&CPU, &Batch::new(&[[1, 2]]), &mut cache).unwrap();
     assert_refused(
         model.decode(&CPU, &Batch::new(&[[61]]), &mut cache),
@@ -163,7 +163,7 @@ fn bad_tokens_are_named_and_leave_the_cache_as_it_was() {
         encoder.forward(&CPU, &Batch::padded([1, 1], &[1], None, Some(&[9])).unwrap()),
         &["token type 9"],
     );
-    assert_refused(encoder.cache(1, 1), &["encoder"]);
+    assert_refused(encoder.new_cache(1, 1), &["encoder"]);
     assert_refused(Batch::padded([1, 1], &[1], Some(&[2]), None), &["attention_mask", "0 or 1"]);
     assert_refused(Batch::padded([2, 1], &[1], None, None), &["input_ids", "2×1"]);
 }
@@ -230,7 +230,7 @@ fn a_decoding_step_prepares_no_kernel_and_allocates_nothing() {
             .open_wrapped(device, |device| Box::new(CountingPrepares(device, prepared.clone())))
             .unwrap();
         let model = load(fixture(name), &context);
-        let mut cache = model.cache(1, 20).unwrap();
+        let mut cache = model.new_cache(1, 20).unwrap();
         let costs = (0..20).map(|token| {
             model.decode(&context, &Batch::new(&[[token]]), &mut cache).unwrap();
             (prepared.load(Relaxed), context.memory().device_allocations)

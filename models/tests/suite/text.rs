@@ -1,7 +1,7 @@
 //! Tokenizers, chat templates, generation and sentence embeddings.
 
 use serde_json::{Value, from_value, json};
-use tensorhal_models::{Checkpoint, Generation, Message, Result};
+use tensorhal_models::{Checkpoint, GenerationOptions, Message, Result};
 
 use crate::support::*;
 
@@ -68,7 +68,7 @@ fn a_template_that_is_missing_or_never_ends_is_an_error() {
 fn greedy_replies_match_and_stream_whole_characters_on_every_device() {
     let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
     let (tokenizer, mut generation) =
-        (checkpoint.tokenizer().unwrap(), checkpoint.generation().unwrap());
+        (checkpoint.tokenizer().unwrap(), checkpoint.generation_options().unwrap());
     for (device, case) in DEVICES
         .iter()
         .flat_map(|device| cases("generations").into_iter().map(move |case| (device, case)))
@@ -99,7 +99,7 @@ fn greedy_replies_match_and_stream_whole_characters_on_every_device() {
 fn sampling_follows_its_seed_and_ends_with_the_context() {
     let model = load(fixture("llama3"), &CPU);
     let sample = |prompt: &[u32], seed| {
-        let mut generation = Generation::default();
+        let mut generation = GenerationOptions::default();
         (generation.temperature, generation.top_p, generation.seed) = (2.0, 0.95, seed);
         model.generate(&CPU, prompt, &generation)?.collect::<Result<Vec<_>>>()
     };
@@ -134,7 +134,7 @@ fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
         let got = checkpoint
             .embedder()
             .unwrap()
-            .embed(&checkpoint.load(device, None).unwrap(), device, &texts)
+            .embed(device, &checkpoint.load(device, None).unwrap(), &texts)
             .unwrap();
         assert_eq!(
             json!(got.iter().map(|each| each.tokens_cut > 0).collect::<Vec<_>>()),

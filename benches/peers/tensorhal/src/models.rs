@@ -19,7 +19,7 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
         return Ok(stateless(move || Ok(model.forward(&context, &batch)?.last_hidden_state)));
     }
 
-    let mut cache = model.cache(1, width)?;
+    let mut cache = model.new_cache(1, width)?;
     if workload.kind == "prefill" {
         return Ok(stateless(move || {
             cache.clear();

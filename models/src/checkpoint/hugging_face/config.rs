@@ -5,7 +5,7 @@ use tensorhal::Activation;
 
 use super::Family;
 use crate::files::Settings;
-use crate::{Config, Norm, Result, Rotary, RotaryScaling};
+use crate::{Config, Norm, Result, Rope, RopeScaling};
 
 /// The first name of each is the one that is written.
 const ACTIVATIONS: [(&str, Activation); 9] = [
@@ -107,7 +107,7 @@ fn llama(settings: &Settings, kind: &str) -> Result<Config> {
     Ok(Config {
         key_heads: settings.get_or("num_key_value_heads", config.heads)?,
         mlp_size: settings.get("intermediate_size")?,
-        rotary: Some(rotary(settings, &config)?),
+        rope: Some(rope(settings, &config)?),
         window: if windowed_layers.is_empty() { 0 } else { window },
         windowed_layers,
         norm: Norm::Rms,
@@ -150,7 +150,7 @@ fn windows(settings: &Settings, kind: &str, layers: usize) -> Result<(usize, Vec
 }
 
 /// transformers 5 nests in `rope_parameters` what 4 kept in `rope_theta` and `rope_scaling`.
-fn rotary(settings: &Settings, config: &Config) -> Result<Rotary> {
+fn rope(settings: &Settings, config: &Config) -> Result<Rope> {
     let key = if settings.is_set("rope_scaling") { "rope_scaling" } else { "rope_parameters" };
     let nested =
         Settings { path: settings.path.clone(), values: settings.get_or(key, Default::default())? };
@@ -163,9 +163,9 @@ fn rotary(settings: &Settings, config: &Config) -> Result<Rotary> {
     }
     let type_key = if nested.is_set("rope_type") { "rope_type" } else { "type" };
     let scaling = match nested.optional::<String>(type_key)?.as_deref() {
-        None | Some("default") => RotaryScaling::None,
-        Some("linear") => RotaryScaling::Linear(nested.get("factor")?),
-        Some("llama3") => RotaryScaling::Llama3 {
+        None | Some("default") => RopeScaling::None,
+        Some("linear") => RopeScaling::Linear(nested.get("factor")?),
+        Some("llama3") => RopeScaling::Llama3 {
             factor: nested.get("factor")?,
             low_frequency_factor: nested.get("low_freq_factor")?,
             high_frequency_factor: nested.get("high_freq_factor")?,
@@ -177,7 +177,7 @@ fn rotary(settings: &Settings, config: &Config) -> Result<Rotary> {
         }
     };
     let base = nested.get_or("rope_theta", settings.get_or("rope_theta", 10_000.0)?)?;
-    Ok(Rotary { scaling, ..Rotary::new(base, config.head_size) })
+    Ok(Rope { scaling, ..Rope::new(base, config.head_size) })
 }
 
 /// A `config.json` that reads back as exactly `config`, if any architecture can express it.
@@ -190,9 +190,9 @@ pub(crate) fn settings_for(config: &Config) -> Option<Settings> {
         "layer_norm_epsilon": config.eps, "activation_function": activation,
         "tie_word_embeddings": config.is_tied, "bos_token_id": null, "eos_token_id": null,
     });
-    let scaling = match config.rotary.map(|rotary| rotary.scaling) {
-        Some(RotaryScaling::Linear(factor)) => json!({"rope_type": "linear", "factor": factor}),
-        Some(RotaryScaling::Llama3 {
+    let scaling = match config.rope.as_ref().map(|rope| &rope.scaling) {
+        Some(RopeScaling::Linear(factor)) => json!({"rope_type": "linear", "factor": factor}),
+        Some(RopeScaling::Llama3 {
             factor,
             low_frequency_factor,
             high_frequency_factor,
@@ -211,7 +211,7 @@ pub(crate) fn settings_for(config: &Config) -> Option<Settings> {
             "num_hidden_layers": config.layers, "num_attention_heads": config.heads,
             "num_key_value_heads": config.key_heads, "head_dim": config.head_size,
             "intermediate_size": config.mlp_size, "max_position_embeddings": config.context_length,
-            "rope_theta": config.rotary.map(|rotary| rotary.base), "rope_scaling": scaling,
+            "rope_theta": config.rope.as_ref().map(|rope| rope.base), "rope_scaling": scaling,
             "sliding_window": Some(config.window).filter(|&size| size > 0),
             "rms_norm_eps": config.eps, "hidden_act": activation,
             "attention_bias": config.has_projection_bias, "mlp_bias": config.has_mlp_bias,

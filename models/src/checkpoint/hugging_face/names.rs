@@ -27,7 +27,7 @@ pub(crate) struct Piece {
 impl Family {
     /// The one whose names suit a model, wherever it came from.
     pub(crate) fn of(config: &Config) -> Self {
-        match (config.is_causal, config.rotary) {
+        match (config.is_causal, &config.rope) {
             (false, _) => Self::Bert,
             (true, None) => Self::Gpt2,
             (true, Some(_)) => Self::Llama,

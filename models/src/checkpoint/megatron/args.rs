@@ -3,7 +3,7 @@
 use tensorhal::Activation;
 
 use crate::files::{Settings, StoredTensors};
-use crate::{Config, Norm, Result, Rotary, RotaryScaling};
+use crate::{Config, Norm, Result, Rope, RopeScaling};
 
 /// Each of these changes the numbers in a way that the model cannot.
 const UNSUPPORTED: [&str; 19] = [
@@ -68,7 +68,7 @@ pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> 
         mlp_size: args.get("ffn_hidden_size")?,
         context_length: args.get("max_position_embeddings")?,
         is_causal: !is_bert,
-        rotary: rotary(args, config.head_size)?,
+        rope: rope(args, config.head_size)?,
         token_types: rows_of("embedding.tokentype_embeddings.weight"),
         window,
         windowed_layers: if window > 0 { (0..config.layers).collect() } else { Vec::new() },
@@ -103,7 +103,7 @@ pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> 
     Ok(config)
 }
 
-fn rotary(args: &Settings, head_size: usize) -> Result<Option<Rotary>> {
+fn rope(args: &Settings, head_size: usize) -> Result<Option<Rope>> {
     match args.optional::<String>("position_embedding_type")?.as_deref() {
         Some("rope") => {}
         _ if args.is_set("use_rotary_position_embeddings") => {}
@@ -113,9 +113,9 @@ fn rotary(args: &Settings, head_size: usize) -> Result<Option<Rotary>> {
     args.insist_on::<String>("rope_type", "rope")?;
     let interpolation = "rotary_seq_len_interpolation_factor";
     let scaling = match (args.is_set("use_rope_scaling"), args.optional(interpolation)?) {
-        (false, factor) => factor.map_or(RotaryScaling::None, RotaryScaling::Linear),
+        (false, factor) => factor.map_or(RopeScaling::None, RopeScaling::Linear),
         // Megatron fixes all but the factor.
-        (true, None) => RotaryScaling::Llama3 {
+        (true, None) => RopeScaling::Llama3 {
             factor: args.get_or("rope_scaling_factor", 8.0)?,
             low_frequency_factor: 1.0,
             high_frequency_factor: 4.0,
@@ -123,7 +123,7 @@ fn rotary(args: &Settings, head_size: usize) -> Result<Option<Rotary>> {
         },
         (true, Some(_)) => return Err(args.unsupported(interpolation)),
     };
-    Ok(Some(Rotary {
+    Ok(Some(Rope {
         base: args.get_or("rotary_base", 10_000.0)?,
         size: (head_size as f64 * args.get_or("rotary_percent", 1.0)?) as usize,
         is_interleaved: args.is_set("rotary_interleaved"),

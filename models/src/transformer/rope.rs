@@ -7,7 +7,7 @@ use std::f32::consts::TAU;
 
 use tensorhal::{Context, Tensor};
 
-use crate::{Result, Rotary, RotaryScaling};
+use crate::{Result, Rope, RopeScaling};
 
 pub(super) struct Angles {
     /// `[tokens, pairs]` each.
@@ -18,15 +18,15 @@ pub(super) struct Angles {
     is_interleaved: bool,
 }
 
-impl Rotary {
+impl Rope {
     /// In `f32`, like the angles, because models were trained with that rounding.
-    fn frequencies(self) -> impl Iterator<Item = f32> {
+    fn frequencies(&self) -> impl Iterator<Item = f32> {
         (0..self.size).step_by(2).map(move |at| {
             let frequency = 1.0 / (self.base as f32).powf(at as f32 / self.size as f32);
             match self.scaling {
-                RotaryScaling::None => frequency,
-                RotaryScaling::Linear(factor) => frequency / factor as f32,
-                RotaryScaling::Llama3 {
+                RopeScaling::None => frequency,
+                RopeScaling::Linear(factor) => frequency / factor as f32,
+                RopeScaling::Llama3 {
                     factor,
                     low_frequency_factor,
                     high_frequency_factor,
@@ -49,8 +49,8 @@ impl Rotary {
 }
 
 impl Angles {
-    pub(super) fn new(context: &Context, rotary: Rotary, positions: &[i64]) -> Result<Self> {
-        let frequencies: Vec<_> = rotary.frequencies().collect();
+    pub(super) fn new(context: &Context, rope: &Rope, positions: &[i64]) -> Result<Self> {
+        let frequencies: Vec<_> = rope.frequencies().collect();
         let angles = positions
             .iter()
             .flat_map(|&position| frequencies.iter().map(move |f| position as f32 * f));
@@ -60,7 +60,7 @@ impl Angles {
             cos: context.tensor(&shape, &cos)?,
             sin: context.tensor(&shape, &sin)?,
             rows: context.arange(0..positions.len() as i64)?.unsqueeze(0)?,
-            is_interleaved: rotary.is_interleaved,
+            is_interleaved: rope.is_interleaved,
         })
     }
 
