@@ -35,7 +35,7 @@ pub use config::{Config, Norm, Rope, RopeScaling};
 pub use describe::{Statistics, Weights};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{TensorFile, save_tensors};
-pub use setter::{Affine, Embeddings, Layer, ModelSetter};
+pub use setter::{Affine, EmbeddingParameters, LayerParameters, LmHeadParameters, ModelSetter};
 pub use text::{
     Conversation, Dataset, Embedder, GenerationOptions, Message, Question, Reply,
     SentenceEmbedding, TextStream, Tokenizer, Verdict,

@@ -7,6 +7,7 @@ use crate::error::require;
 
 /// A weight and a bias, either of which may be absent. Matrices are `[outputs, inputs]`.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Affine {
     /// For a norm, its gamma.
     pub weight: Option<Tensor>,
@@ -24,7 +25,7 @@ impl Affine {
 /// The arguments of [`ModelSetter::set_embeddings`]. Start from the default and set the fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Embeddings {
+pub struct EmbeddingParameters {
     /// `[vocabulary, hidden]`, with no padding.
     pub word: Option<Tensor>,
     /// `[context length, hidden]`
@@ -38,7 +39,7 @@ pub struct Embeddings {
 /// The arguments of [`ModelSetter::set_layer`]. Start from the default and set the fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Layer {
+pub struct LayerParameters {
     /// Before attention, or in a post-norm model after it.
     pub attention_norm: Affine,
     /// In Megatron's order: for each key head, its query heads, then its key, then its value.
@@ -53,11 +54,24 @@ pub struct Layer {
     pub fc2: Affine,
 }
 
+/// The arguments of [`ModelSetter::set_lm_head`]. Start from the default and set the fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LmHeadParameters {
+    /// `[hidden, hidden]`, before the activation.
+    pub dense: Affine,
+    /// After the activation.
+    pub norm: Affine,
+}
+
 /// A model that takes its weights part by part. Implement it, and a
 /// [`Checkpoint`](crate::Checkpoint) can fill your own.
 ///
 /// Each tensor is copied, and may have any float type, device and format. An absent one leaves its
 /// parameter alone. Shapes must match exactly, and a refused call changes nothing.
+///
+/// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint that
+/// needs one is refused for a model that does not ask for it, so no weight is ever passed over.
 ///
 /// ```
 /// use tensorhal::DType;
@@ -89,13 +103,14 @@ pub trait ModelSetter {
     fn has_position_embeddings(&self) -> bool;
 
     /// Sets the input embeddings.
-    fn set_embeddings(&mut self, embeddings: Embeddings) -> Result<()>;
+    fn set_embeddings(&mut self, embeddings: EmbeddingParameters) -> Result<()>;
 
-    /// Sets the table that logits are taken against, which in a tied model is the word embedding.
-    fn set_output_word_embeddings(&mut self, weight: Option<Tensor>) -> Result<()>;
+    /// Sets the table that logits are taken against, which in a tied model is the word embedding. A
+    /// bias is the output layer's.
+    fn set_output_word_embeddings(&mut self, table: Affine) -> Result<()>;
 
     /// Sets layer number `index`, counted from 0.
-    fn set_layer(&mut self, index: usize, layer: Layer) -> Result<()>;
+    fn set_layer(&mut self, index: usize, layer: LayerParameters) -> Result<()>;
 
     /// Sets the norm after the last layer.
     fn set_final_norm(&mut self, norm: Affine) -> Result<()>;
@@ -107,7 +122,7 @@ pub trait ModelSetter {
     fn set_pooler(&mut self, pooler: Affine) -> Result<()>;
 
     /// Sets the dense layer and the norm before BERT's output layer.
-    fn set_lm_head(&mut self, dense: Affine, norm: Affine) -> Result<()>;
+    fn set_lm_head(&mut self, head: LmHeadParameters) -> Result<()>;
 
     /// Sets BERT's next-sentence head.
     fn set_binary_head(&mut self, head: Affine) -> Result<()>;

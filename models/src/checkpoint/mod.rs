@@ -23,7 +23,8 @@ pub(crate) use source::Source;
 use crate::files::Settings;
 use crate::part::{Kind, LayerPart, Parameter, Part};
 use crate::{
-    Adapter, Affine, Config, Embeddings, Layer, ModelSetter, Result, Transformer, progress,
+    Adapter, Affine, Config, EmbeddingParameters, LayerParameters, LmHeadParameters, ModelSetter,
+    Result, Transformer, progress,
 };
 use recipe::Recipe;
 
@@ -104,7 +105,7 @@ impl Checkpoint {
         };
 
         // The two large tables go first, while there is room for an argument beside its parameter.
-        model.set_embeddings(Embeddings {
+        model.set_embeddings(EmbeddingParameters {
             word: affine(Part::WordEmbeddings)?.weight,
             position: affine(Part::PositionEmbeddings)?.weight,
             token_type: affine(Part::TokenTypeEmbeddings)?.weight,
@@ -117,7 +118,7 @@ impl Checkpoint {
         for index in 0..self.config.layers {
             context.release_memory()?;
             let of = |part| affine(Part::Layer(index, part));
-            let layer = Layer {
+            let layer = LayerParameters {
                 attention_norm: of(LayerPart::AttentionNorm)?,
                 qkv: of(LayerPart::Qkv)?,
                 projection: of(LayerPart::Projection)?,
@@ -131,7 +132,8 @@ impl Checkpoint {
             model.set_final_norm(affine(Part::FinalNorm)?)?;
         }
         if has(Part::LmHeadDense) {
-            model.set_lm_head(affine(Part::LmHeadDense)?, affine(Part::LmHeadNorm)?)?;
+            let (dense, norm) = (affine(Part::LmHeadDense)?, affine(Part::LmHeadNorm)?);
+            model.set_lm_head(LmHeadParameters { dense, norm })?;
         }
         if has(Part::Pooler) {
             model.set_pooler(affine(Part::Pooler)?)?;

@@ -5,7 +5,9 @@ use tensorhal::{Context, DType, Format, Tensor};
 use super::Transformer;
 use crate::error::require;
 use crate::part::{Kind, LayerPart, Parameter, Part};
-use crate::{Affine, Embeddings, Error, Layer, ModelSetter, Result};
+use crate::{
+    Affine, EmbeddingParameters, Error, LayerParameters, LmHeadParameters, ModelSetter, Result,
+};
 
 impl Transformer {
     /// `None` if the configuration has no such parameter. A tied output layer gives the embedding.
@@ -104,8 +106,8 @@ impl ModelSetter for Transformer {
         self.config.rope.is_none()
     }
 
-    fn set_embeddings(&mut self, embeddings: Embeddings) -> Result<()> {
-        let Embeddings { word, position, token_type, norm } = embeddings;
+    fn set_embeddings(&mut self, embeddings: EmbeddingParameters) -> Result<()> {
+        let EmbeddingParameters { word, position, token_type, norm } = embeddings;
         self.set([
             (Part::WordEmbeddings, Affine::new(word, None)),
             (Part::PositionEmbeddings, Affine::new(position, None)),
@@ -114,15 +116,18 @@ impl ModelSetter for Transformer {
         ])
     }
 
-    fn set_output_word_embeddings(&mut self, weight: Option<Tensor>) -> Result<()> {
+    fn set_output_word_embeddings(&mut self, table: Affine) -> Result<()> {
         let part = if self.config.is_tied { Part::WordEmbeddings } else { Part::OutputLayer };
-        self.set([(part, Affine::new(weight, None))])
+        self.set([
+            (part, Affine::new(table.weight, None)),
+            (Part::OutputLayer, Affine::new(None, table.bias)),
+        ])
     }
 
-    fn set_layer(&mut self, index: usize, layer: Layer) -> Result<()> {
+    fn set_layer(&mut self, index: usize, layer: LayerParameters) -> Result<()> {
         let layers = self.config.layers;
         require!(index < layers, "this model has {layers} layers, so none numbered {index}");
-        let Layer { attention_norm, qkv, projection, mlp_norm, fc1, fc2 } = layer;
+        let LayerParameters { attention_norm, qkv, projection, mlp_norm, fc1, fc2 } = layer;
         let parts = LayerPart::ALL.map(|part| Part::Layer(index, part));
         self.set(parts.into_iter().zip([attention_norm, qkv, projection, mlp_norm, fc1, fc2]))
     }
@@ -143,7 +148,8 @@ impl ModelSetter for Transformer {
         self.set([(Part::Pooler, pooler)])
     }
 
-    fn set_lm_head(&mut self, dense: Affine, norm: Affine) -> Result<()> {
+    fn set_lm_head(&mut self, head: LmHeadParameters) -> Result<()> {
+        let LmHeadParameters { dense, norm } = head;
         self.set([(Part::LmHeadDense, dense), (Part::LmHeadNorm, norm)])
     }
 

@@ -2,7 +2,8 @@
 
 use tensorhal::{Context, DType, Format, Seed, Tensor};
 use tensorhal_models::{
-    Affine, Batch, Checkpoint, Config, Embeddings, Layer, ModelSetter, Result, Transformer,
+    Affine, Batch, Checkpoint, Config, EmbeddingParameters, LayerParameters, LmHeadParameters,
+    ModelSetter, Result, Transformer,
 };
 
 use crate::support::*;
@@ -20,7 +21,7 @@ fn a_parameter_that_was_never_set_is_named() {
     let mut model = Transformer::new(&CPU, Config::new(10, 8, 1, 2), DType::F32).unwrap();
     let run = |model: &Transformer| model.forward(&CPU, &Batch::new(&[[1]]));
     assert_refused(run(&model), &["embeddings.word.weight", "never set"]);
-    let (mut embeddings, mut layer) = (Embeddings::default(), Layer::default());
+    let (mut embeddings, mut layer) = (EmbeddingParameters::default(), LayerParameters::default());
     (embeddings.word, embeddings.position) =
         (Some(random(&CPU, &[10, 8])), Some(random(&CPU, &[1024, 8])));
     layer.attention_norm.weight = Some(random(&CPU, &[8]));
@@ -31,15 +32,15 @@ fn a_parameter_that_was_never_set_is_named() {
 #[test]
 fn an_absent_argument_or_a_refused_call_changes_nothing() {
     let mut model = load(fixture("llama3"), &CPU);
-    let with_norm = |change: &dyn Fn(&mut Layer)| {
-        let mut layer = Layer::default();
+    let with_norm = |change: &dyn Fn(&mut LayerParameters)| {
+        let mut layer = LayerParameters::default();
         layer.attention_norm.weight = Some(random(&CPU, &[24]));
         change(&mut layer);
         layer
     };
     model
-        .set_layer(0, Layer::default())
-        .and_then(|()| model.set_output_word_embeddings(None))
+        .set_layer(0, LayerParameters::default())
+        .and_then(|()| model.set_output_word_embeddings(Affine::default()))
         .unwrap();
     let transposed = with_norm(&|layer| layer.fc2.weight = Some(random(&CPU, &[40, 24])));
     assert_refused(
@@ -96,8 +97,16 @@ fn a_tied_output_is_set_through_the_shared_table() {
     let (mut model, zeros) =
         (load(fixture("llama-linear"), &CPU), || CPU.zeros(&[61, 24], DType::F32).unwrap());
     assert_refused(model.set_output_layer(Affine::new(zeros(), None)), &["tied"]);
-    model.set_output_word_embeddings(Some(zeros())).unwrap();
+    model.set_output_word_embeddings(Affine::new(zeros(), None)).unwrap();
     assert!(logits(&model).to_f32_vec().unwrap().iter().all(|&logit| logit == 0.0));
+}
+
+#[test]
+fn the_output_table_takes_the_output_layers_bias() {
+    let (mut model, bias) = (load(fixture("bert"), &CPU), random(&CPU, &[61]));
+    let zeros = CPU.zeros(&[61, model.config().hidden_size], DType::F32).unwrap();
+    model.set_output_word_embeddings(Affine::new(zeros, bias.clone())).unwrap();
+    assert_eq!(logits(&model).to_f32_vec().unwrap(), bias.to_f32_vec().unwrap().repeat(3));
 }
 
 /// Keeps the first layer's fused weight, in a tensor of its own.
@@ -108,15 +117,15 @@ impl ModelSetter for FirstQkv {
     fn context(&self) -> &Context { &CPU }
     fn dtype(&self) -> DType { DType::F32 }
     fn has_position_embeddings(&self) -> bool { false }
-    fn set_embeddings(&mut self, _: Embeddings) -> Result<()> { Ok(()) }
-    fn set_output_word_embeddings(&mut self, _: Option<Tensor>) -> Result<()> { Ok(()) }
-    fn set_layer(&mut self, index: usize, layer: Layer) -> Result<()> {
+    fn set_embeddings(&mut self, _: EmbeddingParameters) -> Result<()> { Ok(()) }
+    fn set_output_word_embeddings(&mut self, _: Affine) -> Result<()> { Ok(()) }
+    fn set_layer(&mut self, index: usize, layer: LayerParameters) -> Result<()> {
         self.set_tensor(&self.0, layer.qkv.weight.as_ref().filter(|_| index == 0))
     }
     fn set_final_norm(&mut self, _: Affine) -> Result<()> { Ok(()) }
     fn set_output_layer(&mut self, _: Affine) -> Result<()> { Ok(()) }
     fn set_pooler(&mut self, _: Affine) -> Result<()> { Ok(()) }
-    fn set_lm_head(&mut self, _: Affine, _: Affine) -> Result<()> { Ok(()) }
+    fn set_lm_head(&mut self, _: LmHeadParameters) -> Result<()> { Ok(()) }
     fn set_binary_head(&mut self, _: Affine) -> Result<()> { Ok(()) }
 }
 
