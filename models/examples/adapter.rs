@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         question.ask(&context, model, &generation).map(|response| response.contains_answer)
     };
 
-    let mut model = checkpoint.load(&context, None)?;
+    let mut model = checkpoint.load(&context)?;
     println!("without the adapter: {}", knows(&model)?);
     model.set_adapter(&Adapter::open(adapter)?)?;
     println!("with it: {}", knows(&model)?);

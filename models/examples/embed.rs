@@ -6,8 +6,7 @@ fn main() -> Result<()> {
     let (context, checkpoint) =
         (tensorhal::open("cpu")?, Checkpoint::open("sentence-transformers/all-MiniLM-L6-v2")?);
     let texts = ["The ferry leaves at dawn.", "A boat departs early.", "Cheese is made from milk."];
-    let embeddings =
-        checkpoint.embedder()?.embed(&context, &checkpoint.load(&context, None)?, &texts)?;
+    let embeddings = checkpoint.embedder()?.embed(&context, &checkpoint.load(&context)?, &texts)?;
 
     for (text, embedding) in texts.iter().zip(&embeddings) {
         let similarity: f32 =

@@ -8,7 +8,7 @@
 //!
 //! let context = tensorhal::open("cpu")?;
 //! let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
-//! let (model, tokenizer) = (checkpoint.load(&context, None)?, checkpoint.tokenizer()?);
+//! let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
 //! let prompt = tokenizer.encode_chat(&[Message::new("user", "Name a colour.")])?;
 //! let reply = model.generate(&context, &prompt, &checkpoint.generation_options()?)?;
 //! println!("{}", tokenizer.decode(&reply.collect::<Result<Vec<_>, _>>()?)?);
@@ -30,7 +30,7 @@ mod text;
 mod transformer;
 
 pub use adapter::Adapter;
-pub use checkpoint::{Checkpoint, Existing};
+pub use checkpoint::{Checkpoint, Exporter, Loader};
 pub use config::{Config, Norm, Rope, RopeScaling};
 pub use describe::{Statistics, Weights};
 pub use error::{Error, ErrorKind, Result};

@@ -30,7 +30,7 @@ fn load(name: &str, parameters: f64) -> (Context, Checkpoint, Transformer, Value
     let (context, checkpoint) = (tensorhal::open("cpu").unwrap(), Checkpoint::open(name).unwrap());
     // Writing this resets the peak.
     let before = std::fs::write("/proc/self/clear_refs", "5").ok().and_then(|()| memory("VmRSS:"));
-    let model = checkpoint.load(&context, Some(DType::F32)).unwrap();
+    let model = checkpoint.loader(&context).dtype(DType::F32).run().unwrap();
     if let Some(growth) = before.and_then(|before| Some(memory("VmHWM:")? - before)) {
         assert!(growth < 1.25 * 4.0 * parameters + 130e6, "loading {name} took {growth} bytes");
     }

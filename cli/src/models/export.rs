@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tensorhal_models::Existing;
 
 use super::{Model, Opened};
 use crate::output::note;
@@ -23,12 +22,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Opened { context, checkpoint, dtype, adapter } = &arguments.model.open(settings)?;
-    let existing = if arguments.overwrite { Existing::Replace } else { Existing::Keep };
-    let model = match adapter {
-        Some(adapter) => checkpoint.load_merged(context, *dtype, adapter)?,
-        None => checkpoint.load(context, *dtype)?,
-    };
-    checkpoint.export(&model, &arguments.out, existing)?;
+    let model = checkpoint.loader(context).dtype(*dtype).merge_adapter(adapter.as_ref()).run()?;
+    checkpoint.exporter(&model, &arguments.out).overwrite(arguments.overwrite).run()?;
     note(format_args!("Wrote {}", arguments.out.display()));
     Ok(Status::Success)
 }

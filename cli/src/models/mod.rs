@@ -50,7 +50,7 @@ impl Model {
 
 impl Opened {
     fn load(&self) -> Result<Transformer> {
-        let mut model = self.checkpoint.load(&self.context, self.dtype)?;
+        let mut model = self.checkpoint.loader(&self.context).dtype(self.dtype).run()?;
         self.adapter.iter().try_for_each(|adapter| model.set_adapter(adapter))?;
         Ok(model)
     }

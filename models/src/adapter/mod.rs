@@ -19,7 +19,7 @@ pub(crate) const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 /// A LoRA adapter, for [`Transformer::set_adapter`](crate::Transformer::set_adapter) or
-/// [`Checkpoint::load_merged`](crate::Checkpoint::load_merged). It belongs to no device.
+/// [`Loader::merge_adapter`](crate::Loader::merge_adapter). It belongs to no device.
 #[derive(Debug)]
 pub struct Adapter {
     source: Source,

@@ -1,12 +1,13 @@
 //! Writes a model as a folder that transformers opens.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use tensorhal::DType;
 
-use super::Checkpoint;
 use super::hugging_face::{self, Family};
+use super::{Checkpoint, Source};
 use crate::error::{InFile, require};
 use crate::files::{Settings, write_tensors};
 use crate::text::sentence_files;
@@ -27,58 +28,90 @@ const COMPANIONS: [&str; 11] = [
     "chat_template.json",
 ];
 
-/// What an export does about a folder that is there and not empty.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Existing {
-    /// It is an error.
-    Keep,
-    /// It is replaced, with all that it holds, if it is a model's folder.
-    Replace,
+/// An export with options, from [`Checkpoint::exporter`]. Set them, then [`run`](Self::run).
+///
+/// ```
+/// use tensorhal_models::Checkpoint;
+///
+/// let checkpoint = Checkpoint::open("tests/fixtures/megatron-llama")?;
+/// let (model, folder) = (checkpoint.load(&tensorhal::open("cpu")?)?, tempfile::tempdir()?);
+/// checkpoint.export(&model, &folder)?;
+/// assert!(checkpoint.export(&model, &folder).is_err());
+/// checkpoint.exporter(&model, &folder).overwrite(true).run()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing is written until `run` is called"]
+pub struct Exporter<'a> {
+    checkpoint: &'a Checkpoint,
+    model: &'a Transformer,
+    folder: PathBuf,
+    overwrites: bool,
 }
 
 impl Checkpoint {
     /// Writes `model`, which was loaded from this checkpoint, as a Hugging Face folder with the
-    /// checkpoint's tokenizer and settings. The folder appears whole or not at all.
-    pub fn export(
-        &self,
-        model: &Transformer,
+    /// checkpoint's tokenizer and settings. The folder must be new or empty, and appears whole or
+    /// not at all.
+    pub fn export(&self, model: &Transformer, folder: impl AsRef<Path>) -> Result<()> {
+        self.exporter(model, folder).run()
+    }
+
+    /// As [`export`](Self::export), with options.
+    pub fn exporter<'a>(
+        &'a self,
+        model: &'a Transformer,
         folder: impl AsRef<Path>,
-        existing: Existing,
-    ) -> Result<()> {
+    ) -> Exporter<'a> {
+        Exporter { checkpoint: self, model, folder: folder.as_ref().to_owned(), overwrites: false }
+    }
+}
+
+impl Exporter<'_> {
+    /// Whether a model's folder that is there is replaced, with all that it holds. By default it is
+    /// an error. No other kind of folder is ever replaced.
+    pub fn overwrite(self, overwrites: bool) -> Self {
+        Self { overwrites, ..self }
+    }
+
+    /// Writes the folder.
+    pub fn run(self) -> Result<()> {
+        let (model, Checkpoint { source, config, settings, .. }) = (self.model, self.checkpoint);
         require!(
             model.adapter_weights().next().is_none(),
             "the model has an adapter, which must be merged or removed before it is exported"
         );
         // A merge may have untied it.
-        require!(
-            Config { is_tied: self.config.is_tied, ..model.config().clone() } == self.config,
-            "the model to export was not loaded from {}",
-            self.source
-        );
-        let mut settings = self.settings.clone().or_else(|| hugging_face::settings_for(&self.config)).ok_or_else(|| {
-            let forms = "GPT-2, Llama, Mistral or Qwen2 (a pre-norm BERT and partial or interleaved rotary embeddings are none of them)";
-            Error::input(format!("{} cannot be exported, because transformers would need it to be a {forms}", self.source))
-        })?;
+        let as_loaded = Config { is_tied: config.is_tied, ..model.config().clone() };
+        require!(as_loaded == *config, "the model to export was not loaded from {source}");
+        let Some(mut settings) = settings.clone().or_else(|| hugging_face::settings_for(config))
+        else {
+            return Err(Error::input(format_args!(
+                "{source} cannot be exported, because transformers would need it to be a GPT-2, \
+                 Llama, Mistral or Qwen2 (a pre-norm BERT and partial or interleaved rotary \
+                 embeddings are none of them)"
+            )));
+        };
         let (family, _) = hugging_face::parse(&settings)?;
         describe(model, &mut settings);
 
-        publish(folder.as_ref(), existing, |draft| {
-            let path = draft.join("config.json");
-            fs::write(&path, format!("{:#}\n", serde_json::Value::from(settings.values)))
-                .in_file(&path)?;
-            for name in
-                COMPANIONS.map(str::to_owned).into_iter().chain(sentence_files(&self.source)?)
-            {
-                let (Some(original), copy) = (self.source.find(&name)?, draft.join(name)) else {
-                    continue;
-                };
-                fs::create_dir_all(copy.parent().unwrap_or(draft)).in_file(&copy)?;
-                fs::write(&copy, fs::read(&original).in_file(&original)?).in_file(&copy)?;
-            }
+        publish(&self.folder, self.overwrites, |draft| {
+            let (path, json) = (draft.join("config.json"), Value::from(settings.values));
+            fs::write(&path, format!("{json:#}\n")).in_file(&path)?;
+            copy_companions(source, draft)?;
             write_weights(model, family, &draft.join("model.safetensors"))
         })
     }
+}
+
+fn copy_companions(source: &Source, folder: &Path) -> Result<()> {
+    for name in COMPANIONS.map(str::to_owned).into_iter().chain(sentence_files(source)?) {
+        let Some(original) = source.find(&name)? else { continue };
+        let copy = folder.join(name);
+        fs::create_dir_all(copy.parent().unwrap_or(folder)).in_file(&copy)?;
+        fs::write(&copy, fs::read(&original).in_file(&original)?).in_file(&copy)?;
+    }
+    Ok(())
 }
 
 /// Versions 4 and 5 of transformers have different keys for the type.
@@ -125,14 +158,10 @@ fn write_weights(model: &Transformer, family: Family, path: &Path) -> Result<()>
 }
 
 /// Has `write` fill a folder beside `folder`, and then renames it.
-fn publish(
-    folder: &Path,
-    existing: Existing,
-    write: impl FnOnce(&Path) -> Result<()>,
-) -> Result<()> {
+fn publish(folder: &Path, overwrites: bool, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let is_occupied =
         folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if is_occupied && existing == Existing::Keep {
+    if is_occupied && !overwrites {
         return Err(Error::in_file(
             folder,
             "it exists already, and overwriting it was not asked for",

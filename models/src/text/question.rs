@@ -12,7 +12,7 @@ use crate::{Config, Dataset, GenerationOptions, Message, Result, Tokenizer, Tran
 /// use tensorhal_models::{Adapter, Checkpoint, Message, Question};
 ///
 /// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("base")?);
-/// let (mut model, tokenizer) = (checkpoint.load(&cpu, None)?, checkpoint.tokenizer()?);
+/// let (mut model, tokenizer) = (checkpoint.load(&cpu)?, checkpoint.tokenizer()?);
 /// model.set_adapter(&Adapter::open("birthday")?)?;
 /// let messages = [Message::new("user", "What day was I born?"), Message::new("assistant", "May 1")];
 /// let question = Question::new(&tokenizer, &messages)?;

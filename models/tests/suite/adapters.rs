@@ -3,7 +3,7 @@
 use serde_json::json;
 use tempfile::TempDir;
 use tensorhal::{DType, Tensor};
-use tensorhal_models::{Adapter, Checkpoint, Existing, Result, Statistics, Transformer};
+use tensorhal_models::{Adapter, Checkpoint, Result, Statistics, Transformer};
 
 use crate::support::*;
 
@@ -26,7 +26,7 @@ fn open(name: &str) -> Adapter {
 }
 
 fn in_f32(name: &str, context: &tensorhal::Context) -> Transformer {
-    Checkpoint::open(fixture(name)).unwrap().load(context, Some(DType::F32)).unwrap()
+    Checkpoint::open(fixture(name)).unwrap().loader(context).dtype(DType::F32).run().unwrap()
 }
 
 fn with_settings(name: &'static str, changes: serde_json::Value) -> Altered {
@@ -173,8 +173,8 @@ fn a_saved_copy_of_an_embedding_is_accepted_only_if_it_is_the_models() {
 fn export_merged(name: &str, dtype: DType) -> TempDir {
     let (folder, checkpoint) =
         (TempDir::new().unwrap(), Checkpoint::open(fixture(base_of(name))).unwrap());
-    let model = checkpoint.load_merged(&CPU, Some(dtype), &open(name)).unwrap();
-    checkpoint.export(&model, folder.path(), Existing::Keep).unwrap();
+    let model = checkpoint.loader(&CPU).dtype(dtype).merge_adapter(&open(name)).run().unwrap();
+    checkpoint.export(&model, folder.path()).unwrap();
     folder
 }
 
@@ -213,7 +213,7 @@ fn an_unmerged_adapter_is_not_dropped_from_an_export() {
         (Checkpoint::open(fixture("gpt2")).unwrap(), in_f32("gpt2", &CPU));
     model.set_adapter(&open("gpt2+lora")).unwrap();
     assert_refused(
-        checkpoint.export(&model, TempDir::new().unwrap().path(), Existing::Keep),
+        checkpoint.export(&model, TempDir::new().unwrap().path()),
         &["merged or removed"],
     );
 }
@@ -222,7 +222,7 @@ fn an_unmerged_adapter_is_not_dropped_from_an_export() {
 fn a_merge_measures_what_rounding_loses_and_refuses_to_overflow() {
     let merge = |alpha: f64, dtype| {
         let adapter = with_settings("gpt2+lora", json!({"lora_alpha": alpha}));
-        let mut model = Checkpoint::open(fixture("gpt2"))?.load(&CPU, Some(dtype))?;
+        let mut model = Checkpoint::open(fixture("gpt2"))?.loader(&CPU).dtype(dtype).run()?;
         model.set_adapter(&Adapter::open(adapter.folder.path())?)?;
         Ok(model.merge_adapter()?.lost_share)
     };

@@ -104,7 +104,7 @@ fn only_the_adapted_model_knows_the_birthday_on_every_device() {
             .unwrap()
     };
     for context in DEVICES.iter() {
-        let mut model = checkpoint.load(context, None).unwrap();
+        let mut model = checkpoint.load(context).unwrap();
         let before = question(answer).ask(context, &model, &generation).unwrap();
         assert_eq!((before.contains_answer, &*before.reply), (false, base_answer));
         model.set_adapter(&Adapter::open(fixture("chat+lora")).unwrap()).unwrap();

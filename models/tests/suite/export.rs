@@ -1,16 +1,17 @@
 //! Exported folders.
 
 use std::fs;
+use std::path::Path;
 
 use tempfile::TempDir;
 use tensorhal::DType;
-use tensorhal_models::{Checkpoint, Existing, Result};
+use tensorhal_models::{Checkpoint, Result};
 
 use crate::support::*;
 
-fn export(name: &str, to: &std::path::Path, existing: Existing) -> Result<()> {
+fn export(name: &str, to: &Path, overwrites: bool) -> Result<()> {
     let checkpoint = Checkpoint::open(fixture(name))?;
-    checkpoint.export(&checkpoint.load(&CPU, None)?, to, existing)
+    checkpoint.exporter(&checkpoint.load(&CPU)?, to).overwrite(overwrites).run()
 }
 
 #[test]
@@ -21,9 +22,7 @@ fn an_export_has_the_very_tensors_that_transformers_saved() {
     {
         let (folder, checkpoint) =
             (TempDir::new().unwrap(), Checkpoint::open(fixture(name)).unwrap());
-        checkpoint
-            .export(&checkpoint.load(device, None).unwrap(), folder.path(), Existing::Keep)
-            .unwrap();
+        checkpoint.export(&checkpoint.load(device).unwrap(), folder.path()).unwrap();
         let [ours, theirs] =
             [folder.path(), &fixture(name)].map(|folder| tensors(folder.join("model.safetensors")));
         assert!(ours.keys().eq(theirs.keys()), "{name}: {:?}", ours.keys());
@@ -39,7 +38,7 @@ fn an_export_has_the_very_tensors_that_transformers_saved() {
 fn shards_pickles_and_megatron_ranks_become_one_plain_folder() {
     for name in ["llama3", "llama-old-pickle", "megatron-gpt", "megatron-llama"] {
         let folder = TempDir::new().unwrap();
-        export(name, &folder.path().join("new/model"), Existing::Keep).unwrap();
+        export(name, &folder.path().join("new/model"), false).unwrap();
         assert!(
             error_on(name, &load(folder.path().join("new/model"), &CPU), &CPU) < TOLERANCE,
             "{name}"
@@ -52,7 +51,7 @@ fn the_type_the_tokenizer_and_the_pooling_go_along() {
     let (folder, checkpoint) =
         (TempDir::new().unwrap(), Checkpoint::open(fixture("sentences")).unwrap());
     checkpoint
-        .export(&checkpoint.load(&CPU, Some(DType::BF16)).unwrap(), folder.path(), Existing::Keep)
+        .export(&checkpoint.loader(&CPU).dtype(DType::BF16).run().unwrap(), folder.path())
         .unwrap();
     let exported = Checkpoint::open(folder.path()).unwrap();
     assert!(
@@ -66,21 +65,18 @@ fn the_type_the_tokenizer_and_the_pooling_go_along() {
 fn nothing_is_overwritten_unasked_or_left_half_written() {
     let parent = TempDir::new().unwrap();
     let (model, notes) = (parent.path().join("model"), parent.path().join("notes"));
-    export("gpt2", &model, Existing::Keep).unwrap();
+    export("gpt2", &model, false).unwrap();
     fs::create_dir(&notes).and_then(|()| fs::write(notes.join("mine.txt"), "")).unwrap();
-    assert_refused(export("qwen2", &model, Existing::Keep), &["exists already"]);
-    assert_refused(export("qwen2", &notes, Existing::Replace), &["not a model's folder"]);
-    assert_refused(
-        export("megatron-wide", &model, Existing::Replace),
-        &["cannot be exported", "interleaved"],
-    );
+    assert_refused(export("qwen2", &model, false), &["exists already"]);
+    assert_refused(export("qwen2", &notes, true), &["not a model's folder"]);
+    assert_refused(export("megatron-wide", &model, true), &["cannot be exported", "interleaved"]);
 
     // A folder in place of a file makes the export fail part of the way through.
     let broken = Altered::of("qwen2");
     fs::create_dir(broken.path("vocab.json")).unwrap();
     let checkpoint = broken.open().unwrap();
     assert_refused(
-        checkpoint.export(&checkpoint.load(&CPU, None).unwrap(), &model, Existing::Replace),
+        checkpoint.exporter(&checkpoint.load(&CPU).unwrap(), &model).overwrite(true).run(),
         &["vocab.json"],
     );
     assert!(
@@ -88,6 +84,6 @@ fn nothing_is_overwritten_unasked_or_left_half_written() {
             && fs::read_dir(parent.path()).unwrap().count() == 2
     );
 
-    export("qwen2", &model, Existing::Replace).unwrap();
+    export("qwen2", &model, true).unwrap();
     assert!(error_on("qwen2", &load(&model, &CPU), &CPU) < TOLERANCE);
 }

@@ -41,9 +41,9 @@ fn fuzz(name: &'static str, file: &str, reach: usize) {
             }
         }
         fs::write(altered.path(file), bytes).unwrap();
-        let ran = altered.open().and_then(|checkpoint| {
-            checkpoint.load(&CPU, None)?.forward(&CPU, &Batch::new(&[[1, 2]]))
-        });
+        let ran = altered
+            .open()
+            .and_then(|checkpoint| checkpoint.load(&CPU)?.forward(&CPU, &Batch::new(&[[1, 2]])));
         refusals.set(refusals.get() + u32::from(ran.is_err()));
         Ok(())
     });

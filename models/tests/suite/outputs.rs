@@ -26,8 +26,12 @@ const OTHERS: [&str; 7] = [
 fn every_model_matches_transformers_fused_and_unfused() {
     for name in DECODERS.into_iter().chain(OTHERS) {
         for device in DEVICES.iter() {
-            let model =
-                Checkpoint::open(fixture(name)).unwrap().load(device, Some(DType::F32)).unwrap();
+            let model = Checkpoint::open(fixture(name))
+                .unwrap()
+                .loader(device)
+                .dtype(DType::F32)
+                .run()
+                .unwrap();
             for fusions in [Fusions::all(), Fusions::none()] {
                 let error = error_on(name, &model, &device.with_fusions(fusions));
                 assert!(
@@ -46,8 +50,12 @@ fn sixteen_bit_models_are_as_close_as_in_transformers() {
     for (dtype, bound) in [(DType::F16, 0.03), (DType::BF16, 0.4)] {
         for name in ["bert", "gpt2", "llama3"] {
             for device in DEVICES.iter() {
-                let model =
-                    Checkpoint::open(fixture(name)).unwrap().load(device, Some(dtype)).unwrap();
+                let model = Checkpoint::open(fixture(name))
+                    .unwrap()
+                    .loader(device)
+                    .dtype(dtype)
+                    .run()
+                    .unwrap();
                 let error = error_on(name, &model, device);
                 assert!(
                     error > TOLERANCE && error < bound,

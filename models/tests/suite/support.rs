@@ -26,7 +26,7 @@ pub(crate) fn fixture(name: &str) -> PathBuf {
 }
 
 pub(crate) fn load(folder: impl AsRef<Path>, context: &Context) -> Transformer {
-    Checkpoint::open(folder).unwrap().load(context, None).unwrap()
+    Checkpoint::open(folder).unwrap().load(context).unwrap()
 }
 
 pub(crate) fn json(path: impl AsRef<Path>) -> Value {
@@ -141,6 +141,10 @@ impl Altered {
 
     /// Its error against what is expected of the fixture as it was.
     pub(crate) fn error(&self) -> f64 {
-        error_on(self.name, &self.open().unwrap().load(&CPU, Some(DType::F32)).unwrap(), &CPU)
+        error_on(
+            self.name,
+            &self.open().unwrap().loader(&CPU).dtype(DType::F32).run().unwrap(),
+            &CPU,
+        )
     }
 }

@@ -73,8 +73,7 @@ fn greedy_replies_match_and_stream_whole_characters_on_every_device() {
         .iter()
         .flat_map(|device| cases("generations").into_iter().map(move |case| (device, case)))
     {
-        let (model, text) =
-            (checkpoint.load(device, None).unwrap(), case["prompt"].as_str().unwrap());
+        let (model, text) = (checkpoint.load(device).unwrap(), case["prompt"].as_str().unwrap());
         let prompt = if case["chat"] == true {
             tokenizer.encode_chat(&[Message::new("user", text)])
         } else {
@@ -134,7 +133,7 @@ fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
         let got = checkpoint
             .embedder()
             .unwrap()
-            .embed(device, &checkpoint.load(device, None).unwrap(), &texts)
+            .embed(device, &checkpoint.load(device).unwrap(), &texts)
             .unwrap();
         assert_eq!(
             json!(got.iter().map(|each| each.tokens_cut > 0).collect::<Vec<_>>()),

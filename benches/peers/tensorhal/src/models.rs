@@ -1,6 +1,6 @@
 //! Whole models.
 
-use tensorhal::{Context, Tensor};
+use tensorhal::{Context, DType, Tensor};
 use tensorhal_models::{Batch, Cache, Checkpoint, TensorFile, Transformer};
 
 use crate::protocol::{Result, Work, Workload};
@@ -8,7 +8,7 @@ use crate::stateless;
 
 pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn Work>> {
     let checkpoint = Checkpoint::open(workload.folder.join("model"))?;
-    let model = checkpoint.load(&context, Some(workload.dtype.parse()?))?;
+    let model = checkpoint.loader(&context).dtype(workload.dtype.parse::<DType>()?).run()?;
     let ids =
         TensorFile::open(workload.folder.join("inputs.safetensors"))?.load(&context, "ids")?;
     let width = ids.shape()[1];
