@@ -13,16 +13,8 @@ fn read<T: DeserializeOwned>(value: &Value) -> T {
 /// A line of `/proc/self/status`, in bytes.
 fn memory(key: &str) -> Option<f64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    Some(
-        1024.0
-            * status
-                .lines()
-                .find_map(|line| line.strip_prefix(key))?
-                .trim_end_matches("kB")
-                .trim()
-                .parse::<f64>()
-                .ok()?,
-    )
+    let line = status.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(1024.0 * line.trim_end_matches("kB").trim().parse::<f64>().ok()?)
 }
 
 /// Where the system can tell, this also holds loading to its bound on memory.
@@ -68,9 +60,8 @@ fn bert_fills_its_mask_and_judges_the_next_sentence() {
     for pair in read::<[Value; 2]>(&expected["pairs"]) {
         let [ids, types]: [Vec<i64>; 2] =
             ["input_ids", "token_type_ids"].map(|key| read(&pair[key]));
-        let outputs = model
-            .forward(&context, &Batch::padded([1, ids.len()], &ids, None, Some(&types)).unwrap())
-            .unwrap();
+        let batch = Batch::padded([1, ids.len()], &ids).unwrap().with_token_type_ids(&types);
+        let outputs = model.forward(&context, &batch.unwrap()).unwrap();
         let position: usize = read(&pair["mask_position"]);
         let logits =
             outputs.logits.unwrap().slice(1, position..=position).unwrap().to_f32_vec().unwrap();

@@ -51,7 +51,10 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 
 fn to_json(name: &str, statistics: &Statistics, with_norms: bool) -> Value {
     let mut line = json!({"name": name, "shape": statistics.shape});
-    statistics.named(with_norms).for_each(|(key, value)| line[key] = value.into());
+    let norms = statistics.named_norms().filter(|_| with_norms);
+    for (key, value) in statistics.named_figures().chain(norms) {
+        line[key] = value.into();
+    }
     line["nan_count"] = statistics.nan_count.into();
     line["infinity_count"] = statistics.infinity_count.into();
     line

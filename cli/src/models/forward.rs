@@ -13,7 +13,9 @@ use crate::output::{milliseconds, print, routes_json};
 use crate::settings::positive;
 use crate::{Settings, Status};
 
-const INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
+const IDS: &str = "input_ids";
+const MASK: &str = "attention_mask";
+const INPUTS: [&str; 3] = [IDS, MASK, "token_type_ids"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -88,25 +90,27 @@ fn read_batch(file: &TensorFile) -> Result<Batch> {
         bail!("expected only {}, got {name}", INPUTS.join(", "));
     }
     let cpu = tensorhal::open("cpu")?;
-    let ids = file.load(&cpu, INPUTS[0])?;
+    let ids = file.load(&cpu, IDS)?;
     let &[rows, width] = ids.shape() else {
         bail!("input_ids: expected shape [rows, tokens], got {:?}", ids.shape())
     };
     let read = |name: &str| {
-        let Some(name) = file.names().find(|found| *found == name) else { return Ok(None) };
         let tensor = file.load(&cpu, name)?;
-        ensure!(
-            tensor.shape() == ids.shape(),
-            "{name}: expected shape {:?}, got {:?}",
-            ids.shape(),
-            tensor.shape()
-        );
+        let (expected, actual) = (ids.shape(), tensor.shape());
+        ensure!(actual == expected, "{name}: expected shape {expected:?}, got {actual:?}");
         // A mask often comes as floats.
         let is_whole = !tensor.dtype().is_float()
-            || (name == INPUTS[1] && tensor.to_f32_vec()?.iter().all(|value| value.fract() == 0.0));
+            || (name == MASK && tensor.to_f32_vec()?.iter().all(|value| value.fract() == 0.0));
         ensure!(is_whole, "{name}: expected integers, got {}", tensor.dtype());
-        Ok(Some(cpu.cast(&tensor, DType::I64)?.to_vec::<i64>()?))
+        Ok(cpu.cast(&tensor, DType::I64)?.to_vec::<i64>()?)
     };
-    let [ids, mask, types] = [read(INPUTS[0])?, read(INPUTS[1])?, read(INPUTS[2])?];
-    Ok(Batch::padded([rows, width], &ids.unwrap_or_default(), mask.as_deref(), types.as_deref())?)
+    let mut batch = Batch::padded([rows, width], &read(IDS)?)?;
+    for name in file.names() {
+        batch = match name {
+            IDS => batch,
+            MASK => batch.with_attention_mask(&read(name)?)?,
+            _ => batch.with_token_type_ids(&read(name)?)?,
+        };
+    }
+    Ok(batch)
 }

@@ -100,23 +100,25 @@ impl Statistics {
         }
     }
 
-    /// Each real number under the name that it is printed with, the norms only if asked for.
-    pub fn named(&self, with_norms: bool) -> impl Iterator<Item = (&'static str, f64)> + use<> {
-        let always = [
+    /// The figures that are always printed, under their printed names.
+    pub fn named_figures(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+        let [lower, median, upper] = self.quartiles;
+        let figures = [
             ("mean", self.mean),
             ("std", self.std),
             ("min", self.min),
             ("max", self.max),
-            ("percentile_25", self.quartiles[0]),
-            ("percentile_50", self.quartiles[1]),
-            ("percentile_75", self.quartiles[2]),
+            ("percentile_25", lower),
+            ("percentile_50", median),
+            ("percentile_75", upper),
         ];
-        let norms = [
-            ("L1_norm", self.l1_norm),
-            ("L2_norm", self.l2_norm),
-            ("infinity_norm", self.infinity_norm),
-        ];
-        always.into_iter().chain(norms.into_iter().filter(move |_| with_norms))
+        figures.into_iter()
+    }
+
+    /// The norms, under their printed names.
+    pub fn named_norms(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+        let Self { l1_norm, l2_norm, infinity_norm, .. } = *self;
+        [("L1_norm", l1_norm), ("L2_norm", l2_norm), ("infinity_norm", infinity_norm)].into_iter()
     }
 }
 
@@ -132,9 +134,10 @@ fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> f64 {
 
 impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = f.precision().unwrap_or(USUAL_DECIMALS);
+        let (decimals, has_norms) = (f.precision().unwrap_or(USUAL_DECIMALS), f.alternate());
         write!(f, "shape: {:?}", self.shape)?;
-        for (name, value) in self.named(f.alternate()) {
+        let norms = self.named_norms().filter(|_| has_norms);
+        for (name, value) in self.named_figures().chain(norms) {
             write!(f, "\n{name}: {value:.decimals$}")?;
         }
         let counts = [("nan_count", self.nan_count), ("infinity_count", self.infinity_count)];

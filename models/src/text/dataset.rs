@@ -11,7 +11,7 @@ use crate::{Error, Message, Result};
 
 /// One conversation or more, each of the form `{"messages": [{"role": …, "content": …}, …]}`.
 ///
-/// Render one with [`Tokenizer::render_chat`](crate::Tokenizer::render_chat), or ask them all with
+/// [Render](crate::Tokenizer::render_transcript) one, or ask them all with
 /// [`questions`](Self::questions).
 #[derive(Clone, Debug)]
 pub struct Dataset {

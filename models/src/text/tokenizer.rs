@@ -51,25 +51,26 @@ impl Tokenizer {
         Ok((self.inner.post_process(encoding, None, true).map_err(failed)?.get_ids().to_vec(), cut))
     }
 
-    /// `messages` as the model's chat template sets them out, followed by the opening of the
-    /// assistant's turn if `asks_for_reply`. Their text is only ever data to the template.
-    pub fn render_chat(&self, messages: &[Message], asks_for_reply: bool) -> Result<String> {
-        let template = self
-            .template
-            .as_ref()
-            .ok_or_else(|| Error::input("this model has no chat template"))?;
-        template.render(messages, asks_for_reply)
+    /// The prompt that asks for a reply to `messages`: their [transcript](Self::render_transcript),
+    /// and the opening of the assistant's turn.
+    pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
+        self.template()?.render(messages, true)
     }
 
-    /// The prompt that asks for a reply to `messages`.
+    /// `messages` as the model's chat template sets them out. Their text is only ever data to it.
+    pub fn render_transcript(&self, messages: &[Message]) -> Result<String> {
+        self.template()?.render(messages, false)
+    }
+
+    fn template(&self) -> Result<&Template> {
+        self.template.as_ref().ok_or_else(|| Error::input("this model has no chat template"))
+    }
+
+    /// The tokens of [`render_chat`](Self::render_chat).
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
         // The template adds the special tokens itself.
-        Ok(self
-            .inner
-            .encode_fast(self.render_chat(messages, true)?, false)
-            .map_err(failed)?
-            .get_ids()
-            .to_vec())
+        let encoding = self.inner.encode_fast(self.render_chat(messages)?, false);
+        Ok(encoding.map_err(failed)?.get_ids().to_vec())
     }
 
     /// The text of `tokens`, without special ones.

@@ -1,5 +1,7 @@
 //! Sequences of tokens, with their padding taken out.
 
+use std::ops::Range;
+
 use crate::Result;
 use crate::error::require;
 
@@ -14,6 +16,18 @@ pub(super) struct Token {
 /// The input of a model: rows of one width, of which only the real tokens are computed.
 ///
 /// Positions count real tokens, so each row gives what it would give alone, wherever its padding is.
+///
+/// ```
+/// use tensorhal_models::{Batch, Checkpoint};
+///
+/// let cpu = tensorhal::open("cpu")?;
+/// let model = Checkpoint::open("tests/fixtures/bert")?.load(&cpu)?;
+/// let pooled = |batch| model.forward(&cpu, &batch).map(|outputs| outputs.pooler_output.unwrap());
+/// let uneven = Batch::new(&[vec![5, 6, 7], vec![8]]);
+/// let padded = Batch::padded([2, 3], &[5, 6, 7, 0, 0, 8])?.with_attention_mask(&[1, 1, 1, 0, 0, 1])?;
+/// assert_eq!(pooled(uneven)?.to_f32_vec()?, pooled(padded)?.to_f32_vec()?);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Batch {
     pub(super) rows: Vec<Vec<Token>>,
@@ -23,50 +37,44 @@ pub struct Batch {
 impl Batch {
     /// Sequences of any lengths, as if padded on the right to the longest.
     pub fn new(sequences: &[impl AsRef<[u32]>]) -> Self {
-        let row = |ids: &[u32]| {
-            let tokens = ids.iter().enumerate();
-            tokens.map(|(column, &id)| Token { id: id.into(), token_type: 0, column }).collect()
-        };
-        let rows: Vec<Vec<_>> = sequences.iter().map(|ids| row(ids.as_ref())).collect();
+        let widened = |ids: &[u32]| row_of(ids.iter().map(|&id| id.into()));
+        let rows: Vec<_> = sequences.iter().map(|ids| widened(ids.as_ref())).collect();
         Self { width: rows.iter().map(Vec::len).max().unwrap_or(0), rows }
     }
 
-    /// Row-major `[rows, width]` arrays, as a tokenizer makes them. In the mask, 1 is a real token
-    /// and 0 is padding.
-    pub fn padded(
-        [rows, width]: [usize; 2],
-        input_ids: &[i64],
-        attention_mask: Option<&[i64]>,
-        token_type_ids: Option<&[i64]>,
-    ) -> Result<Self> {
-        let arrays = [
-            ("input_ids", Some(input_ids)),
-            ("attention_mask", attention_mask),
-            ("token_type_ids", token_type_ids),
-        ];
-        for (name, count) in
-            arrays.into_iter().filter_map(|(name, array)| Some((name, array?.len())))
-        {
-            require!(
-                Some(count) == rows.checked_mul(width),
-                "{name}: expected {rows}×{width} values, got {count}"
-            );
-        }
+    /// Row-major `[rows, width]` tokens, as a tokenizer pads them. All are real until a
+    /// [mask](Self::with_attention_mask) says otherwise.
+    pub fn padded([rows, width]: [usize; 2], input_ids: &[i64]) -> Result<Self> {
+        check_count("input_ids", input_ids, [rows, width])?;
         require!(
             width > 0 || rows == 0,
             "input_ids: expected rows of 1 token or more, got {rows} empty ones"
         );
-        let stray = attention_mask.into_iter().flatten().find(|&&value| value != 0 && value != 1);
-        require!(stray.is_none(), "attention_mask: expected 0 or 1, got {}", stray.unwrap_or(&0));
+        let rows = input_ids.chunks(width.max(1)).map(|ids| row_of(ids.iter().copied()));
+        Ok(Self { rows: rows.collect(), width })
+    }
 
-        let row = |row: usize| {
-            let real = (0..width).map(|column| (column, row * width + column));
-            let real = real.filter(|&(_, at)| attention_mask.is_none_or(|mask| mask[at] == 1));
-            let token_type = |at: usize| token_type_ids.map_or(0, |types| types[at]);
-            real.map(|(column, at)| Token { id: input_ids[at], token_type: token_type(at), column })
-                .collect()
-        };
-        Ok(Self { rows: (0..rows).map(row).collect(), width })
+    /// Takes out the padding. In the row-major `[rows, width]` mask, 1 is a real token and 0 is not.
+    pub fn with_attention_mask(mut self, mask: &[i64]) -> Result<Self> {
+        check_count("attention_mask", mask, [self.rows.len(), self.width])?;
+        for &value in mask {
+            require!(value == 0 || value == 1, "attention_mask: expected 0 or 1, got {value}");
+        }
+        for (row, tokens) in self.rows.iter_mut().enumerate() {
+            tokens.retain(|token| mask[row * self.width + token.column] == 1);
+        }
+        Ok(self)
+    }
+
+    /// Gives each token its type, in place of 0, from row-major `[rows, width]` values.
+    pub fn with_token_type_ids(mut self, types: &[i64]) -> Result<Self> {
+        check_count("token_type_ids", types, [self.rows.len(), self.width])?;
+        for (row, tokens) in self.rows.iter_mut().enumerate() {
+            for token in tokens {
+                token.token_type = types[row * self.width + token.column];
+            }
+        }
+        Ok(self)
     }
 
     pub(super) fn tokens(&self) -> impl Iterator<Item = &Token> {
@@ -74,7 +82,7 @@ impl Batch {
     }
 
     /// Where each row's tokens lie among all the real tokens.
-    pub(crate) fn spans(&self) -> Vec<std::ops::Range<usize>> {
+    pub(crate) fn spans(&self) -> Vec<Range<usize>> {
         let mut end = 0;
         let spans = self.rows.iter().map(|row| {
             end += row.len();
@@ -82,4 +90,17 @@ impl Batch {
         });
         spans.collect()
     }
+}
+
+fn row_of(ids: impl Iterator<Item = i64>) -> Vec<Token> {
+    ids.enumerate().map(|(column, id)| Token { id, token_type: 0, column }).collect()
+}
+
+fn check_count(name: &str, values: &[i64], [rows, width]: [usize; 2]) -> Result<()> {
+    let count = values.len();
+    require!(
+        Some(count) == rows.checked_mul(width),
+        "{name}: expected {rows}×{width} values, got {count}"
+    );
+    Ok(())
 }

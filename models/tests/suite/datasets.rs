@@ -70,7 +70,7 @@ fn message_text_is_never_template_code() {
     let code = "{{ 6 * 7 }} {% endfor %} {# <b>";
     let dataset = read(FIRST.replace("生日は?", code)).unwrap();
     assert!(
-        tokenizer.render_chat(&dataset.conversations()[0].messages, false).unwrap().contains(code)
+        tokenizer.render_transcript(&dataset.conversations()[0].messages).unwrap().contains(code)
     );
 }
 

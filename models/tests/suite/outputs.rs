@@ -99,12 +99,8 @@ fn cached_decoding_of_uneven_rows_equals_the_full_pass_of_each_alone() {
 #[test]
 fn padding_may_be_anywhere_and_hold_anything() {
     let model = load(fixture("bert"), &CPU);
-    let padded = Batch::padded(
-        [2, 4],
-        &[-100, 7, 9999, 8, 0, 0, 0, 0],
-        Some(&[0, 1, 0, 1, 0, 0, 0, 0]),
-        None,
-    );
+    let padded = Batch::padded([2, 4], &[-100, 7, 9999, 8, 0, 0, 0, 0]).unwrap();
+    let padded = padded.with_attention_mask(&[0, 1, 0, 1, 0, 0, 0, 0]);
     let [padded, alone] =
         [padded.unwrap(), Batch::new(&[[7, 8]])].map(|batch| model.forward(&CPU, &batch).unwrap());
     let real = padded
@@ -167,13 +163,15 @@ fn bad_tokens_are_named_and_leave_the_cache_as_it_was() {
         model.forward(&CPU, &Batch::new(&[[1; 129]])),
         &["129 tokens", "context of 128"],
     );
+    let one = || Batch::new(&[[1]]);
+    assert_refused(one().with_token_type_ids(&[0, 0]), &["token_type_ids", "1×1"]);
     assert_refused(
-        encoder.forward(&CPU, &Batch::padded([1, 1], &[1], None, Some(&[9])).unwrap()),
+        encoder.forward(&CPU, &one().with_token_type_ids(&[9]).unwrap()),
         &["token type 9"],
     );
     assert_refused(encoder.new_cache(1, 1), &["encoder"]);
-    assert_refused(Batch::padded([1, 1], &[1], Some(&[2]), None), &["attention_mask", "0 or 1"]);
-    assert_refused(Batch::padded([2, 1], &[1], None, None), &["input_ids", "2×1"]);
+    assert_refused(one().with_attention_mask(&[2]), &["attention_mask", "0 or 1"]);
+    assert_refused(Batch::padded([2, 1], &[1]), &["input_ids", "2×1"]);
 }
 
 #[test]

@@ -45,15 +45,14 @@ pub(crate) fn difference(got: &Tensor, want: &Tensor) -> f64 {
 /// The largest error of `model` on the batch in the `io.safetensors` of the fixture called `name`.
 pub(crate) fn error_on(name: &str, model: &Transformer, context: &Context) -> f64 {
     let io = tensors(fixture(name).join("io.safetensors"));
-    let [ids, mask, types] = ["input_ids", "attention_mask", "token_type_ids"]
-        .map(|name| io.get(name).map(|tensor| tensor.to_vec::<i64>().unwrap()));
+    let values = |name: &str| io[name].to_vec::<i64>().unwrap();
     let shape = io["input_ids"].shape().try_into().unwrap();
-    let outputs = model
-        .forward(
-            context,
-            &Batch::padded(shape, &ids.unwrap(), mask.as_deref(), types.as_deref()).unwrap(),
-        )
-        .unwrap();
+    let mut batch = Batch::padded(shape, &values("input_ids")).unwrap();
+    batch = batch.with_attention_mask(&values("attention_mask")).unwrap();
+    if io.contains_key("token_type_ids") {
+        batch = batch.with_token_type_ids(&values("token_type_ids")).unwrap();
+    }
+    let outputs = model.forward(context, &batch).unwrap();
     let errors = io.iter().filter_map(|(name, want)| {
         let got = match name.strip_prefix("expected.")? {
             "last_hidden_state" => Some(&outputs.last_hidden_state),

@@ -1,7 +1,7 @@
 //! Tokenizers, chat templates, generation and sentence embeddings.
 
 use serde_json::{Value, from_value, json};
-use tensorhal_models::{Checkpoint, GenerationOptions, Message, Result};
+use tensorhal_models::{Checkpoint, GenerationOptions, Message, Result, Tokenizer};
 
 use crate::support::*;
 
@@ -37,11 +37,10 @@ fn chats_are_rendered_as_transformers_renders_them_wherever_the_template_is_kept
     ] {
         let tokenizer = model.open().unwrap().tokenizer().unwrap();
         for case in cases("conversations") {
-            let asks = case["add_generation_prompt"] == true;
-            assert_eq!(json!(tokenizer.render_chat(&messages(&case), asks).unwrap()), case["text"]);
-            assert!(
-                !asks || json!(tokenizer.encode_chat(&messages(&case)).unwrap()) == case["ids"]
-            );
+            let (messages, asks) = (messages(&case), case["add_generation_prompt"] == true);
+            let render = if asks { Tokenizer::render_chat } else { Tokenizer::render_transcript };
+            assert_eq!(json!(render(&tokenizer, &messages).unwrap()), case["text"]);
+            assert!(!asks || json!(tokenizer.encode_chat(&messages).unwrap()) == case["ids"]);
         }
         for case in cases("refused") {
             assert_refused(
