@@ -4,8 +4,8 @@ mod support;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
+use std::net::{SocketAddr, TcpListener};
+use std::sync::mpsc::{self, Receiver};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -71,53 +71,72 @@ fn embed_gives_a_line_for_each_text_and_reports_a_cut() {
 }
 
 /// Serves the `chat` fixture as `owner/chat`, and as `owner/cut` with its weights cut short.
-fn serve_hub() -> (String, Arc<Mutex<Vec<String>>>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, requests) =
-        (listener.local_addr().unwrap(), Arc::<Mutex<Vec<String>>>::default());
-    let log = requests.clone();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            log.lock().unwrap().push(request.join("\n"));
-            let path = request[0].split(' ').nth(1).unwrap();
-            let file = path.rsplit('/').next().unwrap();
-            let body = fs::read(fixtures().join("chat").join(file))
-                .ok()
-                .filter(|_| path.starts_with("/owner/c"));
-            let (status, body) = body.map_or((404, Vec::new()), |body| (200, body));
-            let headers = format!(
-                "etag: \"{file}\"\r\nx-repo-commit: abc123\r\ncontent-length: {}\r\nconnection: close",
-                body.len()
-            );
-            _ = write!(stream, "HTTP/1.1 {status} -\r\n{headers}\r\n\r\n");
-            let is_cut = path.starts_with("/owner/cut") && file == "model.safetensors";
-            _ = stream.write_all(
-                &body[..if request[0].starts_with("HEAD") {
-                    0
-                } else {
-                    body.len() >> u8::from(is_cut)
-                }],
-            );
+struct Hub {
+    address: SocketAddr,
+    requests: Receiver<String>,
+    /// Where commands run, with the cache in its `home`.
+    folder: TempDir,
+}
+
+impl Hub {
+    fn serve() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, (log, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                log.send(request.join("\n")).unwrap();
+                _ = stream.write_all(&Self::response(&request[0]));
+            }
+        });
+        Self { address, requests, folder: TempDir::new().unwrap() }
+    }
+
+    fn response(request: &str) -> Vec<u8> {
+        let path = request.split(' ').nth(1).unwrap();
+        let file = path.rsplit('/').next().unwrap();
+        let (status, mut body) = match fs::read(fixtures().join("chat").join(file)) {
+            Ok(body) if path.starts_with("/owner/c") => (200, body),
+            _ => (404, Vec::new()),
+        };
+        let length = body.len();
+        let head = format!(
+            "HTTP/1.1 {status} -\r\netag: \"{file}\"\r\nx-repo-commit: abc123\r\n\
+             content-length: {length}\r\nconnection: close\r\n\r\n"
+        );
+        if request.starts_with("HEAD") {
+            body.clear();
+        } else if path.starts_with("/owner/cut") && file == "model.safetensors" {
+            body.truncate(length / 2);
         }
-    });
-    (format!("http://{address}"), requests)
+        [head.into_bytes(), body].concat()
+    }
+
+    /// What became of a command, and the requests that it made.
+    fn run(&self, command: &str) -> (Finished, Vec<String>) {
+        let cache = "HF_HOME=home HF_HUB_CACHE= HUGGINGFACE_HUB_CACHE=";
+        let server =
+            format!("HF_TOKEN=secret HF_ENDPOINT=http://{} NO_PROXY=127.0.0.1", self.address);
+        let run = tensorhal(self.folder.path(), &format!("{cache} {server} {command}"));
+        (run, self.requests.try_iter().collect())
+    }
+}
+
+#[test]
+fn describe_takes_a_hub_name_that_is_not_yet_in_the_cache() {
+    let (hub, expected) = (Hub::serve(), in_fixtures("describe chat").stdout);
+    for _ in 0..2 {
+        let (run, _) = hub.run("HF_HUB_OFFLINE=0 describe owner/chat");
+        assert_eq!((run.status, &*run.stderr, &run.stdout), (0, "", &expected));
+    }
 }
 
 #[test]
 fn a_hub_name_is_downloaded_once_into_the_standard_cache() {
-    let (folder, (endpoint, requests)) = (TempDir::new().unwrap(), serve_hub());
+    let hub = Hub::serve();
     let generate = |variables: &str, name: &str| {
-        let hub = format!(
-            "HF_HOME=home HF_HUB_CACHE= HUGGINGFACE_HUB_CACHE= HF_TOKEN=secret HF_ENDPOINT={endpoint} NO_PROXY=127.0.0.1"
-        );
-        requests.lock().unwrap().clear();
-        let run = tensorhal(
-            folder.path(),
-            &format!("{hub} {variables} generate {name} --chat --prompt Hello --json"),
-        );
-        (run, requests.lock().unwrap().clone())
+        hub.run(&format!("{variables} generate {name} --chat --prompt Hello --json"))
     };
     let tokens = |run: Finished| -> Value { run.lines()[0]["tokens"].clone() };
     let expected = tokens(in_fixtures("generate chat --chat --prompt Hello --json"));
@@ -129,7 +148,7 @@ fn a_hub_name_is_downloaded_once_into_the_standard_cache() {
     assert!(
         tokens(first) == expected && asked.iter().all(|request| request.contains("Bearer secret"))
     );
-    let cache = folder.path().join("home/hub/models--owner--chat");
+    let cache = hub.folder.path().join("home/hub/models--owner--chat");
     assert_eq!(fs::read_to_string(cache.join("refs/main")).unwrap(), "abc123");
     assert!(cache.join("snapshots/abc123/model.safetensors").exists());
     for (offline, count) in [("HF_HUB_OFFLINE=0", 1), ("HF_HUB_OFFLINE=1", 0)] {
@@ -143,8 +162,6 @@ fn a_hub_name_is_downloaded_once_into_the_standard_cache() {
         "not found",
     ]);
     generate("HF_HUB_OFFLINE=0", "owner/cut").0.assert_refused(&["downloading model.safetensors"]);
-    assert_eq!(
-        fs::read_dir(folder.path().join("home/hub/models--owner--cut/blobs")).unwrap().count(),
-        1
-    );
+    let blobs = hub.folder.path().join("home/hub/models--owner--cut/blobs");
+    assert_eq!(fs::read_dir(blobs).unwrap().count(), 1);
 }

@@ -14,6 +14,9 @@ use crate::error::InFile;
 use crate::{Error, Result, progress};
 use client::{Client, Failure, Remote};
 
+/// Every model has it.
+const MODEL_FILE: &str = "config.json";
+
 #[derive(Debug)]
 pub(crate) struct Repository {
     pub(super) name: String,
@@ -128,7 +131,13 @@ impl Repository {
                 ))
             });
         }
-        match (self.client.inspect(name, &self.revision, file), cached) {
+        let inspect = |file| self.client.inspect(name, &self.revision, file);
+        let remote = match inspect(file) {
+            // The first file that is asked for may be one that a model need not have.
+            Err(Failure::NotFound) if file != MODEL_FILE => inspect(MODEL_FILE),
+            remote => remote,
+        };
+        match (remote, cached) {
             (Ok(Remote { commit, .. }), _) => {
                 if commit != self.revision && recorded.as_ref() != Some(&commit) {
                     write_whole(&reference, |file| io::Write::write_all(file, commit.as_bytes()))
