@@ -157,21 +157,23 @@ fn write_weights(model: &Transformer, family: Family, path: &Path) -> Result<()>
     )
 }
 
+/// Many programs have a `config.json`, so that name alone does not make a model's folder.
+fn check_replaceable(folder: &Path, overwrites: bool) -> Result<()> {
+    let settings = Settings::read(&folder.join("config.json"));
+    let problem = match settings {
+        _ if !overwrites => "it exists already, and overwriting it was not asked for",
+        Ok(settings) if settings.is_set("model_type") => return Ok(()),
+        _ => "it exists and is not a model's folder, so it is not overwritten",
+    };
+    Err(Error::in_file(folder, problem))
+}
+
 /// Has `write` fill a folder beside `folder`, and then renames it.
 fn publish(folder: &Path, overwrites: bool, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let is_occupied =
         folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if is_occupied && !overwrites {
-        return Err(Error::in_file(
-            folder,
-            "it exists already, and overwriting it was not asked for",
-        ));
-    }
-    if is_occupied && !folder.join("config.json").is_file() {
-        return Err(Error::in_file(
-            folder,
-            "it exists and is not a model's folder, so it is not overwritten",
-        ));
+    if is_occupied {
+        check_replaceable(folder, overwrites)?;
     }
     let target = folder.canonicalize().or_else(|_| std::path::absolute(folder)).in_file(folder)?;
     let parent = target.parent().unwrap_or(&target);
@@ -187,13 +189,9 @@ fn publish(folder: &Path, overwrites: bool, write: impl FnOnce(&Path) -> Result<
     }
     let renamed = fs::rename(&draft, &target);
     if renamed.is_err() && is_occupied && fs::rename(&old, &target).is_err() {
-        return Err(Error::in_file(
-            folder,
-            format_args!(
-                "it could not be replaced; its contents are in {}",
-                workshop.keep().display()
-            ),
-        ));
+        let kept = workshop.keep();
+        let problem = format!("it could not be replaced; its contents are in {}", kept.display());
+        return Err(Error::in_file(folder, problem));
     }
     renamed.in_file(folder)
 }

@@ -12,7 +12,7 @@ use tensorhal::{DType, Tensor};
 
 use super::StoredType;
 use super::{Mapped, Stored, StoredTensors};
-use crate::error::InFile;
+use crate::error::{InFile, require};
 use crate::{Error, Result, progress};
 
 const LENGTH_BYTES: usize = 8;
@@ -61,13 +61,17 @@ pub fn save_tensors<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
 ) -> Result<()> {
-    let (path, tensors) = (path.as_ref(), tensors.into_iter().collect::<BTreeMap<_, _>>());
+    let (path, mut by_name) = (path.as_ref(), BTreeMap::new());
+    for (name, tensor) in tensors {
+        require!(name != "__metadata__", "no tensor can be called {name}, which the format keeps");
+        require!(by_name.insert(name, tensor).is_none(), "two tensors are called {name}");
+    }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     // Opened here so that it gets the usual permissions, not a temporary file's private ones.
     let draft = tempfile::Builder::new()
         .make_in(folder.unwrap_or(Path::new(".")), |draft| File::create_new(draft));
     let mut draft = draft.in_file(path)?;
-    let entries = tensors
+    let entries = by_name
         .iter()
         .map(|(&name, &tensor)| (name.to_owned(), tensor.dtype(), tensor.shape().to_vec(), tensor));
     write_tensors(draft.as_file_mut(), path, entries.collect(), |tensor| Ok(tensor.clone()))?;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 use tensorhal::DType;
-use tensorhal_models::{Checkpoint, Result};
+use tensorhal_models::{Checkpoint, Result, save_tensors};
 
 use crate::support::*;
 
@@ -86,4 +86,24 @@ fn nothing_is_overwritten_unasked_or_left_half_written() {
 
     export("qwen2", &model, true).unwrap();
     assert!(error_on("qwen2", &load(&model, &CPU), &CPU) < TOLERANCE);
+}
+
+#[test]
+fn a_folder_with_some_other_config_json_is_not_overwritten() {
+    let project = TempDir::new().unwrap();
+    let settings = project.path().join("config.json");
+    fs::write(&settings, r#"{"port": 8080}"#).unwrap();
+    assert_refused(export("gpt2", project.path(), true), &["not a model's folder"]);
+    assert_eq!(json(settings)["port"], 8080);
+}
+
+#[test]
+fn a_name_that_a_tensor_file_cannot_hold_is_refused() {
+    let (folder, tensor) = (TempDir::new().unwrap(), CPU.ones(&[2], DType::F32).unwrap());
+    let save = |names: [&str; 2]| {
+        save_tensors(folder.path().join("out"), names.map(|name| (name, &tensor)))
+    };
+    assert_refused(save(["x", "x"]), &["two tensors", "x"]);
+    assert_refused(save(["x", "__metadata__"]), &["__metadata__"]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
