@@ -1,5 +1,7 @@
 //! A checkpoint's `tokenizer.json`.
 
+use std::panic;
+
 use tokenizers::{Encoding, PostProcessor, TruncationParams};
 
 use super::chat::{Message, Template};
@@ -25,11 +27,21 @@ impl Checkpoint {
     /// Its tokenizer, with its chat template if it has one.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
         let path = self.source.require("tokenizer.json")?;
-        let mut inner: tokenizers::Tokenizer = read_text(&path)?.parse().in_file(&path)?;
-        let own_limit = inner.get_truncation().map(|truncation| truncation.max_length);
-        inner.with_padding(None).with_truncation(None).in_file(&path)?;
+        let text = read_text(&path)?;
+        // The tokenizers crate panics at some damaged files, in reading them or at their first use.
+        let parsed =
+            panic::catch_unwind(|| parse(&text)).unwrap_or_else(|_| Err("it is damaged".into()));
+        let (inner, own_limit) = parsed.in_file(&path)?;
         Ok(Tokenizer { inner, own_limit, template: Template::find(&self.source)? })
     }
+}
+
+/// A tokenizer that has been used once, and the length at which its file would have cut texts.
+fn parse(text: &str) -> tokenizers::Result<(tokenizers::Tokenizer, Option<usize>)> {
+    let mut tokenizer: tokenizers::Tokenizer = text.parse()?;
+    let own_limit = tokenizer.get_truncation().map(|truncation| truncation.max_length);
+    tokenizer.with_padding(None).with_truncation(None)?.encode_fast("", true)?;
+    Ok((tokenizer, own_limit))
 }
 
 impl Tokenizer {

@@ -64,6 +64,17 @@ fn a_template_that_is_missing_or_never_ends_is_an_error() {
 }
 
 #[test]
+fn a_damaged_tokenizer_is_an_error_that_names_its_file() {
+    let mut template = json(fixture("sentences/tokenizer.json"))["post_processor"].take();
+    template["special_tokens"] = json!({});
+    let normalizer = json!({"type": "Precompiled", "precompiled_charsmap": null});
+    for change in [json!({"post_processor": template}), json!({"normalizer": normalizer})] {
+        let altered = Altered::of("sentences").with_json("tokenizer.json", change);
+        assert_refused(altered.open().unwrap().tokenizer(), &["tokenizer.json", "damaged"]);
+    }
+}
+
+#[test]
 fn greedy_replies_match_and_stream_whole_characters_on_every_device() {
     let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
     let (tokenizer, mut generation) =
