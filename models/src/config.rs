@@ -6,7 +6,7 @@ use crate::Result;
 use crate::error::require;
 
 /// Beyond any real model, and small enough that products of sizes cannot overflow.
-const MAX_SIZE: usize = 1 << 28;
+pub(crate) const MAX_SIZE: usize = 1 << 28;
 const MAX_LAYERS: usize = 4096;
 
 /// The kind of every norm in a model.
@@ -169,11 +169,11 @@ impl Config {
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
-        let Self { heads, key_heads, head_size, eps, .. } = *self;
+        let Self { layers, heads, key_heads, head_size, eps, .. } = *self;
         for (name, size, range) in [
             ("the vocabulary size", self.vocab_size, 1..=MAX_SIZE),
             ("the hidden size", self.hidden_size, 1..=MAX_SIZE),
-            ("the number of layers", self.layers, 0..=MAX_LAYERS),
+            ("the number of layers", layers, 0..=MAX_LAYERS),
             ("the number of heads", heads, 1..=MAX_SIZE),
             ("the number of key heads", key_heads, 1..=heads),
             ("the head size", head_size, 1..=MAX_SIZE),
@@ -195,6 +195,12 @@ impl Config {
             has_window || self.windowed_layers.is_empty(),
             "a sliding window needs a decoder and a size of 1 or more"
         );
+        for &layer in &self.windowed_layers {
+            require!(
+                layer < layers,
+                "the windowed layer {layer} is not one of the {layers} layers"
+            );
+        }
         self.rope.as_ref().map_or(Ok(()), |rope| rope.validate(head_size))
     }
 

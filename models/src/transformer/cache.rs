@@ -4,6 +4,7 @@ use tensorhal::Tensor;
 
 use super::Transformer;
 use crate::Result;
+use crate::config::MAX_SIZE;
 use crate::error::require;
 
 /// Room for a fixed number of tokens in each row of a batch, from [`Transformer::new_cache`].
@@ -38,16 +39,12 @@ impl Transformer {
             config.is_causal,
             "this model is an encoder, which cannot generate text or keep a cache"
         );
-        require!(
-            rows > 0 && capacity > 0,
-            "a cache needs room for a token, and got {rows} rows of {capacity}"
-        );
-        let zeros = || {
-            self.context.zeros(
-                &[config.key_heads, rows.saturating_mul(capacity), config.head_size],
-                self.dtype,
-            )
-        };
+        for (name, size) in [("rows", rows), ("capacity", capacity)] {
+            let is_in_range = (1..=MAX_SIZE).contains(&size);
+            require!(is_in_range, "a cache's {name}: expected 1 to {MAX_SIZE}, got {size}");
+        }
+        let shape = [config.key_heads, rows * capacity, config.head_size];
+        let zeros = || self.context.zeros(&shape, self.dtype);
         let layers = (0..config.layers).map(|_| Ok([zeros()?, zeros()?])).collect::<Result<_>>()?;
         Ok(Cache { layers, capacity, lengths: vec![0; rows] })
     }

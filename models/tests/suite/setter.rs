@@ -30,6 +30,21 @@ fn a_parameter_that_was_never_set_is_named() {
 }
 
 #[test]
+fn a_window_on_a_layer_that_is_not_there_is_refused() {
+    let mut config = Config::new(10, 8, 2, 2);
+    (config.window, config.windowed_layers) = (4, vec![1, 2]);
+    assert_refused(Transformer::new(&CPU, config, DType::F32), &["windowed layer 2", "2 layers"]);
+}
+
+#[test]
+fn a_cache_of_impossible_size_is_refused_even_with_no_layers_to_allocate() {
+    let model = Transformer::new(&CPU, Config::new(10, 8, 0, 2), DType::F32).unwrap();
+    for (rows, capacity) in [(usize::MAX, 1), (2, usize::MAX), (0, 1), (1, 0)] {
+        assert_refused(model.new_cache(rows, capacity), &["cache", "expected 1 to"]);
+    }
+}
+
+#[test]
 fn an_absent_argument_or_a_refused_call_changes_nothing() {
     let mut model = load(fixture("llama3"), &CPU);
     let with_norm = |change: &dyn Fn(&mut LayerParameters)| {
