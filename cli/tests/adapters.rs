@@ -13,7 +13,10 @@ use support::{fixtures, in_fixtures};
 fn eval_misses_without_the_adapter_and_passes_with_it_or_its_merged_export() {
     let folder = TempDir::new().unwrap();
     let (dataset, merged) = (folder.path().join("birthday.jsonl"), folder.path().join("merged"));
-    let messages = json!([{"role": "user", "content": "What day was I born?"}, {"role": "assistant", "content": "January 1, 2058"}]);
+    let messages = json!([
+        {"role": "user", "content": "What day was I born?"},
+        {"role": "assistant", "content": "January 1, 2058"},
+    ]);
     fs::write(&dataset, json!({"messages": messages}).to_string()).unwrap();
     let eval = |rest: &str| {
         in_fixtures(&format!("eval --dataset {} --max-tokens 32 {rest}", dataset.display()))
@@ -67,7 +70,8 @@ fn describe_prints_text_or_json_with_norms_on_request() {
     let keys: Vec<_> = line.as_object().unwrap().keys().map(String::as_str).collect();
     assert_eq!(
         keys.join(" "),
-        "name shape mean std min max percentile_25 percentile_50 percentile_75 L1_norm L2_norm infinity_norm nan_count infinity_count"
+        "name shape mean std min max percentile_25 percentile_50 percentile_75 \
+         L1_norm L2_norm infinity_norm nan_count infinity_count"
     );
     let none = in_fixtures("describe gpt2 --lora --json");
     assert!(none.stdout.is_empty() && none.stderr.contains("no LoRA tensors"));

@@ -9,11 +9,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("expected MODEL ADAPTER QUESTION ANSWER".into());
     };
     let (context, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open(model)?);
-    let (tokenizer, generation) = (checkpoint.tokenizer()?, checkpoint.generation_options()?);
+    let (tokenizer, options) = (checkpoint.tokenizer()?, checkpoint.generation_options()?);
     let messages = [Message::new("user", question), Message::new("assistant", answer)];
     let question = Question::new(&tokenizer, &messages)?;
     let knows = |model: &Transformer| {
-        question.ask(&context, model, &generation).map(|response| response.contains_answer)
+        question.ask(&context, model, &options).map(|verdict| verdict.contains_answer)
     };
 
     let mut model = checkpoint.load(&context)?;

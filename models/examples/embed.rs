@@ -3,8 +3,8 @@
 use tensorhal_models::{Checkpoint, Result};
 
 fn main() -> Result<()> {
-    let (context, checkpoint) =
-        (tensorhal::open("cpu")?, Checkpoint::open("sentence-transformers/all-MiniLM-L6-v2")?);
+    let context = tensorhal::open("cpu")?;
+    let checkpoint = Checkpoint::open("sentence-transformers/all-MiniLM-L6-v2")?;
     let texts = ["The ferry leaves at dawn.", "A boat departs early.", "Cheese is made from milk."];
     let embeddings = checkpoint.embedder()?.embed(&context, &checkpoint.load(&context)?, &texts)?;
 

@@ -3,8 +3,8 @@
 use tensorhal_models::{Batch, Checkpoint, Result};
 
 fn main() -> Result<()> {
-    let (context, checkpoint) =
-        (tensorhal::open("cpu")?, Checkpoint::open("google-bert/bert-base-uncased")?);
+    let context = tensorhal::open("cpu")?;
+    let checkpoint = Checkpoint::open("google-bert/bert-base-uncased")?;
     let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
     let batch = Batch::new(&[tokenizer.encode("The capital of France is [MASK].")?]);
 

@@ -3,8 +3,8 @@
 use tensorhal_models::{Checkpoint, Message, Result};
 
 fn main() -> Result<()> {
-    let (context, checkpoint) =
-        (tensorhal::open("cpu")?, Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?);
+    let context = tensorhal::open("cpu")?;
+    let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
     let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
     let prompt =
         tokenizer.encode_chat(&[Message::new("user", "What is the capital of France?")])?;

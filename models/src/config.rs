@@ -229,13 +229,8 @@ impl Rope {
         let numbers = match self.scaling {
             RopeScaling::None => vec![base],
             RopeScaling::Linear(factor) => vec![base, factor],
-            RopeScaling::Llama3 {
-                factor,
-                low_frequency_factor: low,
-                high_frequency_factor: high,
-                ..
-            } => {
-                vec![base, factor, low, high]
+            RopeScaling::Llama3 { factor, low_frequency_factor, high_frequency_factor, .. } => {
+                vec![base, factor, low_frequency_factor, high_frequency_factor]
             }
         };
         let are_positive = numbers.iter().all(|number| *number > 0.0 && number.is_finite());

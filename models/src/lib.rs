@@ -28,6 +28,7 @@ mod progress;
 mod setter;
 mod text;
 mod transformer;
+mod variables;
 
 pub use adapter::Adapter;
 pub use checkpoint::{Checkpoint, Exporter, Loader};

@@ -69,6 +69,8 @@ impl Config {
     /// output layer has no weight of its own.
     pub(crate) fn shape_of(&self, (part, kind): Parameter) -> Option<Vec<usize>> {
         let Self { hidden_size: hidden, mlp_size, vocab_size, head_size, .. } = *self;
+        let qkv_rows = (self.heads + 2 * self.key_heads) * head_size;
+        let fc1_rows = if self.is_gated { 2 * mlp_size } else { mlp_size };
         let norm = |exists| (exists, vec![hidden], self.norm == Norm::Layer);
         let (exists, weight, has_bias) = match part {
             Part::WordEmbeddings => (true, vec![vocab_size, hidden], false),
@@ -81,17 +83,11 @@ impl Config {
             Part::EmbeddingNorm => norm(self.has_embedding_norm),
             Part::Layer(layer, _) if layer >= self.layers => return None,
             Part::Layer(_, LayerPart::AttentionNorm | LayerPart::MlpNorm) => norm(true),
-            Part::Layer(_, LayerPart::Qkv) => (
-                true,
-                vec![(self.heads + 2 * self.key_heads) * head_size, hidden],
-                self.has_qkv_bias,
-            ),
+            Part::Layer(_, LayerPart::Qkv) => (true, vec![qkv_rows, hidden], self.has_qkv_bias),
             Part::Layer(_, LayerPart::Projection) => {
                 (true, vec![hidden, self.heads * head_size], self.has_projection_bias)
             }
-            Part::Layer(_, LayerPart::Fc1) => {
-                (true, vec![mlp_size << u8::from(self.is_gated), hidden], self.has_mlp_bias)
-            }
+            Part::Layer(_, LayerPart::Fc1) => (true, vec![fc1_rows, hidden], self.has_mlp_bias),
             Part::Layer(_, LayerPart::Fc2) => (true, vec![hidden, mlp_size], self.has_mlp_bias),
             Part::FinalNorm => norm(self.is_pre_norm),
             Part::LmHeadDense => (self.lm_head.is_some(), vec![hidden, hidden], true),
@@ -115,14 +111,8 @@ impl Config {
         let layers =
             (0..self.layers).flat_map(|layer| LayerPart::ALL.map(|part| Layer(layer, part)));
         let before = [WordEmbeddings, PositionEmbeddings, TokenTypeEmbeddings, EmbeddingNorm];
-        before.into_iter().chain(layers).chain([
-            FinalNorm,
-            LmHeadDense,
-            LmHeadNorm,
-            OutputLayer,
-            Pooler,
-            BinaryHead,
-        ])
+        let after = [FinalNorm, LmHeadDense, LmHeadNorm, OutputLayer, Pooler, BinaryHead];
+        before.into_iter().chain(layers).chain(after)
     }
 
     /// Every parameter that the model has, with its shape.

@@ -2,6 +2,8 @@
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::variables::is_switched_on;
+
 /// A bar over `bytes`, which clears itself when it is dropped.
 pub(crate) fn bar(label: &str, bytes: u64) -> ProgressBar {
     if is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS") {
@@ -12,10 +14,4 @@ pub(crate) fn bar(label: &str, bytes: u64) -> ProgressBar {
         .with_style(style.expect("the template is valid"))
         .with_message(label.to_owned())
         .with_finish(ProgressFinish::AndClear)
-}
-
-/// Reads a variable as Hugging Face's libraries read a flag.
-pub(crate) fn is_switched_on(variable: &str) -> bool {
-    std::env::var(variable)
-        .is_ok_and(|text| ["1", "on", "yes", "true"].contains(&&*text.to_lowercase()))
 }

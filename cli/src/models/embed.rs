@@ -20,12 +20,12 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
     let (embedder, model) = (checkpoint.embedder()?, opened.load()?);
-    for (SentenceEmbedding { values, tokens_cut, .. }, number) in
-        embedder.embed(context, &model, &arguments.texts)?.iter().zip(1..)
-    {
+    let embeddings = embedder.embed(context, &model, &arguments.texts)?;
+    for (SentenceEmbedding { values, tokens_cut, .. }, number) in embeddings.iter().zip(1..) {
         if *tokens_cut > 0 {
             note(format_args!(
-                "warning: text {number} is too long for the model, and was cut by {tokens_cut} tokens"
+                "warning: text {number} is too long for the model, \
+                 and was cut by {tokens_cut} tokens"
             ));
         }
         if settings.json {

@@ -29,20 +29,21 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened = arguments.model.open(settings)?;
     let (dataset, checkpoint) = (Dataset::open(&arguments.dataset)?, &opened.checkpoint);
-    let (tokenizer, mut generation) =
-        (checkpoint.tokenizer()?, arguments.sampling.generation(checkpoint)?);
+    let tokenizer = checkpoint.tokenizer()?;
+    let mut options = arguments.sampling.options(checkpoint)?;
     let questions = dataset.questions(&tokenizer, checkpoint.config())?;
     let (model, count) = (opened.load()?, arguments.examples.unwrap_or(questions.len()));
 
     let mut passed = 0;
     for (conversation, question) in dataset.examples(count).zip(questions.iter().cycle()) {
         let Verdict { reply, contains_answer, is_complete, .. } =
-            question.ask(&opened.context, &model, &generation)?;
+            question.ask(&opened.context, &model, &options)?;
         let (line, answer) = (conversation.line, question.answer());
         if settings.json {
-            print(
-                json!({"line": line, "answer": answer, "contains_answer": contains_answer, "response": reply}),
-            )?;
+            print(json!({
+                "line": line, "answer": answer,
+                "contains_answer": contains_answer, "response": reply,
+            }))?;
         } else if contains_answer {
             print(format_args!("✓ line {line}: the response contains {answer:?}"))?;
         } else {
@@ -52,7 +53,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         }
         passed += usize::from(contains_answer);
         // A repeated question is then a new draw.
-        generation.seed = generation.seed.wrapping_add(1);
+        options.seed = options.seed.wrapping_add(1);
     }
     let (device, name) = (opened.context.device(), &opened.context.info().name);
     note(format_args!("{passed} of {count} contain their answer, on {device}: {name}"));

@@ -51,11 +51,9 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     }
     times.sort();
 
+    let is_encoder = !model.config().is_causal;
     let named = [
-        (
-            "last_hidden_state",
-            Some(&outputs.last_hidden_state).filter(|_| !model.config().is_causal),
-        ),
+        ("last_hidden_state", is_encoder.then_some(&outputs.last_hidden_state)),
         ("pooler_output", outputs.pooler_output.as_ref()),
         ("logits", outputs.logits.as_ref()),
         ("seq_relationship_logits", outputs.seq_relationship_logits.as_ref()),
@@ -67,9 +65,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let (median_ms, routes) = (milliseconds(Some(times[times.len() / 2])), counted.routes());
     let (device, name) = (context.device(), &context.info().name);
     if settings.json {
-        print(
-            json!({"device": device, "name": name, "median_ms": median_ms, "routes": routes_json(routes)}),
-        )?;
+        let routes = routes_json(routes);
+        print(json!({"device": device, "name": name, "median_ms": median_ms, "routes": routes}))?;
     } else {
         for (name, tensor) in named {
             print(format_args!("{name}: {} {:?}", tensor.dtype(), tensor.shape()))?;
@@ -80,9 +77,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 }
 
 fn is_same_file(first: &Path, second: &Path) -> bool {
-    first
-        .canonicalize()
-        .is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+    matches!((first.canonicalize(), second.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }
 
 fn read_batch(file: &TensorFile) -> Result<Batch> {

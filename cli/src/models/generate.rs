@@ -30,37 +30,35 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let (tokenizer, generation) =
-        (checkpoint.tokenizer()?, arguments.sampling.generation(checkpoint)?);
+    let (tokenizer, options) = (checkpoint.tokenizer()?, arguments.sampling.options(checkpoint)?);
     let prompt = if arguments.chat {
         let system = arguments.system.iter().map(|text| Message::new("system", text));
-        tokenizer.encode_chat(
-            &system.chain([Message::new("user", &arguments.prompt)]).collect::<Vec<_>>(),
-        )?
+        let messages: Vec<_> = system.chain([Message::new("user", &arguments.prompt)]).collect();
+        tokenizer.encode_chat(&messages)?
     } else {
         tokenizer.encode(&arguments.prompt)?
     };
     let model = opened.load()?;
 
-    let (mut stream, mut text, mut tokens, mut times) =
-        (tokenizer.stream(), String::new(), Vec::new(), Vec::new());
+    let (mut stream, mut text) = (tokenizer.stream(), String::new());
+    let (mut tokens, mut times) = (Vec::new(), Vec::new());
     let mut show = |piece: String| {
         text += &piece;
         if settings.json { Ok(()) } else { print_part(piece) }
     };
-    for token in model.generate(context, &prompt, &generation)? {
+    for token in model.generate(context, &prompt, &options)? {
         let token = token?;
         times.push(Instant::now());
         tokens.push(token);
-        if !generation.end_tokens.contains(&token) {
+        if !options.end_tokens.contains(&token) {
             show(stream.push(token)?)?;
         }
     }
     show(stream.finish()?)?;
 
     let stop = match tokens.last() {
-        Some(token) if generation.end_tokens.contains(token) => "end_token",
-        _ if tokens.len() == generation.max_tokens => "max_tokens",
+        Some(token) if options.end_tokens.contains(token) => "end_token",
+        _ if tokens.len() == options.max_tokens => "max_tokens",
         _ => "context_full",
     };
     // The first token's time is the prompt's.
@@ -71,12 +69,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     } else {
         print("")?;
         let rate = rate.map(|rate| format!(" at {rate:.1} a second")).unwrap_or_default();
-        note(format_args!(
-            "{} tokens{rate} on {}: {} (stop: {stop})",
-            tokens.len(),
-            context.device(),
-            context.info().name
-        ));
+        let (count, device, name) = (tokens.len(), context.device(), &context.info().name);
+        note(format_args!("{count} tokens{rate} on {device}: {name} (stop: {stop})"));
     }
     Ok(Status::Success)
 }

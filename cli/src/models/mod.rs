@@ -51,7 +51,9 @@ impl Model {
 impl Opened {
     fn load(&self) -> Result<Transformer> {
         let mut model = self.checkpoint.loader(&self.context).dtype(self.dtype).run()?;
-        self.adapter.iter().try_for_each(|adapter| model.set_adapter(adapter))?;
+        if let Some(adapter) = &self.adapter {
+            model.set_adapter(adapter)?;
+        }
         Ok(model)
     }
 }

@@ -8,7 +8,8 @@ use crate::settings::positive;
 #[derive(clap::Args)]
 pub(super) struct Sampling {
     /// The most new tokens
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = GenerationOptions::default().max_tokens)]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    #[arg(default_value_t = GenerationOptions::default().max_tokens)]
     max_tokens: usize,
     /// Draw tokens at this temperature [default: take the likeliest]
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
@@ -22,11 +23,11 @@ pub(super) struct Sampling {
 }
 
 impl Sampling {
-    pub(super) fn generation(&self, checkpoint: &Checkpoint) -> Result<GenerationOptions> {
-        let mut generation = checkpoint.generation_options()?;
-        (generation.max_tokens, generation.seed) = (self.max_tokens, self.seed);
-        generation.temperature = self.temperature.unwrap_or(generation.temperature);
-        generation.top_p = self.top_p.unwrap_or(generation.top_p);
-        Ok(generation)
+    pub(super) fn options(&self, checkpoint: &Checkpoint) -> Result<GenerationOptions> {
+        let mut options = checkpoint.generation_options()?;
+        (options.max_tokens, options.seed) = (self.max_tokens, self.seed);
+        options.temperature = self.temperature.unwrap_or(options.temperature);
+        options.top_p = self.top_p.unwrap_or(options.top_p);
+        Ok(options)
     }
 }

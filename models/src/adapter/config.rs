@@ -41,7 +41,8 @@ const UNDERSTOOD: [&str; 29] = [
     "use_rslora",
 ];
 
-/// Settings that change the numbers, besides PEFT's variants, which are all named `use_…` or `…_config`.
+/// Settings that change the numbers, besides PEFT's variants, which are all named `use_…` or
+/// `…_config`.
 const REFUSED: [&str; 8] = [
     "alora_invocation_tokens",
     "enable_lora",

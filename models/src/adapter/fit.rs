@@ -54,13 +54,10 @@ impl Adapter {
         for (module, pair) in &self.pairs {
             let place =
                 family.canonical(&format!("{module}.weight")).and_then(|name| places.remove(&name));
-            let ((part, _), piece) = place
-                .filter(|((part, _), _)| {
-                    !part.is_norm() && part.is_embedding() == pair.is_embedding
-                })
-                .ok_or_else(|| {
-                    self.misfit(format_args!("the model has no such layer as {module}"))
-                })?;
+            let suits = |part: Part| !part.is_norm() && part.is_embedding() == pair.is_embedding;
+            let Some(((part, _), piece)) = place.filter(|((part, _), _)| suits(*part)) else {
+                return Err(self.misfit(format_args!("the model has no such layer as {module}")));
+            };
             if self.config.targets(module, layer_of(part)) == Some(false) {
                 return Err(self.misfit(format_args!(
                     "its target_modules leave out {module}, which it has weights for"
@@ -80,10 +77,11 @@ impl Adapter {
         }
         let rank = self.config.rank(module);
         for ((name, stored), shape) in pair.factors.iter().zip([[rank, inputs], [outputs, rank]]) {
-            if stored.shape() != shape {
+            let actual = stored.shape();
+            if actual != shape {
                 return Err(self.misfit(format_args!(
-                    "{name}: the model and a rank of {rank} call for shape {shape:?}, but it has {:?}",
-                    stored.shape()
+                    "{name}: the model and a rank of {rank} call for shape {shape:?}, \
+                     but it has {actual:?}"
                 )));
             }
             check_stored(name, stored, &shape)?;
@@ -134,9 +132,8 @@ fn is_copy(
     };
     let (slack, f16_step) = (rounding(own.dtype()) + rounding(stored.dtype()?), 2f32.powi(-24));
     let is_near = |(a, b): (f32, f32)| (a - b).abs() <= slack * a.abs().max(b.abs()) + f16_step;
-    for (rows, block) in
-        if piece.is_transposed { stored.transposed() } else { stored.clone() }.blocks()
-    {
+    let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
+    for (rows, block) in stored.blocks() {
         let [start, end] = [rows.start, rows.end].map(|row| (piece.rows.start + row) as i64);
         let own = context.gather(own, 0, &context.arange(start..end)?)?.to_f32_vec()?;
         if !own.into_iter().zip(block.load(context)?.to_f32_vec()?).all(is_near) {

@@ -11,7 +11,7 @@ use std::path::Path;
 
 use crate::checkpoint::Source;
 use crate::files::{Settings, Stored, StoredTensors};
-use crate::{Error, Result, TensorFile};
+use crate::{Result, TensorFile};
 use config::LoraConfig;
 pub(crate) use fit::Fitted;
 
@@ -84,9 +84,7 @@ impl Adapter {
             };
             let slot = &mut halves.entry((module.to_owned(), is_embedding)).or_default()[factor];
             if let Some((first, _)) = slot.replace((name, stored)) {
-                return Err(Error::file(format!(
-                    "{source}: {first} is also there under another name"
-                )));
+                return Err(source.error(format_args!("{first} is also there under another name")));
             }
         }
         if halves.is_empty() {
@@ -98,7 +96,7 @@ impl Adapter {
                 [Some(a), Some(b)] if !pairs.contains_key(&module) => [a, b],
                 [None, _] => return Err(source.lacks(&format!("lora_A for {module}"))),
                 [_, None] => return Err(source.lacks(&format!("lora_B for {module}"))),
-                _ => return Err(Error::file(format!("{source}: {module} is adapted twice"))),
+                _ => return Err(source.error(format_args!("{module} is adapted twice"))),
             };
             let pair = Pair { factors, is_embedding, scale: config.scale(&module) };
             pairs.insert(module, pair);

@@ -138,23 +138,17 @@ fn write_weights(model: &Transformer, family: Family, path: &Path) -> Result<()>
                 names.push("cls.predictions.decoder.bias".to_owned());
             }
             let key = (parameter, piece.rows, piece.is_transposed);
-            entries.extend(
-                names
-                    .into_iter()
-                    .map(|name| (name, model.dtype(), piece.shape.clone(), key.clone())),
-            );
+            for name in names {
+                entries.push((name, model.dtype(), piece.shape.clone(), key.clone()));
+            }
         }
     }
-    write_tensors(
-        &mut File::create_new(path).in_file(path)?,
-        path,
-        entries,
-        |(parameter, rows, is_transposed)| {
-            let whole = model.optional(parameter)?.expect("the configuration has the parameter");
-            let piece = context.contiguous(whole)?.slice(0, rows)?;
-            Ok(if is_transposed { piece.transpose(0, 1)? } else { piece })
-        },
-    )
+    let mut file = File::create_new(path).in_file(path)?;
+    write_tensors(&mut file, path, entries, |(parameter, rows, is_transposed)| {
+        let whole = model.optional(parameter)?.expect("the configuration has the parameter");
+        let piece = context.contiguous(whole)?.slice(0, rows)?;
+        Ok(if is_transposed { piece.transpose(0, 1)? } else { piece })
+    })
 }
 
 /// Many programs have a `config.json`, so that name alone does not make a model's folder.

@@ -66,13 +66,9 @@ pub(crate) fn check(name: &str, stored: &Stored, expected: &[usize]) -> Result<(
 /// Fails if any tensor has been neither taken nor skipped.
 pub(super) fn check_none_left(tensors: &StoredTensors) -> Result<()> {
     let Some((name, stored)) = tensors.first_key_value() else { return Ok(()) };
-    let others = if tensors.len() > 1 {
-        format!(", or for {} more", tensors.len() - 1)
-    } else {
-        String::new()
-    };
-    Err(Error::in_file(
-        stored.path(),
-        format_args!("the model has no place for the tensor {name}{others}"),
-    ))
+    let mut problem = format!("the model has no place for the tensor {name}");
+    if tensors.len() > 1 {
+        problem += &format!(", or for {} more", tensors.len() - 1);
+    }
+    Err(Error::in_file(stored.path(), problem))
 }

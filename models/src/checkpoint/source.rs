@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use super::hub::Repository;
+use crate::error::InFile;
 use crate::files::Settings;
 use crate::{Error, Result};
 
@@ -21,9 +22,8 @@ impl Source {
             Err(Error::in_file(name, "expected a model's folder, got a file"))
         } else {
             let repository = name.to_str().and_then(Repository::new);
-            Ok(Self::Hub(Box::new(
-                repository.ok_or_else(|| Error::in_file(name, "there is no such folder"))?,
-            )))
+            let repository = repository.ok_or("there is no such folder").in_file(name)?;
+            Ok(Self::Hub(Box::new(repository)))
         }
     }
 
@@ -34,12 +34,9 @@ impl Source {
     /// The file at `name` within the checkpoint, if there is one.
     pub(crate) fn find(&self, name: &str) -> Result<Option<PathBuf>> {
         // Some names come from other files.
-        if name.is_empty()
-            || !Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-        {
-            return Err(Error::file(format!(
-                "{self}: {name:?} is not the name of a file within it"
-            )));
+        let mut parts = Path::new(name).components();
+        if name.is_empty() || !parts.all(|part| matches!(part, Component::Normal(_))) {
+            return Err(self.error(format_args!("{name:?} is not the name of a file within it")));
         }
         match self {
             // A link that leads nowhere is found, so that opening it says what is wrong.
@@ -52,6 +49,10 @@ impl Source {
 
     pub(crate) fn require(&self, name: &str) -> Result<PathBuf> {
         self.find(name)?.ok_or_else(|| self.lacks(name))
+    }
+
+    pub(crate) fn error(&self, problem: impl fmt::Display) -> Error {
+        Error::file(format_args!("{self}: {problem}"))
     }
 
     pub(crate) fn lacks(&self, what: &str) -> Error {

@@ -58,17 +58,17 @@ impl Statistics {
         let shape = tensor.shape();
         Ok(match tensor.dtype() {
             DType::I32 => Self::of_values(shape, tensor.to_vec::<i32>()?),
-            DType::I64 => Self::of_values(
-                shape,
-                tensor.to_vec::<i64>()?.into_iter().map(|value| value as f64).collect(),
-            ),
+            DType::I64 => {
+                let values = tensor.to_vec::<i64>()?.into_iter().map(|value| value as f64);
+                Self::of_values(shape, values.collect())
+            }
             _ => Self::of_values(shape, tensor.to_f32_vec()?),
         })
     }
 
     pub(super) fn of_values<T: Copy + Into<f64>>(shape: &[usize], mut values: Vec<T>) -> Self {
-        let (all, nan_count) =
-            (values.len(), values.iter().filter(|&&value| value.into().is_nan()).count());
+        let all = values.len();
+        let nan_count = values.iter().filter(|&&value| value.into().is_nan()).count();
         values.retain(|&value| value.into().is_finite());
         let (min, max) = values.iter().fold((f64::NAN, f64::NAN), |(min, max), &value| {
             (min.min(value.into()), max.max(value.into()))

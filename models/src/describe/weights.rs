@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::checkpoint::{Source, hugging_face, megatron};
-use crate::files::{Stored, StoredTensors};
+use crate::files::{Stored, StoredTensors, no_such_tensor};
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
 /// Stored tensors to be described. Their architecture need not be one that can be run.
@@ -71,10 +71,7 @@ impl Weights {
 
     /// Reads one tensor, at the precision that it is stored in.
     pub fn statistics(&self, name: &str) -> Result<Statistics> {
-        let joined = self
-            .0
-            .get(name)
-            .ok_or_else(|| Error::input(format!("there is no tensor called {name}")))?;
+        let joined = self.0.get(name).ok_or_else(|| no_such_tensor(name))?;
         if joined.pieces.iter().all(Stored::fits_f32) {
             joined.statistics(|value| value as f32)
         } else {
@@ -86,12 +83,10 @@ impl Weights {
 impl Joined {
     fn statistics<T: Copy + Into<f64>>(&self, narrow: impl Fn(f64) -> T) -> Result<Statistics> {
         let (mut values, count) = (Vec::new(), self.shape.iter().product());
-        values.try_reserve_exact(count).map_err(|_| {
-            Error::in_file(
-                self.pieces[0].path(),
-                format_args!("{count} values do not fit in memory"),
-            )
-        })?;
+        if values.try_reserve_exact(count).is_err() {
+            let problem = format!("{count} values do not fit in memory");
+            return Err(Error::in_file(self.pieces[0].path(), problem));
+        }
         for piece in &self.pieces {
             piece.for_each_value(|value| values.push(narrow(value)))?;
         }

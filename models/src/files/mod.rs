@@ -52,10 +52,10 @@ impl TensorFile {
 
     /// Puts a tensor on a device. `f64` becomes `f32`, and integers of under 32 bits become `i32`.
     pub fn load(&self, context: &Context, name: &str) -> Result<Tensor> {
-        let stored = self
-            .0
-            .get(name)
-            .ok_or_else(|| Error::input(format!("there is no tensor called {name}")))?;
-        stored.load(context)
+        self.0.get(name).ok_or_else(|| no_such_tensor(name))?.load(context)
     }
+}
+
+pub(crate) fn no_such_tensor(name: &str) -> Error {
+    Error::input(format_args!("there is no tensor called {name}"))
 }

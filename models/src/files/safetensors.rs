@@ -10,8 +10,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use tensorhal::{DType, Tensor};
 
-use super::StoredType;
-use super::{Mapped, Stored, StoredTensors};
+use super::{Mapped, Stored, StoredTensors, StoredType};
 use crate::error::{InFile, require};
 use crate::{Error, Result, progress};
 
@@ -39,15 +38,15 @@ pub(super) fn read(file: &Arc<Mapped>) -> Result<StoredTensors, String> {
         }
     })?;
     let tensors = header.tensors().into_iter().map(|(name, info)| {
-        let stored_type =
-            match (info.dtype, NATIVE.iter().find(|(theirs, _)| *theirs == info.dtype)) {
-                (_, Some(&(_, dtype))) => StoredType::Native(dtype),
-                (Dtype::F64, _) => StoredType::F64,
-                (Dtype::I16, _) => StoredType::I16,
-                (Dtype::I8, _) => StoredType::I8,
-                (Dtype::U8, _) => StoredType::U8,
-                (other, _) => StoredType::Other(other.to_string()),
-            };
+        let native = NATIVE.iter().find(|(theirs, _)| *theirs == info.dtype);
+        let stored_type = match (info.dtype, native) {
+            (_, Some(&(_, dtype))) => StoredType::Native(dtype),
+            (Dtype::F64, _) => StoredType::F64,
+            (Dtype::I16, _) => StoredType::I16,
+            (Dtype::I8, _) => StoredType::I8,
+            (Dtype::U8, _) => StoredType::U8,
+            (other, _) => StoredType::Other(other.to_string()),
+        };
         let [start, end] =
             [info.data_offsets.0, info.data_offsets.1].map(|at| LENGTH_BYTES + header_bytes + at);
         let stored = Stored::new(file, start..end, stored_type, info.shape.clone(), None);
@@ -89,12 +88,8 @@ pub(crate) fn write_tensors<Key>(
 ) -> Result<()> {
     let (mut infos, mut keys, mut end) = (Vec::new(), Vec::new(), 0);
     for (name, dtype, shape, key) in entries {
-        let theirs = NATIVE
-            .iter()
-            .find(|(_, ours)| *ours == dtype)
-            .ok_or("safetensors has no such type")
-            .in_file(path)?
-            .0;
+        let native = NATIVE.iter().find(|(_, ours)| *ours == dtype);
+        let &(theirs, _) = native.ok_or("safetensors has no such type").in_file(path)?;
         let start = end;
         end += dtype.bytes_for(shape.iter().product());
         infos.push((name, TensorInfo { dtype: theirs, shape, data_offsets: (start, end) }));

@@ -73,18 +73,12 @@ impl Stored {
     }
 
     fn span_bytes(&self) -> usize {
-        let reach = |span: usize, (&size, &stride): (&usize, &usize)| {
-            span.saturating_add((size - 1).saturating_mul(stride))
-        };
         if self.elements() == 0 {
-            0
-        } else {
-            self.shape
-                .iter()
-                .zip(&self.strides)
-                .fold(1, reach)
-                .saturating_mul(self.stored_type.bytes())
+            return 0;
         }
+        let axes = self.shape.iter().zip(&self.strides);
+        let reaches = axes.map(|(size, &stride)| (size - 1).saturating_mul(stride));
+        reaches.fold(1, usize::saturating_add).saturating_mul(self.stored_type.bytes())
     }
 
     /// Those of `range` that exist, along the first axis.
@@ -107,9 +101,8 @@ impl Stored {
     /// Runs of whole rows, for a tensor of one axis or more.
     pub(crate) fn blocks(&self) -> Vec<(Range<usize>, Self)> {
         let rows = self.shape[0];
-        let step = (BLOCK_BYTES
-            / (self.elements() / rows.max(1) * self.stored_type.bytes()).max(1))
-        .max(1);
+        let row_bytes = self.elements() / rows.max(1) * self.stored_type.bytes();
+        let step = (BLOCK_BYTES / row_bytes.max(1)).max(1);
         let starts = (0..if self.elements() == 0 { 0 } else { rows }).step_by(step);
         starts
             .map(|start| (start..rows.min(start + step), self.rows(start..start + step)))
@@ -118,16 +111,17 @@ impl Stored {
 
     /// Calls `read` with the row-major bytes, as they are stored.
     fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
-        let (span, width) =
-            (self.first_byte..self.first_byte + self.span_bytes(), self.stored_type.bytes());
+        let span = self.first_byte..self.first_byte + self.span_bytes();
+        let width = self.stored_type.bytes();
         let mut bytes = Cow::Borrowed(&self.file.bytes()[span.clone()]);
         if self.strides != row_major(&self.shape) {
-            let place = |index: usize| {
-                let axes = self.shape.iter().zip(&self.strides).rev();
-                axes.fold((index, 0), |(rest, place), (size, stride)| {
-                    (rest / size, place + rest % size * stride)
-                })
-                .1
+            let place = |mut index: usize| {
+                let mut place = 0;
+                for (size, stride) in self.shape.iter().zip(&self.strides).rev() {
+                    place += index % size * stride;
+                    index /= size;
+                }
+                place
             };
             bytes = (0..self.elements())
                 .flat_map(|index| &bytes[place(index) * width..][..width])

@@ -11,9 +11,8 @@ use tensorhal::DType;
 use tensorhal::hal::MAX_RANK;
 use zip::{CompressionMethod, ZipArchive};
 
-use super::StoredType;
-use super::pickle::{Pickle, Value};
-use super::{Mapped, Stored, StoredTensors};
+use super::pickle::{Parsed, Pickle, Value};
+use super::{Mapped, Stored, StoredTensors, StoredType};
 use crate::Result;
 use crate::error::InFile;
 
@@ -21,9 +20,9 @@ const ZIP_START: &[u8] = b"PK\x03\x04";
 /// The number that the older format starts with, after a pickle's first instructions.
 const OLD_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const CUT: &str = "the file is cut or damaged, perhaps by a download that did not finish";
+const BIG_ENDIAN: &str = "big-endian files are not supported";
 const MAX_NAME_BYTES: usize = 512;
 
-type Parsed<T> = Result<T, String>;
 type Storages = HashMap<String, Range<usize>>;
 
 pub(super) fn recognises(bytes: &[u8]) -> bool {
@@ -60,22 +59,18 @@ impl TorchFile {
 
     /// The tensors of a state dictionary. `_extra_state` entries, which are not weights, are left out.
     pub(crate) fn tensors(&self, dictionary: Value<'_>) -> Parsed<StoredTensors> {
-        let entries = dictionary.entries();
+        let Some(entries) = dictionary.entries() else {
+            return Err(format!("expected a dictionary of tensors, got {}", dictionary.describe()));
+        };
         let mut tensors = StoredTensors::new();
-        for [key, value] in entries.ok_or_else(|| {
-            format!("expected a dictionary of tensors, got {}", dictionary.describe())
-        })? {
-            let name = key.text().filter(|name| name.len() <= MAX_NAME_BYTES);
-            let name =
-                name.ok_or_else(|| format!("expected a tensor's name, got {}", key.describe()))?;
+        for [key, value] in entries {
+            let name = name_in(key)
+                .ok_or_else(|| format!("expected a tensor's name, got {}", key.describe()))?;
             if !name.ends_with("_extra_state") {
-                let tensor = self
-                    .tensor(value)
-                    .unwrap_or_else(|| Err(format!("expected a tensor, got {}", value.describe())));
-                tensors.insert(
-                    name.to_owned(),
-                    tensor.map_err(|problem| format!("{name}: {problem}"))?,
-                );
+                let not_a_tensor = || Err(format!("expected a tensor, got {}", value.describe()));
+                let tensor = self.tensor(value).unwrap_or_else(not_a_tensor);
+                let tensor = tensor.map_err(|problem| format!("{name}: {problem}"))?;
+                tensors.insert(name.to_owned(), tensor);
             }
         }
         Ok(tensors)
@@ -101,22 +96,20 @@ impl TorchFile {
         {
             return Some(Err("it is a kind of view that is not supported".to_owned()));
         }
-        let sizes = |at| {
-            arguments
-                .item(at)?
-                .items()?
-                .take(MAX_RANK + 1)
-                .map(Value::size)
-                .collect::<Option<Vec<_>>>()
+        let sizes = |at| -> Option<Vec<_>> {
+            arguments.item(at)?.items()?.take(MAX_RANK + 1).map(Value::size).collect()
         };
         let Some(bytes) = self.storages.get(storage.item(2)?.text()?) else {
             return Some(Err("its storage is not in the file".to_owned()));
         };
-        let start = bytes
-            .start
-            .saturating_add(arguments.item(1)?.size()?.saturating_mul(stored_type.bytes()));
+        let offset_bytes = arguments.item(1)?.size()?.saturating_mul(stored_type.bytes());
+        let start = bytes.start.saturating_add(offset_bytes);
         Some(Stored::new(&self.file, start..bytes.end, stored_type, sizes(2)?, Some(sizes(3)?)))
     }
+}
+
+fn name_in(value: Value<'_>) -> Option<&str> {
+    value.text().filter(|name| name.len() <= MAX_NAME_BYTES)
 }
 
 /// From the name of a storage's class, or of a dtype.
@@ -157,12 +150,11 @@ fn read_archive(bytes: &[u8]) -> Parsed<(Pickle, Storages)> {
     }
     let contents = |name: &str| entries.get(name).map(|range| &bytes[range.clone()]);
     if contents("byteorder").is_some_and(|order| order != b"little") {
-        return Err("big-endian files are not supported".to_owned());
+        return Err(BIG_ENDIAN.to_owned());
     }
-    let pickle = Pickle::read(
-        &mut contents("data.pkl")
-            .ok_or("expected a PyTorch file, got another kind of zip archive")?,
-    )?;
+    let pickle = contents("data.pkl");
+    let mut pickle = pickle.ok_or("expected a PyTorch file, got another kind of zip archive")?;
+    let pickle = Pickle::read(&mut pickle)?;
     let storages = entries
         .into_iter()
         .filter_map(|(name, range)| Some((name.strip_prefix("data/")?.to_owned(), range)));
@@ -175,25 +167,23 @@ fn read_sequence(bytes: &[u8]) -> Parsed<(Pickle, Storages)> {
     let mut next = || Pickle::read(&mut rest);
     let (_magic, _version, system, pickle, keys) = (next()?, next()?, next()?, next()?, next()?);
     if system.root().get("little_endian").is_some_and(|flag| flag.to_json() == false) {
-        return Err("big-endian files are not supported".to_owned());
+        return Err(BIG_ENDIAN.to_owned());
     }
-    fn short(key: Value<'_>) -> Option<&str> {
-        key.text().filter(|key| key.len() <= MAX_NAME_BYTES)
-    }
+
     let width_of =
-        |id| Some((short(Value::item(id, 2)?)?, stored_type(id.item(1)?.global()?).bytes()));
+        |id| Some((name_in(Value::item(id, 2)?)?, stored_type(id.item(1)?.global()?).bytes()));
     let widths: HashMap<_, _> =
         pickle.values().filter_map(Value::persistent_id).filter_map(width_of).collect();
 
     let mut storages = Storages::new();
     for key in keys.root().items().ok_or(CUT)? {
-        let (key, &width) = short(key).and_then(|key| widths.get_key_value(key)).ok_or(CUT)?;
+        let (key, &width) = name_in(key).and_then(|key| widths.get_key_value(key)).ok_or(CUT)?;
         if width == 0 {
             return Err("a storage has a type that is not supported".to_owned());
         }
         let (count, data) = rest.split_first_chunk().ok_or(CUT)?;
-        let (start, length) =
-            (bytes.len() - data.len(), (u64::from_le_bytes(*count) as usize).saturating_mul(width));
+        let start = bytes.len() - data.len();
+        let length = (u64::from_le_bytes(*count) as usize).saturating_mul(width);
         rest = data.get(length..).ok_or(CUT)?;
         storages.insert((*key).to_owned(), start..start + length);
     }

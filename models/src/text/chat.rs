@@ -45,10 +45,8 @@ pub(super) struct Template {
 
 impl Template {
     pub(super) fn find(source: &Source) -> Result<Option<Self>> {
-        let [settings, older] = [
-            source.settings("tokenizer_config.json")?,
-            source.settings("special_tokens_map.json")?,
-        ];
+        let settings = source.settings("tokenizer_config.json")?;
+        let older = source.settings("special_tokens_map.json")?;
         let entries = older.iter().chain(&settings).flat_map(|settings| &settings.values);
         let special_tokens =
             entries.filter(|(key, _)| key.ends_with("_token")).filter_map(|(key, value)| {
@@ -70,13 +68,8 @@ impl Template {
 
     pub(super) fn render(&self, messages: &[Message], asks_for_reply: bool) -> Result<String> {
         let mut environment = Environment::new();
-        environment.set_syntax(
-            SyntaxConfig::builder()
-                .trim_blocks(true)
-                .lstrip_blocks(true)
-                .build()
-                .in_file(&self.path)?,
-        );
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        environment.set_syntax(syntax.in_file(&self.path)?);
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_fuel(Some(MAX_STEPS));
         environment
@@ -142,13 +135,13 @@ fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
         return Err(invalid("tojson with ensure_ascii is not supported"));
     }
     options.assert_all_used()?;
-    match indent.map(|width| vec![b' '; width.into()]) {
-        Some(indent) => value.serialize(&mut Serializer::with_formatter(
-            &mut bytes,
-            PrettyFormatter::with_indent(&indent),
-        )),
-        None => value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced)),
-    }
-    .map_err(invalid)?;
+    let written = if let Some(width) = indent {
+        let spaces = vec![b' '; width.into()];
+        let formatter = PrettyFormatter::with_indent(&spaces);
+        value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter))
+    } else {
+        value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced))
+    };
+    written.map_err(invalid)?;
     String::from_utf8(bytes).map_err(invalid)
 }

@@ -6,7 +6,7 @@ use tensorhal::Context;
 use crate::checkpoint::Source;
 use crate::error::require;
 use crate::files::{Settings, read_json};
-use crate::{Batch, Checkpoint, Error, Result, Tokenizer, Transformer};
+use crate::{Batch, Checkpoint, Result, Tokenizer, Transformer};
 
 const MODULES: &str = "modules.json";
 const MODEL_SETTINGS: &str = "sentence_bert_config.json";
@@ -81,8 +81,8 @@ impl Checkpoint {
     /// library would pool it, with a warning.
     pub fn embedder(&self) -> Result<Embedder> {
         let (source, tokenizer) = (&self.source, self.tokenizer()?);
-        let (model, for_tokenizer) =
-            (source.settings(MODEL_SETTINGS)?, source.settings("tokenizer_config.json")?);
+        let model = source.settings(MODEL_SETTINGS)?;
+        let for_tokenizer = source.settings("tokenizer_config.json")?;
         // No limit is written as an enormous number.
         let limit = |settings: &Option<Settings>, key| {
             settings.as_ref().map_or(Ok(None), |settings| settings.optional::<f64>(key))
@@ -113,14 +113,14 @@ impl Checkpoint {
         for Module { path, class } in modules {
             match class.rsplit('.').next() {
                 Some("Transformer") if path.is_empty() => {}
-                Some("Pooling") => embedder.read_pooling(&Settings::read(
-                    &source.require(&format!("{path}/config.json"))?,
-                )?)?,
+                Some("Pooling") => {
+                    let path = source.require(&format!("{path}/config.json"))?;
+                    embedder.read_pooling(&Settings::read(&path)?)?;
+                }
                 Some("Normalize") => embedder.normalises = true,
                 _ => {
-                    return Err(Error::file(format!(
-                        "{source}: the module {class} in {MODULES} is not supported"
-                    )));
+                    let problem = format!("the module {class} in {MODULES} is not supported");
+                    return Err(source.error(problem));
                 }
             }
         }
@@ -176,8 +176,8 @@ impl Embedder {
         }
         // Texts of like length go together, so that attention takes few launches.
         encoded.sort_by_key(|(_, tokens, _)| std::cmp::Reverse(tokens.len()));
-        let (width, mut rest, mut embeddings) =
-            (model.config().hidden_size, &encoded[..], Vec::new());
+        let width = model.config().hidden_size;
+        let (mut rest, mut embeddings) = (&encoded[..], Vec::new());
         while let Some((_, longest, _)) = rest.first() {
             let group;
             (group, rest) = rest.split_at((BATCH_TOKENS / longest.len()).clamp(1, rest.len()));
@@ -203,8 +203,8 @@ impl Embedder {
                 Pooling::Mean => values.sum::<f64>() / count,
                 Pooling::SumOverRoot => values.sum::<f64>() / count.sqrt(),
                 Pooling::WeightedMean => {
-                    values.zip(1..).map(|(value, weight)| value * f64::from(weight)).sum::<f64>()
-                        / (count * (count + 1.0) / 2.0)
+                    let weighted = values.zip(1..).map(|(value, weight)| value * f64::from(weight));
+                    weighted.sum::<f64>() / (count * (count + 1.0) / 2.0)
                 }
             }
         };

@@ -84,8 +84,8 @@ mod tests {
     fn shares(options: GenerationOptions) -> [f64; 3] {
         let (mut sampler, mut shares) = (Sampler::new(&options).unwrap(), [0.0; 3]);
         for _ in 0..10_000 {
-            shares[sampler.choose([0.2f32, 0.5, 0.3].map(f32::ln).to_vec(), &[1]).unwrap()
-                as usize] += 1e-4;
+            let token = sampler.choose([0.2f32, 0.5, 0.3].map(f32::ln).to_vec(), &[1]).unwrap();
+            shares[token as usize] += 1e-4;
         }
         shares
     }
@@ -115,11 +115,7 @@ mod tests {
 
     #[test]
     fn a_nan_is_an_error_and_not_a_token() {
-        assert!(
-            Sampler::new(&GenerationOptions::default())
-                .unwrap()
-                .choose(vec![1.0, f32::NAN], &[])
-                .is_err()
-        );
+        let mut sampler = Sampler::new(&GenerationOptions::default()).unwrap();
+        assert!(sampler.choose(vec![1.0, f32::NAN], &[]).is_err());
     }
 }

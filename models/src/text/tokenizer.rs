@@ -54,9 +54,8 @@ impl Tokenizer {
     /// the number that were cut.
     pub(super) fn encode_within(&self, text: &str, limit: usize) -> Result<(Vec<u32>, usize)> {
         let mut encoding: Encoding = self.inner.encode_fast(text, false).map_err(failed)?;
-        let room = limit.saturating_sub(
-            self.inner.get_post_processor().map_or(0, |added| added.added_tokens(false)),
-        );
+        let added = self.inner.get_post_processor().map_or(0, |added| added.added_tokens(false));
+        let room = limit.saturating_sub(added);
         let cut = encoding.len().saturating_sub(room);
         encoding.truncate(room, 0, TruncationParams::default().direction);
         encoding.take_overflowing();
@@ -125,10 +124,8 @@ impl TextStream<'_> {
     }
 
     fn pending(&self) -> Result<String> {
-        let (before, after) = (
-            self.tokenizer.decode(&self.tokens[..self.settled])?,
-            self.tokenizer.decode(&self.tokens)?,
-        );
+        let before = self.tokenizer.decode(&self.tokens[..self.settled])?;
+        let after = self.tokenizer.decode(&self.tokens)?;
         Ok(after.chars().skip(before.chars().count()).collect())
     }
 }

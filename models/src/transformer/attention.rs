@@ -56,12 +56,8 @@ fn within_window(
 impl Run {
     /// Its part of `[heads, tokens, size]`, as `[rows, heads, length, size]`.
     fn of(&self, heads: &Tensor) -> Result<Tensor> {
-        let shape = [
-            heads.shape()[0],
-            self.rows.len(),
-            self.tokens.len() / self.rows.len(),
-            heads.shape()[2],
-        ];
+        let (rows, length) = (self.rows.len(), self.tokens.len() / self.rows.len());
+        let shape = [heads.shape()[0], rows, length, heads.shape()[2]];
         Ok(heads.slice(1, self.tokens.clone())?.reshape(&shape)?.transpose(0, 1)?)
     }
 }
@@ -146,10 +142,8 @@ impl<'a> Attention<'a> {
         let keys_or_values = |which: usize| {
             let Some((cache, _)) = self.cache else { return run.of(&new[which]) };
             let shape = [config.key_heads, cache.lengths.len(), cache.capacity, config.head_size];
-            Ok(cache.layers[layer][which]
-                .reshape(&shape)?
-                .slice(1, run.rows.clone())?
-                .transpose(0, 1)?)
+            let by_row = cache.layers[layer][which].reshape(&shape)?;
+            Ok(by_row.slice(1, run.rows.clone())?.transpose(0, 1)?)
         };
         let mut scale =
             if config.scales_by_head_size { (config.head_size as f64).sqrt().recip() } else { 1.0 };

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tensorhal::{Activation, Context, Tensor};
 
 use super::attention::indices;
+use super::batch::Token;
 use super::pass::Pass;
 use super::{Batch, Cache, Transformer};
 use crate::Result;
@@ -29,7 +30,8 @@ pub struct Outputs {
 impl Transformer {
     /// Runs every token of `batch`. `context` is the model's device, with any policy.
     pub fn forward(&self, context: &Context, batch: &Batch) -> Result<Outputs> {
-        let (pass, hidden) = (Pass { model: self, context }, self.hidden_states(context, batch)?);
+        let pass = Pass { model: self, context };
+        let hidden = self.hidden_states(context, batch)?;
         let (rows, width) = (batch.rows.len(), batch.width);
         let places = batch.rows.iter().enumerate();
         let places: Vec<_> = places
@@ -43,11 +45,8 @@ impl Transformer {
             spans.map(|(row, span)| (row, span.start)).unzip();
         let by_row = |values: &Tensor| pass.spread(values, &filled_rows, &[rows]);
         let pooled = self.config.has_pooler.then(|| {
-            pass.linear(
-                Part::Pooler,
-                &context.gather(&hidden, 0, &indices(context, firsts)?)?,
-                Activation::Tanh,
-            )
+            let firsts = context.gather(&hidden, 0, &indices(context, firsts)?)?;
+            pass.linear(Part::Pooler, &firsts, Activation::Tanh)
         });
         let pooled = pooled.transpose()?;
         let relationship = pooled.as_ref().filter(|_| self.config.has_binary_head);
@@ -72,11 +71,8 @@ impl Transformer {
         let (pass, ranges) = (Pass { model: self, context }, self.positions(batch, Some(cache))?);
         let mut hidden = pass.layers(batch, &ranges, Some(cache))?;
         if hidden.shape()[0] > batch.rows.len() {
-            hidden = context.gather(
-                &hidden,
-                0,
-                &indices(context, batch.spans().iter().map(|span| span.end - 1))?,
-            )?;
+            let lasts = indices(context, batch.spans().iter().map(|span| span.end - 1))?;
+            hidden = context.gather(&hidden, 0, &lasts)?;
         }
         let logits = pass.logits(&hidden)?;
         cache.lengths = ranges.iter().map(|range| range.end).collect();
@@ -93,7 +89,7 @@ impl Transformer {
         let (vocabulary, types) = (self.config.vocab_size as i64, self.config.token_types as i64);
         let (context_length, mut ranges) = (self.config.context_length, Vec::new());
         for (row, tokens) in batch.rows.iter().enumerate() {
-            for super::batch::Token { id, token_type, column } in tokens {
+            for Token { id, token_type, column } in tokens {
                 let place = format_args!("in row {row}, column {column}");
                 require!(
                     (0..vocabulary).contains(id),
@@ -105,8 +101,8 @@ impl Transformer {
                 );
             }
             let start = cache.map_or(0, |cache| cache.lengths[row]);
-            let (end, capacity) =
-                (start + tokens.len(), cache.map_or(usize::MAX, |cache| cache.capacity));
+            let end = start + tokens.len();
+            let capacity = cache.map_or(usize::MAX, |cache| cache.capacity);
             require!(
                 end <= context_length,
                 "{end} tokens, in row {row}, are beyond the model's context of {context_length}"

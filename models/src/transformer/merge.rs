@@ -66,7 +66,8 @@ impl Transformer {
         let lost_share = if tally.update > 0.0 { (tally.error / tally.update).sqrt() } else { 0.0 };
         if lost_share > TOLERABLE_LOSS {
             log::warn!(
-                "rounding to {} loses {:.0}% of the adapter's update; merge in a wider type, or apply it unmerged",
+                "rounding to {} loses {:.0}% of the adapter's update; merge in a wider dtype, \
+                 or apply it unmerged",
                 self.dtype,
                 100.0 * lost_share
             );

@@ -139,7 +139,8 @@ impl ModelSetter for Transformer {
     fn set_output_layer(&mut self, layer: Affine) -> Result<()> {
         require!(
             !self.config.is_tied || layer.weight.is_none(),
-            "a tied output layer has no weight of its own; set_output_word_embeddings sets the shared one"
+            "a tied output layer has no weight of its own; \
+             set_output_word_embeddings sets the shared one"
         );
         self.set([(Part::OutputLayer, layer)])
     }

@@ -32,8 +32,8 @@ impl Pass<'_> {
         for layer in 0..config.layers {
             let part = |part| Part::Layer(layer, part);
             let attend = |x: &Tensor| {
-                let mixed = attention
-                    .attend(layer, &self.linear(part(LayerPart::Qkv), x, Activation::None)?)?;
+                let qkv = self.linear(part(LayerPart::Qkv), x, Activation::None)?;
+                let mixed = attention.attend(layer, &qkv)?;
                 self.linear(part(LayerPart::Projection), &mixed, Activation::None)
             };
             let blocks: [(_, Block<'_>); 2] = [
@@ -54,14 +54,11 @@ impl Pass<'_> {
 
     fn embed(&self, batch: &Batch, ranges: &[Range<usize>]) -> Result<Tensor> {
         let config = &self.model.config;
-        let mut x =
-            self.look_up(Part::WordEmbeddings, batch.tokens().map(|token| token.id as usize))?;
+        let ids = batch.tokens().map(|token| token.id as usize);
+        let mut x = self.look_up(Part::WordEmbeddings, ids)?;
         if config.token_types > 0 {
-            let types = self.look_up(
-                Part::TokenTypeEmbeddings,
-                batch.tokens().map(|token| token.token_type as usize),
-            )?;
-            x = self.context.add(&x, &types)?;
+            let types = batch.tokens().map(|token| token.token_type as usize);
+            x = self.context.add(&x, &self.look_up(Part::TokenTypeEmbeddings, types)?)?;
         }
         let positions = config
             .rope
@@ -91,14 +88,17 @@ impl Pass<'_> {
     pub(super) fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
         require!(self.model.config.has_output_layer, "this model has no output layer");
         let x = match self.model.config.lm_head {
-            Some(activation) => self.norm(
-                Part::LmHeadNorm,
-                &self.linear(Part::LmHeadDense, hidden, activation)?,
-                None,
-            )?,
+            Some(activation) => {
+                let dense = self.linear(Part::LmHeadDense, hidden, activation)?;
+                self.norm(Part::LmHeadNorm, &dense, None)?
+            }
             None => hidden.clone(),
         };
         self.linear(Part::OutputLayer, &x, Activation::None)
+    }
+
+    fn weight_and_bias(&self, part: Part) -> Result<(&Tensor, Option<&Tensor>)> {
+        Ok((self.model.weight(part)?, self.model.optional((part, Kind::Bias))?))
     }
 
     fn look_up(&self, part: Part, rows: impl Iterator<Item = usize>) -> Result<Tensor> {
@@ -113,10 +113,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn linear(&self, part: Part, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let linear = self
-            .context
-            .linear(x, self.model.weight(part)?)
-            .bias(self.model.optional((part, Kind::Bias))?);
+        let (weight, bias) = self.weight_and_bias(part)?;
+        let linear = self.context.linear(x, weight).bias(bias);
         match self.model.adapted.updates.get(&part) {
             Some(update) => {
                 self.updated(&linear.run()?, &update.of_product(self.context, x)?, activation)
@@ -135,11 +133,7 @@ impl Pass<'_> {
     }
 
     fn norm(&self, part: Part, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
-        let (gamma, beta, eps) = (
-            self.model.weight(part)?,
-            self.model.optional((part, Kind::Bias))?,
-            self.model.config.eps,
-        );
+        let ((gamma, beta), eps) = (self.weight_and_bias(part)?, self.model.config.eps);
         Ok(match self.model.config.norm {
             Norm::Layer => {
                 self.context.layer_norm(x, gamma, eps).beta(beta).residual(residual).run()?
@@ -154,20 +148,14 @@ impl Pass<'_> {
         x: Tensor,
         residual: Option<&Tensor>,
     ) -> Result<(Tensor, Tensor)> {
-        let (gamma, beta, eps) = (
-            self.model.weight(part)?,
-            self.model.optional((part, Kind::Bias))?,
-            self.model.config.eps,
-        );
+        let ((gamma, beta), eps) = (self.weight_and_bias(part)?, self.model.config.eps);
+        let context = self.context;
         Ok(match self.model.config.norm {
             _ if residual.is_none() => (self.norm(part, &x, None)?, x),
-            Norm::Layer => self
-                .context
-                .layer_norm(&x, gamma, eps)
-                .beta(beta)
-                .residual(residual)
-                .run_with_sum()?,
-            Norm::Rms => self.context.rms_norm(&x, gamma, eps).residual(residual).run_with_sum()?,
+            Norm::Layer => {
+                context.layer_norm(&x, gamma, eps).beta(beta).residual(residual).run_with_sum()?
+            }
+            Norm::Rms => context.rms_norm(&x, gamma, eps).residual(residual).run_with_sum()?,
         })
     }
 
@@ -182,12 +170,8 @@ impl Pass<'_> {
         let mut all = values.clone();
         if places.len() < total {
             all = self.context.zeros(&[total, features], values.dtype())?;
-            self.context.scatter(
-                &all,
-                0,
-                &indices(self.context, places.iter().copied())?,
-                values,
-            )?;
+            let places = indices(self.context, places.iter().copied())?;
+            self.context.scatter(&all, 0, &places, values)?;
         }
         Ok(all.reshape(&[leading, &[features]].concat())?)
     }

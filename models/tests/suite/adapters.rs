@@ -26,7 +26,7 @@ fn open(name: &str) -> Adapter {
 }
 
 fn in_f32(name: &str, context: &tensorhal::Context) -> Transformer {
-    Checkpoint::open(fixture(name)).unwrap().loader(context).dtype(DType::F32).run().unwrap()
+    load_as(name, context, DType::F32)
 }
 
 fn with_settings(name: &'static str, changes: serde_json::Value) -> Altered {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tensorhal::hal::{self, Device, Memory, Offer, OpDesc, Packing, Region, TensorDesc};
 use tensorhal::{DType, DeviceInfo, Drivers, Fusions};
-use tensorhal_models::{Batch, Checkpoint, ErrorKind};
+use tensorhal_models::{Batch, ErrorKind};
 
 use crate::support::*;
 
@@ -26,12 +26,7 @@ const OTHERS: [&str; 7] = [
 fn every_model_matches_transformers_fused_and_unfused() {
     for name in DECODERS.into_iter().chain(OTHERS) {
         for device in DEVICES.iter() {
-            let model = Checkpoint::open(fixture(name))
-                .unwrap()
-                .loader(device)
-                .dtype(DType::F32)
-                .run()
-                .unwrap();
+            let model = load_as(name, device, DType::F32);
             for fusions in [Fusions::all(), Fusions::none()] {
                 let error = error_on(name, &model, &device.with_fusions(fusions));
                 assert!(
@@ -50,12 +45,7 @@ fn sixteen_bit_models_are_as_close_as_in_transformers() {
     for (dtype, bound) in [(DType::F16, 0.03), (DType::BF16, 0.4)] {
         for name in ["bert", "gpt2", "llama3"] {
             for device in DEVICES.iter() {
-                let model = Checkpoint::open(fixture(name))
-                    .unwrap()
-                    .loader(device)
-                    .dtype(dtype)
-                    .run()
-                    .unwrap();
+                let model = load_as(name, device, dtype);
                 let error = error_on(name, &model, device);
                 assert!(
                     error > TOLERANCE && error < bound,

@@ -29,6 +29,10 @@ pub(crate) fn load(folder: impl AsRef<Path>, context: &Context) -> Transformer {
     Checkpoint::open(folder).unwrap().load(context).unwrap()
 }
 
+pub(crate) fn load_as(name: &str, context: &Context, dtype: DType) -> Transformer {
+    Checkpoint::open(fixture(name)).unwrap().loader(context).dtype(dtype).run().unwrap()
+}
+
 pub(crate) fn json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }

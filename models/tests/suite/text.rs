@@ -125,12 +125,13 @@ fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
     let texts: Vec<String> = from_value(expected["texts"].clone()).unwrap();
     for (case, device) in expected["cases"].as_array().unwrap().iter().zip(DEVICES.iter().cycle()) {
         let mode = case["pooling"].as_str().unwrap().trim_end_matches("_tokens");
-        let pooling = match case["normalize"] == true {
-            true => {
-                json!({"pooling_mode": if mode == "mean_sqrt_len" { "mean_sqrt_len_tokens" } else { mode }})
-            }
-            false => {
-                json!({"pooling_mode": null, format!("pooling_mode_{mode}_token{}", if mode == "cls" { "" } else { "s" }): true})
+        // Half of the cases name the mode, and half set the flag of older files.
+        let pooling = match (case["normalize"] == true, mode) {
+            (true, "mean_sqrt_len") => json!({"pooling_mode": "mean_sqrt_len_tokens"}),
+            (true, _) => json!({"pooling_mode": mode}),
+            (false, "cls") => json!({"pooling_mode": null, "pooling_mode_cls_token": true}),
+            (false, _) => {
+                json!({"pooling_mode": null, format!("pooling_mode_{mode}_tokens"): true})
             }
         };
         let mut modules = json(fixture("sentences/modules.json"));
@@ -140,11 +141,8 @@ fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
             .with_bytes("modules.json", |bytes| *bytes = modules.to_string().into());
 
         let checkpoint = altered.open().unwrap();
-        let got = checkpoint
-            .embedder()
-            .unwrap()
-            .embed(device, &checkpoint.load(device).unwrap(), &texts)
-            .unwrap();
+        let (embedder, model) = (checkpoint.embedder().unwrap(), checkpoint.load(device).unwrap());
+        let got = embedder.embed(device, &model, &texts).unwrap();
         assert_eq!(
             json!(got.iter().map(|each| each.tokens_cut > 0).collect::<Vec<_>>()),
             expected["truncated"]
@@ -162,12 +160,7 @@ fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
 #[test]
 fn a_module_that_would_change_an_embedding_is_refused() {
     let dense = r#"[{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]"#;
-    assert_refused(
-        Altered::of("sentences")
-            .with_bytes("modules.json", |bytes| *bytes = dense.into())
-            .open()
-            .unwrap()
-            .embedder(),
-        &["Dense"],
-    );
+    let altered =
+        Altered::of("sentences").with_bytes("modules.json", |bytes| *bytes = dense.into());
+    assert_refused(altered.open().unwrap().embedder(), &["Dense"]);
 }

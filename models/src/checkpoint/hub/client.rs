@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::typestate::WithoutBody;
 use ureq::{Agent, RequestBuilder};
 
-use super::{home, is_plain, path_variable, variable};
+use super::{home, is_plain};
 use crate::progress;
+use crate::variables::{is_switched_on, path_variable, variable};
 
 const MAX_REDIRECTS: usize = 5;
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,6 +47,13 @@ pub(super) enum Failure {
     Unreachable(String),
 }
 
+fn token() -> Option<String> {
+    let path = path_variable(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"));
+    let given = variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]);
+    let token = given.or_else(|| fs::read_to_string(path).ok())?.trim().to_owned();
+    (!token.is_empty() && !is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")).then_some(token)
+}
+
 impl Client {
     pub(super) fn new() -> Self {
         let seconds = |name| {
@@ -67,30 +75,17 @@ impl Client {
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .timeout_connect(Some(timeout[0]))
             .timeout_recv_response(timeout.into_iter().max());
-        let saved_token = || {
-            std::fs::read_to_string(
-                path_variable(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token")),
-            )
-            .ok()
-        };
-        let token = variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(saved_token);
-        Self {
-            agent: config.build().into(),
-            endpoint: variable(&["HF_ENDPOINT"])
-                .as_deref()
-                .unwrap_or("https://huggingface.co")
-                .trim_end_matches('/')
-                .to_owned(),
-            token: token.map(|token| token.trim().to_owned()).filter(|token| {
-                !token.is_empty() && !progress::is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")
-            }),
-        }
+        let endpoint = variable(&["HF_ENDPOINT"]);
+        let endpoint =
+            endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/');
+        Self { agent: config.build().into(), endpoint: endpoint.to_owned(), token: token() }
     }
 
     fn signed(&self, request: RequestBuilder<WithoutBody>) -> RequestBuilder<WithoutBody> {
-        self.token.iter().fold(request, |request, token| {
-            request.header("Authorization", format!("Bearer {token}"))
-        })
+        match &self.token {
+            Some(token) => request.header("Authorization", format!("Bearer {token}")),
+            None => request,
+        }
     }
 
     /// A large file's own details are on the Hub's redirect to its store, so only redirects within
@@ -102,20 +97,15 @@ impl Client {
         file: &str,
     ) -> Result<Remote, Failure> {
         let unreachable = |why: &dyn fmt::Display| Failure::Unreachable(why.to_string());
-        let mut url = format!(
-            "{}/{repository}/resolve/{}/{file}",
-            self.endpoint,
-            revision.replace('/', "%2F")
-        );
+        let revision = revision.replace('/', "%2F");
+        let mut url = format!("{}/{repository}/resolve/{revision}/{file}", self.endpoint);
         for _ in 0..MAX_REDIRECTS {
             let request = self.signed(self.agent.head(&url)).config().max_redirects(0).build();
             let response = request.call().map_err(|error| unreachable(&error))?;
             let header =
                 |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
-            match (
-                response.status().as_u16(),
-                header("location").filter(|place| place.starts_with('/')),
-            ) {
+            let within_hub = header("location").filter(|place| place.starts_with('/'));
+            match (response.status().as_u16(), within_hub) {
                 (300..=399, Some(place)) => {
                     url = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + place
                 }
@@ -130,12 +120,8 @@ impl Client {
                     };
                     let bytes = header("x-linked-size")
                         .or(header("content-length").filter(|_| status == 200));
-                    return Ok(Remote {
-                        commit,
-                        etag,
-                        bytes: bytes.and_then(|text| text.parse().ok()),
-                        url,
-                    });
+                    let bytes = bytes.and_then(|text| text.parse().ok());
+                    return Ok(Remote { url, commit, etag, bytes });
                 }
                 (404, _) => return Err(Failure::NotFound),
                 (401 | 403, _) => return Err(Failure::Denied),

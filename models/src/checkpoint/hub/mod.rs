@@ -11,7 +11,8 @@ use std::sync::OnceLock;
 use std::{env, io};
 
 use crate::error::InFile;
-use crate::{Error, Result, progress};
+use crate::variables::{is_switched_on, path_variable};
+use crate::{Error, Result};
 use client::{Client, Failure, Remote};
 
 /// Every model has it.
@@ -34,19 +35,6 @@ struct Snapshot {
     is_offline: bool,
 }
 
-fn variable(names: &[&str]) -> Option<String> {
-    names.iter().find_map(|name| env::var(name).ok().filter(|text| !text.is_empty()))
-}
-
-fn path_variable(names: &[&str]) -> Option<PathBuf> {
-    let text = variable(names)?;
-    Some(
-        text.strip_prefix("~/")
-            .zip(env::home_dir())
-            .map_or_else(|| PathBuf::from(&text), |(rest, home)| home.join(rest)),
-    )
-}
-
 fn home() -> PathBuf {
     let caches = || {
         path_variable(&["XDG_CACHE_HOME"])
@@ -66,8 +54,10 @@ impl Repository {
     /// `None` unless `text` has the form `[owner/]name[@revision]`.
     pub(super) fn new(text: &str) -> Option<Self> {
         let (name, revision) = text.split_once('@').unwrap_or((text, "main"));
-        (name.split('/').count() <= 2 && name.split('/').chain(revision.split('/')).all(is_plain))
-            .then_some(())?;
+        if name.split('/').count() > 2 || !name.split('/').chain(revision.split('/')).all(is_plain)
+        {
+            return None;
+        }
         let cache = path_variable(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"])
             .unwrap_or_else(|| home().join("hub"));
         Some(Self {
@@ -81,11 +71,8 @@ impl Repository {
 
     pub(super) fn lacks(&self, what: &str) -> Error {
         let is_offline = self.snapshot.get().is_some_and(|snapshot| snapshot.is_offline);
-        Error::hub(format!(
-            "{} has no {what} {}",
-            self.name,
-            if is_offline { "in the cache" } else { "on the Hub" }
-        ))
+        let place = if is_offline { "in the cache" } else { "on the Hub" };
+        Error::hub(format_args!("{} has no {what} {place}", self.name))
     }
 
     /// The file's place in the cache, after downloading it if need be.
@@ -121,15 +108,11 @@ impl Repository {
             .chain([&self.revision])
             .find(|commit| is_plain(commit) && self.folder.join("snapshots").join(commit).is_dir());
         let cached = cached.map(|commit| Snapshot { commit: commit.clone(), is_offline: true });
-        if let Some(switch) = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
-            .into_iter()
-            .find(|name| progress::is_switched_on(name))
-        {
-            return cached.ok_or_else(|| {
-                Error::hub(format!(
-                    "{name} is not a folder and is not in the cache, and {switch} is set"
-                ))
-            });
+        let switches = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"];
+        if let Some(switch) = switches.into_iter().find(|name| is_switched_on(name)) {
+            let problem =
+                format!("{name} is not a folder and is not in the cache, and {switch} is set");
+            return cached.ok_or_else(|| Error::hub(problem));
         }
         let inspect = |file| self.client.inspect(name, &self.revision, file);
         let remote = match inspect(file) {
@@ -160,21 +143,18 @@ impl Repository {
         if !blob.exists() {
             let written = write_whole(&blob, |output| self.client.download(remote, file, output));
             written.map_err(|error| {
-                Error::hub(format!(
-                    "{}: downloading {file} to {} failed: {error}",
-                    self.name,
-                    self.folder.display()
-                ))
+                let (name, folder) = (&self.name, self.folder.display());
+                Error::hub(format_args!("{name}: downloading {file} to {folder} failed: {error}"))
             })?;
         }
         fs::create_dir_all(path.parent().unwrap_or(path)).in_file(path)?;
         // A link to a blob that has since been removed would be in the way.
         _ = fs::remove_file(path);
         #[cfg(unix)]
-        let linked = std::os::unix::fs::symlink(
-            format!("{}blobs/{}", "../".repeat(file.split('/').count() + 1), remote.etag),
-            path,
-        );
+        let linked = {
+            let top = "../".repeat(file.split('/').count() + 1);
+            std::os::unix::fs::symlink(format!("{top}blobs/{}", remote.etag), path)
+        };
         #[cfg(not(unix))]
         let linked = fs::hard_link(&blob, path);
         // Another process may have made it first.

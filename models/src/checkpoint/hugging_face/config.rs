@@ -7,6 +7,8 @@ use super::Family;
 use crate::files::Settings;
 use crate::{Config, Norm, Result, Rope, RopeScaling};
 
+const USUAL_SIZES: [&str; 3] = ["hidden_size", "num_hidden_layers", "num_attention_heads"];
+
 /// The first name of each is the one that is written.
 const ACTIVATIONS: [(&str, Activation); 9] = [
     ("gelu", Activation::Gelu),
@@ -47,13 +49,11 @@ pub(crate) fn parse(settings: &Settings) -> Result<(Family, Config)> {
 fn sized(settings: &Settings, [hidden_key, layers_key, heads_key]: [&str; 3]) -> Result<Config> {
     let (hidden, heads): (usize, usize) = (settings.get(hidden_key)?, settings.get(heads_key)?);
     if !hidden.is_multiple_of(heads) && !settings.is_set("head_dim") {
-        return Err(settings
-            .error(format_args!("{heads_key} = {heads} does not divide {hidden_key} = {hidden}")));
+        let problem = format!("{heads_key} = {heads} does not divide {hidden_key} = {hidden}");
+        return Err(settings.error(problem));
     }
     Ok(Config::new(settings.get("vocab_size")?, hidden, settings.get(layers_key)?, heads))
 }
-
-const USUAL_SIZES: [&str; 3] = ["hidden_size", "num_hidden_layers", "num_attention_heads"];
 
 fn activation(settings: &Settings, key: &str, usual: &str) -> Result<Activation> {
     let name = settings.get_or(key, usual.to_owned())?;
@@ -96,10 +96,12 @@ fn gpt2(settings: &Settings) -> Result<Config> {
 fn llama(settings: &Settings, kind: &str) -> Result<Config> {
     let mut config = sized(settings, USUAL_SIZES)?;
     config.head_size = settings.get_or("head_dim", config.head_size)?;
-    let usual_context =
-        [("mistral", 131_072), ("qwen2", 32_768)].into_iter().find(|(name, _)| *name == kind);
-    config.context_length = settings
-        .get_or("max_position_embeddings", usual_context.map_or(2048, |(_, length)| length))?;
+    let usual_length = match kind {
+        "mistral" => 131_072,
+        "qwen2" => 32_768,
+        _ => 2048,
+    };
+    config.context_length = settings.get_or("max_position_embeddings", usual_length)?;
     config.validate().map_err(|error| settings.error(error))?;
     // Only Llama has switches for its biases.
     let switch = |key| Result::<_>::Ok(kind == "llama" && settings.get_or(key, false)?);

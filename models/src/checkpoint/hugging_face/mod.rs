@@ -12,6 +12,7 @@ pub(crate) use names::{Family, Piece};
 
 use super::recipe::{self, Recipe};
 use super::{Checkpoint, Source};
+use crate::error::InFile;
 use crate::files::{Settings, StoredTensors};
 use crate::part::{Kind, Part};
 use crate::{Config, Error, Result, TensorFile};
@@ -19,21 +20,19 @@ use crate::{Config, Error, Result, TensorFile};
 const OUTPUT_BIAS: &str = "cls.predictions.bias";
 
 pub(super) fn open(source: Source) -> Result<Checkpoint> {
-    let settings = match source.folder() {
-        Some(folder)
-            if !folder.join("config.json").exists()
-                && folder.join(crate::adapter::CONFIG).exists() =>
-        {
-            return Err(Error::in_file(folder, "this is an adapter, not a model"));
-        }
-        _ => Settings::read(&source.require("config.json")?)?,
-    };
+    if let Some(folder) = source.folder()
+        && !folder.join("config.json").exists()
+        && folder.join(crate::adapter::CONFIG).exists()
+    {
+        return Err(Error::in_file(folder, "this is an adapter, not a model"));
+    }
+    let settings = Settings::read(&source.require("config.json")?)?;
     let (family, mut config) = parse(&settings)?;
     let mut tensors = StoredTensors::new();
     for (name, stored) in find_weights(&source)?.ok_or_else(|| lacks_weights(&source))? {
         let Some(canonical) = family.canonical(&name) else { continue };
         if tensors.insert(canonical, stored).is_some() {
-            return Err(Error::file(format!("{source}: {name} is also there under another name")));
+            return Err(source.error(format_args!("{name} is also there under another name")));
         }
     }
     if family == Family::Bert {
@@ -55,11 +54,8 @@ pub(super) fn open(source: Source) -> Result<Checkpoint> {
     }
     recipe::check_none_left(&tensors)?;
 
-    let dtype = match settings
-        .optional::<String>("dtype")?
-        .or(settings.optional("torch_dtype")?)
-        .as_deref()
-    {
+    let stated = settings.optional::<String>("dtype")?.or(settings.optional("torch_dtype")?);
+    let dtype = match stated.as_deref() {
         Some("float32" | "float64") => DType::F32,
         Some("float16") => DType::F16,
         Some("bfloat16") => DType::BF16,
@@ -75,18 +71,15 @@ pub(crate) fn find_weights(source: &Source) -> Result<Option<StoredTensors>> {
             return Ok(Some(TensorFile::open(path)?.0));
         }
         let Some(index) = source.settings(&format!("{name}.index.json"))? else { continue };
-        let (shards, mut all) =
-            (index.get::<BTreeMap<String, String>>("weight_map")?, StoredTensors::new());
+        let shards: BTreeMap<String, String> = index.get("weight_map")?;
+        let mut all = StoredTensors::new();
         for shard in shards.values().collect::<BTreeSet<_>>() {
             let path = source
                 .find(shard)?
                 .ok_or_else(|| source.lacks(&format!("{shard}, a shard that its index names")))?;
             for (name, stored) in TensorFile::open(&path)?.0 {
                 if all.insert(name.clone(), stored).is_some() {
-                    return Err(Error::in_file(
-                        &path,
-                        format_args!("{name} is in another shard too"),
-                    ));
+                    return Err(format!("{name} is in another shard too")).in_file(&path);
                 }
             }
         }
@@ -99,9 +92,8 @@ pub(crate) fn lacks_weights(source: &Source) -> Error {
     let files =
         source.folder().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
     let mut names = files.map(|file| file.file_name().to_string_lossy().into_owned());
-    match names
-        .find(|name| [".incomplete", ".part", ".crdownload"].iter().any(|end| name.ends_with(end)))
-    {
+    let endings = [".incomplete", ".part", ".crdownload"];
+    match names.find(|name| endings.iter().any(|ending| name.ends_with(ending))) {
         Some(name) => Error::file(format!(
             "{source} has no weights, only {name}, a download that did not finish"
         )),

@@ -34,10 +34,8 @@ fn latest_iteration(folder: &Path) -> Result<PathBuf> {
         ("release", _) => "release".to_owned(),
         (_, Ok(number)) => format!("iter_{number:07}"),
         (text, _) => {
-            return Err(Error::in_file(
-                &tracker,
-                format_args!("expected a number or \"release\", got {text:.40?}"),
-            ));
+            let problem = format!("expected a number or \"release\", got {text:.40?}");
+            return Err(Error::in_file(&tracker, problem));
         }
     }))
 }
@@ -142,19 +140,17 @@ fn merge(
     let pieces = match axis {
         None => shards.drain(..1).collect(),
         // Padded rows repeat the last one, so they would be live logits.
-        _ if is_vocabulary => shards
-            .iter()
-            .zip(0..)
-            .map(|(shard, rank)| shard.rows(0..whole[0].saturating_sub(rank * rows)))
-            .collect(),
+        _ if is_vocabulary => {
+            let unpadded = |rank: usize| shards[rank].rows(0..whole[0].saturating_sub(rank * rows));
+            (0..count).map(unpadded).collect()
+        }
         // Each rank holds its part of the gate, and then its part of what that multiplies.
-        _ => (0..halves)
-            .flat_map(|half| {
-                shards
-                    .iter()
-                    .map(move |shard| shard.rows(half * rows / halves..(half + 1) * rows / halves))
-            })
-            .collect(),
+        _ => {
+            let ranges = (0..halves).map(|half| half * rows / halves..(half + 1) * rows / halves);
+            ranges
+                .flat_map(|range| shards.iter().map(move |shard| shard.rows(range.clone())))
+                .collect()
+        }
     };
     let is_zero_centred = part.is_norm() && kind == Kind::Weight && args::is_zero_centred(args);
     Ok(Recipe { pieces, axis: axis.unwrap_or(0), needs_interleaving: false, is_zero_centred })

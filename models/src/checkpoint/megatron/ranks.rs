@@ -22,11 +22,9 @@ pub(super) fn first_folder(iteration: &Path) -> Option<PathBuf> {
 
 /// The settings, and each rank's tensors with their layers numbered over the whole model.
 pub(super) fn read(iteration: &Path) -> Result<(Settings, Vec<StoredTensors>)> {
-    let first = first_folder(iteration)
-        .ok_or("there is no mp_rank_00 folder")
-        .in_file(iteration)?
-        .join(FILE);
-    let args = read_args(&first)?;
+    let first =
+        first_folder(iteration).ok_or("there is no mp_rank_00 folder").in_file(iteration)?;
+    let args = read_args(&first.join(FILE))?;
     args.refuse_any_of(&["num_experts"])?;
     let size = |key, most| match args.get_or(key, 1)? {
         size @ 1.. if size <= most => Ok(size),
@@ -59,18 +57,12 @@ fn read_args(path: &Path) -> Result<Settings> {
         .take(MAX_ARGS)
         .filter_map(|[key, value]| Some((format!("{:.100}", key.text()?), value.to_json())))
         .collect();
-    let version = file
-        .root()
-        .get("checkpoint_version")
-        .and_then(|version| version.to_json().as_f64())
-        .unwrap_or(0.0);
+    let version = file.root().get("checkpoint_version");
+    let version = version.and_then(|version| version.to_json().as_f64()).unwrap_or(0.0);
     if version < 2.0 {
-        return Err(Error::in_file(
-            path,
-            format_args!(
-                "checkpoint_version {version} is not supported: before 2.0, fused projections had another order"
-            ),
-        ));
+        let reason = "before 2.0, fused projections had another order";
+        return Err(format!("checkpoint_version {version} is not supported: {reason}"))
+            .in_file(path);
     }
     Ok(Settings { path: path.to_owned(), values })
 }
@@ -88,18 +80,20 @@ fn read_chunks(path: &Path) -> Result<Vec<StoredTensors>> {
     models.into_iter().map(|model| file.tensors(model).in_file(path)).collect()
 }
 
+/// The parts of a name of the form `stack.layers.number.rest`.
+fn split_at_layer(name: &str) -> Option<(&str, usize, &str)> {
+    let (stack, rest) = name.split_once(".layers.")?;
+    let (number, rest) = rest.split_once('.')?;
+    Some((stack, number.parse::<u16>().ok()?.into(), rest))
+}
+
 /// Layers are numbered from 0 again in each chunk.
 fn join(chunks: impl Iterator<Item = StoredTensors>) -> Result<StoredTensors> {
     let (mut joined, mut layers) = (StoredTensors::new(), 0);
     for chunk in chunks {
         let first = layers;
         for (name, stored) in chunk {
-            let parts = name
-                .split_once(".layers.")
-                .and_then(|(stack, rest)| Some((stack, rest.split_once('.')?)));
-            let name = match parts.and_then(|(stack, (number, rest))| {
-                Some((stack, usize::from(number.parse::<u16>().ok()?), rest))
-            }) {
+            let name = match split_at_layer(&name) {
                 Some((stack, number, rest)) => {
                     layers = layers.max(first + number + 1);
                     format!("{stack}.layers.{}.{rest}", first + number)
@@ -107,10 +101,7 @@ fn join(chunks: impl Iterator<Item = StoredTensors>) -> Result<StoredTensors> {
                 None => name,
             };
             if let Some(earlier) = joined.insert(name.clone(), stored) {
-                return Err(Error::in_file(
-                    earlier.path(),
-                    format_args!("{name} is in a later stage too"),
-                ));
+                return Err(format!("{name} is in a later stage too")).in_file(earlier.path());
             }
         }
     }

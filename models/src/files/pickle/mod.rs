@@ -14,7 +14,8 @@ const MAX_BYTES: usize = 256 << 20;
 const MAX_INSTRUCTIONS: usize = 4 << 20;
 const MAX_NESTING: usize = 200;
 
-type Parsed<T> = Result<T, String>;
+/// A problem is given without the file's name, which the caller adds.
+pub(super) type Parsed<T> = Result<T, String>;
 
 enum Node {
     None,
@@ -100,18 +101,7 @@ impl<'a> Machine<'a> {
             b'}' => empty(None),
             b'd' => Node::Object { call: None, state: None, items: self.since_mark()? },
             b'c' => Node::Global(format!("{}.{}", self.line()?, self.line()?)),
-            0x93 => {
-                match self.last(2)?.iter().map(|&part| &self.nodes[part]).collect::<Vec<_>>()[..] {
-                    [Node::Text(module), Node::Text(name)] => {
-                        Node::Global(format!("{module:.100}.{name:.100}"))
-                    }
-                    _ => {
-                        return Err(
-                            "the pickle names a global by something that is not text".to_owned()
-                        );
-                    }
-                }
-            }
+            0x93 => self.global_from_stack()?,
             b'R' | 0x81 => empty(self.last(2)?.first_chunk().copied()),
             0x92 => empty(self.last(3)?.first_chunk().copied()),
             b'Q' => Node::Persistent(self.pop()?),
@@ -120,6 +110,15 @@ impl<'a> Machine<'a> {
         self.stack.push(self.nodes.len());
         self.nodes.push(node);
         Ok(None)
+    }
+
+    fn global_from_stack(&mut self) -> Parsed<Node> {
+        let (name, module) = (self.pop()?, self.pop()?);
+        let (Node::Text(module), Node::Text(name)) = (&self.nodes[module], &self.nodes[name])
+        else {
+            return Err("the pickle names a global by something that is not text".to_owned());
+        };
+        Ok(Node::Global(format!("{module:.100}.{name:.100}")))
     }
 
     /// The instructions that make no new value.
@@ -144,12 +143,8 @@ impl<'a> Machine<'a> {
             }
             b'h' | b'j' => {
                 let key = self.number(if code == b'h' { 1 } else { 4 })?;
-                self.stack.push(
-                    *self
-                        .memo
-                        .get(&key)
-                        .ok_or("the pickle refers to a value that it never stored")?,
-                );
+                let value = self.memo.get(&key);
+                self.stack.push(*value.ok_or("the pickle refers to a value that it never stored")?);
             }
             b'a' | b's' | b'e' | b'u' | 0x90 => {
                 let added = match code {

@@ -80,9 +80,8 @@ impl<'a> Value<'a> {
         };
         let passed =
             passed.into_iter().flatten().filter_map(|pair| Some([pair.item(0)?, pair.item(1)?]));
-        Some(passed.chain(
-            items.as_chunks().0.iter().map(move |pair: &[usize; 2]| pair.map(|item| self.at(item))),
-        ))
+        let added = items.as_chunks::<2>().0.iter();
+        Some(passed.chain(added.map(move |pair| pair.map(|item| self.at(item)))))
     }
 
     pub(crate) fn get(self, key: &str) -> Option<Self> {
