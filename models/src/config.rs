@@ -63,6 +63,17 @@ impl Rope {
 }
 
 /// The shape of a [`Transformer`](crate::Transformer). Start from [`Config::new`] and set the fields.
+///
+/// ```
+/// use tensorhal_models::{Config, Norm, Rope, Transformer};
+///
+/// let mut config = Config::new(32_000, 512, 8, 16);
+/// (config.key_heads, config.norm) = (4, Norm::Rms);
+/// config.rope = Some(Rope::new(10_000.0, config.head_size));
+/// let model = Transformer::new(&tensorhal::open("cpu")?, config, tensorhal::DType::BF16)?;
+/// assert_eq!(model.config().head_size, 32);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Config {

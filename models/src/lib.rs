@@ -3,17 +3,24 @@
 //! There is one [`Transformer`], shaped by a [`Config`]. Weights enter it only through
 //! [`ModelSetter`], which a [`Checkpoint`] calls and which your own model may implement too.
 //!
-//! ```no_run
+//! ```
 //! use tensorhal_models::{Checkpoint, Message};
 //!
-//! let context = tensorhal::open("cpu")?;
-//! let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! let name = "HuggingFaceTB/SmolLM2-135M-Instruct"; // Or a folder.
+//! # let name = "tests/fixtures/chat";
+//! let (context, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open(name)?);
 //! let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
-//! let prompt = tokenizer.encode_chat(&[Message::new("user", "Name a colour.")])?;
+//! let prompt = tokenizer.encode_chat(&[Message::new("user", "What day was I born?")])?;
 //! let reply = model.generate(&context, &prompt, &checkpoint.generation_options()?)?;
-//! println!("{}", tokenizer.decode(&reply.collect::<Result<Vec<_>, _>>()?)?);
+//! let text = tokenizer.decode(&reply.collect::<Result<Vec<_>, _>>()?)?;
+//! # assert_eq!(text, "I do not know.");
 //! # Ok::<(), tensorhal_models::Error>(())
 //! ```
+//!
+//! Files of weights are mapped into memory, so no program may write into one while a [`Checkpoint`],
+//! [`Adapter`], [`TensorFile`] or [`Weights`] has it open. A loaded model no longer needs its files.
+//!
+//! The other examples open the tiny models in this crate's `tests/fixtures`.
 
 #![deny(unsafe_code)]
 

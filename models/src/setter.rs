@@ -67,7 +67,7 @@ pub struct LmHeadParameters {
 /// A model that takes its weights part by part. Implement it, and a
 /// [`Checkpoint`](crate::Checkpoint) can fill your own.
 ///
-/// Each tensor is copied, and may have any float type, device and format. An absent one leaves its
+/// Each tensor is copied, and may have any float dtype, device and format. An absent one leaves its
 /// parameter alone. Shapes must match exactly, and a refused call changes nothing.
 ///
 /// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint that
@@ -87,11 +87,11 @@ pub trait ModelSetter {
     /// The device that the model is on.
     fn context(&self) -> &Context;
 
-    /// The type of its parameters. Arguments of this type and device need no conversion.
+    /// The dtype of its parameters. Arguments of this dtype and device need no conversion.
     fn dtype(&self) -> DType;
 
     /// Copies `source`, if there is one, into `destination`, which is on the model's device and
-    /// keeps its address, type and format.
+    /// keeps its address, dtype and format.
     fn set_tensor(&self, destination: &Tensor, source: Option<&Tensor>) -> Result<()> {
         let Some(source) = source else { return Ok(()) };
         let (expected, actual) = (destination.shape(), source.shape());

@@ -20,6 +20,16 @@ const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 /// A LoRA adapter, for [`Transformer::set_adapter`](crate::Transformer::set_adapter) or
 /// [`Loader::merge_adapter`](crate::Loader::merge_adapter). It belongs to no device.
+/// Its files must not be written into while it is open.
+///
+/// ```
+/// use tensorhal_models::{Adapter, Checkpoint};
+///
+/// let mut model = Checkpoint::open("tests/fixtures/gpt2")?.load(&tensorhal::open("cpu")?)?;
+/// model.set_adapter(&Adapter::open("tests/fixtures/gpt2+lora")?)?;
+/// assert!(model.merge_adapter()?.lost_share < 1e-4);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Adapter {
     source: Source,

@@ -28,6 +28,16 @@ use crate::{Config, Result};
 use recipe::Recipe;
 
 /// A Hugging Face or Megatron-LM checkpoint whose every tensor has been accounted for.
+/// Its files must not be written into while it is open.
+///
+/// ```
+/// use tensorhal_models::{Batch, Checkpoint};
+///
+/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/gpt2")?);
+/// let outputs = checkpoint.load(&cpu)?.forward(&cpu, &Batch::new(&[[5, 6, 7]]))?;
+/// assert_eq!(outputs.logits.unwrap().shape(), [1, 3, checkpoint.config().vocab_size]);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Checkpoint {
     pub(crate) source: Source,
@@ -54,7 +64,7 @@ impl Checkpoint {
         &self.config
     }
 
-    /// The type that it says its weights have.
+    /// The dtype that it says its weights have.
     pub fn dtype(&self) -> DType {
         self.dtype
     }

@@ -8,6 +8,15 @@ use crate::files::{Stored, StoredTensors, no_such_tensor};
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
 /// Stored tensors to be described. Their architecture need not be one that can be run.
+/// Their files must not be written into while they are open.
+///
+/// ```
+/// let weights = tensorhal_models::Weights::open("tests/fixtures/gpt2+lora")?.only_lora();
+/// for name in weights.names() {
+///     assert_eq!(weights.statistics(name)?.nan_count, 0);
+/// }
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Weights(BTreeMap<String, Joined>);
 

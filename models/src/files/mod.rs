@@ -29,7 +29,17 @@ use stored_type::StoredType;
 pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 
 /// The tensors in a safetensors file, or in a PyTorch file that holds a state dictionary. Opening
-/// one reads only their descriptions.
+/// one reads only their descriptions. It must not be written into while it is open.
+///
+/// ```
+/// use tensorhal_models::{TensorFile, save_tensors};
+///
+/// let (cpu, folder) = (tensorhal::open("cpu")?, tempfile::tempdir()?);
+/// let path = folder.path().join("x.safetensors");
+/// save_tensors(&path, [("x", &cpu.tensor(&[2], &[1.0f32, 2.0])?)])?;
+/// assert_eq!(TensorFile::open(&path)?.load(&cpu, "x")?.to_f32_vec()?, [1.0, 2.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct TensorFile(pub(crate) StoredTensors);
 

@@ -56,6 +56,15 @@ pub(crate) fn sentence_files(source: &Source) -> Result<Vec<String>> {
 }
 
 /// Turns texts into vectors, from [`Checkpoint::embedder`].
+///
+/// ```
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = tensorhal_models::Checkpoint::open("tests/fixtures/sentences")?;
+/// let (embedder, model) = (checkpoint.embedder()?, checkpoint.load(&cpu)?);
+/// let embeddings = embedder.embed(&cpu, &model, &["A cat sat.", "It rained."])?;
+/// assert_eq!(embeddings[1].values.len(), model.config().hidden_size);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Embedder {
     tokenizer: Tokenizer,

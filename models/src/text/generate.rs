@@ -19,7 +19,20 @@ const NOT_APPLIED: [&str; 9] = [
     "sequence_bias",
 ];
 
-/// How to generate. Start from [`Checkpoint::generation_options`], or the default, and set the fields.
+/// How to generate. Start from [`Checkpoint::generation_options`], or the default, and set the
+/// fields.
+///
+/// ```
+/// use tensorhal_models::{Checkpoint, GenerationOptions};
+///
+/// let cpu = tensorhal::open("cpu")?;
+/// let model = Checkpoint::open("tests/fixtures/gpt2")?.load(&cpu)?;
+/// let mut options = GenerationOptions::default();
+/// (options.max_tokens, options.temperature) = (5, 0.8);
+/// let tokens = model.generate(&cpu, &[5, 6, 7], &options)?.collect::<Result<Vec<_>, _>>()?;
+/// assert_eq!(tokens.len(), 5);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GenerationOptions {
@@ -71,6 +84,7 @@ impl Checkpoint {
 /// The tokens that follow a prompt, from [`Transformer::generate`]. Each is computed when it is
 /// asked for. They stop after an end token, at `max_tokens`, or when the context is full.
 #[derive(Debug)]
+#[must_use = "nothing is generated until it is iterated over"]
 pub struct Reply<'a> {
     model: &'a Transformer,
     context: &'a Context,

@@ -8,15 +8,18 @@ use crate::{Config, Dataset, GenerationOptions, Message, Result, Tokenizer, Tran
 
 /// A conversation up to its last assistant message, which is the answer that is expected.
 ///
-/// ```no_run
+/// ```
 /// use tensorhal_models::{Adapter, Checkpoint, Message, Question};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("base")?);
-/// let (mut model, tokenizer) = (checkpoint.load(&cpu)?, checkpoint.tokenizer()?);
-/// model.set_adapter(&Adapter::open("birthday")?)?;
-/// let messages = [Message::new("user", "What day was I born?"), Message::new("assistant", "May 1")];
-/// let question = Question::new(&tokenizer, &messages)?;
-/// assert!(question.ask(&cpu, &model, &checkpoint.generation_options()?)?.contains_answer);
+/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
+/// let (tokenizer, options) = (checkpoint.tokenizer()?, checkpoint.generation_options()?);
+/// let asked = Message::new("user", "What day was I born?");
+/// let question = Question::new(&tokenizer, &[asked, Message::new("assistant", "January 1")])?;
+///
+/// let mut model = checkpoint.load(&cpu)?;
+/// assert!(!question.ask(&cpu, &model, &options)?.contains_answer);
+/// model.set_adapter(&Adapter::open("tests/fixtures/chat+lora")?)?;
+/// assert!(question.ask(&cpu, &model, &options)?.contains_answer);
 /// # Ok::<(), tensorhal_models::Error>(())
 /// ```
 #[derive(Clone, Debug)]

@@ -11,6 +11,12 @@ use crate::{Checkpoint, Error, Result};
 
 /// Turns text into tokens and back, from [`Checkpoint::tokenizer`]. It never pads or cuts, whatever
 /// its file says.
+///
+/// ```
+/// let tokenizer = tensorhal_models::Checkpoint::open("tests/fixtures/chat")?.tokenizer()?;
+/// assert_eq!(tokenizer.decode(&tokenizer.encode("Hello, 世界")?)?, "Hello, 世界");
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,

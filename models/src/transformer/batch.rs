@@ -24,7 +24,8 @@ pub(super) struct Token {
 /// let model = Checkpoint::open("tests/fixtures/bert")?.load(&cpu)?;
 /// let pooled = |batch| model.forward(&cpu, &batch).map(|outputs| outputs.pooler_output.unwrap());
 /// let uneven = Batch::new(&[vec![5, 6, 7], vec![8]]);
-/// let padded = Batch::padded([2, 3], &[5, 6, 7, 0, 0, 8])?.with_attention_mask(&[1, 1, 1, 0, 0, 1])?;
+/// let padded = Batch::padded([2, 3], &[5, 6, 7, 0, 0, 8])?;
+/// let padded = padded.with_attention_mask(&[1, 1, 1, 0, 0, 1])?;
 /// assert_eq!(pooled(uneven)?.to_f32_vec()?, pooled(padded)?.to_f32_vec()?);
 /// # Ok::<(), tensorhal_models::Error>(())
 /// ```

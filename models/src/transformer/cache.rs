@@ -11,6 +11,19 @@ use crate::error::require;
 ///
 /// Its tensors never move or change shape, so every step of one size reuses the same kernels. Rows
 /// may hold different numbers of tokens.
+///
+/// ```
+/// use tensorhal_models::{Batch, Checkpoint};
+///
+/// let cpu = tensorhal::open("cpu")?;
+/// let model = Checkpoint::open("tests/fixtures/gpt2")?.load(&cpu)?;
+/// let mut cache = model.new_cache(2, 16)?;
+/// model.decode(&cpu, &Batch::new(&[vec![5, 6, 7], vec![8]]), &mut cache)?;
+/// let logits = model.decode(&cpu, &Batch::new(&[[9], [9]]), &mut cache)?;
+/// assert_eq!(logits.shape(), [2, model.config().vocab_size]);
+/// assert_eq!(cache.lengths(), [4, 2]);
+/// # Ok::<(), tensorhal_models::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Cache {
     /// Each layer's keys and values, `[key heads, rows · capacity, head size]`.

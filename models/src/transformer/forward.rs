@@ -12,7 +12,7 @@ use crate::Result;
 use crate::error::require;
 use crate::part::Part;
 
-/// What [`Transformer::forward`] gives, under transformers' names and in the model's type. Padding
+/// What [`Transformer::forward`] gives, under transformers' names and in the model's dtype. Padding
 /// gives zeros.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
