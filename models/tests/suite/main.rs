@@ -1,6 +1,7 @@
 //! The tiny models in `fixtures`, whose expected values come from transformers. No network is used.
 
 mod adapters;
+mod compatibility;
 mod datasets;
 mod describe;
 mod export;
