@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use serde_json::json;
 use tensorhal::{Context, Format};
-use tensorhal_conformance::{Case, Guard, Outcome, Verdict, save_arrays};
+use tensorhal_conformance::{Case, Guard, Outcome, Verdict};
 
 use crate::output::{milliseconds, note, print, report, routes_json};
 use crate::settings::{input_format, positive};
@@ -94,8 +94,7 @@ fn run_case(
     };
     if let Some(folder) = &arguments.out {
         let output = case_files::output_path(folder, path);
-        let arrays = outcome.outputs.iter().map(|(name, array)| (*name, array));
-        save_arrays(&output, arrays).with_context(|| format!("writing {}", output.display()))?;
+        outcome.save_outputs(&output).with_context(|| format!("writing {}", output.display()))?;
     }
     Ok(outcome)
 }

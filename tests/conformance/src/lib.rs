@@ -30,7 +30,7 @@ pub use attention_test::{AttentionOutcome, AttentionSizes, AttentionTest};
 pub use case::Case;
 pub use compare::{Verdict, default_tolerance, relative_error};
 pub use error::{Error, Result};
-pub use file::{save_arrays, write_whole};
+pub use file::write_whole;
 pub use guard::Guard;
 pub use kit::{CheckReport, Failure, Kit, Report, check};
 pub use replay::Outcome;

@@ -21,8 +21,6 @@ pub struct Outcome {
     pub routes: Routes,
     /// What the device declined during that call.
     pub declines: Vec<Decline>,
-    /// Whether a guard saw a kernel write where it should not.
-    pub(crate) strayed: bool,
 }
 
 impl Case {
@@ -62,7 +60,7 @@ impl Case {
         }
         Ok(Outcome {
             verdict: self.judge(&outputs),
-            strayed: false,
+
             outputs,
             median: median(times),
             routes: counted.routes(),

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tensorhal::{Context, Format, Tensor};
 
+use crate::array::strided_offset;
 use crate::{Array, Error, Result};
 
 /// A view's steps and margins could otherwise make a small file ask for any amount of memory.
@@ -87,15 +88,12 @@ impl View {
             return Err(refuse("needs more than 1 GiB"));
         }
 
+        let first: usize = axes.clone().map(|axis| self.margins[axis] * strides[axis]).sum();
+        // A step along an axis of one slice is never taken, so it may be of any size.
+        let jumps: Vec<_> =
+            axes.clone().map(|axis| self.steps[axis].saturating_mul(strides[axis])).collect();
         let place_of = |index: usize| {
-            let (_, place) = axes.clone().rev().fold((index, 0), |(rest, place), axis| {
-                (
-                    rest / shape[axis],
-                    place
-                        + (self.margins[axis] + rest % shape[axis] * self.steps[axis])
-                            * strides[axis],
-                )
-            });
+            let place = first + strided_offset(index, shape, &jumps);
             place..place + width
         };
         let filler = if array.dtype().is_float() { 0xff } else { 0 };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tensorhal::DType::{self, *};
 
 use super::{Draft, FLOATS, noise};
-use crate::{Case, Result};
+use crate::{AttentionSizes, AttentionTest, Case, Result};
 
 /// An input: its name, its shape, and its value at each position.
 type Input<'a> = (&'static str, &'a [usize], &'a dyn Fn(usize) -> f64);
@@ -26,7 +26,7 @@ fn random(salt: u64) -> impl Fn(usize) -> f64 {
     move |position| noise(salt, position)
 }
 
-/// Each case with a name that says what it is about. Nothing is expected of them yet.
+/// Each case with a name that says what it is about. The caller adds the reference.
 pub(crate) fn hard_cases() -> Result<Vec<(String, Case)>> {
     let mut cases = Vec::new();
     for (name, case) in in_one_type()? {
@@ -37,6 +37,16 @@ pub(crate) fn hard_cases() -> Result<Vec<(String, Case)>> {
             cases.push((format!("{name}-{dtype}"), case));
         }
     }
+    let test = AttentionTest::new(AttentionSizes {
+        embed_dim: 128,
+        heads: 2,
+        batch: 2,
+        query_length: 32,
+        key_length: 48,
+        ..AttentionSizes::default()
+    })?;
+    cases.push(("attention-test-huge-mask".to_owned(), test.cases()[0].clone()));
+    cases.push(("attention-test-small-mask".to_owned(), test.cases()[1].clone()));
     Ok(cases)
 }
 

@@ -11,7 +11,6 @@ pub(super) struct Subject {
     cpu: Context,
     fusions: Fusions,
     identical_to_cpu: bool,
-    has_strayed: bool,
 }
 
 /// One way of running a case, and what came of it.
@@ -28,13 +27,12 @@ impl Subject {
             cpu: tensorhal::open("cpu")?,
             fusions: kit.fusions,
             identical_to_cpu: kit.identical_to_cpu,
-            has_strayed: false,
         })
     }
 
     /// Whether any kernel has written where it should not.
     pub(super) fn has_strayed(&self) -> bool {
-        self.has_strayed
+        self.guard.has_strayed()
     }
 
     /// Runs a case in plain ND, in NZ and in its own layouts, and each unfused too if `is_fused`.
@@ -99,7 +97,7 @@ impl Subject {
             Ok(outcome) => outcome,
             Err(error) => return Err(failure(case, format!("{label}: {error}"))),
         };
-        self.has_strayed |= outcome.strayed;
+
         match outcome.verdict.as_ref().and_then(|verdict| verdict.failure.as_ref()) {
             Some(fault) => Err(failure(case, format!("{label} ({}): {fault}", outcome.routes))),
             None => Ok(Run { case, label, outcome }),

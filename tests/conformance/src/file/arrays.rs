@@ -1,0 +1,113 @@
+//! Reads and writes named arrays in the safetensors format.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use safetensors::tensor::{Metadata, TensorView};
+use safetensors::{Dtype, SafeTensorError};
+use tensorhal::DType;
+
+use super::write_whole;
+use crate::array::check_host_room;
+use crate::{Array, Error, Result};
+
+const DTYPES: [(Dtype, DType); 6] = [
+    (Dtype::F32, DType::F32),
+    (Dtype::F16, DType::F16),
+    (Dtype::BF16, DType::BF16),
+    (Dtype::I32, DType::I32),
+    (Dtype::I64, DType::I64),
+    (Dtype::BOOL, DType::Bool),
+];
+/// A file starts with its header's length, in this many bytes.
+const LENGTH_BYTES: u64 = 8;
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// An open file whose header has been read, and agrees with the file's size.
+pub(super) struct ArrayFile {
+    file: File,
+    header: Metadata,
+}
+
+impl ArrayFile {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path)?;
+        let refuse = |actual: &str| {
+            Err(Error::Malformed(format!("expected a safetensors file, got {actual}")))
+        };
+        let mut start = Vec::new();
+        (&file).take(LENGTH_BYTES).read_to_end(&mut start)?;
+        let header_bytes = match start[..].try_into().map(u64::from_le_bytes) {
+            _ if start.is_empty() => return refuse("an empty file"),
+            _ if start == b"version " => return refuse("a Git LFS pointer; run `git lfs pull`"),
+            Ok(bytes) if bytes <= MAX_HEADER_BYTES => bytes,
+            Ok(_) => return refuse("another kind of file"),
+            Err(_) => return refuse(&format!("only {} bytes", start.len())),
+        };
+        let mut text = Vec::new();
+        (&file).take(header_bytes).read_to_end(&mut text)?;
+        if (text.len() as u64) < header_bytes {
+            return refuse("one that is cut within its header");
+        }
+        let header: Metadata = match serde_json::from_slice(&text) {
+            Ok(header) => header,
+            Err(error) => return refuse(&format!("one with a damaged header ({error})")),
+        };
+        let described = header.data_len() as u64;
+        let found = file.metadata()?.len().saturating_sub(LENGTH_BYTES + header_bytes);
+        if described != found {
+            let sizes =
+                format!("its header describes {described} bytes of data, and it has {found}");
+            return refuse(&format!("one that is cut or padded: {sizes}"));
+        }
+        Ok(Self { file, header })
+    }
+
+    /// The metadata entry called `key`.
+    pub(super) fn entry(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Reads the rest of the file, so it can be called only once.
+    pub(super) fn read_arrays(&self) -> Result<Vec<(String, Array)>> {
+        check_host_room(self.header.data_len())?;
+        let mut data = vec![0; self.header.data_len()];
+        (&self.file).read_exact(&mut data)?;
+        let (data, mut arrays) = (Arc::new(data), Vec::new());
+        for (name, info) in self.header.tensors() {
+            let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
+                let (known, got) =
+                    (DTYPES.map(|(stored, _)| stored.to_string()).join(", "), info.dtype);
+                return Err(Error::Malformed(format!(
+                    "{name}: expected one of {known}, got {got}"
+                )));
+            };
+            let range = info.data_offsets.0..info.data_offsets.1;
+            arrays.push((name, Array::within(dtype, info.shape.clone(), data.clone(), range)));
+        }
+        Ok(arrays)
+    }
+}
+
+/// Writes a file, whole or not at all.
+pub(super) fn write<'a>(
+    path: &Path,
+    arrays: impl IntoIterator<Item = (&'a str, &'a Array)>,
+    metadata: Option<HashMap<String, String>>,
+) -> Result<()> {
+    let refuse = |error: SafeTensorError| Error::Malformed(error.to_string());
+    let mut views = Vec::new();
+    for (name, array) in arrays {
+        let dtype = array.dtype();
+        let Some(&(stored, _)) = DTYPES.iter().find(|(_, ours)| *ours == dtype) else {
+            return Err(Error::Malformed(format!("{name}: a case file cannot hold {dtype}")));
+        };
+        let view = TensorView::new(stored, array.shape().to_vec(), array.bytes());
+        views.push((name, view.map_err(refuse)?));
+    }
+    Ok(write_whole(path, &safetensors::serialize(views, metadata).map_err(refuse)?)?)
+}

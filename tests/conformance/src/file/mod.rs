@@ -1,0 +1,71 @@
+//! Cases as safetensors files: the tensors under their names, and the rest as metadata.
+
+mod arrays;
+mod whole;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use crate::setup::Setup;
+use crate::{Case, Error, Outcome, Result};
+use arrays::ArrayFile;
+pub use whole::write_whole;
+
+const OP: &str = "op";
+const ATTRS: &str = "attrs";
+const TOLERANCE: &str = "tolerance";
+const SETUP: &str = "tensorhal.setup";
+
+impl Case {
+    /// Reads a case file, written by this release or by an earlier one.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let file = ArrayFile::open(path.as_ref())?;
+        // Asked before the data is read, because a model's weights may lie among the cases.
+        let Some(op) = file.entry(OP) else {
+            let problem = format!("not a case file: expected the metadata entry {OP:?}, got none");
+            return Err(Error::Malformed(problem));
+        };
+        let setup = serde_json::from_str(file.entry(SETUP).unwrap_or("{}"))
+            .map_err(|error| Error::Malformed(format!("{SETUP}: {error}")))?;
+        let attrs = file.entry(ATTRS).unwrap_or("{}");
+        let case = Self::new(op, attrs, file.read_arrays()?)?.with_setup(setup)?;
+        let Some(text) = file.entry(TOLERANCE) else { return Ok(case) };
+        let refuse = |_| Error::Malformed(format!("{TOLERANCE}: expected a number, got {text:?}"));
+        case.with_tolerance(text.trim().parse().map_err(refuse)?)
+    }
+
+    /// Writes a case file, whole or not at all.
+    ///
+    /// ```
+    /// use tensorhal_conformance::{Array, Case};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("relu.safetensors");
+    ///
+    /// let x = Array::from_values(tensorhal::DType::F32, &[2], [-1.0, 2.0])?;
+    /// Case::new("activation", r#"{"kind": "relu"}"#, [("x", x)])?.with_reference()?.save(&path)?;
+    /// assert_eq!(Case::load(&path)?.op(), "activation");
+    /// # Ok::<(), tensorhal_conformance::Error>(())
+    /// ```
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let mut metadata = HashMap::new();
+        metadata.insert(OP.to_owned(), self.name.clone());
+        metadata.insert(ATTRS.to_owned(), self.attrs.clone());
+        if let Some(tolerance) = self.tolerance {
+            metadata.insert(TOLERANCE.to_owned(), tolerance.to_string());
+        }
+        if self.setup != Setup::default() {
+            let setup = serde_json::to_string(&self.setup).map_err(std::io::Error::from)?;
+            metadata.insert(SETUP.to_owned(), setup);
+        }
+        let tensors = self.tensors.iter().map(|(name, array)| (name.as_str(), array));
+        arrays::write(path.as_ref(), tensors, Some(metadata))
+    }
+}
+
+impl Outcome {
+    /// Writes the outputs as a safetensors file, whole or not at all.
+    #[doc(hidden)]
+    pub fn save_outputs(&self, path: &Path) -> Result<()> {
+        arrays::write(path, self.outputs.iter().map(|(name, array)| (*name, array)), None)
+    }
+}

@@ -1,0 +1,71 @@
+//! Replays cases where a kernel's stray writes show.
+//!
+//! Each operand of each launch is moved between guard bytes, and outputs start as NaN. Afterwards
+//! everything that the kernel had no business writing is compared with what was there.
+
+mod device;
+mod shadow;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tensorhal::hal::Device;
+use tensorhal::{Context, Drivers, ErrorKind, Fallback, Format};
+
+use crate::{Case, Outcome, Result, Verdict};
+use device::Guarded;
+
+/// An open device whose every launch is checked for stray writes.
+///
+/// It waits for the device at each launch, so times mean nothing and faults of ordering are hidden.
+#[derive(Debug)]
+pub struct Guard {
+    context: Context,
+    finding: Finding,
+    has_strayed: bool,
+}
+
+impl Guard {
+    /// Opens the device called `name`.
+    pub fn open(drivers: &Drivers, name: &str, fallback: Fallback) -> Result<Self> {
+        let finding = Finding::default();
+        let wrap = |device: Box<dyn Device>| -> Box<dyn Device> {
+            Box::new(Guarded { device: device.into(), finding: finding.clone() })
+        };
+        let context = drivers.open_wrapped(name, wrap)?.with_fallback(fallback);
+        Ok(Self { context, finding, has_strayed: false })
+    }
+
+    /// As [`Case::replay`], but a stray write fails the case whatever its outputs are, and a panic
+    /// in the device is an error.
+    pub fn replay(&mut self, case: &Case, format: Format, repeat: usize) -> Result<Outcome> {
+        let replay = AssertUnwindSafe(|| case.replay(&self.context, format, repeat));
+        // The panic hook has already printed the message.
+        let panicked =
+            |_| Err(tensorhal::Error::new(ErrorKind::DeviceFault, "the device panicked").into());
+        let outcome = catch_unwind(replay).unwrap_or_else(panicked);
+        let Some(failure) = self.finding.take() else { return outcome };
+        self.has_strayed = true;
+        let verdict = Verdict { error: f64::INFINITY, tolerance: 0.0, failure: Some(failure) };
+        Ok(Outcome { verdict: Some(verdict), ..outcome? })
+    }
+
+    /// Whether a kernel has written where it should not, in any replay so far.
+    pub(crate) fn has_strayed(&self) -> bool {
+        self.has_strayed
+    }
+}
+
+/// The first thing that a kernel did wrong. Clones share it.
+#[derive(Clone, Debug, Default)]
+struct Finding(Arc<Mutex<Option<String>>>);
+
+impl Finding {
+    fn record(&self, fault: String) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(fault);
+    }
+
+    fn take(&self) -> Option<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}

@@ -1,0 +1,133 @@
+//! A copy of one operand between guard bytes, and what a kernel may change in it.
+
+use std::ops::Range;
+
+use tensorhal::Result;
+use tensorhal::hal::{ALIGNMENT, Device, Launch, Region, TensorDesc};
+
+use crate::array::strided_offset;
+
+const GUARD_BYTES: usize = 4096;
+/// A NaN in every float type, so that an unwritten output or a stray read spoils the result.
+const POISON: u8 = 0xff;
+/// Around outputs. It differs from the poison, which a stray write may be a copy of.
+const CANARY: u8 = 0xa5;
+
+/// What a kernel does with an operand.
+#[derive(Clone, Copy)]
+pub(super) enum Use<'a> {
+    Input,
+    Output { desc: &'a TensorDesc, is_read: bool },
+}
+
+/// What a kernel is given in place of an operand, during one launch.
+pub(super) struct Shadow<'a> {
+    pub(super) original: Region,
+    /// The copy alone.
+    pub(super) inner: Region,
+    /// The copy with its guards.
+    outer: Region,
+    /// What `outer` held before the launch.
+    before: Vec<u8>,
+    usage: Use<'a>,
+}
+
+impl<'a> Shadow<'a> {
+    /// Copies `original` to scratch, at the same alignment.
+    ///
+    /// # Safety
+    ///
+    /// `original` is an operand of `call`, which is in progress on `device`.
+    pub(super) unsafe fn cast(
+        device: &dyn Device,
+        call: &mut Launch<'_>,
+        original: Region,
+        usage: Use<'a>,
+    ) -> Result<Self> {
+        let start = GUARD_BYTES + original.offset_bytes() % ALIGNMENT;
+        let outer = call.scratch(start + original.bytes() + GUARD_BYTES)?;
+        let filler = if matches!(usage, Use::Input) { POISON } else { CANARY };
+        let mut before = vec![filler; outer.bytes()];
+        let copy = &mut before[start..start + original.bytes()];
+        // SAFETY: The caller vouches for the operand, which is as long as the slice.
+        unsafe { device.download(original, copy) }?;
+        if let Use::Output { desc, is_read: false } = usage {
+            for (byte, _) in copy.iter_mut().zip(roles(desc)).filter(|&(_, role)| role != Role::Gap)
+            {
+                *byte = POISON;
+            }
+        }
+        // SAFETY: The scratch is live, and as long as the bytes.
+        unsafe { device.upload(outer, &before) }?;
+        let inner = Region::new(outer.memory(), outer.offset_bytes() + start, original.bytes());
+        Ok(Self { original, inner, outer, before, usage })
+    }
+
+    /// Copies an output back, and says what the kernel did to the operand that it should not have.
+    ///
+    /// # Safety
+    ///
+    /// The launch that this was cast for is still in progress on `device`.
+    pub(super) unsafe fn settle(&self, device: &dyn Device) -> Result<Option<&'static str>> {
+        let mut after = vec![0; self.before.len()];
+        // SAFETY: Scratch lives as long as its launch, and `cast` wrote all of it.
+        unsafe { device.download(self.outer, &mut after) }?;
+        if matches!(self.usage, Use::Output { .. }) {
+            // SAFETY: The launch may write its output, which is as long as the span.
+            unsafe { device.upload(self.original, &after[self.span()]) }?;
+        }
+        Ok(self.fault_in(&after))
+    }
+
+    /// Where `inner` lies in `outer`.
+    fn span(&self) -> Range<usize> {
+        let start = self.inner.offset_bytes() - self.outer.offset_bytes();
+        start..start + self.inner.bytes()
+    }
+
+    fn fault_in(&self, after: &[u8]) -> Option<&'static str> {
+        let span = self.span();
+        if after[..span.start] != self.before[..span.start] {
+            return Some("wrote before the start of");
+        }
+        if after[span.end..] != self.before[span.end..] {
+            return Some("wrote past the end of");
+        }
+        let (after, before) = (&after[span.clone()], &self.before[span]);
+        let Use::Output { desc, .. } = self.usage else {
+            return (after != before).then_some("changed");
+        };
+        roles(desc).into_iter().enumerate().find_map(|(at, role)| match role {
+            Role::Gap if after[at] != before[at] => Some("wrote between the elements of"),
+            Role::Padding if after[at] != 0 => Some("did not zero the NZ padding of"),
+            _ => None,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Element,
+    Gap,
+    Padding,
+}
+
+/// What each byte of an output's span is for.
+fn roles(desc: &TensorDesc) -> Vec<Role> {
+    let (width, shape) = (desc.dtype().bytes_for(1), desc.shape());
+    let mut roles = vec![Role::Element; desc.span_bytes()];
+    if let Some(strides) = desc.strides().filter(|_| !desc.is_contiguous()) {
+        roles.fill(Role::Gap);
+        for index in 0..desc.elements() {
+            roles[strided_offset(index, shape, strides) * width..][..width].fill(Role::Element);
+        }
+    } else if let (Some(nz), &[.., rows, columns]) = (desc.nz_layout(), shape) {
+        for (line, bytes) in roles.chunks_exact_mut(nz.strip_width() * width).enumerate() {
+            let (row, strip) = (line % nz.padded_rows(), line / nz.padded_rows() % nz.strips());
+            let in_strip = nz.strip_width().min(columns - strip * nz.strip_width());
+            let used = if row < rows { in_strip } else { 0 };
+            bytes[used * width..].fill(Role::Padding);
+        }
+    }
+    roles
+}
