@@ -20,7 +20,7 @@ fn check_everywhere(name: &str) {
     let others = DEVICES.iter().map(Context::device).filter(|&device| device != "cpu");
     let cpus = InstructionSet::available().into_iter().map(with_set);
     for (drivers, device) in cpus.chain(others.map(|device| (Drivers::new(), device))) {
-        let report = Kit::from_env().unwrap().only([name]).check(&drivers, device).unwrap();
+        let report = Kit::from_env().unwrap().with_checks([name]).check(&drivers, device).unwrap();
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures");
         let saved: Vec<_> = report
             .failures()
@@ -42,7 +42,7 @@ macro_rules! checks {
 
         #[test]
         fn no_check_of_the_kit_is_left_out() {
-            assert_eq!(Kit::names().collect::<Vec<_>>(), [$(stringify!($name)),+]);
+            assert_eq!(Kit::check_names().collect::<Vec<_>>(), [$(stringify!($name)),+]);
         }
     };
 }

@@ -1,11 +1,11 @@
 //! The main job: torch_npu's attention test at full size, written once for every device.
 
 use tensorhal::{Drivers, Format, Fusions};
-use tensorhal_conformance::{AttentionSizes, AttentionTest, Case, present_devices};
+use tensorhal_conformance::{AttentionSettings, AttentionTest, Case, present_devices};
 
 #[test]
 fn every_device_matches_the_reference_in_both_formats_fused_and_unfused() {
-    let test = AttentionTest::new(AttentionSizes::default()).unwrap();
+    let test = AttentionTest::new(AttentionSettings::default()).unwrap();
     for context in present_devices(&Drivers::new()).unwrap() {
         let device = context.device();
         for format in [Format::Nd, Format::Nz] {
@@ -25,16 +25,23 @@ fn every_device_matches_the_reference_in_both_formats_fused_and_unfused() {
 
 #[test]
 fn only_the_small_mask_exposes_a_fault_in_the_queries() {
-    let mut sizes = AttentionSizes::default();
-    (sizes.embed_dim, sizes.heads, sizes.batch, sizes.query_length, sizes.key_length) =
-        (32, 2, 1, 4, 4);
+    let mut settings = AttentionSettings::default();
+    (
+        settings.embed_dim,
+        settings.heads,
+        settings.batch,
+        settings.query_length,
+        settings.key_length,
+    ) = (32, 2, 1, 4, 4);
     let cpu = tensorhal::open("cpu").unwrap();
     let passes_with_the_wrong_weight = |case: &Case| {
-        let mut tensors = case.tensors().clone();
-        tensors.insert("q_weight".to_owned(), tensors["k_weight"].clone());
+        let wrong = ("q_weight", case.tensor("k_weight").unwrap());
+        let tensors = case.tensors().filter(|&(name, _)| name != wrong.0).chain([wrong]);
+        let tensors = tensors.map(|(name, array)| (name, array.clone()));
         let faulty = Case::new(case.op(), case.attrs(), tensors).unwrap();
         faulty.replay(&cpu, Format::Nd, 0).unwrap().verdict.unwrap().passed()
     };
-    let test = AttentionTest::new(sizes).unwrap();
-    assert_eq!(test.cases().each_ref().map(passes_with_the_wrong_weight), [true, false]);
+    let test = AttentionTest::new(settings).unwrap();
+    assert!(passes_with_the_wrong_weight(test.huge_mask_case()));
+    assert!(!passes_with_the_wrong_weight(test.small_mask_case()));
 }

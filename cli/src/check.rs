@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     cases: Option<u32>,
     /// Run only these checks
     #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
-    only: Vec<String>,
+    only: Option<Vec<String>>,
 }
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
@@ -40,7 +40,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
             Ok(context) => {
                 show(
                     settings,
-                    format_args!("{device} ({})\n{}", context.info().name, Report::HEADING),
+                    format_args!("{device} ({})\n{}", context.info().name, CheckReport::HEADING),
                 );
                 let found = kit.check_with_progress(settings.drivers(), &device, |check| {
                     show(settings, check)
@@ -66,10 +66,19 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 
 impl Arguments {
     fn kit(&self, settings: &Settings) -> Result<Kit> {
-        let mut kit = Kit::from_env()?.with_fallback(settings.fallback()).only(&self.only);
-        kit = self.seed.into_iter().fold(kit, Kit::with_seed);
-        kit = self.cases.into_iter().fold(kit, Kit::with_cases);
-        kit = settings.fusion.into_iter().fold(kit, Kit::with_fusions);
+        let mut kit = Kit::from_env()?.with_fallback(settings.fallback());
+        if let Some(names) = &self.only {
+            kit = kit.with_checks(names);
+        }
+        if let Some(seed) = self.seed {
+            kit = kit.with_seed(seed);
+        }
+        if let Some(cases) = self.cases {
+            kit = kit.with_cases(cases);
+        }
+        if let Some(fusions) = settings.fusion {
+            kit = kit.with_fusions(fusions);
+        }
         kit.validate()?;
         Ok(kit)
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use serde_json::json;
 use tensorhal::{Context, DType, Format, Fusions};
-use tensorhal_conformance::{AttentionOutcome, AttentionSizes, AttentionTest};
+use tensorhal_conformance::{AttentionOutcome, AttentionSettings, AttentionTest};
 
 use crate::output::{milliseconds, note, print, report, routes_json};
 use crate::settings::{input_format, positive};
@@ -12,28 +12,28 @@ use crate::{Settings, Status};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The features of each input
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSizes::default().embed_dim)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().embed_dim)]
     embed: usize,
     /// The number of heads, which must divide the features
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSizes::default().heads)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().heads)]
     heads: usize,
     /// The number of sequences
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSizes::default().batch)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().batch)]
     batch: usize,
     /// The queries in each sequence
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSizes::default().query_length)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().query_length)]
     query_length: usize,
     /// The keys in each sequence
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSizes::default().key_length)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().key_length)]
     key_length: usize,
     /// f32, f16 or bf16
-    #[arg(long, default_value_t = AttentionSizes::default().dtype)]
+    #[arg(long, default_value_t = AttentionSettings::default().dtype)]
     dtype: DType,
     /// The probability of dropping an attention weight
-    #[arg(long, value_name = "P", allow_negative_numbers = true, default_value_t = AttentionSizes::default().dropout)]
+    #[arg(long, value_name = "P", allow_negative_numbers = true, default_value_t = AttentionSettings::default().dropout)]
     dropout: f64,
     /// Chooses the inputs, the weights and the dropout mask
-    #[arg(long, value_name = "N", default_value_t = AttentionSizes::default().seed)]
+    #[arg(long, value_name = "N", default_value_t = AttentionSettings::default().seed)]
     seed: u64,
     /// Run in this format only
     #[arg(long, value_name = "nd|nz", value_parser = input_format)]
@@ -44,8 +44,8 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn sizes(&self) -> AttentionSizes {
-        let mut sizes = AttentionSizes::default();
+    fn sizes(&self) -> AttentionSettings {
+        let mut sizes = AttentionSettings::default();
         (sizes.embed_dim, sizes.heads, sizes.batch) = (self.embed, self.heads, self.batch);
         (sizes.query_length, sizes.key_length) = (self.query_length, self.key_length);
         (sizes.dtype, sizes.dropout, sizes.seed) = (self.dtype, self.dropout, self.seed);
@@ -61,7 +61,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let fusion_sets =
         settings.fusion.map_or(vec![Fusions::all(), Fusions::none()], |fusions| vec![fusions]);
     note("Computing the f64 reference…");
-    let test = AttentionTest::new(sizes)?;
+    let test = AttentionTest::new(sizes.clone())?;
     if !settings.json {
         print_heading(&sizes, &present)?;
     }
@@ -76,7 +76,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
             let outcome = test.run(&context, format, arguments.repeat);
             status = status.max(
                 match outcome.with_context(|| format!("format {format}, fusion {fusions}")) {
-                    Ok(outcome) => Row { context: &context, format, outcome, flops: sizes.flops() }
+                    Ok(outcome) => Row { context: &context, format, outcome, flops: flops(&sizes) }
                         .print(settings.json)?,
                     Err(error) => report(&error),
                 },
@@ -91,8 +91,15 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     Ok(status)
 }
 
-fn print_heading(sizes: &AttentionSizes, devices: &[&Context]) -> Result<()> {
-    let AttentionSizes {
+/// The floating-point operations in one call's matrix products.
+fn flops(test: &AttentionSettings) -> f64 {
+    let [batch, embed, queries, keys] =
+        [test.batch, test.embed_dim, test.query_length, test.key_length].map(|size| size as f64);
+    4.0 * batch * embed * ((queries + keys) * embed + queries * keys)
+}
+
+fn print_heading(sizes: &AttentionSettings, devices: &[&Context]) -> Result<()> {
+    let AttentionSettings {
         embed_dim, heads, batch, query_length, key_length, dtype, dropout, ..
     } = sizes;
     print(format_args!(
@@ -140,7 +147,7 @@ impl Row<'_> {
             ))?;
         }
         for (mask, verdict) in [("±65504", huge_mask), ("±1", small_mask)] {
-            if let Some(failure) = &verdict.failure {
+            if let Some(failure) = &verdict.reason {
                 note(format_args!(
                     "  with the mask in {mask}, over the tolerance of {:e}: {failure}",
                     verdict.tolerance

@@ -108,7 +108,7 @@ fn print_json(path: &Path, context: &Context, outcome: &Outcome) -> Result<()> {
         "passed": verdict.map(Verdict::passed),
         "error": verdict.map(|verdict| verdict.error),
         "tolerance": verdict.map(|verdict| verdict.tolerance),
-        "failure": verdict.and_then(|verdict| verdict.failure.as_ref()),
+        "failure": verdict.and_then(|verdict| verdict.reason.as_ref()),
         "median_ms": milliseconds(outcome.median),
         "routes": routes_json(outcome.routes),
     }))
@@ -123,8 +123,8 @@ fn print_text(path: &Path, outcome: &Outcome) -> Result<()> {
     };
     let (time, path, routes) = (milliseconds(outcome.median), path.display(), outcome.routes);
     print(format_args!("{result:<4}  {error:<13} {time:>9.3} ms  {path}  ({routes})"))?;
-    if let Some(Verdict { failure: Some(failure), tolerance, .. }) = &outcome.verdict {
-        print(format_args!("      over the tolerance of {tolerance:e}: {failure}"))?;
+    if let Some(Verdict { reason: Some(reason), tolerance, .. }) = &outcome.verdict {
+        print(format_args!("      over the tolerance of {tolerance:e}: {reason}"))?;
     }
     Ok(())
 }

@@ -24,8 +24,8 @@ fn install(root: &Path) {
 
 fn assert_conforms(has_rope: bool) {
     assert_eq!(npu().info().fusions.contains(Fusion::Rope), has_rope);
-    let operations = Kit::names().filter(|&name| name != "hard_cases");
-    let kit = Kit::default().with_seed(8).with_cases(3).only(operations);
+    let operations = Kit::check_names().filter(|&name| name != "hard_cases");
+    let kit = Kit::default().with_seed(8).with_cases(3).with_checks(operations);
     let report = kit.check(&Drivers::new(), "npu").unwrap();
     assert!(report.conforms() && report.passed > 100, "{report}");
 }

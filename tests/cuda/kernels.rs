@@ -94,11 +94,11 @@ fn every_kernel_that_ships_is_run_and_checked() {
         assert_eq!(gpu.routes().decomposed, 0);
 
         let others =
-            Kit::names().filter(|name| !name.contains("attention") && *name != "hard_cases");
+            Kit::check_names().filter(|name| !name.contains("attention") && *name != "hard_cases");
         let report = Kit::default()
             .with_seed(8)
             .with_cases(4)
-            .only(others)
+            .with_checks(others)
             .check(&Drivers::new(), "cuda")
             .unwrap();
         assert!(report.conforms(), "{report}");

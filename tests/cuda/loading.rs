@@ -21,7 +21,7 @@ fn hollow_out(path: &Path) {
 }
 
 fn assert_products_conform() {
-    let kit = Kit::default().with_fallback(Fallback::Deny).only(["matmul", "linear"]);
+    let kit = Kit::default().with_fallback(Fallback::Deny).with_checks(["matmul", "linear"]);
     let report = kit.check(&Drivers::new(), "cuda").unwrap();
     assert!(report.conforms() && report.passed > 100, "{report}");
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use tensorhal::{Context, DType, Drivers, ErrorKind, Format, Fusions, Precision, Result};
-use tensorhal_conformance::{AttentionSizes, AttentionTest, Kit};
+use tensorhal_conformance::{AttentionSettings, AttentionTest, Kit};
 
 use crate::{assert_says, load};
 
@@ -57,9 +57,9 @@ fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
         "{report}"
     );
 
-    let mut sizes = AttentionSizes::default();
-    (sizes.embed_dim, sizes.heads, sizes.batch) = (64, 4, 2);
-    let outcome = AttentionTest::new(sizes)
+    let mut settings = AttentionSettings::default();
+    (settings.embed_dim, settings.heads, settings.batch) = (64, 4, 2);
+    let outcome = AttentionTest::new(settings)
         .unwrap()
         .run(&drivers.open("toy:0").unwrap(), Format::Nz, 0)
         .unwrap();

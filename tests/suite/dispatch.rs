@@ -6,7 +6,7 @@ use tensorhal::hal::{Op, OpDesc};
 use tensorhal::{
     Activation, DType, ErrorKind, Fallback, Format, Fusion, Fusions, Precision, Route,
 };
-use tensorhal_conformance::{AttentionSizes, AttentionTest};
+use tensorhal_conformance::{AttentionSettings, AttentionTest};
 
 use crate::support::spy::Spy;
 use crate::support::*;
@@ -32,10 +32,15 @@ fn packs_only(desc: &OpDesc) -> bool {
 
 #[test]
 fn the_attention_test_passes_whatever_a_device_lacks() {
-    let mut sizes = AttentionSizes::default();
-    (sizes.embed_dim, sizes.heads, sizes.batch, sizes.query_length, sizes.key_length) =
-        (64, 2, 2, 5, 19);
-    let test = AttentionTest::new(sizes).unwrap();
+    let mut settings = AttentionSettings::default();
+    (
+        settings.embed_dim,
+        settings.heads,
+        settings.batch,
+        settings.query_length,
+        settings.key_length,
+    ) = (64, 2, 2, 5, 19);
+    let test = AttentionTest::new(settings).unwrap();
     for format in [Format::Nd, Format::Nz] {
         let routes = |accepts| {
             let outcome = test.run(&Spy::accepting(accepts).open().0, format, 0).unwrap();

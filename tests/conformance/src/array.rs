@@ -30,6 +30,17 @@ pub(crate) fn strided_offset(mut index: usize, shape: &[usize], strides: &[usize
 }
 
 /// Row-major, little-endian elements with their type and shape. Clones share their bytes.
+///
+/// ```
+/// use tensorhal::DType;
+/// use tensorhal_conformance::Array;
+///
+/// let cpu = tensorhal::open("cpu")?;
+/// let x = Array::from_values(DType::F16, &[3], [1.0, 4.0, 9.0])?.upload(&cpu)?;
+/// let y = Array::download(&cpu.sqrt(&x)?)?;
+/// assert!(y.values().eq([1.0, 2.0, 3.0]));
+/// # Ok::<(), tensorhal_conformance::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Array {
     dtype: DType,
@@ -56,6 +67,8 @@ impl Array {
     }
 
     /// `values`, one for each element of `shape`, converted to `dtype`.
+    ///
+    /// Floats are rounded by way of `f32`, and integers towards zero.
     pub fn from_values(
         dtype: DType,
         shape: &[usize],
@@ -70,13 +83,13 @@ impl Array {
                 DType::I32 => bytes.extend((value as i32).to_le_bytes()),
                 DType::I64 => bytes.extend((value as i64).to_le_bytes()),
                 DType::Bool => bytes.push(u8::from(value != 0.0)),
-                _ => return Err(Error::Malformed(format!("an array cannot hold {dtype}"))),
+                _ => return Err(Error::Invalid(format!("an array cannot hold {dtype}"))),
             }
         }
         let count = bytes.len() / dtype.bytes_for(1);
         if shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size)) != Some(count)
         {
-            return Err(Error::Malformed(format!(
+            return Err(Error::Invalid(format!(
                 "expected values for shape {shape:?}, got {count}"
             )));
         }
@@ -108,7 +121,7 @@ impl Array {
         &self.buffer[self.range.clone()]
     }
 
-    /// The elements in row-major order. Bools are 0 and 1.
+    /// The elements in row-major order. Bools are 0 and 1, and integers beyond 2⁵³ are rounded.
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> + Clone {
         (0..self.range.len() / self.dtype.bytes_for(1)).map(|index| self.value(index))
     }

@@ -1,6 +1,7 @@
 //! The project's main test: torch_npu's multi-head attention test, made able to fail.
 
 use std::time::Duration;
+use std::{panic, thread};
 
 use serde_json::json;
 use tensorhal::layers::MultiheadAttention;
@@ -8,32 +9,33 @@ use tensorhal::{Context, DType, Format, Generator, Routes};
 
 use crate::{Array, Case, Result, Verdict, default_tolerance};
 
+const OP: &str = "multi_head_attention";
 /// The largest `f16`, which bounds the mask of torch_npu's test.
 const HUGE_MASK: f64 = 65504.0;
 
 /// The settings of an [`AttentionTest`]. The defaults are torch_npu's.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct AttentionSizes {
+pub struct AttentionSettings {
     /// The features of every input and of the output: 1024.
     pub embed_dim: usize,
-    /// 16.
+    /// The number of heads, which must divide `embed_dim`: 16.
     pub heads: usize,
-    /// 16.
+    /// The number of sequences: 16.
     pub batch: usize,
-    /// 64.
+    /// The queries in each sequence: 64.
     pub query_length: usize,
-    /// 64.
+    /// The keys in each sequence: 64.
     pub key_length: usize,
     /// The type of the inputs, weights and mask: `f16`.
     pub dtype: DType,
-    /// 0.1.
+    /// The probability of dropping an attention weight: 0.1.
     pub dropout: f64,
     /// Chooses the inputs, the weights and the dropout mask: 0.
     pub seed: u64,
 }
 
-impl Default for AttentionSizes {
+impl Default for AttentionSettings {
     fn default() -> Self {
         Self {
             embed_dim: 1024,
@@ -48,24 +50,25 @@ impl Default for AttentionSizes {
     }
 }
 
-impl AttentionSizes {
-    /// The floating-point operations in one call's matrix products.
-    pub fn flops(&self) -> f64 {
-        let [batch, embed, queries, keys] =
-            [self.batch, self.embed_dim, self.query_length, self.key_length]
-                .map(|size| size as f64);
-        4.0 * batch * embed * ((queries + keys) * embed + queries * keys)
-    }
-}
-
 /// A freshly initialised layer, three inputs uniform in ±1, and what the reference makes of them.
 ///
 /// torch_npu's mask, uniform in ±65504, makes 99% of rows one-hot, which hides faults in the
 /// queries and keys. So the test is run with a mask in ±1 as well, and must pass both.
+///
+/// ```
+/// use tensorhal::Format;
+/// use tensorhal_conformance::{AttentionSettings, AttentionTest};
+///
+/// let mut settings = AttentionSettings::default();
+/// (settings.embed_dim, settings.heads, settings.batch) = (32, 2, 1);
+/// let outcome = AttentionTest::new(settings)?.run(&tensorhal::open("cpu")?, Format::Nz, 0)?;
+/// assert!(outcome.passed(), "{outcome:?}");
+/// # Ok::<(), tensorhal_conformance::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct AttentionTest {
-    /// With the huge mask, and with the small one.
-    cases: [Case; 2],
+    huge_mask: Case,
+    small_mask: Case,
 }
 
 /// How one device, format and set of fusions did in an [`AttentionTest`].
@@ -91,28 +94,27 @@ impl AttentionOutcome {
 
 impl AttentionTest {
     /// Draws the inputs and computes the reference, which takes seconds at the default sizes.
-    pub fn new(sizes: AttentionSizes) -> Result<Self> {
-        let [huge, small] = draw_cases(sizes).map_err(|error| match error {
-            crate::Error::Device(error) => error.in_operation("multi_head_attention").into(),
-            error => error,
-        })?;
+    pub fn new(settings: AttentionSettings) -> Result<Self> {
+        let [huge, small] = draw_cases(&settings).map_err(|error| error.in_operation(OP))?;
         // A device may add the mask in f32, which near ±65504 rounds scores to 1/256 in any type.
-        let huge =
-            huge.with_tolerance(default_tolerance(sizes.dtype).max(default_tolerance(DType::F16)))?;
-        let (huge, small) = std::thread::scope(|scope| {
-            let huge = std::thread::Builder::new().spawn_scoped(scope, || huge.with_reference())?;
+        let tolerance = default_tolerance(settings.dtype).max(default_tolerance(DType::F16));
+        let huge = huge.with_tolerance(tolerance)?;
+        thread::scope(|scope| {
+            let huge = thread::Builder::new().spawn_scoped(scope, || huge.with_reference())?;
             let small = small.with_reference();
-            Ok::<_, std::io::Error>((
-                huge.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-                small,
-            ))
-        })?;
-        Ok(Self { cases: [huge?, small?] })
+            let huge = huge.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+            Ok(Self { huge_mask: huge?, small_mask: small? })
+        })
     }
 
-    /// The case with the mask in ±65504, and the one with the mask in ±1.
-    pub fn cases(&self) -> &[Case; 2] {
-        &self.cases
+    /// The case with the mask in ±65504.
+    pub fn huge_mask_case(&self) -> &Case {
+        &self.huge_mask
+    }
+
+    /// The case with the mask in ±1.
+    pub fn small_mask_case(&self) -> &Case {
+        &self.small_mask
     }
 
     /// Runs both cases with the inputs in `format`, and times `repeat` warm calls of the first.
@@ -122,17 +124,26 @@ impl AttentionTest {
         format: Format,
         repeat: usize,
     ) -> Result<AttentionOutcome> {
-        let huge = self.cases[0].replay(context, format, repeat)?;
-        let small = self.cases[1].replay(context, format, 0)?;
+        let huge = self.huge_mask.replay(context, format, repeat)?;
+        let small = self.small_mask.replay(context, format, 0)?;
         let [huge_mask, small_mask] = [huge.verdict, small.verdict]
             .map(|verdict| verdict.expect("`new` added the reference"));
         Ok(AttentionOutcome { huge_mask, small_mask, median: huge.median, routes: huge.routes })
     }
 }
 
-fn draw_cases(sizes: AttentionSizes) -> Result<[Case; 2]> {
-    let AttentionSizes { embed_dim, heads, batch, query_length, key_length, dtype, dropout, seed } =
-        sizes;
+/// With the huge mask, and with the small one.
+fn draw_cases(settings: &AttentionSettings) -> Result<[Case; 2]> {
+    let AttentionSettings {
+        embed_dim,
+        heads,
+        batch,
+        query_length,
+        key_length,
+        dtype,
+        dropout,
+        seed,
+    } = *settings;
     let (cpu, mut generator) = (tensorhal::open("cpu")?, Generator::new(seed));
     let layer = MultiheadAttention::builder(embed_dim, heads)
         .dtype(dtype)
@@ -158,11 +169,14 @@ fn draw_cases(sizes: AttentionSizes) -> Result<[Case; 2]> {
     for (name, length) in [("query", query_length), ("key", key_length), ("value", key_length)] {
         tensors.push((name.to_owned(), draw(&[batch.saturating_mul(length), embed_dim], 1.0)?));
     }
-    // The generator counts its offsets from 0, so the mask's stream is not one of the inputs'.
-    let attrs = json!({"batch": batch, "heads": heads, "dropout": dropout, "seed": seed, "offset": 1u64 << 32});
+    // The generator counts its offsets from 0, so dropout's stream is not one of the inputs'.
+    let offset = 1u64 << 32;
+    let attrs = json!({
+        "batch": batch, "heads": heads, "dropout": dropout, "seed": seed, "offset": offset,
+    });
     let mut case = |bound| {
         let mask = ("mask".to_owned(), draw(&[batch, heads, query_length, key_length], bound)?);
-        Case::new("multi_head_attention", &attrs.to_string(), tensors.iter().cloned().chain([mask]))
+        Case::new(OP, &attrs.to_string(), tensors.iter().cloned().chain([mask]))
     };
     Ok([case(HUGE_MASK)?, case(1.0)?])
 }

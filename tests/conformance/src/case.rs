@@ -9,7 +9,7 @@ use crate::setup::{Placement, Setup};
 use crate::{Array, Error, Result, Verdict};
 
 /// What the name of an expected output starts with.
-pub(crate) const EXPECTED: &str = "expected.";
+const EXPECTED: &str = "expected.";
 
 /// One call of one operation, held on the host, with the results that it should give if known.
 ///
@@ -51,17 +51,14 @@ impl Case {
         let expected = operation.outputs().iter().map(|name| format!("{EXPECTED}{name}"));
         let known: Vec<_> =
             required.iter().chain(optional).map(|name| name.to_string()).chain(expected).collect();
+        let refuse = |problem: String| Err(Error::Invalid(format!("{op}: {problem}")));
         if let Some(unknown) = tensors.keys().find(|name| !known.contains(name)) {
             let known = known.join(", ");
-            return Err(Error::Malformed(format!(
-                "{op}: unknown tensor: expected one of {known}, got {unknown:?}"
-            )));
+            return refuse(format!("unknown tensor: expected one of {known}, got {unknown:?}"));
         }
         if let Some(missing) = required.iter().find(|&&name| !tensors.contains_key(name)) {
             let given: Vec<_> = tensors.keys().collect();
-            return Err(Error::Malformed(format!(
-                "{op}: missing tensor: expected {missing:?}, got only {given:?}"
-            )));
+            return refuse(format!("missing tensor: expected {missing:?}, got only {given:?}"));
         }
         Ok(Self {
             name: op.to_owned(),
@@ -76,9 +73,9 @@ impl Case {
     /// The same, allowed this [error](crate::relative_error) instead of its type's default.
     pub fn with_tolerance(self, tolerance: f64) -> Result<Self> {
         if !(tolerance.is_finite() && tolerance >= 0.0) {
-            return Err(Error::Malformed(format!(
-                "tolerance: expected a finite number, 0 or more, got {tolerance}"
-            )));
+            let problem =
+                format!("tolerance: expected a finite number, 0 or more, got {tolerance}");
+            return Err(Error::Invalid(problem));
         }
         Ok(Self { tolerance: Some(tolerance), ..self })
     }
@@ -90,14 +87,14 @@ impl Case {
         self
     }
 
-    /// Whether the case was found under a [`Guard`](crate::Guard), and needs one to fail again.
+    /// Whether the case was found under a `Guard`, and needs one to fail again.
+    #[doc(hidden)]
     pub fn wants_guard(&self) -> bool {
         self.setup.guard
     }
 
     pub(crate) fn with_setup(self, setup: Setup) -> Result<Self> {
-        let input =
-            |name: &str| self.inputs().find(|(known, _)| *known == name).map(|(_, array)| array);
+        let input = |name: &str| self.tensor(name).filter(|_| !name.starts_with(EXPECTED));
         for (name, placement) in &setup.layouts {
             let problem = match (input(name), placement) {
                 (None, _) => "is not an input",
@@ -111,7 +108,7 @@ impl Case {
                 }
                 _ => continue,
             };
-            return Err(Error::Malformed(format!("setup: {name:?} {problem}")));
+            return Err(Error::Invalid(format!("setup: {name:?} {problem}")));
         }
         setup.fusion.as_deref().map(str::parse::<Fusions>).transpose()?;
         Ok(Self { setup, ..self })
@@ -131,18 +128,19 @@ impl Case {
             Some(Verdict::new(name, got, self.expected(name)?, self.tolerance))
         });
         let verdict = verdicts.max_by(|a, b| a.error.total_cmp(&b.error))?;
-        // The measure cannot tell one NaN or one zero from another, and a plain copy must.
-        let source =
-            self.tensors.get("source").filter(|_| matches!(self.operation, Operation::Copy {}));
-        if verdict.passed()
-            && source.is_some_and(|source| {
-                source.dtype() == outputs[0].1.dtype() && *source != outputs[0].1
-            })
-        {
-            let failure = Some("y: the copy changed the bits of a NaN or of a zero".to_owned());
-            return Some(Verdict { error: f64::INFINITY, failure, ..verdict });
+        if verdict.passed() && self.is_copy_that_changed_bits(&outputs[0].1) {
+            let reason = Some("y: the copy changed the bits of a NaN or of a zero".to_owned());
+            return Some(Verdict { error: f64::INFINITY, reason, ..verdict });
         }
         Some(verdict)
+    }
+
+    /// The measure cannot tell one NaN or one zero from another, and a plain copy must.
+    fn is_copy_that_changed_bits(&self, y: &Array) -> bool {
+        matches!(self.operation, Operation::Copy {})
+            && self
+                .tensor("source")
+                .is_some_and(|source| source.dtype() == y.dtype() && source != y)
     }
 
     /// The operation's name.
@@ -155,14 +153,18 @@ impl Case {
         &self.attrs
     }
 
-    /// The inputs and expected outputs, by name.
-    pub fn tensors(&self) -> &BTreeMap<String, Array> {
-        &self.tensors
+    /// The inputs and expected outputs, in order of name.
+    pub fn tensors(&self) -> impl Iterator<Item = (&str, &Array)> {
+        self.tensors.iter().map(|(name, array)| (name.as_str(), array))
+    }
+
+    /// The input or expected output called `name`, such as `x` or `expected.y`.
+    pub fn tensor(&self, name: &str) -> Option<&Array> {
+        self.tensors.get(name)
     }
 
     pub(crate) fn inputs(&self) -> impl Iterator<Item = (&str, &Array)> {
-        let tensors = self.tensors.iter().map(|(name, array)| (name.as_str(), array));
-        tensors.filter(|(name, _)| !name.starts_with(EXPECTED))
+        self.tensors().filter(|(name, _)| !name.starts_with(EXPECTED))
     }
 
     pub(crate) fn expected(&self, output: &str) -> Option<&Array> {

@@ -18,6 +18,16 @@ pub fn default_tolerance(dtype: DType) -> f64 {
 ///
 /// The RMS is that of the finite values. The error is infinite if the shapes differ, or if a NaN
 /// or an infinity is on one side only.
+///
+/// ```
+/// use tensorhal::DType;
+/// use tensorhal_conformance::{Array, default_tolerance, relative_error};
+///
+/// let rounded_to = |dtype| Array::from_values(dtype, &[2], [0.1, 7.3]);
+/// let error = relative_error(&rounded_to(DType::F16)?, &rounded_to(DType::F32)?);
+/// assert!(error > 0.0 && error <= default_tolerance(DType::F16));
+/// # Ok::<(), tensorhal_conformance::Error>(())
+/// ```
 pub fn relative_error(got: &Array, want: &Array) -> f64 {
     if got.shape() != want.shape() {
         return f64::INFINITY;
@@ -46,15 +56,15 @@ pub struct Verdict {
     pub error: f64,
     /// The error allowed.
     pub tolerance: f64,
-    /// What is wrong, if the error is too large.
-    pub failure: Option<String>,
+    /// Why it failed, or `None` if it passed.
+    pub reason: Option<String>,
 }
 
 impl Verdict {
     pub(crate) fn new(name: &str, got: &Array, want: &Array, tolerance: Option<f64>) -> Self {
         let (error, tolerance) =
             (relative_error(got, want), tolerance.unwrap_or(default_tolerance(got.dtype())));
-        let failure = (error > tolerance).then(|| {
+        let reason = (error > tolerance).then(|| {
             if got.shape() != want.shape() {
                 return format!("{name}: expected shape {:?}, got {:?}", want.shape(), got.shape());
             }
@@ -65,12 +75,12 @@ impl Verdict {
             };
             format!("{name}: element {at}: expected {}, got {}", text(want), text(got))
         });
-        Self { error, tolerance, failure }
+        Self { error, tolerance, reason }
     }
 
-    /// Whether the error is within the tolerance.
+    /// Whether the output was as expected.
     pub fn passed(&self) -> bool {
-        self.failure.is_none()
+        self.reason.is_none()
     }
 }
 

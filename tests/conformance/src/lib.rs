@@ -1,10 +1,24 @@
 //! Checks any tensorhal device against known results.
 //!
 //! [`check`] tells in one call whether a driver's device is right, and [`Kit`] has its settings.
+//! Both give a [`Report`], which holds a [`CheckReport`] for each named check and a [`Failure`] for
+//! each thing that was wrong.
+//!
+//! ```
+//! use tensorhal::Drivers;
+//! use tensorhal_conformance::Kit;
+//!
+//! let kit = Kit::default().with_checks(["softmax", "matmul"]).with_cases(4);
+//! let report = kit.check(&Drivers::new(), "cpu")?;
+//! assert!(report.conforms(), "{report}");
+//! # Ok::<(), tensorhal_conformance::Error>(())
+//! ```
 //!
 //! Underneath, a [`Case`] is one call of one operation, held on the host: a test, a benchmark and a
 //! bug report in one. It can be read from a file, given expected values by a plain `f64` reference,
-//! and replayed on a device. [`AttentionTest`] builds the project's main test from two of them.
+//! and replayed on a device. A replay gives an [`Outcome`]: the outputs, the time, the routes, and a
+//! [`Verdict`] on how close the outputs came. [`AttentionTest`] builds the project's main test from
+//! two cases.
 
 #![deny(unsafe_code)]
 
@@ -26,12 +40,14 @@ mod survey;
 mod uploaded;
 
 pub use array::Array;
-pub use attention_test::{AttentionOutcome, AttentionSizes, AttentionTest};
+pub use attention_test::{AttentionOutcome, AttentionSettings, AttentionTest};
 pub use case::Case;
 pub use compare::{Verdict, default_tolerance, relative_error};
 pub use error::{Error, Result};
-pub use file::write_whole;
-pub use guard::Guard;
 pub use kit::{CheckReport, Failure, Kit, Report, check};
 pub use replay::Outcome;
-pub use survey::{check_required, present_devices};
+pub use survey::present_devices;
+
+// Hidden items are for tensorhal's own command and tests, and may change in any release.
+#[doc(hidden)]
+pub use {file::write_whole, guard::Guard, survey::check_required};

@@ -138,7 +138,7 @@ impl Operation {
     /// `attrs` is a JSON object.
     pub(crate) fn parse(name: &str, attrs: &str) -> Result<Self> {
         let given: Map<String, Value> = serde_json::from_str(attrs).map_err(|error| {
-            Error::Malformed(format!("attrs: expected a JSON object, got {attrs:?} ({error})"))
+            Error::Invalid(format!("attrs: expected a JSON object, got {attrs:?} ({error})"))
         })?;
         // The text is parsed again, because a map has already dropped a repeated option.
         let tagged = format!("{{{}:{attrs}}}", Value::from(name));
@@ -153,7 +153,7 @@ impl Operation {
                         cause.split_at(cause.find(['`', '"']).unwrap_or(cause.len()));
                     let cause =
                         words.replace("variant", "operation").replace("field", "option") + quoted;
-                    Error::Malformed(format!("{}: {cause}", place.as_deref().unwrap_or("op")))
+                    Error::Invalid(format!("{}: {cause}", place.as_deref().unwrap_or("op")))
                 })?;
         for option in ["batch", "heads"] {
             let problem = match (&operation, given.contains_key(option)) {
@@ -161,7 +161,7 @@ impl Operation {
                 (Self::Attention(_), true) => "unknown",
                 _ => continue,
             };
-            return Err(Error::Malformed(format!("{name}: {problem} option `{option}`")));
+            return Err(Error::Invalid(format!("{name}: {problem} option `{option}`")));
         }
         Ok(operation)
     }

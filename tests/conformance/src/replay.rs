@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use tensorhal::{Context, Decline, Format, Routes};
 
 use crate::uploaded::Uploaded;
-use crate::{Array, Case, Error, Result, Verdict};
+use crate::{Array, Case, Result, Verdict};
 
 /// What came of replaying a case.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// `y`, and `sum` if it was asked for.
+    /// Each output with its name: `y`, and then `sum` if it was asked for.
     pub outputs: Vec<(&'static str, Array)>,
-    /// That of the worst output, or `None` if the case expects nothing.
+    /// The verdict on the worst output, or `None` if the case expects nothing.
     pub verdict: Option<Verdict>,
     /// The median time of the warm calls, if there were any.
     pub median: Option<Duration>,
@@ -32,11 +32,9 @@ impl Case {
     pub fn replay(&self, context: &Context, format: Format, repeat: usize) -> Result<Outcome> {
         let fusions = self.setup.fusion.as_deref().map_or(Ok(context.fusions()), str::parse)?;
         let context = &context.with_fusions(fusions);
-        let replay = || self.measure(&mut Uploaded::new(self, context, format)?, context, repeat);
-        replay().map_err(|error| match error {
-            Error::Device(error) => Error::Device(error.in_operation(&self.name)),
-            error => error,
-        })
+        Uploaded::new(self, context, format)
+            .and_then(|mut uploaded| self.measure(&mut uploaded, context, repeat))
+            .map_err(|error| error.in_operation(&self.name))
     }
 
     fn measure(

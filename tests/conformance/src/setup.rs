@@ -63,7 +63,7 @@ impl View {
     fn place(&self, context: &Context, array: &Array) -> Result<Tensor> {
         let (shape, width) = (array.shape(), array.dtype().bytes_for(1));
         let refuse =
-            |problem: &str| Error::Malformed(format!("{self:?} of shape {shape:?} {problem}"));
+            |problem: &str| Error::Invalid(format!("{self:?} of shape {shape:?} {problem}"));
         let axes = 0..shape.len();
         let has_every_axis =
             [&self.order, &self.steps, &self.margins].iter().all(|list| list.len() == shape.len());

@@ -13,20 +13,18 @@ fn the_reference_gives_what_pytorch_gives_for_every_operation_that_pytorch_has()
     for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/anchors/cases")).unwrap() {
         let path = entry.unwrap().path();
         let stored = Case::load(&path).unwrap();
-        let (expected, inputs): (Vec<_>, Vec<_>) = stored
-            .tensors()
-            .clone()
-            .into_iter()
-            .partition(|(name, _)| name.starts_with("expected."));
+        let tensors = stored.tensors().map(|(name, array)| (name, array.clone()));
+        let (expected, inputs): (Vec<_>, Vec<_>) =
+            tensors.partition(|(name, _)| name.starts_with("expected."));
         let ours =
             Case::new(stored.op(), stored.attrs(), inputs).unwrap().with_reference().unwrap();
         for (name, want) in expected {
-            let error = relative_error(&ours.tensors()[&name], &want);
+            let error = relative_error(ours.tensor(name).unwrap(), &want);
             assert!(error <= ALLOWED, "{name} of {path:?} is off by {error}");
             anchored.insert(stored.op().to_owned());
         }
     }
     // The first two are anchored by Random123's known answer instead, and the rest are no operations.
-    let others: Vec<_> = Kit::names().filter(|name| !anchored.contains(*name)).collect();
+    let others: Vec<_> = Kit::check_names().filter(|name| !anchored.contains(*name)).collect();
     assert_eq!(others, ["uniform", "dropout", "hard_cases", "claimed_fusions", "sequences"]);
 }

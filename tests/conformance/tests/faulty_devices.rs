@@ -16,7 +16,7 @@ fn assert_caught(prepare: Prepare, check: &str, cause: &str) -> [Failure; 3] {
         (Altered { prepare, timing: Timing::AtOnce }.drivers(), TempDir::new().unwrap());
     let catch = |seed| {
         let report =
-            Kit::default().with_seed(seed).only([check]).check(&drivers, "altered").unwrap();
+            Kit::default().with_seed(seed).with_checks([check]).check(&drivers, "altered").unwrap();
         let failure = report.failures().next().unwrap_or_else(|| panic!("missed:\n{report}"));
         assert!(failure.to_string().contains(cause), "{report}");
         if let Some(path) = report.save_failure(failure, folder.path()).unwrap() {
@@ -37,9 +37,8 @@ fn assert_caught(prepare: Prepare, check: &str, cause: &str) -> [Failure; 3] {
 }
 
 fn largest_input(failures: &[Failure]) -> usize {
-    let tensors =
-        failures.iter().flat_map(|failure| failure.case.as_ref().unwrap().tensors().values());
-    tensors.map(|array| array.values().len()).max().unwrap()
+    let tensors = failures.iter().flat_map(|failure| failure.case.as_ref().unwrap().tensors());
+    tensors.map(|(_, array)| array.values().len()).max().unwrap()
 }
 
 #[test]
@@ -95,7 +94,7 @@ fn a_fallback_passing_as_native() {
 fn a_panic_in_a_kernel() {
     let drivers =
         Altered { prepare: |_, _| panic!("unfinished"), timing: Timing::AtOnce }.drivers();
-    let report = Kit::default().only(["arange"]).check(&drivers, "altered").unwrap();
+    let report = Kit::default().with_checks(["arange"]).check(&drivers, "altered").unwrap();
     assert!(
         report.failures().any(|failure| failure.reason.contains("the device panicked")),
         "{report}"
@@ -106,7 +105,7 @@ fn a_panic_in_a_kernel() {
 fn an_upload_that_overtakes_queued_work() {
     let drivers =
         Altered { prepare: faults::none, timing: Timing::DeferredWithEagerUploads }.drivers();
-    let report = Kit::default().only(["sequences"]).check(&drivers, "altered").unwrap();
+    let report = Kit::default().with_checks(["sequences"]).check(&drivers, "altered").unwrap();
     assert!(report.failures().any(|failure| failure.reason.contains("steps: [")), "{report}");
 }
 

@@ -37,7 +37,7 @@ impl ArrayFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = File::open(path)?;
         let refuse = |actual: &str| {
-            Err(Error::Malformed(format!("expected a safetensors file, got {actual}")))
+            Err(Error::Invalid(format!("expected a safetensors file, got {actual}")))
         };
         let mut start = Vec::new();
         (&file).take(LENGTH_BYTES).read_to_end(&mut start)?;
@@ -82,9 +82,7 @@ impl ArrayFile {
             let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
                 let (known, got) =
                     (DTYPES.map(|(stored, _)| stored.to_string()).join(", "), info.dtype);
-                return Err(Error::Malformed(format!(
-                    "{name}: expected one of {known}, got {got}"
-                )));
+                return Err(Error::Invalid(format!("{name}: expected one of {known}, got {got}")));
             };
             let range = info.data_offsets.0..info.data_offsets.1;
             arrays.push((name, Array::within(dtype, info.shape.clone(), data.clone(), range)));
@@ -99,12 +97,12 @@ pub(super) fn write<'a>(
     arrays: impl IntoIterator<Item = (&'a str, &'a Array)>,
     metadata: Option<HashMap<String, String>>,
 ) -> Result<()> {
-    let refuse = |error: SafeTensorError| Error::Malformed(error.to_string());
+    let refuse = |error: SafeTensorError| Error::Invalid(error.to_string());
     let mut views = Vec::new();
     for (name, array) in arrays {
         let dtype = array.dtype();
         let Some(&(stored, _)) = DTYPES.iter().find(|(_, ours)| *ours == dtype) else {
-            return Err(Error::Malformed(format!("{name}: a case file cannot hold {dtype}")));
+            return Err(Error::Invalid(format!("{name}: a case file cannot hold {dtype}")));
         };
         let view = TensorView::new(stored, array.shape().to_vec(), array.bytes());
         views.push((name, view.map_err(refuse)?));

@@ -23,14 +23,14 @@ impl Case {
         // Asked before the data is read, because a model's weights may lie among the cases.
         let Some(op) = file.entry(OP) else {
             let problem = format!("not a case file: expected the metadata entry {OP:?}, got none");
-            return Err(Error::Malformed(problem));
+            return Err(Error::Invalid(problem));
         };
         let setup = serde_json::from_str(file.entry(SETUP).unwrap_or("{}"))
-            .map_err(|error| Error::Malformed(format!("{SETUP}: {error}")))?;
+            .map_err(|error| Error::Invalid(format!("{SETUP}: {error}")))?;
         let attrs = file.entry(ATTRS).unwrap_or("{}");
         let case = Self::new(op, attrs, file.read_arrays()?)?.with_setup(setup)?;
         let Some(text) = file.entry(TOLERANCE) else { return Ok(case) };
-        let refuse = |_| Error::Malformed(format!("{TOLERANCE}: expected a number, got {text:?}"));
+        let refuse = |_| Error::Invalid(format!("{TOLERANCE}: expected a number, got {text:?}"));
         case.with_tolerance(text.trim().parse().map_err(refuse)?)
     }
 
@@ -57,8 +57,7 @@ impl Case {
             let setup = serde_json::to_string(&self.setup).map_err(std::io::Error::from)?;
             metadata.insert(SETUP.to_owned(), setup);
         }
-        let tensors = self.tensors.iter().map(|(name, array)| (name.as_str(), array));
-        arrays::write(path.as_ref(), tensors, Some(metadata))
+        arrays::write(path.as_ref(), self.tensors(), Some(metadata))
     }
 }
 

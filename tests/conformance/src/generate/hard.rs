@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tensorhal::DType::{self, *};
 
 use super::{Draft, FLOATS, noise};
-use crate::{AttentionSizes, AttentionTest, Case, Result};
+use crate::{AttentionSettings, AttentionTest, Case, Result};
 
 /// An input: its name, its shape, and its value at each position.
 type Input<'a> = (&'static str, &'a [usize], &'a dyn Fn(usize) -> f64);
@@ -37,16 +37,16 @@ pub(crate) fn hard_cases() -> Result<Vec<(String, Case)>> {
             cases.push((format!("{name}-{dtype}"), case));
         }
     }
-    let test = AttentionTest::new(AttentionSizes {
+    let test = AttentionTest::new(AttentionSettings {
         embed_dim: 128,
         heads: 2,
         batch: 2,
         query_length: 32,
         key_length: 48,
-        ..AttentionSizes::default()
+        ..AttentionSettings::default()
     })?;
-    cases.push(("attention-test-huge-mask".to_owned(), test.cases()[0].clone()));
-    cases.push(("attention-test-small-mask".to_owned(), test.cases()[1].clone()));
+    cases.push(("attention-test-huge-mask".to_owned(), test.huge_mask_case().clone()));
+    cases.push(("attention-test-small-mask".to_owned(), test.small_mask_case().clone()));
     Ok(cases)
 }
 

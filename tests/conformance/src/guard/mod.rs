@@ -44,9 +44,9 @@ impl Guard {
         let panicked =
             |_| Err(tensorhal::Error::new(ErrorKind::DeviceFault, "the device panicked").into());
         let outcome = catch_unwind(replay).unwrap_or_else(panicked);
-        let Some(failure) = self.finding.take() else { return outcome };
+        let Some(reason) = self.finding.take() else { return outcome };
         self.has_strayed = true;
-        let verdict = Verdict { error: f64::INFINITY, tolerance: 0.0, failure: Some(failure) };
+        let verdict = Verdict { error: f64::INFINITY, tolerance: 0.0, reason: Some(reason) };
         Ok(Outcome { verdict: Some(verdict), ..outcome? })
     }
 

@@ -23,11 +23,19 @@ const SEQUENCES: &str = "sequences";
 
 /// Checks device 0 of `driver` with the settings of [`Kit::from_env`].
 ///
-/// ```no_run
-/// # fn test(my_driver: impl tensorhal::hal::Driver + 'static) -> tensorhal_conformance::Result<()> {
-/// let report = tensorhal_conformance::check(my_driver)?;
+/// ```
+/// # use tensorhal::hal::{Device, Driver, Result};
+/// # struct MyDriver;
+/// # impl Driver for MyDriver {
+/// #     fn name(&self) -> &str { "mine" }
+/// #     fn count(&self) -> Result<usize> { Ok(1) }
+/// #     fn open(&self, _: usize) -> Result<Box<dyn Device>> { tensorhal::CpuDriver::new().open(0) }
+/// # }
+/// # // SAFETY: The example is a process of its own, with no other thread yet.
+/// # unsafe { std::env::set_var("TENSORHAL_CASES", "1") };
+/// let report = tensorhal_conformance::check(MyDriver)?;
 /// assert!(report.conforms(), "{report}");
-/// # Ok(()) }
+/// # Ok::<(), tensorhal_conformance::Error>(())
 /// ```
 pub fn check(driver: impl Driver + 'static) -> Result<Report> {
     let (mut drivers, name) = (Drivers::new(), driver.name().to_owned());
@@ -36,8 +44,9 @@ pub fn check(driver: impl Driver + 'static) -> Result<Report> {
 }
 
 impl Kit {
-    /// The name of each check: one for each operation, and three more.
-    pub fn names() -> impl Iterator<Item = &'static str> {
+    /// The name of each check: one for each operation, as a case file spells it, and then
+    /// `hard_cases`, `claimed_fusions` and `sequences`. Later releases may add more.
+    pub fn check_names() -> impl Iterator<Item = &'static str> {
         FAMILIES.iter().map(|family| family.op).chain([HARD_CASES, CLAIMS, SEQUENCES])
     }
 
@@ -60,7 +69,7 @@ impl Kit {
         let claimed: Vec<_> =
             plain.info().fusions.iter().filter(|&fusion| self.fusions.contains(fusion)).collect();
         let search = Search { seed: self.seed, cases: self.cases };
-        for name in Self::names().filter(|name| self.includes(name)) {
+        for name in Self::check_names().filter(|name| self.includes(name)) {
             let mut check = CheckReport::new(name);
             match FAMILIES.iter().find(|family| family.op == name) {
                 Some(family) => search.for_operation(family, &mut subject, &mut check)?,
@@ -81,7 +90,7 @@ fn try_hard_cases(subject: &mut Subject, check: &mut CheckReport) -> Result<()> 
     for (name, case) in hard_cases()? {
         match subject.examine(&case.with_reference()?, true)? {
             Ok(routes) => check.count(routes),
-            Err(failure) => check.failures.push(Failure { name, ..failure }),
+            Err(failure) => check.failures.push(Failure { name, ..*failure }),
         }
     }
     Ok(())

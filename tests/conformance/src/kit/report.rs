@@ -27,19 +27,19 @@ pub struct Report {
     pub checks: Vec<CheckReport>,
 }
 
-/// What one check found.
+/// What one check found. It prints as a row of the table.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CheckReport {
-    /// An operation, or `hard_cases`, `claimed_fusions` or `sequences`.
-    pub name: &'static str,
+    /// One of [`Kit::check_names`](crate::Kit::check_names).
+    pub name: String,
     /// The cases that the device alone got right, in every layout, fused and unfused.
     pub passed: u64,
     /// The cases that were right, but only with the host running some primitive.
     pub unsupported: u64,
     /// The routes of all those cases.
     pub routes: Routes,
-    /// A check of random cases stops at its first.
+    /// What the device got wrong. A check of random cases stops at its first failure.
     pub failures: Vec<Failure>,
 }
 
@@ -52,11 +52,16 @@ pub struct Failure {
     /// What happened.
     pub reason: String,
     /// The smallest case found that shows it, unless it takes more than one call.
-    pub case: Option<Box<Case>>,
+    pub case: Option<Case>,
 }
 
 impl CheckReport {
-    pub(super) fn new(name: &'static str) -> Self {
+    /// The heading of the table that these are the rows of.
+    #[doc(hidden)]
+    pub const HEADING: &str = "check                 passed  unsupported  failed  routes";
+
+    pub(super) fn new(name: &str) -> Self {
+        let name = name.to_owned();
         Self { name, passed: 0, unsupported: 0, routes: Routes::default(), failures: Vec::new() }
     }
 
@@ -72,9 +77,6 @@ impl CheckReport {
 }
 
 impl Report {
-    /// The heading of the table whose rows are [`CheckReport`]s.
-    pub const HEADING: &str = "check                 passed  unsupported  failed  routes";
-
     pub(super) fn new(context: &Context, seed: u64) -> Self {
         let (device, name) = (context.device().to_owned(), context.info().name.clone());
         Self {
@@ -107,26 +109,26 @@ impl Report {
 
     /// Saves the case of `failure`, if it has one, as a file in `folder` that `tensorhal run`
     /// replays. The folder is created if need be.
-    pub fn save_failure(&self, failure: &Failure, folder: &Path) -> Result<Option<PathBuf>> {
-        let Some(case) = &failure.case else { return Ok(None) };
-        let path = folder.join(format!(
-            "{}-{}-seed{}.safetensors",
-            self.device.replace(':', "-"),
-            failure.name,
-            self.seed
-        ));
+    pub fn save_failure(
+        &self,
+        failure: &Failure,
+        folder: impl AsRef<Path>,
+    ) -> Result<Option<PathBuf>> {
+        let Failure { name, case: Some(case), .. } = failure else { return Ok(None) };
+        let (device, seed) = (self.device.replace(':', "-"), self.seed);
+        let path = folder.as_ref().join(format!("{device}-{name}-seed{seed}.safetensors"));
         std::fs::create_dir_all(folder)?;
         case.save(&path)?;
         Ok(Some(path))
     }
 
     /// The totals, in one line.
+    #[doc(hidden)]
     pub fn summary(&self) -> String {
         let Self { device, name, passed, unsupported, routes, .. } = self;
-        format!(
-            "{device}: {passed} passed, {unsupported} unsupported, {} failed ({routes}) on {name}",
-            self.failures().count()
-        )
+        let failed = self.failures().count();
+        let counts = format!("{passed} passed, {unsupported} unsupported, {failed} failed");
+        format!("{device}: {counts} ({routes}) on {name}")
     }
 }
 
@@ -150,7 +152,8 @@ impl fmt::Display for Failure {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{} ({}), seed {}\n{}", self.device, self.name, self.seed, Self::HEADING)?;
+        let Self { device, name, seed, .. } = self;
+        writeln!(f, "{device} ({name}), seed {seed}\n{}", CheckReport::HEADING)?;
         self.checks.iter().try_for_each(|check| writeln!(f, "{check}"))?;
         self.failures().try_for_each(|failure| writeln!(f, "{failure}"))?;
         f.write_str(&self.summary())

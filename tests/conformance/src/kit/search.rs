@@ -66,7 +66,7 @@ impl Search {
                     break;
                 }
                 (Err(TestError::Abort(why) | TestError::Fail(why, _)), None) => {
-                    return Err(Error::Malformed(format!("could not check {}: {why}", family.op)));
+                    return Err(Error::Invalid(format!("could not check {}: {why}", family.op)));
                 }
             }
         }
@@ -92,7 +92,7 @@ impl Search {
             Err(TestError::Fail(why, sequence)) => format!("{why}, in {sequence:?}"),
             Err(TestError::Abort(why)) => why.to_string(),
         };
-        check.failures.push(Failure { name: check.name.to_owned(), reason, case: None });
+        check.failures.push(Failure { name: SEQUENCES.to_owned(), reason, case: None });
     }
 }
 
@@ -129,7 +129,7 @@ impl Trials<'_> {
             Ok(routes) if self.smallest.is_none() => self.check.count(routes),
             Ok(_) => {}
             Err(failure) => {
-                return Err(TestCaseError::fail(self.smallest.insert(failure).reason.clone()));
+                return Err(TestCaseError::fail(self.smallest.insert(*failure).reason.clone()));
             }
         }
         Ok(())

@@ -6,14 +6,18 @@ use tensorhal::{Fallback, Fusions};
 
 use crate::{Error, Result};
 
-/// The settings of a conformance check. The same settings always try the same cases.
+/// The settings of a conformance check. The [crate's introduction](crate) has an example.
+///
+/// The same settings try the same cases on every device and in every run. A later release may add
+/// checks and cases, or draw others from the same seed.
 #[derive(Clone, Debug)]
 pub struct Kit {
     pub(super) seed: u64,
     pub(super) cases: u32,
     pub(super) fusions: Fusions,
     pub(super) fallback: Fallback,
-    pub(super) only: Vec<String>,
+    /// `None` for all of them.
+    checks: Option<Vec<String>>,
     pub(super) identical_to_cpu: bool,
 }
 
@@ -24,7 +28,7 @@ impl Default for Kit {
             cases: 32,
             fusions: Fusions::all(),
             fallback: Fallback::Host,
-            only: Vec::new(),
+            checks: None,
             identical_to_cpu: false,
         }
     }
@@ -50,57 +54,74 @@ impl Kit {
         Self { cases, ..self }
     }
 
-    /// Uses only these fusions in the fused half of each comparison.
+    /// Uses only these fusions in the fused half of each comparison. The default is all.
     #[must_use]
     pub fn with_fusions(self, fusions: Fusions) -> Self {
         Self { fusions, ..self }
     }
 
-    /// With [`Fallback::Deny`], a primitive that the device declines is a failure.
+    /// With [`Fallback::Deny`], a primitive that the device declines is a failure. By default, the
+    /// host runs it and the case counts as unsupported.
     #[must_use]
     pub fn with_fallback(self, fallback: Fallback) -> Self {
         Self { fallback, ..self }
     }
 
     /// Also demands the very bits that the CPU gives, as a device that only forwards to it should.
+    #[doc(hidden)]
     #[must_use]
     pub fn identical_to_cpu(self) -> Self {
         Self { identical_to_cpu: true, ..self }
     }
 
-    /// Runs only these of the [checks](Self::names).
+    /// Runs only these of the [checks](Self::check_names). An unknown name, or no name, makes
+    /// [`check`](Self::check) an error.
     #[must_use]
-    pub fn only(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { only: names.into_iter().map(Into::into).collect(), ..self }
+    pub fn with_checks(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { checks: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Fails if the settings name an unknown check, or ask for no checks or no cases.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        let known: Vec<_> = Self::check_names().collect();
+        let mut chosen = self.checks.iter().flatten();
+        let problem = if self.cases == 0 {
+            "cases: expected 1 or more, got 0".to_owned()
+        } else if self.checks.as_ref().is_some_and(Vec::is_empty) {
+            "checks: expected 1 or more, got none".to_owned()
+        } else if let Some(unknown) = chosen.find(|name| !known.contains(&name.as_str())) {
+            format!("check: expected one of {}, got {unknown:?}", known.join(", "))
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
     }
 
     pub(super) fn includes(&self, check: &str) -> bool {
-        self.only.is_empty() || self.only.iter().any(|name| name == check)
-    }
-
-    /// Fails if the settings name an unknown check, or ask for no cases.
-    pub fn validate(&self) -> Result<()> {
-        if self.cases == 0 {
-            return Err(Error::Malformed("cases: expected 1 or more, got 0".to_owned()));
-        }
-        let Some(unknown) = self.only.iter().find(|only| Self::names().all(|name| name != *only))
-        else {
-            return Ok(());
-        };
-        let names: Vec<_> = Self::names().collect();
-        Err(Error::Malformed(format!(
-            "check: expected one of {}, got {unknown:?}",
-            names.join(", ")
-        )))
+        self.checks.as_ref().is_none_or(|names| names.iter().any(|name| name == check))
     }
 }
 
+/// The whole number in the environment variable `name`, unless it is unset or empty.
 fn variable<T: FromStr>(name: &str) -> Result<Option<T>> {
     let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
-    let number = text.to_str().and_then(|text| text.trim().parse().ok());
-    number
-        .map(Some)
-        .ok_or_else(|| Error::Malformed(format!("{name}: expected a whole number, got {text:?}")))
+    match text.to_string_lossy().trim().parse() {
+        Ok(number) => Ok(Some(number)),
+        Err(_) => Err(Error::Invalid(format!("{name}: expected a whole number, got {text:?}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_choice_of_checks_is_an_error() {
+        let kit = Kit::default().with_checks(Kit::check_names().filter(|_| false));
+        let error = kit.check(&tensorhal::Drivers::new(), "cpu").unwrap_err();
+        assert_eq!(error.to_string(), "checks: expected 1 or more, got none");
+    }
 }

@@ -1,10 +1,15 @@
 //! The device under test, and every comparison that one case is put through.
 
+use std::iter;
+
 use tensorhal::{Context, Drivers, Format, Fusions, Route, Routes};
 
 use super::{Failure, Kit};
 use crate::setup::Placement;
 use crate::{Case, Guard, Outcome, Result};
+
+/// Fails with what the device got wrong, where [`Result`] fails with the kit's own errors.
+type Judged<T> = Result<T, Box<Failure>>;
 
 pub(super) struct Subject {
     guard: Guard,
@@ -38,68 +43,43 @@ impl Subject {
     /// Runs a case in plain ND, in NZ and in its own layouts, and each unfused too if `is_fused`.
     ///
     /// Every run must agree with the reference, with the CPU, and with the device's first run.
-    /// Returns the routes of them all. The outer error is the kit's own.
-    pub(super) fn examine(
-        &mut self,
-        case: &Case,
-        is_fused: bool,
-    ) -> Result<Result<Routes, Failure>> {
-        let mut layouts = vec![("ND", all_in(case, Format::Nd)), ("NZ", all_in(case, Format::Nz))];
-        if !case.setup.layouts.is_empty()
-            && layouts.iter().all(|(_, plain)| plain.setup != case.setup)
-        {
-            layouts.push(("mixed layouts", case.clone()));
-        }
+    /// Returns the routes of them all.
+    pub(super) fn examine(&mut self, case: &Case, is_fused: bool) -> Result<Judged<Routes>> {
+        let layouts = layouts_of(case);
         let on_cpu = layouts[0].1.replay(&self.cpu, Format::Nd, 0)?;
-        let (mut runs, mut routes) = (Vec::<Run>::new(), Routes::default());
-        for fusions in [self.fusions, Fusions::none()].into_iter().take(1 + usize::from(is_fused)) {
+        let (mut first, mut routes) = (None::<Run>, Routes::default());
+        for fusions in iter::once(self.fusions).chain(is_fused.then(Fusions::none)) {
             for (layout, case) in &layouts {
-                let run = match self
-                    .run(case.clone().with_fusions(fusions), format!("{layout}, fusion {fusions}"))
-                {
+                let label = format!("{layout}, fusion {fusions}");
+                let run = match self.run(case.clone().with_fusions(fusions), label) {
                     Ok(run) => run,
                     Err(failure) => return Ok(Err(failure)),
                 };
-                let peers = [("the CPU", &on_cpu)]
-                    .into_iter()
-                    .chain(runs.first().map(|first| (first.label.as_str(), &first.outcome)));
-                for (peer, outcome) in peers {
-                    let expecting = run.case.clone().expecting(&outcome.outputs);
-                    if let Some(difference) =
-                        expecting.judge(&run.outcome.outputs).and_then(|verdict| verdict.failure)
-                    {
-                        return Ok(Err(failure(
-                            expecting,
-                            format!("{}, against {peer}: {difference}", run.label),
-                        )));
-                    }
+                let earlier = first.as_ref().map(|first| (first.label.as_str(), &first.outcome));
+                let mut peers = iter::once(("the CPU", &on_cpu)).chain(earlier);
+                if let Some(failure) = peers.find_map(|(peer, theirs)| run.against(peer, theirs)) {
+                    return Ok(Err(failure));
                 }
-                if self.identical_to_cpu {
-                    let twin = run.case.replay(&self.cpu, Format::Nd, 0)?.outputs;
-                    if twin != run.outcome.outputs {
-                        let exact = run.case.expecting(&twin).with_tolerance(0.0)?;
-                        return Ok(Err(failure(
-                            exact,
-                            format!("{}: the bits differ from the CPU's", run.label),
-                        )));
-                    }
+                if self.identical_to_cpu
+                    && let Some(failure) = run.against_bits_of(&self.cpu)?
+                {
+                    return Ok(Err(failure));
                 }
                 routes += run.outcome.routes;
-                runs.push(run);
+                first.get_or_insert(run);
             }
         }
         Ok(Ok(routes))
     }
 
-    fn run(&mut self, mut case: Case, label: String) -> Result<Run, Failure> {
+    fn run(&mut self, mut case: Case, label: String) -> Judged<Run> {
         case.setup.guard = true;
         let outcome = match self.guard.replay(&case, Format::Nd, 0) {
             Ok(outcome) => outcome,
             Err(error) => return Err(failure(case, format!("{label}: {error}"))),
         };
-
-        match outcome.verdict.as_ref().and_then(|verdict| verdict.failure.as_ref()) {
-            Some(fault) => Err(failure(case, format!("{label} ({}): {fault}", outcome.routes))),
+        match outcome.verdict.as_ref().and_then(|verdict| verdict.reason.as_ref()) {
+            Some(reason) => Err(failure(case, format!("{label} ({}): {reason}", outcome.routes))),
             None => Ok(Run { case, label, outcome }),
         }
     }
@@ -117,22 +97,49 @@ impl Subject {
     }
 }
 
-fn failure(case: Case, reason: String) -> Failure {
-    Failure { name: case.op().to_owned(), reason, case: Some(Box::new(case)) }
+impl Run {
+    /// The failure, if this run is further from `theirs` than the tolerance allows.
+    fn against(&self, peer: &str, theirs: &Outcome) -> Option<Box<Failure>> {
+        let case = self.case.clone().expecting(&theirs.outputs);
+        let difference = case.judge(&self.outcome.outputs)?.reason?;
+        Some(failure(case, format!("{}, against {peer}: {difference}", self.label)))
+    }
+
+    /// The failure, if `cpu` gives other bits for the very same run.
+    fn against_bits_of(&self, cpu: &Context) -> Result<Option<Box<Failure>>> {
+        let theirs = self.case.replay(cpu, Format::Nd, 0)?.outputs;
+        if theirs == self.outcome.outputs {
+            return Ok(None);
+        }
+        let case = self.case.clone().expecting(&theirs).with_tolerance(0.0)?;
+        Ok(Some(failure(case, format!("{}: the bits differ from the CPU's", self.label))))
+    }
+}
+
+fn failure(case: Case, reason: String) -> Box<Failure> {
+    Box::new(Failure { name: case.op().to_owned(), reason, case: Some(case) })
+}
+
+/// The case in ND, in NZ, and in its own layouts if they are neither, each with a label.
+fn layouts_of(case: &Case) -> Vec<(&'static str, Case)> {
+    let mut layouts = vec![("ND", all_in(case, Format::Nd)), ("NZ", all_in(case, Format::Nz))];
+    let is_new = layouts.iter().all(|(_, plain)| plain.setup != case.setup);
+    if is_new && !case.setup.layouts.is_empty() {
+        layouts.push(("mixed layouts", case.clone()));
+    }
+    layouts
 }
 
 /// The case with every input in `format` that can be. Aliases stay.
 fn all_in(case: &Case, format: Format) -> Case {
     let mut plain = case.clone();
     for (name, array) in case.inputs() {
-        if !matches!(case.setup.layouts.get(name), Some(Placement::SameAs(_))) {
-            let placement = if format == Format::Nz && array.shape().len() >= 2 {
-                Placement::Nz
-            } else {
-                Placement::Nd
-            };
-            plain.setup.layouts.insert(name.to_owned(), placement);
-        }
+        let placement = match case.setup.layouts.get(name) {
+            Some(Placement::SameAs(_)) => continue,
+            _ if format == Format::Nz && array.shape().len() >= 2 => Placement::Nz,
+            _ => Placement::Nd,
+        };
+        plain.setup.layouts.insert(name.to_owned(), placement);
     }
     plain
 }

@@ -83,7 +83,8 @@ impl Case {
     /// The same call, expecting what the `f64` reference gives.
     ///
     /// The reference has no checks of its own, so the case is first run on the CPU to find out
-    /// whether it is valid. None of those values is used.
+    /// whether it is valid. None of those values is used. Integers beyond 2⁵³ are rounded, so a
+    /// case with such values should bring its own expected outputs.
     pub fn with_reference(self) -> Result<Self> {
         let dtypes = self.output_dtypes()?;
         self.with_reference_in(&dtypes)
