@@ -137,6 +137,11 @@ impl Array {
         }
     }
 
+    /// An `i64` element, which [`value`](Self::value) may round.
+    pub(crate) fn wide_integer(&self, index: usize) -> Option<i64> {
+        (self.dtype == DType::I64).then(|| i64::from_le_bytes(self.element(index)))
+    }
+
     fn element<const BYTES: usize>(&self, index: usize) -> [u8; BYTES] {
         self.bytes().as_chunks().0[index]
     }

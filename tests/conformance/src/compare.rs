@@ -40,12 +40,35 @@ fn errors(got: &Array, want: &Array) -> impl Iterator<Item = f64> {
     let (count, squares) =
         finite.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value * value));
     let rms = f64::sqrt(squares / f64::max(count, 1.0));
-    let error = move |(got, want): (f64, f64)| match (got, want) {
-        _ if got == want || (got.is_nan() && want.is_nan()) => 0.0,
-        _ if got.is_finite() && want.is_finite() => (got - want).abs() / (want.abs() + rms),
-        _ => f64::INFINITY,
+    let error = move |(index, (got_value, want_value)): (usize, (f64, f64))| {
+        let distance = match got.wide_integer(index).zip(want.wide_integer(index)) {
+            // Beyond 2⁵³, neighbouring integers are the same `f64`.
+            Some((got, want)) => got.abs_diff(want) as f64,
+            None => distance(got_value, want_value),
+        };
+        let is_relative = distance > 0.0 && distance.is_finite();
+        if is_relative { distance / (want_value.abs() + rms) } else { distance }
     };
-    got.values().zip(want.values()).map(error)
+    got.values().zip(want.values()).enumerate().map(error)
+}
+
+fn distance(got: f64, want: f64) -> f64 {
+    if got == want || (got.is_nan() && want.is_nan()) {
+        0.0
+    } else if got.is_finite() && want.is_finite() {
+        (got - want).abs()
+    } else {
+        f64::INFINITY
+    }
+}
+
+/// An element, in as few digits as tell it from its neighbours.
+fn element_text(array: &Array, index: usize) -> String {
+    match array.wide_integer(index) {
+        Some(integer) => integer.to_string(),
+        None if array.dtype().is_float() => format!("{:?}", array.value(index) as f32),
+        None => array.value(index).to_string(),
+    }
 }
 
 /// How an output compared with what was expected.
@@ -62,18 +85,15 @@ pub struct Verdict {
 
 impl Verdict {
     pub(crate) fn new(name: &str, got: &Array, want: &Array, tolerance: Option<f64>) -> Self {
-        let (error, tolerance) =
-            (relative_error(got, want), tolerance.unwrap_or(default_tolerance(got.dtype())));
+        let error = relative_error(got, want);
+        let tolerance = tolerance.unwrap_or(default_tolerance(got.dtype()));
         let reason = (error > tolerance).then(|| {
             if got.shape() != want.shape() {
                 return format!("{name}: expected shape {:?}, got {:?}", want.shape(), got.shape());
             }
             let at = errors(got, want).position(|each| each == error).unwrap_or(0);
-            let (dtype, got, want) = (got.dtype(), got.value(at), want.value(at));
-            let text = |value: f64| {
-                if dtype.is_float() { format!("{:?}", value as f32) } else { value.to_string() }
-            };
-            format!("{name}: element {at}: expected {}, got {}", text(want), text(got))
+            let (want, got) = (element_text(want, at), element_text(got, at));
+            format!("{name}: element {at}: expected {want}, got {got}")
         });
         Self { error, tolerance, reason }
     }
@@ -105,6 +125,16 @@ mod tests {
     #[test]
     fn a_matching_nan_or_infinity_hides_no_other_error() {
         assert_eq!(error(&[f64::NAN, f64::INFINITY, 3.0], &[f64::NAN, f64::INFINITY, 2.0]), 0.25);
+    }
+
+    #[test]
+    fn integers_that_round_to_one_float_still_differ() {
+        let cpu = tensorhal::open("cpu").unwrap();
+        let array = |value: i64| Array::download(&cpu.tensor(&[1], &[value]).unwrap()).unwrap();
+        let (got, want) = (array(1 << 60), array((1 << 60) + 1));
+        assert!(Verdict::new("y", &want, &want, None).passed());
+        let reason = Verdict::new("y", &got, &want, None).reason.unwrap();
+        assert_eq!(reason, "y: element 0: expected 1152921504606846977, got 1152921504606846976");
     }
 
     #[test]
