@@ -74,8 +74,9 @@ impl Array {
         shape: &[usize],
         values: impl IntoIterator<Item = f64>,
     ) -> Result<Self> {
-        let mut bytes = Vec::new();
-        for value in values {
+        let elements = shape.iter().fold(1usize, |product, &size| product.saturating_mul(size));
+        let (mut values, mut bytes) = (values.into_iter(), Vec::new());
+        for value in values.by_ref().take(elements) {
             match dtype {
                 DType::F32 => bytes.extend((value as f32).to_le_bytes()),
                 DType::F16 => bytes.extend(f16::from_f32(value as f32).to_le_bytes()),
@@ -87,13 +88,14 @@ impl Array {
             }
         }
         let count = bytes.len() / dtype.bytes_for(1);
-        if shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size)) != Some(count)
-        {
-            return Err(Error::Invalid(format!(
-                "expected values for shape {shape:?}, got {count}"
-            )));
-        }
-        Ok(Self::owning(dtype, shape, bytes))
+        let got = if count < elements {
+            count.to_string()
+        } else if values.next().is_some() {
+            format!("more than {count}")
+        } else {
+            return Ok(Self::owning(dtype, shape, bytes));
+        };
+        Err(Error::Invalid(format!("expected values for shape {shape:?}, got {got}")))
     }
 
     /// Waits for a tensor and copies it to the host.
@@ -158,5 +160,20 @@ impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let start: Vec<_> = self.values().take(8).collect();
         write!(f, "{} {:?} starting {start:?}", self.dtype, self.shape)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_few_or_too_many_values_are_refused_even_if_they_never_end() {
+        let refusal = |count| {
+            let values = std::iter::repeat_n(1.0, count);
+            Array::from_values(DType::F32, &[2, 3], values).unwrap_err().to_string()
+        };
+        assert_eq!(refusal(5), "expected values for shape [2, 3], got 5");
+        assert_eq!(refusal(usize::MAX), "expected values for shape [2, 3], got more than 6");
     }
 }
