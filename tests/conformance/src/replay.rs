@@ -23,6 +23,14 @@ pub struct Outcome {
     pub declines: Vec<Decline>,
 }
 
+impl Outcome {
+    /// That of a replay which never reached its end.
+    pub(crate) fn empty() -> Self {
+        let routes = Routes::default();
+        Self { outputs: Vec::new(), verdict: None, median: None, routes, declines: Vec::new() }
+    }
+}
+
 impl Case {
     /// Runs the case once for its outputs, and `repeat` more times for its speed.
     ///

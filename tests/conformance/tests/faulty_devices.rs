@@ -3,17 +3,24 @@
 mod support;
 
 use tempfile::TempDir;
-use tensorhal::{Fallback, Format};
-use tensorhal_conformance::{Case, Failure, Guard, Kit};
+use tensorhal::{DType, Drivers, Fallback, Format};
+use tensorhal_conformance::{Array, Case, Failure, Guard, Kit, Report};
 
 use support::{Altered, Prepare, Timing, faults};
+
+fn at_once(prepare: Prepare) -> Drivers {
+    Altered { prepare, timing: Timing::AtOnce }.drivers()
+}
+
+fn fails_with(report: &Report, cause: &str) -> bool {
+    report.failures().any(|failure| failure.reason.contains(cause))
+}
 
 /// Checks that `check` catches the fault whatever the seed, for the stated `cause`, and that the
 /// saved case fails again on that device and passes on the CPU.
 #[track_caller]
 fn assert_caught(prepare: Prepare, check: &str, cause: &str) -> [Failure; 3] {
-    let (drivers, folder) =
-        (Altered { prepare, timing: Timing::AtOnce }.drivers(), TempDir::new().unwrap());
+    let (drivers, folder) = (at_once(prepare), TempDir::new().unwrap());
     let catch = |seed| {
         let report =
             Kit::default().with_seed(seed).with_checks([check]).check(&drivers, "altered").unwrap();
@@ -22,12 +29,8 @@ fn assert_caught(prepare: Prepare, check: &str, cause: &str) -> [Failure; 3] {
         if let Some(path) = report.save_failure(failure, folder.path()).unwrap() {
             let case = Case::load(path).unwrap();
             let passes = |device| {
-                let outcome = Guard::open(&drivers, device, Fallback::Deny).unwrap().replay(
-                    &case,
-                    Format::Nd,
-                    0,
-                );
-                outcome.unwrap().verdict.unwrap().passed()
+                let mut guard = Guard::open(&drivers, device, Fallback::Deny).unwrap();
+                guard.replay(&case, Format::Nd, 0).unwrap().verdict.unwrap().passed()
             };
             assert!(case.wants_guard() && !passes("altered") && passes("cpu"), "{report}");
         }
@@ -67,6 +70,23 @@ fn a_write_past_the_end() {
 }
 
 #[test]
+fn a_stray_write_fails_a_claim_and_cancels_the_sequences() {
+    let kit = Kit::default().with_checks(["claimed_fusions", "sequences"]);
+    let report = kit.check(&at_once(faults::write_past_the_end), "altered").unwrap();
+    assert!(fails_with(&report, "wrote past the end") && report.checks.len() == 1, "{report}");
+}
+
+#[test]
+fn a_stray_write_is_reported_rather_than_the_error_that_follows_it() {
+    let drivers = at_once(faults::write_past_the_end_and_then_fail);
+    let x = Array::from_values(DType::F32, &[2], [1.0, 2.0]).unwrap();
+    let case = Case::new("softmax", "{}", [("x", x)]).unwrap();
+    let mut guard = Guard::open(&drivers, "altered", Fallback::Deny).unwrap();
+    let verdict = guard.replay(&case, Format::Nd, 1).unwrap().verdict.unwrap();
+    assert!(verdict.reason.unwrap().contains("wrote past the end of output 0"));
+}
+
+#[test]
 fn an_unwritten_tail() {
     assert_caught(faults::unwritten_tail, "rms_norm", "got NaN");
 }
@@ -92,13 +112,9 @@ fn a_fallback_passing_as_native() {
 
 #[test]
 fn a_panic_in_a_kernel() {
-    let drivers =
-        Altered { prepare: |_, _| panic!("unfinished"), timing: Timing::AtOnce }.drivers();
+    let drivers = at_once(|_, _| panic!("unfinished"));
     let report = Kit::default().with_checks(["arange"]).check(&drivers, "altered").unwrap();
-    assert!(
-        report.failures().any(|failure| failure.reason.contains("the device panicked")),
-        "{report}"
-    );
+    assert!(fails_with(&report, "the device panicked"), "{report}");
 }
 
 #[test]
@@ -106,7 +122,7 @@ fn an_upload_that_overtakes_queued_work() {
     let drivers =
         Altered { prepare: faults::none, timing: Timing::DeferredWithEagerUploads }.drivers();
     let report = Kit::default().with_checks(["sequences"]).check(&drivers, "altered").unwrap();
-    assert!(report.failures().any(|failure| failure.reason.contains("steps: [")), "{report}");
+    assert!(fails_with(&report, "steps: ["), "{report}");
 }
 
 #[test]

@@ -36,7 +36,7 @@ impl Guard {
         Ok(Self { context, finding, has_strayed: false })
     }
 
-    /// As [`Case::replay`], but a stray write fails the case whatever its outputs are, and a panic
+    /// As [`Case::replay`], but a stray write fails the case whatever comes of it, and a panic
     /// in the device is an error.
     pub fn replay(&mut self, case: &Case, format: Format, repeat: usize) -> Result<Outcome> {
         let replay = AssertUnwindSafe(|| case.replay(&self.context, format, repeat));
@@ -47,7 +47,8 @@ impl Guard {
         let Some(reason) = self.finding.take() else { return outcome };
         self.has_strayed = true;
         let verdict = Verdict { error: f64::INFINITY, tolerance: 0.0, reason: Some(reason) };
-        Ok(Outcome { verdict: Some(verdict), ..outcome? })
+        // An error that follows a stray write may be its effect, so the write is what is reported.
+        Ok(Outcome { verdict: Some(verdict), ..outcome.unwrap_or_else(|_| Outcome::empty()) })
     }
 
     /// Whether a kernel has written where it should not, in any replay so far.

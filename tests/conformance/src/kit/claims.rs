@@ -3,7 +3,7 @@
 
 use tensorhal::Fusion;
 
-use super::subject::Subject;
+use super::subject::{Judged, Subject};
 use super::{CheckReport, Failure};
 use crate::generate::{Draft, FAMILIES, FLOATS};
 use crate::{Case, Result};
@@ -14,19 +14,26 @@ pub(super) fn try_each(
     check: &mut CheckReport,
 ) -> Result<()> {
     for &fusion in claimed {
-        let cases = plain_cases(fusion)?;
-        let declines: Vec<_> = cases.iter().filter_map(|case| subject.decline_of(case)).collect();
-        if declines.len() < cases.len() {
-            check.passed += 1;
-        } else {
-            let first = declines.first().map_or("", String::as_str);
-            let reason = format!(
-                "the device lists the fusion {fusion}, but ran no plain case of it: {first}"
-            );
-            check.failures.push(Failure { name: format!("claims-{fusion}"), reason, case: None });
+        match try_one(fusion, plain_cases(fusion)?, subject) {
+            Ok(()) => check.passed += 1,
+            Err(failure) => {
+                check.failures.push(Failure { name: format!("claims-{fusion}"), ..*failure })
+            }
         }
     }
     Ok(())
+}
+
+fn try_one(fusion: Fusion, cases: Vec<Case>, subject: &mut Subject) -> Judged<()> {
+    let declines: Vec<_> =
+        cases.into_iter().map(|case| subject.decline_of(case)).collect::<Judged<_>>()?;
+    if declines.contains(&None) {
+        return Ok(());
+    }
+    let first = declines.into_iter().flatten().next().unwrap_or_default();
+    let reason =
+        format!("the device lists the fusion {fusion}, but ran no plain case of it: {first}");
+    Err(Box::new(Failure { name: fusion.to_string(), reason, case: None }))
 }
 
 /// One case in each float type, of each operation that needs `fusion`.

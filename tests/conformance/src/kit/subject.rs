@@ -9,7 +9,7 @@ use crate::setup::Placement;
 use crate::{Case, Guard, Outcome, Result};
 
 /// Fails with what the device got wrong, where [`Result`] fails with the kit's own errors.
-type Judged<T> = Result<T, Box<Failure>>;
+pub(super) type Judged<T> = Result<T, Box<Failure>>;
 
 pub(super) struct Subject {
     guard: Guard,
@@ -84,16 +84,20 @@ impl Subject {
         }
     }
 
-    /// Why the device did not run a case with a kernel of its own, if it did not.
-    pub(super) fn decline_of(&mut self, case: &Case) -> Option<String> {
-        match self.guard.replay(&case.clone().with_fusions(self.fusions), Format::Nd, 0) {
-            Ok(outcome) => {
-                let decline =
-                    outcome.declines.iter().find(|decline| decline.route == Route::Decomposed);
-                decline.map(|decline| decline.reason.to_string())
-            }
-            Err(error) => Some(error.to_string()),
+    /// Why the device did not run a case with a kernel of its own, if it did not. The case expects
+    /// nothing, so only a stray write fails it.
+    pub(super) fn decline_of(&mut self, case: Case) -> Judged<Option<String>> {
+        let mut case = case.with_fusions(self.fusions);
+        case.setup.guard = true;
+        let outcome = match self.guard.replay(&case, Format::Nd, 0) {
+            Ok(outcome) => outcome,
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        if let Some(reason) = outcome.verdict.and_then(|verdict| verdict.reason) {
+            return Err(failure(case, reason));
         }
+        let decline = outcome.declines.iter().find(|decline| decline.route == Route::Decomposed);
+        Ok(decline.map(|decline| decline.reason.to_string()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Mistakes that real kernels make.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensorhal::hal::*;
 
@@ -81,6 +82,21 @@ pub(crate) fn write_past_the_end(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result
                 Ok(())
             }
         }
+    }))
+}
+
+/// As a GPU does, it reports the damage at the next launch.
+pub(crate) fn write_past_the_end_and_then_fail(
+    cpu: &Arc<dyn Device>,
+    desc: &OpDesc,
+) -> Result<Offer> {
+    let has_run = AtomicBool::new(false);
+    Ok(around(cpu, write_past_the_end(cpu, desc)?, move |_, kernel, call| {
+        if has_run.swap(true, Ordering::Relaxed) {
+            return Err(Error::new(ErrorKind::DeviceFault, "illegal address"));
+        }
+        // SAFETY: The launch is passed on as it came.
+        unsafe { kernel.launch(call) }
     }))
 }
 
