@@ -15,17 +15,16 @@ static DEVICES: LazyLock<Vec<Context>> =
 
 /// Runs one check of the kit on each device, and on the CPU with each instruction set.
 fn check_everywhere(name: &str) {
+    let kit = Kit::from_env().unwrap().with_checks([name]);
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures");
     let with_set =
         |set| (Drivers::new().with_cpu(CpuDriver::new().with_instruction_set(set)), "cpu");
     let others = DEVICES.iter().map(Context::device).filter(|&device| device != "cpu");
     let cpus = InstructionSet::available().into_iter().map(with_set);
     for (drivers, device) in cpus.chain(others.map(|device| (Drivers::new(), device))) {
-        let report = Kit::from_env().unwrap().with_checks([name]).check(&drivers, device).unwrap();
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures");
-        let saved: Vec<_> = report
-            .failures()
-            .filter_map(|failure| report.save_failure(failure, &folder).unwrap())
-            .collect();
+        let report = kit.check(&drivers, device).unwrap();
+        let save = |failure| report.save_failure(failure, &folder).unwrap();
+        let saved: Vec<_> = report.failures().filter_map(save).collect();
         assert!(report.conforms(), "{report}\nsaved as {saved:?}");
         if device == "cpu" {
             assert!(report.passed > 0 && report.routes.host == 0, "{report}");

@@ -134,6 +134,17 @@ fn by_name<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
+/// Says in the format's own words what serde refused, and in which option.
+fn reword(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
+    let (path, text) = (error.path().to_string(), error.inner().to_string());
+    let place = if path == "." { "op" } else { &path };
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    // Serde's own words come before any quoted input.
+    let (words, quoted) = cause.split_at(cause.find(['`', '"']).unwrap_or(cause.len()));
+    let words = words.replace("variant", "operation").replace("field", "option");
+    Error::Invalid(format!("{place}: {words}{quoted}"))
+}
+
 impl Operation {
     /// `attrs` is a JSON object.
     pub(crate) fn parse(name: &str, attrs: &str) -> Result<Self> {
@@ -142,19 +153,8 @@ impl Operation {
         })?;
         // The text is parsed again, because a map has already dropped a repeated option.
         let tagged = format!("{{{}:{attrs}}}", Value::from(name));
-        let operation =
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&tagged))
-                .map_err(|error| {
-                    let place = Some(error.path().to_string()).filter(|path| path != ".");
-                    let text = error.inner().to_string();
-                    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
-                    // Serde's own words come before any quoted input.
-                    let (words, quoted) =
-                        cause.split_at(cause.find(['`', '"']).unwrap_or(cause.len()));
-                    let cause =
-                        words.replace("variant", "operation").replace("field", "option") + quoted;
-                    Error::Invalid(format!("{}: {cause}", place.as_deref().unwrap_or("op")))
-                })?;
+        let mut parser = serde_json::Deserializer::from_str(&tagged);
+        let operation = serde_path_to_error::deserialize(&mut parser).map_err(reword)?;
         for option in ["batch", "heads"] {
             let problem = match (&operation, given.contains_key(option)) {
                 (Self::MultiHeadAttention(_), false) => "missing",

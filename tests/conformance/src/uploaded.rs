@@ -43,8 +43,8 @@ impl<'a> Uploaded<'a> {
 
     pub(crate) fn call(&mut self, context: &Context) -> tensorhal::Result<Vec<Tensor>> {
         // `Case::new` saw to it that required inputs are there.
-        let (input, optional) =
-            (|name: &str| &self.tensors[name], |name: &str| self.tensors.get(name));
+        let input = |name: &str| &self.tensors[name];
+        let optional = |name: &str| self.tensors.get(name);
         let written = |()| input("destination").clone();
         let y = match self.case.operation {
             Operation::Linear { activation } => context
@@ -149,33 +149,30 @@ fn attention_layer(
     let features = |name: &str| tensors[name].shape().last().copied().unwrap_or(0);
     let projection = |prefix: &str| {
         let (weight, bias) = (format!("{prefix}_weight"), format!("{prefix}_bias"));
-        Linear::from_tensors(context, &tensors[&*weight], tensors.get(&*bias)).map_err(|error| {
-            // A layer says only "weight" or "bias", and a case has four of each.
-            match (error.kind(), error.expected(), error.actual()) {
-                (
-                    kind @ (ErrorKind::InvalidShape | ErrorKind::InvalidDType),
-                    Some(expected),
-                    Some(actual),
-                ) => tensorhal::Error::mismatch(
-                    kind,
-                    format_args!("{weight} or {bias}"),
-                    expected,
-                    actual,
-                ),
-                _ => error,
-            }
-        })
+        Linear::from_tensors(context, &tensors[&*weight], tensors.get(&*bias))
+            .map_err(|error| about(&format!("{weight} or {bias}"), error))
     };
+    let projections = [projection("q")?, projection("k")?, projection("v")?, projection("out")?];
     let mut layer = MultiheadAttention::builder(features("query"), options.heads)
         .kdim(features("key"))
         .vdim(features("value"))
         .dropout(options.dropout)
-        .build_from(
-            context,
-            [projection("q")?, projection("k")?, projection("v")?, projection("out")?],
-        )?;
+        .build_from(context, projections)?;
     layer.set_training(true);
     Ok(layer)
+}
+
+/// Renames the subject of a mismatch: a layer says only "weight" or "bias", and a case has four.
+fn about(subject: &str, error: tensorhal::Error) -> tensorhal::Error {
+    let kind = error.kind();
+    match error.expected().zip(error.actual()) {
+        Some((expected, actual))
+            if matches!(kind, ErrorKind::InvalidShape | ErrorKind::InvalidDType) =>
+        {
+            tensorhal::Error::mismatch(kind, subject, expected, actual)
+        }
+        _ => error,
+    }
 }
 
 /// The layout of an input that the case does not place itself.

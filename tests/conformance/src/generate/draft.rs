@@ -31,6 +31,8 @@ pub(crate) fn noise(salt: u64, position: usize) -> f64 {
     (bits >> 11) as f64 / (1u64 << 52) as f64 - 1.0
 }
 
+/// A case being made. Each choice uses up one roll, so the order of the choices fixes what a seed
+/// draws.
 #[derive(Default)]
 pub(crate) struct Draft<'a> {
     rolls: &'a [u8],
@@ -82,8 +84,8 @@ impl<'a> Draft<'a> {
 
     /// Sizes of which one at most is long, so that a case stays quick.
     pub(super) fn sizes<const N: usize>(&mut self) -> [usize; N] {
-        let (mut sizes, long) =
-            ([(); N].map(|()| self.pick(&SIZES)), self.below(2 * N).checked_sub(N));
+        let mut sizes = [(); N].map(|()| self.pick(&SIZES));
+        let long = self.below(2 * N).checked_sub(N);
         let long_size = self.pick(&LONG_SIZES);
         if let Some(axis) = long {
             sizes[axis] = long_size;
@@ -195,8 +197,8 @@ impl<'a> Draft<'a> {
         shape: &[usize],
         value: impl Fn(usize) -> f64,
     ) {
-        self.tensors
-            .push((name, Array::from_values(dtype, shape, (0..shape.iter().product()).map(value))));
+        let values = (0..shape.iter().product()).map(value);
+        self.tensors.push((name, Array::from_values(dtype, shape, values)));
     }
 
     /// Sometimes makes an input the very same tensor as an earlier one of its type and shape.
@@ -222,11 +224,8 @@ impl<'a> Draft<'a> {
                     order.swap(rank - 1 - self.below(rank - 1), self.below(rank - 1));
                 }
                 let steps = (0..rank).map(|_| self.pick(&[1, 1, 1, 1, 2, 0])).collect();
-                Placement::View(View {
-                    order,
-                    steps,
-                    margins: (0..rank).map(|_| self.pick(&[0, 0, 1])).collect(),
-                })
+                let margins = (0..rank).map(|_| self.pick(&[0, 0, 1])).collect();
+                Placement::View(View { order, steps, margins })
             }
             _ => Placement::Nd,
         }
@@ -235,8 +234,8 @@ impl<'a> Draft<'a> {
     /// The case, with nothing expected yet.
     pub(crate) fn finish(self, op: &str, attrs: &Value) -> Result<Case> {
         let tensors = self.tensors.into_iter().map(|(name, array)| Ok((name, array?)));
-        let case = Case::new(op, &attrs.to_string(), tensors.collect::<Result<Vec<_>>>()?)?
-            .with_setup(self.setup)?;
+        let tensors: Vec<_> = tensors.collect::<Result<_>>()?;
+        let case = Case::new(op, &attrs.to_string(), tensors)?.with_setup(self.setup)?;
         if self.is_exact { case.with_tolerance(0.0) } else { Ok(case) }
     }
 }

@@ -16,10 +16,8 @@ pub(super) fn activation(draft: &mut Draft<'_>, variant: usize) -> Value {
 /// The first variant is SwiGLU, and the second any other.
 pub(super) fn gated_activation(draft: &mut Draft<'_>, variant: usize) -> Value {
     let (dtype, shape) = (draft.dtype(&FLOATS), draft.shape(0));
-    let (kind, scale) = (
-        if variant == 0 { Activation::Silu } else { draft.pick(Activation::ALL) },
-        draft.scale(dtype),
-    );
+    let kind = if variant == 0 { Activation::Silu } else { draft.pick(Activation::ALL) };
+    let scale = draft.scale(dtype);
     draft.floats("gate", dtype, &shape, 3.0);
     draft.floats("up", dtype, &shape, scale);
     draft.maybe_alias("up", "gate");
@@ -50,11 +48,9 @@ pub(super) fn linear(draft: &mut Draft<'_>, variant: usize) -> Value {
 /// The first variant is along the last axis, and the second along any.
 pub(super) fn softmax(draft: &mut Draft<'_>, variant: usize) -> Value {
     let (dtype, shape) = (draft.dtype(&FLOATS), draft.shape(1));
-    let (spread, centre, hidden_below) = (
-        draft.pick(&[1.0, 4.0, 30.0]),
-        draft.pick(&[0.0, 0.0, 200.0, -200.0]),
-        draft.pick(&[-1.0, -0.5, 0.9]),
-    );
+    let spread = draft.pick(&[1.0, 4.0, 30.0]);
+    let centre = draft.pick(&[0.0, 0.0, 200.0, -200.0]);
+    let hidden_below = draft.pick(&[-1.0, -0.5, 0.9]);
     draft.input("x", dtype, &shape, |unit| {
         if unit < hidden_below { f64::NEG_INFINITY } else { centre + unit * spread }
     });
@@ -90,12 +86,8 @@ fn norm(draft: &mut Draft<'_>, has_residual: bool) -> (DType, usize, f64, Value)
         draft.floats("residual", dtype, &shape, scale);
         draft.maybe_alias("residual", "x");
     }
-    (
-        dtype,
-        width,
-        scale,
-        json!({"eps": draft.pick(&[1e-5, 1e-12, 1e-6, 0.1]), "store_sum": draft.flag()}),
-    )
+    let attrs = json!({"eps": draft.pick(&[1e-5, 1e-12, 1e-6, 0.1]), "store_sum": draft.flag()});
+    (dtype, width, scale, attrs)
 }
 
 /// The second variant writes in place.
@@ -114,7 +106,12 @@ pub(super) fn residual_add(draft: &mut Draft<'_>, variant: usize) -> Value {
         }
     }
     draft.setup.in_place = variant == 1;
-    json!({"mp_size": draft.pick(&[1, 2, 3, 4]), "mlp_after_attn": draft.flag(), "pre_layer_norm": draft.flag(), "add_bias": draft.flag()})
+    json!({
+        "mp_size": draft.pick(&[1, 2, 3, 4]),
+        "mlp_after_attn": draft.flag(),
+        "pre_layer_norm": draft.flag(),
+        "add_bias": draft.flag(),
+    })
 }
 
 /// The second variant is interleaved.
@@ -183,18 +180,16 @@ pub(super) fn multi_head_attention(draft: &mut Draft<'_>, _: usize) -> Value {
         }
     }
     let mut attrs = masks_and_dropout(draft, dtype, [batch, heads, queries, keys]);
-    (attrs["batch"], attrs["heads"], attrs["causal"]) =
-        (batch.into(), heads.into(), draft.pick(Causal::ALL).name().into());
+    attrs["batch"] = batch.into();
+    attrs["heads"] = heads.into();
+    attrs["causal"] = draft.pick(Causal::ALL).name().into();
     attrs
 }
 
 fn masks_and_dropout(draft: &mut Draft<'_>, dtype: DType, scores: [usize; 4]) -> Value {
     if draft.flag() {
-        let (shape, dtype, hidden_below) = (
-            draft.broadcasting_to(&scores),
-            draft.pick(&[dtype, DType::F32]),
-            draft.pick(&[-1.0, -0.5, 0.8]),
-        );
+        let (shape, dtype) = (draft.broadcasting_to(&scores), draft.pick(&[dtype, DType::F32]));
+        let hidden_below = draft.pick(&[-1.0, -0.5, 0.8]);
         draft.input("mask", dtype, &shape, |unit| {
             if unit < hidden_below { f64::NEG_INFINITY } else { 2.0 * unit }
         });

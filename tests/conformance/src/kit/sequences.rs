@@ -68,15 +68,11 @@ impl Sequence {
     pub(super) fn run(&self, context: &Context) -> Result<(), String> {
         let mut machine = Machine { context, size: self.size, live: Vec::new() };
         for (number, &step) in self.steps.iter().enumerate() {
-            machine
-                .step(step, number)
-                .map_err(|error| format!("step {number}, {step:?}: {error}"))?;
+            let stepped = machine.step(step, number);
+            stepped.map_err(|error| format!("step {number}, {step:?}: {error}"))?;
         }
-        machine
-            .live
-            .iter()
-            .try_for_each(Mirrored::compare)
-            .map_err(|error| format!("at the end: {error}"))
+        let compared = machine.live.iter().try_for_each(Mirrored::compare);
+        compared.map_err(|error| format!("at the end: {error}"))
     }
 }
 
@@ -92,12 +88,9 @@ struct Mirrored {
 }
 
 impl Mirrored {
-    fn new(tensor: Tensor, values: impl Iterator<Item = f32>) -> Self {
-        Self {
-            places: (0..tensor.elements()).collect(),
-            tensor,
-            storage: Rc::new(RefCell::new(values.collect())),
-        }
+    fn new(tensor: Tensor, values: impl IntoIterator<Item = f32>) -> Self {
+        let storage = Rc::new(RefCell::new(values.into_iter().collect()));
+        Self { places: (0..tensor.elements()).collect(), tensor, storage }
     }
 
     fn values(&self) -> Vec<f32> {
@@ -109,10 +102,9 @@ impl Mirrored {
     }
 
     fn set(&self, values: Vec<f32>) {
-        self.places
-            .iter()
-            .zip(values)
-            .for_each(|(&place, value)| self.storage.borrow_mut()[place] = value);
+        for (&place, value) in self.places.iter().zip(values) {
+            self.storage.borrow_mut()[place] = value;
+        }
     }
 
     fn compare(&self) -> StepResult {
@@ -145,30 +137,21 @@ impl Machine<'_> {
             Step::Ones => {
                 Mirrored::new(context.ones(&[size, size], DType::F32)?, cells.map(|_| 1.0))
             }
-            Step::Add(a, b) => Mirrored::new(
-                context.add(&pick(a).tensor, &pick(b).tensor)?,
-                pick(a).sums(pick(b)).into_iter(),
-            ),
+            Step::Add(a, b) => {
+                let y = context.add(&pick(a).tensor, &pick(b).tensor)?;
+                Mirrored::new(y, pick(a).sums(pick(b)))
+            }
             Step::ReverseColumns(x) => {
-                let mirror: Vec<_> = cells
-                    .clone()
-                    .map(|(row, column)| f32::from(row + column == size - 1))
-                    .collect();
-                let y = context
-                    .linear(
-                        &pick(x).tensor,
-                        &context.pack(&context.tensor(&[size, size], &mirror)?)?,
-                    )
-                    .run()?;
-                let x = pick(x).values();
+                let mirror = cells.clone().map(|(row, column)| f32::from(row + column == size - 1));
+                let mirror: Vec<_> = mirror.collect();
+                let weight = context.pack(&context.tensor(&[size, size], &mirror)?)?;
+                let (y, x) = (context.linear(&pick(x).tensor, &weight).run()?, pick(x).values());
                 Mirrored::new(y, cells.map(|(row, column)| x[row * size + size - 1 - column]))
             }
             Step::ReverseRows(x) => {
                 let indices: Vec<_> = (0..size as i32).rev().collect();
-                let (y, x) = (
-                    context.gather(&pick(x).tensor, 0, &context.tensor(&[size], &indices)?)?,
-                    pick(x).values(),
-                );
+                let y = context.gather(&pick(x).tensor, 0, &context.tensor(&[size], &indices)?)?;
+                let x = pick(x).values();
                 Mirrored::new(y, cells.map(|(row, column)| x[(size - 1 - row) * size + column]))
             }
             Step::Transpose(x) | Step::ToNz(x) if pick(x).tensor.format() == Format::Nz => {
@@ -183,28 +166,23 @@ impl Machine<'_> {
                     storage: pick(x).storage.clone(),
                 }
             }
-            Step::ToNz(x) => Mirrored::new(
-                context.to_format(&pick(x).tensor, Format::Nz)?,
-                pick(x).values().into_iter(),
-            ),
+            Step::ToNz(x) => {
+                Mirrored::new(context.to_format(&pick(x).tensor, Format::Nz)?, pick(x).values())
+            }
             Step::CopyInto(to, from) => {
                 pick(to).set(pick(from).values());
                 return Ok(context.copy_into(&pick(to).tensor, &pick(from).tensor)?);
             }
             Step::AddInto(to, from) => {
                 pick(to).set(pick(from).sums(pick(to)));
-                return Ok(context
-                    .residual_add(&pick(from).tensor, &pick(to).tensor)
-                    .run()
-                    .map(drop)?);
+                context.residual_add(&pick(from).tensor, &pick(to).tensor).run()?;
+                return Ok(());
             }
             Step::Drop(x) | Step::DropOnAnotherThread(x) => {
                 let tensor = self.live.remove(position(x)).tensor;
                 if matches!(step, Step::DropOnAnotherThread(_)) {
-                    std::thread::Builder::new()
-                        .spawn(|| drop(tensor))?
-                        .join()
-                        .map_err(|_| "the drop panicked")?;
+                    let thread = std::thread::Builder::new().spawn(|| drop(tensor))?;
+                    thread.join().map_err(|_| "the drop panicked")?;
                 }
                 return Ok(());
             }
@@ -221,8 +199,7 @@ impl Machine<'_> {
         let (size, outer) = (self.size, self.size + 1);
         let values: Vec<_> =
             (0..outer * outer).map(|at| (100.0 * noise(salt as u64, at)).round() as f32).collect();
-        let whole =
-            Mirrored::new(self.context.tensor(&[outer, outer], &values)?, values.into_iter());
+        let whole = Mirrored::new(self.context.tensor(&[outer, outer], &values)?, values);
         for start in [0, 1] {
             let tensor =
                 whole.tensor.slice(0, start..start + size)?.slice(1, start..start + size)?;

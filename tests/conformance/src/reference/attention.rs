@@ -12,6 +12,7 @@ use crate::operation::Attention;
 pub(super) fn attention(case: &Case, [q, k, v]: [Values; 3], options: Attention) -> Values {
     let (batches, heads, queries, key_heads, keys) =
         (q.shape[0], q.shape[1], q.shape[2], k.shape[1], k.shape[2]);
+    let Attention { dropout, seed, offset, .. } = options;
     let scale = options.scale.unwrap_or(1.0 / (q.width().max(1) as f64).sqrt());
     let broadcast = |name: &str, index| {
         let array = case.tensors.get(name)?;
@@ -37,17 +38,10 @@ pub(super) fn attention(case: &Case, [q, k, v]: [Values; 3], options: Attention)
         };
         let scores: Vec<_> = (0..length).map(score).collect();
         for (key, weight) in softmax_line(&scores).into_iter().enumerate() {
-            let weight = random::dropout(
-                weight,
-                row * keys + key,
-                options.dropout,
-                options.seed,
-                options.offset,
-            );
-            result
-                .iter_mut()
-                .zip(v.row(first_key + key))
-                .for_each(|(sum, value)| *sum += weight * value);
+            let weight = random::dropout(weight, row * keys + key, dropout, seed, offset);
+            for (sum, value) in result.iter_mut().zip(v.row(first_key + key)) {
+                *sum += weight * value;
+            }
         }
     }
     y
@@ -56,11 +50,8 @@ pub(super) fn attention(case: &Case, [q, k, v]: [Values; 3], options: Attention)
 pub(super) fn multi_head(inputs: &Inputs<'_>, options: Attention) -> Values {
     let Attention { batch, heads, .. } = options;
     let project = |x: &Values, name: &str| {
-        linear(
-            x,
-            &inputs.input(&format!("{name}_weight")),
-            &inputs.optional(&format!("{name}_bias")),
-        )
+        let (weight, bias) = (format!("{name}_weight"), format!("{name}_bias"));
+        linear(x, &inputs.input(&weight), &inputs.optional(&bias))
     };
     let split = [("query", "q"), ("key", "k"), ("value", "v")].map(|(input, name)| {
         let projected = project(&inputs.input(input), name);

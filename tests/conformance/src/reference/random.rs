@@ -31,10 +31,8 @@ pub(super) fn dropout(value: f64, index: usize, p: f64, seed: u64, offset: u64) 
 mod tests {
     #[test]
     fn the_known_answer_of_random123_is_reproduced() {
-        let words = super::philox(
-            [0x243f_6a88, 0x85a3_08d3, 0x1319_8a2e, 0x0370_7344],
-            [0xa409_3822, 0x299f_31d0],
-        );
+        let counter = [0x243f_6a88, 0x85a3_08d3, 0x1319_8a2e, 0x0370_7344];
+        let words = super::philox(counter, [0xa409_3822, 0x299f_31d0]);
         assert_eq!(words, [0xd16c_fe09, 0x94fd_cceb, 0x5001_e420, 0x2412_6ea1]);
     }
 }

@@ -41,20 +41,15 @@ impl Case {
         }
         // Only these round to a 16-bit type on the way: the layer between its steps, and attention
         // its weights, which is how matrix units take them.
-        let working_dtype =
-            if matches!(case.operation, Operation::MultiHeadAttention(_) | Operation::Attention(_))
-            {
-                dtype
-            } else {
-                DType::F32
-            };
-        for salt in 0..if wanted[0].values().len() < SMALL_RESULT { 8 } else { 1 } {
-            let shaken =
-                Inputs { case: &case, shake: SHAKE * default_tolerance(working_dtype), salt }
-                    .compute();
+        let rounds_on_the_way =
+            matches!(case.operation, Operation::MultiHeadAttention(_) | Operation::Attention(_));
+        let shake = SHAKE * default_tolerance(if rounds_on_the_way { dtype } else { DType::F32 });
+        let shakes = if wanted[0].values().len() < SMALL_RESULT { 8 } else { 1 };
+        for salt in 0..shakes {
+            let shaken = Inputs { case: &case, shake, salt }.compute();
             for (values, want) in shaken.into_iter().zip(&wanted) {
-                if relative_error(&expected_array(&case.operation, dtype, values)?, want) > allowed
-                {
+                let moved = expected_array(&case.operation, dtype, values)?;
+                if relative_error(&moved, want) > allowed {
                     return Ok(None);
                 }
             }
