@@ -20,10 +20,8 @@ pub(crate) fn find(paths: &[PathBuf]) -> Vec<Result<PathBuf>> {
             found.push(Ok(path.clone()));
         }
         if found.len() == before {
-            found.push(Err(anyhow!(
-                "{}: expected a folder with .safetensors files, got one with none",
-                path.display()
-            )));
+            let problem = "expected a folder with .safetensors files, got one with none";
+            found.push(Err(anyhow!("{}: {problem}", path.display())));
         }
     }
     found
@@ -61,12 +59,8 @@ pub(crate) fn prepare_outputs(folder: &Path, cases: &[&PathBuf]) -> Result<()> {
             bail!("--out would overwrite the case {}; choose another folder", output.display());
         }
         if let Some(other) = sources.insert(output.clone(), case) {
-            bail!(
-                "--out would write both {} and {} to {}",
-                other.display(),
-                case.display(),
-                output.display()
-            );
+            let (other, case, output) = (other.display(), case.display(), output.display());
+            bail!("--out would write both {other} and {case} to {output}");
         }
     }
     fs::create_dir_all(folder).with_context(|| format!("--out {}", folder.display()))

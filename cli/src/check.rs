@@ -1,4 +1,4 @@
-//! `tensorhal check`
+//! `tensorhal check`: the conformance kit on each device, with its findings printed and saved.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use tensorhal_conformance::{CheckReport, Kit, Report, write_whole};
 
-use crate::output::{note, print, report, routes_json};
+use crate::output::{absence_json, note, print, quoted, report, routes_json};
 use crate::{Settings, Status};
 
 #[derive(clap::Args)]
@@ -38,26 +38,21 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     for (device, opened) in devices {
         match opened {
             Ok(context) => {
-                show(
-                    settings,
-                    format_args!("{device} ({})\n{}", context.info().name, CheckReport::HEADING),
-                );
-                let found = kit.check_with_progress(settings.drivers(), &device, |check| {
-                    show(settings, check)
-                })?;
+                let name = &context.info().name;
+                show(settings, format_args!("{device} ({name})\n{}", CheckReport::HEADING));
+                let show_row = |check: &CheckReport| show(settings, check);
+                let found = kit.check_with_progress(settings.drivers(), &device, show_row)?;
                 entries.push(conclude(&found, &arguments.out, settings, &mut status)?);
             }
             Err(reason) => {
                 show(settings, format_args!("{device} is absent: {reason}"));
-                entries.push(
-                    json!({"device": device, "present": false, "reason": reason.to_string()}),
-                );
+                entries.push(absence_json(&device, &reason));
             }
         }
     }
     if let Some(path) = &arguments.report {
-        let text =
-            format!("{:#}\n", json!({"tensorhal": env!("CARGO_PKG_VERSION"), "devices": entries}));
+        let whole = json!({"tensorhal": env!("CARGO_PKG_VERSION"), "devices": entries});
+        let text = format!("{whole:#}\n");
         write_whole(path, text.as_bytes())
             .with_context(|| format!("--report {}", path.display()))?;
     }
@@ -121,17 +116,12 @@ fn conclude(
             None
         });
         if let Some(path) = &path {
-            show(
-                settings,
-                format_args!(
-                    "     tensorhal run {} {}",
-                    path.display(),
-                    settings.flags_for(&found.device)
-                ),
-            );
+            let flags = settings.flags_for(&found.device);
+            show(settings, format_args!("     tensorhal run {} {flags}", quoted(path)));
         }
         *status = (*status).max(Status::CheckFailed);
-        failures.push(json!({"name": failure.name, "reason": failure.reason, "case": path.as_deref().map(Path::to_string_lossy)}));
+        let case = path.as_deref().map(Path::to_string_lossy);
+        failures.push(json!({"name": failure.name, "reason": failure.reason, "case": case}));
     }
     let mut entry = json!({
         "device": found.device,
@@ -154,6 +144,11 @@ fn conclude(
 }
 
 fn check_json(check: &CheckReport) -> Value {
-    let CheckReport { name, passed, unsupported, routes, failures, .. } = check;
-    json!({"check": name, "passed": passed, "unsupported": unsupported, "failed": failures.len(), "routes": routes_json(*routes)})
+    json!({
+        "check": check.name,
+        "passed": check.passed,
+        "unsupported": check.unsupported,
+        "failed": check.failures.len(),
+        "routes": routes_json(check.routes),
+    })
 }

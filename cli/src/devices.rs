@@ -1,4 +1,4 @@
-//! `tensorhal devices`
+//! `tensorhal devices`: what each device offers, or why it is absent.
 
 use std::fmt::Display;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 use tensorhal::DeviceInfo;
 
-use crate::output::print;
+use crate::output::{absence_json, print};
 use crate::{Settings, Status};
 
 pub(crate) fn list(settings: &Settings) -> Result<Status> {
@@ -14,9 +14,7 @@ pub(crate) fn list(settings: &Settings) -> Result<Status> {
         match (opened, settings.json) {
             (Ok(context), true) => print_json(&device, context.info())?,
             (Ok(context), false) => print_text(&device, context.info())?,
-            (Err(reason), true) => {
-                print(json!({"device": device, "present": false, "reason": reason.to_string()}))?
-            }
+            (Err(reason), true) => print(absence_json(&device, &reason))?,
             (Err(reason), false) => print(format_args!("{device:<7} absent: {reason}"))?,
         }
     }

@@ -1,9 +1,9 @@
-//! `tensorhal mha`
+//! `tensorhal mha`: the attention test on each device, in each format, fused and unfused.
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
 use tensorhal::{Context, DType, Format, Fusions};
-use tensorhal_conformance::{AttentionOutcome, AttentionSettings, AttentionTest};
+use tensorhal_conformance::{AttentionOutcome, AttentionSettings, AttentionTest, Verdict};
 
 use crate::output::{milliseconds, note, print, report, routes_json};
 use crate::settings::{input_format, positive};
@@ -12,28 +12,29 @@ use crate::{Settings, Status};
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// The features of each input
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().embed_dim)]
-    embed: usize,
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().embed_dim)]
+    embed_dim: usize,
     /// The number of heads, which must divide the features
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().heads)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().heads)]
     heads: usize,
     /// The number of sequences
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().batch)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().batch)]
     batch: usize,
     /// The queries in each sequence
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().query_length)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().query_length)]
     query_length: usize,
     /// The keys in each sequence
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = AttentionSettings::default().key_length)]
+    #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().key_length)]
     key_length: usize,
     /// f32, f16 or bf16
-    #[arg(long, default_value_t = AttentionSettings::default().dtype)]
+    #[arg(long, default_value_t = defaults().dtype)]
     dtype: DType,
     /// The probability of dropping an attention weight
-    #[arg(long, value_name = "P", allow_negative_numbers = true, default_value_t = AttentionSettings::default().dropout)]
+    #[arg(long, value_name = "P", default_value_t = defaults().dropout)]
+    #[arg(allow_negative_numbers = true)]
     dropout: f64,
     /// Chooses the inputs, the weights and the dropout mask
-    #[arg(long, value_name = "N", default_value_t = AttentionSettings::default().seed)]
+    #[arg(long, value_name = "N", default_value_t = defaults().seed)]
     seed: u64,
     /// Run in this format only
     #[arg(long, value_name = "nd|nz", value_parser = input_format)]
@@ -43,65 +44,73 @@ pub(crate) struct Arguments {
     repeat: usize,
 }
 
+fn defaults() -> AttentionSettings {
+    AttentionSettings::default()
+}
+
 impl Arguments {
-    fn sizes(&self) -> AttentionSettings {
-        let mut sizes = AttentionSettings::default();
-        (sizes.embed_dim, sizes.heads, sizes.batch) = (self.embed, self.heads, self.batch);
-        (sizes.query_length, sizes.key_length) = (self.query_length, self.key_length);
-        (sizes.dtype, sizes.dropout, sizes.seed) = (self.dtype, self.dropout, self.seed);
-        sizes
+    fn attention(&self) -> AttentionSettings {
+        let mut attention = defaults();
+        attention.embed_dim = self.embed_dim;
+        attention.heads = self.heads;
+        attention.batch = self.batch;
+        attention.query_length = self.query_length;
+        attention.key_length = self.key_length;
+        attention.dtype = self.dtype;
+        attention.dropout = self.dropout;
+        attention.seed = self.seed;
+        attention
     }
 }
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let devices = settings.open_each_for_test()?;
     let present: Vec<_> = devices.iter().filter_map(|(_, opened)| opened.as_ref().ok()).collect();
-    let sizes = arguments.sizes();
+    let attention = arguments.attention();
     let formats = arguments.format.map_or(vec![Format::Nd, Format::Nz], |format| vec![format]);
     let fusion_sets =
         settings.fusion.map_or(vec![Fusions::all(), Fusions::none()], |fusions| vec![fusions]);
     note("Computing the f64 reference…");
-    let test = AttentionTest::new(sizes.clone())?;
+    let (test, flops) = (AttentionTest::new(attention.clone())?, flops(&attention));
     if !settings.json {
-        print_heading(&sizes, &present)?;
+        print_heading(&attention, &present)?;
     }
 
+    let run_row = |context: &Context, format| {
+        let outcome = test.run(context, format, arguments.repeat);
+        match outcome.with_context(|| format!("format {format}, fusion {}", context.fusions())) {
+            Ok(outcome) => Row { context, format, outcome, flops }.print(settings.json),
+            Err(error) => Ok(report(&error)),
+        }
+    };
     let mut status = Status::Success;
     for context in present {
-        for (&format, &fusions) in formats
-            .iter()
-            .flat_map(|format| fusion_sets.iter().map(move |fusions| (format, fusions)))
-        {
-            let context = context.with_fusions(fusions);
-            let outcome = test.run(&context, format, arguments.repeat);
-            status = status.max(
-                match outcome.with_context(|| format!("format {format}, fusion {fusions}")) {
-                    Ok(outcome) => Row { context: &context, format, outcome, flops: flops(&sizes) }
-                        .print(settings.json)?,
-                    Err(error) => report(&error),
-                },
-            );
+        for &format in &formats {
+            for &fusions in &fusion_sets {
+                status = status.max(run_row(&context.with_fusions(fusions), format)?);
+            }
         }
     }
-    for (device, reason) in
-        devices.iter().filter_map(|(device, opened)| Some((device, opened.as_ref().err()?)))
-    {
-        note(format_args!("{device} is absent: {reason}"));
+    for (device, opened) in &devices {
+        if let Err(reason) = opened {
+            note(format_args!("{device} is absent: {reason}"));
+        }
     }
     Ok(status)
 }
 
 /// The floating-point operations in one call's matrix products.
-fn flops(test: &AttentionSettings) -> f64 {
+fn flops(attention: &AttentionSettings) -> f64 {
+    let AttentionSettings { batch, embed_dim, query_length, key_length, .. } = *attention;
     let [batch, embed, queries, keys] =
-        [test.batch, test.embed_dim, test.query_length, test.key_length].map(|size| size as f64);
+        [batch, embed_dim, query_length, key_length].map(|size| size as f64);
     4.0 * batch * embed * ((queries + keys) * embed + queries * keys)
 }
 
-fn print_heading(sizes: &AttentionSettings, devices: &[&Context]) -> Result<()> {
+fn print_heading(attention: &AttentionSettings, devices: &[&Context]) -> Result<()> {
     let AttentionSettings {
         embed_dim, heads, batch, query_length, key_length, dtype, dropout, ..
-    } = sizes;
+    } = attention;
     print(format_args!(
         "Multi-head attention: embed {embed_dim}, {heads} heads, batch {batch}, \
          lengths {query_length} and {key_length}, {dtype}, dropout {dropout}\n"
@@ -141,17 +150,15 @@ impl Row<'_> {
             }))?;
         } else {
             let result = if passed { "pass" } else { "FAIL" };
-            print(format_args!(
-                "{device:<7} {format:<7} {fusion:<7} {result:<6} {:>13.1e} {:>9.1e} {median_ms:>10.2} {gflops:>8.1}  {routes}",
-                huge_mask.error, small_mask.error,
-            ))?;
+            let run = format!("{device:<7} {format:<7} {fusion:<7} {result:<6}");
+            let errors = format!("{:>13.1e} {:>9.1e}", huge_mask.error, small_mask.error);
+            print(format_args!("{run} {errors} {median_ms:>10.2} {gflops:>8.1}  {routes}"))?;
         }
-        for (mask, verdict) in [("±65504", huge_mask), ("±1", small_mask)] {
-            if let Some(failure) = &verdict.reason {
-                note(format_args!(
-                    "  with the mask in {mask}, over the tolerance of {:e}: {failure}",
-                    verdict.tolerance
-                ));
+        for (mask, Verdict { reason, tolerance, .. }) in [("±65504", huge_mask), ("±1", small_mask)]
+        {
+            if let Some(reason) = reason {
+                let excess = format!("over the tolerance of {tolerance:e}");
+                note(format_args!("  with the mask in {mask}, {excess}: {reason}"));
             }
         }
         Ok(if passed { Status::Success } else { Status::CheckFailed })

@@ -4,6 +4,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -32,6 +33,7 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
+/// Prints an error, and returns the status that it calls for.
 pub(crate) fn report(error: &anyhow::Error) -> Status {
     note(format_args!("error: {error:#}"));
     Status::BadInput
@@ -42,7 +44,19 @@ pub(crate) fn milliseconds(time: Option<Duration>) -> f64 {
 }
 
 pub(crate) fn routes_json(routes: Routes) -> Value {
-    json!({"native": routes.native, "converted": routes.converted, "decomposed": routes.decomposed, "host": routes.host})
+    let Routes { native, converted, decomposed, host, .. } = routes;
+    json!({"native": native, "converted": converted, "decomposed": decomposed, "host": host})
+}
+
+pub(crate) fn absence_json(device: &str, reason: &tensorhal::Error) -> Value {
+    json!({"device": device, "present": false, "reason": reason.to_string()})
+}
+
+/// `path` as one word of a POSIX shell.
+pub(crate) fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Sends the library's warnings, such as a fallback to the host, to standard error.
@@ -65,5 +79,16 @@ pub(crate) fn show_warnings() {
 
     if log::set_logger(&Warnings).is_ok() {
         log::set_max_level(LevelFilter::Warn);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_quoted_only_where_a_shell_would_misread_it() {
+        assert_eq!(quoted(Path::new("out/cpu-fill.safetensors")), "out/cpu-fill.safetensors");
+        assert_eq!(quoted(Path::new("Ann's plugins/toy.so")), r"'Ann'\''s plugins/toy.so'");
     }
 }

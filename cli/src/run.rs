@@ -1,4 +1,4 @@
-//! `tensorhal run`
+//! `tensorhal run`: replays case files on one device.
 
 use std::path::{Path, PathBuf};
 
@@ -45,11 +45,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let mut tally = Tally::default();
     for path in cases {
         let ran = path.and_then(|path| {
-            Ok((
-                run_case(&path, &context, arguments, settings)
-                    .with_context(|| path.display().to_string())?,
-                path,
-            ))
+            let outcome = run_case(&path, &context, arguments, settings);
+            Ok((outcome.with_context(|| path.display().to_string())?, path))
         });
         match ran {
             Ok((outcome, path)) => {
@@ -85,7 +82,10 @@ fn run_case(
     arguments: &Arguments,
     settings: &Settings,
 ) -> Result<Outcome> {
-    let case = settings.fusion.into_iter().fold(Case::load(path)?, Case::with_fusions);
+    let mut case = Case::load(path)?;
+    if let Some(fusions) = settings.fusion {
+        case = case.with_fusions(fusions);
+    }
     let outcome = if case.wants_guard() {
         let mut guard = Guard::open(settings.drivers(), context.device(), settings.fallback())?;
         guard.replay(&case, arguments.format, arguments.repeat)?
@@ -108,7 +108,7 @@ fn print_json(path: &Path, context: &Context, outcome: &Outcome) -> Result<()> {
         "passed": verdict.map(Verdict::passed),
         "error": verdict.map(|verdict| verdict.error),
         "tolerance": verdict.map(|verdict| verdict.tolerance),
-        "failure": verdict.and_then(|verdict| verdict.reason.as_ref()),
+        "reason": verdict.and_then(|verdict| verdict.reason.as_ref()),
         "median_ms": milliseconds(outcome.median),
         "routes": routes_json(outcome.routes),
     }))

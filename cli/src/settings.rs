@@ -8,10 +8,13 @@ use tensorhal::{
 };
 use tensorhal_conformance::check_required;
 
+use crate::output::quoted;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Settings {
-    /// cpu, cuda:N, npu:N or <plugin name>:N [default: cpu, but every device for `devices`, `mha` and `check`]
+    /// cpu, cuda:N, npu:N or <plugin name>:N [default: cpu, but every device for `devices`, `mha`
+    /// and `check`]
     #[arg(long, global = true)]
     device: Option<String>,
     /// The fused kernels to use [default: all; `mha` also runs with none]
@@ -45,8 +48,13 @@ type Opened = (String, tensorhal::Result<Context>);
 impl Settings {
     /// Applies the CPU's settings and loads the plugins.
     pub(crate) fn load_drivers(&mut self) -> Result<()> {
-        let mut cpu = self.threads.into_iter().fold(CpuDriver::new(), CpuDriver::with_threads);
-        cpu = self.instruction_set.into_iter().fold(cpu, CpuDriver::with_instruction_set);
+        let mut cpu = CpuDriver::new();
+        if let Some(threads) = self.threads {
+            cpu = cpu.with_threads(threads);
+        }
+        if let Some(set) = self.instruction_set {
+            cpu = cpu.with_instruction_set(set);
+        }
         self.drivers = Drivers::new().with_cpu(cpu);
         for path in &self.plugin {
             // SAFETY: Naming a plugin is the user's word for its code.
@@ -92,10 +100,10 @@ impl Settings {
         }
     }
 
-    /// The flags that open `device` again as it is open now.
+    /// The flags that open `device` again as it is open now, as a shell would take them.
     pub(crate) fn flags_for(&self, device: &str) -> String {
         let mut flags = vec![format!("--device {device}")];
-        flags.extend(self.plugin.iter().map(|path| format!("--plugin {}", path.display())));
+        flags.extend(self.plugin.iter().map(|path| format!("--plugin {}", quoted(path))));
         flags.extend(self.instruction_set.map(|set| format!("--instruction-set {set}")));
         flags.extend(self.deny_fallback.then(|| "--deny-fallback".to_owned()));
         flags.join(" ")

@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use support::{here, tensorhal};
+use support::{assert_keys, here, tensorhal};
 
 /// A folder with the C example built as `toy.so`, after replacing one piece of its kernels.
 fn with_toy(old: &str, new: &str) -> TempDir {
@@ -19,19 +19,15 @@ fn with_toy(old: &str, new: &str) -> TempDir {
     assert!(kernels.contains(old));
     fs::write(folder.path().join("kernels.c"), kernels.replacen(old, new, 1)).unwrap();
     let mut command = Command::new("cc");
-    command.args([
-        "-shared",
-        "-fPIC",
-        "-Ihal/include",
-        "-Iexamples/c-plugin",
-        "examples/c-plugin/device.c",
-    ]);
-    command
-        .arg(folder.path().join("kernels.c"))
-        .args(["-lm", "-o"])
-        .arg(folder.path().join("toy.so"));
+    command.args(["-shared", "-fPIC", "-Ihal/include", "-Iexamples/c-plugin"]);
+    command.arg("examples/c-plugin/device.c").arg(folder.path().join("kernels.c"));
+    command.args(["-lm", "-o"]).arg(folder.path().join("toy.so"));
     assert!(command.current_dir(root).status().unwrap().success());
     folder
+}
+
+fn report_in(folder: &TempDir) -> Value {
+    serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap()
 }
 
 #[test]
@@ -41,7 +37,7 @@ fn a_plugin_joins_every_command_and_shows_its_routes() {
         |arguments: &str| tensorhal(folder.path(), &format!("{arguments} --plugin toy.so --json"));
     assert_eq!(run("devices").lines().last().unwrap()["name"], "toy device in C");
 
-    let mha = run("mha --embed 32 --heads 2 --batch 2 --repeat 1 --device toy");
+    let mha = run("mha --embed-dim 32 --heads 2 --batch 2 --repeat 1 --device toy");
     assert_eq!((mha.status, mha.column("passed")), (0, json!([true, true, true, true])));
     assert_eq!(mha.stderr.matches("declined matmul").count(), 1, "{}", mha.stderr);
 
@@ -56,8 +52,7 @@ fn a_plugin_joins_every_command_and_shows_its_routes() {
     ] {
         assert!(count.as_u64().unwrap() > 0, "{toy}");
     }
-    let report: Value =
-        serde_json::from_slice(&fs::read(folder.path().join("report.json")).unwrap()).unwrap();
+    let report = report_in(&folder);
     let devices = report["devices"].as_array().unwrap();
     assert_eq!(devices.last().unwrap()["checks"][1]["check"], "softmax");
     assert!(devices.iter().all(|device| device["present"] == true || device["reason"].is_string()));
@@ -89,6 +84,33 @@ fn a_failure_is_saved_as_a_case_that_the_printed_command_replays() {
 }
 
 #[test]
+fn the_lines_and_the_report_keep_their_keys() {
+    const DEVICE: &str = "device present name seed passed unsupported failed routes failures";
+    let folder = with_toy("return a - b;", "return b - a;");
+    let flags = "--plugin toy.so --only binary --cases 8 --seed 0 --json --report report.json";
+    let run = tensorhal(folder.path(), &format!("check {flags}"));
+    assert_eq!(run.status, 1, "{}", run.stderr);
+    run.lines().iter().for_each(|line| assert_keys(line, DEVICE));
+    let failure = &run.lines().pop().unwrap()["failures"][0];
+    assert_keys(failure, "name reason case");
+    assert_eq!(failure["case"], "tensorhal-failures/toy-0-binary-seed0.safetensors");
+
+    let report = report_in(&folder);
+    assert_keys(&report, "tensorhal devices");
+    assert_eq!(report["tensorhal"], env!("CARGO_PKG_VERSION"));
+    let devices = report["devices"].as_array().unwrap();
+    assert_eq!(devices.last().unwrap()["failures"][0], *failure);
+    for device in devices {
+        if device["present"] == true {
+            assert_keys(device, &format!("{DEVICE} checks"));
+            assert_keys(&device["checks"][0], "check passed unsupported failed routes");
+        } else {
+            assert_keys(device, "device present reason");
+        }
+    }
+}
+
+#[test]
 fn an_absent_device_is_reported_and_fails_only_if_required() {
     let is_absent = |line: &&Value| line["present"] == false;
     for absent in here("devices --json").lines().iter().filter(is_absent) {
@@ -99,11 +121,8 @@ fn an_absent_device_is_reported_and_fails_only_if_required() {
             excused.status == 0 && excused.stdout.contains(&format!("{name} is absent: {reason}"))
         );
         for command in ["check", "mha"] {
-            here(&format!("TENSORHAL_REQUIRE=cpu,{name} {command}")).assert_refused(&[
-                "TENSORHAL_REQUIRE",
-                name,
-                reason,
-            ]);
+            let required = here(&format!("TENSORHAL_REQUIRE=cpu,{name} {command}"));
+            required.assert_refused(&["TENSORHAL_REQUIRE", name, reason]);
         }
     }
     here("TENSORHAL_REQUIRE=cdua check").assert_refused(&["cdua"]);

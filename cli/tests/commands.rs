@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tensorhal::DType;
 use tensorhal_conformance::{Array, Case};
 
-use support::{here, tensorhal};
+use support::{assert_keys, here, tensorhal};
 
 /// Saves the ReLU of `[[-1, 2]]`, expecting `want`.
 fn save_case(folder: &TempDir, name: &str, want: Option<[f64; 2]>) {
@@ -36,24 +36,31 @@ fn devices_lists_the_cpu_and_a_reason_for_each_absence() {
     assert_eq!((&lines[0]["device"], &lines[0]["present"]), (&json!("cpu"), &json!(true)));
     assert!(lines.len() >= 3);
     for line in &lines {
-        assert!(
-            line[if line["present"] == true { "name" } else { "reason" }].is_string(),
-            "{line}"
-        );
+        let (keys, text) = if line["present"] == true {
+            ("device present name memory_bytes dtypes formats fusions", "name")
+        } else {
+            ("device present reason", "reason")
+        };
+        assert_keys(line, keys);
+        assert!(line[text].is_string(), "{line}");
     }
 }
 
 #[test]
 fn mha_reports_each_format_fused_and_unfused() {
     for dtype in ["f32", "f16", "bf16"] {
-        let run = here(&format!(
-            "mha --device cpu --embed 48 --heads 3 --batch 2 --query-length 5 --key-length 19 --dtype {dtype} --json"
-        ));
+        let sizes = "--embed-dim 48 --heads 3 --batch 2 --query-length 5 --key-length 19";
+        let run = here(&format!("mha --device cpu {sizes} --dtype {dtype} --json"));
         assert_eq!(run.status, 0, "{}", run.stderr);
         assert_eq!(run.column("format"), json!(["nd", "nd", "nz", "nz"]));
         assert_eq!(run.column("fusion"), json!(["all", "none", "all", "none"]));
         assert_eq!(run.column("passed"), json!([true, true, true, true]));
         let fused = &run.lines()[0];
+        let errors = "error huge_mask_error small_mask_error";
+        assert_keys(
+            fused,
+            &format!("device name format fusion passed {errors} median_ms gflops routes"),
+        );
         assert_eq!(
             fused["routes"],
             json!({"native": 5, "converted": 0, "decomposed": 0, "host": 0})
@@ -66,10 +73,10 @@ fn mha_reports_each_format_fused_and_unfused() {
 
 #[test]
 fn a_bad_flag_is_named() {
-    here("mha --embed 10 --heads 3").assert_refused(&["multi_head_attention", "3 heads", "10"]);
+    here("mha --embed-dim 10 --heads 3").assert_refused(&["multi_head_attention", "3 heads", "10"]);
     here("mha --dropout 1.5").assert_refused(&["dropout", "1.5"]);
     here("mha --dtype i32").assert_refused(&["dtype", "i32"]);
-    here("mha --embed 16 --batch 99999999999").assert_refused(&["memory"]);
+    here("mha --embed-dim 16 --batch 99999999999").assert_refused(&["memory"]);
     here("mha --fusion flash").assert_refused(&["flash", "attention"]);
     here("mha --threads 0").assert_refused(&["threads", "1 to 1024"]);
     here("run x --repeat 0").assert_refused(&["--repeat"]);
@@ -92,7 +99,10 @@ fn run_tells_a_pass_from_a_failure_from_an_unchecked_case() {
     save_case(&folder, "wrong.safetensors", Some([0.0, 2.1]));
     let run = tensorhal(folder.path(), "run . --json --format nz --fusion none");
     assert_eq!((run.status, run.column("passed")), (1, json!([true, null, false])));
-    assert_eq!(run.lines()[2]["failure"], "y: element 1: expected 2.1, got 2.0");
+    assert_eq!(run.column("reason"), json!([null, null, "y: element 1: expected 2.1, got 2.0"]));
+    for line in run.lines() {
+        assert_keys(&line, "case device name passed error tolerance reason median_ms routes");
+    }
 }
 
 #[test]
@@ -100,17 +110,20 @@ fn a_bad_file_is_named_and_does_not_stop_the_others() {
     let folder = TempDir::new().unwrap();
     save_case(&folder, "good.safetensors", Some([0.0, 2.0]));
     let good = fs::read(folder.path().join("good.safetensors")).unwrap();
-    let x = |dtype, shape| json!({"dtype": dtype, "shape": shape, "data_offsets": [0, 8]});
-    let case = |op, attrs| {
-        file_with(json!({"__metadata__": {"op": op, "attrs": attrs}, "x": x("F32", json!([2]))}), 8)
+    let tensor = |dtype, size| json!({"dtype": dtype, "shape": [size], "data_offsets": [0, 8]});
+    let holding = |metadata, name: &str, tensor| {
+        file_with(json!({"__metadata__": metadata, name: tensor}), 8)
     };
-    let with_setup = |setup| {
-        file_with(
-            json!({"__metadata__": {"op": "softmax", "tensorhal.setup": setup}, "x": x("F32", json!([2]))}),
-            8,
-        )
+    let with = |metadata| holding(metadata, "x", tensor("F32", 2));
+    let case = |op, attrs| with(json!({"op": op, "attrs": attrs}));
+    let with_setup =
+        |setup: Value| with(json!({"op": "softmax", "tensorhal.setup": setup.to_string()}));
+    let with_layout = |layout: Value| with_setup(json!({"layouts": {"x": layout}}));
+    let with_view = |order, step: u64| {
+        with_layout(json!({"view": {"order": [order], "steps": [step], "margins": [9]}}))
     };
     let vast = json!({"dtype": "F32", "shape": [1u64 << 24, 0], "data_offsets": [0, 0]});
+    let vast_product = json!({"__metadata__": {"op": "linear"}, "x": vast, "weight": vast});
     let bad_files = [
         (vec![], "an empty file"),
         (good[..5].to_vec(), "only 5 bytes"),
@@ -118,41 +131,18 @@ fn a_bad_file_is_named_and_does_not_stop_the_others() {
         (good[..good.len() - 1].to_vec(), "cut"),
         (b"version https://git-lfs.github.com/spec/v1\n".to_vec(), "Git LFS"),
         (b"{\"op\": \"softmax\"}".to_vec(), "another kind of file"),
-        (file_with(json!({"x": x("F32", json!([2]))}), 8), "\"op\""),
-        (
-            file_with(json!({"__metadata__": {"op": "softmax"}, "x": x("F64", json!([1]))}), 8),
-            "F64",
-        ),
-        (
-            file_with(json!({"__metadata__": {"op": "softmax"}, "z": x("F32", json!([2]))}), 8),
-            "unknown tensor",
-        ),
-        (
-            file_with(
-                json!({"__metadata__": {"op": "softmax", "tolerance": "NaN"}, "x": x("F32", json!([2]))}),
-                8,
-            ),
-            "tolerance",
-        ),
-        (
-            file_with(json!({"__metadata__": {"op": "linear"}, "x": vast, "weight": vast}), 0),
-            "out of memory",
-        ),
-        (with_setup(r#"{"layouts": {"z": "nz"}}"#), "is not an input"),
-        (with_setup(r#"{"layouts": {"x": {"same_as": "x"}}}"#), "another alias"),
-        (
-            with_setup(
-                r#"{"layouts": {"x": {"view": {"order": [1], "steps": [1], "margins": [0]}}}}"#,
-            ),
-            "each axis once",
-        ),
-        (
-            with_setup(
-                r#"{"layouts": {"x": {"view": {"order": [0], "steps": [18446744073709551615], "margins": [9]}}}}"#,
-            ),
-            "1 GiB",
-        ),
-        (with_setup(r#"{"fusion": "fast"}"#), "fast"),
+        (file_with(json!({"x": tensor("F32", 2)}), 8), "\"op\""),
+        (holding(json!({"op": "softmax"}), "x", tensor("F64", 1)), "F64"),
+        (holding(json!({"op": "softmax"}), "z", tensor("F32", 2)), "unknown tensor"),
+        (with(json!({"op": "softmax", "tolerance": "NaN"})), "tolerance"),
+        (file_with(vast_product, 0), "out of memory"),
+        (with_setup(json!({"layouts": {"z": "nz"}})), "is not an input"),
+        (with_setup(json!({"fusion": "fast"})), "fast"),
+        (with_setup(json!({"precision": "tf32"})), "`precision`"),
+        (with_layout(json!("blocked")), "`blocked`"),
+        (with_layout(json!({"same_as": "x"})), "another alias"),
+        (with_view(1, 1), "each axis once"),
+        (with_view(0, u64::MAX), "1 GiB"),
         (case("conv", "{}"), "unknown operation `conv`"),
         (case("linear", "{}"), "missing tensor"),
         (case("softmax", "[1]"), "JSON object"),
@@ -199,11 +189,8 @@ fn out_never_replaces_a_case_or_another_result() {
     let folder = TempDir::new().unwrap();
     save_case(&folder, "one/a.safetensors", None);
     save_case(&folder, "two/a.safetensors", None);
-    tensorhal(folder.path(), "run one two --out results").assert_refused(&[
-        "one",
-        "two",
-        "a.safetensors",
-    ]);
+    let clash = tensorhal(folder.path(), "run one two --out results");
+    clash.assert_refused(&["one", "two", "a.safetensors"]);
     assert!(!folder.path().join("results").exists());
     tensorhal(folder.path(), "run one --out two/../one").assert_refused(&["overwrite"]);
     assert!(Case::load(folder.path().join("one/a.safetensors")).is_ok());

@@ -25,12 +25,8 @@ impl Finished {
     #[track_caller]
     pub(crate) fn assert_refused(&self, words: &[&str]) {
         assert_eq!(self.status, 2, "{}", self.stderr);
-        assert!(
-            words.iter().all(|word| self.stderr.contains(word))
-                && !self.stderr.contains("panicked"),
-            "{words:?} in {}",
-            self.stderr
-        );
+        let says_all = words.iter().all(|word| self.stderr.contains(word));
+        assert!(says_all && !self.stderr.contains("panicked"), "{words:?} in {}", self.stderr);
     }
 }
 
@@ -60,4 +56,14 @@ pub(crate) fn fixtures() -> PathBuf {
 
 pub(crate) fn in_fixtures(arguments: &str) -> Finished {
     tensorhal(&fixtures(), arguments)
+}
+
+/// Scripts read these keys, so a release may add one but never remove or rename one.
+#[track_caller]
+pub(crate) fn assert_keys(object: &Value, expected: &str) {
+    let keys: Vec<_> = object.as_object().unwrap().keys().map(String::as_str).collect();
+    assert_eq!(keys.join(" "), expected);
+    if let Some(routes) = object.get("routes") {
+        assert_keys(routes, "native converted decomposed host");
+    }
 }
