@@ -12,15 +12,24 @@ use crate::{Array, Error, Result};
 /// A view's steps and margins could otherwise make a small file ask for any amount of memory.
 const MAX_BACKING_BYTES: usize = 1 << 30;
 
+/// A key at its default is left out of a file, so an older release reads whatever needs nothing new.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Setup {
     /// Inputs that are not listed take the format of the replay.
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) layouts: BTreeMap<String, Placement>,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) fusion: Option<String>,
     /// The residual add writes into its residual.
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) in_place: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub(crate) guard: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
