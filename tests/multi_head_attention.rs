@@ -26,13 +26,8 @@ fn every_device_matches_the_reference_in_both_formats_fused_and_unfused() {
 #[test]
 fn only_the_small_mask_exposes_a_fault_in_the_queries() {
     let mut settings = AttentionSettings::default();
-    (
-        settings.embed_dim,
-        settings.heads,
-        settings.batch,
-        settings.query_length,
-        settings.key_length,
-    ) = (32, 2, 1, 4, 4);
+    (settings.embed_dim, settings.heads, settings.batch) = (32, 2, 1);
+    (settings.query_length, settings.key_length) = (4, 4);
     let cpu = tensorhal::open("cpu").unwrap();
     let passes_with_the_wrong_weight = |case: &Case| {
         let wrong = ("q_weight", case.tensor("k_weight").unwrap());

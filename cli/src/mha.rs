@@ -21,7 +21,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().batch)]
     batch: usize,
     /// The queries in each sequence
-    #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().query_length)]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    #[arg(default_value_t = defaults().query_length)]
     query_length: usize,
     /// The keys in each sequence
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().key_length)]

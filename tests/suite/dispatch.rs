@@ -33,13 +33,8 @@ fn packs_only(desc: &OpDesc) -> bool {
 #[test]
 fn the_attention_test_passes_whatever_a_device_lacks() {
     let mut settings = AttentionSettings::default();
-    (
-        settings.embed_dim,
-        settings.heads,
-        settings.batch,
-        settings.query_length,
-        settings.key_length,
-    ) = (64, 2, 2, 5, 19);
+    (settings.embed_dim, settings.heads, settings.batch) = (64, 2, 2);
+    (settings.query_length, settings.key_length) = (5, 19);
     let test = AttentionTest::new(settings).unwrap();
     for format in [Format::Nd, Format::Nz] {
         let routes = |accepts| {

@@ -19,7 +19,7 @@ pub(crate) fn check_host_room(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// How far from the first element the one with the row-major `index` lies, in the unit of `strides`.
+/// Where the element with the row-major `index` lies, in the unit of `strides`.
 pub(crate) fn strided_offset(mut index: usize, shape: &[usize], strides: &[usize]) -> usize {
     let mut offset = 0;
     for (size, stride) in shape.iter().zip(strides).rev() {

@@ -16,9 +16,9 @@
 //!
 //! Underneath, a [`Case`] is one call of one operation, held on the host: a test, a benchmark and a
 //! bug report in one. It can be read from a file, given expected values by a plain `f64` reference,
-//! and replayed on a device. A replay gives an [`Outcome`]: the outputs, the time, the routes, and a
-//! [`Verdict`] on how close the outputs came. [`AttentionTest`] builds the project's main test from
-//! two cases.
+//! and replayed on a device. A replay gives an [`Outcome`]: the outputs, the time, the routes, and
+//! a [`Verdict`] on how close the outputs came. [`AttentionTest`] builds the project's main test
+//! from two cases.
 
 #![deny(unsafe_code)]
 

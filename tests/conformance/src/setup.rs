@@ -12,7 +12,7 @@ use crate::{Array, Error, Result};
 /// A view's steps and margins could otherwise make a small file ask for any amount of memory.
 const MAX_BACKING_BYTES: usize = 1 << 30;
 
-/// A key at its default is left out of a file, so an older release reads whatever needs nothing new.
+/// A key at its default is not written, so an older release reads any file that needs nothing new.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Setup {

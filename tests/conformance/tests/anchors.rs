@@ -24,7 +24,7 @@ fn the_reference_gives_what_pytorch_gives_for_every_operation_that_pytorch_has()
             anchored.insert(stored.op().to_owned());
         }
     }
-    // The first two are anchored by Random123's known answer instead, and the rest are no operations.
+    // Random123's known answer anchors the first two instead, and the rest are not operations.
     let others: Vec<_> = Kit::check_names().filter(|name| !anchored.contains(*name)).collect();
     assert_eq!(others, ["uniform", "dropout", "hard_cases", "claimed_fusions", "sequences"]);
 }

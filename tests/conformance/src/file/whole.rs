@@ -6,7 +6,7 @@ use std::path::Path;
 
 /// Writes a file under another name and then renames it, so that it is there whole or not at all.
 ///
-/// A link, a pipe or a device, such as `/dev/stdout`, is written through: renaming would replace it.
+/// A link, a pipe or a device, such as `/dev/stdout`, is written through and not replaced.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return fs::write(path, bytes);

@@ -18,7 +18,7 @@ pub(crate) struct Family {
     pub(crate) op: &'static str,
     /// The fusions that the first variants need, in order. Empty for a primitive.
     pub(crate) fusions: &'static [Fusion],
-    /// Each variant, such as one unary function, gets a full share of cases, so none is left to luck.
+    /// Each variant, such as one unary function, gets its own cases, so none is left to luck.
     pub(crate) variants: usize,
     /// Adds the inputs of a variant to a draft, and returns its options.
     pub(crate) generate: fn(&mut Draft<'_>, usize) -> Value,

@@ -24,12 +24,13 @@ const SEQUENCES: &str = "sequences";
 /// Checks device 0 of `driver` with the settings of [`Kit::from_env`].
 ///
 /// ```
+/// # use tensorhal::CpuDriver;
 /// # use tensorhal::hal::{Device, Driver, Result};
 /// # struct MyDriver;
 /// # impl Driver for MyDriver {
 /// #     fn name(&self) -> &str { "mine" }
 /// #     fn count(&self) -> Result<usize> { Ok(1) }
-/// #     fn open(&self, _: usize) -> Result<Box<dyn Device>> { tensorhal::CpuDriver::new().open(0) }
+/// #     fn open(&self, _: usize) -> Result<Box<dyn Device>> { CpuDriver::new().open(0) }
 /// # }
 /// # // SAFETY: The example is a process of its own, with no other thread yet.
 /// # unsafe { std::env::set_var("TENSORHAL_CASES", "1") };

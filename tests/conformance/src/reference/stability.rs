@@ -1,8 +1,8 @@
 //! Sets aside random cases that a correct device could fail by rounding alone.
 //!
 //! The measure of error is relative to the result, so a sum that happens to cancel, or a result
-//! that underflows its type, exceeds any tolerance. Rather than loosening the tolerance, such a case
-//! is recognised from the reference alone and never run.
+//! that underflows its type, exceeds any tolerance. Rather than loosening the tolerance, such a
+//! case is recognised from the reference alone and never run.
 
 use tensorhal::DType;
 
@@ -21,7 +21,7 @@ const SMALL_RESULT: usize = 256;
 const TINY: f64 = 1e-30;
 
 impl Case {
-    /// As [`with_reference`](Self::with_reference), or `None` if the result is too sensitive to judge.
+    /// As [`with_reference`](Self::with_reference), or `None` if rounding alone could fail it.
     pub(crate) fn with_reference_if_stable(self) -> Result<Option<Self>> {
         let dtypes = self.output_dtypes()?;
         let case = self.with_reference_in(&dtypes)?;

@@ -157,7 +157,7 @@ unsafe impl Kernel for QueuedKernel {
                     .inspect(|&block| blocks.push(block))
                     .map(|block| Region::new(block, 0, bytes))
             };
-            // SAFETY: The operands stay live while work is queued, and the scratch until it is done.
+            // SAFETY: Operands stay live while work is queued, and the scratch until it is done.
             unsafe {
                 let result = kernel.launch(&mut Launch::new(&inputs, &outputs, &mut scratch));
                 blocks.into_iter().for_each(|block| cpu.free(block));
