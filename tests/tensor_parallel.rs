@@ -39,7 +39,7 @@ impl Terms {
         let mut generator = Generator::new(key);
         // Eighths from 1 to 4 add exactly in every type, and never cancel.
         let mut draw = |shape: &[usize]| {
-            let drawn = context.uniform(shape, DType::F32, (8.0, 32.0), generator.next_seed())?;
+            let drawn = context.uniform(shape, DType::F32, 8.0..32.0, generator.next_seed())?;
             let eighths = context.cast(&drawn, DType::I32)?;
             context.mul_scalar(&context.cast(&eighths, dtype)?, 0.125)
         };
@@ -64,7 +64,7 @@ impl Terms {
                 Branch::PreNormAfterAttention => biased.mlp_after_attn(true).pre_layer_norm(true),
                 Branch::BesideAttention { add_bias } => biased.add_bias(add_bias),
             };
-            call.run()?;
+            call.run_in_place()?;
             Ok(residual)
         };
         let whole_output = context.sum(&self.output_shares, 0)?;

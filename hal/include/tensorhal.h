@@ -349,7 +349,7 @@ typedef const struct ThPlugin *(*ThEntry)(struct ThError *error);
 // A setting of the driver is invalid.
 #define TH_INVALID_OPTION 5
 
-// The device cannot do what was asked.
+// The device cannot do what was asked. It is an error: `prepare` declines with `TH_DECLINED`.
 #define TH_UNSUPPORTED 6
 
 #ifdef __cplusplus

@@ -35,7 +35,7 @@ pub enum ErrorKind {
 
 /// A failure, with the operation and device that it concerns.
 ///
-/// It reads like `linear on cpu: weight: expected shape [N, 8], got [5, 7]`.
+/// It reads like `linear on cpu: bias: expected shape [8], got [5]`.
 ///
 /// ```
 /// use tensorhal_hal::{Error, ErrorKind};
@@ -44,11 +44,11 @@ pub enum ErrorKind {
 /// assert_eq!(error.kind(), ErrorKind::InvalidShape);
 /// assert_eq!(error.in_operation("mine").to_string(), "mine: bias: expected shape [4], got [5]");
 /// ```
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     operation: Option<String>,
@@ -155,6 +155,13 @@ impl Error {
     }
 }
 
+/// In words, because this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.kind())
+    }
+}
+
 impl Display for Details {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.operation, &self.device) {
@@ -189,5 +196,6 @@ mod tests {
             "linear on npu:0: bias: expected shape [4], got [5] (vendor code 161002: bad shape)"
         );
         assert_eq!((error.expected(), error.actual()), (Some("shape [4]"), Some("[5]")));
+        assert_eq!(format!("{error:?}"), format!("{error} (InvalidShape)"));
     }
 }

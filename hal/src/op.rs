@@ -12,9 +12,9 @@ use crate::{Activation, BinaryOp, Causal, Probability, Real, Reduction, UnaryOp}
 /// The *primitives*, [`Copy`](Self::Copy) to [`RandomKeep`](Self::RandomKeep), are all that a
 /// backend needs. The rest are fused, and the runtime can build each from primitives.
 ///
-/// A `seed` is two `i64`s, the seed and the offset. The *random word* of the element with row-major
-/// index `i` is word `i % 4` of Philox4x32-10, with the seed as key and `(i / 4, offset)` as
-/// counter, each split into its low half and then its high half.
+/// A `seed` is two `i64`s, a key and an offset. The *random word* of the element with row-major
+/// index `i` is word `i % 4` of Philox4x32-10, with that key and `(i / 4, offset)` as counter, each
+/// split into its low half and then its high half.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {

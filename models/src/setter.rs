@@ -96,7 +96,7 @@ pub trait ModelSetter {
         let Some(source) = source else { return Ok(()) };
         let (expected, actual) = (destination.shape(), source.shape());
         require!(expected == actual, "set_tensor: expected shape {expected:?}, got {actual:?}");
-        Ok(self.context().copy_into(destination, &self.context().transfer(source)?)?)
+        Ok(self.context().assign(destination, &self.context().transfer(source)?)?)
     }
 
     /// Whether positions have learned embeddings.

@@ -106,7 +106,7 @@ impl Attention {
         layer.set_training(true);
         let shapes: [&[usize]; 4] = [&[32, 64], &[32, 64], &[32, 64], &[2, 2, 16, 16]];
         let inputs = shapes.into_iter().map(|shape| {
-            let values = context.uniform(shape, DType::F16, (-1.0, 1.0), generator.next_seed())?;
+            let values = context.uniform(shape, DType::F16, -1.0..1.0, generator.next_seed())?;
             context.to_format(&values, format)
         });
         Ok(Self { layer, inputs: inputs.collect::<Result<_>>()? })

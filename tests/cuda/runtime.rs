@@ -35,7 +35,7 @@ fn a_fused_norm_reads_and_writes_each_byte_of_a_row_once() {
                 [&[3, width][..], &[3, width], &[width]].map(|shape| random(&gpu, dtype, shape));
             gpu.synchronize().unwrap();
             let counts = counted(controls, [Launches, BytesRead, BytesWritten], || {
-                let norm = gpu.layer_norm(&x, &vector, 1e-5).beta(&vector).bias(&vector);
+                let norm = gpu.layer_norm(&x, &vector, 1e-5).beta(&vector).input_bias(&vector);
                 norm.residual(&residual).run_with_sum().and_then(|_| gpu.synchronize())
             });
             // Each row reads the three vectors too, which a real card keeps in its cache.

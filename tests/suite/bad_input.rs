@@ -39,7 +39,7 @@ fn a_wrong_shape() {
         let (x, heads, scalar) = (zeros(&[2, 8]), zeros(&[1, 4, 2, 8]), zeros(&[]));
         let error = refused.check("linear", context.linear(&x, &zeros(&[5, 7])).run());
         assert!(
-            error.to_string().ends_with("weight: expected shape [N, 8], got [5, 7]"),
+            error.to_string().ends_with("weight, to match x: expected shape [N, 8], got [5, 7]"),
             "{error}"
         );
         refused.check("linear", context.linear(&x, &x).bias(&zeros(&[8])).run());
@@ -78,7 +78,7 @@ fn a_wrong_shape() {
         refused.check("concatenate", context.concatenate(&[&x, &heads], 1));
         refused.check("concatenate", context.concatenate(&[], 0));
         refused.check("argmax", context.argmax(&zeros(&[2, 0]), 1));
-        refused.check("copy_into", context.copy_into(&x, &scalar));
+        refused.check("assign", context.assign(&x, &scalar));
         refused.check("tensor", context.tensor(&[2, 2], &[1, 2, 3]));
         refused.check("zeros", context.zeros(&[1; 9], DType::F32));
         refused.check("reshape", x.reshape(&[3, 5]));
@@ -107,7 +107,7 @@ fn a_wrong_dtype() {
         refused.check("LayerNorm", LayerNorm::new(&context, 4, DType::I64, 1e-5));
         refused.check(
             "Embedding",
-            Embedding::new(&context, [4, 4], DType::Bool, &mut Generator::new(0)),
+            Embedding::new(&context, 4, 4, DType::Bool, &mut Generator::new(0)),
         );
     }
 }
@@ -140,7 +140,7 @@ fn a_meaningless_option() {
                 .check("attention", context.attention(&x, &x, &x).dropout(bad, Seed::new(0)).run());
             refused.check("layer_norm", context.layer_norm(&x, &gamma, bad).run());
             refused.check("full", context.full(&[1], DType::I32, bad));
-            refused.check("uniform", context.uniform(&[1], DType::F32, (0.0, bad), Seed::new(0)));
+            refused.check("uniform", context.uniform(&[1], DType::F32, 0.0..bad, Seed::new(0)));
         }
         refused.check("attention", context.attention(&x, &x, &x).scale(f64::NAN).run());
         refused.check("residual_add", context.residual_add(&x, &x).mp_size(0).run());
@@ -154,8 +154,8 @@ fn a_write_to_a_broadcast_view() {
     let cpu = cpu();
     let (x, refused) = (zeros(&cpu, &[2, 3]), Refusals(&cpu, InvalidLayout));
     let repeated = zeros(&cpu, &[3]).broadcast_to(&[2, 3]).unwrap();
-    refused.check("copy_into", cpu.copy_into(&repeated, &x));
-    refused.check("residual_add", cpu.residual_add(&x, &repeated).run());
+    refused.check("assign", cpu.assign(&repeated, &x));
+    refused.check("residual_add", cpu.residual_add(&x, &repeated).run_in_place());
 }
 
 #[test]

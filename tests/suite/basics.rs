@@ -191,7 +191,7 @@ fn random_fills_are_reproducible_and_have_their_moments() {
         )
     };
     let uniform = |context: &Context, seed| {
-        floats(&context.uniform(&[200, 200], DType::F32, (-1.0, 3.0), seed).unwrap())
+        floats(&context.uniform(&[200, 200], DType::F32, -1.0..3.0, seed).unwrap())
     };
     let want = uniform(&cpu(), Seed::new(1));
     let (mean, deviation) = moments(&want);
@@ -204,7 +204,7 @@ fn random_fills_are_reproducible_and_have_their_moments() {
                 && uniform(context, Seed::new(1).with_offset(1)) != want
         );
         let normal =
-            floats(&context.normal(&[40_000], DType::F32, (5.0, 2.0), Seed::new(1)).unwrap());
+            floats(&context.normal(&[40_000], DType::F32, 5.0, 2.0, Seed::new(1)).unwrap());
         let (mean, deviation) = moments(&normal);
         let within_one =
             normal.iter().filter(|value| (3.0..7.0).contains(*value)).count() as f32 / 40_000.0;

@@ -68,7 +68,7 @@ fn each_fusion_switches_its_own_operation() {
                 }
                 Fusion::Norm => context.rms_norm(&x, &vector, 1e-5).run(),
                 Fusion::ResidualNorm => context.layer_norm(&x, &vector, 1e-5).residual(&x).run(),
-                Fusion::ResidualAdd => context.residual_add(&x, &x).run_out_of_place(),
+                Fusion::ResidualAdd => context.residual_add(&x, &x).run(),
                 Fusion::Activation => context.activation(&x, Activation::Gelu),
                 Fusion::GatedActivation => context.gated_activation(&x, &x, Activation::Silu),
                 Fusion::Softmax => context.softmax(&x, -1),

@@ -80,9 +80,9 @@ fn no_write_or_overflow_smuggles_in_a_bad_index() {
     type Write<'a> = &'a dyn Fn(&Tensor) -> Result<()>;
     let writes: [Write<'_>; 4] = [
         &|x| cpu.fill(&x.slice(0, 1..)?, 4.0),
-        &|x| cpu.copy_into(&x.slice(0, ..1)?, &bad),
+        &|x| cpu.assign(&x.slice(0, ..1)?, &bad),
         &|x| cpu.scatter(x, 0, &first, &bad),
-        &|x| cpu.copy_into(x, &cpu.full(&[2], DType::F32, -1.0)?),
+        &|x| cpu.assign(x, &cpu.full(&[2], DType::F32, -1.0)?),
     ];
     for write in writes {
         let indices = cpu.tensor(&[2], &[0, 1]).unwrap();

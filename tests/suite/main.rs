@@ -1,6 +1,7 @@
 //! The library's behaviour, through its public API. One binary keeps linking quick.
 
 mod attention;
+mod attention_layer;
 mod bad_input;
 mod basics;
 mod cpu_edges;

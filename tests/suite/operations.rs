@@ -230,12 +230,12 @@ fn residual_add_writes_into_the_residual_in_any_layout() {
         let hidden = context.ones(&[2, 3], DType::F32).unwrap();
         let nz = context.to_format(&counting(&context, &[2, 3]), Format::Nz).unwrap();
         for residual in [counting(&context, &[2, 3]), nz] {
-            context.residual_add(&hidden, &residual).mp_size(2).run().unwrap();
+            context.residual_add(&hidden, &residual).mp_size(2).run_in_place().unwrap();
             assert_eq!(floats(&residual), [1.0, 1.5, 2.0, 2.5, 3.0, 3.5]);
         }
         let wide = counting(&context, &[2, 4]);
         let (shifted, residual) = (wide.slice(1, ..3).unwrap(), wide.slice(1, 1..).unwrap());
-        context.residual_add(&shifted, &residual).run().unwrap();
+        context.residual_add(&shifted, &residual).run_in_place().unwrap();
         assert_eq!(floats(&wide), [0.0, 1.0, 3.0, 5.0, 4.0, 9.0, 11.0, 13.0]);
     }
 }
@@ -250,7 +250,8 @@ fn a_separate_residual_stands_in_only_with_a_bias_and_no_pre_norm() {
                 .residual_add(&hidden, &residual)
                 .residual_add(&other)
                 .final_bias(has_bias.then_some(&bias));
-            let written = call.mlp_after_attn(true).pre_layer_norm(pre_layer_norm).run().unwrap();
+            let written =
+                call.mlp_after_attn(true).pre_layer_norm(pre_layer_norm).run_in_place().unwrap();
             [written, residual, other].map(|tensor| floats(&tensor)[0])
         };
         assert_eq!(run(true, false), [1101.0, 10.0, 1101.0]);

@@ -73,12 +73,12 @@ fn a_write_shows_through_every_alias_and_no_copy() {
 fn an_overlapping_copy_reads_the_old_values() {
     for context in devices() {
         let x = counting(context, &[10_000]);
-        context.copy_into(&x.slice(0, 1..).unwrap(), &x.slice(0, ..9999).unwrap()).unwrap();
+        context.assign(&x.slice(0, 1..).unwrap(), &x.slice(0, ..9999).unwrap()).unwrap();
         assert!((0u16..).zip(&floats(&x)[1..]).all(|(index, &value)| f32::from(index) == value));
 
         let square = counting(context, &[70, 70]);
         let want = floats(&square.transpose(0, 1).unwrap());
-        context.copy_into(&square, &square.transpose(0, 1).unwrap()).unwrap();
+        context.assign(&square, &square.transpose(0, 1).unwrap()).unwrap();
         assert_eq!(floats(&square), want);
     }
 }
@@ -103,7 +103,7 @@ fn every_bit_survives_every_layout() {
             for from in 0..layouts.len() {
                 let to = &layouts[(from + 1) % layouts.len()];
                 context.fill(to, 0.0).unwrap();
-                context.copy_into(to, &layouts[from]).unwrap();
+                context.assign(to, &layouts[from]).unwrap();
                 assert!(to.to_bytes().unwrap() == bytes, "{dtype} into {to:?}");
             }
         }
@@ -122,7 +122,7 @@ fn operations_give_the_same_answer_on_views_and_on_packed_weights() {
             .slice(1, 1..141)
             .unwrap();
         let strided = strided.step_by(1, 2).unwrap().transpose(0, 1).unwrap();
-        context.copy_into(&strided, &plain).unwrap();
+        context.assign(&strided, &plain).unwrap();
         let gamma = random_on(&context, DType::F32, &[74], 2).step_by(0, 2).unwrap();
         let indices = context.tensor(&[3], &[36, 0, 5]).unwrap();
         let results = |x| {

@@ -29,7 +29,7 @@ pub const TH_OUT_OF_MEMORY: ThStatus = 3;
 pub const TH_ABSENT: ThStatus = 4;
 /// A setting of the driver is invalid.
 pub const TH_INVALID_OPTION: ThStatus = 5;
-/// The device cannot do what was asked.
+/// The device cannot do what was asked. It is an error: `prepare` declines with `TH_DECLINED`.
 pub const TH_UNSUPPORTED: ThStatus = 6;
 
 crate::named_enum! {

@@ -37,7 +37,7 @@ impl Recipe {
         let (mut tensor, mut start) = (context.zeros(&self.shape(), dtype)?, 0);
         for piece in &self.pieces {
             let end = start + piece.shape()[self.axis];
-            piece.copy_into(context, &tensor.slice(self.axis as isize, start..end)?)?;
+            piece.assign(context, &tensor.slice(self.axis as isize, start..end)?)?;
             start = end;
         }
         if self.needs_interleaving {

@@ -134,7 +134,7 @@ impl Stored {
     }
 
     /// `destination` is ND and has this shape.
-    pub(crate) fn copy_into(&self, context: &Context, destination: &Tensor) -> Result<()> {
+    pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
         let dtype = self.dtype()?;
         let upload = |block: &Self| {
             block.with_bytes(|bytes| {
@@ -142,14 +142,14 @@ impl Stored {
             })
         };
         match self.strides[..] {
-            [] => context.copy_into(destination, &upload(self)?)?,
+            [] => context.assign(destination, &upload(self)?)?,
             // The device transposes faster than bytes can be picked out here.
             [1, across] if across > 1 => {
-                self.transposed().copy_into(context, &destination.transpose(0, 1)?)?
+                self.transposed().assign(context, &destination.transpose(0, 1)?)?
             }
             _ => {
                 for (rows, block) in self.blocks() {
-                    context.copy_into(&destination.slice(0, rows)?, &upload(&block)?)?;
+                    context.assign(&destination.slice(0, rows)?, &upload(&block)?)?;
                 }
             }
         }
@@ -158,7 +158,7 @@ impl Stored {
 
     pub(crate) fn load(&self, context: &Context) -> Result<Tensor> {
         let tensor = context.zeros(&self.shape, self.dtype()?)?;
-        self.copy_into(context, &tensor)?;
+        self.assign(context, &tensor)?;
         Ok(tensor)
     }
 

@@ -70,7 +70,7 @@ impl Transformer {
             };
             let up =
                 context.zeros(&[self.weight(part)?.shape()[0], down.shape()[0]], DType::F32)?;
-            context.copy_into(&up.slice(0, rows)?, &context.mul_scalar(&own_up, pair.scale)?)?;
+            context.assign(&up.slice(0, rows)?, &context.mul_scalar(&own_up, pair.scale)?)?;
             let mut update = Update { up, down: context.contiguous(&down)? };
             if let Some(earlier) = adapted.updates.remove(&part) {
                 update = earlier.joined(context, &update)?;

@@ -103,7 +103,7 @@ fn add(
         let block = start..rows.min(start + step);
         let change = context.matmul(&update.up.slice(0, block.clone())?, &update.down)?;
         let (before, after) = (base.slice(0, block.clone())?, merged.slice(0, block)?);
-        context.copy_into(&after, &context.add(&context.cast(&before, DType::F32)?, &change)?)?;
+        context.assign(&after, &context.add(&context.cast(&before, DType::F32)?, &change)?)?;
 
         let widened = |x: &Tensor| context.cast(&context.cast(x, dtype)?, DType::F32);
         let moved = context.sub(&widened(&after)?, &widened(&before)?)?;

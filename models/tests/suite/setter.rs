@@ -9,7 +9,7 @@ use tensorhal_models::{
 use crate::support::*;
 
 fn random(context: &Context, shape: &[usize]) -> Tensor {
-    context.uniform(shape, DType::F32, (-1.0, 1.0), Seed::new(5)).unwrap()
+    context.uniform(shape, DType::F32, -1.0..1.0, Seed::new(5)).unwrap()
 }
 
 fn logits(model: &Transformer) -> Tensor {

@@ -22,18 +22,20 @@ impl Embedding {
     /// A table of `[entries, width]` standard normal values, as in PyTorch.
     pub fn new(
         context: &Context,
-        [entries, width]: [usize; 2],
+        entries: usize,
+        width: usize,
         dtype: DType,
         generator: &mut Generator,
     ) -> Result<Self> {
         context.operation("Embedding", || {
             let weight =
-                context.normal(&[entries, width], dtype, (0.0, 1.0), generator.next_seed())?;
+                context.normal(&[entries, width], dtype, 0.0, 1.0, generator.next_seed())?;
             Ok(Self { weight })
         })
     }
 
-    /// A layer with the table `weight [entries, width]`, which may be a tied, packed weight.
+    /// A layer that shares the table `weight [entries, width]`. To tie it to a [`Linear`](super::Linear),
+    /// give it that layer's weight.
     pub fn from_tensors(context: &Context, weight: &Tensor) -> Result<Self> {
         context.operation("Embedding", || {
             check::float("weight", weight.dtype())?;

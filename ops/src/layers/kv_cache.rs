@@ -83,13 +83,9 @@ impl KvCache {
             let end = self.length + count;
             if end > self.capacity() {
                 let expected = format!("at most {} positions", self.capacity());
-                let actual = format!("{} and {count} more", self.length);
-                return Err(Error::mismatch(
-                    ErrorKind::InvalidIndex,
-                    "the cache is full",
-                    expected,
-                    actual,
-                ));
+                let actual = format!("{end}, with these {count}");
+                let kind = ErrorKind::InvalidIndex;
+                return Err(Error::mismatch(kind, "the cache is full", expected, actual));
             }
             let slots = context.arange(self.length as i64..end as i64)?;
             context.scatter(&self.keys, 2, &slots, keys)?;
@@ -103,7 +99,8 @@ impl KvCache {
         context.operation("KvCache::truncate", || self.set_length(context, length.min(self.length)))
     }
 
-    /// Attention of `q` over the filled positions. Masks span the whole capacity.
+    /// Attention of `q` over the filled positions. Masks span the whole capacity. New queries
+    /// are the last ones, so their causal mask is [`BottomRight`](tensorhal_hal::Causal::BottomRight).
     pub fn attention<'a>(&'a self, context: &'a Context, q: &'a Tensor) -> AttentionCall<'a> {
         context.attention(q, &self.keys, &self.values).key_lengths(&self.key_lengths)
     }

@@ -1,6 +1,6 @@
 //! The linear layer.
 
-use tensorhal_hal::{DType, Result};
+use tensorhal_hal::{DType, Format, Result};
 
 use crate::calls::LinearCall;
 use crate::operations::setters;
@@ -32,17 +32,18 @@ impl Linear {
         LinearBuilder { in_features, out_features, bias: true, dtype: DType::F32 }
     }
 
-    /// A layer with `weight [out, in]` and `bias [out]`.
+    /// A layer with copies of `weight [out, in]` and `bias [out]`.
     pub fn from_tensors(context: &Context, weight: &Tensor, bias: Option<&Tensor>) -> Result<Self> {
         context.operation("Linear", || {
             let [out_features, _] = check::sizes("weight", weight, "[out, in]")?;
             check::operand("bias", bias, weight.dtype(), &[out_features])?;
-            context.check_ownership(bias)?;
-            Ok(Self { weight: context.pack(weight)?, bias: bias.cloned() })
+            let bias = bias.map(|bias| context.duplicate(bias)).transpose()?;
+            Ok(Self { weight: packed_copy(context, weight)?, bias })
         })
     }
 
-    /// The weight, `[out, in]`.
+    /// The weight, `[out, in]`. Its format is up to the device, so make it
+    /// [contiguous](Context::contiguous) before taking a view.
     pub fn weight(&self) -> &Tensor {
         &self.weight
     }
@@ -61,6 +62,19 @@ impl Linear {
     pub fn call<'a>(&'a self, context: &'a Context, x: &'a Tensor) -> LinearCall<'a> {
         context.linear(x, &self.weight).bias(self.bias())
     }
+}
+
+/// Packing copies on some devices and not on others, which must make no difference to a layer.
+fn packed_copy(context: &Context, weight: &Tensor) -> Result<Tensor> {
+    let packed = context.pack(weight)?;
+    if !packed.is_same_view(weight) {
+        return Ok(packed);
+    }
+    // NZ is kept, because that is how a user asks for Ascend's NZ operators.
+    let format = if weight.format() == Format::Nz { Format::Nz } else { Format::Nd };
+    let copy = context.output_in(format, weight.dtype(), weight.shape())?;
+    context.assign(&copy, weight)?;
+    context.pack(&copy)
 }
 
 /// The settings of a new [`Linear`].
@@ -104,10 +118,10 @@ impl LinearBuilder {
     ) -> Result<Linear> {
         check::float("parameters", self.dtype)?;
         let mut draw = |shape: &[usize], bound: f64| {
-            context.uniform(shape, self.dtype, (-bound, bound), generator.next_seed())
+            context.uniform(shape, self.dtype, -bound..bound, generator.next_seed())
         };
         let weight = draw(&[self.out_features, self.in_features], weight_bound)?;
         let bias = self.bias.then(|| draw(&[self.out_features], bias_bound)).transpose()?;
-        Linear::from_tensors(context, &weight, bias.as_ref())
+        Ok(Linear { weight: context.pack(&weight)?, bias })
     }
 }

@@ -1,8 +1,11 @@
 //! Operations that own their parameters.
 //!
-//! A layer is made freshly initialised, or from tensors with `from_tensors`, and may then share
-//! their storage. To replace a parameter later, [copy into](crate::Context::copy_into) the tensor
-//! that its accessor returns. Layers are `Send` and `Sync`, and take the context on each call.
+//! A layer is made freshly initialised, or from tensors. It copies those, except that an
+//! [`Embedding`] shares its table so that it can be tied. To replace a parameter later,
+//! [assign](crate::Context::assign) to the tensor that its accessor returns.
+//!
+//! Layers are `Send` and `Sync`, and take the context on each call. Clones share their parameters.
+//! A layer stays on the device that it was made on.
 
 pub(crate) mod attention;
 mod embedding;

@@ -30,7 +30,7 @@ impl LayerNorm {
         })
     }
 
-    /// A layer with these vectors.
+    /// A layer with copies of these vectors.
     pub fn from_tensors(
         context: &Context,
         gamma: &Tensor,
@@ -38,8 +38,9 @@ impl LayerNorm {
         eps: f64,
     ) -> Result<Self> {
         context.operation("LayerNorm", || {
-            check_parameters(context, gamma, beta, eps)?;
-            Ok(Self { gamma: gamma.clone(), beta: beta.cloned(), eps })
+            check_parameters(gamma, beta, eps)?;
+            let beta = beta.map(|beta| context.duplicate(beta)).transpose()?;
+            Ok(Self { gamma: context.duplicate(gamma)?, beta, eps })
         })
     }
 
@@ -58,7 +59,7 @@ impl LayerNorm {
         self.call(context, x).run()
     }
 
-    /// [`forward`](Self::forward) as a call, to which a bias and a residual can be added.
+    /// [`forward`](Self::forward) as a call, to which an input bias and a residual can be added.
     pub fn call<'a>(&'a self, context: &'a Context, x: &'a Tensor) -> LayerNormCall<'a> {
         context.layer_norm(x, &self.gamma, self.eps).beta(self.beta())
     }
@@ -87,11 +88,11 @@ impl RmsNorm {
         })
     }
 
-    /// A layer with this vector.
+    /// A layer with a copy of this vector.
     pub fn from_tensors(context: &Context, gamma: &Tensor, eps: f64) -> Result<Self> {
         context.operation("RmsNorm", || {
-            check_parameters(context, gamma, None, eps)?;
-            Ok(Self { gamma: gamma.clone(), eps })
+            check_parameters(gamma, None, eps)?;
+            Ok(Self { gamma: context.duplicate(gamma)?, eps })
         })
     }
 
@@ -111,15 +112,9 @@ impl RmsNorm {
     }
 }
 
-fn check_parameters(
-    context: &Context,
-    gamma: &Tensor,
-    beta: Option<&Tensor>,
-    eps: f64,
-) -> Result<()> {
+fn check_parameters(gamma: &Tensor, beta: Option<&Tensor>, eps: f64) -> Result<()> {
     check::float("gamma", gamma.dtype())?;
     check::sizes::<1>("gamma", gamma, "[N]")?;
     check::operand("beta", beta, gamma.dtype(), gamma.shape())?;
-    check::eps(eps)?;
-    context.check_ownership(beta.into_iter().chain([gamma]))
+    check::eps(eps)
 }

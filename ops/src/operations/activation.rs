@@ -23,7 +23,7 @@ impl Context {
             let (inputs, outputs) = ([Some(x)], [&y]);
             let call = Call::new(Op::Activation(activation), &inputs, &outputs);
             self.dispatch_fused(Fusion::Activation, call, || {
-                self.copy_into(&y, &self.decompose_activation(&self.widen(x)?, activation)?)
+                self.assign(&y, &self.decompose_activation(&self.widen(x)?, activation)?)
             })?;
             Ok(y)
         })
@@ -55,7 +55,7 @@ impl Context {
             let call = Call::new(Op::GatedActivation(activation), &inputs, &outputs);
             self.dispatch_fused(Fusion::GatedActivation, call, || {
                 let activated = self.activate_wide(gate, activation)?;
-                self.copy_into(&y, &self.mul(&activated, &self.widen(up)?)?)
+                self.assign(&y, &self.mul(&activated, &self.widen(up)?)?)
             })?;
             Ok(y)
         })

@@ -9,8 +9,8 @@ impl Context {
     /// Overwrites `destination` with `source`, converting type and format, packed weights included.
     ///
     /// The shapes must be equal. The two may overlap.
-    pub fn copy_into(&self, destination: &Tensor, source: &Tensor) -> Result<()> {
-        self.operation("copy_into", || {
+    pub fn assign(&self, destination: &Tensor, source: &Tensor) -> Result<()> {
+        self.operation("assign", || {
             check::shape("source", source, destination.shape())?;
             check::writable("destination", destination)?;
             self.dispatch_primitive(Call::new(Op::Copy, &[Some(source)], &[destination]))
@@ -69,7 +69,7 @@ impl Context {
                 return self.alias(x);
             }
             let converted = self.output_in(format, x.dtype(), x.shape())?;
-            self.copy_into(&converted, x)?;
+            self.assign(&converted, x)?;
             Ok(converted)
         })
     }
@@ -89,7 +89,7 @@ impl Context {
             let Some(packing) = packing else { return self.alias(weight) };
             let desc = TensorDesc::packed(weight.dtype(), weight.shape(), packing)?;
             let packed = Tensor::allocate(self.runtime(), desc)?;
-            self.copy_into(&packed, weight)?;
+            self.assign(&packed, weight)?;
             Ok(packed)
         })
     }
@@ -105,7 +105,7 @@ impl Context {
             let mut shape = x.shape()[..x.rank() - 2].to_vec();
             shape.extend([layout.strips(), fractals, NzLayout::FRACTAL_ROWS, layout.strip_width()]);
             let storage = nz.view(TensorDesc::contiguous(x.dtype(), &shape)?, 0);
-            self.copy_into(&nz, x)?;
+            self.assign(&nz, x)?;
             Ok(storage)
         })
     }
@@ -129,7 +129,7 @@ impl Context {
             let mut start = 0;
             for part in parts {
                 let end = start + part.shape()[position];
-                self.copy_into(&joined.slice(axis, start..end)?, part)?;
+                self.assign(&joined.slice(axis, start..end)?, part)?;
                 start = end;
             }
             Ok(joined)
@@ -138,7 +138,7 @@ impl Context {
 
     pub(crate) fn copy_as(&self, x: &Tensor, dtype: DType) -> Result<Tensor> {
         let copy = self.output(dtype, x.shape())?;
-        self.copy_into(&copy, x)?;
+        self.assign(&copy, x)?;
         Ok(copy)
     }
 

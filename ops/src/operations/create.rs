@@ -38,11 +38,8 @@ impl Context {
                 _ => true,
             };
             if !fits {
-                return Err(check::wrong_option(
-                    "value",
-                    format_args!("one that {dtype} holds"),
-                    format_args!("{value:?}"),
-                ));
+                let expected = format!("one that {dtype} holds");
+                return Err(check::wrong_option("value", expected, format_args!("{value:?}")));
             }
             check::writable("tensor", tensor)?;
             self.dispatch_primitive(Call::new(Op::fill(value), &[], &[tensor]))

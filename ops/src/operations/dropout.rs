@@ -27,7 +27,7 @@ impl Context {
                 Call::new(Op::Dropout(p), &inputs, &[&y]),
                 || {
                     let keep = self.keep_mask(x.shape(), p, &seed)?;
-                    self.copy_into(&y, &self.apply_keep_mask(&self.widen(x)?, &keep, p)?)
+                    self.assign(&y, &self.apply_keep_mask(&self.widen(x)?, &keep, p)?)
                 },
             )?;
             Ok(y)

@@ -19,11 +19,8 @@ impl Context {
             let y = self.output(x.dtype(), &shape)?;
             let list = self.contiguous(indices)?.reshape(&[indices.elements()])?;
             let slices = y.reshape(&check::resized(x.shape(), axis, list.elements()))?;
-            self.dispatch_primitive(Call::new(
-                Op::gather(axis),
-                &[Some(x), Some(&list)],
-                &[&slices],
-            ))?;
+            let inputs = [Some(x), Some(&list)];
+            self.dispatch_primitive(Call::new(Op::gather(axis), &inputs, &[&slices]))?;
             Ok(y)
         })
     }

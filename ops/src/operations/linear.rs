@@ -6,6 +6,9 @@ use super::setters;
 use crate::call::Call;
 use crate::{Context, Tensor, check};
 
+/// In a layer the weight is a given, and the fault lies with the input.
+const WEIGHT: &str = "weight, to match x";
+
 impl Context {
     /// `activation(x · weightᵀ + bias)`, for `x [.., K]` and `weight [N, K]` of one float type.
     ///
@@ -54,12 +57,10 @@ impl<'a> LinearCall<'a> {
         context.operation("linear", || {
             check::float("x", x.dtype())?;
             let depth = check::last_size("x", x)?;
-            check::dtype("weight", weight, x.dtype())?;
+            check::dtype(WEIGHT, weight, x.dtype())?;
             let width = match *weight.shape() {
                 [width, weight_depth] if weight_depth == depth => width,
-                _ => {
-                    return Err(check::wrong_shape("weight", format_args!("[N, {depth}]"), weight));
-                }
+                _ => return Err(check::wrong_shape(WEIGHT, format_args!("[N, {depth}]"), weight)),
             };
             check::operand("bias", bias, x.dtype(), &[width])?;
 
@@ -84,7 +85,7 @@ impl<'a> LinearCall<'a> {
             let product = context.output(DType::F32, y.shape())?;
             context.matmul_into(&product, x, weight, true)?;
             let sum = context.add_wide(&product, &[bias])?;
-            context.copy_into(y, &context.activate_wide(&sum, activation)?)
+            context.assign(y, &context.activate_wide(&sum, activation)?)
         })
     }
 }

@@ -8,7 +8,7 @@ use crate::{Context, Tensor, check};
 
 impl Context {
     /// `(s - mean(s)) / √(var(s) + eps) · gamma + beta` over the last axis, where
-    /// `s = x + bias + residual`, unrounded.
+    /// `s = x + input_bias + residual`, unrounded.
     ///
     /// `x` is `[.., N]` and `gamma` is `[N]`. Every operand has `x`'s float type.
     ///
@@ -25,8 +25,8 @@ impl Context {
         gamma: &'a Tensor,
         eps: f64,
     ) -> LayerNormCall<'a> {
-        let (beta, bias, residual) = (None, None, None);
-        LayerNormCall { context: self, x, gamma, eps, beta, bias, residual, centred: true }
+        let (beta, input_bias, residual) = (None, None, None);
+        LayerNormCall { context: self, x, gamma, eps, beta, input_bias, residual, centred: true }
     }
 
     /// `s / √(mean(s²) + eps) · gamma` over the last axis, where `s = x + residual`, unrounded.
@@ -53,7 +53,7 @@ pub struct LayerNormCall<'a> {
     gamma: &'a Tensor,
     eps: f64,
     beta: Option<&'a Tensor>,
-    bias: Option<&'a Tensor>,
+    input_bias: Option<&'a Tensor>,
     residual: Option<&'a Tensor>,
     /// False for an RMS norm.
     centred: bool,
@@ -61,10 +61,10 @@ pub struct LayerNormCall<'a> {
 
 impl<'a> LayerNormCall<'a> {
     setters! {
-        /// `[N]`, added to the result.
+        /// `[N]`, added to the result. PyTorch calls it `bias`.
         beta: impl Into<Option<&'a Tensor>>;
-        /// `[N]`, added to `x` before the norm.
-        bias: impl Into<Option<&'a Tensor>>;
+        /// `[N]`, added to `x` before the norm: the bias of the layer that made `x`.
+        input_bias: impl Into<Option<&'a Tensor>>;
         /// Of `x`'s shape, added to `x` before the norm.
         residual: impl Into<Option<&'a Tensor>>;
     }
@@ -80,22 +80,22 @@ impl<'a> LayerNormCall<'a> {
     }
 
     fn outputs<const COUNT: usize>(self) -> Result<[Tensor; COUNT]> {
-        let Self { context, x, gamma, eps, beta, bias, residual, centred } = self;
+        let Self { context, x, gamma, eps, beta, input_bias, residual, centred } = self;
         let op = if centred { Op::layer_norm(eps) } else { Op::rms_norm(eps) };
         context.operation(op.name(), || {
             check::float("x", x.dtype())?;
             check::eps(eps)?;
             let width = [check::last_size("x", x)?];
-            check::operand("gamma", gamma, x.dtype(), &width)?;
+            check::operand("gamma, to match x", gamma, x.dtype(), &width)?;
             check::operand("beta", beta, x.dtype(), &width)?;
-            check::operand("bias", bias, x.dtype(), &width)?;
+            check::operand("input_bias", input_bias, x.dtype(), &width)?;
             check::operand("residual", residual, x.dtype(), x.shape())?;
 
             let outputs = (0..COUNT).map(|_| context.output_like(x)).collect::<Result<Vec<_>>>()?;
             let outputs: [Tensor; COUNT] = outputs.try_into().expect("COUNT were made");
             let (inputs, slots) =
-                ([Some(x), Some(gamma), beta, bias, residual], outputs.each_ref());
-            let adds = bias.is_some() || residual.is_some();
+                ([Some(x), Some(gamma), beta, input_bias, residual], outputs.each_ref());
+            let adds = input_bias.is_some() || residual.is_some();
             let fusion = if adds { Fusion::ResidualNorm } else { Fusion::Norm };
             context.dispatch_fused(fusion, Call::new(op, &inputs, &slots), || {
                 self.decompose(&outputs[0], outputs.get(1))
@@ -106,9 +106,9 @@ impl<'a> LayerNormCall<'a> {
 
     fn decompose(self, y: &Tensor, sum: Option<&Tensor>) -> Result<()> {
         let context = self.context;
-        let mut values = context.add_wide(self.x, &[self.bias, self.residual])?;
+        let mut values = context.add_wide(self.x, &[self.input_bias, self.residual])?;
         if let Some(sum) = sum {
-            context.copy_into(sum, &values)?;
+            context.assign(sum, &values)?;
         }
         if self.centred {
             // The second round takes off the rounding error of the first. That keeps a large mean
@@ -120,7 +120,7 @@ impl<'a> LayerNormCall<'a> {
         let variance = context.wide_mean(&context.mul(&values, &values)?, -1)?;
         values = context.div(&values, &context.sqrt(&context.add_scalar(&variance, self.eps)?)?)?;
         values = context.mul(&values, &context.widen(self.gamma)?)?;
-        context.copy_into(y, &context.add_wide(&values, &[self.beta])?)
+        context.assign(y, &context.add_wide(&values, &[self.beta])?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Seeded random tensors. There is no hidden state: a [`Seed`] decides every value.
 
 use std::f64::consts::TAU;
+use std::ops::Range;
 
 use tensorhal_hal::{DType, Op, Probability, Result, TensorDesc, f16};
 
@@ -65,37 +66,44 @@ impl Generator {
 }
 
 impl Context {
-    /// Floats spread evenly from `low` to `high`, with the same bits on every device.
+    /// Floats spread evenly over `range`, with the same bits on every device. Rounding may reach
+    /// its end.
     pub fn uniform(
         &self,
         shape: &[usize],
         dtype: DType,
-        (low, high): (f64, f64),
+        range: Range<f64>,
         seed: Seed,
     ) -> Result<Tensor> {
+        let Range { start: low, end: high } = range;
         self.operation("uniform", || {
             check::float("result", dtype)?;
-            check::finite("low", low)?;
-            check::finite("high", high)?;
-            check::finite("high - low", high - low)?;
+            check::finite("the range's start", low)?;
+            check::finite("the range's end", high)?;
+            check::finite("the range's width", high - low)?;
             if dtype == DType::F16 && low.abs().max(high.abs()) > f16::MAX.into() {
                 let actual = format!("{low:?} to {high:?}");
-                return Err(check::wrong_option("bounds", "ones that f16 holds", actual));
+                return Err(check::wrong_option("range", "one that f16 holds", actual));
             }
             if low > high {
-                return Err(check::wrong_option("high", format_args!("{low} or more"), high));
+                return Err(check::wrong_option(
+                    "the range's end",
+                    format_args!("{low} or more"),
+                    high,
+                ));
             }
             let unit = self.unit_uniform(shape, seed)?;
             self.stretch(unit, high - low, low, dtype)
         })
     }
 
-    /// Normally distributed floats. Devices agree on them to rounding.
+    /// Normal floats with this mean and standard deviation. Devices agree on them to rounding.
     pub fn normal(
         &self,
         shape: &[usize],
         dtype: DType,
-        (mean, deviation): (f64, f64),
+        mean: f64,
+        deviation: f64,
         seed: Seed,
     ) -> Result<Tensor> {
         self.operation("normal", || {

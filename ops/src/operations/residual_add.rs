@@ -7,7 +7,8 @@ use crate::call::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {
-    /// Adds a block's output to its residual, as DeepSpeed's inference operator does.
+    /// Adds a block's output to its residual, as DeepSpeed's inference operator does. For a plain
+    /// sum, use [`add`](Self::add).
     ///
     /// With `m = mp_size`, and an absent term counting as zero:
     ///
@@ -24,7 +25,7 @@ impl Context {
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
     /// let (hidden, residual) = (cpu.tensor(&[1], &[1.0f32])?, cpu.tensor(&[1], &[8.0f32])?);
-    /// cpu.residual_add(&hidden, &residual).mp_size(2).run()?;
+    /// cpu.residual_add(&hidden, &residual).mp_size(2).run_in_place()?;
     /// assert_eq!(residual.to_vec::<f32>()?, [5.0]);
     /// # Ok::<(), tensorhal::Error>(())
     /// ```
@@ -74,7 +75,7 @@ impl<'a> ResidualAddCall<'a> {
         attn_bias: impl Into<Option<&'a Tensor>>;
         /// The MLP's last bias, as long as the last axis.
         final_bias: impl Into<Option<&'a Tensor>>;
-        /// Is read and written instead of `residual`, when there is a bias and no `pre_layer_norm`.
+        /// Takes the place of `residual`, when there is a bias and no `pre_layer_norm`.
         residual_add: impl Into<Option<&'a Tensor>>;
         /// The number of tensor-parallel ranks. The default is 1.
         mp_size: usize;
@@ -86,24 +87,24 @@ impl<'a> ResidualAddCall<'a> {
         add_bias: bool;
     }
 
-    /// Writes the result into the residual, and returns an alias of the tensor that it wrote.
+    /// Computes the result, as a new tensor.
     pub fn run(self) -> Result<Tensor> {
+        self.context.operation("residual_add", || {
+            self.validate()?;
+            let y = self.context.output_like(self.hidden)?;
+            self.compute(&y)?;
+            Ok(y)
+        })
+    }
+
+    /// Writes the result into the residual, as DeepSpeed does, and returns an alias of that.
+    pub fn run_in_place(self) -> Result<Tensor> {
         self.context.operation("residual_add", || {
             self.validate()?;
             let residual = self.chosen_residual();
             check::writable("residual", residual)?;
             self.compute(residual)?;
             Ok(residual.clone())
-        })
-    }
-
-    /// Returns the result as a new tensor, and leaves the residual as it is.
-    pub fn run_out_of_place(self) -> Result<Tensor> {
-        self.context.operation("residual_add", || {
-            self.validate()?;
-            let y = self.context.output_like(self.hidden)?;
-            self.compute(&y)?;
-            Ok(y)
         })
     }
 
@@ -148,7 +149,7 @@ impl<'a> ResidualAddCall<'a> {
             if ranks > 1 {
                 share = context.div(&share, &context.constant(ranks as f64)?)?;
             }
-            context.copy_into(y, &context.add_wide(hidden, &[whole, Some(&share)])?)
+            context.assign(y, &context.add_wide(hidden, &[whole, Some(&share)])?)
         })
     }
 }

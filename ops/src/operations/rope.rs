@@ -89,9 +89,9 @@ impl RopeCall<'_> {
         let x = context.widen(self.x)?;
         let (a, b) = (member(&x, 0)?, member(&x, 1)?);
         let first = context.sub(&context.mul(&a, &cos)?, &context.mul(&b, &sin)?)?;
-        context.copy_into(&member(y, 0)?, &first)?;
+        context.assign(&member(y, 0)?, &first)?;
         let second = context.add(&context.mul(&b, &cos)?, &context.mul(&a, &sin)?)?;
-        context.copy_into(&member(y, 1)?, &second)?;
-        context.copy_into(&y.slice(-1, 2 * pairs..)?, &x.slice(-1, 2 * pairs..)?)
+        context.assign(&member(y, 1)?, &second)?;
+        context.assign(&y.slice(-1, 2 * pairs..)?, &x.slice(-1, 2 * pairs..)?)
     }
 }

@@ -29,7 +29,7 @@ impl Context {
                 values = self.exp(&values)?;
                 let sum = self.reduce(Reduction::Sum, &values, axis)?;
                 values = self.div(&values, &self.maximum(&sum, &self.constant(0.5)?)?)?;
-                self.copy_into(&y, &values)
+                self.assign(&y, &values)
             })?;
             Ok(y)
         })

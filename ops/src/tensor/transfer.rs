@@ -19,6 +19,9 @@ impl Context {
     }
 
     /// Uploads row-major, little-endian `bytes`, as a safetensors file holds them, at any alignment.
+    ///
+    /// `examples/block.rs` loads weights so, with the `safetensors` crate. `tensorhal-models` has a
+    /// `TensorFile` that does it for you, among many more dependencies.
     pub fn tensor_from_bytes(&self, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Tensor> {
         self.operation("tensor_from_bytes", || {
             let desc = TensorDesc::contiguous(dtype, shape)?;

@@ -137,11 +137,8 @@ impl Tensor {
         self.runtime().operation("squeeze", || {
             let (axis, mut shape) = (check::axis(axis, self.rank())?, self.shape().to_vec());
             if shape.remove(axis) != 1 {
-                return Err(check::wrong_shape(
-                    "tensor",
-                    format_args!("with 1 on axis {axis}"),
-                    self,
-                ));
+                let expected = format!("with 1 on axis {axis}");
+                return Err(check::wrong_shape("tensor", expected, self));
             }
             self.reshape(&shape)
         })

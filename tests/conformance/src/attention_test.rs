@@ -164,7 +164,7 @@ fn draw_cases(settings: &AttentionSettings) -> Result<[Case; 2]> {
         }
     }
     let mut draw = |shape: &[usize], bound: f64| {
-        Array::download(&cpu.uniform(shape, dtype, (-bound, bound), generator.next_seed())?)
+        Array::download(&cpu.uniform(shape, dtype, -bound..bound, generator.next_seed())?)
     };
     for (name, length) in [("query", query_length), ("key", key_length), ("value", key_length)] {
         tensors.push((name.to_owned(), draw(&[batch.saturating_mul(length), embed_dim], 1.0)?));

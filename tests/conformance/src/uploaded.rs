@@ -59,7 +59,7 @@ impl<'a> Uploaded<'a> {
                 let call = context
                     .layer_norm(input("x"), input("gamma"), options.eps)
                     .beta(optional("beta"));
-                let call = call.bias(optional("bias")).residual(optional("residual"));
+                let call = call.input_bias(optional("bias")).residual(optional("residual"));
                 if options.store_sum {
                     return call.run_with_sum().map(|(y, sum)| vec![y, sum]);
                 }
@@ -84,7 +84,7 @@ impl<'a> Uploaded<'a> {
                     .mlp_after_attn(options.mlp_after_attn)
                     .pre_layer_norm(options.pre_layer_norm)
                     .add_bias(options.add_bias);
-                if self.case.setup.in_place { call.run() } else { call.run_out_of_place() }
+                if self.case.setup.in_place { call.run_in_place() } else { call.run() }
             }
             Operation::Rope { interleaved } => context
                 .rope(input("x"), input("cos"), input("sin"), input("positions"))
@@ -119,7 +119,7 @@ impl<'a> Uploaded<'a> {
                 context.gated_activation(input("gate"), input("up"), kind)
             }
             Operation::Copy {} => {
-                context.copy_into(input("destination"), input("source")).map(written)
+                context.assign(input("destination"), input("source")).map(written)
             }
             Operation::Fill { value } => context.fill(input("destination"), value).map(written),
             Operation::Scatter { axis } => context
@@ -134,7 +134,7 @@ impl<'a> Uploaded<'a> {
             Operation::Reduce { kind, axis } => reduce(context, kind, input("x"), axis),
             Operation::Gather { axis } => context.gather(input("x"), axis, input("indices")),
             Operation::Uniform { ref shape, seed, offset } => {
-                context.uniform(shape, DType::F32, (0.0, 1.0), Seed::new(seed).with_offset(offset))
+                context.uniform(shape, DType::F32, 0.0..1.0, Seed::new(seed).with_offset(offset))
             }
         };
         Ok(vec![y?])

@@ -47,7 +47,7 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
             let (gamma, beta) = (load("norm.weight")?, load("norm.bias")?);
             stateless(move || {
                 let norm = context.layer_norm(&x, &gamma, eps).beta(&beta);
-                Ok(norm.bias(&bias).residual(&residual).run()?)
+                Ok(norm.input_bias(&bias).residual(&residual).run()?)
             })
         }
         "rms_norm" => {

@@ -8,7 +8,7 @@ use tensorhal_hal::{DType, Probability, Result};
 use super::MultiheadAttention;
 use crate::layers::Linear;
 use crate::operations::setters;
-use crate::{Context, Generator, check};
+use crate::{Context, Generator, Tensor, check};
 
 const NAME: &str = "MultiheadAttention";
 
@@ -21,10 +21,10 @@ pub struct MultiheadAttentionBuilder {
     kdim: usize,
     vdim: usize,
     dropout: f64,
-    bias: bool,
+    bias: Option<bool>,
     self_attention: bool,
     encoder_decoder_attention: bool,
-    dtype: DType,
+    dtype: Option<DType>,
 }
 
 impl MultiheadAttentionBuilder {
@@ -35,10 +35,10 @@ impl MultiheadAttentionBuilder {
             kdim: embed_dim,
             vdim: embed_dim,
             dropout: 0.0,
-            bias: true,
+            bias: None,
             self_attention: false,
             encoder_decoder_attention: false,
-            dtype: DType::F32,
+            dtype: None,
         }
     }
 
@@ -69,10 +69,10 @@ impl MultiheadAttentionBuilder {
     pub fn build(self, context: &Context, generator: &mut Generator) -> Result<MultiheadAttention> {
         context.operation(NAME, || {
             self.validate()?;
+            let (bias, dtype) = (self.bias.unwrap_or(true), self.dtype.unwrap_or(DType::F32));
             let dropout_key = generator.next_key();
             let mut projection = |features, gain: f64, bias_gain: f64| {
-                let layer =
-                    Linear::builder(features, self.embed_dim).bias(self.bias).dtype(self.dtype);
+                let layer = Linear::builder(features, self.embed_dim).bias(bias).dtype(dtype);
                 let bounds = (gain * layer.xavier_bound(), bias_gain * layer.default_bound());
                 layer.build_within(context, generator, bounds.0, bounds.1)
             };
@@ -89,8 +89,9 @@ impl MultiheadAttentionBuilder {
 
     /// Makes the layer from the projections of queries, keys, values and the output.
     ///
-    /// They decide the type and which biases there are. Layers made this way draw the same dropout
-    /// masks until [given seeds](MultiheadAttention::set_dropout_seed) of their own.
+    /// They decide the type and which biases there are, and must agree with those if they were set.
+    /// Layers made this way draw the same dropout masks until
+    /// [given seeds](MultiheadAttention::set_dropout_seed) of their own.
     pub fn build_from(
         self,
         context: &Context,
@@ -100,12 +101,38 @@ impl MultiheadAttentionBuilder {
             self.validate()?;
             let names = ["q_weight", "k_weight", "v_weight", "out_weight"];
             let features = [self.embed_dim, self.kdim, self.vdim, self.embed_dim];
-            let dtype = projections[0].weight().dtype();
+            let dtype = self.dtype.unwrap_or(projections[0].weight().dtype());
             for ((name, features), projection) in names.iter().zip(features).zip(&projections) {
                 check::operand(name, projection.weight(), dtype, &[self.embed_dim, features])?;
+                let has_bias = projection.bias().is_some();
+                if self.bias == Some(!has_bias) {
+                    let expected = format!("{has_bias}, as the projection with {name} has it");
+                    return Err(check::wrong_option("bias", expected, !has_bias));
+                }
             }
             context.check_ownership(projections.iter().map(Linear::weight))?;
             Ok(self.assemble(projections, 0))
+        })
+    }
+
+    /// As [`build_from`](Self::build_from), from the two projections of PyTorch's layer. The rows of
+    /// `in_proj` are those for queries, then keys, then values.
+    pub fn build_from_in_proj(
+        self,
+        context: &Context,
+        in_proj: Linear,
+        out_proj: Linear,
+    ) -> Result<MultiheadAttention> {
+        context.operation(NAME, || {
+            let width = self.embed_dim;
+            check::shape("in_proj_weight", in_proj.weight(), &[width.saturating_mul(3), width])?;
+            let weight = context.contiguous(in_proj.weight())?;
+            let third = |number: usize| {
+                let rows = |tensor: &Tensor| tensor.slice(0, number * width..(number + 1) * width);
+                let bias = in_proj.bias().map(rows).transpose()?;
+                Linear::from_tensors(context, &rows(&weight)?, bias.as_ref())
+            };
+            self.build_from(context, [third(0)?, third(1)?, third(2)?, out_proj])
         })
     }
 
@@ -123,11 +150,8 @@ impl MultiheadAttentionBuilder {
         }
         if self.self_attention && !self.has_equal_dims() {
             let expected = format!("{embed_dim}, the embed_dim, for self-attention");
-            return Err(check::wrong_option(
-                "kdim and vdim",
-                expected,
-                format_args!("{kdim} and {vdim}"),
-            ));
+            let actual = format!("{kdim} and {vdim}");
+            return Err(check::wrong_option("kdim and vdim", expected, actual));
         }
         Probability::new(self.dropout).map(drop)
     }

@@ -2,7 +2,7 @@
 //!
 //! Heads are split and merged by strides, so those five are the only launches.
 
-use tensorhal_hal::{Causal, Format, Result};
+use tensorhal_hal::{Causal, DType, Format, Result};
 
 use super::MultiheadAttention;
 use crate::calls::AttentionCall;
@@ -23,6 +23,7 @@ pub struct MultiheadAttentionCall<'a> {
     batch: Option<usize>,
     mask: Option<&'a Tensor>,
     keep: Option<&'a Tensor>,
+    key_padding: Option<&'a Tensor>,
     scale: Option<f64>,
     causal: Causal,
 }
@@ -40,18 +41,21 @@ impl<'a> MultiheadAttentionCall<'a> {
         context: &'a Context,
         inputs: [&'a Tensor; 3],
     ) -> Self {
-        let (batch, mask, keep, scale) = (None, None, None, None);
-        Self { layer, context, inputs, batch, mask, keep, scale, causal: Causal::None }
+        let (batch, mask, keep, key_padding, scale) = (None, None, None, None, None);
+        Self { layer, context, inputs, batch, mask, keep, key_padding, scale, causal: Causal::None }
     }
 
     setters! {
         /// The number of sequences, which inputs of `[batch · length, features]` need. Their rows
         /// are batch-major.
         batch: usize;
-        /// Added to the scores, as in [`AttentionCall::mask`]. It is torch_npu's `key_padding_mask`.
+        /// Added to the scores, as in [`AttentionCall::mask`]. It broadcasts to
+        /// `[batch, heads, queries, keys]`, so a matrix is `[queries, keys]`.
         mask: impl Into<Option<&'a Tensor>>;
         /// True where a query attends to a key, as in [`AttentionCall::keep`].
         keep: impl Into<Option<&'a Tensor>>;
+        /// Bools `[batch, keys]`, true where a key is padding, as PyTorch's `key_padding_mask`.
+        key_padding: impl Into<Option<&'a Tensor>>;
         /// Multiplies the scores. The default is `1/√head_size`.
         scale: impl Into<Option<f64>>;
         /// Hides later keys from each query. With a cache, use [`Causal::BottomRight`].
@@ -63,7 +67,7 @@ impl<'a> MultiheadAttentionCall<'a> {
         self.context.operation(NAME, || {
             let lengths = self.validate()?;
             let (q, [k, v]) = (self.queries(lengths)?, self.keys_and_values(lengths)?);
-            self.finish(self.context.attention(&q, &k, &v))
+            self.finish(self.context.attention(&q, &k, &v), [lengths.batch, lengths.keys])
         })
     }
 
@@ -73,6 +77,11 @@ impl<'a> MultiheadAttentionCall<'a> {
     pub fn run_with_cache(self, cache: &mut KvCache) -> Result<Tensor> {
         self.context.operation(NAME, || {
             let lengths = self.validate()?;
+            if self.causal == Causal::TopLeft && !cache.is_empty() {
+                // It would take the new queries for the first ones, and hide the cached keys.
+                let subject = "causal, with keys in the cache";
+                return Err(check::wrong_option(subject, Causal::BottomRight, self.causal));
+            }
             let q = self.queries(lengths)?;
             cache.undoing_on_error(|cache| {
                 if !self.layer.has_fixed_keys || cache.is_empty() {
@@ -82,7 +91,7 @@ impl<'a> MultiheadAttentionCall<'a> {
                     let expected = format!("with the {} positions that were cached", cache.len());
                     return Err(check::wrong_shape("key", expected, self.inputs[1]));
                 }
-                self.finish(cache.attention(self.context, &q))
+                self.finish(cache.attention(self.context, &q), [lengths.batch, cache.capacity()])
             })
         })
     }
@@ -99,11 +108,8 @@ impl<'a> MultiheadAttentionCall<'a> {
         let queries = length_of("query", query, batch, self.layer.q_proj())?;
         let keys = length_of("key", key, batch, self.layer.k_proj())?;
         if length_of("value", value, batch, self.layer.v_proj())? != keys {
-            return Err(check::wrong_shape(
-                "value",
-                format_args!("with key's length of {keys}"),
-                value,
-            ));
+            let expected = format!("with key's length of {keys}");
+            return Err(check::wrong_shape("value", expected, value));
         }
         Ok(Lengths { batch, queries, keys })
     }
@@ -123,9 +129,25 @@ impl<'a> MultiheadAttentionCall<'a> {
         projected.reshape(&[batch, length, *num_heads, embed_dim / num_heads])?.transpose(1, 2)
     }
 
-    fn finish(self, attention: AttentionCall<'_>) -> Result<Tensor> {
+    /// `keep`, less the padding.
+    fn kept(self, padding_shape @ [batch, keys]: [usize; 2]) -> Result<Option<Tensor>> {
+        let Self { context, keep, key_padding, .. } = self;
+        let Some(padding) = key_padding else { return Ok(keep.cloned()) };
+        check::operand("key_padding", padding, DType::Bool, &padding_shape)?;
+        let padding = context.contiguous(padding)?.reshape(&[batch, 1, 1, keys])?;
+        let Some(keep) = keep else {
+            return context.equal(&padding, &context.zeros(&[], DType::Bool)?).map(Some);
+        };
+        check::dtype("keep", keep, DType::Bool)?;
+        check::broadcast_with("keep", keep, padding.shape())?;
+        // Of bools, only false is less than true.
+        context.less(&padding, keep).map(Some)
+    }
+
+    fn finish(self, attention: AttentionCall<'_>, padding_shape: [usize; 2]) -> Result<Tensor> {
+        let keep = self.kept(padding_shape)?;
         let (p, seed) = self.layer.next_dropout();
-        let attention = attention.mask(self.mask).keep(self.keep).scale(self.scale);
+        let attention = attention.mask(self.mask).keep(keep.as_ref()).scale(self.scale);
         let merged = attention.causal(self.causal).dropout(p, seed).run_merging_heads()?;
         let query = self.inputs[0];
         let format = if query.format() == Format::Nz { Format::Nz } else { Format::Nd };

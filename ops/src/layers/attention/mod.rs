@@ -47,6 +47,14 @@ pub struct MultiheadAttention {
     masks_drawn: AtomicU64,
 }
 
+/// The clone goes on to draw the same dropout masks as the original.
+impl Clone for MultiheadAttention {
+    fn clone(&self) -> Self {
+        let masks_drawn = AtomicU64::new(self.masks_drawn.load(Relaxed));
+        Self { projections: self.projections.clone(), masks_drawn, ..*self }
+    }
+}
+
 impl MultiheadAttention {
     /// Starts a layer with biases and no dropout, in `f32`.
     pub fn builder(embed_dim: usize, num_heads: usize) -> MultiheadAttentionBuilder {

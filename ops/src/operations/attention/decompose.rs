@@ -60,7 +60,7 @@ impl AttentionCall<'_> {
                 scores = context.apply_keep_mask(&scores, &rows(survivors, &band)?, *p)?;
             }
             let mixed = context.matmul(&scores.reshape(&grouped(keys))?, &v)?;
-            context.copy_into(&y.slice(2, band.clone())?, &mixed.reshape(&by_head(value_size))?)?;
+            context.assign(&y.slice(2, band.clone())?, &mixed.reshape(&by_head(value_size))?)?;
         }
         Ok(())
     }

@@ -136,7 +136,10 @@ impl<'a> AttentionCall<'a> {
         }
         let sizes = Sizes { batch, heads, key_heads, queries, keys, head_size, value_size };
         if let Some(mask) = self.mask {
-            let name = if mask.dtype() == DType::Bool { "mask (bools go in keep)" } else { "mask" };
+            let name = match mask.dtype() {
+                DType::Bool => "mask (bools go in keep, where true means attend)",
+                _ => "mask",
+            };
             check::dtype_or_f32(name, mask, q.dtype())?;
             check::broadcasts_to("mask", mask, &sizes.scores())?;
         }

@@ -171,11 +171,11 @@ impl Machine<'_> {
             }
             Step::CopyInto(to, from) => {
                 pick(to).set(pick(from).values());
-                return Ok(context.copy_into(&pick(to).tensor, &pick(from).tensor)?);
+                return Ok(context.assign(&pick(to).tensor, &pick(from).tensor)?);
             }
             Step::AddInto(to, from) => {
                 pick(to).set(pick(from).sums(pick(to)));
-                context.residual_add(&pick(from).tensor, &pick(to).tensor).run()?;
+                context.residual_add(&pick(from).tensor, &pick(to).tensor).run_in_place()?;
                 return Ok(());
             }
             Step::Drop(x) | Step::DropOnAnotherThread(x) => {

@@ -1,0 +1,146 @@
+//! Eight threads of mixed operations and changing shapes on one context of each device.
+//!
+//! The long run takes three minutes on each: `cargo test --test soak -- --ignored --nocapture`.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tensorhal::layers::MultiheadAttention;
+use tensorhal::{
+    Activation, Causal, Context, DType, Drivers, Format, Fusions, Generator, Result, Seed, Tensor,
+};
+use tensorhal_conformance::present_devices;
+
+const THREADS: u64 = 8;
+const EMBED: usize = 32;
+/// No job takes near this long, even on a stand-in under emulation.
+const DEADLOCK: Duration = Duration::from_secs(300);
+
+/// Draws the sizes and options of one job from its number.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, end: usize) -> usize {
+        self.0 = (self.0 ^ self.0 >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(1);
+        (self.0 >> 33) as usize % end
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+}
+
+/// What all threads share.
+struct Shop {
+    context: Context,
+    layer: MultiheadAttention,
+    is_closing: AtomicBool,
+}
+
+impl Shop {
+    fn job(&self, number: u64) -> Result<Tensor> {
+        let (mut dice, seed) = (Dice(number), Seed::new(number));
+        let context = self.context.with_fusions(dice.pick(&[Fusions::all(), Fusions::none()]));
+        let dtype = dice.pick(&[DType::F32, DType::F16, DType::BF16]);
+        let format = dice.pick(&[Format::Nd, Format::Nz]);
+        // A stand-in is slow, so only the CPU gets sizes at which its threads share the work.
+        let most = if context.device() == "cpu" { 300 } else { 48 };
+        let (rows, width) = (1 + dice.below(most), 1 + dice.below(most));
+        let draw = |shape: &[usize], dtype| context.uniform(shape, dtype, -1.0..1.0, seed);
+        let x = context.to_format(&draw(&[rows, width], dtype)?, format)?;
+        match dice.below(8) {
+            0 => context.linear(&x, &context.pack(&x)?).activation(Activation::Gelu).run(),
+            1 => context.layer_norm(&x, &draw(&[width], dtype)?, 1e-5).residual(&x).run(),
+            2 => context.softmax(&context.dropout(&x, 0.25, seed)?, dice.pick(&[0, 1])),
+            3 => context.gather(&x, 0, &context.argmax(&x, 0)?),
+            4 => context.residual_add(&x, &context.duplicate(&x)?).mp_size(2).run_in_place(),
+            5 => {
+                let heads = draw(&[1, 2, rows, width], dtype)?;
+                context.attention(&heads, &heads, &heads).causal(Causal::TopLeft).run()
+            }
+            6 => {
+                let x = draw(&[1, rows, EMBED], DType::F32)?;
+                let mut cache = self.layer.new_cache(&context, 1, rows + width)?;
+                self.layer.call(&context, &x, &x, &x).run_with_cache(&mut cache)
+            }
+            _ => {
+                // A refused call must leave no lock held and no block behind.
+                assert!(context.gather(&x, 0, &context.arange(0..rows as i64 + 1)?).is_err());
+                context.transfer(&tensorhal::open("cpu")?.transfer(&x)?)
+            }
+        }
+    }
+
+    /// Runs each job twice: whatever the other threads do meanwhile, the bits must be the same.
+    fn work(&self, thread: u64, finished: &mpsc::Sender<Tensor>) -> Result<()> {
+        for number in (thread..).step_by(THREADS as usize) {
+            let (first, second) = (self.job(number)?, self.job(number)?);
+            assert!(first.to_bytes()? == second.to_bytes()?, "job {number} was disturbed");
+            if self.is_closing.load(Relaxed) || finished.send(first).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the threads working until `is_enough` says so of the number of jobs done.
+fn soak(context: &Context, mut is_enough: impl FnMut(usize) -> bool) {
+    let layer = MultiheadAttention::builder(EMBED, 2).build(context, &mut Generator::new(1));
+    let (layer, is_closing) = (layer.unwrap(), AtomicBool::new(false));
+    let shop = Arc::new(Shop { context: context.clone(), layer, is_closing });
+    let (finished, results) = mpsc::channel();
+    // Not scoped, so that a deadlock fails the test rather than hanging it.
+    let start = |(thread, (shop, finished)): (u64, (Arc<Shop>, _))| {
+        thread::spawn(move || shop.work(thread, &finished).unwrap())
+    };
+    let shares = std::iter::repeat((shop.clone(), finished));
+    let workers: Vec<_> = (0..THREADS).zip(shares).map(start).collect();
+
+    for done in 1.. {
+        match results.recv_timeout(DEADLOCK) {
+            Ok(_result) if is_enough(done) => shop.is_closing.store(true, Relaxed),
+            Ok(_result) => {}
+            Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            Err(mpsc::RecvTimeoutError::Timeout) => panic!("{} is deadlocked", context.device()),
+        }
+    }
+    workers.into_iter().for_each(|worker| worker.join().unwrap());
+    drop(shop);
+    assert_eq!(context.memory().used_bytes, 0, "on {}", context.device());
+}
+
+#[test]
+fn threads_of_mixed_work_disturb_nothing_and_leave_nothing() {
+    for context in present_devices(&Drivers::new()).unwrap() {
+        soak(&context, |done| done >= 100);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes"]
+#[cfg(target_os = "linux")]
+fn memory_levels_off() {
+    const PERIOD: Duration = Duration::from_secs(30);
+    let resident_mebibytes = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() >> 10
+    };
+    for context in present_devices(&Drivers::new()).unwrap() {
+        let (start, mut peaks, mut jobs) = (Instant::now(), [0; 6], 0);
+        soak(&context, |done| {
+            jobs = done;
+            let period = start.elapsed().div_duration_f64(PERIOD) as usize;
+            let Some(peak) = peaks.get_mut(period) else { return true };
+            *peak = resident_mebibytes().max(*peak);
+            false
+        });
+        let (name, pool) = (&context.info().name, context.memory());
+        println!("{name}: {jobs} jobs, resident MiB in each period {peaks:?}, {pool:?}");
+        let [.., halfway, _, _, last] = peaks;
+        assert!(last <= halfway + halfway / 8, "memory kept growing on {name}");
+    }
+}
