@@ -31,7 +31,7 @@ KERNEL(fill, FillCall, CHUNK_THREADS) {
   });
 }
 
-KERNEL(count, FillCall, CHUNK_THREADS) {
+KERNEL(arange, FillCall, CHUNK_THREADS) {
   for_each_chunk(call.space, [&](Piece piece) {
     Chunk<i64> numbers;
     FOR_EACH_IN_CHUNK (i) numbers[i] = piece.span.column + i;

@@ -111,7 +111,7 @@ struct CopyCall {
   Operand y;
 };
 
-/// A fill, or a count, which has no use for the bits.
+/// A fill, or an arange, which has no use for the bits.
 struct FillCall {
   Space space;
   Operand y;

@@ -124,7 +124,7 @@ pub struct CopyCall {
     pub y: Operand,
 }
 
-/// A fill, or a count, which has no use for the bits.
+/// A fill, or an arange, which has no use for the bits.
 #[repr(C)]
 pub struct FillCall {
     pub space: Space,

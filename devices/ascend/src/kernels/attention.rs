@@ -47,7 +47,7 @@ pub(super) fn attention(
     }
     if let Some(lengths) = lengths {
         // A weight of 0 would not cancel a NaN in an unused slot.
-        let slots = builder.count(DataType::I64, keys).unsqueezed(1);
+        let slots = builder.arange(DataType::I64, keys).unsqueezed(1);
         let is_unused = builder.less_equal(lengths, slots);
         [k, v] = [k, v].map(|x| builder.replace(x, is_unused, 0.0));
     }

@@ -7,11 +7,11 @@ use crate::sys::operators::{Arange, IndexSelect, InplaceIndexCopy};
 
 impl Builder {
     /// `0, 1, …, length - 1`
-    pub(super) fn count(&mut self, dtype: DataType, length: usize) -> View {
-        self.count_by(dtype, length, 1)
+    pub(super) fn arange(&mut self, dtype: DataType, length: usize) -> View {
+        self.arange_by(dtype, length, 1)
     }
 
-    fn count_by(&mut self, dtype: DataType, length: usize, step: usize) -> View {
+    fn arange_by(&mut self, dtype: DataType, length: usize, step: usize) -> View {
         let [start, end, step] =
             [0, length * step, step].map(|number| Scalar::new(dtype, number as f64));
         self.compute(dtype, &[length], |out| Arange { start, end, step, out })
@@ -41,7 +41,7 @@ pub(super) fn scatter(
     let mut index = index;
     if outer > 1 {
         let (blocks, within) =
-            (builder.count_by(DataType::I64, outer, size), builder.cast(index, DataType::I64));
+            (builder.arange_by(DataType::I64, outer, size), builder.cast(index, DataType::I64));
         let rows = builder.add(blocks.unsqueezed(1), within);
         index = builder.reshape(rows, &[outer * count]);
     }

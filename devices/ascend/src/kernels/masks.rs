@@ -106,7 +106,7 @@ impl Masks {
             Causal::BottomRight => SparseMode::BottomRightTriangle,
             _ => return Err(no_operator()),
         };
-        let positions = builder.count(DataType::I32, TRIANGLE_SIDE);
+        let positions = builder.arange(DataType::I32, TRIANGLE_SIDE);
         let hidden = Some(builder.less(positions.unsqueezed(1), positions));
         Ok(Self { hidden, mode, ..Self::default() })
     }
@@ -152,15 +152,15 @@ fn beyond_end(
     if causal == Causal::None && lengths.is_none() {
         return Ok(None);
     }
-    let key = builder.count(DataType::I64, keys);
+    let key = builder.arange(DataType::I64, keys);
     let last_visible = match causal {
         Causal::None => None,
-        Causal::TopLeft => Some(builder.count(DataType::I64, queries).unsqueezed(1)),
+        Causal::TopLeft => Some(builder.arange(DataType::I64, queries).unsqueezed(1)),
         Causal::BottomRight => {
             let length = lengths.unwrap_or_else(|| builder.constant(DataType::I64, keys as f64));
             let query_count = builder.constant(DataType::I64, queries as f64);
             let (first, query) =
-                (builder.sub(length, query_count), builder.count(DataType::I64, queries));
+                (builder.sub(length, query_count), builder.arange(DataType::I64, queries));
             Some(builder.add(query.unsqueezed(1), first))
         }
         _ => return Err(no_operator()),

@@ -30,7 +30,7 @@ pub(crate) fn lay_out(desc: &OpDesc, builder: &mut Builder) -> Result<(), Reason
         }
         Op::Arange => {
             let output = operands.output(0)?;
-            builder.count(output.dtype, output.elements())
+            builder.arange(output.dtype, output.elements())
         }
         Op::Unary(function) => builder.unary(function, operands.input(0)?)?,
         Op::Activation(activation) => builder.activation(activation, operands.input(0)?)?,

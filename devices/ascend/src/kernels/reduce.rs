@@ -74,7 +74,7 @@ impl Builder {
             is_peak = self.or(is_peak, is_nan);
         }
         let length = x.shape[axis];
-        let counted = self.count(DataType::I64, length);
+        let counted = self.arange(DataType::I64, length);
         let indices = (axis + 1..x.rank()).fold(counted, |view, _| view.unsqueezed(1));
         // Standing in for the others, the last index keeps the result in range whatever happens.
         let last = self.constant(DataType::I64, (length - 1) as f64);

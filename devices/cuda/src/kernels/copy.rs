@@ -36,8 +36,8 @@ pub(super) fn fill(planner: &mut Planner<'_>, value: f64) -> Planning {
     generate(planner, "fill", bits)
 }
 
-pub(super) fn count(planner: &mut Planner<'_>) -> Planning {
-    generate(planner, "count", 0)
+pub(super) fn arange(planner: &mut Planner<'_>) -> Planning {
+    generate(planner, "arange", 0)
 }
 
 fn generate(planner: &mut Planner<'_>, name: &str, bits: u64) -> Planning {

@@ -19,7 +19,7 @@ pub(crate) fn plan(planner: &mut Planner<'_>) -> Planning {
     match *planner.desc.op() {
         Op::Copy => copy::copy(planner),
         Op::Fill { value, .. } => copy::fill(planner, value.get()),
-        Op::Arange => copy::count(planner),
+        Op::Arange => copy::arange(planner),
         Op::Select => copy::select(planner),
         Op::Gather { axis, .. } => copy::gather(planner, axis),
         Op::Scatter { axis, .. } => copy::scatter(planner, axis),
