@@ -9,7 +9,6 @@ use tensorhal_hal::{
 
 use crate::kernels;
 use crate::library::Cann;
-use crate::program::Builder;
 use crate::queue::Queue;
 use crate::status::text;
 
@@ -91,12 +90,7 @@ unsafe impl Device for AscendDevice {
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
-        let mut builder = Builder::default();
-        let program = kernels::lay_out(op, &mut builder);
-        Ok(match program.and_then(|()| builder.link(op.op().name(), &self.queue)) {
-            Ok(program) => Offer::Kernel(Box::new(program)),
-            Err(reason) => Offer::Declined(reason.into()),
-        })
+        Ok(kernels::prepare(op, &self.queue))
     }
 }
 

@@ -3,8 +3,8 @@
 use tensorhal_hal::{Device, Driver, Result};
 
 use crate::device::AscendDevice;
-use crate::installation::absent;
 use crate::library::Cann;
+use crate::status::absent;
 
 /// The driver of the devices named `npu:N`. It loads CANN when it is first asked for one.
 ///

@@ -3,7 +3,9 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use tensorhal_hal::{Error, ErrorKind, Result};
+use tensorhal_hal::Result;
+
+use crate::status::absent;
 
 /// `set_env.sh` puts the root of the installation in both.
 const ROOT_VARIABLES: [&str; 2] = ["ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME"];
@@ -65,8 +67,4 @@ impl Installation {
             Ok(Self { runtime, descriptors: folder.join(DESCRIPTORS), operators })
         })
     }
-}
-
-pub(crate) fn absent(reason: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::DeviceAbsent, reason)
 }

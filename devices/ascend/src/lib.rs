@@ -1,9 +1,9 @@
 //! Ascend 910B and 910C NPUs, through CANN 8.1 or later. It has not yet run on hardware.
 //!
-//! CANN is loaded at run time (`library`), so building needs no SDK. A kernel is a short `program`
-//! of aclnn operators, laid out once for a descriptor by `kernels` and queued anew on each launch.
+//! CANN is loaded at run time (`library`), so building needs no SDK. A kernel is a short `plan` of
+//! aclnn operators, made once for a descriptor by `kernels` and queued anew on each launch.
 //!
-//! Programs rely on what the vendor documents and on as little else as they can. Where a page is
+//! Plans rely on what the vendor documents and on as little else as they can. Where a page is
 //! silent, as on NaN in a maximum or the precision of a 16-bit norm, they compute in `f32` or
 //! correct the result afterwards.
 
@@ -14,7 +14,7 @@ mod installation;
 mod kernels;
 mod library;
 mod memory;
-mod program;
+mod plan;
 mod queue;
 mod status;
 mod sys;

@@ -10,10 +10,10 @@ use libloading::Library;
 use once_cell::sync::OnceCell;
 use tensorhal_hal::{Error, Result};
 
-use crate::installation::{Installation, absent};
-use crate::status::ALREADY_INITIALISED;
-use crate::sys::functions::{Descriptors, LaunchFunction, Runtime};
-use crate::sys::operators::PlanFunction;
+use crate::installation::Installation;
+use crate::status::{ALREADY_INITIALISED, absent};
+use crate::sys::functions::{Descriptors, Runtime, SecondPhase};
+use crate::sys::operators::FirstPhase;
 
 pub(crate) struct Cann {
     pub(crate) runtime: Runtime,
@@ -24,8 +24,8 @@ pub(crate) struct Cann {
 /// The two phases of an operator.
 #[derive(Clone, Copy)]
 pub(crate) struct Phases {
-    pub(crate) plan: PlanFunction,
-    pub(crate) launch: LaunchFunction,
+    pub(crate) first: FirstPhase,
+    pub(crate) second: SecondPhase,
 }
 
 impl Cann {
@@ -62,8 +62,8 @@ impl Cann {
             // SAFETY: Every second phase has this signature, a first phase is cast to its own
             // before it is called, and the library stays loaded.
             unsafe {
-                let plan = *library.get(first_phase.as_str()).ok()?;
-                Some(Phases { plan, launch: *library.get(name).ok()? })
+                let first = *library.get(first_phase.as_str()).ok()?;
+                Some(Phases { first, second: *library.get(name).ok()? })
             }
         })
     }

@@ -10,7 +10,7 @@ use tensorhal_hal::Result;
 
 use crate::descriptors::Executor;
 use crate::library::Cann;
-use crate::sys::functions::LaunchFunction;
+use crate::sys::functions::SecondPhase;
 use crate::sys::{AclContext, AclStream, OverflowMode, Status};
 
 pub(crate) struct Queue {
@@ -107,7 +107,7 @@ impl Bound<'_> {
     /// Its tensors, and the `workspace_bytes` that it asked for, stay valid until the work has run.
     pub(crate) unsafe fn launch(
         &self,
-        function: LaunchFunction,
+        function: SecondPhase,
         executor: Executor,
         (workspace, workspace_bytes): (*mut c_void, u64),
     ) -> Status {

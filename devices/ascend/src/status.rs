@@ -1,6 +1,7 @@
 //! Turns CANN's status codes into errors that say what to do.
 
 use std::ffi::{CStr, c_char};
+use std::fmt::Display;
 
 use tensorhal_hal::{Error, ErrorKind, Result};
 
@@ -37,6 +38,11 @@ impl Cann {
         // SAFETY: The text stays valid until this thread's next call.
         unsafe { text((self.runtime.aclGetRecentErrMsg)()) }
     }
+}
+
+/// There is no device to use, for this reason.
+pub(crate) fn absent(reason: impl Display) -> Error {
+    Error::new(ErrorKind::DeviceAbsent, reason)
 }
 
 /// A copy of a C string, on one line.

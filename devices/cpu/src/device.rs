@@ -42,7 +42,7 @@ unsafe impl<S: Isa> Device for CpuDevice<S> {
     }
 
     fn alloc(&self, bytes: usize) -> Result<Memory> {
-        self.heap.allocate(bytes)
+        self.heap.alloc(bytes)
     }
 
     unsafe fn free(&self, memory: Memory) {

@@ -9,11 +9,14 @@
 
 mod device;
 mod driver;
+mod instruction_set;
 mod kernels;
 mod layout;
 mod memory;
+mod plan;
 mod simd;
 mod system_memory;
 mod threads;
 
-pub use driver::{CpuDriver, InstructionSet};
+pub use driver::CpuDriver;
+pub use instruction_set::InstructionSet;

@@ -75,7 +75,7 @@ impl Heap {
         self.capacity
     }
 
-    pub(crate) fn allocate(&self, bytes: usize) -> Result<Memory> {
+    pub(crate) fn alloc(&self, bytes: usize) -> Result<Memory> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.unchecked_bytes = state.unchecked_bytes.saturating_add(bytes);
         if state.unchecked_bytes >= CHECK_BYTES {

@@ -10,7 +10,7 @@ use tensorhal_hal::{
 
 use crate::kernels;
 use crate::layout::ROW_MAJOR;
-use crate::plan::{Limits, Planner, Stop};
+use crate::plan::Limits;
 use crate::queue::Queue;
 use crate::status::{checked, text};
 use crate::sys::cuda;
@@ -106,12 +106,7 @@ unsafe impl Device for CudaDevice {
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
-        let mut planner = Planner::new(op, self.queue.bind()?, self.limits);
-        match kernels::plan(&mut planner) {
-            Ok(()) => Ok(Offer::Kernel(Box::new(planner.finish(self.queue.clone())))),
-            Err(Stop::Declined(reason)) => Ok(Offer::Declined(reason.to_owned())),
-            Err(Stop::Failed(error)) => Err(error),
-        }
+        kernels::prepare(op, &self.queue, self.limits)
     }
 
     /// cuBLASLt wants plain rows, so an NZ or strided weight is converted once rather than on

@@ -3,7 +3,7 @@
 use tensorhal_hal::{Device, Driver, Error, ErrorKind, Result};
 
 use crate::device::CudaDevice;
-use crate::status::checked;
+use crate::status::{absent, checked};
 use crate::sys::cuda;
 
 /// 12.8, whose compiler made the PTX.
@@ -60,8 +60,4 @@ impl Driver for CudaDriver {
         // SAFETY: Counting has probed and started the driver.
         Ok(Box::new(unsafe { CudaDevice::open(index as i32) }?))
     }
-}
-
-fn absent(reason: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::DeviceAbsent, reason)
 }

@@ -13,6 +13,7 @@ use cudarc::driver::sys::{
 };
 use tensorhal_hal::Result;
 
+use crate::plan::Grid;
 use crate::queue::Bound;
 use crate::status::checked;
 use crate::sys::cuda;
@@ -83,14 +84,6 @@ pub(crate) struct Function(CUfunction);
 unsafe impl Send for Function {}
 // SAFETY: As above.
 unsafe impl Sync for Function {}
-
-/// The size of a launch. Every kernel uses only the x axis, the one that goes beyond 65,535.
-#[derive(Clone, Copy)]
-pub(crate) struct Grid {
-    pub(crate) blocks: u32,
-    pub(crate) threads: u32,
-    pub(crate) shared_bytes: u32,
-}
 
 impl Bound<'_> {
     pub(crate) fn function(&self, module: Module, name: &str) -> Result<Function> {

@@ -1,6 +1,7 @@
 //! Turns the status codes of the driver and of cuBLASLt into errors that say what to do.
 
 use std::ffi::{CStr, c_char};
+use std::fmt::Display;
 use std::ptr::null;
 
 use cudarc::cublaslt::sys::cublasStatus_t;
@@ -69,6 +70,11 @@ impl Status for cublasStatus_t {
         let message = unsafe { text(lt::cublasLtGetStatusString(self)) };
         Err(Error::new(kind, format_args!("{function} failed")).with_vendor(self as i64, message))
     }
+}
+
+/// There is no device to use, for this reason.
+pub(crate) fn absent(reason: impl Display) -> Error {
+    Error::new(ErrorKind::DeviceAbsent, reason)
 }
 
 /// # Safety

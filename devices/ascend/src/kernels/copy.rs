@@ -6,39 +6,50 @@
 use tensorhal_hal::{NzLayout, TensorDesc};
 
 use super::{Operands, as_if_contiguous};
-use crate::program::{Buffer, Builder, Reason, View};
+use crate::plan::{Buffer, Planner, Reason, Scalar, View};
 use crate::sys::DataType;
-use crate::sys::operators::Trunc;
+use crate::sys::operators::{Arange, Trunc};
 
-pub(super) fn copy(builder: &mut Builder, operands: Operands<'_>) -> Result<(), Reason> {
+pub(super) fn copy(planner: &mut Planner, operands: Operands<'_>) -> Result<(), Reason> {
     let source = match Nz::of(Buffer::Input(0), operands.input_desc(0)?)? {
-        Some(nz) => nz.read(builder),
+        Some(nz) => nz.read(planner),
         None => operands.input(0)?,
     };
     match Nz::of(Buffer::Output(0), &operands.0.outputs()[0])? {
         Some(nz) => {
-            let converted = builder.convert(source, nz.logical.dtype);
-            nz.write(builder, converted);
+            let converted = planner.convert(source, nz.logical.dtype);
+            nz.write(planner, converted);
         }
         None => {
             let output = operands.output(0)?;
-            let converted = builder.convert(source, output.dtype);
-            builder.deliver(converted, output);
+            let converted = planner.convert(source, output.dtype);
+            planner.deliver(converted, output);
         }
     }
     Ok(())
 }
 
 pub(super) fn fill(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     value: f64,
 ) -> Result<(), Reason> {
-    builder.fill(operands.output(0)?, value);
+    planner.fill(operands.output(0)?, value);
     Ok(())
 }
 
-impl Builder {
+impl Planner {
+    /// `0, 1, …, length - 1`
+    pub(super) fn arange(&mut self, dtype: DataType, length: usize) -> View {
+        self.arange_by(dtype, length, 1)
+    }
+
+    pub(super) fn arange_by(&mut self, dtype: DataType, length: usize, step: usize) -> View {
+        let [start, end, step] =
+            [0, length * step, step].map(|number| Scalar::new(dtype, number as f64));
+        self.compute(dtype, &[length], |out| Arange { start, end, step, out })
+    }
+
     /// As [`cast`](Self::cast), for any value: CANN does not say how it rounds to an integer, or
     /// what becomes of one that does not fit.
     fn convert(&mut self, x: View, dtype: DataType) -> View {
@@ -112,17 +123,17 @@ impl Nz {
         })
     }
 
-    fn read(self, builder: &mut Builder) -> View {
-        let nd = builder.temporary(self.logical.dtype, &self.sizes());
-        self.pieces(nd).for_each(|(stored, plain)| builder.copy(plain, stored));
-        builder.reshape(nd, &self.logical.shape)
+    fn read(self, planner: &mut Planner) -> View {
+        let nd = planner.temporary(self.logical.dtype, &self.sizes());
+        self.pieces(nd).for_each(|(stored, plain)| planner.copy(plain, stored));
+        planner.reshape(nd, &self.logical.shape)
     }
 
-    fn write(self, builder: &mut Builder, source: View) {
-        let nd = builder.reshape(source, &self.sizes());
+    fn write(self, planner: &mut Planner, source: View) {
+        let nd = planner.reshape(source, &self.sizes());
         if self.storage().elements() > nd.elements() {
-            builder.fill(self.storage(), 0.0);
+            planner.fill(self.storage(), 0.0);
         }
-        self.pieces(nd).for_each(|(stored, plain)| builder.copy(stored, plain));
+        self.pieces(nd).for_each(|(stored, plain)| planner.copy(stored, plain));
     }
 }

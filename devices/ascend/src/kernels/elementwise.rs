@@ -3,7 +3,7 @@
 use tensorhal_hal::{Activation, BinaryOp, UnaryOp};
 
 use super::no_operator;
-use crate::program::{Builder, Reason, Scalar, View};
+use crate::plan::{Planner, Reason, Scalar, View};
 use crate::sys::DataType;
 use crate::sys::operators::*;
 
@@ -11,7 +11,7 @@ use crate::sys::operators::*;
 const GELU_ERF: i64 = 0;
 const GELU_TANH: i64 = 1;
 
-impl Builder {
+impl Planner {
     pub(super) fn unary(&mut self, function: UnaryOp, x: View) -> Result<View, Reason> {
         let x = match function {
             // In narrower types these are documented as accurate only within ±10⁷.

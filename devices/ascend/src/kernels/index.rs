@@ -1,22 +1,11 @@
-//! Counting, and reading and writing slices by index. The runtime has checked the indices.
+//! Gather and scatter, which copy slices chosen by index. The runtime has checked the indices.
 
 use super::Operands;
-use crate::program::{Builder, Reason, Scalar, View};
+use crate::plan::{Planner, Reason, View};
 use crate::sys::DataType;
-use crate::sys::operators::{Arange, IndexSelect, InplaceIndexCopy};
+use crate::sys::operators::{IndexSelect, InplaceIndexCopy};
 
-impl Builder {
-    /// `0, 1, …, length - 1`
-    pub(super) fn arange(&mut self, dtype: DataType, length: usize) -> View {
-        self.arange_by(dtype, length, 1)
-    }
-
-    fn arange_by(&mut self, dtype: DataType, length: usize, step: usize) -> View {
-        let [start, end, step] =
-            [0, length * step, step].map(|number| Scalar::new(dtype, number as f64));
-        self.compute(dtype, &[length], |out| Arange { start, end, step, out })
-    }
-
+impl Planner {
     pub(super) fn gather(&mut self, this: View, axis: usize, index: View) -> View {
         let shape = this.shape.with(axis, index.elements());
         self.compute(this.dtype, &shape, |out| IndexSelect { this, dim: axis as i64, index, out })
@@ -24,7 +13,7 @@ impl Builder {
 }
 
 pub(super) fn scatter(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     axis: usize,
 ) -> Result<(), Reason> {
@@ -35,17 +24,17 @@ pub(super) fn scatter(
     // Along any axis but the first, CANN transposes the whole destination there and back. A KV
     // cache would pay that for every token, so its slices are addressed as rows instead.
     let Some(this) = this.reshaped(&[outer * size, inner]) else {
-        builder.push(InplaceIndexCopy { this, dim: axis as i64, index, source });
+        planner.push(InplaceIndexCopy { this, dim: axis as i64, index, source });
         return Ok(());
     };
     let mut index = index;
     if outer > 1 {
         let (blocks, within) =
-            (builder.arange_by(DataType::I64, outer, size), builder.cast(index, DataType::I64));
-        let rows = builder.add(blocks.unsqueezed(1), within);
-        index = builder.reshape(rows, &[outer * count]);
+            (planner.arange_by(DataType::I64, outer, size), planner.cast(index, DataType::I64));
+        let rows = planner.add(blocks.unsqueezed(1), within);
+        index = planner.reshape(rows, &[outer * count]);
     }
-    let source = builder.reshape(source, &[outer * count, inner]);
-    builder.push(InplaceIndexCopy { this, dim: 0, index, source });
+    let source = planner.reshape(source, &[outer * count, inner]);
+    planner.push(InplaceIndexCopy { this, dim: 0, index, source });
     Ok(())
 }

@@ -3,7 +3,7 @@
 use tensorhal_hal::{Activation, Precision};
 
 use super::{Operands, as_if_contiguous};
-use crate::program::{Buffer, Builder, Dims, NzWeight, Reason, Scalar, View};
+use crate::plan::{Buffer, Dims, NzWeight, Planner, Reason, Scalar, View};
 use crate::sys::DataType;
 use crate::sys::operators::{Addmm, AddmmWeightNz, Matmul, MatmulWeightNz};
 
@@ -22,21 +22,21 @@ enum Weight {
 }
 
 pub(super) fn matmul(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     transpose_b: bool,
 ) -> Result<View, Reason> {
     // A product has the type of its inputs, so an unrounded one needs them in `f32`.
     let dtype = operands.output(0)?.dtype;
-    let a = builder.cast(operands.input(0)?, dtype);
-    Ok(match weight(builder, operands, transpose_b, dtype)? {
-        Weight::Nd(b) if b.rank() > 2 => batched(builder, a, b, cube_math_type(operands, a)),
-        b => rows_by_matrix(builder, a, b, None, cube_math_type(operands, a)),
+    let a = planner.cast(operands.input(0)?, dtype);
+    Ok(match weight(planner, operands, transpose_b, dtype)? {
+        Weight::Nd(b) if b.rank() > 2 => batched(planner, a, b, cube_math_type(operands, a)),
+        b => rows_by_matrix(planner, a, b, None, cube_math_type(operands, a)),
     })
 }
 
 pub(super) fn linear(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     activation: Activation,
 ) -> Result<View, Reason> {
@@ -44,10 +44,10 @@ pub(super) fn linear(
     // An activation needs the unrounded sum.
     let dtype = if activation == Activation::None { x.dtype } else { DataType::F32 };
     let math = cube_math_type(operands, x);
-    let (x, weight) = (builder.cast(x, dtype), weight(builder, operands, true, dtype)?);
-    let bias = operands.optional(2)?.map(|bias| builder.cast(bias, dtype));
-    let sum = rows_by_matrix(builder, x, weight, bias, math);
-    if activation == Activation::None { Ok(sum) } else { builder.activation(activation, sum) }
+    let (x, weight) = (planner.cast(x, dtype), weight(planner, operands, true, dtype)?);
+    let bias = operands.optional(2)?.map(|bias| planner.cast(bias, dtype));
+    let sum = rows_by_matrix(planner, x, weight, bias, math);
+    if activation == Activation::None { Ok(sum) } else { planner.activation(activation, sum) }
 }
 
 fn cube_math_type(operands: Operands<'_>, x: View) -> i8 {
@@ -57,7 +57,7 @@ fn cube_math_type(operands: Operands<'_>, x: View) -> i8 {
 
 /// Input 1 in `dtype`. The NZ operators take one 16-bit matrix, and refuse a K or N of 1.
 fn weight(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     is_transposed: bool,
     dtype: DataType,
@@ -68,7 +68,7 @@ fn weight(
     };
     let desc = operands.input_desc(1)?;
     let Some(layout) = desc.nz_layout() else {
-        return Ok(Weight::Nd(oriented(builder.cast(operands.input(1)?, dtype))));
+        return Ok(Weight::Nd(oriented(planner.cast(operands.input(1)?, dtype))));
     };
     let view = oriented(as_if_contiguous(Buffer::Input(1), desc)?);
     if dtype == DataType::F32 {
@@ -82,7 +82,7 @@ fn weight(
 
 /// `x [.., K] · weight [K, N] + bias`, with the leading axes merged.
 fn rows_by_matrix(
-    builder: &mut Builder,
+    planner: &mut Planner,
     x: View,
     weight: Weight,
     bias: Option<View>,
@@ -91,25 +91,25 @@ fn rows_by_matrix(
     let (Weight::Nd(matrix) | Weight::Nz(NzWeight { view: matrix, .. })) = weight;
     let [depth, width] = matrix.sizes();
     let rows = x.elements() / depth;
-    let mat1 = if x.rank() == 2 { x } else { builder.reshape(x, &[rows, depth]) };
+    let mat1 = if x.rank() == 2 { x } else { planner.reshape(x, &[rows, depth]) };
     let (out, alpha, beta) =
-        (builder.temporary(x.dtype, &[rows, width]), Scalar::one(), Scalar::one());
+        (planner.temporary(x.dtype, &[rows, width]), Scalar::one(), Scalar::one());
     match (weight, bias) {
-        (Weight::Nd(mat2), None) => builder.push(Matmul { this: mat1, mat2, out, cube_math_type }),
+        (Weight::Nd(mat2), None) => planner.push(Matmul { this: mat1, mat2, out, cube_math_type }),
         (Weight::Nz(mat2), None) => {
-            builder.push(MatmulWeightNz { this: mat1, mat2, out, cube_math_type });
+            planner.push(MatmulWeightNz { this: mat1, mat2, out, cube_math_type });
         }
         (Weight::Nd(mat2), Some(this)) => {
-            builder.push(Addmm { this, mat1, mat2, beta, alpha, out, cube_math_type });
+            planner.push(Addmm { this, mat1, mat2, beta, alpha, out, cube_math_type });
         }
         (Weight::Nz(mat2), Some(this)) => {
-            builder.push(AddmmWeightNz { this, mat1, mat2, beta, alpha, out, cube_math_type });
+            planner.push(AddmmWeightNz { this, mat1, mat2, beta, alpha, out, cube_math_type });
         }
     }
     out
 }
 
-fn batched(builder: &mut Builder, a: View, b: View, cube_math_type: i8) -> View {
+fn batched(planner: &mut Planner, a: View, b: View, cube_math_type: i8) -> View {
     let split = |x: View| {
         let (batch, matrix) = x.shape.split_at(x.rank() - 2);
         (Dims::from(batch), [matrix[0], matrix[1]])
@@ -121,10 +121,10 @@ fn batched(builder: &mut Builder, a: View, b: View, cube_math_type: i8) -> View 
         let merged = vec![batch.iter().product()];
         [this, mat2] = [a, b].map(|x| {
             let under = |batch: &[usize]| [batch, &split(x).1].concat();
-            builder.reshape(x.expanded(&under(&batch)), &under(&merged))
+            planner.reshape(x.expanded(&under(&batch)), &under(&merged))
         });
         batch = merged;
     }
     let shape = [&batch[..], &[rows, columns]].concat();
-    builder.compute(a.dtype, &shape, |out| Matmul { this, mat2, out, cube_math_type })
+    planner.compute(a.dtype, &shape, |out| Matmul { this, mat2, out, cube_math_type })
 }

@@ -1,54 +1,64 @@
-//! The program for each operation. Most of these modules add methods to [`Builder`].
+//! The plan for each operation. Most of these modules add methods to [`Planner`].
 
 mod attention;
 mod copy;
 mod elementwise;
 mod index;
-mod masks;
 mod matmul;
 mod norm;
 mod reduce;
 mod rope;
 
-use tensorhal_hal::{Format, Op, OpDesc, TensorDesc};
+use std::sync::Arc;
 
-use crate::program::{Buffer, Builder, Reason, View};
+use tensorhal_hal::{Format, Offer, Op, OpDesc, TensorDesc};
+
+use crate::plan::{Buffer, Planner, Reason, View};
+use crate::queue::Queue;
 use crate::sys::DataType;
 
-/// Adds the steps of `desc` to `builder`, or declines.
-pub(crate) fn lay_out(desc: &OpDesc, builder: &mut Builder) -> Result<(), Reason> {
+pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>) -> Offer {
+    let mut planner = Planner::default();
+    match plan(&mut planner, desc).and_then(|()| planner.finish(desc.op().name(), queue)) {
+        Ok(plan) => Offer::Kernel(Box::new(plan)),
+        Err(reason) => Offer::Declined(reason.into()),
+    }
+}
+
+/// Adds the steps of `desc` to `planner`, or declines.
+fn plan(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
     let operands = Operands(desc);
     let result = match *desc.op() {
-        Op::Copy => return copy::copy(builder, operands),
-        Op::Fill { value, .. } => return copy::fill(builder, operands, value.get()),
-        Op::Scatter { axis, .. } => return index::scatter(builder, operands, axis),
-        Op::LayerNorm { eps, .. } => return norm::layer_norm(builder, operands, eps.get()),
-        Op::RmsNorm { eps, .. } => return norm::rms_norm(builder, operands, eps.get()),
-        Op::Rope { interleaved, .. } => return rope::rope(builder, operands, interleaved),
+        Op::Copy => return copy::copy(planner, operands),
+        Op::Fill { value, .. } => return copy::fill(planner, operands, value.get()),
+        Op::Scatter { axis, .. } => return index::scatter(planner, operands, axis),
+        Op::LayerNorm { eps, .. } => return norm::layer_norm(planner, operands, eps.get()),
+        Op::RmsNorm { eps, .. } => return norm::rms_norm(planner, operands, eps.get()),
+        Op::Rope { interleaved, .. } => return rope::rope(planner, operands, interleaved),
         Op::Attention { scale, causal, .. } => {
-            return attention::attention(builder, operands, scale.get(), causal);
+            return attention::attention(planner, operands, scale.get(), causal);
         }
         Op::Arange => {
             let output = operands.output(0)?;
-            builder.arange(output.dtype, output.elements())
+            planner.arange(output.dtype, output.elements())
         }
-        Op::Unary(function) => builder.unary(function, operands.input(0)?)?,
-        Op::Activation(activation) => builder.activation(activation, operands.input(0)?)?,
-        Op::Binary(function) => builder.binary(function, operands.input(0)?, operands.input(1)?)?,
-        Op::Select => builder.select(operands.input(0)?, operands.input(1)?, operands.input(2)?),
+        Op::Unary(function) => planner.unary(function, operands.input(0)?)?,
+        Op::Activation(activation) => planner.activation(activation, operands.input(0)?)?,
+        Op::Binary(function) => planner.binary(function, operands.input(0)?, operands.input(1)?)?,
+        Op::Select => planner.select(operands.input(0)?, operands.input(1)?, operands.input(2)?),
         Op::Reduce { reduction, axis, .. } => {
-            builder.reduce(reduction, operands.input(0)?, axis)?
+            planner.reduce(reduction, operands.input(0)?, axis)?
         }
-        Op::Softmax { axis, .. } => builder.softmax(operands.input(0)?, axis),
-        Op::Gather { axis, .. } => builder.gather(operands.input(0)?, axis, operands.input(1)?),
-        Op::Matmul { transpose_b, .. } => matmul::matmul(builder, operands, transpose_b)?,
-        Op::Linear { activation, .. } => matmul::linear(builder, operands, activation)?,
+        Op::Softmax { axis, .. } => planner.softmax(operands.input(0)?, axis),
+        Op::Gather { axis, .. } => planner.gather(operands.input(0)?, axis, operands.input(1)?),
+        Op::Matmul { transpose_b, .. } => matmul::matmul(planner, operands, transpose_b)?,
+        Op::Linear { activation, .. } => matmul::linear(planner, operands, activation)?,
         Op::RandomUniform | Op::RandomKeep(_) | Op::Dropout(_) => {
             return Err("CANN's random numbers are not those of the other devices".into());
         }
         _ => return Err(no_operator()),
     };
-    builder.deliver(result, operands.output(0)?);
+    planner.deliver(result, operands.output(0)?);
     Ok(())
 }
 

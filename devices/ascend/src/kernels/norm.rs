@@ -2,7 +2,7 @@
 //! sum before normalising it.
 
 use super::Operands;
-use crate::program::{Builder, Integers, Reason, View};
+use crate::plan::{Integers, Planner, Reason, View};
 use crate::sys::DataType;
 use crate::sys::operators::{AddLayerNorm, AddRmsNorm, LayerNorm, RmsNorm};
 
@@ -19,12 +19,12 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn new(builder: &mut Builder, operands: Operands<'_>) -> Result<Self, Reason> {
+    fn new(planner: &mut Planner, operands: Operands<'_>) -> Result<Self, Reason> {
         let (x, gamma) = (operands.input(0)?, operands.input(1)?);
         let (matrix, vector) = ([x.elements() / gamma.elements(), gamma.elements()], gamma.shape);
         let mut prepare = |view, shape: &[usize]| {
-            let wide = builder.widen(view);
-            builder.reshape(wide, shape)
+            let wide = planner.widen(view);
+            planner.reshape(wide, shape)
         };
         Ok(Self {
             x: prepare(x, &matrix),
@@ -35,46 +35,46 @@ impl Inputs {
         })
     }
 
-    fn new_result(&self, builder: &mut Builder) -> View {
-        builder.temporary(DataType::F32, &self.x.shape)
+    fn new_result(&self, planner: &mut Planner) -> View {
+        planner.temporary(DataType::F32, &self.x.shape)
     }
 
     /// Room for a number for each row, which the operators insist on writing.
-    fn new_statistic(&self, builder: &mut Builder) -> View {
-        builder.temporary(DataType::F32, &self.x.shape.with(1, 1))
+    fn new_statistic(&self, planner: &mut Planner) -> View {
+        planner.temporary(DataType::F32, &self.x.shape.with(1, 1))
     }
 }
 
 pub(super) fn layer_norm(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     eps: f64,
 ) -> Result<(), Reason> {
-    let inputs @ Inputs { x, gamma, beta, bias, residual } = Inputs::new(builder, operands)?;
-    let y = inputs.new_result(builder);
+    let inputs @ Inputs { x, gamma, beta, bias, residual } = Inputs::new(planner, operands)?;
+    let y = inputs.new_result(planner);
     let sum = match residual {
         Some(residual) if eps as f32 == FIXED_EPSILON as f32 => {
-            let sum = inputs.new_result(builder);
+            let sum = inputs.new_result(planner);
             let fused = AddLayerNorm {
                 x1: x,
                 x2: residual,
                 gamma,
-                beta: beta.unwrap_or_else(|| builder.full(DataType::F32, &gamma.shape, 0.0)),
+                beta: beta.unwrap_or_else(|| planner.full(DataType::F32, &gamma.shape, 0.0)),
                 bias,
                 epsilon: FIXED_EPSILON,
                 additional_output: true,
                 y_out: y,
-                mean_out: inputs.new_statistic(builder),
-                rstd_out: inputs.new_statistic(builder),
+                mean_out: inputs.new_statistic(planner),
+                rstd_out: inputs.new_statistic(planner),
                 x_out: sum,
             };
-            builder.push(fused);
+            planner.push(fused);
             sum
         }
         _ => {
             let sum =
-                [bias, residual].into_iter().flatten().fold(x, |sum, term| builder.add(sum, term));
-            builder.push(LayerNorm {
+                [bias, residual].into_iter().flatten().fold(x, |sum, term| planner.add(sum, term));
+            planner.push(LayerNorm {
                 input: sum,
                 normalized_shape: Integers(gamma.shape.to_vec()),
                 weight: gamma,
@@ -87,18 +87,18 @@ pub(super) fn layer_norm(
             sum
         }
     };
-    deliver(builder, operands, [y, sum])
+    deliver(planner, operands, [y, sum])
 }
 
 pub(super) fn rms_norm(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     epsilon: f64,
 ) -> Result<(), Reason> {
-    let inputs @ Inputs { x, gamma, residual, .. } = Inputs::new(builder, operands)?;
-    let (y_out, rstd_out) = (inputs.new_result(builder), inputs.new_statistic(builder));
+    let inputs @ Inputs { x, gamma, residual, .. } = Inputs::new(planner, operands)?;
+    let (y_out, rstd_out) = (inputs.new_result(planner), inputs.new_statistic(planner));
     let sum = match residual {
-        Some(x2) => builder.map(x, |x1, x_out| AddRmsNorm {
+        Some(x2) => planner.map(x, |x1, x_out| AddRmsNorm {
             x1,
             x2,
             gamma,
@@ -108,21 +108,21 @@ pub(super) fn rms_norm(
             x_out,
         }),
         None => {
-            builder.push(RmsNorm { x, gamma, epsilon, y_out, rstd_out });
+            planner.push(RmsNorm { x, gamma, epsilon, y_out, rstd_out });
             x
         }
     };
-    deliver(builder, operands, [y_out, sum])
+    deliver(planner, operands, [y_out, sum])
 }
 
 /// The sum has an output only if it was asked for.
 fn deliver(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     results: [View; 2],
 ) -> Result<(), Reason> {
     for (slot, result) in results.into_iter().enumerate().take(operands.0.outputs().len()) {
-        builder.deliver(result, operands.output(slot)?);
+        planner.deliver(result, operands.output(slot)?);
     }
     Ok(())
 }

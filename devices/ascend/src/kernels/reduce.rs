@@ -6,11 +6,11 @@
 use tensorhal_hal::Reduction;
 
 use super::no_operator;
-use crate::program::{Builder, Integers, Reason, View};
+use crate::plan::{Integers, Planner, Reason, View};
 use crate::sys::DataType;
 use crate::sys::operators::{Amax, Amin, ReduceSum, Softmax};
 
-impl Builder {
+impl Planner {
     pub(super) fn reduce(&mut self, kind: Reduction, x: View, axis: usize) -> Result<View, Reason> {
         Ok(match kind {
             Reduction::Sum => self.sum(x, axis),

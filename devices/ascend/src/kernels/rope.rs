@@ -1,7 +1,7 @@
 //! Rotary position embedding, in `f32` so that the tables are not rounded.
 
 use super::Operands;
-use crate::program::{Builder, Reason, View};
+use crate::plan::{Planner, Reason, View};
 use crate::sys::operators::RotaryPositionEmbedding;
 
 /// The operator's limits, none of which may be reached.
@@ -9,7 +9,7 @@ const WIDTH_LIMIT: usize = 896;
 const BATCH_LIMIT: usize = 1000;
 
 pub(super) fn rope(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     interleaved: bool,
 ) -> Result<(), Reason> {
@@ -26,27 +26,27 @@ pub(super) fn rope(
 
     // Positions go before heads: the other way round, the operator turns short sequences away.
     let [x, output] = [x, output].map(|view| view.transposed(1, 2));
-    let [cos, sin] = [cos, sin].map(|table| angles(builder, table, positions, interleaved));
-    let wide = builder.widen(x.sliced(3, 0..width));
+    let [cos, sin] = [cos, sin].map(|table| angles(planner, table, positions, interleaved));
+    let wide = planner.widen(x.sliced(3, 0..width));
     let mode = i64::from(interleaved);
-    let rotated = builder.map(wide, |x, out| RotaryPositionEmbedding { x, cos, sin, mode, out });
+    let rotated = planner.map(wide, |x, out| RotaryPositionEmbedding { x, cos, sin, mode, out });
     if width == head_size {
-        builder.deliver(rotated, output);
+        planner.deliver(rotated, output);
     } else {
-        let rotated = builder.cast(rotated, output.dtype);
-        builder.copy(output.sliced(3, 0..width), rotated);
-        builder.copy(output.sliced(3, width..head_size), x.sliced(3, width..head_size));
+        let rotated = planner.cast(rotated, output.dtype);
+        planner.copy(output.sliced(3, 0..width), rotated);
+        planner.copy(output.sliced(3, width..head_size), x.sliced(3, width..head_size));
     }
     Ok(())
 }
 
 /// The rows of `table` at `positions`, as `[B, S, 1, 2R]`: CANN wants a value for both members of
 /// each pair.
-fn angles(builder: &mut Builder, table: View, positions: View, interleaved: bool) -> View {
+fn angles(planner: &mut Planner, table: View, positions: View, interleaved: bool) -> View {
     let ([batch, length], pairs) = (positions.sizes(), table.shape[1]);
-    let list = builder.reshape(positions, &[batch * length]);
-    let rows = builder.gather(table, 0, list);
+    let list = planner.reshape(positions, &[batch * length]);
+    let rows = planner.gather(table, 0, list);
     let member_axis = if interleaved { 2 } else { 1 };
-    let rows = builder.widen(rows).unsqueezed(member_axis);
-    builder.reshape(rows.expanded(&rows.shape.with(member_axis, 2)), &[batch, length, 1, 2 * pairs])
+    let rows = planner.widen(rows).unsqueezed(member_axis);
+    planner.reshape(rows.expanded(&rows.shape.with(member_axis, 2)), &[batch, length, 1, 2 * pairs])
 }

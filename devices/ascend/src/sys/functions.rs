@@ -82,7 +82,7 @@ function_table! {
 }
 
 /// The second phase of every operator, which queues what the first has planned.
-pub(crate) type LaunchFunction = unsafe extern "C" fn(
+pub(crate) type SecondPhase = unsafe extern "C" fn(
     workspace: *mut c_void,
     workspace_bytes: u64,
     executor: *mut AclOpExecutor,

@@ -6,10 +6,10 @@ use std::ffi::CStr;
 use tensorhal_hal::Result;
 
 use super::{AclOpExecutor, DataType, Status};
-use crate::program::{Argument, Frame, Integers, NzWeight, Scalar, View};
+use crate::plan::{Argument, Frame, Integers, NzWeight, Scalar, View};
 
 /// A first phase, whose real type only its [`Operator`] knows.
-pub(crate) type PlanFunction = unsafe extern "C" fn();
+pub(crate) type FirstPhase = unsafe extern "C" fn();
 
 /// One call of an operator, with its arguments.
 pub(crate) trait Operator: Send + Sync + 'static {
@@ -21,9 +21,9 @@ pub(crate) trait Operator: Send + Sync + 'static {
     /// # Safety
     ///
     /// `function` is this operator's first phase, and a context is bound.
-    unsafe fn plan(
+    unsafe fn run_first_phase(
         &self,
-        function: PlanFunction,
+        function: FirstPhase,
         frame: &mut Frame<'_>,
         workspace_bytes: &mut u64,
         executor: &mut *mut AclOpExecutor,
@@ -42,9 +42,9 @@ macro_rules! operators {
                     concat!("aclnn", stringify!($name))
                 }
 
-                unsafe fn plan(
+                unsafe fn run_first_phase(
                     &self,
-                    function: PlanFunction,
+                    function: FirstPhase,
                     frame: &mut Frame<'_>,
                     workspace_bytes: &mut u64,
                     executor: &mut *mut AclOpExecutor,
@@ -55,7 +55,7 @@ macro_rules! operators {
                     // SAFETY: The caller vouches for the function, and `frame` keeps what the
                     // arguments point to.
                     unsafe {
-                        let function = std::mem::transmute::<PlanFunction, Signature>(function);
+                        let function = std::mem::transmute::<FirstPhase, Signature>(function);
                         Ok(function($(self.$parameter.pass(frame)?,)+ workspace_bytes, executor))
                     }
                 }

@@ -4,8 +4,9 @@
 
 use tensorhal_hal::OpDesc;
 
-use super::{Plan, Prepared, required};
+use super::{Prepared, required};
 use crate::layout::{Layout, Tiling};
+use crate::plan::Plan;
 
 const ELEMENTS_PER_TASK: usize = 4096;
 

@@ -3,9 +3,10 @@
 use tensorhal_hal::{BinaryOp, DType, Op, OpDesc};
 
 use super::elementwise::tiled_layouts;
-use super::frame::{carve, room_for};
-use super::{Frame, Plan, Prepared, unknown};
+use super::{Prepared, unknown};
 use crate::layout::Tile;
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 
 /// From an element's row-major index and its inputs.

@@ -5,14 +5,12 @@
 
 mod attention;
 mod elementwise;
-mod frame;
-mod gemm;
 mod index;
 mod integer;
+mod matmul;
 mod norm;
 mod reduce;
 mod rope;
-mod sharing;
 mod softmax;
 
 use std::sync::Arc;
@@ -20,9 +18,9 @@ use std::sync::Arc;
 use tensorhal_hal::{DType, Format, Offer, Op, OpDesc, TensorDesc};
 
 use crate::layout::Layout;
+use crate::plan::{CpuKernel, Plan};
 use crate::simd::Isa;
 use crate::threads::ThreadPool;
-use frame::{CpuKernel, Frame, Plan};
 
 /// A plan, or the reason for declining.
 type Prepared = Result<Plan, String>;
@@ -38,8 +36,8 @@ fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
     desc.operands().try_for_each(check_operand::<S>)?;
     let has_integers = desc.operands().any(|operand| operand.dtype().is_index());
     match *desc.op() {
-        Op::Matmul { transpose_b, .. } => gemm::prepare_matmul(simd, desc, transpose_b, threads),
-        Op::Linear { activation, .. } => gemm::prepare_linear(simd, desc, activation, threads),
+        Op::Matmul { transpose_b, .. } => matmul::prepare_matmul(simd, desc, transpose_b, threads),
+        Op::Linear { activation, .. } => matmul::prepare_linear(simd, desc, activation, threads),
         Op::Attention { scale, causal, dropout, .. } => {
             attention::prepare(simd, desc, scale, causal, dropout, threads)
         }

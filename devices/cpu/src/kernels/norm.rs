@@ -3,9 +3,10 @@
 
 use tensorhal_hal::{OpDesc, Real};
 
-use super::frame::{carve, room_for};
-use super::{Frame, Plan, Prepared, layouts, required};
+use super::{Prepared, layouts, required};
 use crate::layout::{Layout, Tiling};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::{Frame, Plan};
 use crate::simd::*;
 use crate::threads::Tasks;
 

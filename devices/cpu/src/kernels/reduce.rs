@@ -2,9 +2,10 @@
 
 use tensorhal_hal::{OpDesc, Reduction};
 
-use super::frame::{carve, room_for};
-use super::{Plan, Prepared, layouts, required, unknown};
+use super::{Prepared, layouts, required, unknown};
 use crate::layout::{Layout, Matrix, Tiling};
+use crate::plan::Plan;
+use crate::plan::scratch::{carve, room_for};
 use crate::simd::*;
 
 /// The elements of a line that are staged at once.

@@ -2,9 +2,10 @@
 
 use tensorhal_hal::OpDesc;
 
-use super::frame::{carve, room_for};
-use super::{Plan, Prepared, layouts, required};
+use super::{Prepared, layouts, required};
 use crate::layout::Tiling;
+use crate::plan::Plan;
+use crate::plan::scratch::{carve, room_for};
 use crate::simd::*;
 
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, interleaved: bool) -> Prepared {

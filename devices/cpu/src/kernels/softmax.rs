@@ -2,9 +2,10 @@
 
 use tensorhal_hal::OpDesc;
 
+use super::Prepared;
 use super::reduce::lines_along;
-use super::{Plan, Prepared};
 use crate::layout::Tiling;
+use crate::plan::Plan;
 use crate::simd::*;
 
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {

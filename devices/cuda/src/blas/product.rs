@@ -12,7 +12,7 @@ use cudarc::cublaslt::sys::{
 };
 use tensorhal_hal::{ErrorKind, Result};
 
-use super::handles::{Layout, Operation, Preference};
+use super::descriptors::{Layout, Operation, Preference};
 use super::{Blas, Matrix};
 use crate::layout::Slot;
 use crate::plan::{Addresses, Step};
@@ -100,8 +100,8 @@ impl Problem {
             CUBLAS_COMPUTE_32F
         })?;
         // `CUBLAS_OP_T` is 1.
-        operation.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(!self.b.is_row_major))?;
-        operation.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(!self.a.is_row_major))?;
+        operation.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(!self.b.is_row_major()))?;
+        operation.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(!self.a.is_row_major()))?;
         let [without_bias, with_bias] = match self.epilogue {
             Epilogue::None => [CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS],
 

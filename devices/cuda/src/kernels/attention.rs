@@ -5,9 +5,9 @@ use tensorhal_hal::{Causal, Probability};
 use super::UNKNOWN;
 use super::random::dropping;
 use crate::layout::Planned;
-use crate::modules::{Grid, Module};
+use crate::modules::Module;
 use crate::parameters::{AttentionCall, AttentionSizes, CHUNK, Causality, Element, PARTIAL_TAIL};
-use crate::plan::{Addresses, Planner, Planning, Stop};
+use crate::plan::{Addresses, Grid, Planner, Planning, Stop};
 
 const THREADS: usize = 128;
 /// The rows of a block, except in the kernel for long sequences, which has twice as many.

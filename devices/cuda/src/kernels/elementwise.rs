@@ -1,16 +1,15 @@
-//! Arithmetic, activations, the residual add and rotary embedding.
+//! Arithmetic, activations and the residual add.
 
 use tensorhal_hal::{BinaryOp, UnaryOp};
 
 use super::UNKNOWN;
-use super::copy::copy_view;
-use crate::layout::{Columns, Planned, View, walk};
-use crate::modules::{Grid, Module};
+use crate::layout::{Columns, View, walk};
+use crate::modules::Module;
 use crate::parameters::{
-    ActivateCall, ActivationFunction, BinaryCall, BinaryFunction, ResidualAddCall, RopeCall,
-    UnaryCall, UnaryFunction,
+    ActivateCall, ActivationFunction, BinaryCall, BinaryFunction, ResidualAddCall, UnaryCall,
+    UnaryFunction,
 };
-use crate::plan::{Planner, Planning};
+use crate::plan::{Grid, Planner, Planning};
 
 pub(super) fn unary(planner: &mut Planner<'_>, op: UnaryOp) -> Planning {
     let function = match op {
@@ -82,27 +81,4 @@ pub(super) fn residual_add(planner: &mut Planner<'_>, ranks: usize) -> Planning 
         let [terms @ .., y] = operands.map(|operand| operand.at(at));
         ResidualAddCall { space, terms, y, ranks: ranks as f32 }
     })
-}
-
-pub(super) fn rope(planner: &mut Planner<'_>, is_interleaved: bool) -> Planning {
-    let (x, y, tables) =
-        (planner.input(0)?, planner.output(0)?, [planner.input(1)?, planner.input(2)?]);
-    let ([_, _, _, head_size], [_, pairs]) = (x.sizes(), tables[0].sizes());
-    let member = |view: &View, which: usize| match is_interleaved {
-        true => view.columns(which, pairs, 2),
-        false => view.columns(which * pairs, pairs, 1),
-    };
-    let positions = planner.input(3)?.unsqueezed([1, 3])?;
-    let views = [positions, member(&x, 0)?, member(&x, 1)?, member(&y, 0)?, member(&y, 1)?];
-    let (space, operands) = walk(&views[1].shape(), Columns::Kept, views.each_ref().map(Some));
-    let table_steps = tables.each_ref().map(|table| table.stride(0, 2) as i64);
-    let tables = tables.map(|table| Planned::unmerged(Some(&table), 2));
-    planner.launch((Module::FUSED, "rope"), Grid::over(space), move |at| {
-        let [positions, x0, x1, y0, y1] = operands.map(|operand| operand.at(at));
-        let tables = tables.map(|table| table.at(at));
-        RopeCall { space, positions, x: [x0, x1], y: [y0, y1], tables, table_steps }
-    })?;
-
-    let rest = |view: &View| view.columns(2 * pairs, head_size - 2 * pairs, 1);
-    if 2 * pairs < head_size { copy_view(planner, &rest(&x)?, &rest(&y)?) } else { Ok(()) }
 }

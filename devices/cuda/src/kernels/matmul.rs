@@ -6,9 +6,9 @@ use tensorhal_hal::{DType, Precision, TensorDesc};
 use super::elementwise::activate;
 use crate::blas::{Epilogue, Matrix, Problem};
 use crate::layout::{Axis, Planned, View, merged};
-use crate::modules::{Grid, Module};
+use crate::modules::Module;
 use crate::parameters::{ActivationFunction, Element, GemmCall, Matrices, Space};
-use crate::plan::{Planner, Planning, Stop};
+use crate::plan::{Grid, Planner, Planning, Stop};
 
 /// `TILE` and `THREADS` in `gemm.cu`.
 const TILE: usize = 64;

@@ -3,26 +3,40 @@
 mod attention;
 mod copy;
 mod elementwise;
+mod index;
 mod matmul;
 mod norm;
 mod random;
 mod reduce;
+mod rope;
 
-use tensorhal_hal::{Activation, Op};
+use std::sync::Arc;
+
+use tensorhal_hal::{Activation, Offer, Op, OpDesc, Result};
 
 use crate::parameters::ActivationFunction;
-use crate::plan::{Planner, Planning, Stop};
+use crate::plan::{Limits, Planner, Planning, Stop};
+use crate::queue::Queue;
 
 const UNKNOWN: Stop = Stop::Declined("it has no kernel for this");
 
-pub(crate) fn plan(planner: &mut Planner<'_>) -> Planning {
+pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>, limits: Limits) -> Result<Offer> {
+    let mut planner = Planner::new(desc, queue.bind()?, limits);
+    match plan(&mut planner) {
+        Ok(()) => Ok(Offer::Kernel(Box::new(planner.finish(queue.clone())))),
+        Err(Stop::Declined(reason)) => Ok(Offer::Declined(reason.to_owned())),
+        Err(Stop::Failed(error)) => Err(error),
+    }
+}
+
+fn plan(planner: &mut Planner<'_>) -> Planning {
     match *planner.desc.op() {
         Op::Copy => copy::copy(planner),
         Op::Fill { value, .. } => copy::fill(planner, value.get()),
         Op::Arange => copy::arange(planner),
         Op::Select => copy::select(planner),
-        Op::Gather { axis, .. } => copy::gather(planner, axis),
-        Op::Scatter { axis, .. } => copy::scatter(planner, axis),
+        Op::Gather { axis, .. } => index::gather(planner, axis),
+        Op::Scatter { axis, .. } => index::scatter(planner, axis),
         Op::Unary(function) => elementwise::unary(planner, function),
         Op::Binary(function) => elementwise::binary(planner, function),
         Op::Activation(activation) | Op::GatedActivation(activation) => {
@@ -30,7 +44,7 @@ pub(crate) fn plan(planner: &mut Planner<'_>) -> Planning {
             elementwise::activate(planner, function_of(activation)?, &x, [None, up.as_ref()], &y)
         }
         Op::ResidualAdd { ranks, .. } => elementwise::residual_add(planner, ranks),
-        Op::Rope { interleaved, .. } => elementwise::rope(planner, interleaved),
+        Op::Rope { interleaved, .. } => rope::rope(planner, interleaved),
         Op::RandomUniform => random::uniform(planner),
         Op::RandomKeep(p) => random::keep(planner, p),
         Op::Dropout(p) => random::dropout(planner, p),

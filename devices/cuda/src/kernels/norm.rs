@@ -2,9 +2,9 @@
 
 use super::reduce::{MAX_ROW_THREADS, threads_for};
 use crate::layout::{Columns, Planned, walk};
-use crate::modules::{Grid, Module};
+use crate::modules::Module;
 use crate::parameters::{CHUNK, Element, NormCall};
-use crate::plan::{Planner, Planning, Stop};
+use crate::plan::{Grid, Planner, Planning, Stop};
 
 /// The chunks that each thread holds, in the narrow kernels and in the others.
 const NARROW_CHUNKS: usize = 2;

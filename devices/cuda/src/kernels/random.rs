@@ -3,9 +3,9 @@
 use tensorhal_hal::Probability;
 
 use crate::layout::{Columns, Planned, View, walk};
-use crate::modules::{Grid, Module};
+use crate::modules::Module;
 use crate::parameters::{Dropping, RandomCall};
-use crate::plan::{Addresses, Planner, Planning};
+use crate::plan::{Addresses, Grid, Planner, Planning};
 
 pub(super) fn uniform(planner: &mut Planner<'_>) -> Planning {
     draw(planner, "random_uniform", None, Probability::ZERO)

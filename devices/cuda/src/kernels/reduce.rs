@@ -4,9 +4,9 @@ use tensorhal_hal::Reduction;
 
 use super::UNKNOWN;
 use crate::layout::{Columns, walk};
-use crate::modules::{Grid, Module};
+use crate::modules::Module;
 use crate::parameters::{CHUNK, LineCall, ReduceFunction};
-use crate::plan::{CHUNK_THREADS, Planner, Planning};
+use crate::plan::{CHUNK_THREADS, Grid, Planner, Planning};
 
 /// `MAX_ROW_THREADS` in the kernels.
 pub(super) const MAX_ROW_THREADS: usize = 512;

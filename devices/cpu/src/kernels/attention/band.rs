@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use super::scores::{self, NO_PEAK, multiply_by};
 use super::{Attention, GROUP_HEIGHT, KEEP, KEY_LENGTHS, MASK, SEED};
-use crate::kernels::Frame;
-use crate::kernels::frame::{carve, room_for};
-use crate::kernels::gemm::{Ahead, Block, Product, staging_pitch};
-use crate::kernels::sharing::chunks;
+use crate::kernels::matmul::{Ahead, Block, Product, staging_pitch};
 use crate::kernels::softmax::reciprocal_or_zero;
 use crate::layout::{Rows, RowsMut, Tile};
+use crate::plan::Frame;
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::chunks;
 use crate::simd::*;
 
 /// Some of a head's queries against some of its keys.

@@ -9,11 +9,12 @@ mod scores;
 
 use tensorhal_hal::{Causal, OpDesc, Probability, Real};
 
-use super::frame::room_for;
-use super::gemm::TILE_HEIGHT;
-use super::sharing::{MULTIPLY_ADDS_PER_ELEMENT, even_part, tasks_for};
-use super::{Plan, Prepared, layouts, required, unknown};
+use super::matmul::TILE_HEIGHT;
+use super::{Prepared, layouts, required, unknown};
 use crate::layout::Tiling;
+use crate::plan::Plan;
+use crate::plan::scratch::room_for;
+use crate::plan::sharing::{MULTIPLY_ADDS_PER_ELEMENT, even_part, tasks_for};
 use crate::simd::Isa;
 use crate::simd::philox::Dropout;
 

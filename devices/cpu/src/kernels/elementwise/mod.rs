@@ -7,9 +7,10 @@ mod formulas;
 
 use tensorhal_hal::{Op, OpDesc};
 
-use super::frame::{carve, room_for};
-use super::{Frame, Plan, Prepared};
+use super::Prepared;
 use crate::layout::{Layout, Tile, Tiling};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 use formulas::Formula;
 

@@ -1,12 +1,14 @@
 //! Attention on the vendor's flash operator.
 
+mod masks;
+
 use tensorhal_hal::Causal;
 
 use super::Operands;
-use super::masks::{Masks, Scores};
-use crate::program::{Builder, Reason, View};
+use crate::plan::{Planner, Reason, View};
 use crate::sys::DataType;
 use crate::sys::operators::FlashAttentionScoreV2;
+use masks::{Masks, Scores};
 
 const MAX_BATCH: usize = 2 << 20;
 const MAX_HEADS: usize = 256;
@@ -22,7 +24,7 @@ const UNLIMITED: i64 = i32::MAX as i64;
 const STATISTIC_WIDTH: usize = 8;
 
 pub(super) fn attention(
-    builder: &mut Builder,
+    planner: &mut Planner,
     operands: Operands<'_>,
     scale: f64,
     causal: Causal,
@@ -32,32 +34,32 @@ pub(super) fn attention(
     check_limits(operands, [q, v], scale)?;
     let ([batch, heads, queries, _], keys) = (q.sizes(), k.shape[2]);
     let lengths = operands.optional(5)?.map(|lengths| {
-        let lengths = builder.cast(lengths, DataType::I64);
-        builder.reshape(lengths, &[batch, 1, 1, 1])
+        let lengths = planner.cast(lengths, DataType::I64);
+        planner.reshape(lengths, &[batch, 1, 1, 1])
     });
     let scores = Scores { batch, heads, queries, keys };
     let (mask, keep) = (operands.optional(3)?, operands.optional(4)?);
-    let masks = Masks::new(builder, scores, causal, [mask, keep, lengths])?;
+    let masks = Masks::new(planner, scores, causal, [mask, keep, lengths])?;
 
     // The operator wants its bias in the type of the queries.
     let dtype = masks.bias.map_or(q.dtype, |bias| bias.dtype);
-    let [mut q, mut k, mut v] = [q, k, v].map(|x| builder.cast(x, dtype));
+    let [mut q, mut k, mut v] = [q, k, v].map(|x| planner.cast(x, dtype));
     if let Some(swallowed) = masks.swallowed {
-        q = builder.replace(q, swallowed, 0.0);
+        q = planner.replace(q, swallowed, 0.0);
     }
     if let Some(lengths) = lengths {
         // A weight of 0 would not cancel a NaN in an unused slot.
-        let slots = builder.arange(DataType::I64, keys).unsqueezed(1);
-        let is_unused = builder.less_equal(lengths, slots);
-        [k, v] = [k, v].map(|x| builder.replace(x, is_unused, 0.0));
+        let slots = planner.arange(DataType::I64, keys).unsqueezed(1);
+        let is_unused = planner.less_equal(lengths, slots);
+        [k, v] = [k, v].map(|x| planner.replace(x, is_unused, 0.0));
     }
 
     // Heads that lie side by side in a projection are read and written where they are.
     let is_by_position = !output.is_contiguous();
     let arranged = |x: View| if is_by_position { x.transposed(1, 2) } else { x };
-    let mut y = builder.temporary(dtype, &arranged(q).shape);
+    let mut y = planner.temporary(dtype, &arranged(q).shape);
     let mut statistic =
-        || builder.temporary(DataType::F32, &[batch, heads, queries, STATISTIC_WIDTH]);
+        || planner.temporary(DataType::F32, &[batch, heads, queries, STATISTIC_WIDTH]);
     let flash = FlashAttentionScoreV2 {
         query: arranged(q),
         key: arranged(k),
@@ -83,11 +85,11 @@ pub(super) fn attention(
         softmax_out_out: None,
         attention_out_out: y,
     };
-    builder.push(flash);
+    planner.push(flash);
     if let Some(blind) = masks.blind {
-        y = builder.replace(y, arranged(blind), 0.0);
+        y = planner.replace(y, arranged(blind), 0.0);
     }
-    builder.deliver(y, arranged(output));
+    planner.deliver(y, arranged(output));
     Ok(())
 }
 

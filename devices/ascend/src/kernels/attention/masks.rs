@@ -6,8 +6,8 @@
 
 use tensorhal_hal::Causal;
 
-use super::no_operator;
-use crate::program::{Builder, Reason, View};
+use crate::kernels::no_operator;
+use crate::plan::{Planner, Reason, View};
 use crate::sys::DataType;
 
 const KEY_AXIS: usize = 3;
@@ -50,7 +50,7 @@ pub(super) struct Masks {
 impl Masks {
     /// `lengths` is `[B, 1, 1, 1]` in `i64`.
     pub(super) fn new(
-        builder: &mut Builder,
+        planner: &mut Planner,
         scores: Scores,
         causal: Causal,
         given @ [mask, keep, lengths]: [Option<View>; 3],
@@ -59,7 +59,7 @@ impl Masks {
         let has_early_queries = causal == Causal::BottomRight && queries > keys;
         let may_be_blind = given.iter().any(Option::is_some) || has_early_queries;
         if !may_be_blind && (causal == Causal::None || queries * keys > TRIANGLE_SIDE.pow(2)) {
-            return Self::of_any_size(builder, causal);
+            return Self::of_any_size(planner, causal);
         }
 
         if queries > 1
@@ -82,55 +82,55 @@ impl Masks {
         }
 
         let reasons =
-            [keep.map(|keep| builder.not(keep)), beyond_end(builder, scores, causal, lengths)?];
-        let hidden = reasons.into_iter().flatten().reduce(|a, b| builder.or(a, b));
+            [keep.map(|keep| planner.not(keep)), beyond_end(planner, scores, causal, lengths)?];
+        let hidden = reasons.into_iter().flatten().reduce(|a, b| planner.or(a, b));
         let hidden = hidden.map(|hidden| hidden.of_rank(4));
         let mut masks = match (mask, hidden) {
-            (Some(mask), _) => Self::with_bias(builder, mask.of_rank(4), hidden),
+            (Some(mask), _) => Self::with_bias(planner, mask.of_rank(4), hidden),
             (None, Some(hidden)) if may_be_blind => {
-                let blind = builder.all(hidden, KEY_AXIS);
-                let hidden = Some(builder.replace(hidden, blind, 0.0));
+                let blind = planner.all(hidden, KEY_AXIS);
+                let hidden = Some(planner.replace(hidden, blind, 0.0));
                 Self { hidden, blind: Some(blind), ..Self::default() }
             }
             (None, _) => Self { hidden, ..Self::default() },
         };
-        masks.hidden = masks.hidden.map(|view| builder.contiguous(view.expanded(&hidden_shape)));
-        masks.bias = masks.bias.map(|view| builder.contiguous(view.expanded(&bias_shape)));
+        masks.hidden = masks.hidden.map(|view| planner.contiguous(view.expanded(&hidden_shape)));
+        masks.bias = masks.bias.map(|view| planner.contiguous(view.expanded(&bias_shape)));
         Ok(masks)
     }
 
-    fn of_any_size(builder: &mut Builder, causal: Causal) -> Result<Self, Reason> {
+    fn of_any_size(planner: &mut Planner, causal: Causal) -> Result<Self, Reason> {
         let mode = match causal {
             Causal::None => return Ok(Self::default()),
             Causal::TopLeft => SparseMode::TopLeftTriangle,
             Causal::BottomRight => SparseMode::BottomRightTriangle,
             _ => return Err(no_operator()),
         };
-        let positions = builder.arange(DataType::I32, TRIANGLE_SIDE);
-        let hidden = Some(builder.less(positions.unsqueezed(1), positions));
+        let positions = planner.arange(DataType::I32, TRIANGLE_SIDE);
+        let hidden = Some(planner.less(positions.unsqueezed(1), positions));
         Ok(Self { hidden, mode, ..Self::default() })
     }
 
     /// Takes each row's visible peak off the mask. Softmax ignores such a shift, and without it a
     /// mask near 65504 would round the scores to 1/256.
-    fn with_bias(builder: &mut Builder, mask: View, hidden: Option<View>) -> Self {
-        let mask = builder.widen(mask);
-        let mask = hidden.map_or(mask, |hidden| builder.replace(mask, hidden, f64::NEG_INFINITY));
-        let is_infinite = builder.is(mask, f64::NEG_INFINITY);
-        let (blind, peak) = (builder.all(is_infinite, KEY_AXIS), builder.max(mask, KEY_AXIS));
-        let lowered = builder.sub(mask, peak);
-        let lowered = builder.replace(lowered, blind, 0.0);
-        let hidden = builder.is(lowered, f64::NEG_INFINITY);
+    fn with_bias(planner: &mut Planner, mask: View, hidden: Option<View>) -> Self {
+        let mask = planner.widen(mask);
+        let mask = hidden.map_or(mask, |hidden| planner.replace(mask, hidden, f64::NEG_INFINITY));
+        let is_infinite = planner.is(mask, f64::NEG_INFINITY);
+        let (blind, peak) = (planner.all(is_infinite, KEY_AXIS), planner.max(mask, KEY_AXIS));
+        let lowered = planner.sub(mask, peak);
+        let lowered = planner.replace(lowered, blind, 0.0);
+        let hidden = planner.is(lowered, f64::NEG_INFINITY);
 
         let [low, high] =
-            [-SWALLOWING_PEAK, SWALLOWING_PEAK].map(|v| builder.constant(mask.dtype, v));
-        let (is_low, is_high) = (builder.less(peak, low), builder.less(high, peak));
+            [-SWALLOWING_PEAK, SWALLOWING_PEAK].map(|v| planner.constant(mask.dtype, v));
+        let (is_low, is_high) = (planner.less(peak, low), planner.less(high, peak));
         Self {
             hidden: Some(hidden),
             mode: SparseMode::AsGiven,
-            bias: Some(builder.replace(lowered, hidden, 0.0)),
+            bias: Some(planner.replace(lowered, hidden, 0.0)),
             blind: Some(blind),
-            swallowed: Some(builder.or(is_low, is_high)),
+            swallowed: Some(planner.or(is_low, is_high)),
         }
     }
 }
@@ -144,7 +144,7 @@ fn has_readable_rows(keys: usize, element_bytes: usize) -> bool {
 
 /// Which keys lie beyond a batch's length or a query's position, unless none can.
 fn beyond_end(
-    builder: &mut Builder,
+    planner: &mut Planner,
     Scores { queries, keys, .. }: Scores,
     causal: Causal,
     lengths: Option<View>,
@@ -152,20 +152,20 @@ fn beyond_end(
     if causal == Causal::None && lengths.is_none() {
         return Ok(None);
     }
-    let key = builder.arange(DataType::I64, keys);
+    let key = planner.arange(DataType::I64, keys);
     let last_visible = match causal {
         Causal::None => None,
-        Causal::TopLeft => Some(builder.arange(DataType::I64, queries).unsqueezed(1)),
+        Causal::TopLeft => Some(planner.arange(DataType::I64, queries).unsqueezed(1)),
         Causal::BottomRight => {
-            let length = lengths.unwrap_or_else(|| builder.constant(DataType::I64, keys as f64));
-            let query_count = builder.constant(DataType::I64, queries as f64);
+            let length = lengths.unwrap_or_else(|| planner.constant(DataType::I64, keys as f64));
+            let query_count = planner.constant(DataType::I64, queries as f64);
             let (first, query) =
-                (builder.sub(length, query_count), builder.arange(DataType::I64, queries));
-            Some(builder.add(query.unsqueezed(1), first))
+                (planner.sub(length, query_count), planner.arange(DataType::I64, queries));
+            Some(planner.add(query.unsqueezed(1), first))
         }
         _ => return Err(no_operator()),
     };
-    let is_later = last_visible.map(|last| builder.less(last, key));
-    let is_unused = lengths.map(|lengths| builder.less_equal(lengths, key));
-    Ok([is_later, is_unused].into_iter().flatten().reduce(|a, b| builder.or(a, b)))
+    let is_later = last_visible.map(|last| planner.less(last, key));
+    let is_unused = lengths.map(|lengths| planner.less_equal(lengths, key));
+    Ok([is_later, is_unused].into_iter().flatten().reduce(|a, b| planner.or(a, b)))
 }

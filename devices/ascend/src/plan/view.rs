@@ -1,4 +1,4 @@
-//! Strided views of a program's buffers. Making one copies nothing and queues nothing.
+//! Strided views of a plan's buffers. Making one copies nothing and queues nothing.
 
 use std::ops::{Deref, DerefMut, Range};
 

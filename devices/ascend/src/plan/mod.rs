@@ -1,10 +1,10 @@
 //! A kernel as a list of operator calls over its operands and some temporaries.
 //!
-//! A program holds no address. Each launch makes its descriptors and executors anew, because an
+//! A plan holds no address. Each launch makes its descriptors and executors anew, because an
 //! executor serves one launch and a first phase may rewrite the descriptors that it is given.
 
 mod arguments;
-mod builder;
+mod planner;
 mod view;
 
 use std::ptr::null_mut;
@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use tensorhal_hal::{Kernel, Launch, Region, Result};
 
 pub(crate) use arguments::{Argument, Frame, Integers, NzWeight, Scalar};
-pub(crate) use builder::{Builder, Reason};
+pub(crate) use planner::{Planner, Reason};
 pub(crate) use view::{Buffer, Dims, View};
 
 use crate::descriptors::Executor;
@@ -22,7 +22,7 @@ use crate::memory::pointer;
 use crate::queue::{Bound, Queue};
 use crate::sys::operators::Operator;
 
-pub(crate) struct Program {
+pub(crate) struct Plan {
     name: String,
     queue: Arc<Queue>,
     temporaries: Vec<Temporary>,
@@ -39,8 +39,8 @@ enum Temporary {
 }
 
 // SAFETY: `kernels` gives each operator views within the operands or the scratch, and ends each
-// program by writing the whole of its outputs.
-unsafe impl Kernel for Program {
+// plan by writing the whole of its outputs.
+unsafe impl Kernel for Plan {
     fn name(&self) -> &str {
         &self.name
     }
@@ -93,9 +93,10 @@ unsafe fn run(
     // SAFETY: The caller vouches for the phases and the memory. The executor is new, and `frame`
     // keeps its descriptors beyond the launch.
     unsafe {
-        cann.check(name, operator.plan(phases.plan, frame, &mut bytes, &mut executor)?)?;
+        let status = operator.run_first_phase(phases.first, frame, &mut bytes, &mut executor)?;
+        cann.check(name, status)?;
         let executor = Executor::adopt(cann, name, executor)?;
         let address = if bytes == 0 { 0 } else { workspace(bytes as usize)?.address() };
-        cann.check(name, bound.launch(phases.launch, executor, (pointer(address), bytes)))
+        cann.check(name, bound.launch(phases.second, executor, (pointer(address), bytes)))
     }
 }

@@ -2,8 +2,8 @@
 
 use super::panels::MOST_PANELS;
 use super::tile::TILE_HEIGHT;
-use crate::kernels::sharing::even_part;
 use crate::layout::{Layout, Tiling};
+use crate::plan::sharing::even_part;
 use crate::simd::Isa;
 
 /// The `f32`s in a block of `b`, which stays in the second-level cache.

@@ -5,7 +5,7 @@ use std::ops::Range;
 /// The work that makes another thread worth its cost, in elements of a simple pass over memory.
 const WORK_PER_THREAD: usize = 16 << 10;
 /// The multiply-adds that take about as long as one such element.
-pub(super) const MULTIPLY_ADDS_PER_ELEMENT: usize = 8;
+pub(crate) const MULTIPLY_ADDS_PER_ELEMENT: usize = 8;
 /// With fewer tasks than this for each thread, one is left working while the others wait.
 const TASKS_PER_THREAD: usize = 8;
 
@@ -15,7 +15,7 @@ pub(super) fn threads_for(work: usize, available: usize) -> usize {
 }
 
 /// How many tasks `work` should be cut into, at least.
-pub(super) fn tasks_for(work: usize, available_threads: usize) -> usize {
+pub(crate) fn tasks_for(work: usize, available_threads: usize) -> usize {
     match threads_for(work, available_threads) {
         1 => 1,
         threads => TASKS_PER_THREAD * threads,
@@ -23,12 +23,12 @@ pub(super) fn tasks_for(work: usize, available_threads: usize) -> usize {
 }
 
 /// The size of each of the fewest equal parts of `total`, in whole `unit`s, that are at most `most`.
-pub(super) fn even_part(total: usize, most: usize, unit: usize) -> usize {
+pub(crate) fn even_part(total: usize, most: usize, unit: usize) -> usize {
     let units = total.div_ceil(unit);
     units.div_ceil(units.div_ceil((most / unit).max(1))) * unit
 }
 
 /// `0..total` in parts of `size`, of which the last may be shorter.
-pub(super) fn chunks(total: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(crate) fn chunks(total: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
     (0..total).step_by(size).map(move |start| start..total.min(start + size))
 }

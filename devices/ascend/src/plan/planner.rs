@@ -1,9 +1,10 @@
-//! Lays out a program. A step's result is a new contiguous temporary, which suits every operator.
+//! Gathers the steps of a plan. A step's result is a new contiguous temporary, which suits every
+//! operator.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Buffer, Program, Scalar, Temporary, View};
+use super::{Buffer, Plan, Scalar, Temporary, View};
 use crate::queue::Queue;
 use crate::sys::DataType;
 use crate::sys::operators::{Cast, InplaceCopy, InplaceFillScalar, Operator};
@@ -12,12 +13,12 @@ use crate::sys::operators::{Cast, InplaceCopy, InplaceFillScalar, Operator};
 pub(crate) type Reason = Cow<'static, str>;
 
 #[derive(Default)]
-pub(crate) struct Builder {
+pub(crate) struct Planner {
     temporaries: Vec<Temporary>,
     steps: Vec<Box<dyn Operator>>,
 }
 
-impl Builder {
+impl Planner {
     pub(crate) fn push(&mut self, operator: impl Operator) {
         self.steps.push(Box::new(operator));
     }
@@ -111,12 +112,12 @@ impl Builder {
     }
 
     /// Looks up each step's operator, and declines if one is not installed.
-    pub(crate) fn link(self, operation: &str, queue: &Arc<Queue>) -> Result<Program, Reason> {
+    pub(crate) fn finish(self, operation: &str, queue: &Arc<Queue>) -> Result<Plan, Reason> {
         let steps = self.steps.into_iter().map(|step| match queue.cann.operator(step.name()) {
             Some(phases) => Ok((step, phases)),
             None => Err(format!("this CANN release has no {}", step.name())),
         });
-        Ok(Program {
+        Ok(Plan {
             name: format!("aclnn.{operation}"),
             queue: queue.clone(),
             temporaries: self.temporaries,

@@ -16,10 +16,11 @@ use std::ops::Range;
 
 use tensorhal_hal::{Activation, DType, OpDesc};
 
-use super::frame::{carve, room_for};
-use super::sharing::{MULTIPLY_ADDS_PER_ELEMENT, chunks, tasks_for};
-use super::{Frame, Plan, Prepared, layouts, unknown};
+use super::{Prepared, layouts, unknown};
 use crate::layout::{Layout, Matrix, Rows, RowsMut, Tile, Tiling};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::{MULTIPLY_ADDS_PER_ELEMENT, chunks, tasks_for};
+use crate::plan::{Frame, Plan};
 use crate::simd::*;
 use crate::threads::Tasks;
 pub(super) use ahead::Ahead;

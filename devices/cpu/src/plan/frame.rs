@@ -1,0 +1,55 @@
+//! The operands of one launch, by slot. Every thread of the launch shares them.
+
+use tensorhal_hal::Launch;
+
+use crate::layout::{Layout, Operand};
+use crate::simd::philox::Stream;
+
+const MAX_INPUTS: usize = 7;
+const MAX_OUTPUTS: usize = 2;
+
+pub(crate) struct Frame<'a> {
+    inputs: [Option<Operand<'a>>; MAX_INPUTS],
+    outputs: [Option<Operand<'a>>; MAX_OUTPUTS],
+}
+
+impl<'a> Frame<'a> {
+    /// # Safety
+    ///
+    /// `layouts` must suit [`Operand::new`] for each input of `call` that is present, and then for
+    /// each output.
+    pub(super) unsafe fn new(call: &Launch<'_>, layouts: &'a [Layout]) -> Self {
+        let mut layouts = layouts.iter();
+        // SAFETY: The caller vouches for the regions, which come in the order of their layouts.
+        let mut bind = |region| Some(unsafe { Operand::new(region, layouts.next()?) });
+        Self {
+            inputs: std::array::from_fn(|slot| bind((*call.inputs().get(slot)?)?)),
+            outputs: std::array::from_fn(|slot| bind(*call.outputs().get(slot)?)),
+        }
+    }
+
+    pub(crate) fn input(&self, slot: usize) -> Operand<'a> {
+        self.inputs[slot].expect("the runtime fills every required slot")
+    }
+
+    pub(crate) fn optional_input(&self, slot: usize) -> Option<Operand<'a>> {
+        self.inputs[slot]
+    }
+
+    pub(crate) fn output(&self) -> Operand<'a> {
+        self.outputs[0].expect("every operation has an output")
+    }
+
+    pub(crate) fn second_output(&self) -> Option<Operand<'a>> {
+        self.outputs[1]
+    }
+
+    /// The random words that the seed operand in `slot` chooses.
+    pub(crate) fn stream(&self, slot: usize) -> Stream {
+        let values = self.input(slot).matrix(0);
+        Stream {
+            seed: values.integer(0, 0).cast_unsigned(),
+            offset: values.integer(0, 1).cast_unsigned(),
+        }
+    }
+}

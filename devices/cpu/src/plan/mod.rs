@@ -1,0 +1,87 @@
+//! An operation settled but for its addresses, and what every launch does with it: bind its
+//! operands, borrow scratch and share out its tasks.
+
+mod frame;
+pub(crate) mod scratch;
+pub(crate) mod sharing;
+
+use std::slice;
+use std::sync::Arc;
+
+use tensorhal_hal::{Kernel, Launch, Op, OpDesc, Result};
+
+use crate::layout::{Layout, Operand};
+use crate::memory::pointer_to;
+use crate::threads::{Tasks, ThreadPool};
+pub(crate) use frame::Frame;
+use scratch::aligned;
+use sharing::threads_for;
+
+type Body = dyn Fn(&Frame<'_>, &mut [f32], Tasks<'_>) + Send + Sync;
+
+/// A prepared launch.
+pub(crate) struct Plan {
+    /// For each input that is present and then each output, derived from its descriptor.
+    pub(crate) layouts: Vec<Layout>,
+    /// Tasks must write disjoint elements.
+    pub(crate) tasks: usize,
+    /// In elements of a simple pass over memory.
+    pub(crate) work: usize,
+    /// The `f32`s of scratch that each thread needs.
+    pub(crate) scratch: usize,
+    /// Runs on each thread, with its own scratch and the tasks that it claims.
+    pub(crate) body: Box<Body>,
+}
+
+pub(crate) struct CpuKernel {
+    name: String,
+    plan: Plan,
+    seats: usize,
+    /// The output's own layout, if it has padding that this kernel must clear.
+    padded_output: Option<Layout>,
+    threads: Arc<ThreadPool>,
+}
+
+impl CpuKernel {
+    pub(crate) fn new(isa: &str, desc: &OpDesc, mut plan: Plan, threads: Arc<ThreadPool>) -> Self {
+        let (op, output) = (desc.op(), &desc.outputs()[0]);
+        let writes_everything = !matches!(op, Op::Scatter { .. });
+        plan.scratch = aligned(plan.scratch);
+        Self {
+            name: format!("{isa}.{}.{}", output.dtype(), op.name()),
+            seats: threads_for(plan.work, threads.threads()).min(plan.tasks),
+            padded_output: Some(Layout::of(output))
+                .filter(|layout| writes_everything && layout.has_padding()),
+            plan,
+            threads,
+        }
+    }
+}
+
+// SAFETY: Bodies reach memory only through operands, which keep to their layouts, and through
+// their scratch. Their tasks cover the output, and its padding is cleared here.
+unsafe impl Kernel for CpuKernel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
+        let Plan { layouts, tasks, scratch: length, body, .. } = &self.plan;
+        // SAFETY: The layouts derive from the descriptor, whose regions the caller vouches for.
+        let frame = unsafe { Frame::new(call, layouts) };
+        if let Some(layout) = &self.padded_output {
+            // SAFETY: The layout is the output's own, and no task has started.
+            unsafe { Operand::new(call.outputs()[0], layout).clear_padding() };
+        }
+        let bytes = length.saturating_mul(self.seats * size_of::<f32>());
+        let scratch = if bytes == 0 { None } else { Some(call.scratch(bytes)?) };
+        self.threads.run(self.seats, *tasks, &|seat, tasks| {
+            let scratch = scratch.map_or(&mut [][..], |region| {
+                let start = pointer_to(region).cast::<f32>();
+                // SAFETY: Each seat has its own part of the region, which the heap initialised.
+                unsafe { slice::from_raw_parts_mut(start.add(seat * length), *length) }
+            });
+            body(&frame, scratch, tasks);
+        })
+    }
+}

@@ -1,0 +1,37 @@
+//! The size of a launch. Every kernel uses only the x axis, the one that goes beyond 65,535.
+
+use super::{Planning, Stop};
+use crate::parameters::{CHUNK, Space};
+
+/// `CHUNK_THREADS` in the kernels.
+pub(crate) const CHUNK_THREADS: usize = 256;
+/// Far more than fit on a card at once. Kernels that stride over their grid need no more.
+const ENOUGH_BLOCKS: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub(crate) blocks: u32,
+    pub(crate) threads: u32,
+    pub(crate) shared_bytes: u32,
+}
+
+impl Grid {
+    /// For a kernel that strides over its grid, however many `blocks` it has work for.
+    pub(crate) fn striding(blocks: usize, threads: usize) -> Self {
+        Self { blocks: blocks.min(ENOUGH_BLOCKS) as u32, threads: threads as u32, shared_bytes: 0 }
+    }
+
+    /// For a kernel that needs every one of its `blocks`.
+    pub(crate) fn exact(blocks: usize, threads: usize) -> Planning<Self> {
+        let blocks =
+            i32::try_from(blocks).map_err(|_| Stop::Declined("it needs over 2³¹ blocks"))?;
+        Ok(Self { blocks: blocks as u32, threads: threads as u32, shared_bytes: 0 })
+    }
+
+    /// A thread for each chunk of `space`.
+    pub(crate) fn over(space: Space) -> Self {
+        let chunks = space.rows as usize * (space.width as usize).div_ceil(CHUNK);
+        let threads = chunks.next_multiple_of(32).min(CHUNK_THREADS);
+        Self::striding(chunks.div_ceil(threads), threads)
+    }
+}

@@ -1,0 +1,108 @@
+//! Gathers the steps and the scratch of a plan. It loads kernels, but queues no work.
+
+use std::sync::Arc;
+
+use tensorhal_hal::{Error, OpDesc, Result};
+
+use super::{Addresses, Grid, KernelStep, Plan, Step};
+use crate::layout::{Slot, View};
+use crate::modules::Module;
+use crate::queue::{Bound, Queue};
+
+/// What planning has to know about the card.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) multiprocessors: usize,
+    /// For one block.
+    pub(crate) shared_bytes: usize,
+    pub(crate) workspace_bytes: usize,
+}
+
+/// Why there is no plan.
+pub(crate) enum Stop {
+    Declined(&'static str),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) type Planning<T = ()> = Result<T, Stop>;
+
+pub(crate) struct Planner<'a> {
+    pub(crate) desc: &'a OpDesc,
+    pub(crate) bound: Bound<'a>,
+    pub(crate) limits: Limits,
+    names: Vec<String>,
+    scratch_bytes: Vec<usize>,
+    steps: Vec<Box<dyn Step>>,
+}
+
+impl<'a> Planner<'a> {
+    pub(crate) fn new(desc: &'a OpDesc, bound: Bound<'a>, limits: Limits) -> Self {
+        Self {
+            desc,
+            bound,
+            limits,
+            names: Vec::new(),
+            scratch_bytes: Vec::new(),
+            steps: Vec::new(),
+        }
+    }
+
+    pub(crate) fn optional(&self, slot: usize) -> Planning<Option<View>> {
+        self.desc.input(slot).map(|desc| View::new(Slot::Input(slot), desc)).transpose()
+    }
+
+    pub(crate) fn input(&self, slot: usize) -> Planning<View> {
+        self.optional(slot)?.ok_or(Stop::Declined("an input is missing"))
+    }
+
+    /// Only a copy writes NZ, because only it sees to the padding.
+    pub(crate) fn output(&self, slot: usize) -> Planning<View> {
+        let desc = &self.desc.outputs()[slot];
+        if desc.nz_layout().is_some() {
+            return Err(Stop::Declined("only a copy writes NZ"));
+        }
+        View::new(Slot::Output(slot), desc)
+    }
+
+    /// The slot that [`scratch`](Self::scratch) will give next.
+    pub(crate) fn next_scratch(&self) -> Slot {
+        Slot::Scratch(self.scratch_bytes.len())
+    }
+
+    pub(crate) fn scratch(&mut self, bytes: usize) -> Slot {
+        let slot = self.next_scratch();
+        self.scratch_bytes.push(bytes);
+        slot
+    }
+
+    pub(crate) fn push(&mut self, name: &str, step: impl Step + 'static) {
+        self.names.push(name.to_owned());
+        self.steps.push(Box::new(step));
+    }
+
+    /// Adds a launch of the kernel called `name`.
+    pub(crate) fn launch<Call>(
+        &mut self,
+        (module, name): (Module, &str),
+        grid: Grid,
+        make_call: impl Fn(&Addresses<'_>) -> Call + Send + Sync + 'static,
+    ) -> Planning {
+        let function = self.bound.function(module, name)?;
+        if grid.shared_bytes > 0 {
+            self.bound.allow_shared_memory(function, self.limits.shared_bytes)?;
+        }
+        self.push(&format!("{}.{name}", module.name), KernelStep { function, grid, make_call });
+        Ok(())
+    }
+
+    pub(crate) fn finish(self, queue: Arc<Queue>) -> Plan {
+        let Self { names, scratch_bytes, steps, .. } = self;
+        Plan { name: format!("cuda.{}", names.join("+")), scratch_bytes, steps, queue }
+    }
+}
