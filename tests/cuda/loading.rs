@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use stand_in_cuda::Counter;
-use tensorhal::{DType, Drivers, Fallback};
+use tensorhal::{DType, Drivers, ErrorKind, Fallback};
 use tensorhal_conformance::Kit;
 
 use crate::accelerator::{
@@ -105,5 +105,17 @@ fn the_oldest_driver_works_on_a_card_with_little_shared_memory() {
             });
             assert_eq!(gpu.routes().decomposed == 0, is_fused);
         }
+    });
+}
+
+#[test]
+fn a_status_newer_than_the_bindings_is_reported_by_its_number() {
+    const NOT_YET_INVENTED: u32 = 123_456;
+    on_stand_ins(&[], |controls| {
+        let gpu = gpu();
+        controls.fail_call(1, NOT_YET_INVENTED);
+        let error = gpu.synchronize().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DeviceFault);
+        assert_eq!(error.vendor_code(), Some(NOT_YET_INVENTED.into()));
     });
 }

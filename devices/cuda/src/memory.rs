@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use tensorhal_hal::{Memory, Region, Result};
 
 use crate::queue::Bound;
-use crate::status::{Status, checked};
+use crate::status::{Check, checked};
 use crate::sys::cuda;
 
 /// Room for the sources of uploads that may not have happened yet. It never moves.

@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_char};
 use std::fmt::Display;
 use std::ptr::null;
 
-use cudarc::cublaslt::sys::cublasStatus_t;
-use cudarc::driver::sys::CUresult;
+use cudarc::cublaslt::sys::cublasStatus_t::*;
+use cudarc::driver::sys::CUresult::*;
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 use crate::sys::{cuda, lt};
@@ -13,38 +13,21 @@ use crate::sys::{cuda, lt};
 /// Calls a function of the driver or of cuBLASLt, and names it in the error if it fails.
 macro_rules! checked {
     ($library:ident::$function:ident($($argument:expr),* $(,)?)) => {
-        $crate::status::Status::check($library::$function($($argument),*), stringify!($function))
+        $crate::status::Check::check($library::$function($($argument),*), stringify!($function))
     };
 }
 pub(crate) use checked;
 
-pub(crate) trait Status {
+pub(crate) trait Check {
     fn check(self, function: &str) -> Result<()>;
 }
 
-impl Status for CUresult {
+impl Check for cuda::Status {
     fn check(self, function: &str) -> Result<()> {
-        use CUresult::*;
-        let (kind, hint) = match self {
-            CUDA_SUCCESS => return Ok(()),
-            CUDA_ERROR_OUT_OF_MEMORY => (ErrorKind::OutOfMemory, ": the device is out of memory"),
-            CUDA_ERROR_NO_DEVICE => (
-                ErrorKind::DeviceAbsent,
-                ": no GPU was found; see nvidia-smi and CUDA_VISIBLE_DEVICES",
-            ),
-            CUDA_ERROR_STUB_LIBRARY => {
-                (ErrorKind::DeviceAbsent, ": a toolkit's stub of libcuda.so is on the library path")
-            }
-            CUDA_ERROR_ILLEGAL_ADDRESS
-            | CUDA_ERROR_MISALIGNED_ADDRESS
-            | CUDA_ERROR_ILLEGAL_INSTRUCTION
-            | CUDA_ERROR_LAUNCH_FAILED => (
-                ErrorKind::DeviceFault,
-                ": a kernel faulted, which ruins the device for this process; \
-                 Context::with_blocking or --blocking shows which",
-            ),
-            _ => (ErrorKind::DeviceFault, ""),
-        };
+        if self.is(CUDA_SUCCESS) {
+            return Ok(());
+        }
+        let (kind, hint) = diagnose(self);
         let (mut name, mut description) = (null(), null());
         // SAFETY: The driver has been probed, as it gave this status. Its strings are static, and
         // for a code that it does not know it leaves null.
@@ -54,21 +37,47 @@ impl Status for CUresult {
             format!("{}, {}", text(name), text(description))
         };
         let error = Error::new(kind, format_args!("{function} failed{hint}"));
-        Err(error.with_vendor(self as i64, message))
+        Err(error.with_vendor(self.0.into(), message))
     }
 }
 
-impl Status for cublasStatus_t {
+/// The kind of a failure, and the end of its message.
+fn diagnose(status: cuda::Status) -> (ErrorKind, &'static str) {
+    let kernel_faults = [
+        CUDA_ERROR_ILLEGAL_ADDRESS,
+        CUDA_ERROR_MISALIGNED_ADDRESS,
+        CUDA_ERROR_ILLEGAL_INSTRUCTION,
+        CUDA_ERROR_LAUNCH_FAILED,
+    ];
+    if status.is(CUDA_ERROR_OUT_OF_MEMORY) {
+        (ErrorKind::OutOfMemory, ": the device is out of memory")
+    } else if status.is(CUDA_ERROR_NO_DEVICE) {
+        (ErrorKind::DeviceAbsent, ": no GPU was found; see nvidia-smi and CUDA_VISIBLE_DEVICES")
+    } else if status.is(CUDA_ERROR_STUB_LIBRARY) {
+        (ErrorKind::DeviceAbsent, ": a toolkit's stub of libcuda.so is on the library path")
+    } else if kernel_faults.into_iter().any(|fault| status.is(fault)) {
+        let hint = ": a kernel faulted, which ruins the device for this process; \
+                    Context::with_blocking or --blocking shows which";
+        (ErrorKind::DeviceFault, hint)
+    } else {
+        (ErrorKind::DeviceFault, "")
+    }
+}
+
+impl Check for lt::Status {
     fn check(self, function: &str) -> Result<()> {
-        let kind = match self {
-            Self::CUBLAS_STATUS_SUCCESS => return Ok(()),
-            Self::CUBLAS_STATUS_ALLOC_FAILED => ErrorKind::OutOfMemory,
-            Self::CUBLAS_STATUS_NOT_SUPPORTED => ErrorKind::Unsupported,
-            _ => ErrorKind::DeviceFault,
+        let kind = if self.is(CUBLAS_STATUS_SUCCESS) {
+            return Ok(());
+        } else if self.is(CUBLAS_STATUS_ALLOC_FAILED) {
+            ErrorKind::OutOfMemory
+        } else if self.is(CUBLAS_STATUS_NOT_SUPPORTED) {
+            ErrorKind::Unsupported
+        } else {
+            ErrorKind::DeviceFault
         };
         // SAFETY: cuBLASLt has been probed, as it gave this status, and its strings are static.
         let message = unsafe { text(lt::cublasLtGetStatusString(self)) };
-        Err(Error::new(kind, format_args!("{function} failed")).with_vendor(self as i64, message))
+        Err(Error::new(kind, format_args!("{function} failed")).with_vendor(self.0.into(), message))
     }
 }
 

@@ -1,5 +1,6 @@
 //! One product: its descriptors, the algorithm that the library chose for it, and its launch.
 
+use std::mem::MaybeUninit;
 use std::ptr::without_provenance_mut;
 
 use cudarc::cublaslt::sys::cublasComputeType_t::{
@@ -64,12 +65,11 @@ impl Problem {
         let (operation, preference) =
             (self.operation(blas)?, self.preference(blas, workspace_bytes)?);
         let layouts = [blas.layout(&self.b)?, blas.layout(&self.a)?, blas.layout(&self.y)?];
-        let ([b, a, y], mut count) = (layouts.each_ref().map(|layout| layout.0), 0);
-        // SAFETY: The result is plain numbers, the descriptors are live, and there is room for the
-        // one result that is asked for.
-        let (choice, asked) = unsafe {
-            let mut choice = std::mem::zeroed();
-            let asked = checked!(lt::cublasLtMatmulAlgoGetHeuristic(
+        let [b, a, y] = layouts.each_ref().map(|layout| layout.0);
+        let (mut choice, mut count) = (MaybeUninit::zeroed(), 0);
+        // SAFETY: The descriptors are live, and there is room for the one result that is asked for.
+        let asked = unsafe {
+            checked!(lt::cublasLtMatmulAlgoGetHeuristic(
                 blas.0,
                 operation.0,
                 b,
@@ -78,14 +78,15 @@ impl Problem {
                 y,
                 preference.0,
                 1,
-                &mut choice,
+                choice.as_mut_ptr(),
                 &mut count
-            ));
-            (choice, asked)
+            ))
         };
         match asked {
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
             Ok(()) if count > 0 => {
+                // SAFETY: A result that is counted is plain numbers and the status of success.
+                let choice = unsafe { choice.assume_init() };
                 Ok(Some(Product { problem: self, operation, layouts, choice, workspace: None }))
             }
             _ => Ok(None),
@@ -104,7 +105,6 @@ impl Problem {
         operation.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(!self.a.is_row_major()))?;
         let [without_bias, with_bias] = match self.epilogue {
             Epilogue::None => [CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS],
-
             Epilogue::GeluTanh => [CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS],
         };
         operation
