@@ -4,7 +4,9 @@ use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread;
 
+use tensorhal::hal::Device;
 use tensorhal::layers::MultiheadAttention;
 use tensorhal::{Context, DType, ErrorKind, Format, Generator, Precision, Result, Tensor};
 use tensorhal_conformance::{Array, default_tolerance, relative_error};
@@ -23,7 +25,7 @@ pub(crate) fn in_own_process(settings: impl FnOnce(&mut Command), body: impl FnO
     let (runner, program) = (runner.unwrap_or_default(), env::current_exe().unwrap());
     let mut words = runner.split_whitespace().map(OsStr::new).chain([program.as_os_str()]);
     let mut child = Command::new(words.next().unwrap());
-    child.args(words).args(["--exact", std::thread::current().name().unwrap()]).env(IS_CHILD, "1");
+    child.args(words).args(["--exact", thread::current().name().unwrap()]).env(IS_CHILD, "1");
     settings(&mut child);
     let output = child.output().unwrap();
     let [report, errors] =
@@ -33,7 +35,7 @@ pub(crate) fn in_own_process(settings: impl FnOnce(&mut Command), body: impl FnO
 
 /// A folder that only the calling test uses.
 pub(crate) fn own_folder() -> PathBuf {
-    let test = std::thread::current().name().unwrap().replace("::", "-");
+    let test = thread::current().name().unwrap().replace("::", "-");
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(env!("CARGO_CRATE_NAME")).join(test)
 }
 
@@ -81,8 +83,18 @@ pub(crate) fn assert_two_devices_take_turns(driver: &str) {
     let y = second.transfer(&first.add(&x, &x).unwrap()).unwrap();
     let (x, y) = (first.neg(&x).unwrap(), second.linear(&y, &y).run().unwrap());
     drop((first, second));
-    let read = std::thread::spawn(move || [x, y].map(|tensor| tensor.to_vec::<f32>().unwrap()));
+    let read = thread::spawn(move || [x, y].map(|tensor| tensor.to_vec::<f32>().unwrap()));
     assert_eq!(read.join().unwrap(), [vec![-1.0, -2.0], vec![20.0]]);
+}
+
+/// Runs `work` while another thread keeps waiting for `device`, which safe code may do at any time.
+pub(crate) fn while_synchronizing(device: &dyn Device, work: impl FnOnce() + Send) {
+    thread::scope(|scope| {
+        let worker = scope.spawn(work);
+        while !worker.is_finished() {
+            device.synchronize().unwrap();
+        }
+    });
 }
 
 pub(crate) fn random(context: &Context, dtype: DType, shape: &[usize]) -> Tensor {

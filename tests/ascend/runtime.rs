@@ -1,9 +1,13 @@
 //! Ownership, order and failure.
 
 use stand_in_cann::{Arrangement, Installer};
+use tensorhal::hal::{Driver, Launch, Offer, Op, OpDesc, Region, TensorDesc};
 use tensorhal::{DType, ErrorKind, Format, Fusions};
+use tensorhal_ascend::AscendDriver;
 
-use crate::accelerator::{Attention, assert_two_devices_take_turns, whole_life};
+use crate::accelerator::{
+    Attention, assert_two_devices_take_turns, while_synchronizing, whole_life,
+};
 use crate::{assert_clean, calls_during, npu, on_installation, on_stand_in};
 
 const COSTLY: [&str; 3] = ["aclrtMalloc", "aclrtSynchronizeStream", "aclrtMemcpy"];
@@ -110,5 +114,39 @@ fn a_blocking_context_pins_a_fault_on_its_operation() {
 fn two_devices_take_turns_on_one_thread_and_end_on_another() {
     on_installation(Installer::new(Arrangement::Split), &[("STAND_IN_CANN_DEVICES", "2")], |_| {
         assert_two_devices_take_turns("npu");
+    });
+}
+
+#[test]
+fn a_wait_on_another_thread_never_hides_a_launch_from_the_next_download() {
+    on_stand_in(|_| {
+        let device = AscendDriver::new().open(0).unwrap();
+        let fills = [0, 1].map(|value| {
+            let flag = TensorDesc::contiguous(DType::Bool, &[1]).unwrap();
+            match device.prepare(&OpDesc::new(Op::fill(value.into()), vec![], vec![flag])) {
+                Ok(Offer::Kernel(kernel)) => (value, kernel),
+                _ => panic!("a fill was declined"),
+            }
+        });
+        let flag = Region::new(device.alloc(1).unwrap(), 0, 1);
+        while_synchronizing(&*device, || {
+            for (value, fill) in fills.iter().cycle().take(20_000) {
+                let (mut blocks, mut read) = (Vec::new(), [u8::MAX]);
+                let mut scratch = |bytes| {
+                    blocks.push(device.alloc(bytes)?);
+                    Ok(Region::new(blocks[blocks.len() - 1], 0, bytes))
+                };
+                // SAFETY: The region is live and as described, only this thread launches or
+                // transfers, and the scratch is freed after the download has waited.
+                unsafe {
+                    fill.launch(&mut Launch::new(&[], &[flag], &mut scratch)).unwrap();
+                    device.download(flag, &mut read).unwrap();
+                    blocks.into_iter().for_each(|block| device.free(block));
+                }
+                assert_eq!(read, [*value]);
+            }
+        });
+        // SAFETY: The last download has waited for the work on the block.
+        unsafe { device.free(flag.memory()) };
     });
 }

@@ -1,11 +1,13 @@
 //! The cost of a warm call, ownership and failure.
 
 use stand_in_cuda::Counter::*;
+use tensorhal::hal::{Driver, Region};
 use tensorhal::{DType, ErrorKind, Format};
+use tensorhal_cuda::CudaDriver;
 
 use crate::accelerator::{
     Attention, assert_f32_is_rounded_only_on_request, assert_two_devices_take_turns, random,
-    whole_life,
+    while_synchronizing, whole_life,
 };
 use crate::{assert_clean, counted, gpu, on_stand_ins};
 
@@ -84,4 +86,28 @@ fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
 #[test]
 fn two_devices_take_turns_on_one_thread_and_end_on_another() {
     on_stand_ins(&[("STAND_IN_CUDA_DEVICES", "2")], |_| assert_two_devices_take_turns("cuda"));
+}
+
+#[test]
+fn a_wait_on_another_thread_never_frees_the_source_of_an_upload() {
+    on_stand_ins(&[], |_| {
+        let device = CudaDriver::new().open(0).unwrap();
+        let round_trips = |value: u8| {
+            let (sent, mut read) = ([value; 4096], [0; 4096]);
+            let region = Region::new(device.alloc(sent.len()).unwrap(), 0, sent.len());
+            // SAFETY: The region is live and as long as both arrays, and each download waits.
+            unsafe {
+                for _ in 0..20_000 {
+                    device.upload(region, &sent).unwrap();
+                    device.download(region, &mut read).unwrap();
+                    assert!(read == sent, "another thread's bytes arrived");
+                }
+                device.free(region.memory());
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| round_trips(1));
+            while_synchronizing(&*device, || round_trips(2));
+        });
+    });
 }

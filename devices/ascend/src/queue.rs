@@ -4,7 +4,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tensorhal_hal::Result;
 
@@ -19,13 +19,14 @@ pub(crate) struct Queue {
     /// Each is null until it has been made, so that a queue that fails to open can be dropped.
     context: *mut AclContext,
     stream: *mut AclStream,
-    /// Whether work has been queued since the last wait.
-    is_busy: AtomicBool,
+    /// Whether work has been queued since the last wait. It is held while the stream is used, so
+    /// that a wait on one thread cannot mark as done what another is queueing.
+    is_busy: Mutex<bool>,
 }
 
 // SAFETY: CANN's handles may be used from any thread that binds the context first.
 unsafe impl Send for Queue {}
-// SAFETY: As above, and the runtime makes one call at a time on a device.
+// SAFETY: Threads may share a context, and they take turns at the stream under `is_busy`.
 unsafe impl Sync for Queue {}
 
 impl Queue {
@@ -35,7 +36,7 @@ impl Queue {
         // binds it for the calls that follow.
         unsafe {
             cann.check("aclrtSetDevice", (runtime.aclrtSetDevice)(device))?;
-            let (context, stream, is_busy) = (null_mut(), null_mut(), AtomicBool::new(false));
+            let (context, stream, is_busy) = (null_mut(), null_mut(), Mutex::new(false));
             let mut queue = Self { cann, device, context, stream, is_busy };
             let status = (runtime.aclrtCreateContext)(&mut queue.context, device);
             cann.check("aclrtCreateContext", status)?;
@@ -88,13 +89,18 @@ pub(crate) struct Bound<'a> {
 }
 
 impl Bound<'_> {
+    fn is_busy(&self) -> MutexGuard<'_, bool> {
+        self.queue.is_busy.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits for queued work, if there is any.
     pub(crate) fn wait(&self) -> Result<()> {
-        if self.queue.is_busy.load(Relaxed) {
+        let mut is_busy = self.is_busy();
+        if *is_busy {
             // SAFETY: The stream lives as long as the queue, and its context is bound.
             let status = unsafe { (self.cann.runtime.aclrtSynchronizeStream)(self.queue.stream) };
             self.cann.check("aclrtSynchronizeStream", status)?;
-            self.queue.is_busy.store(false, Relaxed);
+            *is_busy = false;
         }
         Ok(())
     }
@@ -111,7 +117,8 @@ impl Bound<'_> {
         executor: Executor,
         (workspace, workspace_bytes): (*mut c_void, u64),
     ) -> Status {
-        self.queue.is_busy.store(true, Relaxed);
+        let mut is_busy = self.is_busy();
+        *is_busy = true;
         // SAFETY: The caller vouches for all but the stream, whose context is bound.
         unsafe { function(workspace, workspace_bytes, executor.into_raw(), self.queue.stream) }
     }

@@ -1,36 +1,33 @@
 //! Device memory, and transfers in the order of the stream.
 
-use std::sync::{Mutex, PoisonError};
-
 use tensorhal_hal::{Memory, Region, Result};
 
 use crate::queue::Bound;
 use crate::status::{Check, checked};
 use crate::sys::cuda;
 
-/// Room for the sources of uploads that may not have happened yet. It never moves.
-pub(crate) struct Uploads(Mutex<Vec<u8>>);
+/// Copies of the sources of uploads that may not have happened yet. They never move.
+pub(crate) struct Uploads(Vec<u8>);
 
 impl Uploads {
     const CAPACITY: usize = 1 << 20;
 
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Vec::with_capacity(Self::CAPACITY)))
+        Self(Vec::with_capacity(Self::CAPACITY))
     }
 
     /// A copy of `source` that stays until [`clear`](Self::clear), if there is room.
-    fn keep(&self, source: &[u8]) -> Option<*const u8> {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let start = kept.len();
+    fn keep(&mut self, source: &[u8]) -> Option<*const u8> {
+        let start = self.0.len();
         (source.len() <= Self::CAPACITY - start).then(|| {
-            kept.extend_from_slice(source);
-            kept.as_ptr().wrapping_add(start)
+            self.0.extend_from_slice(source);
+            self.0.as_ptr().wrapping_add(start)
         })
     }
 
     /// For when the stream has been waited for.
-    pub(crate) fn clear(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
     }
 }
 
@@ -58,10 +55,12 @@ impl Bound<'_> {
     ///
     /// As for [`Device::upload`](tensorhal_hal::Device::upload).
     pub(crate) unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
-        let kept = self.queue.uploads.keep(source);
+        let mut uploads = self.uploads();
+        let kept = uploads.keep(source);
         let (to, from) = (destination.address(), kept.unwrap_or(source.as_ptr()).cast());
         // SAFETY: The caller vouches for the region, which is as long as the source.
         unsafe { checked!(cuda::cuMemcpyHtoDAsync_v2(to, from, source.len(), self.stream())) }?;
+        drop(uploads);
         if kept.is_some() { Ok(()) } else { self.wait() }
     }
 

@@ -2,7 +2,9 @@
 //! the calling thread has the context.
 
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUstream, CUstream_flags};
 use tensorhal_hal::Result;
@@ -20,13 +22,15 @@ pub(crate) struct Queue {
     /// Null until it has been made, so that a queue that fails to open can be dropped.
     stream: CUstream,
     pub(crate) modules: Modules,
-    pub(crate) uploads: Uploads,
+    /// Held while an upload is queued and throughout a wait, so that a wait on one thread cannot
+    /// clear a source that another has yet to queue.
+    uploads: Mutex<Uploads>,
     pub(crate) blas: Option<Blas>,
 }
 
 // SAFETY: CUDA's handles may be used from any thread that binds the context first.
 unsafe impl Send for Queue {}
-// SAFETY: As above, and the runtime makes one call at a time on a device.
+// SAFETY: Both libraries take calls from several threads at once, and what changes here is locked.
 unsafe impl Sync for Queue {}
 
 impl Queue {
@@ -41,8 +45,8 @@ impl Queue {
         unsafe {
             checked!(cuda::cuDevicePrimaryCtxRetain(&mut context, device))?;
             let (stream, modules) = (null_mut(), Modules::default());
-            let mut queue =
-                Self { device, context, stream, modules, uploads: Uploads::new(), blas: None };
+            let uploads = Mutex::new(Uploads::new());
+            let mut queue = Self { device, context, stream, modules, uploads, blas: None };
             queue.bind()?;
             checked!(cuda::cuStreamCreate(&mut queue.stream, FLAGS))?;
             let blas = Blas::open(&queue.bind()?)?;
@@ -66,13 +70,14 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        let blas = self.blas.take();
+        // Without the context it has to leak, rather than be destroyed after the release.
+        let blas = ManuallyDrop::new(self.blas.take());
         // SAFETY: Each handle is released once, after the stream's work and before the context. A
         // failure leaves nothing to be done.
         unsafe {
             if let Some(bound) = self.bind_for_release().filter(|_| !self.stream.is_null()) {
                 _ = bound.wait();
-                drop(blas);
+                drop(ManuallyDrop::into_inner(blas));
                 self.modules.unload(&bound);
                 cuda::cuStreamDestroy_v2(self.stream);
             }
@@ -92,10 +97,15 @@ impl Bound<'_> {
         self.queue.stream
     }
 
+    pub(crate) fn uploads(&self) -> MutexGuard<'_, Uploads> {
+        self.queue.uploads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn wait(&self) -> Result<()> {
+        let mut uploads = self.uploads();
         // SAFETY: The stream lives as long as the queue, and its context is bound.
         unsafe { checked!(cuda::cuStreamSynchronize(self.stream())) }?;
-        self.queue.uploads.clear();
+        uploads.clear();
         Ok(())
     }
 }

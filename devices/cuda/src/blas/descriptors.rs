@@ -18,14 +18,14 @@ macro_rules! descriptor {
     ($name:ident($raw:ty), $attribute:ty, $set:ident, $destroy:ident) => {
         pub(super) struct $name(pub(super) $raw);
 
-        // SAFETY: A descriptor is plain host memory, and the runtime makes one call at a time.
+        // SAFETY: A descriptor is plain host memory.
         unsafe impl Send for $name {}
-        // SAFETY: As above.
+        // SAFETY: Only `set` changes it, and that needs it exclusively.
         unsafe impl Sync for $name {}
 
         impl $name {
             /// The library refuses a value of the wrong size.
-            pub(super) fn set<T: Copy>(&self, attribute: $attribute, value: T) -> Result<()> {
+            pub(super) fn set<T: Copy>(&mut self, attribute: $attribute, value: T) -> Result<()> {
                 let pointer = (&raw const value).cast();
                 // SAFETY: The descriptor is live, and the library copies the value.
                 unsafe { checked!(lt::$set(self.0, attribute, pointer, size_of::<T>())) }
@@ -85,19 +85,13 @@ impl Blas {
             Element::Bf16 => cudaDataType::CUDA_R_16BF,
             _ => cudaDataType::CUDA_R_32F,
         };
-        let (mut raw, [rows, columns]) =
-            (null_mut(), [matrix.line, matrix.lines].map(|size| size as u64));
+        let [rows, columns] = [matrix.line, matrix.lines].map(|size| size as u64);
+        let (mut raw, leading) = (null_mut(), matrix.leading.into());
         // SAFETY: The pointer is to a live variable.
         unsafe {
-            checked!(lt::cublasLtMatrixLayoutCreate(
-                &mut raw,
-                dtype,
-                rows,
-                columns,
-                matrix.leading.into()
-            ))
+            checked!(lt::cublasLtMatrixLayoutCreate(&mut raw, dtype, rows, columns, leading))
         }?;
-        let layout = Layout(raw);
+        let mut layout = Layout(raw);
         if matrix.count > 1 {
             layout.set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, matrix.count)?;
             layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.stride)?;

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::without_provenance_mut;
+use std::sync::{Mutex, PoisonError};
 
 use cudarc::cublaslt::sys::cublasComputeType_t::{
     CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
@@ -43,7 +44,8 @@ pub(crate) struct Problem {
 
 pub(crate) struct Product {
     problem: Problem,
-    operation: Operation,
+    /// Each launch puts the address of its bias in it.
+    operation: Mutex<Operation>,
     /// Of `b`, `a` and `y`, which is the library's order.
     layouts: [Layout; 3],
     choice: cublasLtMatmulHeuristicResult_t,
@@ -87,6 +89,7 @@ impl Problem {
             Ok(()) if count > 0 => {
                 // SAFETY: A result that is counted is plain numbers and the status of success.
                 let choice = unsafe { choice.assume_init() };
+                let operation = Mutex::new(operation);
                 Ok(Some(Product { problem: self, operation, layouts, choice, workspace: None }))
             }
             _ => Ok(None),
@@ -95,11 +98,9 @@ impl Problem {
 
     fn operation(&self, blas: &Blas) -> Result<Operation> {
         use cublasLtEpilogue_t::*;
-        let operation = blas.operation(if self.allows_tf32 {
-            CUBLAS_COMPUTE_32F_FAST_TF32
-        } else {
-            CUBLAS_COMPUTE_32F
-        })?;
+        let compute =
+            if self.allows_tf32 { CUBLAS_COMPUTE_32F_FAST_TF32 } else { CUBLAS_COMPUTE_32F };
+        let mut operation = blas.operation(compute)?;
         // `CUBLAS_OP_T` is 1.
         operation.set(CUBLASLT_MATMUL_DESC_TRANSA, i32::from(!self.b.is_row_major()))?;
         operation.set(CUBLASLT_MATMUL_DESC_TRANSB, i32::from(!self.a.is_row_major()))?;
@@ -107,8 +108,8 @@ impl Problem {
             Epilogue::None => [CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_BIAS],
             Epilogue::GeluTanh => [CUBLASLT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU_BIAS],
         };
-        operation
-            .set(CUBLASLT_MATMUL_DESC_EPILOGUE, self.bias.map_or(without_bias, |_| with_bias))?;
+        let epilogue = if self.bias.is_some() { with_bias } else { without_bias };
+        operation.set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
         if let Some((_, alignment)) = self.bias {
             // The heuristic reads only the pointer's alignment.
             operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, alignment as u64)?;
@@ -118,7 +119,7 @@ impl Problem {
 
     /// The defaults would assume pointers aligned to 256 bytes, and allow partial sums in 16 bits.
     fn preference(&self, blas: &Blas, workspace_bytes: usize) -> Result<Preference> {
-        let preference = blas.preference()?;
+        let mut preference = blas.preference()?;
         preference.set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes as u64)?;
         let in_f32 = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
         preference.set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, in_f32)?;
@@ -145,8 +146,9 @@ impl Product {
 impl Step for Product {
     unsafe fn queue(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
         let Problem { a, b, y, bias, .. } = self.problem;
+        let mut operation = self.operation.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((slot, _)) = bias {
-            self.operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, addresses.of(slot))?;
+            operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, addresses.of(slot))?;
         }
         let pointer = |address: u64| without_provenance_mut(address as usize);
         let [a, b, y] = [a, b, y].map(|matrix| pointer(addresses.of(matrix.slot)));
@@ -160,7 +162,7 @@ impl Step for Product {
         unsafe {
             checked!(lt::cublasLtMatmul(
                 blas(bound).0,
-                self.operation.0,
+                operation.0,
                 (&raw const one).cast(),
                 b,
                 b_layout,
