@@ -1,6 +1,6 @@
 //! Which of the vendor's operators each operation reaches.
 
-use tensorhal::{Causal, Context, DType, Format, Fusion, Fusions, Result, Tensor};
+use tensorhal::{Causal, Context, DType, ErrorKind, Format, Fusion, Fusions, Result, Tensor};
 
 use crate::accelerator::{
     Attention, assert_agrees_with_the_cpu, assert_f32_is_rounded_only_on_request, random,
@@ -107,5 +107,17 @@ fn masks_whose_rows_the_vendors_kernel_misreads_are_not_given_to_it() {
                 "{keys}"
             );
         }
+    });
+}
+
+#[test]
+fn a_temporary_too_large_to_count_is_out_of_memory() {
+    on_stand_in(|_| {
+        // A product of rank 7 spells out both of its broadcast sides: here 2⁶⁶ elements each.
+        let (npu, depth) = (npu(), 1 << 50);
+        let one = npu.ones(&[1], DType::F32).unwrap();
+        let a = one.broadcast_to(&[256, 1, 1, 1, 1, 1, depth]).unwrap();
+        let b = one.broadcast_to(&[1, 256, 1, 1, 1, depth, 1]).unwrap();
+        assert_eq!(npu.matmul(&a, &b).unwrap_err().kind(), ErrorKind::OutOfMemory);
     });
 }

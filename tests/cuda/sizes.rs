@@ -1,7 +1,7 @@
 //! Beyond what a grid's y axis, or a 32-bit offset, can reach.
 
 use tensorhal::hal::{
-    BinaryOp, Driver, Launch, Offer, Op, OpDesc, Probability, Region, TensorDesc,
+    BinaryOp, Driver, Launch, Offer, Op, OpDesc, Packing, Probability, Region, TensorDesc,
 };
 use tensorhal::{Causal, DType, f16};
 use tensorhal_cuda::CudaDriver;
@@ -82,5 +82,33 @@ fn a_view_may_reach_past_two_to_the_31_elements() {
                 assert_eq!(on_distant_rows(op, inputs, gap), near, "{op:?}");
             }
         }
+    });
+}
+
+fn reason_for_declining(op: Op, inputs: &[&TensorDesc], output: &TensorDesc) -> String {
+    let inputs = inputs.iter().map(|&input| Some(input.clone())).collect();
+    let device = CudaDriver::new().open(0).unwrap();
+    match device.prepare(&OpDesc::new(op, inputs, vec![output.clone()])) {
+        Ok(Offer::Declined(reason)) => reason,
+        _ => panic!("{op:?} was not declined"),
+    }
+}
+
+#[test]
+fn more_heads_than_the_kernel_can_number_are_declined() {
+    on_stand_ins(&[], |_| {
+        let [q, k] = [1 << 32, 1 << 16]
+            .map(|heads| TensorDesc::contiguous(DType::F16, &[1, heads, 1, 1]).unwrap());
+        let attention = Op::attention(1.0, Causal::None, Probability::ZERO);
+        assert!(reason_for_declining(attention, &[&q, &k, &k], &q).contains("heads"));
+    });
+}
+
+#[test]
+fn a_packing_too_small_for_its_weight_is_declined() {
+    on_stand_ins(&[], |_| {
+        let plain = TensorDesc::contiguous(DType::F32, &[8, 8]).unwrap();
+        let packed = TensorDesc::packed(DType::F32, &[8, 8], Packing::new(0, 4)).unwrap();
+        assert!(reason_for_declining(Op::Copy, &[&plain], &packed).contains("format"));
     });
 }

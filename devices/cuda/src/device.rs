@@ -9,7 +9,7 @@ use tensorhal_hal::{
 };
 
 use crate::kernels;
-use crate::layout::ROW_MAJOR;
+use crate::layout::row_major;
 use crate::plan::Limits;
 use crate::queue::Queue;
 use crate::status::{checked, text};
@@ -112,7 +112,6 @@ unsafe impl Device for CudaDevice {
     /// cuBLASLt wants plain rows, so an NZ or strided weight is converted once rather than on
     /// every call.
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
-        let bytes = weight.dtype().bytes_for(weight.elements());
-        (!weight.is_contiguous()).then(|| Packing::new(ROW_MAJOR, bytes))
+        (!weight.is_contiguous()).then(|| row_major(weight))
     }
 }

@@ -14,7 +14,7 @@ use tensorhal_hal::{Kernel, Launch, Region, Result};
 
 pub(crate) use arguments::{Argument, Frame, Integers, NzWeight, Scalar};
 pub(crate) use planner::{Planner, Reason};
-pub(crate) use view::{Buffer, Dims, View};
+pub(crate) use view::{Buffer, Dims, View, elements_in};
 
 use crate::descriptors::Executor;
 use crate::library::Phases;

@@ -62,6 +62,12 @@ impl DerefMut for Dims {
     }
 }
 
+/// The elements of `shape`. No allocation can hold a count that saturates, so a temporary of absurd
+/// size ends as "out of memory".
+pub(crate) fn elements_in(shape: &[usize]) -> usize {
+    shape.iter().copied().fold(1, usize::saturating_mul)
+}
+
 /// Strides and the offset count elements.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct View {
@@ -75,7 +81,7 @@ pub(crate) struct View {
 impl View {
     /// A row-major view from the start of `buffer`.
     pub(crate) fn new(buffer: Buffer, dtype: DataType, shape: &[usize]) -> Self {
-        let strides = (1..=shape.len()).map(|next| shape[next..].iter().product()).collect();
+        let strides = (1..=shape.len()).map(|next| elements_in(&shape[next..])).collect();
         Self { buffer, dtype, shape: shape.into(), strides, offset: 0 }
     }
 
@@ -84,7 +90,7 @@ impl View {
     }
 
     pub(crate) fn elements(self) -> usize {
-        self.shape.iter().product()
+        elements_in(&self.shape)
     }
 
     /// The sizes of a view whose rank the operation has fixed.

@@ -16,7 +16,7 @@ const ROWS: usize = 64;
 const KEYS_PER_SPLIT: usize = 256;
 /// The merge takes them one after another.
 const MAX_SPLITS: usize = 64;
-/// Positions are 32-bit in the kernels, with room to round up.
+/// Positions and heads are 32-bit in the kernels, with room to round up.
 const MAX_LENGTH: usize = 1 << 30;
 
 /// One of the kernels in `attention.cu`, with the sizes of its tiles.
@@ -89,8 +89,8 @@ pub(super) fn attention(
         (views[0].sizes(), views[2].sizes());
     let (group, [q, k, v, y]) =
         (heads / key_heads, views.each_ref().map(|view| Planned::unmerged(Some(view), 4)));
-    if keys.max(group * queries) > MAX_LENGTH {
-        return Err(Stop::Declined("it has over 2³⁰ positions"));
+    if keys.max(group * queries).max(heads) > MAX_LENGTH {
+        return Err(Stop::Declined("it has over 2³⁰ positions or heads"));
     }
     let is_chunked = head_size.is_multiple_of(CHUNK) && value_size.is_multiple_of(CHUNK);
     let element = if is_chunked { views[0].element } else { Element::F32 };

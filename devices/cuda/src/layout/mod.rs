@@ -2,15 +2,17 @@
 
 mod walk;
 
-use tensorhal_hal::{DType, TensorDesc};
+use tensorhal_hal::{DType, Packing, TensorDesc};
 
 pub(crate) use walk::{Columns, Planned, merged, walk};
 
 use crate::parameters::Element;
 use crate::plan::{Planning, Stop};
 
-/// The id of the one packing, which is contiguous ND.
-pub(crate) const ROW_MAJOR: u32 = 0;
+/// The one packing, which is contiguous ND.
+pub(crate) fn row_major(weight: &TensorDesc) -> Packing {
+    Packing::new(0, weight.dtype().bytes_for(weight.elements()))
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Slot {
@@ -68,7 +70,7 @@ impl View {
                 let strides = [dense(matrices, nz.matrix_elements()), vec![width, 1]].concat();
                 (strides, Some(strips).filter(|_| nz.strips() > 1))
             }
-            (.., Some(packing)) if packing.id() == ROW_MAJOR => (dense(shape, 1), None),
+            (.., Some(packing)) if packing == row_major(desc) => (dense(shape, 1), None),
             _ => return Err(Stop::Declined("it has no kernels for this format")),
         };
         let axes = shape.iter().zip(strides).map(|(&size, stride)| Axis { size, stride }).collect();

@@ -7,7 +7,7 @@
 use tensorhal_hal::Causal;
 
 use crate::kernels::no_operator;
-use crate::plan::{Planner, Reason, View};
+use crate::plan::{Planner, Reason, View, elements_in};
 use crate::sys::DataType;
 
 const KEY_AXIS: usize = 3;
@@ -75,9 +75,8 @@ impl Masks {
         // A bool mask for each head must also be one for each batch, and a bias is always by head.
         let hidden_shape = if shape[1] > 1 { [batch, heads, queries, keys] } else { shape };
         let bias_shape = [shape[0], heads, queries, keys];
-        let elements = |shape: [usize; 4]| shape.into_iter().fold(1, usize::saturating_mul);
-        if elements(hidden_shape).max(mask.map_or(0, |_| elements(bias_shape))) > MAX_MASK_ELEMENTS
-        {
+        let bias_elements = mask.map_or(0, |_| elements_in(&bias_shape));
+        if elements_in(&hidden_shape).max(bias_elements) > MAX_MASK_ELEMENTS {
             return Err("CANN's flash attention would need a mask of over 2²⁶ elements".into());
         }
 
