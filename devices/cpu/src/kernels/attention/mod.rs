@@ -66,7 +66,7 @@ pub(super) fn prepare<S: Isa>(
         unreachable!("q and v have four axes")
     };
     let mut layouts = layouts(desc);
-    let masks = MASK..MASK + desc.inputs()[MASK..=KEEP].iter().flatten().count();
+    let masks = MASK..MASK + (MASK..=KEEP).filter_map(|slot| desc.input(slot)).count();
     for mask in &mut layouts[masks.clone()] {
         *mask = mask.clone().broadcast_to(&[batch, heads, queries, keys]);
     }
@@ -123,5 +123,22 @@ impl<S> Attention<S> {
             Causal::BottomRight => (key_length + query + 1).saturating_sub(self.queries),
             _ => key_length,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorhal_hal::{DType, Driver, Offer, Op, TensorDesc};
+
+    use super::*;
+    use crate::CpuDriver;
+
+    #[test]
+    fn optional_slots_may_be_left_off_the_end() {
+        let x = TensorDesc::contiguous(DType::F32, &[1, 2, 3, 4]).unwrap();
+        let op = Op::attention(0.5, Causal::None, Probability::ZERO);
+        let desc = OpDesc::new(op, vec![Some(x.clone()); 3], vec![x]);
+        let offer = CpuDriver::new().open(0).unwrap().prepare(&desc);
+        assert!(matches!(offer, Ok(Offer::Kernel(kernel)) if kernel.name().ends_with("attention")));
     }
 }
