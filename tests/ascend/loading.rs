@@ -5,11 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 use stand_in_cann::{Arrangement, Installer};
-use tensorhal::{DType, Drivers, Fusion, Route};
+use tensorhal::hal::Driver;
+use tensorhal::{DType, Drivers, ErrorKind, Fusion, Route};
+use tensorhal_ascend::AscendDriver;
 use tensorhal_conformance::Kit;
 
 use crate::accelerator::{assert_absent, in_own_process, own_folder, random};
-use crate::{npu, on_installation};
+use crate::{npu, on_installation, on_stand_in};
 
 fn without_variables(child: &mut Command) -> &mut Command {
     child
@@ -120,5 +122,15 @@ fn another_part_is_refused_by_name() {
     let variables = [("STAND_IN_CANN_SOC", "Ascend310P3")];
     on_installation(Installer::new(Arrangement::Split), &variables, |_| {
         assert_absent("npu", &["910B or 910C", "Ascend310P3"]);
+    });
+}
+
+#[test]
+fn a_device_beyond_the_last_is_absent() {
+    on_stand_in(|_| {
+        let driver = AscendDriver::new();
+        for index in [driver.count().unwrap(), usize::MAX] {
+            assert_eq!(driver.open(index).err().unwrap().kind(), ErrorKind::DeviceAbsent);
+        }
     });
 }

@@ -40,8 +40,9 @@ impl Driver for AscendDriver {
     }
 
     fn open(&self, index: usize) -> Result<Box<dyn Device>> {
-        let number =
-            i32::try_from(index).map_err(|_| absent(format!("there is no NPU {index}")))?;
-        Ok(Box::new(AscendDevice::open(Cann::get()?, number)?))
+        if index >= self.count()? {
+            return Err(absent(format_args!("there is no NPU {index}")));
+        }
+        Ok(Box::new(AscendDevice::open(Cann::get()?, index as i32)?))
     }
 }

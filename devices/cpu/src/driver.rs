@@ -43,7 +43,11 @@ impl Driver for CpuDriver {
         Ok(1)
     }
 
-    fn open(&self, _index: usize) -> Result<Box<dyn Device>> {
+    fn open(&self, index: usize) -> Result<Box<dyn Device>> {
+        if index > 0 {
+            let reason = format!("there is no CPU {index}: all cores are one device");
+            return Err(Error::new(ErrorKind::DeviceAbsent, reason));
+        }
         let cores = || std::thread::available_parallelism().map_or(1, |n| n.get().min(MAX_THREADS));
         let threads = self.threads.unwrap_or_else(cores);
         if !(1..=MAX_THREADS).contains(&threads) {
@@ -55,5 +59,15 @@ impl Driver for CpuDriver {
             let expected = InstructionSet::list(&InstructionSet::available());
             Error::mismatch(ErrorKind::InvalidOption, "instruction set", expected, set)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_beyond_the_first_is_absent() {
+        assert_eq!(CpuDriver::new().open(1).err().unwrap().kind(), ErrorKind::DeviceAbsent);
     }
 }
