@@ -9,13 +9,26 @@ use crate::status::absent;
 /// The driver of the devices named `npu:N`. It loads CANN when it is first asked for one.
 ///
 /// CANN is looked for in `ASCEND_HOME_PATH` or `ASCEND_TOOLKIT_HOME` if either is set, and
-/// otherwise in `LD_LIBRARY_PATH`, `/usr/local/Ascend` and `~/Ascend`.
-#[derive(Clone, Copy, Debug, Default)]
+/// otherwise in `LD_LIBRARY_PATH`, `/usr/local/Ascend` and `~/Ascend`. Without it, or without a
+/// 910B or 910C, the driver reports [`DeviceAbsent`](tensorhal_hal::ErrorKind::DeviceAbsent) with
+/// the reason. Each open device has a context and a stream of its own.
+///
+/// ```
+/// use tensorhal_ascend::AscendDriver;
+/// use tensorhal_hal::Driver;
+///
+/// match AscendDriver::new().open(0) {
+///     Ok(npu) => println!("{}", npu.info().name),
+///     Err(reason) => println!("absent: {reason}"),
+/// }
+/// ```
+// Not `Copy`, so that a later setting may own memory.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AscendDriver;
 
 impl AscendDriver {
-    /// The driver.
+    /// The driver with its default settings. Nothing is loaded yet, so this cannot fail.
     pub fn new() -> Self {
         Self
     }

@@ -8,7 +8,22 @@ use crate::InstructionSet;
 const MAX_THREADS: usize = 1024;
 
 /// The driver of the one device named `cpu`.
-#[derive(Clone, Copy, Debug, Default)]
+///
+/// Settings are checked when a device is opened, and a bad one is an
+/// [`InvalidOption`](ErrorKind::InvalidOption). Each open device has threads of its own.
+///
+/// ```
+/// use tensorhal_cpu::{CpuDriver, InstructionSet};
+/// use tensorhal_hal::Driver;
+///
+/// let driver = CpuDriver::new().with_threads(2).with_instruction_set(InstructionSet::Portable);
+/// let device = driver.open(0)?;
+/// assert!(device.info().name.ends_with("portable, 2 threads"));
+/// assert!(driver.with_threads(0).open(0).is_err());
+/// # Ok::<(), tensorhal_hal::Error>(())
+/// ```
+// Not `Copy`, so that a later setting may own memory.
+#[derive(Clone, Debug, Default)]
 pub struct CpuDriver {
     threads: Option<usize>,
     instruction_set: Option<InstructionSet>,

@@ -8,8 +8,18 @@ use tensorhal_hal::{Device, Error, ErrorKind, Result};
 
 use crate::device::CpuDevice;
 
-/// The vector instructions that kernels use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The vector instructions that kernels use. Results may differ between sets by rounding.
+///
+/// A set is printed and parsed as its name in lower case.
+///
+/// ```
+/// use tensorhal_cpu::InstructionSet;
+///
+/// let portable: InstructionSet = "portable".parse()?;
+/// assert_eq!(InstructionSet::available().last(), Some(&portable));
+/// # Ok::<(), tensorhal_hal::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstructionSet {
     /// AVX-512 as in Ice Lake, Zen 4 and later.
@@ -25,7 +35,8 @@ pub enum InstructionSet {
 impl InstructionSet {
     const FASTEST_FIRST: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
 
-    /// Those that this processor has, fastest first.
+    /// Those that this processor has, fastest first. The last is always
+    /// [`Portable`](Self::Portable).
     pub fn available() -> Vec<Self> {
         Self::FASTEST_FIRST.into_iter().filter(|set| set.open(1).is_some()).collect()
     }

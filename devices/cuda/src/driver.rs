@@ -10,12 +10,27 @@ use crate::sys::cuda;
 const OLDEST_DRIVER: i32 = 12_080;
 
 /// The driver of the devices named `cuda:N`. It loads NVIDIA's when it is first asked for one.
-#[derive(Clone, Copy, Debug, Default)]
+///
+/// Without `libcuda.so`, a driver for CUDA 12.8 or later, or a GPU of compute capability 8.0 or
+/// later, it reports [`DeviceAbsent`](ErrorKind::DeviceAbsent) with the reason. Each open device is
+/// a stream of its own in the card's primary context.
+///
+/// ```
+/// use tensorhal_cuda::CudaDriver;
+/// use tensorhal_hal::Driver;
+///
+/// match CudaDriver::new().open(0) {
+///     Ok(gpu) => println!("{}", gpu.info().name),
+///     Err(reason) => println!("absent: {reason}"),
+/// }
+/// ```
+// Not `Copy`, so that a later setting may own memory.
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CudaDriver;
 
 impl CudaDriver {
-    /// The driver.
+    /// The driver with its default settings. Nothing is loaded yet, so this cannot fail.
     pub fn new() -> Self {
         Self
     }
