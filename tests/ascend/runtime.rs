@@ -106,7 +106,7 @@ fn a_blocking_context_pins_a_fault_on_its_operation() {
         cann.fault_operator(1);
         let prompt = npu.with_blocking(true).exp(&x).unwrap_err();
         assert_eq!((prompt.kind(), prompt.operation()), (ErrorKind::DeviceFault, Some("exp")));
-        assert!(prompt.to_string().contains("kernel aclnn.unary"), "{prompt}");
+        assert!(prompt.to_string().contains("kernel aclnn.f32.unary"), "{prompt}");
     });
 }
 

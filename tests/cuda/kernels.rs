@@ -20,7 +20,9 @@ impl log::Log for Launched {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        if let Some((_, steps)) = record.args().to_string().split_once(" launches cuda.") {
+        let message = record.args().to_string();
+        if let Some((_, name)) = message.split_once(" launches cuda.") {
+            let (_, steps) = name.trim_end_matches(')').split_once('(').unwrap();
             self.0.lock().unwrap().extend(steps.split('+').map(str::to_owned));
         }
     }

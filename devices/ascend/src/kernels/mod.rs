@@ -19,7 +19,7 @@ use crate::sys::DataType;
 
 pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>) -> Offer {
     let mut planner = Planner::default();
-    match plan(&mut planner, desc).and_then(|()| planner.finish(desc.op().name(), queue)) {
+    match plan(&mut planner, desc).and_then(|()| planner.finish(desc, queue)) {
         Ok(plan) => Offer::Kernel(Box::new(plan)),
         Err(reason) => Offer::Declined(reason.into()),
     }

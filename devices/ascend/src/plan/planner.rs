@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use tensorhal_hal::OpDesc;
+
 use super::{Buffer, Plan, Scalar, Temporary, View};
 use crate::queue::Queue;
 use crate::sys::DataType;
@@ -112,13 +114,13 @@ impl Planner {
     }
 
     /// Looks up each step's operator, and declines if one is not installed.
-    pub(crate) fn finish(self, operation: &str, queue: &Arc<Queue>) -> Result<Plan, Reason> {
+    pub(crate) fn finish(self, desc: &OpDesc, queue: &Arc<Queue>) -> Result<Plan, Reason> {
         let steps = self.steps.into_iter().map(|step| match queue.cann.operator(step.name()) {
             Some(phases) => Ok((step, phases)),
             None => Err(format!("this CANN release has no {}", step.name())),
         });
         Ok(Plan {
-            name: format!("aclnn.{operation}"),
+            name: format!("aclnn.{}.{}", desc.outputs()[0].dtype(), desc.op().name()),
             queue: queue.clone(),
             temporaries: self.temporaries,
             steps: steps.collect::<Result<_, _>>()?,
