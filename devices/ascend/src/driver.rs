@@ -45,9 +45,8 @@ impl Driver for AscendDriver {
         let status = unsafe { (cann.runtime.aclrtGetDeviceCount)(&mut count) };
         cann.check_presence("aclrtGetDeviceCount", status)?;
         if count == 0 {
-            return Err(absent(
-                "CANN found no NPU; see npu-smi info and ASCEND_RT_VISIBLE_DEVICES",
-            ));
+            let reason = "CANN found no NPU; see npu-smi info and ASCEND_RT_VISIBLE_DEVICES";
+            return Err(absent(reason));
         }
         Ok(count as usize)
     }

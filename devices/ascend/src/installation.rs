@@ -59,10 +59,8 @@ impl Installation {
             operators.extend(existing(SINGLE_OPERATORS));
         }
         Some(if operators.is_empty() {
-            let folder = folder.display();
-            Err(absent(format!(
-                "{folder} has no operators; install CANN's ops package for this part"
-            )))
+            let hint = "install CANN's ops package for this part";
+            Err(absent(format!("{} has no operators; {hint}", folder.display())))
         } else {
             Ok(Self { runtime, descriptors: folder.join(DESCRIPTORS), operators })
         })

@@ -45,17 +45,15 @@ impl CudaDevice {
                 .map(|()| value)
         };
         let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let card = format!(
-            "{card}, sm_{major}{}",
-            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?
-        );
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let card = format!("{card}, sm_{major}{minor}");
         if major < OLDEST_ARCHITECTURE {
             return Err(Error::mismatch(ErrorKind::DeviceAbsent, "GPU", "sm_80 or later", card));
         }
+        let shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         let limits = Limits {
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
-            shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-                as usize,
+            shared_bytes: shared_bytes as usize,
             // What NVIDIA recommends for cuBLASLt, from Hopper on and before it.
             workspace_bytes: if major >= 9 { 32 << 20 } else { 4 << 20 },
         };

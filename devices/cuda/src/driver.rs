@@ -42,11 +42,10 @@ impl Driver for CudaDriver {
     }
 
     fn count(&self) -> Result<usize> {
-        cuda::probe("libcuda.so").map_err(|reason| {
-            absent(format_args!(
-                "no GPU was found, because {reason}; it comes with NVIDIA's driver"
-            ))
-        })?;
+        if let Err(reason) = cuda::probe("libcuda.so") {
+            let hint = "it comes with NVIDIA's driver";
+            return Err(absent(format_args!("no GPU was found, because {reason}; {hint}")));
+        }
         let (mut version, mut count) = (0, 0);
         // SAFETY: The driver has been probed, and the pointers are to live variables.
         unsafe {
@@ -57,13 +56,8 @@ impl Driver for CudaDriver {
         }
         if version < OLDEST_DRIVER {
             let actual = format!("one for CUDA {}.{}", version / 1000, version % 1000 / 10);
-            let expected = "one for CUDA 12.8 or later";
-            return Err(Error::mismatch(
-                ErrorKind::DeviceAbsent,
-                "NVIDIA's driver",
-                expected,
-                actual,
-            ));
+            let (kind, expected) = (ErrorKind::DeviceAbsent, "one for CUDA 12.8 or later");
+            return Err(Error::mismatch(kind, "NVIDIA's driver", expected, actual));
         }
         Ok(count as usize)
     }

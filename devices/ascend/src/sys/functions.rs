@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use libloading::Library;
+use libloading::{Error, Library};
 
 use super::{
     AclContext, AclIntArray, AclOpExecutor, AclScalar, AclStream, AclTensor, CopyKind, DataType,
@@ -24,7 +24,7 @@ macro_rules! function_table {
             /// # Safety
             ///
             /// `library` is the part of CANN that has these functions.
-            pub(crate) unsafe fn find_in(library: &'static Library) -> Result<Self, libloading::Error> {
+            pub(crate) unsafe fn find_in(library: &'static Library) -> Result<Self, Error> {
                 // SAFETY: The caller vouches for the signatures, and the library stays loaded.
                 unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)+ }) }
             }
@@ -60,7 +60,9 @@ function_table! {
         aclrtSynchronizeStream(stream: *mut AclStream) -> Status;
         aclrtMalloc(address: *mut *mut c_void, bytes: usize, policy: PagePolicy) -> Status;
         aclrtFree(address: *mut c_void) -> Status;
-        aclrtMemcpy(to: *mut c_void, room: usize, from: *const c_void, bytes: usize, kind: CopyKind) -> Status;
+        aclrtMemcpy(
+            to: *mut c_void, room: usize, from: *const c_void, bytes: usize, kind: CopyKind
+        ) -> Status;
         aclrtGetMemInfo(kind: MemoryKind, free: *mut usize, total: *mut usize) -> Status;
     }
 }
@@ -69,8 +71,9 @@ function_table! {
     /// `libnnopbase.so`
     Descriptors {
         aclCreateTensor(
-            view_dims: *const i64, view_dims_num: u64, data_type: DataType, stride: *const i64, offset: i64,
-            format: StorageFormat, storage_dims: *const i64, storage_dims_num: u64, tensor_data: *mut c_void
+            view_dims: *const i64, view_dims_num: u64, data_type: DataType, stride: *const i64,
+            offset: i64, format: StorageFormat, storage_dims: *const i64, storage_dims_num: u64,
+            tensor_data: *mut c_void
         ) -> *mut AclTensor;
         aclCreateScalar(value: *mut c_void, data_type: DataType) -> *mut AclScalar;
         aclCreateIntArray(value: *const i64, size: u64) -> *mut AclIntArray;

@@ -21,7 +21,9 @@ macro_rules! opaque_types {
 opaque_types! { AclContext AclStream AclTensor AclScalar AclIntArray AclOpExecutor }
 
 macro_rules! enums {
-    ($($name:ident as $c_name:ident { $($constant:ident = $value:literal as $c_constant:ident,)+ })+) => {
+    ($(
+        $name:ident as $c_name:ident { $($constant:ident = $value:literal as $c_constant:ident,)+ }
+    )+) => {
         $(
             #[derive(Clone, Copy, Debug, PartialEq, Eq)]
             #[repr(transparent)]

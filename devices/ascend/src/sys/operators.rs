@@ -117,10 +117,12 @@ operators! {
     Matmul { this: View, mat2: View, out: View, cube_math_type: i8 }
     MatmulWeightNz { this: View, mat2: NzWeight, out: View, cube_math_type: i8 }
     Addmm {
-        this: View, mat1: View, mat2: View, beta: Scalar, alpha: Scalar, out: View, cube_math_type: i8,
+        this: View, mat1: View, mat2: View, beta: Scalar, alpha: Scalar, out: View,
+        cube_math_type: i8,
     }
     AddmmWeightNz {
-        this: View, mat1: View, mat2: NzWeight, beta: Scalar, alpha: Scalar, out: View, cube_math_type: i8,
+        this: View, mat1: View, mat2: NzWeight, beta: Scalar, alpha: Scalar, out: View,
+        cube_math_type: i8,
     }
 
     LayerNorm {

@@ -23,7 +23,7 @@ use crate::sys::lt;
 pub(crate) struct Blas(cublasLtHandle_t);
 
 impl Blas {
-    /// `None` if the library is not installed, or does not start, as when it is newer than the driver.
+    /// `None` if the library is missing, or does not start, as when it is newer than the driver.
     pub(crate) fn open(_: &Bound<'_>) -> Result<Option<Self>> {
         let mut handle = null_mut();
         let reason = match lt::probe("libcublasLt.so") {

@@ -166,11 +166,8 @@ pub(super) fn attention(
     };
     planner.launch((variant.module, variant.name), grid, make_call)?;
     if partials.is_some() {
-        planner.launch(
-            (Module::ATTENTION_MERGE, "attention_merge"),
-            Grid::exact(rows, THREADS)?,
-            make_call,
-        )?;
+        let grid = Grid::exact(rows, THREADS)?;
+        planner.launch((Module::ATTENTION_MERGE, "attention_merge"), grid, make_call)?;
     }
     Ok(())
 }

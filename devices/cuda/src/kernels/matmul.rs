@@ -61,7 +61,6 @@ impl Product {
         match self.function {
             _ if !is_bias_plain => None,
             ActivationFunction::None => Some(Epilogue::None),
-
             ActivationFunction::GeluTanh if self.y.element != Element::F32 => {
                 Some(Epilogue::GeluTanh)
             }
@@ -121,15 +120,13 @@ impl Product {
             |axis: Axis<[usize; 3]>, n: usize| Axis { size: axis.size, stride: axis.stride[n] };
         let b_axes =
             if self.is_b_transposed { [1, 2] } else { [2, 1] }.map(|back| from_end(&b, back));
-        let matrices = (|| {
-            Some([
-                Matrix::new(&a, part(batch, 0), [part(rows, 0), from_end(&a, 1)])?,
-                Matrix::new(&b, part(batch, 1), b_axes)?,
-                Matrix::new(y, part(batch, 2), [part(rows, 2), from_end(y, 1)])
-                    .filter(Matrix::is_row_major)?,
-            ])
-        })();
-        Ok(matrices.filter(|_| is_one_stack))
+        let a = Matrix::new(&a, part(batch, 0), [part(rows, 0), from_end(&a, 1)]);
+        let b = Matrix::new(&b, part(batch, 1), b_axes);
+        let y = Matrix::new(y, part(batch, 2), [part(rows, 2), from_end(y, 1)]);
+        Ok(match (a, b, y) {
+            (Some(a), Some(b), Some(y)) if is_one_stack && y.is_row_major() => Some([a, b, y]),
+            _ => None,
+        })
     }
 
     fn plan_on_own_kernel(self, planner: &mut Planner<'_>) -> Planning {
@@ -144,10 +141,8 @@ impl Product {
         let stacks: [_; 3] = std::array::from_fn(|n| {
             let strides: Vec<_> = batch.iter().map(|axis| axis.stride[n]).collect();
             let row_stride = views[n].stride(0, 2) as i64;
-            (
-                Planned::new(views[n], &strides, views[n].stride(1, 2)).moving_by(row_stride),
-                row_stride,
-            )
+            let first_rows = Planned::new(views[n], &strides, views[n].stride(1, 2));
+            (first_rows.moving_by(row_stride), row_stride)
         });
         let bias = Planned::unmerged(self.bias.as_ref(), 1);
         let Self { function, is_b_transposed, .. } = self;

@@ -27,9 +27,8 @@ pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Pla
         Element::Bf16 => "bf16",
         _ => "f32",
     };
-    let (name, threads) = match [NARROW_CHUNKS, WIDE_CHUNKS]
-        .map(|chunks| threads_for(width, chunks))
-    {
+    let choices = [NARROW_CHUNKS, WIDE_CHUNKS].map(|chunks| threads_for(width, chunks));
+    let (name, threads) = match choices {
         [threads, _] if is_aligned && threads <= MAX_ROW_THREADS => {
             (format!("norm_{element}_narrow"), threads)
         }

@@ -62,9 +62,8 @@ impl Masks {
             return Self::of_any_size(planner, causal);
         }
 
-        if queries > 1
-            && !(has_readable_rows(keys, 1) && (mask.is_none() || has_readable_rows(keys, 4)))
-        {
+        let is_bias_readable = mask.is_none() || has_readable_rows(keys, size_of::<f32>());
+        if queries > 1 && !(has_readable_rows(keys, size_of::<bool>()) && is_bias_readable) {
             return Err("CANN's flash attention misreads masks with rows of this length".into());
         }
 

@@ -95,7 +95,7 @@ pub(super) fn attention(
 
 fn check_limits(operands: Operands<'_>, [q, v]: [View; 2], scale: f64) -> Result<(), Reason> {
     let ([batch, heads, queries, head_size], [_, _, keys, value_size]) = (q.sizes(), v.sizes());
-    Err(if operands.0.input(6).is_some() {
+    let reason = if operands.0.input(6).is_some() {
         "CANN's dropout masks are not those of the other devices"
     } else if value_size != head_size || head_size > MAX_HEAD_SIZE {
         "CANN's flash attention needs one head size, of 512 at most, for keys and values"
@@ -105,6 +105,6 @@ fn check_limits(operands: Operands<'_>, [q, v]: [View; 2], scale: f64) -> Result
         "CANN does not say that masks survive a scale that is not positive"
     } else {
         return Ok(());
-    }
-    .into())
+    };
+    Err(reason.into())
 }
