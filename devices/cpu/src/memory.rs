@@ -31,7 +31,8 @@ enum Block {
 impl Block {
     fn new(bytes: usize) -> Option<Self> {
         if bytes < MAPPED_BYTES {
-            return bytemuck::try_zeroed_vec(bytes + ALIGNMENT - 1).ok().map(Self::Allocated);
+            // Even an empty block starts within its vector, so no two share an address.
+            return bytemuck::try_zeroed_vec(bytes + ALIGNMENT).ok().map(Self::Allocated);
         }
         // A last huge page is taken only if what is left of it is small beside the block.
         let huge_bytes = bytes.checked_add(bytes / 16)? / HUGE_PAGE * HUGE_PAGE;
@@ -79,29 +80,13 @@ impl Heap {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.unchecked_bytes = state.unchecked_bytes.saturating_add(bytes);
         if state.unchecked_bytes >= CHECK_BYTES {
-            if let Some(room) = system_memory::measure() {
-                // The system does not count blocks that are held but not yet touched.
-                let unheld = room.total.saturating_sub(state.held_bytes as u64);
-                let free = room.available.min(unheld).saturating_sub(CHECK_BYTES as u64);
-                if bytes as u64 > free {
-                    let (expected, actual) =
-                        (format!("at most {free} bytes"), format!("a request for {bytes}"));
-                    return Err(Error::mismatch(
-                        ErrorKind::OutOfMemory,
-                        "out of memory",
-                        expected,
-                        actual,
-                    ));
-                }
-            }
+            check_room(bytes, state.held_bytes)?;
             state.unchecked_bytes = 0;
         }
-        let mut block = Block::new(bytes).ok_or_else(|| {
-            Error::new(
-                ErrorKind::OutOfMemory,
-                format_args!("out of memory: {bytes} bytes were refused"),
-            )
-        })?;
+        let Some(mut block) = Block::new(bytes) else {
+            let reason = format!("out of memory: {bytes} bytes were refused");
+            return Err(Error::new(ErrorKind::OutOfMemory, reason));
+        };
         let address = block.address();
         state.blocks.insert(address, block);
         state.held_bytes += bytes;
@@ -114,4 +99,18 @@ impl Heap {
             state.held_bytes -= memory.bytes();
         }
     }
+}
+
+/// Fails if the system could not back `bytes` more, beside the `held_bytes` of this heap.
+fn check_room(bytes: usize, held_bytes: usize) -> Result<()> {
+    let Some(room) = system_memory::measure() else { return Ok(()) };
+    // The system does not count blocks that are held but not yet touched.
+    let unheld = room.total.saturating_sub(held_bytes as u64);
+    let free = room.available.min(unheld).saturating_sub(CHECK_BYTES as u64);
+    if bytes as u64 > free {
+        let (expected, actual) =
+            (format!("at most {free} bytes"), format!("a request for {bytes}"));
+        return Err(Error::mismatch(ErrorKind::OutOfMemory, "out of memory", expected, actual));
+    }
+    Ok(())
 }

@@ -21,9 +21,9 @@ fn measure_with(read: impl Fn(&Path) -> Option<String>) -> Option<Room> {
     let mut room = Room { total: bytes("MemTotal:")?, available: bytes("MemAvailable:")? };
 
     for line in read(Path::new("/proc/self/cgroup")).unwrap_or_default().lines() {
+        let fields: Vec<_> = line.splitn(3, ':').collect();
         // The file cache is left out of what is used, because the kernel can reclaim it.
-        let (root, group, limit_file, used_key) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
-        {
+        let (root, group, limit_file, used_key) = match fields[..] {
             [_, "", group] => ("/sys/fs/cgroup", group, "memory.max", "anon"),
             [_, "memory", group] => {
                 ("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes", "total_rss")

@@ -122,10 +122,8 @@ impl ThreadPool {
             self.run_together(&job)
         }
         if job.panicked.into_inner() {
-            return Err(Error::new(
-                ErrorKind::DeviceFault,
-                "a CPU kernel panicked, which is a bug",
-            ));
+            let reason = "a CPU kernel panicked, which is a bug";
+            return Err(Error::new(ErrorKind::DeviceFault, reason));
         }
         Ok(())
     }

@@ -171,6 +171,7 @@ impl<'a> Matrix<'a> {
     pub(crate) fn stored<E: Element>(&self, width: usize) -> &'a [E] {
         let (start, length) = self.stretch(width);
         // SAFETY: The stretch lies within the operand's span, and any bytes are valid elements.
+        // Whoever writes to the operand promises that nobody else is using those elements.
         unsafe { slice::from_raw_parts(start, length) }
     }
 

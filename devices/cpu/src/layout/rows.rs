@@ -81,7 +81,7 @@ impl<'a> RowsMut<'a> {
 
     /// # Safety
     ///
-    /// Nothing else may touch these rows during `'a`.
+    /// The rows must be initialised and writable, and nothing else may touch them during `'a`.
     #[inline(always)]
     pub(super) unsafe fn from_raw(rows: Rows<*mut f32>, height: usize, width: usize) -> Self {
         Self { rows, height, width, borrow: PhantomData }
@@ -105,7 +105,7 @@ impl<'a> RowsMut<'a> {
     pub(crate) fn part(&mut self, rows: Range<usize>) -> RowsMut<'_> {
         assert!(rows.start <= rows.end && rows.end <= self.height);
         let start = self.rows.values.wrapping_add(rows.start * self.rows.pitch);
-        // SAFETY: They are some of the rows that were vouched for, and `self` is borrowed with them.
+        // SAFETY: They are among the rows that were vouched for, and `self` is borrowed with them.
         unsafe { RowsMut::from_raw(self.rows.at(start), rows.len(), self.width) }
     }
 

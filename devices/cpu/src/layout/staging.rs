@@ -61,7 +61,8 @@ impl Matrix<'_> {
     #[inline]
     pub(crate) fn read<S: Isa>(&self, simd: S, staged: &mut [f32], pitch: usize) {
         self.check_room(staged.len(), pitch);
-        with_element!(self, |E| self.read_as::<S, E>(simd, staged, pitch))
+        // SAFETY: The room was checked, and the element is the stored one.
+        with_element!(self, |E| unsafe { self.read_as::<S, E>(simd, staged, pitch) })
     }
 
     /// The reverse of [`read`](Self::read), rounding to the stored type.
@@ -72,7 +73,7 @@ impl Matrix<'_> {
     #[inline]
     pub(crate) unsafe fn write<S: Isa>(&self, simd: S, staged: &[f32], pitch: usize) {
         self.check_room(staged.len(), pitch);
-        // SAFETY: The room was checked, and the caller promises exclusive use.
+        // SAFETY: As in `read`, and the caller promises exclusive use.
         with_element!(self, |E| unsafe { self.write_as::<S, E>(simd, staged, pitch) })
     }
 
@@ -97,10 +98,13 @@ impl Matrix<'_> {
         })
     }
 
+    /// # Safety
+    ///
+    /// `E` must be as wide as the stored type, and `staged` must hold every row.
     #[simd]
-    fn read_as<S: Isa, E: Element>(&self, simd: S, staged: &mut [f32], pitch: usize) {
+    unsafe fn read_as<S: Isa, E: Element>(&self, simd: S, staged: &mut [f32], pitch: usize) {
         for piece in self.pieces::<E>(pitch) {
-            // SAFETY: A piece lies within the operand, and `read` checked the room for its copy.
+            // SAFETY: A piece lies within the operand, and the caller vouches for the rest.
             unsafe {
                 let staged = staged.as_mut_ptr().add(piece.staged_at);
                 let is_transposed = piece.row_stride == 1 && piece.column_stride > 1;
@@ -116,7 +120,7 @@ impl Matrix<'_> {
 
     /// # Safety
     ///
-    /// As for [`write`](Self::write), and `staged` must hold every row.
+    /// As for both [`write`](Self::write) and [`read_as`](Self::read_as).
     #[simd]
     unsafe fn write_as<S: Isa, E: Element>(&self, simd: S, staged: &[f32], pitch: usize) {
         for piece in self.pieces::<E>(pitch) {
