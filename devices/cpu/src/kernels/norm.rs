@@ -13,6 +13,8 @@ use crate::threads::Tasks;
 /// Enough to pay for finding a task's rows, and few enough to share out evenly.
 const ELEMENTS_PER_TASK: usize = 8 << 10;
 
+type Run<S> = fn(S, &Frame<'_>, Tiling, f64, &mut [f32], Tasks<'_>);
+
 /// `CENTRED` is false for an RMS norm.
 pub(super) fn prepare<S: Isa, const CENTRED: bool>(simd: S, desc: &OpDesc, eps: Real) -> Prepared {
     let x = required(desc, 0);
@@ -24,8 +26,7 @@ pub(super) fn prepare<S: Isa, const CENTRED: bool>(simd: S, desc: &OpDesc, eps: 
     Layout::coalesce(&mut layouts, 1);
     let width = layouts[0].columns().size;
     let tiling = Tiling::new(&layouts[0], ELEMENTS_PER_TASK / width, width);
-    let run = with_float!(x.dtype(), |E| run::<S, E, CENTRED>
-        as fn(S, &Frame<'_>, Tiling, f64, &mut [f32], Tasks<'_>));
+    let run: Run<S> = with_float!(x.dtype(), |E| run::<S, E, CENTRED>);
     Ok(Plan {
         layouts,
         tasks: tiling.count(),
@@ -80,11 +81,8 @@ fn run<S: Isa, E: Element, const CENTRED: bool>(
                 (y.row(row).stored_mut(), sum.as_ref().map(|sum| sum.row(row).stored_mut()))
             };
             let residual = residual.as_ref().map(|residual| residual.row(row).stored(width));
-            norm.apply::<S, E, CENTRED>(
-                simd,
-                Row { x: x.row(row).stored(width), residual, y, sum },
-                &mut values[..width],
-            );
+            let row = Row { x: x.row(row).stored(width), residual, y, sum };
+            norm.apply::<S, E, CENTRED>(simd, row, &mut values[..width]);
         }
     }
 }
@@ -105,11 +103,13 @@ impl Norm<'_> {
         match residual {
             Some(residual) => {
                 let residual = &residual[..width];
-                each_vector!(simd, 0..width, |span| span
-                    .store(values, span.load(x) + span.load(bias) + span.load(residual)))
+                each_vector!(simd, 0..width, |span| {
+                    span.store(values, span.load(x) + span.load(bias) + span.load(residual))
+                })
             }
-            None => each_vector!(simd, 0..width, |span| span
-                .store(values, span.load(x) + span.load(bias))),
+            None => each_vector!(simd, 0..width, |span| {
+                span.store(values, span.load(x) + span.load(bias))
+            }),
         }
         if let Some(sum) = sum {
             let sum = &mut sum[..width];

@@ -40,17 +40,11 @@ pub(super) fn prepare<S: Isa>(
                     if !x.dtype().is_float() {
                         y.write_integers(&reduce_integers(reduction, &x));
                     } else if reduction == ArgMax {
-                        y.write_integers(
-                            &reduce_floats(simd, reduction, &x, staged)
-                                .map(|line| line.index as i64),
-                        );
+                        let lines = reduce_floats(simd, reduction, &x, staged);
+                        y.write_integers(&lines.map(|line| line.index as i64));
                     } else {
-                        y.write(
-                            simd,
-                            &reduce_floats(simd, reduction, &x, staged)
-                                .map(|line| line.value as f32),
-                            1,
-                        );
+                        let lines = reduce_floats(simd, reduction, &x, staged);
+                        y.write(simd, &lines.map(|line| line.value as f32), 1);
                     }
                 }
             }
@@ -91,10 +85,9 @@ fn reduce_floats<S: Isa>(
                 line.value += sum_of_vectors!(simd, width, |span| span.load(values));
                 continue;
             }
-            let lanes =
-                reduce_vectors!(simd, 0..width, f32::NEG_INFINITY, math::maximum, |span| span
-                    .load(values)
-                    * sign);
+            let lanes = reduce_vectors!(simd, 0..width, f32::NEG_INFINITY, math::maximum, |span| {
+                span.load(values) * sign
+            });
             let best = if lanes.is_nan().any_true() { f32::NAN } else { lanes.reduce_max() * sign };
             let is_better = best.is_nan() || best * sign > line.value as f32 * sign;
             if start == 0 || (is_better && !line.value.is_nan()) {

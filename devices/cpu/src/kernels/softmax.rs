@@ -31,7 +31,8 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
 #[simd]
 fn softmax_lines<S: Isa>(simd: S, lines: &mut [f32], width: usize) {
     for line in lines.chunks_exact_mut(width) {
-        // A line of -∞ must give zeros, not ∞ - ∞. A NaN in the line reaches the sum whatever the peak.
+        // A line of -∞ must give zeros, not ∞ - ∞. A NaN in the line reaches the sum whatever the
+        // peak.
         let peak = max_of_vectors!(simd, width, |span| span.load(line)).max(f32::MIN);
         map_batches!(simd, line, peak, |x| math::exp_nonpositive(simd, lockstep!(|x| x - peak)));
         let scale = reciprocal_or_zero(sum_of_vectors!(simd, width, |span| span.load(line)) as f32);

@@ -111,8 +111,9 @@ impl Matrix<'_> {
                 if is_transposed && piece.height >= ROWS_WORTH_TRANSPOSING {
                     piece.read_transposing(simd, staged, pitch);
                 } else {
-                    with_usual_widths!(piece.flattened(pitch), |piece| piece
-                        .read_rows(simd, staged, pitch));
+                    with_usual_widths!(piece.flattened(pitch), |piece| {
+                        piece.read_rows(simd, staged, pitch)
+                    });
                 }
             }
         }
@@ -127,8 +128,9 @@ impl Matrix<'_> {
             // SAFETY: A piece lies within the operand, and the caller vouches for the rest.
             unsafe {
                 let staged = staged.as_ptr().add(piece.staged_at);
-                with_usual_widths!(piece.flattened(pitch), |piece| piece
-                    .write_rows(simd, staged, pitch));
+                with_usual_widths!(piece.flattened(pitch), |piece| {
+                    piece.write_rows(simd, staged, pitch)
+                });
             }
         }
     }
@@ -171,12 +173,8 @@ impl<E: Element> Piece<E> {
                 let (from, to) = (self.stored.add(row * self.row_stride), staged.add(row * pitch));
                 match self.column_stride {
                     1 => each_column_run!(self.width, |column, count| {
-                        f32::store_some(
-                            simd,
-                            to.add(column),
-                            count,
-                            E::load_some(simd, from.add(column), count),
-                        )
+                        let values = E::load_some(simd, from.add(column), count);
+                        f32::store_some(simd, to.add(column), count, values)
                     }),
                     0 => {
                         let repeated = E::load(simd, [from.read(); MAX_LANES].as_ptr());
@@ -189,12 +187,8 @@ impl<E: Element> Piece<E> {
                         for (lane, slot) in gathered[..count].iter_mut().enumerate() {
                             *slot = from.add((column + lane) * stride).read();
                         }
-                        f32::store_some(
-                            simd,
-                            to.add(column),
-                            count,
-                            E::load(simd, gathered.as_ptr()),
-                        )
+                        let values = E::load(simd, gathered.as_ptr());
+                        f32::store_some(simd, to.add(column), count, values)
                     }),
                 }
             }
@@ -234,20 +228,13 @@ impl<E: Element> Piece<E> {
                 let (from, to) = (staged.add(row * pitch), self.stored.add(row * self.row_stride));
                 match self.column_stride {
                     1 => each_column_run!(self.width, |column, count| {
-                        E::store_some(
-                            simd,
-                            to.add(column),
-                            count,
-                            f32::load_some(simd, from.add(column), count),
-                        )
+                        let values = f32::load_some(simd, from.add(column), count);
+                        E::store_some(simd, to.add(column), count, values)
                     }),
                     stride => each_column_run!(self.width, |column, count| {
                         let mut rounded = [E::default(); MAX_LANES];
-                        E::store(
-                            simd,
-                            rounded.as_mut_ptr(),
-                            f32::load_some(simd, from.add(column), count),
-                        );
+                        let values = f32::load_some(simd, from.add(column), count);
+                        E::store(simd, rounded.as_mut_ptr(), values);
                         for (lane, &value) in rounded[..count].iter().enumerate() {
                             to.add((column + lane) * stride).write(value);
                         }

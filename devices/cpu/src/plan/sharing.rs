@@ -22,7 +22,8 @@ pub(crate) fn tasks_for(work: usize, available_threads: usize) -> usize {
     }
 }
 
-/// The size of each of the fewest equal parts of `total`, in whole `unit`s, that are at most `most`.
+/// The size of each of the fewest equal parts of `total`, in whole `unit`s, that are at most
+/// `most`.
 pub(crate) fn even_part(total: usize, most: usize, unit: usize) -> usize {
     let units = total.div_ceil(unit);
     units.div_ceil(units.div_ceil((most / unit).max(1))) * unit

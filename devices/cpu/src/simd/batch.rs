@@ -3,7 +3,8 @@
 /// The vectors in a batch.
 pub(crate) const BATCH: usize = 4;
 
-/// The array of what `$body` gives for each position of some arrays of vectors, which lend it their names.
+/// The array of what `$body` gives for each position of some arrays of vectors, which lend it their
+/// names.
 macro_rules! lockstep {
     (|$first:ident $(, $other:ident)*| $body:expr) => {{
         let mut results = $first;
@@ -16,8 +17,8 @@ macro_rules! lockstep {
 }
 pub(crate) use lockstep;
 
-/// Replaces the `f32`s in `$values` with what `$body` makes of arrays of their vectors. Lanes beyond
-/// the end hold `$filler`, or zero.
+/// Replaces the `f32`s in `$values` with what `$body` makes of arrays of their vectors. Lanes
+/// beyond the end hold `$filler`, or zero.
 macro_rules! map_batches {
     ($simd:ident, $values:ident, |$x:ident| $body:expr) => {
         $crate::simd::map_batches!($simd, $values, 0.0, |$x| $body)

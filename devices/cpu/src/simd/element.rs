@@ -40,7 +40,8 @@ pub(crate) trait Element: Copy + Default + Send + Sync + 'static {
     /// `count` elements must be writable, and be at most `S::LANES`.
     #[inline(always)]
     unsafe fn store_some<S: Isa>(simd: S, destination: *mut Self, count: usize, values: S::f32s) {
-        // SAFETY: The caller vouches for the destination. A vector of bytes holds `S::LANES` elements.
+        // SAFETY: The caller vouches for the destination. A vector of bytes holds `S::LANES`
+        // elements.
         unsafe {
             if count == S::LANES {
                 return Self::store(simd, destination, values);

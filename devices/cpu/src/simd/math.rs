@@ -3,7 +3,8 @@
 //! Each keeps its *relative* error small, in the tails too: none forms `1 + erf` or `1 + tanh`.
 //!
 //! They take several vectors through each step together. One vector's steps are a long chain, and a
-//! processor cannot look far enough ahead to overlap the next one's: alone, each takes thrice as long.
+//! processor cannot look far enough ahead to overlap the next one's: alone, each takes thrice as
+//! long.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
@@ -57,16 +58,16 @@ fn power_of_two<S: Isa>(rounded: S::f32s) -> S::f32s {
 #[inline(always)]
 pub(crate) fn exp_nonpositive<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N> {
     let (fraction, rounded) = split_exp(simd, x);
-    lockstep!(|x, fraction, rounded| x
-        .simd_lt(-87.0)
-        .select(simd.splat(0.0), fraction * power_of_two::<S>(rounded)))
+    lockstep!(|x, fraction, rounded| {
+        x.simd_lt(-87.0).select(simd.splat(0.0), fraction * power_of_two::<S>(rounded))
+    })
 }
 
 #[inline(always)]
 pub(crate) fn exp<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N> {
-    let x = lockstep!(|x| x
-        .simd_lt(-105.0)
-        .select(simd.splat(-105.0), x.simd_gt(89.0).select(simd.splat(89.0), x)));
+    let x = lockstep!(|x| {
+        x.simd_lt(-105.0).select(simd.splat(-105.0), x.simd_gt(89.0).select(simd.splat(89.0), x))
+    });
     let (fraction, rounded) = split_exp(simd, x);
     lockstep!(|fraction, rounded| {
         // Two factors reach the subnormals and infinity, which one exponent field cannot.

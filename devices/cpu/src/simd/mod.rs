@@ -86,18 +86,15 @@ pub(crate) trait Isa: Simd {
             if bytes & part != 0 {
                 // SAFETY: The part lies within `bytes`, which the caller vouches for.
                 unsafe {
-                    ptr::copy_nonoverlapping(
-                        vector.as_slice().as_ptr().add(start),
-                        destination.add(start),
-                        part,
-                    )
-                };
+                    let source = vector.as_slice().as_ptr().add(start);
+                    ptr::copy_nonoverlapping(source, destination.add(start), part);
+                }
             }
         }
     }
 
-    /// `vector`, which the compiler must finish before it starts on any later load. With no register
-    /// to spare, loading early makes it spill the sums of a tile.
+    /// `vector`, which the compiler must finish before it starts on any later load. With no
+    /// register to spare, loading early makes it spill the sums of a tile.
     #[inline(always)]
     fn settle(self, vector: Self::f32s) -> Self::f32s {
         vector

@@ -65,7 +65,11 @@ impl Isa for Neon {
     fn prefetch(self, address: *const u8) {
         // SAFETY: A prefetch never faults and changes nothing.
         unsafe {
-            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags))
+            asm!(
+                "prfm pldl2keep, [{}]",
+                in(reg) address,
+                options(readonly, nostack, preserves_flags),
+            )
         }
     }
 }

@@ -65,12 +65,8 @@ impl<S: Isa> Attention<S> {
             None => self.keys,
         };
         band.of(frame.input(0)).read(simd, queries, query_pitch);
-        scale_queries(
-            simd,
-            &mut queries[..height * query_pitch],
-            [query_pitch, head_size],
-            self.scale,
-        );
+        let staged = &mut queries[..height * query_pitch];
+        scale_queries(simd, staged, [query_pitch, head_size], self.scale);
         let peaks: &mut [f64] = &mut bytemuck::cast_slice_mut(peaks)[..height];
         peaks.fill(NO_PEAK);
         totals[..height * S::LANES].fill(0.0);
@@ -80,12 +76,8 @@ impl<S: Isa> Attention<S> {
         }
 
         for block in chunks(self.visible(band.rows.end - 1, key_length), self.block_keys) {
-            let mut keys = Block::new(
-                simd,
-                k.block(block.clone(), 0..head_size).transposed(),
-                self.queries,
-                key_buffer,
-            );
+            let transposed = k.block(block.clone(), 0..head_size).transposed();
+            let mut keys = Block::new(simd, transposed, self.queries, key_buffer);
             let mut values =
                 Block::new(simd, v.block(block.clone(), 0..value_size), self.queries, value_buffer);
             for Range { start: row, end } in chunks(height, GROUP_HEIGHT) {
@@ -110,33 +102,21 @@ impl<S: Isa> Attention<S> {
                 };
                 let group = Group { head, queries: own, keys: seen, key_length };
                 self.weigh(simd, frame, &group, [scores, extras], running);
+                let accumulate = block.start > 0;
                 values.multiply(
                     simd,
-                    Product {
-                        height,
-                        depth: width,
-                        width: value_size,
-                        accumulate: block.start > 0,
-                    },
+                    Product { height, depth: width, width: value_size, accumulate },
                     Rows { values: scores, pitch: score_pitch },
                     &mut RowsMut::new(mixed, height, value_pitch),
                     Ahead::NOTHING,
                 );
             }
         }
-        divide_by_totals(
-            simd,
-            Running { peaks, totals, mixed: Rows { values: mixed, pitch: value_pitch } },
-            value_size,
-        );
+        let running = Running { peaks, totals, mixed: Rows { values: mixed, pitch: value_pitch } };
+        divide_by_totals(simd, running, value_size);
+        let y = frame.output().matrix(head).block(band.rows, 0..value_size);
         // SAFETY: Bands are disjoint.
-        unsafe {
-            frame.output().matrix(head).block(band.rows, 0..value_size).write(
-                simd,
-                mixed,
-                value_pitch,
-            )
-        };
+        unsafe { y.write(simd, mixed, value_pitch) };
     }
 
     /// Turns a group's scores into weights, and rescales its earlier sums to match them.
@@ -193,12 +173,8 @@ impl<S: Isa> Attention<S> {
                 shrinks[..queries.len()].iter().enumerate().filter(|(_, shrink)| **shrink != 1.0)
             {
                 multiply_by(simd, &mut totals[row * S::LANES..][..S::LANES], shrink);
-                multiply_by(
-                    simd,
-                    &mut mixed.values[row * mixed.pitch..]
-                        [..self.value_size.next_multiple_of(S::LANES)],
-                    shrink,
-                );
+                let sums = &mut mixed.values[row * mixed.pitch..];
+                multiply_by(simd, &mut sums[..self.value_size.next_multiple_of(S::LANES)], shrink);
             }
         }
 
@@ -215,8 +191,9 @@ impl<S: Isa> Attention<S> {
                 + keys.start as u64;
             let words = &mut words[..visible(row)];
             stream.fill(simd, first, words);
-            each_vector!(simd, 0..words.len(), |span| span
-                .store(weights, rule.apply(simd, span.load(weights), span.load(words))));
+            each_vector!(simd, 0..words.len(), |span| {
+                span.store(weights, rule.apply(simd, span.load(weights), span.load(words)))
+            });
         }
     }
 }
@@ -234,10 +211,7 @@ fn divide_by_totals<S: Isa>(simd: S, running: Running<'_>, value_size: usize) {
     let rows =
         running.mixed.values.chunks_mut(running.mixed.pitch).zip(running.totals.chunks(S::LANES));
     for (row, total) in rows.take(running.peaks.len()) {
-        multiply_by(
-            simd,
-            &mut row[..value_size.next_multiple_of(S::LANES)],
-            reciprocal_or_zero(S::f32s::from_slice(simd, total).reduce_sum()),
-        );
+        let share = reciprocal_or_zero(S::f32s::from_slice(simd, total).reduce_sum());
+        multiply_by(simd, &mut row[..value_size.next_multiple_of(S::LANES)], share);
     }
 }

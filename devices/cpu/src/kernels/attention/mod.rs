@@ -106,7 +106,8 @@ pub(super) fn prepare<S: Isa>(
         work,
         scratch: room_for(attention.buffer_lengths()),
         body: Box::new(move |frame, scratch, tasks| {
-            // Late queries see the most keys, and threads finish together if they end on short tasks.
+            // Late queries see the most keys, and threads finish together if they end on short
+            // tasks.
             let bands =
                 tasks.map(|task| if causal == Causal::None { task } else { count - 1 - task });
             bands.for_each(|band| attention.attend(frame, attention.tiling.tile(band), scratch));

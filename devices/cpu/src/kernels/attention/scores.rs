@@ -8,8 +8,8 @@ pub(super) const NO_PEAK: f64 = f32::MIN as f64;
 /// The most that is taken off a mask. A larger mask swallows the scores, as it would in `f64`.
 const MAX_SHIFT: f32 = 4_294_967_296.0;
 
-/// Adds `mask` less its peak to `scores`, and hides those that `keep` does not keep. It returns that
-/// peak, which is carried apart because adding a mask near 65504 would round scores to 1/256.
+/// Adds `mask` less its peak to `scores`, and hides those that `keep` does not keep. It returns
+/// that peak, which is carried apart because adding a mask near 65504 would round scores to 1/256.
 #[inline(always)]
 pub(super) fn apply_masks<S: Isa>(
     simd: S,
@@ -42,8 +42,8 @@ fn hide<S: Isa>(simd: S, span: Span<S>, values: S::f32s, keep: Option<&[f32]>) -
     }
 }
 
-/// Hides the scores after the `visible` ones, and returns the largest of the rest. `scores` is whole
-/// vectors.
+/// Hides the scores after the `visible` ones, and returns the largest of the rest. `scores` is
+/// whole vectors.
 #[inline(always)]
 pub(super) fn peak_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> f32 {
     let first = visible / S::LANES * S::LANES;
@@ -57,7 +57,8 @@ pub(super) fn peak_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usiz
     max_of_vectors!(simd, whole.len(), |span| span.load(whole))
 }
 
-/// Replaces `scores`, which are whole vectors, with `exp(score - peak)`, and returns their sums by lane.
+/// Replaces `scores`, which are whole vectors, with `exp(score - peak)`, and returns their sums by
+/// lane.
 #[inline(always)]
 pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], peak: f32) -> S::f32s {
     let (whole, mut sums) = (scores.len() / S::LANES * S::LANES, simd.splat(0.0));

@@ -88,12 +88,10 @@ impl Formula {
                 let ([_, whole, _, shared, attn_bias, final_bias], hidden, residual) =
                     (*inputs, a, c);
                 set_y!(|span| {
-                    let share = span.add(
-                        span.add(span.add(span.load(residual), shared), attn_bias),
-                        final_bias,
-                    );
-                    span.add(span.load(hidden), whole)
-                        + if ranks == 1.0 { share } else { share / ranks }
+                    let share = span.add(span.load(residual), shared);
+                    let share = span.add(span.add(share, attn_bias), final_bias);
+                    let undivided = span.add(span.load(hidden), whole);
+                    undivided + if ranks == 1.0 { share } else { share / ranks }
                 });
             }
             Self::RandomUniform => set_y!(|span| {

@@ -1,7 +1,7 @@
 //! Asks for the next block of a packed weight while this one is multiplied.
 //!
-//! The requests are spread evenly over all the work on a block. Any faster, and the arithmetic would
-//! wait for them.
+//! The requests are spread evenly over all the work on a block. Any faster, and the arithmetic
+//! would wait for them.
 
 use super::tile::STEPS_PER_TURN;
 use crate::layout::Matrix;

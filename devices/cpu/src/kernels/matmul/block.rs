@@ -20,8 +20,8 @@ const SMALL_BYTES: usize = 16 << 10;
 pub(crate) enum Block<'a> {
     /// Used a row at a time, where it lies or as a copy in `f32`.
     Panels(DType, Panels<&'a [u8]>),
-    /// Panels of `[depth, width]` that are to be copied into the buffer by the first tile of rows that
-    /// reads them all. Its arithmetic then hides the cost of the copy.
+    /// Panels of `[depth, width]` that are to be copied into the buffer by the first tile of rows
+    /// that reads them all. Its arithmetic then hides the cost of the copy.
     Uncopied(DType, Panels<&'a [u8]>, [usize; 2], &'a mut [f32]),
     /// Used where it lies, a column at a time. The matrix is the block's transpose.
     Columns(Matrix<'a>, usize),
@@ -42,7 +42,8 @@ impl<'a> Block<'a> {
         depth.saturating_mul(width.next_multiple_of(S::PANEL_WIDTH))
     }
 
-    /// Prepares `block` for a left-hand side of `height` rows in all. `buffer` must have [`room`](Self::room).
+    /// Prepares `block` for a left-hand side of `height` rows in all. `buffer` must have
+    /// [`room`](Self::room).
     #[inline]
     pub(crate) fn new<S: Isa>(
         simd: S,
@@ -64,10 +65,8 @@ impl<'a> Block<'a> {
         }
         let (pitch, panel_pitch) = (S::PANEL_WIDTH, block.height() * S::PANEL_WIDTH);
         for (panel, start) in (0..block.width()).step_by(pitch).enumerate() {
-            let (staged, width) = (
-                &mut buffer[panel * panel_pitch..][..panel_pitch],
-                pitch.min(block.width() - start),
-            );
+            let staged = &mut buffer[panel * panel_pitch..][..panel_pitch];
+            let width = pitch.min(block.width() - start);
             if !width.is_multiple_of(S::LANES) {
                 // The extra columns are never used, but stale subnormals in them would be slow.
                 staged.fill(0.0);
@@ -95,15 +94,11 @@ impl<'a> Block<'a> {
         ahead: Ahead,
     ) {
         let mut by_panels = |dtype, b: Panels<&[u8]>, height, copy| {
-            with_float!(dtype, |E| multiply_panels::<S, E>(
-                simd,
-                Product { height, ..product },
-                a,
-                b.at(bytemuck::cast_slice(b.values)),
-                c,
-                ahead,
-                copy
-            ))
+            let product = Product { height, ..product };
+            with_float!(dtype, |E| {
+                let b = b.at(bytemuck::cast_slice(b.values));
+                multiply_panels::<S, E>(simd, product, a, b, c, ahead, copy)
+            })
         };
         let Product { height, depth, width, .. } = product;
         match *self {

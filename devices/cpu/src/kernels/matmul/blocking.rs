@@ -10,8 +10,8 @@ use crate::simd::Isa;
 const BLOCK_ELEMENTS: usize = 64 << 10;
 const DEEPEST_BLOCK: usize = 1024;
 const WIDEST_BLOCK: usize = 256;
-/// A single tile of rows uses each element of `b` once, so nothing has to stay in the cache, and its
-/// blocks may be this many times as deep and as large.
+/// A single tile of rows uses each element of `b` once, so nothing has to stay in the cache, and
+/// its blocks may be this many times as deep and as large.
 const ONE_TILE_GROWTH: usize = 4;
 /// The `f32`s in a band of `a`, which stays in the last-level cache.
 const BAND_ELEMENTS: usize = 768 << 10;

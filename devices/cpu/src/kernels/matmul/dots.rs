@@ -1,5 +1,5 @@
-//! The matrix product as dot products, for a few rows and a right-hand side whose columns are dense:
-//! a weight that is not packed, or a cache of keys.
+//! The matrix product as dot products, for a few rows and a right-hand side whose columns are
+//! dense: a weight that is not packed, or a cache of keys.
 
 use super::Product;
 use crate::layout::{Rows, RowsMut};

@@ -2,8 +2,9 @@
 //!
 //! A task multiplies a band of `a`'s rows by some of `b`'s columns, a block of `b` at a time. The
 //! block stays in the second-level cache while tiles of rows pass over it and ask for the next one.
-//! Operands in `f32` are used where they lie, and others are staged, so a 16-bit weight is read from
-//! memory at its own size. The bias, the activation and the one rounding follow every few tiles.
+//! Operands in `f32` are used where they lie, and others are staged, so a 16-bit weight is read
+//! from memory at its own size. The bias, the activation and the one rounding follow every few
+//! tiles.
 
 mod ahead;
 mod block;
@@ -237,8 +238,9 @@ fn finish_rows<S: Isa>(
     for row in 0..product.height {
         let row = &mut sums.row(row)[..product.width];
         if bias.is_some() {
-            each_vector!(simd, 0..row.len(), |span| span
-                .store(row, span.add(span.load(row), bias)));
+            each_vector!(simd, 0..row.len(), |span| {
+                span.store(row, span.add(span.load(row), bias))
+            });
         }
         if activation != Activation::None {
             math::activate(simd, activation, row);

@@ -22,7 +22,8 @@ pub(crate) struct Product {
     pub(crate) accumulate: bool,
 }
 
-/// Cuts `0..height` into tiles. Four rows have too few sums to hide their latency, so ten are two fives.
+/// Cuts `0..height` into tiles. Four rows have too few sums to hide their latency, so ten are two
+/// fives.
 #[inline(always)]
 fn tiles_of_rows(height: usize) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
@@ -36,7 +37,8 @@ fn tiles_of_rows(height: usize) -> impl Iterator<Item = Range<usize>> {
 /// Multiplies by a `b` in panels. `b` and `c` must have room for whole vectors.
 ///
 /// A tile's rows of `a` stay in the first-level cache while `b` streams past them from the second.
-/// A product of exactly one tile of rows can also leave in `copy` the `b` that it read, in dense panels.
+/// A product of exactly one tile of rows can also leave in `copy` the `b` that it read, in dense
+/// panels.
 #[inline]
 pub(super) fn multiply_panels<S: Isa, E: Element>(
     simd: S,

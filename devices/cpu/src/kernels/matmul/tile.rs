@@ -129,11 +129,8 @@ unsafe fn store<S: Isa, const HEIGHT: usize, const VECTORS: usize>(
             // SAFETY: The caller vouches for the tile.
             unsafe {
                 let place = c.values.add(row * c.pitch + vector * S::LANES);
-                f32::store(
-                    simd,
-                    place,
-                    if accumulate { f32::load(simd, place) + sum } else { sum },
-                );
+                let total = if accumulate { f32::load(simd, place) + sum } else { sum };
+                f32::store(simd, place, total);
             }
         }
     }
