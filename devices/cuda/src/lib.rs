@@ -2,8 +2,8 @@
 //! run only on an interpreter, not yet on hardware.
 //!
 //! The kernels are CUDA C++ in `kernels/`, embedded as PTX, so building needs no toolkit. Matrix
-//! products go to cuBLASLt (`blas`) where it is installed. `kernels` makes each operation a `plan` of
-//! a few steps, and a launch only fills in addresses and queues them on the device's one stream.
+//! products go to cuBLASLt (`blas`) where it is installed. `kernels` makes each operation a `plan`
+//! of a few steps, and a launch only fills in addresses and queues them on the device's one stream.
 
 mod blas;
 mod device;

@@ -16,8 +16,8 @@
 //! Each mistake is printed to standard error and kept for [`Controls::take_reports`]. A fault in a
 //! kernel also fails every later call in its context, until the context is released.
 //!
-//! It does not model speed, weak memory ordering, races in global memory, the last bits of `.approx`
-//! instructions or the truncation inside a tensor core.
+//! It does not model speed, weak memory ordering, races in global memory, the last bits of
+//! `.approx` instructions or the truncation inside a tensor core.
 //!
 //! # Settings
 //!

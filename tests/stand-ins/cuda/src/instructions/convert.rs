@@ -35,7 +35,9 @@ pub(super) fn cvt(op: &mut Decoder) -> Parsed<Action> {
         (Bf16x2, F32) => pack::<Brain>(op),
         (F16x2 | Bf16x2, _) => Err("a pair is made from `.f32` values".into()),
         _ if to.is_float() && from.is_float() => {
-            with_format!(to, To => with_format!(from, From => between_floats::<To, From>(op, to, from)))
+            with_format!(to, To => {
+                with_format!(from, From => between_floats::<To, From>(op, to, from))
+            })
         }
         _ if to.is_float() => with_format!(to, To => integer_to_float::<To>(op, to, from)),
         _ if from.is_float() => with_format!(from, From => float_to_integer::<From>(op, to, from)),

@@ -12,7 +12,8 @@ pub(crate) struct Kernel {
     pub(crate) parameter_bytes: usize,
     /// The product of `.maxntid`.
     pub(crate) max_threads: Option<usize>,
-    /// The module's `.global` and `.const` variables. All contexts share them, so they are read-only.
+    /// The module's `.global` and `.const` variables. All contexts share them, so they are
+    /// read-only.
     pub(crate) tables: Vec<u8>,
     pub(crate) resources: Resources,
     pub(crate) code: Vec<Instruction>,
