@@ -34,6 +34,10 @@ pub struct Bridge {
     /// Records and prints a mistake.
     pub report: extern "C" fn(Fault, Text<'_>),
     /// Hands each recorded mistake to `receive`, along with `receiver`, and forgets it.
+    ///
+    /// # Safety
+    ///
+    /// `receive` accepts `receiver`.
     pub take_reports: unsafe extern "C" fn(
         receiver: *mut c_void,
         receive: unsafe extern "C" fn(*mut c_void, Fault, Text<'_>),
@@ -44,8 +48,16 @@ pub struct Bridge {
     /// discarded.
     pub enqueue: extern "C" fn(stream: usize, Job) -> u32,
     /// Copies from a context's memory, or returns false if no allocation holds the whole range.
+    ///
+    /// # Safety
+    ///
+    /// `to` points to `bytes` that are initialised and writable.
     pub read: unsafe extern "C" fn(context: usize, address: u64, to: *mut u8, bytes: usize) -> bool,
     /// Copies to a context's memory, or returns false if no allocation holds the whole range.
+    ///
+    /// # Safety
+    ///
+    /// `from` points to `bytes` that are readable.
     pub write:
         unsafe extern "C" fn(context: usize, address: u64, from: *const u8, bytes: usize) -> bool,
 }
