@@ -14,6 +14,14 @@
 //! # Ok::<(), tensorhal::Error>(())
 //! ```
 //!
+//! `examples/block.rs` is a whole transformer block, with weights from a safetensors file.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cuda` | NVIDIA GPUs, as `cuda:N` |
+//! | `npu` | Ascend NPUs, as `npu:N` |
+//! | `plugins`, the default | `Drivers::load_plugin` |
+//!
 //! To add a device, implement the traits in [`hal`] and [register](Drivers::register) its driver, or
 //! build it as a plugin.
 

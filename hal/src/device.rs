@@ -14,11 +14,14 @@ use crate::{
 /// [`synchronize`](Self::synchronize) from within a launch, on the launching thread. A kernel may
 /// be dropped unused, but never while work of its own is queued, nor after its device.
 ///
+/// The [crate's documentation](crate) has a whole device.
+///
 /// # Safety
 ///
 /// Blocks from `alloc` must be disjoint, aligned to [`ALIGNMENT`](crate::ALIGNMENT) and valid
 /// until freed. Transfers and launches must take effect in the order of their calls, because the
-/// runtime reuses a block as soon as the last work on it has been queued.
+/// runtime reuses a block as soon as the last work on it has been queued. Only the runtime promises
+/// one call at a time, so the safe methods must be sound whoever calls them, and whenever.
 pub unsafe trait Device: Send + Sync {
     /// What the device is and what it supports.
     fn info(&self) -> &DeviceInfo;
@@ -89,10 +92,11 @@ pub unsafe trait Kernel: Send + Sync {
     ///
     /// # Safety
     ///
-    /// `call` has a live region on the kernel's device for each operand of the descriptor, in
-    /// the same slots, with the described span and alignment. Index operands are in range. No
-    /// output overlaps another operand, except as [`Op::works_in_place`](crate::Op::works_in_place)
-    /// allows. No other launch or transfer on the device is in progress.
+    /// The descriptor's operands are as [`Op`](crate::Op) says. `call` has a live region on the
+    /// kernel's device for each, in the same slots, with the described span and alignment. Index
+    /// operands are in range. No output overlaps another operand, except as
+    /// [`Op::works_in_place`](crate::Op::works_in_place) allows. No other launch or transfer on the
+    /// device is in progress.
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()>;
 }
 

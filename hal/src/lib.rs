@@ -5,7 +5,71 @@
 //! never changes these traits.
 //!
 //! Nothing here validates operations. The runtime in `tensorhal-ops` does that once, for every
-//! device, and fills the gaps in what a device offers.
+//! device, and fills the gaps in what a device offers. So the least device has only memory:
+//!
+//! ```
+//! use std::alloc::{self, Layout};
+//!
+//! use tensorhal_hal::*;
+//!
+//! struct Bare(DeviceInfo);
+//!
+//! // SAFETY: Blocks come from the allocator, aligned, and every call finishes before it returns.
+//! unsafe impl Device for Bare {
+//!     fn info(&self) -> &DeviceInfo {
+//!         &self.0
+//!     }
+//!     fn alloc(&self, bytes: usize) -> Result<Memory> {
+//!         let full = || Error::new(ErrorKind::OutOfMemory, format!("no room for {bytes} bytes"));
+//!         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| full())?;
+//!         // SAFETY: The size is not zero.
+//!         match unsafe { alloc::alloc_zeroed(layout) } as u64 {
+//!             0 => Err(full()),
+//!             address => Ok(Memory::new(address, layout.size())),
+//!         }
+//!     }
+//!     unsafe fn free(&self, memory: Memory) {
+//!         let layout = Layout::from_size_align(memory.bytes(), ALIGNMENT).unwrap();
+//!         // SAFETY: `alloc` made the block with this layout.
+//!         unsafe { alloc::dealloc(memory.address() as *mut u8, layout) }
+//!     }
+//!     unsafe fn upload(&self, to: Region, from: &[u8]) -> Result<()> {
+//!         // SAFETY: The caller vouches for the region.
+//!         Ok(unsafe { from.as_ptr().copy_to(to.address() as *mut u8, from.len()) })
+//!     }
+//!     unsafe fn download(&self, from: Region, to: &mut [u8]) -> Result<()> {
+//!         // SAFETY: The caller vouches for the region.
+//!         Ok(unsafe { to.as_mut_ptr().copy_from(from.address() as *const u8, to.len()) })
+//!     }
+//!     fn synchronize(&self) -> Result<()> {
+//!         Ok(())
+//!     }
+//!     fn prepare(&self, _op: &OpDesc) -> Result<Offer> {
+//!         Ok(Offer::Declined("it has no kernels yet".to_owned()))
+//!     }
+//! }
+//!
+//! struct BareDriver;
+//!
+//! impl Driver for BareDriver {
+//!     fn name(&self) -> &str {
+//!         "bare"
+//!     }
+//!     fn count(&self) -> Result<usize> {
+//!         Ok(1)
+//!     }
+//!     fn open(&self, _index: usize) -> Result<Box<dyn Device>> {
+//!         Ok(Box::new(Bare(DeviceInfo::new("host memory", Revision::FIRST))))
+//!     }
+//! }
+//!
+//! let mut drivers = tensorhal::Drivers::new();
+//! drivers.register(BareDriver)?;
+//! let bare = drivers.open("bare")?;
+//! assert_eq!(bare.neg(&bare.tensor(&[1], &[2.0f32])?)?.to_vec::<f32>()?, [-2.0]);
+//! assert_eq!(bare.routes().host, 1);
+//! # Ok::<(), Error>(())
+//! ```
 
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 

@@ -12,6 +12,9 @@ use crate::{Activation, BinaryOp, Causal, Probability, Real, Reduction, UnaryOp}
 /// The *primitives*, [`Copy`](Self::Copy) to [`RandomKeep`](Self::RandomKeep), are all that a
 /// backend needs. The rest are fused, and the runtime can build each from primitives.
 ///
+/// A later release may add variants, fields, and slots at the end. A device meets none of them until
+/// it states a newer [`Revision`](crate::Revision).
+///
 /// A `seed` is two `i64`s, a key and an offset. The *random word* of the element with row-major
 /// index `i` is word `i % 4` of Philox4x32-10, with that key and `(i / 4, offset)` as counter, each
 /// split into its low half and then its high half.

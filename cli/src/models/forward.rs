@@ -62,7 +62,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         named.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))).collect();
     save_tensors(out, named.iter().copied())?;
 
-    let (median_ms, routes) = (milliseconds(Some(times[times.len() / 2])), counted.routes());
+    let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+    let (median_ms, routes) = (milliseconds(Some(median)), counted.routes());
     let (device, name) = (context.device(), &context.info().name);
     if settings.json {
         let routes = routes_json(routes);
