@@ -70,7 +70,8 @@ fn embed_gives_a_line_for_each_text_and_reports_a_cut() {
     );
 }
 
-/// Serves the `chat` fixture as `owner/chat`, and as `owner/cut` with its weights cut short.
+/// Serves the `chat` fixture as `owner/chat`, and with its weights cut short as `owner/cut`, which
+/// then hangs up, and as `owner/cut-silent`, which does not.
 struct Hub {
     address: SocketAddr,
     requests: Receiver<String>,
@@ -83,11 +84,15 @@ impl Hub {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, (log, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
         std::thread::spawn(move || {
+            let mut kept_open = Vec::new();
             for mut stream in listener.incoming().flatten() {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 log.send(request.join("\n")).unwrap();
                 _ = stream.write_all(&Self::response(&request[0]));
+                if request[0].contains("/cut-silent/") {
+                    kept_open.push(stream);
+                }
             }
         });
         Self { address, requests, folder: TempDir::new().unwrap() }
@@ -164,4 +169,11 @@ fn a_hub_name_is_downloaded_once_into_the_standard_cache() {
     generate("HF_HUB_OFFLINE=0", "owner/cut").0.assert_refused(&["downloading model.safetensors"]);
     let blobs = hub.folder.path().join("home/hub/models--owner--cut/blobs");
     assert_eq!(fs::read_dir(blobs).unwrap().count(), 1);
+}
+
+#[test]
+fn a_download_that_falls_silent_is_given_up() {
+    let variables = "HF_HUB_OFFLINE=0 HF_HUB_ETAG_TIMEOUT=3 HF_HUB_DOWNLOAD_TIMEOUT=3";
+    let (run, _) = Hub::serve().run(&format!("{variables} describe owner/cut-silent"));
+    run.assert_refused(&["downloading model.safetensors", "timeout"]);
 }

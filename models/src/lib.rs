@@ -23,6 +23,7 @@
 //! The other examples open the tiny models in this crate's `tests/fixtures`.
 
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod adapter;
 mod checkpoint;

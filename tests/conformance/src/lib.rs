@@ -21,6 +21,7 @@
 //! from two cases.
 
 #![deny(unsafe_code)]
+#![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod array;
 mod attention_test;

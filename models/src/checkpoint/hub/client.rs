@@ -14,7 +14,9 @@ use crate::progress;
 use crate::variables::{is_switched_on, path_variable, variable};
 
 const MAX_REDIRECTS: usize = 5;
-const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer, because a download that is given up starts again from nothing.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Client {
     agent: Agent,
@@ -59,8 +61,8 @@ impl Client {
         let seconds = |name| {
             Duration::try_from_secs_f32(variable(&[name])?.parse::<f32>().ok()?.min(1e6)).ok()
         };
-        let timeout = ["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"]
-            .map(|name| seconds(name).unwrap_or(USUAL_TIMEOUT));
+        let answer = seconds("HF_HUB_ETAG_TIMEOUT").unwrap_or(ANSWER_TIMEOUT);
+        let download = seconds("HF_HUB_DOWNLOAD_TIMEOUT");
         #[allow(
             deprecated,
             reason = "it lacks only post-quantum key exchange, and builds far faster"
@@ -73,8 +75,9 @@ impl Client {
             .user_agent(concat!("tensorhal/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(Some(timeout[0]))
-            .timeout_recv_response(timeout.into_iter().max());
+            .timeout_connect(Some(answer))
+            .timeout_recv_response(Some(answer.max(download.unwrap_or(ANSWER_TIMEOUT))))
+            .timeout_per_read(Some(answer.max(download.unwrap_or(SILENCE_TIMEOUT))));
         let endpoint = variable(&["HF_ENDPOINT"]);
         let endpoint =
             endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/');
