@@ -42,9 +42,8 @@ fn codes(prefix: &str, values: &[impl Display]) -> String {
 fn generate() -> String {
     let (first, reduced) = (Revision::FIRST, Revision::REDUCED_PRECISION);
     let enums = [
-        format!(
-            "\nenum {{\n  TH_REVISION_FIRST = {first},\n  TH_REVISION_REDUCED_PRECISION = {reduced},\n}};\n"
-        ),
+        format!("\nenum {{\n  TH_REVISION_FIRST = {first},\n"),
+        format!("  TH_REVISION_REDUCED_PRECISION = {reduced},\n}};\n"),
         codes("DTYPE", DType::ALL),
         codes("FORMAT", Format::ALL),
         codes("FUSION", Fusion::ALL),

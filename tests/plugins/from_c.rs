@@ -154,7 +154,8 @@ fn a_plugin_without_its_hardware_is_absent_with_its_reason() {
 #[test]
 fn an_older_plugin_loads_and_is_offered_nothing_newer_than_its_revision() {
     // Whatever lies beyond the table's stated size would end the process if it were called.
-    let shorter = "table->size = offsetof(ThPlugin, kernel_name); table->kernel_name = fatal_name; table->packing = fatal_packing";
+    let shorter = "table->size = offsetof(ThPlugin, kernel_name); \
+        table->kernel_name = fatal_name; table->packing = fatal_packing";
     let context = open_flawed(&format!("{shorter}; table->prepare = watching_prepare"))
         .unwrap()
         .with_precision(Precision::Reduced);

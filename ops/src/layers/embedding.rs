@@ -34,8 +34,8 @@ impl Embedding {
         })
     }
 
-    /// A layer that shares the table `weight [entries, width]`. To tie it to a [`Linear`](super::Linear),
-    /// give it that layer's weight.
+    /// A layer that shares the table `weight [entries, width]`. To tie it to a
+    /// [`Linear`](super::Linear), give it that layer's weight.
     pub fn from_tensors(context: &Context, weight: &Tensor) -> Result<Self> {
         context.operation("Embedding", || {
             check::float("weight", weight.dtype())?;
