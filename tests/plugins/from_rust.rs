@@ -10,8 +10,11 @@ use crate::{assert_says, load};
 fn the_exported_cpu_passes_the_kit_with_identical_bits_and_routes() {
     let drivers = load(&library_path()).unwrap();
     let kit = Kit::from_env().unwrap().identical_to_cpu();
-    let [exported, built_in] =
-        ["exported:0", "cpu"].map(|device| kit.check(&drivers, device).unwrap());
+    let check = |device| kit.check(&drivers, device).unwrap();
+    let (exported, built_in) = std::thread::scope(|scope| {
+        let built_in = scope.spawn(|| check("cpu"));
+        (check("exported:0"), built_in.join().unwrap())
+    });
     assert!(exported.conforms() && exported.passed > 2000, "{exported}");
     assert_eq!((exported.passed, exported.routes), (built_in.passed, built_in.routes));
 }

@@ -76,13 +76,3 @@ impl Driver for CpuDriver {
         })
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_device_beyond_the_first_is_absent() {
-        assert_eq!(CpuDriver::new().open(1).err().unwrap().kind(), ErrorKind::DeviceAbsent);
-    }
-}

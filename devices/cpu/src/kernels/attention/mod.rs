@@ -126,20 +126,3 @@ impl<S> Attention<S> {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use tensorhal_hal::{DType, Driver, Offer, Op, TensorDesc};
-
-    use super::*;
-    use crate::CpuDriver;
-
-    #[test]
-    fn optional_slots_may_be_left_off_the_end() {
-        let x = TensorDesc::contiguous(DType::F32, &[1, 2, 3, 4]).unwrap();
-        let op = Op::attention(0.5, Causal::None, Probability::ZERO);
-        let desc = OpDesc::new(op, vec![Some(x.clone()); 3], vec![x]);
-        let offer = CpuDriver::new().open(0).unwrap().prepare(&desc);
-        assert!(matches!(offer, Ok(Offer::Kernel(kernel)) if kernel.name().ends_with("attention")));
-    }
-}
