@@ -93,11 +93,12 @@ fn soak(context: &Context, mut is_enough: impl FnMut(usize) -> bool) {
     let shop = Arc::new(Shop { context: context.clone(), layer, is_closing });
     let (finished, results) = mpsc::channel();
     // Not scoped, so that a deadlock fails the test rather than hanging it.
-    let start = |(thread, (shop, finished)): (u64, (Arc<Shop>, _))| {
+    let start = |thread| {
+        let (shop, finished) = (shop.clone(), finished.clone());
         thread::spawn(move || shop.work(thread, &finished).unwrap())
     };
-    let shares = std::iter::repeat((shop.clone(), finished));
-    let workers: Vec<_> = (0..THREADS).zip(shares).map(start).collect();
+    let workers: Vec<_> = (0..THREADS).map(start).collect();
+    drop(finished);
 
     for done in 1.. {
         match results.recv_timeout(DEADLOCK) {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::json;
 use tensorhal::DType;
+use tensorhal_conformance::median;
 use tensorhal_models::{Batch, TensorFile, save_tensors};
 
 use super::{Model, Opened};
@@ -49,7 +50,6 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         context.synchronize()?;
         times.push(start.elapsed());
     }
-    times.sort();
 
     let is_encoder = !model.config().is_causal;
     let named = [
@@ -62,8 +62,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         named.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))).collect();
     save_tensors(out, named.iter().copied())?;
 
-    let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
-    let (median_ms, routes) = (milliseconds(Some(median)), counted.routes());
+    let (median_ms, routes) = (milliseconds(median(times)), counted.routes());
     let (device, name) = (context.device(), &context.info().name);
     if settings.json {
         let routes = routes_json(routes);

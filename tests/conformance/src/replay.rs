@@ -75,7 +75,8 @@ impl Case {
     }
 }
 
-fn median(mut times: Vec<Duration>) -> Option<Duration> {
+/// The middle time, or the mean of the middle two.
+pub fn median(mut times: Vec<Duration>) -> Option<Duration> {
     times.sort_unstable();
     Some((*times.get(times.len() / 2)? + times[(times.len() - 1) / 2]) / 2)
 }

@@ -1,6 +1,6 @@
 //! One pass through the layer: three projections, attention and a fourth projection.
 //!
-//! Heads are split and merged by strides, so those five are the only launches.
+//! Heads are split and merged by strides, so only key padding adds launches to those five.
 
 use tensorhal_hal::{Causal, DType, Format, Result};
 
