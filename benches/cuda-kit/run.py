@@ -1,20 +1,33 @@
 """Checks and times tensorhal's CUDA device on this machine's GPU. Needs only PyTorch.
 
-Each step writes its output to the results folder, and runs whether or not the last one passed.
+Each step writes to the results folder as it goes, and runs whether or not the last one passed.
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
+import tarfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
-from timing import Timer
+from llama import Llama
+from timing import HEADING, Row, Timer
 from workloads import Maker
 
 KIT = Path(__file__).resolve().parent
-STEPS = ("check", "probes", "times", "sanitizer")
+TENSORHAL = KIT / "tensorhal"
+#: In the order that they run, with the seconds that each may take. Those add up to eight minutes.
+STEPS = {"probes": 20, "times": 200, "check": 120, "sanitizer": 90, "cpu": 50}
+#: A stand-in is thousands of times slower than a GPU.
+REHEARSAL_PATIENCE = 10
+CHECKS_AT_ONCE = 4
 
 
 def share_cublaslt() -> None:
@@ -27,63 +40,138 @@ def share_cublaslt() -> None:
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
 
 
+def listed(file: str) -> list[str]:
+    return (KIT / file).read_text().split()
+
+
 class Trial:
     def __init__(self, results: Path, is_rehearsal: bool) -> None:
         self.results = results
         self.is_rehearsal = is_rehearsal
         self.failures: list[str] = []
+        self.deadline = time.monotonic() + STEPS["probes"]
 
-    def run(self, name: str, *command: str | Path) -> str:
-        print(f"== {name}", flush=True)
+    def take_step(self, step: str) -> None:
+        print(f"== {step}", flush=True)
+        start = time.monotonic()
+        self.deadline = start + STEPS[step] * (REHEARSAL_PATIENCE if self.is_rehearsal else 1)
+        getattr(self, step)()
+        print(f"{step} took {time.monotonic() - start:.0f} s", flush=True)
+
+    def run(self, name: str, *command: str | Path, excuse: str | None = None) -> str:
+        """Returns the output. If that holds `excuse`, the exit status does not count."""
         log = self.results / f"{name}.txt"
         with log.open("w") as file:
-            status = subprocess.run(command, stdout=file, stderr=file, check=False).returncode
+            try:
+                seconds = self.deadline - time.monotonic()
+                status = subprocess.call(command, stdout=file, stderr=file, timeout=seconds)
+                problem = f"exit status {status}" if status else None
+            except subprocess.TimeoutExpired:
+                problem = "it ran out of time"
         output = log.read_text()
-        print("\n".join(output.strip().splitlines()[-6:]), flush=True)
-        if status != 0:
-            self.failures.append(f"{name}: exit status {status}; see {log}")
+        if problem and not (excuse and excuse in output):
+            self.failures.append(f"{name}: {problem}; see {log.name}")
+        last_line = output.strip().rpartition("\n")[2]
+        print(f"{name}: {last_line}", flush=True)
         return output
 
     def check_command(self, name: str, cases: int) -> list[str | Path]:
         device = ["--device", "cuda", "--deny-fallback"]
-        files = ["--report", f"{self.results / name}.json", "--out", str(self.results / name)]
-        return [KIT / "tensorhal", "check", *device, *files, "--cases", str(cases)]
-
-    def check(self) -> None:
-        self.run("check", *self.check_command("check", 2 if self.is_rehearsal else 32))
+        files = ["--report", f"{self.results / name}.json", "--out", str(self.results / "failures")]
+        return [TENSORHAL, "check", *device, *files, "--cases", str(cases)]
 
     def probes(self) -> None:
         self.run("probes", KIT / "cuda-probes", "record", self.results / "probes.json")
-        self.run("probes-compared", KIT / "cuda-probes", "compare", KIT / "stand-in-probes.json")
+        # A difference says something about the stand-ins, and nothing about the backend.
+        compare: list[str | Path] = [KIT / "cuda-probes", "compare", KIT / "stand-in-probes.json"]
+        self.run("probes-compared", *compare, excuse="differences:")
 
-    def times(self) -> None:
-        print("== times", flush=True)
-        if self.is_rehearsal:
-            timer = Timer(KIT / "tensorhal", Maker("cpu", shrink=16), rounds=1, repeat=1)
-            lines = ["A rehearsal, with PyTorch on the CPU: these times mean nothing.", ""]
-        else:
-            timer = Timer(KIT / "tensorhal", Maker("cuda", shrink=1), rounds=3, repeat=50)
-            lines = [f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", ""]
-        print(lines[0])
-        for line in timer.table(self.failures.append):
-            lines.append(line)
-            print(line, flush=True)
-            (self.results / "times.md").write_text("\n".join(lines) + "\n")
+    def check(self) -> None:
+        """Each check has a process of its own, because a kernel's fault ends all work in one."""
+
+        def run_one(check: str) -> None:
+            command = self.check_command(f"check-{check}", 2 if self.is_rehearsal else 32)
+            self.run(f"check-{check}", *command, "--only", check)
+
+        with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
+            list(pool.map(run_one, listed("checks.txt")))
+        reports = [json.loads(path.read_text()) for path in self.results.glob("check-*.json")]
+        devices = [report["devices"][0] for report in reports]
+        # A plan is named with its kernels, as in `cuda.f16.linear(cublaslt+fused.activate)`.
+        plans = chain.from_iterable(device["kernels"] for device in devices)
+        launched = {name for plan in plans for name in plan.partition("(")[2][:-1].split("+")}
+        idle = [kernel for kernel in listed("kernels.txt") if kernel not in launched]
+        passed = sum(device["passed"] for device in devices)
+        summary = f"{passed} cases passed. Kernels never launched: {', '.join(idle) or 'none'}"
+        print(summary)
+        (self.results / "check.txt").write_text(summary + "\n")
 
     def sanitizer(self) -> None:
         path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/cuda/bin"])
         program = shutil.which("compute-sanitizer", path=path)
         if program is None:
-            print("== sanitizer: not run, as compute-sanitizer is not installed")
+            print("not run, as compute-sanitizer is not installed")
             return
-        for tool in ("memcheck", "racecheck"):
-            flags = ["--tool", tool, "--error-exitcode", "1"]
-            self.run(tool, program, *flags, *self.check_command(tool, 2))
+        # cuBLASLt's kernels would be slow to instrument, and any alarms in them are not ours.
+        ours = sorted({kernel.partition(".")[2] for kernel in listed("kernels.txt")})
+        filters = chain.from_iterable(("--kernel-name", f"kne={name}") for name in ours)
+        flags = ["--error-exitcode", "1", *filters]
+
+        def run_under(tool: str) -> None:
+            command = [program, "--tool", tool, *flags, *self.check_command(tool, 2)]
+            self.run(tool, *command, excuse="Device not supported")
+
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(run_under, ("memcheck", "racecheck")))
+
+    def times(self) -> None:
+        timer, maker = self.timer_and_maker("cuda")
+        operations = (partial(timer.of_operation, workload) for workload in maker.for_a_gpu())
+        bf16 = Maker(maker.device, maker.shrink, torch.bfloat16)
+        self.table("times", "cuda", chain(operations, [lambda: timer.of_decoding(Llama(bf16))]))
+
+    def cpu(self) -> None:
+        timer, maker = self.timer_and_maker("cpu")
+        self.table("cpu", "cpu", (partial(timer.of_operation, it) for it in maker.for_a_cpu()))
+
+    def timer_and_maker(self, device: str) -> tuple[Timer, Maker]:
+        if self.is_rehearsal:
+            return Timer(TENSORHAL, device, "cpu", rounds=1, repeat=1), Maker("cpu", shrink=16)
+        return Timer(TENSORHAL, device, device, rounds=3, repeat=50), Maker(device, shrink=1)
+
+    def table(self, name: str, device: str, rows: Iterable[Callable[[], Row]]) -> None:
+        """A failure costs its own row and no other, as time on such a machine is short."""
+        lines: list[str] = []
+
+        def add(*more: str) -> None:
+            lines.extend(more)
+            print(*more, sep="\n", flush=True)
+            (self.results / f"{name}.md").write_text("\n".join(lines) + "\n")
+
+        described = self.run(f"device-{device}", TENSORHAL, "devices", "--device", device, "--json")
+        peer = f"PyTorch {torch.__version__} with {torch.get_num_threads()} threads"
+        warning = " A rehearsal: these times mean nothing." if self.is_rehearsal else ""
+        add(f"{json.loads(described)['name']}, beside {peer}.{warning}", "", *HEADING)
+        torch.manual_seed(0)
+        for number, measure in enumerate(rows, start=1):
+            if time.monotonic() > self.deadline:
+                self.failures.append(f"{name}: it ran out of time before row {number}")
+                break
+            try:
+                row = measure()
+            except (RuntimeError, subprocess.TimeoutExpired) as error:
+                self.failures.append(f"{name}, row {number}: {error}")
+                continue
+            add(str(row))
+            if row.mismatch:
+                self.failures.append(f"{row.name}: {row.mismatch}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR")
+    parser.add_argument(
+        "--out", type=Path, default=Path("."), metavar="DIR", help="where results.tar.gz goes"
+    )
     parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("--rehearse", action="store_true", help="small sizes, for the stand-ins")
     arguments = parser.parse_args()
@@ -91,18 +179,27 @@ def main() -> None:
         if not torch.cuda.is_available():
             raise SystemExit("PyTorch finds no GPU; on the stand-ins, use --rehearse")
         share_cublaslt()
-    arguments.out.mkdir(parents=True, exist_ok=True)
+    results, archive = arguments.out / "results", arguments.out / "results.tar.gz"
+    if results.exists() or archive.exists():
+        raise SystemExit(f"{arguments.out} has results already; choose another folder with --out")
+    results.mkdir(parents=True)
 
-    trial = Trial(arguments.out, arguments.rehearse)
-    device = trial.run("device", KIT / "tensorhal", "devices", "--device", "cuda")
+    trial = Trial(results, arguments.rehearse)
+    device = trial.run("device", TENSORHAL, "devices", "--device", "cuda")
     if "stand-in" in device and not arguments.rehearse:
-        raise SystemExit("the driver is a stand-in; use --rehearse, or take it off the path")
-    if not trial.failures:
-        for step in arguments.only:
-            getattr(trial, step)()
+        trial.failures.append("the driver is a stand-in; use --rehearse, or take it off the path")
+    if "without cuBLASLt" in device:
+        trial.failures.append("cuBLASLt was not found, so no product would run as it should")
+    try:
+        for step in [] if trial.failures else [it for it in STEPS if it in arguments.only]:
+            trial.take_step(step)
+    finally:
+        with tarfile.open(archive, "w:gz") as file:
+            file.add(results, results.name)
+        shutil.rmtree(results)
     if trial.failures:
-        raise SystemExit("\n".join(["Failed:", *trial.failures]))
-    print(f"Nothing failed. The results are in {arguments.out}.")
+        raise SystemExit("\n".join([f"These failed; {archive} has the logs:", *trial.failures]))
+    print(f"Nothing failed. The results are in {archive}.")
 
 
 if __name__ == "__main__":

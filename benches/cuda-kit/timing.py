@@ -1,84 +1,135 @@
-"""Times us beside PyTorch in f16. Every time is that of one warm call and a wait for it."""
+"""Times us beside PyTorch. Every time is that of one warm call and a wait for it."""
 
 import json
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from workloads import Maker, Workload
+from llama import Llama
+from workloads import Workload
+
+Call = Callable[[], object]
+
+HEADING = [
+    "| Work | Ours, µs | PyTorch, µs | PyTorch ÷ ours | Other peers, µs | Our rate | Error |",
+    "|---|--:|--:|--:|---|---|--:|",
+]
+TIMEOUT_S = 60
+
+
+@dataclass
+class Row:
+    name: str
+    #: In µs, by contender: `ours`, `eager`, perhaps `copy`, and any other peers.
+    times: dict[str, float]
+    flops: float = 0.0
+    error: float | None = None
+    #: Why our result was wrong, if it was. Its time is reported all the same.
+    mismatch: str | None = None
+
+    def __str__(self) -> str:
+        peers = dict(self.times)
+        ours, eager = peers.pop("ours"), peers.pop("eager")
+        if "copy" in peers:
+            rate = f"{100 * peers.pop('copy') / ours:.0f}% of a copy"
+        else:
+            rate = f"{self.flops / ours / 1e6:.3g} TFLOP/s"
+        others = ", ".join(f"{name} {us:.1f}" for name, us in peers.items())
+        error = "" if self.error is None else f"{self.error:.1e}"
+        verdict = f"{error} **wrong**" if self.mismatch else error
+        times = f"{ours:.1f} | {eager:.1f} | {eager / ours:.2f}×"
+        return f"| {self.name} | {times} | {others} | {rate} | {verdict} |"
 
 
 @dataclass
 class Timer:
     tensorhal: Path
-    maker: Maker
+    #: Where our work runs, and where PyTorch's does. They differ in a rehearsal.
+    device: str
+    peer_device: str
     rounds: int
     repeat: int
 
-    @property
-    def is_on_gpu(self) -> bool:
-        return self.maker.device == "cuda"
-
-    def peer_us(self, call: Callable[[], object]) -> float:
+    def peer_us(self, call: Call) -> float:
         times = []
         for _ in range(self.repeat + 1):
             start = time.perf_counter()
             call()
-            if self.is_on_gpu:
+            if self.peer_device == "cuda":
                 torch.cuda.synchronize()
             times.append(1e6 * (time.perf_counter() - start))
         return statistics.median(times[1:])
 
-    def our_us(self, case: Path) -> float:
-        flags = ["--device", "cuda", "--deny-fallback", "--json", "--repeat", str(self.repeat)]
-        command = [str(self.tensorhal), "run", str(case), *flags]
-        finished = subprocess.run(command, capture_output=True, text=True, check=False)
-        if finished.returncode != 0:
-            raise RuntimeError(finished.stdout + finished.stderr)
-        return 1e3 * float(json.loads(finished.stdout)["median_ms"])
+    def ask(self, *arguments: str | Path) -> dict[str, Any]:
+        """Our command's line of JSON, which a wrong result has too."""
+        flags = ["--device", self.device, "--deny-fallback", "--json"]
+        command = [self.tensorhal, *arguments, *flags]
+        finished = subprocess.run(
+            command, capture_output=True, text=True, check=False, timeout=TIMEOUT_S
+        )
+        if not finished.stdout:
+            raise RuntimeError(finished.stderr)
+        answer: dict[str, Any] = json.loads(finished.stdout)
+        return answer
 
-    def replayed(self, call: Callable[[], object]) -> Callable[[], object]:
-        """The call as a CUDA graph. PyTorch's CPU, which a rehearsal uses, has none."""
-        if not self.is_on_gpu:
-            return call
+    def peers(self, eager: Call, traffic_bytes: int) -> dict[str, Call]:
+        peers = {"eager": eager}
+        if self.peer_device == "cuda":
+            peers["graph"] = self.replayed(eager)
+        if traffic_bytes:
+            source = torch.rand(traffic_bytes // 8, device=self.peer_device)
+            peers["copy"] = partial(torch.empty_like(source).copy_, source)
+        return peers
+
+    def replayed(self, call: Call) -> Call:
+        """The call as a CUDA graph."""
         # Libraries must have made their workspaces before a capture, and on a side stream.
+        torch.cuda.synchronize()
         with torch.cuda.stream(torch.cuda.Stream()):
             self.peer_us(call)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             call()
-        replay: Callable[[], object] = graph.replay
+        replay: Call = graph.replay
         return replay
 
-    def row(self, workload: Workload, case: Path) -> str:
-        workload.save(case)
-        eager = partial(workload.peer, workload.tensors)
-        source = torch.zeros(workload.traffic_bytes // 4, device=self.maker.device).half()
-        copying = partial(torch.empty_like(source).copy_, source)
-        peers: list[Callable[[], object]] = [eager, self.replayed(eager), copying]
-        rounds = [[self.our_us(case), *map(self.peer_us, peers)] for _ in range(self.rounds)]
-        ours, theirs, graphed, copy = map(statistics.median, zip(*rounds, strict=True))
-        if workload.flops:
-            rate = f"{workload.flops / ours / 1e6:.3g} TFLOP/s"
-        else:
-            rate = f"{100 * copy / ours:.0f}% of a copy's bandwidth"
-        times = f"{ours:.1f} | {theirs:.1f} | {graphed:.1f} | {theirs / ours:.2f}"
-        return f"| {workload.name} | {times} | {rate} |"
+    def in_turns(self, our_us: Callable[[], float], peers: dict[str, Call]) -> dict[str, float]:
+        timers = {"ours": our_us} | {name: partial(self.peer_us, it) for name, it in peers.items()}
+        rounds = [{name: timer() for name, timer in timers.items()} for _ in range(self.rounds)]
+        return {name: statistics.median(times[name] for times in rounds) for name in timers}
 
-    def table(self, on_failure: Callable[[str], None]) -> Iterator[str]:
-        """A failure costs its own row and no other, as time on such a machine is short."""
-        yield "| Work, f16 | Ours, µs | Eager, µs | Graph, µs | Speed-up on eager | Our rate |"
-        yield "|---|--:|--:|--:|--:|--:|"
-        torch.manual_seed(0)
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            for workload in self.maker.workloads():
-                try:
-                    yield self.row(workload, Path(folder) / "case.safetensors")
-                except RuntimeError as error:
-                    on_failure(f"{workload.name}: {error}")
+    def of_operation(self, workload: Workload) -> Row:
+        peers = self.peers(partial(workload.peer, workload.tensors), workload.traffic_bytes)
+        peers |= {name: partial(it, workload.tensors) for name, it in workload.other_peers.items()}
+        answers: list[dict[str, Any]] = []
+        with tempfile.TemporaryDirectory() as folder:
+            case = Path(folder) / "case.safetensors"
+
+            def our_us() -> float:
+                # Comparing takes far longer than the work, so only the first round does it.
+                if len(answers) < 2:
+                    workload.save(case, with_expected=not answers)
+                answers.append(self.ask("run", case, "--repeat", str(self.repeat)))
+                return 1e3 * float(answers[-1]["median_ms"])
+
+            times = self.in_turns(our_us, peers)
+        return Row(workload.name, times, workload.flops, answers[0]["error"], answers[0]["reason"])
+
+    def of_decoding(self, model: Llama) -> Row:
+        peers = self.peers(model.step, sum(weight.nbytes for weight in model.weights.values()))
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder))
+
+            def our_us() -> float:
+                answer = self.ask("generate", folder, *model.generate_flags())
+                return 1e6 / float(answer["decode_tokens_per_s"])
+
+            name = model.maker.named("A token of a Llama of 1B parameters")
+            return Row(name, self.in_turns(our_us, peers))

@@ -1,15 +1,16 @@
 """The work that is timed, as a case file for us and as a function for PyTorch."""
 
-import ctypes
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from files import DTYPE_NAMES, Tensors, save_tensors
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-Tensors = dict[str, torch.Tensor]
+Peer = Callable[[Tensors], torch.Tensor]
 
 
 @dataclass
@@ -18,31 +19,33 @@ class Workload:
     op: str
     attrs: dict[str, object]
     tensors: Tensors
-    peer: Callable[[Tensors], torch.Tensor]
+    peer: Peer
     flops: float = 0.0
     #: What must cross the memory bus, for work that is bound by it.
     traffic_bytes: int = 0
     #: False where dropout makes the two draw different masks.
     comparable: bool = True
+    #: Kernels that PyTorch has but may not choose, by name.
+    other_peers: dict[str, Peer] = field(default_factory=dict)
+    #: How the inputs lie in memory, where that is not plain ND.
+    layouts: dict[str, object] = field(default_factory=dict)
 
-    def save(self, path: Path) -> None:
-        """Writes safetensors by hand, as the machine may have nothing but PyTorch."""
+    def save(self, path: Path, with_expected: bool) -> None:
         tensors = dict(self.tensors)
-        if self.comparable:
+        if with_expected and self.comparable:
             tensors["expected.y"] = self.peer({name: x.float() for name, x in tensors.items()})
-        header: dict[str, object] = {
-            "__metadata__": {"op": self.op, "attrs": json.dumps(self.attrs)}
-        }
-        parts, end = [], 0
-        for name, tensor in tensors.items():
-            host = tensor.contiguous().cpu()
-            parts.append(ctypes.string_at(host.data_ptr(), host.numel() * host.element_size()))
-            start, end = end, end + len(parts[-1])
-            dtype = {torch.float16: "F16", torch.float32: "F32"}[host.dtype]
-            header[name] = {"dtype": dtype, "shape": list(host.shape), "data_offsets": [start, end]}
-        text = json.dumps(header).encode()
-        with path.open("wb") as file:
-            file.writelines([len(text).to_bytes(8, "little"), text, *parts])
+        metadata = {"op": self.op, "attrs": json.dumps(self.attrs)}
+        if self.layouts:
+            metadata["tensorhal.setup"] = json.dumps({"layouts": self.layouts})
+        save_tensors(path, tensors, metadata)
+
+
+def through(backend: SDPBackend, peer: Peer) -> Peer:
+    def forced(tensors: Tensors) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return peer(tensors)
+
+    return forced
 
 
 @dataclass
@@ -50,9 +53,13 @@ class Maker:
     device: str
     #: Divides the large sizes, for a rehearsal.
     shrink: int
+    dtype: torch.dtype = torch.float16
 
     def uniform(self, *shape: int, bound: float = 1.0) -> torch.Tensor:
-        return torch.empty(shape, device=self.device).uniform_(-bound, bound).half()
+        return torch.empty(shape, device=self.device).uniform_(-bound, bound).to(self.dtype)
+
+    def named(self, work: str) -> str:
+        return f"{work}, {DTYPE_NAMES[self.dtype].lower()}"
 
     def attention_test(self, dropout: float) -> Workload:
         batch, heads, length, embed = max(16 // self.shrink, 1), 16, 64, 1024
@@ -76,37 +83,100 @@ class Maker:
 
         attrs: dict[str, object] = {"batch": batch, "heads": heads, "dropout": dropout}
         flops = batch * length * embed * (8.0 * embed + 4 * length)
-        name = f"Attention test, batch {batch}, dropout {dropout:g}"
-        return Workload(name, "multi_head_attention", attrs, tensors, peer, flops, 0, dropout == 0)
+        name = self.named(f"Attention test, dropout {dropout:g}")
+        op = "multi_head_attention"
+        return Workload(name, op, attrs, tensors, peer, flops, comparable=dropout == 0)
 
-    def residual_norm(self, width: int) -> Workload:
-        rows = (64 << 20) // width // self.shrink**2
+    def norm(self, op: str, rows: int, width: int) -> Workload:
+        rows = max(rows // self.shrink**2, 1)
         tensors = {name: self.uniform(rows, width) for name in ("x", "residual")}
-        tensors |= {name: self.uniform(width) for name in ("gamma", "beta")}
+        vectors = ("gamma", "beta") if op == "layer_norm" else ("gamma",)
+        tensors |= {name: self.uniform(width) for name in vectors}
 
         def peer(x: Tensors) -> torch.Tensor:
+            if op == "rms_norm":
+                return F.rms_norm(x["x"] + x["residual"], (width,), x["gamma"], 1e-5)
             return F.layer_norm(x["x"] + x["residual"], (width,), x["gamma"], x["beta"], 1e-5)
 
-        name = f"Layer norm of x + residual, {rows}×{width}"
-        return Workload(name, "layer_norm", {"eps": 1e-5}, tensors, peer, 0, 3 * 2 * rows * width)
+        kind = "RMS" if op == "rms_norm" else "Layer"
+        name = self.named(f"{kind} norm of x + residual, {rows}×{width}")
+        traffic = 3 * tensors["x"].nbytes
+        return Workload(name, op, {"eps": 1e-5}, tensors, peer, traffic_bytes=traffic)
 
-    def attention(self, size: int, is_decoding: bool) -> Workload:
-        batch, heads, keys = 4, max(2048 // size // self.shrink, 1), 4096 // self.shrink
-        lengths = {"q": 1 if is_decoding else keys, "k": keys, "v": keys}
-        tensors = {name: self.uniform(batch, heads, n, size) for name, n in lengths.items()}
+    def causal_attention(self, batch: int, heads: int, length: int, size: int) -> Workload:
+        heads, length = max(heads // self.shrink, 1), length // self.shrink
+        tensors = {name: self.uniform(batch, heads, length, size) for name in "qkv"}
 
         def peer(x: Tensors) -> torch.Tensor:
-            return F.scaled_dot_product_attention(x["q"], x["k"], x["v"], is_causal=not is_decoding)
+            return F.scaled_dot_product_attention(x["q"], x["k"], x["v"], is_causal=True)
 
-        sizes, values = f"{batch}×{heads}×{keys}×{size}", batch * heads * keys * size
-        if is_decoding:
-            return Workload(f"Decoding over {sizes}", "attention", {}, tensors, peer, 0, 4 * values)
-        attrs: dict[str, object] = {"causal": "top_left"}
-        name = f"Causal attention, {sizes}"
-        return Workload(name, "attention", attrs, tensors, peer, 2.0 * values * keys)
+        name = self.named(f"Causal attention, {batch}×{heads}×{length}×{size}")
+        flops = 2.0 * tensors["q"].numel() * length
+        workload = Workload(name, "attention", {"causal": "top_left"}, tensors, peer, flops)
+        if self.device == "cuda":
+            workload.other_peers["FlashAttention-2"] = through(SDPBackend.FLASH_ATTENTION, peer)
+        return workload
 
-    def workloads(self) -> Iterator[Workload]:
-        yield from (self.attention_test(dropout) for dropout in (0.1, 0.0))
-        yield from (self.residual_norm(width) for width in (1024, 4096))
-        yield from (self.attention(size, is_decoding=False) for size in (64, 128))
-        yield self.attention(128, is_decoding=True)
+    def decoding_attention(self, batch: int, heads: int, key_heads: int, keys: int) -> Workload:
+        keys //= self.shrink
+        tensors = {name: self.uniform(batch, key_heads, keys, 128) for name in "kv"}
+        tensors["q"] = self.uniform(batch, heads, 1, 128)
+
+        def peer(x: Tensors) -> torch.Tensor:
+            return F.scaled_dot_product_attention(x["q"], x["k"], x["v"], enable_gqa=True)
+
+        name = self.named(f"One query, batch {batch}, {heads} heads on {key_heads}×{keys}×128")
+        return Workload(name, "attention", {}, tensors, peer, traffic_bytes=2 * tensors["k"].nbytes)
+
+    def linear(self, rows: int, depth: int, width: int) -> Workload:
+        rows, depth, width = (max(size // self.shrink, 1) for size in (rows, depth, width))
+        tensors = {"x": self.uniform(rows, depth), "weight": self.uniform(width, depth, bound=0.02)}
+        name = self.named(f"Linear {rows}×{depth}×{width}")
+        workload = Workload(name, "linear", {}, tensors, lambda x: F.linear(x["x"], x["weight"]))
+        if rows == 1:
+            return replace(workload, traffic_bytes=tensors["weight"].nbytes)
+        return replace(workload, flops=2.0 * rows * depth * width)
+
+    def elementwise(self) -> Iterator[Workload]:
+        rows, width = 8192 // self.shrink**2, 4096
+        a, b = self.uniform(rows, width), self.uniform(rows, width)
+
+        def moving(times: int, work: str, op: str, kind: str, x: Tensors, peer: Peer) -> Workload:
+            name = self.named(f"{work}, {rows}×{width}")
+            attrs: dict[str, object] = {"kind": kind} if kind else {}
+            return Workload(name, op, attrs, x, peer, traffic_bytes=times * a.nbytes)
+
+        yield moving(3, "Add", "binary", "add", {"a": a, "b": b}, lambda x: x["a"] + x["b"])
+        gated = {"gate": a, "up": b}
+        yield moving(
+            3, "SwiGLU", "gated_activation", "silu", gated, lambda x: F.silu(x["gate"]) * x["up"]
+        )
+        yield moving(2, "GELU", "activation", "gelu", {"x": a}, lambda x: F.gelu(x["x"]))
+        yield moving(2, "Softmax", "softmax", "", {"x": a}, lambda x: x["x"].softmax(-1))
+        turned = {"destination": a, "source": self.uniform(width, rows).T}
+        copy = moving(2, "Transpose", "copy", "", turned, lambda x: x["source"].contiguous())
+        view = {"order": [1, 0], "steps": [1, 1], "margins": [0, 0]}
+        yield replace(copy, layouts={"source": {"view": view}})
+
+    def for_a_gpu(self) -> Iterator[Workload]:
+        bf16 = replace(self, dtype=torch.bfloat16)
+        yield self.attention_test(dropout=0.1)
+        yield self.attention_test(dropout=0.0)
+        yield self.norm("layer_norm", 65536, 1024)
+        yield self.norm("layer_norm", 16384, 4096)
+        yield bf16.norm("rms_norm", 16384, 4096)
+        yield self.causal_attention(4, 32, 4096, 64)
+        yield self.causal_attention(4, 16, 4096, 128)
+        yield bf16.causal_attention(4, 32, 1024, 128)
+        yield self.decoding_attention(4, 16, 16, 4096)
+        yield bf16.decoding_attention(1, 32, 8, 8192)
+        yield bf16.linear(1, 4096, 14336)
+        yield from bf16.elementwise()
+
+    def for_a_cpu(self) -> Iterator[Workload]:
+        f32 = replace(self, dtype=torch.float32)
+        yield f32.attention_test(dropout=0.0)
+        yield f32.linear(1024, 1024, 1024)
+        yield replace(self, dtype=torch.bfloat16).linear(1024, 1024, 1024)
+        yield f32.causal_attention(1, 16, 2048, 64)
+        yield f32.norm("layer_norm", 4096, 1024)

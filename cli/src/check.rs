@@ -140,6 +140,7 @@ fn conclude(
         print(format_args!("{}\n", found.summary()))?
     }
     entry["checks"] = found.checks.iter().map(check_json).collect();
+    entry["kernels"] = json!(found.kernels);
     Ok(entry)
 }
 

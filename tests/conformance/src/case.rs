@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use tensorhal::Fusions;
 
+use crate::compare::Scale;
 use crate::operation::Operation;
 use crate::setup::{Placement, Setup};
 use crate::{Array, Error, Result, Verdict};
@@ -124,8 +125,10 @@ impl Case {
 
     /// The verdict on the worst of `outputs`, or `None` if nothing is expected.
     pub(crate) fn judge(&self, outputs: &[(&str, Array)]) -> Option<Verdict> {
+        let is_attention = matches!(self.operation, Operation::Attention(_));
+        let scale = if is_attention { Scale::Row } else { Scale::Whole };
         let verdicts = outputs.iter().filter_map(|(name, got)| {
-            Some(Verdict::new(name, got, self.expected(name)?, self.tolerance))
+            Some(Verdict::new(name, got, self.expected(name)?, scale, self.tolerance))
         });
         let verdict = verdicts.max_by(|a, b| a.error.total_cmp(&b.error))?;
         if verdict.passed() && self.is_copy_that_changed_bits(&outputs[0].1) {

@@ -29,17 +29,45 @@ pub fn default_tolerance(dtype: DType) -> f64 {
 /// # Ok::<(), tensorhal_conformance::Error>(())
 /// ```
 pub fn relative_error(got: &Array, want: &Array) -> f64 {
+    largest_error(got, want, Scale::Whole)
+}
+
+/// Which RMS an element's error is measured against.
+#[derive(Clone, Copy)]
+pub(crate) enum Scale {
+    /// That of the whole output.
+    Whole,
+    /// That of its own row, where that is larger. A row of attention is a mean over the keys that
+    /// it sees, so under a causal mask the first rows are tens of times larger than the rest, and
+    /// so are their rounding errors. A row that cancels to nearly nothing keeps the whole's RMS.
+    Row,
+}
+
+fn largest_error(got: &Array, want: &Array, scale: Scale) -> f64 {
     if got.shape() != want.shape() {
         return f64::INFINITY;
     }
-    errors(got, want).fold(0.0, f64::max)
+    errors(got, want, scale).fold(0.0, f64::max)
 }
 
-fn errors(got: &Array, want: &Array) -> impl Iterator<Item = f64> {
-    let finite = want.values().filter(|value| value.is_finite());
+/// Of the finite values.
+fn rms(values: impl Iterator<Item = f64>) -> f64 {
+    let finite = values.filter(|value| value.is_finite());
     let (count, squares) =
         finite.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value * value));
-    let rms = f64::sqrt(squares / f64::max(count, 1.0));
+    f64::sqrt(squares / f64::max(count, 1.0))
+}
+
+fn errors(got: &Array, want: &Array, scale: Scale) -> impl Iterator<Item = f64> {
+    let whole_rms = rms(want.values());
+    let width = want.shape().last().map_or(1, |&width| width.max(1));
+    let row_rms: Vec<_> = match scale {
+        Scale::Whole => Vec::new(),
+        Scale::Row => (0..want.values().len())
+            .step_by(width)
+            .map(|first| rms((first..first + width).map(|index| want.value(index))))
+            .collect(),
+    };
     let error = move |(index, (got_value, want_value)): (usize, (f64, f64))| {
         let distance = match got.wide_integer(index).zip(want.wide_integer(index)) {
             // Beyond 2⁵³, neighbouring integers are the same `f64`.
@@ -47,6 +75,7 @@ fn errors(got: &Array, want: &Array) -> impl Iterator<Item = f64> {
             None => distance(got_value, want_value),
         };
         let is_relative = distance > 0.0 && distance.is_finite();
+        let rms = row_rms.get(index / width).map_or(whole_rms, |row| row.max(whole_rms));
         if is_relative { distance / (want_value.abs() + rms) } else { distance }
     };
     got.values().zip(want.values()).enumerate().map(error)
@@ -75,7 +104,7 @@ fn element_text(array: &Array, index: usize) -> String {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// The [`relative_error`].
+    /// The [`relative_error`]. For attention, a row whose own RMS is larger is measured by that.
     pub error: f64,
     /// The error allowed.
     pub tolerance: f64,
@@ -84,14 +113,20 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub(crate) fn new(name: &str, got: &Array, want: &Array, tolerance: Option<f64>) -> Self {
-        let error = relative_error(got, want);
+    pub(crate) fn new(
+        name: &str,
+        got: &Array,
+        want: &Array,
+        scale: Scale,
+        tolerance: Option<f64>,
+    ) -> Self {
+        let error = largest_error(got, want, scale);
         let tolerance = tolerance.unwrap_or(default_tolerance(got.dtype()));
         let reason = (error > tolerance).then(|| {
             if got.shape() != want.shape() {
                 return format!("{name}: expected shape {:?}, got {:?}", want.shape(), got.shape());
             }
-            let at = errors(got, want).position(|each| each == error).unwrap_or(0);
+            let at = errors(got, want, scale).position(|each| each == error).unwrap_or(0);
             let (want, got) = (element_text(want, at), element_text(got, at));
             format!("{name}: element {at}: expected {want}, got {got}")
         });
@@ -123,6 +158,15 @@ mod tests {
     }
 
     #[test]
+    fn by_row_a_large_row_has_its_own_rms_and_a_small_one_the_whole_s() {
+        let column = |values: [f64; 4]| Array::from_values(DType::F32, &[4, 1], values).unwrap();
+        let want = column([4.0, 0.0, 0.0, 0.0]);
+        let errors = |got| [Scale::Whole, Scale::Row].map(|by| largest_error(&got, &want, by));
+        assert_eq!(errors(column([7.0, 0.0, 0.0, 0.0])), [0.5, 0.375]);
+        assert_eq!(errors(column([4.0, 1.0, 0.0, 0.0])), [0.5, 0.5]);
+    }
+
+    #[test]
     fn a_matching_nan_or_infinity_hides_no_other_error() {
         assert_eq!(error(&[f64::NAN, f64::INFINITY, 3.0], &[f64::NAN, f64::INFINITY, 2.0]), 0.25);
     }
@@ -132,8 +176,8 @@ mod tests {
         let cpu = tensorhal::open("cpu").unwrap();
         let array = |value: i64| Array::download(&cpu.tensor(&[1], &[value]).unwrap()).unwrap();
         let (got, want) = (array(1 << 60), array((1 << 60) + 1));
-        assert!(Verdict::new("y", &want, &want, None).passed());
-        let reason = Verdict::new("y", &got, &want, None).reason.unwrap();
+        assert!(Verdict::new("y", &want, &want, Scale::Whole, None).passed());
+        let reason = Verdict::new("y", &got, &want, Scale::Whole, None).reason.unwrap();
         assert_eq!(reason, "y: element 0: expected 1152921504606846977, got 1152921504606846976");
     }
 

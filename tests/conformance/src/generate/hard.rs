@@ -35,7 +35,7 @@ pub(crate) fn hard_cases() -> Result<Vec<(String, Case)>> {
     let in_one_type = [activations()?, norms()?, limits()?];
     let mut cases: Vec<_> = in_one_type.into_iter().flatten().map(owned).collect();
     for dtype in FLOATS {
-        for (name, case) in sums(dtype)?.into_iter().chain(attention(dtype)?) {
+        for (name, case) in [sums(dtype)?, attention(dtype)?, sizes(dtype)?].into_iter().flatten() {
             cases.push((format!("{name}-{dtype}"), case));
         }
     }
@@ -172,6 +172,34 @@ fn attention(dtype: DType) -> Result<Named> {
         cases.push(("row-of-lowest-float", middle_row("mask", f32::MIN.into())?));
     }
     Ok(cases)
+}
+
+/// Sizes for which accelerators keep kernels of their own, and which random cases seldom have.
+fn sizes(dtype: DType) -> Result<Named> {
+    let causal = |queries, keys, head| {
+        let inputs: [Input<'_>; 3] = [
+            ("q", &[1, 2, queries, head], &|at| 2.0 * noise(1, at)),
+            ("k", &[1, 1, keys, head], &|at| 2.0 * noise(2, at)),
+            ("v", &[1, 1, keys, head], &random(3)),
+        ];
+        case("attention", json!({"causal": "bottom_right"}), dtype, &inputs)
+    };
+    let norm = |width| {
+        let inputs: [Input<'_>; 2] =
+            [("x", &[2, width], &random(1)), ("gamma", &[width], &random(2))];
+        case("rms_norm", json!({"eps": 1e-5}), dtype, &inputs)
+    };
+    Ok(vec![
+        ("short-prompt-head-64", causal(70, 70, 64)?),
+        ("short-prompt-head-128", causal(70, 70, 128)?),
+        ("long-prompt-head-64", causal(70, 400, 64)?),
+        ("long-prompt-head-128", causal(70, 400, 128)?),
+        ("prompt-head-256", causal(9, 70, 256)?),
+        ("decoding-head-64", causal(1, 700, 64)?),
+        ("decoding-head-128", causal(1, 700, 128)?),
+        ("narrow-norm", norm(512)?),
+        ("wide-norm", norm(9000)?),
+    ])
 }
 
 /// The project's main test, at a size that takes no time.

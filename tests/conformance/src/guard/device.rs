@@ -1,19 +1,20 @@
 //! A device that launches each of another's kernels on shadows of the operands.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use tensorhal::hal::{
     Device, Kernel, Launch, Memory, Offer, Op, OpDesc, Packing, Region, TensorDesc,
 };
 use tensorhal::{DeviceInfo, Result};
 
-use super::Finding;
 use super::shadow::{Shadow, Use};
+use super::{Finding, KernelNames};
 
 #[derive(Clone)]
 pub(super) struct Guarded {
     pub(super) device: Arc<dyn Device>,
     pub(super) finding: Finding,
+    pub(super) launched: KernelNames,
 }
 
 // SAFETY: Memory and ordering are the wrapped device's own.
@@ -92,6 +93,8 @@ unsafe impl Kernel for GuardedKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
+        let name = self.name().to_owned();
+        self.on.launched.lock().unwrap_or_else(PoisonError::into_inner).insert(name);
         let (device, mut shadows) = (&*self.on.device, Vec::new());
         for (name, region, usage) in self.operands(call) {
             // SAFETY: The region is an operand of this launch, which the caller vouches for.

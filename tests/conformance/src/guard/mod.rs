@@ -6,6 +6,7 @@
 mod device;
 mod shadow;
 
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -22,6 +23,7 @@ use device::Guarded;
 pub struct Guard {
     context: Context,
     finding: Finding,
+    launched: KernelNames,
     has_strayed: bool,
 }
 
@@ -29,11 +31,13 @@ impl Guard {
     /// Opens the device called `name`.
     pub fn open(drivers: &Drivers, name: &str, fallback: Fallback) -> Result<Self> {
         let finding = Finding::default();
+        let launched = KernelNames::default();
         let wrap = |device: Box<dyn Device>| -> Box<dyn Device> {
-            Box::new(Guarded { device: device.into(), finding: finding.clone() })
+            let device = device.into();
+            Box::new(Guarded { device, finding: finding.clone(), launched: launched.clone() })
         };
         let context = drivers.open_wrapped(name, wrap)?.with_fallback(fallback);
-        Ok(Self { context, finding, has_strayed: false })
+        Ok(Self { context, finding, launched, has_strayed: false })
     }
 
     /// As [`Case::replay`], but a stray write fails the case whatever comes of it, and a panic
@@ -55,7 +59,24 @@ impl Guard {
     pub(crate) fn has_strayed(&self) -> bool {
         self.has_strayed
     }
+
+    pub(crate) fn is_working(&self) -> bool {
+        is_working(&self.context)
+    }
+
+    /// The name of each kernel that has been launched, in alphabetical order.
+    pub(crate) fn launched(&self) -> Vec<String> {
+        self.launched.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    }
 }
+
+/// Whether a value survives a trip to the device, which needs no kernel.
+pub(crate) fn is_working(context: &Context) -> bool {
+    let round_trip = || context.tensor(&[1], &[1i32])?.to_vec::<i32>();
+    catch_unwind(AssertUnwindSafe(round_trip)).is_ok_and(|read| read.is_ok())
+}
+
+type KernelNames = Arc<Mutex<BTreeSet<String>>>;
 
 /// The first thing that a kernel did wrong. Clones share it.
 #[derive(Clone, Debug, Default)]

@@ -17,7 +17,10 @@ pub(super) fn try_each(
         match try_one(fusion, plain_cases(fusion)?, subject) {
             Ok(()) => check.passed += 1,
             Err(failure) => {
-                check.failures.push(Failure { name: format!("claims-{fusion}"), ..*failure })
+                check.failures.push(Failure { name: format!("claims-{fusion}"), ..*failure });
+                if subject.is_lost() {
+                    break;
+                }
             }
         }
     }

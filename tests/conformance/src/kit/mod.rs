@@ -20,6 +20,7 @@ use subject::Subject;
 const HARD_CASES: &str = "hard_cases";
 const CLAIMS: &str = "claimed_fusions";
 const SEQUENCES: &str = "sequences";
+const LOST: &str = "; the device then stopped working, so nothing more was tried";
 
 /// Checks device 0 of `driver` with the settings of [`Kit::from_env`].
 ///
@@ -64,11 +65,10 @@ impl Kit {
         mut on_check: impl FnMut(&CheckReport),
     ) -> Result<Report> {
         self.validate()?;
-        let plain = drivers.open(device)?.with_fallback(self.fallback).with_fusions(self.fusions);
         let mut subject = Subject::open(drivers, device, self)?;
-        let mut report = Report::new(&plain, self.seed);
-        let claimed: Vec<_> =
-            plain.info().fusions.iter().filter(|&fusion| self.fusions.contains(fusion)).collect();
+        let mut report = Report::new(subject.plain(), self.seed);
+        let listed = subject.plain().info().fusions.iter();
+        let claimed: Vec<_> = listed.filter(|&fusion| self.fusions.contains(fusion)).collect();
         let search = Search { seed: self.seed, cases: self.cases };
         for name in Self::check_names().filter(|name| self.includes(name)) {
             let mut check = CheckReport::new(name);
@@ -78,11 +78,19 @@ impl Kit {
                 None if name == CLAIMS => claims::try_each(&claimed, &mut subject, &mut check)?,
                 // Without guards, a device that writes astray could take the process down.
                 None if subject.has_strayed() => continue,
-                None => search.for_sequences(&plain, &mut check),
+                None => search.for_sequences(&subject, &mut check),
+            }
+            let is_lost = !check.failures.is_empty() && subject.is_lost();
+            if is_lost && let Some(fatal) = check.failures.last_mut() {
+                fatal.reason += LOST;
             }
             on_check(&check);
             report.add(check);
+            if is_lost {
+                break;
+            }
         }
+        report.kernels = subject.launched();
         Ok(report)
     }
 }
@@ -91,7 +99,12 @@ fn try_hard_cases(subject: &mut Subject, check: &mut CheckReport) -> Result<()> 
     for (name, case) in hard_cases()? {
         match subject.examine(&case.with_reference()?, true)? {
             Ok(routes) => check.count(routes),
-            Err(failure) => check.failures.push(Failure { name, ..*failure }),
+            Err(failure) => {
+                check.failures.push(Failure { name, ..*failure });
+                if subject.is_lost() {
+                    break;
+                }
+            }
         }
     }
     Ok(())

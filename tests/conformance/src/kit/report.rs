@@ -25,6 +25,8 @@ pub struct Report {
     pub routes: Routes,
     /// Each check that ran.
     pub checks: Vec<CheckReport>,
+    /// The name of each kernel that was launched, except by `sequences`, in alphabetical order.
+    pub kernels: Vec<String>,
 }
 
 /// What one check found. It prints as a row of the table.
@@ -87,6 +89,7 @@ impl Report {
             unsupported: 0,
             routes: Routes::default(),
             checks: Vec::new(),
+            kernels: Vec::new(),
         }
     }
 

@@ -6,7 +6,6 @@ use std::collections::HashMap;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseResult, TestError, TestRng, TestRunner};
-use tensorhal::Context;
 
 use super::subject::Subject;
 use super::{CheckReport, Failure, SEQUENCES, sequences};
@@ -73,11 +72,14 @@ impl Search {
         Ok(())
     }
 
-    pub(super) fn for_sequences(self, context: &Context, check: &mut CheckReport) {
+    pub(super) fn for_sequences(self, subject: &Subject, check: &mut CheckReport) {
         let (counts, is_shrinking) = (RefCell::new(&mut *check), Cell::new(false));
         let mut runner = Self { cases: self.cases.saturating_mul(4), ..self }.runner(SEQUENCES, 0);
         let result = runner.run(&sequences::strategy(), |sequence| {
-            let context = context.with_new_counts();
+            if is_shrinking.get() && subject.is_lost() {
+                return Ok(());
+            }
+            let context = subject.plain().with_new_counts();
             sequence
                 .run(&context)
                 .inspect_err(|_| is_shrinking.set(true))
@@ -108,6 +110,10 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     fn run(&mut self, rolls: &[u8]) -> TestCaseResult {
+        // Passing every further step leaves the case that lost the device as the smallest.
+        if self.smallest.is_some() && self.subject.is_lost() {
+            return Ok(());
+        }
         let mut draft = Draft::rolling(rolls);
         let attrs = (self.family.generate)(&mut draft, self.variant);
         let picks = draft.picks.clone();

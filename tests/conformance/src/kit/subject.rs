@@ -5,6 +5,7 @@ use std::iter;
 use tensorhal::{Context, Drivers, Format, Fusions, Route, Routes};
 
 use super::{Failure, Kit};
+use crate::guard::is_working;
 use crate::setup::Placement;
 use crate::{Case, Guard, Outcome, Result};
 
@@ -13,6 +14,8 @@ pub(super) type Judged<T> = Result<T, Box<Failure>>;
 
 pub(super) struct Subject {
     guard: Guard,
+    /// The same device without guards.
+    plain: Context,
     cpu: Context,
     fusions: Fusions,
     identical_to_cpu: bool,
@@ -29,6 +32,7 @@ impl Subject {
     pub(super) fn open(drivers: &Drivers, device: &str, kit: &Kit) -> Result<Self> {
         Ok(Self {
             guard: Guard::open(drivers, device, kit.fallback)?,
+            plain: drivers.open(device)?.with_fallback(kit.fallback).with_fusions(kit.fusions),
             cpu: tensorhal::open("cpu")?,
             fusions: kit.fusions,
             identical_to_cpu: kit.identical_to_cpu,
@@ -38,6 +42,20 @@ impl Subject {
     /// Whether any kernel has written where it should not.
     pub(super) fn has_strayed(&self) -> bool {
         self.guard.has_strayed()
+    }
+
+    pub(super) fn plain(&self) -> &Context {
+        &self.plain
+    }
+
+    pub(super) fn launched(&self) -> Vec<String> {
+        self.guard.launched()
+    }
+
+    /// Whether a fault has ended the device's work for good, as one in a CUDA kernel does. Every
+    /// later case would then fail, and hide the one that did it.
+    pub(super) fn is_lost(&self) -> bool {
+        !self.guard.is_working() || !is_working(&self.plain)
     }
 
     /// Runs a case in plain ND, in NZ and in its own layouts, and each unfused too if `is_fused`.

@@ -1,0 +1,108 @@
+"""A model with random weights and the sizes of Llama 3.2 1B, for timing whole decoding steps."""
+
+import json
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from files import Tensors, save_tensors
+from workloads import Maker
+
+HEAD_SIZE = 64
+GROUP = 4
+PROMPT_TOKENS = 128
+
+
+class Llama:
+    def __init__(self, maker: Maker) -> None:
+        self.maker = maker
+        self.layers = max(16 // maker.shrink, 1)
+        self.key_heads = max(8 // maker.shrink, 1)
+        self.width = self.key_heads * GROUP * HEAD_SIZE
+        self.vocabulary = 128256 // maker.shrink**2
+        self.new_tokens = 128 // maker.shrink
+        self.weights = self.random_weights()
+        # PyTorch's step is always the middle one of ours.
+        keys = PROMPT_TOKENS + self.new_tokens // 2
+        self.caches = maker.uniform(self.layers, 2, 1, self.key_heads, keys, HEAD_SIZE)
+        self.angles = maker.uniform(2, HEAD_SIZE)
+        self.token = torch.zeros(1, dtype=torch.int64, device=maker.device)
+
+    def random_weights(self) -> Tensors:
+        width = self.width
+        shapes: dict[str, tuple[int, ...]] = {
+            "embed_tokens": (self.vocabulary, width),
+            "norm": (width,),
+        }
+        in_each_layer = {
+            "input_layernorm": (width,),
+            "self_attn.q_proj": (width, width),
+            "self_attn.k_proj": (width // GROUP, width),
+            "self_attn.v_proj": (width // GROUP, width),
+            "self_attn.o_proj": (width, width),
+            "post_attention_layernorm": (width,),
+            "mlp.gate_proj": (4 * width, width),
+            "mlp.up_proj": (4 * width, width),
+            "mlp.down_proj": (width, 4 * width),
+        }
+        for layer in range(self.layers):
+            shapes |= {f"layers.{layer}.{name}": shape for name, shape in in_each_layer.items()}
+        return {name: self.maker.uniform(*shape, bound=0.03) for name, shape in shapes.items()}
+
+    def save(self, folder: Path) -> None:
+        config = {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "hidden_size": self.width,
+            "intermediate_size": 4 * self.width,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.key_heads * GROUP,
+            "num_key_value_heads": self.key_heads,
+            "vocab_size": self.vocabulary,
+            "tie_word_embeddings": True,
+            "eos_token_id": None,
+        }
+        words = {str(number): number for number in range(self.vocabulary)}
+        tokenizer = {
+            "pre_tokenizer": {"type": "WhitespaceSplit"},
+            "model": {"type": "WordLevel", "vocab": words, "unk_token": "0"},
+        }
+        (folder / "config.json").write_text(json.dumps(config))
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+        tensors = {f"model.{name}.weight": weight for name, weight in self.weights.items()}
+        save_tensors(folder / "model.safetensors", tensors, {"format": "pt"})
+
+    def generate_flags(self) -> list[str]:
+        prompt = " ".join(map(str, range(PROMPT_TOKENS)))
+        return ["--prompt", prompt, "--max-tokens", str(self.new_tokens)]
+
+    def step(self) -> torch.Tensor:
+        """One token in PyTorch, with the operations that transformers uses."""
+        embeddings = self.weights["embed_tokens"]
+        x = F.embedding(self.token, embeddings)
+        for layer in range(self.layers):
+            x = self.through_layer(x, layer)
+        x = F.rms_norm(x, (self.width,), self.weights["norm"], 1e-6)
+        return F.linear(x, embeddings).argmax(-1)
+
+    def through_layer(self, x: torch.Tensor, layer: int) -> torch.Tensor:
+        def linear(x: torch.Tensor, name: str) -> torch.Tensor:
+            return F.linear(x, self.weights[f"layers.{layer}.{name}_proj"])
+
+        def norm(x: torch.Tensor, name: str) -> torch.Tensor:
+            gamma = self.weights[f"layers.{layer}.{name}_layernorm"]
+            return F.rms_norm(x, (self.width,), gamma, 1e-6)
+
+        def rotated(x: torch.Tensor) -> torch.Tensor:
+            first, second = x.chunk(2, -1)
+            return x * self.angles[0] + torch.cat([-second, first], -1) * self.angles[1]
+
+        normed = norm(x, "input")
+        q, k, v = (linear(normed, f"self_attn.{name}").view(1, -1, 1, HEAD_SIZE) for name in "qkv")
+        keys, values = self.caches[layer]
+        keys[:, :, -1:] = rotated(k)
+        values[:, :, -1:] = v
+        mixed = F.scaled_dot_product_attention(rotated(q), keys, values, enable_gqa=True)
+        x = x + linear(mixed.reshape(1, -1), "self_attn.o")
+        normed = norm(x, "post_attention")
+        return x + linear(F.silu(linear(normed, "mlp.gate")) * linear(normed, "mlp.up"), "mlp.down")
