@@ -19,7 +19,7 @@ pub enum Counter {
     Synchronizations,
     /// Copies to the device.
     Uploads,
-    /// Copies to the host, each of which also waits for its stream.
+    /// Copies to the host. One to pageable memory also waits for its stream.
     Downloads,
     /// Calls of `cuMemsetD8Async`.
     Fills,
@@ -44,6 +44,8 @@ pub enum Object {
     Stream,
     /// A block of device memory.
     Allocation,
+    /// A block of page-locked host memory.
+    PageLocked,
     /// A loaded module.
     Module,
     /// A cuBLASLt handle.
@@ -58,10 +60,11 @@ pub enum Object {
 
 impl Object {
     /// Every kind.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Context,
         Self::Stream,
         Self::Allocation,
+        Self::PageLocked,
         Self::Module,
         Self::BlasHandle,
         Self::MatmulDesc,

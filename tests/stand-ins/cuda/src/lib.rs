@@ -2,8 +2,9 @@
 //!
 //! It is stricter than a GPU wherever a GPU would hide a mistake:
 //!
-//! - Work runs only when its stream is waited for. Nothing else waits: not `cuMemFree`, not
-//!   `cuModuleUnload` and not the null stream.
+//! - Work runs only when its stream is waited for. Nothing else waits: not `cuMemFree` or
+//!   `cuMemFreeHost`, not `cuModuleUnload` and not the null stream.
+//! - A copy reads or writes page-locked memory only when it runs, and faults if that is freed.
 //! - The host cannot read a device address. New global, shared and local memory is all ones, which
 //!   is a NaN in every float type. A freed address is never used again, so touching it is a fault.
 //! - Every stream, module and allocation must belong to the context bound to the calling thread.

@@ -1,4 +1,4 @@
-//! Allocating, copying and filling. Host memory is always pageable.
+//! Allocating, copying and filling.
 
 use std::slice;
 use std::sync::Arc;
@@ -6,7 +6,9 @@ use std::sync::Arc;
 use stand_in_cuda_bridge::{Counter, Fault};
 
 use super::{Out, call, give, releasing_call};
-use crate::driver::{Allocation, Context, Error, Handle, Result, Status, Work, ledger};
+use crate::driver::{
+    Allocation, Context, Error, Handle, LockedRange, Result, Status, Work, ledger,
+};
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAlloc_v2(address: Out<u64>, bytes: usize) -> Status {
@@ -22,7 +24,22 @@ extern "C" fn cuMemFree_v2(address: u64) -> Status {
     })
 }
 
-/// The source is staged before the call returns, and reaches the device in stream order.
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAllocHost_v2(start: Out<*mut u8>, bytes: usize) -> Status {
+    call("cuMemAllocHost", || give(start, || Context::current()?.page_locked.allocate(bytes)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeHost(start: *mut u8) -> Status {
+    releasing_call("cuMemFreeHost", || {
+        let context = Context::bound()?;
+        context.page_locked.free(start.addr())?;
+        context.health()
+    })
+}
+
+/// A pageable source is staged before the call returns. A page-locked one is read when the copy
+/// runs.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
     address: u64,
@@ -36,16 +53,21 @@ unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
         if bytes > 0 {
             find(&context, address, bytes)?;
             check_host(from)?;
-            // SAFETY: The caller gives this many readable bytes.
-            let bytes = unsafe { slice::from_raw_parts(from, bytes) }.to_vec();
-            stream.push(Work::Upload { address, bytes });
+            if let Some(from) = LockedRange::find(from, bytes)? {
+                stream.push(Work::LockedUpload { address, from });
+            } else {
+                // SAFETY: The caller gives this many readable bytes.
+                let bytes = unsafe { slice::from_raw_parts(from, bytes) }.to_vec();
+                stream.push(Work::Upload { address, bytes });
+            }
         }
         ledger::add(Counter::Uploads, 1);
         Ok(())
     })
 }
 
-/// Returns only when the copy, and so all before it, is complete.
+/// A copy to pageable memory, and so all before it, is complete when the call returns. One to
+/// page-locked memory is only queued.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
     to: *mut u8,
@@ -59,12 +81,16 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
         if bytes > 0 {
             let allocation = find(&context, address, bytes)?;
             check_host(to)?;
-            stream.finish(&context)?;
-            // SAFETY: The caller gives this many writable bytes, which are initialised first.
-            allocation.read(address, unsafe {
-                to.write_bytes(0, bytes);
-                slice::from_raw_parts_mut(to, bytes)
-            });
+            if let Some(to) = LockedRange::find(to, bytes)? {
+                stream.push(Work::LockedDownload { address, to });
+            } else {
+                stream.finish(&context)?;
+                // SAFETY: The caller gives this many writable bytes, which are initialised first.
+                allocation.read(address, unsafe {
+                    to.write_bytes(0, bytes);
+                    slice::from_raw_parts_mut(to, bytes)
+                });
+            }
         }
         ledger::add(Counter::Downloads, 1);
         Ok(())

@@ -14,6 +14,7 @@ const JIT_INFO_LOG_BUFFER_SIZE_BYTES: c_uint = 4;
 const JIT_ERROR_LOG_BUFFER: c_uint = 5;
 const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
 
+const SHARED_SIZE_BYTES: c_uint = 1;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 const PREFERRED_SHARED_MEMORY_CARVEOUT: c_uint = 9;
 
@@ -105,6 +106,17 @@ unsafe extern "C" fn cuModuleGetFunction(
         // SAFETY: The caller gives a terminated string.
         let name = unsafe { text_of(name) }?.to_string_lossy();
         give(function, || Context::current()?.modules.get(module)?.function(&name))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuFuncGetAttribute(value: Out<c_int>, attribute: c_uint, function: Handle) -> Status {
+    call("cuFuncGetAttribute", || {
+        let function = Context::current()?.functions.get(function)?;
+        give(value, || match attribute {
+            SHARED_SIZE_BYTES => Ok(function.kernel.resources.shared_bytes as c_int),
+            _ => Err(Error::invalid(format!("unknown attribute {attribute}"))),
+        })
     })
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use stand_in_cuda_bridge::{Fault, Object};
 
 use super::{
-    Error, Function, Handle, Heap, LoadedModule, Result, Settings, Status, Stream, binding, ledger,
-    lock, new_handle,
+    Error, Function, Handle, Heap, LoadedModule, PageLocked, Result, Settings, Status, Stream,
+    binding, ledger, lock, new_handle,
 };
 
 /// By device, each with the number of times that it is retained.
@@ -16,6 +16,7 @@ static PRIMARY: Mutex<BTreeMap<i32, (Arc<Context>, usize)>> = Mutex::new(BTreeMa
 pub(crate) struct Context {
     pub(crate) handle: Handle,
     pub(crate) heap: Heap,
+    pub(crate) page_locked: PageLocked,
     pub(crate) streams: Handles<Stream>,
     pub(crate) modules: Handles<LoadedModule>,
     pub(crate) functions: Handles<Function>,
@@ -31,6 +32,7 @@ impl Context {
             let context = Self {
                 handle: new_handle(),
                 heap: Heap::new(settings.memory_bytes),
+                page_locked: PageLocked::default(),
                 streams: Handles::new("stream"),
                 modules: Handles::new("module"),
                 functions: Handles::new("function"),

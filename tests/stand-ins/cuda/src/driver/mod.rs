@@ -7,6 +7,7 @@ mod error;
 mod heap;
 pub(crate) mod ledger;
 mod module;
+mod page_locked;
 mod settings;
 mod stream;
 
@@ -18,6 +19,7 @@ pub(crate) use context::Context;
 pub(crate) use error::{Error, Result, Status};
 pub(crate) use heap::Heap;
 pub(crate) use module::{Function, LoadedModule};
+pub(crate) use page_locked::{LockedRange, PageLocked};
 pub(crate) use settings::{MAX_BLOCK, MAX_GRID, MAX_THREADS, Settings};
 pub(crate) use stream::{Stream, Work};
 

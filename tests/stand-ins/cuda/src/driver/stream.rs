@@ -4,13 +4,21 @@ use std::sync::Mutex;
 
 use stand_in_cuda_bridge::{Fault, Job, Report};
 
-use super::{Context, Error, Handle, Result, Status, lock};
+use super::{Context, Error, Handle, LockedRange, Result, Status, lock};
 use crate::machine::Launch;
 
 pub(crate) enum Work {
     Upload {
         address: u64,
         bytes: Vec<u8>,
+    },
+    LockedUpload {
+        address: u64,
+        from: LockedRange,
+    },
+    LockedDownload {
+        address: u64,
+        to: LockedRange,
     },
     Fill {
         address: u64,
@@ -54,6 +62,12 @@ impl Work {
         };
         match self {
             Self::Upload { address, bytes } => find(address, bytes.len())?.write(address, &bytes),
+            Self::LockedUpload { address, from } => {
+                from.copy_to(&*find(address, from.bytes)?, address)?
+            }
+            Self::LockedDownload { address, to } => {
+                to.copy_from(&*find(address, to.bytes)?, address)?
+            }
             Self::Fill { address, bytes, value } => {
                 find(address, bytes)?.fill(address, bytes, value)
             }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
-use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::CUjit_option::{
     CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
 };
@@ -50,6 +50,20 @@ fn shared_memory_beyond_48_kib_needs_an_opt_in() {
         assert_eq!(opt_in(99), CUDA_ERROR_INVALID_VALUE);
         gpu.expect_report(Fault::LaunchLimit, "with room for 100352");
         assert_eq!([opt_in(98), launch(98)], [CUDA_SUCCESS; 2]);
+    });
+}
+
+#[test]
+fn a_function_tells_its_static_shared_memory() {
+    with_gpu(&[], |gpu| {
+        let kernel = gpu.compile("");
+        let mut bytes = 0;
+        // SAFETY: The function is live, and the result has somewhere to go.
+        let mut ask = |attribute| unsafe { sys::cuFuncGetAttribute(&mut bytes, attribute, kernel) };
+        assert_eq!(ask(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES), CUDA_SUCCESS);
+        assert_eq!(ask(CU_FUNC_ATTRIBUTE_NUM_REGS), CUDA_ERROR_INVALID_VALUE);
+        gpu.expect_report(Fault::InvalidCall, "unknown attribute 4");
+        assert_eq!(bytes, 1024);
     });
 }
 

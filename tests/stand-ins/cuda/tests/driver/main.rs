@@ -4,5 +4,6 @@ mod api;
 mod arithmetic;
 mod faults;
 mod launches;
+mod page_locked;
 mod support;
 mod warps;
