@@ -87,7 +87,7 @@ fn fingerprint(problem: &Problem) -> u64 {
     hasher.finish()
 }
 
-fn check_alignment(name: &str, address: u64, alignment: u64, status: Status) -> Result {
+pub(crate) fn check_alignment(name: &str, address: u64, alignment: u64, status: Status) -> Result {
     if address.is_multiple_of(alignment) {
         return Ok(());
     }

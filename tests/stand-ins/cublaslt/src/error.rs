@@ -36,7 +36,7 @@ impl Status {
 
 pub(crate) struct Error {
     pub(crate) status: Status,
-    /// Absent when the driver has made the report.
+    /// Absent when the program is not to blame, or the driver has made the report.
     pub(crate) report: Option<Report>,
 }
 
@@ -56,9 +56,15 @@ impl Error {
     }
 }
 
+impl From<Status> for Error {
+    fn from(status: Status) -> Self {
+        Self { status, report: None }
+    }
+}
+
 pub(crate) type Driver = &'static Bridge;
 
-fn driver() -> Option<Driver> {
+pub(crate) fn driver() -> Option<Driver> {
     static DRIVER: OnceLock<Driver> = OnceLock::new();
     DRIVER
         .get()
@@ -86,8 +92,24 @@ fn injected_failure(driver: Driver) -> Option<Status> {
     }
 }
 
+/// Runs queued work, and returns the `CUresult` that its stream is left with.
+pub(crate) fn conclude_work(driver: Driver, name: &str, work: impl FnOnce() -> Result) -> u32 {
+    const CUDA_ERROR_ILLEGAL_ADDRESS: u32 = 700;
+    const CUDA_ERROR_MISALIGNED_ADDRESS: u32 = 716;
+
+    let mut fault = None;
+    let status = conclude(driver, name, |_| {
+        work().inspect_err(|error| fault = error.report.as_ref().map(|report| report.fault))
+    });
+    match fault {
+        _ if status == Status::SUCCESS => 0,
+        Some(Fault::Misaligned) => CUDA_ERROR_MISALIGNED_ADDRESS,
+        _ => CUDA_ERROR_ILLEGAL_ADDRESS,
+    }
+}
+
 /// Turns an outcome or a panic into a status, and records any mistake.
-pub(crate) fn conclude(driver: Driver, name: &str, body: impl FnOnce(Driver) -> Result) -> Status {
+fn conclude(driver: Driver, name: &str, body: impl FnOnce(Driver) -> Result) -> Status {
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(driver))).unwrap_or_else(|_| {
         Err(Error::new(Status::INTERNAL_ERROR, Fault::Internal, "the stand-in panicked"))
     });

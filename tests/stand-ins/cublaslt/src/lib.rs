@@ -10,6 +10,10 @@
 //! - Its algorithms need all the alignment that the preference and the bias pointer promised, and
 //!   suit only descriptors equal to those that they were chosen for.
 //!
+//! Real releases have also done what they are not allowed to: refused a valid problem, refused the
+//! heuristic's own choice, and faulted on a bias whose alignment the heuristic had seen. The driver
+//! stand-in's settings turn each of these on. The two refusals are not reported as mistakes.
+//!
 //! Matrices are column-major, and any attribute or type that it does not know is refused.
 
 mod algorithm;

@@ -48,6 +48,11 @@ impl Problem {
         }
         Ok(Self { operation, layouts, depth: k })
     }
+
+    /// Whether some matrix has one row or one column.
+    pub(crate) fn has_vector(&self) -> bool {
+        self.layouts.iter().any(|layout| layout.rows == 1 || layout.columns == 1)
+    }
 }
 
 fn check_layout(name: &str, layout: Layout, batches: i32) -> Result {

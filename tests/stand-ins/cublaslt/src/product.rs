@@ -3,9 +3,9 @@
 use std::f32::consts::FRAC_2_PI;
 use std::ops::Range;
 
-use crate::algorithm::Algorithm;
+use crate::algorithm::{Algorithm, check_alignment};
 use crate::descriptors::{Activation, Layout};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Status};
 use crate::matrix::{Matrix, Memory};
 use crate::problem::{OPERAND_NAMES, Problem};
 
@@ -41,6 +41,12 @@ impl Product {
     }
 
     pub(crate) fn run(&self) -> Result {
+        if (self.memory.driver.blas_quirks)().unaligned_bias_faults {
+            // No preference covers the bias, so a kernel may be chosen that loads it in vectors
+            // (pytorch/pytorch#194497).
+            let [.., bias] = self.addresses;
+            check_alignment("the bias", bias, 16, Status::EXECUTION_FAILED)?;
+        }
         self.spoil_workspace()?;
         let Problem { operation, layouts: [a, b, c, d], .. } = self.problem;
         let layouts = [a, b, c, d, Layout::new(d.element, d.rows, 1, 0)];

@@ -6,11 +6,13 @@
 
 mod controls;
 mod install;
+mod quirks;
 mod records;
 mod table;
 
 pub use controls::Controls;
 pub use install::{link_library, run_alone};
+pub use quirks::BlasQuirks;
 pub use records::{Counter, Fault, Object, Report, Traffic};
 pub use table::{Bridge, Job, Text};
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use crate::{Counter, DRIVER_NAMES, Fault, Object, Traffic};
+use crate::{BlasQuirks, Counter, DRIVER_NAMES, Fault, Object, Traffic};
 
 /// Linux's flag for opening a library only if it is already loaded.
 const RTLD_NOLOAD: c_int = 4;
@@ -31,6 +31,8 @@ pub struct Bridge {
     pub withhold_algorithms: extern "C" fn(bool),
     /// Whether the heuristic finds nothing.
     pub algorithms_withheld: extern "C" fn() -> bool,
+    /// The release that the cuBLASLt stand-in plays.
+    pub blas_quirks: extern "C" fn() -> BlasQuirks,
     /// Records and prints a mistake.
     pub report: extern "C" fn(Fault, Text<'_>),
     /// Hands each recorded mistake to `receive`, along with `receiver`, and forgets it.
@@ -108,7 +110,7 @@ impl<'a> Text<'a> {
 #[repr(C)]
 pub struct Job {
     closure: *mut c_void,
-    call: unsafe extern "C" fn(*mut c_void) -> bool,
+    call: unsafe extern "C" fn(*mut c_void) -> u32,
     free: unsafe extern "C" fn(*mut c_void),
 }
 
@@ -116,12 +118,12 @@ pub struct Job {
 unsafe impl Send for Job {}
 
 impl Job {
-    /// Boxes work that returns whether it succeeded, and does not panic.
-    pub fn new<F: Fn() -> bool + Send + 'static>(work: F) -> Self {
+    /// Boxes work that returns a `CUresult`, and does not panic.
+    pub fn new<F: Fn() -> u32 + Send + 'static>(work: F) -> Self {
         /// # Safety
         ///
         /// `closure` is a live box of an `F`.
-        unsafe extern "C" fn call<F: Fn() -> bool>(closure: *mut c_void) -> bool {
+        unsafe extern "C" fn call<F: Fn() -> u32>(closure: *mut c_void) -> u32 {
             // SAFETY: `run` passes the live box of an `F`.
             unsafe { (*closure.cast::<F>())() }
         }
@@ -135,8 +137,8 @@ impl Job {
         Self { closure: Box::into_raw(Box::new(work)).cast(), call: call::<F>, free: free::<F> }
     }
 
-    /// Does the work, and returns whether it succeeded.
-    pub fn run(self) -> bool {
+    /// Does the work, and returns its `CUresult`.
+    pub fn run(self) -> u32 {
         // SAFETY: `new` made the function for this closure.
         unsafe { (self.call)(self.closure) }
     }

@@ -31,6 +31,10 @@
 //! | `STAND_IN_CUDA_MULTIPROCESSORS` | `4` | Number of multiprocessors |
 //! | `STAND_IN_CUDA_INIT_STATUS` | `0` | What `cuInit` returns |
 //! | `STAND_IN_CUDA_NO_ALGORITHMS` | `0` | `1` makes cuBLASLt's heuristic find nothing |
+//! | `STAND_IN_CUDA_BLAS_VERSION` | `130100` | What `cublasLtGetVersion` gives, once the driver is loaded |
+//! | `STAND_IN_CUDA_HEURISTIC_REFUSES_VECTORS` | `0` | `1` makes the heuristic return `INVALID_VALUE` if a matrix has one row or column |
+//! | `STAND_IN_CUDA_MATMUL_REFUSES_ALGORITHMS` | `0` | `1` makes every valid `cublasLtMatmul` return `NOT_SUPPORTED` |
+//! | `STAND_IN_CUDA_UNALIGNED_BIAS_FAULTS` | `0` | `1` makes a product fault when it runs, if its bias is aligned to less than 16 bytes |
 //!
 //! # Adding an instruction
 //!

@@ -8,7 +8,7 @@ use super::descriptors::{LAYOUTS, MATMULS, PREFERENCES};
 use super::{Out, context_of, give};
 use crate::algorithm::{Algorithm, HeuristicResult};
 use crate::descriptors::{MatmulDesc, Preference};
-use crate::error::{Error, Result, Status, call, conclude};
+use crate::error::{Error, Result, Status, call, conclude_work};
 use crate::matrix::Memory;
 use crate::problem::Problem;
 use crate::product::Product;
@@ -42,6 +42,9 @@ extern "C" fn cublasLtMatmulAlgoGetHeuristic(
         }
         let (problem, bias) = describe(desc, [a, b, c, d])?;
         let algorithm = Algorithm::choose(&problem, bias, PREFERENCES.get(preference)?);
+        if (driver.blas_quirks)().heuristic_refuses_vectors && problem.has_vector() {
+            return Err(Status::INVALID_VALUE.into());
+        }
         if (driver.algorithms_withheld)() {
             return give(found, || Ok(0));
         }
@@ -82,10 +85,13 @@ extern "C" fn cublasLtMatmul(
         let addresses = [a, b, c, d, bias];
         let product = Product { memory, problem, algorithm, addresses, alpha, beta, workspace };
         product.check(workspace_bytes)?;
+        if (driver.blas_quirks)().matmul_refuses_algorithms {
+            return Err(Status::NOT_SUPPORTED.into());
+        }
 
-        let job = Job::new(move || conclude(driver, NAME, |_| product.run()) == Status::SUCCESS);
+        let job = Job::new(move || conclude_work(driver, NAME, || product.run()));
         if (driver.enqueue)(stream, job) != 0 {
-            return Err(Error { status: Status::EXECUTION_FAILED, report: None });
+            return Err(Status::EXECUTION_FAILED.into());
         }
         (driver.increment)(Counter::Matmuls);
         Ok(())

@@ -11,13 +11,10 @@ mod matmul;
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
-use stand_in_cuda_bridge::{Fault, Object};
+use stand_in_cuda_bridge::{BlasQuirks, Fault, Object};
 
-use crate::error::{Driver, Error, Result, Status, call, releasing_call};
+use crate::error::{Driver, Error, Result, Status, call, driver, releasing_call};
 use crate::registry::{Handle, Registry};
-
-/// cuBLAS 13.1.0.
-const VERSION: usize = 130_100;
 
 /// The context that each handle was created in.
 static HANDLES: Registry<Handle> = Registry::new(Object::BlasHandle);
@@ -61,7 +58,7 @@ extern "C" fn cublasLtDestroy(handle: Handle) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasLtGetVersion() -> usize {
-    VERSION
+    driver().map_or(BlasQuirks::NONE, |driver| (driver.blas_quirks)()).version
 }
 
 #[unsafe(no_mangle)]

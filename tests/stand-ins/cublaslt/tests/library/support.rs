@@ -22,9 +22,13 @@ pub(crate) struct Library {
 
 /// Runs a test on the null stream. It must take every report that it causes.
 pub(crate) fn with_library(test: impl FnOnce(&Library)) {
+    with_settings(&[], test);
+}
+
+pub(crate) fn with_settings(variables: &[(&str, &str)], test: impl FnOnce(&Library)) {
     let install =
         |folder: &_| stand_in_cuda::install(folder).and(stand_in_cublaslt::install(folder));
-    run_alone(install, &[], |controls| {
+    run_alone(install, variables, |controls| {
         let _context = CudaContext::new(0).unwrap();
         test(&Library { controls, handle: lt::create_handle().unwrap() });
         assert_eq!(controls.take_reports(), []);

@@ -5,7 +5,9 @@ use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use stand_in_cuda_bridge::{Bridge, Counter, Fault, Job, Object, Report, Text, Traffic};
+use stand_in_cuda_bridge::{
+    BlasQuirks, Bridge, Counter, Fault, Job, Object, Report, Text, Traffic,
+};
 
 use super::conclude;
 use crate::driver::{Allocation, Context, Handle, Settings, Status, Work, binding, ledger};
@@ -21,6 +23,7 @@ static STAND_IN_CUDA_BRIDGE: Bridge = Bridge {
     begin_call,
     withhold_algorithms,
     algorithms_withheld,
+    blas_quirks,
     report,
     take_reports,
     current_context,
@@ -67,6 +70,10 @@ extern "C" fn withhold_algorithms(withhold: bool) {
 
 extern "C" fn algorithms_withheld() -> bool {
     ALGORITHMS_WITHHELD.load(Ordering::Relaxed)
+}
+
+extern "C" fn blas_quirks() -> BlasQuirks {
+    Settings::get().map_or(BlasQuirks::NONE, |settings| settings.blas_quirks)
 }
 
 extern "C" fn report(fault: Fault, message: Text<'_>) {

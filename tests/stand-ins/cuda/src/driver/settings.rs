@@ -4,6 +4,8 @@ use std::env;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
+use stand_in_cuda_bridge::BlasQuirks;
+
 use super::{Error, Result, Status};
 
 pub(crate) const MAX_THREADS: usize = 1024;
@@ -19,6 +21,7 @@ pub(crate) struct Settings {
     pub(crate) multiprocessors: u32,
     pub(crate) init_status: Status,
     pub(crate) no_algorithms: bool,
+    pub(crate) blas_quirks: BlasQuirks,
 }
 
 impl Settings {
@@ -33,7 +36,13 @@ impl Settings {
                 // Few, so that grids sized by it stay cheap and their loops are exercised.
                 multiprocessors: variable("MULTIPROCESSORS", 4)?,
                 init_status: Status(variable("INIT_STATUS", 0)?),
-                no_algorithms: variable("NO_ALGORITHMS", 0u8)? != 0,
+                no_algorithms: switch("NO_ALGORITHMS")?,
+                blas_quirks: BlasQuirks {
+                    version: variable("BLAS_VERSION", BlasQuirks::NONE.version)?,
+                    heuristic_refuses_vectors: switch("HEURISTIC_REFUSES_VECTORS")?,
+                    matmul_refuses_algorithms: switch("MATMUL_REFUSES_ALGORITHMS")?,
+                    unaligned_bias_faults: switch("UNALIGNED_BIAS_FAULTS")?,
+                },
             })
         });
         SETTINGS.as_ref().map_err(Error::invalid)
@@ -67,4 +76,8 @@ fn variable<T: FromStr>(suffix: &str, default: T) -> std::result::Result<T, Stri
     let Some(text) = env::var_os(&name) else { return Ok(default) };
     let value = text.to_str().and_then(|text| text.parse().ok());
     value.ok_or_else(|| format!("{name} cannot be {text:?}"))
+}
+
+fn switch(suffix: &str) -> std::result::Result<bool, String> {
+    variable(suffix, 0u8).map(|value| value != 0)
 }

@@ -78,7 +78,10 @@ impl Work {
                 })?;
                 launch.run(&context.heap)?;
             }
-            Self::Foreign(job) => job.run().then_some(()).ok_or(Status::ILLEGAL_ADDRESS)?,
+            Self::Foreign(job) => match Status(job.run()) {
+                Status::SUCCESS => {}
+                failure => return Err(failure.into()),
+            },
         }
         Ok(())
     }
