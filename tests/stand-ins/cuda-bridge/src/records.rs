@@ -95,7 +95,13 @@ pub enum Fault {
     Race,
     /// An access to the destination of a `cp.async` before the wait for it.
     UnawaitedCopy,
-    /// A barrier or warp-wide instruction that some of its threads never reach.
+    /// A use of a `wgmma`'s accumulators, or a write to its factors, before the wait for it.
+    UnawaitedProduct,
+    /// A `wgmma` whose registers lack a `wgmma.fence`, or whose shared memory a proxy fence.
+    MissingFence,
+    /// A matrix descriptor that is malformed, or of a layout that the interpreter does not know.
+    InvalidDescriptor,
+    /// A barrier or collective instruction that its threads do not all reach, or disagree on.
     Divergence,
     /// A `trap` instruction, or an indexed branch past its table.
     Trap,

@@ -20,6 +20,23 @@
 //! It does not model speed, weak memory ordering, races in global memory, the last bits of
 //! `.approx` instructions or the truncation inside a tensor core.
 //!
+//! # Warpgroup products
+//!
+//! A module for `sm_90a` loads only on capability 9.0, and only such a module may use `wgmma`. The
+//! products are `m64nNk16` with `f32` accumulators and `f16` or `bf16` factors. A descriptor must
+//! have the 128-byte swizzle, no base offset, and its atoms on 1024-byte boundaries. Dynamic shared
+//! memory is then only as aligned as it is declared to be. These are faults:
+//!
+//! - Reading an accumulator, or overwriting any operand, before the `wgmma.wait_group` that covers
+//!   the product. Another product may go on with the accumulators, and a `mov` may rename them.
+//! - Overwriting shared memory that another warp's product read, with no barrier after its wait.
+//!   Each warp reads all of B, and its own 16 rows of A.
+//! - A product with no `wgmma.fence` since its registers were written, other than by a `mov` or as
+//!   the accumulators of a product of the same shape. Reads need no fence here.
+//! - A product that reads shared memory whose writer has not run `fence.proxy.async` and then a
+//!   barrier. For `cp.async` the fence must follow the wait. A fence by the reader does not count.
+//! - Warps of a warpgroup that differ in their `wgmma` instructions or descriptors.
+//!
 //! # Settings
 //!
 //! | Variable | Default | Meaning |

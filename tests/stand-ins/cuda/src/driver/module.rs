@@ -25,8 +25,8 @@ impl LoadedModule {
             // The program cannot know this before it tries, so it is no mistake.
             return Err(Status::UNSUPPORTED_PTX_VERSION.into());
         }
-        if module.target > settings.capability {
-            let message = format!("sm_{} cannot run on sm_{}", module.target, settings.capability);
+        if !module.target.runs_on(settings.capability) {
+            let message = format!("{} cannot run on sm_{}", module.target, settings.capability);
             return Err(Error::new(Status::INVALID_PTX, Fault::InvalidPtx, message));
         }
         let functions = module.kernels.iter().map(|(name, kernel)| {

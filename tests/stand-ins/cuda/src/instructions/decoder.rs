@@ -1,8 +1,8 @@
 //! Handing out the modifiers and operands of one statement, each at most once.
 
-use std::slice;
+use std::{mem, slice};
 
-use crate::machine::{Lanes, Predicate, Register, Resources, Source, Warp};
+use crate::machine::{Lanes, Predicate, Register, Resources, Source, Usage, Warp};
 use crate::ptx::{Operand, Parsed, Statement, Symbols, Type};
 
 pub(super) struct Decoder<'s, 'a> {
@@ -31,6 +31,7 @@ impl Address {
 
 impl<'s, 'a> Decoder<'s, 'a> {
     pub(super) fn new(statement: &'s Statement<'a>, symbols: &'s mut Symbols<'a>) -> Self {
+        symbols.usage.clear();
         let mut parts = statement.opcode.split('.');
         Self {
             mnemonic: parts.next().unwrap_or_default(),
@@ -48,6 +49,11 @@ impl<'s, 'a> Decoder<'s, 'a> {
             None if self.peek().is_some() => Err("too many operands".into()),
             None => Ok(()),
         }
+    }
+
+    /// The registers that were handed out, if the kernel has products to keep them from.
+    pub(super) fn usage(&mut self) -> Option<Box<Usage>> {
+        self.symbols.resources.has_products.then(|| Box::new(mem::take(&mut self.symbols.usage)))
     }
 
     pub(super) fn resources(&mut self) -> &mut Resources {

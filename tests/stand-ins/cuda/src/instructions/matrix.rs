@@ -13,13 +13,13 @@ use crate::ptx::Parsed;
 use crate::ptx::Type::{B32, Bf16, F16, F32};
 
 /// Row after row, so that lane `l` holds elements `2 * l` and `2 * l + 1`.
-type Tile<T> = [T; 64];
+pub(super) type Tile<T> = [T; 64];
 
-fn all_lanes() -> Source {
+pub(super) fn all_lanes() -> Source {
     Source::constant(Mask::MAX.into())
 }
 
-fn require_whole_warp(active: Mask) -> Executed {
+pub(super) fn require_whole_warp(active: Mask) -> Executed {
     if active == Mask::MAX {
         return Ok(());
     }
@@ -107,7 +107,7 @@ fn multiply(op: &mut Decoder, widen: impl Fn(u32) -> f32 + Shareable) -> Parsed<
 }
 
 #[inline(always)]
-fn unpack(pairs: &Lanes, widen: impl Fn(u32) -> f32) -> Tile<f32> {
+pub(super) fn unpack(pairs: &Lanes, widen: impl Fn(u32) -> f32) -> Tile<f32> {
     let mut tile = [0.0; 64];
     for (elements, &pair) in tile.as_chunks_mut().0.iter_mut().zip(pairs) {
         *elements = [widen(pair as u32), widen(pair as u32 >> 16)];
@@ -116,7 +116,7 @@ fn unpack(pairs: &Lanes, widen: impl Fn(u32) -> f32) -> Tile<f32> {
 }
 
 #[inline(always)]
-fn transposed(tile: &Tile<f32>) -> Tile<f32> {
+pub(super) fn transposed(tile: &Tile<f32>) -> Tile<f32> {
     let mut result = [0.0; 64];
     for (index, element) in result.iter_mut().enumerate() {
         *element = tile[index % 8 * 8 + index / 8];
@@ -126,7 +126,7 @@ fn transposed(tile: &Tile<f32>) -> Tile<f32> {
 
 /// Products of 16-bit floats are exact in `f32`, so fusing the addition would change nothing.
 #[inline(always)]
-fn accumulate(sum: &mut Tile<f32>, a: &Tile<f32>, b: &Tile<f32>) {
+pub(super) fn accumulate(sum: &mut Tile<f32>, a: &Tile<f32>, b: &Tile<f32>) {
     for (sum, a) in sum.as_chunks_mut::<8>().0.iter_mut().zip(a.as_chunks::<8>().0) {
         for (a, b) in a.iter().zip(b.as_chunks::<8>().0) {
             for (sum, b) in sum.iter_mut().zip(b) {

@@ -7,6 +7,7 @@ mod compare;
 mod control;
 mod convert;
 mod decoder;
+mod descriptor;
 mod float;
 mod integer;
 mod lanewise;
@@ -15,6 +16,7 @@ mod matrix;
 mod moves;
 mod rounding;
 mod warp_wide;
+mod warpgroup;
 
 use decoder::Decoder;
 
@@ -29,7 +31,8 @@ pub(crate) fn decode<'a>(
     let mut decoder = Decoder::new(statement, symbols);
     let mut instruction = || {
         let (guard, action) = (decoder.guard()?, action(&mut decoder)?);
-        decoder.finish().map(|()| Instruction { guard, action, line, text: text.into() })
+        let usage = decoder.usage();
+        decoder.finish().map(|()| Instruction { guard, action, usage, line, text: text.into() })
     };
     instruction().map_err(|why| format!("line {line}, `{text}`: {why}"))
 }
@@ -107,6 +110,9 @@ fn action(op: &mut Decoder) -> Parsed<Action> {
 
         "ldmatrix" => matrix::ldmatrix(op),
         "mma" => matrix::mma(op),
+
+        "fence" => warpgroup::fence(op),
+        "wgmma" => warpgroup::wgmma(op),
 
         other => Err(format!("unknown instruction `{other}`")),
     }

@@ -19,7 +19,9 @@ pub(super) fn mov(op: &mut Decoder) -> Parsed<Action> {
     }
     let result = op.destination()?;
     let Some(Operand::Vector(parts)) = op.peek() else {
-        return Ok(map(result, [op.source(ty)?], |[a]| a));
+        let source = op.source(ty)?;
+        op.symbols.usage.copied = Some(source.clone());
+        return Ok(map(result, [source], |[a]| a));
     };
     let part = part_type(ty, parts.len())?;
     let (parts, mask, bits) = (op.sources(part, parts.len())?, part.mask(), part.bits());

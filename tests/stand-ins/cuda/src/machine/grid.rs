@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use stand_in_cuda_bridge::{Fault, Report};
 
+use super::scoreboard::Scoreboard;
 use super::warp::Stop;
 use super::{Action, Kernel, Mask, Memory, Reduction, Special, Tally, Trap, WARP, Warp};
 use crate::driver::Heap;
@@ -72,7 +73,9 @@ impl Block<'_, '_> {
                 self.advance(warp, &mut waiting)?;
             }
         }
-        Ok(())
+        let Some((warp, pc)) = self.memory.warpgroups.straggler() else { return Ok(()) };
+        let reason = "this warp never gets here, and others of its warpgroup do".into();
+        Err(self.report_at(warp, pc, Trap { fault: Fault::Divergence, lane: 0, reason }))
     }
 
     fn start_warp(&mut self, index: usize) -> Warp {
@@ -82,6 +85,7 @@ impl Block<'_, '_> {
         let mut warp = self.idle.pop().unwrap_or_default();
         warp.start(index, Mask::MAX >> (WARP - lanes));
         warp.registers.reserve(&kernel.resources);
+        warp.scoreboard = Scoreboard::new(&kernel.resources);
         for &(special, register) in &kernel.resources.specials {
             let values = match special {
                 Special::Thread(axis) => {
@@ -126,11 +130,15 @@ impl Block<'_, '_> {
         Ok(())
     }
 
-    fn report(&self, warp: &Warp, Trap { fault, lane, reason }: Trap) -> Report {
+    fn report(&self, warp: &Warp, trap: Trap) -> Report {
+        self.report_at(warp.index, warp.pc, trap)
+    }
+
+    fn report_at(&self, warp: usize, pc: usize, Trap { fault, lane, reason }: Trap) -> Report {
         let kernel = &self.launch.kernel;
-        let instruction = &kernel.code[warp.pc];
+        let instruction = &kernel.code[pc];
         let text = instruction.text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let thread = coordinates((warp.index * WARP + lane) as u64, self.launch.block);
+        let thread = coordinates((warp * WARP + lane) as u64, self.launch.block);
         let message = format!(
             "kernel {}, line {}, `{text}`, block {:?}, thread {thread:?}: {reason}",
             kernel.name, instruction.line, self.index,

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Executed, Mask, Memory, Predicate, Register, Source, Warp};
+use super::{Executed, Mask, Memory, Predicate, Register, Source, Usage, Warp};
+
+/// Far from the static variables, so that running out of either part is caught.
+const DYNAMIC_SHARED_START: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Kernel {
@@ -22,6 +25,8 @@ pub(crate) struct Kernel {
 pub(crate) struct Instruction {
     pub(crate) guard: Predicate,
     pub(crate) action: Action,
+    /// Present only in a kernel that has asynchronous products.
+    pub(crate) usage: Option<Box<Usage>>,
     pub(crate) line: usize,
     pub(crate) text: Box<str>,
 }
@@ -76,7 +81,12 @@ pub(crate) struct Resources {
     /// The narrowest store that may reach shared memory. Races need no finer tracking.
     pub(super) shared_granule: usize,
     pub(crate) shared_bytes: usize,
+    pub(super) dynamic_shared_start: u64,
+    /// The most that any declaration of dynamic shared memory asks for.
+    dynamic_shared_alignment: usize,
     pub(crate) local_bytes: usize,
+    /// Whether there is a `wgmma` instruction.
+    pub(crate) has_products: bool,
 }
 
 impl Default for Resources {
@@ -87,7 +97,10 @@ impl Default for Resources {
             specials: Vec::new(),
             shared_granule: 16,
             shared_bytes: 0,
+            dynamic_shared_start: DYNAMIC_SHARED_START,
+            dynamic_shared_alignment: 16,
             local_bytes: 0,
+            has_products: false,
         }
     }
 }
@@ -110,6 +123,22 @@ impl Resources {
         let register = Register(self.new_register());
         self.specials.push((special, register));
         register
+    }
+
+    /// The address of dynamic shared memory, for a declaration with this alignment.
+    pub(crate) fn dynamic_shared(&mut self, alignment: usize) -> u64 {
+        self.dynamic_shared_alignment = self.dynamic_shared_alignment.max(alignment);
+        self.dynamic_shared_start
+    }
+
+    /// Brings dynamic shared memory within the 256 KiB that a matrix descriptor can address.
+    ///
+    /// It is no more aligned than was declared, so that a swizzle atom is not in place by luck.
+    pub(crate) fn lower_dynamic_shared(&mut self) {
+        const GAP: usize = 16 << 10;
+        let alignment = self.dynamic_shared_alignment;
+        let boundary = (self.shared_bytes + GAP).next_multiple_of(2 * alignment.max(512));
+        self.dynamic_shared_start = (boundary - alignment) as u64;
     }
 
     pub(crate) fn note_shared_store(&mut self, bytes: usize) {

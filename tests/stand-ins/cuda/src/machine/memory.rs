@@ -6,6 +6,7 @@ use stand_in_cuda_bridge::Fault;
 
 use super::global::Global;
 use super::shared::Shared;
+use super::warpgroups::Warpgroups;
 use super::{Executed, Launch, POISON, WARP, Warp, trap};
 use crate::driver::Heap;
 
@@ -53,6 +54,7 @@ pub(crate) struct Memory<'a> {
     launch: &'a Launch,
     global: Global<'a>,
     pub(crate) shared: Shared,
+    pub(crate) warpgroups: Warpgroups,
     /// Thread after thread.
     local: Vec<u8>,
 }
@@ -60,11 +62,18 @@ pub(crate) struct Memory<'a> {
 impl<'a> Memory<'a> {
     pub(super) fn new(launch: &'a Launch, heap: &'a Heap) -> Self {
         let local = vec![POISON; launch.kernel.resources.local_bytes * launch.threads_per_block()];
-        Self { launch, global: Global::new(heap), shared: Shared::new(launch), local }
+        Self {
+            launch,
+            global: Global::new(heap),
+            shared: Shared::new(launch),
+            warpgroups: Warpgroups::default(),
+            local,
+        }
     }
 
     pub(super) fn start_block(&mut self) {
         self.shared.start_block();
+        self.warpgroups.start_block();
         self.local.fill(POISON);
     }
 

@@ -3,21 +3,26 @@
 //! A warp runs alone until its next barrier. Races are found from the order that barriers impose,
 //! so the result does not depend on this schedule.
 
+mod async_proxy;
 mod global;
 mod grid;
 mod kernel;
 mod memory;
 mod races;
 mod registers;
+mod scoreboard;
 mod shared;
 mod warp;
+mod warpgroups;
 
+pub(crate) use async_proxy::CHUNK;
 pub(crate) use grid::Launch;
 pub(crate) use kernel::{Action, Instruction, Kernel, Reduction, Resources, Special, Tally};
 pub(crate) use memory::{Memory, Space, TABLES_WINDOW};
 pub(crate) use races::Threads;
 pub(crate) use registers::{Lanes, Mask, Predicate, Register, Source, WARP, lanes_of};
-pub(crate) use shared::{DYNAMIC_SHARED_START, STATIC_SHARED_LIMIT};
+pub(crate) use scoreboard::Usage;
+pub(crate) use shared::STATIC_SHARED_LIMIT;
 use stand_in_cuda_bridge::Fault;
 pub(crate) use warp::Warp;
 

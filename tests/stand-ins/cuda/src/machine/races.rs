@@ -70,6 +70,11 @@ impl Order {
         Stamp { time: self.now, threads }
     }
 
+    /// Whether a barrier of the whole block has come since `time`.
+    pub(super) fn precedes_block(&self, time: u64) -> bool {
+        time < self.block_barrier
+    }
+
     /// Whether `earlier` is over, as far as `threads` can tell.
     #[inline(always)]
     pub(super) fn precedes(&self, earlier: Stamp, threads: Threads) -> bool {

@@ -4,14 +4,12 @@ use std::ops::Range;
 
 use stand_in_cuda_bridge::Fault;
 
+use super::async_proxy::{AsyncProxy, CHUNK};
 use super::memory::within;
 use super::races::{Order, Stamp};
 use super::{Executed, Launch, POISON, Threads, WARP, lanes_of, trap};
 
 pub(crate) const STATIC_SHARED_LIMIT: usize = 48 << 10;
-
-/// Far from the static variables, so that running out of either part is caught.
-pub(crate) const DYNAMIC_SHARED_START: u64 = 1 << 20;
 
 /// The time of a write by `cp.async` that has not been waited for. No barrier comes after it.
 const IN_FLIGHT: u64 = u64::MAX;
@@ -36,10 +34,14 @@ pub(crate) struct Shared {
     bytes: Vec<u8>,
     static_bytes: usize,
     dynamic_offset: usize,
+    /// The address of the dynamic part.
+    dynamic_start: u64,
     granule_shift: u32,
     histories: Vec<History>,
     /// By thread. Empty until the first copy or commit.
     copies: Vec<Copies>,
+    /// Present only for a kernel that has asynchronous products.
+    proxy: Option<AsyncProxy>,
     pub(crate) order: Order,
 }
 
@@ -48,13 +50,17 @@ impl Shared {
         let resources = &launch.kernel.resources;
         let dynamic_offset = resources.shared_bytes.next_multiple_of(16);
         let size = dynamic_offset + launch.dynamic_shared_bytes;
+        let granules = size.div_ceil(resources.shared_granule);
+        let proxy = || AsyncProxy::new(size, granules, launch.threads_per_block());
         Self {
             bytes: vec![POISON; size],
             static_bytes: resources.shared_bytes,
             dynamic_offset,
+            dynamic_start: resources.dynamic_shared_start,
             granule_shift: resources.shared_granule.ilog2(),
-            histories: vec![History::default(); size.div_ceil(resources.shared_granule)],
+            histories: vec![History::default(); granules],
             copies: Vec::new(),
+            proxy: resources.has_products.then(proxy),
             order: Order::default(),
         }
     }
@@ -62,6 +68,7 @@ impl Shared {
     pub(super) fn start_block(&mut self) {
         self.bytes.fill(POISON);
         self.order.pass_block_barrier();
+        self.proxy.iter_mut().for_each(AsyncProxy::start_block);
         for (_, granules) in self.copies.iter_mut().flat_map(|it| it.in_flight.drain(..)) {
             self.histories[granules].fill(History::default());
         }
@@ -82,7 +89,11 @@ impl Shared {
 
     #[inline(always)]
     pub(super) fn write(&mut self, threads: Threads, address: u64, from: &[u8]) -> Executed {
-        self.store(self.order.stamp(threads), address, from).map(drop)
+        let granules = self.store(self.order.stamp(threads), address, from)?;
+        if let Some(proxy) = &mut self.proxy {
+            proxy.finish_write(threads, granules);
+        }
+        Ok(())
     }
 
     /// Starts a `cp.async`. The bytes can land at once, as nothing may touch them until the wait.
@@ -108,8 +119,48 @@ impl Shared {
             // Other threads still need a barrier between now and their own access.
             let write = self.order.stamp(Threads { lanes: 1 << lane, ..threads });
             for (_, granules) in copies.in_flight.drain(..complete) {
-                self.histories[granules].iter_mut().for_each(|history| history.write = write);
+                self.histories[granules.clone()].iter_mut().for_each(|it| it.write = write);
+                if let Some(proxy) = &mut self.proxy {
+                    proxy.finish_write(write.threads, granules);
+                }
             }
+        }
+    }
+
+    pub(crate) fn fence_async_proxy(&mut self, threads: Threads) {
+        if let Some(proxy) = &mut self.proxy {
+            proxy.fence(self.order.stamp(threads), |granule| self.histories[granule].write);
+        }
+    }
+
+    /// Reads an aligned chunk for a product of `group`, and keeps it from writes until the wait.
+    #[inline(always)]
+    pub(crate) fn read_for_product(
+        &mut self,
+        warp: Threads,
+        group: u64,
+        address: u64,
+    ) -> Executed<[u8; CHUNK]> {
+        let (bytes, granules) = self.locate(warp, address, CHUNK)?;
+        let chunk = bytes.start / CHUNK;
+        let proxy = self.proxy.as_mut().expect("a kernel with products has the proxy");
+        if !proxy.is_published(chunk) {
+            let writes = granules.map(|granule| (granule, self.histories[granule].write));
+            for (_, write) in writes.clone() {
+                if !self.order.precedes(write, warp) || write.time == IN_FLIGHT {
+                    return conflict(warp, address, write, "written");
+                }
+            }
+            proxy.check_fences(&self.order, warp, address, chunk, writes)?;
+        }
+        proxy.start_read(warp, group, chunk);
+        Ok(self.bytes.as_chunks().0[chunk])
+    }
+
+    /// Completes a warp's products, up to and including those of `last_group`.
+    pub(crate) fn await_products(&mut self, warp: Threads, last_group: u64) {
+        if let Some(proxy) = &mut self.proxy {
+            proxy.finish_reads(&self.order, warp, last_group);
         }
     }
 
@@ -126,6 +177,10 @@ impl Shared {
             }
             *history = History { write, reads: Stamp::default() };
         }
+        if let Some(proxy) = &mut self.proxy {
+            let chunk = bytes.start / CHUNK;
+            proxy.start_write(&self.order, threads, address, chunk, granules.clone())?;
+        }
         self.bytes[bytes].copy_from_slice(from);
         Ok(granules)
     }
@@ -139,11 +194,11 @@ impl Shared {
         bytes: usize,
     ) -> Executed<(Range<usize>, Range<usize>)> {
         let lane = threads.first_lane();
-        let start = if address < DYNAMIC_SHARED_START / 2 {
+        let start = if address < self.dynamic_start.midpoint(self.static_bytes as u64) {
             within("static shared", self.static_bytes, lane, address, bytes)?.start
         } else {
             let size = self.bytes.len() - self.dynamic_offset;
-            let offset = address.wrapping_sub(DYNAMIC_SHARED_START);
+            let offset = address.wrapping_sub(self.dynamic_start);
             self.dynamic_offset + within("dynamic shared", size, lane, offset, bytes)?.start
         };
         let last = start + bytes - 1;

@@ -6,6 +6,7 @@
 use stand_in_cuda_bridge::Fault;
 
 use super::registers::Registers;
+use super::scoreboard::Scoreboard;
 use super::{Action, Executed, Instruction, Mask, Memory, Source, Threads, lanes_of, trap};
 
 #[derive(Clone, Copy)]
@@ -26,6 +27,7 @@ pub(super) enum Stop {
 #[derive(Default)]
 pub(crate) struct Warp {
     pub(crate) registers: Registers,
+    pub(crate) scoreboard: Scoreboard,
     /// The warp's place in its block.
     pub(super) index: usize,
     /// The lanes that have not exited.
@@ -81,6 +83,9 @@ impl Warp {
                 continue;
             }
             self.pc = pc;
+            if let Some(usage) = &instruction.usage {
+                self.scoreboard.admit(usage, &self.registers, active)?;
+            }
             match &instruction.action {
                 Action::Step(step) => {
                     step(self, memory, active)?;

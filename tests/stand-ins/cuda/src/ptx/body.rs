@@ -30,6 +30,21 @@ pub(super) fn parse<'a>(
         }
     }
     // Only now are all labels known.
+    let code = decode(&statements, symbols)?;
+    if !symbols.resources.has_products {
+        return Ok(code);
+    }
+    // Products change how every instruction is decoded: its registers are watched, and dynamic
+    // shared memory lies just past the static part, whose size the first pass has found.
+    symbols.resources.lower_dynamic_shared();
+    decode(&statements, symbols)
+}
+
+/// Decodes statements, each in its scope.
+fn decode<'a>(
+    statements: &[(usize, Statement<'a>)],
+    symbols: &mut Symbols<'a>,
+) -> Parsed<Vec<Instruction>> {
     let decode = |(scope, statement): &(usize, Statement<'a>)| {
         symbols.scope = *scope;
         instructions::decode(statement, symbols)

@@ -4,6 +4,7 @@ mod body;
 mod module;
 mod statement;
 mod symbols;
+mod target;
 mod tokens;
 mod types;
 mod variable;
@@ -11,6 +12,7 @@ mod variable;
 pub(crate) use module::Module;
 pub(crate) use statement::{Operand, Statement};
 pub(crate) use symbols::Symbols;
+pub(crate) use target::Target;
 pub(crate) use types::Type;
 
 /// The error says why a module is refused.

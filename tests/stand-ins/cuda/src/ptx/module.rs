@@ -6,14 +6,13 @@ use std::sync::Arc;
 use super::symbols::{Names, Symbol};
 use super::tokens::Tokens;
 use super::variable::Variable;
-use super::{Parsed, Symbols, body};
-use crate::machine::{DYNAMIC_SHARED_START, Kernel, STATIC_SHARED_LIMIT, TABLES_WINDOW};
+use super::{Parsed, Symbols, Target, body};
+use crate::machine::{Kernel, STATIC_SHARED_LIMIT, TABLES_WINDOW};
 
 pub(crate) struct Module {
     /// The ISA version, major and minor.
     pub(crate) version: (u32, u32),
-    /// The least compute capability, as in `sm_80`.
-    pub(crate) target: u32,
+    pub(crate) target: Target,
     pub(crate) kernels: HashMap<String, Arc<Kernel>>,
 }
 
@@ -30,7 +29,8 @@ impl Module {
                 ".visible" | ".weak" => {}
                 ".file" => tokens.skip_line(line),
                 ".entry" => {
-                    let kernel = parse_kernel(tokens, names.clone(), &tables)?;
+                    let symbols = Symbols::new(names.clone(), module.target);
+                    let kernel = parse_kernel(tokens, symbols, &tables)?;
                     module.kernels.insert(kernel.name.clone(), Arc::new(kernel));
                 }
                 space @ (".global" | ".const" | ".shared" | ".extern") => {
@@ -49,7 +49,7 @@ impl Module {
             major.parse().ok().zip(minor.parse().ok())
         })?;
         tokens.expect(".target")?;
-        let target = tokens.parse("a target", |token| token.strip_prefix("sm_")?.parse().ok())?;
+        let target = tokens.parse("a target", Target::named)?;
         tokens.expect(".address_size")?;
         tokens.expect("64")?;
         Ok(Self { version, target, kernels: HashMap::new() })
@@ -68,7 +68,7 @@ fn parse_variable<'a>(
     tokens.expect(";")?;
     let name = variable.name;
     let symbol = match space {
-        ".extern" => Symbol::Address(DYNAMIC_SHARED_START),
+        ".extern" => Symbol::DynamicShared { alignment: variable.alignment },
         ".shared" => Symbol::Shared(variable),
         _ => {
             let offset = variable.place(&mut tables.len());
@@ -80,10 +80,13 @@ fn parse_variable<'a>(
     Ok((name, symbol))
 }
 
-fn parse_kernel<'a>(tokens: &mut Tokens<'a>, names: Names<'a>, tables: &[u8]) -> Parsed<Kernel> {
+fn parse_kernel<'a>(
+    tokens: &mut Tokens<'a>,
+    mut symbols: Symbols<'a>,
+    tables: &[u8],
+) -> Parsed<Kernel> {
     let name = tokens.name()?;
     let mut kernel = Kernel { name: name.to_owned(), tables: tables.to_vec(), ..Kernel::default() };
-    let mut symbols = Symbols::new(names);
     parse_parameters(tokens, &mut symbols, &mut kernel)?;
     parse_launch_bounds(tokens, &mut kernel)?;
     kernel.code = body::parse(tokens, &mut symbols).map_err(|why| format!("{name}, {why}"))?;

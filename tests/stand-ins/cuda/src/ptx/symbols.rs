@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use super::variable::Variable;
-use super::{Parsed, Type};
-use crate::machine::{Predicate, Register, Resources, Source, Special};
+use super::{Parsed, Target, Type};
+use crate::machine::{Predicate, Register, Resources, Source, Special, Usage};
 
 #[derive(Clone)]
 pub(super) enum Symbol<'a> {
@@ -15,6 +15,10 @@ pub(super) enum Symbol<'a> {
     /// `%r<8>`, which declares `%r0` to `%r7`.
     Registers(Type, usize),
     Shared(Variable<'a>),
+    /// An `.extern .shared` array.
+    DynamicShared {
+        alignment: usize,
+    },
     /// A variable, by its address within its state space.
     Address(u64),
     /// The index of an instruction.
@@ -37,12 +41,22 @@ pub(crate) struct Symbols<'a> {
     /// The register number or shared offset of each name used so far, by its declaring scope.
     places: HashMap<(usize, &'a str), usize>,
     pub(crate) resources: Resources,
+    pub(crate) target: Target,
+    /// The registers looked up for the current instruction.
+    pub(crate) usage: Usage,
 }
 
 impl<'a> Symbols<'a> {
-    pub(super) fn new(module: Names<'a>) -> Self {
+    pub(super) fn new(module: Names<'a>, target: Target) -> Self {
         let scopes = vec![Scope { parent: None, names: module }];
-        Self { scopes, scope: 0, places: HashMap::new(), resources: Resources::default() }
+        Self {
+            scopes,
+            scope: 0,
+            places: HashMap::new(),
+            resources: Resources::default(),
+            target,
+            usage: Usage::default(),
+        }
     }
 
     pub(super) fn open_scope(&mut self) {
@@ -80,12 +94,17 @@ impl<'a> Symbols<'a> {
         Err(format!("`{name}` is not declared"))
     }
 
+    /// A register that is to be written.
     pub(crate) fn register(&mut self, name: &'a str) -> Parsed<Register> {
         if name == "_" {
             return Ok(Register::SINK);
         }
         match self.find(name)? {
-            (scope, Symbol::Register(ty)) if ty != Type::Pred => Ok(self.number(scope, name)),
+            (scope, Symbol::Register(ty)) if ty != Type::Pred => {
+                let register = self.number(scope, name);
+                self.usage.writes.push(register);
+                Ok(register)
+            }
             _ => Err(format!("`{name}` is not a register")),
         }
     }
@@ -112,7 +131,9 @@ impl<'a> Symbols<'a> {
         }
         match self.find(name)? {
             (scope, Symbol::Register(ty)) if ty != Type::Pred => {
-                Ok((Source::Register(self.number(scope, name)), ty))
+                let register = self.number(scope, name);
+                self.usage.reads.push(register);
+                Ok((Source::Register(register), ty))
             }
             _ => Ok((Source::constant(self.address(name)?), Type::U64)),
         }
@@ -121,6 +142,9 @@ impl<'a> Symbols<'a> {
     pub(crate) fn address(&mut self, name: &'a str) -> Parsed<u64> {
         match self.find(name)? {
             (_, Symbol::Address(address)) => Ok(address),
+            (_, Symbol::DynamicShared { alignment }) => {
+                Ok(self.resources.dynamic_shared(alignment))
+            }
             (scope, Symbol::Shared(variable)) => {
                 let place = self.places.entry((scope, name));
                 Ok(*place.or_insert_with(|| variable.place(&mut self.resources.shared_bytes))

@@ -6,4 +6,6 @@ mod faults;
 mod launches;
 mod page_locked;
 mod support;
+mod warpgroup_faults;
+mod warpgroup_products;
 mod warps;

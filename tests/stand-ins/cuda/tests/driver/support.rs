@@ -36,6 +36,10 @@ pub(crate) fn module(body: &str) -> String {
     )
 }
 
+pub(crate) fn hopper_module(body: &str) -> String {
+    module(body).replace("sm_80", "sm_90a")
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub(crate) grid: [u32; 3],
