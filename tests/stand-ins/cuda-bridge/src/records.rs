@@ -27,11 +27,22 @@ pub enum Counter {
     BytesRead,
     /// Global memory written by the kernels and products that have run.
     BytesWritten,
+    /// Loads, stores and `cp.async` of global memory, once for each warp. This and the next three
+    /// stay zero without `STAND_IN_CUDA_COUNT_REQUESTS`, and leave out cuBLASLt's products.
+    GlobalRequests,
+    /// The 32-byte sectors that each of those requests touches.
+    GlobalSectors,
+    /// Loads, stores, `ldmatrix` and `cp.async` of shared memory, once for each warp. The reads of
+    /// `wgmma` do not count.
+    SharedRequests,
+    /// The wavefronts of those requests beyond one for each warp, half warp of 8-byte accesses,
+    /// quarter warp of 16-byte accesses, or matrix of `ldmatrix`.
+    SharedBankConflicts,
 }
 
 impl Counter {
     /// How many counters there are.
-    pub const COUNT: usize = Self::BytesWritten as usize + 1;
+    pub const COUNT: usize = Self::SharedBankConflicts as usize + 1;
 }
 
 /// Something that a program creates and must destroy.

@@ -18,7 +18,8 @@
 //! kernel also fails every later call in its context, until the context is released.
 //!
 //! It does not model speed, weak memory ordering, races in global memory, the last bits of
-//! `.approx` instructions or the truncation inside a tensor core.
+//! `.approx` instructions or the truncation inside a tensor core. It can count the sectors and bank
+//! conflicts of each request, though with no cache, and not for a module's own variables.
 //!
 //! # Warpgroup products
 //!
@@ -52,6 +53,7 @@
 //! | `STAND_IN_CUDA_HEURISTIC_REFUSES_VECTORS` | `0` | `1` makes the heuristic return `INVALID_VALUE` if a matrix has one row or column |
 //! | `STAND_IN_CUDA_MATMUL_REFUSES_ALGORITHMS` | `0` | `1` makes every valid `cublasLtMatmul` return `NOT_SUPPORTED` |
 //! | `STAND_IN_CUDA_UNALIGNED_BIAS_FAULTS` | `0` | `1` makes a product fault when it runs, if its bias is aligned to less than 16 bytes |
+//! | `STAND_IN_CUDA_COUNT_REQUESTS` | `0` | `1` turns on [`Counter::GlobalRequests`] and the three after it, which slow every access |
 //!
 //! # Adding an instruction
 //!

@@ -22,6 +22,7 @@ pub(crate) struct Settings {
     pub(crate) init_status: Status,
     pub(crate) no_algorithms: bool,
     pub(crate) blas_quirks: BlasQuirks,
+    pub(crate) count_requests: bool,
 }
 
 impl Settings {
@@ -43,6 +44,7 @@ impl Settings {
                     matmul_refuses_algorithms: switch("MATMUL_REFUSES_ALGORITHMS")?,
                     unaligned_bias_faults: switch("UNALIGNED_BIAS_FAULTS")?,
                 },
+                count_requests: switch("COUNT_REQUESTS")?,
             })
         });
         SETTINGS.as_ref().map_err(Error::invalid)

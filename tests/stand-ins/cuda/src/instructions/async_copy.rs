@@ -50,6 +50,7 @@ fn copy(op: &mut Decoder) -> Parsed<Action> {
 
     Ok(Action::step(move |warp, memory, active| {
         let (to, from) = (to.of(warp), from.of(warp));
+        let mut reading_lanes = 0;
         for lane in lanes_of(active) {
             // What the source does not supply is zero.
             let mut bytes = [0; 16];
@@ -59,12 +60,15 @@ fn copy(op: &mut Decoder) -> Parsed<Action> {
                 return trap(Fault::OutOfBounds, lane, reason);
             }
             if supplied > 0 {
+                reading_lanes |= 1 << lane;
                 Memory::check_alignment(lane, from[lane], size)?;
                 memory.read(Space::Global, (warp, lane), from[lane], &mut bytes[..supplied])?;
             }
             Memory::check_alignment(lane, to[lane], size)?;
             memory.shared.start_copy(warp.threads(1 << lane), to[lane], &bytes[..size])?;
         }
+        memory.count_request(Space::Global, reading_lanes, &from, size);
+        memory.count_request(Space::Shared, active, &to, size);
         Ok(())
     }))
 }

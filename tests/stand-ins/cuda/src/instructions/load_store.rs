@@ -64,6 +64,7 @@ fn load<const BYTES: usize>(space: Space, ty: Type, results: Vec<Register>, at: 
             #[inline(always)]
             || {
                 let addresses = at.of(warp);
+                memory.count_request(space, active, &addresses, BYTES);
                 // Parameters are nearly always read at one address, and are the same for all.
                 let first = active.trailing_zeros() as usize % WARP;
                 let uniform = space == Space::Parameter
@@ -116,6 +117,7 @@ fn store<const BYTES: usize>(space: Space, ty: Type, values: Vec<Source>, at: Ad
                     *word = each_lane(|lane| word[lane] | (value[lane] & mask) << shift);
                 }
                 let addresses = at.of(warp);
+                memory.count_request(space, active, &addresses, BYTES);
                 for lane in lanes_of(active) {
                     let value = u128::from(words[1][lane]) << 64 | u128::from(words[0][lane]);
                     Memory::check_alignment(lane, addresses[lane], BYTES)?;

@@ -37,6 +37,7 @@ pub(super) fn ldmatrix(op: &mut Decoder) -> Parsed<Action> {
     Ok(Action::collective(all_lanes(), move |warp, memory, active| {
         require_whole_warp(active)?;
         let addresses = address.of(warp);
+        memory.count_request(Space::Shared, Mask::MAX >> (WARP - 8 * tiles), &addresses, 16);
         for (index, &result) in results.iter().enumerate() {
             let mut tile: Tile<[u8; 2]> = [[0; 2]; 64];
             for (lane, row) in (8 * index..).zip(tile.as_chunks_mut::<8>().0) {

@@ -51,6 +51,8 @@ impl AsyncProxy {
     }
 
     /// Checks that no product can still be reading a chunk, and hides the granules from later ones.
+    // Kept out of the loop over lanes that every kernel's stores run.
+    #[inline(never)]
     pub(super) fn start_write(
         &mut self,
         order: &Order,
@@ -79,6 +81,7 @@ impl AsyncProxy {
     }
 
     /// Notes a write that the thread's next fence will cover.
+    #[inline(never)]
     pub(super) fn finish_write(&mut self, writer: Threads, granules: Range<usize>) {
         self.unfenced[writer.warp as usize * WARP + writer.first_lane()].push(granules);
     }

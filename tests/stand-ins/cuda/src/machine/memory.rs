@@ -5,10 +5,11 @@ use std::ops::Range;
 use stand_in_cuda_bridge::Fault;
 
 use super::global::Global;
+use super::requests::Requests;
 use super::shared::Shared;
 use super::warpgroups::Warpgroups;
-use super::{Executed, Launch, POISON, WARP, Warp, trap};
-use crate::driver::Heap;
+use super::{Executed, Lanes, Launch, Mask, POISON, WARP, Warp, lanes_of, trap};
+use crate::driver::{Heap, Settings};
 
 /// Each space but the global one is a window of this size among the generic addresses.
 const WINDOW_BYTES: u64 = 1 << 32;
@@ -57,17 +58,21 @@ pub(crate) struct Memory<'a> {
     pub(crate) warpgroups: Warpgroups,
     /// Thread after thread.
     local: Vec<u8>,
+    /// Present only if a setting asks for it, as counting slows every access.
+    requests: Option<Requests>,
 }
 
 impl<'a> Memory<'a> {
     pub(super) fn new(launch: &'a Launch, heap: &'a Heap) -> Self {
         let local = vec![POISON; launch.kernel.resources.local_bytes * launch.threads_per_block()];
+        let counts_requests = Settings::get().is_ok_and(|settings| settings.count_requests);
         Self {
             launch,
             global: Global::new(heap),
             shared: Shared::new(launch),
             warpgroups: Warpgroups::default(),
             local,
+            requests: counts_requests.then(Requests::default),
         }
     }
 
@@ -75,6 +80,20 @@ impl<'a> Memory<'a> {
         self.shared.start_block();
         self.warpgroups.start_block();
         self.local.fill(POISON);
+    }
+
+    /// Counts one instruction's accesses, each of `bytes`, if requests are being counted.
+    #[inline(always)]
+    pub(crate) fn count_request(
+        &mut self,
+        space: Space,
+        lanes: Mask,
+        addresses: &Lanes,
+        bytes: usize,
+    ) {
+        if let Some(requests) = &mut self.requests {
+            count_by_space(requests, space, lanes, addresses, bytes);
+        }
     }
 
     /// Reads for one lane, without regard to alignment.
@@ -95,7 +114,7 @@ impl<'a> Memory<'a> {
                 let all = &self.launch.parameters;
                 to.copy_from_slice(&all[within("parameter", all.len(), lane, address, to.len())?]);
             }
-            (_, address) if address / WINDOW_BYTES == TABLES_WINDOW / WINDOW_BYTES => {
+            (_, address) if is_in_tables(address) => {
                 let (all, offset) = (&self.launch.kernel.tables, address % WINDOW_BYTES);
                 to.copy_from_slice(&all[within("module", all.len(), lane, offset, to.len())?]);
             }
@@ -145,6 +164,34 @@ impl<'a> Memory<'a> {
         }
         trap(Fault::Misaligned, lane, format!("{address:#x} is not aligned to {bytes} bytes"))
     }
+}
+
+#[inline(always)]
+fn is_in_tables(address: u64) -> bool {
+    address / WINDOW_BYTES == TABLES_WINDOW / WINDOW_BYTES
+}
+
+/// Generic addresses may lead some lanes to global memory and others to shared.
+#[inline(never)]
+fn count_by_space(
+    requests: &mut Requests,
+    space: Space,
+    lanes: Mask,
+    addresses: &Lanes,
+    bytes: usize,
+) {
+    let mut global_lanes = 0;
+    let mut shared_lanes = 0;
+    for lane in lanes_of(lanes) {
+        match space.resolve(addresses[lane]) {
+            (Space::Shared, _) => shared_lanes |= 1 << lane,
+            (Space::Local | Space::Parameter, _) => {}
+            (_, address) if is_in_tables(address) => {}
+            _ => global_lanes |= 1 << lane,
+        }
+    }
+    requests.count_global(global_lanes, addresses);
+    requests.count_shared(shared_lanes, addresses, bytes);
 }
 
 /// The bytes that an access covers, in a space of `size` bytes.

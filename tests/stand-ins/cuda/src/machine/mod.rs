@@ -10,6 +10,7 @@ mod kernel;
 mod memory;
 mod races;
 mod registers;
+mod requests;
 mod scoreboard;
 mod shared;
 mod warp;

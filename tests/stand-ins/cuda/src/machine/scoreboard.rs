@@ -97,6 +97,8 @@ impl Scoreboard {
     }
 
     /// Checks and records an instruction other than a product, before it runs.
+    // Kept out of the loop that runs every kernel's instructions.
+    #[inline(never)]
     pub(super) fn admit(&mut self, usage: &Usage, registers: &Registers, active: Mask) -> Executed {
         if let (Some(source), &[result]) = (&usage.copied, &usage.writes[..]) {
             return self.copy(result, source, registers, active);

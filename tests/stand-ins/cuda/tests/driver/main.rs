@@ -5,6 +5,7 @@ mod arithmetic;
 mod faults;
 mod launches;
 mod page_locked;
+mod requests;
 mod support;
 mod warpgroup_faults;
 mod warpgroup_products;
