@@ -12,6 +12,7 @@ import tarfile
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -24,19 +25,20 @@ from workloads import Maker
 KIT = Path(__file__).resolve().parent
 TENSORHAL = KIT / "tensorhal"
 #: In the order that they run, with the seconds that each may take. Those add up to eight minutes.
-STEPS = {"probes": 20, "times": 200, "check": 120, "sanitizer": 90, "cpu": 50}
+STEPS = {"probes": 20, "times": 160, "check": 80, "sanitizer": 170, "cpu": 50}
 #: A stand-in is thousands of times slower than a GPU.
 REHEARSAL_PATIENCE = 10
 CHECKS_AT_ONCE = 4
+TOOLS = ("memcheck", "racecheck")
 
 
 def share_cublaslt() -> None:
-    """Lets our programs find the cuBLASLt that came with PyTorch, wherever that is."""
+    """Has our programs use the very cuBLASLt that PyTorch does, wherever that is."""
     x = torch.ones(8, 8, device="cuda")
     torch.nn.functional.linear(x, x, x[0])
     lines = Path("/proc/self/maps").read_text().splitlines()
     folders = {str(Path(line[line.index("/") :]).parent) for line in lines if "libcublasLt" in line}
-    paths = [os.environ.get("LD_LIBRARY_PATH", ""), *sorted(folders)]
+    paths = [*sorted(folders), os.environ.get("LD_LIBRARY_PATH", "")]
     os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
 
 
@@ -72,7 +74,8 @@ class Trial:
         if problem and not (excuse and excuse in output):
             self.failures.append(f"{name}: {problem}; see {log.name}")
         last_line = output.strip().rpartition("\n")[2]
-        print(f"{name}: {last_line}", flush=True)
+        # In one write, as several threads do this.
+        print(f"{name}: {last_line}\n", end="", flush=True)
         return output
 
     def check_command(self, name: str, cases: int) -> list[str | Path]:
@@ -112,34 +115,40 @@ class Trial:
         if program is None:
             print("not run, as compute-sanitizer is not installed")
             return
-        # cuBLASLt's kernels would be slow to instrument, and any alarms in them are not ours.
-        ours = sorted({kernel.partition(".")[2] for kernel in listed("kernels.txt")})
-        filters = chain.from_iterable(("--kernel-name", f"kne={name}") for name in ours)
-        flags = ["--error-exitcode", "1", *filters]
+        # Without cuBLASLt only our kernels run. Its own would be slow to instrument, and racecheck
+        # has been seen to fail when it is told to pass over them.
+        alone = ["env", "TENSORHAL_CUBLASLT=none", program, "--error-exitcode", "1"]
+        others = ",".join(check for check in listed("checks.txt") if check != "hard_cases")
 
-        def run_under(tool: str) -> None:
-            command = [program, "--tool", tool, *flags, *self.check_command(tool, 2)]
-            self.run(tool, *command, excuse="Device not supported")
+        def run_under(tool: str, part: str, checks: str) -> None:
+            name = f"{tool}-{part}"
+            command = [*alone, "--tool", tool, *self.check_command(name, 2), "--only", checks]
+            self.run(name, *command, excuse="Device not supported")
 
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(run_under, ("memcheck", "racecheck")))
+        with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
+            parts = [("hard", "hard_cases"), ("random", others)]
+            runs = [pool.submit(run_under, tool, *part) for tool in TOOLS for part in parts]
+        for run in runs:
+            run.result()
 
     def times(self) -> None:
         timer, maker = self.timer_and_maker("cuda")
         operations = (partial(timer.of_operation, workload) for workload in maker.for_a_gpu())
-        bf16 = Maker(maker.device, maker.shrink, torch.bfloat16)
-        self.table("times", "cuda", chain(operations, [lambda: timer.of_decoding(Llama(bf16))]))
+        bf16 = replace(maker, dtype=torch.bfloat16)
+        self.table("times", timer, chain(operations, [lambda: timer.of_decoding(Llama(bf16))]))
 
     def cpu(self) -> None:
         timer, maker = self.timer_and_maker("cpu")
-        self.table("cpu", "cpu", (partial(timer.of_operation, it) for it in maker.for_a_cpu()))
+        self.table("cpu", timer, (partial(timer.of_operation, it) for it in maker.for_a_cpu()))
 
     def timer_and_maker(self, device: str) -> tuple[Timer, Maker]:
         if self.is_rehearsal:
-            return Timer(TENSORHAL, device, "cpu", rounds=1, repeat=1), Maker("cpu", shrink=16)
-        return Timer(TENSORHAL, device, device, rounds=3, repeat=50), Maker(device, shrink=1)
+            timer = Timer(TENSORHAL, device, "cpu", rounds=1, repeat=1, copy_bytes=1 << 20)
+            return timer, Maker("cpu", shrink=16)
+        timer = Timer(TENSORHAL, device, device, rounds=3, repeat=50, copy_bytes=2 << 30)
+        return timer, Maker(device, shrink=1)
 
-    def table(self, name: str, device: str, rows: Iterable[Callable[[], Row]]) -> None:
+    def table(self, name: str, timer: Timer, rows: Iterable[Callable[[], Row]]) -> None:
         """A failure costs its own row and no other, as time on such a machine is short."""
         lines: list[str] = []
 
@@ -148,10 +157,10 @@ class Trial:
             print(*more, sep="\n", flush=True)
             (self.results / f"{name}.md").write_text("\n".join(lines) + "\n")
 
-        described = self.run(f"device-{device}", TENSORHAL, "devices", "--device", device, "--json")
         peer = f"PyTorch {torch.__version__} with {torch.get_num_threads()} threads"
         warning = " A rehearsal: these times mean nothing." if self.is_rehearsal else ""
-        add(f"{json.loads(described)['name']}, beside {peer}.{warning}", "", *HEADING)
+        add(f"{timer.ask('devices')['name']}, beside {peer}.{warning}")
+        add(f"A copy moves {timer.bytes_per_us / 1e3:.0f} GB/s.", "", *HEADING)
         torch.manual_seed(0)
         for number, measure in enumerate(rows, start=1):
             if time.monotonic() > self.deadline:
@@ -185,7 +194,7 @@ def main() -> None:
     results.mkdir(parents=True)
 
     trial = Trial(results, arguments.rehearse)
-    device = trial.run("device", TENSORHAL, "devices", "--device", "cuda")
+    device = trial.run("device", TENSORHAL, "devices", "--device", "cuda", "--json")
     if "stand-in" in device and not arguments.rehearse:
         trial.failures.append("the driver is a stand-in; use --rehearse, or take it off the path")
     if "without cuBLASLt" in device:

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +27,11 @@ TIMEOUT_S = 60
 @dataclass
 class Row:
     name: str
-    #: In µs, by contender: `ours`, `eager`, perhaps `copy`, and any other peers.
+    #: In µs, by contender: `ours`, `eager`, and any other peers.
     times: dict[str, float]
     flops: float = 0.0
+    #: For work that is bound by memory, what its bytes would take at the rate of a large copy.
+    copy_us: float = 0.0
     error: float | None = None
     #: Why our result was wrong, if it was. Its time is reported all the same.
     mismatch: str | None = None
@@ -37,8 +39,8 @@ class Row:
     def __str__(self) -> str:
         peers = dict(self.times)
         ours, eager = peers.pop("ours"), peers.pop("eager")
-        if "copy" in peers:
-            rate = f"{100 * peers.pop('copy') / ours:.0f}% of a copy"
+        if self.copy_us:
+            rate = f"{100 * self.copy_us / ours:.0f}% of a copy"
         else:
             rate = f"{self.flops / ours / 1e6:.3g} TFLOP/s"
         others = ", ".join(f"{name} {us:.1f}" for name, us in peers.items())
@@ -56,6 +58,14 @@ class Timer:
     peer_device: str
     rounds: int
     repeat: int
+    #: The size of the copy that shows how fast memory is.
+    copy_bytes: int
+
+    @cached_property
+    def bytes_per_us(self) -> float:
+        """Of a copy, counting both what it reads and what it writes."""
+        source = torch.rand(self.copy_bytes // 4, device=self.peer_device)
+        return 2 * self.copy_bytes / self.peer_us(partial(torch.empty_like(source).copy_, source))
 
     def peer_us(self, call: Call) -> float:
         times = []
@@ -79,13 +89,10 @@ class Timer:
         answer: dict[str, Any] = json.loads(finished.stdout)
         return answer
 
-    def peers(self, eager: Call, traffic_bytes: int) -> dict[str, Call]:
+    def peers(self, eager: Call) -> dict[str, Call]:
         peers = {"eager": eager}
         if self.peer_device == "cuda":
             peers["graph"] = self.replayed(eager)
-        if traffic_bytes:
-            source = torch.rand(traffic_bytes // 8, device=self.peer_device)
-            peers["copy"] = partial(torch.empty_like(source).copy_, source)
         return peers
 
     def replayed(self, call: Call) -> Call:
@@ -106,7 +113,7 @@ class Timer:
         return {name: statistics.median(times[name] for times in rounds) for name in timers}
 
     def of_operation(self, workload: Workload) -> Row:
-        peers = self.peers(partial(workload.peer, workload.tensors), workload.traffic_bytes)
+        peers = self.peers(partial(workload.peer, workload.tensors))
         peers |= {name: partial(it, workload.tensors) for name, it in workload.other_peers.items()}
         answers: list[dict[str, Any]] = []
         with tempfile.TemporaryDirectory() as folder:
@@ -120,10 +127,14 @@ class Timer:
                 return 1e3 * float(answers[-1]["median_ms"])
 
             times = self.in_turns(our_us, peers)
-        return Row(workload.name, times, workload.flops, answers[0]["error"], answers[0]["reason"])
+        copy_us = workload.traffic_bytes / self.bytes_per_us
+        checked = answers[0]
+        return Row(
+            workload.name, times, workload.flops, copy_us, checked["error"], checked["reason"]
+        )
 
     def of_decoding(self, model: Llama) -> Row:
-        peers = self.peers(model.step, sum(weight.nbytes for weight in model.weights.values()))
+        copy_us = sum(weight.nbytes for weight in model.weights.values()) / self.bytes_per_us
         with tempfile.TemporaryDirectory() as folder:
             model.save(Path(folder))
 
@@ -132,4 +143,4 @@ class Timer:
                 return 1e6 / float(answer["decode_tokens_per_s"])
 
             name = model.maker.named("A token of a Llama of 1B parameters")
-            return Row(name, self.in_turns(our_us, peers))
+            return Row(name, self.in_turns(our_us, self.peers(model.step)), copy_us=copy_us)

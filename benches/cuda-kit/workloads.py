@@ -117,6 +117,17 @@ class Maker:
             workload.other_peers["FlashAttention-2"] = through(SDPBackend.FLASH_ATTENTION, peer)
         return workload
 
+    def masked_attention(self, batch: int, heads: int, length: int, size: int) -> Workload:
+        heads, length = max(heads // self.shrink, 1), length // self.shrink
+        tensors = {name: self.uniform(batch, heads, length, size) for name in "qkv"}
+        tensors["mask"] = self.uniform(batch, heads, length, length)
+
+        def peer(x: Tensors) -> torch.Tensor:
+            return F.scaled_dot_product_attention(x["q"], x["k"], x["v"], x["mask"])
+
+        name = self.named(f"Attention with a full mask, {batch}×{heads}×{length}×{size}")
+        return Workload(name, "attention", {}, tensors, peer, 4.0 * tensors["q"].numel() * length)
+
     def decoding_attention(self, batch: int, heads: int, key_heads: int, keys: int) -> Workload:
         keys //= self.shrink
         tensors = {name: self.uniform(batch, key_heads, keys, 128) for name in "kv"}
@@ -168,6 +179,7 @@ class Maker:
         yield self.causal_attention(4, 32, 4096, 64)
         yield self.causal_attention(4, 16, 4096, 128)
         yield bf16.causal_attention(4, 32, 1024, 128)
+        yield self.masked_attention(4, 16, 1024, 64)
         yield self.decoding_attention(4, 16, 16, 4096)
         yield bf16.decoding_attention(1, 32, 8, 8192)
         yield bf16.linear(1, 4096, 14336)

@@ -1,35 +1,16 @@
 //! No kernel ships that has not been run and checked.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 
-use tensorhal::{Causal, Context, DType, Drivers, Seed};
-use tensorhal_conformance::Kit;
+use tensorhal::{Causal, Context, DType, Drivers, Fallback, Format, Seed};
+use tensorhal_conformance::{Array, Case, Kit, default_tolerance, relative_error};
 
 use crate::accelerator::{assert_agrees_with_the_cpu, random};
 use crate::{gpu, on_stand_ins};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 
-/// Collects `module.kernel` from the runtime's trace of launches.
-struct Launched(Mutex<BTreeSet<String>>);
-
-impl log::Log for Launched {
-    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        let message = record.args().to_string();
-        if let Some((_, name)) = message.split_once(" launches cuda.") {
-            let (_, steps) = name.trim_end_matches(')').split_once('(').unwrap();
-            self.0.lock().unwrap().extend(steps.split('+').map(str::to_owned));
-        }
-    }
-
-    fn flush(&self) {}
-}
-
+/// Each as `module.kernel`.
 fn shipped() -> BTreeSet<String> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/devices/cuda/ptx"));
     let mut kernels = BTreeSet::new();
@@ -44,7 +25,7 @@ fn shipped() -> BTreeSet<String> {
     kernels
 }
 
-/// A long sequence, masks with dropout, and decoding steps whose keys are split.
+/// Long sequences, masks with dropout, and decoding steps whose keys are split.
 fn check_attention(gpu: &Context, dtype: DType, size: usize) {
     let inputs = |on: &Context, queries, keys| {
         let both = random(on, dtype, &[1, 2, keys, size]);
@@ -54,10 +35,12 @@ fn check_attention(gpu: &Context, dtype: DType, size: usize) {
             both.slice(1, 1..).unwrap(),
         ]
     };
-    assert_agrees_with_the_cpu(gpu, |on| {
-        let [q, k, v] = inputs(on, 200, 230);
-        on.attention(&q, &k, &v).causal(Causal::BottomRight).run_merging_heads()
-    });
+    for (queries, keys) in [(100, 110), (200, 230), (200, 390), (300, 257)] {
+        assert_agrees_with_the_cpu(gpu, |on| {
+            let [q, k, v] = inputs(on, queries, keys);
+            on.attention(&q, &k, &v).causal(Causal::BottomRight).run_merging_heads()
+        });
+    }
     for (queries, keys) in [(40, 70), (2, 800)] {
         assert_agrees_with_the_cpu(gpu, |on| {
             let [q, k, v] = inputs(on, queries, keys);
@@ -65,48 +48,115 @@ fn check_attention(gpu: &Context, dtype: DType, size: usize) {
             on.attention(&q, &k, &v).mask(&mask).dropout(0.2, Seed::new(3)).run()
         });
     }
-    for length in [0, 3, 700] {
+    // Whole tiles of aligned masks, and then a part of one.
+    assert_agrees_with_the_cpu(gpu, |on| {
+        let [q, k, v] = inputs(on, 40, 136);
+        let mask = random(on, dtype, &[2, 40, 136]);
+        let keep = on.less(&random(on, dtype, &[40, 136]), &on.full(&[], dtype, 0.5)?)?;
+        on.attention(&q, &k, &v).mask(&mask).keep(&keep).run()
+    });
+    for (queries, length) in [(1, 0), (1, 3), (1, 700), (200, 0), (200, 3), (200, 300)] {
         assert_agrees_with_the_cpu(gpu, |on| {
-            let ([q, k, v], lengths) = (inputs(on, 1, 800), on.tensor(&[1], &[length])?);
+            let ([q, k, v], lengths) = (inputs(on, queries, 800), on.tensor(&[1], &[length])?);
             on.attention(&q, &k, &v).key_lengths(&lengths).run()
         });
     }
 }
 
+/// The kernels that a check leaves out.
+fn never_launched() -> Vec<String> {
+    let kit = Kit::default().with_cases(4).with_fallback(Fallback::Deny);
+    let report = kit.check(&Drivers::new(), "cuda").unwrap();
+    assert!(report.conforms(), "{report}");
+    let steps_of = |plan: &String| {
+        let (_, steps) = plan.trim_end_matches(')').split_once('(').unwrap();
+        Vec::from_iter(steps.split('+').map(str::to_owned))
+    };
+    let launched: BTreeSet<_> = report.kernels.iter().flat_map(steps_of).collect();
+    let shipped = shipped();
+    assert!(shipped.len() > 40);
+    shipped.difference(&launched).cloned().collect()
+}
+
 #[test]
-fn every_kernel_that_ships_is_run_and_checked() {
-    static LAUNCHED: Launched = Launched(Mutex::new(BTreeSet::new()));
+fn a_check_reaches_every_kernel_on_a_large_hopper() {
+    on_stand_ins(&[("STAND_IN_CUDA_MULTIPROCESSORS", "132")], |_| {
+        assert_eq!(never_launched(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_check_reaches_all_but_hopper_s_on_a_small_ampere() {
+    on_stand_ins(&[("STAND_IN_CUDA_CAPABILITY", "8.0")], |_| {
+        let hoppers = shipped().into_iter().filter(|kernel| kernel.contains("hopper"));
+        assert_eq!(never_launched(), Vec::from_iter(hoppers));
+    });
+}
+
+#[test]
+fn each_attention_kernel_takes_awkward_sizes() {
     on_stand_ins(&[], |_| {
-        log::set_logger(&LAUNCHED).unwrap();
-        log::set_max_level(log::LevelFilter::Trace);
         let gpu = gpu();
         for dtype in FLOATS {
             [56, 128, 200].into_iter().for_each(|size| check_attention(&gpu, dtype, size));
-            for width in [64, 9000] {
-                assert_agrees_with_the_cpu(&gpu, |on| {
-                    let (x, gamma) = (random(on, dtype, &[2, width]), random(on, dtype, &[width]));
-                    on.layer_norm(&x, &gamma, 1e-5).residual(&x).run()
-                });
-            }
-            // No one stride leads from each of these matrices to the next.
-            assert_agrees_with_the_cpu(&gpu, |on| {
-                on.matmul(&random(on, dtype, &[2, 1, 3, 5]), &random(on, dtype, &[1, 3, 5, 4]))
-            });
         }
         assert_eq!(gpu.routes().decomposed, 0);
+    });
+}
 
-        let others =
-            Kit::check_names().filter(|name| !name.contains("attention") && *name != "hard_cases");
-        let report = Kit::default()
-            .with_seed(8)
-            .with_cases(4)
-            .with_checks(others)
-            .check(&Drivers::new(), "cuda")
-            .unwrap();
-        assert!(report.conforms(), "{report}");
+/// The fast form of a weight rounds the peak, by more than `exp2` can take once that is large.
+#[test]
+fn scores_of_any_size_keep_their_softmax() {
+    on_stand_ins(&[], |_| {
+        let gpu = gpu();
+        for (queries, keys) in [(3, 100), (70, 100), (70, 300)] {
+            for scale in [4, 30, 96].map(|power| 2f64.powi(power)) {
+                assert_agrees_with_the_cpu(&gpu, |on| {
+                    // Whole numbers times a power of two are exact, so both devices see the ties.
+                    let whole = |rows| {
+                        let values = random(on, DType::F32, &[1, 1, rows, 64]);
+                        on.cast(&on.cast(&on.mul_scalar(&values, 9.0)?, DType::I32)?, DType::F16)
+                    };
+                    let (q, k) = (whole(queries)?, whole(keys)?);
+                    on.attention(&q, &k, &k).scale(scale).run()
+                });
+            }
+        }
+    });
+}
 
-        let (shipped, launched) = (shipped(), LAUNCHED.0.lock().unwrap());
-        assert!(shipped.len() > 30);
-        assert_eq!(shipped.difference(&launched).collect::<Vec<_>>(), [""; 0]);
+/// A head of the hardware kit's longest row. Only its first rows are large, and their errors with
+/// them, which is why attention is measured by row.
+#[test]
+fn long_causal_attention_is_within_the_tolerance() {
+    on_stand_ins(&[], |_| {
+        let gpu = gpu();
+        let input = |seed| {
+            let values = gpu.uniform(&[1, 1, 4096, 64], DType::F16, -1.0..1.0, Seed::new(seed));
+            Array::download(&values.unwrap()).unwrap()
+        };
+        let inputs = [("q", input(1)), ("k", input(2)), ("v", input(3))];
+        let case = Case::new("attention", r#"{"causal": "top_left"}"#, inputs).unwrap();
+        let case = case.with_reference().unwrap();
+        let outcome = case.replay(&gpu, Format::Nd, 0).unwrap();
+        let by_row = outcome.verdict.unwrap().error;
+        let by_whole = relative_error(&outcome.outputs[0].1, case.tensor("expected.y").unwrap());
+        assert!(by_row < default_tolerance(DType::F16) / 3.0, "{by_row}");
+        assert!(by_whole > 2.0 * by_row, "{by_whole} against {by_row}");
+    });
+}
+
+#[test]
+fn transposes_of_awkward_sizes_and_strides_keep_every_element() {
+    on_stand_ins(&[], |_| {
+        let gpu = gpu();
+        for dtype in [DType::F16, DType::F32] {
+            for axes in [(0, 2), (1, 2)] {
+                assert_agrees_with_the_cpu(&gpu, |on| {
+                    let x = random(on, dtype, &[17, 67, 132]).slice(2, 1..130)?;
+                    on.contiguous(&x.transpose(axes.0, axes.1)?)
+                });
+            }
+        }
     });
 }

@@ -1,74 +1,32 @@
-//! Doing without cuBLASLt, and saying why when the driver cannot be used.
+//! Finding the driver, and saying why when it cannot be used.
 
-use std::path::Path;
 use std::process::Command;
 
-use stand_in_cuda::Counter;
-use tensorhal::{DType, Drivers, ErrorKind, Fallback};
-use tensorhal_conformance::Kit;
+use tensorhal::{DType, ErrorKind};
 
 use crate::accelerator::{
     assert_absent, assert_agrees_with_the_cpu, in_own_process, own_folder, random,
 };
-use crate::{counted, gpu, on_altered, on_stand_ins};
-
-/// Puts a library with no functions at `path`. Merely removing one would let a real one be found.
-fn hollow_out(path: &Path) {
-    _ = std::fs::remove_file(path);
-    let made =
-        Command::new("cc").args(["-shared", "-x", "c", "/dev/null", "-o"]).arg(path).status();
-    assert!(made.unwrap().success());
-}
-
-fn assert_products_conform() {
-    let kit = Kit::default().with_fallback(Fallback::Deny).with_checks(["matmul", "linear"]);
-    let report = kit.check(&Drivers::new(), "cuda").unwrap();
-    assert!(report.conforms() && report.passed > 100, "{report}");
-}
-
-#[test]
-fn without_cublaslt_products_run_on_our_own_kernel() {
-    on_altered(
-        |folder| hollow_out(&folder.join("libcublasLt.so")),
-        &[],
-        |controls| {
-            assert!(gpu().info().name.ends_with("(stand-in), sm_90, without cuBLASLt"));
-            assert_products_conform();
-            assert_eq!(controls.count(Counter::Matmuls), 0);
-        },
-    );
-}
-
-#[test]
-fn so_they_do_when_it_has_no_algorithm() {
-    on_stand_ins(&[("STAND_IN_CUDA_NO_ALGORITHMS", "1")], |controls| {
-        assert_products_conform();
-        assert!(
-            controls.count(Counter::HeuristicQueries) > 0 && controls.count(Counter::Matmuls) == 0
-        );
-    });
-}
-
-#[test]
-fn a_cublaslt_that_does_not_start_is_done_without() {
-    const CUDA_ERROR_UNKNOWN: u32 = 999;
-    on_stand_ins(&[], |controls| {
-        // Making cuBLASLt's handle is the last call of an opening.
-        let mut opened = None;
-        let [calls] = counted(controls, [Counter::Calls], || Ok(opened.insert(gpu()).clone()));
-        controls.fail_call(calls, CUDA_ERROR_UNKNOWN);
-        assert!(gpu().info().name.ends_with("without cuBLASLt"));
-    });
-}
+use crate::{gpu, hollow_out, on_stand_ins};
 
 #[test]
 fn a_driver_that_lacks_a_function_is_an_absence_and_not_a_panic() {
     let settings = |child: &mut Command| {
         std::fs::create_dir_all(own_folder()).unwrap();
-        hollow_out(&own_folder().join("libcuda.so"));
+        hollow_out(&own_folder().join("libcuda.so.1"));
         child.env("LD_LIBRARY_PATH", own_folder());
     };
-    in_own_process(settings, || assert_absent("cuda", &["libcuda.so has no cuInit"]));
+    in_own_process(settings, || assert_absent("cuda", &["libcuda.so.1 has no cuInit"]));
+}
+
+#[test]
+fn a_toolkit_s_stub_does_not_hide_the_driver() {
+    let settings = |child: &mut Command| {
+        stand_in_cuda::install(&own_folder()).unwrap();
+        hollow_out(&own_folder().join("libcuda.so"));
+        child.env("LD_LIBRARY_PATH", own_folder()).env("TENSORHAL_CUBLASLT", "none");
+    };
+    in_own_process(settings, || assert!(gpu().info().name.contains("(stand-in)")));
 }
 
 #[test]
@@ -80,8 +38,8 @@ fn a_driver_that_does_not_start_is_explained() {
 
 #[test]
 fn an_old_driver_is_named() {
-    on_stand_ins(&[("STAND_IN_CUDA_DRIVER_VERSION", "12040")], |_| {
-        assert_absent("cuda", &["12.8", "12.4"])
+    on_stand_ins(&[("STAND_IN_CUDA_DRIVER_VERSION", "11080")], |_| {
+        assert_absent("cuda", &["12.0", "11.8"])
     });
 }
 
@@ -95,7 +53,7 @@ fn an_old_card_is_named() {
 #[test]
 fn the_oldest_driver_works_on_a_card_with_little_shared_memory() {
     let variables =
-        [("STAND_IN_CUDA_DRIVER_VERSION", "12080"), ("STAND_IN_CUDA_CAPABILITY", "8.6")];
+        [("STAND_IN_CUDA_DRIVER_VERSION", "12000"), ("STAND_IN_CUDA_CAPABILITY", "8.6")];
     on_stand_ins(&variables, |_| {
         for (dtype, is_fused) in [(DType::F16, true), (DType::F32, false)] {
             let gpu = gpu();

@@ -5,12 +5,15 @@
 
 #[path = "../accelerator/mod.rs"]
 mod accelerator;
+mod budgets;
+mod cublaslt;
 mod kernels;
 mod loading;
 mod runtime;
 mod sizes;
 
 use std::path::Path;
+use std::process::Command;
 
 use stand_in_cuda::{Controls, Counter};
 use tensorhal::{Context, Fallback};
@@ -57,6 +60,14 @@ fn counted<const N: usize, T>(
     let before = counters.map(|counter| controls.count(counter));
     work().unwrap();
     std::array::from_fn(|at| controls.count(counters[at]) - before[at])
+}
+
+/// Puts a library with no functions at `path`.
+fn hollow_out(path: &Path) {
+    _ = std::fs::remove_file(path);
+    let made =
+        Command::new("cc").args(["-shared", "-x", "c", "/dev/null", "-o"]).arg(path).status();
+    assert!(made.unwrap().success());
 }
 
 fn gpu() -> Context {

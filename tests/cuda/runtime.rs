@@ -89,6 +89,35 @@ fn two_devices_take_turns_on_one_thread_and_end_on_another() {
 }
 
 #[test]
+fn the_thread_keeps_the_context_that_another_library_gave_it() {
+    type Handle = usize;
+    on_stand_ins(&[("STAND_IN_CUDA_DEVICES", "2")], |_| {
+        drop(gpu());
+        // SAFETY: These are the signatures in `cuda.h`, and the pointers are to live variables.
+        unsafe {
+            let driver = libloading::Library::new("libcuda.so.1").unwrap();
+            let retain: unsafe extern "C" fn(*mut Handle, i32) -> u32 =
+                *driver.get("cuDevicePrimaryCtxRetain").unwrap();
+            let release: unsafe extern "C" fn(i32) -> u32 =
+                *driver.get("cuDevicePrimaryCtxRelease_v2").unwrap();
+            let set_current: unsafe extern "C" fn(Handle) -> u32 =
+                *driver.get("cuCtxSetCurrent").unwrap();
+            let get_current: unsafe extern "C" fn(*mut Handle) -> u32 =
+                *driver.get("cuCtxGetCurrent").unwrap();
+            let mut theirs = 0;
+            assert_eq!(retain(&mut theirs, 1), 0);
+            for before in [theirs, 0] {
+                assert_eq!(set_current(before), 0);
+                whole_life("cuda:0").unwrap();
+                let mut after = usize::MAX;
+                assert_eq!((get_current(&mut after), after), (0, before));
+            }
+            assert_eq!(release(1), 0);
+        }
+    });
+}
+
+#[test]
 fn a_wait_on_another_thread_never_frees_the_source_of_an_upload() {
     on_stand_ins(&[], |_| {
         let device = CudaDriver::new().open(0).unwrap();

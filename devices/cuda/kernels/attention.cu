@@ -7,17 +7,17 @@
 
 // Asking for only two blocks on a multiprocessor leaves each thread all the registers it can have.
 #ifndef ELEMENT
-KERNEL(attention, AttentionCall, THREADS, 2) { attend<PlainCores<HEAD_SIZE>>(call); }
+KERNEL(attention, AttentionCall, THREADS, 2) { attend<Flash<PlainCores<HEAD_SIZE>>>(call); }
 #else
 KERNEL(attention, AttentionCall, THREADS, 2) {
-  attend<TensorCores<ELEMENT, HEAD_SIZE, 2, HEAD_SIZE <= 128 ? 64 : 32>>(call);
+  attend<Flash<TensorCores<ELEMENT, HEAD_SIZE, 2, HEAD_SIZE <= 128 ? 64 : 32>>>(call);
 }
 
 // For long sequences with no mask but a causal one. With twice the rows to a warp, each key is
 // read from shared memory half as often.
 #if HEAD_SIZE <= 128
 KERNEL(attention_long, AttentionCall, THREADS, 2) {
-  attend<TensorCores<ELEMENT, HEAD_SIZE, 4, HEAD_SIZE <= 64 ? 64 : 32>>(call);
+  attend<Flash<TensorCores<ELEMENT, HEAD_SIZE, 4, HEAD_SIZE <= 64 ? 64 : 32>>>(call);
 }
 #endif
 #endif

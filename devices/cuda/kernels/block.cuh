@@ -34,6 +34,11 @@ INLINE T across_block(T value, Combine combine) {
   return value;
 }
 
+// It passes over NaN.
+struct Max {
+  INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
 struct Add {
   INLINE float operator()(float a, float b) const { return a + b; }
   INLINE float2 operator()(float2 a, float2 b) const { return make_float2(a.x + b.x, a.y + b.y); }

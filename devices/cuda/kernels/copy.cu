@@ -12,6 +12,44 @@ KERNEL(copy, CopyCall, CHUNK_THREADS) {
   });
 }
 
+// A copy between matrices of which `x` lies by columns and `y` by rows. A block passes one tile
+// through shared memory, so that both are reached in the order that they lie in.
+KERNEL(transpose, TransposeCall, CHUNK_THREADS) {
+  constexpr int TILE = TRANSPOSE_TILE, LINES_PER_PASS = CHUNK_THREADS / TILE;
+  // The padding spreads a column over all the banks.
+  __shared__ u32 tile[TILE][TILE + 1];
+  u32 down = (call.rows + TILE - 1) / TILE, across = (call.space.width + TILE - 1) / TILE;
+  i64 matrix = blockIdx.x / across / down;
+  i64 first_row = i64(blockIdx.x / across % down) * TILE;
+  i64 first_column = i64(blockIdx.x % across) * TILE;
+  int rows = min(call.rows - first_row, i64(TILE));
+  int columns = min(call.space.width - first_column, i64(TILE));
+  int along = threadIdx.x % TILE, first_line = threadIdx.x / TILE;
+
+  with_bits_type(call.y.operand.element, [&](auto bits) {
+    using Bits = decltype(bits);
+    if constexpr (sizeof(Bits) <= sizeof(u32)) {
+      i64 x_step = call.x.operand.column_stride, y_step = call.y.row_stride;
+      const Bits* x = Row(call.x.operand, call.space, matrix).first<Bits>() + first_row + along +
+                      (first_column + first_line) * x_step;
+      Bits loaded[TILE / LINES_PER_PASS] = {};
+      UNROLLED for (int line = 0; line < TILE; line += LINES_PER_PASS) {
+        if (along < rows && first_line + line < columns) loaded[line / LINES_PER_PASS] = *x;
+        x += LINES_PER_PASS * x_step;
+      }
+      UNROLLED for (int line = 0; line < TILE; line += LINES_PER_PASS)
+        tile[along][first_line + line] = loaded[line / LINES_PER_PASS];
+      __syncthreads();
+      Bits* y = Row(call.y.operand, call.space, matrix).first<Bits>() + first_column + along +
+                (first_row + first_line) * y_step;
+      UNROLLED for (int line = 0; line < TILE; line += LINES_PER_PASS) {
+        if (along < columns && first_line + line < rows) *y = tile[first_line + line][along];
+        y += LINES_PER_PASS * y_step;
+      }
+    }
+  });
+}
+
 KERNEL(cast, CopyCall, CHUNK_THREADS) {
   for_each_chunk(call.space, [&](Piece piece) {
     Row x = piece.row(call.x), y = piece.row(call.y);

@@ -34,6 +34,24 @@ constexpr bool is_same<A, A> = true;
 
 INLINE float infinity() { return __int_as_float(0x7f800000); }
 
+constexpr float LOG2_E = 1.44269504f;
+constexpr float LOWEST_FLOAT = -0x1.fffffep127f;
+
+// These are one instruction each, good to two units in the last place, and flush subnormals.
+INLINE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// For a dividend below 2^63.
+INLINE u64 operator/(u64 dividend, const Divisor& divisor) {
+  return __umul64hi(2 * dividend, divisor.multiplier) >> divisor.shift;
+}
+
 INLINE float widen(float x) { return x; }
 INLINE float widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 INLINE float widen(f16 x) {

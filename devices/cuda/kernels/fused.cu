@@ -42,12 +42,29 @@ KERNEL(rope, RopeCall, CHUNK_THREADS) {
     i64 position = piece.row(call.positions).load_one<i64>(0);
     Chunk<float> cos = Row(call.tables[0], position * call.table_steps[0]).load<float>(piece.span);
     Chunk<float> sin = Row(call.tables[1], position * call.table_steps[1]).load<float>(piece.span);
-    Chunk<float> a = piece.load<float>(call.x[0]), b = piece.load<float>(call.x[1]), first, second;
-    FOR_EACH_IN_CHUNK (i) {
-      first[i] = a[i] * cos[i] - b[i] * sin[i];
-      second[i] = b[i] * cos[i] + a[i] * sin[i];
+    // Interleaved pairs fill two neighbouring chunks. Otherwise each member has a chunk of its own.
+    Span spans[2] = {piece.span, piece.span};
+    if (call.is_interleaved) {
+      UNROLLED for (int n = 0; n < 2; n++)
+        spans[n] = Span(2 * piece.span.column + n * CHUNK, 2 * call.space.width);
     }
-    piece.store(call.y[0], first);
-    piece.store(call.y[1], second);
+    Chunk<float> chunks[2];
+    UNROLLED for (int n = 0; n < 2; n++)
+      chunks[n] = piece.row(call.x[n]).load<float>(spans[n]);
+    auto rotate = [&](int pair, float& a, float& b) {
+      float first = a * cos[pair] - b * sin[pair];
+      b = b * cos[pair] + a * sin[pair];
+      a = first;
+    };
+    if (call.is_interleaved) {
+      FOR_EACH_IN_CHUNK (i) {
+        float* pair = &chunks[2 * i / CHUNK][2 * i % CHUNK];
+        rotate(i, pair[0], pair[1]);
+      }
+    } else {
+      FOR_EACH_IN_CHUNK (i) rotate(i, chunks[0][i], chunks[1][i]);
+    }
+    UNROLLED for (int n = 0; n < 2; n++)
+      piece.row(call.y[n]).store(spans[n], chunks[n]);
   });
 }

@@ -13,6 +13,15 @@ constexpr static const uintptr_t MAX_ROW_AXES = 8;
 /// The consecutive elements of a row that one thread handles at a time.
 constexpr static const uintptr_t CHUNK = 8;
 
+/// The chunks of each operand that a thread takes in the kernels of `aligned.cu`.
+constexpr static const uintptr_t ALIGNED_CHUNKS = 2;
+
+/// The results that a block of the matrix-vector kernel makes.
+constexpr static const uintptr_t MATVEC_COLUMNS = 4;
+
+/// The side of the square that a block of the transposing copy moves.
+constexpr static const uintptr_t TRANSPOSE_TILE = 64;
+
 /// The floats after the sums in each part of a row.
 constexpr static const uintptr_t PARTIAL_TAIL = 4;
 
@@ -83,9 +92,18 @@ enum class Causality : int32_t {
   BottomRight,
 };
 
+/// A number with what it takes to divide by it in one multiplication, as a GPU has no instruction
+/// for division: `n / value` is `2 * n * multiplier >> 64 + shift`.
+struct Divisor {
+  int64_t value;
+  uint64_t multiplier;
+  int64_t shift;
+};
+
 /// The shape that a kernel walks: rows, which may span several axes, of `width` columns.
 struct Space {
-  int64_t sizes[MAX_ROW_AXES];
+  Divisor sizes[MAX_ROW_AXES];
+  Divisor chunks_per_row;
   int64_t rank;
   int64_t rows;
   int64_t width;
@@ -187,7 +205,8 @@ struct RandomCall {
   Dropping dropping;
 };
 
-/// The space has a column for each pair. `x` and `y` hold the pairs' first and second members.
+/// The space has a column for each pair. `x` and `y` hold the pairs' first and second members, or
+/// if those are interleaved, all of them twice over.
 struct RopeCall {
   Space space;
   Operand positions;
@@ -197,6 +216,7 @@ struct RopeCall {
   Operand tables[2];
   /// From one position of each table to the next.
   int64_t table_steps[2];
+  bool is_interleaved;
 };
 
 /// A reduction or a softmax, along the rows.
@@ -229,6 +249,25 @@ struct Matrices {
   int64_t row_stride;
 };
 
+/// The space has a row for each matrix. The rows of `x` are neighbours, and the columns of `y`.
+struct TransposeCall {
+  Space space;
+  Matrices x;
+  Matrices y;
+  int64_t rows;
+};
+
+/// `function(x * weight^T + bias)`, in the space of `y`.
+struct MatvecCall {
+  Space space;
+  Operand x;
+  Operand weight;
+  Operand bias;
+  Operand y;
+  int32_t depth;
+  ActivationFunction function;
+};
+
 /// `function(a * b + bias)`. The space has a row for each product.
 struct GemmCall {
   Space space;
@@ -253,6 +292,8 @@ struct AttentionSizes {
   int32_t value_size;
   /// The blocks that share the keys of one row.
   int32_t splits;
+  /// The key heads, counted across the batch, whose blocks run together. It divides their number.
+  int32_t wave_heads;
 };
 
 /// Row strides are those of the batch, the head and the position.

@@ -1,7 +1,7 @@
 // Reductions and softmax. The host has made their axis the columns.
 
 #include "block.cuh"
-#include "rows.cuh"
+#include "held_row.cuh"
 
 // One row, and the threads that share it: a whole block, or for short or strided rows one thread.
 struct Line {
@@ -102,11 +102,11 @@ KERNEL(reduce_integers, LineCall, MAX_ROW_THREADS, 2) { reduce<i64>(call); }
 KERNEL(softmax, LineCall, MAX_ROW_THREADS, 2) {
   for_each_line(call, [&](const Line& line) {
     // This floor and the sum's matter only to a row of -inf, which they make zeros.
-    float peak = -0x1.fffffep127f;
+    float peak = LOWEST_FLOAT;
     line.for_each_chunk<float>([&](Span span, const Chunk<float>& chunk) {
       FOR_EACH_IN_CHUNK (i) peak = i < span.count ? fmaxf(peak, chunk[i]) : peak;
     });
-    peak = line.combined(peak, [](float a, float b) { return fmaxf(a, b); });
+    peak = line.combined(peak, Max());
 
     auto weights = [&](Span span, Chunk<float> chunk) {
       FOR_EACH_IN_CHUNK (i) chunk[i] = i < span.count ? __expf(chunk[i] - peak) : 0.0f;
@@ -121,5 +121,26 @@ KERNEL(softmax, LineCall, MAX_ROW_THREADS, 2) {
     line.for_each_chunk<float>([&](Span span, const Chunk<float>& chunk) {
       line.y.store(span, weights(span, chunk).map([&](float weight) { return weight * share; }));
     });
+  });
+}
+
+// The same for an aligned row that a block can hold.
+KERNEL(softmax_held, LineCall, MAX_ROW_THREADS, 2) {
+  with_type<float>(call.x.element, [&](auto type) {
+    HeldRow<AlignedRow<decltype(type)>, 4> row{call.space};
+    typename decltype(row)::Loaded x = {};
+    row.load_if_present(call.x, x);
+    row.assign(x);
+
+    float peak = LOWEST_FLOAT, sum = 0.0f;
+    row.for_each_value([&](float x) { peak = fmaxf(peak, x); });
+    peak = across_block(peak, Max());
+    row.map([&](float x) { return fast_exp2((x - peak) * LOG2_E); });
+    row.for_each_value([&](float weight) { sum += weight; });
+    sum = across_block(sum, Add());
+
+    float share = sum == 0.0f ? 0.0f : 1.0f / sum;
+    row.map([&](float weight) { return weight * share; });
+    row.store_if_present(call.y);
   });
 }

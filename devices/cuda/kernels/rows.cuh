@@ -61,6 +61,15 @@ struct VectorOf<u8> {
   using Type = uint2;
 };
 
+// The compiler may split a plain assignment into stores of four bytes.
+INLINE void store_vector(uint4* destination, uint4 value) {
+  asm volatile(
+      "st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(destination)),
+      "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      : "memory");
+}
+INLINE void store_vector(uint2* destination, uint2 value) { *destination = value; }
+
 // A chunk as it lies in memory that is aligned for vectors. Nothing waits for a load of one until
 // it is unpacked.
 template <class T>
@@ -72,7 +81,9 @@ struct Packed {
   static INLINE void store(T* destination, const Chunk<T>& chunk) {
     Packed packed;
     memcpy(&packed, &chunk, sizeof chunk);
-    *reinterpret_cast<Packed*>(destination) = packed;
+    auto* vector = reinterpret_cast<Packed*>(destination)->vectors;
+    UNROLLED for (auto value : packed.vectors)
+      store_vector(vector++, value);
   }
 
   INLINE Chunk<T> unpacked() const {
@@ -97,8 +108,8 @@ class Row {
   // Row number `row` of `space`.
   INLINE Row(const Operand& operand, const Space& space, i64 row) : Row(operand) {
     ROLLED for (int axis = space.rank - 1; axis > 0; axis--) {
-      i64 outer = u64(row) / u64(space.sizes[axis]);
-      start += (row - outer * space.sizes[axis]) * operand.row_strides[axis];
+      i64 outer = u64(row) / space.sizes[axis];
+      start += (row - outer * space.sizes[axis].value) * operand.row_strides[axis];
       row = outer;
     }
     start += row * operand.row_strides[0];
@@ -111,6 +122,12 @@ class Row {
     i64 strip = column >> operand.strip_shift, within = column - (strip << operand.strip_shift);
     return global<T>(operand.address) + start + strip * operand.strip_stride +
            within * operand.column_stride;
+  }
+
+  // Column 0, which takes no arithmetic to find.
+  template <class T>
+  INLINE T* first() const {
+    return global<T>(operand.address) + start;
   }
 
   // The elements as they are stored, with zeros beyond the span.
@@ -189,7 +206,18 @@ struct Piece {
   i64 row_number;
   Span span;
 
+  // Chunks are numbered in row-major order.
+  static INLINE Piece numbered(const Space& space, u64 number) {
+    u64 row = number / space.chunks_per_row;
+    return {space, i64(row),
+            Span((number - row * space.chunks_per_row.value) * CHUNK, space.width)};
+  }
+
   INLINE Row row(const Operand& operand) const { return Row(operand, space, row_number); }
+  template <class T>
+  INLINE T* aligned_in(const Operand& operand) const {
+    return row(operand).first<T>() + span.column;
+  }
   template <class Value>
   INLINE Chunk<Value> load(const Operand& operand) const {
     return row(operand).load<Value>(span);
@@ -203,10 +231,7 @@ struct Piece {
 // Shares the chunks of `space` among a grid of any size.
 template <class Use>
 INLINE void for_each_chunk(const Space& space, Use use) {
-  u64 per_row = (space.width + CHUNK - 1) / CHUNK, step = u64(gridDim.x) * blockDim.x;
-  for (u64 index = u64(blockIdx.x) * blockDim.x + threadIdx.x; index < space.rows * per_row;
-       index += step) {
-    u64 row = index / per_row;
-    use(Piece{space, i64(row), Span((index - row * per_row) * CHUNK, space.width)});
-  }
+  u64 end = space.rows * space.chunks_per_row.value, step = u64(gridDim.x) * blockDim.x;
+  for (u64 number = u64(blockIdx.x) * blockDim.x + threadIdx.x; number < end; number += step)
+    use(Piece::numbered(space, number));
 }

@@ -54,13 +54,17 @@ impl CudaDevice {
         let limits = Limits {
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
             shared_bytes: shared_bytes as usize,
+            is_hopper: (major, minor) == (9, 0),
             // What NVIDIA recommends for cuBLASLt, from Hopper on and before it.
             workspace_bytes: if major >= 9 { 32 << 20 } else { 4 << 20 },
         };
 
         // SAFETY: As above, and the device came from the driver.
         let queue = Arc::new(unsafe { Queue::open(device) }?);
-        let name = if queue.blas.is_some() { card } else { format!("{card}, without cuBLASLt") };
+        let name = match &queue.blas {
+            Some(blas) => format!("{card}, cuBLASLt {}", blas.version()),
+            None => format!("{card}, without cuBLASLt"),
+        };
         let mut info = DeviceInfo::new(name, Revision::REDUCED_PRECISION);
         info.memory_bytes = Some(memory_bytes as u64);
         info.dtypes =

@@ -6,12 +6,14 @@ use crate::device::CudaDevice;
 use crate::status::{absent, checked};
 use crate::sys::cuda;
 
-/// 12.8, whose compiler made the PTX.
-const OLDEST_DRIVER: i32 = 12_080;
+/// 12.0, which `scripts/compile-ptx.py` holds the PTX to.
+const OLDEST_DRIVER: i32 = 12_000;
+/// With its version, because a toolkit has a stub under the plain name.
+const DRIVER_FILE: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// The driver of the devices named `cuda:N`. It loads NVIDIA's when it is first asked for one.
 ///
-/// Without `libcuda.so`, a driver for CUDA 12.8 or later, or a GPU of compute capability 8.0 or
+/// Without `libcuda.so`, a driver for CUDA 12.0 or later, or a GPU of compute capability 8.0 or
 /// later, it reports [`DeviceAbsent`](ErrorKind::DeviceAbsent) with the reason. Each open device is
 /// a stream of its own in the card's primary context.
 ///
@@ -42,9 +44,11 @@ impl Driver for CudaDriver {
     }
 
     fn count(&self) -> Result<usize> {
-        if let Err(reason) = cuda::probe("libcuda.so") {
+        if !cuda::is_loaded() {
             let hint = "it comes with NVIDIA's driver";
-            return Err(absent(format_args!("no GPU was found, because {reason}; {hint}")));
+            cuda::Functions::load(DRIVER_FILE.as_ref())
+                .map_err(|reason| absent(format_args!("no GPU was found ({reason}); {hint}")))?
+                .adopt();
         }
         let (mut version, mut count) = (0, 0);
         // SAFETY: The driver has been probed, and the pointers are to live variables.
@@ -56,7 +60,7 @@ impl Driver for CudaDriver {
         }
         if version < OLDEST_DRIVER {
             let actual = format!("one for CUDA {}.{}", version / 1000, version % 1000 / 10);
-            let (kind, expected) = (ErrorKind::DeviceAbsent, "one for CUDA 12.8 or later");
+            let (kind, expected) = (ErrorKind::DeviceAbsent, "one for CUDA 12.0 or later");
             return Err(Error::mismatch(kind, "NVIDIA's driver", expected, actual));
         }
         Ok(count as usize)

@@ -1,33 +1,58 @@
 //! Device memory, and transfers in the order of the stream.
 
+use std::ptr::{NonNull, null_mut};
+
 use tensorhal_hal::{Memory, Region, Result};
 
 use crate::queue::Bound;
 use crate::status::{Check, checked};
 use crate::sys::cuda;
 
-/// Copies of the sources of uploads that may not have happened yet. They never move.
-pub(crate) struct Uploads(Vec<u8>);
+/// Copies of the sources of uploads that may not have happened yet. They are in page-locked memory,
+/// because the driver may wait for the stream before it copies from any other kind.
+#[derive(Default)]
+pub(crate) struct Uploads {
+    /// Allocated for the first upload.
+    buffer: Option<NonNull<u8>>,
+    used_bytes: usize,
+}
 
 impl Uploads {
     const CAPACITY: usize = 1 << 20;
 
-    pub(crate) fn new() -> Self {
-        Self(Vec::with_capacity(Self::CAPACITY))
-    }
-
     /// A copy of `source` that stays until [`clear`](Self::clear), if there is room.
-    fn keep(&mut self, source: &[u8]) -> Option<*const u8> {
-        let start = self.0.len();
-        (source.len() <= Self::CAPACITY - start).then(|| {
-            self.0.extend_from_slice(source);
-            self.0.as_ptr().wrapping_add(start)
-        })
+    fn keep(&mut self, _: &Bound<'_>, source: &[u8]) -> Result<Option<*const u8>> {
+        if source.len() > Self::CAPACITY - self.used_bytes {
+            return Ok(None);
+        }
+        if self.buffer.is_none() {
+            let mut pointer = null_mut();
+            // SAFETY: The context is bound, and the pointer is to a live variable.
+            unsafe { checked!(cuda::cuMemAllocHost_v2(&mut pointer, Self::CAPACITY)) }?;
+            self.buffer = NonNull::new(pointer.cast());
+        }
+        Ok(self.buffer.map(|buffer| {
+            let copy = buffer.as_ptr().wrapping_add(self.used_bytes);
+            // SAFETY: The buffer has this much room after the part that queued uploads read.
+            unsafe { copy.copy_from_nonoverlapping(source.as_ptr(), source.len()) };
+            self.used_bytes += source.len();
+            copy.cast_const()
+        }))
     }
 
     /// For when the stream has been waited for.
     pub(crate) fn clear(&mut self) {
-        self.0.clear();
+        self.used_bytes = 0;
+    }
+
+    /// # Safety
+    ///
+    /// No upload is queued.
+    pub(crate) unsafe fn release(&mut self, _: &Bound<'_>) {
+        if let Some(buffer) = self.buffer.take() {
+            // SAFETY: The caller vouches for it. A failure leaves nothing to be done.
+            unsafe { cuda::cuMemFreeHost(buffer.as_ptr().cast()) };
+        }
     }
 }
 
@@ -56,7 +81,7 @@ impl Bound<'_> {
     /// As for [`Device::upload`](tensorhal_hal::Device::upload).
     pub(crate) unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
         let mut uploads = self.uploads();
-        let kept = uploads.keep(source);
+        let kept = uploads.keep(self, source)?;
         let (to, from) = (destination.address(), kept.unwrap_or(source.as_ptr()).cast());
         // SAFETY: The caller vouches for the region, which is as long as the source.
         unsafe { checked!(cuda::cuMemcpyHtoDAsync_v2(to, from, source.len(), self.stream())) }?;

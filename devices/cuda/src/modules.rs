@@ -9,13 +9,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{
     CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
-    CU_LAUNCH_PARAM_END_AS_INT, CUfunction, CUfunction_attribute, CUmodule,
+    CU_LAUNCH_PARAM_END_AS_INT, CUfunction, CUfunction_attribute, CUjit_option, CUmodule,
 };
 use tensorhal_hal::Result;
 
 use crate::plan::Grid;
 use crate::queue::Bound;
-use crate::status::checked;
+use crate::status::{Check, checked, text};
 use crate::sys::cuda;
 
 #[derive(Clone, Copy)]
@@ -37,6 +37,7 @@ macro_rules! modules {
 }
 
 modules! {
+    ALIGNED = "aligned",
     ARITHMETIC = "arithmetic",
     ATTENTION_BF16_64 = "attention_bf16_64",
     ATTENTION_BF16_128 = "attention_bf16_128",
@@ -44,6 +45,10 @@ modules! {
     ATTENTION_F16_64 = "attention_f16_64",
     ATTENTION_F16_128 = "attention_f16_128",
     ATTENTION_F16_256 = "attention_f16_256",
+    ATTENTION_HOPPER_BF16_64 = "attention_hopper_bf16_64",
+    ATTENTION_HOPPER_BF16_128 = "attention_hopper_bf16_128",
+    ATTENTION_HOPPER_F16_64 = "attention_hopper_f16_64",
+    ATTENTION_HOPPER_F16_128 = "attention_hopper_f16_128",
     ATTENTION_PLAIN_64 = "attention_plain_64",
     ATTENTION_PLAIN_128 = "attention_plain_128",
     ATTENTION_PLAIN_256 = "attention_plain_256",
@@ -51,6 +56,7 @@ modules! {
     COPY = "copy",
     FUSED = "fused",
     GEMM = "gemm",
+    MATVEC = "matvec",
     NORM = "norm",
     RANDOM = "random",
     REDUCE = "reduce",
@@ -88,27 +94,52 @@ unsafe impl Sync for Function {}
 impl Bound<'_> {
     pub(crate) fn function(&self, module: Module, name: &str) -> Result<Function> {
         let name = CString::new(name).expect("the name of a kernel has no NUL");
-        let (mut loaded, mut function) = (null_mut(), null_mut());
-        // SAFETY: The context is bound, both texts are terminated, and the pointers are to live
-        // variables.
-        unsafe {
-            let module = match self.queue.modules.lock().entry(module.name) {
-                Entry::Occupied(entry) => *entry.get(),
-                Entry::Vacant(entry) => {
-                    checked!(cuda::cuModuleLoadData(&mut loaded, module.ptx.as_ptr().cast()))?;
-                    *entry.insert(loaded)
-                }
-            };
-            checked!(cuda::cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
-        }
+        let module = match self.queue.modules.lock().entry(module.name) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => *entry.insert(self.load(module)?),
+        };
+        let mut function = null_mut();
+        // SAFETY: The context is bound, the name is terminated, and the pointer is to a live
+        // variable.
+        unsafe { checked!(cuda::cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
         Ok(Function(function))
     }
 
-    /// More than 48 KiB of dynamic shared memory has to be asked for.
-    pub(crate) fn allow_shared_memory(&self, function: Function, bytes: usize) -> Result<()> {
-        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: The function is live, and its context is bound.
-        unsafe { checked!(cuda::cuFuncSetAttribute(function.0, attribute, bytes as i32)) }
+    /// A failure comes with what the driver's assembler had to say.
+    fn load(&self, module: Module) -> Result<CUmodule> {
+        let mut loaded = null_mut();
+        let mut log = [0; 1024];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
+        let ptx = module.ptx.as_ptr().cast();
+        // SAFETY: The context is bound, the PTX is terminated, each option has its value, and the
+        // log's last byte stays zero.
+        unsafe {
+            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+            let status = cuda::cuModuleLoadDataEx(&mut loaded, ptx, 2, options, values);
+            let log = text(log.as_ptr());
+            let said = if log.is_empty() { log } else { format!(" ({})", log.trim()) };
+            status.check(&format!("cuModuleLoadDataEx of {}{said}", module.name))?;
+        }
+        Ok(loaded)
+    }
+
+    /// More than 48 KiB of dynamic shared memory has to be asked for. This asks for all that the
+    /// kernel's static part leaves of `limit_bytes`, because plans of any size share the function.
+    pub(crate) fn allow_shared_memory(&self, function: Function, limit_bytes: usize) -> Result<()> {
+        use CUfunction_attribute::{
+            CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC,
+            CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
+        };
+        let mut taken = 0;
+        // SAFETY: The function is live, its context is bound, and the pointer is to a live variable.
+        unsafe {
+            checked!(cuda::cuFuncGetAttribute(&mut taken, STATIC, function.0))?;
+            checked!(cuda::cuFuncSetAttribute(function.0, DYNAMIC, limit_bytes as i32 - taken))
+        }
     }
 
     /// The parameters go as a buffer with its size, which lets the driver check that size.

@@ -7,6 +7,12 @@
 pub const MAX_ROW_AXES: usize = 8;
 /// The consecutive elements of a row that one thread handles at a time.
 pub const CHUNK: usize = 8;
+/// The chunks of each operand that a thread takes in the kernels of `aligned.cu`.
+pub const ALIGNED_CHUNKS: usize = 2;
+/// The results that a block of the matrix-vector kernel makes.
+pub const MATVEC_COLUMNS: usize = 4;
+/// The side of the square that a block of the transposing copy moves.
+pub const TRANSPOSE_TILE: usize = 64;
 
 /// The type of an operand's elements.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -34,11 +40,22 @@ pub enum Access {
     Repeated,
 }
 
+/// A number with what it takes to divide by it in one multiplication, as a GPU has no instruction
+/// for division: `n / value` is `2 * n * multiplier >> 64 + shift`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Divisor {
+    pub value: i64,
+    pub multiplier: u64,
+    pub shift: i64,
+}
+
 /// The shape that a kernel walks: rows, which may span several axes, of `width` columns.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Space {
-    pub sizes: [i64; MAX_ROW_AXES],
+    pub sizes: [Divisor; MAX_ROW_AXES],
+    pub chunks_per_row: Divisor,
     pub rank: i64,
     pub rows: i64,
     pub width: i64,
@@ -210,7 +227,8 @@ pub struct RandomCall {
     pub dropping: Dropping,
 }
 
-/// The space has a column for each pair. `x` and `y` hold the pairs' first and second members.
+/// The space has a column for each pair. `x` and `y` hold the pairs' first and second members, or
+/// if those are interleaved, all of them twice over.
 #[repr(C)]
 pub struct RopeCall {
     pub space: Space,
@@ -221,6 +239,7 @@ pub struct RopeCall {
     pub tables: [Operand; 2],
     /// From one position of each table to the next.
     pub table_steps: [i64; 2],
+    pub is_interleaved: bool,
 }
 
 /// A reduction or a softmax, along the rows.
@@ -257,6 +276,27 @@ pub struct Matrices {
     pub row_stride: i64,
 }
 
+/// The space has a row for each matrix. The rows of `x` are neighbours, and the columns of `y`.
+#[repr(C)]
+pub struct TransposeCall {
+    pub space: Space,
+    pub x: Matrices,
+    pub y: Matrices,
+    pub rows: i64,
+}
+
+/// `function(x * weight^T + bias)`, in the space of `y`.
+#[repr(C)]
+pub struct MatvecCall {
+    pub space: Space,
+    pub x: Operand,
+    pub weight: Operand,
+    pub bias: Operand,
+    pub y: Operand,
+    pub depth: i32,
+    pub function: ActivationFunction,
+}
+
 /// `function(a * b + bias)`. The space has a row for each product.
 #[repr(C)]
 pub struct GemmCall {
@@ -284,6 +324,8 @@ pub struct AttentionSizes {
     pub value_size: i32,
     /// The blocks that share the keys of one row.
     pub splits: i32,
+    /// The key heads, counted across the batch, whose blocks run together. It divides their number.
+    pub wave_heads: i32,
 }
 
 /// Row strides are those of the batch, the head and the position.

@@ -44,21 +44,25 @@ impl Queue {
         // SAFETY: The caller vouches for the driver, and the pointers are to live variables.
         unsafe {
             checked!(cuda::cuDevicePrimaryCtxRetain(&mut context, device))?;
-            let (stream, modules) = (null_mut(), Modules::default());
-            let uploads = Mutex::new(Uploads::new());
+            let mut stream = null_mut();
+            let modules = Modules::default();
+            let uploads = Mutex::new(Uploads::default());
             let mut queue = Self { device, context, stream, modules, uploads, blas: None };
-            queue.bind()?;
-            checked!(cuda::cuStreamCreate(&mut queue.stream, FLAGS))?;
+            let bound = queue.bind()?;
+            checked!(cuda::cuStreamCreate(&mut stream, FLAGS))?;
+            drop(bound);
+            queue.stream = stream;
             let blas = Blas::open(&queue.bind()?)?;
             queue.blas = blas;
             Ok(queue)
         }
     }
 
-    /// Makes the context current, as other code may have changed this thread's since last time.
+    /// Makes the context current until the result is dropped. The thread then has its own context
+    /// back, which another library may be relying on to choose its card.
     pub(crate) fn bind(&self) -> Result<Bound<'_>> {
         // SAFETY: The context is retained for as long as the queue lives.
-        unsafe { checked!(cuda::cuCtxSetCurrent(self.context)) }?;
+        unsafe { checked!(cuda::cuCtxPushCurrent_v2(self.context)) }?;
         Ok(Bound { queue: self, on_this_thread: PhantomData })
     }
 
@@ -79,6 +83,7 @@ impl Drop for Queue {
                 _ = bound.wait();
                 drop(ManuallyDrop::into_inner(blas));
                 self.modules.unload(&bound);
+                bound.uploads().release(&bound);
                 cuda::cuStreamDestroy_v2(self.stream);
             }
             cuda::cuDevicePrimaryCtxRelease_v2(self.device);
@@ -90,6 +95,14 @@ impl Drop for Queue {
 pub(crate) struct Bound<'a> {
     pub(crate) queue: &'a Queue,
     on_this_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Bound<'_> {
+    fn drop(&mut self) {
+        let mut popped = null_mut();
+        // SAFETY: This thread pushed the context. A failure leaves nothing to be done.
+        unsafe { cuda::cuCtxPopCurrent_v2(&mut popped) };
+    }
 }
 
 impl Bound<'_> {

@@ -70,7 +70,8 @@ impl Check for lt::Status {
             return Ok(());
         } else if self.is(CUBLAS_STATUS_ALLOC_FAILED) {
             ErrorKind::OutOfMemory
-        } else if self.is(CUBLAS_STATUS_NOT_SUPPORTED) {
+        } else if self.is(CUBLAS_STATUS_NOT_SUPPORTED) || self.is(CUBLAS_STATUS_INVALID_VALUE) {
+            // Some releases call a valid product invalid, such as one with a single row.
             ErrorKind::Unsupported
         } else {
             ErrorKind::DeviceFault

@@ -1,8 +1,15 @@
 //! The functions of the driver and of cuBLASLt that may be called.
 //!
-//! cudarc supplies the types and finds the libraries, but its functions are not called. They panic
+//! cudarc supplies the types, but its functions are not called. They panic
 //! if a symbol is missing, and return statuses as Rust enums, so a code from a newer driver would
 //! be undefined behaviour. The compiler holds each declaration here to cudarc's.
+
+use std::error::Error;
+
+/// The system's own words, which name the file and the cause.
+fn loader_message(error: libloading::Error) -> String {
+    error.source().unwrap_or(&error).to_string()
+}
 
 macro_rules! library {
     (
@@ -14,9 +21,12 @@ macro_rules! library {
         #[allow(non_snake_case, clippy::too_many_arguments)]
         pub(crate) mod $name {
             use std::ffi::{c_char, c_void};
+            use std::mem::ManuallyDrop;
+            use std::path::Path;
             use std::sync::OnceLock;
 
             use cudarc::$source::sys::{self as bindings, *};
+            use libloading::Library;
 
             /// What a call returned, whether or not the bindings know the code.
             #[derive(Clone, Copy)]
@@ -29,32 +39,38 @@ macro_rules! library {
                 }
             }
 
-            struct Functions {
-                $($function: unsafe extern "C" fn($($type),*) -> $result,)+
+            /// The functions of one copy of the library.
+            pub(crate) struct Functions {
+                $(pub(crate) $function: unsafe extern "C" fn($($type),*) -> $result,)+
             }
 
             static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
 
-            /// Loads the library, or says what is missing. A failure is not remembered.
-            pub(crate) fn probe(file: &str) -> Result<(), String> {
-                if FUNCTIONS.get().is_some() {
-                    return Ok(());
-                }
-                let lacks = |name: &str| format!("{file} has no {name}");
-                // SAFETY: This runs the initialisers of NVIDIA's library, which stays loaded, and
-                // takes each symbol as the function that it is.
-                let functions = unsafe {
-                    if !is_culib_present() {
-                        return Err(format!("{file} could not be loaded"));
+            impl Functions {
+                /// Loads `file`, which then stays loaded, or says what is missing.
+                pub(crate) fn load(file: &Path) -> Result<Self, String> {
+                    let shown = file.display();
+                    // SAFETY: This runs the initialisers of NVIDIA's library, and takes each symbol
+                    // as the function that it is.
+                    unsafe {
+                        let library = Library::new(file).map_err(super::loader_message)?;
+                        let library = ManuallyDrop::new(library);
+                        Ok(Self {$(
+                            $function: *library.get(stringify!($function)).map_err(|_| {
+                                format!("{shown} has no {}", stringify!($function))
+                            })?,
+                        )+})
                     }
-                    Functions {$(
-                        $function: *culib()
-                            .get(stringify!($function))
-                            .map_err(|_| lacks(stringify!($function)))?,
-                    )+}
-                };
-                FUNCTIONS.get_or_init(|| functions);
-                Ok(())
+                }
+
+                /// Makes these the ones that the process calls, unless it has some already.
+                pub(crate) fn adopt(self) {
+                    FUNCTIONS.get_or_init(|| self);
+                }
+            }
+
+            pub(crate) fn is_loaded() -> bool {
+                FUNCTIONS.get().is_some()
             }
 
             $(
@@ -62,7 +78,7 @@ macro_rules! library {
                 ///
                 /// As NVIDIA documents it.
                 pub(crate) unsafe fn $function($($parameter: $type),*) -> $result {
-                    let functions = FUNCTIONS.get().expect("the library has been probed");
+                    let functions = FUNCTIONS.get().expect("the library has been loaded");
                     // SAFETY: The caller keeps the function's contract.
                     unsafe { (functions.$function)($($parameter),*) }
                 }
@@ -92,20 +108,27 @@ library! {
 
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) -> Status;
     cuDevicePrimaryCtxRelease_v2(device: CUdevice) -> Status;
-    cuCtxSetCurrent(context: CUcontext) -> Status;
+    cuCtxPushCurrent_v2(context: CUcontext) -> Status;
+    cuCtxPopCurrent_v2(context: *mut CUcontext) -> Status;
     cuStreamCreate(stream: *mut CUstream, flags: u32) -> Status;
     cuStreamDestroy_v2(stream: CUstream) -> Status;
     cuStreamSynchronize(stream: CUstream) -> Status;
 
     cuMemAlloc_v2(address: *mut u64, bytes: usize) -> Status;
     cuMemFree_v2(address: u64) -> Status;
+    cuMemAllocHost_v2(pointer: *mut *mut c_void, bytes: usize) -> Status;
+    cuMemFreeHost(pointer: *mut c_void) -> Status;
     cuMemcpyHtoDAsync_v2(to: u64, from: *const c_void, bytes: usize, stream: CUstream) -> Status;
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: u64, bytes: usize, stream: CUstream) -> Status;
     cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: CUstream) -> Status;
 
-    cuModuleLoadData(module: *mut CUmodule, image: *const c_void) -> Status;
+    cuModuleLoadDataEx(
+        module: *mut CUmodule, image: *const c_void,
+        count: u32, options: *mut CUjit_option, values: *mut *mut c_void
+    ) -> Status;
     cuModuleUnload(module: CUmodule) -> Status;
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char) -> Status;
+    cuFuncGetAttribute(value: *mut i32, which: CUfunction_attribute, function: CUfunction) -> Status;
     cuFuncSetAttribute(function: CUfunction, which: CUfunction_attribute, value: i32) -> Status;
     cuLaunchKernel(
         function: CUfunction, blocks_x: u32, blocks_y: u32, blocks_z: u32,
@@ -117,6 +140,7 @@ library! {
 library! {
     /// cuBLASLt.
     lt from cublaslt, with cublasStatus_t:
+    cublasLtGetVersion() -> usize;
     cublasLtCreate(handle: *mut cublasLtHandle_t) -> Status;
     cublasLtDestroy(handle: cublasLtHandle_t) -> Status;
     cublasLtGetStatusString(status: Status) -> *const c_char;

@@ -87,6 +87,16 @@ fn a_stray_write_is_reported_rather_than_the_error_that_follows_it() {
 }
 
 #[test]
+fn a_fault_that_ends_all_work_keeps_its_case_and_ends_the_check() {
+    let drivers = Altered { prepare: faults::long_softmax_fails, timing: Timing::UntilAFailure };
+    let kit = Kit::default().with_checks(["softmax", "rope"]);
+    let report = kit.check(&drivers.drivers(), "altered").unwrap();
+    assert!(fails_with(&report, "stopped working") && report.checks.len() == 1, "{report}");
+    let failures = Vec::from_iter(report.failures().cloned());
+    assert!(largest_input(&failures) > faults::LONG_SOFTMAX, "{report}");
+}
+
+#[test]
 fn an_unwritten_tail() {
     assert_caught(faults::unwritten_tail, "rms_norm", "got NaN");
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "masks.cuh"
+#include "running_rows.cuh"
 
 template <class Cores>
 struct Flash {
@@ -19,18 +20,13 @@ struct Flash {
   const AttentionCall& call;
   Shared& shared;
   Problem<Cores::ROWS, KEYS> problem;
+  RunningRows<LINES, Cores::HEAD> rows;
   // Of this lane's first row, which sees the fewest keys.
   int least_end;
-  Softmax softmax[LINES];
-  Fragments<LINES, Cores::HEAD> sums = {};
 
   INLINE Flash(const AttentionCall& call, Shared& shared)
-      : call(call), shared(shared), problem(call), least_end(visible_end(0)) {}
+      : call(call), shared(shared), problem(call), least_end(rows.visible_end(problem, 0)) {}
 
-  static INLINE int row_of(int line) { return warp() * WARP_ROWS + line * 8 + lane_row(); }
-  INLINE int visible_end(int line) const {
-    return problem.visible_end(problem.query(row_of(line)));
-  }
   INLINE bool is_staged() const { return IS_GENERAL && call.is_staged; }
 
   // Values arrive while scores are computed, and the next keys while values are mixed. Each
@@ -45,84 +41,46 @@ struct Flash {
                                problem.first_key);
     }
     ROLLED for (int key = problem.first_key; key < problem.end_key; key += KEYS) {
+      if (has_rows && is_staged()) shared.masks[warp()].fill(problem, key);
       cores.finish_loading();
       __syncthreads();
       cores.start_loading_keys(cores.values, problem, call.v, call.sizes.value_size, key);
       Fragments<LINES, KEYS> scores = {};
-      if (has_rows) {
-        if (is_staged()) shared.masks[warp()].fill(problem, key);
-        cores.score(scores, call.sizes.head_size);
-      }
+      if (has_rows) cores.score(scores, call.sizes.head_size);
       cores.finish_loading();
       __syncthreads();
       if (key + KEYS < problem.end_key)
         cores.start_loading_keys(cores.keys, problem, call.k, call.sizes.head_size, key + KEYS);
       if (has_rows) {
         mask(scores, key);
-        weigh(scores);
-        cores.mix(sums, scores, call.sizes.value_size);
+        rows.weigh(scores, rate_of(call));
+        if (rows.must_fade()) rows.fade_sums();
+        drop(scores);
+        cores.mix(rows.sums, scores, call.sizes.value_size);
       }
     }
-    store();
+    if (!has_rows) return;
+    if (IS_GENERAL && call.sizes.splits > 1) return rows.save_partials(problem);
+    rows.normalize(call.dropping);
+    cores.store(problem, rows.sums);
   }
 
   INLINE void mask(Fragments<LINES, KEYS>& scores, int key) {
     if constexpr (IS_GENERAL) {
       if (call.is_staged) {
         UNROLLED for (int line = 0; line < LINES; line++)
-          shared.masks[warp()].apply(scores, line, softmax[line], call.scale);
+          shared.masks[warp()].apply(scores, line, rows.softmax[line], call.scale);
         return;
       }
     }
-    if (key + KEYS <= least_end) return;
-    UNROLLED for (int line = 0; line < LINES; line++) {
-      int visible = visible_end(line) - key;
-      scores.for_each(
-          line, [&](float& score, int column) { score = column < visible ? score : -infinity(); });
-    }
+    if (key + KEYS > least_end) rows.hide_invisible(problem, scores, key);
   }
 
-  // Turns scores into weights, and fades what has been summed under an earlier peak.
-  INLINE void weigh(Fragments<LINES, KEYS>& scores) {
-    float rate = rate_of(call);
-    UNROLLED for (int line = 0; line < LINES; line++) {
-      float peak = -infinity();
-      scores.for_each(line, [&](float score, int) { peak = fmaxf(peak, score); });
-      float fading = softmax[line].raise_peak(row_max(peak), rate);
-      sums.for_each(line, [&](float& sum, int) { sum *= fading; });
-      scores.for_each(line, [&](float& score, int) {
-        softmax[line].sum += score = softmax[line].weight_of(score, rate);
-      });
-      if constexpr (IS_GENERAL) {
-        if (call.dropping.seed.address) shared.masks[warp()].drop(scores, line);
-      }
-    }
-  }
-
-  INLINE void store() {
-    UNROLLED for (int line = 0; line < LINES; line++)
-      softmax[line].sum = row_sum(softmax[line].sum);
-    UNROLLED for (int line = 0; line < LINES; line++) {
-      if (row_of(line) >= problem.row_count) continue;
-      Query query = problem.query(row_of(line));
-      if (IS_GENERAL && call.sizes.splits > 1) {
-        Partial partial(call, query, problem.split);
-        sums.for_each(line, [&](float sum, int column) { partial.sums[column] = sum; });
-        if (lane_column() == 0) partial.save(softmax[line]);
-        continue;
-      }
-      float share = softmax[line].share(call.dropping);
-      sums.for_each(line, [&](float& sum, int) { sum = share == 0.0f ? 0.0f : sum * share; });
-      shared.cores.store(query.in(call.y), call.sizes.value_size, [&](auto use) {
-        UNROLLED for (int n = 0; n < sums.COUNT; n++)
-          use(sums.pairs[line][n], n * FRAGMENT_COLUMNS + lane_column());
-      });
+  INLINE void drop(Fragments<LINES, KEYS>& weights) const {
+    if constexpr (IS_GENERAL) {
+      if (call.dropping.seed.address == 0) return;
+      UNROLLED for (int line = 0; line < LINES; line++)
+        shared.masks[warp()].drop(weights, line);
     }
   }
 };
-
-template <class Cores>
-INLINE void attend(const AttentionCall& call) {
-  extern __shared__ uint4 memory[];
-  Flash<Cores>(call, *reinterpret_cast<typename Flash<Cores>::Shared*>(memory)).run();
-}

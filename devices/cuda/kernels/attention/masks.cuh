@@ -9,16 +9,19 @@
 
 template <int KEYS>
 struct StagedMasks {
-  static constexpr int PER_ROW = KEYS / CHUNK;
+  static constexpr int PER_ROW = KEYS / CHUNK, HALF = CHUNK / 2;
 
-  // What is added to each score, with -inf for a hidden key.
-  alignas(16) float bias[FRAGMENT_ROWS][KEYS + CHUNK];
+  // What is added to each score, with -inf for a hidden key. The first halves of a row's chunks lie
+  // together, and then the second halves, so that neighbouring lanes write neighbouring vectors.
+  alignas(16) float bias[FRAGMENT_ROWS][2][KEYS / 2 + HALF];
   // A bit for each key that dropout keeps.
   u8 kept[FRAGMENT_ROWS][PER_ROW];
 
   template <class Problem>
   INLINE void fill(const Problem& problem, int first_key) {
     const AttentionCall& call = problem.call;
+    // Other lanes may still be reading the last tile's.
+    __syncwarp();
     ROLLED for (int chunk = lane(); chunk < FRAGMENT_ROWS * PER_ROW; chunk += WARP) {
       int row = chunk / PER_ROW, column = chunk % PER_ROW * CHUNK;
       Query query = problem.query(warp() * FRAGMENT_ROWS + row);
@@ -27,9 +30,11 @@ struct StagedMasks {
           call.mask.address ? query.in(call.mask).load<float>(span) : repeated(0.0f);
       Chunk<u8> keep = call.keep.address ? query.in(call.keep).load_as<u8>(span) : repeated(u8(1));
       FOR_EACH_IN_CHUNK (i) added[i] = i < span.count && keep[i] ? added[i] : -infinity();
-      float4* destination = reinterpret_cast<float4*>(&bias[row][column]);
-      destination[0] = make_float4(added[0], added[1], added[2], added[3]);
-      destination[1] = make_float4(added[4], added[5], added[6], added[7]);
+      UNROLLED for (int half = 0; half < 2; half++) {
+        const float* four = &added[half * HALF];
+        *reinterpret_cast<float4*>(&bias[row][half][column / 2]) =
+            make_float4(four[0], four[1], four[2], four[3]);
+      }
 
       if (call.dropping.seed.address) {
         Chunk<u32> words =
@@ -44,14 +49,21 @@ struct StagedMasks {
 
   // Scales and masks one of this lane's rows.
   INLINE void apply(Fragments<2, KEYS>& scores, int line, Softmax& softmax, float scale) const {
-    const float* added = bias[line * 8 + lane_row()];
+    const float* first = &bias[line * 8 + lane_row()][lane_column() / HALF][lane_column() % HALF];
+    float2 added[PER_ROW];
     float mask_peak = -infinity();
-    scores.for_each(line, [&](float, int column) { mask_peak = fmaxf(mask_peak, added[column]); });
+    UNROLLED for (int n = 0; n < PER_ROW; n++) {
+      added[n] = *reinterpret_cast<const float2*>(first + n * HALF);
+      mask_peak = fmaxf(mask_peak, fmaxf(added[n].x, added[n].y));
+    }
     softmax.raise_shift(row_max(mask_peak));
-    scores.for_each(line, [&](float& score, int column) {
-      score = added[column] == -infinity() ? -infinity()
-                                           : score * scale + (added[column] - softmax.shift);
-    });
+    auto masked = [&](float score, float added) {
+      return added == -infinity() ? -infinity() : score * scale + (added - softmax.shift);
+    };
+    UNROLLED for (int n = 0; n < PER_ROW; n++) {
+      float2& pair = scores.pairs[line][n];
+      pair = make_float2(masked(pair.x, added[n].x), masked(pair.y, added[n].y));
+    }
   }
 
   INLINE void drop(Fragments<2, KEYS>& weights, int line) const {

@@ -72,14 +72,21 @@ struct PlainCores {
 
   // The pairs go through the lane's own row of the query tile, which has been finished with, so
   // that there is one copy of the code that stores any type.
-  template <class Use>
-  INLINE void store(const Row& y, int size, Use for_each_pair) {
-    float* row = queries[warp() * FRAGMENT_ROWS + lane_row()];
-    for_each_pair(
-        [&](float2 pair, int column) { *reinterpret_cast<float2*>(row + column) = pair; });
-    ROLLED for (int pair = lane_column(); pair < size; pair += FRAGMENT_COLUMNS) {
-      ROLLED for (int column = pair; column < min(pair + 2, size); column++)
-        y.store_one(column, row[column]);
+  template <class Problem>
+  INLINE void store(const Problem& problem, const Fragments<LINES, HEAD>& results) {
+    int size = problem.call.sizes.value_size;
+    float* staged = queries[warp() * FRAGMENT_ROWS + lane_row()] + lane_column();
+    __syncwarp();
+    UNROLLED for (int line = 0; line < LINES; line++) {
+      int row = warp() * FRAGMENT_ROWS + line * 8 + lane_row();
+      if (row >= problem.row_count) continue;
+      UNROLLED for (int n = 0; n < results.COUNT; n++)
+        *reinterpret_cast<float2*>(staged + n * FRAGMENT_COLUMNS) = results.pairs[line][n];
+      Row y = problem.query(row).in(problem.call.y);
+      ROLLED for (int pair = lane_column(); pair < size; pair += FRAGMENT_COLUMNS) {
+        ROLLED for (int column = pair; column < min(pair + 2, size); column++)
+          y.store_one(column, staged[column - lane_column()]);
+      }
     }
   }
 

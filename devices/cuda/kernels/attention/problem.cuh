@@ -11,6 +11,8 @@ constexpr int WARPS = 4, THREADS = WARPS * WARP;
 // A warp holds its scores and sums as tensor cores do, in fragments of 16 x 8. Of each, a lane has
 // two neighbouring columns, in rows `lane_row()` and `lane_row() + 8`.
 constexpr int FRAGMENT_ROWS = 16, FRAGMENT_COLUMNS = 8;
+// Tensor cores take a product's common axis this many at a time.
+constexpr int PRODUCT_STEP = 16;
 
 INLINE int lane() { return threadIdx.x % WARP; }
 INLINE int warp() { return threadIdx.x / WARP; }
@@ -64,8 +66,10 @@ struct Problem {
       return digit;
     };
     split = next(sizes.splits);
+    u32 head_in_wave = next(sizes.wave_heads);
     // Later rows see more keys, and are started first so that the grid drains evenly.
     first_row = (row_blocks - 1 - next(row_blocks)) * ROWS;
+    rest = rest * sizes.wave_heads + head_in_wave;
     key_head = next(sizes.key_heads);
     batch = rest;
     row_count = min(int(all_rows) - first_row, ROWS);
@@ -95,3 +99,10 @@ struct Problem {
     return Query{batch, key_head, key}.in(keys_or_values);
   }
 };
+
+// Runs a block of `Algorithm` on its dynamic shared memory.
+template <class Algorithm>
+INLINE void attend(const AttentionCall& call) {
+  extern __shared__ __align__(1024) uint4 memory[];
+  Algorithm(call, *reinterpret_cast<typename Algorithm::Shared*>(memory)).run();
+}

@@ -39,12 +39,12 @@ struct Softmax {
     return fading;
   }
 
-  // Subtracting before multiplying keeps a huge score from overflowing. While nothing is visible,
-  // the floor keeps -inf from being taken off itself.
+  // While nothing is visible, this keeps -inf from being taken off itself.
+  INLINE float finite_peak() const { return fmaxf(peak, LOWEST_FLOAT); }
+
+  // Subtracting before multiplying keeps a huge score from overflowing.
   INLINE float weight_of(float score, float rate) const {
-    float weight, exponent = (score - fmaxf(peak, -0x1.fffffep127f)) * rate;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(weight) : "f"(exponent));
-    return weight;
+    return fast_exp2((score - finite_peak()) * rate);
   }
 
   // What the sums of the values are multiplied by in the end. It is 0 if nothing was visible.
@@ -56,7 +56,7 @@ struct Softmax {
 
 // Weights are 2 to the power of this times a score. Staged scores have been scaled already.
 INLINE float rate_of(const AttentionCall& call) {
-  return 1.44269504f * (call.is_staged ? 1.0f : call.scale);
+  return LOG2_E * (call.is_staged ? 1.0f : call.scale);
 }
 
 // One split's part of a row.

@@ -6,38 +6,112 @@
 mod descriptors;
 mod matrix;
 mod product;
+mod search;
 
+use std::env;
+use std::path::Path;
 use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
 
 use cudarc::cublaslt::sys::cublasLtHandle_t;
-use tensorhal_hal::{ErrorKind, Result};
+use cudarc::cublaslt::sys::cublasStatus_t::{CUBLAS_STATUS_ALLOC_FAILED, CUBLAS_STATUS_SUCCESS};
+use tensorhal_hal::{Error, ErrorKind, Result};
 
 pub(crate) use matrix::Matrix;
 pub(crate) use product::{Epilogue, Problem};
 
 use crate::queue::Bound;
 use crate::status::checked;
-use crate::sys::lt;
+use crate::sys::{cuda, lt};
+
+/// Names the one file to use, or is `none`.
+const OVERRIDE: &str = "TENSORHAL_CUBLASLT";
 
 /// The library's handle for one open device. It is dropped with its context bound.
 pub(crate) struct Blas(cublasLtHandle_t);
 
 impl Blas {
-    /// `None` if the library is missing, or does not start, as when it is newer than the driver.
+    /// `None` if no copy of the library both is found and starts. The first that does serves the
+    /// process from then on.
     pub(crate) fn open(_: &Bound<'_>) -> Result<Option<Self>> {
-        let mut handle = null_mut();
-        let reason = match lt::probe("libcublasLt.so") {
-            Err(reason) => reason,
-            // SAFETY: The library has been probed, a context is bound, and the pointer is to a live
-            // variable.
-            Ok(()) => match unsafe { checked!(lt::cublasLtCreate(&mut handle)) } {
-                Ok(()) => return Ok(Some(Self(handle))),
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
-                Err(error) => error.to_string(),
-            },
+        // A handle must come from the copy that is adopted, so one thread looks at a time.
+        static SEARCH: Mutex<()> = Mutex::new(());
+        let _searching = SEARCH.lock().unwrap_or_else(PoisonError::into_inner);
+
+        let chosen = env::var_os(OVERRIDE).filter(|file| !file.is_empty());
+        let opened = match &chosen {
+            Some(file) if file == "none" => return Ok(None),
+            _ if lt::is_loaded() => Self::create(),
+            Some(file) => Self::start(file.as_ref()),
+            None => Self::search(),
         };
-        log::warn!("{reason}, so matrix products on CUDA use a slower kernel");
-        Ok(None)
+        match opened {
+            Ok(blas) => Ok(Some(blas)),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error),
+            Err(error) if chosen.is_some() => {
+                Err(Error::new(ErrorKind::InvalidOption, format_args!("{OVERRIDE}: {error}")))
+            }
+            Err(error) => {
+                log::warn!(
+                    "matrix products on CUDA will be many times slower without cuBLASLt ({error}); \
+                     install it with a CUDA toolkit, conda or pip, or name its file in {OVERRIDE}"
+                );
+                Ok(None)
+            }
+        }
+    }
+
+    /// Fails with the reason of each file that was tried.
+    fn search() -> Result<Self> {
+        let mut driver_version = 0;
+        // SAFETY: The pointer is to a live variable.
+        unsafe { checked!(cuda::cuDriverGetVersion(&mut driver_version)) }?;
+        let mut reasons = Vec::new();
+        for file in search::candidates(driver_version as usize / 1000) {
+            match Self::start(&file) {
+                Err(error) if error.kind() != ErrorKind::OutOfMemory => {
+                    reasons.push(error.to_string());
+                }
+                outcome => return outcome,
+            }
+        }
+        Err(Error::new(ErrorKind::Unsupported, reasons.join("; ")))
+    }
+
+    /// Adopts `file` if it is recent enough and makes a handle.
+    fn start(file: &Path) -> Result<Self> {
+        let unusable = |reason| Error::new(ErrorKind::Unsupported, reason);
+        let functions = lt::Functions::load(file).map_err(unusable)?;
+        let file = file.display();
+        // SAFETY: The function has no preconditions.
+        let release = unsafe { (functions.cublasLtGetVersion)() } / 10_000;
+        if release < search::OLDEST_RELEASE {
+            return Err(unusable(format!("{file} is of CUDA {release}, which is too old")));
+        }
+        let mut handle = null_mut();
+        // SAFETY: A context is bound, and the pointer is to a live variable.
+        let status = unsafe { (functions.cublasLtCreate)(&mut handle) };
+        if status.is(CUBLAS_STATUS_ALLOC_FAILED) {
+            return Err(Error::new(ErrorKind::OutOfMemory, "cublasLtCreate ran out of memory"));
+        } else if !status.is(CUBLAS_STATUS_SUCCESS) {
+            return Err(unusable(format!("{file} did not start, with status {}", status.0)));
+        }
+        functions.adopt();
+        Ok(Self(handle))
+    }
+
+    fn create() -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: The library is loaded, a context is bound, and the pointer is to a live variable.
+        unsafe { checked!(lt::cublasLtCreate(&mut handle)) }?;
+        Ok(Self(handle))
+    }
+
+    /// Such as `13.1.0`.
+    pub(crate) fn version(&self) -> String {
+        // SAFETY: Having a handle shows that the library is loaded.
+        let version = unsafe { lt::cublasLtGetVersion() };
+        format!("{}.{}.{}", version / 10_000, version / 100 % 100, version % 100)
     }
 }
 

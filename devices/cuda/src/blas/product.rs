@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::without_provenance_mut;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use cudarc::cublaslt::sys::cublasComputeType_t::{
@@ -50,6 +51,9 @@ pub(crate) struct Product {
     layouts: [Layout; 3],
     choice: cublasLtMatmulHeuristicResult_t,
     workspace: Option<Slot>,
+    /// Does the same work, once the library has refused the algorithm that it chose itself.
+    spare: Box<dyn Step>,
+    is_refused: AtomicBool,
 }
 
 fn blas<'a>(bound: &Bound<'a>) -> &'a Blas {
@@ -62,6 +66,7 @@ impl Problem {
         self,
         bound: &Bound<'_>,
         workspace_bytes: usize,
+        spare: Box<dyn Step>,
     ) -> Result<Option<Product>> {
         let blas = blas(bound);
         let (operation, preference) =
@@ -89,10 +94,21 @@ impl Problem {
             Ok(()) if count > 0 => {
                 // SAFETY: A result that is counted is plain numbers and the status of success.
                 let choice = unsafe { choice.assume_init() };
-                let operation = Mutex::new(operation);
-                Ok(Some(Product { problem: self, operation, layouts, choice, workspace: None }))
+                Ok(Some(Product {
+                    problem: self,
+                    operation: Mutex::new(operation),
+                    layouts,
+                    choice,
+                    workspace: None,
+                    spare,
+                    is_refused: AtomicBool::new(false),
+                }))
             }
-            _ => Ok(None),
+            Err(refusal) => {
+                log::warn!("{refusal}, so this product runs on a slower kernel");
+                Ok(None)
+            }
+            Ok(()) => Ok(None),
         }
     }
 
@@ -145,6 +161,26 @@ impl Product {
 
 impl Step for Product {
     unsafe fn queue(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
+        if !self.is_refused.load(Ordering::Relaxed) {
+            // SAFETY: The caller's promise is passed on.
+            match unsafe { self.queue_on_library(bound, addresses) } {
+                Err(refusal) if refusal.kind() == ErrorKind::Unsupported => {
+                    log::warn!("{refusal}, so this product runs on a slower kernel");
+                    self.is_refused.store(true, Ordering::Relaxed);
+                }
+                outcome => return outcome,
+            }
+        }
+        // SAFETY: The spare was planned for the same operands, and overwrites the whole result.
+        unsafe { self.spare.queue(bound, addresses) }
+    }
+}
+
+impl Product {
+    /// # Safety
+    ///
+    /// As for [`Step::queue`].
+    unsafe fn queue_on_library(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
         let Problem { a, b, y, bias, .. } = self.problem;
         let mut operation = self.operation.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((slot, _)) = bias {

@@ -2,10 +2,12 @@
 
 use tensorhal_hal::{bf16, f16};
 
-use crate::layout::{Columns, Slot, View, walk};
+use crate::layout::{Axis, Columns, Planned, Slot, View, merged, walk};
 use crate::modules::Module;
-use crate::parameters::{CopyCall, Element, FillCall, SelectCall};
-use crate::plan::{Grid, Planner, Planning, ZeroOutput};
+use crate::parameters::{
+    CopyCall, Element, FillCall, Matrices, SelectCall, Space, TRANSPOSE_TILE, TransposeCall,
+};
+use crate::plan::{CHUNK_THREADS, Grid, Planner, Planning, ZeroOutput};
 
 pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
     let output = &planner.desc.outputs()[0];
@@ -17,6 +19,9 @@ pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
 }
 
 pub(super) fn copy_view(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning {
+    if transpose(planner, x, y)? {
+        return Ok(());
+    }
     let name = if x.element == y.element { "copy" } else { "cast" };
     let (space, [x, y]) = walk(&y.shape(), Columns::Any, [Some(x), Some(y)]);
     planner.launch((Module::COPY, name), Grid::over(space), move |at| CopyCall {
@@ -24,6 +29,42 @@ pub(super) fn copy_view(planner: &mut Planner<'_>, x: &View, y: &View) -> Planni
         x: x.at(at),
         y: y.at(at),
     })
+}
+
+/// False unless `x` and `y` lie together along different axes. Walking either in its own order
+/// would then use one element of each sector of the other.
+fn transpose(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning<bool> {
+    /// A shorter side would leave most of a tile empty.
+    const SHORTEST_SIDE: usize = 16;
+    if x.element != y.element || x.element == Element::I64 || x.has_strips() || y.has_strips() {
+        return Ok(false);
+    }
+    let rank = y.axes.len();
+    let mut axes = merged((0..rank).map(|axis| Axis {
+        size: y.axes[axis].size,
+        stride: [x, y].map(|view| view.stride(axis, rank)),
+    }));
+    let mut take_innermost_of = |operand: usize| {
+        let is_innermost = |axis: &Axis<[usize; 2]>| axis.stride[operand] == 1;
+        let axis = axes.remove(axes.iter().position(is_innermost)?);
+        (axis.size >= SHORTEST_SIDE).then_some(axis)
+    };
+    let Some((down, across)) = take_innermost_of(0).zip(take_innermost_of(1)) else {
+        return Ok(false);
+    };
+    let space = Space::new(axes.iter().map(|axis| axis.size), across.size);
+    let stacks = [(x, 0), (y, 1)].map(|(view, operand)| {
+        let strides: Vec<_> = axes.iter().map(|axis| axis.stride[operand]).collect();
+        (Planned::new(view, &strides, across.stride[operand]), down.stride[operand] as i64)
+    });
+    let tiles = down.size.div_ceil(TRANSPOSE_TILE) * across.size.div_ceil(TRANSPOSE_TILE);
+    let grid = Grid::exact(space.rows as usize * tiles, CHUNK_THREADS)?;
+    planner.launch((Module::COPY, "transpose"), grid, move |at| {
+        let [x, y] =
+            stacks.map(|(planned, row_stride)| Matrices { operand: planned.at(at), row_stride });
+        TransposeCall { space, x, y, rows: down.size as i64 }
+    })?;
+    Ok(true)
 }
 
 pub(super) fn fill(planner: &mut Planner<'_>, value: f64) -> Planning {

@@ -51,7 +51,12 @@ pub(super) fn binary(planner: &mut Planner<'_>, op: BinaryOp) -> Planning {
     };
     let name = if a.element.is_float() { "binary_floats" } else { "binary_integers" };
     let (space, operands) = walk(&y.shape(), Columns::Any, [&a, &b, &y].map(Some));
-    planner.launch((Module::ARITHMETIC, name), Grid::over(space), move |at| {
+    let is_aligned = a.element.is_float() && y.element == a.element && space.is_aligned(&operands);
+    let (module, grid) = match is_aligned {
+        true => (Module::ALIGNED, Grid::over_aligned(space)?),
+        false => (Module::ARITHMETIC, Grid::over(space)),
+    };
+    planner.launch((module, name), grid, move |at| {
         let [a, b, y] = operands.map(|operand| operand.at(at));
         BinaryCall { space, a, b, y, function }
     })
@@ -66,7 +71,12 @@ pub(super) fn activate(
     y: &View,
 ) -> Planning {
     let (space, operands) = walk(&y.shape(), Columns::Any, [Some(x), bias, up, Some(y)]);
-    planner.launch((Module::FUSED, "activate"), Grid::over(space), move |at| {
+    let is_aligned = bias.is_none() && x.element == y.element && space.is_aligned(&operands);
+    let (module, grid) = match is_aligned {
+        true => (Module::ALIGNED, Grid::over_aligned(space)?),
+        false => (Module::FUSED, Grid::over(space)),
+    };
+    planner.launch((module, "activate"), grid, move |at| {
         let [x, bias, up, y] = operands.map(|operand| operand.at(at));
         ActivateCall { space, x, bias, up, y, function }
     })

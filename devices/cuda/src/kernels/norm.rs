@@ -1,9 +1,9 @@
 //! Layer and RMS norms.
 
 use super::reduce::{MAX_ROW_THREADS, threads_for};
-use crate::layout::{Columns, Planned, walk};
+use crate::layout::{Columns, walk};
 use crate::modules::Module;
-use crate::parameters::{CHUNK, Element, NormCall};
+use crate::parameters::{Element, NormCall};
 use crate::plan::{Grid, Planner, Planning, Stop};
 
 /// The chunks that each thread holds, in the narrow kernels and in the others.
@@ -19,9 +19,7 @@ pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Pla
     let (space, operands) = walk(&y.shape(), Columns::Kept, views);
 
     let width = space.width as usize;
-    let is_aligned = width.is_multiple_of(CHUNK)
-        && space.rank <= 1
-        && operands.iter().all(Planned::is_plain_vector);
+    let is_aligned = space.rank <= 1 && space.is_aligned(&operands);
     let element = match y.element {
         Element::F16 => "f16",
         Element::Bf16 => "bf16",

@@ -86,13 +86,13 @@ impl View {
         std::array::from_fn(|axis| self.axes[axis].size)
     }
 
+    pub(crate) fn has_strips(&self) -> bool {
+        self.strips.is_some()
+    }
+
     /// Declines NZ, so that the runtime converts it, where columns must be a plain stride.
     pub(crate) fn without_strips(self) -> Planning<Self> {
-        if self.strips.is_some() {
-            Err(Stop::Declined("this operand cannot be NZ"))
-        } else {
-            Ok(self)
-        }
+        if self.has_strips() { Err(Stop::Declined("this operand cannot be NZ")) } else { Ok(self) }
     }
 
     /// A power of two that divides the address of the first element.
@@ -104,12 +104,12 @@ impl View {
         self.offset * self.element.bytes()
     }
 
-    /// `count` of the columns, from `first` on and `step` apart.
-    pub(crate) fn columns(&self, first: usize, count: usize, step: usize) -> Planning<Self> {
+    /// `count` of the columns, from `first` on.
+    pub(crate) fn columns(&self, first: usize, count: usize) -> Planning<Self> {
         let mut view = self.clone().without_strips()?;
         if let Some(last) = view.axes.last_mut() {
             view.offset += first * last.stride;
-            *last = Axis { size: count, stride: last.stride * step };
+            last.size = count;
         }
         Ok(view)
     }

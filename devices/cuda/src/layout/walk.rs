@@ -2,7 +2,7 @@
 //! for each axis that goes.
 
 use super::{Axis, Slot, View};
-use crate::parameters::{Access, CHUNK, Element, MAX_ROW_AXES, Operand, Space};
+use crate::parameters::{Access, CHUNK, Divisor, Element, MAX_ROW_AXES, Operand, Space};
 use crate::plan::Addresses;
 
 /// ND is one strip of this many bits' worth of columns.
@@ -59,7 +59,7 @@ impl Planned {
             && view.strips.is_none_or(|strips| strips.width >= CHUNK);
         let operand = Operand {
             address: 0,
-            row_strides: padded(row_strides.iter().copied()),
+            row_strides: padded(row_strides.iter().map(|&stride| stride as i64)),
             column_stride: column_stride as i64,
             strip_stride: view.strips.map_or(0, |strips| strips.stride as i64),
             strip_shift: view
@@ -84,8 +84,18 @@ fn keeps_alignment(element: Element, step: usize) -> bool {
     (step * element.bytes()).is_multiple_of(vector_bytes(element))
 }
 
-fn padded(mut values: impl Iterator<Item = usize>) -> [i64; MAX_ROW_AXES] {
-    std::array::from_fn(|_| values.next().unwrap_or(0) as i64)
+fn padded<T: Default>(mut values: impl Iterator<Item = T>) -> [T; MAX_ROW_AXES] {
+    std::array::from_fn(|_| values.next().unwrap_or_default())
+}
+
+impl Divisor {
+    /// The multiplier is the reciprocal, rounded up to 64 bits, which is exact for every dividend
+    /// below 2⁶³ (Granlund and Montgomery, 1994).
+    fn new(value: usize) -> Self {
+        let shift = value.next_power_of_two().ilog2();
+        let multiplier = (1u128 << (63 + shift)).div_ceil(value.max(1) as u128) as u64;
+        Self { value: value as i64, multiplier, shift: shift.into() }
+    }
 }
 
 impl Space {
@@ -93,8 +103,22 @@ impl Space {
         row_sizes: impl ExactSizeIterator<Item = usize> + Clone,
         width: usize,
     ) -> Self {
-        let (rank, rows) = (row_sizes.len() as i64, row_sizes.clone().product::<usize>() as i64);
-        Self { sizes: padded(row_sizes), rank, rows, width: width as i64 }
+        Self {
+            rank: row_sizes.len() as i64,
+            rows: row_sizes.clone().product::<usize>() as i64,
+            sizes: padded(row_sizes.map(Divisor::new)),
+            width: width as i64,
+            chunks_per_row: Divisor::new(width.div_ceil(CHUNK)),
+        }
+    }
+
+    pub(crate) fn chunks(&self) -> usize {
+        self.rows as usize * self.chunks_per_row.value as usize
+    }
+
+    /// Whether every chunk of `operands` is whole, and an aligned vector in ND.
+    pub(crate) fn is_aligned(&self, operands: &[Planned]) -> bool {
+        (self.width as usize).is_multiple_of(CHUNK) && operands.iter().all(Planned::is_plain_vector)
     }
 }
 
@@ -125,7 +149,7 @@ pub(crate) fn walk<const N: usize>(
         let stride = views.map(|view| view.map_or(0, |view| view.stride(axis, shape.len())));
         Axis { size, stride }
     });
-    let has_strips = views.iter().flatten().any(|view| view.strips.is_some());
+    let has_strips = views.iter().flatten().any(|view| view.has_strips());
     let kept = if columns == Columns::Kept || has_strips { axes.next_back() } else { None };
     let mut rows = merged(axes);
     let last = kept.or_else(|| rows.pop()).unwrap_or(Axis { size: 1, stride: [0; N] });
@@ -136,4 +160,23 @@ pub(crate) fn walk<const N: usize>(
             .map_or_else(Planned::default, |view| Planned::new(view, &row_strides, last.stride[n]))
     });
     (Space::new(rows.iter().map(|axis| axis.size), last.size), operands)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multiplying_by_a_divisor_divides_exactly() {
+        const LARGEST: u64 = i64::MAX as u64;
+        let near_powers = (1..62).flat_map(|power| [-1, 0, 1].map(|by| (1 << power) + by));
+        for value in near_powers.chain([7, 641, 1_000_003, i64::MAX]).map(i64::cast_unsigned) {
+            let Divisor { multiplier, shift, .. } = Divisor::new(value as usize);
+            let last_multiple = LARGEST / value * value;
+            for dividend in [0, value - 1, value, last_multiple - 1, last_multiple, LARGEST] {
+                let high = (u128::from(2 * dividend) * u128::from(multiplier)) >> 64;
+                assert_eq!(high as u64 >> shift, dividend / value, "{dividend} / {value}");
+            }
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! The size of a launch. Every kernel uses only the x axis, the one that goes beyond 65,535.
 
 use super::{Planning, Stop};
-use crate::parameters::{CHUNK, Space};
+use crate::parameters::{ALIGNED_CHUNKS, Space};
 
 /// `CHUNK_THREADS` in the kernels.
 pub(crate) const CHUNK_THREADS: usize = 256;
@@ -30,8 +30,15 @@ impl Grid {
 
     /// A thread for each chunk of `space`.
     pub(crate) fn over(space: Space) -> Self {
-        let chunks = space.rows as usize * (space.width as usize).div_ceil(CHUNK);
+        let chunks = space.chunks();
         let threads = chunks.next_multiple_of(32).min(CHUNK_THREADS);
         Self::striding(chunks.div_ceil(threads), threads)
+    }
+
+    /// For the kernels of `aligned.cu`, whose threads take several chunks each.
+    pub(crate) fn over_aligned(space: Space) -> Planning<Self> {
+        let all_threads = space.chunks().div_ceil(ALIGNED_CHUNKS);
+        let threads = all_threads.next_multiple_of(32).min(CHUNK_THREADS);
+        Self::exact(all_threads.div_ceil(threads), threads)
     }
 }

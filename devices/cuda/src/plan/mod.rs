@@ -11,7 +11,7 @@ pub(crate) use grid::{CHUNK_THREADS, Grid};
 pub(crate) use planner::{Limits, Planner, Planning, Stop};
 
 use crate::layout::Slot;
-use crate::modules::Function;
+use crate::modules::{Function, Module};
 use crate::queue::{Bound, Queue};
 
 /// The memory of one launch.
@@ -50,6 +50,22 @@ impl<Call, MakeCall: Fn(&Addresses<'_>) -> Call + Send + Sync> Step for KernelSt
         // SAFETY: `kernels` pairs each function with its call and grid, and the caller vouches for
         // the memory.
         unsafe { bound.launch(self.function, self.grid, (self.make_call)(addresses)) }
+    }
+}
+
+/// A kernel that will probably never run, so that its module is loaded only if it does.
+pub(crate) struct SpareKernel<MakeCall> {
+    pub(crate) kernel: (Module, &'static str),
+    pub(crate) grid: Grid,
+    pub(crate) make_call: MakeCall,
+}
+
+impl<Call, MakeCall: Fn(&Addresses<'_>) -> Call + Send + Sync> Step for SpareKernel<MakeCall> {
+    unsafe fn queue(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
+        let (module, name) = self.kernel;
+        let function = bound.function(module, name)?;
+        // SAFETY: As for a `KernelStep`.
+        unsafe { bound.launch(function, self.grid, (self.make_call)(addresses)) }
     }
 }
 

@@ -15,6 +15,8 @@ pub(crate) struct Limits {
     pub(crate) multiprocessors: usize,
     /// For one block.
     pub(crate) shared_bytes: usize,
+    /// Hopper's warpgroup products exist on no other card, not even on later ones.
+    pub(crate) is_hopper: bool,
     pub(crate) workspace_bytes: usize,
 }
 

@@ -184,6 +184,11 @@ fn sizes(dtype: DType) -> Result<Named> {
         ];
         case("attention", json!({"causal": "bottom_right"}), dtype, &inputs)
     };
+    let of = |op, shapes: &[(&'static str, &[usize])]| {
+        let values: &dyn Fn(usize) -> f64 = &|at| 0.5 + noise(1, at);
+        let inputs: Vec<_> = shapes.iter().map(|&(name, shape)| (name, shape, values)).collect();
+        case(op, json!({}), dtype, &inputs)
+    };
     let norm = |width| {
         let inputs: [Input<'_>; 2] =
             [("x", &[2, width], &random(1)), ("gamma", &[width], &random(2))];
@@ -199,6 +204,9 @@ fn sizes(dtype: DType) -> Result<Named> {
         ("decoding-head-128", causal(1, 700, 128)?),
         ("narrow-norm", norm(512)?),
         ("wide-norm", norm(9000)?),
+        ("linear-of-one-row", of("linear", &[("x", &[1, 2056]), ("weight", &[19, 2056])])?),
+        ("batches-with-no-stride", of("matmul", &[("a", &[2, 1, 3, 5]), ("b", &[1, 3, 5, 4])])?),
+        ("softmax-of-whole-vectors", of("softmax", &[("x", &[2, 1032])])?),
     ])
 }
 

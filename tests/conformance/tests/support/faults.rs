@@ -100,6 +100,18 @@ pub(crate) fn write_past_the_end_and_then_fail(
     }))
 }
 
+pub(crate) const LONG_SOFTMAX: usize = 100;
+
+pub(crate) fn long_softmax_fails(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
+    if !matches!(desc.op(), Op::Softmax { .. }) || desc.outputs()[0].elements() <= LONG_SOFTMAX {
+        return cpu.prepare(desc);
+    }
+    let fail = |_: &dyn Device, _: &dyn Kernel, _: &mut Launch<'_>| {
+        Err(Error::new(ErrorKind::DeviceFault, "illegal address"))
+    };
+    Ok(around(cpu, cpu.prepare(desc)?, fail))
+}
+
 /// Leaves the last element alone when the count is no multiple of 16.
 pub(crate) fn unwritten_tail(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     let y = &desc.outputs()[0];

@@ -3,7 +3,7 @@
 pub(crate) mod faults;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tensorhal::hal::*;
 use tensorhal::{CpuDriver, Drivers};
@@ -15,6 +15,8 @@ pub(crate) type Prepare = fn(&Arc<dyn Device>, &OpDesc) -> Result<Offer>;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Timing {
     AtOnce,
+    /// Likewise, but after any work has failed, all does, as on CUDA.
+    UntilAFailure,
     /// Not until something waits for it.
     Deferred,
     /// Likewise, but uploads jump the queue, as a blocking copy does on CANN.
@@ -50,6 +52,7 @@ impl Driver for Altered {
             cpu: CpuDriver::new().open(0)?.into(),
             timing: self.timing,
             pending: Mutex::default(),
+            failure: OnceLock::new(),
         };
         Ok(Box::new(AlteredDevice { prepare: self.prepare, queue: Arc::new(queue) }))
     }
@@ -61,10 +64,15 @@ struct Queue {
     cpu: Arc<dyn Device>,
     timing: Timing,
     pending: Mutex<VecDeque<Work>>,
+    failure: OnceLock<Error>,
 }
 
 impl Queue {
     fn submit(&self, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        if self.timing == Timing::UntilAFailure {
+            self.failure.get().cloned().map_or(Ok(()), Err)?;
+            return work().inspect_err(|error| _ = self.failure.set(error.clone()));
+        }
         self.pending.lock().unwrap().push_back(Box::new(work));
         if self.timing == Timing::AtOnce { self.drain() } else { Ok(()) }
     }

@@ -38,8 +38,12 @@ impl Problem {
         if d.batches > 1 && (d.batch_stride as u64) < d.rows {
             return Err(Error::invalid("the batches of D overlap"));
         }
+        if a.element != b.element {
+            let (a, b) = (a.element, b.element);
+            return Err(Error::invalid(format!("A and B have the types {a:?} and {b:?}")));
+        }
         let output_suits = d.element == a.element || d.element == Element::F32;
-        if a.element != b.element || c.element != d.element || !output_suits {
+        if c.element != d.element || !output_suits {
             let types = layouts.map(|layout| layout.element);
             return Err(Error::unsupported(format!("A, B, C and D have the types {types:?}")));
         }

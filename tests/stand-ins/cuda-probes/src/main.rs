@@ -47,6 +47,7 @@ fn observe(gpu: &Gpu) -> Result<Vec<Observation>> {
     let mut observations = instructions::observe(gpu)?;
     observations.extend(matmul::observe(gpu)?);
     observations.extend(statuses::observe(gpu)?);
+    observations.extend(matmul::observe_awkward(gpu)?);
     Ok(observations)
 }
 

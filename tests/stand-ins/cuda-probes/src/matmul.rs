@@ -1,4 +1,5 @@
-//! One tiny, non-square cuBLASLt product for each type and epilogue, in the form of a linear layer.
+//! One tiny, non-square cuBLASLt product for each type and epilogue, in the form of a linear layer,
+//! and a few of the shapes that releases of it have had trouble with.
 
 use std::ffi::c_void;
 use std::ptr;
@@ -6,17 +7,40 @@ use std::ptr;
 use cudarc::cublaslt::result::{self as lt, CublasError};
 use cudarc::cublaslt::sys::cublasLtEpilogue_t::{self as Epilogue, *};
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::{self as Attribute, *};
+use cudarc::cublaslt::sys::cublasLtMatrixLayoutAttribute_t::{
+    CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT as BATCH_COUNT,
+    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET as BATCH_STRIDE,
+};
 use cudarc::cublaslt::sys::cudaDataType_t::{self as DataType, *};
 use cudarc::cublaslt::sys::{self, cublasComputeType_t::CUBLAS_COMPUTE_32F};
-use cudarc::driver::{CudaSlice, DevicePtr};
+use cudarc::driver::{CudaSlice, DevicePtr, DriverError};
 use half::{bf16, f16};
 
 use crate::recording::{Observation, Tolerance};
 use crate::{Gpu, Result};
 
-const M: usize = 16;
-const N: usize = 8;
-const K: usize = 24;
+#[derive(Clone, Copy)]
+struct Shape {
+    m: usize,
+    n: usize,
+    k: usize,
+    /// They all share one A.
+    batches: usize,
+    /// From the start of an allocation.
+    bias_offset_bytes: usize,
+}
+
+const PLAIN: Shape = Shape { m: 16, n: 8, k: 24, batches: 1, bias_offset_bytes: 0 };
+
+/// The last may fault, which would end all work in the process.
+const AWKWARD: [(&str, Shape); 6] = [
+    ("one row", Shape { m: 1, ..PLAIN }),
+    ("one column", Shape { n: 1, ..PLAIN }),
+    ("a depth of one", Shape { k: 1, ..PLAIN }),
+    ("odd sizes", Shape { m: 13, n: 7, k: 19, ..PLAIN }),
+    ("a batch stride of zero", Shape { batches: 3, ..PLAIN }),
+    ("a bias aligned to two bytes", Shape { bias_offset_bytes: 2, ..PLAIN }),
+];
 
 /// The input and output types, and twice the output's rounding error.
 const TYPES: [(&str, DataType, DataType, f32); 5] = [
@@ -35,6 +59,8 @@ const EPILOGUES: [(&str, Epilogue); 6] = [
     ("gelu", CUBLASLT_EPILOGUE_GELU),
     ("gelu with bias", CUBLASLT_EPILOGUE_GELU_BIAS),
 ];
+
+const SAME_VALUES: Tolerance = Tolerance::Float { relative: 0.0, absolute: 0.0 };
 
 /// Destroys a cuBLASLt object when it is dropped.
 pub(crate) struct Owned<T: Copy>(
@@ -59,16 +85,33 @@ pub(crate) struct Plan {
 
 impl Plan {
     /// `shortfall` is taken off the leading dimension of A.
-    pub(crate) fn new([a, b, d]: [DataType; 3], shortfall: usize) -> Result<Self> {
-        let layout = |ty, rows: usize, columns: usize, ld: usize| {
-            let layout = lt::create_matrix_layout(ty, rows as u64, columns as u64, ld as i64);
-            layout.map(|layout| Owned(layout, lt::destroy_matrix_layout))
+    pub(crate) fn new(types: [DataType; 3], shortfall: usize) -> Result<Self> {
+        Self::of_shape(types, PLAIN, shortfall)
+    }
+
+    fn of_shape([a, b, d]: [DataType; 3], shape: Shape, shortfall: usize) -> Result<Self> {
+        let Shape { m, n, k, batches, .. } = shape;
+        let layout = |ty, rows: usize, columns: usize, ld: usize, stride: usize| -> Result<_> {
+            let layout = lt::create_matrix_layout(ty, rows as u64, columns as u64, ld as i64)?;
+            let owned = Owned(layout, lt::destroy_matrix_layout);
+            let (count, stride) = (batches as i32, stride as i64);
+            // SAFETY: The layout is live, and each value has the size given.
+            unsafe {
+                let set = lt::set_matrix_layout_attribute;
+                set(layout, BATCH_COUNT, (&raw const count).cast(), size_of::<i32>())?;
+                set(layout, BATCH_STRIDE, (&raw const stride).cast(), size_of::<i64>())?;
+            }
+            Ok(owned)
         };
         let desc = lt::create_matmul_desc(CUBLAS_COMPUTE_32F, CUDA_R_32F)?;
         let plan = Self {
             desc: Owned(desc, lt::destroy_matmul_desc),
             handle: Owned(lt::create_handle()?, lt::destroy_handle),
-            layouts: [layout(a, K, M, K - shortfall)?, layout(b, K, N, K)?, layout(d, M, N, M)?],
+            layouts: [
+                layout(a, k, m, k - shortfall, 0)?,
+                layout(b, k, n, k, k * n)?,
+                layout(d, m, n, m, m * n)?,
+            ],
         };
         plan.set(CUBLASLT_MATMUL_DESC_TRANSA, &1i32)?;
         Ok(plan)
@@ -98,13 +141,13 @@ pub(crate) fn observe(gpu: &Gpu) -> Result<Vec<Observation>> {
     let mut observations = Vec::new();
     for (types, input, output, relative) in TYPES {
         for (name, epilogue) in EPILOGUES {
-            let (words, tolerance) = match multiply(gpu, input, output, epilogue) {
+            let (words, tolerance) = match multiply(gpu, input, output, epilogue, PLAIN) {
                 // This leaves room for a fast tanh, but not for the erf form.
                 Ok(words) if name.starts_with("gelu") => {
                     (words, Tolerance::Float { relative, absolute: 1e-4 })
                 }
-                Ok(words) => (words, Tolerance::Float { relative: 0.0, absolute: 0.0 }),
-                Err(error) => (vec![error.downcast::<CublasError>()?.0 as u32], Tolerance::Exact),
+                Ok(words) => (words, SAME_VALUES),
+                Err(error) => (vec![status_of(error)?], Tolerance::Exact),
             };
             observations.push(Observation {
                 name: format!("matmul {types}, {name}"),
@@ -116,17 +159,45 @@ pub(crate) fn observe(gpu: &Gpu) -> Result<Vec<Observation>> {
     Ok(observations)
 }
 
-fn multiply(gpu: &Gpu, input: DataType, output: DataType, epilogue: Epilogue) -> Result<Vec<u32>> {
+/// Nothing may run after these.
+pub(crate) fn observe_awkward(gpu: &Gpu) -> Result<Vec<Observation>> {
+    let observe = |(name, shape)| {
+        let (words, tolerance) =
+            match multiply(gpu, CUDA_R_16F, CUDA_R_16F, CUBLASLT_EPILOGUE_BIAS, shape) {
+                Ok(words) => (words, SAME_VALUES),
+                Err(error) => (vec![status_of(error)?], Tolerance::Exact),
+            };
+        Ok(Observation { name: format!("matmul with {name}"), words, tolerance })
+    };
+    AWKWARD.into_iter().map(observe).collect()
+}
+
+fn status_of(error: Box<dyn std::error::Error>) -> Result<u32> {
+    match error.downcast::<CublasError>() {
+        Ok(refusal) => Ok(refusal.0 as u32),
+        Err(other) => Ok(other.downcast::<DriverError>()?.0 as u32),
+    }
+}
+
+fn multiply(
+    gpu: &Gpu,
+    input: DataType,
+    output: DataType,
+    epilogue: Epilogue,
+    shape: Shape,
+) -> Result<Vec<u32>> {
+    let Shape { m, n, k, batches, bias_offset_bytes } = shape;
     let buffers = [
-        upload(gpu, input, K * M, 1)?,
-        upload(gpu, input, K * N, 2)?,
-        upload(gpu, output, M * N, 3)?,
-        upload(gpu, output, M * N, 4)?,
-        upload(gpu, output, M, 5)?,
+        upload(gpu, input, k * m, 1)?,
+        upload(gpu, input, batches * k * n, 2)?,
+        upload(gpu, output, batches * m * n, 3)?,
+        upload(gpu, output, batches * m * n, 4)?,
+        upload(gpu, output, m + bias_offset_bytes, 5)?,
     ];
     let [a, b, c, d, bias] =
         buffers.each_ref().map(|it| it.device_ptr(&gpu.stream).0 as *mut c_void);
-    let plan = Plan::new([input, input, output], 0)?;
+    let bias = bias.wrapping_byte_add(bias_offset_bytes);
+    let plan = Plan::of_shape([input, input, output], shape, 0)?;
     plan.set(CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue)?;
     if epilogue as u32 & CUBLASLT_EPILOGUE_BIAS as u32 != 0 {
         plan.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias)?;

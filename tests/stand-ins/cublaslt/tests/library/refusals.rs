@@ -36,7 +36,7 @@ fn descriptors_must_agree() {
         (|it| it.matrices[1].columns = 0, CUBLAS_STATUS_INVALID_VALUE, "B is empty"),
         (|it| it.matrices[1].batches = 2, CUBLAS_STATUS_INVALID_VALUE, "batch count"),
         (|it| it.transposes[0] = 1, CUBLAS_STATUS_INVALID_VALUE, "shapes"),
-        (|it| it.matrices[0].ty = CUDA_R_16BF, CUBLAS_STATUS_NOT_SUPPORTED, "types"),
+        (|it| it.matrices[0].ty = CUDA_R_16BF, CUBLAS_STATUS_INVALID_VALUE, "types"),
         (|it| it.matrices[2].ty = CUDA_R_32F, CUBLAS_STATUS_NOT_SUPPORTED, "types"),
         (|it| it.matrices[0].ty = CUDA_R_64F, CUBLAS_STATUS_NOT_SUPPORTED, "data type 1"),
         (|it| it.epilogue = CUBLASLT_EPILOGUE_GELU_AUX, CUBLAS_STATUS_INVALID_VALUE, "attribute 7"),

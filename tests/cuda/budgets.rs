@@ -1,0 +1,125 @@
+//! How kernels use memory, as the interpreter counts it. A change that costs a card speed in these
+//! ways shows here without one.
+
+use stand_in_cuda::Controls;
+use stand_in_cuda::Counter::{GlobalRequests, GlobalSectors, SharedBankConflicts, SharedRequests};
+use tensorhal::{Activation, Causal, Context, DType, Result, Seed, Tensor};
+
+use crate::accelerator::random;
+use crate::{counted, gpu, on_stand_ins};
+
+const COUNTING: (&str, &str) = ("STAND_IN_CUDA_COUNT_REQUESTS", "1");
+const SECTOR_BYTES: u64 = 32;
+
+type Work<'a> = &'a dyn Fn() -> Result<Tensor>;
+
+#[derive(Debug)]
+struct Accesses {
+    requests: u64,
+    sectors: u64,
+    shared_requests: u64,
+    conflicts: u64,
+}
+
+fn accesses(controls: Controls, gpu: &Context, work: impl Fn() -> Result<Tensor>) -> Accesses {
+    gpu.synchronize().unwrap();
+    let counters = [GlobalRequests, GlobalSectors, SharedRequests, SharedBankConflicts];
+    let [requests, sectors, shared_requests, conflicts] =
+        counted(controls, counters, || work().and_then(|_| gpu.synchronize()));
+    Accesses { requests, sectors, shared_requests, conflicts }
+}
+
+#[test]
+fn row_kernels_move_each_sector_once_in_full_requests() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        let x = random(&gpu, DType::BF16, &[8, 1024]);
+        let gamma = random(&gpu, DType::BF16, &[1024]);
+        let cases: [(&str, u64, Work<'_>); 6] = [
+            ("add", 3, &|| gpu.add(&x, &x)),
+            ("exp", 2, &|| gpu.exp(&x)),
+            ("swiglu", 3, &|| gpu.gated_activation(&x, &x, Activation::Silu)),
+            ("residual add", 3, &|| gpu.residual_add(&x, &x).run()),
+            ("softmax", 2, &|| gpu.softmax(&x, -1)),
+            ("norm", 4, &|| gpu.rms_norm(&x, &gamma, 1e-5).residual(&x).run()),
+        ];
+        for (name, operands, work) in cases {
+            let found = accesses(controls, &gpu, work);
+            let sectors = operands * 8 * 1024 * 2 / SECTOR_BYTES;
+            // A warp of 16-byte accesses covers 16 sectors.
+            let expected = (sectors, sectors / 16, 0);
+            assert_eq!((found.sectors, found.requests, found.conflicts), expected, "{name}");
+        }
+    });
+}
+
+#[test]
+fn a_transposing_copy_moves_each_sector_once() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        for dtype in [DType::F16, DType::F32] {
+            let x = random(&gpu, dtype, &[2, 128, 192]).transpose(1, 2).unwrap();
+            let found = accesses(controls, &gpu, || gpu.contiguous(&x));
+            let sectors = 2 * dtype.bytes_for(2 * 128 * 192) as u64 / SECTOR_BYTES;
+            assert_eq!((found.sectors, found.conflicts), (sectors, 0), "{dtype}");
+        }
+    });
+}
+
+#[test]
+fn interleaved_rope_takes_no_more_requests_than_the_other_kind() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        let x = random(&gpu, DType::F16, &[1, 2, 16, 128]);
+        let table = random(&gpu, DType::F16, &[16, 64]);
+        let positions = gpu.arange(0..16).unwrap().reshape(&[1, 16]).unwrap();
+        let [halves, interleaved] = [false, true].map(|is_interleaved| {
+            let rope =
+                || gpu.rope(&x, &table, &table, &positions).interleaved(is_interleaved).run();
+            accesses(controls, &gpu, rope).requests
+        });
+        assert!(halves > 0 && interleaved == halves, "{interleaved} against {halves}");
+    });
+}
+
+#[test]
+fn a_linear_layer_of_one_row_reads_its_weight_once() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        let [x, weight] = [1, 64].map(|rows| random(&gpu, DType::F16, &[rows, 2048]));
+        let found = accesses(controls, &gpu, || gpu.linear(&x, &weight).run());
+        // Each block of four results also reads the row, and writes one sector.
+        let row_sectors = 2048 * 2 / SECTOR_BYTES;
+        assert_eq!(found.sectors, 64 * row_sectors + 16 * (row_sectors + 1));
+    });
+}
+
+#[test]
+fn attention_on_tensor_cores_has_whole_sectors_and_no_bank_conflicts() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        for head in [64, 128, 256] {
+            // The general kernel, the one for many rows, and Hopper's.
+            for (queries, keys) in [(64, 128), (128, 128), (128, 384)] {
+                let q = random(&gpu, DType::F16, &[1, 1, queries, head]);
+                let k = random(&gpu, DType::F16, &[1, 1, keys, head]);
+                let attend = || gpu.attention(&q, &k, &k).causal(Causal::BottomRight).run();
+                let found = accesses(controls, &gpu, attend);
+                let case = format!("{queries} on {keys} × {head}: {found:?}");
+                assert!(found.shared_requests > 0 && found.conflicts == 0, "{case}");
+                assert_eq!(found.sectors, 16 * found.requests, "{case}");
+            }
+        }
+    });
+}
+
+#[test]
+fn staging_masks_costs_no_bank_conflicts() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        let x = random(&gpu, DType::F16, &[1, 1, 64, 64]);
+        let attend = || gpu.attention(&x, &x, &x).mask(&x).dropout(0.1, Seed::new(1)).run();
+        let found = accesses(controls, &gpu, attend);
+        assert!(found.shared_requests > 0 && found.conflicts == 0, "{found:?}");
+    });
+}
