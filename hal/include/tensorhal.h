@@ -119,6 +119,170 @@ enum {
   TH_PRECISION_REDUCED = 1,
 };
 
+// The slots of TH_OP_COPY.
+enum {
+  TH_COPY_IN_X = 0,
+  TH_COPY_OUT_Y = 0,
+};
+
+// The slots of TH_OP_FILL.
+enum {
+  TH_FILL_OUT_Y = 0,
+};
+
+// The slots of TH_OP_ARANGE.
+enum {
+  TH_ARANGE_OUT_Y = 0,
+};
+
+// The slots of TH_OP_UNARY.
+enum {
+  TH_UNARY_IN_X = 0,
+  TH_UNARY_OUT_Y = 0,
+};
+
+// The slots of TH_OP_BINARY.
+enum {
+  TH_BINARY_IN_A = 0,
+  TH_BINARY_IN_B = 1,
+  TH_BINARY_OUT_Y = 0,
+};
+
+// The slots of TH_OP_SELECT.
+enum {
+  TH_SELECT_IN_CONDITION = 0,
+  TH_SELECT_IN_IF_TRUE = 1,
+  TH_SELECT_IN_IF_FALSE = 2,
+  TH_SELECT_OUT_Y = 0,
+};
+
+// The slots of TH_OP_REDUCE.
+enum {
+  TH_REDUCE_IN_X = 0,
+  TH_REDUCE_OUT_Y = 0,
+};
+
+// The slots of TH_OP_MATMUL.
+enum {
+  TH_MATMUL_IN_A = 0,
+  TH_MATMUL_IN_B = 1,
+  TH_MATMUL_OUT_Y = 0,
+};
+
+// The slots of TH_OP_GATHER.
+enum {
+  TH_GATHER_IN_X = 0,
+  TH_GATHER_IN_INDICES = 1,
+  TH_GATHER_OUT_Y = 0,
+};
+
+// The slots of TH_OP_SCATTER.
+enum {
+  TH_SCATTER_IN_X = 0,
+  TH_SCATTER_IN_INDICES = 1,
+  TH_SCATTER_OUT_Y = 0,
+};
+
+// The slots of TH_OP_RANDOM_UNIFORM.
+enum {
+  TH_RANDOM_UNIFORM_IN_SEED = 0,
+  TH_RANDOM_UNIFORM_OUT_Y = 0,
+};
+
+// The slots of TH_OP_RANDOM_KEEP.
+enum {
+  TH_RANDOM_KEEP_IN_SEED = 0,
+  TH_RANDOM_KEEP_OUT_Y = 0,
+};
+
+// The slots of TH_OP_ACTIVATION.
+enum {
+  TH_ACTIVATION_IN_X = 0,
+  TH_ACTIVATION_OUT_Y = 0,
+};
+
+// The slots of TH_OP_GATED_ACTIVATION.
+enum {
+  TH_GATED_ACTIVATION_IN_GATE = 0,
+  TH_GATED_ACTIVATION_IN_UP = 1,
+  TH_GATED_ACTIVATION_OUT_Y = 0,
+};
+
+// The slots of TH_OP_LINEAR.
+enum {
+  TH_LINEAR_IN_X = 0,
+  TH_LINEAR_IN_WEIGHT = 1,
+  TH_LINEAR_IN_BIAS = 2,
+  TH_LINEAR_OUT_Y = 0,
+};
+
+// The slots of TH_OP_SOFTMAX.
+enum {
+  TH_SOFTMAX_IN_X = 0,
+  TH_SOFTMAX_OUT_Y = 0,
+};
+
+// The slots of TH_OP_LAYER_NORM.
+enum {
+  TH_LAYER_NORM_IN_X = 0,
+  TH_LAYER_NORM_IN_GAMMA = 1,
+  TH_LAYER_NORM_IN_BETA = 2,
+  TH_LAYER_NORM_IN_BIAS = 3,
+  TH_LAYER_NORM_IN_RESIDUAL = 4,
+  TH_LAYER_NORM_OUT_Y = 0,
+  TH_LAYER_NORM_OUT_SUM = 1,
+};
+
+// The slots of TH_OP_RMS_NORM.
+enum {
+  TH_RMS_NORM_IN_X = 0,
+  TH_RMS_NORM_IN_GAMMA = 1,
+  TH_RMS_NORM_IN_BETA = 2,
+  TH_RMS_NORM_IN_BIAS = 3,
+  TH_RMS_NORM_IN_RESIDUAL = 4,
+  TH_RMS_NORM_OUT_Y = 0,
+  TH_RMS_NORM_OUT_SUM = 1,
+};
+
+// The slots of TH_OP_RESIDUAL_ADD.
+enum {
+  TH_RESIDUAL_ADD_IN_HIDDEN = 0,
+  TH_RESIDUAL_ADD_IN_WHOLE = 1,
+  TH_RESIDUAL_ADD_IN_RESIDUAL = 2,
+  TH_RESIDUAL_ADD_IN_SHARED = 3,
+  TH_RESIDUAL_ADD_IN_ATTN_BIAS = 4,
+  TH_RESIDUAL_ADD_IN_FINAL_BIAS = 5,
+  TH_RESIDUAL_ADD_OUT_Y = 0,
+};
+
+// The slots of TH_OP_ROPE.
+enum {
+  TH_ROPE_IN_X = 0,
+  TH_ROPE_IN_COS = 1,
+  TH_ROPE_IN_SIN = 2,
+  TH_ROPE_IN_POSITIONS = 3,
+  TH_ROPE_OUT_Y = 0,
+};
+
+// The slots of TH_OP_DROPOUT.
+enum {
+  TH_DROPOUT_IN_X = 0,
+  TH_DROPOUT_IN_SEED = 1,
+  TH_DROPOUT_OUT_Y = 0,
+};
+
+// The slots of TH_OP_ATTENTION.
+enum {
+  TH_ATTENTION_IN_Q = 0,
+  TH_ATTENTION_IN_K = 1,
+  TH_ATTENTION_IN_V = 2,
+  TH_ATTENTION_IN_MASK = 3,
+  TH_ATTENTION_IN_KEEP = 4,
+  TH_ATTENTION_IN_KEY_LENGTHS = 5,
+  TH_ATTENTION_IN_SEED = 6,
+  TH_ATTENTION_OUT_Y = 0,
+};
+
 // Changes only if the records ever have to change incompatibly.
 #define TH_ABI_VERSION 1
 

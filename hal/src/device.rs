@@ -65,6 +65,9 @@ pub unsafe trait Device: Send + Sync {
     /// This may be slow: the runtime remembers the answer under the whole descriptor. Declining
     /// is always allowed. The runtime then converts the operands, decomposes the operation or
     /// runs it on the host.
+    ///
+    /// Callers other than the runtime may pass anything, so a backend whose soundness rests on the
+    /// descriptor calls [`OpDesc::validate`] first.
     fn prepare(&self, op: &OpDesc) -> Result<Offer>;
 
     /// The private layout, if any, in which the device would like a linear layer's `[N, K]` weight.
@@ -92,7 +95,7 @@ pub unsafe trait Kernel: Send + Sync {
     ///
     /// # Safety
     ///
-    /// The descriptor's operands are as [`Op`](crate::Op) says. `call` has a live region on the
+    /// The descriptor passes [`OpDesc::validate`]. `call` has a live region on the
     /// kernel's device for each, in the same slots, with the described span and alignment. Index
     /// operands are in range. No output overlaps another operand, except as
     /// [`Op::works_in_place`](crate::Op::works_in_place) allows. No other launch or transfer on the

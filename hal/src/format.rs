@@ -6,11 +6,11 @@ crate::named_enum! {
     /// The arrangement of a tensor in memory. Shapes are logical in every format.
     "format" pub enum Format {
         /// A stride for each axis. Only this format has views.
-        Nd = "nd",
+        Nd = "nd" since FIRST,
         /// Ascend's FRACTAL_NZ; see [`NzLayout`].
-        Nz = "nz",
+        Nz = "nz" since FIRST,
         /// A device's private layout for a weight; see [`Packing`].
-        Packed = "packed",
+        Packed = "packed" since FIRST,
     }
 }
 

@@ -12,25 +12,25 @@ crate::named_enum! {
     /// speed, and the answer only by rounding.
     "fusion" pub enum Fusion {
         /// Scores, masks, softmax, dropout and the weighted sum.
-        Attention = "attention",
+        Attention = "attention" since FIRST,
         /// A linear layer's product with its bias and activation.
-        LinearEpilogue = "linear_epilogue",
+        LinearEpilogue = "linear_epilogue" since FIRST,
         /// A layer or RMS norm of one input.
-        Norm = "norm",
+        Norm = "norm" since FIRST,
         /// A layer or RMS norm with the addition of a bias or residual before it.
-        ResidualNorm = "residual_norm",
+        ResidualNorm = "residual_norm" since FIRST,
         /// The residual add.
-        ResidualAdd = "residual_add",
+        ResidualAdd = "residual_add" since FIRST,
         /// An activation function.
-        Activation = "activation",
+        Activation = "activation" since FIRST,
         /// An activation and its product with a second input.
-        GatedActivation = "gated_activation",
+        GatedActivation = "gated_activation" since FIRST,
         /// Softmax.
-        Softmax = "softmax",
+        Softmax = "softmax" since FIRST,
         /// Rotary position embedding.
-        Rope = "rope",
+        Rope = "rope" since FIRST,
         /// Drawing a dropout mask and applying it.
-        Dropout = "dropout",
+        Dropout = "dropout" since FIRST,
     }
 }
 

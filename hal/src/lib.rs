@@ -86,7 +86,12 @@ mod memory;
 mod op;
 mod op_desc;
 mod options;
+mod revision;
+#[doc(hidden)]
+#[allow(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
+pub mod signature;
 mod tensor_desc;
+mod validate;
 
 pub use device::{Device, DeviceInfo, Kernel, Launch, Offer};
 pub use driver::Driver;
@@ -97,16 +102,19 @@ pub use fusion::{Fusion, Fusions};
 pub use half::{bf16, f16};
 pub use memory::{ALIGNMENT, Memory, Region};
 pub use op::Op;
-pub use op_desc::{OpDesc, Revision};
+pub use op_desc::OpDesc;
 pub use options::{Activation, BinaryOp, Causal, Precision, Probability, Real, Reduction, UnaryOp};
+pub use revision::Revision;
+#[doc(inline)]
+pub use signature::slots;
 pub use tensor_desc::{MAX_RANK, TensorDesc};
 
-/// Gives a field-less enum `ALL`, `name`, `Display` and `FromStr` from one list of names.
+/// Gives a field-less enum `ALL`, `name`, `since`, `Display` and `FromStr` from one list.
 macro_rules! named_enum {
     (
         $(#[$meta:meta])*
         $what:literal pub enum $name:ident {
-            $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)+
+            $($(#[$variant_meta:meta])* $variant:ident = $text:literal since $since:ident,)+
         }
     ) => {
         $(#[$meta])*
@@ -124,6 +132,14 @@ macro_rules! named_enum {
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)+
+                }
+            }
+
+            /// The revision that added it.
+            #[doc(hidden)]
+            pub const fn since(self) -> $crate::Revision {
+                match self {
+                    $(Self::$variant => $crate::Revision::$since,)+
                 }
             }
         }

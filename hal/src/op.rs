@@ -1,13 +1,15 @@
 //! Every operation that a device can be offered, with the slots of its operands.
 
+use crate::signature::{OpKind, Signature, Writing};
 use crate::{Activation, BinaryOp, Causal, Probability, Real, Reduction, UnaryOp};
 
 /// An operation and its options.
 ///
-/// Each variant lists its inputs in slot order; `?` marks an optional one. There is one output
-/// unless more are listed. No operand is empty. Operands share one float type unless stated, and
-/// arithmetic is done in `f32` or wider and rounded once. An input that *broadcasts* keeps its own
-/// shape, which is matched to the larger one from the last axis, as in NumPy.
+/// Each variant lists its inputs in slot order; `?` marks an optional one, and
+/// [`slots`](crate::slots) names their positions. There is one output unless more are listed. No
+/// operand is empty. Operands share one float type unless stated, and arithmetic is done in `f32`
+/// or wider and rounded once. An input that *broadcasts* keeps its own shape, which is matched to
+/// the larger one from the last axis, as in NumPy.
 ///
 /// The *primitives*, [`Copy`](Self::Copy) to [`RandomKeep`](Self::RandomKeep), are all that a
 /// backend needs. The rest are fused, and the runtime can build each from primitives.
@@ -143,34 +145,64 @@ pub enum Op {
 impl Op {
     /// The name used in reports and messages.
     pub const fn name(&self) -> &'static str {
-        match self {
-            Self::Copy => "copy",
-            Self::Fill { .. } | Self::Arange => "fill",
-            Self::Unary(_) => "unary",
-            Self::Binary(_) => "binary",
-            Self::Select => "select",
-            Self::Reduce { .. } => "reduce",
-            Self::Matmul { .. } => "matmul",
-            Self::Gather { .. } => "gather",
-            Self::Scatter { .. } => "scatter",
-            Self::RandomUniform | Self::RandomKeep(_) => "random",
-            Self::Activation(_) => "activation",
-            Self::GatedActivation(_) => "gated_activation",
-            Self::Linear { .. } => "linear",
-            Self::Softmax { .. } => "softmax",
-            Self::LayerNorm { .. } => "layer_norm",
-            Self::RmsNorm { .. } => "rms_norm",
-            Self::ResidualAdd { .. } => "residual_add",
-            Self::Rope { .. } => "rope",
-            Self::Dropout(_) => "dropout",
-            Self::Attention { .. } => "attention",
-        }
+        self.signature().name
     }
 
     /// Whether the output may be the very same view as an input. Other overlap never reaches a
     /// kernel.
     pub const fn works_in_place(&self) -> bool {
-        matches!(self, Self::ResidualAdd { .. })
+        matches!(self.signature().writing, Writing::WholeOrInPlace)
+    }
+
+    /// Whether part of the output keeps its values, as after a scatter.
+    #[doc(hidden)]
+    pub const fn writes_part(&self) -> bool {
+        matches!(self.signature().writing, Writing::Part)
+    }
+
+    /// The axis that its options choose, if they choose one.
+    #[doc(hidden)]
+    pub const fn axis(&self) -> Option<usize> {
+        match *self {
+            Self::Reduce { axis, .. }
+            | Self::Gather { axis }
+            | Self::Scatter { axis }
+            | Self::Softmax { axis } => Some(axis),
+            _ => None,
+        }
+    }
+
+    /// Its row of the table of operations.
+    #[doc(hidden)]
+    pub const fn signature(&self) -> &'static Signature {
+        self.kind().signature()
+    }
+
+    pub(crate) const fn kind(&self) -> OpKind {
+        match self {
+            Self::Copy => OpKind::Copy,
+            Self::Fill { .. } => OpKind::Fill,
+            Self::Arange => OpKind::Arange,
+            Self::Unary(_) => OpKind::Unary,
+            Self::Binary(_) => OpKind::Binary,
+            Self::Select => OpKind::Select,
+            Self::Reduce { .. } => OpKind::Reduce,
+            Self::Matmul { .. } => OpKind::Matmul,
+            Self::Gather { .. } => OpKind::Gather,
+            Self::Scatter { .. } => OpKind::Scatter,
+            Self::RandomUniform => OpKind::RandomUniform,
+            Self::RandomKeep(_) => OpKind::RandomKeep,
+            Self::Activation(_) => OpKind::Activation,
+            Self::GatedActivation(_) => OpKind::GatedActivation,
+            Self::Linear { .. } => OpKind::Linear,
+            Self::Softmax { .. } => OpKind::Softmax,
+            Self::LayerNorm { .. } => OpKind::LayerNorm,
+            Self::RmsNorm { .. } => OpKind::RmsNorm,
+            Self::ResidualAdd { .. } => OpKind::ResidualAdd,
+            Self::Rope { .. } => OpKind::Rope,
+            Self::Dropout(_) => OpKind::Dropout,
+            Self::Attention { .. } => OpKind::Attention,
+        }
     }
 }
 

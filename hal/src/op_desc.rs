@@ -1,29 +1,6 @@
 //! An operation with its operands described: what a device prepares a kernel for.
 
-use std::fmt;
-
 use crate::{Op, Precision, TensorDesc};
-
-/// A version of the operations and options that descriptors can express.
-///
-/// There is no constant for "the latest": rebuilding a backend must not make it claim options
-/// that its author never saw.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Revision(pub(crate) u32);
-
-impl Revision {
-    /// Every operation of the first release, at full precision.
-    pub const FIRST: Self = Self(1);
-    /// Adds [`Precision::Reduced`].
-    pub const REDUCED_PRECISION: Self = Self(2);
-}
-
-/// Its number.
-impl fmt::Display for Revision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Everything about a call but its addresses.
 ///
@@ -41,7 +18,7 @@ impl OpDesc {
     /// Describes `op` at full precision, with operands in the slots that [`Op`] lists.
     ///
     /// Nothing is checked. [`Kernel::launch`](crate::Kernel::launch) is sound only for a
-    /// descriptor whose operands are as `Op` says.
+    /// descriptor that passes [`validate`](Self::validate).
     pub fn new(op: Op, inputs: Vec<Option<TensorDesc>>, outputs: Vec<TensorDesc>) -> Self {
         Self { op, precision: Precision::Full, inputs, outputs }
     }
@@ -80,16 +57,5 @@ impl OpDesc {
     /// The inputs that are present, then the outputs.
     pub fn operands(&self) -> impl Iterator<Item = &TensorDesc> {
         self.inputs.iter().flatten().chain(&self.outputs)
-    }
-
-    /// The lowest revision that can express this call.
-    ///
-    /// Whoever adds an operation, option, slot, type or format makes this return a new revision
-    /// for calls that use it. That is what keeps an old backend from ignoring the addition.
-    pub fn revision(&self) -> Revision {
-        match self.precision {
-            Precision::Full => Revision::FIRST,
-            Precision::Reduced => Revision::REDUCED_PRECISION,
-        }
     }
 }

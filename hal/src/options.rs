@@ -10,17 +10,17 @@ crate::named_enum! {
     "activation" pub enum Activation {
         /// `x`
         #[default]
-        None = "none",
+        None = "none" since FIRST,
         /// `max(x, 0)`; NaN stays NaN.
-        Relu = "relu",
+        Relu = "relu" since FIRST,
         /// `x/2 · (1 + erf(x/√2))`
-        Gelu = "gelu",
+        Gelu = "gelu" since FIRST,
         /// `x/2 · (1 + tanh(√(2/π) · (x + 0.044715·x³)))`
-        GeluTanh = "gelu_tanh",
+        GeluTanh = "gelu_tanh" since FIRST,
         /// `x / (1 + exp(-x))`
-        Silu = "silu",
+        Silu = "silu" since FIRST,
         /// `tanh(x)`
-        Tanh = "tanh",
+        Tanh = "tanh" since FIRST,
     }
 }
 
@@ -30,11 +30,11 @@ crate::named_enum! {
     "causal" pub enum Causal {
         /// Every query sees every key.
         #[default]
-        None = "none",
+        None = "none" since FIRST,
         /// Query `i` sees keys `0..=i`.
-        TopLeft = "top_left",
+        TopLeft = "top_left" since FIRST,
         /// The last query sees up to the last key, as decoding needs.
-        BottomRight = "bottom_right",
+        BottomRight = "bottom_right" since FIRST,
     }
 }
 
@@ -44,9 +44,9 @@ crate::named_enum! {
     "precision" pub enum Precision {
         /// Every bit of the inputs counts.
         #[default]
-        Full = "full",
+        Full = "full" since FIRST,
         /// A device may round the inputs to TF32 or HF32 first.
-        Reduced = "reduced",
+        Reduced = "reduced" since REDUCED_PRECISION,
     }
 }
 
@@ -54,25 +54,25 @@ crate::named_enum! {
     /// A function of one float.
     "unary operation" pub enum UnaryOp {
         /// `-x`
-        Neg = "neg",
+        Neg = "neg" since FIRST,
         /// `|x|`
-        Abs = "abs",
+        Abs = "abs" since FIRST,
         /// `√x`
-        Sqrt = "sqrt",
+        Sqrt = "sqrt" since FIRST,
         /// `eˣ`
-        Exp = "exp",
+        Exp = "exp" since FIRST,
         /// The natural logarithm.
-        Log = "log",
+        Log = "log" since FIRST,
         /// The sine, of radians.
-        Sin = "sin",
+        Sin = "sin" since FIRST,
         /// The cosine, of radians.
-        Cos = "cos",
+        Cos = "cos" since FIRST,
         /// The hyperbolic tangent.
-        Tanh = "tanh",
+        Tanh = "tanh" since FIRST,
         /// The error function.
-        Erf = "erf",
+        Erf = "erf" since FIRST,
         /// `1 - erf(x)`, without the cancellation.
-        Erfc = "erfc",
+        Erfc = "erfc" since FIRST,
     }
 }
 
@@ -80,23 +80,23 @@ crate::named_enum! {
     /// A function of two values of one type. Integer arithmetic wraps.
     "binary operation" pub enum BinaryOp {
         /// `a + b`
-        Add = "add",
+        Add = "add" since FIRST,
         /// `a - b`
-        Sub = "sub",
+        Sub = "sub" since FIRST,
         /// `a · b`
-        Mul = "mul",
+        Mul = "mul" since FIRST,
         /// `a / b`, for floats only.
-        Div = "div",
+        Div = "div" since FIRST,
         /// The larger, or NaN if either is. On bools it is "or".
-        Max = "max",
+        Max = "max" since FIRST,
         /// The smaller, or NaN if either is. On bools it is "and".
-        Min = "min",
+        Min = "min" since FIRST,
         /// `a == b`
-        Equal = "equal",
+        Equal = "equal" since FIRST,
         /// `a < b`
-        Less = "less",
+        Less = "less" since FIRST,
         /// `a <= b`
-        LessEqual = "less_equal",
+        LessEqual = "less_equal" since FIRST,
     }
 }
 
@@ -111,13 +111,13 @@ crate::named_enum! {
     /// A way to collapse an axis.
     "reduction" pub enum Reduction {
         /// The sum. Floats are added in `f32` or wider, and integers wrap.
-        Sum = "sum",
+        Sum = "sum" since FIRST,
         /// The largest value, or NaN if there is one.
-        Max = "max",
+        Max = "max" since FIRST,
         /// The smallest value, or NaN if there is one.
-        Min = "min",
+        Min = "min" since FIRST,
         /// The index of the first largest value, as `i64`. NaN counts as the largest.
-        ArgMax = "argmax",
+        ArgMax = "argmax" since FIRST,
     }
 }
 

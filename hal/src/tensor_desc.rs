@@ -79,6 +79,9 @@ impl TensorDesc {
     /// A weight in a device's private layout.
     pub fn packed(dtype: DType, shape: &[usize], packing: Packing) -> Result<Self> {
         let shape = checked_shape(dtype, shape)?;
+        if isize::try_from(packing.bytes()).is_err() {
+            return Err(too_large(dtype, &shape));
+        }
         Ok(Self::new(dtype, shape, Layout::Packed(packing), packing.bytes()))
     }
 
@@ -176,10 +179,12 @@ fn checked_shape(dtype: DType, shape: &[usize]) -> Result<Dims> {
 
 fn checked_bytes(dtype: DType, elements: Option<usize>, shape: &[usize]) -> Result<usize> {
     let bytes = elements.map(|elements| dtype.bytes_for(elements));
-    bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| {
-        let (expected, actual) = ("a size that can be addressed", format!("{dtype} {shape:?}"));
-        Error::mismatch(ErrorKind::OutOfMemory, "tensor too large for memory", expected, actual)
-    })
+    bytes.filter(|&bytes| isize::try_from(bytes).is_ok()).ok_or_else(|| too_large(dtype, shape))
+}
+
+fn too_large(dtype: DType, shape: &[usize]) -> Error {
+    let (expected, actual) = ("a size that can be addressed", format!("{dtype} {shape:?}"));
+    Error::mismatch(ErrorKind::OutOfMemory, "tensor too large for memory", expected, actual)
 }
 
 #[cfg(test)]
@@ -203,6 +208,7 @@ mod tests {
             TensorDesc::contiguous(DType::F32, &[0, huge, huge]),
             TensorDesc::strided(DType::F32, &[huge], &[huge]),
             TensorDesc::nz(DType::F32, &[1 << 58, 1, 1]),
+            TensorDesc::packed(DType::F32, &[1, 1], Packing::new(0, usize::MAX)),
         ] {
             assert_eq!(result.unwrap_err().kind(), ErrorKind::OutOfMemory);
         }

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::path::Path;
 use std::process::Command;
 
-use tensorhal_hal::abi::OpKind;
+use tensorhal_hal::signature::OpKind;
 use tensorhal_hal::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -39,6 +39,18 @@ fn codes(prefix: &str, values: &[impl Display]) -> String {
     format!("\nenum {{\n{}}};\n", values.iter().enumerate().map(line).collect::<String>())
 }
 
+/// Such as `TH_ATTENTION_IN_MASK` and `TH_LAYER_NORM_OUT_SUM`.
+fn slot_names(kind: OpKind) -> String {
+    let operation = kind.name().to_uppercase();
+    let mut lines = String::new();
+    for (role, slots) in [("IN", kind.signature().inputs), ("OUT", kind.signature().outputs)] {
+        for (position, slot) in slots.iter().enumerate() {
+            lines += &format!("  TH_{operation}_{role}_{} = {position},\n", slot.name);
+        }
+    }
+    format!("\n// The slots of TH_OP_{operation}.\nenum {{\n{lines}}};\n")
+}
+
 fn generate() -> String {
     let (first, reduced) = (Revision::FIRST, Revision::REDUCED_PRECISION);
     let enums = [
@@ -47,13 +59,14 @@ fn generate() -> String {
         codes("DTYPE", DType::ALL),
         codes("FORMAT", Format::ALL),
         codes("FUSION", Fusion::ALL),
-        codes("OP", OpKind::ALL),
+        codes("OP", &Vec::from_iter(OpKind::ALL.iter().map(|kind| kind.name()))),
         codes("UNARY", UnaryOp::ALL),
         codes("BINARY", BinaryOp::ALL),
         codes("REDUCTION", Reduction::ALL),
         codes("ACTIVATION", Activation::ALL),
         codes("CAUSAL", Causal::ALL),
         codes("PRECISION", Precision::ALL),
+        OpKind::ALL.iter().map(|&kind| slot_names(kind)).collect(),
     ];
     let mut config = cbindgen::Config {
         documentation_style: cbindgen::DocumentationStyle::C99,

@@ -1,5 +1,6 @@
 //! A validated operation with its tensors, on its way to a device.
 
+use tensorhal_hal::signature::{Bound, Holds, Slot};
 use tensorhal_hal::{Op, OpDesc, Precision};
 
 use crate::Tensor;
@@ -13,7 +14,7 @@ pub(crate) struct Call<'a> {
 
 /// An ND integer input whose values must lie in `0..end`.
 pub(crate) struct Indices<'a> {
-    pub(crate) name: &'static str,
+    pub(crate) slot: &'static Slot,
     pub(crate) tensor: &'a Tensor,
     pub(crate) end: usize,
 }
@@ -32,21 +33,24 @@ impl<'a> Call<'a> {
         self.inputs.iter().flatten().chain(self.outputs).copied()
     }
 
-    /// Whether part of the output survives the call.
-    pub(crate) fn updates_output(&self) -> bool {
-        matches!(self.op, Op::Scatter { .. })
+    /// The inputs that a kernel will use to compute addresses.
+    pub(crate) fn indices(self) -> impl Iterator<Item = Indices<'a>> {
+        let slots = self.op.signature().inputs.iter().zip(self.inputs);
+        slots.filter_map(move |(slot, &tensor)| {
+            let Holds::Indices(bound) = slot.holds else { return None };
+            // A bound that cannot be found admits no index.
+            Some(Indices { slot, tensor: tensor?, end: self.end_of(bound).unwrap_or(0) })
+        })
     }
 
-    /// The input that a kernel will use to compute addresses.
-    pub(crate) fn indices(&self) -> Option<Indices<'a>> {
-        let (name, slot, end) = match self.op {
-            Op::Gather { axis, .. } => ("indices", 1, self.input(0)?.shape()[axis]),
-            Op::Scatter { axis, .. } => ("indices", 1, self.outputs[0].shape()[axis]),
-            Op::Rope { .. } => ("positions", 3, self.input(1)?.shape()[0]),
-            Op::Attention { .. } => ("key_lengths", 5, self.input(1)?.shape()[2] + 1),
-            _ => return None,
-        };
-        Some(Indices { name, tensor: self.input(slot)?, end })
+    fn end_of(self, bound: Bound) -> Option<usize> {
+        let size = |tensor: &Tensor, axis: usize| tensor.shape().get(axis).copied();
+        match bound {
+            Bound::ChosenAxisOfInput(input) => size(self.input(input)?, self.op.axis()?),
+            Bound::ChosenAxisOfOutput(output) => size(self.outputs.get(output)?, self.op.axis()?),
+            Bound::Below { input, axis } => size(self.input(input)?, axis),
+            Bound::UpTo { input, axis } => Some(size(self.input(input)?, axis)? + 1),
+        }
     }
 
     pub(crate) fn describe(&self, precision: Precision) -> OpDesc {

@@ -144,7 +144,7 @@ impl Context {
         };
         let inputs = call.inputs.iter().map(|input| input.map(|t| stand_in(t, true)).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let outputs = call.outputs.iter().map(|output| stand_in(output, call.updates_output()));
+        let outputs = call.outputs.iter().map(|output| stand_in(output, call.op.writes_part()));
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
 
         let input_slots: Vec<_> = inputs.iter().map(Option::as_ref).collect();

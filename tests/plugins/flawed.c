@@ -1,4 +1,5 @@
 /* The C example with one flaw: the statements in the macro FLAW. Its own entry point is renamed. */
+#include <stdatomic.h>
 #include <stddef.h>
 #include <string.h>
 
@@ -47,6 +48,49 @@ void ignoring_free(void *device, uint64_t address, uint64_t bytes) {}
 ThStatus watching_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
     if (op->precision != TH_PRECISION_FULL) return toy_refuse(error, TH_FAULT, "saw reduced precision");
     return toy_prepare(device, op, kernel, error);
+}
+
+/* Asks for scratch in records of other sizes than today's. Zero is what a careless plugin of the
+ * first release leaves. */
+ThStatus resizing_launch(void *kernel, const ThLaunch *call, ThError *error) {
+    const uint32_t sizes[] = {offsetof(ThRegion, offset_bytes), sizeof(ThRegion) + 8, 0};
+    for (int n = 0; n < 3; n++) {
+        struct { ThRegion region; uint64_t future; } record = {{sizes[n], .bytes = 77}, 77};
+        if (call->scratch(call->scratch_context, 16, &record.region, error) != TH_OK) return TH_FAULT;
+        const ThRegion *lent = &record.region;
+        if (lent->size != sizes[n] || !lent->block_address || lent->bytes != (n == 0 ? 77 : 16) ||
+            record.future != 77)
+            return toy_refuse(error, TH_FAULT, "a region was not filled to its size");
+    }
+    return toy_launch(kernel, call, error);
+}
+
+/* These report from `synchronize` whether two calls were ever in progress together. */
+static atomic_int calls_in_progress, overlaps;
+
+static void linger(void) {
+    overlaps += calls_in_progress++ > 0;
+    for (volatile int spin = 0; spin < 100000; spin++) {}
+    calls_in_progress--;
+}
+
+ThStatus lingering_upload(void *device, const ThRegion *to, const void *from, ThError *error) {
+    linger();
+    return toy_upload(device, to, from, error);
+}
+
+ThStatus lingering_launch(void *kernel, const ThLaunch *call, ThError *error) {
+    linger();
+    return toy_launch(kernel, call, error);
+}
+
+void lingering_release(void *kernel) {
+    linger();
+    toy_release_kernel(kernel);
+}
+
+ThStatus reporting_synchronize(void *device, ThError *error) {
+    return overlaps ? toy_refuse(error, TH_FAULT, "two calls overlapped") : TH_OK;
 }
 
 const char *fatal_name(void *kernel) {

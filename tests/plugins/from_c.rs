@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
+use tensorhal::hal::{Offer, Op, OpDesc, TensorDesc};
 use tensorhal::{Context, DType, Drivers, ErrorKind, Format, Fusions, Precision, Result};
 use tensorhal_conformance::{AttentionSettings, AttentionTest, Kit};
 
@@ -178,4 +179,45 @@ fn a_newer_plugin_loads_and_is_offered_what_it_knows() {
         context.with_precision(Precision::Reduced).ones(&[1], DType::F32),
         &["saw reduced precision"],
     );
+}
+
+fn fill_of_two() -> OpDesc {
+    OpDesc::new(Op::fill(0.0), vec![], vec![TensorDesc::contiguous(DType::F32, &[2]).unwrap()])
+}
+
+#[test]
+fn a_direct_call_reaches_the_plugin_only_if_it_is_valid_and_old_enough() {
+    let drivers = load_flawed("table->prepare = watching_prepare").unwrap();
+    let opened = drivers.open_wrapped("toy", |device| {
+        let no_output = OpDesc::new(Op::fill(0.0), vec![], vec![]);
+        assert_says(device.prepare(&no_output), &["fill: y: expected a tensor"]);
+        let too_new = device.prepare(&fill_of_two().with_precision(Precision::Reduced));
+        assert!(matches!(too_new, Ok(Offer::Declined(why)) if why.contains("revision 1")));
+        device
+    });
+    opened.unwrap();
+}
+
+#[test]
+fn scratch_fills_a_region_only_as_far_as_its_size() {
+    let context = open_flawed("table->launch = resizing_launch").unwrap();
+    assert_eq!(context.ones(&[2], DType::F32).unwrap().to_vec::<f32>().unwrap(), [1.0; 2]);
+}
+
+#[test]
+fn a_kernel_dropped_on_another_thread_waits_its_turn() {
+    let flaws = "table->upload = lingering_upload; table->launch = lingering_launch; \
+        table->release_kernel = lingering_release; table->synchronize = reporting_synchronize";
+    let mut kernels = Vec::new();
+    let context = load_flawed(flaws).unwrap().open_wrapped("toy", |device| {
+        kernels.extend((0..500).map(|_| device.prepare(&fill_of_two()).unwrap()));
+        device
+    });
+    let context = context.unwrap();
+    let dropping = std::thread::spawn(move || drop(kernels));
+    while !dropping.is_finished() {
+        let x = context.tensor(&[1], &[1.0f32]).unwrap();
+        context.add(&x, &x).unwrap();
+    }
+    context.synchronize().unwrap();
 }

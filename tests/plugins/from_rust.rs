@@ -1,5 +1,7 @@
 //! The CPU device exported by `export_driver!` and loaded back, and panics on the way.
 
+use std::process::Command;
+
 use exported_cpu::library_path;
 use tensorhal::{DType, ErrorKind, Format};
 use tensorhal_conformance::Kit;
@@ -58,4 +60,27 @@ fn loading_a_plugin_twice_is_a_clash_of_names() {
         unsafe { drivers.load_plugin(library_path()) },
         &["exported_cpu", "no other driver has", "\"exported\""],
     );
+}
+
+#[test]
+fn a_host_s_records_may_be_shorter_or_longer_than_ours() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let host = folder.path().join("host");
+    for growth in ["-DGROWTH=-1", "-DGROWTH=24"] {
+        let mut cc = Command::new("cc");
+        cc.args(["-std=c11", "-Ihal/include", growth, "tests/plugins/other_host.c", "-ldl", "-o"]);
+        assert!(cc.arg(&host).current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+        let ran = Command::new(&host).arg(library_path()).output().unwrap();
+        assert!(ran.status.success(), "{growth}: {}", String::from_utf8_lossy(&ran.stderr));
+    }
+}
+
+#[test]
+fn a_device_that_gives_more_than_it_was_asked_for_sees_its_own_sizes_again() {
+    let context = load(&library_path()).unwrap().open("exported:3").unwrap();
+    let x = context.tensor(&[2], &[1.0f32, 2.0]).unwrap();
+    assert_eq!(x.to_vec::<f32>().unwrap(), [1.0, 2.0]);
+    drop(x);
+    context.release_memory().unwrap();
+    context.synchronize().unwrap();
 }

@@ -12,8 +12,7 @@ use crate::support::spy::Spy;
 use crate::support::*;
 
 fn is_primitive(desc: &OpDesc) -> bool {
-    ["copy", "fill", "unary", "binary", "select", "reduce", "matmul", "gather", "scatter", "random"]
-        .contains(&desc.op().name())
+    desc.op().signature().is_primitive
 }
 
 /// Only a copy takes strides or NZ, and it cannot cast at the same time.
@@ -150,7 +149,10 @@ fn a_device_is_offered_nothing_newer_than_its_revision() {
     let mut old = Spy::accepting(|_| true);
     // No constant is older than the first revision, but a cleared C record is.
     old.info = tensorhal::hal::abi::ThDeviceInfo::cleared().to_info("old".to_owned());
+    old.info.fusions = Fusions::all();
     let (spy, record) = old.open();
+    assert_eq!(spy.info().fusions, Fusions::none());
+    assert_eq!(spy.pack(&spy.ones(&[64, 2], DType::F32).unwrap()).unwrap().format(), Format::Nd);
     assert_eq!(floats(&spy.softmax(&spy.ones(&[2], DType::F32).unwrap(), 0).unwrap()), [0.5, 0.5]);
     assert_eq!(record.prepared.load(Relaxed), 0);
 }
@@ -181,4 +183,18 @@ fn kernels_are_remembered_within_a_bound() {
         "the kernel in constant use is prepared once"
     );
     assert!(record.live_kernels.load(Relaxed) < 5000);
+}
+
+#[test]
+fn no_kernel_is_dropped_until_a_wait_has_succeeded() {
+    let (spy, record) = Spy::accepting(|_| true).open();
+    let x = counting(&spy, &[5000]);
+    let negate = |length: usize| spy.neg(&x.slice(0, ..length).unwrap());
+    // One generation of kernels becomes the older, and a second fills up.
+    (1..3000).for_each(|length| _ = negate(length).unwrap());
+    record.fail_waits.store(true, Relaxed);
+    assert!((3000..5000).any(|length| negate(length).is_err()));
+    assert!(negate(5).is_err());
+    drop((x, spy));
+    assert_eq!(record.live_kernels.load(Relaxed), record.prepared.load(Relaxed));
 }

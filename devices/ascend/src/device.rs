@@ -90,6 +90,7 @@ unsafe impl Device for AscendDevice {
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
+        op.validate()?;
         Ok(kernels::prepare(op, &self.queue))
     }
 }

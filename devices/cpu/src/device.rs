@@ -68,6 +68,7 @@ unsafe impl<S: Isa> Device for CpuDevice<S> {
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
+        op.validate()?;
         Ok(kernels::prepare(self.simd, op, &self.threads))
     }
 

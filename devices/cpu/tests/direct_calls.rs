@@ -17,3 +17,13 @@ fn optional_slots_may_be_left_off_the_end() {
     let offer = CpuDriver::new().open(0).unwrap().prepare(&desc);
     assert!(matches!(offer, Ok(Offer::Kernel(kernel)) if kernel.name().ends_with("attention")));
 }
+
+#[test]
+fn an_invalid_descriptor_is_an_error_and_not_a_panic() {
+    let x = TensorDesc::contiguous(DType::F32, &[4]).unwrap();
+    for op in [Op::Copy, Op::rope(false), Op::softmax(1), Op::matmul(false)] {
+        let desc = OpDesc::new(op, vec![Some(x.clone()); 2], vec![x.clone()]);
+        let error = CpuDriver::new().open(0).unwrap().prepare(&desc).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidShape, "{error}");
+    }
+}

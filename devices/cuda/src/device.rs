@@ -108,6 +108,7 @@ unsafe impl Device for CudaDevice {
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
+        op.validate()?;
         kernels::prepare(op, &self.queue, self.limits)
     }
 

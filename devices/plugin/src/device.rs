@@ -2,8 +2,9 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use tensorhal_hal::abi::{
     TH_DECLINED, TH_OK, ThDeviceInfo, ThError, ThRegion, ThTensor, with_op_record,
 };
@@ -20,18 +21,18 @@ pub(crate) struct Handle {
     pub(crate) table: Table,
     device: *mut c_void,
     /// The runtime already makes one call at a time. This keeps that promise to the plugin for
-    /// callers of the trait's safe methods too.
-    turn: Mutex<()>,
+    /// other callers too. It is re-entrant because asking for scratch may allocate during a launch.
+    turn: ReentrantMutex<()>,
 }
 
 // SAFETY: The interface lets any thread use a device.
 unsafe impl Send for Handle {}
-// SAFETY: Safe calls take turns, and callers of the unsafe ones promise to.
+// SAFETY: Every call takes its turn.
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    pub(crate) fn take_turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn take_turn(&self) -> ReentrantMutexGuard<'_, ()> {
+        self.turn.lock()
     }
 }
 
@@ -54,7 +55,7 @@ impl PluginDevice {
         ThError::check("open", |error| unsafe {
             slot!(table, open)(table.0.driver, index, &raw mut device, error)
         })?;
-        let handle = Arc::new(Handle { table, device, turn: Mutex::new(()) });
+        let handle = Arc::new(Handle { table, device, turn: ReentrantMutex::new(()) });
 
         let mut record = ThDeviceInfo::cleared();
         // SAFETY: The device is open, and its name stays valid while it is.
@@ -79,7 +80,8 @@ unsafe impl Device for PluginDevice {
     }
 
     fn alloc(&self, bytes: usize) -> Result<Memory> {
-        let (Handle { table, device, .. }, _turn) = (&*self.handle, self.handle.take_turn());
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
         let mut address = 0;
         // SAFETY: The device is open, and the pointers are live.
         ThError::check("alloc", |error| unsafe {
@@ -101,13 +103,16 @@ unsafe impl Device for PluginDevice {
     }
 
     unsafe fn free(&self, memory: Memory) {
+        let _turn = self.handle.take_turn();
         let Handle { table, device, .. } = &*self.handle;
         // SAFETY: The caller's promise is the one that the slot asks for.
         unsafe { slot!(table, free)(*device, memory.address(), memory.bytes() as u64) }
     }
 
     unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
-        let (Handle { table, device, .. }, region) = (&*self.handle, ThRegion::from(destination));
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
+        let region = ThRegion::from(destination);
         // SAFETY: The caller's promise is the one that the slot asks for.
         ThError::check("upload", |error| unsafe {
             slot!(table, upload)(*device, &raw const region, source.as_ptr().cast(), error)
@@ -115,7 +120,9 @@ unsafe impl Device for PluginDevice {
     }
 
     unsafe fn download(&self, source: Region, destination: &mut [u8]) -> Result<()> {
-        let (Handle { table, device, .. }, region) = (&*self.handle, ThRegion::from(source));
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
+        let region = ThRegion::from(source);
         // SAFETY: The caller's promise is the one that the slot asks for.
         ThError::check("download", |error| unsafe {
             slot!(table, download)(
@@ -128,13 +135,20 @@ unsafe impl Device for PluginDevice {
     }
 
     fn synchronize(&self) -> Result<()> {
-        let (Handle { table, device, .. }, _turn) = (&*self.handle, self.handle.take_turn());
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
         // SAFETY: The device is open.
         ThError::check("synchronize", |error| unsafe { slot!(table, synchronize)(*device, error) })
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
-        let (Handle { table, device, .. }, _turn) = (&*self.handle, self.handle.take_turn());
+        // The header promises the plugin a valid operation that it knows, whoever is calling.
+        op.validate()?;
+        if let Some(reason) = op.too_new_for(self.info.revision) {
+            return Ok(Offer::Declined(reason));
+        }
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
         let (mut kernel, mut error) = (ptr::null_mut(), ThError::default());
         // SAFETY: The device is open, and the pointers are live.
         match with_op_record(op, |op| unsafe {
@@ -153,7 +167,11 @@ unsafe impl Device for PluginDevice {
     }
 
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
-        let (Handle { table, device, .. }, _turn) = (&*self.handle, self.handle.take_turn());
+        if weight.elements() == 0 || weight.revision() > self.info.revision {
+            return None;
+        }
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
         let (weight, mut id, mut bytes) = (ThTensor::from(weight), 0, 0);
         // SAFETY: The device is open, and the pointers are live.
         let has_one =

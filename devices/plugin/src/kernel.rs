@@ -5,14 +5,15 @@ use std::ptr;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use tensorhal_hal::abi::{TH_OK, ThError, ThLaunch, ThRegion, ThStatus, record_size};
+use tensorhal_hal::abi::{Record, TH_OK, ThError, ThLaunch, ThRegion, ThStatus, record_size};
+use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 use tensorhal_hal::{Kernel, Launch, OpDesc, Result};
 
 use crate::device::Handle;
 use crate::table::{read_text, slot};
 
-/// A launch is described on the stack. No operation comes near this many operands.
-const MAX_OPERANDS: usize = 16;
+/// A launch is described on the stack.
+const MAX_OPERANDS: usize = MAX_INPUTS + MAX_OUTPUTS;
 
 pub(crate) struct PluginKernel {
     device: Arc<Handle>,
@@ -22,7 +23,7 @@ pub(crate) struct PluginKernel {
 
 // SAFETY: The interface lets any thread use a kernel.
 unsafe impl Send for PluginKernel {}
-// SAFETY: Callers of `launch` promise that launches do not overlap.
+// SAFETY: Every call takes the device's turn.
 unsafe impl Sync for PluginKernel {}
 
 impl PluginKernel {
@@ -59,8 +60,9 @@ unsafe impl Kernel for PluginKernel {
             inputs: inputs.as_ptr(),
             outputs: outputs.as_ptr(),
             scratch_context: ptr::from_mut(call).cast(),
-            scratch,
+            scratch: Some(scratch),
         };
+        let _turn = self.device.take_turn();
         // SAFETY: The caller's promise is the one that the slot asks for, and the record is live.
         ThError::check("launch", |error| unsafe {
             slot!(self.device.table, launch)(self.kernel, &raw const record, error)
@@ -88,7 +90,8 @@ unsafe extern "C" fn scratch(
     // SAFETY: The plugin vouches for the pointers, and `launch` is not using its `Launch`.
     unsafe {
         ThError::answer(error, || {
-            region.write((*context.cast::<Launch<'_>>()).scratch(bytes as usize)?.into());
+            let lent = (*context.cast::<Launch<'_>>()).scratch(bytes as usize)?;
+            ThRegion::from(lent).write_to(region);
             Ok(TH_OK)
         })
     }

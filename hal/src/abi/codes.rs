@@ -32,56 +32,6 @@ pub const TH_INVALID_OPTION: ThStatus = 5;
 /// The device cannot do what was asked. It is an error: `prepare` declines with `TH_DECLINED`.
 pub const TH_UNSUPPORTED: ThStatus = 6;
 
-crate::named_enum! {
-    /// The variant of an [`Op`](crate::Op), without its options.
-    "operation" pub enum OpKind {
-        /// See [`Op::Copy`](crate::Op::Copy).
-        Copy = "copy",
-        /// See [`Op::Fill`](crate::Op::Fill).
-        Fill = "fill",
-        /// See [`Op::Arange`](crate::Op::Arange).
-        Arange = "arange",
-        /// See [`Op::Unary`](crate::Op::Unary).
-        Unary = "unary",
-        /// See [`Op::Binary`](crate::Op::Binary).
-        Binary = "binary",
-        /// See [`Op::Select`](crate::Op::Select).
-        Select = "select",
-        /// See [`Op::Reduce`](crate::Op::Reduce).
-        Reduce = "reduce",
-        /// See [`Op::Matmul`](crate::Op::Matmul).
-        Matmul = "matmul",
-        /// See [`Op::Gather`](crate::Op::Gather).
-        Gather = "gather",
-        /// See [`Op::Scatter`](crate::Op::Scatter).
-        Scatter = "scatter",
-        /// See [`Op::RandomUniform`](crate::Op::RandomUniform).
-        RandomUniform = "random_uniform",
-        /// See [`Op::RandomKeep`](crate::Op::RandomKeep).
-        RandomKeep = "random_keep",
-        /// See [`Op::Activation`](crate::Op::Activation).
-        Activation = "activation",
-        /// See [`Op::GatedActivation`](crate::Op::GatedActivation).
-        GatedActivation = "gated_activation",
-        /// See [`Op::Linear`](crate::Op::Linear).
-        Linear = "linear",
-        /// See [`Op::Softmax`](crate::Op::Softmax).
-        Softmax = "softmax",
-        /// See [`Op::LayerNorm`](crate::Op::LayerNorm).
-        LayerNorm = "layer_norm",
-        /// See [`Op::RmsNorm`](crate::Op::RmsNorm).
-        RmsNorm = "rms_norm",
-        /// See [`Op::ResidualAdd`](crate::Op::ResidualAdd).
-        ResidualAdd = "residual_add",
-        /// See [`Op::Rope`](crate::Op::Rope).
-        Rope = "rope",
-        /// See [`Op::Dropout`](crate::Op::Dropout).
-        Dropout = "dropout",
-        /// See [`Op::Attention`](crate::Op::Attention).
-        Attention = "attention",
-    }
-}
-
 /// The value among `all` that has `code`.
 pub(super) fn decode<T: Copy>(all: &[T], code: u32) -> Result<T> {
     all.get(code as usize).copied().ok_or_else(|| {

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 use std::{ptr, slice};
 
 use super::*;
+use crate::signature::OpKind;
 use crate::*;
 
 impl From<Region> for ThRegion {
@@ -17,14 +18,6 @@ impl From<Region> for ThRegion {
             offset_bytes: region.offset_bytes() as u64,
             bytes: region.bytes() as u64,
         }
-    }
-}
-
-impl From<&ThRegion> for Region {
-    #[inline]
-    fn from(record: &ThRegion) -> Self {
-        let memory = Memory::new(record.block_address, record.block_bytes as usize);
-        Self::new(memory, record.offset_bytes as usize, record.bytes as usize)
     }
 }
 
@@ -48,7 +41,15 @@ impl From<&TensorDesc> for ThTensor {
 }
 
 impl ThTensor {
-    pub(super) fn to_desc(self) -> Result<TensorDesc> {
+    /// # Safety
+    ///
+    /// As for [`Record::read_from`].
+    pub(super) unsafe fn read_desc(record: *const Self) -> Result<TensorDesc> {
+        // SAFETY: The caller's promise is passed on.
+        unsafe { Self::read_from(record) }?.to_desc()
+    }
+
+    fn to_desc(self) -> Result<TensorDesc> {
         let axes = |sizes: &[u64]| {
             sizes.iter().take(self.rank as usize).map(|&size| size as usize).collect::<Vec<_>>()
         };
@@ -62,7 +63,8 @@ impl ThTensor {
                 Packing::new(self.packing_id, self.span_bytes as usize),
             ),
         };
-        Ok(desc?.at_offset(self.alignment as usize))
+        // A record that ends before its alignment promises only that of an element.
+        Ok(desc?.at_offset((self.alignment as usize).max(dtype.bytes_for(1))))
     }
 }
 
@@ -80,12 +82,16 @@ impl ThDeviceInfo {
         }
     }
 
-    pub(super) fn fill(&mut self, info: &DeviceInfo, name: &CStr) {
-        (self.revision, self.name) = (info.revision.0, name.as_ptr());
-        self.memory_bytes = info.memory_bytes.unwrap_or(0);
-        self.dtypes = to_mask(DType::ALL, |dtype| info.dtypes.contains(&dtype));
-        self.formats = to_mask(Format::ALL, |format| info.formats.contains(&format));
-        self.fusions = to_mask(Fusion::ALL, |fusion| info.fusions.contains(fusion));
+    pub(super) fn of(info: &DeviceInfo, name: &CStr) -> Self {
+        Self {
+            size: record_size::<Self>(),
+            revision: info.revision.0,
+            name: name.as_ptr(),
+            memory_bytes: info.memory_bytes.unwrap_or(0),
+            dtypes: to_mask(DType::ALL, |dtype| info.dtypes.contains(&dtype)),
+            formats: to_mask(Format::ALL, |format| info.formats.contains(&format)),
+            fusions: to_mask(Fusion::ALL, |fusion| info.fusions.contains(fusion)),
+        }
     }
 
     /// The record's content, under a `name` that the caller has read from it.
@@ -121,72 +127,62 @@ pub fn with_op_record<T>(desc: &OpDesc, use_record: impl FnOnce(&ThOp) -> T) -> 
 
 /// No pattern here ends in `..`, so a new option does not compile until it has a field.
 fn options_of(op: Op) -> ThOp {
-    let of = |kind: OpKind| ThOp { kind: kind as u32, ..ThOp::default() };
+    let plain = ThOp { kind: op.kind() as u32, ..ThOp::default() };
     match op {
-        Op::Copy => of(OpKind::Copy),
-        Op::Fill { value } => ThOp { value: value.get(), ..of(OpKind::Fill) },
-        Op::Arange => of(OpKind::Arange),
-        Op::Unary(function) => ThOp { function: function as u32, ..of(OpKind::Unary) },
-        Op::Binary(function) => ThOp { function: function as u32, ..of(OpKind::Binary) },
-        Op::Select => of(OpKind::Select),
+        Op::Copy | Op::Arange | Op::Select | Op::RandomUniform => plain,
+        Op::Fill { value } => ThOp { value: value.get(), ..plain },
+        Op::Unary(function) => ThOp { function: function as u32, ..plain },
+        Op::Binary(function) => ThOp { function: function as u32, ..plain },
         Op::Reduce { reduction, axis } => {
-            ThOp { function: reduction as u32, axis: axis as u32, ..of(OpKind::Reduce) }
+            ThOp { function: reduction as u32, axis: axis as u32, ..plain }
         }
-        Op::Matmul { transpose_b } => {
-            ThOp { transpose_b: transpose_b.into(), ..of(OpKind::Matmul) }
+        Op::Matmul { transpose_b } => ThOp { transpose_b: transpose_b.into(), ..plain },
+        Op::Gather { axis } => ThOp { axis: axis as u32, ..plain },
+        Op::Scatter { axis } => ThOp { axis: axis as u32, ..plain },
+        Op::RandomKeep(p) => ThOp { dropout: p.get(), ..plain },
+        Op::Activation(kind) => ThOp { activation: kind as u32, ..plain },
+        Op::GatedActivation(kind) => ThOp { activation: kind as u32, ..plain },
+        Op::Linear { activation } => ThOp { activation: activation as u32, ..plain },
+        Op::Softmax { axis } => ThOp { axis: axis as u32, ..plain },
+        Op::LayerNorm { eps } => ThOp { eps: eps.get(), ..plain },
+        Op::RmsNorm { eps } => ThOp { eps: eps.get(), ..plain },
+        Op::ResidualAdd { ranks } => ThOp { ranks: ranks as u64, ..plain },
+        Op::Rope { interleaved } => ThOp { interleaved: interleaved.into(), ..plain },
+        Op::Dropout(p) => ThOp { dropout: p.get(), ..plain },
+        Op::Attention { scale, causal, dropout } => {
+            ThOp { scale: scale.get(), causal: causal as u32, dropout: dropout.get(), ..plain }
         }
-        Op::Gather { axis } => ThOp { axis: axis as u32, ..of(OpKind::Gather) },
-        Op::Scatter { axis } => ThOp { axis: axis as u32, ..of(OpKind::Scatter) },
-        Op::RandomUniform => of(OpKind::RandomUniform),
-        Op::RandomKeep(p) => ThOp { dropout: p.get(), ..of(OpKind::RandomKeep) },
-        Op::Activation(kind) => ThOp { activation: kind as u32, ..of(OpKind::Activation) },
-        Op::GatedActivation(kind) => {
-            ThOp { activation: kind as u32, ..of(OpKind::GatedActivation) }
-        }
-        Op::Linear { activation } => ThOp { activation: activation as u32, ..of(OpKind::Linear) },
-        Op::Softmax { axis } => ThOp { axis: axis as u32, ..of(OpKind::Softmax) },
-        Op::LayerNorm { eps } => ThOp { eps: eps.get(), ..of(OpKind::LayerNorm) },
-        Op::RmsNorm { eps } => ThOp { eps: eps.get(), ..of(OpKind::RmsNorm) },
-        Op::ResidualAdd { ranks } => ThOp { ranks: ranks as u64, ..of(OpKind::ResidualAdd) },
-        Op::Rope { interleaved } => ThOp { interleaved: interleaved.into(), ..of(OpKind::Rope) },
-        Op::Dropout(p) => ThOp { dropout: p.get(), ..of(OpKind::Dropout) },
-        Op::Attention { scale, causal, dropout } => ThOp {
-            scale: scale.get(),
-            causal: causal as u32,
-            dropout: dropout.get(),
-            ..of(OpKind::Attention)
-        },
     }
 }
 
-/// The records that `count` pointers at `start` lead to.
+/// The `count` pointers at `start`, each null or to a record.
 ///
 /// # Safety
 ///
-/// Unless `count` is 0, that many pointers must be readable, and each null or valid for `'a`.
+/// Unless `count` is 0, that many pointers must be readable for `'a`.
 #[inline]
-pub(super) unsafe fn slots<'a, T>(start: *const *const T, count: u32) -> &'a [Option<&'a T>] {
-    // SAFETY: The caller vouches for the pointers, and `Option<&T>` is laid out as one.
-    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start.cast(), count as usize) } }
+pub(super) unsafe fn pointers<'a, T>(start: *const *const T, count: u32) -> &'a [*const T] {
+    // SAFETY: The caller vouches for the pointers.
+    if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start, count as usize) } }
 }
 
 impl ThOp {
     /// # Safety
     ///
-    /// The record's pointers must be valid.
-    pub(super) unsafe fn to_desc(self) -> Result<OpDesc> {
-        // SAFETY: The caller vouches for both arrays.
-        let (inputs, outputs) = unsafe {
-            (slots(self.inputs, self.input_count), slots(self.outputs, self.output_count))
-        };
-        let inputs = inputs.iter().map(|input| input.map(|input| input.to_desc()).transpose());
-        let outputs = outputs.iter().flatten().map(|output| output.to_desc());
-        let desc = OpDesc::new(
-            self.to_op()?,
-            inputs.collect::<Result<_>>()?,
-            outputs.collect::<Result<_>>()?,
-        );
-        Ok(desc.with_precision(decode(Precision::ALL, self.precision)?))
+    /// As for [`Record::read_from`], of this record and of those that it points to.
+    pub(super) unsafe fn read_desc(record: *const Self) -> Result<OpDesc> {
+        // SAFETY: The caller vouches for the records and for both arrays.
+        unsafe {
+            let record = Self::read_from(record)?;
+            let operand = |&tensor: &*const ThTensor| {
+                (!tensor.is_null()).then(|| ThTensor::read_desc(tensor))
+            };
+            let inputs = pointers(record.inputs, record.input_count).iter().map(operand);
+            let inputs = inputs.map(Option::transpose).collect::<Result<_>>()?;
+            let outputs = pointers(record.outputs, record.output_count).iter().filter_map(operand);
+            let desc = OpDesc::new(record.to_op()?, inputs, outputs.collect::<Result<_>>()?);
+            Ok(desc.with_precision(decode(Precision::ALL, record.precision)?))
+        }
     }
 
     fn to_op(self) -> Result<Op> {

@@ -1,6 +1,7 @@
 //! Errors and panics on their way across the boundary.
 
 use std::ffi::c_char;
+use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::*;
@@ -74,21 +75,36 @@ impl ThError {
             Ok(Err(error)) | Err(error) => error,
         };
         // SAFETY: The caller vouches for the record.
-        if let Some(record) = unsafe { record.as_mut() } {
-            record.set_message(&error.cause());
-            if let (Some(code), Some(message)) = (error.vendor_code(), error.vendor_message()) {
-                (record.has_vendor_code, record.vendor_code) = (1, code);
-                write_text(&mut record.vendor_message, message);
-            }
-        }
+        unsafe {
+            Self::tell(record, &error.cause(), error.vendor_code().zip(error.vendor_message()))
+        };
         STATUSES
             .iter()
             .find(|(_, kind)| *kind == error.kind())
             .map_or(TH_FAULT, |&(status, _)| status)
     }
 
-    pub(super) fn set_message(&mut self, message: &str) {
-        write_text(&mut self.message, message);
+    /// Gives a C caller as much of a reason as its record has room for.
+    ///
+    /// # Safety
+    ///
+    /// As for [`answer`](Self::answer).
+    pub(super) unsafe fn tell(record: *mut Self, message: &str, vendor: Option<(i64, &str)>) {
+        if record.is_null() {
+            return;
+        }
+        // SAFETY: The caller vouches for the record.
+        let bytes = unsafe { Self::common_bytes(record) };
+        let room_from = |offset: usize| ..bytes.saturating_sub(offset).min(TH_MESSAGE_BYTES);
+        let mut whole = Self::default();
+        write_text(&mut whole.message[room_from(offset_of!(Self, message))], message);
+        if let Some((code, message)) = vendor {
+            (whole.has_vendor_code, whole.vendor_code) = (1, code);
+            let room = room_from(offset_of!(Self, vendor_message));
+            write_text(&mut whole.vendor_message[room], message);
+        }
+        // SAFETY: As above.
+        unsafe { whole.write_to(record) };
     }
 }
 
@@ -113,9 +129,9 @@ fn read_text(room: &[c_char]) -> String {
 }
 
 /// Cuts `text` between characters if it is too long.
-fn write_text(room: &mut [c_char; TH_MESSAGE_BYTES], text: &str) {
+fn write_text(room: &mut [c_char], text: &str) {
     let fits = |&end: &usize| text.is_char_boundary(end);
-    let end = (0..TH_MESSAGE_BYTES).rev().find(fits).unwrap_or(0);
+    let end = (0..room.len()).rev().find(fits).unwrap_or(0);
     for (place, byte) in room.iter_mut().zip(text[..end].bytes().chain([0])) {
         *place = c_char::from_ne_bytes([byte]);
     }

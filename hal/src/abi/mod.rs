@@ -6,18 +6,20 @@
 //! is public only for those two, and any release may change its Rust side. What stays is
 //! `include/tensorhal.h`, which is generated from it.
 //!
-//! Every record starts with its size and grows only at its end, and arrays hold pointers, so either
-//! side can be older than the other.
+//! Every record starts with its size and grows only at its end, and arrays hold pointers. A record
+//! that the other side owns is reached only through [`Record`], so either side can be the older.
 
 mod codes;
 mod descriptors;
 mod export;
 mod failure;
 mod records;
+mod sized;
 mod table;
 
 pub use codes::*;
 pub use descriptors::with_op_record;
 pub use export::Exported;
 pub use records::*;
+pub use sized::Record;
 pub use table::*;

@@ -149,12 +149,14 @@ pub struct ThLaunch {
     pub scratch_context: *mut c_void,
     /// Fills `region`, whose `size` the caller sets, with working memory that is valid for the work
     /// this launch queues. It may call `alloc`, `free` and `synchronize` before it returns.
-    pub scratch: unsafe extern "C" fn(
-        context: *mut c_void,
-        bytes: u64,
-        region: *mut ThRegion,
-        error: *mut ThError,
-    ) -> ThStatus,
+    pub scratch: Option<
+        unsafe extern "C" fn(
+            context: *mut c_void,
+            bytes: u64,
+            region: *mut ThRegion,
+            error: *mut ThError,
+        ) -> ThStatus,
+    >,
 }
 
 /// The `size` of a record of this release.

@@ -51,7 +51,7 @@ impl Queue<'_> {
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let outputs = call.outputs.iter().map(|output| {
             let has_gaps = output.format() == Format::Nd && !output.is_contiguous();
-            mirror(output, has_gaps || call.updates_output())
+            mirror(output, has_gaps || call.op.writes_part())
         });
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
 

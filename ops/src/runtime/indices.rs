@@ -18,7 +18,7 @@ pub(super) struct ValueRange {
 }
 
 impl ValueRange {
-    /// The range of storage that has not been written.
+    /// The range of no values, which storage starts with so that writes to its parts add up.
     pub(super) const NOTHING: Self = Self::new(i64::MAX, i64::MIN);
     const UNKNOWN: Self = Self::new(i64::MIN, i64::MAX);
 
@@ -46,7 +46,11 @@ impl ValueRange {
     fn of_tensor(tensor: &Tensor) -> Self {
         match tensor.dtype() {
             DType::Bool => Self::new(0, 1),
-            dtype if dtype.is_index() => *lock(&tensor.storage().range),
+            // Storage that the runtime has not seen written holds anything at all.
+            dtype if dtype.is_index() => match *lock(&tensor.storage().range) {
+                Self::NOTHING => Self::UNKNOWN,
+                range => range,
+            },
             _ => Self::UNKNOWN,
         }
     }
@@ -55,11 +59,12 @@ impl ValueRange {
         Self::around(bytes.chunks_exact(dtype.bytes_for(1)).map(|bytes| decode(bytes).into()))
     }
 
-    /// Bounds on what `call` writes to its integer output.
-    pub(super) fn of_result(call: Call<'_>) -> Self {
+    /// Bounds on what `call` writes to the integer output in `slot`.
+    pub(super) fn of_result(call: Call<'_>, slot: usize) -> Self {
         let input = |slot| call.input(slot).map_or(Self::UNKNOWN, Self::of_tensor);
-        let output = call.outputs[0];
+        let output = call.outputs[slot];
         let range = match call.op {
+            _ if slot > 0 => Self::UNKNOWN,
             Op::Copy | Op::Gather { .. } | Op::Scatter { .. } => input(0),
             Op::Fill { value, .. } => Self::around([value.get() as i128]),
             Op::Arange => Self::below(output.elements()),
@@ -112,29 +117,39 @@ fn decode(bytes: &[u8]) -> i64 {
     }
 }
 
-/// Runs `write` and keeps the range of `tensor`'s storage true, whether or not it succeeds.
+/// Runs `write` and keeps the range of each of `tensors`' storage true, whether or not it succeeds.
 ///
-/// `whole` says that the write replaces every element of the view.
-pub(super) fn record_write(
-    tensor: &Tensor,
+/// `whole` says that the write replaces every element of each view, and `written` gives the bounds
+/// for the tensor at a position.
+pub(super) fn record_writes(
+    tensors: &[&Tensor],
     whole: bool,
-    written: impl FnOnce() -> ValueRange,
+    written: impl Fn(usize) -> ValueRange,
     write: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    if !tensor.dtype().is_index() {
-        return write();
-    }
-    let (storage, written) = (tensor.storage(), written());
-    let before = std::mem::replace(&mut *lock(&storage.range), ValueRange::UNKNOWN);
+    let integers = tensors.iter().enumerate().filter(|(_, tensor)| tensor.dtype().is_index());
+    // An input may share an output's storage, so all bounds are found before any is changed.
+    let planned: Vec<_> = integers.map(|(position, tensor)| (tensor, written(position))).collect();
+    let afterwards = planned.into_iter().map(|(tensor, written)| {
+        let storage = tensor.storage();
+        let before = std::mem::replace(&mut *lock(&storage.range), ValueRange::UNKNOWN);
+        let covers_storage = tensor.dtype().bytes_for(tensor.elements()) == storage.bytes();
+        (storage, if whole && covers_storage { written } else { written.union(before) })
+    });
+    let afterwards: Vec<_> = afterwards.collect();
     write()?;
-    let covers_storage = tensor.dtype().bytes_for(tensor.elements()) == storage.bytes();
-    *lock(&storage.range) = if whole && covers_storage { written } else { written.union(before) };
+    for (storage, range) in afterwards {
+        *lock(&storage.range) = range;
+    }
     Ok(())
 }
 
 impl Queue<'_> {
     pub(crate) fn check_indices(&self, call: Call<'_>) -> Result<()> {
-        let Some(Indices { name, tensor, end }) = call.indices() else { return Ok(()) };
+        call.indices().try_for_each(|indices| self.check_within(indices))
+    }
+
+    fn check_within(&self, Indices { slot, tensor, end }: Indices<'_>) -> Result<()> {
         if tensor.is_empty() || ValueRange::of_tensor(tensor).is_within(ValueRange::below(end)) {
             return Ok(());
         }
@@ -153,9 +168,42 @@ impl Queue<'_> {
                     _ => format!("values from 0 to {}", end - 1),
                 };
                 let actual = format!("{value} at element {position}");
+                let name = slot.name.to_lowercase();
                 return Err(Error::mismatch(ErrorKind::InvalidIndex, name, expected, actual));
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorhal_hal::{Driver, TensorDesc};
+
+    use super::*;
+    use crate::runtime::Runtime;
+
+    fn unwritten<const COUNT: usize>() -> [Tensor; COUNT] {
+        let runtime = Runtime::new("cpu", tensorhal::CpuDriver::new().open(0).unwrap(), None);
+        let desc = TensorDesc::contiguous(DType::I64, &[3]).unwrap();
+        std::array::from_fn(|_| Tensor::allocate(&runtime, desc.clone()).unwrap())
+    }
+
+    #[test]
+    fn storage_that_was_never_seen_written_proves_nothing_nor_does_a_copy_of_it() {
+        let [x, y] = unwritten();
+        assert_eq!(ValueRange::of_tensor(&x), ValueRange::UNKNOWN);
+        let copied = ValueRange::of_result(Call::new(Op::Copy, &[Some(&x)], &[&y]), 0);
+        assert_eq!(copied, ValueRange::UNKNOWN);
+    }
+
+    #[test]
+    fn a_launch_replaces_the_range_of_every_output() {
+        let [first, second] = unwritten();
+        let outputs = [&first, &second];
+        record_writes(&outputs, true, |_| ValueRange::below(1), || Ok(())).unwrap();
+        let call = Call::new(Op::Arange, &[], &outputs);
+        record_writes(&outputs, true, |slot| ValueRange::of_result(call, slot), || Ok(())).unwrap();
+        assert_eq!(outputs.map(ValueRange::of_tensor), [ValueRange::below(3), ValueRange::UNKNOWN]);
     }
 }

@@ -39,7 +39,7 @@ impl Runtime {
     pub(crate) fn new(name: &str, device: Box<dyn Device>, host: Option<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self {
             name: name.to_owned(),
-            info: device.info().clone(),
+            info: device.info().clone().within_its_revision(),
             plans: Mutex::default(),
             pool: Mutex::default(),
             device,
@@ -87,9 +87,10 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         // The first wait may only report an earlier kernel's fault. If the second fails too, work
-        // may still be running, and leaking its memory is the safe course.
-        let queue = self.queue();
+        // may still be running, and leaking its memory and its kernels is the safe course.
+        let mut queue = self.queue();
         if let Err(error) = queue.release_idle(0).or_else(|_| queue.release_idle(0)) {
+            queue.leak_kernels();
             log::warn!("{} was closed without freeing its memory: {error}", self.name);
         }
     }

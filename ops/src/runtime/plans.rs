@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Result, Revision, TensorDesc};
 
 /// A plan is forgotten once it has gone unused while this many others were made.
@@ -24,6 +25,8 @@ pub(crate) struct Refusal {
 /// Some of a call's operands, numbered over the inputs that are present and then the outputs.
 #[derive(Clone, Copy)]
 pub(crate) struct OperandSet(u32);
+
+const _: () = assert!(MAX_INPUTS + MAX_OUTPUTS <= u32::BITS as usize);
 
 impl OperandSet {
     pub(crate) fn matching<T>(operands: impl Iterator<Item = T>, test: impl Fn(T) -> bool) -> Self {
@@ -59,13 +62,17 @@ impl Plans {
         if let Some(plan) = self.recent.get(&desc) {
             return Ok(plan.clone());
         }
+        let is_full = self.recent.len() >= GENERATION_SIZE;
+        if is_full {
+            // Queued work may still need the kernels that are about to be dropped. The wait comes
+            // before any plan is moved, so that if it fails, none is lost.
+            device.synchronize()?;
+        }
         let plan = match self.older.remove(&desc) {
             Some(plan) => plan,
             None => Arc::new(plan(&desc, device, revision)?),
         };
-        if self.recent.len() >= GENERATION_SIZE {
-            // Queued work may still need the kernels that are about to be dropped.
-            device.synchronize()?;
+        if is_full {
             self.older = mem::take(&mut self.recent);
         }
         self.recent.insert(desc, plan.clone());
@@ -87,9 +94,9 @@ fn ask(
     device: &dyn Device,
     revision: Revision,
 ) -> Result<Result<Box<dyn Kernel>, String>> {
-    if desc.revision() > revision {
-        let needed = desc.revision();
-        return Ok(Err(format!("it was written for revision {revision}, and this needs {needed}")));
+    desc.validate()?;
+    if let Some(reason) = desc.too_new_for(revision) {
+        return Ok(Err(reason));
     }
     Ok(match device.prepare(desc)? {
         Offer::Kernel(kernel) => Ok(kernel),

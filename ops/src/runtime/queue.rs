@@ -3,7 +3,7 @@
 use std::sync::MutexGuard;
 
 use tensorhal_hal::{
-    ErrorKind, Kernel, Launch, Packing, Precision, Region, Result, Revision, TensorDesc,
+    ErrorKind, Format, Kernel, Launch, Packing, Precision, Region, Result, Revision, TensorDesc,
 };
 
 use super::indices::{self, ValueRange};
@@ -28,12 +28,18 @@ impl<'a> Queue<'a> {
         self.runtime
     }
 
+    /// For when work may still be running, which needs its kernels.
+    pub(super) fn leak_kernels(&mut self) {
+        std::mem::forget(std::mem::take(&mut *self.plans));
+    }
+
     pub(crate) fn synchronize(&self) -> Result<()> {
         self.runtime.device.synchronize()
     }
 
     pub(crate) fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
-        self.runtime.device.packing(weight)
+        let needed = weight.revision().max(Format::Packed.since());
+        (needed <= self.runtime.info.revision).then(|| self.runtime.device.packing(weight))?
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Block> {
@@ -87,10 +93,10 @@ impl<'a> Queue<'a> {
         if bytes.is_empty() {
             return Ok(());
         }
-        indices::record_write(
-            tensor,
+        indices::record_writes(
+            &[tensor],
             true,
-            || ValueRange::of_bytes(tensor.dtype(), bytes),
+            |_| ValueRange::of_bytes(tensor.dtype(), bytes),
             || {
                 // SAFETY: The tensor keeps its block alive, and the lengths were just compared.
                 unsafe { self.runtime.device.upload(region, bytes) }
@@ -124,8 +130,9 @@ impl<'a> Queue<'a> {
             Plan::Refused(refusal) => Ok(Some(refusal.clone())),
             Plan::Native(kernel) => {
                 self.check_indices(call)?;
-                let (whole, range) = (!call.updates_output(), || ValueRange::of_result(call));
-                indices::record_write(call.outputs[0], whole, range, || self.run(&**kernel, call))?;
+                let whole = !call.op.writes_part();
+                let range = |slot| ValueRange::of_result(call, slot);
+                indices::record_writes(call.outputs, whole, range, || self.run(&**kernel, call))?;
                 if is_blocking {
                     self.synchronize().map_err(|error| error.in_kernel(kernel.name()))?;
                 }

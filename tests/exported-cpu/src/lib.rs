@@ -1,5 +1,7 @@
 //! Test equipment: a plugin whose device 0 is the CPU. Opening device 1 panics, and so do most
-//! methods of device 2.
+//! methods of device 2. Device 3 allocates whole pages.
+
+mod paged;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::PathBuf;
@@ -23,14 +25,15 @@ impl Driver for Exported {
     }
 
     fn count(&self) -> Result<usize> {
-        Ok(3)
+        Ok(4)
     }
 
     fn open(&self, index: usize) -> Result<Box<dyn Device>> {
         match index {
             0 => CpuDriver::new().open(0),
             1 => panic!("in open"),
-            _ => Ok(Box::new(Panicking(CpuDriver::new().open(0)?))),
+            2 => Ok(Box::new(Panicking(CpuDriver::new().open(0)?))),
+            _ => Ok(Box::new(paged::Paged::new(CpuDriver::new().open(0)?))),
         }
     }
 }

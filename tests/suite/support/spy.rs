@@ -14,6 +14,7 @@ pub(crate) struct Record {
     pub(crate) live_kernels: AtomicUsize,
     pub(crate) launched: Mutex<Vec<OpDesc>>,
     pub(crate) fail_launches: AtomicBool,
+    pub(crate) fail_waits: AtomicBool,
 }
 
 pub(crate) struct Spy {
@@ -71,6 +72,9 @@ unsafe impl Device for Spy {
     }
 
     fn synchronize(&self) -> Result<()> {
+        if self.record.fail_waits.load(Relaxed) {
+            return Err(Error::new(ErrorKind::DeviceFault, "the wait failed"));
+        }
         Ok(())
     }
 

@@ -1,12 +1,10 @@
 //! The operands of one launch, by slot. Every thread of the launch shares them.
 
 use tensorhal_hal::Launch;
+use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 
 use crate::layout::{Layout, Operand};
 use crate::simd::philox::Stream;
-
-const MAX_INPUTS: usize = 7;
-const MAX_OUTPUTS: usize = 2;
 
 pub(crate) struct Frame<'a> {
     inputs: [Option<Operand<'a>>; MAX_INPUTS],

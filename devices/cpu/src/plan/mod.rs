@@ -8,7 +8,7 @@ pub(crate) mod sharing;
 use std::slice;
 use std::sync::Arc;
 
-use tensorhal_hal::{Kernel, Launch, Op, OpDesc, Result};
+use tensorhal_hal::{Kernel, Launch, OpDesc, Result};
 
 use crate::layout::{Layout, Operand};
 use crate::memory::pointer_to;
@@ -45,7 +45,7 @@ pub(crate) struct CpuKernel {
 impl CpuKernel {
     pub(crate) fn new(isa: &str, desc: &OpDesc, mut plan: Plan, threads: Arc<ThreadPool>) -> Self {
         let (op, output) = (desc.op(), &desc.outputs()[0]);
-        let writes_everything = !matches!(op, Op::Scatter { .. });
+        let writes_everything = !op.writes_part();
         plan.scratch = aligned(plan.scratch);
         Self {
             name: format!("{isa}.{}.{}", output.dtype(), op.name()),

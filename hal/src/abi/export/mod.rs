@@ -1,5 +1,6 @@
 //! Presents a Rust driver as a C table.
 
+mod device;
 mod slots;
 
 use std::ffi::CString;

@@ -8,39 +8,39 @@
 
 use std::ffi::{CString, c_char, c_void};
 use std::slice;
+use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
 use super::c_string;
-use crate::abi::descriptors::slots;
+use super::device::{ExportedDevice, ExportedKernel};
+use crate::abi::descriptors::pointers;
 use crate::abi::failure::stop_panics;
 use crate::abi::*;
-use crate::{Device, Driver, Error, ErrorKind, Kernel, Launch, Memory, Offer, Region};
+use crate::signature::{MAX_INPUTS, MAX_OUTPUTS};
+use crate::{Driver, Error, ErrorKind, Launch, Memory, Offer, Region};
 
-/// A launch is described on the stack. No operation comes near this many inputs or outputs.
-const MAX_SLOTS: usize = 16;
-
-/// A device or kernel, with the name that C is given a pointer to.
-struct Named<T: ?Sized> {
-    object: Box<T>,
+/// A driver, device or kernel, with the name that C is given a pointer to.
+struct Named<T> {
+    object: T,
     name: CString,
 }
 
-fn into_handle<T: ?Sized>(name: CString, object: Box<T>) -> *mut c_void {
+fn into_handle<T>(name: CString, object: T) -> *mut c_void {
     Box::into_raw(Box::new(Named { object, name })).cast()
 }
 
-unsafe fn named<'a, T: ?Sized + 'a>(handle: *mut c_void) -> &'a Named<T> {
+unsafe fn named<'a, T>(handle: *mut c_void) -> &'a Named<T> {
     // SAFETY: The handle came from `into_handle`, for this type.
     unsafe { &*handle.cast::<Named<T>>() }
 }
 
-unsafe fn device<'a>(handle: *mut c_void) -> &'a dyn Device {
+unsafe fn exported<'a>(handle: *mut c_void) -> &'a ExportedDevice {
     // SAFETY: The module's contract.
-    unsafe { &*named::<dyn Device>(handle).object }
+    unsafe { &named(handle).object }
 }
 
-unsafe extern "C" fn release<T: ?Sized>(handle: *mut c_void) {
+unsafe extern "C" fn release<T>(handle: *mut c_void) {
     // SAFETY: The handle came from `into_handle`, for this type, and is not used again.
     let object = unsafe { Box::from_raw(handle.cast::<Named<T>>()) };
     // The slot cannot fail, and the panic hook has already reported a panic.
@@ -53,11 +53,11 @@ pub(super) fn table_for(driver: Box<dyn Driver>) -> ThPlugin {
         size: record_size::<ThPlugin>(),
         abi_version: TH_ABI_VERSION,
         // SAFETY: The handle was just made, and is never released.
-        name: unsafe { named::<dyn Driver>(driver) }.name.as_ptr(),
+        name: unsafe { named::<Box<dyn Driver>>(driver) }.name.as_ptr(),
         driver,
         count: Some(count),
         open: Some(open),
-        close: Some(release::<dyn Device>),
+        close: Some(release::<ExportedDevice>),
         info: Some(info),
         alloc: Some(alloc),
         free: Some(free),
@@ -66,7 +66,7 @@ pub(super) fn table_for(driver: Box<dyn Driver>) -> ThPlugin {
         synchronize: Some(synchronize),
         prepare: Some(prepare),
         launch: Some(launch),
-        release_kernel: Some(release::<dyn Kernel>),
+        release_kernel: Some(release::<ExportedKernel>),
         kernel_name: Some(kernel_name),
         packing: Some(packing),
     }
@@ -76,7 +76,9 @@ unsafe extern "C" fn count(driver: *mut c_void, count: *mut u32, error: *mut ThE
     // SAFETY: The module's contract.
     unsafe {
         ThError::answer(error, || {
-            count.write(named::<dyn Driver>(driver).object.count()?.try_into().unwrap_or(u32::MAX));
+            count.write(
+                named::<Box<dyn Driver>>(driver).object.count()?.try_into().unwrap_or(u32::MAX),
+            );
             Ok(TH_OK)
         })
     }
@@ -91,8 +93,9 @@ unsafe extern "C" fn open(
     // SAFETY: The module's contract.
     unsafe {
         ThError::answer(error, || {
-            let device = named::<dyn Driver>(driver).object.open(index as usize)?;
-            handle.write(into_handle(c_string(&device.info().name), device));
+            let device = named::<Box<dyn Driver>>(driver).object.open(index as usize)?;
+            let name = c_string(&device.info().name);
+            handle.write(into_handle(name, ExportedDevice { device, blocks: Arc::default() }));
             Ok(TH_OK)
         })
     }
@@ -106,8 +109,8 @@ unsafe extern "C" fn info(
     // SAFETY: The module's contract.
     unsafe {
         ThError::answer(error, || {
-            let Named { object, name } = named::<dyn Device>(handle);
-            (*record).fill(object.info(), name);
+            let Named { object, name } = named::<ExportedDevice>(handle);
+            ThDeviceInfo::of(object.device.info(), name).write_to(record);
             Ok(TH_OK)
         })
     }
@@ -122,7 +125,10 @@ unsafe extern "C" fn alloc(
     // SAFETY: The module's contract.
     unsafe {
         ThError::answer(error, || {
-            address.write(device(handle).alloc(bytes as usize)?.address());
+            let ExportedDevice { device, blocks } = exported(handle);
+            let memory = device.alloc(bytes as usize)?;
+            blocks.remember(memory, bytes as usize);
+            address.write(memory.address());
             Ok(TH_OK)
         })
     }
@@ -130,7 +136,10 @@ unsafe extern "C" fn alloc(
 
 unsafe extern "C" fn free(handle: *mut c_void, address: u64, bytes: u64) {
     // SAFETY: The module's contract. As in `release`, a panic has been reported and goes no further.
-    let _ = stop_panics(|| unsafe { device(handle).free(Memory::new(address, bytes as usize)) });
+    let _ = stop_panics(|| unsafe {
+        let ExportedDevice { device, blocks } = exported(handle);
+        device.free(blocks.forget(Memory::new(address, bytes as usize)));
+    });
 }
 
 unsafe extern "C" fn upload(
@@ -141,9 +150,12 @@ unsafe extern "C" fn upload(
 ) -> ThStatus {
     // SAFETY: The module's contract. The host's buffer is as long as the region.
     unsafe {
-        let region = Region::from(&*region);
-        let source = slice::from_raw_parts(source.cast(), region.bytes());
-        ThError::answer(error, || device(handle).upload(region, source).map(|()| TH_OK))
+        ThError::answer(error, || {
+            let ExportedDevice { device, blocks } = exported(handle);
+            let region = blocks.region(region)?;
+            device.upload(region, slice::from_raw_parts(source.cast(), region.bytes()))?;
+            Ok(TH_OK)
+        })
     }
 }
 
@@ -155,15 +167,19 @@ unsafe extern "C" fn download(
 ) -> ThStatus {
     // SAFETY: The module's contract. The host's buffer is as long as the region.
     unsafe {
-        let region = Region::from(&*region);
-        let destination = slice::from_raw_parts_mut(destination.cast(), region.bytes());
-        ThError::answer(error, || device(handle).download(region, destination).map(|()| TH_OK))
+        ThError::answer(error, || {
+            let ExportedDevice { device, blocks } = exported(handle);
+            let region = blocks.region(region)?;
+            device
+                .download(region, slice::from_raw_parts_mut(destination.cast(), region.bytes()))?;
+            Ok(TH_OK)
+        })
     }
 }
 
 unsafe extern "C" fn synchronize(handle: *mut c_void, error: *mut ThError) -> ThStatus {
     // SAFETY: The module's contract.
-    unsafe { ThError::answer(error, || device(handle).synchronize().map(|()| TH_OK)) }
+    unsafe { ThError::answer(error, || exported(handle).device.synchronize().map(|()| TH_OK)) }
 }
 
 unsafe extern "C" fn prepare(
@@ -174,14 +190,21 @@ unsafe extern "C" fn prepare(
 ) -> ThStatus {
     // SAFETY: The module's contract.
     unsafe {
-        ThError::answer(error, || match device(handle).prepare(&(*op).to_desc()?)? {
-            Offer::Kernel(offered) => {
-                kernel.write(into_handle(c_string(offered.name()), offered));
-                Ok(TH_OK)
-            }
-            Offer::Declined(reason) => {
-                error.as_mut().into_iter().for_each(|error| error.set_message(&reason));
-                Ok(TH_DECLINED)
+        ThError::answer(error, || {
+            let ExportedDevice { device, blocks } = exported(handle);
+            let desc = ThOp::read_desc(op)?;
+            desc.validate()?;
+            match device.prepare(&desc)? {
+                Offer::Kernel(offered) => {
+                    let name = c_string(offered.name());
+                    let offered = ExportedKernel { kernel: offered, blocks: blocks.clone() };
+                    kernel.write(into_handle(name, offered));
+                    Ok(TH_OK)
+                }
+                Offer::Declined(reason) => {
+                    ThError::tell(error, &reason, None);
+                    Ok(TH_DECLINED)
+                }
             }
         })
     }
@@ -195,31 +218,30 @@ unsafe extern "C" fn launch(
     // SAFETY: The module's contract, which includes that of `Kernel::launch`.
     unsafe {
         ThError::answer(error, || {
-            let call = &*call;
-            if call.input_count.max(call.output_count) as usize > MAX_SLOTS {
-                return Err(Error::new(ErrorKind::Unsupported, "a launch has too many operands"));
+            let ExportedKernel { kernel, blocks } = &named(kernel).object;
+            let call = ThLaunch::read_from(call)?;
+            let unsupported = |what| Error::new(ErrorKind::Unsupported, what);
+            if call.input_count as usize > MAX_INPUTS || call.output_count as usize > MAX_OUTPUTS {
+                return Err(unsupported("a launch has too many operands"));
             }
-            let inputs =
-                slots(call.inputs, call.input_count).iter().map(|input| input.map(Region::from));
-            let outputs = slots(call.outputs, call.output_count)
-                .iter()
-                .flatten()
-                .map(|&output| output.into());
-            let (inputs, outputs): (ArrayVec<_, MAX_SLOTS>, ArrayVec<_, MAX_SLOTS>) =
-                (inputs.collect(), outputs.collect());
-            let mut scratch = |bytes: usize| {
+            let mut inputs = ArrayVec::<_, MAX_INPUTS>::new();
+            for &input in pointers(call.inputs, call.input_count) {
+                inputs.push((!input.is_null()).then(|| blocks.region(input)).transpose()?);
+            }
+            let mut outputs = ArrayVec::<_, MAX_OUTPUTS>::new();
+            for &output in pointers(call.outputs, call.output_count) {
+                outputs.push(blocks.region(output)?);
+            }
+            let mut scratch = |bytes: usize| -> crate::Result<Region> {
+                let lend = call.scratch.ok_or_else(|| unsupported("the host lends no scratch"))?;
                 let mut region =
                     ThRegion { size: record_size::<ThRegion>(), ..ThRegion::default() };
                 ThError::check("scratch", |error| {
-                    (call.scratch)(call.scratch_context, bytes as u64, &raw mut region, error)
+                    lend(call.scratch_context, bytes as u64, &raw mut region, error)
                 })?;
-                Ok(Region::from(&region))
+                blocks.region(&raw const region)
             };
-            named::<dyn Kernel>(kernel).object.launch(&mut Launch::new(
-                &inputs,
-                &outputs,
-                &mut scratch,
-            ))?;
+            kernel.launch(&mut Launch::new(&inputs, &outputs, &mut scratch))?;
             Ok(TH_OK)
         })
     }
@@ -227,7 +249,7 @@ unsafe extern "C" fn launch(
 
 unsafe extern "C" fn kernel_name(kernel: *mut c_void) -> *const c_char {
     // SAFETY: The module's contract.
-    unsafe { named::<dyn Kernel>(kernel) }.name.as_ptr()
+    unsafe { named::<ExportedKernel>(kernel) }.name.as_ptr()
 }
 
 unsafe extern "C" fn packing(
@@ -238,10 +260,8 @@ unsafe extern "C" fn packing(
 ) -> u32 {
     // SAFETY: The module's contract. After a panic the weight stays unpacked, which is always right.
     unsafe {
-        let Ok(Some(packing)) = stop_panics(|| device(handle).packing(&(*weight).to_desc().ok()?))
-        else {
-            return 0;
-        };
+        let ask = || exported(handle).device.packing(&ThTensor::read_desc(weight).ok()?);
+        let Ok(Some(packing)) = stop_panics(ask) else { return 0 };
         id.write(packing.id());
         bytes.write(packing.bytes() as u64);
     }

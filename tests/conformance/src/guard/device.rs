@@ -2,9 +2,7 @@
 
 use std::sync::{Arc, PoisonError};
 
-use tensorhal::hal::{
-    Device, Kernel, Launch, Memory, Offer, Op, OpDesc, Packing, Region, TensorDesc,
-};
+use tensorhal::hal::{Device, Kernel, Launch, Memory, Offer, OpDesc, Packing, Region, TensorDesc};
 use tensorhal::{DeviceInfo, Result};
 
 use super::shadow::{Shadow, Use};
@@ -70,9 +68,8 @@ impl GuardedKernel {
     /// that is the same region, and stands for both.
     fn operands(&self, call: &Launch<'_>) -> Vec<(String, Region, Use<'_>)> {
         let mut operands = Vec::new();
-        let is_scatter = matches!(self.desc.op(), Op::Scatter { .. });
         for (slot, (&region, desc)) in call.outputs().iter().zip(self.desc.outputs()).enumerate() {
-            let is_read = is_scatter || call.inputs().contains(&Some(region));
+            let is_read = self.desc.op().writes_part() || call.inputs().contains(&Some(region));
             operands.push((format!("output {slot}"), region, Use::Output { desc, is_read }));
         }
         for (slot, &region) in call.inputs().iter().enumerate() {

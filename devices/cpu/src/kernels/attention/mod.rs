@@ -7,6 +7,7 @@
 mod band;
 mod scores;
 
+use tensorhal_hal::slots::attention::{KEEP, KEY_LENGTHS, MASK, SEED};
 use tensorhal_hal::{Causal, OpDesc, Probability, Real};
 
 use super::matmul::TILE_HEIGHT;
@@ -26,11 +27,6 @@ const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
 const BLOCK_ELEMENTS: usize = 64 << 10;
 /// The limits on the keys in a block.
 const BLOCK_KEYS: [usize; 2] = [64, 256];
-
-const MASK: usize = 3;
-const KEEP: usize = 4;
-const KEY_LENGTHS: usize = 5;
-const SEED: usize = 6;
 
 #[derive(Clone, Copy)]
 struct Attention<S> {

@@ -2,6 +2,7 @@
 
 mod variant;
 
+use tensorhal_hal::slots::attention::{K, KEEP, KEY_LENGTHS, MASK, Q, SEED, V, Y};
 use tensorhal_hal::{Causal, Probability};
 
 use super::UNKNOWN;
@@ -97,7 +98,7 @@ pub(super) fn attention(
         Causal::BottomRight => Causality::BottomRight,
         _ => return Err(UNKNOWN),
     };
-    let views = [planner.input(0)?, planner.input(1)?, planner.input(2)?, planner.output(0)?];
+    let views = [planner.input(Q)?, planner.input(K)?, planner.input(V)?, planner.output(Y)?];
     let shape = Shape::new(&views[0], &views[2])?;
     let [q, k, v, y] = views.each_ref().map(|view| Planned::unmerged(Some(view), 4));
     let is_chunked = [shape.head_size, shape.value_size].iter().all(|it| it.is_multiple_of(CHUNK));
@@ -108,7 +109,7 @@ pub(super) fn attention(
         ));
     }
 
-    let masks = [planner.optional(3)?, planner.optional(4)?];
+    let masks = [planner.optional(MASK)?, planner.optional(KEEP)?];
     // Unstaged scores are scaled only inside the exponential, which needs an ordinary rate.
     let is_staged = masks.iter().any(Option::is_some)
         || dropout != Probability::ZERO
@@ -138,8 +139,8 @@ pub(super) fn attention(
     let partials =
         (splits > 1).then(|| planner.scratch(all_rows * splits * partial_width * size_of::<f32>()));
     let [mask, keep] = masks.map(|view| Planned::unmerged(view.as_ref(), 4));
-    let key_lengths = Planned::unmerged(planner.optional(5)?.as_ref(), 1);
-    let dropping = dropping(planner, 6, dropout)?;
+    let key_lengths = Planned::unmerged(planner.optional(KEY_LENGTHS)?.as_ref(), 1);
+    let dropping = dropping(planner, SEED, dropout)?;
     let sizes = shape.for_kernel(splits, views[0].element);
     let make_call = move |at: &Addresses<'_>| AttentionCall {
         q: q.at(at),

@@ -1,0 +1,109 @@
+//! Revisions, which keep from a device whatever was added after it was written.
+//!
+//! Every operation, slot, type, format, fusion and value of an option states the revision that added
+//! it, and does not compile without one.
+
+use std::fmt;
+
+use crate::signature::Presence;
+use crate::{DeviceInfo, Fusions, Op, OpDesc, TensorDesc};
+
+/// A version of the operations and options that descriptors can express.
+///
+/// There is no constant for "the latest": rebuilding a backend must not make it claim options
+/// that its author never saw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Revision(pub(crate) u32);
+
+impl Revision {
+    /// Every operation of the first release, at full precision.
+    pub const FIRST: Self = Self(1);
+    /// Adds [`Precision::Reduced`](crate::Precision::Reduced).
+    pub const REDUCED_PRECISION: Self = Self(2);
+}
+
+/// Its number.
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl OpDesc {
+    /// The lowest revision that can express this call.
+    ///
+    /// A slot counts even when it is empty, because an older device may have room for no more
+    /// slots than it knows. Leave new ones off the end to reach such a device.
+    pub fn revision(&self) -> Revision {
+        let signature = self.op().signature();
+        let inputs = signature.inputs.iter().take(self.inputs().len());
+        let outputs = signature.outputs.iter().take(self.outputs().len());
+        let of_slots = inputs.chain(outputs).map(|slot| match slot.presence {
+            Presence::Required => signature.since,
+            Presence::Optional(since) => since,
+        });
+        let of_operands = self.operands().map(TensorDesc::revision);
+        let of_options = [self.op().options_revision(), self.precision().since()];
+        of_slots.chain(of_operands).chain(of_options).fold(signature.since, Revision::max)
+    }
+
+    /// The reason to decline this call on behalf of a device of `revision`, if it is too new.
+    #[doc(hidden)]
+    pub fn too_new_for(&self, revision: Revision) -> Option<String> {
+        let needed = self.revision();
+        (needed > revision)
+            .then(|| format!("it was written for revision {revision}, and this needs {needed}"))
+    }
+}
+
+impl TensorDesc {
+    /// The lowest revision that has its type and its format.
+    #[doc(hidden)]
+    pub fn revision(&self) -> Revision {
+        self.dtype().since().max(self.format().since())
+    }
+}
+
+impl Op {
+    /// No pattern here ends in `..`, so a new option does not compile until it has a revision.
+    fn options_revision(&self) -> Revision {
+        match *self {
+            Self::Unary(function) => function.since(),
+            Self::Binary(function) => function.since(),
+            Self::Reduce { reduction, axis: _ } => reduction.since(),
+            Self::Activation(activation)
+            | Self::GatedActivation(activation)
+            | Self::Linear { activation } => activation.since(),
+            Self::Attention { scale: _, causal, dropout: _ } => causal.since(),
+            Self::Copy
+            | Self::Fill { value: _ }
+            | Self::Arange
+            | Self::Select
+            | Self::Matmul { transpose_b: _ }
+            | Self::Gather { axis: _ }
+            | Self::Scatter { axis: _ }
+            | Self::RandomUniform
+            | Self::RandomKeep(_)
+            | Self::Softmax { axis: _ }
+            | Self::LayerNorm { eps: _ }
+            | Self::RmsNorm { eps: _ }
+            | Self::ResidualAdd { ranks: _ }
+            | Self::Rope { interleaved: _ }
+            | Self::Dropout(_) => Revision::FIRST,
+        }
+    }
+}
+
+impl DeviceInfo {
+    /// Without whatever is newer than its revision. A device that lists `DType::ALL` or
+    /// `Fusions::all()` means those that its author knew.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn within_its_revision(mut self) -> Self {
+        self.dtypes.retain(|dtype| dtype.since() <= self.revision);
+        self.formats.retain(|format| format.since() <= self.revision);
+        let known = self.fusions.iter().filter(|fusion| fusion.since() <= self.revision);
+        self.fusions = known.fold(Fusions::none(), Fusions::with);
+        self
+    }
+}

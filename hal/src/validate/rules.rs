@@ -1,0 +1,179 @@
+//! What each operation demands of its shapes, and of the types that the table leaves to it.
+
+use super::{Operand, Operands};
+use crate::{BinaryOp, DType, Error, ErrorKind, Op, Probability, Reduction, Result, slots};
+
+pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
+    let Operands { inputs, outputs } = operands;
+    let y = outputs[0];
+    match op {
+        Op::Fill { value: _ } | Op::RandomKeep(_) => Ok(()),
+        Op::RandomUniform => y.is_of(DType::F32),
+        Op::Arange => y.has_dtype("i32 or i64", DType::is_index).and(y.sizes::<1>().map(drop)),
+        Op::Copy | Op::Unary(_) | Op::Activation(_) | Op::Dropout(_) => {
+            y.has_shape(inputs[0].shape())
+        }
+        Op::GatedActivation(_) => inputs.iter().try_for_each(|input| input.has_shape(y.shape())),
+        Op::Softmax { axis } => y.has_shape(inputs[0].shape()).and(y.resized(axis, 1).map(drop)),
+        Op::Select => broadcast(inputs, y),
+        Op::Binary(function) => binary(function, inputs, y),
+        Op::Reduce { reduction, axis } => reduce(reduction, axis, inputs[slots::reduce::X], y),
+        Op::Gather { axis } => {
+            let [count] = inputs[slots::gather::INDICES].sizes()?;
+            y.has_shape(&inputs[slots::gather::X].resized(axis, count)?)
+        }
+        Op::Scatter { axis } => {
+            let [count] = inputs[slots::scatter::INDICES].sizes()?;
+            inputs[slots::scatter::X].has_shape(&y.resized(axis, count)?)
+        }
+        Op::Matmul { transpose_b } => matmul(transpose_b, inputs, y),
+        Op::Linear { activation: _ } => linear(inputs, y),
+        Op::LayerNorm { eps: _ } => norm(inputs, outputs),
+        Op::RmsNorm { eps: _ } => {
+            inputs[slots::rms_norm::BETA].is_present(false)?;
+            inputs[slots::rms_norm::BIAS].is_present(false)?;
+            norm(inputs, outputs)
+        }
+        Op::ResidualAdd { ranks } => residual_add(ranks, inputs, y),
+        Op::Rope { interleaved: _ } => rope(inputs, y),
+        Op::Attention { scale: _, causal: _, dropout } => attention(dropout, inputs, y),
+    }
+}
+
+impl<'a> Operand<'a> {
+    fn sizes<const RANK: usize>(self) -> Result<[usize; RANK]> {
+        self.shape().try_into().map_err(|_| self.wrong_shape(format_args!("{RANK} axes")))
+    }
+
+    /// The leading sizes, and the last `COUNT`.
+    fn last_sizes<const COUNT: usize>(self) -> Result<(&'a [usize], [usize; COUNT])> {
+        let split = self.shape().split_last_chunk().map(|(leading, &last)| (leading, last));
+        split.ok_or_else(|| self.wrong_shape(format_args!("{COUNT} or more axes")))
+    }
+
+    /// Its shape, with `size` along `axis`.
+    fn resized(self, axis: usize, size: usize) -> Result<Vec<usize>> {
+        let mut shape = self.shape().to_vec();
+        let expected = format!("an axis below {}", shape.len());
+        let missing = || self.wrong(ErrorKind::InvalidAxis, expected, axis);
+        *shape.get_mut(axis).ok_or_else(missing)? = size;
+        Ok(shape)
+    }
+
+    fn broadcasts_to(self, shape: &[usize]) -> Result<()> {
+        if broadcast_shapes(self.shape(), shape).is_some_and(|both| both == shape) {
+            return Ok(());
+        }
+        Err(self.wrong_shape(format_args!("a shape that broadcasts to {shape:?}")))
+    }
+}
+
+fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
+    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut both = longer.to_vec();
+    for (size, &other) in both.iter_mut().rev().zip(shorter.iter().rev()) {
+        if *size == 1 {
+            *size = other;
+        } else if other != 1 && other != *size {
+            return None;
+        }
+    }
+    Some(both)
+}
+
+fn broadcast(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    inputs.iter().try_for_each(|input| input.broadcasts_to(y.shape()))
+}
+
+fn binary(function: BinaryOp, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    use BinaryOp::*;
+    let a = inputs[slots::binary::A];
+    match function {
+        Div => a.has_dtype("a float type", DType::is_float)?,
+        Add | Sub | Mul => a.has_dtype("a numeric type", |dtype| dtype != DType::Bool)?,
+        Max | Min | Equal | Less | LessEqual => {}
+    }
+    let result = if function.is_comparison() { Some(DType::Bool) } else { a.dtype() };
+    result.map_or(Ok(()), |result| y.is_of(result))?;
+    broadcast(inputs, y)
+}
+
+fn reduce(reduction: Reduction, axis: usize, x: Operand<'_>, y: Operand<'_>) -> Result<()> {
+    if reduction == Reduction::Sum {
+        x.has_dtype("a numeric type", |dtype| dtype != DType::Bool)?;
+    }
+    let result = match reduction {
+        Reduction::Sum | Reduction::Max | Reduction::Min => x.dtype(),
+        Reduction::ArgMax => Some(DType::I64),
+    };
+    result.map_or(Ok(()), |result| y.is_of(result))?;
+    y.has_shape(&x.resized(axis, 1)?)
+}
+
+fn matmul(transpose_b: bool, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    let (a, b) = (inputs[slots::matmul::A], inputs[slots::matmul::B]);
+    let (a_batch, [rows, depth]) = a.last_sizes()?;
+    let (b_batch, [b_rows, b_columns]) = b.last_sizes()?;
+    let (b_depth, columns) = if transpose_b { (b_columns, b_rows) } else { (b_rows, b_columns) };
+    let batch = broadcast_shapes(a_batch, b_batch).filter(|_| b_depth == depth);
+    let batch = batch.ok_or_else(|| b.wrong_shape(format_args!("a match for {:?}", a.shape())))?;
+    y.has_shape(&[&batch[..], &[rows, columns]].concat())
+}
+
+fn linear(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    use slots::linear::{BIAS, WEIGHT, X};
+    let (batch, [rows, depth]) = inputs[X].last_sizes()?;
+    let [width, _] = inputs[WEIGHT].sizes()?;
+    inputs[WEIGHT].has_shape(&[width, depth])?;
+    inputs[BIAS].has_shape(&[width])?;
+    y.has_shape(&[batch, &[rows, width]].concat())
+}
+
+/// Both norms have the same slots.
+fn norm(inputs: &[Operand<'_>], outputs: &[Operand<'_>]) -> Result<()> {
+    use slots::layer_norm::{BETA, BIAS, GAMMA, RESIDUAL, X};
+    let (_, width) = inputs[X].last_sizes::<1>()?;
+    [GAMMA, BETA, BIAS].into_iter().try_for_each(|slot| inputs[slot].has_shape(&width))?;
+    outputs.iter().chain([&inputs[RESIDUAL]]).try_for_each(|it| it.has_shape(inputs[X].shape()))
+}
+
+fn residual_add(ranks: usize, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    use slots::residual_add::{ATTN_BIAS, FINAL_BIAS, HIDDEN, RESIDUAL, SHARED, WHOLE};
+    if ranks == 0 {
+        return Err(Error::mismatch(ErrorKind::InvalidOption, "ranks", "1 or more", ranks));
+    }
+    let (_, width) = y.last_sizes::<1>()?;
+    [ATTN_BIAS, FINAL_BIAS].into_iter().try_for_each(|slot| inputs[slot].has_shape(&width))?;
+    [HIDDEN, WHOLE, RESIDUAL, SHARED].into_iter().try_for_each(|it| inputs[it].has_shape(y.shape()))
+}
+
+fn rope(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    use slots::rope::{COS, POSITIONS, SIN, X};
+    let [batch, _, length, head_size] = inputs[X].sizes()?;
+    let [_, pairs] = inputs[COS].sizes()?;
+    if pairs > head_size / 2 {
+        return Err(inputs[COS].wrong_shape(format_args!("at most {} columns", head_size / 2)));
+    }
+    inputs[COS].dtype().map_or(Ok(()), |dtype| inputs[SIN].is_of(dtype))?;
+    inputs[SIN].has_shape(inputs[COS].shape())?;
+    if inputs[POSITIONS].shape() != [1, length] {
+        inputs[POSITIONS].has_shape(&[batch, length])?;
+    }
+    y.has_shape(inputs[X].shape())
+}
+
+fn attention(dropout: Probability, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    use slots::attention::{K, KEEP, KEY_LENGTHS, MASK, Q, SEED, V};
+    let [batch, heads, queries, head_size] = inputs[Q].sizes()?;
+    let [_, key_heads, keys, value_size] = inputs[V].sizes()?;
+    inputs[K].has_shape(&[batch, key_heads, keys, head_size])?;
+    inputs[V].has_shape(&[batch, key_heads, keys, value_size])?;
+    if !heads.is_multiple_of(key_heads) {
+        return Err(inputs[K].wrong_shape(format_args!("heads that divide {heads}")));
+    }
+    inputs[MASK].broadcasts_to(&[batch, heads, queries, keys])?;
+    inputs[KEEP].broadcasts_to(&[batch, heads, queries, keys])?;
+    inputs[KEY_LENGTHS].has_shape(&[batch])?;
+    inputs[SEED].is_present(dropout != Probability::ZERO)?;
+    y.has_shape(&[batch, heads, queries, value_size])
+}

@@ -1,0 +1,144 @@
+//! Descriptors that are not as `Op` says are refused, whichever slot is at fault.
+
+use tensorhal_hal::DType::{BF16, Bool, F16, F32, I32, I64};
+use tensorhal_hal::signature::{OpKind, Presence};
+use tensorhal_hal::*;
+
+type Operand = (DType, &'static [usize]);
+
+fn desc((dtype, shape): Operand) -> TensorDesc {
+    TensorDesc::contiguous(dtype, shape).unwrap()
+}
+
+fn call(op: Op, inputs: &[Operand], outputs: &[Operand]) -> OpDesc {
+    let inputs = inputs.iter().map(|&input| Some(desc(input))).collect();
+    OpDesc::new(op, inputs, outputs.iter().copied().map(desc).collect())
+}
+
+/// One of each operation, in the order of their codes, with as many slots filled as may be.
+fn valid_calls() -> Vec<OpDesc> {
+    let half = Probability::new(0.5).unwrap();
+    let x: Operand = (F16, &[2, 3]);
+    let row: Operand = (F16, &[3]);
+    let seed: Operand = (I64, &[2]);
+    let heads: Operand = (F16, &[2, 4, 3, 8]);
+    let table: Operand = (F32, &[9, 4]);
+    let attention_inputs: [Operand; 7] = [
+        heads,
+        (F16, &[2, 2, 5, 8]),
+        (F16, &[2, 2, 5, 6]),
+        (F32, &[3, 5]),
+        (Bool, &[2, 1, 1, 5]),
+        (I32, &[2]),
+        seed,
+    ];
+    let rms_inputs = vec![Some(desc(x)), Some(desc(row)), None, None, Some(desc(x))];
+    vec![
+        call(Op::Copy, &[x], &[(I32, &[2, 3])]),
+        call(Op::fill(1.0), &[], &[x]),
+        call(Op::Arange, &[], &[(I64, &[5])]),
+        call(Op::Unary(UnaryOp::Exp), &[x], &[x]),
+        call(Op::Binary(BinaryOp::Less), &[x, row], &[(Bool, &[2, 3])]),
+        call(Op::Select, &[(Bool, &[3]), x, row], &[x]),
+        call(Op::reduce(Reduction::ArgMax, 0), &[x], &[(I64, &[1, 3])]),
+        call(Op::matmul(false), &[x, (F16, &[5, 3, 4])], &[(F32, &[5, 2, 4])]),
+        call(Op::gather(0), &[x, (I32, &[7])], &[(F16, &[7, 3])]),
+        call(Op::scatter(0), &[x, (I64, &[2])], &[(F16, &[7, 3])]),
+        call(Op::RandomUniform, &[seed], &[(F32, &[4])]),
+        call(Op::RandomKeep(half), &[seed], &[(Bool, &[4])]),
+        call(Op::Activation(Activation::Gelu), &[x], &[x]),
+        call(Op::GatedActivation(Activation::Silu), &[x, x], &[x]),
+        call(Op::linear(Activation::None), &[x, (F16, &[5, 3]), (F16, &[5])], &[(F16, &[2, 5])]),
+        call(Op::softmax(1), &[x], &[x]),
+        call(Op::layer_norm(1e-5), &[x, row, row, row, x], &[x, x]),
+        OpDesc::new(Op::rms_norm(1e-5), rms_inputs, vec![desc(x); 2]),
+        call(Op::residual_add(2), &[x, x, x, x, row, row], &[x]),
+        call(Op::rope(false), &[heads, table, table, (I64, &[2, 3])], &[heads]),
+        call(Op::Dropout(half), &[x, seed], &[x]),
+        call(Op::attention(1.0, Causal::None, half), &attention_inputs, &[(F16, &[2, 4, 3, 6])]),
+    ]
+}
+
+/// `call` with each of its inputs replaced in turn, and that input's slot.
+fn with_each_input(
+    call: &OpDesc,
+    change: impl Fn(&TensorDesc) -> Option<TensorDesc>,
+) -> impl Iterator<Item = (usize, OpDesc)> {
+    (0..call.inputs().len()).filter_map(move |slot| {
+        let mut inputs = call.inputs().to_vec();
+        inputs[slot] = change(call.input(slot)?);
+        Some((slot, OpDesc::new(*call.op(), inputs, call.outputs().to_vec())))
+    })
+}
+
+#[test]
+fn there_is_a_valid_call_of_every_operation() {
+    let calls = valid_calls();
+    assert_eq!(calls.len(), OpKind::ALL.len());
+    for (call, kind) in calls.iter().zip(OpKind::ALL) {
+        assert_eq!(call.op().name(), kind.signature().name);
+        assert_eq!(call.inputs().len(), kind.signature().inputs.len(), "{call:?}");
+        call.validate().unwrap();
+    }
+}
+
+#[test]
+fn too_many_operands_and_too_few_are_refused() {
+    for call in valid_calls() {
+        let (op, inputs, outputs) = (*call.op(), call.inputs().to_vec(), call.outputs().to_vec());
+        let one_more_input = [&inputs[..], &[None]].concat();
+        assert!(OpDesc::new(op, one_more_input, outputs.clone()).validate().is_err());
+        let one_more_output = [&outputs[..], &outputs[..1]].concat();
+        assert!(OpDesc::new(op, inputs.clone(), one_more_output).validate().is_err());
+        assert!(OpDesc::new(op, inputs, Vec::new()).validate().is_err());
+        for (slot, lacking) in with_each_input(&call, |_| None) {
+            let slot = &op.signature().inputs[slot];
+            // Dropout needs its seed.
+            let is_needed = slot.presence == Presence::Required || slot.name == "SEED";
+            assert_eq!(lacking.validate().is_err(), is_needed, "{lacking:?}");
+        }
+    }
+}
+
+#[test]
+fn an_input_of_another_size_is_refused() {
+    for call in valid_calls() {
+        for last_size in [0, 11] {
+            let resized = |input: &TensorDesc| {
+                let shape = [&input.shape()[..input.shape().len() - 1], &[last_size]].concat();
+                TensorDesc::contiguous(input.dtype(), &shape).ok()
+            };
+            for (_, changed) in with_each_input(&call, resized) {
+                let error = changed.validate().expect_err(&format!("{changed:?}"));
+                assert_eq!(error.kind(), ErrorKind::InvalidShape);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_input_of_another_type_is_refused() {
+    // A copy takes any type, and so does an arg-max.
+    let is_choosy = |call: &OpDesc| !matches!(call.op(), Op::Copy | Op::Reduce { .. });
+    for call in valid_calls().into_iter().filter(is_choosy) {
+        let in_bf16 = |input: &TensorDesc| TensorDesc::contiguous(BF16, input.shape()).ok();
+        for (_, changed) in with_each_input(&call, in_bf16) {
+            let error = changed.validate().expect_err(&format!("{changed:?}"));
+            assert_eq!(error.kind(), ErrorKind::InvalidDType);
+        }
+    }
+}
+
+#[test]
+fn an_error_names_the_operation_and_the_slot() {
+    let x: Operand = (F32, &[2, 3]);
+    let error = call(Op::layer_norm(1e-5), &[x, (F32, &[4])], &[x]).validate().unwrap_err();
+    assert_eq!(error.to_string(), "layer_norm: gamma: expected shape [3], got shape [4]");
+}
+
+#[test]
+fn an_output_may_not_repeat_its_elements() {
+    let repeating = TensorDesc::strided(F32, &[2, 3], &[0, 1]).unwrap();
+    let error = OpDesc::new(Op::fill(0.0), Vec::new(), vec![repeating]).validate().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidLayout);
+}
