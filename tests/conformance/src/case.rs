@@ -1,11 +1,11 @@
 //! One call of one operation, with what it should give.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tensorhal::Fusions;
 
-use crate::compare::Scale;
-use crate::operation::Operation;
+use crate::operations::{self, AnyOperation};
 use crate::setup::{Placement, Setup};
 use crate::{Array, Error, Result, Verdict};
 
@@ -28,7 +28,7 @@ const EXPECTED: &str = "expected.";
 pub struct Case {
     pub(crate) name: String,
     pub(crate) attrs: String,
-    pub(crate) operation: Operation,
+    pub(crate) operation: Arc<dyn AnyOperation>,
     /// The inputs and the expected outputs, under their names in a file.
     pub(crate) tensors: BTreeMap<String, Array>,
     pub(crate) tolerance: Option<f64>,
@@ -45,7 +45,7 @@ impl Case {
         attrs: &str,
         tensors: impl IntoIterator<Item = (impl Into<String>, Array)>,
     ) -> Result<Self> {
-        let operation = Operation::parse(op, attrs)?;
+        let operation = operations::parse(op, attrs)?;
         let tensors: BTreeMap<String, Array> =
             tensors.into_iter().map(|(name, array)| (name.into(), array)).collect();
         let (required, optional) = operation.inputs();
@@ -125,8 +125,7 @@ impl Case {
 
     /// The verdict on the worst of `outputs`, or `None` if nothing is expected.
     pub(crate) fn judge(&self, outputs: &[(&str, Array)]) -> Option<Verdict> {
-        let is_attention = matches!(self.operation, Operation::Attention(_));
-        let scale = if is_attention { Scale::Row } else { Scale::Whole };
+        let scale = self.operation.judging().scale;
         let verdicts = outputs.iter().filter_map(|(name, got)| {
             Some(Verdict::new(name, got, self.expected(name)?, scale, self.tolerance))
         });
@@ -140,10 +139,8 @@ impl Case {
 
     /// The measure cannot tell one NaN or one zero from another, and a plain copy must.
     fn is_copy_that_changed_bits(&self, y: &Array) -> bool {
-        matches!(self.operation, Operation::Copy {})
-            && self
-                .tensor("source")
-                .is_some_and(|source| source.dtype() == y.dtype() && source != y)
+        let source = self.operation.judging().keeps_bits_of.and_then(|name| self.tensor(name));
+        source.is_some_and(|source| source.dtype() == y.dtype() && source != y)
     }
 
     /// The operation's name.

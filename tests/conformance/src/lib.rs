@@ -33,7 +33,7 @@ mod generate;
 #[allow(unsafe_code)]
 mod guard;
 mod kit;
-mod operation;
+mod operations;
 mod reference;
 mod replay;
 mod setup;

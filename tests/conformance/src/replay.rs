@@ -41,26 +41,22 @@ impl Case {
         let fusions = self.setup.fusion.as_deref().map_or(Ok(context.fusions()), str::parse)?;
         let context = &context.with_fusions(fusions);
         Uploaded::new(self, context, format)
-            .and_then(|mut uploaded| self.measure(&mut uploaded, context, repeat))
+            .and_then(|inputs| self.measure(&inputs, context, repeat))
             .map_err(|error| error.in_operation(&self.name))
     }
 
-    fn measure(
-        &self,
-        uploaded: &mut Uploaded<'_>,
-        context: &Context,
-        repeat: usize,
-    ) -> Result<Outcome> {
+    fn measure(&self, inputs: &Uploaded<'_>, context: &Context, repeat: usize) -> Result<Outcome> {
+        let mut call = self.operation.prepare(context, inputs)?;
         let counted = context.with_new_counts();
         let mut outputs = Vec::new();
-        for (&name, tensor) in self.operation.outputs().iter().zip(uploaded.call(&counted)?) {
+        for (&name, tensor) in self.operation.outputs().iter().zip(call(&counted)?) {
             outputs.push((name, Array::download(&tensor)?));
         }
         context.synchronize()?;
         let mut times = Vec::new();
         for _ in 0..repeat {
             let start = Instant::now();
-            let _outputs = uploaded.call(context)?;
+            let _outputs = call(context)?;
             context.synchronize()?;
             times.push(start.elapsed());
         }

@@ -13,6 +13,10 @@ use crate::{Array, Case, Result};
 pub(crate) const ROLLS: usize = 160;
 
 pub(crate) const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+pub(crate) const NUMBERS: [DType; 5] =
+    [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64];
+pub(crate) const DTYPES: [DType; 6] =
+    [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
 
 /// One, nothing, and either side of the widths of vectors, tiles and NZ fractals.
 const SIZES: [usize; 22] =
@@ -41,8 +45,8 @@ pub(crate) struct Draft<'a> {
     /// Set for a plain case of friendly sizes in this type.
     typical: Option<DType>,
     tensors: Vec<(&'static str, Result<Array>)>,
-    pub(super) setup: Setup,
-    pub(super) is_exact: bool,
+    pub(crate) setup: Setup,
+    pub(crate) is_exact: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -54,36 +58,36 @@ impl<'a> Draft<'a> {
         Self { typical: Some(dtype), ..Self::default() }
     }
 
-    pub(super) fn below(&mut self, count: usize) -> usize {
+    pub(crate) fn below(&mut self, count: usize) -> usize {
         let pick =
             (usize::from(self.rolls.get(self.picks.len()).copied().unwrap_or(0)) * count) >> 8;
         self.picks.push(pick);
         pick
     }
 
-    pub(super) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+    pub(crate) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.below(options.len())]
     }
 
-    pub(super) fn flag(&mut self) -> bool {
+    pub(crate) fn flag(&mut self) -> bool {
         self.pick(&[false, true])
     }
 
-    pub(super) fn rarely(&mut self) -> bool {
+    pub(crate) fn rarely(&mut self) -> bool {
         self.below(4) == 3
     }
 
-    pub(super) fn dtype(&mut self, options: &[DType]) -> DType {
+    pub(crate) fn dtype(&mut self, options: &[DType]) -> DType {
         self.typical.unwrap_or(self.pick(options))
     }
 
     /// The size of a batch or a number of heads.
-    pub(super) fn few(&mut self) -> usize {
+    pub(crate) fn few(&mut self) -> usize {
         self.pick(&[1, 2, 3])
     }
 
     /// Sizes of which one at most is long, so that a case stays quick.
-    pub(super) fn sizes<const N: usize>(&mut self) -> [usize; N] {
+    pub(crate) fn sizes<const N: usize>(&mut self) -> [usize; N] {
         let mut sizes = [(); N].map(|()| self.pick(&SIZES));
         let long = self.below(2 * N).checked_sub(N);
         let long_size = self.pick(&LONG_SIZES);
@@ -93,32 +97,32 @@ impl<'a> Draft<'a> {
         if self.typical.is_some() { [TYPICAL_SIZE; N] } else { sizes }
     }
 
-    pub(super) fn head_size(&mut self) -> usize {
+    pub(crate) fn head_size(&mut self) -> usize {
         let size = self.pick(&[1, 8, 16, 17, 32, 40, 64, 80, 128, 130]);
         if self.typical.is_some() { TYPICAL_SIZE } else { size }
     }
 
     /// Up to two leading axes.
-    pub(super) fn batch(&mut self) -> Vec<usize> {
+    pub(crate) fn batch(&mut self) -> Vec<usize> {
         let sizes = [self.few(), self.few()];
         sizes[..self.pick(&[0, 0, 1, 2])].to_vec()
     }
 
     /// A shape of up to four axes.
-    pub(super) fn shape(&mut self, least_rank: usize) -> Vec<usize> {
+    pub(crate) fn shape(&mut self, least_rank: usize) -> Vec<usize> {
         let (sizes, batch) = (self.sizes::<2>(), self.batch());
         let rank = self.pick(&[2, 2, 2, 2, 2, 1, 1, 0]).max(least_rank);
         if rank == 2 { [&batch[..], &sizes].concat() } else { sizes[..rank].to_vec() }
     }
 
     /// A shape that broadcasts to `shape`.
-    pub(super) fn broadcasting_to(&mut self, shape: &[usize]) -> Vec<usize> {
+    pub(crate) fn broadcasting_to(&mut self, shape: &[usize]) -> Vec<usize> {
         let skipped = self.pick(&[0, 0, 0, 1, 2, 4]).min(shape.len());
         shape[skipped..].iter().map(|&size| if self.rarely() { 1 } else { size }).collect()
     }
 
     /// A magnitude for values of `dtype`, often far from one.
-    pub(super) fn scale(&mut self, dtype: DType) -> f64 {
+    pub(crate) fn scale(&mut self, dtype: DType) -> f64 {
         self.pick(if dtype == DType::F16 {
             &[1.0, 1.0, 6.0, 0.01, 300.0, 5000.0]
         } else {
@@ -126,14 +130,21 @@ impl<'a> Draft<'a> {
         })
     }
 
+    /// Where a stream of random numbers starts. Both may use their high words.
+    pub(crate) fn seed_and_offset(&mut self) -> (u64, u64) {
+        let seed = self.pick(&[0, 11, 1 << 40 | 7, u64::MAX]);
+        let offset = self.pick(&[0, 3, 1 << 33 | 5, u64::MAX]);
+        (seed, offset)
+    }
+
     /// Adds an input of floats within `scale`.
-    pub(super) fn floats(&mut self, name: &'static str, dtype: DType, shape: &[usize], scale: f64) {
+    pub(crate) fn floats(&mut self, name: &'static str, dtype: DType, shape: &[usize], scale: f64) {
         self.input(name, dtype, shape, |unit| unit * scale);
     }
 
     /// Adds an input of any type. Floats are sometimes sprinkled with special values, and integers
     /// reach beyond what an `f32` holds.
-    pub(super) fn anything(&mut self, name: &'static str, dtype: DType, shape: &[usize]) {
+    pub(crate) fn anything(&mut self, name: &'static str, dtype: DType, shape: &[usize]) {
         let scale = if dtype.is_float() { self.scale(dtype) } else { self.pick(&[3.0, 3e7]) };
         let has_specials = self.rarely();
         self.input(name, dtype, shape, |unit| match dtype {
@@ -147,13 +158,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds an input of indices below `end`.
-    pub(super) fn indices(&mut self, name: &'static str, shape: &[usize], end: usize) {
+    pub(crate) fn indices(&mut self, name: &'static str, shape: &[usize], end: usize) {
         let dtype = self.pick(&[DType::I64, DType::I32]);
         self.input(name, dtype, shape, |unit| ((unit + 1.0) / 2.0 * end as f64).floor());
     }
 
     /// Adds an input in some layout. `value` makes each element from noise in ±1.
-    pub(super) fn input(
+    pub(crate) fn input(
         &mut self,
         name: &'static str,
         dtype: DType,
@@ -183,14 +194,14 @@ impl<'a> Draft<'a> {
     }
 
     /// Keeps an input from being a broadcast view, because it is written or its values must differ.
-    pub(super) fn unrepeated(&mut self, name: &str) {
+    pub(crate) fn unrepeated(&mut self, name: &str) {
         if let Some(Placement::View(view)) = self.setup.layouts.get_mut(name) {
             view.steps.iter_mut().for_each(|step| *step = (*step).max(1));
         }
     }
 
     /// Adds an input with these values, in plain ND.
-    pub(super) fn fixed(
+    pub(crate) fn fixed(
         &mut self,
         name: &'static str,
         dtype: DType,
@@ -202,7 +213,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Sometimes makes an input the very same tensor as an earlier one of its type and shape.
-    pub(super) fn maybe_alias(&mut self, name: &'static str, earlier: &str) {
+    pub(crate) fn maybe_alias(&mut self, name: &'static str, earlier: &str) {
         let find = |wanted| self.tensors.iter().position(|(name, _)| *name == wanted);
         let (Some(at), Some(earlier_at)) = (find(name), find(earlier)) else { return };
         if self.rarely()

@@ -5,7 +5,8 @@ use tensorhal::Fusion;
 
 use super::subject::{Judged, Subject};
 use super::{CheckReport, Failure};
-use crate::generate::{Draft, FAMILIES, FLOATS};
+use crate::generate::{Draft, FLOATS};
+use crate::operations::FAMILIES;
 use crate::{Case, Result};
 
 pub(super) fn try_each(
@@ -42,7 +43,7 @@ fn try_one(fusion: Fusion, cases: Vec<Case>, subject: &mut Subject) -> Judged<()
 /// One case in each float type, of each operation that needs `fusion`.
 fn plain_cases(fusion: Fusion) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for family in &FAMILIES {
+    for family in FAMILIES {
         let Some(variant) = family.fusions.iter().position(|&needed| needed == fusion) else {
             continue;
         };

@@ -11,7 +11,8 @@ use tensorhal::Drivers;
 use tensorhal::hal::Driver;
 
 use crate::Result;
-use crate::generate::{FAMILIES, hard_cases};
+use crate::generate::hard_cases;
+use crate::operations::FAMILIES;
 pub use report::{CheckReport, Failure, Report};
 use search::Search;
 pub use settings::Kit;

@@ -9,7 +9,8 @@ use proptest::test_runner::{Config, RngAlgorithm, TestCaseResult, TestError, Tes
 
 use super::subject::Subject;
 use super::{CheckReport, Failure, SEQUENCES, sequences};
-use crate::generate::{Draft, Family, ROLLS};
+use crate::generate::{Draft, ROLLS};
+use crate::operations::Family;
 use crate::{Error, Result};
 
 /// Enough to take every roll to zero. Most steps repeat a case, and are answered from memory.

@@ -16,13 +16,13 @@ fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
 }
 
 /// The random word of the element with the row-major `index`.
-pub(super) fn word(index: usize, seed: u64, offset: u64) -> u32 {
+pub(crate) fn word(index: usize, seed: u64, offset: u64) -> u32 {
     let block = index as u64 / 4;
     let counter = [block, block >> 32, offset, offset >> 32].map(|word| word as u32);
     philox(counter, [seed as u32, (seed >> 32) as u32])[index % 4]
 }
 
-pub(super) fn dropout(value: f64, index: usize, p: f64, seed: u64, offset: u64) -> f64 {
+pub(crate) fn dropout(value: f64, index: usize, p: f64, seed: u64, offset: u64) -> f64 {
     let is_kept = p == 0.0 || f64::from(word(index, seed, offset)) >= (p * 2f64.powi(32)).floor();
     if is_kept { value / (1.0 - p) } else { 0.0 }
 }

@@ -6,8 +6,7 @@
 
 use tensorhal::DType;
 
-use super::{Inputs, expected_array};
-use crate::operation::Operation;
+use super::Inputs;
 use crate::{Array, Case, Result, default_tolerance, relative_error};
 
 /// The share of the tolerance that the disturbances here may use.
@@ -39,16 +38,13 @@ impl Case {
                 return Ok(None);
             }
         }
-        // Only these round to a 16-bit type on the way: the layer between its steps, and attention
-        // its weights, which is how matrix units take them.
-        let rounds_on_the_way =
-            matches!(case.operation, Operation::MultiHeadAttention(_) | Operation::Attention(_));
+        let rounds_on_the_way = case.operation.judging().rounds_on_the_way;
         let shake = SHAKE * default_tolerance(if rounds_on_the_way { dtype } else { DType::F32 });
         let shakes = if wanted[0].values().len() < SMALL_RESULT { 8 } else { 1 };
         for salt in 0..shakes {
             let shaken = Inputs { case: &case, shake, salt }.compute();
             for (values, want) in shaken.into_iter().zip(&wanted) {
-                let moved = expected_array(&case.operation, dtype, values)?;
+                let moved = case.expected_array(dtype, values)?;
                 if relative_error(&moved, want) > allowed {
                     return Ok(None);
                 }

@@ -1,0 +1,51 @@
+//! `activation`: an activation function of each element.
+
+use std::f64::consts::{PI, SQRT_2};
+
+use tensorhal::Activation as Kind;
+
+use super::prelude::*;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Activation {
+    #[serde(default, deserialize_with = "by_name")]
+    kind: Kind,
+}
+
+impl Operation for Activation {
+    const NAME: &str = "activation";
+    const INPUTS: &[&str] = &["x"];
+    const OPTIONAL_INPUTS: &[&str] = &[];
+    const OUTPUTS: &[&str] = &["y"];
+    const JUDGING: Judging = Judging::USUAL;
+    const FUSIONS: &[Fusion] = &[Fusion::Activation];
+    const VARIANTS: usize = Kind::ALL.len();
+
+    fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
+        Ok(vec![context.activation(inputs.get("x"), self.kind)?])
+    }
+
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
+        vec![inputs.get("x").map(|_, x| activate(self.kind, x))]
+    }
+
+    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+        let dtype = draft.dtype(&FLOATS);
+        let shape = draft.shape(0);
+        draft.anything("x", dtype, &shape);
+        // Reversed, so that the first variant does real work.
+        json!({"kind": Kind::ALL[Kind::ALL.len() - 1 - variant].name()})
+    }
+}
+
+pub(super) fn activate(kind: Kind, x: f64) -> f64 {
+    match kind {
+        Kind::Relu if x < 0.0 => 0.0,
+        Kind::Gelu => x / 2.0 * libm::erfc(-x / SQRT_2),
+        Kind::GeluTanh => x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
+        Kind::Silu => x / (1.0 + (-x).exp()),
+        Kind::Tanh => x.tanh(),
+        _ => x,
+    }
+}

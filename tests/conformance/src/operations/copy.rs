@@ -1,0 +1,39 @@
+//! `copy`: writes one tensor into another, of any layout and type.
+
+use super::prelude::*;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Copy {}
+
+impl Operation for Copy {
+    const NAME: &str = "copy";
+    const INPUTS: &[&str] = &["destination", "source"];
+    const OPTIONAL_INPUTS: &[&str] = &[];
+    const OUTPUTS: &[&str] = &["y"];
+    const JUDGING: Judging =
+        Judging { expects_output_dtype: true, keeps_bits_of: Some("source"), ..Judging::USUAL };
+    const FUSIONS: &[Fusion] = &[];
+    /// Each starts from one type. Half of its cases keep that type and only change the layout.
+    const VARIANTS: usize = DTYPES.len();
+
+    fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
+        context.assign(inputs.get("destination"), inputs.get("source"))?;
+        Ok(vec![inputs.get("destination").clone()])
+    }
+
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
+        vec![inputs.get("source")]
+    }
+
+    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+        let from = DTYPES[variant];
+        let shape = draft.shape(0);
+        let to = if draft.flag() { draft.dtype(&DTYPES) } else { from };
+        draft.anything("destination", to, &shape);
+        draft.unrepeated("destination");
+        draft.anything("source", from, &shape);
+        draft.is_exact = true;
+        json!({})
+    }
+}

@@ -1,0 +1,138 @@
+//! What the kit must know about an operation, and the forms in which the rest of the kit holds it.
+
+use std::fmt::Debug;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tensorhal::{Context, Fusion, Result, Tensor};
+
+use super::options;
+use crate::compare::Scale;
+use crate::generate::Draft;
+use crate::reference::Inputs;
+use crate::reference::values::Values;
+use crate::uploaded::Uploaded;
+
+/// One operation. The type that implements this holds its options, as a case file spells them.
+pub(super) trait Operation:
+    DeserializeOwned + Debug + Send + Sync + RefUnwindSafe + 'static
+{
+    /// The name in a case file, and of the check.
+    const NAME: &str;
+    const INPUTS: &[&str];
+    const OPTIONAL_INPUTS: &[&str];
+    /// In the order in which `call` and `reference` return them.
+    const OUTPUTS: &[&str];
+    const JUDGING: Judging;
+    /// The fusions that the first variants need, in order. Empty for a primitive.
+    const FUSIONS: &[Fusion];
+    /// Each variant, such as one unary function, gets its own cases, so none is left to luck.
+    const VARIANTS: usize;
+
+    /// Runs the operation on a device.
+    fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>>;
+
+    /// The outputs by the formula, under the rules of [`crate::reference`]. The case is valid.
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values>;
+
+    /// Adds the inputs of a variant to a draft, and returns its options. The order of the choices
+    /// fixes what a seed draws.
+    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value;
+
+    /// The leading outputs that these options ask for.
+    fn outputs(&self) -> &'static [&'static str] {
+        Self::OUTPUTS
+    }
+
+    /// Refuses options that the type alone would let through, and says why.
+    fn check_options(_given: &Map<String, Value>) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// Does the work that a replay neither times nor counts, such as building a layer.
+    fn prepare<'a>(&'a self, _: &Context, inputs: &'a Uploaded<'a>) -> Result<Prepared<'a>> {
+        Ok(Box::new(move |context| self.call(context, inputs)))
+    }
+}
+
+/// A call that is ready to run, any number of times.
+pub(crate) type Prepared<'a> = Box<dyn FnMut(&Context) -> Result<Vec<Tensor>> + 'a>;
+
+/// How the outputs of an operation are held to its reference.
+pub(crate) struct Judging {
+    pub(crate) scale: Scale,
+    /// Expected floats are kept in `f32`, unless the operation's whole job is to round them.
+    pub(crate) expects_output_dtype: bool,
+    /// Whether a correct device may round intermediate values to the output's 16-bit type.
+    pub(crate) rounds_on_the_way: bool,
+    /// The input whose very bits `y` must have, if their types are the same.
+    pub(crate) keeps_bits_of: Option<&'static str>,
+}
+
+impl Judging {
+    pub(super) const USUAL: Self = Self {
+        scale: Scale::Whole,
+        expects_output_dtype: false,
+        rounds_on_the_way: false,
+        keeps_bits_of: None,
+    };
+}
+
+/// An [`Operation`] before it has options: its name, and how its cases are read and drawn.
+pub(crate) struct Family {
+    pub(crate) op: &'static str,
+    pub(crate) fusions: &'static [Fusion],
+    pub(crate) variants: usize,
+    pub(crate) generate: fn(&mut Draft<'_>, usize) -> Value,
+    pub(super) parse: fn(&str) -> crate::Result<Arc<dyn AnyOperation>>,
+    pub(super) check_options: fn(&Map<String, Value>) -> Result<(), String>,
+}
+
+impl Family {
+    pub(super) const fn of<T: Operation>() -> Self {
+        Self {
+            op: T::NAME,
+            fusions: T::FUSIONS,
+            variants: T::VARIANTS,
+            generate: T::generate,
+            parse: options::parse_as::<T>,
+            check_options: T::check_options,
+        }
+    }
+}
+
+/// An [`Operation`] with its options, as a case holds it. A trait with constants cannot be `dyn`.
+///
+/// The bounds keep the auto traits of the public [`Case`](crate::Case).
+pub(crate) trait AnyOperation: Debug + Send + Sync + RefUnwindSafe {
+    /// The names of the required inputs, and of the optional ones.
+    fn inputs(&self) -> (&'static [&'static str], &'static [&'static str]);
+    fn outputs(&self) -> &'static [&'static str];
+    fn judging(&self) -> Judging;
+    fn prepare<'a>(&'a self, context: &Context, inputs: &'a Uploaded<'a>) -> Result<Prepared<'a>>;
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values>;
+}
+
+impl<T: Operation> AnyOperation for T {
+    fn inputs(&self) -> (&'static [&'static str], &'static [&'static str]) {
+        (T::INPUTS, T::OPTIONAL_INPUTS)
+    }
+
+    fn outputs(&self) -> &'static [&'static str] {
+        Operation::outputs(self)
+    }
+
+    fn judging(&self) -> Judging {
+        T::JUDGING
+    }
+
+    fn prepare<'a>(&'a self, context: &Context, inputs: &'a Uploaded<'a>) -> Result<Prepared<'a>> {
+        Operation::prepare(self, context, inputs)
+    }
+
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
+        Operation::reference(self, inputs)
+    }
+}

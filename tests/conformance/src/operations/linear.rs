@@ -1,0 +1,82 @@
+//! `linear`: a product with a transposed weight, then a bias and an activation.
+
+use tensorhal::Activation;
+
+use super::activation::activate;
+use super::prelude::*;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Linear {
+    #[serde(default, deserialize_with = "by_name")]
+    activation: Activation,
+}
+
+impl Operation for Linear {
+    const NAME: &str = "linear";
+    const INPUTS: &[&str] = &["x", "weight"];
+    const OPTIONAL_INPUTS: &[&str] = &["bias"];
+    const OUTPUTS: &[&str] = &["y"];
+    const JUDGING: Judging = Judging::USUAL;
+    const FUSIONS: &[Fusion] = &[Fusion::LinearEpilogue];
+    /// With a bias, with nothing, and with an activation.
+    const VARIANTS: usize = 3;
+
+    fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
+        let call = context.linear(inputs.get("x"), inputs.get("weight"));
+        Ok(vec![call.bias(inputs.optional("bias")).activation(self.activation).run()?])
+    }
+
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
+        let sums = linear(&inputs.get("x"), &inputs.get("weight"), &inputs.optional("bias"));
+        vec![sums.map(|_, sum| activate(self.activation, sum))]
+    }
+
+    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+        let dtype = draft.dtype(&FLOATS);
+        let [rows, depth, width] = draft.sizes();
+        let activation = if variant == 2 { draft.pick(Activation::ALL) } else { Activation::None };
+        let scale = if variant == 2 { 3.0 } else { draft.scale(dtype) };
+        let shape = if draft.below(8) == 7 {
+            vec![depth]
+        } else {
+            [&draft.batch()[..], &[rows, depth]].concat()
+        };
+        draft.floats("x", dtype, &shape, scale);
+        draft.floats("weight", dtype, &[width, depth], 1.0 / (depth as f64).sqrt());
+        if variant == 0 || (variant == 2 && draft.flag()) {
+            draft.floats("bias", dtype, &[width], scale);
+        }
+        json!({"activation": activation.name()})
+    }
+}
+
+pub(super) fn linear(x: &Values, weight: &Values, bias: &Option<Values>) -> Values {
+    /// Rows of `x` that share one pass over the weight, which may not fit in the cache.
+    const TOGETHER: usize = 16;
+    let leading = &x.shape[..x.shape.len() - 1];
+    let outputs = weight.shape[0];
+    let mut y = Values::from_fn([leading, &[outputs]].concat(), |index| term_at(bias, index));
+    let rows = y.data.len() / outputs.max(1);
+    for first in (0..rows).step_by(TOGETHER) {
+        for output in 0..outputs {
+            for row in first..rows.min(first + TOGETHER) {
+                y.data[row * outputs + output] += dot(x.row(row), weight.row(output));
+            }
+        }
+    }
+    y
+}
+
+/// Eight partial sums, so that the additions do not wait for each other.
+pub(super) fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let (a_eights, a_rest) = a.as_chunks::<8>();
+    let (b_eights, b_rest) = b.as_chunks::<8>();
+    let mut sums = [0.0; 8];
+    for (a, b) in a_eights.iter().zip(b_eights) {
+        for at in 0..8 {
+            sums[at] += a[at] * b[at];
+        }
+    }
+    sums.iter().sum::<f64>() + a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum::<f64>()
+}

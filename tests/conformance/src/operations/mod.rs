@@ -1,0 +1,60 @@
+//! The operations of the case-file format, one to a file, and the list of them all.
+
+mod definition;
+mod norm;
+mod options;
+mod prelude;
+
+mod activation;
+mod arange;
+mod attention;
+mod binary;
+mod copy;
+mod dropout;
+mod fill;
+mod gated_activation;
+mod gather;
+mod layer_norm;
+mod linear;
+mod matmul;
+mod multi_head_attention;
+mod reduce;
+mod residual_add;
+mod rms_norm;
+mod rope;
+mod scatter;
+mod select;
+mod softmax;
+mod to_nz;
+mod unary;
+mod uniform;
+
+pub(crate) use definition::{AnyOperation, Family, Prepared};
+pub(crate) use options::parse;
+
+/// Every operation, in the order in which they are checked.
+pub(crate) const FAMILIES: &[Family] = &[
+    Family::of::<copy::Copy>(),
+    Family::of::<to_nz::ToNz>(),
+    Family::of::<fill::Fill>(),
+    Family::of::<arange::Arange>(),
+    Family::of::<unary::Unary>(),
+    Family::of::<binary::Binary>(),
+    Family::of::<select::Select>(),
+    Family::of::<reduce::Reduce>(),
+    Family::of::<matmul::Matmul>(),
+    Family::of::<gather::Gather>(),
+    Family::of::<scatter::Scatter>(),
+    Family::of::<uniform::Uniform>(),
+    Family::of::<activation::Activation>(),
+    Family::of::<gated_activation::GatedActivation>(),
+    Family::of::<linear::Linear>(),
+    Family::of::<softmax::Softmax>(),
+    Family::of::<layer_norm::LayerNorm>(),
+    Family::of::<rms_norm::RmsNorm>(),
+    Family::of::<residual_add::ResidualAdd>(),
+    Family::of::<rope::Rope>(),
+    Family::of::<dropout::Dropout>(),
+    Family::of::<attention::Attention>(),
+    Family::of::<multi_head_attention::MultiHeadAttention>(),
+];

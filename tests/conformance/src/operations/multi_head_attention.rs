@@ -1,0 +1,151 @@
+//! `multi_head_attention`: the whole layer, which is attention between four projections.
+
+use serde_json::Map;
+use tensorhal::layers::{Linear, MultiheadAttention};
+use tensorhal::{Causal, ErrorKind};
+
+use super::Prepared;
+use super::attention::{LAYER_OPTIONS, Options, attention, masks_and_dropout};
+use super::linear::linear;
+use super::prelude::*;
+
+#[derive(Debug, Deserialize)]
+pub(super) struct MultiHeadAttention(Options);
+
+impl Operation for MultiHeadAttention {
+    const NAME: &str = "multi_head_attention";
+    const INPUTS: &[&str] =
+        &["query", "key", "value", "q_weight", "k_weight", "v_weight", "out_weight"];
+    const OPTIONAL_INPUTS: &[&str] = &["q_bias", "k_bias", "v_bias", "out_bias", "mask", "keep"];
+    const OUTPUTS: &[&str] = &["y"];
+    const JUDGING: Judging = Judging {
+        // Each step of the layer stores its result in the type of the inputs.
+        rounds_on_the_way: true,
+        ..Judging::USUAL
+    };
+    const FUSIONS: &[Fusion] = &[Fusion::Attention];
+    const VARIANTS: usize = 1;
+
+    fn check_options(given: &Map<String, Value>) -> Result<(), String> {
+        let missing = LAYER_OPTIONS.into_iter().find(|&option| !given.contains_key(option));
+        missing.map_or(Ok(()), |option| Err(format!("missing option `{option}`")))
+    }
+
+    fn prepare<'a>(&'a self, context: &Context, inputs: &'a Uploaded<'a>) -> Result<Prepared<'a>> {
+        let Self(options) = self;
+        let mut layer = build_layer(context, inputs, options)?;
+        Ok(Box::new(move |context| {
+            layer.set_dropout_seed(Seed::new(options.seed).with_offset(options.offset));
+            let call = layer
+                .call(context, inputs.get("query"), inputs.get("key"), inputs.get("value"))
+                .batch(options.batch)
+                .mask(inputs.optional("mask"))
+                .keep(inputs.optional("keep"))
+                .scale(options.scale)
+                .causal(options.causal);
+            Ok(vec![call.run()?])
+        }))
+    }
+
+    fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
+        self.prepare(context, inputs)?(context)
+    }
+
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
+        let Options { batch, heads, .. } = self.0;
+        let project = |x: &Values, name: &str| {
+            let weight = format!("{name}_weight");
+            let bias = format!("{name}_bias");
+            linear(x, &inputs.get(&weight), &inputs.optional(&bias))
+        };
+        let split = [("query", "q"), ("key", "k"), ("value", "v")].map(|(input, name)| {
+            let projected = project(&inputs.get(input), name);
+            let length = projected.data.len() / projected.width() / batch.max(1);
+            swap_middle_axes(&projected, [batch, length, heads, projected.width() / heads])
+        });
+        let mixed = attention(inputs.case, split, self.0);
+        let merged = swap_middle_axes(&mixed, [batch, heads, mixed.shape[2], mixed.width()]);
+        let shape = inputs.case.tensors["query"].shape().to_vec();
+        vec![project(&Values { shape, ..merged }, "out")]
+    }
+
+    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
+        let dtype = draft.dtype(&FLOATS);
+        let batch = draft.few();
+        let heads = draft.few();
+        let [queries, keys] = draft.sizes();
+        let embed = heads * draft.head_size().clamp(16, 64);
+        let key_width = draft.pick(&[embed, 19]);
+        let value_width = draft.pick(&[embed, 33]);
+        for (name, length, width) in
+            [("query", queries, embed), ("key", keys, key_width), ("value", keys, value_width)]
+        {
+            draft.floats(name, dtype, &[batch * length, width], 1.0);
+        }
+        draft.maybe_alias("key", "query");
+        let has_biases = draft.flag();
+        let projections = [
+            ("q_weight", "q_bias", embed),
+            ("k_weight", "k_bias", key_width),
+            ("v_weight", "v_bias", value_width),
+            ("out_weight", "out_bias", embed),
+        ];
+        for (weight, bias, width) in projections {
+            draft.floats(weight, dtype, &[embed, width], 2.0 / (width as f64).sqrt());
+            if has_biases {
+                draft.floats(bias, dtype, &[embed], 0.3);
+            }
+        }
+        let mut attrs = masks_and_dropout(draft, dtype, [batch, heads, queries, keys]);
+        attrs["batch"] = batch.into();
+        attrs["heads"] = heads.into();
+        attrs["causal"] = draft.pick(Causal::ALL).name().into();
+        attrs
+    }
+}
+
+fn build_layer(
+    context: &Context,
+    inputs: &Uploaded<'_>,
+    options: &Options,
+) -> Result<MultiheadAttention> {
+    let features = |name: &str| inputs.get(name).shape().last().copied().unwrap_or(0);
+    let projection = |prefix: &str| {
+        let weight = format!("{prefix}_weight");
+        let bias = format!("{prefix}_bias");
+        Linear::from_tensors(context, inputs.get(&weight), inputs.optional(&bias))
+            .map_err(|error| about(&format!("{weight} or {bias}"), error))
+    };
+    let projections = [projection("q")?, projection("k")?, projection("v")?, projection("out")?];
+    let mut layer = MultiheadAttention::builder(features("query"), options.heads)
+        .kdim(features("key"))
+        .vdim(features("value"))
+        .dropout(options.dropout)
+        .build_from(context, projections)?;
+    layer.set_training(true);
+    Ok(layer)
+}
+
+/// Renames the subject of a mismatch: a layer says only "weight" or "bias", and a case has four.
+fn about(subject: &str, error: tensorhal::Error) -> tensorhal::Error {
+    let kind = error.kind();
+    match error.expected().zip(error.actual()) {
+        Some((expected, actual))
+            if matches!(kind, ErrorKind::InvalidShape | ErrorKind::InvalidDType) =>
+        {
+            tensorhal::Error::mismatch(kind, subject, expected, actual)
+        }
+        _ => error,
+    }
+}
+
+/// Reads `x` as `[a, b, c, d]` and gives `[a, c, b, d]`.
+fn swap_middle_axes(x: &Values, [a, b, c, d]: [usize; 4]) -> Values {
+    Values::from_fn(vec![a, c, b, d], |index| {
+        let in_a = index / d / b / c;
+        let in_c = index / d / b % c;
+        let in_b = index / d % b;
+        let in_d = index % d;
+        x.data[((in_a * b + in_b) * c + in_c) * d + in_d]
+    })
+}

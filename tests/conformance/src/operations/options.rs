@@ -1,0 +1,64 @@
+//! Reads an operation and its options from the text of a case file.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+use tensorhal::ErrorKind;
+
+use super::FAMILIES;
+use super::definition::{AnyOperation, Operation};
+use crate::{Error, Result};
+
+/// `attrs` is a JSON object.
+pub(crate) fn parse(name: &str, attrs: &str) -> Result<Arc<dyn AnyOperation>> {
+    let given: Map<String, Value> = serde_json::from_str(attrs).map_err(|error| {
+        Error::Invalid(format!("attrs: expected a JSON object, got {attrs:?} ({error})"))
+    })?;
+    let family = FAMILIES.iter().find(|family| family.op == name).ok_or_else(|| unknown(name))?;
+    // The text is parsed again, because a map has already dropped a repeated option.
+    let operation = (family.parse)(attrs)?;
+    (family.check_options)(&given)
+        .map_err(|problem| Error::Invalid(format!("{name}: {problem}")))?;
+    Ok(operation)
+}
+
+pub(super) fn parse_as<T: Operation>(attrs: &str) -> Result<Arc<dyn AnyOperation>> {
+    let mut parser = serde_json::Deserializer::from_str(attrs);
+    let operation: T =
+        serde_path_to_error::deserialize(&mut parser).map_err(|error| reword(T::NAME, error))?;
+    Ok(Arc::new(operation))
+}
+
+fn unknown(name: &str) -> Error {
+    let known: Vec<_> = FAMILIES.iter().map(|family| format!("`{}`", family.op)).collect();
+    Error::Invalid(format!("op: unknown operation `{name}`, expected one of {}", known.join(", ")))
+}
+
+/// Says in the format's own words what serde refused, and in which option.
+fn reword(name: &str, error: serde_path_to_error::Error<serde_json::Error>) -> Error {
+    let is_about_one_option = error.path().iter().next().is_some();
+    let place = if is_about_one_option { &format!("{name}.{}", error.path()) } else { name };
+    let text = error.inner().to_string();
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+    // Serde's own words come before any quoted input.
+    let (words, quoted) = cause.split_at(cause.find(['`', '"']).unwrap_or(cause.len()));
+    Error::Invalid(format!("{place}: {}{quoted}", words.replace("field", "option")))
+}
+
+pub(super) fn last_axis() -> isize {
+    -1
+}
+
+pub(super) fn by_name<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+}
+
+/// The error for a `kind` that the library can parse, and the kit cannot call.
+pub(super) fn newer_than_kit(kind: impl Display) -> tensorhal::Error {
+    tensorhal::Error::new(ErrorKind::Unsupported, format_args!("{kind} is newer than this kit"))
+}

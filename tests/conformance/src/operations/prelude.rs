@@ -1,0 +1,14 @@
+//! The names that the files of operations have in common.
+
+pub(super) use serde::Deserialize;
+pub(super) use serde_json::{Value, json};
+pub(super) use tensorhal::{Context, DType, Fusion, Result, Seed, Tensor};
+
+pub(super) use super::definition::{Judging, Operation};
+pub(super) use super::options::{by_name, last_axis, newer_than_kit};
+pub(super) use crate::generate::{DTYPES, Draft, FLOATS, NUMBERS};
+pub(super) use crate::reference::values::{
+    Values, broadcast_index, broadcast_shape, broadcasting, term_at,
+};
+pub(super) use crate::reference::{Inputs, random};
+pub(super) use crate::uploaded::Uploaded;
