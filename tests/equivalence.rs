@@ -2,7 +2,8 @@
 //! against NZ, on cases that proptest draws and shrinks.
 //!
 //! `TENSORHAL_CASES` makes the run longer and `TENSORHAL_SEED` makes it different. A shrunk failure
-//! is saved under `target/tmp/failures`, for `tensorhal run`.
+//! is saved under `target/tmp/failures`, for `tensorhal run`. A device that `TENSORHAL_REQUIRE` names
+//! fails each check in which it leaves everything to the host.
 
 use std::path::Path;
 use std::sync::LazyLock;

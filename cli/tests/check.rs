@@ -129,6 +129,21 @@ fn an_absent_device_is_reported_and_fails_only_if_required() {
 }
 
 #[test]
+fn a_required_device_fails_if_it_leaves_everything_to_the_host() {
+    let folder = with_toy("", "");
+    let check = |required: &str, only: &str| {
+        let flags = format!("--plugin toy.so --device toy --cases 4 --only {only}");
+        tensorhal(folder.path(), &format!("TENSORHAL_REQUIRE={required} check {flags}"))
+    };
+    for name in ["toy", "cpu,toy:0"] {
+        let idle = check(name, "gather");
+        assert!(idle.status == 1 && idle.stdout.contains("left everything"), "{}", idle.stdout);
+    }
+    assert_eq!(check("cpu", "gather").status, 0);
+    assert_eq!(check("toy", "gather,binary").status, 0);
+}
+
+#[test]
 fn bad_settings_are_refused_before_anything_runs() {
     here("check --plugin absent.so").assert_refused(&["plugin absent.so"]);
     here("check --only softmin").assert_refused(&["softmin", "softmax"]);

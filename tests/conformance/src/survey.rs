@@ -6,13 +6,19 @@ use tensorhal::{Context, Drivers, ErrorKind};
 
 use crate::Result;
 
-const REQUIRE: &str = "TENSORHAL_REQUIRE";
+pub(crate) const REQUIRE: &str = "TENSORHAL_REQUIRE";
+
+/// The devices that `TENSORHAL_REQUIRE` names.
+pub(crate) fn required_names() -> Vec<String> {
+    let list = std::env::var_os(REQUIRE).unwrap_or_default();
+    let list = list.to_string_lossy();
+    list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+}
 
 /// Fails unless every device named in `TENSORHAL_REQUIRE`, such as `npu,cuda:1`, opens.
 pub fn check_required(drivers: &Drivers) -> Result<()> {
-    let names = std::env::var_os(REQUIRE).unwrap_or_default();
-    for name in names.to_string_lossy().split(',').map(str::trim).filter(|name| !name.is_empty()) {
-        drivers.open(name).map_err(|reason| {
+    for name in required_names() {
+        drivers.open(&name).map_err(|reason| {
             let problem = format!("{REQUIRE} asks for {name}, which is absent: {reason}");
             tensorhal::Error::new(ErrorKind::DeviceAbsent, problem)
         })?;

@@ -91,6 +91,9 @@ impl Kit {
                 break;
             }
         }
+        if self.requires(&report.device) {
+            report.fail_if_the_host_did_everything();
+        }
         report.kernels = subject.launched();
         Ok(report)
     }

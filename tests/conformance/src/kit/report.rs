@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tensorhal::{Context, Routes};
 
+use crate::survey::REQUIRE;
 use crate::{Case, Result};
 
 /// What a conformance check found on one device. It prints as a table.
@@ -98,6 +99,18 @@ impl Report {
         self.unsupported += check.unsupported;
         self.routes += check.routes;
         self.checks.push(check);
+    }
+
+    /// Right answers that all came from the host say nothing about the device.
+    pub(super) fn fail_if_the_host_did_everything(&mut self) {
+        let Routes { native, converted, host, .. } = self.routes;
+        if native + converted == 0
+            && host > 0
+            && let Some(last) = self.checks.last_mut()
+        {
+            let reason = format!("{} is required, but left everything to the host", self.device);
+            last.failures.push(Failure { name: REQUIRE.to_owned(), reason, case: None });
+        }
     }
 
     /// Whether nothing failed.

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use tensorhal::{Fallback, Fusions};
 
+use crate::survey::required_names;
 use crate::{Error, Result};
 
 /// The settings of a conformance check. The [crate's introduction](crate) has an example.
@@ -19,6 +20,8 @@ pub struct Kit {
     /// `None` for all of them.
     checks: Option<Vec<String>>,
     pub(super) identical_to_cpu: bool,
+    /// The devices that may not leave everything to the host.
+    required: Vec<String>,
 }
 
 impl Default for Kit {
@@ -30,16 +33,24 @@ impl Default for Kit {
             fallback: Fallback::Host,
             checks: None,
             identical_to_cpu: false,
+            required: Vec::new(),
         }
     }
 }
 
 impl Kit {
     /// The defaults, with the seed in `TENSORHAL_SEED` and the cases in `TENSORHAL_CASES` if set.
+    ///
+    /// A device that `TENSORHAL_REQUIRE` names then fails if it leaves everything to the host.
     pub fn from_env() -> Result<Self> {
         let kit = Self::default();
         let (seed, cases) = (variable("TENSORHAL_SEED")?, variable("TENSORHAL_CASES")?);
-        Ok(Self { seed: seed.unwrap_or(kit.seed), cases: cases.unwrap_or(kit.cases), ..kit })
+        Ok(Self {
+            seed: seed.unwrap_or(kit.seed),
+            cases: cases.unwrap_or(kit.cases),
+            required: required_names(),
+            ..kit
+        })
     }
 
     /// Chooses the random cases. The default is 0.
@@ -96,6 +107,11 @@ impl Kit {
             return Ok(());
         };
         Err(Error::Invalid(problem))
+    }
+
+    pub(super) fn requires(&self, device: &str) -> bool {
+        let device = device.trim_end_matches(":0");
+        self.required.iter().any(|name| name.trim_end_matches(":0") == device)
     }
 
     pub(super) fn includes(&self, check: &str) -> bool {
