@@ -310,6 +310,11 @@ typedef struct ThError {
   char message[TH_MESSAGE_BYTES];
   // The vendor's own words, likewise.
   char vendor_message[TH_MESSAGE_BYTES];
+  // 1 if a failing `launch` has written no output, and would fail again for the same `ThOp`. The
+  // host then goes on as if `prepare` had declined. Set it only if `size` reaches this far.
+  uint32_t is_refusal;
+  // Zero.
+  uint32_t reserved;
 } ThError;
 
 // What a device is and what it supports. The caller owns it and clears it.
@@ -432,6 +437,9 @@ typedef struct ThLaunch {
   // Fills `region`, whose `size` the caller sets, with working memory that is valid for the work
   // this launch queues. It may call `alloc`, `free` and `synchronize` before it returns.
   ThStatus (*scratch)(void *context, uint64_t bytes, struct ThRegion *region, struct ThError *error);
+  // Null, or by input slot: the bytes of that region in host memory, at any alignment, or a null
+  // pointer if the host does not know them. Read it only if `size` reaches this far.
+  const void *const *host_copies;
 } ThLaunch;
 
 // A driver, its devices and their kernels.

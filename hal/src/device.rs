@@ -93,13 +93,17 @@ pub unsafe trait Kernel: Send + Sync {
 
     /// Queues the work.
     ///
+    /// # Errors
+    ///
+    /// An error ends the operation, unless it is marked as a [refusal](crate::Error::into_refusal).
+    ///
     /// # Safety
     ///
     /// The descriptor passes [`OpDesc::validate`]. `call` has a live region on the
     /// kernel's device for each, in the same slots, with the described span and alignment. Index
     /// operands are in range. No output overlaps another operand, except as
     /// [`Op::works_in_place`](crate::Op::works_in_place) allows. No other launch or transfer on the
-    /// device is in progress.
+    /// device is in progress. Each host copy holds the bytes of its input's region.
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()>;
 }
 
@@ -125,6 +129,7 @@ impl fmt::Debug for Offer {
 pub struct Launch<'a> {
     inputs: &'a [Option<Region>],
     outputs: &'a [Region],
+    host_copies: &'a [Option<&'a [u8]>],
     scratch: &'a mut dyn FnMut(usize) -> Result<Region>,
 }
 
@@ -135,7 +140,22 @@ impl<'a> Launch<'a> {
         outputs: &'a [Region],
         scratch: &'a mut dyn FnMut(usize) -> Result<Region>,
     ) -> Self {
-        Self { inputs, outputs, scratch }
+        Self { inputs, outputs, host_copies: &[], scratch }
+    }
+
+    /// Adds what [`host_copy`](Self::host_copy) gives, by slot. Slots may be left off the end.
+    #[must_use]
+    pub fn with_host_copies(self, host_copies: &'a [Option<&'a [u8]>]) -> Self {
+        Self { host_copies, ..self }
+    }
+
+    /// The bytes of the input region in `slot`, if the host knows them without asking the device.
+    ///
+    /// It usually knows small integer inputs that it uploaded, such as a seed or key lengths. That
+    /// is never promised, so a kernel that finds none reads the region back. The bytes may have any
+    /// alignment.
+    pub fn host_copy(&self, slot: usize) -> Option<&'a [u8]> {
+        *self.host_copies.get(slot)?
     }
 
     /// The inputs, with `None` for an absent optional one.

@@ -56,6 +56,7 @@ struct Details {
     message: String,
     expected_and_actual: Option<(String, String)>,
     vendor: Option<(i64, String)>,
+    is_refusal: bool,
 }
 
 impl Error {
@@ -69,6 +70,7 @@ impl Error {
             message: message.to_string(),
             expected_and_actual: None,
             vendor: None,
+            is_refusal: false,
         }))
     }
 
@@ -112,6 +114,22 @@ impl Error {
     pub fn with_vendor(mut self, code: i64, message: impl Display) -> Self {
         self.0.vendor = Some((code, message.to_string()));
         self
+    }
+
+    /// Marks the error of a [launch](crate::Kernel::launch) that has written no output, and that
+    /// would fail again for the same descriptor, as when a vendor's library rejects the shapes.
+    ///
+    /// The runtime then goes on as if the device had declined the descriptor, now and later.
+    #[must_use]
+    pub fn into_refusal(mut self) -> Self {
+        self.0.is_refusal = true;
+        self
+    }
+
+    /// Whether it is marked as a [refusal](Self::into_refusal). It is public only for the runtime.
+    #[doc(hidden)]
+    pub fn is_refusal(&self) -> bool {
+        self.0.is_refusal
     }
 
     /// What went wrong.

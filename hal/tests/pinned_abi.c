@@ -14,6 +14,8 @@ FIELD(ThError, has_vendor_code, 4, 4);
 FIELD(ThError, vendor_code, 8, 8);
 FIELD(ThError, message, 16, 1024);
 FIELD(ThError, vendor_message, 1040, 1024);
+FIELD(ThError, is_refusal, 2064, 4);
+FIELD(ThError, reserved, 2068, 4);
 
 FIELD(ThDeviceInfo, size, 0, 4);
 FIELD(ThDeviceInfo, revision, 4, 4);
@@ -68,6 +70,7 @@ FIELD(ThLaunch, inputs, 16, 8);
 FIELD(ThLaunch, outputs, 24, 8);
 FIELD(ThLaunch, scratch_context, 32, 8);
 FIELD(ThLaunch, scratch, 40, 8);
+FIELD(ThLaunch, host_copies, 48, 8);
 
 FIELD(ThPlugin, size, 0, 4);
 FIELD(ThPlugin, abi_version, 4, 4);

@@ -1,6 +1,7 @@
 //! Takes a validated call down one of the four routes: native, converted, decomposed or host.
 //!
-//! Only a refusal moves a call to the next route. A failed launch is an error.
+//! Only a refusal moves a call to the next route, whether it comes when the kernel is asked for or
+//! when it is launched. Any other failed launch is an error.
 
 use std::sync::Arc;
 
@@ -64,6 +65,20 @@ impl Context {
 
     /// Tries the native and converted routes, and returns the device's reason if neither is open.
     fn offer(&self, call: Call<'_>) -> Result<Option<Arc<str>>> {
+        let refusal = match self.launch_native_or_converted(call) {
+            Err(error) if error.is_refusal() => error,
+            outcome => return outcome,
+        };
+        let name = call.op.name();
+        let reason: Arc<str> = refusal.to_string().into();
+        self.runtime().queue().remember_refusal(call, self.precision(), reason.clone())?;
+        if self.runtime().is_first_fallback(name) {
+            log::warn!("{} refused {name} ({reason}), so it takes a slower route", self.device());
+        }
+        Ok(Some(reason))
+    }
+
+    fn launch_native_or_converted(&self, call: Call<'_>) -> Result<Option<Arc<str>>> {
         let launch = |call: Call<'_>| {
             self.runtime().queue().launch(call, self.precision(), self.is_blocking())
         };

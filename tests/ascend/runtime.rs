@@ -35,8 +35,8 @@ fn with_dropout_only_the_mask_is_made_on_the_host() {
         let attention = Attention::new(&npu, Format::Nz, 0.1).unwrap();
         attention.run(&npu).unwrap();
         let npu = npu.with_new_counts();
-        // The seed goes up and comes back, and the mask goes up.
-        assert_eq!(calls_during(cann, COSTLY, || attention.run(&npu)), [0, 2, 3]);
+        // The seed and the mask go up.
+        assert_eq!(calls_during(cann, COSTLY, || attention.run(&npu)), [0, 2, 2]);
         assert_eq!(npu.routes().host, 1);
     });
 }

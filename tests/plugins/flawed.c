@@ -65,6 +65,29 @@ ThStatus resizing_launch(void *kernel, const ThLaunch *call, ThError *error) {
     return toy_launch(kernel, call, error);
 }
 
+/* Tells the first byte of the first input's host copy as its vendor code. */
+ThStatus telling_launch(void *kernel, const ThLaunch *call, ThError *error) {
+    const unsigned char *copy = call->host_copies[0];
+    error->has_vendor_code = 1;
+    error->vendor_code = copy ? copy[0] : -1;
+    return TH_FAULT;
+}
+
+ThStatus accepting_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
+    *kernel = NULL;
+    return TH_OK;
+}
+
+ThStatus refusing_launch(void *kernel, const ThLaunch *call, ThError *error) {
+    error->is_refusal = 1;
+    return toy_refuse(error, TH_FAULT, "not these shapes");
+}
+
+/* No status makes a refusal, since a plugin of the first release may return any. */
+ThStatus declining_launch(void *kernel, const ThLaunch *call, ThError *error) {
+    return toy_refuse(error, TH_DECLINED, "too late");
+}
+
 /* These report from `synchronize` whether two calls were ever in progress together. */
 static atomic_int calls_in_progress, overlaps;
 

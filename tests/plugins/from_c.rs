@@ -205,6 +205,25 @@ fn scratch_fills_a_region_only_as_far_as_its_size() {
 }
 
 #[test]
+fn host_copies_cross_the_table() {
+    let flaws = "table->prepare = accepting_prepare; table->launch = telling_launch";
+    let context = open_flawed(flaws).unwrap();
+    let inputs = [context.tensor(&[1], &[42]), context.tensor(&[1], &[42.0f32])];
+    let told = inputs.map(|x| context.duplicate(&x.unwrap()).unwrap_err().vendor_code());
+    assert_eq!(told, [Some(42), Some(-1)]);
+}
+
+#[test]
+fn only_a_launch_that_is_marked_as_a_refusal_falls_back() {
+    let refusing = open_flawed("table->launch = refusing_launch").unwrap();
+    assert_eq!(refusing.ones(&[2], DType::F32).unwrap().to_vec::<f32>().unwrap(), [1.0; 2]);
+    assert_eq!(refusing.declines()[0].reason, "not these shapes");
+
+    let declining = open_flawed("table->launch = declining_launch").unwrap();
+    assert_eq!(declining.ones(&[2], DType::F32).unwrap_err().kind(), ErrorKind::DeviceFault);
+}
+
+#[test]
 fn a_kernel_dropped_on_another_thread_waits_its_turn() {
     let flaws = "table->upload = lingering_upload; table->launch = lingering_launch; \
         table->release_kernel = lingering_release; table->synchronize = reporting_synchronize";

@@ -72,7 +72,7 @@ int main(int count, char **arguments) {
     if (GROWTH < 0) {
         /* This kernel wants scratch, and must not look for a lender beyond the record's end. */
         assert(plugin->launch(kernel, launch, error) == TH_UNSUPPORTED);
-        launch->size = sizeof *launch;
+        launch->size = offsetof(ThLaunch, host_copies);
     }
     launch->scratch_context = device;
     launch->scratch = lend;

@@ -52,6 +52,9 @@ unsafe impl Kernel for PluginKernel {
             regions.iter().map(|region| region.as_ref().map_or(ptr::null(), ptr::from_ref));
         let pointers: ArrayVec<_, MAX_OPERANDS> = pointers.collect();
         let (inputs, outputs) = pointers.split_at(call.inputs().len());
+        let host_copies: [*const c_void; MAX_INPUTS] = std::array::from_fn(|slot| {
+            call.host_copy(slot).map_or(ptr::null(), |bytes| bytes.as_ptr().cast())
+        });
         let record = ThLaunch {
             size: record_size::<ThLaunch>(),
             input_count: inputs.len() as u32,
@@ -61,6 +64,7 @@ unsafe impl Kernel for PluginKernel {
             outputs: outputs.as_ptr(),
             scratch_context: ptr::from_mut(call).cast(),
             scratch: Some(scratch),
+            host_copies: host_copies.as_ptr(),
         };
         let _turn = self.device.take_turn();
         // SAFETY: The caller's promise is the one that the slot asks for, and the record is live.

@@ -23,6 +23,8 @@ impl Default for ThError {
             vendor_code: 0,
             message: empty,
             vendor_message: empty,
+            is_refusal: 0,
+            reserved: 0,
         }
     }
 }
@@ -57,10 +59,11 @@ impl ThError {
             ),
             message => Error::new(kind, message),
         };
-        match self.has_vendor_code {
+        let error = match self.has_vendor_code {
             0 => error,
             _ => error.with_vendor(self.vendor_code, read_text(&self.vendor_message)),
-        }
+        };
+        if self.is_refusal == 1 { error.into_refusal() } else { error }
     }
 
     /// Runs `body` for a C caller. Its error or panic becomes a status, and a message in `record`.
@@ -75,9 +78,7 @@ impl ThError {
             Ok(Err(error)) | Err(error) => error,
         };
         // SAFETY: The caller vouches for the record.
-        unsafe {
-            Self::tell(record, &error.cause(), error.vendor_code().zip(error.vendor_message()))
-        };
+        unsafe { Self::tell(record, &error) };
         STATUSES
             .iter()
             .find(|(_, kind)| *kind == error.kind())
@@ -89,16 +90,16 @@ impl ThError {
     /// # Safety
     ///
     /// As for [`answer`](Self::answer).
-    pub(super) unsafe fn tell(record: *mut Self, message: &str, vendor: Option<(i64, &str)>) {
+    pub(super) unsafe fn tell(record: *mut Self, error: &Error) {
         if record.is_null() {
             return;
         }
         // SAFETY: The caller vouches for the record.
         let bytes = unsafe { Self::common_bytes(record) };
         let room_from = |offset: usize| ..bytes.saturating_sub(offset).min(TH_MESSAGE_BYTES);
-        let mut whole = Self::default();
-        write_text(&mut whole.message[room_from(offset_of!(Self, message))], message);
-        if let Some((code, message)) = vendor {
+        let mut whole = Self { is_refusal: error.is_refusal().into(), ..Self::default() };
+        write_text(&mut whole.message[room_from(offset_of!(Self, message))], &error.cause());
+        if let Some((code, message)) = error.vendor_code().zip(error.vendor_message()) {
             (whole.has_vendor_code, whole.vendor_code) = (1, code);
             let room = room_from(offset_of!(Self, vendor_message));
             write_text(&mut whole.vendor_message[room], message);
@@ -153,6 +154,13 @@ mod tests {
             Error::mismatch(ErrorKind::OutOfMemory, "block", "1 byte", 2).with_vendor(-7, "full");
         let received = crossing(sent.clone());
         assert_eq!((received.kind(), received.to_string()), (sent.kind(), sent.to_string()));
+    }
+
+    #[test]
+    fn an_error_is_a_refusal_only_if_it_was_sent_as_one() {
+        let fault = Error::new(ErrorKind::Unsupported, "no such shape");
+        assert!(!crossing(fault.clone()).is_refusal());
+        assert!(crossing(fault.into_refusal()).is_refusal());
     }
 
     #[test]

@@ -18,6 +18,11 @@ pub struct ThError {
     pub message: [c_char; TH_MESSAGE_BYTES],
     /// The vendor's own words, likewise.
     pub vendor_message: [c_char; TH_MESSAGE_BYTES],
+    /// 1 if a failing `launch` has written no output, and would fail again for the same `ThOp`. The
+    /// host then goes on as if `prepare` had declined. Set it only if `size` reaches this far.
+    pub is_refusal: u32,
+    /// Zero.
+    pub reserved: u32,
 }
 
 /// What a device is and what it supports. The caller owns it and clears it.
@@ -157,6 +162,9 @@ pub struct ThLaunch {
             error: *mut ThError,
         ) -> ThStatus,
     >,
+    /// Null, or by input slot: the bytes of that region in host memory, at any alignment, or a null
+    /// pointer if the host does not know them. Read it only if `size` reaches this far.
+    pub host_copies: *const *const c_void,
 }
 
 /// The `size` of a record of this release.

@@ -6,6 +6,7 @@ use bytemuck::Pod;
 use tensorhal_hal::{Error, ErrorKind, Format, Result};
 
 use super::Runtime;
+use super::host_copy::HostCopy;
 use super::queue::Queue;
 use crate::Tensor;
 use crate::call::Call;
@@ -28,6 +29,11 @@ impl Queue<'_> {
         Ok(values)
     }
 
+    /// As [`read`](Self::read), but without asking the device if the host has a copy.
+    pub(super) fn recall_or_read(&self, tensor: &Tensor) -> Result<Vec<u8>> {
+        HostCopy::of(tensor).map_or_else(|| self.read(tensor), |copy| Ok(copy.to_vec()))
+    }
+
     /// Has `run` perform `call` on copies that live on `host`, and brings the outputs back.
     ///
     /// Layouts are kept, so this needs no kernel of the device. The lock is held throughout, so
@@ -42,7 +48,7 @@ impl Queue<'_> {
         let mirror = |tensor: &Tensor, is_read: bool| {
             let mirror = Tensor::allocate(host, tensor.desc().clone().at_offset(0))?;
             if is_read {
-                let bytes = self.read(tensor)?;
+                let bytes = self.recall_or_read(tensor)?;
                 host.queue().upload(&mirror, &bytes)?;
             }
             Ok(mirror)

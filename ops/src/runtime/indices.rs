@@ -118,6 +118,7 @@ fn decode(bytes: &[u8]) -> i64 {
 }
 
 /// Runs `write` and keeps the range of each of `tensors`' storage true, whether or not it succeeds.
+/// Their host copies are dropped.
 ///
 /// `whole` says that the write replaces every element of each view, and `written` gives the bounds
 /// for the tensor at a position.
@@ -132,6 +133,7 @@ pub(super) fn record_writes(
     let planned: Vec<_> = integers.map(|(position, tensor)| (tensor, written(position))).collect();
     let afterwards = planned.into_iter().map(|(tensor, written)| {
         let storage = tensor.storage();
+        *lock(&storage.host_copy) = None;
         let before = std::mem::replace(&mut *lock(&storage.range), ValueRange::UNKNOWN);
         let covers_storage = tensor.dtype().bytes_for(tensor.elements()) == storage.bytes();
         (storage, if whole && covers_storage { written } else { written.union(before) })
@@ -153,7 +155,7 @@ impl Queue<'_> {
         if tensor.is_empty() || ValueRange::of_tensor(tensor).is_within(ValueRange::below(end)) {
             return Ok(());
         }
-        let bytes: Vec<u8> = self.read(tensor)?;
+        let bytes = self.recall_or_read(tensor)?;
         let strides = tensor.strides().expect("operations make their indices ND");
         let width = tensor.dtype().bytes_for(1);
         for position in 0..tensor.elements() {

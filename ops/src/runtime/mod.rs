@@ -7,6 +7,7 @@
 //! which are never held across a call. Dropping a tensor takes only the pool's.
 
 mod host;
+mod host_copy;
 mod indices;
 mod plans;
 mod pool;
@@ -73,12 +74,12 @@ impl Runtime {
         body().map_err(|error| error.in_operation(name).on_device(&self.name))
     }
 
-    /// True once for each primitive, so that a loop warns once.
-    pub(crate) fn is_first_fallback(&self, primitive: &'static str) -> bool {
+    /// True once for each operation, so that a loop warns once.
+    pub(crate) fn is_first_fallback(&self, operation: &'static str) -> bool {
         let mut seen = lock(&self.fallbacks_seen);
-        let is_first = !seen.contains(&primitive);
+        let is_first = !seen.contains(&operation);
         if is_first {
-            seen.push(primitive);
+            seen.push(operation);
         }
         is_first
     }

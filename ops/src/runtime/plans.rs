@@ -78,6 +78,13 @@ impl Plans {
         self.recent.insert(desc, plan.clone());
         Ok(plan)
     }
+
+    /// Changes the answer for `desc`, if one is remembered. Its kernel must have no work queued.
+    pub(super) fn replace(&mut self, desc: &OpDesc, plan: Plan) {
+        if let Some(known) = self.recent.get_mut(desc).or_else(|| self.older.get_mut(desc)) {
+            *known = Arc::new(plan);
+        }
+    }
 }
 
 fn plan(desc: &OpDesc, device: &dyn Device, revision: Revision) -> Result<Plan> {

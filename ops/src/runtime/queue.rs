@@ -1,11 +1,15 @@
 //! Exclusive use of a device: allocation, transfers and launches.
 
-use std::sync::MutexGuard;
+use std::array;
+use std::sync::{Arc, MutexGuard};
 
+use tensorhal_hal::signature::MAX_INPUTS;
 use tensorhal_hal::{
-    ErrorKind, Format, Kernel, Launch, Packing, Precision, Region, Result, Revision, TensorDesc,
+    ErrorKind, Format, Kernel, Launch, OpDesc, Packing, Precision, Region, Result, Revision,
+    TensorDesc,
 };
 
+use super::host_copy::HostCopy;
 use super::indices::{self, ValueRange};
 use super::plans::{Plan, Plans, Refusal};
 use super::pool::{Block, block_size};
@@ -101,7 +105,9 @@ impl<'a> Queue<'a> {
                 // SAFETY: The tensor keeps its block alive, and the lengths were just compared.
                 unsafe { self.runtime.device.upload(region, bytes) }
             },
-        )
+        )?;
+        HostCopy::keep(tensor, bytes);
+        Ok(())
     }
 
     /// Reads the span of `tensor`, gaps and padding included.
@@ -122,9 +128,7 @@ impl<'a> Queue<'a> {
         precision: Precision,
         is_blocking: bool,
     ) -> Result<Option<Refusal>> {
-        // Reduced precision is only a permission, so a device that predates it loses nothing.
-        let knows_precision = self.runtime.info.revision >= Revision::REDUCED_PRECISION;
-        let desc = call.describe(if knows_precision { precision } else { Precision::Full });
+        let desc = self.describe(call, precision);
         let plan = self.plans.get(desc, &*self.runtime.device, self.runtime.info.revision)?;
         match &*plan {
             Plan::Refused(refusal) => Ok(Some(refusal.clone())),
@@ -141,20 +145,44 @@ impl<'a> Queue<'a> {
         }
     }
 
+    /// Declines `call` from now on, on behalf of a device that refused it during a launch.
+    pub(crate) fn remember_refusal(
+        &mut self,
+        call: Call<'_>,
+        precision: Precision,
+        reason: Arc<str>,
+    ) -> Result<()> {
+        // The kernel is about to be dropped, and may have queued work on its scratch.
+        self.synchronize()?;
+        let desc = self.describe(call, precision);
+        self.plans.replace(&desc, Plan::Refused(Refusal { reason, cure: None }));
+        Ok(())
+    }
+
+    fn describe(&self, call: Call<'_>, precision: Precision) -> OpDesc {
+        // Reduced precision is only a permission, so a device that predates it loses nothing.
+        let knows_precision = self.runtime.info.revision >= Revision::REDUCED_PRECISION;
+        call.describe(if knows_precision { precision } else { Precision::Full })
+    }
+
     fn run(&self, kernel: &dyn Kernel, call: Call<'_>) -> Result<()> {
         log::trace!("{} launches {}", self.runtime.name, kernel.name());
         let inputs: Vec<_> = call.inputs.iter().map(|input| input.map(Tensor::region)).collect();
         let outputs: Vec<_> = call.outputs.iter().map(|output| output.region()).collect();
+        let known: [_; MAX_INPUTS] = array::from_fn(|slot| HostCopy::of(call.input(slot)?));
+        let host_copies = known.each_ref().map(Option::as_deref);
         let mut borrowed = Vec::new();
         let mut scratch = |bytes| {
             let block = self.allocate(bytes)?;
             borrowed.push(block);
             Ok(Region::new(block.memory, 0, bytes))
         };
+        let mut launch =
+            Launch::new(&inputs, &outputs, &mut scratch).with_host_copies(&host_copies);
         // SAFETY: The kernel was prepared for this call's descriptor, which the operation
         // validated, and the tensors keep their regions alive. The caller checked the indices
         // under this lock, dispatch staged any overlap, and the lock excludes other work.
-        let result = unsafe { kernel.launch(&mut Launch::new(&inputs, &outputs, &mut scratch)) };
+        let result = unsafe { kernel.launch(&mut launch) };
         for block in borrowed {
             lock(&self.runtime.pool).put(block);
         }

@@ -16,6 +16,8 @@ pub(crate) struct Storage {
     /// Bounds on the elements, if they are integers. It is read and written only under the
     /// queue's lock, so no write can come between the check of an index and its use.
     pub(super) range: Mutex<ValueRange>,
+    /// All the bytes, if the host [knows them](super::host_copy).
+    pub(super) host_copy: Mutex<Option<Arc<[u8]>>>,
 }
 
 impl Storage {
@@ -31,7 +33,13 @@ impl Storage {
                 None => runtime.queue().allocate(bytes)?,
             })
         };
-        Ok(Self { runtime: runtime.clone(), block, bytes, range: Mutex::new(ValueRange::NOTHING) })
+        Ok(Self {
+            runtime: runtime.clone(),
+            block,
+            bytes,
+            range: Mutex::new(ValueRange::NOTHING),
+            host_copy: Mutex::new(None),
+        })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {

@@ -13,6 +13,9 @@ pub(crate) struct Record {
     pub(crate) live_bytes: AtomicUsize,
     pub(crate) live_kernels: AtomicUsize,
     pub(crate) launched: Mutex<Vec<OpDesc>>,
+    /// For each input of the latest launch.
+    pub(crate) host_copies: Mutex<Vec<Option<Vec<u8>>>>,
+    pub(crate) refusals: AtomicUsize,
     pub(crate) fail_launches: AtomicBool,
     pub(crate) fail_waits: AtomicBool,
 }
@@ -20,6 +23,8 @@ pub(crate) struct Record {
 pub(crate) struct Spy {
     pub(crate) info: DeviceInfo,
     pub(crate) capacity: usize,
+    /// Which of the accepted descriptors are refused when they are launched.
+    pub(crate) refuses: fn(&OpDesc) -> bool,
     accepts: fn(&OpDesc) -> bool,
     cpu: Box<dyn Device>,
     record: Arc<Record>,
@@ -31,7 +36,14 @@ impl Spy {
             DeviceInfo::new("spy", Revision::REDUCED_PRECISION),
             CpuDriver::new().open(0).unwrap(),
         );
-        Self { info, capacity: usize::MAX, accepts, cpu, record: Arc::default() }
+        Self {
+            info,
+            capacity: usize::MAX,
+            refuses: |_| false,
+            accepts,
+            cpu,
+            record: Arc::default(),
+        }
     }
 
     pub(crate) fn open(self) -> (Context, Arc<Record>) {
@@ -90,6 +102,7 @@ unsafe impl Device for Spy {
                 Offer::Kernel(Box::new(SpyKernel {
                     kernel,
                     desc: desc.clone(),
+                    is_refused: (self.refuses)(desc),
                     record: self.record.clone(),
                 }))
             }
@@ -105,6 +118,7 @@ unsafe impl Device for Spy {
 struct SpyKernel {
     kernel: Box<dyn Kernel>,
     desc: OpDesc,
+    is_refused: bool,
     record: Arc<Record>,
 }
 
@@ -119,6 +133,12 @@ unsafe impl Kernel for SpyKernel {
             return Err(Error::new(ErrorKind::DeviceFault, "the launch failed")
                 .with_vendor(507_015, "core exception"));
         }
+        if self.is_refused {
+            self.record.refusals.fetch_add(1, Relaxed);
+            return Err(Error::new(ErrorKind::DeviceFault, "the vendor objects").into_refusal());
+        }
+        let copies = (0..call.inputs().len()).map(|slot| call.host_copy(slot).map(Vec::from));
+        *self.record.host_copies.lock().unwrap() = copies.collect();
         self.record.launched.lock().unwrap().push(self.desc.clone());
         // SAFETY: The caller's promise is passed on.
         unsafe { self.kernel.launch(call) }

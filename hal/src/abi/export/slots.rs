@@ -202,7 +202,7 @@ unsafe extern "C" fn prepare(
                     Ok(TH_OK)
                 }
                 Offer::Declined(reason) => {
-                    ThError::tell(error, &reason, None);
+                    ThError::tell(error, &Error::new(ErrorKind::Unsupported, reason));
                     Ok(TH_DECLINED)
                 }
             }
@@ -241,7 +241,17 @@ unsafe extern "C" fn launch(
                 })?;
                 blocks.region(&raw const region)
             };
-            kernel.launch(&mut Launch::new(&inputs, &outputs, &mut scratch))?;
+            let mut host_copies = [None; MAX_INPUTS];
+            if !call.host_copies.is_null() {
+                for (slot, input) in inputs.iter().enumerate() {
+                    let copy = call.host_copies.add(slot).read().cast::<u8>();
+                    let known = input.filter(|_| !copy.is_null());
+                    host_copies[slot] =
+                        known.map(|region| std::slice::from_raw_parts(copy, region.bytes()));
+                }
+            }
+            let launch = Launch::new(&inputs, &outputs, &mut scratch);
+            kernel.launch(&mut launch.with_host_copies(&host_copies))?;
             Ok(TH_OK)
         })
     }

@@ -103,10 +103,13 @@ unsafe impl Kernel for GuardedKernel {
         };
         let inputs: Vec<_> = call.inputs().iter().map(|input| input.map(moved)).collect();
         let outputs: Vec<_> = call.outputs().iter().copied().map(moved).collect();
+        let host_copies: Vec<_> = (0..inputs.len()).map(|slot| call.host_copy(slot)).collect();
         let mut scratch = |bytes| call.scratch(bytes);
+        let mut shadowed =
+            Launch::new(&inputs, &outputs, &mut scratch).with_host_copies(&host_copies);
         // SAFETY: The shadows have the operands' sizes, alignments and contents, and operands that
         // were one region share one shadow.
-        unsafe { self.kernel.launch(&mut Launch::new(&inputs, &outputs, &mut scratch)) }?;
+        unsafe { self.kernel.launch(&mut shadowed) }?;
 
         for (name, shadow) in &shadows {
             // SAFETY: The launch that the shadow was cast for is still in progress.
