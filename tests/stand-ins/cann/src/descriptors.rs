@@ -86,7 +86,7 @@ pub(crate) unsafe fn create_tensor(raw: &RawTensor, address: usize) -> Result<Ha
         offset: non_negative(raw.offset)?,
     };
     Ok(DESCRIPTORS.insert(Descriptor::Tensor(TensorDescriptor {
-        dtype: DType::from_code(raw.dtype)?,
+        dtype: DType::from_tensor_code(raw.dtype)?,
         view,
         format: raw.format,
         storage_dims: sizes(raw.storage_dims, raw.storage_rank)?,

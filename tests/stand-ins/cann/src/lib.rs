@@ -30,11 +30,14 @@
 //!
 //! # Settings
 //!
+//! All but the last are read by `aclInit`, which fails if one is malformed.
+//!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
 //! | `STAND_IN_CANN_DEVICES` | number of devices | 1 |
 //! | `STAND_IN_CANN_SOC` | SoC name, to which " (stand-in)" is added | `Ascend910B4` |
 //! | `STAND_IN_CANN_MEMORY` | bytes of memory on each device | 32 GiB |
+//! | `STAND_IN_CANN_DROP_BITS` | order of the bits in a byte of attention's `dropMask`; `highest-first` plants the opposite of the vendor's | `lowest-first` |
 //! | `STAND_IN_CANN_CC` | the installer's C compiler | one for the library's architecture |
 
 #![cfg(target_os = "linux")]

@@ -116,19 +116,36 @@ fn look_up_tensor(
     Ok((tensor, storage))
 }
 
+fn look_up_nd(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Tensor> {
+    let (TensorDescriptor { dtype, view, format, .. }, storage) =
+        look_up_tensor(handle, name, operands)?;
+    require!(format != FRACTAL_NZ, BAD_ARGUMENT, "{name} is NZ, not ND");
+    modelled!(format == ND, "format {format}");
+    let (reached, stored) = (view.extent(), storage.length / dtype.bytes());
+    uphold!(reached <= stored, BAD_ARGUMENT, "{name} spans {reached} elements of {stored}");
+    let tensor = Tensor { name, dtype, layout: view, storage };
+    tensor.expect_rank(0..=8)?;
+    Ok(tensor)
+}
+
 impl Argument for Tensor {
     type Raw = Handle;
 
     fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
-        let (TensorDescriptor { dtype, view, format, .. }, storage) =
-            look_up_tensor(handle, name, operands)?;
-        require!(format != FRACTAL_NZ, BAD_ARGUMENT, "{name} is NZ, not ND");
-        modelled!(format == ND, "format {format}");
-        let (reached, stored) = (view.extent(), storage.length / dtype.bytes());
-        uphold!(reached <= stored, BAD_ARGUMENT, "{name} spans {reached} elements of {stored}");
-        let tensor = Self { name, dtype, layout: view, storage };
-        tensor.expect_rank(0..=8)?;
+        let tensor = look_up_nd(handle, name, operands)?;
+        modelled!(tensor.dtype != DType::U8, "{name} of type U8");
         Ok(tensor)
+    }
+}
+
+/// A tensor that is read bit by bit, and the only kind that may be `U8`.
+pub(super) struct PackedBits(pub(super) Tensor);
+
+impl Argument for PackedBits {
+    type Raw = Handle;
+
+    fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
+        look_up_nd(handle, name, operands).map(Self)
     }
 }
 

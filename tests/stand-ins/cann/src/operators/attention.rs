@@ -1,4 +1,4 @@
-//! Flash attention, without dropout.
+//! Flash attention.
 //!
 //! Scores are `f32`. A hidden score is replaced by the lowest finite one, a bias of -inf gives
 //! NaN, and a query that sees no key gets garbage.
@@ -6,6 +6,7 @@
 use std::iter::zip;
 
 use super::argument::Output;
+use super::attention_dropout::{DropMask, Dropout};
 use super::attention_mask::{Mask, Sparsity};
 use super::gemm::product;
 use super::kernel;
@@ -28,10 +29,10 @@ pub(super) struct Attention {
     pub(super) value: Tensor,
     pub(super) bias: Option<Tensor>,
     pub(super) sparsity: Sparsity,
-    /// Whether a dropout or padding mask, a prefix or a start index was given.
+    pub(super) dropout: Dropout,
+    /// Whether a padding mask, a prefix or a start index was given.
     pub(super) has_extras: bool,
     pub(super) scale: f64,
-    pub(super) keep_probability: f64,
     pub(super) heads: i64,
     pub(super) layout: String,
     pub(super) inner_precise: i64,
@@ -55,6 +56,7 @@ impl Attention {
         let work = Heads {
             bias: self.bias.map(|bias| check_bias(&bias, query.dtype, scores)).transpose()?,
             mask: self.sparsity.check(scores)?,
+            drop_mask: self.dropout.check(scores)?,
             scale: self.scale as f32,
             scales_bias: self.pse_type == ADD_THEN_SCALE,
             row_max: self.row_max.0,
@@ -71,9 +73,8 @@ impl Attention {
     }
 
     fn check_options(&self) -> Result {
-        let Self { keep_probability: keep, inner_precise, pse_type, .. } = *self;
-        require!(keep > 0.0 && keep <= 1.0, TILING_FAILED, "keepProb is {keep}");
-        modelled!(keep == 1.0 && !self.has_extras, "dropout, padding, prefixes or start indices");
+        let Self { inner_precise, pse_type, .. } = *self;
+        modelled!(!self.has_extras, "padding, prefixes or start indices");
         require!((0..=2).contains(&inner_precise), BAD_ARGUMENT, "innerPrecise is {inner_precise}");
         require!((0..=3).contains(&pse_type), TILING_FAILED, "pseType is {pse_type}");
         modelled!(matches!(pse_type, SCALE_THEN_ADD | ADD_THEN_SCALE), "a generated bias");
@@ -137,6 +138,7 @@ struct Heads {
     value: Tensor,
     bias: Option<Tensor>,
     mask: Mask,
+    drop_mask: Option<DropMask>,
     scale: f32,
     scales_bias: bool,
     row_max: Tensor,
@@ -176,7 +178,14 @@ impl Heads {
         let mut weights = self.scores(batch, head)?;
         let rows = zip(weights.chunks_mut(keys), hidden.chunks(keys));
         let (maxima, sums): (Vec<_>, Vec<_>) =
-            rows.map(|(row, hidden)| exponentiate(row, hidden, self.out.dtype)).unzip();
+            rows.map(|(row, hidden)| exponentiate(row, hidden)).unzip();
+        if let Some(drop_mask) = &self.drop_mask {
+            drop_mask.apply(batch * self.query.dims()[1] + head, &mut weights)?;
+        }
+        // The cube unit takes the weights in the type of the values.
+        for weight in &mut weights {
+            *weight = self.value.dtype.intermediate(f64::from(*weight)) as f32;
+        }
 
         let value = one_head(&self.value, batch, self.shared_head(head)).singles()?;
         let mixed = product(&weights, &value, [queries, keys, width]);
@@ -197,17 +206,16 @@ impl Heads {
 }
 
 /// Turns a row of scores into weights that are not yet normalised, and returns its maximum and
-/// their sum. The weights are rounded to `dtype`, in which the cube unit takes them.
-fn exponentiate(row: &mut [f32], hidden: &[bool], dtype: DType) -> (f64, f64) {
+/// their sum.
+fn exponentiate(row: &mut [f32], hidden: &[bool]) -> (f64, f64) {
     for (score, _) in zip(&mut *row, hidden).filter(|&(_, &hidden)| hidden) {
         *score = f32::MIN;
     }
     let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let mut sum = 0.0;
     for score in row {
-        let weight = f64::from((*score - largest).exp());
-        sum += weight;
-        *score = dtype.intermediate(weight) as f32;
+        *score = (*score - largest).exp();
+        sum += f64::from(*score);
     }
     (largest.into(), sum)
 }

@@ -6,6 +6,7 @@
 
 mod argument;
 mod attention;
+mod attention_dropout;
 mod attention_mask;
 mod binary;
 mod gemm;

@@ -1,7 +1,8 @@
 //! Every operator: its library, its C parameters in the header's order, and its implementation.
 
-use super::argument::{Argument, Output};
+use super::argument::{Argument, Output, PackedBits};
 use super::attention::Attention;
+use super::attention_dropout::Dropout;
 use super::attention_mask::Sparsity;
 use super::binary::{self, Comparison};
 use super::matmul::{self, Addend, Right};
@@ -146,17 +147,17 @@ operators! { NN:
 operators! { TRANSFORMER:
     FlashAttentionScoreV2(
         query: Tensor, key: Tensor, value: Tensor, bias: Option<Tensor>,
-        drop_mask: Option<Tensor>, padding_mask: Option<Tensor>, mask: Option<Tensor>,
+        drop_mask: Option<PackedBits>, padding_mask: Option<Tensor>, mask: Option<Tensor>,
         prefix: Option<Vec<i64>>, query_start: Option<Vec<i64>>, key_start: Option<Vec<i64>>,
         scale: f64, keep_probability: f64, tokens_before: i64, tokens_after: i64, heads: i64,
         layout: String, inner_precise: i64, mode: i64, pse_type: i64,
         row_max: Output, row_sum: Output, _softmax: Option<Tensor>, out: Output
     ) => Attention {
-        query, key, value, bias, scale, keep_probability, heads, layout, inner_precise, pse_type,
+        query, key, value, bias, scale, heads, layout, inner_precise, pse_type,
         row_max, row_sum, out,
         sparsity: Sparsity { mask, mode, tokens_before, tokens_after },
-        has_extras: drop_mask.or(padding_mask).is_some()
-            || prefix.or(query_start).or(key_start).is_some(),
+        dropout: Dropout { mask: drop_mask, keep_probability },
+        has_extras: padding_mask.is_some() || prefix.or(query_start).or(key_start).is_some(),
     }.plan();
     RotaryPositionEmbedding(x: Tensor, cos: Tensor, sin: Tensor, mode: i64, out: Output)
         => rotary::rotate(x, cos, sin, mode, out);

@@ -4,6 +4,7 @@
 
 pub(crate) mod context;
 pub(crate) mod memory;
+pub(crate) mod settings;
 pub(crate) mod stream;
 pub(crate) mod system;
 pub(crate) mod transfer;

@@ -1,20 +1,19 @@
 //! Initialisation, and the machine that the settings describe.
 
-use std::env::{self, VarError};
 use std::ffi::{CString, c_char};
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use super::context;
+use super::settings::{BitOrder, setting};
 use crate::call::{Out, non_null};
 use crate::failure::{
-    Failure, INVALID_PARAMETER, NOT_INITIALIZED, REPEATED_INIT, RUNTIME_INVALID, Result, modelled,
-    require,
+    Failure, NOT_INITIALIZED, REPEATED_INIT, RUNTIME_INVALID, Result, modelled, require,
 };
 
 pub(crate) struct Machine {
     pub(crate) devices: u32,
     pub(crate) memory_bytes: usize,
+    pub(crate) drop_bit_order: BitOrder,
     soc_name: CString,
 }
 
@@ -26,21 +25,14 @@ pub(crate) fn machine() -> Result<&'static Machine> {
 
 pub(crate) fn init(config: *const c_char) -> Result {
     modelled!(config.is_null(), "a configuration file");
-    let soc: String = setting("STAND_IN_CANN_SOC", "Ascend910B4".into())?;
+    let soc: String = setting("STAND_IN_CANN_SOC")?.unwrap_or_else(|| "Ascend910B4".into());
     let machine = Machine {
-        devices: setting("STAND_IN_CANN_DEVICES", 1)?,
-        memory_bytes: setting("STAND_IN_CANN_MEMORY", 32 << 30)?,
+        devices: setting("STAND_IN_CANN_DEVICES")?.unwrap_or(1),
+        memory_bytes: setting("STAND_IN_CANN_MEMORY")?.unwrap_or(32 << 30),
+        drop_bit_order: setting("STAND_IN_CANN_DROP_BITS")?.unwrap_or_default(),
         soc_name: CString::new(soc + " (stand-in)").expect("a variable holds no NUL"),
     };
     MACHINE.set(machine).map_err(|_| Failure::new(REPEATED_INIT, "already initialised"))
-}
-
-fn setting<T: FromStr>(variable: &str, default: T) -> Result<T> {
-    match env::var(variable) {
-        Err(VarError::NotPresent) => Ok(default),
-        text => (text.ok().and_then(|text| text.parse().ok()))
-            .ok_or_else(|| Failure::new(INVALID_PARAMETER, format!("{variable} is malformed"))),
-    }
 }
 
 pub(crate) fn soc_name() -> Result<*const c_char> {

@@ -14,6 +14,8 @@ pub(crate) enum DType {
     I32,
     I64,
     Bool,
+    /// Only for packed bits: nothing computes on it.
+    U8,
 }
 
 /// What a conversion out of range yields: neither the wrapped nor the saturated value.
@@ -25,6 +27,12 @@ impl DType {
     pub(crate) const FLOATS_AND_F64: &[Self] = &[Self::F32, Self::F16, Self::Bf16, Self::F64];
     pub(crate) const NUMBERS: &[Self] =
         &[Self::F32, Self::F16, Self::Bf16, Self::F64, Self::I32, Self::I64];
+
+    /// The type of a tensor descriptor, which alone may be `U8`.
+    pub(crate) fn from_tensor_code(code: i32) -> Result<Self> {
+        const UINT8: i32 = 4;
+        if code == UINT8 { Ok(Self::U8) } else { Self::from_code(code) }
+    }
 
     pub(crate) fn from_code(code: i32) -> Result<Self> {
         Ok(match code {
@@ -41,7 +49,7 @@ impl DType {
 
     pub(crate) fn bytes(self) -> usize {
         match self {
-            Self::Bool => 1,
+            Self::Bool | Self::U8 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::I32 => 4,
             Self::F64 | Self::I64 => 8,
@@ -49,7 +57,7 @@ impl DType {
     }
 
     pub(crate) fn is_float(self) -> bool {
-        !matches!(self, Self::I32 | Self::I64 | Self::Bool)
+        !matches!(self, Self::I32 | Self::I64 | Self::Bool | Self::U8)
     }
 
     #[inline]
@@ -59,7 +67,7 @@ impl DType {
             Self::F16 => f16::from_bits(bits as u16).to_f32().into(),
             Self::Bf16 => bf16::from_bits(bits as u16).to_f32().into(),
             Self::F64 => f64::from_bits(bits),
-            Self::I32 | Self::I64 | Self::Bool => self.integer(bits) as f64,
+            Self::I32 | Self::I64 | Self::Bool | Self::U8 => self.integer(bits) as f64,
         }
     }
 

@@ -6,6 +6,7 @@
 mod support;
 
 mod attention;
+mod dropout;
 mod elementwise;
 mod injection;
 mod installation;

@@ -1,22 +1,16 @@
 //! The environment variables, which only a new process can set safely.
 
-use std::env;
-
-use crate::process::command;
+use crate::process::passes_in_child;
 use crate::support::*;
 
 #[test]
 fn the_settings_describe_the_machine() {
-    const MEMORY: &str = "STAND_IN_CANN_MEMORY";
-    if env::var(MEMORY).as_deref() != Ok("4096") {
-        let child = command(env::current_exe().unwrap())
-            .arg("the_settings_describe_the_machine")
-            .envs([("STAND_IN_CANN_SOC", "Ascend910_9391"), ("STAND_IN_CANN_DEVICES", "2")])
-            .env(MEMORY, "4096")
-            .output()
-            .unwrap();
-        let report = String::from_utf8_lossy(&child.stdout);
-        return assert!(report.contains("ok. 1 passed"), "{report}");
+    if passes_in_child(&[
+        ("STAND_IN_CANN_SOC", "Ascend910_9391"),
+        ("STAND_IN_CANN_DEVICES", "2"),
+        ("STAND_IN_CANN_MEMORY", "4096"),
+    ]) {
+        return;
     }
     let cann = Cann::start();
     assert_eq!(cann.text("aclrtGetSocName").unwrap(), "Ascend910_9391 (stand-in)");
@@ -34,4 +28,15 @@ fn the_settings_describe_the_machine() {
     cann.assert_violation("device 1 used memory of device 0");
     assert_ne!(call!(cann, "aclrtFree", address), 0);
     cann.assert_violation("another device");
+}
+
+#[test]
+fn a_malformed_setting_fails_initialisation() {
+    let malformed = [("STAND_IN_CANN_DEVICES", "two"), ("STAND_IN_CANN_DROP_BITS", "backwards")];
+    if malformed.into_iter().all(|setting| passes_in_child(&[setting])) {
+        return;
+    }
+    let cann = Cann::load();
+    assert_eq!(call!(cann, "aclInit", NULL), 100000);
+    assert!(cann.text("aclGetRecentErrMsg").unwrap().ends_with("is malformed"));
 }

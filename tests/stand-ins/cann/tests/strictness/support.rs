@@ -11,6 +11,7 @@ use tempfile::TempDir;
 pub(crate) const F32: i32 = 0;
 pub(crate) const F16: i32 = 1;
 pub(crate) const I32: i32 = 3;
+pub(crate) const U8: i32 = 4;
 pub(crate) const I64: i32 = 9;
 pub(crate) const F64: i32 = 11;
 pub(crate) const BOOL: i32 = 12;
