@@ -8,9 +8,9 @@ use crate::failure::{
 };
 use crate::handles::{Handle, Registry};
 use crate::ledger::ledger;
-use crate::runtime::context;
 use crate::runtime::memory::{POISON, Span};
 use crate::runtime::stream::{self, Task};
+use crate::runtime::{context, system};
 
 const ALIGNMENT: usize = 32;
 
@@ -56,6 +56,7 @@ pub(crate) fn plan(
         return Err(Failure::new(NULL_ARGUMENT, "a result pointer is null"));
     };
     let device = context::current().map_err(through_operator)?.device;
+    system::machine()?.refusals.check(operator)?;
     let mut operands = Operands::default();
     let kernel = check(&mut operands)?;
     workspace_bytes.write(operands.workspace_bytes() as u64);

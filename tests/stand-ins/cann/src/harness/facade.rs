@@ -4,7 +4,7 @@
 //! library. So it needs no signatures, adds nothing to a call, and has no state of its own.
 
 use crate::exports::{DESCRIPTORS, RECENT_MESSAGE, RUNTIME};
-use crate::operators::table::{AFTER_8_1, MATH, NN, TRANSFORMER};
+use crate::operators::table::{AFTER_8_1, MATH, NN, TRANSFORMER, all_operators};
 
 /// Which files a CANN release spreads its functions over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +40,6 @@ __attribute__((constructor)) static void loaded(void) { stand_in_cann_note_opera
 fn facade(file: &'static str, role: &str, functions: &[impl AsRef<str>]) -> Facade {
     let forwards = functions.iter().map(|name| format!("FORWARD({})\n", name.as_ref()));
     Facade { file, source: [PRELUDE, role].concat() + &forwards.collect::<String>() }
-}
-
-pub(super) fn all_operators() -> Vec<&'static str> {
-    [MATH, NN, TRANSFORMER].concat()
 }
 
 pub(super) fn facades(arrangement: Arrangement, omitted: &[String]) -> Vec<Facade> {

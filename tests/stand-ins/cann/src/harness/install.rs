@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::facade::{self, Arrangement, Facade};
+use crate::operators::table::all_operators;
 
 /// The Rust library, which holds all code and state.
 pub(super) const CORE: &str = "libstand_in_cann.so";
@@ -52,7 +53,7 @@ impl Installer {
 
     /// Installs into `root`, unless it is up to date. Any number of processes may do so at once.
     pub fn install(&self, root: impl AsRef<Path>) -> io::Result<()> {
-        let known = facade::all_operators();
+        let known = all_operators();
         if let Some(name) = self.omitted.iter().find(|name| !known.contains(&name.as_str())) {
             return Err(io::Error::new(ErrorKind::InvalidInput, format!("no operator {name}")));
         }

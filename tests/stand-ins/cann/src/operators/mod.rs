@@ -16,6 +16,7 @@ mod movement;
 mod norm;
 mod nz;
 mod reduce;
+pub(crate) mod refusals;
 mod rotary;
 pub(crate) mod table;
 mod unary;

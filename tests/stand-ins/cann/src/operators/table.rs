@@ -58,6 +58,10 @@ fn launch_as(operator: &'static str, workspace: Span, executor: Handle, stream: 
     })
 }
 
+pub(crate) fn all_operators() -> Vec<&'static str> {
+    [MATH, NN, TRANSFORMER].concat()
+}
+
 /// The operators that CANN 8.1 lacks.
 pub(crate) const AFTER_8_1: &[&str] =
     &["MatmulWeightNz", "AddmmWeightNz", "RotaryPositionEmbedding"];

@@ -9,11 +9,13 @@ use crate::call::{Out, non_null};
 use crate::failure::{
     Failure, NOT_INITIALIZED, REPEATED_INIT, RUNTIME_INVALID, Result, modelled, require,
 };
+use crate::operators::refusals::Refusals;
 
 pub(crate) struct Machine {
     pub(crate) devices: u32,
     pub(crate) memory_bytes: usize,
     pub(crate) drop_bit_order: BitOrder,
+    pub(crate) refusals: Refusals,
     soc_name: CString,
 }
 
@@ -30,6 +32,7 @@ pub(crate) fn init(config: *const c_char) -> Result {
         devices: setting("STAND_IN_CANN_DEVICES")?.unwrap_or(1),
         memory_bytes: setting("STAND_IN_CANN_MEMORY")?.unwrap_or(32 << 30),
         drop_bit_order: setting("STAND_IN_CANN_DROP_BITS")?.unwrap_or_default(),
+        refusals: setting("STAND_IN_CANN_REFUSE")?.unwrap_or_default(),
         soc_name: CString::new(soc + " (stand-in)").expect("a variable holds no NUL"),
     };
     MACHINE.set(machine).map_err(|_| Failure::new(REPEATED_INIT, "already initialised"))

@@ -1,5 +1,6 @@
 //! Failures that a test asks for.
 
+use crate::process::passes_in_child;
 use crate::support::*;
 
 #[test]
@@ -50,4 +51,24 @@ fn a_fault_waits_for_the_synchronisation() {
     assert_eq!(negations.map(|(plan, ..)| cann.launch(plan)), [0; 3]);
     assert_eq!([cann.synchronize(), cann.synchronize()], [507015, 0]);
     assert_eq!(negations.map(|(.., out)| cann.read(out)[0].is_nan()), [false, true, false]);
+}
+
+#[test]
+fn a_setting_makes_operators_refuse_every_call() {
+    if passes_in_child(&[("STAND_IN_CANN_REFUSE", "Silu=561002,aclnnErf=561103")]) {
+        return;
+    }
+    let cann = Cann::start();
+    let (x, out) = (cann.input(F32, &[1], &[1.0]), cann.tensor(F32, &[1], &[7.0]));
+    let (mut bytes, mut executor) = (11_u64, 13_usize);
+    for (operator, status) in [("Silu", 561002), ("Erf", 561103), ("Silu", 561002)] {
+        let name = format!("aclnn{operator}GetWorkspaceSize");
+        assert_eq!(call!(cann, &name, x, out.handle, &raw mut bytes, &raw mut executor), status);
+        assert!(cann.text("aclGetRecentErrMsg").unwrap().starts_with(&name));
+    }
+    assert_eq!((bytes, executor), (11, 13));
+    assert_eq!((cann.synchronize(), cann.read(out)), (0, vec![7.0]));
+    assert_eq!(cann.controls.live().executors, 0);
+    assert!(cann.controls.take_violations().is_empty());
+    assert_eq!(run!(cann, "Erfc", x, out.handle), 0);
 }

@@ -32,7 +32,13 @@ fn the_settings_describe_the_machine() {
 
 #[test]
 fn a_malformed_setting_fails_initialisation() {
-    let malformed = [("STAND_IN_CANN_DEVICES", "two"), ("STAND_IN_CANN_DROP_BITS", "backwards")];
+    let malformed = [
+        ("STAND_IN_CANN_DEVICES", "two"),
+        ("STAND_IN_CANN_DROP_BITS", "backwards"),
+        ("STAND_IN_CANN_REFUSE", "Neg"),
+        ("STAND_IN_CANN_REFUSE", "Neg=0"),
+        ("STAND_IN_CANN_REFUSE", "Neg=161002,Unheard=161002"),
+    ];
     if malformed.into_iter().all(|setting| passes_in_child(&[setting])) {
         return;
     }
