@@ -28,6 +28,25 @@
 //! - Where the vendor promises nothing, the result is unhelpful on purpose. Each operator's
 //!   source says how.
 //!
+//! # Products of 16-bit operands into `f32`
+//!
+//! A call that is accepted does not always keep the accumulator's precision. In CANN 8.5:
+//!
+//! | Call | Result |
+//! |---|---|
+//! | `Matmul` by one matrix or vector | `f32` throughout |
+//! | `Matmul` by a batch of matrices | rounded to 16 bits, then widened |
+//! | `Addmm` with a row of biases and both factors 1 | rounded after the bias is added, then widened |
+//! | any other `Addmm` | the product and the sum are `f32` |
+//! | `AddmmWeightNz` | as `Addmm`, but the product is never kept in `f32` |
+//! | `MatmulWeightNz` | refused |
+//!
+//! `cubeMathType` 2 always rounds. A bias may be of any of the three float types, but one of `f16`
+//! does not count as a row for operands of `bf16`.
+//!
+//! What 8.1 does is not known: it ships kernels that widen, but the code that chooses among them is
+//! closed. So [`Arrangement::Single`] accepts the same calls and rounds every product.
+//!
 //! # Settings
 //!
 //! All but the last are read by `aclInit`, which fails if one is malformed.
@@ -52,6 +71,7 @@ mod handles;
 mod harness;
 mod ledger;
 mod operators;
+mod release;
 mod runtime;
 mod tensor;
 

@@ -32,6 +32,10 @@ void stand_in_cann_note_operator_library(_Bool is_retired);
     function name __attribute__((ifunc(\"resolve_\" #name)));
 ";
 const PLAIN: &str = "#define ON_LOOKUP\n";
+const SINGLE: &str = "#define ON_LOOKUP
+void stand_in_cann_note_release_8_1(void);
+__attribute__((constructor)) static void loaded(void) { stand_in_cann_note_release_8_1(); }
+";
 const RETIRED: &str = "#define ON_LOOKUP stand_in_cann_note_operator_library(1)\n";
 const SPLIT: &str = "#define ON_LOOKUP
 __attribute__((constructor)) static void loaded(void) { stand_in_cann_note_operator_library(0); }
@@ -58,7 +62,7 @@ pub(super) fn facades(arrangement: Arrangement, omitted: &[String]) -> Vec<Facad
     ];
     match arrangement {
         Arrangement::Single => {
-            facades.push(facade("libopapi.so", PLAIN, &phases(&all_operators())))
+            facades.push(facade("libopapi.so", SINGLE, &phases(&all_operators())))
         }
         Arrangement::Split => facades.extend([
             facade("libacl_rt.so", PLAIN, &runtime),

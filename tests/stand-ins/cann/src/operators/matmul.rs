@@ -1,4 +1,6 @@
 //! Matrix products, with or without an addend, of ND or NZ weights.
+//!
+//! The crate's documentation lists which products of 16-bit operands reach an `f32` result unrounded.
 
 use std::iter::zip;
 
@@ -7,6 +9,7 @@ use super::gemm::product;
 use super::kernel;
 use super::nz::NzMatrix;
 use crate::failure::{BAD_ARGUMENT, Failure, Result, require};
+use crate::release;
 use crate::runtime::stream::Task;
 use crate::tensor::{DType, Layout, Scalar, Tensor, common_shape};
 
@@ -28,15 +31,20 @@ impl Precision {
             _ => &[DType::F32, DType::F16],
         })?;
         right.expect_unconverted(dtype)?;
-        out.expect_dtype(&[dtype])?;
+        out.expect_dtype(&[dtype, DType::F32])?;
         out.expect_contiguous()?;
         match (math, dtype) {
             (1 | 3, DType::F32) => Ok(Self::Hf32),
-            (2, DType::F32) => Ok(Self::F16),
-            (0 | 1, _) | (2, DType::F16) => Ok(Self::Kept),
+            (2, DType::F32 | DType::F16) => Ok(Self::F16),
+            (0 | 1, _) => Ok(Self::Kept),
             (4, _) => Err(Failure::not_modelled("grouped accumulation")),
             _ => Err(Failure::new(BAD_ARGUMENT, format!("cubeMathType {math} with {dtype:?}"))),
         }
+    }
+
+    /// The type that a product of two ND matrices without a bias is written in.
+    fn plain_product_dtype(self, left: &Tensor, out: &Tensor) -> DType {
+        if matches!(self, Self::F16) || release::is_8_1() { left.dtype } else { out.dtype }
     }
 
     fn lower(self, mut values: Vec<f32>) -> Vec<f32> {
@@ -73,6 +81,9 @@ pub(super) fn batched(left: Tensor, right: Tensor, out: Output, math: i8) -> Res
     let pairs = zip(matrices(left_batch)?, matrices(right_batch)?);
     out.expect_dims(&[&batch, rows, columns].concat())?;
     let [m, k, n] = [rows, k, columns].map(|dims| dims.iter().product::<usize>());
+    // Some of the vendor's batched kernels widen `f16`, but only for shapes that its tiling picks.
+    let is_plain = right.rank() <= 2;
+    let written = if is_plain { precision.plain_product_dtype(&left, &out) } else { left.dtype };
     kernel(move || {
         let (left, right) = (precision.lower(left.singles()?), precision.lower(right.singles()?));
         let mut results = Vec::with_capacity(out.count());
@@ -80,7 +91,7 @@ pub(super) fn batched(left: Tensor, right: Tensor, out: Output, math: i8) -> Res
             let (left, right) = (&left[i * m * k..][..m * k], &right[j * k * n..][..k * n]);
             results.extend(product(left, right, [m, k, n]).into_iter().map(f64::from));
         }
-        out.write_reals(results)
+        out.write_reals(results.into_iter().map(|result| written.round(result)))
     })
 }
 
@@ -126,6 +137,8 @@ impl Product {
 }
 
 pub(super) fn with_nz_weight(left: Tensor, right: NzMatrix, out: Output, math: i8) -> Result<Task> {
+    // Unlike the other products, this one has no cast after it.
+    out.expect_dtype(&[left.dtype])?;
     right.alter_descriptor();
     let product = Product::new(left, Right::Nz(right), &out, math)?;
     kernel(move || out.write_reals(product.compute()?))
@@ -139,7 +152,7 @@ pub(super) struct Addend {
 }
 
 /// The vendor adds only a plain row of biases in the accumulator. Anything else is a separate
-/// kernel, which sees the product already rounded.
+/// kernel, which sees the product in the type that it was written in.
 pub(super) fn addmm(
     Addend { bias, beta, alpha }: Addend,
     left: Tensor,
@@ -149,7 +162,11 @@ pub(super) fn addmm(
 ) -> Result<Task> {
     let product = Product::new(left, right, &out, math)?;
     bias.expect_rank(1..=2)?;
-    bias.expect_unconverted(out.dtype)?;
+    bias.expect_dtype(DType::FLOATS)?;
+    let operands = product.left.dtype;
+    if operands == DType::F32 {
+        bias.expect_unconverted(operands)?;
+    }
     for Scalar { dtype, .. } in [beta, alpha] {
         require!(
             !matches!(dtype, DType::Bf16 | DType::Bool),
@@ -158,13 +175,25 @@ pub(super) fn addmm(
         );
     }
     let (beta, alpha, n) = (beta.real(), alpha.real(), product.dims[2]);
-    let is_fused = beta == 1.0 && alpha == 1.0 && (bias.dims() == [n] || bias.dims() == [1, n]);
-    let precision = if is_fused { DType::F32 } else { out.dtype };
+    let is_row = bias.dims() == [n] || bias.dims() == [1, n];
+    let has_kernel = !(operands == DType::Bf16 && bias.dtype == DType::F16);
     let bias = bias.broadcast(out.dims())?;
+    if beta == 1.0 && alpha == 1.0 && is_row && has_kernel {
+        // The vendor asks for an `f32` result only from a kernel that has no bias.
+        return kernel(move || {
+            let terms = zip(bias.reals()?, product.compute()?);
+            out.write_reals(terms.map(|(bias, product)| operands.round(bias + product)))
+        });
+    }
+    let written = match product.right {
+        Right::Nd(_) => product.precision.plain_product_dtype(&product.left, &out),
+        Right::Nz(_) => operands,
+    };
+    let summed = if beta == 0.0 || bias.dtype == written { written } else { DType::F32 };
     kernel(move || {
-        let scaled = |factor: f64, term| precision.round(factor * precision.round(term));
-        let addend = |bias| if beta == 0.0 { 0.0 } else { scaled(beta, bias) };
+        let addend = |term: f64| if beta == 0.0 { 0.0 } else { bias.dtype.round(beta * term) };
+        let scaled = |product| summed.round(alpha * written.round(product));
         let terms = zip(bias.reals()?, product.compute()?);
-        out.write_reals(terms.map(|(bias, product)| addend(bias) + scaled(alpha, product)))
+        out.write_reals(terms.map(|(bias, product)| summed.round(addend(bias) + scaled(product))))
     })
 }

@@ -16,3 +16,4 @@ mod products;
 mod protocol;
 mod runtime;
 mod settings;
+mod widening;

@@ -2,8 +2,6 @@
 
 use crate::support::*;
 
-const NZ: i32 = 29;
-
 /// Row, column and offset in the NZ storage of a 16-bit `[20, 18]`, as the vendor packs it.
 const PINNED: [(usize, usize, usize); 8] = [
     (0, 0, 0),

@@ -16,6 +16,7 @@ pub(crate) const I64: i32 = 9;
 pub(crate) const F64: i32 = 11;
 pub(crate) const BOOL: i32 = 12;
 pub(crate) const BF16: i32 = 27;
+pub(crate) const NZ: i32 = 29;
 pub(crate) const NULL: usize = 0;
 pub(crate) const INF: f64 = f64::INFINITY;
 
@@ -102,9 +103,18 @@ fn decode(dtype: i32, bytes: &[u8]) -> f64 {
 impl Cann {
     /// Loaded, with no call made.
     pub(crate) fn load() -> Self {
+        Self::load_as(Arrangement::Split)
+    }
+
+    fn load_as(arrangement: Arrangement) -> Self {
         let root = tempfile::tempdir().unwrap();
-        Installer::new(Arrangement::Split).install(&root).unwrap();
-        let files = ["acl_rt", "nnopbase", "opapi_math", "opapi_nn", "opapi_transformer"];
+        Installer::new(arrangement).install(&root).unwrap();
+        let files: &[&str] = match arrangement {
+            Arrangement::Single => &["ascendcl", "nnopbase", "opapi"],
+            Arrangement::Split => {
+                &["acl_rt", "nnopbase", "opapi_math", "opapi_nn", "opapi_transformer"]
+            }
+        };
         let libraries = files.iter().map(|file| open(&root, &format!("lib{file}.so"))).collect();
         let controls = Controls::open(&root).unwrap();
         Self { libraries, controls, context: NULL, stream: NULL, root }
@@ -112,7 +122,11 @@ impl Cann {
 
     /// Initialised, with a context and a stream on device 0.
     pub(crate) fn start() -> Self {
-        let mut cann = Self::load();
+        Self::start_as(Arrangement::Split)
+    }
+
+    pub(crate) fn start_as(arrangement: Arrangement) -> Self {
+        let mut cann = Self::load_as(arrangement);
         assert_eq!(call!(cann, "aclInit", NULL), 0);
         (cann.context, cann.stream) = cann.attach(0);
         cann
