@@ -5,9 +5,14 @@
 
 #[path = "../accelerator/mod.rs"]
 mod accelerator;
+mod attention;
+mod constants;
 mod loading;
 mod operators;
+mod products;
+mod refusals;
 mod runtime;
+mod warnings;
 
 use stand_in_cann::{Arrangement, Controls, Installer, Live};
 
@@ -33,6 +38,10 @@ fn on_stand_in(body: impl FnOnce(Controls)) {
     on_installation(Installer::new(Arrangement::Split), &[], body);
 }
 
+fn with_setting(variable: &str, value: &str, body: impl FnOnce(Controls)) {
+    on_installation(Installer::new(Arrangement::Split), &[(variable, value)], body);
+}
+
 #[track_caller]
 fn assert_clean(cann: Controls) {
     assert_eq!((cann.live(), cann.take_violations()), (Live::default(), vec![]));
@@ -47,6 +56,20 @@ fn calls_during<const N: usize, T>(
     let before = functions.map(|function| cann.calls_to(function));
     work().unwrap();
     std::array::from_fn(|at| cann.calls_to(functions[at]) - before[at])
+}
+
+/// The name of each operator that is launched during `work`, as often as it is, without `aclnn`.
+fn operators_during<T>(
+    cann: Controls,
+    work: impl FnOnce() -> tensorhal::Result<T>,
+) -> Vec<&'static str> {
+    let prototypes = include_str!("../../devices/ascend/src/sys/prototypes.txt").lines();
+    let names =
+        prototypes.filter_map(|line| Some(line.strip_prefix("int32_t ")?.split_once('(')?.0));
+    let count = |name| cann.calls_to(&format!("aclnn{name}")) as usize;
+    let before: Vec<_> = names.map(|name| (name, count(name))).collect();
+    work().unwrap();
+    before.into_iter().flat_map(|(name, before)| vec![name; count(name) - before]).collect()
 }
 
 fn npu() -> tensorhal::Context {

@@ -29,9 +29,9 @@ fn a_warm_attention_call_neither_allocates_nor_waits() {
 }
 
 #[test]
-fn with_dropout_only_the_mask_is_made_on_the_host() {
+fn unfused_dropout_makes_only_its_mask_on_the_host() {
     on_stand_in(|cann| {
-        let npu = npu();
+        let npu = npu().with_fusions(Fusions::none());
         let attention = Attention::new(&npu, Format::Nz, 0.1).unwrap();
         attention.run(&npu).unwrap();
         let npu = npu.with_new_counts();

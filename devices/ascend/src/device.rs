@@ -7,6 +7,7 @@ use tensorhal_hal::{
     Region, Result, Revision,
 };
 
+use crate::fast_paths::{Paths, Verdicts};
 use crate::kernels;
 use crate::library::Cann;
 use crate::queue::Queue;
@@ -15,6 +16,7 @@ use crate::status::text;
 pub(crate) struct AscendDevice {
     info: DeviceInfo,
     queue: Arc<Queue>,
+    verdicts: Verdicts,
 }
 
 impl AscendDevice {
@@ -32,7 +34,7 @@ impl AscendDevice {
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
         info.formats = vec![Format::Nd, Format::Nz];
         info.fusions = installed_fusions(cann);
-        Ok(Self { info, queue })
+        Ok(Self { info, queue, verdicts: Verdicts::default() })
     }
 }
 
@@ -91,7 +93,16 @@ unsafe impl Device for AscendDevice {
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
         op.validate()?;
-        Ok(kernels::prepare(op, &self.queue))
+        let mut planned = kernels::plan(op, &self.queue, Paths::Fast);
+        if let Some(path) = planned.as_ref().ok().and_then(|plan| plan.fast_path)
+            && !self.verdicts.confirm(path, &self.queue)?
+        {
+            planned = kernels::plan(op, &self.queue, Paths::Safe);
+        }
+        Ok(match planned {
+            Ok(plan) => Offer::Kernel(Box::new(plan)),
+            Err(reason) => Offer::Declined(reason.into()),
+        })
     }
 }
 

@@ -5,11 +5,12 @@
 //!
 //! Plans rely on what the vendor documents and on as little else as they can. Where a page is
 //! silent, as on NaN in a maximum or the precision of a 16-bit norm, they compute in `f32` or
-//! correct the result afterwards.
+//! correct the result afterwards. The few `fast_paths` that rest on more are tried out before use.
 
 mod descriptors;
 mod device;
 mod driver;
+mod fast_paths;
 mod installation;
 mod kernels;
 mod library;

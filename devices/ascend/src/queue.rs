@@ -10,11 +10,13 @@ use tensorhal_hal::Result;
 
 use crate::descriptors::Executor;
 use crate::library::Cann;
+use crate::plan::Constants;
 use crate::sys::functions::SecondPhase;
 use crate::sys::{AclContext, AclStream, OverflowMode, Status};
 
 pub(crate) struct Queue {
     pub(crate) cann: &'static Cann,
+    pub(crate) constants: Constants,
     device: i32,
     /// Each is null until it has been made, so that a queue that fails to open can be dropped.
     context: *mut AclContext,
@@ -36,8 +38,14 @@ impl Queue {
         // binds it for the calls that follow.
         unsafe {
             cann.check("aclrtSetDevice", (runtime.aclrtSetDevice)(device))?;
-            let (context, stream, is_busy) = (null_mut(), null_mut(), Mutex::new(false));
-            let mut queue = Self { cann, device, context, stream, is_busy };
+            let mut queue = Self {
+                cann,
+                constants: Constants::default(),
+                device,
+                context: null_mut(),
+                stream: null_mut(),
+                is_busy: Mutex::new(false),
+            };
             let status = (runtime.aclrtCreateContext)(&mut queue.context, device);
             cann.check("aclrtCreateContext", status)?;
             // The other mode turns infinities into large numbers. A stream keeps the mode that

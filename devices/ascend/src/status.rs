@@ -10,6 +10,8 @@ use crate::sys::Status;
 
 pub(crate) const ALREADY_INITIALISED: Status = 100_002;
 const OUT_OF_MEMORY: [Status; 2] = [200_000, 207_001];
+/// What a first phase answers for operands that fail its checks, its tiling or an inner step.
+pub(crate) const REFUSALS: [Status; 3] = [161_002, 561_002, 561_103];
 
 impl Cann {
     /// Fails unless `function`, which this thread has just called, returned success.
@@ -68,9 +70,12 @@ fn hint(status: Status) -> &'static str {
             "earlier work faulted or timed out; Context::with_blocking or --blocking shows which"
         }
         161_001 | 161_002 | 561_001 | 561_002 => {
-            "this CANN release refuses the operands; turn the fusion off, and please report it"
+            "this CANN release refuses the operands; please report it"
         }
-        561_003 | 561_103 | 561_112 => {
+        561_103 => {
+            "an inner step refused the operands, or CANN's kernels (ops) package is not installed"
+        }
+        561_003 | 561_112 => {
             "a kernel is missing; install CANN's kernels (ops) package for this part"
         }
         561_107 => {

@@ -10,6 +10,7 @@
 mod device;
 mod driver;
 mod instruction_set;
+mod keep_bits;
 mod kernels;
 mod layout;
 mod memory;
@@ -20,3 +21,5 @@ mod threads;
 
 pub use driver::CpuDriver;
 pub use instruction_set::InstructionSet;
+#[doc(hidden)]
+pub use keep_bits::fill_keep_bits;

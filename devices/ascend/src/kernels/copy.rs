@@ -6,13 +6,13 @@
 use tensorhal_hal::{NzLayout, TensorDesc};
 
 use super::{Operands, as_if_contiguous};
-use crate::plan::{Buffer, Planner, Reason, Scalar, View};
+use crate::plan::{Buffer, Planner, Reason, View};
 use crate::sys::DataType;
-use crate::sys::operators::{Arange, Trunc};
+use crate::sys::operators::Trunc;
 
 pub(super) fn copy(planner: &mut Planner, operands: Operands<'_>) -> Result<(), Reason> {
     let source = match Nz::of(Buffer::Input(0), operands.input_desc(0)?)? {
-        Some(nz) => nz.read(planner),
+        Some(nz) => nz.read(planner, nz.logical.dtype),
         None => operands.input(0)?,
     };
     match Nz::of(Buffer::Output(0), &operands.0.outputs()[0])? {
@@ -38,18 +38,19 @@ pub(super) fn fill(
     Ok(())
 }
 
+/// A float input as ND `f32`. One that is NZ is widened by the copy that rearranges it.
+pub(super) fn widened(
+    planner: &mut Planner,
+    operands: Operands<'_>,
+    slot: usize,
+) -> Result<View, Reason> {
+    Ok(match Nz::of(Buffer::Input(slot), operands.input_desc(slot)?)? {
+        Some(nz) => nz.read(planner, DataType::F32),
+        None => planner.widen(operands.input(slot)?),
+    })
+}
+
 impl Planner {
-    /// `0, 1, …, length - 1`
-    pub(super) fn arange(&mut self, dtype: DataType, length: usize) -> View {
-        self.arange_by(dtype, length, 1)
-    }
-
-    pub(super) fn arange_by(&mut self, dtype: DataType, length: usize, step: usize) -> View {
-        let [start, end, step] =
-            [0, length * step, step].map(|number| Scalar::new(dtype, number as f64));
-        self.compute(dtype, &[length], |out| Arange { start, end, step, out })
-    }
-
     /// As [`cast`](Self::cast), for any value: CANN does not say how it rounds to an integer, or
     /// what becomes of one that does not fit.
     fn convert(&mut self, x: View, dtype: DataType) -> View {
@@ -123,8 +124,9 @@ impl Nz {
         })
     }
 
-    fn read(self, planner: &mut Planner) -> View {
-        let nd = planner.temporary(self.logical.dtype, &self.sizes());
+    /// As ND of `dtype`, which holds every value of its own type.
+    fn read(self, planner: &mut Planner, dtype: DataType) -> View {
+        let nd = planner.temporary(dtype, &self.sizes());
         self.pieces(nd).for_each(|(stored, plain)| planner.copy(plain, stored));
         planner.reshape(nd, &self.logical.shape)
     }

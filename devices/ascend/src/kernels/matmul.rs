@@ -3,6 +3,7 @@
 use tensorhal_hal::{Activation, Precision};
 
 use super::{Operands, as_if_contiguous};
+use crate::fast_paths::FastPath;
 use crate::plan::{Buffer, Dims, NzWeight, Planner, Reason, Scalar, View};
 use crate::sys::DataType;
 use crate::sys::operators::{Addmm, AddmmWeightNz, Matmul, MatmulWeightNz};
@@ -26,8 +27,13 @@ pub(super) fn matmul(
     operands: Operands<'_>,
     transpose_b: bool,
 ) -> Result<View, Reason> {
-    // A product has the type of its inputs, so an unrounded one needs them in `f32`.
     let dtype = operands.output(0)?.dtype;
+    if dtype == DataType::F32
+        && let Some(product) = unrounded(planner, operands, transpose_b)?
+    {
+        return Ok(product);
+    }
+    // Otherwise a product has the type of its inputs, so an unrounded one needs them in `f32`.
     let a = planner.cast(operands.input(0)?, dtype);
     Ok(match weight(planner, operands, transpose_b, dtype)? {
         Weight::Nd(b) if b.rank() > 2 => batched(planner, a, b, cube_math_type(operands, a)),
@@ -43,11 +49,50 @@ pub(super) fn linear(
     let x = operands.input(0)?;
     // An activation needs the unrounded sum.
     let dtype = if activation == Activation::None { x.dtype } else { DataType::F32 };
+    if dtype == DataType::F32
+        && let Some(mut sum) = unrounded(planner, operands, true)?
+    {
+        if let Some(bias) = operands.optional(2)? {
+            // With a bias in the product, CANN has no kernel from 16 bits to `f32`.
+            let bias = planner.widen(bias);
+            sum = planner.add(sum, bias);
+        }
+        return planner.activation(activation, sum);
+    }
     let math = cube_math_type(operands, x);
     let (x, weight) = (planner.cast(x, dtype), weight(planner, operands, true, dtype)?);
     let bias = operands.optional(2)?.map(|bias| planner.cast(bias, dtype));
     let sum = rows_by_matrix(planner, x, weight, bias, math);
     if activation == Activation::None { Ok(sum) } else { planner.activation(activation, sum) }
+}
+
+/// The `f32` product of 16-bit rows and one matrix, with neither of them cast, if CANN can be asked
+/// for it. With a K or N of 1 it picks other kernels than the one that the trial has seen.
+fn unrounded(
+    planner: &mut Planner,
+    operands: Operands<'_>,
+    is_transposed: bool,
+) -> Result<Option<View>, Reason> {
+    let x = operands.input(0)?;
+    let desc = operands.input_desc(1)?;
+    let is_matrix = desc.shape().len() == 2 && !desc.shape().contains(&1);
+    if x.dtype == DataType::F32
+        || !is_matrix
+        || !planner.takes(FastPath::UnroundedProduct(desc.dtype()))
+    {
+        return Ok(None);
+    }
+    let matrix = operands.input(1)?;
+    let mat2 = if is_transposed { matrix.transposed(0, 1) } else { matrix };
+    let [depth, width] = mat2.sizes();
+    let this = rows_of(planner, x, depth);
+    let product = |out| Matmul { this, mat2, out, cube_math_type: KEEP_DTYPE };
+    Ok(Some(planner.compute(DataType::F32, &[this.shape[0], width], product)))
+}
+
+/// `x [.., depth]` with the leading axes merged.
+fn rows_of(planner: &mut Planner, x: View, depth: usize) -> View {
+    if x.rank() == 2 { x } else { planner.reshape(x, &[x.elements() / depth, depth]) }
 }
 
 fn cube_math_type(operands: Operands<'_>, x: View) -> i8 {
@@ -90,10 +135,9 @@ fn rows_by_matrix(
 ) -> View {
     let (Weight::Nd(matrix) | Weight::Nz(NzWeight { view: matrix, .. })) = weight;
     let [depth, width] = matrix.sizes();
-    let rows = x.elements() / depth;
-    let mat1 = if x.rank() == 2 { x } else { planner.reshape(x, &[rows, depth]) };
-    let (out, alpha, beta) =
-        (planner.temporary(x.dtype, &[rows, width]), Scalar::one(), Scalar::one());
+    let mat1 = rows_of(planner, x, depth);
+    let out = planner.temporary(x.dtype, &[mat1.shape[0], width]);
+    let [alpha, beta] = [Scalar::one(); 2];
     match (weight, bias) {
         (Weight::Nd(mat2), None) => planner.push(Matmul { this: mat1, mat2, out, cube_math_type }),
         (Weight::Nz(mat2), None) => {

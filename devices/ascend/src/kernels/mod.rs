@@ -11,22 +11,21 @@ mod rope;
 
 use std::sync::Arc;
 
-use tensorhal_hal::{Format, Offer, Op, OpDesc, TensorDesc};
+use tensorhal_hal::{Format, Op, OpDesc, TensorDesc};
 
-use crate::plan::{Buffer, Planner, Reason, View};
+use crate::fast_paths::Paths;
+use crate::plan::{Buffer, Plan, Planner, Reason, View};
 use crate::queue::Queue;
 use crate::sys::DataType;
 
-pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>) -> Offer {
-    let mut planner = Planner::default();
-    match plan(&mut planner, desc).and_then(|()| planner.finish(desc, queue)) {
-        Ok(plan) => Offer::Kernel(Box::new(plan)),
-        Err(reason) => Offer::Declined(reason.into()),
-    }
+/// The plan for a valid descriptor, or why there is none.
+pub(crate) fn plan(desc: &OpDesc, queue: &Arc<Queue>, paths: Paths) -> Result<Plan, Reason> {
+    let mut planner = Planner::new(paths);
+    add_steps(&mut planner, desc)?;
+    planner.finish(desc, queue)
 }
 
-/// Adds the steps of `desc` to `planner`, or declines.
-fn plan(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
+fn add_steps(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
     let operands = Operands(desc);
     let result = match *desc.op() {
         Op::Copy => return copy::copy(planner, operands),
@@ -35,12 +34,12 @@ fn plan(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
         Op::LayerNorm { eps, .. } => return norm::layer_norm(planner, operands, eps.get()),
         Op::RmsNorm { eps, .. } => return norm::rms_norm(planner, operands, eps.get()),
         Op::Rope { interleaved, .. } => return rope::rope(planner, operands, interleaved),
-        Op::Attention { scale, causal, .. } => {
-            return attention::attention(planner, operands, scale.get(), causal);
+        Op::Attention { scale, causal, dropout, .. } => {
+            return attention::attention(planner, operands, scale.get(), causal, dropout);
         }
         Op::Arange => {
             let output = operands.output(0)?;
-            planner.arange(output.dtype, output.elements())
+            planner.computed_range(output.dtype, output.elements(), 1)
         }
         Op::Unary(function) => planner.unary(function, operands.input(0)?)?,
         Op::Activation(activation) => planner.activation(activation, operands.input(0)?)?,

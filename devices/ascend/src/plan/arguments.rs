@@ -18,6 +18,8 @@ pub(crate) struct Frame<'a> {
     outputs: &'a [Region],
     temporaries: &'a [Region],
     descriptors: Vec<Box<dyn Any>>,
+    /// Whether one of the descriptors is of an output.
+    pub(super) reaches_output: bool,
 }
 
 impl<'a> Frame<'a> {
@@ -27,15 +29,17 @@ impl<'a> Frame<'a> {
         outputs: &'a [Region],
         temporaries: &'a [Region],
     ) -> Self {
-        Self { cann, inputs, outputs, temporaries, descriptors: Vec::new() }
+        Self { cann, inputs, outputs, temporaries, descriptors: Vec::new(), reaches_output: false }
     }
 
-    fn region(&self, buffer: Buffer) -> Region {
-        match buffer {
+    fn region(&mut self, buffer: Buffer) -> Region {
+        let region = match buffer {
             Buffer::Input(slot) => self.inputs[slot].expect("a launch has its descriptor's inputs"),
             Buffer::Output(slot) => self.outputs[slot],
             Buffer::Temporary(number) => self.temporaries[number],
-        }
+        };
+        self.reaches_output |= self.outputs.contains(&region);
+        region
     }
 
     fn keep<T: Object + 'static>(&mut self, descriptor: Owned<T>) -> *mut T {
@@ -144,7 +148,7 @@ impl Argument for Integers {
 }
 
 /// A number, rounded here so that no result depends on how CANN converts scalars.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Scalar {
     dtype: DataType,
     bits: u64,
@@ -163,6 +167,11 @@ impl Scalar {
             _ => value.to_bits(),
         };
         Self { dtype, bits }
+    }
+
+    /// Its bytes as an element of a tensor.
+    pub(super) fn bytes(self) -> impl Iterator<Item = u8> + Clone {
+        self.bits.to_le_bytes().into_iter().take(self.dtype.bytes())
     }
 
     /// The factor that leaves a term of any type as it is.

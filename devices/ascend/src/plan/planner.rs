@@ -2,34 +2,59 @@
 //! operator.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tensorhal_hal::OpDesc;
+use tensorhal_hal::{Op, OpDesc};
 
-use super::{Buffer, Plan, Scalar, Temporary, View};
+use super::{Buffer, Constant, DropMask, Plan, Scalar, Temporary, View, elements_in};
+use crate::fast_paths::{FastPath, Paths};
 use crate::queue::Queue;
 use crate::sys::DataType;
-use crate::sys::operators::{Cast, InplaceCopy, InplaceFillScalar, Operator};
+use crate::sys::operators::{Arange, Cast, InplaceCopy, InplaceFillScalar, Operator};
 
 /// Why an operation is declined.
 pub(crate) type Reason = Cow<'static, str>;
 
-#[derive(Default)]
+/// A longer fill or range is computed on each launch instead of being kept.
+const MAX_CONSTANT_ELEMENTS: usize = 1 << 17;
+
 pub(crate) struct Planner {
+    paths: Paths,
+    fast_path: Option<FastPath>,
     temporaries: Vec<Temporary>,
     steps: Vec<Box<dyn Operator>>,
 }
 
 impl Planner {
+    pub(crate) fn new(paths: Paths) -> Self {
+        Self { paths, fast_path: None, temporaries: Vec::new(), steps: Vec::new() }
+    }
+
+    /// Whether the plan may rest on `path`, which it is then taken to do. It has one at most.
+    pub(crate) fn takes(&mut self, path: FastPath) -> bool {
+        let is_open = self.paths == Paths::Fast && self.fast_path.is_none_or(|taken| taken == path);
+        if is_open {
+            self.fast_path = Some(path);
+        }
+        is_open
+    }
+
     pub(crate) fn push(&mut self, operator: impl Operator) {
         self.steps.push(Box::new(operator));
     }
 
     pub(crate) fn temporary(&mut self, dtype: DataType, shape: &[usize]) -> View {
-        let view = View::new(Buffer::Temporary(self.temporaries.len()), dtype, shape);
-        let bytes = view.elements().saturating_mul(dtype.bytes());
-        self.temporaries.push(Temporary::Scratch { bytes });
-        view
+        let bytes = elements_in(shape).saturating_mul(dtype.bytes());
+        self.add_temporary(Temporary::Scratch { bytes }, dtype, shape)
+    }
+
+    fn add_temporary(&mut self, temporary: Temporary, dtype: DataType, shape: &[usize]) -> View {
+        self.temporaries.push(temporary);
+        View::new(Buffer::Temporary(self.temporaries.len() - 1), dtype, shape)
+    }
+
+    pub(crate) fn drop_mask(&mut self, mask: DropMask) -> View {
+        self.add_temporary(Temporary::DropMask(mask), DataType::U8, &[mask.bytes()])
     }
 
     /// Adds the operator that `make` builds around a new result, and returns that result.
@@ -53,7 +78,13 @@ impl Planner {
         self.push(InplaceFillScalar { this, value: Scalar::new(this.dtype, value) });
     }
 
+    /// No step may write to it, nor to a range or a triangle.
     pub(crate) fn full(&mut self, dtype: DataType, shape: &[usize], value: f64) -> View {
+        let length = elements_in(shape);
+        if length <= MAX_CONSTANT_ELEMENTS {
+            let constant = Constant::Full { value: Scalar::new(dtype, value), length };
+            return self.add_temporary(Temporary::Constant(constant), dtype, shape);
+        }
         let out = self.temporary(dtype, shape);
         self.fill(out, value);
         out
@@ -64,7 +95,33 @@ impl Planner {
         self.full(dtype, &[], value)
     }
 
-    /// The two have one type and shape.
+    /// `0, 1, …, length - 1`
+    pub(crate) fn arange(&mut self, dtype: DataType, length: usize) -> View {
+        self.arange_by(dtype, length, 1)
+    }
+
+    pub(crate) fn arange_by(&mut self, dtype: DataType, length: usize, step: usize) -> View {
+        if length > MAX_CONSTANT_ELEMENTS {
+            return self.computed_range(dtype, length, step);
+        }
+        let constant = Constant::Range { dtype, length, step };
+        self.add_temporary(Temporary::Constant(constant), dtype, &[length])
+    }
+
+    /// As [`arange_by`](Self::arange_by), by a step of the plan.
+    pub(crate) fn computed_range(&mut self, dtype: DataType, length: usize, step: usize) -> View {
+        let [start, end, step] =
+            [0, length * step, step].map(|number| Scalar::new(dtype, number as f64));
+        self.compute(dtype, &[length], |out| Arange { start, end, step, out })
+    }
+
+    /// A square of bools, true above the diagonal.
+    pub(crate) fn triangle(&mut self, side: usize) -> View {
+        let constant = Temporary::Constant(Constant::Triangle { side });
+        self.add_temporary(constant, DataType::BOOL, &[side, side])
+    }
+
+    /// The two have one shape, and `to`'s type holds every value of `from`'s.
     pub(crate) fn copy(&mut self, to: View, from: View) {
         self.push(InplaceCopy { this: to, src: from });
     }
@@ -122,8 +179,25 @@ impl Planner {
         Ok(Plan {
             name: format!("aclnn.{}.{}", desc.outputs()[0].dtype(), desc.op().name()),
             queue: queue.clone(),
+            residents: self.temporaries.iter().map(|_| OnceLock::new()).collect(),
             temporaries: self.temporaries,
             steps: steps.collect::<Result<_, _>>()?,
+            fast_path: self.fast_path,
+            has_fallback: self.fast_path.is_some() || is_fused(desc.op()),
         })
     }
+}
+
+/// Whether it is one of the planned operations that the runtime can decompose.
+fn is_fused(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Activation(_)
+            | Op::Linear { .. }
+            | Op::Softmax { .. }
+            | Op::LayerNorm { .. }
+            | Op::RmsNorm { .. }
+            | Op::Rope { .. }
+            | Op::Attention { .. }
+    )
 }

@@ -25,7 +25,7 @@ macro_rules! enums {
         $name:ident as $c_name:ident { $($constant:ident = $value:literal as $c_constant:ident,)+ }
     )+) => {
         $(
-            #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
             #[repr(transparent)]
             pub(crate) struct $name(i32);
 
@@ -51,6 +51,7 @@ enums! {
         F32 = 0 as ACL_FLOAT,
         F16 = 1 as ACL_FLOAT16,
         I32 = 3 as ACL_INT32,
+        U8 = 4 as ACL_UINT8,
         I64 = 9 as ACL_INT64,
         F64 = 11 as ACL_DOUBLE,
         BOOL = 12 as ACL_BOOL,
@@ -90,7 +91,7 @@ impl DataType {
 
     pub(crate) fn bytes(self) -> usize {
         match self {
-            Self::BOOL => 1,
+            Self::BOOL | Self::U8 => 1,
             Self::F16 | Self::BF16 => 2,
             Self::F32 | Self::I32 => 4,
             _ => 8,
@@ -98,6 +99,6 @@ impl DataType {
     }
 
     pub(crate) fn is_float(self) -> bool {
-        !matches!(self, Self::I32 | Self::I64 | Self::BOOL)
+        !matches!(self, Self::U8 | Self::I32 | Self::I64 | Self::BOOL)
     }
 }

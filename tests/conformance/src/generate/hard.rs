@@ -95,7 +95,8 @@ fn limits() -> Result<Named> {
     let large_scores: [Input<'_>; 3] = [
         ("q", &[1, 1, 1, 64], &|_| 40.0),
         ("k", &[1, 1, 3, 64], &|at| 40.0 + (at / 64) as f64),
-        ("v", &[1, 1, 3, 8], &random(1)),
+        // As wide as the keys, or a flash kernel may decline and leave the case to the decomposition.
+        ("v", &[1, 1, 3, 64], &random(1)),
     ];
     let far_position: [Input<'_>; 4] = [
         ("x", &[1, 1, 3, 4], &random(1)),

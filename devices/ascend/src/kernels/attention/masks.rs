@@ -2,13 +2,14 @@
 //!
 //! It takes one bool mask, in which true means hidden, and one bias. A bias of `-∞` has been seen
 //! to give NaN, and the result for a row with every key hidden is not documented. So infinities
-//! move to the bool mask, and such a row is opened up and zeroed afterwards.
+//! move to the bool mask, and such a row's result is replaced by zeros.
 
 use tensorhal_hal::Causal;
 
 use crate::kernels::no_operator;
 use crate::plan::{Planner, Reason, View, elements_in};
 use crate::sys::DataType;
+use crate::sys::operators::Abs;
 
 const KEY_AXIS: usize = 3;
 /// The side of the one triangle that stands for a causal mask of any size.
@@ -24,6 +25,23 @@ pub(super) struct Scores {
     pub(super) heads: usize,
     pub(super) queries: usize,
     pub(super) keys: usize,
+}
+
+/// What a call gives to hide or weigh keys with.
+#[derive(Clone, Copy)]
+pub(super) struct Given {
+    pub(super) mask: Option<Additive>,
+    pub(super) keep: Option<View>,
+    /// `[B, 1, 1, 1]` in `i64`.
+    pub(super) lengths: Option<View>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Additive {
+    /// In `f32`.
+    pub(super) values: View,
+    /// Whether they came from `f16`, and so can neither swallow a score nor overflow when lowered.
+    pub(super) is_bounded: bool,
 }
 
 /// How the operator reads the bool mask.
@@ -48,14 +66,14 @@ pub(super) struct Masks {
 }
 
 impl Masks {
-    /// `lengths` is `[B, 1, 1, 1]` in `i64`.
     pub(super) fn new(
         planner: &mut Planner,
         scores: Scores,
         causal: Causal,
-        given @ [mask, keep, lengths]: [Option<View>; 3],
+        Given { mask, keep, lengths }: Given,
     ) -> Result<Self, Reason> {
         let Scores { batch, heads, queries, keys } = scores;
+        let given = [mask.map(|mask| mask.values), keep, lengths];
         let has_early_queries = causal == Causal::BottomRight && queries > keys;
         let may_be_blind = given.iter().any(Option::is_some) || has_early_queries;
         if !may_be_blind && (causal == Causal::None || queries * keys > TRIANGLE_SIDE.pow(2)) {
@@ -84,11 +102,10 @@ impl Masks {
         let hidden = reasons.into_iter().flatten().reduce(|a, b| planner.or(a, b));
         let hidden = hidden.map(|hidden| hidden.of_rank(4));
         let mut masks = match (mask, hidden) {
-            (Some(mask), _) => Self::with_bias(planner, mask.of_rank(4), hidden),
+            (Some(mask), _) => Self::with_bias(planner, mask, hidden),
             (None, Some(hidden)) if may_be_blind => {
-                let blind = planner.all(hidden, KEY_AXIS);
-                let hidden = Some(planner.replace(hidden, blind, 0.0));
-                Self { hidden, blind: Some(blind), ..Self::default() }
+                let blind = Some(planner.all(hidden, KEY_AXIS));
+                Self { hidden: Some(hidden), blind, ..Self::default() }
             }
             (None, _) => Self { hidden, ..Self::default() },
         };
@@ -104,31 +121,32 @@ impl Masks {
             Causal::BottomRight => SparseMode::BottomRightTriangle,
             _ => return Err(no_operator()),
         };
-        let positions = planner.arange(DataType::I32, TRIANGLE_SIDE);
-        let hidden = Some(planner.less(positions.unsqueezed(1), positions));
-        Ok(Self { hidden, mode, ..Self::default() })
+        Ok(Self { hidden: Some(planner.triangle(TRIANGLE_SIDE)), mode, ..Self::default() })
     }
 
     /// Takes each row's visible peak off the mask. Softmax ignores such a shift, and without it a
     /// mask near 65504 would round the scores to 1/256.
-    fn with_bias(planner: &mut Planner, mask: View, hidden: Option<View>) -> Self {
-        let mask = planner.widen(mask);
+    fn with_bias(planner: &mut Planner, given: Additive, hidden: Option<View>) -> Self {
+        let mask = given.values.of_rank(4);
         let mask = hidden.map_or(mask, |hidden| planner.replace(mask, hidden, f64::NEG_INFINITY));
-        let is_infinite = planner.is(mask, f64::NEG_INFINITY);
-        let (blind, peak) = (planner.all(is_infinite, KEY_AXIS), planner.max(mask, KEY_AXIS));
+        let mut hidden = planner.is(mask, f64::NEG_INFINITY);
+        let blind = planner.all(hidden, KEY_AXIS);
+        let peak = planner.max(mask, KEY_AXIS);
         let lowered = planner.sub(mask, peak);
-        let lowered = planner.replace(lowered, blind, 0.0);
-        let hidden = planner.is(lowered, f64::NEG_INFINITY);
-
-        let [low, high] =
-            [-SWALLOWING_PEAK, SWALLOWING_PEAK].map(|v| planner.constant(mask.dtype, v));
-        let (is_low, is_high) = (planner.less(peak, low), planner.less(high, peak));
+        let mut swallowed = None;
+        if !given.is_bounded {
+            let has_overflowed = planner.is(lowered, f64::NEG_INFINITY);
+            hidden = planner.or(hidden, has_overflowed);
+            let limit = planner.constant(peak.dtype, SWALLOWING_PEAK);
+            let magnitude = planner.map(peak, |this, out| Abs { this, out });
+            swallowed = Some(planner.less(limit, magnitude));
+        }
         Self {
             hidden: Some(hidden),
             mode: SparseMode::AsGiven,
             bias: Some(planner.replace(lowered, hidden, 0.0)),
             blind: Some(blind),
-            swallowed: Some(planner.or(is_low, is_high)),
+            swallowed,
         }
     }
 }

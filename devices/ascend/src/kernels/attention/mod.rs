@@ -2,18 +2,23 @@
 
 mod masks;
 
-use tensorhal_hal::Causal;
+use tensorhal_hal::slots::attention::{KEEP, KEY_LENGTHS, MASK, SEED};
+use tensorhal_hal::{Causal, DType, Probability};
 
 use super::Operands;
-use crate::plan::{Planner, Reason, View};
+use super::copy::widened;
+use crate::fast_paths::FastPath;
+use crate::plan::{DropMask, Planner, Reason, View, elements_in};
 use crate::sys::DataType;
 use crate::sys::operators::FlashAttentionScoreV2;
-use masks::{Masks, Scores};
+use masks::{Additive, Given, Masks, Scores};
 
 const MAX_BATCH: usize = 2 << 20;
 const MAX_HEADS: usize = 256;
 const MAX_LENGTH: usize = 1 << 20;
 const MAX_HEAD_SIZE: usize = 512;
+/// The operator divides weights of up to 1 by the share that is kept, and they must still fit `f16`.
+const MIN_KEPT_SHARE: f64 = 1.0 / 32_768.0;
 
 /// The values of `pseType`. The second, the default, would scale a bias along with the scores.
 const BIAS_AFTER_SCALE: i64 = 0;
@@ -28,51 +33,54 @@ pub(super) fn attention(
     operands: Operands<'_>,
     scale: f64,
     causal: Causal,
+    dropout: Probability,
 ) -> Result<(), Reason> {
     let (q, k, v) = (operands.input(0)?, operands.input(1)?, operands.input(2)?);
     let output = operands.output(0)?;
-    check_limits(operands, [q, v], scale)?;
+    check_limits([q, v], scale, dropout)?;
     let ([batch, heads, queries, _], keys) = (q.sizes(), k.shape[2]);
-    let lengths = operands.optional(5)?.map(|lengths| {
+    let lengths = operands.optional(KEY_LENGTHS)?.map(|lengths| {
         let lengths = planner.cast(lengths, DataType::I64);
         planner.reshape(lengths, &[batch, 1, 1, 1])
     });
     let scores = Scores { batch, heads, queries, keys };
-    let (mask, keep) = (operands.optional(3)?, operands.optional(4)?);
-    let masks = Masks::new(planner, scores, causal, [mask, keep, lengths])?;
+    let mask = additive(planner, operands)?;
+    let keep = operands.optional(KEEP)?;
+    let masks = Masks::new(planner, scores, causal, Given { mask, keep, lengths })?;
+    let drop_mask = drop_mask(planner, operands, scores, dropout)?;
 
-    // The operator wants its bias in the type of the queries.
+    // Heads that lie side by side in a projection are read and written where they are.
+    let is_by_position = !output.is_contiguous();
+    let arranged = |x: View| if is_by_position { x.transposed(1, 2) } else { x };
+    // The operator wants its bias in the type of the queries, and 16 bits would round it.
     let dtype = masks.bias.map_or(q.dtype, |bias| bias.dtype);
-    let [mut q, mut k, mut v] = [q, k, v].map(|x| planner.cast(x, dtype));
+    let [mut q, mut k, mut v] = [q, k, v].map(|x| planner.cast(arranged(x), dtype));
     if let Some(swallowed) = masks.swallowed {
-        q = planner.replace(q, swallowed, 0.0);
+        q = planner.replace(q, arranged(swallowed), 0.0);
     }
     if let Some(lengths) = lengths {
         // A weight of 0 would not cancel a NaN in an unused slot.
         let slots = planner.arange(DataType::I64, keys).unsqueezed(1);
         let is_unused = planner.less_equal(lengths, slots);
-        [k, v] = [k, v].map(|x| planner.replace(x, is_unused, 0.0));
+        [k, v] = [k, v].map(|x| planner.replace(x, arranged(is_unused), 0.0));
     }
 
-    // Heads that lie side by side in a projection are read and written where they are.
-    let is_by_position = !output.is_contiguous();
-    let arranged = |x: View| if is_by_position { x.transposed(1, 2) } else { x };
-    let mut y = planner.temporary(dtype, &arranged(q).shape);
+    let mut y = planner.temporary(dtype, &q.shape);
     let mut statistic =
         || planner.temporary(DataType::F32, &[batch, heads, queries, STATISTIC_WIDTH]);
     let flash = FlashAttentionScoreV2 {
-        query: arranged(q),
-        key: arranged(k),
-        value: arranged(v),
+        query: q,
+        key: k,
+        value: v,
         real_shift: masks.bias,
-        drop_mask: None,
+        drop_mask,
         padding_mask: None,
         atten_mask: masks.hidden,
         prefix: None,
         q_start_idx: None,
         kv_start_idx: None,
         scale_value: scale,
-        keep_prob: 1.0,
+        keep_prob: 1.0 - dropout.get(),
         pre_tokens: UNLIMITED,
         next_tokens: UNLIMITED,
         head_num: heads as i64,
@@ -93,10 +101,32 @@ pub(super) fn attention(
     Ok(())
 }
 
-fn check_limits(operands: Operands<'_>, [q, v]: [View; 2], scale: f64) -> Result<(), Reason> {
+fn additive(planner: &mut Planner, operands: Operands<'_>) -> Result<Option<Additive>, Reason> {
+    let Some(desc) = operands.0.input(MASK) else { return Ok(None) };
+    let values = widened(planner, operands, MASK)?;
+    Ok(Some(Additive { values, is_bounded: desc.dtype() == DType::F16 }))
+}
+
+fn drop_mask(
+    planner: &mut Planner,
+    operands: Operands<'_>,
+    Scores { batch, heads, queries, keys }: Scores,
+    p: Probability,
+) -> Result<Option<View>, Reason> {
+    let Some(seed) = operands.optional(SEED)? else { return Ok(None) };
+    if !planner.takes(FastPath::DropoutBits) {
+        return Err(
+            "this CANN's flash attention was not seen to read a dropout mask rightly".into()
+        );
+    }
+    let scores = elements_in(&[batch, heads, queries, keys]);
+    Ok(Some(planner.drop_mask(DropMask { scores, p, seed_stride: seed.strides[0] })))
+}
+
+fn check_limits([q, v]: [View; 2], scale: f64, dropout: Probability) -> Result<(), Reason> {
     let ([batch, heads, queries, head_size], [_, _, keys, value_size]) = (q.sizes(), v.sizes());
-    let reason = if operands.0.input(6).is_some() {
-        "CANN's dropout masks are not those of the other devices"
+    let reason = if 1.0 - dropout.get() < MIN_KEPT_SHARE {
+        "CANN's flash attention cannot drop all of its weights, or nearly all"
     } else if value_size != head_size || head_size > MAX_HEAD_SIZE {
         "CANN's flash attention needs one head size, of 512 at most, for keys and values"
     } else if batch > MAX_BATCH || heads > MAX_HEADS || queries.max(keys) > MAX_LENGTH {

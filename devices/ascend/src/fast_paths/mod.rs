@@ -1,0 +1,66 @@
+//! Plans that rest on behaviour of CANN that its documents do not promise.
+//!
+//! Before a device offers the first plan on such a path, the path runs on a tiny input beside the
+//! safe route. If the two differ, the device warns and keeps to the safe route while it is open.
+
+mod runner;
+mod trials;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tensorhal_hal::{DType, ErrorKind, Result};
+
+use crate::queue::Queue;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum FastPath {
+    /// Flash attention reads a dropout mask in the order in which the host packs it.
+    DropoutBits,
+    /// A product of this 16-bit type reaches an `f32` result without being rounded on the way.
+    UnroundedProduct(DType),
+}
+
+impl fmt::Display for FastPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DropoutBits => f.write_str("dropout inside flash attention"),
+            Self::UnroundedProduct(dtype) => write!(f, "the product of {dtype} into f32"),
+        }
+    }
+}
+
+/// Whether a plan may take a fast path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Paths {
+    Fast,
+    Safe,
+}
+
+/// Whether each path that has been tried on one open device agreed with the safe route.
+#[derive(Default)]
+pub(crate) struct Verdicts(Mutex<HashMap<FastPath, bool>>);
+
+impl Verdicts {
+    /// Whether `path` may be taken. A fault of the device is an error, and settles nothing.
+    pub(crate) fn confirm(&self, path: FastPath, queue: &Arc<Queue>) -> Result<bool> {
+        let mut verdicts = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&agrees) = verdicts.get(&path) {
+            return Ok(agrees);
+        }
+        let objection = match trials::agrees_with_safe_route(path, queue) {
+            Ok(true) => None,
+            Ok(false) => Some("it differs from the safe route on a test input".to_owned()),
+            Err(error) if error.is_refusal() => Some(error.to_string()),
+            // The safe route may still fit, since the runtime can empty its pool for that.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => return Ok(false),
+            Err(error) => return Err(error),
+        };
+        if let Some(objection) = &objection {
+            log::warn!("this NPU takes a slower route in place of {path}: {objection}");
+        }
+        verdicts.insert(path, objection.is_none());
+        Ok(objection.is_none())
+    }
+}

@@ -1,0 +1,81 @@
+//! For each fast path, a tiny input on which a wrong assumption shows.
+
+use std::sync::Arc;
+
+use tensorhal_cpu::fill_keep_bits;
+use tensorhal_hal::slots::attention::SEED;
+use tensorhal_hal::{Causal, DType, Op, OpDesc, Probability, Result, TensorDesc, bf16, f16};
+
+use super::runner::run;
+use super::{FastPath, Paths};
+use crate::queue::Queue;
+
+pub(super) fn agrees_with_safe_route(path: FastPath, queue: &Arc<Queue>) -> Result<bool> {
+    match path {
+        // The vendor reads rows of whole bytes in place, and unpacks any others in a separate pass.
+        FastPath::DropoutBits => Ok(dropout_agrees(queue, 16)? && dropout_agrees(queue, 13)?),
+        FastPath::UnroundedProduct(dtype) => product_agrees(queue, dtype),
+    }
+}
+
+/// With equal scores and the identity as values, attention's result is its weights. The safe route
+/// takes those without dropout, and drops them one by one as the decomposition does.
+fn dropout_agrees(queue: &Arc<Queue>, keys: usize) -> Result<bool> {
+    const BATCH: usize = 2;
+    const HEADS: usize = 4;
+    const KEY_HEADS: usize = 2;
+    const QUERIES: usize = 3;
+    const WIDTH: usize = 16;
+    const KEY: u64 = 1;
+    const OFFSET: u64 = 2;
+    /// Ten times the rounding of `f16`, and far less than a missing scale would change.
+    const TOLERANCE: f32 = 5e-3;
+
+    let p = Probability::new(0.25)?;
+    let q = TensorDesc::contiguous(DType::F16, &[BATCH, HEADS, QUERIES, WIDTH])?;
+    let kv = TensorDesc::contiguous(DType::F16, &[BATCH, KEY_HEADS, keys, WIDTH])?;
+    let zeros = vec![0; q.span_bytes()];
+    let is_diagonal = |at: usize| at / WIDTH % keys == at % WIDTH;
+    let identity = encode(&kv, |at| f32::from(is_diagonal(at)));
+    let seed = [KEY, OFFSET].map(u64::to_le_bytes).concat();
+    let weights = |paths, p| -> Result<Vec<f32>> {
+        let mut inputs = vec![Some(q.clone()), Some(kv.clone()), Some(kv.clone())];
+        inputs.resize(SEED + 1, None);
+        if p != Probability::ZERO {
+            inputs[SEED] = Some(TensorDesc::contiguous(DType::I64, &[2])?);
+        }
+        let desc = OpDesc::new(Op::attention(1.0, Causal::None, p), inputs, vec![q.clone()]);
+        let bytes = run(queue, paths, &desc, &[&zeros, &identity, &identity, &seed])?;
+        let rows = bytes.chunks_exact(2 * WIDTH).flat_map(|row| row.chunks_exact(2).take(keys));
+        Ok(rows.map(|pair| f16::from_le_bytes([pair[0], pair[1]]).to_f32()).collect())
+    };
+    let fast = weights(Paths::Fast, p)?;
+    let undropped = weights(Paths::Safe, Probability::ZERO)?;
+
+    let mut bits = vec![0; undropped.len().div_ceil(8)];
+    fill_keep_bits(&mut bits, KEY, OFFSET, p);
+    Ok(fast.iter().zip(undropped).enumerate().all(|(at, (fast, weight))| {
+        let is_kept = bits[at / 8] >> (at % 8) & 1 == 1;
+        let safe = if is_kept { weight / (1.0 - p.get() as f32) } else { 0.0 };
+        (fast - safe).abs() <= TOLERANCE * safe
+    }))
+}
+
+/// Whole numbers below 2⁸ are exact in either 16-bit type. Sums of 32 of their products are exact in
+/// `f32`, in any order, but have too many digits for the others.
+fn product_agrees(queue: &Arc<Queue>, dtype: DType) -> Result<bool> {
+    let side = TensorDesc::contiguous(dtype, &[16, 32])?;
+    let [a, b] = [37, 101].map(|step| encode(&side, |at| (at * step % 251) as f32));
+    let product = TensorDesc::contiguous(DType::F32, &[16, 16])?;
+    let desc = OpDesc::new(Op::matmul(true), vec![Some(side.clone()), Some(side)], vec![product]);
+    Ok(run(queue, Paths::Fast, &desc, &[&a, &b])? == run(queue, Paths::Safe, &desc, &[&a, &b])?)
+}
+
+/// The bytes of a 16-bit tensor.
+fn encode(desc: &TensorDesc, value_at: impl Fn(usize) -> f32) -> Vec<u8> {
+    let bytes_of = |value| match desc.dtype() {
+        DType::BF16 => bf16::from_f32(value).to_le_bytes(),
+        _ => f16::from_f32(value).to_le_bytes(),
+    };
+    (0..desc.elements()).map(value_at).flat_map(bytes_of).collect()
+}
