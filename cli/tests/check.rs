@@ -137,7 +137,7 @@ fn a_required_device_fails_if_it_leaves_everything_to_the_host() {
     };
     for name in ["toy", "cpu,toy:0"] {
         let idle = check(name, "gather");
-        assert!(idle.status == 1 && idle.stdout.contains("left everything"), "{}", idle.stdout);
+        assert!(idle.status == 1 && idle.stdout.contains("left every case"), "{}", idle.stdout);
     }
     assert_eq!(check("cpu", "gather").status, 0);
     assert_eq!(check("toy", "gather,binary").status, 0);

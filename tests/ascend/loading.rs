@@ -8,10 +8,11 @@ use stand_in_cann::{Arrangement, Installer};
 use tensorhal::hal::Driver;
 use tensorhal::{DType, Drivers, ErrorKind, Fusion, Route};
 use tensorhal_ascend::AscendDriver;
-use tensorhal_conformance::Kit;
+use tensorhal_conformance::{Kit, present_devices};
 
 use crate::accelerator::{assert_absent, in_own_process, own_folder, random};
-use crate::{npu, on_installation, on_stand_in};
+use crate::warnings::Warnings;
+use crate::{npu, on_installation, on_stand_in, with_setting};
 
 fn without_variables(child: &mut Command) -> &mut Command {
     child
@@ -24,8 +25,8 @@ fn install(root: &Path) {
     Installer::new(Arrangement::Split).install(root).unwrap();
 }
 
-fn assert_conforms(has_rope: bool) {
-    assert_eq!(npu().info().fusions.contains(Fusion::Rope), has_rope);
+fn assert_conforms() {
+    assert!(npu().info().fusions.contains(Fusion::Rope));
     let operations = Kit::check_names().filter(|&name| name != "hard_cases");
     let kit = Kit::default().with_seed(8).with_cases(3).with_checks(operations);
     let report = kit.check(&Drivers::new(), "npu").unwrap();
@@ -34,12 +35,70 @@ fn assert_conforms(has_rope: bool) {
 
 #[test]
 fn the_single_library_of_8_1_conforms() {
-    on_installation(Installer::new(Arrangement::Single), &[], |_| assert_conforms(false));
+    on_installation(Installer::new(Arrangement::Single), &[], |_| assert_conforms());
 }
 
 #[test]
 fn the_split_libraries_conform_and_leave_the_retired_one_alone() {
-    on_installation(Installer::new(Arrangement::Split), &[], |_| assert_conforms(true));
+    on_installation(Installer::new(Arrangement::Split), &[], |_| assert_conforms());
+}
+
+#[test]
+fn a_partial_set_of_split_libraries_gives_way_to_the_single_one() {
+    on_stand_in(|_| {
+        let remove = |name| fs::remove_file(own_folder().join("lib64").join(name)).unwrap();
+        remove("libopapi_math.so");
+        remove("libopapi_nn.so");
+        let npu = npu();
+        let x = random(&npu, DType::F32, &[2, 2]);
+        npu.matmul(&npu.add(&x, &x).unwrap(), &x).unwrap();
+        assert_eq!(npu.routes().to_string(), "2 native");
+    });
+}
+
+#[test]
+fn a_library_that_can_be_done_without_may_fail_to_open() {
+    on_stand_in(|_| {
+        let warnings = Warnings::collect();
+        fs::write(own_folder().join("lib64/libopapi_legacy.so"), "cut").unwrap();
+        assert!(npu().info().fusions.contains(Fusion::Attention));
+        assert_eq!(warnings.containing("libopapi_legacy.so"), 1);
+    });
+}
+
+#[test]
+fn an_installation_without_the_plainest_operators_is_absent() {
+    on_installation(Installer::new(Arrangement::Split).without("Add"), &[], |_| {
+        assert_absent("npu", &["no aclnnAdd", "ops package"]);
+    });
+}
+
+#[test]
+fn a_required_device_fails_a_check_that_it_leaves_to_the_host() {
+    let installer = Installer::new(Arrangement::Split).without("IndexSelect");
+    on_installation(installer, &[("TENSORHAL_REQUIRE", "npu")], |_| {
+        let conforms = |kit: Kit, check| {
+            kit.with_cases(4).with_checks([check]).check(&Drivers::new(), "npu").unwrap().conforms()
+        };
+        assert!(!conforms(Kit::from_env().unwrap(), "gather"));
+        assert!(conforms(Kit::from_env().unwrap(), "uniform"));
+        assert!(conforms(Kit::default(), "gather"));
+    });
+}
+
+#[test]
+fn a_card_that_does_not_start_is_absent_and_the_others_are_tested() {
+    let variables = [
+        ("STAND_IN_CANN_DEVICES", "3"),
+        ("STAND_IN_CANN_BROKEN_DEVICE", "1"),
+        ("TENSORHAL_REQUIRE", "npu"),
+    ];
+    on_installation(Installer::new(Arrangement::Split), &variables, |_| {
+        assert_absent("npu:1", &["507033", "ASCEND_RT_VISIBLE_DEVICES"]);
+        let present = present_devices(&Drivers::new()).unwrap();
+        let npus = present.iter().map(|it| it.device()).filter(|name| name.starts_with("npu"));
+        assert_eq!(npus.collect::<Vec<_>>(), ["npu:0", "npu:2"]);
+    });
 }
 
 #[test]
@@ -119,8 +178,7 @@ fn a_host_without_a_card_is_explained() {
 
 #[test]
 fn another_part_is_refused_by_name() {
-    let variables = [("STAND_IN_CANN_SOC", "Ascend310P3")];
-    on_installation(Installer::new(Arrangement::Split), &variables, |_| {
+    with_setting("STAND_IN_CANN_SOC", "Ascend310P3", |_| {
         assert_absent("npu", &["910B or 910C", "Ascend310P3"]);
     });
 }

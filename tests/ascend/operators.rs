@@ -1,6 +1,8 @@
 //! Which of the vendor's operators each operation reaches.
 
-use tensorhal::{Causal, Context, DType, ErrorKind, Format, Fusion, Fusions, Result, Tensor};
+use tensorhal::{
+    Activation, Causal, Context, DType, ErrorKind, Format, Fusion, Fusions, Result, Tensor,
+};
 
 use crate::accelerator::{
     Attention, assert_agrees_with_the_cpu, assert_f32_is_rounded_only_on_request, random,
@@ -119,5 +121,18 @@ fn a_temporary_too_large_to_count_is_out_of_memory() {
         let a = one.broadcast_to(&[256, 1, 1, 1, 1, 1, depth]).unwrap();
         let b = one.broadcast_to(&[1, 256, 1, 1, 1, depth, 1]).unwrap();
         assert_eq!(npu.matmul(&a, &b).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    });
+}
+
+#[test]
+fn gelu_keeps_the_tail_that_the_vendors_fit_loses() {
+    on_stand_in(|_| {
+        let inputs: Vec<_> = (-900..=0).map(|step| step as f32 / 100.0).collect();
+        let npu = npu();
+        let gelu = npu.activation(&npu.tensor(&[inputs.len()], &inputs).unwrap(), Activation::Gelu);
+        for (x, got) in inputs.into_iter().zip(gelu.unwrap().to_vec::<f32>().unwrap()) {
+            let want = 0.5 * f64::from(x) * libm::erfc(-f64::from(x) / 2f64.sqrt());
+            assert!((f64::from(got) - want).abs() <= 2e-5 * want.abs(), "{got} for {want} at {x}");
+        }
     });
 }

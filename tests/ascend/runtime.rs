@@ -111,6 +111,14 @@ fn a_blocking_context_pins_a_fault_on_its_operation() {
 }
 
 #[test]
+fn a_device_is_never_reset_and_works_when_opened_again() {
+    on_stand_in(|cann| {
+        assert_eq!(whole_life("npu").unwrap(), whole_life("npu").unwrap());
+        assert_eq!(cann.calls_to("aclrtResetDevice"), 0);
+    });
+}
+
+#[test]
 fn two_devices_take_turns_on_one_thread_and_end_on_another() {
     on_installation(Installer::new(Arrangement::Split), &[("STAND_IN_CANN_DEVICES", "2")], |_| {
         assert_two_devices_take_turns("npu");

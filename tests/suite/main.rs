@@ -14,6 +14,7 @@ mod layers;
 mod memory;
 mod operations;
 mod refusals;
+mod reopening;
 mod support;
 mod threads;
 mod views;

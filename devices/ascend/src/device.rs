@@ -21,13 +21,16 @@ pub(crate) struct AscendDevice {
 
 impl AscendDevice {
     pub(crate) fn open(cann: &'static Cann, number: i32) -> Result<Self> {
-        let queue = Arc::new(Queue::open(cann, number)?);
+        // It is never reset: CANN loads a kernel once for the process, and may not do so again.
+        // SAFETY: CANN is initialised, and checks the number.
+        cann.check_card("aclrtSetDevice", unsafe { (cann.runtime.aclrtSetDevice)(number) })?;
         // SAFETY: The name is null or a string that CANN keeps.
         let part = unsafe { text((cann.runtime.aclrtGetSocName)()) }.unwrap_or_default();
         if !is_supported(&part) {
             let (expected, actual) = ("an Ascend 910B or 910C", format!("{part:?}"));
             return Err(Error::mismatch(ErrorKind::DeviceAbsent, "NPU", expected, actual));
         }
+        let queue = Arc::new(Queue::open(cann, number)?);
         let mut info = DeviceInfo::new(part, Revision::REDUCED_PRECISION);
         info.memory_bytes = Some(queue.bind()?.total_memory()?);
         info.dtypes =

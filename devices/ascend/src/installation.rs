@@ -16,15 +16,21 @@ const USUAL_ROOTS: [&str; 2] = ["Ascend/cann", "Ascend/ascend-toolkit/latest"];
 const RUNTIME: [&str; 2] = ["libacl_rt.so", "libascendcl.so"];
 const DESCRIPTORS: &str = "libnnopbase.so";
 /// From 8.5 on, in the order in which they are searched for an operator.
-const SPLIT_OPERATORS: [&str; 4] =
-    ["libopapi_math.so", "libopapi_nn.so", "libopapi_transformer.so", "libopapi_legacy.so"];
+const SPLIT_OPERATORS: [&str; 2] = ["libopapi_math.so", "libopapi_nn.so"];
+/// These follow if they are there. The first can also be installed into an earlier release, so they
+/// do not show that the libraries are split.
+const EXTRA_OPERATORS: [&str; 2] = ["libopapi_transformer.so", "libopapi_legacy.so"];
 /// Later releases keep it too, but it must not be used beside the split libraries.
 const SINGLE_OPERATORS: &str = "libopapi.so";
+
+pub(crate) const INSTALL_OPERATORS: &str = "install CANN's ops package for this part";
 
 pub(crate) struct Installation {
     pub(crate) runtime: PathBuf,
     pub(crate) descriptors: PathBuf,
     pub(crate) operators: Vec<PathBuf>,
+    /// Libraries of operators that the device can do without.
+    pub(crate) extra_operators: Vec<PathBuf>,
 }
 
 impl Installation {
@@ -54,15 +60,19 @@ impl Installation {
     fn within(folder: &Path) -> Option<Result<Self>> {
         let existing = |name| Some(folder.join(name)).filter(|path| path.exists());
         let runtime = RUNTIME.into_iter().find_map(existing)?;
-        let mut operators: Vec<_> = SPLIT_OPERATORS.into_iter().filter_map(existing).collect();
-        if operators.is_empty() {
-            operators.extend(existing(SINGLE_OPERATORS));
-        }
-        Some(if operators.is_empty() {
-            let hint = "install CANN's ops package for this part";
-            Err(absent(format!("{} has no operators; {hint}", folder.display())))
+        let descriptors = folder.join(DESCRIPTORS);
+        let split: Option<Vec<_>> = SPLIT_OPERATORS.into_iter().map(existing).collect();
+        Some(if let Some(operators) = split {
+            let extra_operators = EXTRA_OPERATORS.into_iter().filter_map(existing).collect();
+            Ok(Self { runtime, descriptors, operators, extra_operators })
+        } else if let Some(single) = existing(SINGLE_OPERATORS) {
+            Ok(Self { runtime, descriptors, operators: vec![single], extra_operators: Vec::new() })
         } else {
-            Ok(Self { runtime, descriptors: folder.join(DESCRIPTORS), operators })
+            let (folder, split) = (folder.display(), SPLIT_OPERATORS.join(" and "));
+            Err(absent(format!(
+                "{folder} has no operators, in {SINGLE_OPERATORS} or in both {split}; \
+                 {INSTALL_OPERATORS}"
+            )))
         })
     }
 }

@@ -10,10 +10,13 @@ use libloading::Library;
 use once_cell::sync::OnceCell;
 use tensorhal_hal::{Error, Result};
 
-use crate::installation::Installation;
+use crate::installation::{INSTALL_OPERATORS, Installation};
 use crate::status::{ALREADY_INITIALISED, absent};
 use crate::sys::functions::{Descriptors, Runtime, SecondPhase};
 use crate::sys::operators::FirstPhase;
+
+/// Without these nearly everything would run on the host.
+const ESSENTIAL_OPERATORS: [&str; 2] = ["aclnnAdd", "aclnnInplaceCopy"];
 
 pub(crate) struct Cann {
     pub(crate) runtime: Runtime,
@@ -38,7 +41,7 @@ impl Cann {
     fn load(files: &Installation) -> Result<Self> {
         // SAFETY: The files are CANN's, by their names and place. They are opened in the order in
         // which they depend on each other.
-        let cann = unsafe {
+        let mut cann = unsafe {
             Self {
                 runtime: Runtime::find_in(open(&files.runtime)?)
                     .map_err(|error| unusable(&files.runtime, &error))?,
@@ -47,6 +50,16 @@ impl Cann {
                 operators: files.operators.iter().map(|path| open(path)).collect::<Result<_>>()?,
             }
         };
+        for path in &files.extra_operators {
+            // SAFETY: As above.
+            match unsafe { open(path) } {
+                Ok(library) => cann.operators.push(library),
+                Err(error) => log::warn!("the NPU does without some operators: {error}"),
+            }
+        }
+        if let Some(name) = ESSENTIAL_OPERATORS.iter().find(|name| cann.operator(name).is_none()) {
+            return Err(absent(format_args!("this CANN has no {name}; {INSTALL_OPERATORS}")));
+        }
         // SAFETY: Null asks for the default configuration.
         match unsafe { (cann.runtime.aclInit)(std::ptr::null()) } {
             ALREADY_INITIALISED => _ = cann.take_message(),

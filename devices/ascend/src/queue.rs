@@ -17,7 +17,6 @@ use crate::sys::{AclContext, AclStream, OverflowMode, Status};
 pub(crate) struct Queue {
     pub(crate) cann: &'static Cann,
     pub(crate) constants: Constants,
-    device: i32,
     /// Each is null until it has been made, so that a queue that fails to open can be dropped.
     context: *mut AclContext,
     stream: *mut AclStream,
@@ -32,16 +31,15 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
+    /// `device` has been set, and is a part that has infinities.
     pub(crate) fn open(cann: &'static Cann, device: i32) -> Result<Self> {
         let runtime = &cann.runtime;
         // SAFETY: CANN is initialised, the pointers are to live fields, and making the context
         // binds it for the calls that follow.
         unsafe {
-            cann.check("aclrtSetDevice", (runtime.aclrtSetDevice)(device))?;
             let mut queue = Self {
                 cann,
                 constants: Constants::default(),
-                device,
                 context: null_mut(),
                 stream: null_mut(),
                 is_busy: Mutex::new(false),
@@ -84,7 +82,6 @@ impl Drop for Queue {
                 }
                 _ = cann.check("aclrtDestroyContext", (runtime.aclrtDestroyContext)(self.context));
             }
-            _ = cann.check("aclrtResetDevice", (runtime.aclrtResetDevice)(self.device));
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::sys::Status;
 
 pub(crate) const ALREADY_INITIALISED: Status = 100_002;
 const OUT_OF_MEMORY: [Status; 2] = [200_000, 207_001];
+const UNUSABLE_CARD: [Status; 3] = [107_001, 207_004, 507_033];
 /// What a first phase answers for operands that fail its checks, its tiling or an inner step.
 pub(crate) const REFUSALS: [Status; 3] = [161_002, 561_002, 561_103];
 
@@ -24,6 +25,15 @@ impl Cann {
     /// As [`check`](Self::check), for a call that fails when there is no driver or no card.
     pub(crate) fn check_presence(&self, function: &str, status: Status) -> Result<()> {
         self.check_as(ErrorKind::DeviceAbsent, function, status)
+    }
+
+    /// As [`check`](Self::check), for a call that starts a card. One that cannot be used is absent,
+    /// so that it does not keep a program from the others.
+    pub(crate) fn check_card(&self, function: &str, status: Status) -> Result<()> {
+        if UNUSABLE_CARD.contains(&status) {
+            return self.check_presence(function, status);
+        }
+        self.check(function, status)
     }
 
     fn check_as(&self, kind: ErrorKind, function: &str, status: Status) -> Result<()> {
@@ -61,7 +71,7 @@ pub(crate) unsafe fn text(pointer: *const c_char) -> Option<String> {
 fn hint(status: Status) -> &'static str {
     match status {
         _ if OUT_OF_MEMORY.contains(&status) => "the device is out of memory",
-        107_001 | 207_004 | 507_033 => {
+        _ if UNUSABLE_CARD.contains(&status) => {
             "the device cannot be used; see npu-smi info and ASCEND_RT_VISIBLE_DEVICES"
         }
         500_004 | 507_899 => "the driver failed; see that npu-smi info works for this user",

@@ -1,5 +1,7 @@
 //! Functions, arithmetic, comparisons and choices. Operands broadcast.
 
+use std::f64::consts::FRAC_1_SQRT_2;
+
 use tensorhal_hal::{Activation, BinaryOp, UnaryOp};
 
 use super::no_operator;
@@ -7,8 +9,7 @@ use crate::plan::{Planner, Reason, Scalar, View};
 use crate::sys::DataType;
 use crate::sys::operators::*;
 
-/// The values of `approximate` in `aclnnGeluV2`. Plain `aclnnGelu` is always the tanh form.
-const GELU_ERF: i64 = 0;
+/// The value of `approximate` in `aclnnGeluV2` for the tanh form.
 const GELU_TANH: i64 = 1;
 
 impl Planner {
@@ -51,7 +52,7 @@ impl Planner {
                 let is_negative = self.less(x, zero);
                 self.select(is_negative, zero, x)
             }
-            Activation::Gelu => self.map(x, |x, y| GeluV2 { x, approximate: GELU_ERF, y }),
+            Activation::Gelu => self.gelu(x),
             Activation::GeluTanh => self.map(x, |x, y| GeluV2 { x, approximate: GELU_TANH, y }),
             Activation::Silu => self.map(x, |this, out| Silu { this, out }),
             Activation::Tanh => self.map(x, |this, out| Tanh { this, out }),
@@ -59,12 +60,23 @@ impl Planner {
         })
     }
 
+    /// `x / 2 · erfc(-x / √2)`. The vendor's erf form is a fit, which is 1% off at -5 and worse
+    /// beyond.
+    fn gelu(&mut self, x: View) -> View {
+        let [half, argument] = [0.5, -FRAC_1_SQRT_2].map(|factor| {
+            let factor = self.constant(x.dtype, factor);
+            self.mul(x, factor)
+        });
+        let tail = self.map(argument, |this, out| Erfc { this, out });
+        self.mul(half, tail)
+    }
+
     /// One rounded operation is the same in a 16-bit type as in `f32`, so nothing is widened.
     pub(super) fn binary(&mut self, function: BinaryOp, a: View, b: View) -> Result<View, Reason> {
         Ok(match function {
             BinaryOp::Add => self.add(a, b),
             BinaryOp::Sub => self.sub(a, b),
-            BinaryOp::Mul => self.zip(a.dtype, a, b, |this, other, out| Mul { this, other, out }),
+            BinaryOp::Mul => self.mul(a, b),
             BinaryOp::Div => self.zip(a.dtype, a, b, |this, other, out| Div { this, other, out }),
             BinaryOp::Max | BinaryOp::Min => {
                 let b_wins =
@@ -95,6 +107,10 @@ impl Planner {
 
     pub(super) fn sub(&mut self, a: View, b: View) -> View {
         self.zip(a.dtype, a, b, |this, other, out| Sub { this, other, alpha: Scalar::one(), out })
+    }
+
+    fn mul(&mut self, a: View, b: View) -> View {
+        self.zip(a.dtype, a, b, |this, other, out| Mul { this, other, out })
     }
 
     pub(super) fn equal(&mut self, a: View, b: View) -> View {

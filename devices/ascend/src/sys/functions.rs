@@ -50,7 +50,6 @@ function_table! {
         aclrtGetSocName() -> *const c_char;
         aclrtGetDeviceCount(count: *mut u32) -> Status;
         aclrtSetDevice(device: i32) -> Status;
-        aclrtResetDevice(device: i32) -> Status;
         aclrtSetDeviceSatMode(mode: OverflowMode) -> Status;
         aclrtCreateContext(context: *mut *mut AclContext, device: i32) -> Status;
         aclrtDestroyContext(context: *mut AclContext) -> Status;

@@ -8,6 +8,9 @@ use tensorhal::{Context, Routes};
 use crate::survey::REQUIRE;
 use crate::{Case, Result};
 
+/// The checks in which every case may need random numbers, which a device may leave to the host.
+const DRAWING_CHECKS: [&str; 4] = ["uniform", "dropout", "attention", "multi_head_attention"];
+
 /// What a conformance check found on one device. It prints as a table.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -68,6 +71,11 @@ impl CheckReport {
         Self { name, passed: 0, unsupported: 0, routes: Routes::default(), failures: Vec::new() }
     }
 
+    fn shows_the_device_at_work(&self) -> bool {
+        let has_launched = self.routes.native + self.routes.converted > 0;
+        has_launched && (self.passed > 0 || DRAWING_CHECKS.contains(&self.name.as_str()))
+    }
+
     /// Counts a case that was right, unless its result was empty and so nothing ran.
     pub(super) fn count(&mut self, routes: Routes) {
         if routes.host > 0 {
@@ -103,12 +111,11 @@ impl Report {
 
     /// Right answers that all came from the host say nothing about the device.
     pub(super) fn fail_if_the_host_did_everything(&mut self) {
-        let Routes { native, converted, host, .. } = self.routes;
-        if native + converted == 0
-            && host > 0
+        if self.routes.host > 0
+            && !self.checks.iter().any(CheckReport::shows_the_device_at_work)
             && let Some(last) = self.checks.last_mut()
         {
-            let reason = format!("{} is required, but left everything to the host", self.device);
+            let reason = format!("{} is required, but left every case to the host", self.device);
             last.failures.push(Failure { name: REQUIRE.to_owned(), reason, case: None });
         }
     }

@@ -11,6 +11,7 @@ pub(crate) const NO_CONTEXT: i32 = 107_002;
 pub(crate) const FOREIGN_STREAM: i32 = 107_003;
 pub(crate) const NULL_ARGUMENT: i32 = 161_001;
 pub(crate) const BAD_ARGUMENT: i32 = 161_002;
+pub(crate) const NOT_SUPPORTED: i32 = 207_000;
 pub(crate) const OUT_OF_MEMORY: i32 = 207_001;
 pub(crate) const OUT_OF_STREAMS: i32 = 207_008;
 pub(crate) const RUNTIME_CALL_FAILED: i32 = 361_001;

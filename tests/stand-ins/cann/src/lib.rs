@@ -54,7 +54,8 @@
 //! | Variable | Meaning | Default |
 //! |---|---|---|
 //! | `STAND_IN_CANN_DEVICES` | number of devices | 1 |
-//! | `STAND_IN_CANN_SOC` | SoC name, to which " (stand-in)" is added | `Ascend910B4` |
+//! | `STAND_IN_CANN_BROKEN_DEVICE` | index of a device on which `aclrtSetDevice` and `aclrtCreateContext` fail with 507033 | none |
+//! | `STAND_IN_CANN_SOC` | SoC name, to which " (stand-in)" is added; a 310 or a first-generation 910 refuses the Inf/NaN mode with 207000, but otherwise acts as an A2 | `Ascend910B4` |
 //! | `STAND_IN_CANN_MEMORY` | bytes of memory on each device | 32 GiB |
 //! | `STAND_IN_CANN_DROP_BITS` | order of the bits in a byte of attention's `dropMask`; `highest-first` plants the opposite of the vendor's | `lowest-first` |
 //! | `STAND_IN_CANN_REFUSE` | operators whose first phase always fails, and with what status, as in `FlashAttentionScoreV2=561002,Silu=161002`; nothing is written, and it is no violation | none |

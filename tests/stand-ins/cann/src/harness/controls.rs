@@ -10,6 +10,8 @@ use super::hooks::Hooks;
 use super::install::CORE;
 
 /// How many objects are alive. The default, all zeros, means that nothing has leaked.
+///
+/// A device that was set and never reset is not a leak, as a program may hold it until it exits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Live {
@@ -19,8 +21,6 @@ pub struct Live {
     pub contexts: usize,
     /// Streams from `aclrtCreateStream`.
     pub streams: usize,
-    /// Calls of `aclrtSetDevice` that no `aclrtResetDevice` has undone.
-    pub device_references: usize,
     /// Tensor, scalar and array descriptors.
     pub descriptors: usize,
     /// Executors that were neither launched nor destroyed.
@@ -52,6 +52,11 @@ impl Controls {
     /// The objects that are alive now.
     pub fn live(&self) -> Live {
         (self.hooks.live)()
+    }
+
+    /// How many calls of `aclrtSetDevice` no `aclrtResetDevice` has undone.
+    pub fn device_references(&self) -> usize {
+        (self.hooks.device_references)()
     }
 
     /// How many calls have been made, failed ones included.

@@ -10,7 +10,7 @@ use crate::operators::table::{AFTER_8_1, MATH, NN, TRANSFORMER, all_operators};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrangement {
     /// CANN 8.1: `libascendcl.so`, `libnnopbase.so` and `libopapi.so`, which lacks
-    /// `MatmulWeightNz`, `AddmmWeightNz` and `RotaryPositionEmbedding`.
+    /// `MatmulWeightNz` and `AddmmWeightNz`. Its 16-bit products are rounded even into `f32`.
     Single,
     /// CANN 8.5 and later: `libacl_rt.so`, `libnnopbase.so` and the three
     /// `libopapi_{math,nn,transformer}.so`, beside the retired `libascendcl.so` and `libopapi.so`.

@@ -17,6 +17,7 @@ pub(super) type Receiver = extern "C" fn(list: &mut Vec<String>, text: *const u8
 #[repr(C)]
 pub(super) struct Hooks {
     pub(super) live: extern "C" fn() -> Live,
+    pub(super) device_references: extern "C" fn() -> usize,
     pub(super) calls: unsafe extern "C" fn(function: *const c_char) -> u64,
     pub(super) fail_call: extern "C" fn(nth: u64) -> u64,
     pub(super) fault_operator: extern "C" fn(nth: u64) -> u64,
@@ -24,7 +25,8 @@ pub(super) struct Hooks {
 }
 
 #[unsafe(export_name = "stand_in_cann_hooks")]
-static HOOKS: Hooks = Hooks { live, calls, fail_call, fault_operator, take_violations };
+static HOOKS: Hooks =
+    Hooks { live, device_references, calls, fail_call, fault_operator, take_violations };
 
 extern "C" fn live() -> Live {
     let descriptors = DESCRIPTORS.all().len();
@@ -33,10 +35,13 @@ extern "C" fn live() -> Live {
         allocations: memory::live(),
         contexts: context::live(),
         streams: stream::live(),
-        device_references: context::device_references(),
         descriptors,
         executors,
     }
+}
+
+extern "C" fn device_references() -> usize {
+    context::device_references()
 }
 
 /// # Safety

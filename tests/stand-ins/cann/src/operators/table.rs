@@ -62,9 +62,8 @@ pub(crate) fn all_operators() -> Vec<&'static str> {
     [MATH, NN, TRANSFORMER].concat()
 }
 
-/// The operators that CANN 8.1 lacks.
-pub(crate) const AFTER_8_1: &[&str] =
-    &["MatmulWeightNz", "AddmmWeightNz", "RotaryPositionEmbedding"];
+/// The operators that CANN 8.1 lacks. It does have the rotary one, though no header declares it.
+pub(crate) const AFTER_8_1: &[&str] = &["MatmulWeightNz", "AddmmWeightNz"];
 
 operators! { MATH:
     InplaceCopy(target: Output, source: Tensor) => movement::copy(target, source);

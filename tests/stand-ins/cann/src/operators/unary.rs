@@ -1,4 +1,5 @@
-//! Element-wise functions of one tensor, computed in `f64` and rounded once.
+//! Element-wise functions of one tensor, computed in `f64` and rounded once, but for the
+//! fit that stands for the erf form of GELU.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -77,10 +78,31 @@ pub(super) fn periodic(input: Tensor, out: Output, function: impl Function) -> R
     elementary(input, out, move |x| function(x.clamp(-limit, limit)))
 }
 
+/// The erf form as CANN 8.1's kernel has it: `x / (1 + exp(p(x)))` in `f32`, for an odd polynomial
+/// `p`. The absolute error is small, but below -5 the relative error grows towards 100%.
+fn fitted_gelu(x: f32) -> f32 {
+    /// From the 13th power down to the first.
+    const COEFFICIENTS: [f64; 7] = [
+        -3.512339572e-9,
+        2.645266170e-7,
+        -7.929488134e-6,
+        1.106123840e-4,
+        6.518995814e-5,
+        -7.266616915e-2,
+        -1.595769883,
+    ];
+    const LARGEST_ARGUMENT: f32 = 5.75;
+    let argument = x.min(LARGEST_ARGUMENT);
+    let square = argument * argument;
+    let [highest, lower @ ..] = COEFFICIENTS.map(|coefficient| coefficient as f32);
+    let even_part = lower.iter().fold(highest, |sum, coefficient| sum * square + coefficient);
+    x / (1.0 + (even_part * argument).exp())
+}
+
 pub(super) fn gelu(input: Tensor, approximate: i64, out: Output) -> Result<Task> {
     require!(matches!(approximate, 0 | 1), BAD_ARGUMENT, "approximate is {approximate}");
     if approximate == 0 {
-        return floats_only(input, out, |x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2));
+        return floats_only(input, out, |x| fitted_gelu(x as f32).into());
     }
     floats_only(input, out, |x| {
         let inner = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x);

@@ -7,7 +7,8 @@ use std::sync::Mutex;
 use super::{memory, stream, system};
 use crate::call::{Out, non_null};
 use crate::failure::{
-    Failure, INVALID_DEVICE, NO_CONTEXT, RUNTIME_INVALID, Result, require, uphold,
+    DEVICE_SETUP_FAILED, Failure, INVALID_DEVICE, NO_CONTEXT, RUNTIME_INVALID, Result, require,
+    uphold,
 };
 use crate::handles::{Handle, Registry, lock};
 
@@ -49,8 +50,15 @@ fn check_device(device: i32) -> Result {
     Ok(())
 }
 
-pub(crate) fn set_device(device: i32) -> Result {
+fn check_usable(device: i32) -> Result {
     check_device(device)?;
+    let is_broken = system::machine()?.broken_device == Some(device);
+    require!(!is_broken, DEVICE_SETUP_FAILED, "device {device} could not be started");
+    Ok(())
+}
+
+pub(crate) fn set_device(device: i32) -> Result {
+    check_usable(device)?;
     let mut claims = lock(&CLAIMS);
     let claim = claims.entry(device).or_insert_with(|| Claim {
         references: 0,
@@ -88,7 +96,7 @@ pub(crate) fn reset_device(device: i32) -> Result {
 
 pub(crate) fn create(created: Out<Handle>, device: i32) -> Result {
     let created = non_null(created)?;
-    check_device(device)?;
+    check_usable(device)?;
     BOUND.set(*created.write(CONTEXTS.insert(Record { device, is_default: false })));
     Ok(())
 }

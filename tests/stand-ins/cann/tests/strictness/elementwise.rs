@@ -83,6 +83,26 @@ fn functions_have_their_values() {
 }
 
 #[test]
+fn the_erf_form_of_gelu_is_a_fit_that_loses_its_tail() {
+    let cann = Cann::start();
+    let gelu = |x| {
+        let out = cann.blank(F32, &[1]);
+        assert_eq!(run!(cann, "GeluV2", cann.input(F32, &[1], &[x]), 0_i64, out.handle), 0);
+        cann.read(out)[0]
+    };
+    for x in (-80..=80).map(|step| f64::from(step) / 8.0) {
+        let exact = 0.5 * x * libm::erfc(-x / 2_f64.sqrt());
+        assert!((gelu(x) - exact).abs() < 2e-6, "{x}");
+    }
+    // The exact values are -1.4333e-6 and -5.9195e-9.
+    for (x, fitted) in [(-5.0, -1.4186e-6), (-6.0, -3.3312e-10)] {
+        assert!((gelu(x) / fitted - 1.0).abs() < 1e-3, "{x}");
+    }
+    assert_eq!([-1e30, 1024.0, INF].map(gelu), [0.0, 1024.0, INF]);
+    assert!(gelu(-INF).is_nan() && gelu(f64::NAN).is_nan());
+}
+
+#[test]
 fn functions_keep_to_their_limits() {
     let cann = Cann::start();
     for (dtype, is_right) in [(F32, false), (F64, true)] {

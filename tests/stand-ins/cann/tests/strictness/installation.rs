@@ -51,8 +51,8 @@ fn the_program_replaces_one_arrangement_with_the_other() {
     assert!(output.status.success() && output.stdout.is_empty(), "{output:?}");
     assert!(!root.path().join("lib64/libacl_rt.so").exists());
     let operators = open(&root, "libopapi.so");
-    let names = ["aclnnMatmul", "aclnnMatmulWeightNz", "aclnnSilu"];
-    assert_eq!(names.map(|name| exports(&operators, name)), [true, false, false]);
+    let names = ["aclnnMatmul", "aclnnMatmulWeightNz", "aclnnSilu", "aclnnRotaryPositionEmbedding"];
+    assert_eq!(names.map(|name| exports(&operators, name)), [true, false, false, true]);
 }
 
 #[test]

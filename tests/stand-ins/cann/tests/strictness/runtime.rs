@@ -120,8 +120,8 @@ fn an_orderly_teardown_leaves_nothing() {
     assert_eq!(call!(cann, "aclrtSetCurrentContext", cann.context), 0);
     let x = cann.blank(F32, &[1]);
     let plan = plan!(cann, "Neg", x.handle, x.handle).unwrap();
-    let Live { allocations, contexts, streams, device_references, descriptors, executors } =
-        cann.controls.live();
+    let Live { allocations, contexts, streams, descriptors, executors } = cann.controls.live();
+    let device_references = cann.controls.device_references();
     assert_eq!([allocations, contexts, streams, device_references, descriptors, executors], [1; 6]);
     for (release, object) in [
         ("aclDestroyAclOpExecutor", plan.executor),
@@ -132,8 +132,9 @@ fn an_orderly_teardown_leaves_nothing() {
     ] {
         assert_eq!(call!(cann, release, object), 0, "{release}");
     }
+    assert_eq!(cann.controls.live(), Live::default(), "a device that is still set is no leak");
     assert_eq!(call!(cann, "aclrtResetDevice", 0), 0);
-    assert_eq!(cann.controls.live(), Live::default());
+    assert_eq!((cann.controls.live(), cann.controls.device_references()), (Live::default(), 0));
     assert!(cann.controls.take_violations().is_empty());
 }
 

@@ -46,3 +46,37 @@ fn a_malformed_setting_fails_initialisation() {
     assert_eq!(call!(cann, "aclInit", NULL), 100000);
     assert!(cann.text("aclGetRecentErrMsg").unwrap().ends_with("is malformed"));
 }
+
+#[test]
+fn older_parts_have_only_saturation() {
+    let parts = ["Ascend310P3", "Ascend310B1", "Ascend910A", "Ascend910B"];
+    if parts.into_iter().all(|part| passes_in_child(&[("STAND_IN_CANN_SOC", part)])) {
+        return;
+    }
+    let cann = Cann::start();
+    assert_eq!([0, 1].map(|mode| call!(cann, "aclrtSetDeviceSatMode", mode)), [0, 207000]);
+    assert!(cann.controls.take_violations().is_empty());
+}
+
+#[test]
+fn newer_parts_have_infinity_and_nan() {
+    let parts = ["Ascend910B1", "Ascend910_9391"];
+    if parts.into_iter().all(|part| passes_in_child(&[("STAND_IN_CANN_SOC", part)])) {
+        return;
+    }
+    assert_eq!(call!(Cann::start(), "aclrtSetDeviceSatMode", 1), 0);
+}
+
+#[test]
+fn a_broken_device_is_counted_but_does_not_start() {
+    if passes_in_child(&[("STAND_IN_CANN_DEVICES", "3"), ("STAND_IN_CANN_BROKEN_DEVICE", "1")]) {
+        return;
+    }
+    let cann = Cann::start();
+    let (mut count, mut context) = (0_u32, NULL);
+    assert_eq!((call!(cann, "aclrtGetDeviceCount", &raw mut count), count), (0, 3));
+    assert_eq!([0, 1, 2].map(|device| call!(cann, "aclrtSetDevice", device)), [0, 507033, 0]);
+    assert_eq!(call!(cann, "aclrtCreateContext", &raw mut context, 1), 507033);
+    assert_eq!((context, cann.controls.device_references()), (NULL, 2));
+    assert!(cann.controls.take_violations().is_empty());
+}
