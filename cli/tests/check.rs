@@ -102,7 +102,7 @@ fn the_lines_and_the_report_keep_their_keys() {
     assert_eq!(devices.last().unwrap()["failures"][0], *failure);
     for device in devices {
         if device["present"] == true {
-            assert_keys(device, &format!("{DEVICE} checks"));
+            assert_keys(device, &format!("{DEVICE} checks kernels"));
             assert_keys(&device["checks"][0], "check passed unsupported failed routes");
         } else {
             assert_keys(device, "device present reason");
