@@ -67,6 +67,37 @@ fn a_wrong_bit_order_gives_one_warning_for_each_open_device_and_the_right_answer
     });
 }
 
+fn assert_each_type_is_right_and_warned_of(times: usize) {
+    let warnings = Warnings::collect();
+    let npu = npu();
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        assert_agrees_with_the_cpu(&npu, |on| {
+            let x = random(on, dtype, &[1, 2, 9, 16]);
+            on.attention(&x, &x, &x).dropout(0.5, Seed::new(3)).run()
+        });
+        assert_eq!(warnings.containing(&format!("{DROPOUT_WARNING} in {dtype}")), times);
+    }
+}
+
+#[test]
+fn the_right_bit_order_passes_its_trial_in_each_type() {
+    on_stand_in(|_| assert_each_type_is_right_and_warned_of(0));
+}
+
+#[test]
+fn a_wrong_bit_order_fails_its_trial_in_each_type() {
+    with_setting("STAND_IN_CANN_DROP_BITS", "highest-first", |_| {
+        assert_each_type_is_right_and_warned_of(1)
+    });
+}
+
+#[test]
+fn a_refusal_fails_a_trial() {
+    with_setting("STAND_IN_CANN_REFUSE", "FlashAttentionScoreV2=161002", |_| {
+        assert_each_type_is_right_and_warned_of(1)
+    });
+}
+
 #[test]
 fn dropout_has_the_bits_of_the_cpu_at_any_row_length_and_probability() {
     on_stand_in(|cann| {

@@ -53,6 +53,14 @@ fn a_panic_in_any_method_stops_at_the_boundary() {
 }
 
 #[test]
+fn an_exported_kernel_is_given_host_copies() {
+    let context = load(&library_path()).unwrap().open("exported:2").unwrap();
+    let integers = context.tensor(&[2], &[7, 8]).unwrap();
+    assert_says(context.duplicate(&integers.slice(0, 1..).unwrap()), &["copy Some([8, 0, 0, 0])"]);
+    assert_says(context.duplicate(&context.tensor(&[1], &[1.0f32]).unwrap()), &["copy None"]);
+}
+
+#[test]
 fn loading_a_plugin_twice_is_a_clash_of_names() {
     let mut drivers = load(&library_path()).unwrap();
     // SAFETY: The plugin is this project's own.

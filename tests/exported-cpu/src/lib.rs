@@ -69,7 +69,7 @@ unsafe impl Device for Panicking {
     }
 
     fn prepare(&self, desc: &OpDesc) -> Result<Offer> {
-        assert!(matches!(desc.op(), Op::Unary(_)), "in prepare");
+        assert!(matches!(desc.op(), Op::Unary(_) | Op::Copy), "in prepare");
         Ok(Offer::Kernel(Box::new(PanickingKernel)))
     }
 
@@ -86,8 +86,8 @@ unsafe impl Kernel for PanickingKernel {
         "panicking"
     }
 
-    unsafe fn launch(&self, _: &mut Launch<'_>) -> Result<()> {
-        panic!("in launch")
+    unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
+        panic!("in launch, with the host copy {:?}", call.host_copy(0))
     }
 }
 

@@ -16,8 +16,8 @@ use crate::queue::Queue;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum FastPath {
-    /// Flash attention reads a dropout mask in the order in which the host packs it.
-    DropoutBits,
+    /// Flash attention in this type reads a dropout mask in the order in which the host packs it.
+    DropoutBits(DType),
     /// A product of this 16-bit type reaches an `f32` result without being rounded on the way.
     UnroundedProduct(DType),
 }
@@ -25,7 +25,7 @@ pub(crate) enum FastPath {
 impl fmt::Display for FastPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::DropoutBits => f.write_str("dropout inside flash attention"),
+            Self::DropoutBits(dtype) => write!(f, "dropout inside flash attention in {dtype}"),
             Self::UnroundedProduct(dtype) => write!(f, "the product of {dtype} into f32"),
         }
     }

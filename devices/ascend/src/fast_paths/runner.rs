@@ -35,7 +35,7 @@ pub(super) fn run(
     let output = blocks.holding(&result)?;
     let mut scratch = |bytes| blocks.allocate(bytes);
     // SAFETY: The descriptor is valid and no trial has indices. Each operand is a live block of its
-    // own, as long as its span, that no other work knows of.
+    // own, as long as its span, that no other work knows of. The queue orders concurrent callers.
     unsafe { plan.launch(&mut Launch::new(&regions, &[output], &mut scratch)) }?;
     // SAFETY: The block is live, and as long as the result.
     unsafe { blocks.bound.download(output, &mut result) }?;

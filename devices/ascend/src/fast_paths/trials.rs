@@ -13,14 +13,16 @@ use crate::queue::Queue;
 pub(super) fn agrees_with_safe_route(path: FastPath, queue: &Arc<Queue>) -> Result<bool> {
     match path {
         // The vendor reads rows of whole bytes in place, and unpacks any others in a separate pass.
-        FastPath::DropoutBits => Ok(dropout_agrees(queue, 16)? && dropout_agrees(queue, 13)?),
+        FastPath::DropoutBits(dtype) => {
+            Ok(dropout_agrees(queue, dtype, 16)? && dropout_agrees(queue, dtype, 13)?)
+        }
         FastPath::UnroundedProduct(dtype) => product_agrees(queue, dtype),
     }
 }
 
 /// With equal scores and the identity as values, attention's result is its weights. The safe route
 /// takes those without dropout, and drops them one by one as the decomposition does.
-fn dropout_agrees(queue: &Arc<Queue>, keys: usize) -> Result<bool> {
+fn dropout_agrees(queue: &Arc<Queue>, dtype: DType, keys: usize) -> Result<bool> {
     const BATCH: usize = 2;
     const HEADS: usize = 4;
     const KEY_HEADS: usize = 2;
@@ -28,12 +30,12 @@ fn dropout_agrees(queue: &Arc<Queue>, keys: usize) -> Result<bool> {
     const WIDTH: usize = 16;
     const KEY: u64 = 1;
     const OFFSET: u64 = 2;
-    /// Ten times the rounding of `f16`, and far less than a missing scale would change.
-    const TOLERANCE: f32 = 5e-3;
+    /// Several roundings of `bf16`, and far less than the quarter that a missing scale would cost.
+    const TOLERANCE: f32 = 3e-2;
 
     let p = Probability::new(0.25)?;
-    let q = TensorDesc::contiguous(DType::F16, &[BATCH, HEADS, QUERIES, WIDTH])?;
-    let kv = TensorDesc::contiguous(DType::F16, &[BATCH, KEY_HEADS, keys, WIDTH])?;
+    let q = TensorDesc::contiguous(dtype, &[BATCH, HEADS, QUERIES, WIDTH])?;
+    let kv = TensorDesc::contiguous(dtype, &[BATCH, KEY_HEADS, keys, WIDTH])?;
     let zeros = vec![0; q.span_bytes()];
     let is_diagonal = |at: usize| at / WIDTH % keys == at % WIDTH;
     let identity = encode(&kv, |at| f32::from(is_diagonal(at)));
@@ -46,8 +48,11 @@ fn dropout_agrees(queue: &Arc<Queue>, keys: usize) -> Result<bool> {
         }
         let desc = OpDesc::new(Op::attention(1.0, Causal::None, p), inputs, vec![q.clone()]);
         let bytes = run(queue, paths, &desc, &[&zeros, &identity, &identity, &seed])?;
-        let rows = bytes.chunks_exact(2 * WIDTH).flat_map(|row| row.chunks_exact(2).take(keys));
-        Ok(rows.map(|pair| f16::from_le_bytes([pair[0], pair[1]]).to_f32()).collect())
+        Ok(decode(dtype, &bytes)
+            .chunks_exact(WIDTH)
+            .flat_map(|row| &row[..keys])
+            .copied()
+            .collect())
     };
     let fast = weights(Paths::Fast, p)?;
     let undropped = weights(Paths::Safe, Probability::ZERO)?;
@@ -71,11 +76,20 @@ fn product_agrees(queue: &Arc<Queue>, dtype: DType) -> Result<bool> {
     Ok(run(queue, Paths::Fast, &desc, &[&a, &b])? == run(queue, Paths::Safe, &desc, &[&a, &b])?)
 }
 
-/// The bytes of a 16-bit tensor.
 fn encode(desc: &TensorDesc, value_at: impl Fn(usize) -> f32) -> Vec<u8> {
     let bytes_of = |value| match desc.dtype() {
-        DType::BF16 => bf16::from_f32(value).to_le_bytes(),
-        _ => f16::from_f32(value).to_le_bytes(),
+        DType::BF16 => bf16::from_f32(value).to_le_bytes().to_vec(),
+        DType::F16 => f16::from_f32(value).to_le_bytes().to_vec(),
+        _ => value.to_le_bytes().to_vec(),
     };
     (0..desc.elements()).map(value_at).flat_map(bytes_of).collect()
+}
+
+fn decode(dtype: DType, bytes: &[u8]) -> Vec<f32> {
+    let value_of = |bytes: &[u8]| match dtype {
+        DType::BF16 => bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+        DType::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+        _ => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
+    };
+    bytes.chunks_exact(dtype.bytes_for(1)).map(value_of).collect()
 }

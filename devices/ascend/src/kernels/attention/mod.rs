@@ -114,7 +114,9 @@ fn drop_mask(
     p: Probability,
 ) -> Result<Option<View>, Reason> {
     let Some(seed) = operands.optional(SEED)? else { return Ok(None) };
-    if !planner.takes(FastPath::DropoutBits) {
+    let runs_in =
+        if operands.0.input(MASK).is_some() { DType::F32 } else { operands.input_desc(0)?.dtype() };
+    if !planner.takes(FastPath::DropoutBits(runs_in)) {
         return Err(
             "this CANN's flash attention was not seen to read a dropout mask rightly".into()
         );
