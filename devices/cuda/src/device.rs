@@ -27,7 +27,7 @@ pub(crate) struct CudaDevice {
 impl CudaDevice {
     /// # Safety
     ///
-    /// The driver has been probed and started.
+    /// The driver has been loaded and started.
     pub(crate) unsafe fn open(number: i32) -> Result<Self> {
         let (mut device, mut name, mut memory_bytes) = (0, [0; 256], 0);
         // SAFETY: The caller vouches for the driver. The pointers are to live variables, and the

@@ -51,7 +51,7 @@ impl Driver for CudaDriver {
                 .adopt();
         }
         let (mut version, mut count) = (0, 0);
-        // SAFETY: The driver has been probed, and the pointers are to live variables.
+        // SAFETY: The driver has been loaded, and the pointers are to live variables.
         unsafe {
             // Whatever keeps the driver from starting, there is no device to use.
             checked!(cuda::cuInit(0)).map_err(absent)?;
@@ -70,7 +70,7 @@ impl Driver for CudaDriver {
         if index >= self.count()? {
             return Err(absent(format_args!("there is no GPU {index}")));
         }
-        // SAFETY: Counting has probed and started the driver.
+        // SAFETY: Counting has loaded and started the driver.
         Ok(Box::new(unsafe { CudaDevice::open(index as i32) }?))
     }
 }

@@ -142,7 +142,7 @@ impl Bound<'_> {
         }
     }
 
-    /// The parameters go as a buffer with its size, which lets the driver check that size.
+    /// The parameters go as a buffer with its size, which lets the stand-in check that size.
     ///
     /// # Safety
     ///

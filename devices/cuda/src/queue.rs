@@ -36,7 +36,7 @@ unsafe impl Sync for Queue {}
 impl Queue {
     /// # Safety
     ///
-    /// The driver has been probed and started, and `device` is one of its.
+    /// The driver has been loaded and started, and `device` is one of its.
     pub(crate) unsafe fn open(device: CUdevice) -> Result<Self> {
         // A stream that need not wait for the default one, which other libraries may be using.
         const FLAGS: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;

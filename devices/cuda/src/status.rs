@@ -29,7 +29,7 @@ impl Check for cuda::Status {
         }
         let (kind, hint) = diagnose(self);
         let (mut name, mut description) = (null(), null());
-        // SAFETY: The driver has been probed, as it gave this status. Its strings are static, and
+        // SAFETY: The driver has been loaded, as it gave this status. Its strings are static, and
         // for a code that it does not know it leaves null.
         let message = unsafe {
             cuda::cuGetErrorName(self, &mut name);
@@ -76,7 +76,7 @@ impl Check for lt::Status {
         } else {
             ErrorKind::DeviceFault
         };
-        // SAFETY: cuBLASLt has been probed, as it gave this status, and its strings are static.
+        // SAFETY: cuBLASLt has been loaded, as it gave this status, and its strings are static.
         let message = unsafe { text(lt::cublasLtGetStatusString(self)) };
         Err(Error::new(kind, format_args!("{function} failed")).with_vendor(self.0.into(), message))
     }

@@ -60,7 +60,7 @@ descriptor!(
     cublasLtMatmulPreferenceDestroy
 );
 
-/// Having a `Blas` shows that the library has been probed.
+/// Having a `Blas` shows that the library has been loaded.
 impl Blas {
     pub(super) fn operation(&self, compute: cublasComputeType_t) -> Result<Operation> {
         let mut raw = null_mut();

@@ -67,6 +67,16 @@ fn a_recording_names_its_source_and_matches_a_second_run() {
     assert!(status == 0 && output.ends_with("differences: 0\n"), "{output}");
 }
 
+/// The driver launches a kernel with too few bytes of parameters. The stand-in refuses on purpose.
+#[test]
+fn the_stand_ins_give_what_an_h100_gave() {
+    let recorded = serde_json::from_str(include_str!("h100.json")).unwrap();
+    let (_, output) = Rehearsal::record().compare_with(|recording| *recording = recorded);
+    let differences = Vec::from_iter(output.lines().filter_map(|line| line.split_once(": word")));
+    assert!(output.ends_with("from NVIDIA H100 80GB HBM3; differences: 1\n"), "{output}");
+    assert_eq!(differences[0].0, "status of too few parameter bytes");
+}
+
 #[test]
 fn only_approximate_results_may_differ_and_only_a_little() {
     let rehearsal = Rehearsal::record();
