@@ -7,6 +7,7 @@
 //! The order of a result's arithmetic never depends on how the work was shared, so results do not
 //! depend on the number of threads. They may differ by rounding between instruction sets.
 
+mod caches;
 mod device;
 mod driver;
 mod instruction_set;

@@ -5,51 +5,86 @@
 use tensorhal_hal::OpDesc;
 
 use super::{Prepared, required};
-use crate::layout::{Layout, Tiling};
+use crate::layout::{Layout, Tiling, room_for_numbers};
 use crate::plan::Plan;
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::chunks;
+use crate::simd::{Isa, Number, with_number};
 
 const ELEMENTS_PER_TASK: usize = 4096;
+/// The indices that are looked up together.
+const INDICES_AT_ONCE: usize = 512;
 
-pub(super) fn prepare_gather(desc: &OpDesc, axis: usize) -> Prepared {
-    let layouts = arrange(desc, axis);
-    let columns = layouts[2].columns().size;
-    let tiling = Tiling::new(&layouts[2], ELEMENTS_PER_TASK / columns, ELEMENTS_PER_TASK);
-    Ok(plan(layouts, tiling, |row, index| (row, index)))
+pub(super) fn prepare_gather<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+    let layouts = arrange(desc, axis, 1);
+    let y = &layouts[2];
+    // Where slices are strided, a task takes many indices, so that it fills whole cache lines.
+    let height = match y.is_column_major() {
+        true => INDICES_AT_ONCE.min(y.rows().size),
+        false => (ELEMENTS_PER_TASK / y.columns().size).clamp(1, y.rows().size),
+    };
+    let tiling = Tiling::new(y, height, ELEMENTS_PER_TASK / height).in_the_order_of(y);
+    Ok(plan(simd, layouts, tiling, |position, index| [position, index]))
 }
 
-pub(super) fn prepare_scatter(desc: &OpDesc, axis: usize) -> Prepared {
-    let layouts = arrange(desc, axis);
+pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+    let layouts = arrange(desc, axis, 0);
+    let (x, y) = (&layouts[0], &layouts[2]);
+    let width = match y.is_column_major() {
+        true => ELEMENTS_PER_TASK / INDICES_AT_ONCE.min(x.rows().size),
+        false => ELEMENTS_PER_TASK,
+    };
     // A task takes every index, so that two equal ones cannot race.
-    let tiling = Tiling::new(&layouts[0], usize::MAX, ELEMENTS_PER_TASK);
-    Ok(plan(layouts, tiling, |row, index| (index, row)))
+    let tiling = Tiling::new(x, usize::MAX, width).in_the_order_of(y);
+    Ok(plan(simd, layouts, tiling, |position, index| [index, position]))
 }
 
-/// The layouts of `x`, the indices and the output.
-fn arrange(desc: &OpDesc, axis: usize) -> Vec<Layout> {
+/// The layouts of `x`, the indices and the output. `listed` says which of `x` and the output has a
+/// slice for each index.
+fn arrange(desc: &OpDesc, axis: usize, listed: usize) -> Vec<Layout> {
     let (x, y) = (required(desc, 0), &desc.outputs()[0]);
     let mut pair = [x, y].map(|operand| Layout::of(operand).with_axis_last(axis, x.shape().len()));
     Layout::coalesce(&mut pair, 1);
+    if pair[listed].has_tiny_matrices() {
+        Layout::move_longest_axis_inward(&mut pair, 1);
+    }
     let [x, y] = pair.map(Layout::transposed);
     vec![x, Layout::of(required(desc, 1)), y]
 }
 
 /// `rows` gives the destination's and the source's row, from a position and the index there.
-fn plan(layouts: Vec<Layout>, tiling: Tiling, rows: fn(usize, usize) -> (usize, usize)) -> Plan {
+fn plan<S: Isa>(
+    simd: S,
+    layouts: Vec<Layout>,
+    tiling: Tiling,
+    rows: impl Fn(usize, usize) -> [usize; 2] + Send + Sync + 'static,
+) -> Plan {
+    let most = tiling.height().min(INDICES_AT_ONCE);
+    let lengths = [room_for_numbers(most), room_for_numbers(2 * most)];
     Plan {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
-        scratch: 0,
-        body: Box::new(move |frame, _, tasks| {
-            let indices = frame.input(1).matrix(0);
+        scratch: room_for(lengths),
+        body: Box::new(move |frame, scratch, tasks| {
+            let [buffer, pairs] = carve(scratch, lengths);
+            let pairs: &mut [[usize; 2]] = bytemuck::cast_slice_mut(pairs);
             for tile in tasks.map(|task| tiling.tile(task)) {
-                let (x, y) =
-                    (frame.input(0).matrix(tile.matrix), frame.output().matrix(tile.matrix));
-                for position in tile.rows {
-                    let (to, from) = rows(position, indices.integer(0, position) as usize);
-                    let source = x.block(from..from + 1, tile.columns.clone());
+                let [x, y] = [frame.input(0), frame.output()].map(|operand| {
+                    let matrix = operand.matrix(tile.matrix);
+                    matrix.block(0..matrix.height(), tile.columns.clone())
+                });
+                for part in chunks(tile.rows.len(), most) {
+                    let positions = tile.rows.start + part.start..tile.rows.start + part.end;
+                    let indices = frame.input(1).matrix(0).block(0..1, positions.clone());
+                    with_number!(indices.dtype(), |T| {
+                        let indices = positions.zip(indices.numbers::<S, T>(simd, buffer));
+                        for (pair, (position, index)) in pairs.iter_mut().zip(indices) {
+                            *pair = rows(position, index.to_i64() as usize);
+                        }
+                    });
                     // SAFETY: Tasks write different matrices or columns or, in a gather, rows.
-                    unsafe { y.block(to..to + 1, tile.columns.clone()).copy_from(&source) };
+                    unsafe { y.copy_rows(&x, &mut pairs[..part.len()]) };
                 }
             }
         }),

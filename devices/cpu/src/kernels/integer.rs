@@ -1,87 +1,146 @@
 //! Element-wise operations that read or write integers, which `f32` lanes cannot hold exactly.
 
+use std::hint::select_unpredictable;
+
 use tensorhal_hal::{BinaryOp, DType, Op, OpDesc};
 
 use super::elementwise::tiled_layouts;
-use super::{Prepared, unknown};
-use crate::layout::Tile;
+use super::{Prepared, required, unknown};
+use crate::layout::{Tile, room_for_numbers};
 use crate::plan::scratch::{carve, room_for};
 use crate::plan::{Frame, Plan};
-use crate::simd::Isa;
+use crate::simd::*;
 
-/// From an element's row-major index and its inputs.
-type Formula = Box<dyn Fn(usize, [i64; 3]) -> i64 + Send + Sync>;
+/// From this width, a loop for each row costs less than staging a value that is broadcast along it.
+const LONG_ROW: usize = 256;
+
+/// One tile of a launch, and a buffer for each of three inputs and the output.
+struct Task<'a> {
+    frame: &'a Frame<'a>,
+    tile: Tile,
+    buffers: [&'a mut [f32]; 4],
+}
+
+type Formula<S> = fn(S, &Op, Task<'_>);
 
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
-    let formula = formula(desc.op(), desc.outputs()[0].dtype())?;
+    let (op, formula) = (*desc.op(), formula(desc)?);
     let (layouts, tiling) = tiled_layouts(desc, None);
-    let length = tiling.height() * tiling.width();
-    let lengths = [2 * length, 2 * length, 2 * length, 2 * length, length];
-
-    let run_tile = move |frame: &Frame<'_>, scratch: &mut [f32], tile: Tile| {
-        let [integers @ .., floats] = carve(scratch, lengths);
-        let (count, pitch) = (tile.elements(), tile.columns.len());
-        let [mut inputs @ .., y] =
-            integers.map(|buffer| &mut bytemuck::cast_slice_mut::<_, i64>(buffer)[..count]);
-        for (slot, staged) in inputs.iter_mut().enumerate() {
-            match frame.optional_input(slot).map(|input| tile.of(input)) {
-                Some(input) if input.dtype().is_float() => {
-                    input.read(simd, floats, pitch);
-                    staged
-                        .iter_mut()
-                        .zip(&*floats)
-                        .for_each(|(integer, &float)| *integer = float as i64);
-                }
-                Some(input) => input.read_integers(staged),
-                None => {}
-            }
-        }
-        let mut at = 0;
-        for (first, run) in tiling.runs(&tile, y) {
-            for (index, y) in (first..).zip(run) {
-                *y = formula(index, [inputs[0][at], inputs[1][at], inputs[2][at]]);
-                at += 1;
-            }
-        }
-        let output = tile.of(frame.output());
-        // SAFETY: Tiles are disjoint.
-        unsafe {
-            if output.dtype().is_float() {
-                floats.iter_mut().zip(&*y).for_each(|(float, &integer)| *float = integer as f32);
-                output.write(simd, floats, pitch);
-            } else {
-                output.write_integers(y);
-            }
-        }
-    };
+    let lengths = [room_for_numbers(tiling.height() * tiling.width()); 4];
     Ok(Plan {
         layouts,
         tasks: tiling.count(),
-        work: tiling.elements().saturating_mul(8),
+        work: tiling.elements(),
         scratch: room_for(lengths),
         body: Box::new(move |frame, scratch, tasks| {
-            tasks.for_each(|task| run_tile(frame, scratch, tiling.tile(task)))
+            for tile in tasks.map(|task| tiling.tile(task)) {
+                formula(simd, &op, Task { frame, tile, buffers: carve(scratch, lengths) });
+            }
         }),
     })
 }
 
-fn formula(op: &Op, output: DType) -> Result<Formula, String> {
-    Ok(match *op {
-        Op::Copy if output == DType::I32 => {
-            Box::new(|_, [x, ..]| x.clamp(i32::MIN.into(), i32::MAX.into()))
-        }
-        Op::Copy => Box::new(|_, [x, ..]| x),
-        Op::Fill { value, .. } => Box::new(move |_, _| value.get() as i64),
-        Op::Arange => Box::new(|index, _| index as i64),
-        Op::Select => Box::new(|_, [condition, a, b]| if condition != 0 { a } else { b }),
-        Op::Binary(BinaryOp::Add) => Box::new(|_, [a, b, _]| a.wrapping_add(b)),
-        Op::Binary(BinaryOp::Sub) => Box::new(|_, [a, b, _]| a.wrapping_sub(b)),
-        Op::Binary(BinaryOp::Mul) => Box::new(|_, [a, b, _]| a.wrapping_mul(b)),
-        Op::Binary(BinaryOp::Max) => Box::new(|_, [a, b, _]| a.max(b)),
-        Op::Binary(BinaryOp::Min) => Box::new(|_, [a, b, _]| a.min(b)),
-        Op::Binary(BinaryOp::Equal) => Box::new(|_, [a, b, _]| i64::from(a == b)),
-        Op::Binary(BinaryOp::Less) => Box::new(|_, [a, b, _]| i64::from(a < b)),
-        Op::Binary(BinaryOp::LessEqual) => Box::new(|_, [a, b, _]| i64::from(a <= b)),
+fn formula<S: Isa>(desc: &OpDesc) -> Result<Formula<S>, String> {
+    use BinaryOp::*;
+    let (x, y) = (|| required(desc, 0).dtype(), desc.outputs()[0].dtype());
+    Ok(match *desc.op() {
+        Op::Copy => with_number!(x(), |X| with_number!(y, |Y| cast::<S, X, Y>)),
+        Op::Fill { .. } | Op::Arange => with_number!(y, |Y| count::<S, Y>),
+        Op::Select => with_number!(y, |Y| select::<S, Y>),
+        Op::Binary(Add | Sub | Mul | Max | Min | Equal | Less | LessEqual) => match x() {
+            DType::I32 => binary::<S, i32>,
+            _ => binary::<S, i64>,
+        },
         op => return Err(unknown(op)),
     })
+}
+
+impl<'a> Task<'a> {
+    #[inline(always)]
+    fn input<S: Isa, T: Number>(&mut self, simd: S, slot: usize) -> &'a [T] {
+        self.tile.of(self.frame.input(slot)).numbers(simd, std::mem::take(&mut self.buffers[slot]))
+    }
+
+    #[inline(always)]
+    fn row(&mut self, row: usize) -> Task<'_> {
+        let (row, columns) = (self.tile.rows.start + row, self.tile.columns.clone());
+        let tile = Tile { matrix: self.tile.matrix, rows: row..row + 1, columns };
+        Task { frame: self.frame, tile, buffers: self.buffers.each_mut().map(|it| &mut **it) }
+    }
+
+    /// Sets the tile of the output to `values`, in row-major order.
+    #[inline(always)]
+    fn set<S: Isa, T: Number>(self, simd: S, values: impl Iterator<Item = T>) {
+        let [.., buffer] = self.buffers;
+        // SAFETY: Tiles are disjoint, and none of these operations works in place.
+        unsafe { self.tile.of(self.frame.output()).set_numbers(simd, buffer, values) }
+    }
+}
+
+#[simd]
+fn cast<S: Isa, X: Number, Y: Number>(simd: S, _op: &Op, mut task: Task<'_>) {
+    let x: &[X] = task.input(simd, 0);
+    task.set(simd, x.iter().map(|&x| Y::cast(x)));
+}
+
+/// A fill counts in steps of zero. The output of an arange has one axis.
+#[simd]
+fn count<S: Isa, Y: Number>(simd: S, op: &Op, task: Task<'_>) {
+    let (first, step) = match op {
+        Op::Fill { value, .. } => (value.get() as i64, 0),
+        _ => (task.tile.columns.start as i64, 1),
+    };
+    let places = 0..task.tile.elements();
+    task.set(simd, places.map(|place| Y::from_integer(first + place as i64 * step)));
+}
+
+#[simd]
+fn select<S: Isa, Y: Number>(simd: S, _op: &Op, mut task: Task<'_>) {
+    let conditions: &[u8] = task.input(simd, 0);
+    let (a, b): (&[Y], &[Y]) = (task.input(simd, 1), task.input(simd, 2));
+    let choices = conditions.iter().zip(a.iter().zip(b));
+    task.set(
+        simd,
+        choices.map(|(&condition, (&a, &b))| select_unpredictable(condition != 0, a, b)),
+    );
+}
+
+#[simd]
+fn binary<S: Isa, T: Number + Ord>(simd: S, op: &Op, mut task: Task<'_>) {
+    let a: &[T] = task.input(simd, 0);
+    let b = task.tile.of(task.frame.input(1));
+    if b.has_constant_rows() && b.width() >= LONG_ROW {
+        for (row, a) in a.chunks(b.width()).enumerate() {
+            let b = T::from_integer(b.integer(row, 0));
+            combine(simd, op, task.row(row), a.iter().map(|&a| (a, b)));
+        }
+    } else {
+        let b: &[T] = task.input(simd, 1);
+        combine(simd, op, task, a.iter().zip(b).map(|(&a, &b)| (a, b)));
+    }
+}
+
+#[inline(always)]
+fn combine<S: Isa, T: Number + Ord>(
+    simd: S,
+    op: &Op,
+    task: Task<'_>,
+    pairs: impl Iterator<Item = (T, T)>,
+) {
+    macro_rules! wrapping {
+        ($method:ident) => {
+            task.set(simd, pairs.map(|(a, b)| T::from_integer(a.to_i64().$method(b.to_i64()))))
+        };
+    }
+    match op {
+        Op::Binary(BinaryOp::Add) => wrapping!(wrapping_add),
+        Op::Binary(BinaryOp::Sub) => wrapping!(wrapping_sub),
+        Op::Binary(BinaryOp::Mul) => wrapping!(wrapping_mul),
+        Op::Binary(BinaryOp::Max) => task.set(simd, pairs.map(|(a, b)| a.max(b))),
+        Op::Binary(BinaryOp::Min) => task.set(simd, pairs.map(|(a, b)| a.min(b))),
+        Op::Binary(BinaryOp::Equal) => task.set(simd, pairs.map(|(a, b)| u8::from(a == b))),
+        Op::Binary(BinaryOp::Less) => task.set(simd, pairs.map(|(a, b)| u8::from(a < b))),
+        Op::Binary(BinaryOp::LessEqual) => task.set(simd, pairs.map(|(a, b)| u8::from(a <= b))),
+        _ => unreachable!("`formula` declines {op:?}"),
+    }
 }

@@ -42,12 +42,12 @@ fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
             attention::prepare(simd, desc, scale, causal, dropout, threads)
         }
         Op::Softmax { axis, .. } => softmax::prepare(simd, desc, axis),
-        Op::LayerNorm { eps, .. } => norm::prepare::<S, true>(simd, desc, eps),
-        Op::RmsNorm { eps, .. } => norm::prepare::<S, false>(simd, desc, eps),
+        Op::LayerNorm { eps, .. } => norm::prepare::<S, true>(simd, desc, eps, threads),
+        Op::RmsNorm { eps, .. } => norm::prepare::<S, false>(simd, desc, eps, threads),
         Op::Rope { interleaved, .. } => rope::prepare(simd, desc, interleaved),
         Op::Reduce { reduction, axis, .. } => reduce::prepare(simd, desc, reduction, axis),
-        Op::Gather { axis, .. } => index::prepare_gather(desc, axis),
-        Op::Scatter { axis, .. } => index::prepare_scatter(desc, axis),
+        Op::Gather { axis, .. } => index::prepare_gather(simd, desc, axis),
+        Op::Scatter { axis, .. } => index::prepare_scatter(simd, desc, axis),
         Op::Copy if desc.operands().all(|operand| operand.dtype() == DType::I32) => {
             elementwise::prepare(simd, desc)
         }

@@ -4,6 +4,7 @@
 use tensorhal_hal::{OpDesc, Real};
 
 use super::{Prepared, layouts, required};
+use crate::caches::Caches;
 use crate::layout::{Layout, Tiling};
 use crate::plan::scratch::{carve, room_for};
 use crate::plan::{Frame, Plan};
@@ -13,10 +14,23 @@ use crate::threads::Tasks;
 /// Enough to pay for finding a task's rows, and few enough to share out evenly.
 const ELEMENTS_PER_TASK: usize = 8 << 10;
 
-type Run<S> = fn(S, &Frame<'_>, Tiling, f64, &mut [f32], Tasks<'_>);
+#[derive(Clone, Copy)]
+struct Job {
+    tiling: Tiling,
+    eps: f64,
+    /// Whether the operands are more than the caches can keep.
+    is_large: bool,
+}
+
+type Run<S> = fn(S, &Frame<'_>, Job, &mut [f32], Tasks<'_>);
 
 /// `CENTRED` is false for an RMS norm.
-pub(super) fn prepare<S: Isa, const CENTRED: bool>(simd: S, desc: &OpDesc, eps: Real) -> Prepared {
+pub(super) fn prepare<S: Isa, const CENTRED: bool>(
+    simd: S,
+    desc: &OpDesc,
+    eps: Real,
+    threads: usize,
+) -> Prepared {
     let x = required(desc, 0);
     let mut layouts: Vec<_> =
         layouts(desc).into_iter().map(|layout| layout.broadcast_to(x.shape())).collect();
@@ -27,14 +41,15 @@ pub(super) fn prepare<S: Isa, const CENTRED: bool>(simd: S, desc: &OpDesc, eps: 
     let width = layouts[0].columns().size;
     let tiling = Tiling::new(&layouts[0], ELEMENTS_PER_TASK / width, width);
     let run: Run<S> = with_float!(x.dtype(), |E| run::<S, E, CENTRED>);
+    let bytes_each: usize = desc.operands().map(|it| it.span_bytes() / threads).sum();
+    let is_large = bytes_each > Caches::of_this_processor().last_level;
+    let job = Job { tiling, eps: eps.get(), is_large };
     Ok(Plan {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(2),
         scratch: room_for([width; 4]),
-        body: Box::new(move |frame, scratch, tasks| {
-            run(simd, frame, tiling, eps.get(), scratch, tasks)
-        }),
+        body: Box::new(move |frame, scratch, tasks| run(simd, frame, job, scratch, tasks)),
     })
 }
 
@@ -44,6 +59,7 @@ struct Norm<'a> {
     beta: &'a [f32],
     bias: &'a [f32],
     eps: f64,
+    is_large: bool,
 }
 
 struct Row<'a, E> {
@@ -56,8 +72,7 @@ struct Row<'a, E> {
 fn run<S: Isa, E: Element, const CENTRED: bool>(
     simd: S,
     frame: &Frame<'_>,
-    tiling: Tiling,
-    eps: f64,
+    Job { tiling, eps, is_large }: Job,
     scratch: &mut [f32],
     tasks: Tasks<'_>,
 ) {
@@ -70,7 +85,7 @@ fn run<S: Isa, E: Element, const CENTRED: bool>(
             None => buffer[..width].fill(-0.0),
         }
     }
-    let norm = Norm { gamma, beta, bias, eps };
+    let norm = Norm { gamma, beta, bias, eps, is_large };
     for tile in tasks.map(|task| tiling.tile(task)) {
         let (x, y) = (tile.of(frame.input(0)), tile.of(frame.output()));
         let [residual, sum] =
@@ -84,6 +99,9 @@ fn run<S: Isa, E: Element, const CENTRED: bool>(
             let row = Row { x: x.row(row).stored(width), residual, y, sum };
             norm.apply::<S, E, CENTRED>(simd, row, &mut values[..width]);
         }
+    }
+    if is_large {
+        simd.finish_streaming();
     }
 }
 
@@ -116,12 +134,16 @@ impl Norm<'_> {
             each_vector!(simd, 0..width, |span| span.store(sum, span.load(values)));
         }
 
+        // Streaming pays only for whole cache lines.
+        let streams = self.is_large
+            && size_of::<E>() == size_of::<f32>()
+            && (y.as_ptr().addr() | size_of_val(y)).is_multiple_of(CACHE_LINE);
         // Memory would idle during the passes over `values`, so they ask for the rows that follow.
         let residual = residual.unwrap_or(x);
         let total = sum_of_vectors!(simd, width, |span| {
             span.prefetch_after(x);
             span.prefetch_after(residual);
-            if !CENTRED {
+            if !CENTRED && !streams {
                 span.prefetch_after(y);
             }
             let added = span.load(values);
@@ -132,7 +154,9 @@ impl Norm<'_> {
             // it off too keeps a large mean from swamping them, and makes a constant row zero.
             let (mean, mut residue) = ((total / width as f64) as f32, [simd.splat(0.0); 2]);
             let squares = sum_of_vectors!(simd, width, |span| {
-                span.prefetch_after(y);
+                if !streams {
+                    span.prefetch_after(y);
+                }
                 let deviations = span.padded(span.load(values) - mean, 0.0);
                 residue = [residue[1], residue[0] + deviations];
                 deviations * deviations
@@ -146,7 +170,12 @@ impl Norm<'_> {
         each_vector!(simd, 0..width, |span| {
             let centred =
                 if CENTRED { span.load(values) - mean - error } else { span.load(values) };
-            span.store(y, (centred * scale).mul_add(span.load(gamma), span.load(beta)))
+            let result = (centred * scale).mul_add(span.load(gamma), span.load(beta));
+            match streams {
+                // SAFETY: The row is aligned whole vectors of `f32`, and `run` finishes the stream.
+                true => unsafe { simd.stream(span.of(y).as_mut_ptr().cast(), result) },
+                false => span.store(y, result),
+            }
         });
     }
 }

@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::{ptr, slice};
+use std::slice;
 
 use tensorhal_hal::{DType, Region};
 
@@ -59,6 +59,18 @@ impl<'a> Operand<'a> {
     pub(crate) fn line(self, index: usize) -> Matrix<'a> {
         let rows = self.layout.rows().size;
         self.matrix(index / rows).row(index % rows)
+    }
+
+    /// The rows `range`, counting through all the matrices: each matrix's part of them, and how many
+    /// of them come before that part.
+    #[inline]
+    pub(crate) fn lines(self, range: Range<usize>) -> impl Iterator<Item = (usize, Matrix<'a>)> {
+        let (rows, columns) = (self.layout.rows().size, self.layout.columns().size);
+        (range.start / rows..range.end.div_ceil(rows)).map(move |matrix| {
+            let top = matrix * rows;
+            let own = range.start.max(top) - top..(range.end - top).min(rows);
+            (top + own.start - range.start, self.matrix(matrix).block(own, 0..columns))
+        })
     }
 
     /// # Safety
@@ -185,11 +197,16 @@ impl<'a> Matrix<'a> {
         unsafe { slice::from_raw_parts_mut(start, length) }
     }
 
+    /// Whether the rectangle is one stretch of memory, in row-major order.
+    #[inline]
+    pub(crate) fn is_flat(&self) -> bool {
+        self.pitch(self.width()).is_some_and(|pitch| pitch == self.width() || self.height() == 1)
+    }
+
     /// Whether the rectangle is one stretch of `f32`s, which needs no staging.
     #[inline]
     pub(crate) fn is_flat_f32(&self) -> bool {
-        let is_flat = |pitch| pitch == self.width() || self.height() == 1;
-        self.dtype == DType::F32 && self.pitch(self.width()).is_some_and(is_flat)
+        self.dtype == DType::F32 && self.is_flat()
     }
 
     /// The rows themselves, if they are dense `f32`s.
@@ -224,36 +241,5 @@ impl<'a> Matrix<'a> {
         let bytes = self.dtype.bytes_for(panels.span::<S>(self.height(), width));
         // SAFETY: Runs are padded to whole panels, so the stretch lies within the operand's span.
         Some(panels.at(unsafe { slice::from_raw_parts(panels.values, bytes) }))
-    }
-
-    /// Copies the bits of `source`, which has the same type and size.
-    ///
-    /// # Safety
-    ///
-    /// No other thread may be using these elements, and `source` must not share any.
-    #[inline]
-    pub(crate) unsafe fn copy_from(&self, source: &Self) {
-        assert!(
-            self.dtype == source.dtype
-                && self.height() == source.height()
-                && self.width() == source.width()
-        );
-        let is_dense = self.row(0).pitch(self.width()).is_some()
-            && source.row(0).pitch(self.width()).is_some();
-        let (steps, each) = if is_dense { (1, self.width()) } else { (self.width(), 1) };
-        for (to_row, from_row) in self.rows.clone().zip(source.rows.clone()) {
-            for (to, from) in self.columns.clone().zip(source.columns.clone()).take(steps) {
-                let (to, from) = (self.address(to_row, to), source.address(from_row, from));
-                // SAFETY: Both lie within their rectangles, which the caller says are disjoint.
-                unsafe {
-                    // Constant sizes become single moves rather than calls.
-                    match self.dtype.bytes_for(each) {
-                        2 => ptr::copy_nonoverlapping(from, to, 2),
-                        4 => ptr::copy_nonoverlapping(from, to, 4),
-                        bytes => ptr::copy_nonoverlapping(from, to, bytes),
-                    }
-                }
-            }
-        }
     }
 }

@@ -5,8 +5,10 @@
 //! run to the next. So any format can be transposed or broadcast here, and kernels need not know
 //! which they have.
 
-mod integers;
+mod indexing;
 mod matrix;
+mod numbers;
+mod piece;
 mod rows;
 mod staging;
 mod tiling;
@@ -14,12 +16,16 @@ mod tiling;
 use std::ops::Range;
 
 pub(crate) use matrix::{Matrix, Operand};
+pub(crate) use numbers::room_for_numbers;
 pub(crate) use rows::{Panels, Rows, RowsMut};
 use tensorhal_hal::{DType, Packing, TensorDesc};
 pub(crate) use tiling::{Tile, Tiling};
 
 /// The run length of an axis that is not cut, as a power of two.
 const UNCUT: u32 = usize::BITS - 1;
+
+/// A matrix of fewer elements takes longer to find than to work on.
+const TINY_MATRIX: usize = 96;
 
 /// Packs `weight [N, K]` into panels of `panel_width` rows, each stored as `[K, panel_width]`,
 /// which is the order in which the product reads it. The packing's id is that width.
@@ -150,6 +156,17 @@ impl Layout {
         self.rows().stride == 1 && self.rows().size > 1 && self.columns().stride != 1
     }
 
+    pub(crate) fn has_tiny_matrices(&self) -> bool {
+        self.rows().size * self.columns().size < TINY_MATRIX
+    }
+
+    /// Whether neighbouring matrices lie closer together than the ends of one.
+    fn has_interleaved_matrices(&self) -> bool {
+        let span = |axis: Axis| axis.offset(axis.size - 1);
+        let extent = span(self.rows()).max(span(self.columns()));
+        self.batch_axes().iter().any(|axis| axis.size > 1 && axis.stride < extent)
+    }
+
     pub(crate) fn has_padding(&self) -> bool {
         self.axes.iter().any(|axis| axis.padded_size > axis.size)
     }
@@ -187,11 +204,27 @@ impl Layout {
         *matrices = Axis::strided(matrices.size / count, matrices.stride * count);
     }
 
+    /// With the innermost batch axis as the columns, so that each column is one matrix's elements.
+    pub(crate) fn with_matrices_as_columns(mut self) -> Self {
+        let last_batch_axis = self.axes.len() - 3;
+        self.axes[last_batch_axis..].rotate_left(1);
+        Self::coalesce(std::slice::from_mut(&mut self), 1);
+        self
+    }
+
     /// With the tensor's axis `axis`, of its `rank` axes, moved to the end.
     pub(crate) fn with_axis_last(mut self, axis: usize, rank: usize) -> Self {
         let padding = self.axes.len() - rank;
         self.axes[padding + axis..].rotate_left(1);
         self
+    }
+
+    /// Moves the longest axis, by the first layout's sizes, to just before the last `spared` axes.
+    /// That gives tiny matrices a long loop, and gives up row-major order.
+    pub(crate) fn move_longest_axis_inward(layouts: &mut [Self], spared: usize) {
+        let end = layouts[0].axes.len() - spared;
+        let longest = (0..end).max_by_key(|&axis| layouts[0].axes[axis].size).unwrap_or(0);
+        layouts.iter_mut().for_each(|layout| layout.axes[longest..end].rotate_left(1));
     }
 
     /// Merges neighbouring axes wherever every layout allows, so that loops are long. Row-major

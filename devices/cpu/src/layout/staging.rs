@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 use tensorhal_hal::DType;
 
+use super::piece::Piece;
 use super::{Coding, Matrix};
 use crate::simd::*;
 
@@ -44,18 +45,6 @@ macro_rules! with_usual_widths {
     };
 }
 
-/// An evenly strided part of a rectangle, and the place of its copy.
-#[derive(Clone, Copy)]
-struct Piece<E> {
-    stored: *mut E,
-    row_stride: usize,
-    column_stride: usize,
-    height: usize,
-    width: usize,
-    /// The position of its first element among the staged values.
-    staged_at: usize,
-}
-
 impl Matrix<'_> {
     /// Converts the rectangle into rows of `staged` that start `pitch` apart.
     #[inline]
@@ -75,27 +64,6 @@ impl Matrix<'_> {
         self.check_room(staged.len(), pitch);
         // SAFETY: As in `read`, and the caller promises exclusive use.
         with_element!(self, |E| unsafe { self.write_as::<S, E>(simd, staged, pitch) })
-    }
-
-    #[inline(always)]
-    fn check_room(&self, length: usize, pitch: usize) {
-        assert!(self.height() == 0 || (self.height() - 1) * pitch + self.width() <= length);
-    }
-
-    /// Columns change slowest, so that an NZ matrix is walked down each strip.
-    #[inline(always)]
-    fn pieces<E>(&self, pitch: usize) -> impl Iterator<Item = Piece<E>> {
-        self.column_axis.runs(self.columns.clone()).flat_map(move |columns| {
-            self.row_axis.runs(self.rows.clone()).map(move |rows| Piece {
-                stored: self.address(rows.start, columns.start).cast(),
-                row_stride: self.row_axis.stride,
-                column_stride: self.column_axis.stride,
-                height: rows.len(),
-                width: columns.len(),
-                staged_at: (rows.start - self.rows.start) * pitch + columns.start
-                    - self.columns.start,
-            })
-        })
     }
 
     /// # Safety
@@ -154,14 +122,6 @@ macro_rules! each_column_run {
 }
 
 impl<E: Element> Piece<E> {
-    /// As one long row, if its rows follow on both where they are stored and at `pitch`.
-    #[inline(always)]
-    fn flattened(self, pitch: usize) -> Self {
-        let is_flat =
-            self.column_stride == 1 && self.row_stride == self.width && pitch == self.width;
-        if is_flat { Self { height: 1, width: self.height * self.width, ..self } } else { self }
-    }
-
     /// # Safety
     ///
     /// The piece must be readable, and `height` rows of `staged` writable.

@@ -16,6 +16,7 @@ pub(crate) struct Tiling {
     columns: usize,
     height: usize,
     width: usize,
+    are_interleaved: bool,
 }
 
 pub(crate) struct Tile {
@@ -34,7 +35,14 @@ impl Tiling {
             columns,
             height: height.clamp(1, rows),
             width: width.clamp(1, columns),
+            are_interleaved: false,
         }
+    }
+
+    /// Numbers the tiles by matrix first if `layout`'s matrices are interleaved, so that a cache
+    /// line is used by one thread, and at one time.
+    pub(crate) fn in_the_order_of(self, layout: &Layout) -> Self {
+        Self { are_interleaved: layout.has_interleaved_matrices(), ..self }
     }
 
     /// Small tiles of layouts that have one shape.
@@ -72,13 +80,17 @@ impl Tiling {
         self.matrices * self.rows.div_ceil(self.height) * self.columns.div_ceil(self.width)
     }
 
-    /// Tiles are numbered across, then down, then by matrix.
+    /// Tiles are numbered across, then down, and then, unless they are interleaved, by matrix.
     #[inline]
     pub(crate) fn tile(&self, number: usize) -> Tile {
         let (across, down) = (self.columns.div_ceil(self.width), self.rows.div_ceil(self.height));
-        let (row, column) = (number / across % down * self.height, number % across * self.width);
+        let (matrix, place) = match self.are_interleaved {
+            true => (number % self.matrices, number / self.matrices),
+            false => (number / (across * down), number % (across * down)),
+        };
+        let (row, column) = (place / across * self.height, place % across * self.width);
         Tile {
-            matrix: number / across / down,
+            matrix,
             rows: row..self.rows.min(row + self.height),
             columns: column..self.columns.min(column + self.width),
         }

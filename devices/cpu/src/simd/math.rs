@@ -77,6 +77,30 @@ pub(crate) fn exp<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N
     })
 }
 
+#[inline(always)]
+pub(crate) fn log<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N> {
+    // Of 2·atanh(s)/s in s².
+    const TAYLOR: [f32; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
+    // Splits `x` into `fraction · 2ⁿ`, with the fraction between √½ and √2.
+    let (mut fraction, mut n) = (x, x);
+    for at in 0..N {
+        let is_subnormal = x[at].simd_lt(f32::MIN_POSITIVE);
+        let bits = is_subnormal.select(x[at] * 8_388_608.0, x[at]).to_bits().cast_signed();
+        let exponent = (bits - FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
+        fraction[at] = (bits - (exponent << 23)).bitcast();
+        n[at] = exponent.to_float();
+        n[at] = is_subnormal.select(n[at] - 23.0, n[at]);
+    }
+    let s = lockstep!(|fraction| (fraction - 1.0) / (fraction + 1.0));
+    let series = polynomial(simd, lockstep!(|s| s * s), TAYLOR);
+    lockstep!(|x, n, s, series| {
+        let ordinary = n.mul_add(LN_2_HIGH, n.mul_add(LN_2_LOW, s * series));
+        let positive = x.simd_lt(f32::INFINITY).select(ordinary, x);
+        let other = x.simd_eq(0.0).select(simd.splat(f32::NEG_INFINITY), simd.splat(f32::NAN));
+        x.simd_gt(0.0).select(positive, other)
+    })
+}
+
 /// `erfc(|x|)`
 #[inline(always)]
 fn erfc_of_magnitude<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N> {

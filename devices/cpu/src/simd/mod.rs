@@ -11,8 +11,10 @@ mod element;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod number;
 pub(crate) mod philox;
 mod portable;
+pub(crate) mod sine;
 mod span;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
@@ -23,10 +25,11 @@ pub(crate) use batch::{BATCH, lockstep, map_batches};
 pub(crate) use element::{Bits16, Element, Flag, with_float};
 pub(crate) use fearless_simd::prelude::*;
 pub(crate) use fearless_simd_macros::simd;
+pub(crate) use number::{Number, with_number};
 pub(crate) use span::{Span, each_vector, max_of_vectors, reduce_vectors, sum_of_vectors};
 
 pub(crate) const MAX_LANES: usize = 16;
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// An instruction set. A value of the type proves that the processor has it.
 pub(crate) trait Isa: Simd {
@@ -103,6 +106,27 @@ pub(crate) trait Isa: Simd {
     /// Asks for a cache line to be brought to the second level. Any address is harmless.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
+
+    /// Stores around the caches, where an ordinary store would first read the line it overwrites.
+    ///
+    /// # Safety
+    ///
+    /// `destination` must be writable and aligned to a vector. Nothing may use it until this thread
+    /// has called [`finish_streaming`](Self::finish_streaming).
+    #[inline(always)]
+    unsafe fn stream(self, destination: *mut f32, values: Self::f32s) {
+        // SAFETY: The caller vouches for the destination.
+        unsafe { f32::store(self, destination, values) }
+    }
+
+    #[inline(always)]
+    fn finish_streaming(self) {
+        // SAFETY: Every x86-64 processor has the instruction.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_sfence()
+        };
+    }
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::f32s {

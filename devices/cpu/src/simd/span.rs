@@ -16,6 +16,11 @@ impl<S: Isa> Span<S> {
         Self { simd, start, count: count.min(S::LANES) }
     }
 
+    #[inline(always)]
+    pub(crate) fn of<E>(self, row: &mut [E]) -> &mut [E] {
+        &mut row[self.start..self.start + self.count]
+    }
+
     /// Lanes beyond the span are zero.
     #[inline(always)]
     pub(crate) fn load<E: Element>(self, source: &[E]) -> S::f32s {
@@ -26,9 +31,8 @@ impl<S: Isa> Span<S> {
 
     #[inline(always)]
     pub(crate) fn store<E: Element>(self, destination: &mut [E], values: S::f32s) {
-        let destination = &mut destination[self.start..self.start + self.count];
         // SAFETY: The slice has `count` elements, which is at most a vector.
-        unsafe { E::store_some(self.simd, destination.as_mut_ptr(), self.count, values) }
+        unsafe { E::store_some(self.simd, self.of(destination).as_mut_ptr(), self.count, values) }
     }
 
     /// Asks for this place in whatever follows `row` in memory, once for each cache line.

@@ -121,6 +121,12 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn stream(self, destination: *mut f32, values: Self::f32s) {
+        // SAFETY: The token proves the instruction, and the caller vouches for the rest.
+        unsafe { _mm256_stream_ps(destination, values.into()) }
+    }
+
+    #[inline(always)]
     fn prefetch(self, address: *const u8) {
         prefetch(address);
     }
@@ -183,6 +189,12 @@ impl Isa for Avx512 {
         }
         // SAFETY: The token proves AVX-512.
         unsafe { barrier(vector.into()) }.simd_into(self)
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, destination: *mut f32, values: Self::f32s) {
+        // SAFETY: The token proves the instruction, and the caller vouches for the rest.
+        unsafe { _mm512_stream_ps(destination, values.into()) }
     }
 
     #[inline(always)]

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
+use tensorhal_hal::DType;
+
 use super::scores::{self, NO_PEAK, multiply_by};
 use super::{Attention, GROUP_HEIGHT, KEEP, KEY_LENGTHS, MASK, SEED};
 use crate::kernels::matmul::{Ahead, Block, Product, staging_pitch};
 use crate::kernels::softmax::reciprocal_or_zero;
-use crate::layout::{Rows, RowsMut, Tile};
+use crate::layout::{Matrix, Rows, RowsMut, Tile};
 use crate::plan::Frame;
 use crate::plan::scratch::{carve, room_for};
 use crate::plan::sharing::chunks;
@@ -28,7 +30,7 @@ struct Running<'a> {
     /// The sum of its weights, as a vector whose lanes are yet to be added up.
     totals: &'a mut [f32],
     /// The sum of its weighted values.
-    mixed: Rows<&'a mut [f32]>,
+    mixed: RowsMut<'a>,
 }
 
 impl<S: Isa> Attention<S> {
@@ -55,7 +57,7 @@ impl<S: Isa> Attention<S> {
 
     pub(super) fn attend(&self, frame: &Frame<'_>, band: Tile, scratch: &mut [f32]) {
         let Self { simd, head_size, value_size, .. } = *self;
-        let [queries, key_buffer, value_buffer, scores, extras, peaks, totals, mixed] =
+        let [queries, key_buffer, value_buffer, scores, extras, peaks, totals, mixed_buffer] =
             carve(scratch, self.buffer_lengths());
         let (head, height, [query_pitch, score_pitch, value_pitch]) =
             (band.matrix, band.rows.len(), self.pitches());
@@ -64,15 +66,20 @@ impl<S: Isa> Attention<S> {
             Some(lengths) => lengths.matrix(0).integer(0, head / self.heads) as usize,
             None => self.keys,
         };
-        band.of(frame.input(0)).read(simd, queries, query_pitch);
-        let staged = &mut queries[..height * query_pitch];
-        scale_queries(simd, staged, [query_pitch, head_size], self.scale);
+        stage_queries(simd, &band.of(frame.input(0)), self.scale, queries, query_pitch);
+        let y = frame.output().matrix(head).block(band.rows.clone(), 0..value_size);
+        // Sums that later blocks add to are kept close together.
+        let is_direct = self.keys == self.block_keys && value_size.is_multiple_of(S::LANES);
+        // SAFETY: Bands are disjoint, and the output overlaps no input.
+        let direct = unsafe { y.rows_mut() }.filter(|_| is_direct);
+        let is_staged = direct.is_none();
+        let mut mixed = direct.unwrap_or(RowsMut::new(mixed_buffer, height, value_pitch));
         let peaks: &mut [f64] = &mut bytemuck::cast_slice_mut(peaks)[..height];
         peaks.fill(NO_PEAK);
         totals[..height * S::LANES].fill(0.0);
         // The first block overwrites the sums of every query that sees a key.
         if self.visible(band.rows.start, key_length) == 0 {
-            mixed[..height * value_pitch].fill(0.0);
+            (0..height).for_each(|row| mixed.row(row).fill(0.0));
         }
 
         for block in chunks(self.visible(band.rows.end - 1, key_length), self.block_keys) {
@@ -86,8 +93,7 @@ impl<S: Isa> Attention<S> {
                 if seen.is_empty() {
                     continue;
                 }
-                let (height, width, mixed) =
-                    (own.len(), seen.len(), &mut mixed[row * value_pitch..]);
+                let (height, width) = (own.len(), seen.len());
                 keys.multiply(
                     simd,
                     Product { height, depth: head_size, width, accumulate: false },
@@ -98,7 +104,7 @@ impl<S: Isa> Attention<S> {
                 let running = Running {
                     peaks: &mut peaks[row..],
                     totals: &mut totals[row * S::LANES..],
-                    mixed: Rows { values: mixed, pitch: value_pitch },
+                    mixed: mixed.part(row..end),
                 };
                 let group = Group { head, queries: own, keys: seen, key_length };
                 self.weigh(simd, frame, &group, [scores, extras], running);
@@ -107,16 +113,16 @@ impl<S: Isa> Attention<S> {
                     simd,
                     Product { height, depth: width, width: value_size, accumulate },
                     Rows { values: scores, pitch: score_pitch },
-                    &mut RowsMut::new(mixed, height, value_pitch),
+                    &mut mixed.part(row..end),
                     Ahead::NOTHING,
                 );
             }
         }
-        let running = Running { peaks, totals, mixed: Rows { values: mixed, pitch: value_pitch } };
-        divide_by_totals(simd, running, value_size);
-        let y = frame.output().matrix(head).block(band.rows, 0..value_size);
-        // SAFETY: Bands are disjoint.
-        unsafe { y.write(simd, mixed, value_pitch) };
+        divide_by_totals(simd, Running { peaks, totals, mixed }, value_size);
+        if is_staged {
+            // SAFETY: Bands are disjoint.
+            unsafe { y.write(simd, mixed_buffer, value_pitch) };
+        }
     }
 
     /// Turns a group's scores into weights, and rescales its earlier sums to match them.
@@ -132,7 +138,7 @@ impl<S: Isa> Attention<S> {
         buffers: [&mut [f32]; 2],
         running: Running<'_>,
     ) {
-        let ([scores, extras], Running { peaks, totals, mixed }) = (buffers, running);
+        let ([scores, extras], Running { peaks, totals, mut mixed }) = (buffers, running);
         let (&Group { head, ref queries, ref keys, key_length }, [_, pitch, _]) =
             (group, self.pitches());
         let (width, scores) =
@@ -173,7 +179,7 @@ impl<S: Isa> Attention<S> {
                 shrinks[..queries.len()].iter().enumerate().filter(|(_, shrink)| **shrink != 1.0)
             {
                 multiply_by(simd, &mut totals[row * S::LANES..][..S::LANES], shrink);
-                let sums = &mut mixed.values[row * mixed.pitch..];
+                let sums = mixed.row(row);
                 multiply_by(simd, &mut sums[..self.value_size.next_multiple_of(S::LANES)], shrink);
             }
         }
@@ -198,20 +204,31 @@ impl<S: Isa> Attention<S> {
     }
 }
 
-/// Cheaper than scaling their scores.
+/// Scaling the queries is cheaper than scaling their scores.
 #[simd]
-fn scale_queries<S: Isa>(simd: S, queries: &mut [f32], [pitch, size]: [usize; 2], scale: f32) {
-    for query in queries.chunks_exact_mut(pitch) {
+fn stage_queries<S: Isa>(simd: S, q: &Matrix<'_>, scale: f32, staged: &mut [f32], pitch: usize) {
+    let size = q.width();
+    if let Some(own_pitch) = q.pitch(size).filter(|_| q.dtype() == DType::F32) {
+        let stored: &[f32] = q.stored(size);
+        for row in 0..q.height() {
+            let (from, to) =
+                (&stored[row * own_pitch..][..size], &mut staged[row * pitch..][..size]);
+            each_vector!(simd, 0..size, |span| span.store(to, span.load(from) * scale));
+        }
+        return;
+    }
+    q.read(simd, staged, pitch);
+    for query in staged.chunks_exact_mut(pitch).take(q.height()) {
         multiply_by(simd, &mut query[..size.next_multiple_of(S::LANES)], scale);
     }
 }
 
 #[simd]
-fn divide_by_totals<S: Isa>(simd: S, running: Running<'_>, value_size: usize) {
-    let rows =
-        running.mixed.values.chunks_mut(running.mixed.pitch).zip(running.totals.chunks(S::LANES));
-    for (row, total) in rows.take(running.peaks.len()) {
+fn divide_by_totals<S: Isa>(simd: S, mut running: Running<'_>, value_size: usize) {
+    for (row, total) in running.totals.chunks_exact(S::LANES).take(running.peaks.len()).enumerate()
+    {
         let share = reciprocal_or_zero(S::f32s::from_slice(simd, total).reduce_sum());
-        multiply_by(simd, &mut row[..value_size.next_multiple_of(S::LANES)], share);
+        let sums = running.mixed.row(row);
+        multiply_by(simd, &mut sums[..value_size.next_multiple_of(S::LANES)], share);
     }
 }

@@ -78,7 +78,9 @@ pub(super) fn prepare<S: Isa>(
     let work = per_key.saturating_mul(keys).saturating_mul(head_size + value_size);
     // Bands are whole groups, so that which keys a query meets does not depend on the threads.
     let bands = tasks_for(work, threads).div_ceil(batch * heads);
-    let band_height = even_part(queries, BAND_HEIGHT.min(queries.div_ceil(bands)), GROUP_HEIGHT);
+    // Rounding down would add a band, and each band stages the keys again.
+    let share = queries.div_ceil(bands).next_multiple_of(GROUP_HEIGHT);
+    let band_height = even_part(queries, share.min(BAND_HEIGHT), GROUP_HEIGHT);
     let block_keys =
         (BLOCK_ELEMENTS / (head_size + value_size)).clamp(BLOCK_KEYS[0], BLOCK_KEYS[1]);
     let attention = Attention {

@@ -107,9 +107,6 @@ impl Formula {
 #[simd]
 fn unary<S: Isa>(simd: S, op: UnaryOp, x: &[f32], y: &mut [f32]) {
     y.copy_from_slice(x);
-    // The logarithm, sine and cosine only make tables and initial weights, so they stay scalar.
-    let scalar =
-        |y: &mut [f32], function: fn(f32) -> f32| y.iter_mut().for_each(|y| *y = function(*y));
     match op {
         UnaryOp::Neg => map_batches!(simd, y, |x| lockstep!(|x| -x)),
         UnaryOp::Abs => map_batches!(simd, y, |x| lockstep!(|x| x.abs())),
@@ -118,9 +115,9 @@ fn unary<S: Isa>(simd: S, op: UnaryOp, x: &[f32], y: &mut [f32]) {
         UnaryOp::Tanh => math::activate(simd, Activation::Tanh, y),
         UnaryOp::Erf => map_batches!(simd, y, |x| math::erf(simd, x)),
         UnaryOp::Erfc => map_batches!(simd, y, |x| math::erfc(simd, x)),
-        UnaryOp::Log => scalar(y, f32::ln),
-        UnaryOp::Sin => scalar(y, f32::sin),
-        UnaryOp::Cos => scalar(y, f32::cos),
+        UnaryOp::Log => map_batches!(simd, y, 1.0, |x| math::log(simd, x)),
+        UnaryOp::Sin => sine::sin(simd, x, y),
+        UnaryOp::Cos => sine::cos(simd, x, y),
         _ => unreachable!("`Formula::of` declines {op}"),
     }
 }

@@ -87,11 +87,19 @@ pub(super) fn tiled_layouts(desc: &OpDesc, seed_slot: Option<usize>) -> (Vec<Lay
     let shape = desc.outputs()[0].shape();
     layouts = layouts.into_iter().map(|layout| layout.broadcast_to(shape)).collect();
     Layout::coalesce(&mut layouts, 0);
-    // Reads can transpose in registers and writes cannot. Random words need row-major order.
-    if seed.is_none() && layouts[layouts.len() - 1].is_column_major() {
+    let output = layouts.len() - 1;
+    // Random words need row-major order.
+    let is_tiny = seed.is_none() && layouts[output].has_tiny_matrices();
+    if is_tiny {
+        Layout::move_longest_axis_inward(&mut layouts, 0);
+    } else if seed.is_none() && layouts[output].is_column_major() {
+        // Reads can transpose in registers and writes cannot.
         layouts = layouts.into_iter().map(Layout::transposed).collect();
     }
-    let tiling = Tiling::of_elements(&layouts);
+    let mut tiling = Tiling::of_elements(&layouts);
+    if is_tiny {
+        tiling = tiling.in_the_order_of(&layouts[output]);
+    }
     if let Some((slot, seed)) = seed {
         layouts.insert(slot, seed);
     }

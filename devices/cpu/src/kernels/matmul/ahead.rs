@@ -1,11 +1,14 @@
-//! Asks for the next block of a packed weight while this one is multiplied.
+//! Asks for a packed weight before it is needed: for the next block while this one is multiplied,
+//! or, where few rows make short work of a block, for what lies a little further down.
 //!
 //! The requests are spread evenly over all the work on a block. Any faster, and the arithmetic
 //! would wait for them.
 
+use tensorhal_hal::DType;
+
 use super::tile::STEPS_PER_TURN;
-use crate::layout::Matrix;
-use crate::simd::Isa;
+use crate::layout::{Matrix, Panels};
+use crate::simd::{CACHE_LINE, Isa};
 
 /// Where the next requests go. Distances are in bytes, and any address is harmless.
 #[derive(Clone, Copy)]
@@ -16,6 +19,8 @@ pub(crate) struct Ahead {
     per_turn: usize,
     per_panel: usize,
     per_pass: usize,
+    /// Whether there are twice as many streams, as every line of an `f32` weight takes.
+    is_doubled: bool,
 }
 
 /// Enough to keep up with 16-bit weights that a single tile of rows passes over.
@@ -23,17 +28,23 @@ const fn streams<S: Isa>() -> usize {
     S::PANEL_WIDTH.div_ceil(8)
 }
 
+/// How far down a panel [`Ahead::within`] asks, in bytes of each column.
+const LEAD_BYTES: usize = 128;
+
 impl Ahead {
     /// Asks only for the same line over and over, which costs less than a branch around it.
-    pub(crate) const NOTHING: Self =
-        Self { start: [0].as_ptr(), per_stream: 0, per_turn: 0, per_panel: 0, per_pass: 0 };
+    pub(crate) const NOTHING: Self = Self {
+        start: [0].as_ptr(),
+        per_stream: 0,
+        per_turn: 0,
+        per_panel: 0,
+        per_pass: 0,
+        is_doubled: false,
+    };
 
     /// Asks for `next` in the course of `passes` tiles of rows over a block of `depth`.
     pub(super) fn new<S: Isa>(next: &Matrix<'_>, passes: usize, depth: usize) -> Self {
-        let Some(panels) = next.panels::<S>().filter(|panels| panels.pitch == S::PANEL_WIDTH)
-        else {
-            return Self::NOTHING;
-        };
+        let Some(panels) = packed::<S>(next) else { return Self::NOTHING };
         let per_stream = next.dtype().bytes_for(next.height() * panels.pitch) / streams::<S>();
         let per_pass = per_stream.div_ceil(passes);
         Self {
@@ -42,6 +53,22 @@ impl Ahead {
             per_turn: per_pass.div_ceil(depth.div_ceil(STEPS_PER_TURN)),
             per_panel: next.dtype().bytes_for(panels.panel_pitch),
             per_pass,
+            is_doubled: false,
+        }
+    }
+
+    /// Asks for `block` itself, a little before each part of it is used. It asks for every line,
+    /// since leaving some to the hardware is slower than asking for none.
+    pub(super) fn within<S: Isa>(block: &Matrix<'_>) -> Self {
+        let Some(panels) = packed::<S>(block) else { return Self::NOTHING };
+        let per_turn = block.dtype().bytes_for(STEPS_PER_TURN * S::PANEL_WIDTH);
+        Self {
+            start: panels.values.as_ptr().wrapping_add(LEAD_BYTES * S::PANEL_WIDTH),
+            per_stream: CACHE_LINE,
+            per_turn,
+            per_panel: block.dtype().bytes_for(panels.panel_pitch),
+            per_pass: 0,
+            is_doubled: block.dtype() == DType::F32,
         }
     }
 
@@ -61,9 +88,16 @@ impl Ahead {
     /// Makes one turn's requests.
     #[inline(always)]
     pub(super) fn ask<S: Isa>(&mut self, simd: S) {
-        for stream in 0..streams::<S>() {
-            simd.prefetch(self.start.wrapping_add(stream * self.per_stream));
+        let ask_for =
+            |stream: usize| simd.prefetch(self.start.wrapping_add(stream * self.per_stream));
+        (0..streams::<S>()).for_each(ask_for);
+        if self.is_doubled {
+            (streams::<S>()..2 * streams::<S>()).for_each(ask_for);
         }
         self.start = self.start.wrapping_add(self.per_turn);
     }
+}
+
+fn packed<'a, S: Isa>(block: &Matrix<'a>) -> Option<Panels<&'a [u8]>> {
+    block.panels::<S>().filter(|panels| panels.pitch == S::PANEL_WIDTH)
 }

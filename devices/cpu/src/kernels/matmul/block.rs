@@ -10,7 +10,7 @@ use crate::layout::{Matrix, Panels, Rows, RowsMut};
 use crate::simd::*;
 
 /// Up to this many rows, converting elements as they are used beats making a converted copy.
-const FEW_ROWS: usize = 2 * TILE_HEIGHT;
+pub(super) const FEW_ROWS: usize = 2 * TILE_HEIGHT;
 /// Up to this many rows, dot products beat transposing.
 const VERY_FEW_ROWS: usize = 4;
 

@@ -2,37 +2,77 @@
 
 use super::panels::MOST_PANELS;
 use super::tile::TILE_HEIGHT;
+use crate::caches::Caches;
 use crate::layout::{Layout, Tiling};
 use crate::plan::sharing::even_part;
 use crate::simd::Isa;
 
-/// The `f32`s in a block of `b`, which stays in the second-level cache.
-const BLOCK_ELEMENTS: usize = 64 << 10;
 const DEEPEST_BLOCK: usize = 1024;
 const WIDEST_BLOCK: usize = 256;
+/// A block of this size pays for loading a tile's rows of `a`.
+const AMPLE_BLOCK_BYTES: usize = 256 << 10;
 /// A single tile of rows uses each element of `b` once, so nothing has to stay in the cache, and
 /// its blocks may be this many times as deep and as large.
 const ONE_TILE_GROWTH: usize = 4;
-/// The `f32`s in a band of `a`, which stays in the last-level cache.
-const BAND_ELEMENTS: usize = 768 << 10;
 /// The limits on a band's rows: enough to pay for staging `b`, and few enough to share out evenly.
 const BAND_HEIGHTS: [usize; 2] = [96, 528];
 
 /// The tiles of `y` that are tasks, and the depth of a block. Only the depth affects the order of
 /// a sum, so only the tiles may depend on the number of threads.
-pub(super) fn cut<S: Isa>(y: &Layout, depth: usize, tasks: usize) -> (Tiling, usize) {
+pub(super) fn cut<S: Isa>(
+    y: &Layout,
+    depth: usize,
+    tasks: usize,
+    caches: Caches,
+) -> (Tiling, usize) {
+    let (block_elements, band_elements) = (block_elements(caches), band_elements(caches));
     let (rows, columns) = (y.rows().size, y.columns().size);
     let (growth, panels) =
         if rows <= TILE_HEIGHT { (ONE_TILE_GROWTH, MOST_PANELS) } else { (1, 1) };
     let block_depth = even_part(depth, growth * DEEPEST_BLOCK, S::LANES).min(depth);
-    let tallest = (BAND_ELEMENTS / depth).clamp(BAND_HEIGHTS[0], BAND_HEIGHTS[1]);
+    let tallest = (band_elements / depth).clamp(BAND_HEIGHTS[0], BAND_HEIGHTS[1]);
     let bands = rows.div_ceil(tallest);
 
     let wanted = tasks.div_ceil(y.matrices());
-    let widest = (growth * BLOCK_ELEMENTS / block_depth)
+    let widest = (growth * block_elements / block_depth)
         .min(WIDEST_BLOCK)
         .min(columns / wanted.div_ceil(bands));
     let width = even_part(columns, widest, panels * S::PANEL_WIDTH);
     let bands = bands.max(wanted.div_ceil(columns.div_ceil(width)));
     (Tiling::new(y, rows.div_ceil(bands).next_multiple_of(TILE_HEIGHT), width), block_depth)
+}
+
+/// A block shares the second-level cache with the next one, and with the rows that pass over it.
+/// It needs half of a small cache, and gains nothing from more than a quarter of a large one.
+fn block_elements(Caches { second_level, .. }: Caches) -> usize {
+    (second_level / 4).max(AMPLE_BLOCK_BYTES).min(second_level / 2) / size_of::<f32>()
+}
+
+/// A band is read from the last-level cache once for each block. Other virtual machines use that
+/// cache too, unseen, so a band also stays within a few times the second level.
+fn band_elements(Caches { second_level, last_level }: Caches) -> usize {
+    (last_level / 4 * 3).min(4 * second_level) / size_of::<f32>()
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::Fallback;
+    use tensorhal_hal::{DType, TensorDesc};
+
+    use super::*;
+
+    #[test]
+    fn tiles_follow_the_caches_and_the_order_of_sums_does_not() {
+        let y = Layout::of(&TensorDesc::contiguous(DType::F32, &[1056, 4096]).unwrap());
+        let sizes = |second_level_kib: usize, last_level_kib: usize| {
+            let caches =
+                Caches { second_level: second_level_kib << 10, last_level: last_level_kib << 10 };
+            let (tiling, block_depth) = cut::<Fallback>(&y, 2048, 1, caches);
+            [tiling.height(), tiling.width(), block_depth]
+        };
+        assert_eq!(sizes(256, 2048), [120, 32, 1024]);
+        assert_eq!(sizes(512, 16384), [216, 64, 1024]);
+        assert_eq!(sizes(2048, 2048), [180, 128, 1024]);
+        assert_eq!(sizes(2048, 65536), [528, 128, 1024]);
+    }
 }

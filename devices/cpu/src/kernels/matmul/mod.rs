@@ -12,12 +12,14 @@ mod blocking;
 mod dots;
 mod panels;
 mod tile;
+mod tiny;
 
 use std::ops::Range;
 
 use tensorhal_hal::{Activation, DType, OpDesc};
 
 use super::{Prepared, layouts, unknown};
+use crate::caches::Caches;
 use crate::layout::{Layout, Matrix, Rows, RowsMut, Tile, Tiling};
 use crate::plan::scratch::{carve, room_for};
 use crate::plan::sharing::{MULTIPLY_ADDS_PER_ELEMENT, chunks, tasks_for};
@@ -25,6 +27,7 @@ use crate::plan::{Frame, Plan};
 use crate::simd::*;
 use crate::threads::Tasks;
 pub(super) use ahead::Ahead;
+use block::FEW_ROWS;
 pub(super) use block::{Block, staging_pitch};
 pub(super) use panels::Product;
 pub(super) use tile::TILE_HEIGHT;
@@ -61,6 +64,9 @@ fn plan<S: Isa>(
     threads: usize,
 ) -> Plan {
     let layouts = arrange(desc, transpose_b);
+    if activation == Activation::None && tiny::suits::<S>(&layouts) {
+        return tiny::plan(simd, layouts);
+    }
     let (depth, y) = (layouts[0].columns().size, &layouts[layouts.len() - 1]);
     let (rows, columns) = (y.rows().size, y.columns().size);
 
@@ -68,7 +74,8 @@ fn plan<S: Isa>(
     let work = (y.matrices() * columns)
         .saturating_mul(depth)
         .saturating_mul(rows.div_ceil(MULTIPLY_ADDS_PER_ELEMENT));
-    let (tiling, block_depth) = blocking::cut::<S>(y, depth, tasks_for(work, threads));
+    let (tiling, block_depth) =
+        blocking::cut::<S>(y, depth, tasks_for(work, threads), Caches::of_this_processor());
     let stages_a = layouts[0].dtype() != DType::F32
         || !layouts[0].columns().is_dense()
         || layouts[0].rows().is_cut();
@@ -170,13 +177,16 @@ impl<S: Isa> Gemm<S> {
         // SAFETY: Tiles are disjoint, and the output overlaps no input.
         let mut in_place = unsafe { y.rows_mut() }.filter(|_| width.is_multiple_of(S::LANES));
         for steps in chunks(self.depth, self.block_depth) {
-            let mut block =
-                Block::new(simd, b.block(steps.clone(), tile.columns.clone()), self.rows, buffer);
-            let next = self.next_block(&b, &steps, &tile.columns);
+            let stored = b.block(steps.clone(), tile.columns.clone());
             // Spread over the last two groups, the requests are already far slower than memory.
             let first_to_ask = height.div_ceil(GROUP_HEIGHT).saturating_sub(2) * GROUP_HEIGHT;
-            let ahead =
-                Ahead::new::<S>(&next, (height - first_to_ask).div_ceil(TILE_HEIGHT), steps.len());
+            let ahead = if self.rows <= FEW_ROWS {
+                Ahead::within::<S>(&stored)
+            } else {
+                let next = self.next_block(&b, &steps, &tile.columns);
+                Ahead::new::<S>(&next, (height - first_to_ask).div_ceil(TILE_HEIGHT), steps.len())
+            };
+            let mut block = Block::new(simd, stored, self.rows, buffer);
             for rows in chunks(height, GROUP_HEIGHT) {
                 let product = Product {
                     height: rows.len(),

@@ -65,6 +65,9 @@ impl<E: Element> Tiles<E> {
                 _ if is_full && pitch == S::PANEL_WIDTH && self.ahead.is_idle() => {
                     self.multiply_each::<S, HEIGHT, VECTORS>(simd, S::PANEL_WIDTH, false, None)
                 }
+                _ if is_full && self.ahead.is_idle() => {
+                    self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, false, None)
+                }
                 _ => self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, asks_ahead, None),
             }
         }

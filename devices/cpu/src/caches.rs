@@ -1,0 +1,40 @@
+//! The sizes of the processor's caches, which decide how work is cut into blocks.
+
+use std::sync::LazyLock;
+
+/// In bytes. A cache that several logical processors share counts as one's part of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caches {
+    pub(crate) second_level: usize,
+    pub(crate) last_level: usize,
+}
+
+impl Caches {
+    /// For a processor that does not tell. Blocks that are too small cost little, and ones that are
+    /// too large cost much.
+    const MODEST: Self = Self { second_level: 512 << 10, last_level: 4 << 20 };
+
+    pub(crate) fn of_this_processor() -> Self {
+        // Under a hypervisor, each question takes microseconds.
+        static CACHES: LazyLock<Caches> = LazyLock::new(|| detect().unwrap_or(Caches::MODEST));
+        *CACHES
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detect() -> Option<Caches> {
+    let caches: Vec<_> = raw_cpuid::CpuId::new().get_cache_parameters()?.collect();
+    let bytes = |cache: &raw_cpuid::CacheParameter| {
+        let lines = cache.sets() * cache.associativity() * cache.physical_line_partitions();
+        lines * cache.coherency_line_size() / cache.max_cores_for_cache()
+    };
+    Some(Caches {
+        second_level: bytes(caches.iter().find(|cache| cache.level() == 2)?),
+        last_level: bytes(caches.iter().max_by_key(|cache| cache.level())?),
+    })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn detect() -> Option<Caches> {
+    None
+}

@@ -1,0 +1,99 @@
+//! Reduces many lines at once, one in each lane: short lines, or ones that lie side by side.
+
+use tensorhal_hal::Reduction;
+
+use crate::layout::{Matrix, room_for_numbers};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::chunks;
+use crate::simd::*;
+
+pub(super) const LINES_PER_TASK: usize = 512;
+/// Dense lines are staged this many elements at a time, which transposes them in registers.
+const STEPS_TOGETHER: usize = 8;
+/// For some elements of each line, and for the results.
+const BUFFERS: [usize; 2] =
+    [room_for_numbers(STEPS_TOGETHER * LINES_PER_TASK), room_for_numbers(LINES_PER_TASK)];
+
+pub(super) fn room() -> usize {
+    room_for(BUFFERS)
+}
+
+/// # Safety
+///
+/// As for a [`Reducer`](super::Reducer).
+#[simd]
+pub(super) unsafe fn reduce<S: Isa, T: Number>(
+    simd: S,
+    reduction: Reduction,
+    operands: [&Matrix<'_>; 2],
+    scratch: &mut [f32],
+) {
+    let ([buffer, result_buffer], [x, y]) = (carve(scratch, BUFFERS), operands);
+    let lines = x.height();
+    if reduction == Reduction::Sum {
+        let totals = &mut [T::Total::default(); LINES_PER_TASK][..lines];
+        for_each_step::<S, T>(simd, x, buffer, |_, values| {
+            for (total, value) in totals.iter_mut().zip(values) {
+                *total = value.add_to(*total);
+            }
+        });
+        // SAFETY: The caller promises exclusive use.
+        return unsafe {
+            y.set_numbers(simd, result_buffer, totals.iter().map(|&total| T::from_total(total)))
+        };
+    }
+
+    let bests = &mut [T::zeroed(); LINES_PER_TASK][..lines];
+    let places = &mut [0i64; LINES_PER_TASK][..lines];
+    for_each_step(simd, x, buffer, |step, values| {
+        if step == 0 {
+            return bests.copy_from_slice(values);
+        }
+        let pairs = bests.iter_mut().zip(values);
+        // A NaN beats any number, and the first of equals stays.
+        match reduction {
+            Reduction::Max => {
+                for (best, &value) in pairs {
+                    *best = if (value > *best) | value.is_nan() { value } else { *best };
+                }
+            }
+            Reduction::Min => {
+                for (best, &value) in pairs {
+                    *best = if (value < *best) | value.is_nan() { value } else { *best };
+                }
+            }
+            _ => {
+                for ((best, &value), place) in pairs.zip(places.iter_mut()) {
+                    let wins = ((value > *best) | value.is_nan()) & !best.is_nan();
+                    *best = if wins { value } else { *best };
+                    *place = if wins { step as i64 } else { *place };
+                }
+            }
+        }
+    });
+    // SAFETY: The caller promises exclusive use.
+    unsafe {
+        match reduction {
+            Reduction::ArgMax => y.set_numbers(simd, result_buffer, places.iter().copied()),
+            _ => y.set_numbers(simd, result_buffer, bests.iter().copied()),
+        }
+    }
+}
+
+/// Calls `visit` with each place along the lines, and every line's element there.
+#[inline(always)]
+fn for_each_step<S: Isa, T: Number>(
+    simd: S,
+    lines: &Matrix<'_>,
+    buffer: &mut [f32],
+    mut visit: impl FnMut(usize, &[T]),
+) {
+    let together = if lines.pitch(lines.width()).is_some() { STEPS_TOGETHER } else { 1 };
+    let (steps, count) = (lines.clone().transposed(), lines.height());
+    for some in chunks(steps.height(), together) {
+        let values = steps.block(some.clone(), 0..count).numbers(simd, buffer);
+        for (at, step) in some.enumerate() {
+            visit(step, &values[at * count..][..count]);
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Reduces a few long lines, a stretch at a time.
+
+use tensorhal_hal::Reduction;
+
+use crate::layout::{Layout, Matrix, room_for_numbers};
+use crate::plan::scratch::room_for;
+use crate::plan::sharing::chunks;
+use crate::simd::*;
+
+/// The elements of a line that are staged at once.
+const STRETCH: usize = 1024;
+pub(super) const LINES_PER_TASK: usize = 16;
+
+pub(super) fn room(x: &Layout) -> usize {
+    room_for([room_for_numbers(x.rows().size.min(LINES_PER_TASK) * x.columns().size.min(STRETCH))])
+}
+
+/// # Safety
+///
+/// As for a [`Reducer`](super::Reducer).
+pub(super) unsafe fn reduce<S: Isa, T: Number>(
+    simd: S,
+    reduction: Reduction,
+    [x, y]: [&Matrix<'_>; 2],
+    buffer: &mut [f32],
+) {
+    let (values, places): ([T; LINES_PER_TASK], _) = if x.dtype().is_float() {
+        let lines = reduce_floats(simd, reduction, x, buffer);
+        (lines.map(|line| T::cast(line.value as f32)), lines.map(|line| line.index))
+    } else {
+        reduce_integers(simd, reduction, x, buffer)
+    };
+    // SAFETY: The caller promises exclusive use.
+    unsafe {
+        match reduction {
+            Reduction::ArgMax => y.set_numbers(simd, buffer, places.iter().map(|&at| at as i64)),
+            _ => y.set_numbers(simd, buffer, values.into_iter()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Running {
+    value: f64,
+    index: usize,
+}
+
+#[simd]
+fn reduce_floats<S: Isa>(
+    simd: S,
+    reduction: Reduction,
+    x: &Matrix<'_>,
+    staged: &mut [f32],
+) -> [Running; LINES_PER_TASK] {
+    let mut lines = [Running { value: 0.0, index: 0 }; LINES_PER_TASK];
+    // The smallest value is the largest of the negated ones.
+    let sign = if reduction == Reduction::Min { -1.0 } else { 1.0 };
+    for start in (0..x.width()).step_by(STRETCH) {
+        let width = STRETCH.min(x.width() - start);
+        x.block(0..x.height(), start..start + width).read(simd, staged, width);
+        for (line, values) in lines[..x.height()].iter_mut().zip(staged.chunks_exact(width)) {
+            if reduction == Reduction::Sum {
+                line.value += sum_of_vectors!(simd, width, |span| span.load(values));
+                continue;
+            }
+            let lanes = reduce_vectors!(simd, 0..width, f32::NEG_INFINITY, math::maximum, |span| {
+                span.load(values) * sign
+            });
+            let best = if lanes.is_nan().any_true() { f32::NAN } else { lanes.reduce_max() * sign };
+            let is_better = best.is_nan() || best * sign > line.value as f32 * sign;
+            if start == 0 || (is_better && !line.value.is_nan()) {
+                line.value = best.into();
+                if reduction == Reduction::ArgMax {
+                    line.index =
+                        start + values.iter().position(|&x| x == best || x.is_nan()).unwrap_or(0);
+                }
+            }
+        }
+    }
+    lines
+}
+
+/// Each line's result, and the first place of its largest value.
+#[simd]
+fn reduce_integers<S: Isa, T: Number>(
+    simd: S,
+    reduction: Reduction,
+    x: &Matrix<'_>,
+    buffer: &mut [f32],
+) -> ([T; LINES_PER_TASK], [usize; LINES_PER_TASK]) {
+    let (mut results, mut places) = ([T::zeroed(); LINES_PER_TASK], [0; LINES_PER_TASK]);
+    for (row, (result, place)) in results.iter_mut().zip(&mut places).take(x.height()).enumerate() {
+        let mut total = T::Total::default();
+        for stretch in chunks(x.width(), STRETCH) {
+            let values: &[T] = x.block(row..row + 1, stretch.clone()).numbers(simd, buffer);
+            let before = if stretch.start == 0 { values[0] } else { *result };
+            let each = values.iter().copied();
+            *result = match reduction {
+                Reduction::Sum => {
+                    total = each.fold(total, |total, value| value.add_to(total));
+                    T::from_total(total)
+                }
+                Reduction::Min => each.fold(before, |least, x| if x < least { x } else { least }),
+                _ => each.fold(before, |most, x| if x > most { x } else { most }),
+            };
+            if reduction == Reduction::ArgMax && *result > before {
+                *place = stretch.start + values.iter().position(|x| x == result).unwrap_or(0);
+            }
+        }
+    }
+    (results, places)
+}
