@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 PEERS = HERE.parents[1] / "target/peers"
 
 #: Those of the conformance kit, and of the tests of whole models.
-OPERATION_TOLERANCES = {"f32": 2e-5, "f16": 4e-3, "bf16": 3e-2}
+OPERATION_TOLERANCES = {"f32": 2e-5, "f16": 4e-3, "bf16": 3e-2, "i32": 0, "i64": 0}
 MODEL_TOLERANCES = {"f32": 2e-4, "f16": 0.03, "bf16": 0.4}
 
 
@@ -28,7 +28,8 @@ class Cost:
 
 def with_cases(rows: list[Row]) -> list[Row]:
     """Gives each workload its folder, and fills those that no earlier run did."""
-    recipe = b"".join((HERE / name).read_bytes() for name in ("make_cases.py", "networks.py"))
+    sources = ("make_cases.py", "networks.py", "primitives.py")
+    recipe = b"".join((HERE / name).read_bytes() for name in sources)
 
     def placed(workload: Workload) -> Workload:
         digest = hashlib.sha256(recipe + repr(workload).encode()).hexdigest()

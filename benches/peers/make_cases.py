@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from networks import load_network
 from safetensors.torch import save_file
 from with_pytorch import DTYPES, PyTorch
@@ -22,7 +22,9 @@ from workload import MODEL_KINDS, Workload
 def operation_case(workload: Workload) -> tuple[torch.Tensor, float, float]:
     """Writes the inputs, and gives the output and the flops and bytes that it takes."""
     tensors = {
-        name: torch.empty(shape).uniform_(-bound, bound).to(DTYPES[workload.dtype])
+        name: torch.randint(int(bound), shape)
+        if name == "indices"
+        else torch.empty(shape).uniform_(-bound, bound).to(DTYPES[workload.dtype])
         for name, shape, bound in workload.draws
     }
     save_file(tensors, Path(workload.folder, "inputs.safetensors"))
@@ -39,6 +41,8 @@ def operation_case(workload: Workload) -> tuple[torch.Tensor, float, float]:
         case "multi_head_attention":
             _, length, embed = expected.shape
             flops = 4 * sizes["query"] * (2 * embed + length)
+        case "matmul":
+            flops = 2 * sizes["x"] * expected.shape[-1]
         case _:
             flops = 8 * sizes["x"]
     moved = (sum(sizes.values()) + expected.numel()) * DTYPES[workload.dtype].itemsize
@@ -48,7 +52,8 @@ def operation_case(workload: Workload) -> tuple[torch.Tensor, float, float]:
 def model_case(workload: Workload) -> tuple[torch.Tensor, float, float]:
     """As `operation_case`. The bytes are the weights that each pass must read."""
     folder, dtype = Path(workload.folder), DTYPES[workload.dtype]
-    files = snapshot_download(workload.model, allow_patterns=["config.json", "model.safetensors"])
+    hf_hub_download(workload.model, "config.json")
+    files = Path(hf_hub_download(workload.model, "model.safetensors")).parent
     (folder / "model").symlink_to(files)
     is_encoder = workload.kind == "encode"
     loader = transformers.AutoModel if is_encoder else transformers.AutoModelForCausalLM

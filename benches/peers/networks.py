@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from model_weights import Model, load_model, read_tensors
 from peer import Arrays, Heads, Network, Peer, Value
+from primitives import PRIMITIVES
 from workload import MODEL_KINDS, Workload
 
 
@@ -30,6 +31,8 @@ def operation(workload: Workload, tensors: Arrays) -> Network:
                 heads = Heads(workload.heads, workload.heads, size)
                 q, k, v = (peer.linear(name[0], inputs[name]) for name in ("query", "key", "value"))
                 return peer.linear("out", peer.attention(q, k, v, heads, inputs["mask"]))
+            case kind if kind in PRIMITIVES:
+                return PRIMITIVES[kind](workload.axis, **inputs)
             case _:
                 bias = "x.bias" if "x.bias" in tensors else None
                 return peer.norm("norm", inputs["x"], inputs["residual"], workload.eps, bias)[0]

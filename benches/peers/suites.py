@@ -18,7 +18,7 @@ def attention_test(mask_bound: float) -> Row:
     for name in ("q", "k", "v", "out"):
         draws += [(f"{name}.weight", [embed, embed], 0.04), (f"{name}.bias", [embed], 0.03)]
     draws.append(("mask", [batch, heads, length, length], mask_bound))
-    workload = Workload("multi_head_attention", "f16", draws, batch, heads)
+    workload = Workload("multi_head_attention", "f16", draws, batch=batch, heads=heads)
     return Row(f"Attention test, mask in ±{mask_bound:g}, NZ, f16", workload)
 
 
@@ -32,7 +32,7 @@ def attention(
 ) -> Row:
     draws = [(name, [batch, heads, length, size], 1.0) for name in "qkv"]
     label = ("Causal attention, " if causal else "Attention, ") + (f"{batch} × " * (batch > 1))
-    workload = Workload("attention", dtype, draws, batch, heads, causal)
+    workload = Workload("attention", dtype, draws, batch=batch, heads=heads, is_causal=causal)
     return Row(f"{label}{heads} heads × {length} × {size}, {dtype}", workload)
 
 
@@ -73,6 +73,7 @@ def table() -> Iterator[Row]:
         (attention_test(LARGEST_F16), 1.1),
         (linear(1024, 1024, 1024, "f32"), 1.0),
         (linear(1024, 1024, 1024, "f16"), 1.0),
+        (linear(1024, 1024, 1024, "bf16"), 1.0),
         (linear(1, 4096, 4096, "f16"), 1.3),
         (linear(1, 4096, 4096, "bf16"), 1.3),
         (attention(16, 2048, 64, causal=True), 1.5),
@@ -89,13 +90,16 @@ def sweep() -> Iterator[Row]:
     for dtype in ("f32", "f16"):
         for rows in (1, 2, 3, 4, 7, 8, 16, 32, 64, 128, 256, 512):
             yield linear(rows, 1024, 3072, dtype)
-    for rows in (4, 32, 256):
+    for rows in (4, 8, 16, 32, 64, 256):
         yield linear(rows, 1024, 3072, "bf16")
     for sizes in [(1, 384, 384), (16, 64, 64), (13, 257, 129), (100, 1000, 1000), (509, 1021, 767)]:
         yield linear(*sizes, "f32")
+    yield linear(200, 3000, 770, "f32")
     yield linear(37, 1001, 999, "f16")
     yield linear(5, 4099, 4097, "f32")
     yield linear(512, 4096, 4096, "f32")
+    yield linear(509, 1021, 767, "bf16")
+    yield linear(512, 4096, 4096, "bf16")
 
     for size in (32, 64, 80, 128, 256):
         yield attention(8, 512, size)
@@ -129,6 +133,65 @@ def sweep() -> Iterator[Row]:
     yield encode([12])
 
 
+def primitive(
+    kind: str, dtype: str, *shapes: list[int], axis: int | None = None, bound: float = 100
+) -> Row:
+    draws = [(name, shape, bound) for name, shape in zip("xy", shapes, strict=False)]
+    if kind == "gather":
+        draws[1] = ("indices", shapes[1], shapes[0][axis or 0])
+    sizes = " and ".join(dict.fromkeys("×".join(map(str, shape)) for shape in shapes))
+    name = f"{kind} of {sizes}{'' if axis is None else f', axis {axis}'}, {dtype}"
+    return Row(name, Workload(kind, dtype, draws, axis or 0), target_ratio=0.67)
+
+
+def primitives() -> Iterator[Row]:
+    """Integers, and shapes whose last axes are too short for a loop along them."""
+    square, many = [1024, 1024], 1 << 18
+    for dtype in ("i32", "i64"):
+        for kind in ("add", "mul", "less", "select"):
+            yield primitive(kind, dtype, square, square)
+        yield primitive("add", dtype, square, [1024, 1])
+        yield primitive("to_f32", dtype, square)
+        yield primitive("sum", dtype, square, axis=1)
+        yield primitive("transpose", dtype, square)
+    for kind, dtype in [("to_i64", "i32"), ("to_i32", "i64"), ("to_i32", "f32"), ("to_i64", "f32")]:
+        yield primitive(kind, dtype, square)
+    yield primitive("less", "f32", square, square)
+    for kind in ("sin", "cos", "log_abs"):
+        yield primitive(kind, "f32", square)
+    yield primitive("sin", "f32", [512, 512], bound=1e5)
+
+    for dtype in ("f32", "f16", "i64"):
+        yield primitive("gather", dtype, square, [512], axis=1)
+    yield primitive("gather", "f32", [8, 50257], [4096], axis=1)
+    yield primitive("gather", "f32", [many], [many], axis=0)
+    yield primitive("gather", "f32", [many, 4], [2], axis=1)
+    yield primitive("gather", "f32", [many, 2], [many], axis=0)
+    yield primitive("gather", "f32", [32768, 4, 2], [3], axis=1)
+
+    for size, count in [(2, 65536), (3, 32768), (4, 16384), (8, 4096), (12, 2048), (16, 1024)]:
+        yield primitive("matmul", "f32", [count, size, size], [count, size, size])
+    yield primitive("matmul", "f16", [16384, 4, 4], [16384, 4, 4])
+    yield primitive("matmul", "f32", [32768, 3, 3], [32768, 3, 1])
+    yield primitive("matmul", "f32", [8192, 1, 64], [8192, 64, 1])
+
+    for size in (1, 2, 3, 8, 24):
+        yield primitive("sum", "f32", [many, size], axis=1)
+    for size in (1, 2, 3):
+        yield primitive("sum", "f32", [size, many], axis=0)
+    yield primitive("sum", "f32", [512, 3, 512], axis=1)
+    yield primitive("sum", "f32", [65536, 3, 2], axis=1)
+    yield primitive("sum", "f32", square, axis=0)
+    for kind, dtype in [("sum", "bf16"), ("sum", "i64"), ("max", "f32"), ("argmax", "f32")]:
+        yield primitive(kind, dtype, [many, 3], axis=1)
+
+    for shape in ([many, 2, 2], [65536, 3, 3], [16384, 8, 8], [many, 2], [2, many]):
+        yield primitive("transpose", "f32", shape)
+    yield primitive("transpose", "f16", [many, 2, 2])
+    yield primitive("mul", "f32", [many, 3], [many, 1])
+    yield primitive("add", "f32", [65536, 2, 2], [65536, 1, 2])
+
+
 def threads() -> Iterator[Row]:
     """The rows that arithmetic bounds, and decoding, whose short kernels mind crowding most."""
     for row in table():
@@ -136,4 +199,4 @@ def threads() -> Iterator[Row]:
             yield row
 
 
-SUITES = {"table": table, "sweep": sweep, "threads": threads}
+SUITES = {"table": table, "sweep": sweep, "primitives": primitives, "threads": threads}

@@ -7,9 +7,11 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from peer import Arrays, Heads, Network, Peer, Value
+from primitives import PRIMITIVES
 from workload import Workload
 
 DTYPES = {"f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+DTYPES |= {"i32": torch.int32, "i64": torch.int64}
 
 
 class PyTorch(Peer):
@@ -27,6 +29,8 @@ class PyTorch(Peer):
 
     @staticmethod
     def forms(workload: Workload) -> list[str]:
+        if workload.kind in PRIMITIVES:
+            return [workload.dtype]
         forms = list(dict.fromkeys(["f32", workload.dtype]))
         if workload.kind in ("attention", "layer_norm", "rms_norm"):
             return forms

@@ -7,11 +7,14 @@ MODEL_KINDS = ("encode", "prefill", "decode")
 
 @dataclass(frozen=True)
 class Workload:
-    #: linear, attention, multi_head_attention, layer_norm, rms_norm, or one of `MODEL_KINDS`.
+    #: linear, attention, multi_head_attention, layer_norm, rms_norm, one of `MODEL_KINDS`, or a
+    #: key of `primitives.PRIMITIVES`.
     kind: str
     dtype: str = "f32"
     #: The inputs, each drawn uniformly: its name, its shape and the bound of its values.
     draws: list[tuple[str, list[int], float]] = field(default_factory=list)
+    #: Of a reduction or a gather.
+    axis: int = -1
     batch: int = 1
     heads: int = 1
     is_causal: bool = False
@@ -33,6 +36,6 @@ class Row:
     name: str
     workload: Workload
     #: The least acceptable time of the fastest peer ÷ ours.
-    target_ratio: float | None = 0.9
+    target_ratio: float | None = 0.95
     #: The least acceptable share of the ceiling.
     target_share: float | None = None

@@ -5,6 +5,7 @@
 mod fma_ceiling;
 mod models;
 mod operations;
+mod primitives;
 mod protocol;
 mod read_ceiling;
 

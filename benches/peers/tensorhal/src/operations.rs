@@ -54,6 +54,6 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
             let (x, residual, gamma) = (load("x")?, load("residual")?, load("norm.weight")?);
             stateless(move || Ok(context.rms_norm(&x, &gamma, eps).residual(&residual).run()?))
         }
-        kind => return Err(format!("unknown kind of work: {kind}").into()),
+        _ => return crate::primitives::prepare(context, workload),
     })
 }

@@ -20,6 +20,7 @@ pub(crate) struct Workload {
     pub(crate) dtype: String,
     /// Holds `inputs.safetensors` and, for a model, the folder `model`.
     pub(crate) folder: PathBuf,
+    pub(crate) axis: isize,
     pub(crate) batch: usize,
     pub(crate) heads: usize,
     pub(crate) is_causal: bool,
