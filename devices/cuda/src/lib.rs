@@ -1,5 +1,5 @@
-//! NVIDIA GPUs of compute capability 8.0 or later, with a driver for CUDA 12.8 or later. It has
-//! run only on an interpreter, not yet on hardware.
+//! NVIDIA GPUs of compute capability 8.0 or later, with a driver for CUDA 12.0 or later. The H100
+//! is the card that it has been checked on.
 //!
 //! The kernels are CUDA C++ in `kernels/`, embedded as PTX, so building needs no toolkit. Matrix
 //! products go to cuBLASLt (`blas`) where it is installed. `kernels` makes each operation a `plan`
