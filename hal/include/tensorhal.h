@@ -12,6 +12,7 @@
 enum {
   TH_REVISION_FIRST = 1,
   TH_REVISION_REDUCED_PRECISION = 2,
+  TH_REVISION_CONVOLUTION_AND_SORT = 3,
 };
 
 enum {
@@ -40,6 +41,12 @@ enum {
   TH_FUSION_SOFTMAX = 7,
   TH_FUSION_ROPE = 8,
   TH_FUSION_DROPOUT = 9,
+  TH_FUSION_MATH = 10,
+  TH_FUSION_CONVOLUTION = 11,
+  TH_FUSION_SORT = 12,
+  TH_FUSION_CUMULATIVE_SUM = 13,
+  TH_FUSION_SCATTER_ADD = 14,
+  TH_FUSION_CUSTOM = 15,
 };
 
 enum {
@@ -65,6 +72,11 @@ enum {
   TH_OP_ROPE = 19,
   TH_OP_DROPOUT = 20,
   TH_OP_ATTENTION = 21,
+  TH_OP_MATH = 22,
+  TH_OP_CONVOLUTION = 23,
+  TH_OP_SORT = 24,
+  TH_OP_CUMULATIVE_SUM = 25,
+  TH_OP_SCATTER_ADD = 26,
 };
 
 enum {
@@ -97,6 +109,14 @@ enum {
   TH_REDUCTION_MAX = 1,
   TH_REDUCTION_MIN = 2,
   TH_REDUCTION_ARGMAX = 3,
+};
+
+enum {
+  TH_FUNCTION_FLOOR = 0,
+  TH_FUNCTION_SIGMOID = 1,
+  TH_FUNCTION_POW = 2,
+  TH_FUNCTION_FLOOR_DIV = 3,
+  TH_FUNCTION_REMAINDER = 4,
 };
 
 enum {
@@ -283,6 +303,41 @@ enum {
   TH_ATTENTION_OUT_Y = 0,
 };
 
+// The slots of TH_OP_MATH.
+enum {
+  TH_MATH_IN_A = 0,
+  TH_MATH_IN_B = 1,
+  TH_MATH_OUT_Y = 0,
+};
+
+// The slots of TH_OP_CONVOLUTION.
+enum {
+  TH_CONVOLUTION_IN_X = 0,
+  TH_CONVOLUTION_IN_WEIGHT = 1,
+  TH_CONVOLUTION_IN_BIAS = 2,
+  TH_CONVOLUTION_OUT_Y = 0,
+};
+
+// The slots of TH_OP_SORT.
+enum {
+  TH_SORT_IN_X = 0,
+  TH_SORT_OUT_VALUES = 0,
+  TH_SORT_OUT_INDICES = 1,
+};
+
+// The slots of TH_OP_CUMULATIVE_SUM.
+enum {
+  TH_CUMULATIVE_SUM_IN_X = 0,
+  TH_CUMULATIVE_SUM_OUT_Y = 0,
+};
+
+// The slots of TH_OP_SCATTER_ADD.
+enum {
+  TH_SCATTER_ADD_IN_X = 0,
+  TH_SCATTER_ADD_IN_INDICES = 1,
+  TH_SCATTER_ADD_OUT_Y = 0,
+};
+
 // Changes only if the records ever have to change incompatibly.
 #define TH_ABI_VERSION 1
 
@@ -390,11 +445,12 @@ typedef struct ThOp {
   const struct ThTensor *const *inputs;
   // The outputs.
   const struct ThTensor *const *outputs;
-  // A `TH_UNARY_x`, `TH_BINARY_x` or `TH_REDUCTION_x`, for those three operations.
+  // A `TH_UNARY_x`, `TH_BINARY_x`, `TH_REDUCTION_x` or `TH_FUNCTION_x`, for unary, binary, reduce
+  // and math.
   uint32_t function;
   // A `TH_ACTIVATION_x`, for linear and both activations.
   uint32_t activation;
-  // For reduce, gather, scatter and softmax.
+  // For reduce, gather, both scatters, softmax, sort and the cumulative sum.
   uint32_t axis;
   // For matmul: 1 if `b` is `[.., N, K]`.
   uint32_t transpose_b;
@@ -416,6 +472,21 @@ typedef struct ThOp {
   uint32_t precision;
   // Zero.
   uint32_t reserved;
+  // For attention, or 0 for none. This and what follows came with
+  // `TH_REVISION_CONVOLUTION_AND_SORT`: read them only if `size` reaches that far.
+  uint64_t window;
+  // For attention, or 0 for none.
+  double soft_cap;
+  // For convolution: down, then across.
+  uint64_t stride[2];
+  // Likewise.
+  uint64_t padding[2];
+  // Likewise.
+  uint64_t dilation[2];
+  // For convolution.
+  uint64_t groups;
+  // For sort: 1 if the largest come first.
+  uint64_t descending;
 } ThOp;
 
 // The memory of one launch, slot for slot as in its `ThOp`. Valid until `launch` returns.
@@ -495,6 +566,8 @@ typedef struct ThPlugin {
   // Returns 1 and sets `id` and `bytes` if the device has a private layout for a linear layer's
   // `weight`. It must then accept copies between that layout and contiguous ND, both ways.
   uint32_t (*packing)(void *device, const struct ThTensor *weight, uint32_t *id, uint64_t *bytes);
+  // The vendor's handle on the device's queue, on which a program's own kernels may queue work.
+  uint64_t (*stream)(void *device);
 } ThPlugin;
 
 // The type of `tensorhal_plugin`, the one symbol that a plugin exports.

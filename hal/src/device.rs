@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    DType, Format, Fusions, Memory, OpDesc, Packing, Region, Result, Revision, TensorDesc,
+    DType, Format, Fusions, Interop, Memory, OpDesc, Packing, Region, Result, Revision, TensorDesc,
 };
 
 /// An open device: memory, and one ordered queue that may run behind the caller.
@@ -75,6 +75,12 @@ pub unsafe trait Device: Send + Sync {
     /// A device that returns one must accept [`Op::Copy`](crate::Op::Copy) between that layout
     /// and contiguous ND, in both directions.
     fn packing(&self, _weight: &TensorDesc) -> Option<Packing> {
+        None
+    }
+
+    /// What lets other code work on the device's memory and queue: a program's own kernels, and
+    /// libraries that exchange tensors. Without it, their data is copied through the host.
+    fn interop(&self) -> Option<&dyn Interop> {
         None
     }
 }

@@ -31,6 +31,18 @@ crate::named_enum! {
         Rope = "rope" since FIRST,
         /// Drawing a dropout mask and applying it.
         Dropout = "dropout" since FIRST,
+        /// The element-wise functions that are not primitives, such as `floor` and `pow`.
+        Math = "math" since CONVOLUTION_AND_SORT,
+        /// A convolution with its bias.
+        Convolution = "convolution" since CONVOLUTION_AND_SORT,
+        /// Sorting, and choosing the largest few.
+        Sort = "sort" since CONVOLUTION_AND_SORT,
+        /// The cumulative sum.
+        CumulativeSum = "cumulative_sum" since CONVOLUTION_AND_SORT,
+        /// Adding slices by index.
+        ScatterAdd = "scatter_add" since CONVOLUTION_AND_SORT,
+        /// A program's own operations, if they have a decomposition to run instead.
+        Custom = "custom" since CONVOLUTION_AND_SORT,
     }
 }
 

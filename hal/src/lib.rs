@@ -4,8 +4,8 @@
 //! [`OpDesc`] with a [`Kernel`] or a reason for declining. Operations are data, so a new one
 //! never changes these traits.
 //!
-//! Nothing here validates operations. The runtime in `tensorhal-ops` does that once, for every
-//! device, and fills the gaps in what a device offers. So the least device has only memory:
+//! The runtime in `tensorhal-ops` validates operations once, for every device, and fills the gaps
+//! in what a device offers. So the least device has only memory:
 //!
 //! ```
 //! use std::alloc::{self, Layout};
@@ -82,6 +82,7 @@ mod dtype;
 mod error;
 mod format;
 mod fusion;
+mod interop;
 mod memory;
 mod op;
 mod op_desc;
@@ -100,10 +101,13 @@ pub use error::{Error, ErrorKind, Result};
 pub use format::{Format, NzLayout, Packing};
 pub use fusion::{Fusion, Fusions};
 pub use half::{bf16, f16};
+pub use interop::{Interop, Platform};
 pub use memory::{ALIGNMENT, Memory, Region};
 pub use op::Op;
 pub use op_desc::OpDesc;
-pub use options::{Activation, BinaryOp, Causal, Precision, Probability, Real, Reduction, UnaryOp};
+pub use options::{
+    Activation, BinaryOp, Causal, MathOp, Precision, Probability, Real, Reduction, Sweep, UnaryOp,
+};
 pub use revision::Revision;
 #[doc(inline)]
 pub use signature::slots;

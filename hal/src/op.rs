@@ -1,7 +1,7 @@
 //! Every operation that a device can be offered, with the slots of its operands.
 
-use crate::signature::{OpKind, Signature, Writing};
-use crate::{Activation, BinaryOp, Causal, Probability, Real, Reduction, UnaryOp};
+use crate::signature::{self, OpKind, Signature, Writing};
+use crate::{Activation, BinaryOp, Causal, MathOp, Probability, Real, Reduction, Sweep, UnaryOp};
 
 /// An operation and its options.
 ///
@@ -139,13 +139,69 @@ pub enum Op {
         causal: Causal,
         /// `seed` is present exactly when this is not zero.
         dropout: Probability,
+        /// A query sees only the keys that are fewer than this many positions from its own, which
+        /// is its index, or its last visible key under `BottomRight`. At least 1.
+        window: Option<usize>,
+        /// Each scaled score `s` becomes `cap · tanh(s / cap)` before the mask is added. Positive.
+        soft_cap: Option<Real>,
+    },
+    /// `a`, and `b?` of the same type exactly when the function takes two. Both broadcast.
+    Math(MathOp),
+    /// `x [B, C, H, W]`, `weight [O, C / groups, Kh, Kw]`, `bias? [O]`: the cross-correlation
+    /// `[B, O, Ho, Wo]`, whose sizes are [`Sweep::positions`]. The padding is zeros, and is
+    /// multiplied like any other value.
+    #[non_exhaustive]
+    Convolution {
+        /// How the weight moves down, and across.
+        sweeps: [Sweep; 2],
+        /// Each of this many runs of output channels reads only its own run of input channels.
+        groups: usize,
+    },
+    /// `x` (any type but bool). Outputs `values` and `indices` (`i64`), of one shape.
+    ///
+    /// Each line is sorted, and the outputs keep as many of its first elements as they have room
+    /// for. Equal values keep their order in either direction, and -0 equals 0. NaNs are equal to
+    /// each other and larger than all else.
+    #[non_exhaustive]
+    Sort {
+        /// The axis of the lines.
+        axis: usize,
+        /// The largest come first.
+        descending: bool,
+    },
+    /// `x` (any type but bool). Element `i` becomes the sum of elements `0..=i`. Integers wrap.
+    #[non_exhaustive]
+    CumulativeSum {
+        /// The axis that is summed along.
+        axis: usize,
+    },
+    /// `x` (`f32` or integers, with `n` on the axis), `indices [n]` (integers).
+    ///
+    /// Slice `i` of `x` is added to slice `indices[i]` of the output, whose other slices stay. The
+    /// slices of a repeated index are all added, in any order. Integers wrap.
+    #[non_exhaustive]
+    ScatterAdd {
+        /// The axis that is indexed.
+        axis: usize,
+    },
+
+    /// An operation that a program defined. Only its own kernels meet it, and never a device.
+    #[non_exhaustive]
+    Custom {
+        /// As the program gave it.
+        name: &'static str,
+        /// Tells apart two definitions of one name.
+        id: u64,
     },
 }
 
 impl Op {
     /// The name used in reports and messages.
     pub const fn name(&self) -> &'static str {
-        self.signature().name
+        match self {
+            Self::Custom { name, .. } => name,
+            _ => self.signature().name,
+        }
     }
 
     /// Whether the output may be the very same view as an input. Other overlap never reaches a
@@ -167,7 +223,10 @@ impl Op {
             Self::Reduce { axis, .. }
             | Self::Gather { axis }
             | Self::Scatter { axis }
-            | Self::Softmax { axis } => Some(axis),
+            | Self::Softmax { axis }
+            | Self::Sort { axis, .. }
+            | Self::CumulativeSum { axis }
+            | Self::ScatterAdd { axis } => Some(axis),
             _ => None,
         }
     }
@@ -175,11 +234,15 @@ impl Op {
     /// Its row of the table of operations.
     #[doc(hidden)]
     pub const fn signature(&self) -> &'static Signature {
-        self.kind().signature()
+        match self.kind() {
+            Some(kind) => kind.signature(),
+            None => &signature::CUSTOM,
+        }
     }
 
-    pub(crate) const fn kind(&self) -> OpKind {
-        match self {
+    /// A custom operation has no row, and so no code in C.
+    pub(crate) const fn kind(&self) -> Option<OpKind> {
+        Some(match self {
             Self::Copy => OpKind::Copy,
             Self::Fill { .. } => OpKind::Fill,
             Self::Arange => OpKind::Arange,
@@ -202,7 +265,13 @@ impl Op {
             Self::Rope { .. } => OpKind::Rope,
             Self::Dropout(_) => OpKind::Dropout,
             Self::Attention { .. } => OpKind::Attention,
-        }
+            Self::Math(_) => OpKind::Math,
+            Self::Convolution { .. } => OpKind::Convolution,
+            Self::Sort { .. } => OpKind::Sort,
+            Self::CumulativeSum { .. } => OpKind::CumulativeSum,
+            Self::ScatterAdd { .. } => OpKind::ScatterAdd,
+            Self::Custom { .. } => return None,
+        })
     }
 }
 
@@ -263,8 +332,49 @@ impl Op {
         Self::Rope { interleaved }
     }
 
-    /// [`Op::Attention`]
+    /// [`Op::Attention`], with no window and no cap.
     pub const fn attention(scale: f64, causal: Causal, dropout: Probability) -> Self {
-        Self::Attention { scale: Real::new(scale), causal, dropout }
+        Self::limited_attention(scale, causal, dropout, None, None)
+    }
+
+    /// [`Op::Attention`]
+    pub const fn limited_attention(
+        scale: f64,
+        causal: Causal,
+        dropout: Probability,
+        window: Option<usize>,
+        soft_cap: Option<f64>,
+    ) -> Self {
+        let soft_cap = match soft_cap {
+            Some(cap) => Some(Real::new(cap)),
+            None => None,
+        };
+        Self::Attention { scale: Real::new(scale), causal, dropout, window, soft_cap }
+    }
+
+    /// [`Op::Convolution`]
+    pub const fn convolution(sweeps: [Sweep; 2], groups: usize) -> Self {
+        Self::Convolution { sweeps, groups }
+    }
+
+    /// [`Op::Sort`]
+    pub const fn sort(axis: usize, descending: bool) -> Self {
+        Self::Sort { axis, descending }
+    }
+
+    /// [`Op::CumulativeSum`]
+    pub const fn cumulative_sum(axis: usize) -> Self {
+        Self::CumulativeSum { axis }
+    }
+
+    /// [`Op::ScatterAdd`]
+    pub const fn scatter_add(axis: usize) -> Self {
+        Self::ScatterAdd { axis }
+    }
+
+    /// [`Op::Custom`]. It is public only for the runtime.
+    #[doc(hidden)]
+    pub const fn custom(name: &'static str, id: u64) -> Self {
+        Self::Custom { name, id }
     }
 }

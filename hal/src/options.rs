@@ -121,6 +121,58 @@ crate::named_enum! {
     }
 }
 
+crate::named_enum! {
+    /// An element-wise function that, unlike the primitives, the runtime can build from others.
+    "function" pub enum MathOp {
+        /// The largest whole number that is not above the float `a`.
+        Floor = "floor" since CONVOLUTION_AND_SORT,
+        /// `1 / (1 + exp(-a))`, of floats.
+        Sigmoid = "sigmoid" since CONVOLUTION_AND_SORT,
+        /// `aᵇ` of floats, with the special cases of C's `pow`.
+        Pow = "pow" since CONVOLUTION_AND_SORT,
+        /// `a / b` of integers, rounded down. It wraps, and a divisor of 0 gives 0.
+        FloorDiv = "floor_div" since CONVOLUTION_AND_SORT,
+        /// `a - b · ⌊a / b⌋` of floats or integers, taken exactly and then rounded. It has the sign
+        /// of `b` unless it is zero. A divisor of 0 gives NaN, or for integers 0.
+        Remainder = "remainder" since CONVOLUTION_AND_SORT,
+    }
+}
+
+impl MathOp {
+    /// Whether it takes `b` as well as `a`.
+    pub const fn is_binary(self) -> bool {
+        !matches!(self, Self::Floor | Self::Sigmoid)
+    }
+}
+
+/// How a convolution's weight moves along one axis. Everything is counted in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Sweep {
+    /// From one position of the weight to the next. At least 1.
+    pub stride: usize,
+    /// The zeros before the axis, and as many after it.
+    pub padding: usize,
+    /// From one tap of the weight to the next. At least 1.
+    pub dilation: usize,
+}
+
+impl Sweep {
+    /// A sweep with these fields.
+    pub const fn new(stride: usize, padding: usize, dilation: usize) -> Self {
+        Self { stride, padding, dilation }
+    }
+
+    /// How many positions a weight of `taps` takes along an axis of `size`. It is `None` if there
+    /// is none, or if the padded axis could not be addressed.
+    pub fn positions(self, size: usize, taps: usize) -> Option<usize> {
+        let padded = self.padding.checked_mul(2)?.checked_add(size)?;
+        let reach = taps.checked_sub(1)?.checked_mul(self.dilation)?.checked_add(1)?;
+        let is_valid = self.dilation > 0 && isize::try_from(padded).is_ok();
+        is_valid.then_some(padded.checked_sub(reach)?.checked_div(self.stride)? + 1)
+    }
+}
+
 /// An `f64` that is compared by its bits, so that a descriptor can be a key.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Real(u64);

@@ -20,6 +20,11 @@ impl Revision {
     pub const FIRST: Self = Self(1);
     /// Adds [`Precision::Reduced`](crate::Precision::Reduced).
     pub const REDUCED_PRECISION: Self = Self(2);
+    /// Adds [`Op::Math`] to [`Op::ScatterAdd`] with their fusions, and attention's window and soft
+    /// cap.
+    pub const CONVOLUTION_AND_SORT: Self = Self(3);
+    /// That of a custom operation, which no device is offered.
+    pub(crate) const NEVER: Self = Self(u32::MAX);
 }
 
 /// Its number.
@@ -51,6 +56,9 @@ impl OpDesc {
     #[doc(hidden)]
     pub fn too_new_for(&self, revision: Revision) -> Option<String> {
         let needed = self.revision();
+        if needed == Revision::NEVER {
+            return Some("it is a custom operation".to_owned());
+        }
         (needed > revision)
             .then(|| format!("it was written for revision {revision}, and this needs {needed}"))
     }
@@ -65,7 +73,8 @@ impl TensorDesc {
 }
 
 impl Op {
-    /// No pattern here ends in `..`, so a new option does not compile until it has a revision.
+    /// No pattern here ends in `..`, so a new option does not compile until it has a revision. The
+    /// options that came with their operation need no more than its own, which the table gives.
     fn options_revision(&self) -> Revision {
         match *self {
             Self::Unary(function) => function.since(),
@@ -74,7 +83,13 @@ impl Op {
             Self::Activation(activation)
             | Self::GatedActivation(activation)
             | Self::Linear { activation } => activation.since(),
-            Self::Attention { scale: _, causal, dropout: _ } => causal.since(),
+            Self::Math(function) => function.since(),
+            Self::Attention { scale: _, causal, dropout: _, window, soft_cap } => {
+                match (window, soft_cap) {
+                    (None, None) => causal.since(),
+                    _ => causal.since().max(Revision::CONVOLUTION_AND_SORT),
+                }
+            }
             Self::Copy
             | Self::Fill { value: _ }
             | Self::Arange
@@ -89,7 +104,12 @@ impl Op {
             | Self::RmsNorm { eps: _ }
             | Self::ResidualAdd { ranks: _ }
             | Self::Rope { interleaved: _ }
-            | Self::Dropout(_) => Revision::FIRST,
+            | Self::Dropout(_)
+            | Self::Convolution { sweeps: _, groups: _ }
+            | Self::Sort { axis: _, descending: _ }
+            | Self::CumulativeSum { axis: _ }
+            | Self::ScatterAdd { axis: _ }
+            | Self::Custom { name: _, id: _ } => Revision::FIRST,
         }
     }
 }

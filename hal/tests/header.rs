@@ -52,10 +52,14 @@ fn slot_names(kind: OpKind) -> String {
 }
 
 fn generate() -> String {
-    let (first, reduced) = (Revision::FIRST, Revision::REDUCED_PRECISION);
+    let revisions = [
+        ("FIRST", Revision::FIRST),
+        ("REDUCED_PRECISION", Revision::REDUCED_PRECISION),
+        ("CONVOLUTION_AND_SORT", Revision::CONVOLUTION_AND_SORT),
+    ];
+    let revisions = revisions.map(|(name, number)| format!("  TH_REVISION_{name} = {number},\n"));
     let enums = [
-        format!("\nenum {{\n  TH_REVISION_FIRST = {first},\n"),
-        format!("  TH_REVISION_REDUCED_PRECISION = {reduced},\n}};\n"),
+        format!("\nenum {{\n{}}};\n", revisions.concat()),
         codes("DTYPE", DType::ALL),
         codes("FORMAT", Format::ALL),
         codes("FUSION", Fusion::ALL),
@@ -63,6 +67,7 @@ fn generate() -> String {
         codes("UNARY", UnaryOp::ALL),
         codes("BINARY", BinaryOp::ALL),
         codes("REDUCTION", Reduction::ALL),
+        codes("FUNCTION", MathOp::ALL),
         codes("ACTIVATION", Activation::ALL),
         codes("CAUSAL", Causal::ALL),
         codes("PRECISION", Precision::ALL),

@@ -66,7 +66,8 @@ fn exactly_what_a_plugin_of_0_1_knows_has_a_revision_of_0_1() {
     }
     assert_each_dated!(
         "DTYPE": DType, "FORMAT": Format, "FUSION": Fusion, "UNARY": UnaryOp, "BINARY": BinaryOp,
-        "REDUCTION": Reduction, "ACTIVATION": Activation, "CAUSAL": Causal, "PRECISION": Precision
+        "FUNCTION": MathOp, "REDUCTION": Reduction,
+        "ACTIVATION": Activation, "CAUSAL": Causal, "PRECISION": Precision
     );
 
     // The inputs and outputs of each operation of 0.1, by its code.

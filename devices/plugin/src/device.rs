@@ -9,8 +9,8 @@ use tensorhal_hal::abi::{
     TH_DECLINED, TH_OK, ThDeviceInfo, ThError, ThRegion, ThTensor, with_op_record,
 };
 use tensorhal_hal::{
-    ALIGNMENT, Device, DeviceInfo, Error, ErrorKind, Memory, Offer, OpDesc, Packing, Region,
-    Result, Revision, TensorDesc,
+    ALIGNMENT, Device, DeviceInfo, Error, ErrorKind, Interop, Memory, Offer, OpDesc, Packing,
+    Platform, Region, Result, Revision, TensorDesc,
 };
 
 use crate::kernel::PluginKernel;
@@ -177,5 +177,23 @@ unsafe impl Device for PluginDevice {
         let has_one =
             unsafe { table.0.packing?(*device, &raw const weight, &raw mut id, &raw mut bytes) };
         (has_one != 0).then(|| Packing::new(id, bytes as usize))
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+}
+
+// SAFETY: This platform promises nothing, and whoever loaded the plugin vouched for its stream.
+unsafe impl Interop for PluginDevice {
+    fn platform(&self) -> Platform {
+        Platform::Other
+    }
+
+    fn stream(&self) -> u64 {
+        let _turn = self.handle.take_turn();
+        let Handle { table, device, .. } = &*self.handle;
+        // SAFETY: The device is open.
+        table.0.stream.map_or(0, |stream| unsafe { stream(*device) })
     }
 }

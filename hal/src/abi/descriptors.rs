@@ -127,7 +127,7 @@ pub fn with_op_record<T>(desc: &OpDesc, use_record: impl FnOnce(&ThOp) -> T) -> 
 
 /// No pattern here ends in `..`, so a new option does not compile until it has a field.
 fn options_of(op: Op) -> ThOp {
-    let plain = ThOp { kind: op.kind() as u32, ..ThOp::default() };
+    let plain = ThOp { kind: op.kind().map_or(u32::MAX, |kind| kind as u32), ..ThOp::default() };
     match op {
         Op::Copy | Op::Arange | Op::Select | Op::RandomUniform => plain,
         Op::Fill { value } => ThOp { value: value.get(), ..plain },
@@ -149,9 +149,28 @@ fn options_of(op: Op) -> ThOp {
         Op::ResidualAdd { ranks } => ThOp { ranks: ranks as u64, ..plain },
         Op::Rope { interleaved } => ThOp { interleaved: interleaved.into(), ..plain },
         Op::Dropout(p) => ThOp { dropout: p.get(), ..plain },
-        Op::Attention { scale, causal, dropout } => {
-            ThOp { scale: scale.get(), causal: causal as u32, dropout: dropout.get(), ..plain }
+        Op::Attention { scale, causal, dropout, window, soft_cap } => ThOp {
+            scale: scale.get(),
+            causal: causal as u32,
+            dropout: dropout.get(),
+            window: window.unwrap_or(0) as u64,
+            soft_cap: soft_cap.map_or(0.0, Real::get),
+            ..plain
+        },
+        Op::Math(function) => ThOp { function: function as u32, ..plain },
+        Op::Convolution { sweeps, groups } => ThOp {
+            stride: sweeps.map(|sweep| sweep.stride as u64),
+            padding: sweeps.map(|sweep| sweep.padding as u64),
+            dilation: sweeps.map(|sweep| sweep.dilation as u64),
+            groups: groups as u64,
+            ..plain
+        },
+        Op::Sort { axis, descending } => {
+            ThOp { axis: axis as u32, descending: descending.into(), ..plain }
         }
+        Op::CumulativeSum { axis } => ThOp { axis: axis as u32, ..plain },
+        Op::ScatterAdd { axis } => ThOp { axis: axis as u32, ..plain },
+        Op::Custom { name: _, id: _ } => plain,
     }
 }
 
@@ -210,9 +229,25 @@ impl ThOp {
             OpKind::ResidualAdd => Op::residual_add(self.ranks as usize),
             OpKind::Rope => Op::rope(self.interleaved != 0),
             OpKind::Dropout => Op::Dropout(dropout),
-            OpKind::Attention => {
-                Op::attention(self.scale, decode(Causal::ALL, self.causal)?, dropout)
+            OpKind::Attention => Op::limited_attention(
+                self.scale,
+                decode(Causal::ALL, self.causal)?,
+                dropout,
+                (self.window != 0).then_some(self.window as usize),
+                (self.soft_cap != 0.0).then_some(self.soft_cap),
+            ),
+            OpKind::Math => Op::Math(decode(MathOp::ALL, self.function)?),
+            OpKind::Convolution => {
+                let sweep = |axis: usize| Sweep {
+                    stride: self.stride[axis] as usize,
+                    padding: self.padding[axis] as usize,
+                    dilation: self.dilation[axis] as usize,
+                };
+                Op::convolution([sweep(0), sweep(1)], self.groups as usize)
             }
+            OpKind::Sort => Op::sort(axis, self.descending != 0),
+            OpKind::CumulativeSum => Op::cumulative_sum(axis),
+            OpKind::ScatterAdd => Op::scatter_add(axis),
         })
     }
 }

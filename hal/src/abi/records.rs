@@ -106,11 +106,12 @@ pub struct ThOp {
     pub inputs: *const *const ThTensor,
     /// The outputs.
     pub outputs: *const *const ThTensor,
-    /// A `TH_UNARY_x`, `TH_BINARY_x` or `TH_REDUCTION_x`, for those three operations.
+    /// A `TH_UNARY_x`, `TH_BINARY_x`, `TH_REDUCTION_x` or `TH_FUNCTION_x`, for unary, binary, reduce
+    /// and math.
     pub function: u32,
     /// A `TH_ACTIVATION_x`, for linear and both activations.
     pub activation: u32,
-    /// For reduce, gather, scatter and softmax.
+    /// For reduce, gather, both scatters, softmax, sort and the cumulative sum.
     pub axis: u32,
     /// For matmul: 1 if `b` is `[.., N, K]`.
     pub transpose_b: u32,
@@ -132,6 +133,21 @@ pub struct ThOp {
     pub precision: u32,
     /// Zero.
     pub reserved: u32,
+    /// For attention, or 0 for none. This and what follows came with
+    /// `TH_REVISION_CONVOLUTION_AND_SORT`: read them only if `size` reaches that far.
+    pub window: u64,
+    /// For attention, or 0 for none.
+    pub soft_cap: f64,
+    /// For convolution: down, then across.
+    pub stride: [u64; 2],
+    /// Likewise.
+    pub padding: [u64; 2],
+    /// Likewise.
+    pub dilation: [u64; 2],
+    /// For convolution.
+    pub groups: u64,
+    /// For sort: 1 if the largest come first.
+    pub descending: u64,
 }
 
 /// The memory of one launch, slot for slot as in its `ThOp`. Valid until `launch` returns.

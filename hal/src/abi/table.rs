@@ -120,4 +120,6 @@ pub struct ThPlugin {
             bytes: *mut u64,
         ) -> u32,
     >,
+    /// The vendor's handle on the device's queue, on which a program's own kernels may queue work.
+    pub stream: Option<unsafe extern "C" fn(device: *mut c_void) -> u64>,
 }

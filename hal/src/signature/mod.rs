@@ -28,6 +28,16 @@ const fn most_slots() -> (usize, usize) {
     (inputs, outputs)
 }
 
+/// What stands for the row of a custom operation, whose own definition checks its operands.
+pub(crate) const CUSTOM: Signature = Signature {
+    name: "custom",
+    since: Revision::NEVER,
+    is_primitive: false,
+    writing: Writing::Whole,
+    inputs: &[],
+    outputs: &[],
+};
+
 /// One operation's row of the table.
 pub struct Signature {
     /// In reports and messages. Operations that a device would write as one kernel share it.

@@ -8,6 +8,7 @@ use super::{Signature, Slot};
 use crate::Revision;
 
 const FIRST: Revision = Revision::FIRST;
+const CONVOLUTION_AND_SORT: Revision = Revision::CONVOLUTION_AND_SORT;
 
 /// Gives each of `names` its position as a constant.
 macro_rules! number_slots {
@@ -241,5 +242,34 @@ operations! {
             SEED: (Optional(FIRST), Seed),
         ],
         outputs: [Y: (Required, Floats)],
+    }
+    Math = math {
+        name: "math", since: CONVOLUTION_AND_SORT, is_primitive: false, writing: Whole,
+        inputs: [A: (Required, Data), B: (Optional(CONVOLUTION_AND_SORT), Data)],
+        outputs: [Y: (Required, Data)],
+    }
+    Convolution = convolution {
+        name: "convolution", since: CONVOLUTION_AND_SORT, is_primitive: false, writing: Whole,
+        inputs: [
+            X: (Required, Floats),
+            WEIGHT: (Required, Floats),
+            BIAS: (Optional(CONVOLUTION_AND_SORT), Floats),
+        ],
+        outputs: [Y: (Required, Floats)],
+    }
+    Sort = sort {
+        name: "sort", since: CONVOLUTION_AND_SORT, is_primitive: false, writing: Whole,
+        inputs: [X: (Required, Data)],
+        outputs: [VALUES: (Required, Data), INDICES: (Required, Other)],
+    }
+    CumulativeSum = cumulative_sum {
+        name: "cumulative_sum", since: CONVOLUTION_AND_SORT, is_primitive: false, writing: Whole,
+        inputs: [X: (Required, Data)],
+        outputs: [Y: (Required, Data)],
+    }
+    ScatterAdd = scatter_add {
+        name: "scatter_add", since: CONVOLUTION_AND_SORT, is_primitive: false, writing: Part,
+        inputs: [X: (Required, Data), INDICES: (Required, Indices(ChosenAxisOfOutput(Y)))],
+        outputs: [Y: (Required, Data)],
     }
 }

@@ -6,10 +6,11 @@ mod rules;
 use std::fmt::Display;
 
 use crate::signature::{Holds, Presence, Slot};
-use crate::{DType, Error, ErrorKind, OpDesc, Result, TensorDesc};
+use crate::{DType, Error, ErrorKind, Op, OpDesc, Result, TensorDesc};
 
 impl OpDesc {
-    /// Checks that the operands are as [`Op`](crate::Op) says: their number, types and shapes.
+    /// Checks that the operands are as [`Op`] says: their number, types and shapes. Those of a
+    /// custom operation are left to its own definition.
     ///
     /// The runtime offers a device only descriptors that pass. But anyone may call the safe
     /// [`Device::prepare`](crate::Device::prepare), so a device that relies on this calls it first.
@@ -23,6 +24,9 @@ impl OpDesc {
     /// # Ok::<(), tensorhal_hal::Error>(())
     /// ```
     pub fn validate(&self) -> Result<()> {
+        if let Op::Custom { .. } = self.op() {
+            return Ok(());
+        }
         let operands = Operands::of(self).and_then(|operands| {
             operands.check_types()?;
             rules::check(*self.op(), &operands)
@@ -63,6 +67,10 @@ impl<'a> Operand<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn is_numeric(self) -> Result<()> {
+        self.has_dtype("a numeric type", |dtype| dtype != DType::Bool)
     }
 
     fn is_of(self, expected: DType) -> Result<()> {

@@ -1,7 +1,10 @@
 //! What each operation demands of its shapes, and of the types that the table leaves to it.
 
 use super::{Operand, Operands};
-use crate::{BinaryOp, DType, Error, ErrorKind, Op, Probability, Reduction, Result, slots};
+use crate::{
+    BinaryOp, DType, Error, ErrorKind, MathOp, Op, Probability, Real, Reduction, Result, Sweep,
+    slots,
+};
 
 pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
     let Operands { inputs, outputs } = operands;
@@ -22,10 +25,7 @@ pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
             let [count] = inputs[slots::gather::INDICES].sizes()?;
             y.has_shape(&inputs[slots::gather::X].resized(axis, count)?)
         }
-        Op::Scatter { axis } => {
-            let [count] = inputs[slots::scatter::INDICES].sizes()?;
-            inputs[slots::scatter::X].has_shape(&y.resized(axis, count)?)
-        }
+        Op::Scatter { axis } => scatter(axis, inputs, y),
         Op::Matmul { transpose_b } => matmul(transpose_b, inputs, y),
         Op::Linear { activation: _ } => linear(inputs, y),
         Op::LayerNorm { eps: _ } => norm(inputs, outputs),
@@ -36,7 +36,20 @@ pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
         }
         Op::ResidualAdd { ranks } => residual_add(ranks, inputs, y),
         Op::Rope { interleaved: _ } => rope(inputs, y),
-        Op::Attention { scale: _, causal: _, dropout } => attention(dropout, inputs, y),
+        Op::Attention { scale: _, causal: _, dropout, window, soft_cap } => {
+            attention_limits(window, soft_cap).and(attention(dropout, inputs, y))
+        }
+        Op::Math(function) => math(function, inputs, y),
+        Op::Convolution { sweeps, groups } => convolution(sweeps, groups, inputs, y),
+        Op::Sort { axis, descending: _ } => sort(axis, inputs[slots::sort::X], outputs),
+        Op::CumulativeSum { axis } => {
+            y.is_numeric().and(y.has_shape(inputs[0].shape())).and(y.resized(axis, 1).map(drop))
+        }
+        Op::ScatterAdd { axis } => {
+            y.has_dtype("f32, i32 or i64", |dtype| dtype == DType::F32 || dtype.is_index())?;
+            scatter(axis, inputs, y)
+        }
+        Op::Custom { .. } => Ok(()),
     }
 }
 
@@ -90,7 +103,7 @@ fn binary(function: BinaryOp, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<
     let a = inputs[slots::binary::A];
     match function {
         Div => a.has_dtype("a float type", DType::is_float)?,
-        Add | Sub | Mul => a.has_dtype("a numeric type", |dtype| dtype != DType::Bool)?,
+        Add | Sub | Mul => a.is_numeric()?,
         Max | Min | Equal | Less | LessEqual => {}
     }
     let result = if function.is_comparison() { Some(DType::Bool) } else { a.dtype() };
@@ -100,7 +113,7 @@ fn binary(function: BinaryOp, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<
 
 fn reduce(reduction: Reduction, axis: usize, x: Operand<'_>, y: Operand<'_>) -> Result<()> {
     if reduction == Reduction::Sum {
-        x.has_dtype("a numeric type", |dtype| dtype != DType::Bool)?;
+        x.is_numeric()?;
     }
     let result = match reduction {
         Reduction::Sum | Reduction::Max | Reduction::Min => x.dtype(),
@@ -108,6 +121,12 @@ fn reduce(reduction: Reduction, axis: usize, x: Operand<'_>, y: Operand<'_>) -> 
     };
     result.map_or(Ok(()), |result| y.is_of(result))?;
     y.has_shape(&x.resized(axis, 1)?)
+}
+
+/// Both scatters have the same slots.
+fn scatter(axis: usize, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    let [count] = inputs[slots::scatter::INDICES].sizes()?;
+    inputs[slots::scatter::X].has_shape(&y.resized(axis, count)?)
 }
 
 fn matmul(transpose_b: bool, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
@@ -176,4 +195,57 @@ fn attention(dropout: Probability, inputs: &[Operand<'_>], y: Operand<'_>) -> Re
     inputs[KEY_LENGTHS].has_shape(&[batch])?;
     inputs[SEED].is_present(dropout != Probability::ZERO)?;
     y.has_shape(&[batch, heads, queries, value_size])
+}
+
+fn attention_limits(window: Option<usize>, soft_cap: Option<Real>) -> Result<()> {
+    if window == Some(0) {
+        return Err(Error::mismatch(ErrorKind::InvalidOption, "window", "1 or more", 0));
+    }
+    let is_wrong = |cap: &f64| !(*cap > 0.0 && (*cap as f32).is_normal());
+    soft_cap.map(Real::get).filter(is_wrong).map_or(Ok(()), |cap| {
+        let (expected, actual) = ("a positive number that f32 holds", format!("{cap:?}"));
+        Err(Error::mismatch(ErrorKind::InvalidOption, "soft_cap", expected, actual))
+    })
+}
+
+fn math(function: MathOp, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
+    use MathOp::*;
+    let a = inputs[slots::math::A];
+    match function {
+        Floor | Sigmoid | Pow => a.has_dtype("a float type", DType::is_float)?,
+        FloorDiv => a.has_dtype("i32 or i64", DType::is_index)?,
+        Remainder => a.is_numeric()?,
+    }
+    inputs[slots::math::B].is_present(function.is_binary())?;
+    broadcast(inputs, y)
+}
+
+fn convolution(
+    sweeps: [Sweep; 2],
+    groups: usize,
+    inputs: &[Operand<'_>],
+    y: Operand<'_>,
+) -> Result<()> {
+    use slots::convolution::{BIAS, WEIGHT, X};
+    let [batch, channels, height, width] = inputs[X].sizes()?;
+    let [filters, group_channels, taps_down, taps_across] = inputs[WEIGHT].sizes()?;
+    if group_channels.checked_mul(groups) != Some(channels) || !filters.is_multiple_of(groups) {
+        let expected = format!("filters and {channels} channels in {groups} equal groups");
+        return Err(inputs[WEIGHT].wrong_shape(expected));
+    }
+    inputs[BIAS].has_shape(&[filters])?;
+    let positions =
+        sweeps[0].positions(height, taps_down).zip(sweeps[1].positions(width, taps_across));
+    let misfit = || inputs[X].wrong_shape(format_args!("room for the weight under {sweeps:?}"));
+    let (rows, columns) = positions.ok_or_else(misfit)?;
+    y.has_shape(&[batch, filters, rows, columns])
+}
+
+fn sort(axis: usize, x: Operand<'_>, outputs: &[Operand<'_>]) -> Result<()> {
+    let (values, indices) = (outputs[slots::sort::VALUES], outputs[slots::sort::INDICES]);
+    x.is_numeric()?;
+    indices.is_of(DType::I64)?;
+    let kept = values.shape().get(axis).min(x.shape().get(axis)).copied().unwrap_or(1);
+    let shape = x.resized(axis, kept)?;
+    values.has_shape(&shape).and(indices.has_shape(&shape))
 }

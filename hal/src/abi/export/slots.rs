@@ -69,6 +69,7 @@ pub(super) fn table_for(driver: Box<dyn Driver>) -> ThPlugin {
         release_kernel: Some(release::<ExportedKernel>),
         kernel_name: Some(kernel_name),
         packing: Some(packing),
+        stream: Some(stream),
     }
 }
 
@@ -276,4 +277,10 @@ unsafe extern "C" fn packing(
         bytes.write(packing.bytes() as u64);
     }
     1
+}
+
+unsafe extern "C" fn stream(handle: *mut c_void) -> u64 {
+    // SAFETY: The module's contract.
+    let ask = || Some(unsafe { exported(handle) }.device.interop()?.stream());
+    stop_panics(ask).ok().flatten().unwrap_or(0)
 }
