@@ -40,8 +40,8 @@ pub use tensorhal_hal::{
     Result, bf16, f16,
 };
 pub use tensorhal_ops::{
-    Context, Decline, Element, Fallback, Generator, MemoryUsage, Route, Routes, Seed, Tensor,
-    calls, layers,
+    Context, Decline, Element, Fallback, Generator, MemoryUsage, Order, Padding, Route, Routes,
+    Seed, Tensor, calls, layers,
 };
 
 /// Opens the device called `name`, such as `cpu`, with the built-in [`Drivers`].

@@ -22,7 +22,9 @@ mod runtime;
 mod tensor;
 
 pub use context::{Context, Fallback};
+pub use operations::pad::Padding;
 pub use operations::random::{Generator, Seed};
+pub use operations::sort::Order;
 pub use routes::{Decline, Route, Routes};
 pub use runtime::MemoryUsage;
 pub use tensor::{Element, Tensor};
@@ -31,6 +33,7 @@ pub use tensor::{Element, Tensor};
 pub mod calls {
     pub use crate::layers::attention::MultiheadAttentionCall;
     pub use crate::operations::attention::AttentionCall;
+    pub use crate::operations::convolution::ConvolutionCall;
     pub use crate::operations::linear::LinearCall;
     pub use crate::operations::norm::{LayerNormCall, RmsNormCall};
     pub use crate::operations::residual_add::ResidualAddCall;

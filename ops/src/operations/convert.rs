@@ -1,6 +1,6 @@
 //! Copies: between types, layouts and formats.
 
-use tensorhal_hal::{DType, Error, ErrorKind, Format, NzLayout, Op, Result, TensorDesc};
+use tensorhal_hal::{DType, Format, NzLayout, Op, Result, TensorDesc};
 
 use crate::call::Call;
 use crate::{Context, Tensor, check};
@@ -107,32 +107,6 @@ impl Context {
             let storage = nz.view(TensorDesc::contiguous(x.dtype(), &shape)?, 0);
             self.assign(&nz, x)?;
             Ok(storage)
-        })
-    }
-
-    /// `parts` joined along `axis`. They must agree in type and in every other axis.
-    pub fn concatenate(&self, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
-        self.operation("concatenate", || {
-            let Some(first) = parts.first() else {
-                return Err(Error::mismatch(ErrorKind::InvalidShape, "parts", "a tensor", "none"));
-            };
-            let position = check::axis(axis, first.rank())?;
-            let mut total = 0usize;
-            for (number, &part) in parts.iter().enumerate() {
-                let size = part.shape().get(position).copied().unwrap_or(1);
-                let shape = check::resized(first.shape(), position, size);
-                check::operand(&format!("part {number}"), part, first.dtype(), &shape)?;
-                total = total.saturating_add(size);
-            }
-            let joined =
-                self.output(first.dtype(), &check::resized(first.shape(), position, total))?;
-            let mut start = 0;
-            for part in parts {
-                let end = start + part.shape()[position];
-                self.assign(&joined.slice(axis, start..end)?, part)?;
-                start = end;
-            }
-            Ok(joined)
         })
     }
 

@@ -23,13 +23,25 @@ macro_rules! binary_methods {
     )+};
 }
 
-/// Functions of one float tensor.
+/// Functions of one tensor, which is of floats unless they say otherwise.
 impl Context {
+    /// `-x`, of floats or integers. Integers wrap.
+    pub fn neg(&self, x: &Tensor) -> Result<Tensor> {
+        self.operation("neg", || match x.dtype().is_float() {
+            true => self.unary(UnaryOp::Neg, x),
+            false => check::number("x", x.dtype()).and_then(|()| self.mul_scalar(x, -1.0)),
+        })
+    }
+
+    /// `|x|`, of floats or integers. Integers wrap, so the most negative one stays as it is.
+    pub fn abs(&self, x: &Tensor) -> Result<Tensor> {
+        self.operation("abs", || match x.dtype().is_float() {
+            true => self.unary(UnaryOp::Abs, x),
+            false => self.maximum(x, &self.neg(x)?),
+        })
+    }
+
     unary_methods! {
-        /// `-x`
-        neg => Neg;
-        /// `|x|`
-        abs => Abs;
         /// `√x`
         sqrt => Sqrt;
         /// `eˣ`
@@ -102,10 +114,20 @@ impl Context {
             let shape = check::broadcast_with("if_false", if_false, if_true.shape())?;
             let shape = check::broadcast_with("condition", condition, &shape)?;
             let y = self.output(if_true.dtype(), &shape)?;
-            let inputs = [Some(condition), Some(if_true), Some(if_false)];
-            self.dispatch_primitive(Call::new(Op::Select, &inputs, &[&y]))?;
+            self.select_into(&y, condition, [if_true, if_false])?;
             Ok(y)
         })
+    }
+
+    /// The primitive, for operands that are known to fit.
+    pub(crate) fn select_into(
+        &self,
+        y: &Tensor,
+        condition: &Tensor,
+        [if_true, if_false]: [&Tensor; 2],
+    ) -> Result<()> {
+        let inputs = [Some(condition), Some(if_true), Some(if_false)];
+        self.dispatch_primitive(Call::new(Op::Select, &inputs, &[y]))
     }
 
     fn with_scalar(&self, op: BinaryOp, x: &Tensor, value: f64) -> Result<Tensor> {
@@ -116,6 +138,9 @@ impl Context {
 
     fn binary(&self, op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         match op {
+            BinaryOp::Div if a.dtype().is_index() => {
+                check::float("a (floor_div divides integers)", a.dtype())?
+            }
             BinaryOp::Div => check::float("a", a.dtype())?,
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul => check::number("a", a.dtype())?,
             _ => {}

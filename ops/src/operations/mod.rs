@@ -4,18 +4,26 @@
 mod activation;
 pub(crate) mod attention;
 mod convert;
+pub(crate) mod convolution;
 mod create;
+mod cumulative_sum;
 mod dropout;
 mod elementwise;
 mod index;
+mod join;
 pub(crate) mod linear;
+mod logic;
+mod math;
 mod matmul;
 pub(crate) mod norm;
+pub(crate) mod pad;
 pub(crate) mod random;
 mod reduce;
 pub(crate) mod residual_add;
 pub(crate) mod rope;
+mod scatter_add;
 mod softmax;
+pub(crate) mod sort;
 
 /// Writes the methods that set the options of a call or builder, each named after its field.
 macro_rules! setters {

@@ -3,7 +3,9 @@
 //! Integer storage carries bounds on its values, known from an upload or from the operation that
 //! wrote it. Only when those bounds do not prove an index tensor safe is it read back.
 
-use tensorhal_hal::{BinaryOp, DType, Error, ErrorKind, Format, Op, Reduction, Result};
+use tensorhal_hal::{
+    BinaryOp, DType, Error, ErrorKind, Format, MathOp, Op, Reduction, Result, slots,
+};
 
 use super::lock;
 use super::queue::Queue;
@@ -64,8 +66,15 @@ impl ValueRange {
         let input = |slot| call.input(slot).map_or(Self::UNKNOWN, Self::of_tensor);
         let output = call.outputs[slot];
         let range = match call.op {
+            Op::Sort { axis, .. } if slot == slots::sort::INDICES => {
+                Self::below(call.input(0).map_or(0, |x| x.shape()[axis]))
+            }
             _ if slot > 0 => Self::UNKNOWN,
-            Op::Copy | Op::Gather { .. } | Op::Scatter { .. } => input(0),
+            Op::Copy | Op::Gather { .. } | Op::Scatter { .. } | Op::Sort { .. } => input(0),
+            Op::Math(function) => input(0).divide(function, input(1)),
+            Op::CumulativeSum { axis, .. } => {
+                input(0).combine(BinaryOp::Mul, Self::around([1, output.shape()[axis] as i128]))
+            }
             Op::Fill { value, .. } => Self::around([value.get() as i128]),
             Op::Arange => Self::below(output.elements()),
             Op::Select => input(1).union(input(2)),
@@ -95,6 +104,15 @@ impl ValueRange {
         }
     }
 
+    fn divide(self, function: MathOp, divisors: Self) -> Self {
+        match function {
+            _ if divisors.min < 1 => Self::UNKNOWN,
+            MathOp::Remainder => Self { min: 0, max: divisors.max - 1 },
+            MathOp::FloorDiv => self.at_corners(i128::div_euclid, divisors),
+            _ => Self::UNKNOWN,
+        }
+    }
+
     fn combine(self, op: BinaryOp, other: Self) -> Self {
         let apply: fn(i128, i128) -> i128 = match op {
             BinaryOp::Add => |a, b| a + b,
@@ -104,7 +122,11 @@ impl ValueRange {
             BinaryOp::Min => i128::min,
             _ => return Self::UNKNOWN,
         };
-        // Each of these is monotonic in either argument, so its extremes lie at the corners.
+        self.at_corners(apply, other)
+    }
+
+    /// The range of a function that is monotonic in either argument.
+    fn at_corners(self, apply: fn(i128, i128) -> i128, other: Self) -> Self {
         let corners = [self.min, self.max].map(|a| [apply(a, other.min), apply(a, other.max)]);
         Self::around(corners.into_iter().flatten())
     }
@@ -155,26 +177,38 @@ impl Queue<'_> {
         if tensor.is_empty() || ValueRange::of_tensor(tensor).is_within(ValueRange::below(end)) {
             return Ok(());
         }
+        let is_outside = |value| !usize::try_from(value).is_ok_and(|value| value < end);
+        let Some(actual) = self.find(tensor, is_outside)? else { return Ok(()) };
+        let expected = match end {
+            0 => "no index into an empty axis".to_owned(),
+            _ => format!("values from 0 to {}", end - 1),
+        };
+        Err(Error::mismatch(ErrorKind::InvalidIndex, slot.name.to_lowercase(), expected, actual))
+    }
+
+    /// Refuses a zero among the ND integers `divisor`.
+    pub(crate) fn check_divisor(&self, divisor: &Tensor) -> Result<()> {
+        if divisor.is_empty() || !ValueRange::new(0, 0).is_within(ValueRange::of_tensor(divisor)) {
+            return Ok(());
+        }
+        self.find(divisor, |value| value == 0)?.map_or(Ok(()), |actual| {
+            Err(Error::mismatch(ErrorKind::InvalidIndex, "b", "divisors other than 0", actual))
+        })
+    }
+
+    /// The first of the ND integers in `tensor` that `is_wrong`, and its place, in words.
+    fn find(&self, tensor: &Tensor, is_wrong: impl Fn(i64) -> bool) -> Result<Option<String>> {
         let bytes = self.recall_or_read(tensor)?;
         let strides = tensor.strides().expect("operations make their indices ND");
         let width = tensor.dtype().bytes_for(1);
-        for position in 0..tensor.elements() {
+        Ok((0..tensor.elements()).find_map(|position| {
             let axes = tensor.shape().iter().zip(strides).rev();
             let (_, offset) = axes.fold((position, 0), |(rest, offset), (size, stride)| {
                 (rest / size, offset + rest % size * stride)
             });
             let value = decode(&bytes[offset * width..][..width]);
-            if !usize::try_from(value).is_ok_and(|value| value < end) {
-                let expected = match end {
-                    0 => "no index into an empty axis".to_owned(),
-                    _ => format!("values from 0 to {}", end - 1),
-                };
-                let actual = format!("{value} at element {position}");
-                let name = slot.name.to_lowercase();
-                return Err(Error::mismatch(ErrorKind::InvalidIndex, name, expected, actual));
-            }
-        }
-        Ok(())
+            is_wrong(value).then(|| format!("{value} at element {position}"))
+        }))
     }
 }
 

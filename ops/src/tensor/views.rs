@@ -98,6 +98,23 @@ impl Tensor {
         })
     }
 
+    /// `axis` cut into parts of these `sizes`, which must add up to its own.
+    pub fn split(&self, axis: isize, sizes: &[usize]) -> Result<Vec<Self>> {
+        self.runtime().operation("split", || {
+            let size = self.shape()[check::axis(axis, self.rank())?];
+            if sizes.iter().try_fold(0usize, |sum, &part| sum.checked_add(part)) != Some(size) {
+                let (expected, actual) = (format!("a sum of {size}"), format!("{sizes:?}"));
+                return Err(Error::mismatch(ErrorKind::InvalidShape, "sizes", expected, actual));
+            }
+            let mut end = 0;
+            let parts = sizes.iter().map(|&part| {
+                end += part;
+                self.slice(axis, end - part..end)
+            });
+            parts.collect()
+        })
+    }
+
     /// Every `step`th slice along `axis`, beginning with the first.
     pub fn step_by(&self, axis: isize, step: usize) -> Result<Self> {
         self.derive("step_by", |view| {

@@ -32,9 +32,10 @@ def draw(*shape: int) -> Tensor:
 
 
 def save(name: str, attrs: dict[str, object], y: Tensor, **inputs: Tensor) -> None:
-    """`name` is the operation, then perhaps a dash and more. `sum` is a second output."""
+    """`name` is the operation, then perhaps a dash and more. `sum` or `order` is a second output."""
+    second_outputs = {"sum": "expected.sum", "order": "expected.indices"}
     tensors = {"expected.y": y} | {
-        "expected.sum" if key == "sum" else key: value for key, value in inputs.items()
+        second_outputs.get(key, key): value for key, value in inputs.items()
     }
     stored = {
         key: (value.float() if value.dtype == torch.float64 else value).contiguous().clone()
@@ -173,6 +174,58 @@ def multi_head_attention() -> None:
     save("multi_head_attention", {"batch": 2, "heads": 2}, y.flatten(0, 1), **inputs)
 
 
+def maths() -> None:
+    x, b = 3 * draw(2, 1, 5), draw(3, 5)
+    save("math-floor", {"kind": "floor"}, x.floor(), a=x)
+    save("math-sigmoid", {"kind": "sigmoid"}, x.sigmoid(), a=x)
+    save("math-remainder", {"kind": "remainder"}, x.remainder(b), a=x, b=b)
+    b[0] = torch.tensor([-3, -2, 0, 2, 3])
+    save("math-pow", {"kind": "pow"}, x.pow(b), a=x, b=b)
+    a, b = torch.tensor([[7], [-7], [6], [0]]), torch.tensor([2, -2, 3, -9])
+    save("math-floor-div", {"kind": "floor_div"}, a // b, a=a, b=b)
+    save("math-remainder-integers", {"kind": "remainder"}, a % b, a=a, b=b)
+
+
+def convolutions() -> None:
+    x, weight, bias = draw(2, 4, 11), draw(6, 2, 3), draw(6)
+    attrs: dict[str, object] = {"stride": [2], "padding": [3], "dilation": [2], "groups": 2}
+    y = F.conv1d(x, weight, bias, **attrs)
+    save("convolution-1d", attrs, y, x=x, weight=weight, bias=bias)
+    x, weight = draw(1, 3, 7, 8), draw(2, 3, 2, 3)
+    attrs = {"stride": [1, 2], "padding": [2, 1], "dilation": [3, 1]}
+    save("convolution-2d", attrs, F.conv2d(x, weight, **attrs), x=x, weight=weight)
+
+
+def along_lines() -> None:
+    x = draw(2, 6, 3)
+    save("cumulative_sum", {"axis": 1}, x.cumsum(1), x=x)
+    y, order = x.topk(2, 1, largest=False)
+    save("sort-smallest", {"axis": 1, "k": 2}, y, order=order, x=x)
+    indices, source = torch.tensor([4, 0, 4, 4]), draw(2, 4, 3)
+    y = x.index_add(1, indices, source)
+    save("scatter_add-slices", {"axis": 1}, y, destination=x, indices=indices, source=source)
+    indices, source = torch.randint(3, (2, 5, 2)), draw(2, 5, 2)
+    y = x.scatter_add(1, indices, source)
+    save("scatter_add-elements", {"axis": 1}, y, destination=x, indices=indices, source=source)
+    ties = torch.tensor([1.0, torch.nan, 0.0, torch.inf, -0.0, 1.0, torch.nan, 0.0, -torch.inf])
+    for name, descending in (("ascending", False), ("descending", True)):
+        y, order = ties.sort(descending=descending, stable=True)
+        save(f"sort-{name}", {"descending": descending}, y, order=order, x=ties)
+
+
+def limited_attentions() -> None:
+    """PyTorch's own attention has neither option, so these are written as transformers has them."""
+    q, k, v, mask = draw(1, 2, 4, 4), draw(1, 2, 7, 4), draw(1, 2, 7, 3), draw(4, 7)
+    scores, inputs = q @ k.mT / 2, {"q": q, "k": k, "v": v}
+    y = ((scores / 1.5).tanh() * 1.5 + mask).softmax(-1) @ v
+    save("attention-soft-cap", {"soft_cap": 1.5}, y, mask=mask, **inputs)
+    every = torch.ones(4, 7).bool()
+    bands = {"none": (-2, 2), "top_left": (-2, 0), "bottom_right": (1, 3)}
+    for causal, (lowest, highest) in bands.items():
+        y = F.scaled_dot_product_attention(q, k, v, every.triu(lowest).tril(highest))
+        save(f"attention-window-{causal}", {"causal": causal, "window": 3}, y, **inputs)
+
+
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     groups = (
@@ -183,6 +236,10 @@ def main() -> None:
         ropes,
         attentions,
         multi_head_attention,
+        maths,
+        convolutions,
+        along_lines,
+        limited_attentions,
     )
     with torch.no_grad():
         for group in groups:

@@ -33,12 +33,14 @@ pub struct Case {
     pub(crate) tensors: BTreeMap<String, Array>,
     pub(crate) tolerance: Option<f64>,
     pub(crate) setup: Setup,
+    /// It is known to be stable, though a shake of its inputs would change its result.
+    pub(crate) is_never_shaken: bool,
 }
 
 impl Case {
     /// A call of the operation `op` with the options in the JSON object `attrs`.
     ///
-    /// `tensors` are its inputs and, if known, `expected.y` and `expected.sum`. An unknown or
+    /// `tensors` are its inputs and, if known, outputs such as `expected.y`. An unknown or
     /// missing option or tensor is an error. Shapes and types are checked when it runs.
     pub fn new(
         op: &str,
@@ -68,6 +70,7 @@ impl Case {
             tensors,
             tolerance: None,
             setup: Setup::default(),
+            is_never_shaken: false,
         })
     }
 

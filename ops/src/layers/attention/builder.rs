@@ -18,6 +18,7 @@ const NAME: &str = "MultiheadAttention";
 pub struct MultiheadAttentionBuilder {
     embed_dim: usize,
     num_heads: usize,
+    head_size: Option<usize>,
     kdim: usize,
     vdim: usize,
     dropout: f64,
@@ -32,6 +33,7 @@ impl MultiheadAttentionBuilder {
         Self {
             embed_dim,
             num_heads,
+            head_size: None,
             kdim: embed_dim,
             vdim: embed_dim,
             dropout: 0.0,
@@ -43,6 +45,9 @@ impl MultiheadAttentionBuilder {
     }
 
     setters! {
+        /// The features of each head. The default is `embed_dim / num_heads`, which must then be
+        /// whole.
+        head_size: usize;
         /// The features of a key. The default is `embed_dim`.
         kdim: usize;
         /// The features of a value. The default is `embed_dim`.
@@ -71,17 +76,18 @@ impl MultiheadAttentionBuilder {
             self.validate()?;
             let (bias, dtype) = (self.bias.unwrap_or(true), self.dtype.unwrap_or(DType::F32));
             let dropout_key = generator.next_key();
-            let mut projection = |features, gain: f64, bias_gain: f64| {
-                let layer = Linear::builder(features, self.embed_dim).bias(bias).dtype(dtype);
+            let [q, k, v, out] = self.weight_shapes();
+            let mut projection = |[to, from]: [usize; 2], gain: f64, bias_gain: f64| {
+                let layer = Linear::builder(from, to).bias(bias).dtype(dtype);
                 let bounds = (gain * layer.xavier_bound(), bias_gain * layer.default_bound());
                 layer.build_within(context, generator, bounds.0, bounds.1)
             };
             let gain = if self.has_equal_dims() { FRAC_1_SQRT_2 } else { 1.0 };
             let projections = [
-                projection(self.embed_dim, gain, 1.0)?,
-                projection(self.kdim, gain, 1.0)?,
-                projection(self.vdim, gain, 1.0)?,
-                projection(self.embed_dim, 1.0, 0.0)?,
+                projection(q, gain, 1.0)?,
+                projection(k, gain, 1.0)?,
+                projection(v, gain, 1.0)?,
+                projection(out, 1.0, 0.0)?,
             ];
             Ok(self.assemble(projections, dropout_key))
         })
@@ -100,10 +106,11 @@ impl MultiheadAttentionBuilder {
         context.operation(NAME, || {
             self.validate()?;
             let names = ["q_weight", "k_weight", "v_weight", "out_weight"];
-            let features = [self.embed_dim, self.kdim, self.vdim, self.embed_dim];
             let dtype = self.dtype.unwrap_or(projections[0].weight().dtype());
-            for ((name, features), projection) in names.iter().zip(features).zip(&projections) {
-                check::operand(name, projection.weight(), dtype, &[self.embed_dim, features])?;
+            for ((name, shape), projection) in
+                names.iter().zip(self.weight_shapes()).zip(&projections)
+            {
+                check::operand(name, projection.weight(), dtype, &shape)?;
                 let has_bias = projection.bias().is_some();
                 if self.bias == Some(!has_bias) {
                     let expected = format!("{has_bias}, as the projection with {name} has it");
@@ -124,8 +131,9 @@ impl MultiheadAttentionBuilder {
         out_proj: Linear,
     ) -> Result<MultiheadAttention> {
         context.operation(NAME, || {
-            let width = self.embed_dim;
-            check::shape("in_proj_weight", in_proj.weight(), &[width.saturating_mul(3), width])?;
+            self.validate()?;
+            let [width, features] = self.weight_shapes()[0];
+            check::shape("in_proj_weight", in_proj.weight(), &[width.saturating_mul(3), features])?;
             let weight = context.contiguous(in_proj.weight())?;
             let third = |number: usize| {
                 let rows = |tensor: &Tensor| tensor.slice(0, number * width..(number + 1) * width);
@@ -136,6 +144,16 @@ impl MultiheadAttentionBuilder {
         })
     }
 
+    fn chosen_head_size(&self) -> usize {
+        self.head_size.unwrap_or(self.embed_dim / self.num_heads)
+    }
+
+    /// Of the projections of queries, keys, values and the output.
+    fn weight_shapes(&self) -> [[usize; 2]; 4] {
+        let heads = self.num_heads.saturating_mul(self.chosen_head_size());
+        [[heads, self.embed_dim], [heads, self.kdim], [heads, self.vdim], [self.embed_dim, heads]]
+    }
+
     fn has_equal_dims(&self) -> bool {
         self.kdim == self.embed_dim && self.vdim == self.embed_dim
     }
@@ -144,7 +162,9 @@ impl MultiheadAttentionBuilder {
         let Self { embed_dim, num_heads, kdim, vdim, .. } = *self;
         check::positive("embed_dim", embed_dim)?;
         check::positive("num_heads", num_heads)?;
-        if !embed_dim.is_multiple_of(num_heads) {
+        if let Some(head_size) = self.head_size {
+            check::positive("head_size", head_size)?;
+        } else if !embed_dim.is_multiple_of(num_heads) {
             let expected = format!("a multiple of the {num_heads} heads");
             return Err(check::wrong_option("embed_dim", expected, embed_dim));
         }
@@ -159,8 +179,8 @@ impl MultiheadAttentionBuilder {
     fn assemble(self, projections: [Linear; 4], dropout_key: u64) -> MultiheadAttention {
         MultiheadAttention {
             projections,
-            embed_dim: self.embed_dim,
             num_heads: self.num_heads,
+            head_size: self.chosen_head_size(),
             dropout: self.dropout,
             has_fixed_keys: self.encoder_decoder_attention && !self.self_attention,
             training: false,

@@ -26,6 +26,8 @@ pub struct MultiheadAttentionCall<'a> {
     key_padding: Option<&'a Tensor>,
     scale: Option<f64>,
     causal: Causal,
+    window: Option<usize>,
+    soft_cap: Option<f64>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,8 +43,19 @@ impl<'a> MultiheadAttentionCall<'a> {
         context: &'a Context,
         inputs: [&'a Tensor; 3],
     ) -> Self {
-        let (batch, mask, keep, key_padding, scale) = (None, None, None, None, None);
-        Self { layer, context, inputs, batch, mask, keep, key_padding, scale, causal: Causal::None }
+        Self {
+            layer,
+            context,
+            inputs,
+            batch: None,
+            mask: None,
+            keep: None,
+            key_padding: None,
+            scale: None,
+            causal: Causal::None,
+            window: None,
+            soft_cap: None,
+        }
     }
 
     setters! {
@@ -60,6 +73,10 @@ impl<'a> MultiheadAttentionCall<'a> {
         scale: impl Into<Option<f64>>;
         /// Hides later keys from each query. With a cache, use [`Causal::BottomRight`].
         causal: Causal;
+        /// As [`AttentionCall::window`]. With a cache it needs [`Causal::BottomRight`].
+        window: impl Into<Option<usize>>;
+        /// As [`AttentionCall::soft_cap`].
+        soft_cap: impl Into<Option<f64>>;
     }
 
     /// Computes the result, which has the query's shape and is NZ if the query is.
@@ -77,7 +94,9 @@ impl<'a> MultiheadAttentionCall<'a> {
     pub fn run_with_cache(self, cache: &mut KvCache) -> Result<Tensor> {
         self.context.operation(NAME, || {
             let lengths = self.validate()?;
-            if self.causal == Causal::TopLeft && !cache.is_empty() {
+            let counts_from_first_key = self.causal == Causal::TopLeft
+                || (self.causal == Causal::None && self.window.is_some());
+            if counts_from_first_key && !cache.is_empty() {
                 // It would take the new queries for the first ones, and hide the cached keys.
                 let subject = "causal, with keys in the cache";
                 return Err(check::wrong_option(subject, Causal::BottomRight, self.causal));
@@ -124,9 +143,9 @@ impl<'a> MultiheadAttentionCall<'a> {
 
     /// The projection of one input, as `[batch, heads, length, head_size]`.
     fn project(self, input: usize, batch: usize, length: usize) -> Result<Tensor> {
-        let MultiheadAttention { projections, embed_dim, num_heads, .. } = self.layer;
+        let MultiheadAttention { projections, num_heads, head_size, .. } = self.layer;
         let projected = projections[input].forward(self.context, self.inputs[input])?;
-        projected.reshape(&[batch, length, *num_heads, embed_dim / num_heads])?.transpose(1, 2)
+        projected.reshape(&[batch, length, *num_heads, *head_size])?.transpose(1, 2)
     }
 
     /// `keep`, less the padding.
@@ -148,14 +167,12 @@ impl<'a> MultiheadAttentionCall<'a> {
         let keep = self.kept(padding_shape)?;
         let (p, seed) = self.layer.next_dropout();
         let attention = attention.mask(self.mask).keep(keep.as_ref()).scale(self.scale);
-        let merged = attention.causal(self.causal).dropout(p, seed).run_merging_heads()?;
+        let attention = attention.causal(self.causal).window(self.window).soft_cap(self.soft_cap);
+        let merged = attention.dropout(p, seed).run_merging_heads()?;
         let query = self.inputs[0];
+        let shape = check::resized(query.shape(), query.rank() - 1, merged.shape()[2]);
         let format = if query.format() == Format::Nz { Format::Nz } else { Format::Nd };
-        self.layer
-            .out_proj()
-            .call(self.context, &merged.reshape(query.shape())?)
-            .format(format)
-            .run()
+        self.layer.out_proj().call(self.context, &merged.reshape(&shape)?).format(format).run()
     }
 }
 

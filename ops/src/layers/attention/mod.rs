@@ -37,8 +37,8 @@ use crate::{Context, Seed, Tensor};
 pub struct MultiheadAttention {
     /// For queries, keys, values and the output.
     projections: [Linear; 4],
-    embed_dim: usize,
     num_heads: usize,
+    head_size: usize,
     dropout: f64,
     /// The keys come from an encoder, so a cache is filled once.
     has_fixed_keys: bool,
@@ -61,22 +61,22 @@ impl MultiheadAttention {
         MultiheadAttentionBuilder::new(embed_dim, num_heads)
     }
 
-    /// The projection of queries, from `embed_dim` to `embed_dim`.
+    /// The projection of queries, from `embed_dim` to `num_heads · head_size`.
     pub fn q_proj(&self) -> &Linear {
         &self.projections[0]
     }
 
-    /// The projection of keys, from `kdim` to `embed_dim`.
+    /// The projection of keys, from `kdim` to `num_heads · head_size`.
     pub fn k_proj(&self) -> &Linear {
         &self.projections[1]
     }
 
-    /// The projection of values, from `vdim` to `embed_dim`.
+    /// The projection of values, from `vdim` to `num_heads · head_size`.
     pub fn v_proj(&self) -> &Linear {
         &self.projections[2]
     }
 
-    /// The projection of the result, from `embed_dim` to `embed_dim`.
+    /// The projection of the result, from `num_heads · head_size` to `embed_dim`.
     pub fn out_proj(&self) -> &Linear {
         &self.projections[3]
     }
@@ -98,7 +98,7 @@ impl MultiheadAttention {
 
     /// An empty cache for `batch` sequences of up to `capacity` positions.
     pub fn new_cache(&self, context: &Context, batch: usize, capacity: usize) -> Result<KvCache> {
-        let shape = [batch, self.num_heads, capacity, self.embed_dim / self.num_heads];
+        let shape = [batch, self.num_heads, capacity, self.head_size];
         KvCache::new(context, shape, self.q_proj().weight().dtype())
     }
 

@@ -12,6 +12,13 @@ const SCORES_PER_BAND: usize = 8 << 20;
 /// The most that is taken off a mask. A larger mask swallows the scores, as it would in `f64`.
 const MAX_SHIFT: f64 = 4_294_967_296.0;
 
+/// The first key that each query sees and the first after it that it does not, where there is such a
+/// limit. Both broadcast to `[B, H, Sq, 1]`, and there are no starts without ends.
+struct VisibleKeys {
+    starts: Option<Tensor>,
+    ends: Option<Tensor>,
+}
+
 impl AttentionCall<'_> {
     pub(super) fn decompose(
         self,
@@ -32,7 +39,7 @@ impl AttentionCall<'_> {
             self.key_lengths.map(|lengths| context.cast(lengths, DType::I64)).transpose()?;
         let lengths = lengths.map(|lengths| lengths.reshape(&[batch, 1, 1, 1])).transpose()?;
         let v = self.values_within(lengths.as_ref(), keys)?;
-        let ends = self.visible_ends(lengths, sizes)?;
+        let visible_keys = self.visible_keys(lengths, sizes)?;
         let survivors = match dropout {
             Some((p, seed)) => Some((p, context.keep_mask(&sizes.scores(), p, seed)?)),
             None => None,
@@ -49,7 +56,11 @@ impl AttentionCall<'_> {
             let mut scores = context.output(DType::F32, &grouped(keys))?;
             context.matmul_into(&scores, &q.reshape(&grouped(head_size))?, &k, true)?;
             scores = context.mul_scalar(&scores.reshape(&by_head(keys))?, scale)?;
-            let visible = self.visible(keep.as_ref(), ends.as_ref(), &band, keys)?;
+            if let Some(cap) = self.soft_cap {
+                scores = context.tanh(&context.mul_scalar(&scores, 1.0 / cap)?)?;
+                scores = context.mul_scalar(&scores, cap)?;
+            }
+            let visible = self.visible(keep.as_ref(), &visible_keys, &band, keys)?;
             if let Some(mask) = &mask {
                 scores =
                     context.add(&scores, &self.lowered(&rows(mask, &band)?, visible.as_ref())?)?;
@@ -74,42 +85,57 @@ impl AttentionCall<'_> {
         context.select(&in_use, &v, &context.constant(0.0)?)
     }
 
-    /// The first key that each query cannot see, broadcasting to `[B, H, Sq, 1]`.
-    fn visible_ends(self, lengths: Option<Tensor>, sizes: Sizes) -> Result<Option<Tensor>> {
+    fn visible_keys(self, lengths: Option<Tensor>, sizes: Sizes) -> Result<VisibleKeys> {
         let context = self.context;
         // The shift is a fill, because an upload would make an asynchronous device wait.
-        let counting_from = |first: i64| {
+        let positions_plus = |shift: i64| {
+            let (first, base) = match (self.causal, &lengths) {
+                (Causal::BottomRight, None) => (sizes.keys as i64 - sizes.queries as i64, None),
+                (Causal::BottomRight, lengths) => (-(sizes.queries as i64), lengths.as_ref()),
+                _ => (0, None),
+            };
             let counted = context.arange(0..sizes.queries as i64)?;
-            context.add_scalar(&counted, first as f64)?.unsqueeze(1)
+            let shifted = context.add_scalar(&counted, (first + shift) as f64)?.unsqueeze(1)?;
+            base.map_or(Ok(shifted.clone()), |base| context.add(&shifted, base))
         };
-        let from_last = 1 - sizes.queries as i64;
-        Ok(Some(match (self.causal, lengths) {
-            (Causal::None, lengths) => return Ok(lengths),
-            (Causal::TopLeft, None) => counting_from(1)?,
-            (Causal::TopLeft, Some(lengths)) => context.minimum(&counting_from(1)?, &lengths)?,
-            (Causal::BottomRight, None) => counting_from(from_last + sizes.keys as i64)?,
-            (Causal::BottomRight, Some(lengths)) => {
-                context.add(&counting_from(from_last)?, &lengths)?
-            }
-            (causal, _) => {
+        let window = self.window.map(|window| window as i64);
+        let ahead = match self.causal {
+            Causal::None => window,
+            Causal::TopLeft | Causal::BottomRight => Some(1),
+            causal => {
                 return Err(check::wrong_option("causal", "one that this release knows", causal));
             }
-        }))
+        };
+        let ends = match (ahead.map(positions_plus).transpose()?, &lengths) {
+            (Some(ends), Some(lengths)) if self.causal != Causal::BottomRight => {
+                Some(context.minimum(&ends, lengths)?)
+            }
+            (ends, lengths) => ends.or(lengths.clone()),
+        };
+        Ok(VisibleKeys {
+            starts: window.map(|window| positions_plus(1 - window)).transpose()?,
+            ends,
+        })
     }
 
     /// Which keys the queries in `band` see, unless they see all.
     fn visible(
         self,
         keep: Option<&Tensor>,
-        ends: Option<&Tensor>,
+        VisibleKeys { starts, ends }: &VisibleKeys,
         band: &Range<usize>,
         keys: usize,
     ) -> Result<Option<Tensor>> {
         let context = self.context;
         let keep = keep.map(|keep| rows(keep, band)).transpose()?;
         let Some(ends) = ends else { return Ok(keep) };
-        let before_end = context.less(&context.arange(0..keys as i64)?, &rows(ends, band)?)?;
-        keep.map_or(Ok(before_end.clone()), |keep| context.minimum(&keep, &before_end)).map(Some)
+        let positions = context.arange(0..keys as i64)?;
+        let mut within = context.less(&positions, &rows(ends, band)?)?;
+        if let Some(starts) = starts {
+            let from_start = context.less_equal(&rows(starts, band)?, &positions)?;
+            within = context.logical_and(&within, &from_start)?;
+        }
+        keep.map_or(Ok(within.clone()), |keep| context.logical_and(&keep, &within)).map(Some)
     }
 
     /// `mask` in `f32`, less the visible peak of each row. Softmax ignores such a shift, and without

@@ -42,6 +42,8 @@ impl Context {
             key_lengths: None,
             scale: None,
             causal: Causal::None,
+            window: None,
+            soft_cap: None,
             dropout: (0.0, Seed::new(0)),
         }
     }
@@ -60,6 +62,8 @@ pub struct AttentionCall<'a> {
     key_lengths: Option<&'a Tensor>,
     scale: Option<f64>,
     causal: Causal,
+    window: Option<usize>,
+    soft_cap: Option<f64>,
     dropout: (f64, Seed),
 }
 
@@ -95,6 +99,13 @@ impl<'a> AttentionCall<'a> {
         scale: impl Into<Option<f64>>;
         /// Hides later keys from each query. The default hides none.
         causal: Causal;
+        /// Shows a query only the keys that are fewer than this many positions from its own, which
+        /// is its index, or under [`Causal::BottomRight`] its last key. So a causal query sees
+        /// `window` keys, as with `sliding_window` in transformers.
+        window: impl Into<Option<usize>>;
+        /// Turns each scaled score `s` into `cap · tanh(s / cap)` before the mask is added, as
+        /// Gemma 2 does.
+        soft_cap: impl Into<Option<f64>>;
     }
 
     /// Applies [dropout](Context::dropout) to the `[B, H, Sq, Sk]` probabilities.
@@ -154,10 +165,19 @@ impl<'a> AttentionCall<'a> {
         if let Some(scale) = self.scale {
             check::finite("scale", scale)?;
         }
+        if let Some(window) = self.window {
+            check::positive("window", window)?;
+        }
+        if let Some(cap) = self.soft_cap.filter(|&cap| !(cap > 0.0 && (cap as f32).is_normal())) {
+            let expected = "a positive number that f32 holds";
+            return Err(check::wrong_option("soft_cap", expected, format_args!("{cap:?}")));
+        }
         Ok(sizes)
     }
 
-    fn compute(self, sizes: Sizes, y: &Tensor) -> Result<()> {
+    fn compute(mut self, sizes: Sizes, y: &Tensor) -> Result<()> {
+        // A window that hides nothing is left out, so that kernels without one can still run.
+        self.window = self.window.filter(|&window| window < sizes.queries.max(sizes.keys));
         let Self { context, q, k, v, mask, keep, key_lengths, causal, .. } = self;
         let scale = self.scale.unwrap_or(1.0 / (sizes.head_size.max(1) as f64).sqrt());
         let p = Probability::new(self.dropout.0)?;
@@ -165,7 +185,8 @@ impl<'a> AttentionCall<'a> {
             (p != Probability::ZERO).then(|| context.upload_seed(self.dropout.1)).transpose()?;
         let (inputs, outputs) =
             ([Some(q), Some(k), Some(v), mask, keep, key_lengths, seed.as_ref()], [y]);
-        let call = Call::new(Op::attention(scale, causal, p), &inputs, &outputs);
+        let op = Op::limited_attention(scale, causal, p, self.window, self.soft_cap);
+        let call = Call::new(op, &inputs, &outputs);
         context.dispatch_fused(Fusion::Attention, call, || {
             self.decompose(sizes, scale, seed.as_ref().map(|seed| (p, seed)), y)
         })

@@ -47,6 +47,8 @@ pub(crate) struct Draft<'a> {
     tensors: Vec<(&'static str, Result<Array>)>,
     pub(crate) setup: Setup,
     pub(crate) is_exact: bool,
+    /// The inputs are special values on which the result turns, and which no device rounds.
+    pub(crate) is_never_shaken: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -247,6 +249,7 @@ impl<'a> Draft<'a> {
         let tensors = self.tensors.into_iter().map(|(name, array)| Ok((name, array?)));
         let tensors: Vec<_> = tensors.collect::<Result<_>>()?;
         let case = Case::new(op, &attrs.to_string(), tensors)?.with_setup(self.setup)?;
+        let case = Case { is_never_shaken: self.is_never_shaken, ..case };
         if self.is_exact { case.with_tolerance(0.0) } else { Ok(case) }
     }
 }

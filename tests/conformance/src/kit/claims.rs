@@ -14,7 +14,8 @@ pub(super) fn try_each(
     subject: &mut Subject,
     check: &mut CheckReport,
 ) -> Result<()> {
-    for &fusion in claimed {
+    // A custom operation is a program's, so a device has no case of it to run.
+    for &fusion in claimed.iter().filter(|&&fusion| fusion != Fusion::Custom) {
         match try_one(fusion, plain_cases(fusion)?, subject) {
             Ok(()) => check.passed += 1,
             Err(failure) => {

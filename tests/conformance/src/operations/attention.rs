@@ -19,6 +19,8 @@ pub(super) struct Options {
     pub(super) scale: Option<f64>,
     #[serde(deserialize_with = "by_name")]
     pub(super) causal: Causal,
+    pub(super) window: Option<usize>,
+    pub(super) soft_cap: Option<f64>,
     pub(super) dropout: f64,
     pub(super) seed: u64,
     pub(super) offset: u64,
@@ -41,8 +43,8 @@ impl Operation for Attention {
         ..Judging::USUAL
     };
     const FUSIONS: &[Fusion] = &[Fusion::Attention];
-    /// Each is one kind of causality.
-    const VARIANTS: usize = Causal::ALL.len();
+    /// Each kind of causality, and then each again with a window, a soft cap or both.
+    const VARIANTS: usize = 2 * Causal::ALL.len();
 
     fn check_options(given: &Map<String, Value>) -> Result<(), String> {
         let unknown = LAYER_OPTIONS.into_iter().find(|&option| given.contains_key(option));
@@ -58,6 +60,8 @@ impl Operation for Attention {
             .key_lengths(inputs.optional("key_lengths"))
             .scale(options.scale)
             .causal(options.causal)
+            .window(options.window)
+            .soft_cap(options.soft_cap)
             .dropout(options.dropout, Seed::new(options.seed).with_offset(options.offset));
         Ok(vec![call.run()?])
     }
@@ -83,8 +87,14 @@ impl Operation for Attention {
             draft.indices("key_lengths", &[batch], keys + 1);
         }
         let mut attrs = masks_and_dropout(draft, dtype, [batch, heads, queries, keys]);
-        attrs["causal"] = Causal::ALL[variant].name().into();
+        attrs["causal"] = Causal::ALL[variant % Causal::ALL.len()].name().into();
         attrs["scale"] = draft.pick(&[None, None, Some(0.05), Some(-0.1)]).into();
+        if variant >= Causal::ALL.len() {
+            let (window, cap) = (draft.pick(&[2, 1, 5, 16, 33, 130]), draft.pick(&[1.5, 50.0]));
+            let (window, cap) =
+                draft.pick(&[(Some(window), None), (None, Some(cap)), (Some(window), Some(cap))]);
+            (attrs["window"], attrs["soft_cap"]) = (window.into(), cap.into());
+        }
         attrs
     }
 }
@@ -116,10 +126,16 @@ pub(super) fn attention(case: &Case, [q, k, v]: [Values; 3], options: Options) -
                 Causal::BottomRight => key + queries > query + length,
                 _ => false,
             };
-            if is_later || broadcast("keep", row * keys + key) == Some(0.0) {
+            let distance = match options.causal {
+                Causal::BottomRight => (key + queries).abs_diff(query + length),
+                _ => key.abs_diff(query),
+            };
+            let is_far = options.window.is_some_and(|window| distance >= window);
+            if is_later || is_far || broadcast("keep", row * keys + key) == Some(0.0) {
                 return f64::NEG_INFINITY;
             }
-            scale * dot(q.row(row), k.row(first_key + key))
+            let scaled = scale * dot(q.row(row), k.row(first_key + key));
+            options.soft_cap.map_or(scaled, |cap| cap * (scaled / cap).tanh())
                 + broadcast("mask", row * keys + key).unwrap_or(0.0)
         };
         let scores: Vec<_> = (0..length).map(score).collect();

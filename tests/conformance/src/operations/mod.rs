@@ -9,13 +9,16 @@ mod activation;
 mod arange;
 mod attention;
 mod binary;
+mod convolution;
 mod copy;
+mod cumulative_sum;
 mod dropout;
 mod fill;
 mod gated_activation;
 mod gather;
 mod layer_norm;
 mod linear;
+mod math;
 mod matmul;
 mod multi_head_attention;
 mod reduce;
@@ -23,8 +26,10 @@ mod residual_add;
 mod rms_norm;
 mod rope;
 mod scatter;
+mod scatter_add;
 mod select;
 mod softmax;
+mod sort;
 mod to_nz;
 mod unary;
 mod uniform;
@@ -57,4 +62,9 @@ pub(crate) const FAMILIES: &[Family] = &[
     Family::of::<dropout::Dropout>(),
     Family::of::<attention::Attention>(),
     Family::of::<multi_head_attention::MultiHeadAttention>(),
+    Family::of::<math::Math>(),
+    Family::of::<convolution::Convolution>(),
+    Family::of::<sort::Sort>(),
+    Family::of::<cumulative_sum::CumulativeSum>(),
+    Family::of::<scatter_add::ScatterAdd>(),
 ];

@@ -42,7 +42,9 @@ impl Operation for MultiHeadAttention {
                 .mask(inputs.optional("mask"))
                 .keep(inputs.optional("keep"))
                 .scale(options.scale)
-                .causal(options.causal);
+                .causal(options.causal)
+                .window(options.window)
+                .soft_cap(options.soft_cap);
             Ok(vec![call.run()?])
         }))
     }

@@ -24,7 +24,7 @@ impl Case {
     pub(crate) fn with_reference_if_stable(self) -> Result<Option<Self>> {
         let dtypes = self.output_dtypes()?;
         let case = self.with_reference_in(&dtypes)?;
-        if case.tolerance == Some(0.0) || !dtypes[0].is_float() {
+        if case.tolerance == Some(0.0) || case.is_never_shaken || !dtypes[0].is_float() {
             return Ok(Some(case));
         }
         let (dtype, names) = (dtypes[0], case.operation.outputs());

@@ -1,0 +1,117 @@
+//! `math`: the element-wise functions that are not primitives.
+
+use tensorhal::ErrorKind;
+use tensorhal::hal::MathOp;
+
+use super::prelude::*;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Math {
+    #[serde(deserialize_with = "by_name")]
+    kind: MathOp,
+}
+
+impl Operation for Math {
+    const NAME: &str = "math";
+    const INPUTS: &[&str] = &["a"];
+    const OPTIONAL_INPUTS: &[&str] = &["b"];
+    const OUTPUTS: &[&str] = &["y"];
+    const JUDGING: Judging = Judging::USUAL;
+    const FUSIONS: &[Fusion] = &[Fusion::Math];
+    const VARIANTS: usize = MathOp::ALL.len();
+
+    fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
+        let a = inputs.get("a");
+        let y = match (self.kind, inputs.optional("b")) {
+            (MathOp::Floor, None) => context.floor(a),
+            (MathOp::Sigmoid, None) => context.sigmoid(a),
+            (MathOp::Pow, Some(b)) => context.pow(a, b),
+            (MathOp::FloorDiv, Some(b)) => context.floor_div(a, b),
+            (MathOp::Remainder, Some(b)) => context.remainder(a, b),
+            (kind, b) if kind.is_binary() == b.is_some() => Err(newer_than_kit(kind)),
+            (kind, _) => {
+                let inputs = if kind.is_binary() { "a and b" } else { "a alone" };
+                let message = format_args!("{kind} takes {inputs}");
+                Err(tensorhal::Error::new(ErrorKind::InvalidShape, message))
+            }
+        };
+        Ok(vec![y?])
+    }
+
+    fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
+        let a = inputs.get("a");
+        let b = inputs.optional("b").unwrap_or_else(|| a.clone());
+        vec![broadcasting([a, b], |[a, b]| match self.kind {
+            MathOp::Floor => a.floor(),
+            MathOp::Sigmoid => 1.0 / (1.0 + (-a).exp()),
+            MathOp::Pow => a.powf(b),
+            MathOp::FloorDiv => (a - remainder(a, b)) / b,
+            MathOp::Remainder => remainder(a, b),
+            _ => f64::NAN,
+        })]
+    }
+
+    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+        let kind = MathOp::ALL[variant];
+        let dtype = draft.dtype(match kind {
+            MathOp::FloorDiv => &[DType::I64, DType::I32],
+            MathOp::Remainder => &NUMBERS,
+            _ => &FLOATS,
+        });
+        let shape = draft.shape(0);
+        if !kind.is_binary() {
+            draft.anything("a", dtype, &shape);
+            draft.is_exact = kind == MathOp::Floor;
+            return json!({"kind": kind.name()});
+        }
+        let (a_shape, b_shape) = (draft.broadcasting_to(&shape), draft.broadcasting_to(&shape));
+        if kind == MathOp::Pow {
+            powers(draft, dtype, [&a_shape, &b_shape]);
+        } else if dtype.is_float() {
+            // A shake would move a quotient across a whole number, so the results are made exact.
+            let [a_reach, b_reach] = draft.pick(&[[12.0, 3.0], [250.0, 60.0], [3.0, 60.0]]);
+            let unit_size = draft.pick(&[1.0, 0.125, 64.0]);
+            let whole = |reach: f64| move |unit: f64| (unit * reach).round() * unit_size;
+            draft.input("a", dtype, &a_shape, whole(a_reach));
+            draft.input("b", dtype, &b_shape, whole(b_reach));
+            draft.is_exact = true;
+        } else {
+            let widest = if dtype == DType::I32 { 2e9 } else { 4e15 };
+            let a_reach = draft.pick(&[12.0, 3e7, widest]);
+            let b_reach = draft.pick(&[3.0, 1e4, widest]);
+            draft.input("a", dtype, &a_shape, |unit| (unit * a_reach).round());
+            draft.input("b", dtype, &b_shape, |unit| (unit * b_reach).trunc() + unit.signum());
+        }
+        json!({"kind": kind.name()})
+    }
+}
+
+fn powers(draft: &mut Draft<'_>, dtype: DType, [a_shape, b_shape]: [&[usize]; 2]) {
+    const SPECIAL: [f64; 9] =
+        [0.0, -0.0, 1.0, -1.0, -3.0, 0.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    match draft.below(3) {
+        0 => {
+            draft.input("a", dtype, a_shape, |unit| (2.0 * unit).exp());
+            draft.floats("b", dtype, b_shape, 2.0);
+        }
+        1 => {
+            draft.input("a", dtype, a_shape, |unit| unit.signum() * (0.5 + unit.abs()));
+            draft.input("b", dtype, b_shape, |unit| (5.0 * unit).round());
+            // A shaken exponent would no longer be whole.
+            draft.is_never_shaken = true;
+        }
+        _ => {
+            let special = |unit: f64| SPECIAL[(unit.abs() * 1e4) as usize % SPECIAL.len()];
+            draft.input("a", dtype, a_shape, special);
+            draft.input("b", dtype, b_shape, special);
+            draft.is_never_shaken = true;
+        }
+    }
+}
+
+/// Rust's `%` is exact, and has the sign of `a`.
+fn remainder(a: f64, b: f64) -> f64 {
+    let rest = a % b;
+    if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
+}
