@@ -268,3 +268,38 @@ fn an_in_proj_is_the_three_projections_one_above_another() {
         }
     }
 }
+
+#[test]
+fn heads_may_have_a_size_of_their_own_with_a_window_and_a_cache() {
+    for context in contexts() {
+        let builder = MultiheadAttention::builder(10, 3).head_size(4);
+        let layer = builder.build(&context, &mut Generator::new(0)).unwrap();
+        assert_eq!(
+            [layer.q_proj(), layer.out_proj()].map(|it| it.weight().shape()),
+            [[12, 10], [10, 12]]
+        );
+        let x = random_on(&context, DType::F32, &[1, 5, 10], 1);
+        let [q, k, v] = [layer.q_proj(), layer.k_proj(), layer.v_proj()].map(|projection| {
+            let projected = projection.forward(&context, &x).unwrap();
+            projected.reshape(&[1, 5, 3, 4]).unwrap().transpose(1, 2).unwrap()
+        });
+        let mixed = context.attention(&q, &k, &v).causal(Causal::TopLeft).window(2).soft_cap(0.1);
+        let expected =
+            layer.out_proj().forward(&context, &mixed.run_merging_heads().unwrap()).unwrap();
+
+        let mut cache = layer.new_cache(&context, 1, 8).unwrap();
+        for step in [0..3, 3..4, 4..5] {
+            let x = x.slice(1, step.clone()).unwrap();
+            let call = layer.call(&context, &x, &x, &x).window(2).soft_cap(0.1);
+            if step.start > 0 {
+                assert_refused(
+                    call.run_with_cache(&mut cache),
+                    ErrorKind::InvalidOption,
+                    "bottom_right",
+                );
+            }
+            let y = call.causal(Causal::BottomRight).run_with_cache(&mut cache).unwrap();
+            assert_close(&y, &expected.slice(1, step).unwrap());
+        }
+    }
+}

@@ -11,11 +11,11 @@ use tensorhal_conformance::{Array, Case, Kit};
 
 use crate::support::*;
 
-static CPUS: LazyLock<Vec<Context>> =
+pub(crate) static CPUS: LazyLock<Vec<Context>> =
     LazyLock::new(|| exact::each_cpu().map(|drivers| drivers.open(exact::NAME).unwrap()).collect());
 
 #[track_caller]
-fn assert_cpus_match_reference<const N: usize>(
+pub(crate) fn assert_cpus_match_reference<const N: usize>(
     op: &str,
     attrs: &str,
     inputs: [(&'static str, Array); N],

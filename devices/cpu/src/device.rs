@@ -4,8 +4,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use tensorhal_hal::{
-    DType, Device, DeviceInfo, Format, Fusions, Memory, Offer, OpDesc, Packing, Region, Result,
-    Revision, TensorDesc,
+    DType, Device, DeviceInfo, Format, Fusions, Interop, Memory, Offer, OpDesc, Packing, Platform,
+    Region, Result, TensorDesc,
 };
 
 use crate::memory::{Heap, pointer_to};
@@ -25,7 +25,7 @@ impl<S: Isa> CpuDevice<S> {
         let plural = if threads == 1 { "" } else { "s" };
         let name = format!("{} CPU, {}, {threads} thread{plural}", std::env::consts::ARCH, S::NAME);
         let heap = Heap::new();
-        let mut info = DeviceInfo::new(name, Revision::FIRST);
+        let mut info = DeviceInfo::new(name, kernels::REVISION);
         info.memory_bytes = heap.capacity();
         info.dtypes = DType::ALL.to_vec();
         info.formats = Format::ALL.to_vec();
@@ -74,5 +74,21 @@ unsafe impl<S: Isa> Device for CpuDevice<S> {
 
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
         layout::packing(weight, S::PANEL_WIDTH)
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+}
+
+// SAFETY: Addresses are pointers, the heap zeroes its blocks, and kernels keep to their operands'
+// elements wherever those lie.
+unsafe impl<S: Isa> Interop for CpuDevice<S> {
+    fn platform(&self) -> Platform {
+        Platform::Host
+    }
+
+    fn share_tasks(&self, count: usize, task: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        self.threads.run(count, count, &|_, tasks| tasks.for_each(task))
     }
 }

@@ -5,7 +5,9 @@ pub(crate) mod spy;
 
 use std::sync::LazyLock;
 
-use tensorhal::{Context, CpuDriver, DType, Drivers, Format, Fusions, InstructionSet, Tensor};
+use tensorhal::{
+    Context, CpuDriver, DType, Drivers, ErrorKind, Format, Fusions, InstructionSet, Tensor,
+};
 use tensorhal_conformance::{Array, Case, default_tolerance, present_devices, relative_error};
 
 pub(crate) const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
@@ -92,4 +94,15 @@ pub(crate) fn assert_matches_reference(
             );
         }
     }
+}
+
+/// Asserts that `result` is an error of `kind` whose message has `words` in it.
+#[track_caller]
+pub(crate) fn assert_refused<T: std::fmt::Debug>(
+    result: tensorhal::Result<T>,
+    kind: ErrorKind,
+    words: &str,
+) {
+    let error = result.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
 }

@@ -1,11 +1,11 @@
-//! Gather and scatter, which copy slices chosen by index.
+//! Gather and the scatters, which copy or add slices chosen by index.
 //!
 //! The indexed axis is arranged as the rows of each matrix, so a slice is one row of every matrix.
 
-use tensorhal_hal::OpDesc;
+use tensorhal_hal::{Op, OpDesc};
 
 use super::{Prepared, required};
-use crate::layout::{Layout, Tiling, room_for_numbers};
+use crate::layout::{Layout, Tiling, Transfer, room_for_numbers};
 use crate::plan::Plan;
 use crate::plan::scratch::{carve, room_for};
 use crate::plan::sharing::chunks;
@@ -24,7 +24,7 @@ pub(super) fn prepare_gather<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Pre
         false => (ELEMENTS_PER_TASK / y.columns().size).clamp(1, y.rows().size),
     };
     let tiling = Tiling::new(y, height, ELEMENTS_PER_TASK / height).in_the_order_of(y);
-    Ok(plan(simd, layouts, tiling, |position, index| [position, index]))
+    Ok(plan(simd, layouts, tiling, |position, index| [position, index], Transfer::Copy))
 }
 
 pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
@@ -36,7 +36,9 @@ pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Pr
     };
     // A task takes every index, so that two equal ones cannot race.
     let tiling = Tiling::new(x, usize::MAX, width).in_the_order_of(y);
-    Ok(plan(simd, layouts, tiling, |position, index| [index, position]))
+    let adds = matches!(desc.op(), Op::ScatterAdd { .. });
+    let transfer = if adds { Transfer::Add } else { Transfer::Copy };
+    Ok(plan(simd, layouts, tiling, |position, index| [index, position], transfer))
 }
 
 /// The layouts of `x`, the indices and the output. `listed` says which of `x` and the output has a
@@ -58,6 +60,7 @@ fn plan<S: Isa>(
     layouts: Vec<Layout>,
     tiling: Tiling,
     rows: impl Fn(usize, usize) -> [usize; 2] + Send + Sync + 'static,
+    transfer: Transfer,
 ) -> Plan {
     let most = tiling.height().min(INDICES_AT_ONCE);
     let lengths = [room_for_numbers(most), room_for_numbers(2 * most)];
@@ -84,7 +87,7 @@ fn plan<S: Isa>(
                         }
                     });
                     // SAFETY: Tasks write different matrices or columns or, in a gather, rows.
-                    unsafe { y.copy_rows(&x, &mut pairs[..part.len()]) };
+                    unsafe { y.transfer_rows(&x, &mut pairs[..part.len()], transfer) };
                 }
             }
         }),

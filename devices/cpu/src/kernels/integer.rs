@@ -2,7 +2,7 @@
 
 use std::hint::select_unpredictable;
 
-use tensorhal_hal::{BinaryOp, DType, Op, OpDesc};
+use tensorhal_hal::{BinaryOp, DType, MathOp, Op, OpDesc};
 
 use super::elementwise::tiled_layouts;
 use super::{Prepared, required, unknown};
@@ -51,6 +51,7 @@ fn formula<S: Isa>(desc: &OpDesc) -> Result<Formula<S>, String> {
             DType::I32 => binary::<S, i32>,
             _ => binary::<S, i64>,
         },
+        Op::Math(MathOp::FloorDiv | MathOp::Remainder) => with_number!(y, |Y| divide::<S, Y>),
         op => return Err(unknown(op)),
     })
 }
@@ -118,6 +119,22 @@ fn binary<S: Isa, T: Number + Ord>(simd: S, op: &Op, mut task: Task<'_>) {
         let b: &[T] = task.input(simd, 1);
         combine(simd, op, task, a.iter().zip(b).map(|(&a, &b)| (a, b)));
     }
+}
+
+fn divide<S: Isa, T: Number>(simd: S, op: &Op, mut task: Task<'_>) {
+    let (a, b): (&[T], &[T]) = (task.input(simd, 0), task.input(simd, 1));
+    let wants_quotient = *op == Op::Math(MathOp::FloorDiv);
+    let results = a.iter().zip(b).map(|(a, b)| {
+        let (a, b) = (a.to_i64(), b.to_i64());
+        let (mut quotient, mut rest) =
+            if b == 0 { (0, 0) } else { (a.wrapping_div(b), a.wrapping_rem(b)) };
+        // Rust rounds towards zero.
+        if rest != 0 && (rest < 0) != (b < 0) {
+            (quotient, rest) = (quotient - 1, rest + b);
+        }
+        T::from_integer(if wants_quotient { quotient } else { rest })
+    });
+    task.set(simd, results);
 }
 
 #[inline(always)]

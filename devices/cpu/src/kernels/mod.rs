@@ -4,6 +4,8 @@
 //! launch follows.
 
 mod attention;
+mod convolution;
+mod cumulative_sum;
 mod elementwise;
 mod index;
 mod integer;
@@ -12,15 +14,18 @@ mod norm;
 mod reduce;
 mod rope;
 mod softmax;
+mod sort;
 
 use std::sync::Arc;
 
-use tensorhal_hal::{DType, Format, Offer, Op, OpDesc, TensorDesc};
+use tensorhal_hal::{DType, Format, Offer, Op, OpDesc, Revision, TensorDesc};
 
 use crate::layout::Layout;
 use crate::plan::{CpuKernel, Plan};
 use crate::simd::Isa;
 use crate::threads::ThreadPool;
+
+pub(crate) const REVISION: Revision = Revision::CONVOLUTION_AND_SORT;
 
 /// A plan, or the reason for declining.
 type Prepared = Result<Plan, String>;
@@ -33,25 +38,35 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: &Arc<ThreadPool>)
 }
 
 fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
+    if let Some(reason) = desc.too_new_for(REVISION) {
+        return Err(reason);
+    }
     desc.operands().try_for_each(check_operand::<S>)?;
     let has_integers = desc.operands().any(|operand| operand.dtype().is_index());
     match *desc.op() {
         Op::Matmul { transpose_b, .. } => matmul::prepare_matmul(simd, desc, transpose_b, threads),
         Op::Linear { activation, .. } => matmul::prepare_linear(simd, desc, activation, threads),
-        Op::Attention { scale, causal, dropout, .. } => {
-            attention::prepare(simd, desc, scale, causal, dropout, threads)
+        Op::Attention { .. } => attention::prepare(simd, desc, threads),
+        Op::Convolution { sweeps, groups, .. } => {
+            convolution::prepare(simd, desc, sweeps, groups, threads)
         }
+        Op::Sort { axis, descending, .. } => sort::prepare(simd, desc, axis, descending),
+        Op::CumulativeSum { axis, .. } => cumulative_sum::prepare(simd, desc, axis),
         Op::Softmax { axis, .. } => softmax::prepare(simd, desc, axis),
         Op::LayerNorm { eps, .. } => norm::prepare::<S, true>(simd, desc, eps, threads),
         Op::RmsNorm { eps, .. } => norm::prepare::<S, false>(simd, desc, eps, threads),
         Op::Rope { interleaved, .. } => rope::prepare(simd, desc, interleaved),
         Op::Reduce { reduction, axis, .. } => reduce::prepare(simd, desc, reduction, axis),
         Op::Gather { axis, .. } => index::prepare_gather(simd, desc, axis),
-        Op::Scatter { axis, .. } => index::prepare_scatter(simd, desc, axis),
+        Op::Scatter { axis, .. } | Op::ScatterAdd { axis, .. } => {
+            index::prepare_scatter(simd, desc, axis)
+        }
         Op::Copy if desc.operands().all(|operand| operand.dtype() == DType::I32) => {
             elementwise::prepare(simd, desc)
         }
-        Op::Copy | Op::Fill { .. } | Op::Arange | Op::Binary(_) | Op::Select if has_integers => {
+        Op::Copy | Op::Fill { .. } | Op::Arange | Op::Binary(_) | Op::Math(_) | Op::Select
+            if has_integers =>
+        {
             integer::prepare(simd, desc)
         }
         _ => elementwise::prepare(simd, desc),

@@ -1,18 +1,35 @@
-//! Copies chosen rows of one matrix to chosen rows of another, bit for bit.
+//! Copies or adds chosen rows of one matrix to chosen rows of another.
+
+use std::slice;
+
+use tensorhal_hal::DType;
 
 use super::Matrix;
 
-/// A dense row of this many bytes is worth a call to copy it.
+#[derive(Clone, Copy)]
+pub(crate) enum Transfer {
+    /// Bit for bit.
+    Copy,
+    /// Of `f32`s or integers.
+    Add,
+}
+
+/// A dense row of this many bytes is worth a loop of its own.
 const LONG_ROW_BYTES: usize = 64;
 
 impl Matrix<'_> {
-    /// For each pair `[to, from]` in turn, copies row `from` of `source` to row `to`. Both matrices
+    /// For each pair `[to, from]` in turn, takes row `from` of `source` to row `to`. Both matrices
     /// have all their rows, the same columns and the same type. The pairs are overwritten.
     ///
     /// # Safety
     ///
     /// No other thread may be using the elements that are written, nor may `source` share any.
-    pub(crate) unsafe fn copy_rows(&self, source: &Self, pairs: &mut [[usize; 2]]) {
+    pub(crate) unsafe fn transfer_rows(
+        &self,
+        source: &Self,
+        pairs: &mut [[usize; 2]],
+        transfer: Transfer,
+    ) {
         assert!(self.dtype == source.dtype && self.columns == source.columns);
         let (to_axis, from_axis) = (self.row_axis, source.row_axis);
         let is_cut = to_axis.is_cut() || from_axis.is_cut();
@@ -25,21 +42,31 @@ impl Matrix<'_> {
         }
         // SAFETY: The offsets are those of rows, and the caller vouches for the rest.
         unsafe {
-            match self.dtype.bytes_for(1) {
-                1 => self.copy_rows_as::<u8>(source, pairs),
-                2 => self.copy_rows_as::<u16>(source, pairs),
-                4 => self.copy_rows_as::<u32>(source, pairs),
-                8 => self.copy_rows_as::<u64>(source, pairs),
-                bytes => unreachable!("no element has {bytes} bytes"),
+            match (transfer, self.dtype.bytes_for(1)) {
+                (Transfer::Copy, 1) => self.combine_rows(source, pairs, |_, new: u8| new),
+                (Transfer::Copy, 2) => self.combine_rows(source, pairs, |_, new: u16| new),
+                (Transfer::Copy, 4) => self.combine_rows(source, pairs, |_, new: u32| new),
+                (Transfer::Copy, 8) => self.combine_rows(source, pairs, |_, new: u64| new),
+                (Transfer::Add, 4) if self.dtype == DType::F32 => {
+                    self.combine_rows(source, pairs, |old: f32, new| old + new)
+                }
+                (Transfer::Add, 4) => self.combine_rows(source, pairs, i32::wrapping_add),
+                (Transfer::Add, 8) => self.combine_rows(source, pairs, i64::wrapping_add),
+                _ => unreachable!("no such operation takes {}", self.dtype),
             }
         }
     }
 
     /// # Safety
     ///
-    /// As for [`copy_rows`](Self::copy_rows). `offsets` must be those of rows, and `E` as wide as
+    /// As for [`transfer_rows`](Self::transfer_rows). `offsets` must be those of rows, and `E` as wide as
     /// an element.
-    unsafe fn copy_rows_as<E: Copy>(&self, source: &Self, offsets: &[[usize; 2]]) {
+    unsafe fn combine_rows<E: Copy>(
+        &self,
+        source: &Self,
+        offsets: &[[usize; 2]],
+        combine: impl Fn(E, E) -> E,
+    ) {
         let (to_step, from_step) = (self.column_axis.stride, source.column_axis.stride);
         let runs = self.column_axis.runs(self.columns.clone());
         for run in runs.flat_map(|run| source.column_axis.runs(run)) {
@@ -50,11 +77,16 @@ impl Matrix<'_> {
             unsafe {
                 let copy = |[to_row, from_row]: [usize; 2], column: usize| {
                     let value = from.add(from_row + column * from_step).read();
-                    to.add(to_row + column * to_step).write(value);
+                    let place = to.add(to_row + column * to_step);
+                    place.write(combine(place.read(), value));
                 };
                 if is_dense && run.len() * size_of::<E>() >= LONG_ROW_BYTES {
                     for &[to_row, from_row] in offsets {
-                        to.add(to_row).copy_from_nonoverlapping(from.add(from_row), run.len());
+                        let places = slice::from_raw_parts_mut(to.add(to_row), run.len());
+                        let values = slice::from_raw_parts(from.add(from_row), run.len());
+                        for (place, &value) in places.iter_mut().zip(values) {
+                            *place = combine(*place, value);
+                        }
                     }
                 } else if offsets.len() >= run.len() {
                     (0..run.len()).for_each(|at| offsets.iter().for_each(|&rows| copy(rows, at)));

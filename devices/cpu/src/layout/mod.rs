@@ -15,6 +15,7 @@ mod tiling;
 
 use std::ops::Range;
 
+pub(crate) use indexing::Transfer;
 pub(crate) use matrix::{Matrix, Operand};
 pub(crate) use numbers::room_for_numbers;
 pub(crate) use rows::{Panels, Rows, RowsMut};

@@ -42,6 +42,33 @@ impl<'a> Matrix<'a> {
         buffer: &mut [f32],
         values: impl Iterator<Item = T>,
     ) {
+        // SAFETY: The caller's promise is passed on.
+        unsafe {
+            self.fill_numbers(
+                simd,
+                buffer,
+                #[inline(always)]
+                |places: &mut [T]| {
+                    for (place, value) in places.iter_mut().zip(values) {
+                        *place = value;
+                    }
+                },
+            )
+        }
+    }
+
+    /// As [`set_numbers`](Self::set_numbers), to what `fill` leaves in a slice of them all.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may be using these elements.
+    #[inline(always)]
+    pub(crate) unsafe fn fill_numbers<S: Isa, T: Number>(
+        &self,
+        simd: S,
+        buffer: &mut [f32],
+        fill: impl FnOnce(&mut [T]),
+    ) {
         let flat = self.flat::<T>();
         // SAFETY: The stretch is the rectangle, and the caller promises exclusive use.
         unsafe {
@@ -49,9 +76,7 @@ impl<'a> Matrix<'a> {
                 Some(start) => slice::from_raw_parts_mut(start, self.elements()),
                 None => &mut bytemuck::cast_slice_mut(buffer)[..self.elements()],
             };
-            for (place, value) in places.iter_mut().zip(values) {
-                *place = value;
-            }
+            fill(places);
             match flat {
                 Some(_) => {}
                 None if self.dtype.is_float() => self.write(simd, buffer, self.width()),

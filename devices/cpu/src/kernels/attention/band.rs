@@ -77,20 +77,26 @@ impl<S: Isa> Attention<S> {
         let peaks: &mut [f64] = &mut bytemuck::cast_slice_mut(peaks)[..height];
         peaks.fill(NO_PEAK);
         totals[..height * S::LANES].fill(0.0);
-        // The first block overwrites the sums of every query that sees a key.
-        if self.visible(band.rows.start, key_length) == 0 {
+        let [first, last] =
+            [band.rows.start, band.rows.end - 1].map(|query| self.visible(query, key_length));
+        // The first block overwrites the sums of every query that sees the first key.
+        if first.end == 0 || last.start > 0 {
             (0..height).for_each(|row| mixed.row(row).fill(0.0));
         }
 
-        for block in chunks(self.visible(band.rows.end - 1, key_length), self.block_keys) {
+        // Blocks start at the same keys for every band, so that results do not depend on the bands.
+        for start in
+            (first.start / self.block_keys * self.block_keys..last.end).step_by(self.block_keys)
+        {
+            let block = start..last.end.min(start + self.block_keys);
             let transposed = k.block(block.clone(), 0..head_size).transposed();
             let mut keys = Block::new(simd, transposed, self.queries, key_buffer);
             let mut values =
                 Block::new(simd, v.block(block.clone(), 0..value_size), self.queries, value_buffer);
             for Range { start: row, end } in chunks(height, GROUP_HEIGHT) {
                 let own = band.rows.start + row..band.rows.start + end;
-                let seen = block.start..self.visible(own.end - 1, key_length).min(block.end);
-                if seen.is_empty() {
+                let seen = block.start..self.visible(own.end - 1, key_length).end.min(block.end);
+                if seen.is_empty() || seen.end <= self.visible(own.start, key_length).start {
                     continue;
                 }
                 let (height, width) = (own.len(), seen.len());
@@ -144,7 +150,8 @@ impl<S: Isa> Attention<S> {
         let (width, scores) =
             (keys.len().next_multiple_of(S::LANES), &mut scores[..queries.len() * pitch]);
         let visible = |row| {
-            self.visible(queries.start + row, key_length).clamp(keys.start, keys.end) - keys.start
+            let Range { start, end } = self.visible(queries.start + row, key_length);
+            [start, end].map(|key| key.clamp(keys.start, keys.end) - keys.start)
         };
         let [mask_buffer, keep_buffer, words] = carve(extras, [scores.len(); 3]);
         let [mask, keep] = [(MASK, mask_buffer), (KEEP, keep_buffer)].map(|(slot, buffer)| {
@@ -159,11 +166,16 @@ impl<S: Isa> Attention<S> {
         let (mut shrinks, mut offsets) =
             ([0.0; GROUP_HEIGHT.next_multiple_of(MAX_LANES)], [0.0; GROUP_HEIGHT]);
         for (row, scores) in scores.chunks_exact_mut(pitch).enumerate() {
-            let (visible, mut shift) = (visible(row), 0.0);
-            if mask.is_some() || keep.is_some() {
-                let [mask, keep] = [mask, keep].map(|rows| Some(&rows?[row * pitch..][..visible]));
-                shift = scores::apply_masks(simd, &mut scores[..visible], mask, keep).into();
+            let ([hidden, visible], mut shift) = (visible(row), 0.0);
+            if let Some(cap) = self.soft_cap {
+                scores::cap_softly(simd, &mut scores[hidden..visible], cap);
             }
+            if mask.is_some() || keep.is_some() {
+                let [mask, keep] =
+                    [mask, keep].map(|rows| Some(&rows?[row * pitch..][hidden..visible]));
+                shift = scores::apply_masks(simd, &mut scores[hidden..visible], mask, keep).into();
+            }
+            scores[..hidden].fill(f32::NEG_INFINITY);
             let own_peak =
                 f64::from(scores::peak_of_visible(simd, &mut scores[..width], visible)) + shift;
             let peak = if own_peak > peaks[row] { own_peak } else { peaks[row] };
@@ -195,7 +207,7 @@ impl<S: Isa> Attention<S> {
         for (row, weights) in scores.chunks_exact_mut(pitch).enumerate() {
             let first = (head * self.queries + queries.start + row) as u64 * self.keys as u64
                 + keys.start as u64;
-            let words = &mut words[..visible(row)];
+            let words = &mut words[..visible(row)[1]];
             stream.fill(simd, first, words);
             each_vector!(simd, 0..words.len(), |span| {
                 span.store(weights, rule.apply(simd, span.load(weights), span.load(words)))

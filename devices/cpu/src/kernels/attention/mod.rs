@@ -2,13 +2,16 @@
 //!
 //! A task takes a band of one head's queries through the keys a block at a time, keeping each
 //! query's running peak and sum (the online softmax of Milakov and Gimelshein, 2018). Keys beyond a
-//! batch's length are never read, and those that causality hides from a whole group are skipped.
+//! batch's length are never read, and those that causality or a window hides from a whole group are
+//! skipped.
 
 mod band;
 mod scores;
 
+use std::ops::Range;
+
 use tensorhal_hal::slots::attention::{KEEP, KEY_LENGTHS, MASK, SEED};
-use tensorhal_hal::{Causal, OpDesc, Probability, Real};
+use tensorhal_hal::{Causal, Op, OpDesc};
 
 use super::matmul::TILE_HEIGHT;
 use super::{Prepared, layouts, required, unknown};
@@ -42,17 +45,18 @@ struct Attention<S> {
     value_size: usize,
     scale: f32,
     causal: Causal,
+    /// `usize::MAX` for none.
+    window: usize,
+    soft_cap: Option<f32>,
+    /// The queries are really one query of several heads, and so share a position.
+    is_stacked: bool,
     dropout: Option<Dropout>,
 }
 
-pub(super) fn prepare<S: Isa>(
-    simd: S,
-    desc: &OpDesc,
-    scale: Real,
-    mut causal: Causal,
-    dropout: Probability,
-    threads: usize,
-) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
+    let Op::Attention { scale, causal, dropout, window, soft_cap, .. } = *desc.op() else {
+        return Err(unknown(desc.op()));
+    };
     if !matches!(causal, Causal::None | Causal::TopLeft | Causal::BottomRight) {
         return Err(unknown(causal));
     }
@@ -67,8 +71,9 @@ pub(super) fn prepare<S: Isa>(
         *mask = mask.clone().broadcast_to(&[batch, heads, queries, keys]);
     }
     // In decoding, the heads that share a key head become its queries, so that it is read once.
-    if queries == 1 && causal != Causal::TopLeft {
-        (heads, queries, causal) = (key_heads, heads / key_heads, Causal::None);
+    let is_stacked = queries == 1;
+    if is_stacked {
+        (heads, queries) = (key_heads, heads / key_heads);
         for operand in masks.chain([0, layouts.len() - 1]) {
             layouts[operand].stack_single_rows(queries);
         }
@@ -95,6 +100,9 @@ pub(super) fn prepare<S: Isa>(
         value_size,
         scale: scale.get() as f32,
         causal,
+        window: window.unwrap_or(usize::MAX),
+        soft_cap: soft_cap.map(|cap| cap.get() as f32),
+        is_stacked,
         dropout: desc.input(SEED).map(|_| Dropout::new(dropout)),
     };
     let count = attention.tiling.count();
@@ -106,21 +114,26 @@ pub(super) fn prepare<S: Isa>(
         body: Box::new(move |frame, scratch, tasks| {
             // Late queries see the most keys, and threads finish together if they end on short
             // tasks.
-            let bands =
-                tasks.map(|task| if causal == Causal::None { task } else { count - 1 - task });
+            let is_even = causal == Causal::None || is_stacked;
+            let bands = tasks.map(|task| if is_even { task } else { count - 1 - task });
             bands.for_each(|band| attention.attend(frame, attention.tiling.tile(band), scratch));
         }),
     })
 }
 
 impl<S> Attention<S> {
-    /// How many keys, from the first, `query` can see.
+    /// The keys that `query` can see. Both ends move forward with the query.
     #[inline(always)]
-    fn visible(&self, query: usize, key_length: usize) -> usize {
-        match self.causal {
-            Causal::TopLeft => key_length.min(query + 1),
-            Causal::BottomRight => (key_length + query + 1).saturating_sub(self.queries),
-            _ => key_length,
-        }
+    fn visible(&self, query: usize, key_length: usize) -> Range<usize> {
+        let (query, queries) = if self.is_stacked { (0, 1) } else { (query, self.queries) };
+        let after_own = match self.causal {
+            Causal::BottomRight => (key_length + query + 1).saturating_sub(queries),
+            _ => query + 1,
+        };
+        let end = match self.causal {
+            Causal::None => query.saturating_add(self.window),
+            _ => after_own,
+        };
+        after_own.saturating_sub(self.window).min(key_length)..end.min(key_length)
     }
 }

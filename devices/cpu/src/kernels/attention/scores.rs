@@ -8,6 +8,15 @@ pub(super) const NO_PEAK: f64 = f32::MIN as f64;
 /// The most that is taken off a mask. A larger mask swallows the scores, as it would in `f64`.
 const MAX_SHIFT: f32 = 4_294_967_296.0;
 
+/// Makes each score `cap · tanh(score / cap)`.
+#[simd]
+pub(super) fn cap_softly<S: Isa>(simd: S, scores: &mut [f32], cap: f32) {
+    map_batches!(simd, scores, |x| {
+        let squashed = math::tanh(simd, lockstep!(|x| x * cap.recip()));
+        lockstep!(|squashed| squashed * cap)
+    });
+}
+
 /// Adds `mask` less its peak to `scores`, and hides those that `keep` does not keep. It returns
 /// that peak, which is carried apart because adding a mask near 65504 would round scores to 1/256.
 #[inline(always)]

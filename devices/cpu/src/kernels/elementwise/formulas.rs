@@ -1,8 +1,8 @@
 //! The arithmetic of each element-wise operation, on staged tiles.
 
-use tensorhal_hal::{Activation, BinaryOp, Op, UnaryOp};
+use tensorhal_hal::{Activation, BinaryOp, MathOp, Op, UnaryOp};
 
-use super::Inputs;
+use super::{Inputs, in_f64};
 use crate::kernels::unknown;
 use crate::simd::philox::Dropout;
 use crate::simd::*;
@@ -13,6 +13,7 @@ pub(super) enum Formula {
     Fill(f32),
     Unary(UnaryOp),
     Binary(BinaryOp),
+    Math(MathOp),
     Select,
     Activation(Activation),
     GatedActivation(Activation),
@@ -25,6 +26,7 @@ pub(super) enum Formula {
 impl Formula {
     pub(super) fn of(op: &Op) -> Result<Self, String> {
         use BinaryOp::*;
+        use MathOp::*;
         use UnaryOp::*;
         let knows = |activation| math::ACTIVATIONS.contains(&activation);
         Ok(match *op {
@@ -36,6 +38,7 @@ impl Formula {
             Op::Binary(op @ (Add | Sub | Mul | Div | Max | Min | Equal | Less | LessEqual)) => {
                 Self::Binary(op)
             }
+            Op::Math(op @ (Floor | Sigmoid | Pow | Remainder)) => Self::Math(op),
             Op::Select => Self::Select,
             Op::Activation(activation) if knows(activation) => Self::Activation(activation),
             Op::GatedActivation(activation) if knows(activation) => {
@@ -74,6 +77,7 @@ impl Formula {
             Self::Fill(value) => y.fill(value),
             Self::Unary(op) => unary(simd, op, a, y),
             Self::Binary(op) => binary(simd, op, [a, b], y),
+            Self::Math(op) => function(simd, op, [a, b], y),
             Self::Select => {
                 set_y!(|span| span.load(a).simd_eq(0.0).select(span.load(c), span.load(b)))
             }
@@ -118,6 +122,23 @@ fn unary<S: Isa>(simd: S, op: UnaryOp, x: &[f32], y: &mut [f32]) {
         UnaryOp::Log => map_batches!(simd, y, 1.0, |x| math::log(simd, x)),
         UnaryOp::Sin => sine::sin(simd, x, y),
         UnaryOp::Cos => sine::cos(simd, x, y),
+        _ => unreachable!("`Formula::of` declines {op}"),
+    }
+}
+
+#[simd]
+fn function<S: Isa>(simd: S, op: MathOp, [a, b]: [&[f32]; 2], y: &mut [f32]) {
+    match op {
+        MathOp::Floor => each_vector!(simd, 0..y.len(), |span| span.store(y, span.load(a).floor())),
+        MathOp::Sigmoid => {
+            y.copy_from_slice(a);
+            map_batches!(simd, y, |x| {
+                let odds_against = math::exp(simd, lockstep!(|x| -x));
+                lockstep!(|odds_against| simd.splat(1.0) / (odds_against + 1.0))
+            })
+        }
+        MathOp::Pow => in_f64::pow(simd, [a, b], y),
+        MathOp::Remainder => in_f64::remainder(simd, [a, b], y),
         _ => unreachable!("`Formula::of` declines {op}"),
     }
 }

@@ -4,6 +4,7 @@
 //! all types, formats, strides and broadcasts.
 
 mod formulas;
+mod in_f64;
 
 use tensorhal_hal::{Op, OpDesc};
 

@@ -76,7 +76,8 @@ impl<'a> Block<'a> {
         Self::copied::<S>(buffer, block.height())
     }
 
-    fn copied<S: Isa>(copy: &'a [f32], depth: usize) -> Self {
+    /// The block that `copy` holds in dense panels of `depth` rows.
+    pub(crate) fn copied<S: Isa>(copy: &'a [f32], depth: usize) -> Self {
         let (pitch, panel_pitch) = (S::PANEL_WIDTH, depth * S::PANEL_WIDTH);
         Self::Panels(DType::F32, Panels { values: bytemuck::cast_slice(copy), pitch, panel_pitch })
     }

@@ -19,7 +19,7 @@ const BAND_HEIGHTS: [usize; 2] = [96, 528];
 
 /// The tiles of `y` that are tasks, and the depth of a block. Only the depth affects the order of
 /// a sum, so only the tiles may depend on the number of threads.
-pub(super) fn cut<S: Isa>(
+pub(crate) fn cut<S: Isa>(
     y: &Layout,
     depth: usize,
     tasks: usize,

@@ -29,6 +29,7 @@ use crate::threads::Tasks;
 pub(super) use ahead::Ahead;
 use block::FEW_ROWS;
 pub(super) use block::{Block, staging_pitch};
+pub(super) use blocking::cut;
 pub(super) use panels::Product;
 pub(super) use tile::TILE_HEIGHT;
 
@@ -75,7 +76,7 @@ fn plan<S: Isa>(
         .saturating_mul(depth)
         .saturating_mul(rows.div_ceil(MULTIPLY_ADDS_PER_ELEMENT));
     let (tiling, block_depth) =
-        blocking::cut::<S>(y, depth, tasks_for(work, threads), Caches::of_this_processor());
+        cut::<S>(y, depth, tasks_for(work, threads), Caches::of_this_processor());
     let stages_a = layouts[0].dtype() != DType::F32
         || !layouts[0].columns().is_dense()
         || layouts[0].rows().is_cut();

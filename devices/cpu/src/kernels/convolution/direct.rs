@@ -1,0 +1,162 @@
+//! Convolution for groups of one filter or two, as in a depthwise layer, where gathering patches
+//! would cost more than multiplying by them.
+//!
+//! A task makes a tile of one output channel. It stages the part of each input channel that lies
+//! under the tile, padding included, and every tap is then a shifted load from that window.
+
+use std::ops::Range;
+
+use tensorhal_hal::OpDesc;
+use tensorhal_hal::slots::convolution::{BIAS, WEIGHT, X};
+
+use super::{Extent, Geometry};
+use crate::kernels::layouts;
+use crate::layout::{Matrix, Tile, Tiling};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::MULTIPLY_ADDS_PER_ELEMENT;
+use crate::plan::{Frame, Plan};
+use crate::simd::*;
+
+const MOST_FILTERS: usize = 2;
+const TILE_ELEMENTS: usize = 2048;
+const WIDEST_TILE: usize = 512;
+/// A larger window is mostly elements that large strides or dilations step over.
+const LARGEST_WINDOW: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+struct Direct {
+    geometry: Geometry,
+    /// Of each row of the window. A row is dealt out into as many phases as the stride across, so
+    /// that the inputs of neighbouring positions are neighbours.
+    phase_length: usize,
+    sum_pitch: usize,
+}
+
+impl Extent {
+    /// How far the inputs of `positions` neighbouring positions reach.
+    fn reach(self, positions: usize) -> usize {
+        (positions - 1) * self.sweep.stride + (self.taps - 1) * self.sweep.dilation + 1
+    }
+
+    /// The part of the input that `positions` reach, and the padding before it.
+    fn under(self, positions: &Range<usize>) -> (Range<usize>, usize) {
+        let start = positions.start * self.sweep.stride;
+        let [first, end] = [start, start + self.reach(positions.len())]
+            .map(|padded| padded.saturating_sub(self.sweep.padding).min(self.size));
+        (first..end, self.sweep.padding.saturating_sub(start))
+    }
+}
+
+/// The plan, if this way suits the convolution.
+pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, geometry: Geometry) -> Option<Plan> {
+    let (layouts, Geometry { down, across, .. }) = (layouts(desc), geometry);
+    let width = across.positions.min(WIDEST_TILE);
+    let tiling = Tiling::new(&layouts[layouts.len() - 1], TILE_ELEMENTS / width, width);
+    let sum_pitch = width.next_multiple_of(S::LANES);
+    let phase_length = sum_pitch + (across.reach(1) - 1) / across.sweep.stride;
+    let window =
+        down.reach(tiling.height()).checked_mul(phase_length)?.checked_mul(across.sweep.stride)?;
+    if geometry.group_filters > MOST_FILTERS || window > LARGEST_WINDOW {
+        return None;
+    }
+    let direct = Direct { geometry, phase_length, sum_pitch };
+    let undealt = if across.sweep.stride > 1 { window } else { 0 };
+    let lengths = [window, undealt, geometry.taps(), tiling.height() * sum_pitch];
+    Some(Plan {
+        layouts,
+        tasks: tiling.count(),
+        work: tiling
+            .elements()
+            .saturating_mul(geometry.depth().div_ceil(MULTIPLY_ADDS_PER_ELEMENT)),
+        scratch: room_for(lengths),
+        body: Box::new(move |frame, scratch, tasks| {
+            tasks.for_each(|task| {
+                direct.run(simd, frame, tiling.tile(task), carve(scratch, lengths))
+            })
+        }),
+    })
+}
+
+impl Direct {
+    fn pitch(&self) -> usize {
+        self.phase_length * self.geometry.across.sweep.stride
+    }
+
+    fn run<S: Isa>(&self, simd: S, frame: &Frame<'_>, tile: Tile, buffers: [&mut [f32]; 4]) {
+        let [window, undealt, taps, sums] = buffers;
+        let Geometry { groups, group_channels, group_filters, across, .. } = self.geometry;
+        let filter = tile.matrix % (groups * group_filters);
+        let sums = &mut sums[..tile.rows.len() * self.sum_pitch];
+        let mut bias = [0.0];
+        if let Some(biases) = frame.optional_input(BIAS) {
+            biases.matrix(0).block(0..1, filter..filter + 1).read(simd, &mut bias, 0);
+        }
+        sums.fill(bias[0]);
+        for channel in 0..group_channels {
+            let x = frame.input(X).matrix(tile.matrix / group_filters * group_channels + channel);
+            if across.sweep.stride == 1 {
+                self.stage(simd, &x, &tile, window);
+            } else {
+                self.stage(simd, &x, &tile, undealt);
+                self.deal(undealt, window);
+            }
+            frame.input(WEIGHT).matrix(filter * group_channels + channel).read(
+                simd,
+                taps,
+                across.taps,
+            );
+            self.accumulate(simd, window, &taps[..self.geometry.taps()], sums);
+        }
+        // SAFETY: Tiles are disjoint.
+        unsafe { tile.of(frame.output()).write(simd, sums, self.sum_pitch) };
+    }
+
+    fn stage<S: Isa>(&self, simd: S, x: &Matrix<'_>, tile: &Tile, window: &mut [f32]) {
+        let (rows, above) = self.geometry.down.under(&tile.rows);
+        let (columns, before) = self.geometry.across.under(&tile.columns);
+        window.fill(0.0);
+        if !rows.is_empty() && !columns.is_empty() {
+            x.block(rows, columns).read(
+                simd,
+                &mut window[above * self.pitch() + before..],
+                self.pitch(),
+            );
+        }
+    }
+
+    fn deal(&self, undealt: &[f32], window: &mut [f32]) {
+        let stride = self.geometry.across.sweep.stride;
+        for (from, to) in
+            undealt.chunks_exact(self.pitch()).zip(window.chunks_exact_mut(self.pitch()))
+        {
+            for (phase, to) in to.chunks_exact_mut(self.phase_length).enumerate() {
+                to.iter_mut()
+                    .zip(from.chunks_exact(stride))
+                    .for_each(|(to, from)| *to = from[phase]);
+            }
+        }
+    }
+
+    #[simd]
+    fn accumulate<S: Isa>(&self, simd: S, window: &[f32], taps: &[f32], sums: &mut [f32]) {
+        let (Geometry { down, across, .. }, pitch) = (self.geometry, self.pitch());
+        for (row, weights) in taps.chunks_exact(across.taps).enumerate() {
+            for (column, &weight) in weights.iter().enumerate() {
+                let (shift, stride) = (column * across.sweep.dilation, across.sweep.stride);
+                let first = row * down.sweep.dilation * pitch
+                    + shift % stride * self.phase_length
+                    + shift / stride;
+                for (output_row, sums) in sums.chunks_exact_mut(self.sum_pitch).enumerate() {
+                    let inputs =
+                        &window[first + output_row * down.sweep.stride * pitch..][..sums.len()];
+                    for (sums, inputs) in
+                        sums.chunks_exact_mut(S::LANES).zip(inputs.chunks_exact(S::LANES))
+                    {
+                        let sum = S::f32s::from_slice(simd, sums);
+                        S::f32s::from_slice(simd, inputs).mul_add(weight, sum).store_slice(sums);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Convolution: as a matrix product where many filters share each input, and directly where few do.
+
+mod direct;
+mod patches;
+mod product;
+
+use tensorhal_hal::slots::convolution::{WEIGHT, X};
+use tensorhal_hal::{OpDesc, Sweep};
+
+use super::{Prepared, required};
+use crate::simd::Isa;
+
+/// One of the two axes that the weight moves along.
+#[derive(Clone, Copy)]
+struct Extent {
+    /// Of the input, without padding.
+    size: usize,
+    taps: usize,
+    /// Of the output.
+    positions: usize,
+    sweep: Sweep,
+}
+
+#[derive(Clone, Copy)]
+struct Geometry {
+    batch: usize,
+    groups: usize,
+    group_channels: usize,
+    group_filters: usize,
+    down: Extent,
+    across: Extent,
+}
+
+impl Geometry {
+    fn taps(&self) -> usize {
+        self.down.taps * self.across.taps
+    }
+
+    /// The terms of each sum.
+    fn depth(&self) -> usize {
+        self.group_channels * self.taps()
+    }
+}
+
+pub(super) fn prepare<S: Isa>(
+    simd: S,
+    desc: &OpDesc,
+    sweeps: [Sweep; 2],
+    groups: usize,
+    threads: usize,
+) -> Prepared {
+    let (x, weight, y) = (required(desc, X), required(desc, WEIGHT), &desc.outputs()[0]);
+    let [down, across] = [0, 1].map(|axis| Extent {
+        size: x.shape()[2 + axis],
+        taps: weight.shape()[2 + axis],
+        positions: y.shape()[2 + axis],
+        sweep: sweeps[axis],
+    });
+    let geometry = Geometry {
+        batch: x.shape()[0],
+        groups,
+        group_channels: weight.shape()[1],
+        group_filters: weight.shape()[0] / groups,
+        down,
+        across,
+    };
+    match direct::plan(simd, desc, geometry) {
+        Some(plan) => Ok(plan),
+        None => product::prepare(simd, desc, geometry, threads),
+    }
+}

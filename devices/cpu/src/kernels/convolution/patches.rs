@@ -1,0 +1,92 @@
+//! Gathers the inputs under each position of the weight into panels, ready to be multiplied.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+
+use super::Geometry;
+use crate::simd::*;
+
+/// The widest panel of any instruction set.
+const MAX_PANEL: usize = 4 * MAX_LANES;
+/// Stands for the offset of an element of the padding. No slice is this long.
+const PADDING: usize = usize::MAX;
+
+/// How to find the elements of an ND input.
+#[derive(Clone, Copy)]
+pub(super) struct Patches {
+    pub(super) geometry: Geometry,
+    /// Of channels, rows and columns.
+    pub(super) strides: [usize; 3],
+}
+
+impl Patches {
+    /// Fills `panels` with a row for each tap of each of `channels`, and a column for each of
+    /// `positions`. `x` starts at the first channel of a group.
+    #[simd]
+    pub(super) fn gather<S: Isa, E: Element + Zeroable>(
+        &self,
+        simd: S,
+        x: &[E],
+        channels: Range<usize>,
+        positions: Range<usize>,
+        panels: &mut [f32],
+    ) {
+        let (geometry @ Geometry { down, across, .. }, width) = (self.geometry, S::PANEL_WIDTH);
+        let [channel_stride, row_stride, column_stride] = self.strides;
+        let panels = panels.chunks_exact_mut(channels.len() * geometry.taps() * width);
+        for (panel, first) in panels.zip(positions.clone().step_by(width)) {
+            // Coordinates in the padding wrap round, and so are beyond the input like those after it.
+            // Columns that lie beyond the last position repeat it.
+            let (mut tops, mut lefts, mut corners) =
+                ([0; MAX_PANEL], [0; MAX_PANEL], [0; MAX_PANEL]);
+            for lane in 0..width {
+                let position = (first + lane).min(positions.end - 1);
+                let (row, column) = (position / across.positions, position % across.positions);
+                tops[lane] = (row * down.sweep.stride).wrapping_sub(down.sweep.padding);
+                lefts[lane] = (column * across.sweep.stride).wrapping_sub(across.sweep.padding);
+                corners[lane] = offset([tops[lane], lefts[lane]], [row_stride, column_stride]);
+            }
+            let is_inside = |lane: usize, [below, right]: [usize; 2]| {
+                (tops[lane].wrapping_add(below) < down.size)
+                    & (lefts[lane].wrapping_add(right) < across.size)
+            };
+            let reach = [down, across].map(|axis| (axis.taps - 1) * axis.sweep.dilation);
+            let is_clear = (0..width).all(|lane| is_inside(lane, [0, 0]) && is_inside(lane, reach));
+            let is_dense =
+                is_clear && (0..width).all(|lane| corners[lane] == corners[0].wrapping_add(lane));
+
+            let taps =
+                (0..down.taps).flat_map(|row| (0..across.taps).map(move |column| (row, column)));
+            for (tap, (row, column)) in taps.enumerate() {
+                let shift = [row * down.sweep.dilation, column * across.sweep.dilation];
+                let tap_offset = offset(shift, [row_stride, column_stride]);
+                let mut offsets = [PADDING; MAX_PANEL];
+                for lane in 0..width {
+                    if is_clear || is_inside(lane, shift) {
+                        offsets[lane] = corners[lane].wrapping_add(tap_offset);
+                    }
+                }
+                for (number, channel) in channels.clone().enumerate() {
+                    let plane = &x[channel * channel_stride..];
+                    let staged = &mut panel[(number * geometry.taps() + tap) * width..][..width];
+                    let mut gathered = [E::zeroed(); MAX_PANEL];
+                    let values = if is_dense {
+                        &plane[offsets[0]..][..width]
+                    } else {
+                        for (value, &offset) in gathered[..width].iter_mut().zip(&offsets) {
+                            *value = plane.get(offset).copied().unwrap_or(E::zeroed());
+                        }
+                        &gathered[..width]
+                    };
+                    each_vector!(simd, 0..width, |span| span.store(staged, span.load(values)));
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn offset([row, column]: [usize; 2], [row_stride, column_stride]: [usize; 2]) -> usize {
+    row.wrapping_mul(row_stride).wrapping_add(column.wrapping_mul(column_stride))
+}

@@ -1,0 +1,205 @@
+//! Sorting lines, or finding their first few.
+//!
+//! Each value becomes an unsigned key in the wanted order, with its index in the bits below. No two
+//! such entries are equal, so any sort of them is stable.
+
+use bytemuck::Pod;
+use tensorhal_hal::{DType, OpDesc};
+
+use super::Prepared;
+use super::reduce::lines_along;
+use crate::layout::{Layout, Tile, Tiling, room_for_numbers};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::{Frame, Plan};
+use crate::simd::*;
+
+/// The values that one vectorised test can rule out together.
+const GROUP: usize = 32;
+/// Candidates are thinned out no more often than once in this many.
+const LEAST_SPARE_ENTRIES: usize = 4 * GROUP;
+/// A sort takes about this many passes' worth of time over each element that it keeps.
+const WORK_PER_KEPT: usize = 32;
+
+/// A number that can be put in order.
+trait Keyed: Number {
+    type Key: Copy + Ord + Into<u64> + std::ops::Not<Output = Self::Key>;
+
+    /// Keys ascend as the values do.
+    fn key(self) -> Self::Key;
+}
+
+impl Keyed for f32 {
+    type Key = u32;
+
+    #[inline(always)]
+    fn key(self) -> u32 {
+        let (middle, size) = (1 << 31, self.abs().to_bits());
+        let key = if self < 0.0 { middle - size } else { middle + size };
+        if self.is_nan() { u32::MAX } else { key }
+    }
+}
+
+impl Keyed for i32 {
+    type Key = u32;
+
+    #[inline(always)]
+    fn key(self) -> u32 {
+        self.abs_diff(Self::MIN)
+    }
+}
+
+impl Keyed for i64 {
+    type Key = u64;
+
+    #[inline(always)]
+    fn key(self) -> u64 {
+        self.abs_diff(Self::MIN)
+    }
+}
+
+/// A key in the upper half, and an index in the lower.
+trait Entry: Pod + Ord {
+    fn new(key: u64, index: usize) -> Self;
+    fn key(self) -> u64;
+    fn index(self) -> usize;
+}
+
+macro_rules! entry {
+    ($entry:ty, $half:ty) => {
+        impl Entry for $entry {
+            #[inline(always)]
+            fn new(key: u64, index: usize) -> Self {
+                Self::from(key) << <$half>::BITS | index as Self
+            }
+
+            #[inline(always)]
+            fn key(self) -> u64 {
+                (self >> <$half>::BITS) as u64
+            }
+
+            #[inline(always)]
+            fn index(self) -> usize {
+                self as $half as usize
+            }
+        }
+    };
+}
+
+entry!(u64, u32);
+entry!(u128, u64);
+
+#[derive(Clone, Copy)]
+struct Sort {
+    length: usize,
+    kept: usize,
+    descending: bool,
+    /// The entries that there is room for: the whole line, or some more than are kept.
+    capacity: usize,
+}
+
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize, descending: bool) -> Prepared {
+    let layouts = lines_along(desc, axis);
+    let (length, kept) = (layouts[0].columns().size, layouts[1].columns().size);
+    let capacity = length.min(kept + kept.max(LEAST_SPARE_ENTRIES));
+    let sort = Sort { length, kept, descending, capacity };
+    Ok(match (layouts[0].dtype(), u32::try_from(length).is_ok()) {
+        (DType::I64, _) => sort.plan::<S, i64, u128>(simd, layouts),
+        (DType::I32, true) => sort.plan::<S, i32, u64>(simd, layouts),
+        (_, true) => sort.plan::<S, f32, u64>(simd, layouts),
+        (_, false) => return Err("its lines have 2³² elements or more".to_owned()),
+    })
+}
+
+impl Sort {
+    fn plan<S: Isa, T: Keyed, E: Entry>(self, simd: S, layouts: Vec<Layout>) -> Plan {
+        let tiling = Tiling::of_lines(&layouts[0]);
+        let [staged, results] =
+            [self.length, self.kept].map(|size| room_for_numbers(tiling.height() * size));
+        let lengths = [staged, results, results, self.capacity * size_of::<E>() / size_of::<f32>()];
+        let lines = tiling.elements() / self.length;
+        Plan {
+            layouts,
+            tasks: tiling.count(),
+            work: tiling
+                .elements()
+                .saturating_add((lines * self.kept).saturating_mul(WORK_PER_KEPT)),
+            scratch: room_for(lengths),
+            body: Box::new(move |frame, scratch, tasks| {
+                for tile in tasks.map(|task| tiling.tile(task)) {
+                    self.sort_tile::<S, T, E>(simd, frame, tile, carve(scratch, lengths));
+                }
+            }),
+        }
+    }
+
+    fn sort_tile<S: Isa, T: Keyed, E: Entry>(
+        self,
+        simd: S,
+        frame: &Frame<'_>,
+        tile: Tile,
+        [staged, value_buffer, index_buffer, entries]: [&mut [f32]; 4],
+    ) {
+        let x: &[T] = tile.of(frame.input(0)).numbers(simd, staged);
+        let entries: &mut [E] = &mut bytemuck::cast_slice_mut(entries)[..self.capacity];
+        let tile = Tile { columns: 0..self.kept, ..tile };
+        let indices = frame.second_output().expect("a sort has indices");
+        let mut fill = |values: &mut [T], indices: &mut [i64]| {
+            let results = values.chunks_mut(self.kept).zip(indices.chunks_mut(self.kept));
+            for (line, (values, indices)) in x.chunks(self.length).zip(results) {
+                match self.descending {
+                    true => self.find_first(simd, line, entries, |value: T| !value.key()),
+                    false => self.find_first(simd, line, entries, T::key),
+                }
+                entries[..self.kept].sort_unstable();
+                for ((value, index), entry) in values.iter_mut().zip(indices).zip(&*entries) {
+                    (*value, *index) = (line[entry.index()], entry.index() as i64);
+                }
+            }
+        };
+        // SAFETY: Tiles are disjoint.
+        unsafe {
+            tile.of(frame.output()).fill_numbers(simd, value_buffer, |values| {
+                tile.of(indices).fill_numbers(simd, index_buffer, |indices| fill(values, indices));
+            });
+        }
+    }
+
+    /// Leaves the entries that are kept at the start of `entries`, in any order.
+    ///
+    /// Candidates gather there. Whenever they fill it, the worse ones are dropped, and the last that
+    /// stays becomes the bar which later values must beat.
+    #[simd]
+    fn find_first<S: Isa, T: Keyed, E: Entry>(
+        self,
+        simd: S,
+        line: &[T],
+        entries: &mut [E],
+        key: impl Fn(T) -> T::Key,
+    ) {
+        let thin_out = |candidates: &mut [E]| candidates.select_nth_unstable(self.kept - 1).1.key();
+        for (index, (entry, &value)) in entries.iter_mut().zip(line).enumerate() {
+            *entry = E::new(key(value).into(), index);
+        }
+        if self.kept == self.length {
+            return;
+        }
+        let (mut bar, mut count) = (thin_out(entries), self.kept);
+        for (group, first) in
+            line[self.capacity..].chunks(GROUP).zip((self.capacity..).step_by(GROUP))
+        {
+            let best = group.iter().fold(key(group[0]), |best, &value| best.min(key(value)));
+            if best.into() >= bar {
+                continue;
+            }
+            if count + GROUP > self.capacity {
+                (bar, count) = (thin_out(&mut entries[..count]), self.kept);
+            }
+            for (index, &value) in (first..).zip(group) {
+                // Written either way, since a branch here could not be predicted.
+                entries[count] = E::new(key(value).into(), index);
+                count += usize::from(key(value).into() < bar);
+            }
+        }
+        thin_out(&mut entries[..count]);
+    }
+}
