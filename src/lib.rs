@@ -21,8 +21,10 @@
 //! | `cuda` | NVIDIA GPUs, as `cuda:N` |
 //! | `npu` | Ascend NPUs, as `npu:N` |
 //! | `plugins`, the default | `Drivers::load_plugin` |
+//! | `trace` | `observe::Trace`, which writes a timeline for Perfetto |
 //!
-//! To add a device, implement the traits in [`hal`] and [register](Drivers::register) its driver, or
+//! A program can add [operations of its own](custom), [observe] each one as it runs, and share
+//! [memory](foreign) with other libraries. To add a device, implement the traits in [`hal`] and [register](Drivers::register) its driver, or
 //! build it as a plugin.
 
 #![deny(unsafe_code)]
@@ -31,6 +33,7 @@
 mod drivers;
 #[cfg(not(all(feature = "cuda", feature = "npu")))]
 mod not_built;
+pub mod observe;
 
 pub use drivers::Drivers;
 pub use tensorhal_cpu::{CpuDriver, InstructionSet};
@@ -41,7 +44,7 @@ pub use tensorhal_hal::{
 };
 pub use tensorhal_ops::{
     Context, Decline, Element, Fallback, Generator, MemoryUsage, Order, Padding, Route, Routes,
-    Seed, Tensor, calls, layers,
+    Seed, Tensor, calls, custom, foreign, layers,
 };
 
 /// Opens the device called `name`, such as `cpu`, with the built-in [`Drivers`].

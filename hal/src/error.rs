@@ -31,6 +31,8 @@ pub enum ErrorKind {
     DeviceAbsent,
     /// The device failed while doing valid work.
     DeviceFault,
+    /// A result is NaN or infinite, on a context that is guarded against that.
+    NotFinite,
 }
 
 /// A failure, with the operation and device that it concerns.

@@ -122,7 +122,8 @@ impl Config {
     }
 }
 
-/// The names of [`ModelSetter`](crate::ModelSetter)'s arguments.
+/// The names of [`ModelSetter`](crate::ModelSetter)'s arguments. The alternate form is the part's
+/// [scope](tensorhal::Context::scope), which for a part of a layer lies within the layer's.
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -132,7 +133,8 @@ impl fmt::Display for Part {
             Self::EmbeddingNorm => "embeddings.norm",
             Self::Layer(layer, part) => {
                 let names = ["attention_norm", "qkv", "projection", "mlp_norm", "fc1", "fc2"];
-                return write!(f, "layers.{layer}.{}", names[*part as usize]);
+                let separator = if f.alternate() { '/' } else { '.' };
+                return write!(f, "layers.{layer}{separator}{}", names[*part as usize]);
             }
             Self::FinalNorm => "final_norm",
             Self::LmHeadDense => "lm_head.dense",

@@ -1,27 +1,30 @@
 //! A validated operation with its tensors, on its way to a device.
 
-use tensorhal_hal::signature::{Bound, Holds, Slot};
+use tensorhal_hal::signature::{Bound, Holds};
 use tensorhal_hal::{Op, OpDesc, Precision};
 
 use crate::Tensor;
+use crate::custom::Definition;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
     pub(crate) op: Op,
     pub(crate) inputs: &'a [Option<&'a Tensor>],
     pub(crate) outputs: &'a [&'a Tensor],
+    /// Present exactly for [`Op::Custom`].
+    pub(crate) custom: Option<&'a Definition>,
 }
 
 /// An ND integer input whose values must lie in `0..end`.
 pub(crate) struct Indices<'a> {
-    pub(crate) slot: &'static Slot,
+    pub(crate) name: &'static str,
     pub(crate) tensor: &'a Tensor,
     pub(crate) end: usize,
 }
 
 impl<'a> Call<'a> {
     pub(crate) fn new(op: Op, inputs: &'a [Option<&'a Tensor>], outputs: &'a [&'a Tensor]) -> Self {
-        Self { op, inputs, outputs }
+        Self { op, inputs, outputs, custom: None }
     }
 
     pub(crate) fn input(&self, slot: usize) -> Option<&'a Tensor> {
@@ -35,11 +38,11 @@ impl<'a> Call<'a> {
 
     /// The inputs that a kernel will use to compute addresses.
     pub(crate) fn indices(self) -> impl Iterator<Item = Indices<'a>> {
-        let slots = self.op.signature().inputs.iter().zip(self.inputs);
-        slots.filter_map(move |(slot, &tensor)| {
+        let slots = self.custom.map_or(self.op.signature().inputs, |custom| &custom.slots);
+        slots.iter().zip(self.inputs).filter_map(move |(slot, &tensor)| {
             let Holds::Indices(bound) = slot.holds else { return None };
             // A bound that cannot be found admits no index.
-            Some(Indices { slot, tensor: tensor?, end: self.end_of(bound).unwrap_or(0) })
+            Some(Indices { name: slot.name, tensor: tensor?, end: self.end_of(bound).unwrap_or(0) })
         })
     }
 

@@ -134,16 +134,28 @@ pub(crate) fn resized(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {
     shape
 }
 
-/// Refuses a broadcast view, in which several elements share one place.
+/// Refuses read-only memory, and a broadcast view, in which several elements share one place.
 pub(crate) fn writable(name: &str, tensor: &Tensor) -> Result<()> {
+    let refuse = |actual: &str| {
+        Err(Error::mismatch(ErrorKind::InvalidLayout, name, "a tensor that can be written", actual))
+    };
+    if tensor.storage().is_read_only() {
+        return refuse("imported memory that is read-only, or whose elements overlap");
+    }
     let strides = tensor.strides().unwrap_or_default();
     if tensor.shape().iter().zip(strides).all(|(&size, &stride)| size <= 1 || stride > 0) {
         return Ok(());
     }
-    let actual = format!("a broadcast view with strides {strides:?}");
-    Err(Error::mismatch(ErrorKind::InvalidLayout, name, "a tensor that can be written", actual))
+    refuse(&format!("a broadcast view with strides {strides:?}"))
 }
 
 pub(crate) fn positive(name: &str, count: usize) -> Result<()> {
     if count > 0 { Ok(()) } else { Err(wrong_option(name, "1 or more", count)) }
+}
+
+pub(crate) fn bools(bytes: &[u8]) -> Result<()> {
+    let stranger = bytes.iter().find(|&&byte| byte > 1);
+    stranger.map_or(Ok(()), |byte| {
+        Err(Error::mismatch(ErrorKind::InvalidDType, "a bool", "0 or 1", byte))
+    })
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tensorhal_hal::{DType, Device, DeviceInfo, Fusions, Precision, Result, TensorDesc};
 
+use crate::observe::Watch;
 use crate::routes::RouteLog;
 use crate::runtime::Runtime;
 use crate::{Decline, MemoryUsage, Routes, Tensor};
@@ -47,6 +48,7 @@ pub struct Context {
     precision: Precision,
     fallback: Fallback,
     is_blocking: bool,
+    pub(crate) watch: Option<Arc<Watch>>,
 }
 
 impl Context {
@@ -67,6 +69,7 @@ impl Context {
             precision: Precision::Full,
             fallback: Fallback::Host,
             is_blocking: false,
+            watch: None,
         }
     }
 

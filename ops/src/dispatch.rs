@@ -11,6 +11,9 @@ use crate::call::Call;
 use crate::runtime::{OperandSet, Refusal, is_single_step_copy};
 use crate::{Context, Fallback, Route, Tensor};
 
+/// The route that a device's kernel took, or the device's reason for having none.
+pub(crate) type Offered = Result<Route, Arc<str>>;
+
 impl Context {
     /// Runs a primitive. With an empty operand it does nothing, so an operation whose result is
     /// then not empty handles that case itself.
@@ -19,9 +22,11 @@ impl Context {
         if call.operands().any(Tensor::is_empty) {
             return self.runtime().queue().check_indices(call);
         }
-        self.without_overlap(call, |call| match self.offer(call)? {
-            None => Ok(()),
-            Some(reason) => self.run_on_host(call, &reason),
+        self.routed(call, || {
+            self.with_safe_inputs(call, |call| match self.offer(call)? {
+                Ok(route) => Ok(route),
+                Err(reason) => self.run_on_host(call, &reason),
+            })
         })
     }
 
@@ -33,18 +38,31 @@ impl Context {
         decompose: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.check_ownership(call.operands())?;
-        if self.fusions().contains(fusion) && !call.operands().any(Tensor::is_empty) {
-            let Some(reason) = self.without_overlap(call, |call| self.offer(call))? else {
-                return Ok(());
-            };
-            self.route_log().note_decline(call.op.name(), &reason, Route::Decomposed);
+        if call.outputs[0].is_empty() {
+            return self.runtime().queue().check_indices(call);
         }
-        self.runtime().queue().check_indices(call)?;
-        if !call.outputs[0].is_empty() {
-            decompose()?;
-            self.route_log().count(Route::Decomposed);
+        self.routed(call, || {
+            if self.fusions().contains(fusion) && !call.operands().any(Tensor::is_empty) {
+                match self.with_safe_inputs(call, |call| self.offer(call))? {
+                    Ok(route) => return Ok(route),
+                    Err(reason) => {
+                        self.route_log().note_decline(call.op.name(), &reason, Route::Decomposed)
+                    }
+                }
+            }
+            self.runtime().queue().check_indices(call)?;
+            decompose().map(|()| Route::Decomposed)
+        })
+    }
+
+    /// Runs `call` by `run`, counts the route that it took, and tells any observers.
+    #[inline]
+    pub(crate) fn routed(&self, call: Call<'_>, run: impl FnOnce() -> Result<Route>) -> Result<()> {
+        let counted = || run().inspect(|&route| self.route_log().count(route));
+        match &self.watch {
+            None => counted().map(drop),
+            Some(watch) => watch.observe(self, call, Box::new(counted)),
         }
-        Ok(())
     }
 
     pub(crate) fn check_ownership<'a>(
@@ -63,8 +81,8 @@ impl Context {
         }
     }
 
-    /// Tries the native and converted routes, and returns the device's reason if neither is open.
-    fn offer(&self, call: Call<'_>) -> Result<Option<Arc<str>>> {
+    /// Tries the native and converted routes.
+    pub(crate) fn offer(&self, call: Call<'_>) -> Result<Offered> {
         let refusal = match self.launch_native_or_converted(call) {
             Err(error) if error.is_refusal() => error,
             outcome => return outcome,
@@ -75,16 +93,16 @@ impl Context {
         if self.runtime().is_first_fallback(name) {
             log::warn!("{} refused {name} ({reason}), so it takes a slower route", self.device());
         }
-        Ok(Some(reason))
+        Ok(Err(reason))
     }
 
-    fn launch_native_or_converted(&self, call: Call<'_>) -> Result<Option<Arc<str>>> {
+    fn launch_native_or_converted(&self, call: Call<'_>) -> Result<Offered> {
         let launch = |call: Call<'_>| {
             self.runtime().queue().launch(call, self.precision(), self.is_blocking())
         };
         match launch(call)? {
-            None => self.route_log().count(Route::Native),
-            Some(Refusal { reason, cure: None }) => return Ok(Some(reason)),
+            None => Ok(Ok(Route::Native)),
+            Some(Refusal { reason, cure: None }) => Ok(Err(reason)),
             Some(Refusal { reason, cure: Some(operands) }) => {
                 self.with_converted(call, operands, |call| match launch(call)? {
                     None => Ok(()),
@@ -93,14 +111,13 @@ impl Context {
                         format_args!("declined what it had accepted: {}", refusal.reason),
                     )),
                 })?;
-                self.route_log().count(Route::Converted);
                 self.route_log().note_decline(call.op.name(), &reason, Route::Converted);
+                Ok(Ok(Route::Converted))
             }
         }
-        Ok(None)
     }
 
-    fn run_on_host(&self, call: Call<'_>, reason: &str) -> Result<()> {
+    pub(crate) fn run_on_host(&self, call: Call<'_>, reason: &str) -> Result<Route> {
         let name = call.op.name();
         let unsupported = |obstacle: &str| {
             let message = format!("the device declined {name} ({reason}), and {obstacle}");
@@ -119,30 +136,35 @@ impl Context {
         }
         let host = Context::over(host.clone());
         self.with_converted(call, packed, |call| {
-            let run = |mirrored: Call<'_>| host.dispatch_primitive(mirrored);
+            let run = |mirrored: Call<'_>| match call.custom {
+                Some(custom) => host.run_closure(custom, mirrored).map(drop),
+                None => host.dispatch_primitive(mirrored),
+            };
             self.runtime().queue().mirror_on(host.runtime(), call, run)
         })?;
-        self.route_log().count(Route::Host);
         self.route_log().note_decline(name, reason, Route::Host);
-        Ok(())
+        Ok(Route::Host)
     }
 
-    /// Stages every input that the call's own writes could disturb.
-    fn without_overlap<T>(
+    /// Stages every input that the call's own writes could disturb, and indices that another library
+    /// could change after they have been checked.
+    pub(crate) fn with_safe_inputs<T>(
         &self,
         call: Call<'_>,
         run: impl FnOnce(Call<'_>) -> Result<T>,
     ) -> Result<T> {
         let at_risk = OperandSet::matching(call.inputs.iter().flatten(), |input| {
-            call.outputs.iter().any(|output| {
+            let is_overwritten = call.outputs.iter().any(|output| {
                 input.overlaps(output) && !(call.op.works_in_place() && input.is_same_view(output))
-            })
+            });
+            let is_index = || call.indices().any(|indices| indices.tensor.is_same_view(input));
+            is_overwritten || (input.storage().is_shared() && is_index())
         });
         if at_risk.is_empty() { run(call) } else { self.with_converted(call, at_risk, run) }
     }
 
     /// Runs `call` with fresh contiguous tensors standing in for the `chosen` operands.
-    fn with_converted<T>(
+    pub(crate) fn with_converted<T>(
         &self,
         call: Call<'_>,
         chosen: OperandSet,
@@ -163,7 +185,8 @@ impl Context {
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
 
         let input_slots: Vec<_> = inputs.iter().map(Option::as_ref).collect();
-        let result = run(Call::new(call.op, &input_slots, &outputs.iter().collect::<Vec<_>>()))?;
+        let result =
+            run(Call { inputs: &input_slots, outputs: &Vec::from_iter(&outputs), ..call })?;
 
         for (written, output) in outputs.iter().zip(call.outputs) {
             if !written.is_same_view(output) {

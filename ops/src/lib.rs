@@ -4,8 +4,8 @@
 //! opens devices by name.
 //!
 //! An operation validates its operands, allocates its outputs and hands a call to `dispatch`,
-//! which picks a route. All contact with a device goes through `runtime`, the only module with
-//! unsafe code.
+//! which picks a route. All contact with a device goes through `runtime`. Only that and `foreign`,
+//! which shares memory with other libraries, have unsafe code.
 
 #![deny(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
@@ -13,8 +13,12 @@
 mod call;
 mod check;
 mod context;
+pub mod custom;
 mod dispatch;
+#[allow(unsafe_code)]
+pub mod foreign;
 pub mod layers;
+pub mod observe;
 mod operations;
 mod routes;
 #[allow(unsafe_code)]

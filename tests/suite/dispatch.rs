@@ -57,6 +57,7 @@ fn each_fusion_switches_its_own_operation() {
         (random_on(&cpu, DType::F32, &[1, 1, 4, 4], 1), cpu.ones(&[4], DType::F32).unwrap());
     let (table, positions) =
         (x.reshape(&[8, 2]).unwrap(), cpu.tensor(&[1, 4], &[0, 1, 2, 3]).unwrap());
+    let custom = crate::custom::with_closure(crate::custom::decomposed_double());
     for &fusion in Fusion::ALL {
         let run = |fusions| {
             let context = cpu.with_fusions(fusions);
@@ -73,6 +74,15 @@ fn each_fusion_switches_its_own_operation() {
                 Fusion::Softmax => context.softmax(&x, -1),
                 Fusion::Rope => context.rope(&x, &table, &table, &positions).run(),
                 Fusion::Dropout => context.dropout(&x, 0.5, tensorhal::Seed::new(1)),
+                Fusion::Math => context.sigmoid(&x),
+                Fusion::Convolution => context.conv2d(&x, &x).run(),
+                Fusion::Sort => context.top_k(&x, -1, 2).map(|(values, _)| values),
+                Fusion::CumulativeSum => context.cumulative_sum(&x, -1),
+                Fusion::ScatterAdd => {
+                    let (sums, rows) = (cpu.duplicate(&x).unwrap(), cpu.arange(0..4).unwrap());
+                    context.scatter_add(&sums, 2, &rows, &x).map(|()| sums)
+                }
+                Fusion::Custom => context.apply(&custom, [&x]).map(|[y]| y),
                 other => panic!("{other} has no test"),
             };
             (y.unwrap(), context.routes())

@@ -1,17 +1,24 @@
 //! The library's behaviour, through its public API. One binary keeps linking quick.
 
+mod arithmetic;
+mod arranging;
 mod attention;
 mod attention_layer;
 mod bad_input;
 mod basics;
+mod convolution;
 mod cpu_edges;
+mod cpu_sweeps;
+mod custom;
 mod dispatch;
 mod drivers;
 mod extremes;
+mod foreign;
 mod host_copies;
 mod indices;
 mod layers;
 mod memory;
+mod observers;
 mod operations;
 mod refusals;
 mod reopening;

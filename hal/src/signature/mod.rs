@@ -66,6 +66,7 @@ pub enum Writing {
 }
 
 /// A place for one operand.
+#[derive(Clone, Copy)]
 pub struct Slot {
     /// As its constant in [`slots`] is spelt.
     pub name: &'static str,

@@ -110,7 +110,8 @@ impl<'a> Attention<'a> {
 
     /// From `qkv [tokens, all heads · size]` to `[tokens, query heads · size]`.
     pub(super) fn attend(&self, layer: usize, qkv: &Tensor) -> Result<Tensor> {
-        let (context, &Config { heads, key_heads, head_size, .. }) = (self.context, self.config);
+        let &Config { heads, key_heads, head_size, .. } = self.config;
+        let context = &self.context.scope(format_args!("layers.{layer}/attention"));
         let all =
             qkv.reshape(&[qkv.shape()[0], heads + 2 * key_heads, head_size])?.transpose(0, 1)?;
         let (mut qk, v) = (all.slice(0, ..heads + key_heads)?, all.slice(0, heads + key_heads..)?);
@@ -123,7 +124,7 @@ impl<'a> Attention<'a> {
                 context.scatter(all, 1, slots, new)?;
             }
         }
-        let parts = self.runs.iter().map(|run| self.attend_within(run, layer, &q, &new));
+        let parts = self.runs.iter().map(|run| self.attend_within(context, run, layer, &q, &new));
         match &parts.collect::<Result<Vec<_>>>()?[..] {
             [] => Ok(context.zeros(&[0, heads * head_size], qkv.dtype())?),
             [only] => Ok(only.clone()),
@@ -133,6 +134,7 @@ impl<'a> Attention<'a> {
 
     fn attend_within(
         &self,
+        context: &Context,
         run: &Run,
         layer: usize,
         q: &Tensor,
@@ -150,8 +152,7 @@ impl<'a> Attention<'a> {
         if config.scales_by_layer {
             scale /= (layer + 1) as f64;
         }
-        let mixed = self
-            .context
+        let mixed = context
             .attention(&run.of(q)?, &keys_or_values(0)?, &keys_or_values(1)?)
             .scale(scale)
             .causal(if config.is_causal { Causal::BottomRight } else { Causal::None })

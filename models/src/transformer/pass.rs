@@ -1,5 +1,6 @@
 //! The steps of a pass through the model.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use tensorhal::{Activation, Context, DType, Tensor};
@@ -58,7 +59,8 @@ impl Pass<'_> {
         let mut x = self.look_up(Part::WordEmbeddings, ids)?;
         if config.token_types > 0 {
             let types = batch.tokens().map(|token| token.token_type as usize);
-            x = self.context.add(&x, &self.look_up(Part::TokenTypeEmbeddings, types)?)?;
+            let types = self.look_up(Part::TokenTypeEmbeddings, types)?;
+            x = self.within(Part::TokenTypeEmbeddings).add(&x, &types)?;
         }
         let positions = config
             .rope
@@ -68,7 +70,7 @@ impl Pass<'_> {
             positions if config.has_embedding_norm => {
                 self.norm(Part::EmbeddingNorm, &x, positions.as_ref())
             }
-            Some(positions) => Ok(self.context.add(&x, &positions)?),
+            Some(positions) => Ok(self.within(Part::PositionEmbeddings).add(&x, &positions)?),
             None => Ok(x),
         }
     }
@@ -78,7 +80,7 @@ impl Pass<'_> {
         let inner = if config.is_gated {
             let both = self.linear(fc1, x, Activation::None)?;
             let (gate, up) = (both.slice(1, ..config.mlp_size)?, both.slice(1, config.mlp_size..)?);
-            self.context.gated_activation(&gate, &up, config.activation)?
+            self.within(fc1).gated_activation(&gate, &up, config.activation)?
         } else {
             self.linear(fc1, x, config.activation)?
         };
@@ -97,16 +99,22 @@ impl Pass<'_> {
         self.linear(Part::OutputLayer, &x, Activation::None)
     }
 
+    /// The context for the operations of `part`.
+    fn within(&self, part: Part) -> Cow<'_, Context> {
+        self.context.scope(format_args!("{part:#}"))
+    }
+
     fn weight_and_bias(&self, part: Part) -> Result<(&Tensor, Option<&Tensor>)> {
         Ok((self.model.weight(part)?, self.model.optional((part, Kind::Bias))?))
     }
 
     fn look_up(&self, part: Part, rows: impl Iterator<Item = usize>) -> Result<Tensor> {
-        let rows = indices(self.context, rows)?;
-        let found = self.context.gather(self.model.weight(part)?, 0, &rows)?;
+        let context = &self.within(part);
+        let rows = indices(context, rows)?;
+        let found = context.gather(self.model.weight(part)?, 0, &rows)?;
         match self.model.adapted.updates.get(&part) {
             Some(update) => {
-                self.updated(&found, &update.of_rows(self.context, &rows)?, Activation::None)
+                updated(context, &found, &update.of_rows(context, &rows)?, Activation::None)
             }
             None => Ok(found),
         }
@@ -114,31 +122,22 @@ impl Pass<'_> {
 
     pub(super) fn linear(&self, part: Part, x: &Tensor, activation: Activation) -> Result<Tensor> {
         let (weight, bias) = self.weight_and_bias(part)?;
-        let linear = self.context.linear(x, weight).bias(bias);
+        let context = &self.within(part);
+        let linear = context.linear(x, weight).bias(bias);
         match self.model.adapted.updates.get(&part) {
             Some(update) => {
-                self.updated(&linear.run()?, &update.of_product(self.context, x)?, activation)
+                updated(context, &linear.run()?, &update.of_product(context, x)?, activation)
             }
             None => Ok(linear.activation(activation).run()?),
         }
     }
 
-    /// `activation(base + change)`, for an adapter's `change` in `f32`.
-    fn updated(&self, base: &Tensor, change: &Tensor, activation: Activation) -> Result<Tensor> {
-        let mut sum = self.context.add(&self.context.cast(base, DType::F32)?, change)?;
-        if activation != Activation::None {
-            sum = self.context.activation(&sum, activation)?;
-        }
-        Ok(self.context.cast(&sum, base.dtype())?)
-    }
-
     fn norm(&self, part: Part, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
         let ((gamma, beta), eps) = (self.weight_and_bias(part)?, self.model.config.eps);
+        let context = self.within(part);
         Ok(match self.model.config.norm {
-            Norm::Layer => {
-                self.context.layer_norm(x, gamma, eps).beta(beta).residual(residual).run()?
-            }
-            Norm::Rms => self.context.rms_norm(x, gamma, eps).residual(residual).run()?,
+            Norm::Layer => context.layer_norm(x, gamma, eps).beta(beta).residual(residual).run()?,
+            Norm::Rms => context.rms_norm(x, gamma, eps).residual(residual).run()?,
         })
     }
 
@@ -149,7 +148,7 @@ impl Pass<'_> {
         residual: Option<&Tensor>,
     ) -> Result<(Tensor, Tensor)> {
         let ((gamma, beta), eps) = (self.weight_and_bias(part)?, self.model.config.eps);
-        let context = self.context;
+        let context = self.within(part);
         Ok(match self.model.config.norm {
             _ if residual.is_none() => (self.norm(part, &x, None)?, x),
             Norm::Layer => {
@@ -175,4 +174,18 @@ impl Pass<'_> {
         }
         Ok(all.reshape(&[leading, &[features]].concat())?)
     }
+}
+
+/// `activation(base + change)`, for an adapter's `change` in `f32`.
+fn updated(
+    context: &Context,
+    base: &Tensor,
+    change: &Tensor,
+    activation: Activation,
+) -> Result<Tensor> {
+    let mut sum = context.add(&context.cast(base, DType::F32)?, change)?;
+    if activation != Activation::None {
+        sum = context.activation(&sum, activation)?;
+    }
+    Ok(context.cast(&sum, base.dtype())?)
 }

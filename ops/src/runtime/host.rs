@@ -62,7 +62,7 @@ impl Queue<'_> {
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
 
         let input_slots: Vec<_> = inputs.iter().map(Option::as_ref).collect();
-        run(Call::new(call.op, &input_slots, &outputs.iter().collect::<Vec<_>>()))?;
+        run(Call { inputs: &input_slots, outputs: &Vec::from_iter(&outputs), ..call })?;
 
         for (mirror, output) in outputs.iter().zip(call.outputs) {
             let bytes = host.queue().read(mirror)?;

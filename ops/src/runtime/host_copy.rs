@@ -21,7 +21,7 @@ pub(super) struct HostCopy {
 
 impl HostCopy {
     pub(super) fn of(tensor: &Tensor) -> Option<Self> {
-        if !tensor.dtype().is_index() {
+        if !tensor.dtype().is_index() || tensor.storage().is_shared() {
             return None;
         }
         let storage = lock(&tensor.storage().host_copy).clone()?;

@@ -22,7 +22,7 @@ pub(super) struct ValueRange {
 impl ValueRange {
     /// The range of no values, which storage starts with so that writes to its parts add up.
     pub(super) const NOTHING: Self = Self::new(i64::MAX, i64::MIN);
-    const UNKNOWN: Self = Self::new(i64::MIN, i64::MAX);
+    pub(super) const UNKNOWN: Self = Self::new(i64::MIN, i64::MAX);
 
     const fn new(min: i64, max: i64) -> Self {
         Self { min: min as i128, max: max as i128 }
@@ -48,6 +48,7 @@ impl ValueRange {
     fn of_tensor(tensor: &Tensor) -> Self {
         match tensor.dtype() {
             DType::Bool => Self::new(0, 1),
+            _ if tensor.storage().is_shared() => Self::UNKNOWN,
             // Storage that the runtime has not seen written holds anything at all.
             dtype if dtype.is_index() => match *lock(&tensor.storage().range) {
                 Self::NOTHING => Self::UNKNOWN,
@@ -173,7 +174,7 @@ impl Queue<'_> {
         call.indices().try_for_each(|indices| self.check_within(indices))
     }
 
-    fn check_within(&self, Indices { slot, tensor, end }: Indices<'_>) -> Result<()> {
+    fn check_within(&self, Indices { name, tensor, end }: Indices<'_>) -> Result<()> {
         if tensor.is_empty() || ValueRange::of_tensor(tensor).is_within(ValueRange::below(end)) {
             return Ok(());
         }
@@ -183,7 +184,7 @@ impl Queue<'_> {
             0 => "no index into an empty axis".to_owned(),
             _ => format!("values from 0 to {}", end - 1),
         };
-        Err(Error::mismatch(ErrorKind::InvalidIndex, slot.name.to_lowercase(), expected, actual))
+        Err(Error::mismatch(ErrorKind::InvalidIndex, name.to_lowercase(), expected, actual))
     }
 
     /// Refuses a zero among the ND integers `divisor`.

@@ -4,33 +4,39 @@
 //! promises of the [`Device`] contract, and is why tensors can be shared between threads.
 //!
 //! Locks are taken in this order: a device's queue, its host's queue, then any of the others,
-//! which are never held across a call. Dropping a tensor takes only the pool's.
+//! which are never held across a call. Dropping a tensor never takes a queue's.
 
+mod custom;
 mod host;
 mod host_copy;
 mod indices;
 mod plans;
 mod pool;
 mod queue;
+mod retired;
 mod storage;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tensorhal_hal::{Device, DeviceInfo, Result};
+use tensorhal_hal::{Device, DeviceInfo, Platform, Result};
 
+pub use custom::{HostInput, HostOutput, Threads};
 use plans::Plans;
 pub(crate) use plans::{OperandSet, Refusal, is_single_step_copy};
 pub use pool::MemoryUsage;
 use pool::Pool;
 use queue::Queue;
+use retired::Retired;
 pub(crate) use storage::Storage;
 
 pub(crate) struct Runtime {
     name: String,
     info: DeviceInfo,
+    platform: Platform,
     /// Declared before `device`, so that kernels are dropped first.
     plans: Mutex<Plans>,
     pool: Mutex<Pool>,
+    retired: Mutex<Vec<Retired>>,
     device: Box<dyn Device>,
     host: Option<Arc<Runtime>>,
     fallbacks_seen: Mutex<Vec<&'static str>>,
@@ -41,8 +47,10 @@ impl Runtime {
         Arc::new(Self {
             name: name.to_owned(),
             info: device.info().clone().within_its_revision(),
+            platform: device.interop().map_or(Platform::Other, |interop| interop.platform()),
             plans: Mutex::default(),
             pool: Mutex::default(),
+            retired: Mutex::default(),
             device,
             host,
             fallbacks_seen: Mutex::default(),
@@ -55,6 +63,10 @@ impl Runtime {
 
     pub(crate) fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    pub(crate) fn platform(&self) -> Platform {
+        self.platform
     }
 
     pub(crate) fn host(&self) -> Option<&Arc<Self>> {
@@ -92,6 +104,7 @@ impl Drop for Runtime {
         let mut queue = self.queue();
         if let Err(error) = queue.release_idle(0).or_else(|_| queue.release_idle(0)) {
             queue.leak_kernels();
+            std::mem::forget(std::mem::take(&mut *lock(&self.retired)));
             log::warn!("{} was closed without freeing its memory: {error}", self.name);
         }
     }

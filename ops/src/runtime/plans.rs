@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
-use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Result, Revision, TensorDesc};
+use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Result, TensorDesc};
 
 /// A plan is forgotten once it has gone unused while this many others were made.
 const GENERATION_SIZE: usize = 2048;
+
+/// Whoever has the kernels for an operation: the device, or a custom operation itself.
+pub(super) type Prepare<'a> = dyn Fn(&OpDesc) -> Result<Offer> + 'a;
 
 pub(super) enum Plan {
     Native(Box<dyn Kernel>),
@@ -26,9 +29,11 @@ pub(crate) struct Refusal {
 #[derive(Clone, Copy)]
 pub(crate) struct OperandSet(u32);
 
-const _: () = assert!(MAX_INPUTS + MAX_OUTPUTS <= u32::BITS as usize);
+const _: () = assert!(MAX_INPUTS + MAX_OUTPUTS <= OperandSet::CAPACITY);
 
 impl OperandSet {
+    pub(crate) const CAPACITY: usize = u32::BITS as usize;
+
     pub(crate) fn matching<T>(operands: impl Iterator<Item = T>, test: impl Fn(T) -> bool) -> Self {
         Self(operands.enumerate().map(|(at, operand)| u32::from(test(operand)) << at).sum())
     }
@@ -57,7 +62,7 @@ impl Plans {
         &mut self,
         desc: OpDesc,
         device: &dyn Device,
-        revision: Revision,
+        prepare: &Prepare<'_>,
     ) -> Result<Arc<Plan>> {
         if let Some(plan) = self.recent.get(&desc) {
             return Ok(plan.clone());
@@ -70,13 +75,17 @@ impl Plans {
         }
         let plan = match self.older.remove(&desc) {
             Some(plan) => plan,
-            None => Arc::new(plan(&desc, device, revision)?),
+            None => Arc::new(plan(&desc, prepare)?),
         };
         if is_full {
             self.older = mem::take(&mut self.recent);
         }
         self.recent.insert(desc, plan.clone());
         Ok(plan)
+    }
+
+    pub(super) fn remembered(&self, desc: &OpDesc) -> Option<&Plan> {
+        self.recent.get(desc).or_else(|| self.older.get(desc)).map(Arc::as_ref)
     }
 
     /// Changes the answer for `desc`, if one is remembered. Its kernel must have no work queued.
@@ -87,25 +96,18 @@ impl Plans {
     }
 }
 
-fn plan(desc: &OpDesc, device: &dyn Device, revision: Revision) -> Result<Plan> {
-    let reason = match ask(desc, device, revision)? {
+fn plan(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Plan> {
+    let reason = match ask(desc, prepare)? {
         Ok(kernel) => return Ok(Plan::Native(kernel)),
         Err(reason) => reason,
     };
-    let accepts = |operands| Ok(ask(&converted(desc, operands)?, device, revision)?.is_ok());
+    let accepts = |operands| Ok(ask(&converted(desc, operands)?, prepare)?.is_ok());
     Ok(Plan::Refused(Refusal { reason: reason.into(), cure: cheapest_cure(desc, accepts)? }))
 }
 
-fn ask(
-    desc: &OpDesc,
-    device: &dyn Device,
-    revision: Revision,
-) -> Result<Result<Box<dyn Kernel>, String>> {
+fn ask(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Result<Box<dyn Kernel>, String>> {
     desc.validate()?;
-    if let Some(reason) = desc.too_new_for(revision) {
-        return Ok(Err(reason));
-    }
-    Ok(match device.prepare(desc)? {
+    Ok(match prepare(desc)? {
         Offer::Kernel(kernel) => Ok(kernel),
         Offer::Declined(reason) => Err(reason),
         _ => Err("its answer is newer than this runtime".to_owned()),

@@ -1,19 +1,21 @@
 //! Exclusive use of a device: allocation, transfers and launches.
 
 use std::array;
+use std::cell::RefCell;
 use std::sync::{Arc, MutexGuard};
 
 use tensorhal_hal::signature::MAX_INPUTS;
 use tensorhal_hal::{
-    ErrorKind, Format, Kernel, Launch, OpDesc, Packing, Precision, Region, Result, Revision,
-    TensorDesc,
+    Device, ErrorKind, Format, Kernel, Launch, Offer, OpDesc, Packing, Precision, Region, Result,
+    Revision, TensorDesc,
 };
 
 use super::host_copy::HostCopy;
 use super::indices::{self, ValueRange};
 use super::plans::{Plan, Plans, Refusal};
 use super::pool::{Block, block_size};
-use super::{Runtime, lock};
+use super::retired::Keeper;
+use super::{Runtime, custom, lock};
 use crate::Tensor;
 use crate::call::Call;
 
@@ -21,15 +23,22 @@ use crate::call::Call;
 pub(crate) struct Queue<'a> {
     runtime: &'a Runtime,
     plans: MutexGuard<'a, Plans>,
+    /// Declared after the lock, so that other libraries' deleters run once it has been released.
+    pub(super) finished: RefCell<Vec<Keeper>>,
 }
 
 impl<'a> Queue<'a> {
     pub(super) fn new(runtime: &'a Runtime) -> Self {
-        Self { runtime, plans: lock(&runtime.plans) }
+        custom::refuse_reentry();
+        Self { runtime, plans: lock(&runtime.plans), finished: RefCell::default() }
     }
 
     pub(super) fn runtime(&self) -> &'a Runtime {
         self.runtime
+    }
+
+    pub(super) fn device(&self) -> &'a dyn Device {
+        &*self.runtime.device
     }
 
     /// For when work may still be running, which needs its kernels.
@@ -38,7 +47,8 @@ impl<'a> Queue<'a> {
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
-        self.runtime.device.synchronize()
+        self.runtime.device.synchronize()?;
+        self.release_retired()
     }
 
     pub(crate) fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
@@ -118,7 +128,8 @@ impl<'a> Queue<'a> {
             return Ok(());
         }
         // SAFETY: The tensor keeps its block alive, and the lengths were just compared.
-        unsafe { self.runtime.device.download(region, bytes) }
+        unsafe { self.runtime.device.download(region, bytes) }?;
+        self.release_retired()
     }
 
     /// Launches the device's kernel for `call`, or says why there is none.
@@ -128,9 +139,7 @@ impl<'a> Queue<'a> {
         precision: Precision,
         is_blocking: bool,
     ) -> Result<Option<Refusal>> {
-        let desc = self.describe(call, precision);
-        let plan = self.plans.get(desc, &*self.runtime.device, self.runtime.info.revision)?;
-        match &*plan {
+        match &*self.plan(call, precision)? {
             Plan::Refused(refusal) => Ok(Some(refusal.clone())),
             Plan::Native(kernel) => {
                 self.check_indices(call)?;
@@ -143,6 +152,24 @@ impl<'a> Queue<'a> {
                 Ok(None)
             }
         }
+    }
+
+    /// The name of the kernel that runs `call` as it stands, if there is one.
+    pub(crate) fn kernel_name(&self, call: Call<'_>, precision: Precision) -> Option<String> {
+        match self.plans.remembered(&self.describe(call, precision))? {
+            Plan::Native(kernel) => Some(kernel.name().to_owned()),
+            Plan::Refused(_) => None,
+        }
+    }
+
+    fn plan(&mut self, call: Call<'_>, precision: Precision) -> Result<Arc<Plan>> {
+        let (runtime, desc) = (self.runtime, self.describe(call, precision));
+        let prepare = |desc: &OpDesc| match (call.custom, desc.too_new_for(runtime.info.revision)) {
+            (Some(definition), _) => custom::prepare(runtime, definition, desc),
+            (None, Some(reason)) => Ok(Offer::Declined(reason)),
+            (None, None) => runtime.device.prepare(desc),
+        };
+        self.plans.get(desc, &*runtime.device, &prepare)
     }
 
     /// Declines `call` from now on, on behalf of a device that refused it during a launch.
@@ -182,7 +209,11 @@ impl<'a> Queue<'a> {
         // SAFETY: The kernel was prepared for this call's descriptor, which the operation
         // validated, and the tensors keep their regions alive. The caller checked the indices
         // under this lock, dispatch staged any overlap, and the lock excludes other work.
-        let result = unsafe { kernel.launch(&mut launch) };
+        let mut start = || unsafe { kernel.launch(&mut launch) };
+        let result = match call.custom {
+            None => start(),
+            Some(_) => custom::in_vendor_context(self.device(), start),
+        };
         for block in borrowed {
             lock(&self.runtime.pool).put(block);
         }

@@ -43,6 +43,11 @@ impl Tensor {
         Ok(Self { storage, desc, offset_bytes: 0 })
     }
 
+    /// The tensor that starts `offset_bytes` into `storage`.
+    pub(crate) fn within(storage: Storage, desc: TensorDesc, offset_bytes: usize) -> Self {
+        Self { storage: Arc::new(storage), desc: desc.at_offset(offset_bytes), offset_bytes }
+    }
+
     /// The element type.
     pub fn dtype(&self) -> DType {
         self.desc.dtype()
@@ -113,16 +118,20 @@ impl Tensor {
         Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes }
     }
 
-    /// Whether there is no other clone or view of the storage.
+    /// Whether there is no other clone or view of the storage, here or in another library.
     pub(crate) fn is_sole_owner(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1
+        Arc::strong_count(&self.storage) == 1 && !self.storage.is_shared()
     }
 
     /// Whether the spans meet. Interleaved views that share no element count too.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage)
-            && self.offset_bytes < other.offset_bytes + other.desc.span_bytes()
-            && other.offset_bytes < self.offset_bytes + self.desc.span_bytes()
+        let may_meet = Arc::ptr_eq(&self.storage, &other.storage)
+            || (self.storage.is_shared() && other.storage.is_shared());
+        may_meet && {
+            let (own, other) = (self.region(), other.region());
+            own.address() < other.address() + other.bytes() as u64
+                && other.address() < own.address() + own.bytes() as u64
+        }
     }
 
     pub(crate) fn is_same_view(&self, other: &Self) -> bool {

@@ -29,10 +29,8 @@ impl Context {
                 let expected = format!("{} bytes for {dtype} {shape:?}", desc.span_bytes());
                 return Err(wrong_length(expected, bytes.len()));
             }
-            if dtype == DType::Bool
-                && let Some(byte) = bytes.iter().find(|&&byte| byte > 1)
-            {
-                return Err(Error::mismatch(ErrorKind::InvalidDType, "a bool", "0 or 1", byte));
+            if dtype == DType::Bool {
+                check::bools(bytes)?;
             }
             self.upload(desc, bytes)
         })

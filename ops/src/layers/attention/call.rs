@@ -105,7 +105,7 @@ impl<'a> MultiheadAttentionCall<'a> {
             cache.undoing_on_error(|cache| {
                 if !self.layer.has_fixed_keys || cache.is_empty() {
                     let [k, v] = self.keys_and_values(lengths)?;
-                    cache.append(self.context, &k, &v)?;
+                    cache.append(&self.context.scope("cache"), &k, &v)?;
                 } else if cache.len() != lengths.keys {
                     let expected = format!("with the {} positions that were cached", cache.len());
                     return Err(check::wrong_shape("key", expected, self.inputs[1]));
@@ -144,7 +144,8 @@ impl<'a> MultiheadAttentionCall<'a> {
     /// The projection of one input, as `[batch, heads, length, head_size]`.
     fn project(self, input: usize, batch: usize, length: usize) -> Result<Tensor> {
         let MultiheadAttention { projections, num_heads, head_size, .. } = self.layer;
-        let projected = projections[input].forward(self.context, self.inputs[input])?;
+        let context = self.context.scope(["q_proj", "k_proj", "v_proj"][input]);
+        let projected = projections[input].forward(&context, self.inputs[input])?;
         projected.reshape(&[batch, length, *num_heads, *head_size])?.transpose(1, 2)
     }
 
@@ -172,7 +173,11 @@ impl<'a> MultiheadAttentionCall<'a> {
         let query = self.inputs[0];
         let shape = check::resized(query.shape(), query.rank() - 1, merged.shape()[2]);
         let format = if query.format() == Format::Nz { Format::Nz } else { Format::Nd };
-        self.layer.out_proj().call(self.context, &merged.reshape(&shape)?).format(format).run()
+        self.layer
+            .out_proj()
+            .call(&self.context.scope("out_proj"), &merged.reshape(&shape)?)
+            .format(format)
+            .run()
     }
 }
 

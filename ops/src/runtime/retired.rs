@@ -1,0 +1,82 @@
+//! Memory that is shared with another library, on a device whose queue runs behind.
+//!
+//! The pool reuses a block at once because one queue orders all its users. Shared memory has users
+//! on other streams, so when its last tensor is dropped it is only retired, until the next wait.
+
+use std::mem;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tensorhal_hal::{Interop, Platform, Result};
+
+use super::lock;
+use super::queue::Queue;
+use super::storage::Owner;
+use crate::Tensor;
+
+/// A program that shares tensors and never waits is made to, once this many have been retired.
+const MOST_RETIRED: usize = 256;
+/// Or this many bytes.
+const MOST_RETIRED_BYTES: usize = 256 << 20;
+
+/// Keeps foreign memory valid, and gives it back when it is dropped.
+pub(crate) type Keeper = Box<dyn Send + Sync>;
+
+pub(super) struct Retired {
+    pub(super) owner: Owner,
+    pub(super) bytes: usize,
+    pub(super) was_exported: bool,
+}
+
+impl Queue<'_> {
+    /// Gives back all that is retired. The device must have been waited for under this lock.
+    pub(super) fn release_retired(&self) -> Result<()> {
+        let runtime = self.runtime();
+        let retired = mem::take(&mut *lock(&runtime.retired));
+        if retired.iter().any(|memory| memory.was_exported)
+            && let Some(Err(error)) = self.device().interop().map(Interop::wait_for_other_streams)
+        {
+            lock(&runtime.retired).extend(retired);
+            return Err(error);
+        }
+        for Retired { owner, .. } in retired {
+            match owner {
+                Owner::Nobody => {}
+                Owner::Pool(block) => lock(&runtime.pool).put(block),
+                Owner::Foreign(.., keeper) => self.finished.borrow_mut().push(keeper),
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits if too much has been retired.
+    pub(crate) fn limit_retired(&self) -> Result<()> {
+        let is_too_much = {
+            let retired = lock(&self.runtime().retired);
+            let bytes = retired.iter().fold(0, |sum, memory| memory.bytes.saturating_add(sum));
+            retired.len() >= MOST_RETIRED || bytes >= MOST_RETIRED_BYTES
+        };
+        if is_too_much { self.synchronize() } else { Ok(()) }
+    }
+
+    pub(crate) fn stream(&self) -> Option<u64> {
+        self.device().interop().map(Interop::stream).filter(|&stream| stream != 0)
+    }
+
+    /// Makes `tensor` ready for work on `stream`, or with none for work anywhere.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Interop::make_stream_wait`].
+    pub(crate) unsafe fn hand_over(&self, tensor: &Tensor, stream: Option<u64>) -> Result<()> {
+        self.limit_retired()?;
+        match self.device().interop().zip(stream) {
+            _ if self.runtime().platform == Platform::Host => {}
+            Some((interop, stream)) if stream == interop.stream() => {}
+            // SAFETY: The caller's promise is passed on.
+            Some((interop, stream)) => unsafe { interop.make_stream_wait(stream) }?,
+            None => self.synchronize()?,
+        }
+        tensor.storage().is_exported.store(true, Relaxed);
+        Ok(())
+    }
+}
