@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
+use tensorhal::Precision;
 use tensorhal_conformance::{CheckReport, Kit, Report, write_whole};
 
-use crate::output::{absence_json, note, print, quoted, report, routes_json};
+use crate::output::{absence_json, check_file_path, note, print, quoted, report, routes_json};
 use crate::{Settings, Status};
 
 #[derive(clap::Args)]
@@ -29,10 +30,15 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
+    ensure!(
+        !settings.observers.are_asked_for() && settings.precision == Precision::Full,
+        "check runs its own cases, NaNs among them, between guards and at full precision, so it \
+         takes no --profile, --trace, --check-finite or --precision"
+    );
     let devices = settings.open_each_for_test()?;
     let kit = arguments.kit(settings)?;
     if let Some(path) = &arguments.report {
-        check_report_path(path)?;
+        check_file_path("--report", path)?;
     }
     let (mut status, mut entries) = (Status::Success, Vec::new());
     for (device, opened) in devices {
@@ -77,18 +83,6 @@ impl Arguments {
         kit.validate()?;
         Ok(kit)
     }
-}
-
-/// A check may take long, so a report that has nowhere to go is refused first.
-fn check_report_path(path: &Path) -> Result<()> {
-    let has_folder =
-        path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir());
-    ensure!(
-        has_folder && !path.is_dir(),
-        "--report: expected a file in a folder that exists, got {}",
-        path.display()
-    );
-    Ok(())
 }
 
 /// The table is the result, or with `--json` only progress.

@@ -7,6 +7,7 @@ mod check;
 mod devices;
 mod mha;
 mod models;
+mod observers;
 mod output;
 mod run;
 mod settings;
@@ -43,6 +44,8 @@ enum Command {
     Check(check::Arguments),
     /// Run a model on a file of token ids, and write its outputs
     Forward(models::forward::Arguments),
+    /// Find the first operation of a model at which two devices differ, or a value is not finite
+    Compare(models::compare::Arguments),
     /// Print the sentence embedding of each text
     Embed(models::embed::Arguments),
     /// Continue a prompt, or reply to it
@@ -66,17 +69,22 @@ enum Status {
 fn main() -> ExitCode {
     let Arguments { command, mut settings } = Arguments::parse();
     output::show_warnings();
-    let result = settings.load_drivers().and_then(|()| match command {
+    let ready = settings.observers.prepare().and_then(|()| settings.load_drivers());
+    let result = ready.and_then(|()| match command {
         Command::Devices => devices::list(&settings),
         Command::Mha(arguments) => mha::run(&arguments, &settings),
         Command::Run(arguments) => run::run(&arguments, &settings),
         Command::Check(arguments) => check::run(&arguments, &settings),
         Command::Forward(arguments) => models::forward::run(&arguments, &settings),
+        Command::Compare(arguments) => models::compare::run(&arguments, &settings),
         Command::Embed(arguments) => models::embed::run(&arguments, &settings),
         Command::Generate(arguments) => models::generate::run(&arguments, &settings),
         Command::Export(arguments) => models::export::run(&arguments, &settings),
         Command::Describe(arguments) => models::describe::run(&arguments, &settings),
         Command::Eval(arguments) => models::eval::run(&arguments, &settings),
     });
-    ExitCode::from(result.unwrap_or_else(|error| output::report(&error)) as u8)
+    // What was observed before a failure is wanted too.
+    let statuses = [settings.observers.conclude(), result];
+    let statuses = statuses.map(|status| status.unwrap_or_else(|error| output::report(&error)));
+    ExitCode::from(statuses[0].max(statuses[1]) as u8)
 }

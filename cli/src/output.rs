@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use serde_json::{Value, json};
 use tensorhal::Routes;
@@ -36,7 +36,31 @@ pub(crate) fn note(line: impl Display) {
 /// Prints an error, and returns the status that it calls for.
 pub(crate) fn report(error: &anyhow::Error) -> Status {
     note(format_args!("error: {error:#}"));
-    Status::BadInput
+    match operation_error(error).map(tensorhal::Error::kind) {
+        Some(tensorhal::ErrorKind::NotFinite) => Status::CheckFailed,
+        _ => Status::BadInput,
+    }
+}
+
+/// The error of the operation behind `error`, whichever crate passed it on.
+fn operation_error(error: &anyhow::Error) -> Option<&tensorhal::Error> {
+    if let Some(tensorhal_conformance::Error::Device(error)) = error.downcast_ref() {
+        return Some(error);
+    }
+    let of_model = || error.downcast_ref::<tensorhal_models::Error>()?.operation_error();
+    error.downcast_ref().or_else(of_model)
+}
+
+/// Work may take long, so a file that has nowhere to go is refused before it.
+pub(crate) fn check_file_path(flag: &str, path: &Path) -> Result<()> {
+    let has_folder =
+        path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir());
+    ensure!(
+        has_folder && !path.is_dir(),
+        "{flag}: expected a file in a folder that exists, got {}",
+        path.display()
+    );
+    Ok(())
 }
 
 pub(crate) fn milliseconds(time: Option<Duration>) -> f64 {

@@ -61,10 +61,10 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
                     None => tally.unchecked += 1,
                 }
             }
-            Err(error) => {
-                report(&error);
-                tally.bad += 1;
-            }
+            Err(error) => match report(&error) {
+                Status::CheckFailed => tally.failed += 1,
+                _ => tally.bad += 1,
+            },
         }
     }
     let summary = format!("{} on {}: {}", tally.summary(), context.device(), context.info().name);

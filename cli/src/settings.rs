@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use tensorhal::{
-    Context, CpuDriver, Drivers, ErrorKind, Fallback, Format, Fusions, InstructionSet,
+    Context, CpuDriver, Drivers, ErrorKind, Fallback, Format, Fusions, InstructionSet, Precision,
 };
 use tensorhal_conformance::check_required;
 
+use crate::observers::Observers;
 use crate::output::quoted;
 
 #[derive(clap::Args)]
@@ -20,6 +21,9 @@ pub(crate) struct Settings {
     /// The fused kernels to use [default: all; `mha` also runs with none]
     #[arg(long, global = true, value_name = "all|none|NAME,…")]
     pub(crate) fusion: Option<Fusions>,
+    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32
+    #[arg(long, global = true, value_name = "full|reduced", default_value_t)]
+    pub(crate) precision: Precision,
     /// CPU threads [default: one for each usable core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
@@ -38,6 +42,8 @@ pub(crate) struct Settings {
     /// Print JSON Lines
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) observers: Observers,
     #[arg(skip)]
     drivers: Drivers,
 }
@@ -106,12 +112,16 @@ impl Settings {
         flags.extend(self.plugin.iter().map(|path| format!("--plugin {}", quoted(path))));
         flags.extend(self.instruction_set.map(|set| format!("--instruction-set {set}")));
         flags.extend(self.deny_fallback.then(|| "--deny-fallback".to_owned()));
+        if self.precision != Precision::Full {
+            flags.push(format!("--precision {}", self.precision));
+        }
         flags.join(" ")
     }
 
     fn apply(&self, context: &Context) -> Context {
         let context = context.with_fallback(self.fallback()).with_blocking(self.blocking);
-        context.with_fusions(self.fusion.unwrap_or(Fusions::all()))
+        let context = context.with_fusions(self.fusion.unwrap_or(Fusions::all()));
+        self.observers.attach_to(context.with_precision(self.precision))
     }
 }
 

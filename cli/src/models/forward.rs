@@ -3,20 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde_json::json;
-use tensorhal::DType;
 use tensorhal_conformance::median;
-use tensorhal_models::{Batch, TensorFile, save_tensors};
+use tensorhal_models::save_tensors;
 
 use super::{Model, Opened};
 use crate::output::{milliseconds, print, routes_json};
 use crate::settings::positive;
 use crate::{Settings, Status};
-
-const IDS: &str = "input_ids";
-const MASK: &str = "attention_mask";
-const INPUTS: [&str; 3] = [IDS, MASK, "token_type_ids"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -36,8 +31,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Arguments { inputs, out, .. } = arguments;
     let opened @ Opened { context, .. } = &arguments.model.open(settings)?;
-    let batch =
-        read_batch(&TensorFile::open(inputs)?).with_context(|| inputs.display().to_string())?;
+    let batch = super::inputs::read(inputs)?;
     ensure!(!is_same_file(inputs, out), "--out would overwrite the inputs, {}", out.display());
     let model = opened.load()?;
 
@@ -78,34 +72,4 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 
 fn is_same_file(first: &Path, second: &Path) -> bool {
     matches!((first.canonicalize(), second.canonicalize()), (Ok(a), Ok(b)) if a == b)
-}
-
-fn read_batch(file: &TensorFile) -> Result<Batch> {
-    if let Some(name) = file.names().find(|name| !INPUTS.contains(name)) {
-        bail!("expected only {}, got {name}", INPUTS.join(", "));
-    }
-    let cpu = tensorhal::open("cpu")?;
-    let ids = file.load(&cpu, IDS)?;
-    let &[rows, width] = ids.shape() else {
-        bail!("input_ids: expected shape [rows, tokens], got {:?}", ids.shape())
-    };
-    let read = |name: &str| {
-        let tensor = file.load(&cpu, name)?;
-        let (expected, actual) = (ids.shape(), tensor.shape());
-        ensure!(actual == expected, "{name}: expected shape {expected:?}, got {actual:?}");
-        // A mask often comes as floats.
-        let is_whole = !tensor.dtype().is_float()
-            || (name == MASK && tensor.to_f32_vec()?.iter().all(|value| value.fract() == 0.0));
-        ensure!(is_whole, "{name}: expected integers, got {}", tensor.dtype());
-        Ok(cpu.cast(&tensor, DType::I64)?.to_vec::<i64>()?)
-    };
-    let mut batch = Batch::padded([rows, width], &read(IDS)?)?;
-    for name in file.names() {
-        batch = match name {
-            IDS => batch,
-            MASK => batch.with_attention_mask(&read(name)?)?,
-            _ => batch.with_token_type_ids(&read(name)?)?,
-        };
-    }
-    Ok(batch)
 }

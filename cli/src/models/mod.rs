@@ -1,11 +1,13 @@
 //! The commands that run a model or look into one.
 
+pub(crate) mod compare;
 pub(crate) mod describe;
 pub(crate) mod embed;
 pub(crate) mod eval;
 pub(crate) mod export;
 pub(crate) mod forward;
 pub(crate) mod generate;
+mod inputs;
 mod sampling;
 
 use std::path::PathBuf;
@@ -50,7 +52,8 @@ impl Model {
 
 impl Opened {
     fn load(&self) -> Result<Transformer> {
-        let mut model = self.checkpoint.loader(&self.context).dtype(self.dtype).run()?;
+        let loading = self.context.scope("loading");
+        let mut model = self.checkpoint.loader(&loading).dtype(self.dtype).run()?;
         if let Some(adapter) = &self.adapter {
             model.set_adapter(adapter)?;
         }

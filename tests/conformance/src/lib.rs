@@ -19,6 +19,9 @@
 //! and replayed on a device. A replay gives an [`Outcome`]: the outputs, the time, the routes, and
 //! a [`Verdict`] on how close the outputs came. [`AttentionTest`] builds the project's main test
 //! from two cases.
+//!
+//! [`check_custom`] checks a program's own operation, and a [`Comparison`] finds the first operation
+//! of any program at which two devices differ.
 
 #![deny(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
@@ -27,6 +30,8 @@ mod array;
 mod attention_test;
 mod case;
 mod compare;
+mod comparison;
+mod custom;
 mod error;
 mod file;
 mod generate;
@@ -44,6 +49,8 @@ pub use array::Array;
 pub use attention_test::{AttentionOutcome, AttentionSettings, AttentionTest};
 pub use case::Case;
 pub use compare::{Verdict, default_tolerance, relative_error};
+pub use comparison::{Comparison, Divergence};
+pub use custom::check_custom;
 pub use error::{Error, Result};
 pub use kit::{CheckReport, Failure, Kit, Report, check};
 pub use replay::Outcome;

@@ -1,0 +1,71 @@
+//! The flags that watch a command's operations.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use tensorhal::Context;
+use tensorhal::observe::{FiniteGuard, Profile, Trace};
+use tensorhal_conformance::write_whole;
+
+use crate::Status;
+use crate::output::{check_file_path, note};
+
+#[derive(clap::Args)]
+pub(crate) struct Observers {
+    /// Print time, calls and routes, by operation and by layer, on standard error
+    #[arg(long, global = true)]
+    profile: bool,
+    /// Write a timeline of the operations, which ui.perfetto.dev opens
+    #[arg(long, global = true, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Stop at the first operation that gives NaN or infinity
+    #[arg(long, global = true)]
+    check_finite: bool,
+    #[arg(skip)]
+    times: Option<Arc<Profile>>,
+    #[arg(skip)]
+    timeline: Option<Arc<Trace>>,
+}
+
+impl Observers {
+    pub(crate) fn prepare(&mut self) -> Result<()> {
+        if let Some(path) = &self.trace {
+            check_file_path("--trace", path)?;
+            self.timeline = Some(Arc::default());
+        }
+        self.times = self.profile.then(Arc::default);
+        Ok(())
+    }
+
+    pub(crate) fn are_asked_for(&self) -> bool {
+        self.profile || self.trace.is_some() || self.check_finite
+    }
+
+    pub(crate) fn attach_to(&self, mut context: Context) -> Context {
+        if let Some(profile) = &self.times {
+            context = context.with_observer(profile.clone());
+        }
+        if let Some(trace) = &self.timeline {
+            context = context.with_observer(trace.clone());
+        }
+        if self.check_finite {
+            context = context.with_observer(Arc::new(FiniteGuard::default()));
+        }
+        context
+    }
+
+    /// Prints the profile and writes the trace. If nothing ran, an earlier trace is left alone.
+    pub(crate) fn conclude(&self) -> Result<Status> {
+        if let Some(profile) = self.times.as_ref().filter(|profile| !profile.is_empty()) {
+            note(profile);
+        }
+        let trace = self.timeline.as_ref().filter(|trace| !trace.is_empty());
+        if let Some((trace, path)) = trace.zip(self.trace.as_ref()) {
+            let mut json = Vec::new();
+            trace.write_json(&mut json)?;
+            write_whole(path, &json).with_context(|| format!("--trace {}", path.display()))?;
+        }
+        Ok(Status::Success)
+    }
+}

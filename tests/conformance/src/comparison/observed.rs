@@ -1,0 +1,124 @@
+//! An operation that a program ran, as a case.
+
+use serde_json::{Value, json};
+use tensorhal::hal::{Op, slots};
+use tensorhal::observe::Event;
+use tensorhal::{Format, Tensor};
+
+use crate::setup::{Placement, Setup, View};
+use crate::{Array, Case, Result};
+
+/// A case in ND, and the setup that gives it the layouts and fusions that it ran with.
+pub(super) struct Observed {
+    pub(super) case: Case,
+    pub(super) setup: Setup,
+}
+
+/// The case for an operation that is about to run, unless case files cannot express it.
+pub(super) fn observe(event: &Event<'_>) -> Result<Option<Observed>> {
+    let Some((name, mut attrs)) = name_and_options(event) else { return Ok(None) };
+    let fusion = Some(event.context.fusions().to_string());
+    let (mut arrays, mut setup) = (Vec::new(), Setup { fusion, ..Setup::default() });
+    let mut add = |name: String, array, tensor: &Tensor| {
+        setup.layouts.insert(name.clone(), placement_of(tensor));
+        arrays.push((name, array));
+    };
+    for (slot, input) in event.op.signature().inputs.iter().zip(event.inputs) {
+        match (slot.name, input) {
+            (_, None) => {}
+            ("SEED", Some(seed)) => {
+                let words = seed.to_vec::<i64>()?;
+                attrs["seed"] = words[0].cast_unsigned().into();
+                attrs["offset"] = words[1].cast_unsigned().into();
+            }
+            (slot, Some(input)) => add(input_name(event.op, slot), Array::download(input)?, input),
+        }
+    }
+    let y = event.outputs[0];
+    if event.op.writes_part() {
+        add("destination".to_owned(), Array::download(y)?, y);
+    } else if matches!(event.op, Op::Copy | Op::Fill { .. }) {
+        let zeros = std::iter::repeat_n(0.0, y.elements());
+        add("destination".to_owned(), Array::from_values(y.dtype(), y.shape(), zeros)?, y);
+    }
+    Ok(Some(Observed { case: Case::new(name, &attrs.to_string(), arrays)?, setup }))
+}
+
+fn name_and_options(event: &Event<'_>) -> Option<(&'static str, Value)> {
+    let has = |slot: usize| event.inputs[slot].is_some();
+    let shape = event.outputs[0].shape();
+    let options = match event.op {
+        Op::Arange => return Some(("arange", json!({"end": shape[0]}))),
+        Op::RandomUniform => return Some(("uniform", json!({"shape": shape}))),
+        Op::Copy | Op::Select | Op::Matmul { transpose_b: false, .. } => json!({}),
+        Op::Fill { value, .. } if value.get().is_finite() => json!({"value": value.get()}),
+        Op::Unary(_) | Op::Binary(_) | Op::Math(_) => json!({"kind": event.name()}),
+        Op::Reduce { reduction, axis, .. } => json!({"kind": reduction.name(), "axis": axis}),
+        Op::Gather { axis, .. }
+        | Op::Scatter { axis, .. }
+        | Op::ScatterAdd { axis, .. }
+        | Op::Softmax { axis, .. }
+        | Op::CumulativeSum { axis, .. } => json!({"axis": axis}),
+        Op::Activation(kind) | Op::GatedActivation(kind) => json!({"kind": kind.name()}),
+        Op::Linear { activation, .. } => json!({"activation": activation.name()}),
+        Op::LayerNorm { eps, .. } | Op::RmsNorm { eps, .. } => {
+            json!({"eps": eps.get(), "store_sum": event.outputs.len() == 2})
+        }
+        Op::ResidualAdd { ranks, .. } => {
+            use slots::residual_add::{ATTN_BIAS, FINAL_BIAS, WHOLE};
+            // A case has a term that is not divided only beside a bias.
+            if has(WHOLE) && !has(ATTN_BIAS) && !has(FINAL_BIAS) {
+                return None;
+            }
+            json!({"mp_size": ranks, "mlp_after_attn": !has(WHOLE), "pre_layer_norm": true,
+                "add_bias": true})
+        }
+        Op::Rope { interleaved, .. } => json!({"interleaved": interleaved}),
+        Op::Dropout(p) => json!({"p": p.get()}),
+        Op::Attention { scale, causal, dropout, window, soft_cap, .. } => {
+            let mut options =
+                json!({"scale": scale.get(), "causal": causal.name(), "dropout": dropout.get()});
+            // Left out if unused, so that an older release reads the file.
+            if window.is_some() || soft_cap.is_some() {
+                options["window"] = window.into();
+                options["soft_cap"] = soft_cap.map(|cap| cap.get()).into();
+            }
+            options
+        }
+        Op::Convolution { sweeps, groups, .. } => json!({
+            "stride": sweeps.map(|sweep| sweep.stride),
+            "padding": sweeps.map(|sweep| sweep.padding),
+            "dilation": sweeps.map(|sweep| sweep.dilation),
+            "groups": groups,
+        }),
+        Op::Sort { axis, descending, .. } => {
+            json!({"axis": axis, "descending": descending, "k": shape[axis]})
+        }
+        _ => return None,
+    };
+    Some((event.op.name(), options))
+}
+
+/// What a case file calls the input in `slot`.
+fn input_name(op: Op, slot: &str) -> String {
+    match (op, slot) {
+        (Op::Copy | Op::Scatter { .. } | Op::ScatterAdd { .. }, "X") => "source".to_owned(),
+        (Op::ResidualAdd { .. }, "WHOLE" | "SHARED") => "attn_output".to_owned(),
+        _ => slot.to_lowercase(),
+    }
+}
+
+/// A view keeps the order of its axes and its broadcasts, but not its gaps.
+fn placement_of(tensor: &Tensor) -> Placement {
+    match (tensor.format(), tensor.strides()) {
+        (Format::Nz, _) => Placement::Nz,
+        (Format::Packed, _) => Placement::Packed,
+        (_, Some(strides)) if !tensor.is_contiguous() => {
+            let mut order: Vec<_> = (0..strides.len()).collect();
+            order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
+            let steps = strides.iter().map(|&stride| stride.min(1)).collect();
+            Placement::View(View { order, steps, margins: vec![0; strides.len()] })
+        }
+        _ => Placement::Nd,
+    }
+}
