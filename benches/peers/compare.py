@@ -24,6 +24,7 @@ from workload import Row
 
 #: Each suite's rounds, and the seconds for which a form is called in each.
 BUDGETS = {"table": (7, 0.15), "sweep": (5, 0.04), "primitives": (5, 0.04), "threads": (5, 0.2)}
+BUDGETS["operations"] = (7, 0.1)
 
 
 def positive(text: str) -> int:
@@ -50,7 +51,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments.rounds, arguments.seconds = arguments.rounds or rounds, arguments.seconds or seconds
     is_alone = arguments.suite == "threads" or "none" in arguments.peers
     arguments.peers = [key for key in PEER_NAMES if key in arguments.peers and not is_alone]
-    if arguments.suite == "primitives":
+    if arguments.suite in ("primitives", "operations"):
         arguments.peers = [key for key in arguments.peers if key == "pytorch"]
     if arguments.chart and is_alone:
         parser.error("a chart needs peers to compare with")

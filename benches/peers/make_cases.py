@@ -43,6 +43,8 @@ def operation_case(workload: Workload) -> tuple[torch.Tensor, float, float]:
             flops = 4 * sizes["query"] * (2 * embed + length)
         case "matmul":
             flops = 2 * sizes["x"] * expected.shape[-1]
+        case kind if kind.startswith("conv"):
+            flops = 2 * expected.numel() * tensors["y"][0].numel()
         case _:
             flops = 8 * sizes["x"]
     moved = (sum(sizes.values()) + expected.numel()) * DTYPES[workload.dtype].itemsize

@@ -137,7 +137,7 @@ def primitive(
     kind: str, dtype: str, *shapes: list[int], axis: int | None = None, bound: float = 100
 ) -> Row:
     draws = [(name, shape, bound) for name, shape in zip("xy", shapes, strict=False)]
-    if kind == "gather":
+    if kind in ("gather", "gather_elements", "scatter_add", "index_add"):
         draws[1] = ("indices", shapes[1], shapes[0][axis or 0])
     sizes = " and ".join(dict.fromkeys("×".join(map(str, shape)) for shape in shapes))
     name = f"{kind} of {sizes}{'' if axis is None else f', axis {axis}'}, {dtype}"
@@ -192,6 +192,42 @@ def primitives() -> Iterator[Row]:
     yield primitive("add", "f32", [65536, 2, 2], [65536, 1, 2])
 
 
+def convolution(label: str, kind: str, x: list[int], weight: list[int]) -> Row:
+    draws = [("x", x, 1.0), ("y", weight, 0.1), ("bias", weight[:1], 1.0)]
+    sizes = " by ".join("×".join(map(str, shape)) for shape in (x, weight))
+    return Row(f"{label}, {sizes}, f32", Workload(kind, "f32", draws), target_ratio=1.0)
+
+
+def operations() -> Iterator[Row]:
+    """What models need beyond a transformer's own operations."""
+    logits, square = [32, 32128], [1024, 1024]
+    for kind in ("top_50", "sort", "cumsum", "custom_cumsum"):
+        yield replace(primitive(kind, "f32", logits, axis=1), target_ratio=1.0)
+    for size, width in [("tiny", 384), ("small", 768)]:
+        yield convolution(f"Whisper {size}, first", "conv", [1, 80, 3000], [width, 80, 3])
+        yield convolution(
+            f"Whisper {size}, second", "conv_stride_2", [1, width, 3000], [width, width, 3]
+        )
+    for batch in (1, 8):
+        yield convolution("ViT's patches", "conv_patches", [batch, 3, 224, 224], [768, 3, 16, 16])
+    for row in [
+        convolution("ResNet's block", "conv", [1, 64, 56, 56], [64, 64, 3, 3]),
+        convolution("Depthwise", "conv", [1, 96, 56, 56], [96, 1, 7, 7]),
+        convolution("Depthwise", "conv", [1, 512, 1000], [512, 1, 31]),
+    ]:
+        yield replace(row, target_ratio=0.67)
+    yield primitive("top_50", "f32", [1, 128256], axis=1)
+    yield primitive("sort", "f32", [16384, 64], axis=1)
+    yield primitive("cumsum", "f32", square, axis=0)
+    for kind in ("sigmoid", "floor"):
+        yield primitive(kind, "f32", square)
+    for kind in ("pow_abs", "remainder"):
+        yield primitive(kind, "f32", square, square, bound=2)
+    for kind in ("gather_elements", "scatter_add"):
+        yield primitive(kind, "f32", square, square, axis=1)
+    yield primitive("index_add", "f32", square, [1024], axis=0)
+
+
 def threads() -> Iterator[Row]:
     """The rows that arithmetic bounds, and decoding, whose short kernels mind crowding most."""
     for row in table():
@@ -200,3 +236,4 @@ def threads() -> Iterator[Row]:
 
 
 SUITES = {"table": table, "sweep": sweep, "primitives": primitives, "threads": threads}
+SUITES["operations"] = operations

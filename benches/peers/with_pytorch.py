@@ -30,7 +30,8 @@ class PyTorch(Peer):
     @staticmethod
     def forms(workload: Workload) -> list[str]:
         if workload.kind in PRIMITIVES:
-            return [workload.dtype]
+            is_planar = workload.kind.startswith("conv") and len(workload.draws[0][1]) == 4
+            return [workload.dtype] + [f"{workload.dtype} NHWC"] * is_planar
         forms = list(dict.fromkeys(["f32", workload.dtype]))
         if workload.kind in ("attention", "layer_norm", "rms_norm"):
             return forms
@@ -45,7 +46,9 @@ class PyTorch(Peer):
     def upload(self, array: NDArray[Any]) -> Value:
         # A copy, for the alignment that PyTorch's own tensors have.
         dtype = DTYPES[self.precision] if array.dtype.kind == "f" else None
-        return torch.tensor(array, dtype=dtype)
+        tensor = torch.tensor(array, dtype=dtype)
+        is_nhwc = self.variant == "NHWC" and tensor.ndim == 4
+        return tensor.contiguous(memory_format=torch.channels_last) if is_nhwc else tensor
 
     def bind(self, inputs: Arrays) -> Callable[[], Value]:
         tensors = {name: self.upload(array) for name, array in inputs.items()}

@@ -2,6 +2,9 @@
 //!
 //! A timed call allocates its output. Uploading inputs and packing weights come before it.
 
+#[allow(dead_code, reason = "the example has a `main` too")]
+#[path = "../../../../examples/cumulative_sum.rs"]
+mod custom_example;
 mod fma_ceiling;
 mod models;
 mod operations;
