@@ -89,7 +89,7 @@ fn bounds_follow_divisions_sums_and_sorts_so_that_indices_are_not_read_back() {
 #[test]
 fn a_float_remainder_is_exact_whatever_the_quotient() {
     let sizes =
-        [0.0, 1e-30, 0.1, 1.0, 3.0, 6.283, 1e7, 3.3e8, 1e30, f32::MAX, f32::INFINITY, f32::NAN];
+        [0.0, 1e-30, 0.1, 1.0, 3.0, 6.7, 1e7, 3.3e8, 1e30, f32::MAX, f32::INFINITY, f32::NAN];
     let values: Vec<_> = sizes.iter().flat_map(|&size| [size, -size]).collect();
     for context in contexts() {
         let b = context.tensor(&[values.len()], &values).unwrap();

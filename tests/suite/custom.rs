@@ -47,8 +47,11 @@ unsafe impl Kernel for HostKernel {
     }
 }
 
+/// # Safety
+///
+/// Both have `count` elements.
 unsafe fn double(x: *mut f32, y: *mut f32, count: usize) {
-    // SAFETY: Both have `count` elements.
+    // SAFETY: The caller vouches for both.
     (0..count).for_each(|at| unsafe { *y.add(at) = 2.0 * *x.add(at) });
 }
 

@@ -271,9 +271,12 @@ fn leak<Record>(record: Record, shape_and_strides: Vec<i64>, tensor: &Tensor) ->
     NonNull::from(Box::leak(Box::new(lent))).cast()
 }
 
+/// # Safety
+///
+/// As DLPack requires of a consumer: it is called once, with the record that [`leak`] gave.
 unsafe extern "C" fn delete<Record>(record: *mut Record) {
     if !record.is_null() {
-        // SAFETY: DLPack has the consumer call this once, with the record that `leak` gave.
+        // SAFETY: The record is the start of a leaked box, which the caller gives up.
         drop(unsafe { Box::from_raw(record.cast::<Lent<Record>>()) });
     }
 }
