@@ -39,6 +39,13 @@ fn a_plugin_of_0_1_loads_describes_itself_and_conforms() {
     let kit = tensorhal_conformance::Kit::from_env().unwrap();
     let report = kit.with_checks(["rms_norm", "claimed_fusions"]).check(&drivers, "relic").unwrap();
     assert!(report.conforms() && report.passed > 0, "{report}");
+
+    // What came later reaches it as primitives.
+    let later = ["math", "convolution", "sort", "cumulative_sum", "scatter_add", "attention"];
+    let kit = tensorhal_conformance::Kit::default().with_checks(later).with_cases(2);
+    let report = kit.check(&drivers, "relic").unwrap();
+    assert!(report.conforms() && report.routes.decomposed > 0, "{report}");
+    assert_eq!(relic.stream(), None);
 }
 
 /// A plugin is offered whatever is no newer than its revision. So all that the header of 0.1 lacks

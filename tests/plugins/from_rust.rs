@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use exported_cpu::library_path;
+use exported_cpu::{PAGED_STREAM, library_path};
+use tensorhal::custom::CustomOp;
+use tensorhal::hal::Offer;
 use tensorhal::{DType, ErrorKind, Format};
 use tensorhal_conformance::Kit;
 
@@ -91,4 +93,17 @@ fn a_device_that_gives_more_than_it_was_asked_for_sees_its_own_sizes_again() {
     drop(x);
     context.release_memory().unwrap();
     context.synchronize().unwrap();
+}
+
+#[test]
+fn a_plugin_s_stream_reaches_a_custom_kernel() {
+    let context = load(&library_path()).unwrap().open("exported:3").unwrap();
+    let op = CustomOp::new("mine", |[]| Ok([(DType::F32, vec![1])]));
+    // SAFETY: It offers no kernel.
+    let op = unsafe {
+        op.with_kernels(|it| {
+            Ok(Offer::Declined(format!("{} {:?} {}", it.device, it.platform, it.stream)))
+        })
+    };
+    assert_says(context.apply(&op, []), &[&format!("exported:3 Other {PAGED_STREAM}")]);
 }

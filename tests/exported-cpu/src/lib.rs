@@ -3,6 +3,8 @@
 
 mod paged;
 
+pub use paged::PAGED_STREAM;
+
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::PathBuf;
 

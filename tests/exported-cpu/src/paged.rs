@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tensorhal_hal::*;
 
 const PAGE_BYTES: usize = 4096;
+/// What the paged device calls its queue.
+pub const PAGED_STREAM: u64 = 0x5eed_0000_0001;
 
 pub(crate) struct Paged {
     cpu: Box<dyn Device>,
@@ -58,5 +60,20 @@ unsafe impl Device for Paged {
 
     fn prepare(&self, _: &OpDesc) -> Result<Offer> {
         Ok(Offer::Declined("it has only memory".to_owned()))
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+}
+
+// SAFETY: This platform promises nothing.
+unsafe impl Interop for Paged {
+    fn platform(&self) -> Platform {
+        Platform::Other
+    }
+
+    fn stream(&self) -> u64 {
+        PAGED_STREAM
     }
 }
