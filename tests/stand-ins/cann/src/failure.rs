@@ -17,6 +17,7 @@ pub(crate) const OUT_OF_STREAMS: i32 = 207_008;
 pub(crate) const RUNTIME_CALL_FAILED: i32 = 361_001;
 pub(crate) const INTERNAL: i32 = 500_000;
 pub(crate) const CORE_EXCEPTION: i32 = 507_015;
+pub(crate) const AI_CPU_EXCEPTION: i32 = 507_018;
 pub(crate) const DEVICE_SETUP_FAILED: i32 = 507_033;
 pub(crate) const VECTOR_TIMEOUT: i32 = 507_034;
 pub(crate) const VECTOR_EXCEPTION: i32 = 507_035;
@@ -24,6 +25,7 @@ pub(crate) const DRIVER_FAILED: i32 = 507_899;
 pub(crate) const OPERATOR_INTERNAL: i32 = 561_000;
 pub(crate) const TILING_FAILED: i32 = 561_002;
 pub(crate) const NO_EXECUTOR: i32 = 561_101;
+pub(crate) const INNER_CHECK_FAILED: i32 = 561_103;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 

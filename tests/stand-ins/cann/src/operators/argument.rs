@@ -11,6 +11,7 @@ use crate::handles::Handle;
 use crate::runtime::memory::Span;
 use crate::tensor::{DType, Layout, Scalar, Tensor};
 
+const NCHW: i32 = 0;
 const ND: i32 = 2;
 const FRACTAL_NZ: i32 = 29;
 
@@ -117,10 +118,15 @@ fn look_up_tensor(
 }
 
 fn look_up_nd(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Tensor> {
-    let (TensorDescriptor { dtype, view, format, .. }, storage) =
+    let (descriptor @ TensorDescriptor { format, .. }, storage) =
         look_up_tensor(handle, name, operands)?;
     require!(format != FRACTAL_NZ, BAD_ARGUMENT, "{name} is NZ, not ND");
     modelled!(format == ND, "format {format}");
+    strided(descriptor, storage, name)
+}
+
+fn strided(descriptor: TensorDescriptor, storage: Span, name: &'static str) -> Result<Tensor> {
+    let TensorDescriptor { dtype, view, .. } = descriptor;
     let (reached, stored) = (view.extent(), storage.length / dtype.bytes());
     uphold!(reached <= stored, BAD_ARGUMENT, "{name} spans {reached} elements of {stored}");
     let tensor = Tensor { name, dtype, layout: view, storage };
@@ -160,13 +166,44 @@ impl Deref for Output {
     }
 }
 
+impl Output {
+    fn new(tensor: Tensor) -> Result<Self> {
+        let name = tensor.name;
+        uphold!(!tensor.layout.repeats(), BAD_ARGUMENT, "{name} is written through a zero stride");
+        Ok(Self(tensor))
+    }
+}
+
 impl Argument for Output {
     type Raw = Handle;
 
     fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
-        let tensor = Tensor::receive(handle, name, operands)?;
-        uphold!(!tensor.layout.repeats(), BAD_ARGUMENT, "{name} is written through a zero stride");
+        Self::new(Tensor::receive(handle, name, operands)?)
+    }
+}
+
+/// A tensor that is laid out as an ND one, but must be labelled NCHW.
+pub(super) struct Nchw<T>(pub(super) T);
+
+impl Argument for Nchw<Tensor> {
+    type Raw = Handle;
+
+    fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
+        let (descriptor @ TensorDescriptor { format, .. }, storage) =
+            look_up_tensor(handle, name, operands)?;
+        let tensor = strided(descriptor, storage, name)?;
+        tensor.expect_rank(3..=5)?;
+        modelled!(tensor.rank() == 4, "a convolution over one axis or three");
+        require!(format == NCHW, BAD_ARGUMENT, "{name} has format {format}, not NCHW");
         Ok(Self(tensor))
+    }
+}
+
+impl Argument for Nchw<Output> {
+    type Raw = Handle;
+
+    fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
+        Output::new(Nchw::<Tensor>::receive(handle, name, operands)?.0).map(Self)
     }
 }
 

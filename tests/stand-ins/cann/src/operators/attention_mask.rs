@@ -3,7 +3,7 @@
 use crate::failure::{CORE_EXCEPTION, Result, TILING_FAILED, modelled, require, uphold};
 use crate::tensor::{DType, Tensor};
 
-/// The side of the triangle that stands for a causal mask of any size.
+/// The side of the triangle that stands for a causal mask or a band of any size.
 const COMPRESSED: usize = 2048;
 
 /// The arguments that decide what is hidden.
@@ -22,10 +22,11 @@ pub(super) enum Mask {
         before: i64,
         after: i64,
     },
-    /// Query `i` sees the keys up to `i + shift`.
-    Causal {
+    /// Query `i` sees the keys from `i - before` to `i + after`.
+    Compressed {
         triangle: Tensor,
-        shift: i64,
+        before: i64,
+        after: i64,
     },
 }
 
@@ -34,14 +35,23 @@ impl Sparsity {
     pub(super) fn check(self, scores: [usize; 4]) -> Result<Mask> {
         let Self { mask, mode, tokens_before, tokens_after } = self;
         require!((0..=6).contains(&mode), TILING_FAILED, "sparse mode {mode} does not exist");
-        modelled!(mode <= 3, "sparse mode {mode}");
+        modelled!(mode <= 4, "sparse mode {mode}");
         let Some(mask) = mask else { return Ok(Mask::Absent) };
         mask.expect_dtype(&[DType::Bool])?;
         let ([batch, _, queries, keys], dims) = (scores, mask.dims());
         if mode >= 2 {
             require!(dims == [COMPRESSED; 2], TILING_FAILED, "a causal mask is {dims:?}");
-            let shift = if mode == 2 { 0 } else { keys as i64 - queries as i64 };
-            return Ok(Mask::Causal { triangle: mask, shift });
+            let shift = keys as i64 - queries as i64;
+            let [before, after] = match mode {
+                2 => [i64::MAX, 0],
+                3 => [i64::MAX, shift],
+                // A band is given from the bottom right.
+                _ => check_band(
+                    [tokens_before.saturating_sub(shift), tokens_after.saturating_add(shift)],
+                    [queries as i64, keys as i64],
+                )?,
+            };
+            return Ok(Mask::Compressed { triangle: mask, before, after });
         }
         let allowed: [&[usize]; 4] =
             [&scores, &[batch, 1, queries, keys], &[1, 1, queries, keys], &[queries, keys]];
@@ -53,6 +63,15 @@ impl Sparsity {
     }
 }
 
+/// The rules of the vendor's tiling, for a band that is counted from the top left.
+fn check_band([before, after]: [i64; 2], [queries, keys]: [i64; 2]) -> Result<[i64; 2]> {
+    let has_scores = before.saturating_add(after) >= 0 && before > -keys && after > -queries;
+    require!(has_scores, TILING_FAILED, "the band is empty");
+    // The vendor only logs that this is an error, and goes on.
+    uphold!(before < queries || after < keys, TILING_FAILED, "the band is wider than the scores");
+    Ok([before, after])
+}
+
 /// How far past its query the key of each score lies.
 fn leads([queries, keys]: [usize; 2]) -> impl Iterator<Item = i64> {
     (0..queries as i64).flat_map(move |query| (0..keys as i64).map(move |key| key - query))
@@ -61,7 +80,7 @@ fn leads([queries, keys]: [usize; 2]) -> impl Iterator<Item = i64> {
 impl Mask {
     /// Samples a corner and the far edges of a compressed mask; all of it would take too long.
     pub(super) fn check_contents(&self) -> Result {
-        let Self::Causal { triangle, .. } = self else { return Ok(()) };
+        let Self::Compressed { triangle, .. } = self else { return Ok(()) };
         let last = COMPRESSED - 1;
         for (row, column, dims) in
             [(0, 0, [64, 64]), (last, 0, [1, COMPRESSED]), (0, last, [COMPRESSED, 1])]
@@ -78,7 +97,9 @@ impl Mask {
     pub(super) fn hidden(&self, batch: usize, head: usize, dims: [usize; 2]) -> Result<Vec<bool>> {
         Ok(match self {
             Self::Absent => vec![false; dims[0] * dims[1]],
-            Self::Causal { shift, .. } => leads(dims).map(|lead| lead > *shift).collect(),
+            Self::Compressed { before, after, .. } => {
+                leads(dims).map(|lead| -lead > *before || lead > *after).collect()
+            }
             Self::Full { mask, before, after } => {
                 let bits = mask.narrow(0, batch, 1).narrow(1, head, 1).bits()?;
                 let hidden: Vec<_> = bits.iter().map(|&bits| bits != 0).collect();

@@ -9,7 +9,7 @@ use crate::runtime::stream::Task;
 use crate::tensor::{DType, Scalar, Tensor, common_shape};
 
 /// Broadcasts two inputs of one type. The output must have their common shape, and no larger.
-fn align(left: &Tensor, right: &Tensor, out: &Tensor) -> Result<(Tensor, Tensor)> {
+pub(super) fn align(left: &Tensor, right: &Tensor, out: &Tensor) -> Result<(Tensor, Tensor)> {
     let dims = common_shape(&[left.dims(), right.dims()]);
     let aligned = (left.broadcast(&dims)?, right.broadcast(&dims)?);
     out.expect_dims(&dims)?;
@@ -18,7 +18,7 @@ fn align(left: &Tensor, right: &Tensor, out: &Tensor) -> Result<(Tensor, Tensor)
 }
 
 /// Rounding an `f64` sum, product or quotient of narrower floats gives the IEEE result.
-fn arithmetic(
+pub(super) fn arithmetic(
     left: Tensor,
     right: Tensor,
     out: Output,
@@ -81,6 +81,18 @@ pub(super) fn div(left: Tensor, right: Tensor, out: Output) -> Result<Task> {
     modelled!(left.dtype.is_float(), "the quotient of {:?} values", left.dtype);
     out.expect_unconverted(left.dtype)?;
     on_reals(left, right, out, |a, b| a / b)
+}
+
+/// The kernel has C's special cases, but takes any other power as `exp(b · ln |a|)` in `f32`.
+pub(super) fn pow(left: Tensor, right: Tensor, out: Output) -> Result<Task> {
+    let (left, right) = align(&left, &right, &out)?;
+    modelled!(DType::FLOATS.contains(&left.dtype), "a power of {:?} values", left.dtype);
+    out.expect_unconverted(left.dtype)?;
+    on_reals(left, right, out, |a, b| {
+        let exact = a.powf(b);
+        let size = (b as f32 * (a as f32).abs().ln()).exp();
+        if exact.is_nan() || size.is_nan() { exact } else { f64::from(size).copysign(exact) }
+    })
 }
 
 #[derive(Clone, Copy)]

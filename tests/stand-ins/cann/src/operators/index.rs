@@ -1,10 +1,12 @@
-//! Gathering and scattering slices along an axis.
+//! Gathering and scattering slices or elements along an axis.
+
+use std::iter::zip;
 
 use super::argument::Output;
 use super::kernel;
-use crate::failure::{Failure, Result, VECTOR_EXCEPTION};
+use crate::failure::{BAD_ARGUMENT, Failure, Result, VECTOR_EXCEPTION, modelled, require};
 use crate::runtime::stream::Task;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// Checks that `picked` is `whole` with one slice for each index, and resolves the axis.
 fn check(whole: &Tensor, axis: i64, indices: &Tensor, picked: &Tensor) -> Result<usize> {
@@ -40,17 +42,70 @@ pub(super) fn select(input: Tensor, axis: i64, indices: Tensor, out: Output) -> 
     })
 }
 
-/// No order is promised among equal indices, so they are written in neither obvious one.
+/// No order is promised among equal indices, so they are taken in neither obvious one.
+fn shuffled(count: usize) -> impl Iterator<Item = usize> {
+    let places = |parity| (parity..count).step_by(2);
+    places(1).chain(places(0).rev())
+}
+
 pub(super) fn copy(target: Output, axis: i64, indices: Tensor, source: Tensor) -> Result<Task> {
     let (target, source) = (target.0.at_least_1d(), source.at_least_1d());
     let axis = check(&target, axis, &indices, &source)?;
     kernel(move || {
         let indices = read(&indices, target.dims()[axis])?;
-        let places = |parity| (parity..indices.len()).step_by(2);
-        for place in places(1).chain(places(0).rev()) {
+        for place in shuffled(indices.len()) {
             let slice = source.narrow(axis, place, 1).bits()?;
             target.narrow(axis, indices[place], 1).write_bits(slice)?;
         }
         Ok(())
+    })
+}
+
+/// The vendor's kernel adds in place. So a contiguous `input` changes too, though it is `const`.
+pub(super) fn add(
+    input: Tensor,
+    axis: i64,
+    indices: Tensor,
+    source: Tensor,
+    alpha: Scalar,
+    out: Output,
+) -> Result<Task> {
+    modelled!(alpha.real() == 1.0, "adding a multiple of the slices");
+    input.expect_dtype(DType::NUMBERS)?;
+    out.expect_like(&input)?;
+    source.expect_contiguous()?;
+    let (input, source, out) = (input.at_least_1d(), source.at_least_1d(), out.0.at_least_1d());
+    let axis = check(&input, axis, &indices, &source)?;
+    kernel(move || {
+        let indices = read(&indices, input.dims()[axis])?;
+        out.write_bits(input.bits()?)?;
+        for place in shuffled(indices.len()) {
+            let slice = out.narrow(axis, indices[place], 1);
+            let terms = zip(slice.bits()?, source.narrow(axis, place, 1).bits()?);
+            slice.write_bits(terms.map(|(a, b)| out.dtype.add(a, b)))?;
+        }
+        if input.layout.is_contiguous() { input.write_bits(out.bits()?) } else { Ok(()) }
+    })
+}
+
+/// Each index chooses one element of its own line. A negative one is not modelled, and faults.
+pub(super) fn gather(input: Tensor, axis: i64, indices: Tensor, out: Output) -> Result<Task> {
+    let (mut input, indices, out) =
+        (input.at_least_1d(), indices.at_least_1d(), out.0.at_least_1d());
+    let axis = input.axis(axis)?;
+    indices.expect_dtype(&[DType::I32, DType::I64])?;
+    indices.expect_rank(input.rank()..=input.rank())?;
+    out.expect_dtype(&[input.dtype])?;
+    out.expect_dims(indices.dims())?;
+    for (other, &dim) in indices.dims().iter().enumerate().filter(|&(other, _)| other != axis) {
+        require!(dim <= input.dims()[other], BAD_ARGUMENT, "too many indices on axis {other}");
+        input = input.narrow(other, 0, dim);
+    }
+    kernel(move || {
+        let (length, picks) = (input.dims()[axis], indices.dims()[axis]);
+        let values = input.with_last(&[axis]).bits()?;
+        let indices = read(&indices.with_last(&[axis]), length)?.into_iter().enumerate();
+        let picked = indices.map(|(place, index)| values[place / picks * length + index]);
+        out.with_last(&[axis]).write_bits(picked)
     })
 }

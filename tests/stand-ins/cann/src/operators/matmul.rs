@@ -15,7 +15,7 @@ use crate::tensor::{DType, Layout, Scalar, Tensor, common_shape};
 
 /// What `cubeMathType` does to the operands.
 #[derive(Clone, Copy)]
-enum Precision {
+pub(super) enum Precision {
     Kept,
     Hf32,
     F16,
@@ -33,6 +33,10 @@ impl Precision {
         right.expect_unconverted(dtype)?;
         out.expect_dtype(&[dtype, DType::F32])?;
         out.expect_contiguous()?;
+        Self::chosen_by(math, dtype)
+    }
+
+    pub(super) fn chosen_by(math: i8, dtype: DType) -> Result<Self> {
         match (math, dtype) {
             (1 | 3, DType::F32) => Ok(Self::Hf32),
             (2, DType::F32 | DType::F16) => Ok(Self::F16),
@@ -47,7 +51,7 @@ impl Precision {
         if matches!(self, Self::F16) || release::is_8_1() { left.dtype } else { out.dtype }
     }
 
-    fn lower(self, mut values: Vec<f32>) -> Vec<f32> {
+    pub(super) fn lower(self, mut values: Vec<f32>) -> Vec<f32> {
         const HF32_BITS: u32 = !0x1FFF;
         match self {
             Self::Kept => {}

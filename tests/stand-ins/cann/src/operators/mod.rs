@@ -9,6 +9,8 @@ mod attention;
 mod attention_dropout;
 mod attention_mask;
 mod binary;
+mod convolution;
+mod division;
 mod gemm;
 mod index;
 mod matmul;
@@ -18,6 +20,7 @@ mod nz;
 mod reduce;
 pub(crate) mod refusals;
 mod rotary;
+mod sort;
 pub(crate) mod table;
 mod unary;
 

@@ -1,4 +1,4 @@
-//! Operators that work along lines: sums, extremes and softmax.
+//! Operators that work along lines: sums, running sums, extremes and softmax.
 
 use super::argument::Output;
 use super::kernel;
@@ -66,6 +66,29 @@ pub(super) fn sum(
         } else {
             out.write_bits(lines.map(|line| line.fold(0, u64::wrapping_add)))
         }
+    })
+}
+
+/// Each sum is rounded to the input's type before the next element is added.
+pub(super) fn running_sum(
+    input: Tensor,
+    axis: i64,
+    is_exclusive_or_reversed: bool,
+    out: Output,
+) -> Result<Task> {
+    modelled!(!is_exclusive_or_reversed, "an exclusive or a reversed running sum");
+    input.expect_dtype(DType::NUMBERS)?;
+    out.expect_like(&input)?;
+    let (input, out) = (input.at_least_1d(), out.0.at_least_1d());
+    let axis = input.axis(axis)?;
+    kernel(move || {
+        let mut values = input.with_last(&[axis]).bits()?;
+        for line in values.chunks_mut(input.dims()[axis].max(1)) {
+            for index in 1..line.len() {
+                line[index] = input.dtype.add(line[index - 1], line[index]);
+            }
+        }
+        out.with_last(&[axis]).write_bits(values)
     })
 }
 

@@ -1,14 +1,15 @@
 //! Every operator: its library, its C parameters in the header's order, and its implementation.
 
-use super::argument::{Argument, Output, PackedBits};
+use super::argument::{Argument, Nchw, Output, PackedBits};
 use super::attention::Attention;
 use super::attention_dropout::Dropout;
 use super::attention_mask::Sparsity;
 use super::binary::{self, Comparison};
+use super::convolution::Convolution;
 use super::matmul::{self, Addend, Right};
 use super::norm::{self, AddLayerNorm};
 use super::nz::NzMatrix;
-use super::{index, movement, reduce, rotary, unary};
+use super::{division, index, movement, reduce, rotary, sort, unary};
 use crate::call::Injected::Instead;
 use crate::call::{self, Out};
 use crate::executor::{self, EXECUTORS};
@@ -83,6 +84,7 @@ operators! { MATH:
     Erf(input: Tensor, out: Output) => unary::elementary(input, out, libm::erf);
     Erfc(input: Tensor, out: Output) => unary::elementary(input, out, libm::erfc);
     Trunc(input: Tensor, out: Output) => unary::floats_only(input, out, f64::trunc);
+    Floor(input: Tensor, out: Output) => unary::floats_only(input, out, f64::floor);
     LogicalNot(input: Tensor, out: Output) => unary::logical_not(input, out);
 
     Add(left: Tensor, right: Tensor, alpha: Scalar, out: Output)
@@ -91,6 +93,11 @@ operators! { MATH:
         => binary::sub(left, right, alpha, out);
     Mul(left: Tensor, right: Tensor, out: Output) => binary::mul(left, right, out);
     Div(left: Tensor, right: Tensor, out: Output) => binary::div(left, right, out);
+    PowTensorTensor(left: Tensor, right: Tensor, out: Output) => binary::pow(left, right, out);
+    FloorDivide(left: Tensor, right: Tensor, out: Output)
+        => division::floor_divide(left, right, out);
+    RemainderTensorTensor(left: Tensor, right: Tensor, out: Output)
+        => division::remainder(left, right, out);
     EqTensor(left: Tensor, right: Tensor, out: Output)
         => binary::compare(left, right, out, Comparison::Equal);
     LtTensor(left: Tensor, right: Tensor, out: Output)
@@ -107,6 +114,12 @@ operators! { MATH:
         => reduce::extreme(input, &axes, keep, out, f64::max, i64::max);
     Amin(input: Tensor, axes: Vec<i64>, keep: bool, out: Output)
         => reduce::extreme(input, &axes, keep, out, f64::min, i64::min);
+    CumsumV2(input: Tensor, axis: i64, is_exclusive: bool, is_reversed: bool, out: Output)
+        => reduce::running_sum(input, axis, is_exclusive || is_reversed, out);
+    Sort(
+        input: Tensor, is_stable: bool, axis: i64, descending: bool, values: Output,
+        indices: Output
+    ) => sort::sort(input, is_stable, axis, descending, [values, indices]);
 }
 
 operators! { NN:
@@ -114,6 +127,10 @@ operators! { NN:
         => index::select(input, axis, indices, out);
     InplaceIndexCopy(target: Output, axis: i64, indices: Tensor, source: Tensor)
         => index::copy(target, axis, indices, source);
+    IndexAdd(input: Tensor, axis: i64, indices: Tensor, source: Tensor, alpha: Scalar, out: Output)
+        => index::add(input, axis, indices, source, alpha, out);
+    Gather(input: Tensor, axis: i64, indices: Tensor, out: Output)
+        => index::gather(input, axis, indices, out);
 
     Matmul(left: Tensor, right: Tensor, out: Output, math: i8)
         => matmul::batched(left, right, out, math);
@@ -127,9 +144,17 @@ operators! { NN:
         bias: Tensor, left: Tensor, right: NzMatrix, beta: Scalar, alpha: Scalar, out: Output,
         math: i8
     ) => matmul::addmm(Addend { bias, beta, alpha }, left, Right::Nz(right), out, math);
+    Convolution(
+        input: Nchw<Tensor>, weight: Nchw<Tensor>, bias: Option<Tensor>, stride: Vec<i64>,
+        padding: Vec<i64>, dilation: Vec<i64>, is_transposed: bool,
+        _output_padding: Option<Vec<i64>>, groups: i64, out: Nchw<Output>, math: i8
+    ) => Convolution {
+        input, weight, bias, stride, padding, dilation, is_transposed, groups, out, math,
+    }.plan();
 
     Softmax(input: Tensor, axis: i64, out: Output) => reduce::softmax(input, axis, out);
     GeluV2(input: Tensor, approximate: i64, out: Output) => unary::gelu(input, approximate, out);
+    Sigmoid(input: Tensor, out: Output) => unary::sigmoid(input, out);
     Silu(input: Tensor, out: Output) => unary::floats_only(input, out, |x| x / (1.0 + (-x).exp()));
 
     LayerNorm(

@@ -110,6 +110,13 @@ pub(super) fn gelu(input: Tensor, approximate: i64, out: Output) -> Result<Task>
     })
 }
 
+/// One of the vendor's two kernels keeps every step in the input's type.
+pub(super) fn sigmoid(input: Tensor, out: Output) -> Result<Task> {
+    let dtype = input.dtype;
+    let step = move |value| dtype.intermediate(value);
+    elementary(input, out, move |x| 1.0 / step(1.0 + step((-x).exp())))
+}
+
 pub(super) fn logical_not(input: Tensor, out: Output) -> Result<Task> {
     out.expect_dims(input.dims())?;
     modelled!(out.dtype == DType::Bool, "a logical result of type {:?}", out.dtype);

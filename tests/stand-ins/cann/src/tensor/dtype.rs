@@ -129,6 +129,15 @@ impl DType {
         if self.bytes() == 2 { self.round(value) } else { value }
     }
 
+    /// The sum of two elements, rounded or wrapped.
+    #[inline]
+    pub(crate) fn add(self, a: u64, b: u64) -> u64 {
+        match self.is_float() {
+            true => self.encode_real(self.real(a) + self.real(b)),
+            false => a.wrapping_add(b),
+        }
+    }
+
     /// Adds up through an [intermediate](Self::intermediate) accumulator.
     pub(crate) fn sum(self, values: impl IntoIterator<Item = f64>) -> f64 {
         values.into_iter().fold(0.0, |sum, value| self.intermediate(sum + value))

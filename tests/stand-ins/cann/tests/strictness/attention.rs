@@ -13,6 +13,7 @@ struct Call {
     key: [i64; 4],
     bias: usize,
     mask: usize,
+    tokens_before: i64,
     tokens_after: i64,
     mode: i64,
     pse_type: i64,
@@ -25,6 +26,7 @@ const TWO_OVER_THREE: Call = Call {
     key: [1, 1, 3, 1],
     bias: NULL,
     mask: NULL,
+    tokens_before: i32::MAX as i64,
     tokens_after: i32::MAX as i64,
     mode: 0,
     pse_type: 1,
@@ -39,11 +41,12 @@ impl Call {
         let (key, out) = (cann.input(F32, &self.key, &values), cann.blank(F32, &self.query));
         let rows = [1, self.heads, self.query[1] * self.query[2] / self.heads, 8];
         let [max, sum] = [(); 2].map(|()| cann.any(F32, &rows));
-        let Self { layout, heads, bias, mask, tokens_after, mode, pse_type, .. } = self;
+        let Self { layout, heads, bias, mask, tokens_before, tokens_after, mode, pse_type, .. } =
+            self;
         #[rustfmt::skip]
         let code = run!(
             cann, "FlashAttentionScoreV2", query, key, key, bias, NULL, NULL, mask, NULL, NULL,
-            NULL, 0.5, 1.0, i64::from(i32::MAX), tokens_after, heads, layout.as_ptr(), 0_i64, mode,
+            NULL, 0.5, 1.0, tokens_before, tokens_after, heads, layout.as_ptr(), 0_i64, mode,
             pse_type, max, sum, NULL, out.handle
         );
         if code == 0 { Ok(cann.read(out)) } else { Err(code) }
@@ -110,6 +113,27 @@ fn causal_modes_need_the_compressed_triangle() {
     assert_eq!(causal(triangle.handle, 3).unwrap(), [1.5, 2.0]);
     assert_eq!(causal(NULL, 3).unwrap(), [2.0, 2.0]);
     assert_eq!(causal(cann.any(BOOL, &[2, 3]), 2), Err(561002));
+}
+
+#[test]
+fn a_band_is_counted_from_the_bottom_right() {
+    let cann = Cann::start();
+    let triangle = cann.blank(BOOL, &[2048, 2048]);
+    let bytes: Vec<_> = (0..2048 * 2048).map(|i| u8::from(i % 2048 > i / 2048)).collect();
+    assert_eq!(cann.upload(triangle.address, &bytes), 0);
+    let band = |tokens_before, tokens_after| {
+        let mask = triangle.handle;
+        Call { mask, mode: 4, tokens_before, tokens_after, ..TWO_OVER_THREE }.run(&cann)
+    };
+    assert_eq!(band(0, 0).unwrap(), [2.0, 3.0]);
+    assert_eq!(band(1, 0).unwrap(), [1.5, 2.5]);
+    assert_eq!(band(1, -1).unwrap(), [1.0, 2.0]);
+    assert!(band(-1, 1).unwrap()[1].is_nan());
+    for (before, after) in [(0, -1), (9, -3), (-2, 9)] {
+        assert_eq!(band(before, after), Err(561002), "{before} and {after}");
+    }
+    assert_eq!(band(3, 2), Err(561002));
+    cann.assert_violation("wider than the scores");
 }
 
 #[test]

@@ -171,3 +171,28 @@ fn an_index_out_of_range_faults_at_the_synchronisation() {
         assert_eq!([cann.launch(plan.unwrap()), cann.synchronize()], [0, 507035]);
     }
 }
+
+#[test]
+fn a_sixteen_bit_sigmoid_overflows_on_the_way() {
+    let cann = Cann::start();
+    let apply = |operator, dtype, value| {
+        let x = cann.tensor(dtype, &[1], &[value]);
+        assert_eq!(run!(cann, operator, x.handle, x.handle), 0);
+        cann.read(x)[0]
+    };
+    assert_close(&[apply("Sigmoid", F32, -12.0) * 1e5], &[0.614417]);
+    assert_eq!(apply("Sigmoid", F16, -12.0), 0.0);
+    assert_eq!(apply("Floor", F16, -1.5), -2.0);
+}
+
+#[test]
+fn powers_keep_the_special_cases_but_go_through_a_logarithm() {
+    let cann = Cann::start();
+    let a = cann.tensor(F32, &[6], &[-2.0, -1.0, f64::NAN, -0.0, -2.0, 2.0]);
+    let b = cann.input(F32, &[6], &[3.0, INF, 0.0, -1.0, 0.5, 100.0]);
+    assert_eq!(run!(cann, "PowTensorTensor", a.handle, b, a.handle), 0);
+    let y = cann.read(a);
+    assert_close(&y[..3], &[-8.0, 1.0, 1.0]);
+    assert!(y[3] == -INF && y[4].is_nan(), "{y:?}");
+    assert!((2e-7..1e-5).contains(&(y[5] / 2_f64.powi(100) - 1.0).abs()), "{y:?}");
+}

@@ -1,4 +1,4 @@
-//! Reductions, softmax and norms.
+//! Reductions, running sums, softmax and norms.
 
 use crate::support::*;
 
@@ -25,6 +25,22 @@ fn sixteen_bit_sums_stall() {
     let out = cann.blank(BF16, &[512]);
     assert_eq!(run!(cann, "Softmax", ones, 0_i64, out.handle), 0);
     assert_eq!(cann.read(out), [1.0 / 256.0; 512]);
+}
+
+#[test]
+fn running_sums_round_or_wrap_at_each_step() {
+    let cann = Cann::start();
+    let sums = |dtype, values: [f64; 4], axis: i64| {
+        let x = cann.tensor(dtype, &[2, 2], &values);
+        assert_eq!(run!(cann, "CumsumV2", x.handle, axis, false, false, x.handle), 0);
+        cann.read(x)
+    };
+    assert_eq!(sums(F32, [256.0, 1.0, 2.0, 3.0], -1), [256.0, 257.0, 2.0, 5.0]);
+    assert_eq!(sums(BF16, [256.0, 1.0, 2.0, 3.0], -1), [256.0, 256.0, 2.0, 5.0]);
+    let (most, least) = (i32::MAX.into(), i32::MIN.into());
+    assert_eq!(sums(I32, [most, 1.0, 1.0, 3.0], 0), [most, 1.0, least, 4.0]);
+    let (x, out) = (cann.any(F16, &[2]), cann.any(F32, &[2]));
+    assert_eq!(run!(cann, "CumsumV2", x, 0_i64, false, false, out), 161002);
 }
 
 #[test]

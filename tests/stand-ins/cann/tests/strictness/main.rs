@@ -6,8 +6,11 @@
 mod support;
 
 mod attention;
+mod convolution;
+mod division;
 mod dropout;
 mod elementwise;
+mod indexing;
 mod injection;
 mod installation;
 mod lines;
@@ -16,4 +19,5 @@ mod products;
 mod protocol;
 mod runtime;
 mod settings;
+mod sorting;
 mod widening;

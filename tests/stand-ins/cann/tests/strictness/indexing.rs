@@ -1,0 +1,36 @@
+//! Adding slices, and gathering elements.
+
+use crate::support::*;
+
+#[test]
+fn slices_are_added_out_of_order_and_into_the_input_as_well() {
+    let cann = Cann::start();
+    let add = |dtype, indices: &[f64]| {
+        let (x, out) = (cann.tensor(dtype, &[2], &[0.0, 5.0]), cann.blank(dtype, &[2]));
+        let indices = cann.input(I32, &[3], indices);
+        let source = cann.input(dtype, &[3], &[1.0, 256.0, 1.0]);
+        let one = cann.scalar(I64, 1.0);
+        let code = run!(cann, "IndexAdd", x.handle, 0_i64, indices, source, one, out.handle);
+        if code == 0 { Ok([x, out].map(|tensor| cann.read(tensor))) } else { Err(code) }
+    };
+    assert_eq!(add(I64, &[0.0, 1.0, 0.0]).unwrap(), [[2.0, 261.0]; 2]);
+    assert_eq!(add(F32, &[0.0; 3]).unwrap()[1], [258.0, 5.0]);
+    assert_eq!(add(BF16, &[0.0; 3]).unwrap()[1], [256.0, 5.0]);
+    assert_eq!(add(F32, &[0.0, -1.0, 0.0]), Err(507035));
+}
+
+#[test]
+fn each_index_gathers_from_its_own_line() {
+    let cann = Cann::start();
+    let x = cann.input(F32, &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    let gather = |axis: i64, dims: &[i64], indices: &[f64]| {
+        let out = cann.blank(F32, dims);
+        let code = run!(cann, "Gather", x, axis, cann.input(I64, dims, indices), out.handle);
+        if code == 0 { Ok(cann.read(out)) } else { Err(code) }
+    };
+    assert_eq!(gather(-1, &[2, 2], &[2.0, 0.0, 1.0, 1.0]).unwrap(), [3.0, 1.0, 5.0, 5.0]);
+    assert_eq!(gather(0, &[1, 2], &[1.0, 0.0]).unwrap(), [4.0, 2.0]);
+    assert_eq!(gather(1, &[3, 1], &[0.0; 3]), Err(161002));
+    assert_eq!(gather(1, &[2], &[0.0; 2]), Err(161002));
+    assert_eq!(gather(1, &[1, 1], &[3.0]), Err(507035));
+}
