@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tensorhal_hal::{
-    DType, Device, DeviceInfo, Error, ErrorKind, Format, Fusion, Fusions, Memory, Offer, OpDesc,
-    Region, Result, Revision,
+    DType, Device, DeviceInfo, Error, ErrorKind, Format, Fusion, Fusions, Interop, Memory, Offer,
+    OpDesc, Platform, Region, Result, Revision,
 };
 
 use crate::fast_paths::{Paths, Verdicts};
@@ -14,6 +14,7 @@ use crate::queue::Queue;
 use crate::status::text;
 
 pub(crate) struct AscendDevice {
+    index: usize,
     info: DeviceInfo,
     queue: Arc<Queue>,
     verdicts: Verdicts,
@@ -31,13 +32,13 @@ impl AscendDevice {
             return Err(Error::mismatch(ErrorKind::DeviceAbsent, "NPU", expected, actual));
         }
         let queue = Arc::new(Queue::open(cann, number)?);
-        let mut info = DeviceInfo::new(part, Revision::REDUCED_PRECISION);
+        let mut info = DeviceInfo::new(part, Revision::CONVOLUTION_AND_SORT);
         info.memory_bytes = Some(queue.bind()?.total_memory()?);
         info.dtypes =
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
         info.formats = vec![Format::Nd, Format::Nz];
         info.fusions = installed_fusions(cann);
-        Ok(Self { info, queue, verdicts: Verdicts::default() })
+        Ok(Self { index: number as usize, info, queue, verdicts: Verdicts::default() })
     }
 }
 
@@ -57,6 +58,11 @@ fn installed_fusions(cann: &Cann) -> Fusions {
         (Fusion::Activation, "aclnnGeluV2"),
         (Fusion::Softmax, "aclnnSoftmax"),
         (Fusion::Rope, "aclnnRotaryPositionEmbedding"),
+        (Fusion::Math, "aclnnFloor"),
+        (Fusion::Convolution, "aclnnConvolution"),
+        (Fusion::Sort, "aclnnSort"),
+        (Fusion::CumulativeSum, "aclnnCumsumV2"),
+        (Fusion::ScatterAdd, "aclnnIndexAdd"),
     ];
     let installed = main_operators.into_iter().filter(|(_, name)| cann.operator(name).is_some());
     installed.fold(Fusions::none(), |fusions, (fusion, _)| fusions.with(fusion))
@@ -106,6 +112,27 @@ unsafe impl Device for AscendDevice {
             Ok(plan) => Offer::Kernel(Box::new(plan)),
             Err(reason) => Offer::Declined(reason.into()),
         })
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+}
+
+// SAFETY: Addresses come from `aclrtMalloc` on this card, and the stream is the one that every
+// launch uses and every transfer waits for.
+unsafe impl Interop for AscendDevice {
+    fn platform(&self) -> Platform {
+        Platform::Ascend(self.index)
+    }
+
+    fn stream(&self) -> u64 {
+        self.queue.share_stream()
+    }
+
+    fn with_context(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let _bound = self.queue.bind()?;
+        work()
     }
 }
 

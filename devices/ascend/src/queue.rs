@@ -20,14 +20,23 @@ pub(crate) struct Queue {
     /// Each is null until it has been made, so that a queue that fails to open can be dropped.
     context: *mut AclContext,
     stream: *mut AclStream,
-    /// Whether work has been queued since the last wait. It is held while the stream is used, so
-    /// that a wait on one thread cannot mark as done what another is queueing.
-    is_busy: Mutex<bool>,
+    /// It is held while the stream is used, so that a wait on one thread cannot mark as done what
+    /// another is queueing.
+    backlog: Mutex<Backlog>,
+}
+
+/// What is known of the work on the stream.
+#[derive(Default)]
+struct Backlog {
+    /// Whether an operator has been launched since the last wait.
+    has_own_work: bool,
+    /// Whether other code has been given the stream. It may queue work unseen from then on.
+    is_shared: bool,
 }
 
 // SAFETY: CANN's handles may be used from any thread that binds the context first.
 unsafe impl Send for Queue {}
-// SAFETY: Threads may share a context, and they take turns at the stream under `is_busy`.
+// SAFETY: Threads may share a context, and they take turns at the stream under `backlog`.
 unsafe impl Sync for Queue {}
 
 impl Queue {
@@ -42,7 +51,7 @@ impl Queue {
                 constants: Constants::default(),
                 context: null_mut(),
                 stream: null_mut(),
-                is_busy: Mutex::new(false),
+                backlog: Mutex::default(),
             };
             let status = (runtime.aclrtCreateContext)(&mut queue.context, device);
             cann.check("aclrtCreateContext", status)?;
@@ -66,6 +75,16 @@ impl Queue {
     /// Binds for a release, which has no way to fail and leaks if it cannot bind.
     pub(crate) fn bind_for_release(&self) -> Option<Bound<'_>> {
         self.bind().or_else(|_| self.bind()).ok()
+    }
+
+    /// The `aclrtStream`, for other code to queue work on.
+    pub(crate) fn share_stream(&self) -> u64 {
+        self.backlog().is_shared = true;
+        self.stream.expose_provenance() as u64
+    }
+
+    fn backlog(&self) -> MutexGuard<'_, Backlog> {
+        self.backlog.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -94,18 +113,14 @@ pub(crate) struct Bound<'a> {
 }
 
 impl Bound<'_> {
-    fn is_busy(&self) -> MutexGuard<'_, bool> {
-        self.queue.is_busy.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Waits for queued work, if there is any.
+    /// Waits for queued work, if there may be any.
     pub(crate) fn wait(&self) -> Result<()> {
-        let mut is_busy = self.is_busy();
-        if *is_busy {
+        let mut backlog = self.queue.backlog();
+        if backlog.has_own_work || backlog.is_shared {
             // SAFETY: The stream lives as long as the queue, and its context is bound.
             let status = unsafe { (self.cann.runtime.aclrtSynchronizeStream)(self.queue.stream) };
             self.cann.check("aclrtSynchronizeStream", status)?;
-            *is_busy = false;
+            backlog.has_own_work = false;
         }
         Ok(())
     }
@@ -122,8 +137,8 @@ impl Bound<'_> {
         executor: Executor,
         (workspace, workspace_bytes): (*mut c_void, u64),
     ) -> Status {
-        let mut is_busy = self.is_busy();
-        *is_busy = true;
+        let mut backlog = self.queue.backlog();
+        backlog.has_own_work = true;
         // SAFETY: The caller vouches for all but the stream, whose context is bound.
         unsafe { function(workspace, workspace_bytes, executor.into_raw(), self.queue.stream) }
     }

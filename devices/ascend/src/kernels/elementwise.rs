@@ -109,7 +109,7 @@ impl Planner {
         self.zip(a.dtype, a, b, |this, other, out| Sub { this, other, alpha: Scalar::one(), out })
     }
 
-    fn mul(&mut self, a: View, b: View) -> View {
+    pub(super) fn mul(&mut self, a: View, b: View) -> View {
         self.zip(a.dtype, a, b, |this, other, out| Mul { this, other, out })
     }
 
@@ -150,7 +150,7 @@ impl Planner {
         self.select(condition, value, x)
     }
 
-    fn zip<O: Operator>(
+    pub(super) fn zip<O: Operator>(
         &mut self,
         dtype: DataType,
         a: View,

@@ -1,9 +1,9 @@
-//! Gather and scatter, which copy slices chosen by index. The runtime has checked the indices.
+//! Gather and scatter, which copy or add slices by index. The runtime has checked the indices.
 
 use super::Operands;
-use crate::plan::{Planner, Reason, View};
+use crate::plan::{Planner, Reason, Scalar, View};
 use crate::sys::DataType;
-use crate::sys::operators::{IndexSelect, InplaceIndexCopy};
+use crate::sys::operators::{IndexAdd, IndexSelect, InplaceIndexCopy};
 
 impl Planner {
     pub(super) fn gather(&mut self, this: View, axis: usize, index: View) -> View {
@@ -36,5 +36,24 @@ pub(super) fn scatter(
     }
     let source = planner.reshape(source, &[outer * count, inner]);
     planner.push(InplaceIndexCopy { this, dim: 0, index, source });
+    Ok(())
+}
+
+pub(super) fn scatter_add(
+    planner: &mut Planner,
+    operands: Operands<'_>,
+    axis: usize,
+) -> Result<(), Reason> {
+    let (source, index, this) = (operands.input(0)?, operands.input(1)?, operands.output(0)?);
+    // Of its tensors, only this one is not documented to take strides.
+    let source = planner.contiguous(source);
+    planner.push(IndexAdd {
+        this,
+        dim: axis as i64,
+        index,
+        source,
+        alpha: Scalar::one(),
+        out: this,
+    });
     Ok(())
 }

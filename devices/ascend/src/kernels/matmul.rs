@@ -95,7 +95,7 @@ fn rows_of(planner: &mut Planner, x: View, depth: usize) -> View {
     if x.rank() == 2 { x } else { planner.reshape(x, &[x.elements() / depth, depth]) }
 }
 
-fn cube_math_type(operands: Operands<'_>, x: View) -> i8 {
+pub(super) fn cube_math_type(operands: Operands<'_>, x: View) -> i8 {
     let is_allowed = operands.0.precision() == Precision::Reduced && x.dtype == DataType::F32;
     if is_allowed { ALLOW_HF32 } else { KEEP_DTYPE }
 }

@@ -1,13 +1,16 @@
 //! The plan for each operation. Most of these modules add methods to [`Planner`].
 
 mod attention;
+mod convolution;
 mod copy;
 mod elementwise;
 mod index;
+mod math;
 mod matmul;
 mod norm;
 mod reduce;
 mod rope;
+mod sort;
 
 use std::sync::Arc;
 
@@ -31,11 +34,18 @@ fn add_steps(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
         Op::Copy => return copy::copy(planner, operands),
         Op::Fill { value, .. } => return copy::fill(planner, operands, value.get()),
         Op::Scatter { axis, .. } => return index::scatter(planner, operands, axis),
+        Op::ScatterAdd { axis, .. } => return index::scatter_add(planner, operands, axis),
         Op::LayerNorm { eps, .. } => return norm::layer_norm(planner, operands, eps.get()),
         Op::RmsNorm { eps, .. } => return norm::rms_norm(planner, operands, eps.get()),
         Op::Rope { interleaved, .. } => return rope::rope(planner, operands, interleaved),
-        Op::Attention { scale, causal, dropout, .. } => {
-            return attention::attention(planner, operands, scale.get(), causal, dropout);
+        Op::Attention { scale, causal, dropout, window, soft_cap: None, .. } => {
+            return attention::attention(planner, operands, scale.get(), causal, dropout, window);
+        }
+        Op::Attention { soft_cap: Some(_), .. } => {
+            return Err("CANN's flash attention takes only calls without a soft cap".into());
+        }
+        Op::Sort { axis, descending, .. } => {
+            return sort::sort(planner, operands, axis, descending);
         }
         Op::Arange => {
             let output = operands.output(0)?;
@@ -44,14 +54,19 @@ fn add_steps(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
         Op::Unary(function) => planner.unary(function, operands.input(0)?)?,
         Op::Activation(activation) => planner.activation(activation, operands.input(0)?)?,
         Op::Binary(function) => planner.binary(function, operands.input(0)?, operands.input(1)?)?,
+        Op::Math(function) => math::math(planner, operands, function)?,
         Op::Select => planner.select(operands.input(0)?, operands.input(1)?, operands.input(2)?),
         Op::Reduce { reduction, axis, .. } => {
             planner.reduce(reduction, operands.input(0)?, axis)?
         }
+        Op::CumulativeSum { axis, .. } => planner.cumulative_sum(operands.input(0)?, axis),
         Op::Softmax { axis, .. } => planner.softmax(operands.input(0)?, axis),
         Op::Gather { axis, .. } => planner.gather(operands.input(0)?, axis, operands.input(1)?),
         Op::Matmul { transpose_b, .. } => matmul::matmul(planner, operands, transpose_b)?,
         Op::Linear { activation, .. } => matmul::linear(planner, operands, activation)?,
+        Op::Convolution { sweeps, groups, .. } => {
+            convolution::convolution(planner, operands, sweeps, groups)?
+        }
         Op::RandomUniform | Op::RandomKeep(_) | Op::Dropout(_) => {
             return Err("CANN's random numbers are not those of the other devices".into());
         }

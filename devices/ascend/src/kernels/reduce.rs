@@ -1,4 +1,4 @@
-//! Reductions, which keep their axis at size 1, and softmax.
+//! Reductions, which keep their axis at size 1, cumulative sums and softmax.
 //!
 //! CANN does not say what its extremes make of NaN, or which of equal values its arg-max takes. So
 //! NaN is looked for separately, and arg-max is the least index that holds the peak.
@@ -8,7 +8,7 @@ use tensorhal_hal::Reduction;
 use super::no_operator;
 use crate::plan::{Integers, Planner, Reason, View};
 use crate::sys::DataType;
-use crate::sys::operators::{Amax, Amin, ReduceSum, Softmax};
+use crate::sys::operators::{Amax, Amin, CumsumV2, ReduceSum, Softmax};
 
 impl Planner {
     pub(super) fn reduce(&mut self, kind: Reduction, x: View, axis: usize) -> Result<View, Reason> {
@@ -27,6 +27,13 @@ impl Planner {
         let is_hidden = self.is(x, f64::NEG_INFINITY);
         let sees_nothing = self.all(is_hidden, axis);
         self.replace(y, sees_nothing, 0.0)
+    }
+
+    /// For many long lines the first version of the operator turns to the cube unit, and does not
+    /// say how that rounds or what it makes of infinities.
+    pub(super) fn cumulative_sum(&mut self, x: View, axis: usize) -> View {
+        let (x, dim) = (if x.dtype.is_float() { self.widen(x) } else { x }, axis as i64);
+        self.map(x, |this, out| CumsumV2 { this, dim, exclusive: false, reverse: false, out })
     }
 
     /// Whether every bool along `axis` is true.

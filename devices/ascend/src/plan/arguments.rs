@@ -90,22 +90,40 @@ fn signed(values: &[usize]) -> Vec<i64> {
     values.iter().map(|&value| value as i64).collect()
 }
 
-/// CANN wants an aligned address, so a view is described within its whole block, as torch_npu does.
-impl Argument for View {
-    type Raw = *mut AclTensor;
-
-    fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
+impl View {
+    /// CANN wants an aligned address, so a view is described within its whole block, as torch_npu
+    /// does.
+    fn pass_as(&self, format: StorageFormat, frame: &mut Frame<'_>) -> Result<*mut AclTensor> {
         let (region, width) = (frame.region(self.buffer), self.dtype.bytes());
         let layout = TensorLayout {
             dtype: self.dtype,
             shape: &signed(&self.shape),
             strides: &signed(&self.strides),
             offset: region.offset_bytes() / width + self.offset,
-            format: StorageFormat::ND,
+            format,
             storage: &signed(&[region.memory().bytes() / width]),
             address: region.memory().address(),
         };
         Ok(frame.keep(descriptors::Tensor::new(frame.cann, &layout)?))
+    }
+}
+
+impl Argument for View {
+    type Raw = *mut AclTensor;
+
+    fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
+        self.pass_as(StorageFormat::ND, frame)
+    }
+}
+
+/// A view of rank 4 under the label that a convolution insists on. Its memory is that of ND.
+pub(crate) struct Nchw(pub(crate) View);
+
+impl Argument for Nchw {
+    type Raw = *mut AclTensor;
+
+    fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
+        self.0.pass_as(StorageFormat::NCHW, frame)
     }
 }
 

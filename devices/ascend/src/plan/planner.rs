@@ -199,5 +199,10 @@ fn is_fused(op: &Op) -> bool {
             | Op::RmsNorm { .. }
             | Op::Rope { .. }
             | Op::Attention { .. }
+            | Op::Math(_)
+            | Op::Convolution { .. }
+            | Op::Sort { .. }
+            | Op::CumulativeSum { .. }
+            | Op::ScatterAdd { .. }
     )
 }

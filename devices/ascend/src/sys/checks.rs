@@ -1,5 +1,5 @@
-//! Holds the declarations to two outside sources: the vendor's real runtime header, and a list of
-//! the prototypes that no downloadable header has.
+//! Holds the declarations to outside sources: the vendor's real runtime header, a list of the
+//! prototypes that no downloadable header has, and the names in torch_npu's library.
 
 use std::ffi::{c_char, c_void};
 use std::io::Write;
@@ -127,4 +127,17 @@ fn the_header_refuses_a_parameter_of_the_wrong_width() {
     let wrong = Declaration { name: "aclrtSetDevice", parameters, result: Status::C_TYPE };
     let errors = compile_against_header(&wrong.static_assertion()).unwrap_err();
     assert!(errors.contains("assertion failed"), "{errors}");
+}
+
+/// torch_npu looks its operators up by name too, so its library shows how each is spelt.
+#[test]
+#[ignore = "needs torch_npu's library: run scripts/check-cann-headers"]
+fn torch_npu_names_every_operator_but_one() {
+    let path = std::env::var("TORCH_NPU_LIBRARY").expect("TORCH_NPU_LIBRARY names libtorch_npu.so");
+    let library = std::fs::read(path).unwrap();
+    let strings = library.split(|&byte| byte == 0);
+    let known: Vec<_> = strings.filter(|string| string.starts_with(b"aclnn")).collect();
+    let names = operators::declarations().into_iter().map(|operator| operator.name);
+    let is_known = |name| known.contains(&format!("aclnn{name}GetWorkspaceSize").as_bytes());
+    assert_eq!(names.filter(|&name| !is_known(name)).collect::<Vec<_>>(), ["CumsumV2"]);
 }

@@ -58,6 +58,7 @@ enums! {
         BF16 = 27 as ACL_BF16,
     }
     StorageFormat as aclFormat {
+        NCHW = 0 as ACL_FORMAT_NCHW,
         ND = 2 as ACL_FORMAT_ND,
         NZ = 29 as ACL_FORMAT_FRACTAL_NZ,
     }

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use tensorhal_hal::Result;
 
 use super::{AclOpExecutor, DataType, Status};
-use crate::plan::{Argument, Frame, Integers, NzWeight, Scalar, View};
+use crate::plan::{Argument, Frame, Integers, Nchw, NzWeight, Scalar, View};
 
 /// A first phase, whose real type only its [`Operator`] knows.
 pub(crate) type FirstPhase = unsafe extern "C" fn();
@@ -92,6 +92,8 @@ operators! {
     Erf { this: View, out: View }
     Erfc { this: View, out: View }
     Trunc { this: View, out: View }
+    Floor { this: View, out: View }
+    Sigmoid { this: View, out: View }
     Silu { this: View, out: View }
     GeluV2 { x: View, approximate: i64, y: View }
 
@@ -99,6 +101,9 @@ operators! {
     Sub { this: View, other: View, alpha: Scalar, out: View }
     Mul { this: View, other: View, out: View }
     Div { this: View, other: View, out: View }
+    PowTensorTensor { this: View, exponent: View, out: View }
+    FloorDivide { this: View, other: View, out: View }
+    RemainderTensorTensor { this: View, other: View, out: View }
     EqTensor { this: View, other: View, out: View }
     LtTensor { this: View, other: View, out: View }
     LeTensor { this: View, other: View, out: View }
@@ -110,9 +115,13 @@ operators! {
     Amax { this: View, dim: Integers, keep_dim: bool, out: View }
     Amin { this: View, dim: Integers, keep_dim: bool, out: View }
     Softmax { this: View, dim: i64, out: View }
+    CumsumV2 { this: View, dim: i64, exclusive: bool, reverse: bool, out: View }
+    Sort { this: View, stable: bool, dim: i64, descending: bool, values_out: View, indices_out: View }
 
     IndexSelect { this: View, dim: i64, index: View, out: View }
     InplaceIndexCopy { this: View, dim: i64, index: View, source: View }
+    IndexAdd { this: View, dim: i64, index: View, source: View, alpha: Scalar, out: View }
+    Gather { this: View, dim: i64, index: View, out: View }
 
     Matmul { this: View, mat2: View, out: View, cube_math_type: i8 }
     MatmulWeightNz { this: View, mat2: NzWeight, out: View, cube_math_type: i8 }
@@ -122,6 +131,11 @@ operators! {
     }
     AddmmWeightNz {
         this: View, mat1: View, mat2: NzWeight, beta: Scalar, alpha: Scalar, out: View,
+        cube_math_type: i8,
+    }
+    Convolution {
+        input: Nchw, weight: Nchw, bias: Option<View>, stride: Integers, padding: Integers,
+        dilation: Integers, transposed: bool, output_padding: Integers, groups: i64, output: Nchw,
         cube_math_type: i8,
     }
 

@@ -4,15 +4,12 @@
 //! to give NaN, and the result for a row with every key hidden is not documented. So infinities
 //! move to the bool mask, and such a row's result is replaced by zeros.
 
-use tensorhal_hal::Causal;
-
-use crate::kernels::no_operator;
+use super::reach::{Reach, SparseMode};
 use crate::plan::{Planner, Reason, View, elements_in};
-use crate::sys::DataType;
 use crate::sys::operators::Abs;
 
 const KEY_AXIS: usize = 3;
-/// The side of the one triangle that stands for a causal mask of any size.
+/// The side of the one triangle that stands for a causal mask or a band of any size.
 const TRIANGLE_SIDE: usize = 2048;
 /// Masks are spelt out in full. Beyond this size the decomposition, whose memory is linear, runs.
 const MAX_MASK_ELEMENTS: usize = 1 << 26;
@@ -44,15 +41,6 @@ pub(super) struct Additive {
     pub(super) is_bounded: bool,
 }
 
-/// How the operator reads the bool mask.
-#[derive(Clone, Copy, Default)]
-pub(super) enum SparseMode {
-    #[default]
-    AsGiven = 0,
-    TopLeftTriangle = 2,
-    BottomRightTriangle = 3,
-}
-
 #[derive(Default)]
 pub(super) struct Masks {
     pub(super) hidden: Option<View>,
@@ -69,15 +57,18 @@ impl Masks {
     pub(super) fn new(
         planner: &mut Planner,
         scores: Scores,
-        causal: Causal,
+        reach: Reach,
         Given { mask, keep, lengths }: Given,
     ) -> Result<Self, Reason> {
         let Scores { batch, heads, queries, keys } = scores;
         let given = [mask.map(|mask| mask.values), keep, lengths];
-        let has_early_queries = causal == Causal::BottomRight && queries > keys;
-        let may_be_blind = given.iter().any(Option::is_some) || has_early_queries;
-        if !may_be_blind && (causal == Causal::None || queries * keys > TRIANGLE_SIDE.pow(2)) {
-            return Self::of_any_size(planner, causal);
+        let may_be_blind = given.iter().any(Option::is_some) || reach.strands_a_query();
+        if !may_be_blind && reach.is_unlimited() {
+            return Ok(Self::default());
+        }
+        if !may_be_blind && queries * keys > TRIANGLE_SIDE.pow(2) {
+            let hidden = Some(planner.triangle(TRIANGLE_SIDE));
+            return Ok(Self { hidden, mode: reach.sparse_mode(), ..Self::default() });
         }
 
         let is_bias_readable = mask.is_none() || has_readable_rows(keys, size_of::<f32>());
@@ -97,8 +88,7 @@ impl Masks {
             return Err("CANN's flash attention would need a mask of over 2²⁶ elements".into());
         }
 
-        let reasons =
-            [keep.map(|keep| planner.not(keep)), beyond_end(planner, scores, causal, lengths)?];
+        let reasons = [keep.map(|keep| planner.not(keep)), reach.hidden(planner, lengths)];
         let hidden = reasons.into_iter().flatten().reduce(|a, b| planner.or(a, b));
         let hidden = hidden.map(|hidden| hidden.of_rank(4));
         let mut masks = match (mask, hidden) {
@@ -112,16 +102,6 @@ impl Masks {
         masks.hidden = masks.hidden.map(|view| planner.contiguous(view.expanded(&hidden_shape)));
         masks.bias = masks.bias.map(|view| planner.contiguous(view.expanded(&bias_shape)));
         Ok(masks)
-    }
-
-    fn of_any_size(planner: &mut Planner, causal: Causal) -> Result<Self, Reason> {
-        let mode = match causal {
-            Causal::None => return Ok(Self::default()),
-            Causal::TopLeft => SparseMode::TopLeftTriangle,
-            Causal::BottomRight => SparseMode::BottomRightTriangle,
-            _ => return Err(no_operator()),
-        };
-        Ok(Self { hidden: Some(planner.triangle(TRIANGLE_SIDE)), mode, ..Self::default() })
     }
 
     /// Takes each row's visible peak off the mask. Softmax ignores such a shift, and without it a
@@ -156,32 +136,4 @@ impl Masks {
 fn has_readable_rows(keys: usize, element_bytes: usize) -> bool {
     let bytes = keys * element_bytes;
     bytes <= if bytes.is_multiple_of(64) { 32 << 16 } else { 1 << 16 }
-}
-
-/// Which keys lie beyond a batch's length or a query's position, unless none can.
-fn beyond_end(
-    planner: &mut Planner,
-    Scores { queries, keys, .. }: Scores,
-    causal: Causal,
-    lengths: Option<View>,
-) -> Result<Option<View>, Reason> {
-    if causal == Causal::None && lengths.is_none() {
-        return Ok(None);
-    }
-    let key = planner.arange(DataType::I64, keys);
-    let last_visible = match causal {
-        Causal::None => None,
-        Causal::TopLeft => Some(planner.arange(DataType::I64, queries).unsqueezed(1)),
-        Causal::BottomRight => {
-            let length = lengths.unwrap_or_else(|| planner.constant(DataType::I64, keys as f64));
-            let query_count = planner.constant(DataType::I64, queries as f64);
-            let (first, query) =
-                (planner.sub(length, query_count), planner.arange(DataType::I64, queries));
-            Some(planner.add(query.unsqueezed(1), first))
-        }
-        _ => return Err(no_operator()),
-    };
-    let is_later = last_visible.map(|last| planner.less(last, key));
-    let is_unused = lengths.map(|lengths| planner.less_equal(lengths, key));
-    Ok([is_later, is_unused].into_iter().flatten().reduce(|a, b| planner.or(a, b)))
 }

@@ -1,6 +1,7 @@
 //! Attention on the vendor's flash operator.
 
 mod masks;
+mod reach;
 
 use tensorhal_hal::slots::attention::{KEEP, KEY_LENGTHS, MASK, SEED};
 use tensorhal_hal::{Causal, DType, Probability};
@@ -12,6 +13,7 @@ use crate::plan::{DropMask, Planner, Reason, View, elements_in};
 use crate::sys::DataType;
 use crate::sys::operators::FlashAttentionScoreV2;
 use masks::{Additive, Given, Masks, Scores};
+use reach::Reach;
 
 const MAX_BATCH: usize = 2 << 20;
 const MAX_HEADS: usize = 256;
@@ -23,8 +25,6 @@ const MIN_KEPT_SHARE: f64 = 1.0 / 32_768.0;
 /// The values of `pseType`. The second, the default, would scale a bias along with the scores.
 const BIAS_AFTER_SCALE: i64 = 0;
 const NO_BIAS: i64 = 1;
-/// A band of tokens that hides nothing.
-const UNLIMITED: i64 = i32::MAX as i64;
 /// The operator keeps each row's peak and sum this many times over.
 const STATISTIC_WIDTH: usize = 8;
 
@@ -34,6 +34,7 @@ pub(super) fn attention(
     scale: f64,
     causal: Causal,
     dropout: Probability,
+    window: Option<usize>,
 ) -> Result<(), Reason> {
     let (q, k, v) = (operands.input(0)?, operands.input(1)?, operands.input(2)?);
     let output = operands.output(0)?;
@@ -46,7 +47,8 @@ pub(super) fn attention(
     let scores = Scores { batch, heads, queries, keys };
     let mask = additive(planner, operands)?;
     let keep = operands.optional(KEEP)?;
-    let masks = Masks::new(planner, scores, causal, Given { mask, keep, lengths })?;
+    let reach = Reach::new(scores, causal, window)?;
+    let masks = Masks::new(planner, scores, reach, Given { mask, keep, lengths })?;
     let drop_mask = drop_mask(planner, operands, scores, dropout)?;
 
     // Heads that lie side by side in a projection are read and written where they are.
@@ -68,6 +70,7 @@ pub(super) fn attention(
     let mut y = planner.temporary(dtype, &q.shape);
     let mut statistic =
         || planner.temporary(DataType::F32, &[batch, heads, queries, STATISTIC_WIDTH]);
+    let [sparse_mode, pre_tokens, next_tokens] = masks.mode.arguments();
     let flash = FlashAttentionScoreV2 {
         query: q,
         key: k,
@@ -81,12 +84,12 @@ pub(super) fn attention(
         kv_start_idx: None,
         scale_value: scale,
         keep_prob: 1.0 - dropout.get(),
-        pre_tokens: UNLIMITED,
-        next_tokens: UNLIMITED,
+        pre_tokens,
+        next_tokens,
         head_num: heads as i64,
         input_layout: if is_by_position { c"BSND" } else { c"BNSD" },
         inner_precise: 0,
-        sparse_mode: masks.mode as i64,
+        sparse_mode,
         pse_type: if masks.bias.is_some() { BIAS_AFTER_SCALE } else { NO_BIAS },
         softmax_max_out: statistic(),
         softmax_sum_out: statistic(),
