@@ -7,16 +7,26 @@
 mod accelerator;
 mod attention;
 mod constants;
+mod convolution;
+mod interop;
 mod loading;
+mod math;
 mod operators;
 mod products;
 mod refusals;
 mod runtime;
+mod sorting;
+mod staying_on_device;
+mod sums;
 mod warnings;
+mod windows;
 
 use stand_in_cann::{Arrangement, Controls, Installer, Live};
+use tensorhal::{Context, Route, Tensor};
 
-use accelerator::{in_own_process, own_folder};
+use accelerator::{assert_agrees_with_the_cpu, in_own_process, own_folder};
+
+const WAITS: [&str; 2] = ["aclrtSynchronizeStream", "aclrtMemcpy"];
 
 /// Runs `body` on an installation of its own, which must end with no leak and no violation.
 fn on_installation(installer: Installer, variables: &[(&str, &str)], body: impl FnOnce(Controls)) {
@@ -72,6 +82,39 @@ fn operators_during<T>(
     before.into_iter().flat_map(|(name, before)| vec![name; count(name) - before]).collect()
 }
 
-fn npu() -> tensorhal::Context {
+/// Runs `work` on tensors that are already in place, and demands that it launches just `operators`,
+/// waits for nothing once it is warm, and gives the CPU's result.
+#[track_caller]
+fn assert_runs_on<const N: usize>(
+    cann: Controls,
+    operators: &[&str],
+    inputs: impl Fn(&Context) -> [Tensor; N],
+    work: impl Fn(&Context, &[Tensor; N]) -> tensorhal::Result<Tensor>,
+) {
+    let npu = npu();
+    assert_agrees_with_the_cpu(&npu, |on| work(on, &inputs(on)));
+    let inputs = inputs(&npu);
+    let (mut launched, mut expected) =
+        (operators_during(cann, || work(&npu, &inputs)), operators.to_vec());
+    launched.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!(launched, expected);
+    assert_eq!(calls_during(cann, WAITS, || work(&npu, &inputs)), [0, 0]);
+    assert_eq!(npu.declines(), []);
+}
+
+/// Demands that `work` is decomposed for a reason with these `words`, and gives the CPU's result
+/// with no help from the host.
+#[track_caller]
+fn assert_decomposed(words: &str, work: impl Fn(&Context) -> tensorhal::Result<Tensor>) {
+    let npu = npu();
+    assert_agrees_with_the_cpu(&npu, work);
+    let declines = npu.declines();
+    let decline = declines.iter().find(|decline| decline.reason.contains(words));
+    assert_eq!(decline.map(|decline| decline.route), Some(Route::Decomposed), "{declines:?}");
+    assert_eq!(npu.routes().host, 0);
+}
+
+fn npu() -> Context {
     tensorhal::open("npu").unwrap()
 }
