@@ -8,39 +8,28 @@ use crate::{assert_decomposed, assert_runs_on, calls_during, npu, on_stand_in};
 const ALIGNMENTS: [Causal; 3] = [Causal::None, Causal::TopLeft, Causal::BottomRight];
 
 #[test]
-fn a_window_over_long_sequences_is_the_band_of_one_flash_call() {
+fn a_window_alone_is_the_band_of_one_flash_call() {
     on_stand_in(|cann| {
-        for (causal, lengths, window) in [
-            (Causal::None, [2100, 2000], 101),
-            (Causal::TopLeft, [1000, 4200], 3),
-            (Causal::BottomRight, [1000, 4200], 2),
-        ] {
-            let inputs = |on: &Context| lengths.map(|n| random(on, DType::F32, &[1, 1, n, 2]));
-            assert_runs_on(cann, &["FlashAttentionScoreV2"], inputs, |on, [q, k]| {
-                on.attention(q, k, k).causal(causal).window(window).run()
-            });
+        for causal in ALIGNMENTS {
+            for (lengths, window) in [([5, 5], 1), ([4, 9], 3), ([1, 9], 8), ([7, 4], 4)] {
+                if causal == Causal::BottomRight && lengths[0] > lengths[1] {
+                    continue;
+                }
+                let inputs = |on: &Context| lengths.map(|n| random(on, DType::F32, &[1, 2, n, 8]));
+                assert_runs_on(cann, &["FlashAttentionScoreV2"], inputs, |on, [q, k]| {
+                    on.attention(q, k, k).causal(causal).window(window).run()
+                });
+            }
         }
     });
 }
 
 #[test]
-fn a_query_whose_window_lies_beyond_the_keys_gives_zeros() {
-    on_stand_in(|_| {
-        let npu = npu();
-        assert_agrees_with_the_cpu(&npu, |on| {
-            let [q, k] = [2100, 2000].map(|length| random(on, DType::F32, &[1, 1, length, 2]));
-            on.attention(&q, &k, &k).window(100).run()
-        });
-        assert_eq!(npu.declines(), []);
-    });
-}
-
-#[test]
-fn any_other_window_joins_the_mask_of_one_flash_call() {
+fn with_lengths_or_a_query_that_sees_nothing_a_window_joins_the_mask() {
     on_stand_in(|cann| {
         let npu = npu();
         for (queries, keys, has_lengths) in
-            [(4, 9, false), (9, 4, false), (4, 9, true), (1, 9, true)]
+            [(7, 4, false), (9, 4, false), (4, 9, true), (1, 9, true)]
         {
             for (causal, window) in ALIGNMENTS.into_iter().flat_map(|c| [(c, 1), (c, 3)]) {
                 let attend = |on: &Context| {

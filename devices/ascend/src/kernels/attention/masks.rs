@@ -66,7 +66,8 @@ impl Masks {
         if !may_be_blind && reach.is_unlimited() {
             return Ok(Self::default());
         }
-        if !may_be_blind && queries * keys > TRIANGLE_SIDE.pow(2) {
+        // A band lets the operator skip the blocks of scores outside it, so it serves at any size.
+        if !may_be_blind && (reach.has_window() || queries * keys > TRIANGLE_SIDE.pow(2)) {
             let hidden = Some(planner.triangle(TRIANGLE_SIDE));
             return Ok(Self { hidden, mode: reach.sparse_mode(), ..Self::default() });
         }

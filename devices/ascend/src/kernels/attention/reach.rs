@@ -68,6 +68,10 @@ impl Reach {
         self.ahead.is_none()
     }
 
+    pub(super) fn has_window(self) -> bool {
+        self.behind.is_some()
+    }
+
     /// Whether some query lies so far before the first key, or after the last, that it sees none.
     pub(super) fn strands_a_query(self) -> bool {
         let Scores { queries, keys, .. } = self.scores;
