@@ -63,7 +63,7 @@ fn a_division_without_a_quotient_does_not_fault() {
             };
             let [a, b, y] = [16; 3].map(|bytes| allocate(bytes).unwrap());
             let mut result = [0; 16];
-            // SAFETY: The regions are live and as described, and are freed after the download's wait.
+            // SAFETY: The regions are live and as described, and are freed after the download.
             unsafe {
                 device.upload(a, &bytes([5, i64::MIN])).unwrap();
                 device.upload(b, &bytes([0, -1])).unwrap();

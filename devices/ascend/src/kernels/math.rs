@@ -58,7 +58,7 @@ impl Planner {
         if rest.dtype.is_float() { self.widen(rest) } else { rest }
     }
 
-    /// The integers `b` with 1 for each 0 and -1, by which a division can fault, and where those were.
+    /// The integers `b` with 1 for 0 and -1, by which a division can fault, and where those were.
     fn safe_divisor(&mut self, b: View) -> (View, View) {
         let [is_zero, is_minus_one] = [0.0, -1.0].map(|value| self.is(b, value));
         let is_replaced = self.or(is_zero, is_minus_one);

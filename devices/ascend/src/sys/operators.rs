@@ -116,7 +116,9 @@ operators! {
     Amin { this: View, dim: Integers, keep_dim: bool, out: View }
     Softmax { this: View, dim: i64, out: View }
     CumsumV2 { this: View, dim: i64, exclusive: bool, reverse: bool, out: View }
-    Sort { this: View, stable: bool, dim: i64, descending: bool, values_out: View, indices_out: View }
+    Sort {
+        this: View, stable: bool, dim: i64, descending: bool, values_out: View, indices_out: View,
+    }
 
     IndexSelect { this: View, dim: i64, index: View, out: View }
     InplaceIndexCopy { this: View, dim: i64, index: View, source: View }
