@@ -4,12 +4,13 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use libloading::Library;
-use tensorhal::Result;
-use tensorhal::hal::{Driver, Platform, Region};
+use tensorhal::custom::CustomOp;
+use tensorhal::hal::{Driver, Kernel, Launch, Offer, Platform, Region};
+use tensorhal::{DType, Result};
 use tensorhal_ascend::AscendDriver;
 
 use crate::accelerator::own_folder;
-use crate::{calls_during, with_setting};
+use crate::{WAITS, calls_during, with_setting};
 
 type Handle = *mut c_void;
 type Dims = *const i64;
@@ -18,8 +19,7 @@ type Dims = *const i64;
 ///
 /// # Safety
 ///
-/// The stream's context is current. The regions start their blocks, and stay valid until the work
-/// has run.
+/// The stream's context is current. The regions stay valid until the work has run.
 unsafe fn queue_negation(
     stream: u64,
     [x, y]: [Region; 2],
@@ -38,8 +38,12 @@ unsafe fn queue_negation(
             .map(|file| Library::new(own_folder().join("lib64").join(file)).unwrap());
         let create = base.get::<Create>("aclCreateTensor").unwrap();
         let length = x.bytes() as i64 / 4;
-        let [x, y] =
-            [x, y].map(|at| create(&length, 1, FLOAT, &1, 0, ND, &length, 1, at.address()));
+        // CANN wants an aligned address, so a region is described within its block.
+        let [x, y] = [x, y].map(|region| {
+            let (block, offset) = (region.memory(), region.offset_bytes() as i64 / 4);
+            let stored = block.bytes() as i64 / 4;
+            create(&length, 1, FLOAT, &1, offset, ND, &stored, 1, block.address())
+        });
         let (mut bytes, mut executor) = (0, null_mut());
         let plan = math.get::<Plan>("aclnnNegGetWorkspaceSize").unwrap();
         assert_eq!(plan(x, y, &mut bytes, &mut executor), 0);
@@ -82,5 +86,64 @@ fn transfers_and_waits_cover_work_that_the_device_never_saw_queued() {
             regions.into_iter().for_each(|region| device.free(region.memory()));
         }
         assert_eq!(f32::from_le_bytes(result), 3.0);
+    });
+}
+
+struct Negation {
+    stream: u64,
+}
+
+// SAFETY: The operator reads the input and writes the whole of the output, on the device's stream.
+unsafe impl Kernel for Negation {
+    fn name(&self) -> &str {
+        "outside.f32.negation"
+    }
+
+    unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
+        let regions = [call.inputs()[0].unwrap(), call.outputs()[0]];
+        // SAFETY: The runtime makes the context current, and keeps the regions.
+        unsafe { queue_negation(self.stream, regions, |bytes| call.scratch(bytes)) }
+    }
+}
+
+fn negation() -> CustomOp<1, 1> {
+    let op = CustomOp::new("negation", |[x]| Ok([(x.dtype(), x.shape().to_vec())]));
+    // SAFETY: The kernel is offered only for what it computes on, and any values are sound.
+    unsafe {
+        op.with_kernels(|request| {
+            let x = request.desc.input(0).unwrap();
+            let is_plain = x.dtype() == DType::F32 && x.is_contiguous();
+            Ok(match request.platform {
+                Platform::Ascend(_) if is_plain => {
+                    Offer::Kernel(Box::new(Negation { stream: request.stream }))
+                }
+                _ => Offer::Declined("it takes contiguous f32 on an NPU".to_owned()),
+            })
+        })
+    }
+}
+
+#[test]
+fn a_custom_kernel_queues_a_vendor_operator_in_order_with_ours() {
+    with_setting("STAND_IN_CANN_DEVICES", "2", |cann| {
+        let [other, npu] = ["npu:0", "npu:1"].map(|name| tensorhal::open(name).unwrap());
+        let (op, x) = (negation(), npu.tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0]).unwrap());
+        let negate = |x: &_| npu.apply(&op, [x]).map(|[y]| y);
+        let read = |y: Result<tensorhal::Tensor>| y.unwrap().to_vec::<f32>().unwrap();
+
+        // The kernel's is the only work queued, and the other card's context was current.
+        let row = x.slice(0, 1..).unwrap();
+        other.synchronize().unwrap();
+        assert_eq!(read(negate(&row)), [-3.0, -4.0]);
+
+        // The pool gives the input's block to an upload while the kernel has yet to read it.
+        let y = negate(&npu.tensor(&[2], &[5.0f32, 6.0]).unwrap());
+        npu.tensor(&[2], &[0.0f32; 2]).unwrap();
+        assert_eq!(read(y), [-5.0, -6.0]);
+
+        let between_ours = || npu.mul(&negate(&npu.add(&x, &x)?.transpose(0, 1)?)?, &x);
+        assert_eq!(read(between_ours()), [-2.0, -12.0, -12.0, -32.0]);
+        assert_eq!(calls_during(cann, WAITS, between_ours), [0, 0]);
+        assert_eq!((cann.calls_to("aclnnNeg"), npu.routes().converted), (4, 2));
     });
 }
