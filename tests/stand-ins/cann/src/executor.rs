@@ -96,10 +96,13 @@ pub(crate) fn launch(
 
     let workspace = Span { length: needed, ..workspace };
     let faults = ledger().faulting_operator.tick();
+    let is_sabotaged = system::machine()?.sabotage.as_ref().is_some_and(|it| it.strikes(operator));
+    let spoilt = operands.storages.last().copied().filter(|_| is_sabotaged);
     stream.enqueue(Box::new(move || {
         require!(!faults, CORE_EXCEPTION, "{operator}: a fault injected by the test");
         run(kernel, workspace)
-            .map_err(|fault| Failure::new(fault.code, format!("{operator}: {}", fault.message)))
+            .map_err(|fault| Failure::new(fault.code, format!("{operator}: {}", fault.message)))?;
+        spoilt.map_or(Ok(()), |output| output.access(|bytes| bytes.fill(0)))
     }));
     Ok(())
 }

@@ -59,6 +59,7 @@
 //! | `STAND_IN_CANN_MEMORY` | bytes of memory on each device | 32 GiB |
 //! | `STAND_IN_CANN_DROP_BITS` | order of the bits in a byte of attention's `dropMask`; `highest-first` plants the opposite of the vendor's | `lowest-first` |
 //! | `STAND_IN_CANN_REFUSE` | operators whose first phase always fails, and with what status, as in `FlashAttentionScoreV2=561002,Silu=161002`; nothing is written, and it is no violation | none |
+//! | `STAND_IN_CANN_SABOTAGE` | one launch of an operator, counted from 1, after which its last tensor silently holds zeros, as in `Silu=2` | none |
 //! | `STAND_IN_CANN_CC` | the installer's C compiler | one for the library's architecture |
 
 #![cfg(target_os = "linux")]

@@ -20,6 +20,7 @@ mod nz;
 mod reduce;
 pub(crate) mod refusals;
 mod rotary;
+pub(crate) mod sabotage;
 mod sort;
 pub(crate) mod table;
 mod unary;

@@ -11,6 +11,7 @@ use crate::failure::{
     require,
 };
 use crate::operators::refusals::Refusals;
+use crate::operators::sabotage::Sabotage;
 
 pub(crate) struct Machine {
     pub(crate) devices: u32,
@@ -18,6 +19,7 @@ pub(crate) struct Machine {
     pub(crate) memory_bytes: usize,
     pub(crate) drop_bit_order: BitOrder,
     pub(crate) refusals: Refusals,
+    pub(crate) sabotage: Option<Sabotage>,
     only_saturates: bool,
     soc_name: CString,
 }
@@ -37,6 +39,7 @@ pub(crate) fn init(config: *const c_char) -> Result {
         memory_bytes: setting("STAND_IN_CANN_MEMORY")?.unwrap_or(32 << 30),
         drop_bit_order: setting("STAND_IN_CANN_DROP_BITS")?.unwrap_or_default(),
         refusals: setting("STAND_IN_CANN_REFUSE")?.unwrap_or_default(),
+        sabotage: setting("STAND_IN_CANN_SABOTAGE")?,
         only_saturates: only_saturates(&soc),
         soc_name: CString::new(soc + " (stand-in)").expect("a variable holds no NUL"),
     };
