@@ -22,14 +22,18 @@ const TILE_ELEMENTS: usize = 2048;
 const WIDEST_TILE: usize = 512;
 /// A larger window is mostly elements that large strides or dilations step over.
 const LARGEST_WINDOW: usize = 64 << 10;
+/// The vectors of sums that stay in registers while the taps go by.
+const CHAINS: usize = 8;
 
-#[derive(Clone, Copy)]
 struct Direct {
     geometry: Geometry,
     /// Of each row of the window. A row is dealt out into as many phases as the stride across, so
     /// that the inputs of neighbouring positions are neighbours.
     phase_length: usize,
     sum_pitch: usize,
+    /// In the window, from the input of the first tap to that of each.
+    tap_offsets: Vec<usize>,
+    last_tap: usize,
 }
 
 impl Extent {
@@ -59,9 +63,18 @@ pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, geometry: Geometry) -> Option
     if geometry.group_filters > MOST_FILTERS || window > LARGEST_WINDOW {
         return None;
     }
-    let direct = Direct { geometry, phase_length, sum_pitch };
+    let tap_offset = |tap: usize| {
+        let (row, shift) =
+            (tap / across.taps * down.sweep.dilation, tap % across.taps * across.sweep.dilation);
+        let stride = across.sweep.stride;
+        (row * stride + shift % stride) * phase_length + shift / stride
+    };
+    let tap_offsets: Vec<_> = (0..geometry.taps()).map(tap_offset).collect();
+    let last_tap = *tap_offsets.iter().max()?;
+    let direct = Direct { geometry, phase_length, sum_pitch, tap_offsets, last_tap };
     let undealt = if across.sweep.stride > 1 { window } else { 0 };
-    let lengths = [window, undealt, geometry.taps(), tiling.height() * sum_pitch];
+    let sums = (tiling.height() * sum_pitch).next_multiple_of(CHAINS * S::LANES);
+    let lengths = [window, undealt, geometry.taps(), sums];
     Some(Plan {
         layouts,
         tasks: tiling.count(),
@@ -86,7 +99,6 @@ impl Direct {
         let [window, undealt, taps, sums] = buffers;
         let Geometry { groups, group_channels, group_filters, across, .. } = self.geometry;
         let filter = tile.matrix % (groups * group_filters);
-        let sums = &mut sums[..tile.rows.len() * self.sum_pitch];
         let mut bias = [0.0];
         if let Some(biases) = frame.optional_input(BIAS) {
             biases.matrix(0).block(0..1, filter..filter + 1).read(simd, &mut bias, 0);
@@ -105,7 +117,7 @@ impl Direct {
                 taps,
                 across.taps,
             );
-            self.accumulate(simd, window, &taps[..self.geometry.taps()], sums);
+            self.accumulate(simd, window, taps, sums, tile.rows.len());
         }
         // SAFETY: Tiles are disjoint.
         unsafe { tile.of(frame.output()).write(simd, sums, self.sum_pitch) };
@@ -137,25 +149,39 @@ impl Direct {
         }
     }
 
+    /// Adds to the first `rows` of `sums`, and perhaps to a few vectors after them.
     #[simd]
-    fn accumulate<S: Isa>(&self, simd: S, window: &[f32], taps: &[f32], sums: &mut [f32]) {
-        let (Geometry { down, across, .. }, pitch) = (self.geometry, self.pitch());
-        for (row, weights) in taps.chunks_exact(across.taps).enumerate() {
-            for (column, &weight) in weights.iter().enumerate() {
-                let (shift, stride) = (column * across.sweep.dilation, across.sweep.stride);
-                let first = row * down.sweep.dilation * pitch
-                    + shift % stride * self.phase_length
-                    + shift / stride;
-                for (output_row, sums) in sums.chunks_exact_mut(self.sum_pitch).enumerate() {
-                    let inputs =
-                        &window[first + output_row * down.sweep.stride * pitch..][..sums.len()];
-                    for (sums, inputs) in
-                        sums.chunks_exact_mut(S::LANES).zip(inputs.chunks_exact(S::LANES))
-                    {
-                        let sum = S::f32s::from_slice(simd, sums);
-                        S::f32s::from_slice(simd, inputs).mul_add(weight, sum).store_slice(sums);
-                    }
+    fn accumulate<S: Isa>(
+        &self,
+        simd: S,
+        window: &[f32],
+        taps: &[f32],
+        sums: &mut [f32],
+        rows: usize,
+    ) {
+        let row_step = self.geometry.down.sweep.stride * self.pitch();
+        let (mut row, mut column) = (0, 0);
+        let batches = (rows * self.sum_pitch).div_ceil(CHAINS * S::LANES);
+        for sums in sums.chunks_exact_mut(CHAINS * S::LANES).take(batches) {
+            let (mut inputs, mut totals) = ([window; CHAINS], [simd.splat(0.0); CHAINS]);
+            for chain in 0..CHAINS {
+                // Equal lengths let one check of a tap's bounds serve all the chains.
+                inputs[chain] =
+                    &window[row.min(rows - 1) * row_step + column..][..self.last_tap + S::LANES];
+                totals[chain] = S::f32s::from_slice(simd, &sums[chain * S::LANES..][..S::LANES]);
+                column += S::LANES;
+                if column == self.sum_pitch {
+                    (row, column) = (row + 1, 0);
                 }
+            }
+            for (&weight, &offset) in taps.iter().zip(&self.tap_offsets) {
+                for chain in 0..CHAINS {
+                    let input = S::f32s::from_slice(simd, &inputs[chain][offset..][..S::LANES]);
+                    totals[chain] = input.mul_add(weight, totals[chain]);
+                }
+            }
+            for (total, lanes) in totals.iter().zip(sums.chunks_exact_mut(S::LANES)) {
+                total.store_slice(lanes);
             }
         }
     }
