@@ -53,6 +53,8 @@ pub enum Object {
     Context,
     /// A stream.
     Stream,
+    /// An event.
+    Event,
     /// A block of device memory.
     Allocation,
     /// A block of page-locked host memory.
@@ -71,9 +73,10 @@ pub enum Object {
 
 impl Object {
     /// Every kind.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Context,
         Self::Stream,
+        Self::Event,
         Self::Allocation,
         Self::PageLocked,
         Self::Module,

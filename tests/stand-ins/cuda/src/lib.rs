@@ -3,11 +3,13 @@
 //! It is stricter than a GPU wherever a GPU would hide a mistake:
 //!
 //! - Work runs only when its stream is waited for. Nothing else waits: not `cuMemFree` or
-//!   `cuMemFreeHost`, not `cuModuleUnload` and not the null stream.
+//!   `cuMemFreeHost`, not `cuModuleUnload` and not the default streams, legacy or per-thread.
+//! - A stream that waits for an event runs the other stream up to that event, and no further.
+//!   `cuCtxSynchronize` starts with the stream that was given work last.
 //! - A copy reads or writes page-locked memory only when it runs, and faults if that is freed.
 //! - The host cannot read a device address. New global, shared and local memory is all ones, which
 //!   is a NaN in every float type. A freed address is never used again, so touching it is a fault.
-//! - Every stream, module and allocation must belong to the context bound to the calling thread.
+//! - Every stream, event, module and allocation must belong to the context bound to the calling thread.
 //! - A module with an unknown instruction, modifier or directive is refused when it is loaded.
 //! - Every access is checked for bounds and alignment, and in shared memory for races. Only
 //!   barriers order accesses; shuffles do not.

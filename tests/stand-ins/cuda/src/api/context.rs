@@ -1,10 +1,12 @@
-//! Retaining contexts and binding them to threads.
+//! Retaining contexts, binding them to threads and waiting for them.
 
 use std::ffi::c_int;
 
+use stand_in_cuda_bridge::Counter;
+
 use super::device::settings_of;
 use super::{Out, call, give, releasing_call};
-use crate::driver::{Context, Handle, Status, binding};
+use crate::driver::{Context, Handle, Status, binding, ledger};
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: c_int) -> Status {
@@ -43,5 +45,13 @@ extern "C" fn cuCtxPopCurrent_v2(popped: Out<Handle>) -> Status {
             popped.write(handle);
         }
         Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSynchronize() -> Status {
+    call("cuCtxSynchronize", || {
+        ledger::add(Counter::Synchronizations, 1);
+        Context::bound()?.finish()
     })
 }

@@ -8,6 +8,7 @@
 mod bridge;
 mod context;
 mod device;
+mod event;
 mod launch;
 mod memory;
 mod module;

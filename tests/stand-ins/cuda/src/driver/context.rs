@@ -1,13 +1,15 @@
 //! Primary contexts, what they own, and their binding to threads.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, ThreadId};
 
 use stand_in_cuda_bridge::{Fault, Object};
 
 use super::{
-    Error, Function, Handle, Heap, LoadedModule, PageLocked, Result, Settings, Status, Stream,
-    binding, ledger, lock, new_handle,
+    Error, Event, Function, Handle, Heap, LoadedModule, PageLocked, Result, Settings, Status,
+    Stream, binding, ledger, lock, new_handle,
 };
 
 /// By device, each with the number of times that it is retained.
@@ -18,9 +20,11 @@ pub(crate) struct Context {
     pub(crate) heap: Heap,
     pub(crate) page_locked: PageLocked,
     pub(crate) streams: Handles<Stream>,
+    pub(crate) events: Handles<Event>,
     pub(crate) modules: Handles<LoadedModule>,
     pub(crate) functions: Handles<Function>,
     null_stream: Arc<Stream>,
+    per_thread_streams: Mutex<HashMap<ThreadId, Arc<Stream>>>,
     /// The status of the first work that failed.
     pub(super) failure: OnceLock<Status>,
 }
@@ -34,9 +38,11 @@ impl Context {
                 heap: Heap::new(settings.memory_bytes),
                 page_locked: PageLocked::default(),
                 streams: Handles::new("stream"),
+                events: Handles::new("event"),
                 modules: Handles::new("module"),
                 functions: Handles::new("function"),
                 null_stream: Arc::default(),
+                per_thread_streams: Mutex::default(),
                 failure: OnceLock::new(),
             };
             (Arc::new(context), 0)
@@ -91,7 +97,25 @@ impl Context {
 
     pub(crate) fn stream(&self, handle: Handle) -> Result<Arc<Stream>> {
         const LEGACY: Handle = 1;
-        if handle <= LEGACY { Ok(self.null_stream.clone()) } else { self.streams.get(handle) }
+        const PER_THREAD: Handle = 2;
+        match handle {
+            0 | LEGACY => Ok(self.null_stream.clone()),
+            PER_THREAD => Ok(lock(&self.per_thread_streams)
+                .entry(thread::current().id())
+                .or_default()
+                .clone()),
+            _ => self.streams.get(handle),
+        }
+    }
+
+    /// Runs the work of every stream. The one that was given work last goes first, so that a
+    /// consumer which has not waited for its producer overtakes it.
+    pub(crate) fn finish(&self) -> Result {
+        let mut streams = vec![self.null_stream.clone()];
+        streams.extend(lock(&self.streams.objects).values().cloned());
+        streams.extend(lock(&self.per_thread_streams).values().cloned());
+        streams.sort_by_cached_key(|stream| Reverse(stream.last_use()));
+        streams.iter().try_for_each(|stream| stream.finish(self))
     }
 }
 

@@ -4,6 +4,7 @@ mod allocation;
 pub(crate) mod binding;
 mod context;
 mod error;
+mod event;
 mod heap;
 pub(crate) mod ledger;
 mod module;
@@ -17,11 +18,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use allocation::Allocation;
 pub(crate) use context::Context;
 pub(crate) use error::{Error, Result, Status};
+pub(crate) use event::Event;
 pub(crate) use heap::Heap;
 pub(crate) use module::{Function, LoadedModule};
 pub(crate) use page_locked::{LockedRange, PageLocked};
 pub(crate) use settings::{MAX_BLOCK, MAX_GRID, MAX_THREADS, Settings};
-pub(crate) use stream::{Stream, Work};
+pub(crate) use stream::{Mark, Stream, Work};
 
 /// An opaque pointer in C. None is used twice, so a stale one is always recognised.
 pub(crate) type Handle = usize;

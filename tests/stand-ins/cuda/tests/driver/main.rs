@@ -2,6 +2,7 @@
 
 mod api;
 mod arithmetic;
+mod events;
 mod faults;
 mod launches;
 mod page_locked;
