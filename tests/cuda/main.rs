@@ -9,8 +9,10 @@ mod budgets;
 mod cublaslt;
 mod kernels;
 mod loading;
+mod other_library;
 mod runtime;
 mod sizes;
+mod streams;
 
 use std::path::Path;
 use std::process::Command;

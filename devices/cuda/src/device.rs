@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 use tensorhal_hal::{
-    DType, Device, DeviceInfo, Error, ErrorKind, Format, Fusions, Memory, Offer, OpDesc, Packing,
-    Region, Result, Revision, TensorDesc,
+    DType, Device, DeviceInfo, Error, ErrorKind, Format, Fusions, Interop, Memory, Offer, OpDesc,
+    Packing, Region, Result, Revision, TensorDesc,
 };
 
 use crate::kernels;
@@ -60,7 +60,7 @@ impl CudaDevice {
         };
 
         // SAFETY: As above, and the device came from the driver.
-        let queue = Arc::new(unsafe { Queue::open(device) }?);
+        let queue = Arc::new(unsafe { Queue::open(device, number as usize) }?);
         let name = match &queue.blas {
             Some(blas) => format!("{card}, cuBLASLt {}", blas.version()),
             None => format!("{card}, without cuBLASLt"),
@@ -116,5 +116,9 @@ unsafe impl Device for CudaDevice {
     /// every call.
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
         (!weight.is_contiguous()).then(|| row_major(weight))
+    }
+
+    fn interop(&self) -> Option<&dyn Interop> {
+        Some(&*self.queue)
     }
 }

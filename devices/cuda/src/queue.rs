@@ -17,10 +17,11 @@ use crate::sys::cuda;
 
 pub(crate) struct Queue {
     device: CUdevice,
+    pub(crate) ordinal: usize,
     /// The card's primary context, which other libraries in the process share.
     context: CUcontext,
     /// Null until it has been made, so that a queue that fails to open can be dropped.
-    stream: CUstream,
+    pub(crate) stream: CUstream,
     pub(crate) modules: Modules,
     /// Held while an upload is queued and throughout a wait, so that a wait on one thread cannot
     /// clear a source that another has yet to queue.
@@ -36,8 +37,8 @@ unsafe impl Sync for Queue {}
 impl Queue {
     /// # Safety
     ///
-    /// The driver has been loaded and started, and `device` is one of its.
-    pub(crate) unsafe fn open(device: CUdevice) -> Result<Self> {
+    /// The driver has been loaded and started, and `device` is its card number `ordinal`.
+    pub(crate) unsafe fn open(device: CUdevice, ordinal: usize) -> Result<Self> {
         // A stream that need not wait for the default one, which other libraries may be using.
         const FLAGS: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         let mut context = null_mut();
@@ -47,7 +48,7 @@ impl Queue {
             let mut stream = null_mut();
             let modules = Modules::default();
             let uploads = Mutex::new(Uploads::default());
-            let mut queue = Self { device, context, stream, modules, uploads, blas: None };
+            let mut queue = Self { device, ordinal, context, stream, modules, uploads, blas: None };
             let bound = queue.bind()?;
             checked!(cuda::cuStreamCreate(&mut stream, FLAGS))?;
             drop(bound);

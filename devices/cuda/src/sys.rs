@@ -110,9 +110,14 @@ library! {
     cuDevicePrimaryCtxRelease_v2(device: CUdevice) -> Status;
     cuCtxPushCurrent_v2(context: CUcontext) -> Status;
     cuCtxPopCurrent_v2(context: *mut CUcontext) -> Status;
+    cuCtxSynchronize() -> Status;
     cuStreamCreate(stream: *mut CUstream, flags: u32) -> Status;
     cuStreamDestroy_v2(stream: CUstream) -> Status;
     cuStreamSynchronize(stream: CUstream) -> Status;
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32) -> Status;
+    cuEventCreate(event: *mut CUevent, flags: u32) -> Status;
+    cuEventRecord(event: CUevent, stream: CUstream) -> Status;
+    cuEventDestroy_v2(event: CUevent) -> Status;
 
     cuMemAlloc_v2(address: *mut u64, bytes: usize) -> Status;
     cuMemFree_v2(address: u64) -> Status;

@@ -1,0 +1,52 @@
+//! What other libraries need in order to share the device's memory and its stream.
+
+use std::ptr::{null_mut, without_provenance_mut};
+
+use cudarc::driver::sys::{CUevent_flags, CUstream};
+use tensorhal_hal::{Interop, Platform, Result};
+
+use crate::queue::Queue;
+use crate::status::checked;
+use crate::sys::cuda;
+
+// SAFETY: Addresses and the stream are those of the card's primary context. A plan assumes no more
+// alignment than its descriptors give, and its kernels touch only the elements that they describe.
+unsafe impl Interop for Queue {
+    fn platform(&self) -> Platform {
+        Platform::Cuda(self.ordinal)
+    }
+
+    fn stream(&self) -> u64 {
+        self.stream.addr() as u64
+    }
+
+    fn with_context(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        let _bound = self.bind()?;
+        work()
+    }
+
+    /// The handles of the default streams mean those of the bound context, and of this thread.
+    unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
+        const FLAGS: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let other: CUstream = without_provenance_mut(stream as usize);
+        if other == self.stream {
+            return Ok(());
+        }
+        let (bound, mut event) = (self.bind()?, null_mut());
+        // SAFETY: The context is bound, the caller vouches for the stream, and the pointer is to a
+        // live variable. A wait that is queued outlasts its event, whose release has no remedy.
+        unsafe {
+            checked!(cuda::cuEventCreate(&mut event, FLAGS))?;
+            let queued = checked!(cuda::cuEventRecord(event, bound.stream()))
+                .and_then(|()| checked!(cuda::cuStreamWaitEvent(other, event, 0)));
+            cuda::cuEventDestroy_v2(event);
+            queued
+        }
+    }
+
+    fn wait_for_other_streams(&self) -> Result<()> {
+        let _bound = self.bind()?;
+        // SAFETY: The context is bound.
+        unsafe { checked!(cuda::cuCtxSynchronize()) }
+    }
+}
