@@ -35,6 +35,9 @@ LEAST_WARPS = {
     "attention_*.attention": 8,
     "norm.*_wide": 16,
     "norm.norm_any": 16,
+    "sort.sort_wide": 16,
+    "convolution.convolve_four_filters": 24,
+    "scatter_add.scatter_add_i64": 24,
     "gemm.gemm": 28,
     "*": 32,
 }
@@ -53,14 +56,18 @@ class Module:
 
 def modules() -> Iterator[Module]:
     attention, hopper = KERNELS / "attention.cu", KERNELS / "attention_hopper.cu"
-    for source in sorted(set(KERNELS.glob("*.cu")) - {attention, hopper}):
+    limited = KERNELS / "attention_limited.cu"
+    for source in sorted(set(KERNELS.glob("*.cu")) - {attention, hopper, limited}):
         yield Module(source.stem, source)
     for size in (64, 128, 256):
         head = f"-DHEAD_SIZE={size}"
         yield Module(f"attention_plain_{size}", attention, (head,))
+        if size >= 128:
+            yield Module(f"attention_limited_plain_{size}", limited, (head,))
         for element in ("f16", "bf16"):
             defines = (head, f"-DELEMENT={element}")
             yield Module(f"attention_{element}_{size}", attention, defines)
+            yield Module(f"attention_limited_{element}_{size}", limited, defines)
             if size <= 128:
                 yield Module(f"attention_hopper_{element}_{size}", hopper, defines, ("90a",))
 
@@ -157,6 +164,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail on a difference; write nothing")
     parser.add_argument("--verbose", action="store_true", help="show each kernel's registers")
+    parser.add_argument("--only", default="*", metavar="PATTERN", help="such as 'attention_*'")
     arguments = parser.parse_args()
     install(VERSION, "nvrtc", "nvcc")
     install(OLDEST_VERSION, "nvcc")
@@ -172,9 +180,12 @@ def main() -> None:
         assemble(module.name, ptx, module.architectures[0], OLDEST_VERSION)
         return PTX / f"{module.name}.ptx", ptx
 
+    chosen = [module for module in modules() if fnmatchcase(module.name, arguments.only)]
+    if not chosen:
+        raise SystemExit(f"no module is called {arguments.only}")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        built = dict(pool.map(build, modules()))
-    existing = {path: path.read_text() for path in PTX.glob("*.ptx")}
+        built = dict(pool.map(build, chosen))
+    existing = {path: path.read_text() for path in PTX.glob(f"{arguments.only}.ptx")}
     stale = sorted(path for path in built | existing if built.get(path) != existing.get(path))
     if arguments.check and stale:
         names = ", ".join(path.name for path in stale)

@@ -35,9 +35,11 @@ fn row_kernels_move_each_sector_once_in_full_requests() {
         let gpu = gpu();
         let x = random(&gpu, DType::BF16, &[8, 1024]);
         let gamma = random(&gpu, DType::BF16, &[1024]);
-        let cases: [(&str, u64, Work<'_>); 6] = [
+        let cases: [(&str, u64, Work<'_>); 8] = [
             ("add", 3, &|| gpu.add(&x, &x)),
             ("exp", 2, &|| gpu.exp(&x)),
+            ("sigmoid", 2, &|| gpu.sigmoid(&x)),
+            ("cumulative sum", 2, &|| gpu.cumulative_sum(&x, -1)),
             ("swiglu", 3, &|| gpu.gated_activation(&x, &x, Activation::Silu)),
             ("residual add", 3, &|| gpu.residual_add(&x, &x).run()),
             ("softmax", 2, &|| gpu.softmax(&x, -1)),
@@ -63,6 +65,35 @@ fn a_transposing_copy_moves_each_sector_once() {
             let sectors = 2 * dtype.bytes_for(2 * 128 * 192) as u64 / SECTOR_BYTES;
             assert_eq!((found.sectors, found.conflicts), (sectors, 0), "{dtype}");
         }
+    });
+}
+
+#[test]
+fn sums_down_the_rows_use_whole_sectors() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        let [x, y] = [(); 2].map(|()| random(&gpu, DType::F32, &[32, 256]));
+        let sectors = 32 * 256 * 4 / SECTOR_BYTES;
+        let found = accesses(controls, &gpu, || gpu.cumulative_sum(&x, 0));
+        assert_eq!((found.sectors, found.requests), (2 * sectors, 2 * sectors / 4));
+
+        // `x` is read, and `y` read and written. For each four sectors of a slice, a warp also reads
+        // one of the sorted indices.
+        let indices = gpu.arange(0..32).unwrap();
+        let add = || gpu.scatter_add(&y, 0, &indices, &x).map(|()| y.clone());
+        let found = accesses(controls, &gpu, add);
+        assert!((3 * sectors..3 * sectors + sectors / 2).contains(&found.sectors), "{found:?}");
+    });
+}
+
+#[test]
+fn a_top_k_reads_each_sector_once_and_merges_less_than_a_sort() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        let x = random(&gpu, DType::F32, &[4096]);
+        let [few, all] = [8, 4096].map(|k| accesses(controls, &gpu, || Ok(gpu.top_k(&x, 0, k)?.0)));
+        assert!(few.sectors < 4096 * 4 / SECTOR_BYTES + 32, "{few:?}");
+        assert!(4 * few.shared_requests < all.shared_requests, "{few:?} against {all:?}");
     });
 }
 

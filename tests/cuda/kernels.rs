@@ -1,29 +1,10 @@
-//! No kernel ships that has not been run and checked.
+//! Attention and copies, at sizes that a check does not have.
 
-use std::collections::BTreeSet;
-
-use tensorhal::{Causal, Context, DType, Drivers, Fallback, Format, Seed};
-use tensorhal_conformance::{Array, Case, Kit, default_tolerance, relative_error};
+use tensorhal::{Causal, Context, DType, Format, Seed};
+use tensorhal_conformance::{Array, Case, default_tolerance, relative_error};
 
 use crate::accelerator::{assert_agrees_with_the_cpu, random};
-use crate::{gpu, on_stand_ins};
-
-const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
-
-/// Each as `module.kernel`.
-fn shipped() -> BTreeSet<String> {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/devices/cuda/ptx"));
-    let mut kernels = BTreeSet::new();
-    for path in files.unwrap().map(|file| file.unwrap().path()) {
-        let (module, text) =
-            (path.file_stem().unwrap().display(), std::fs::read_to_string(&path).unwrap());
-        let names = text
-            .lines()
-            .filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('));
-        kernels.extend(names.map(|name| format!("{module}.{name}")));
-    }
-    kernels
-}
+use crate::{FLOATS, gpu, on_stand_ins};
 
 /// Long sequences, masks with dropout, and decoding steps whose keys are split.
 fn check_attention(gpu: &Context, dtype: DType, size: usize) {
@@ -61,36 +42,6 @@ fn check_attention(gpu: &Context, dtype: DType, size: usize) {
             on.attention(&q, &k, &v).key_lengths(&lengths).run()
         });
     }
-}
-
-/// The kernels that a check leaves out.
-fn never_launched() -> Vec<String> {
-    let kit = Kit::default().with_cases(4).with_fallback(Fallback::Deny);
-    let report = kit.check(&Drivers::new(), "cuda").unwrap();
-    assert!(report.conforms(), "{report}");
-    let steps_of = |plan: &String| {
-        let (_, steps) = plan.trim_end_matches(')').split_once('(').unwrap();
-        Vec::from_iter(steps.split('+').map(str::to_owned))
-    };
-    let launched: BTreeSet<_> = report.kernels.iter().flat_map(steps_of).collect();
-    let shipped = shipped();
-    assert!(shipped.len() > 40);
-    shipped.difference(&launched).cloned().collect()
-}
-
-#[test]
-fn a_check_reaches_every_kernel_on_a_large_hopper() {
-    on_stand_ins(&[("STAND_IN_CUDA_MULTIPROCESSORS", "132")], |_| {
-        assert_eq!(never_launched(), [""; 0]);
-    });
-}
-
-#[test]
-fn a_check_reaches_all_but_hopper_s_on_a_small_ampere() {
-    on_stand_ins(&[("STAND_IN_CUDA_CAPABILITY", "8.0")], |_| {
-        let hoppers = shipped().into_iter().filter(|kernel| kernel.contains("hopper"));
-        assert_eq!(never_launched(), Vec::from_iter(hoppers));
-    });
 }
 
 #[test]

@@ -6,21 +6,32 @@
 #[path = "../accelerator/mod.rs"]
 mod accelerator;
 mod budgets;
+mod convolution;
+mod coverage;
 mod cublaslt;
 mod kernels;
+mod limited_attention;
 mod loading;
+mod math;
 mod other_library;
 mod runtime;
 mod sizes;
+mod sort;
 mod streams;
+mod sums;
 
 use std::path::Path;
 use std::process::Command;
 
 use stand_in_cuda::{Controls, Counter};
-use tensorhal::{Context, Fallback};
+use tensorhal::{Context, DType, Fallback, Result, Tensor};
 
 use accelerator::{in_own_process, own_folder};
+
+const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
+const NUMBERS: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64];
+/// As many multiprocessors as an H100 has, which decides how work is shared out.
+const LARGE_CARD: (&str, &str) = ("STAND_IN_CUDA_MULTIPROCESSORS", "132");
 
 /// Runs `body` on the stand-ins, after `alter` has had its way with their folder. It must end with
 /// no leak and no mistake reported.
@@ -57,7 +68,7 @@ fn assert_clean(controls: Controls) {
 fn counted<const N: usize, T>(
     controls: Controls,
     counters: [Counter; N],
-    work: impl FnOnce() -> tensorhal::Result<T>,
+    work: impl FnOnce() -> Result<T>,
 ) -> [u64; N] {
     let before = counters.map(|counter| controls.count(counter));
     work().unwrap();
@@ -74,4 +85,28 @@ fn hollow_out(path: &Path) {
 
 fn gpu() -> Context {
     tensorhal::open("cuda").unwrap().with_fallback(Fallback::Deny)
+}
+
+/// `count` whole numbers in `-reach..=reach`, in no order.
+fn scrambled(count: usize, reach: i64) -> Vec<i64> {
+    let mut state = count as u64;
+    let next = |_| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        ((u128::from(state) * (2 * reach as u128 + 1)) >> 64) as i128 - i128::from(reach)
+    };
+    (0..count).map(next).map(|value| value as i64).collect()
+}
+
+/// The cast is the CPU's, so that the interpreter runs only what a test is about.
+fn from_integers(on: &Context, dtype: DType, shape: &[usize], values: &[i64]) -> Tensor {
+    let cpu = tensorhal::open("cpu").unwrap();
+    on.transfer(&cpu.cast(&cpu.tensor(shape, values).unwrap(), dtype).unwrap()).unwrap()
+}
+
+/// The index of each element of each line along `axis`, in row-major order.
+fn lines(shape: &[usize], axis: usize) -> impl Iterator<Item = Vec<usize>> + use<> {
+    let (length, stride) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    (0..shape.iter().product::<usize>() / length).map(move |line| {
+        (0..length).map(|at| (line / stride * length + at) * stride + line % stride).collect()
+    })
 }

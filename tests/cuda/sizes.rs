@@ -1,7 +1,7 @@
 //! Beyond what a grid's y axis, or a 32-bit offset, can reach.
 
 use tensorhal::hal::{
-    BinaryOp, Driver, Launch, Offer, Op, OpDesc, Packing, Probability, Region, TensorDesc,
+    BinaryOp, Driver, Launch, MathOp, Offer, Op, OpDesc, Packing, Probability, Region, TensorDesc,
 };
 use tensorhal::{Causal, DType, f16};
 use tensorhal_cuda::CudaDriver;
@@ -75,6 +75,10 @@ fn a_view_may_reach_past_two_to_the_31_elements() {
             (Op::softmax(2), 1),
             (Op::softmax(3), 1),
             (attention, 3),
+            (Op::limited_attention(0.5, Causal::None, Probability::ZERO, Some(1), Some(2.0)), 3),
+            (Op::Math(MathOp::Pow), 2),
+            (Op::cumulative_sum(2), 1),
+            (Op::cumulative_sum(3), 1),
         ] {
             let near = on_distant_rows(op, inputs, 8);
             assert!(near.chunks(2).all(|bits| f16::from_le_bytes([bits[0], bits[1]]).is_finite()));

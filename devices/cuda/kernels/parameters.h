@@ -1,4 +1,4 @@
-// Generated from src/parameters.rs by tests/parameters.rs; do not edit.
+// Generated from src/parameters by tests/parameters.rs; do not edit.
 #pragma once
 
 using int32_t = int;
@@ -45,6 +45,12 @@ enum class Access : int32_t {
   Repeated,
 };
 
+enum class Causality : int32_t {
+  None,
+  TopLeft,
+  BottomRight,
+};
+
 enum class UnaryFunction : int32_t {
   Neg,
   Abs,
@@ -70,6 +76,14 @@ enum class BinaryFunction : int32_t {
   LessEqual,
 };
 
+enum class MathFunction : int32_t {
+  Floor,
+  Sigmoid,
+  Pow,
+  FloorDiv,
+  Remainder,
+};
+
 enum class ActivationFunction : int32_t {
   None,
   Relu,
@@ -86,27 +100,19 @@ enum class ReduceFunction : int32_t {
   ArgMax,
 };
 
-enum class Causality : int32_t {
-  None,
-  TopLeft,
-  BottomRight,
-};
-
-/// A number with what it takes to divide by it in one multiplication, as a GPU has no instruction
-/// for division: `n / value` is `2 * n * multiplier >> 64 + shift`.
-struct Divisor {
-  int64_t value;
-  uint64_t multiplier;
-  int64_t shift;
-};
-
-/// The shape that a kernel walks: rows, which may span several axes, of `width` columns.
-struct Space {
-  Divisor sizes[MAX_ROW_AXES];
-  Divisor chunks_per_row;
-  int64_t rank;
-  int64_t rows;
-  int64_t width;
+struct AttentionSizes {
+  int32_t batch;
+  int32_t key_heads;
+  /// The query heads that share a key head.
+  int32_t group;
+  int32_t queries;
+  int32_t keys;
+  int32_t head_size;
+  int32_t value_size;
+  /// The blocks that share the keys of one row.
+  int32_t splits;
+  /// The key heads, counted across the batch, whose blocks run together. It divides their number.
+  int32_t wave_heads;
 };
 
 /// A tensor as seen from a `Space`. Column `c` of a row lies at
@@ -121,6 +127,169 @@ struct Operand {
   int64_t strip_shift;
   Element element;
   Access access;
+};
+
+struct Dropping {
+  /// The seed and the offset, in its first two columns. Absent without dropout.
+  Operand seed;
+  /// An element is kept if its random word is at least this.
+  uint64_t threshold;
+  /// `1 - p`
+  float kept_share;
+};
+
+/// Row strides are those of the batch, the head and the position.
+struct AttentionCall {
+  Operand q;
+  Operand k;
+  Operand v;
+  Operand mask;
+  Operand keep;
+  /// One column for each batch.
+  Operand key_lengths;
+  Operand y;
+  Dropping dropping;
+  /// With several splits, where each leaves its part of a row: the sums of the values, padded to
+  /// `partial_width - PARTIAL_TAIL` floats, and then its softmax state.
+  uint64_t partials;
+  int32_t partial_width;
+  AttentionSizes sizes;
+  float scale;
+  Causality causality;
+  /// Scores need more than a positive scale and an end: there is a mask or dropout.
+  bool is_staged;
+};
+
+/// Attention with a window or a soft cap.
+struct LimitedAttentionCall {
+  /// With a cap, its scale is the cap, which multiplies what `tanh` gives.
+  AttentionCall attention;
+  /// Without a window, this is beyond every distance.
+  int32_t window;
+  /// Multiplies a score inside `tanh`.
+  float scale_over_cap;
+  bool is_capped;
+};
+
+/// A number with what it takes to divide by it in one multiplication, as a GPU has no instruction
+/// for division: `n / value` is `2 * n * multiplier >> 64 + shift`.
+struct Divisor {
+  int64_t value;
+  uint64_t multiplier;
+  int64_t shift;
+};
+
+/// How the weight moves along one axis of `x`.
+struct SweptAxis {
+  Divisor taps;
+  Divisor positions;
+  int32_t size;
+  int32_t stride;
+  int32_t padding;
+  int32_t dilation;
+};
+
+/// Each of `x` and the weight has its first three axes as row strides. Offsets within the weight,
+/// and within a plane of `x`, fit in 32 bits.
+struct Convolution {
+  Operand x;
+  Operand weight;
+  Operand bias;
+  SweptAxis down;
+  SweptAxis across;
+  Divisor groups;
+  int32_t group_channels;
+  int32_t group_filters;
+};
+
+/// A thread takes a bundle of neighbouring filters, at positions that are `slots` apart.
+struct DirectConvolutionCall {
+  Convolution convolution;
+  /// Its row strides are those of the batch and the filter, and its columns are the positions.
+  Operand y;
+  Divisor slots;
+  /// In one group.
+  Divisor bundles;
+  int64_t threads;
+};
+
+/// The shape that a kernel walks: rows, which may span several axes, of `width` columns.
+struct Space {
+  Divisor sizes[MAX_ROW_AXES];
+  Divisor chunks_per_row;
+  int64_t rank;
+  int64_t rows;
+  int64_t width;
+};
+
+/// Writes the two factors of a convolution as dense stacks of matrices, whose rows are whole chunks.
+/// After the taps, their common axis has the bias against ones, and then zeros.
+struct UnfoldCall {
+  Convolution convolution;
+  /// A row for each step of the common axis in each group of each image, and a column for each
+  /// position.
+  Space patch_space;
+  uint64_t patches;
+  /// A row for each filter, perhaps once for each image. It has no rows if the weight serves as it is.
+  Space filter_space;
+  uint64_t filters;
+  Divisor padded_depth;
+  Divisor all_filters;
+  /// The taps of a filter, over all its channels.
+  int32_t depth;
+};
+
+/// One pass of a sort, which leaves each line as `runs` sorted runs, `kept` entries apart.
+struct SortCall {
+  Space space;
+  Operand x;
+  Operand values;
+  Operand indices;
+  /// The entries of the pass before, or zero to make them from `x`.
+  uint64_t source;
+  /// Where the entries go, or zero to write the values and the indices.
+  uint64_t destination;
+  Divisor runs;
+  /// Of a line.
+  int32_t source_length;
+  int32_t destination_length;
+  /// The size of a tile, which is a power of two, or of each of the two runs that are merged.
+  int32_t span;
+  int32_t kept;
+  bool is_descending;
+};
+
+/// A team of lanes goes along one part of one line.
+struct ScanCall {
+  Space space;
+  Operand x;
+  Operand y;
+  /// A row for each line, and a column for each part. Absent if lines are whole.
+  Operand totals;
+  Divisor lines;
+  int64_t parts;
+  /// A whole number of chunks for each lane.
+  int64_t part_width;
+  /// A team has 2 to this power lanes, and lies within a warp.
+  int32_t team_shift;
+  /// Each total includes those before it.
+  bool are_totals_cumulative;
+};
+
+/// One level of a scatter-add, whose `count` terms take the indices of every `spacing`th entry.
+struct ScatterAddCall {
+  Space space;
+  Operand x;
+  Operand y;
+  /// The sorted indices, each with the number of its slice.
+  uint64_t entries;
+  /// The terms, a slice after another, or zero to take them from `x`.
+  uint64_t terms;
+  /// The next level's terms, or zero if this is the last.
+  uint64_t carries;
+  Divisor lines;
+  int32_t count;
+  int32_t spacing;
 };
 
 struct CopyCall {
@@ -170,6 +339,15 @@ struct BinaryCall {
   BinaryFunction function;
 };
 
+/// `b` is absent for a function of one operand.
+struct MathCall {
+  Space space;
+  Operand a;
+  Operand b;
+  Operand y;
+  MathFunction function;
+};
+
 /// `function(x + bias) * up`, where the bias and `up` are optional.
 struct ActivateCall {
   Space space;
@@ -186,15 +364,6 @@ struct ResidualAddCall {
   Operand terms[6];
   Operand y;
   float ranks;
-};
-
-struct Dropping {
-  /// The seed and the offset, in its first two columns. Absent without dropout.
-  Operand seed;
-  /// An element is kept if its random word is at least this.
-  uint64_t threshold;
-  /// `1 - p`
-  float kept_share;
 };
 
 /// Uniform numbers, a mask of what is kept, or dropout of `x`.
@@ -279,41 +448,4 @@ struct GemmCall {
   int64_t depth;
   ActivationFunction function;
   bool is_b_transposed;
-};
-
-struct AttentionSizes {
-  int32_t batch;
-  int32_t key_heads;
-  /// The query heads that share a key head.
-  int32_t group;
-  int32_t queries;
-  int32_t keys;
-  int32_t head_size;
-  int32_t value_size;
-  /// The blocks that share the keys of one row.
-  int32_t splits;
-  /// The key heads, counted across the batch, whose blocks run together. It divides their number.
-  int32_t wave_heads;
-};
-
-/// Row strides are those of the batch, the head and the position.
-struct AttentionCall {
-  Operand q;
-  Operand k;
-  Operand v;
-  Operand mask;
-  Operand keep;
-  /// One column for each batch.
-  Operand key_lengths;
-  Operand y;
-  Dropping dropping;
-  /// With several splits, where each leaves its part of a row: the sums of the values, padded to
-  /// `partial_width - PARTIAL_TAIL` floats, and then its softmax state.
-  uint64_t partials;
-  int32_t partial_width;
-  AttentionSizes sizes;
-  float scale;
-  Causality causality;
-  /// Scores need more than a positive scale and an end: there is a mask or dropout.
-  bool is_staged;
 };

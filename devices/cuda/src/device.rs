@@ -65,7 +65,7 @@ impl CudaDevice {
             Some(blas) => format!("{card}, cuBLASLt {}", blas.version()),
             None => format!("{card}, without cuBLASLt"),
         };
-        let mut info = DeviceInfo::new(name, Revision::REDUCED_PRECISION);
+        let mut info = DeviceInfo::new(name, Revision::CONVOLUTION_AND_SORT);
         info.memory_bytes = Some(memory_bytes as u64);
         info.dtypes =
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];

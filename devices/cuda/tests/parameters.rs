@@ -6,7 +6,7 @@
 use std::path::Path;
 
 const PREAMBLE: &str = "\
-// Generated from src/parameters.rs by tests/parameters.rs; do not edit.
+// Generated from src/parameters by tests/parameters.rs; do not edit.
 #pragma once
 
 using int32_t = int;
@@ -18,10 +18,13 @@ using uintptr_t = int;";
 #[test]
 fn the_kernels_header_is_current() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let source = root.join("src/parameters.rs");
+    let source = root.join("src/parameters/mod.rs");
     let mut config = cbindgen::Config::default();
     // No function takes them, so each call has to be asked for.
-    let text = std::fs::read_to_string(&source).unwrap();
+    let files = std::fs::read_dir(root.join("src/parameters")).unwrap();
+    let mut paths: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    paths.sort();
+    let text: String = paths.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
     let structs =
         text.lines().filter_map(|line| line.strip_prefix("pub struct ")?.strip_suffix(" {"));
     config.export.include = structs.map(str::to_owned).collect();

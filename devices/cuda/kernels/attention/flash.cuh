@@ -2,11 +2,13 @@
 // pass through shared memory, so no score is ever stored. `Cores` does the two products.
 #pragma once
 
+#include "limited.cuh"
 #include "masks.cuh"
 #include "running_rows.cuh"
 
 template <class Cores>
 struct Flash {
+  using OwnProblem = typename ProblemFor<Cores>::Type;
   static constexpr int LINES = Cores::LINES, KEYS = Cores::KEYS, WARP_ROWS = LINES * 8;
   // A kernel with more rows to a warp has no registers left for masks or for splitting keys.
   static constexpr bool IS_GENERAL = WARP_ROWS == FRAGMENT_ROWS;
@@ -19,13 +21,16 @@ struct Flash {
 
   const AttentionCall& call;
   Shared& shared;
-  Problem<Cores::ROWS, KEYS> problem;
+  OwnProblem problem;
   RunningRows<LINES, Cores::HEAD> rows;
   // Of this lane's first row, which sees the fewest keys.
   int least_end;
 
-  INLINE Flash(const AttentionCall& call, Shared& shared)
-      : call(call), shared(shared), problem(call), least_end(rows.visible_end(problem, 0)) {}
+  INLINE Flash(const typename OwnProblem::Call& call, Shared& shared)
+      : call(attention_of(call)),
+        shared(shared),
+        problem(call),
+        least_end(rows.visible_end(problem, 0)) {}
 
   INLINE bool is_staged() const { return IS_GENERAL && call.is_staged; }
 
@@ -66,6 +71,7 @@ struct Flash {
   }
 
   INLINE void mask(Fragments<LINES, KEYS>& scores, int key) {
+    if constexpr (OwnProblem::IS_LIMITED) problem.cap(scores);
     if constexpr (IS_GENERAL) {
       if (call.is_staged) {
         UNROLLED for (int line = 0; line < LINES; line++)
@@ -74,6 +80,9 @@ struct Flash {
       }
     }
     if (key + KEYS > least_end) rows.hide_invisible(problem, scores, key);
+    if constexpr (OwnProblem::IS_LIMITED) {
+      if (key < rows.visible_start(problem, LINES - 1)) rows.hide_earlier(problem, scores, key);
+    }
   }
 
   INLINE void drop(Fragments<LINES, KEYS>& weights) const {

@@ -30,6 +30,10 @@ struct StagedMasks {
           call.mask.address ? query.in(call.mask).load<float>(span) : repeated(0.0f);
       Chunk<u8> keep = call.keep.address ? query.in(call.keep).load_as<u8>(span) : repeated(u8(1));
       FOR_EACH_IN_CHUNK (i) added[i] = i < span.count && keep[i] ? added[i] : -infinity();
+      if constexpr (Problem::IS_LIMITED) {
+        int hidden = problem.visible_start(query) - first_key - column;
+        FOR_EACH_IN_CHUNK (i) added[i] = i < hidden ? -infinity() : added[i];
+      }
       UNROLLED for (int half = 0; half < 2; half++) {
         const float* four = &added[half * HALF];
         *reinterpret_cast<float4*>(&bias[row][half][column / 2]) =

@@ -51,6 +51,9 @@ struct Query {
 
 template <int ROWS, int KEYS>
 struct Problem {
+  using Call = AttentionCall;
+  enum { IS_LIMITED = false };
+
   const AttentionCall& call;
   int batch, key_head, split, first_row, row_count, key_length;
   // The keys of this block's split that any of its rows can see.
@@ -101,8 +104,8 @@ struct Problem {
 };
 
 // Runs a block of `Algorithm` on its dynamic shared memory.
-template <class Algorithm>
-INLINE void attend(const AttentionCall& call) {
+template <class Algorithm, class Call>
+INLINE void attend(const Call& call) {
   extern __shared__ __align__(1024) uint4 memory[];
   Algorithm(call, *reinterpret_cast<typename Algorithm::Shared*>(memory)).run();
 }

@@ -31,6 +31,21 @@ struct RunningRows {
     }
   }
 
+  template <class Problem>
+  static INLINE int visible_start(const Problem& problem, int line) {
+    return problem.visible_start(problem.query(row_of(line)));
+  }
+
+  template <class Problem, int KEYS>
+  static INLINE void hide_earlier(const Problem& problem, Fragments<LINES, KEYS>& scores,
+                                  int first_key) {
+    UNROLLED for (int line = 0; line < LINES; line++) {
+      int hidden = visible_start(problem, line) - first_key;
+      scores.for_each(
+          line, [&](float& score, int column) { score = column < hidden ? -infinity() : score; });
+    }
+  }
+
   // Turns scores into weights. It leaves the sums alone, so a product may still be adding to them.
   template <int KEYS>
   INLINE void weigh(Fragments<LINES, KEYS>& scores, float rate) {

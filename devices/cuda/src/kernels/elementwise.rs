@@ -1,13 +1,13 @@
 //! Arithmetic, activations and the residual add.
 
-use tensorhal_hal::{BinaryOp, UnaryOp};
+use tensorhal_hal::{BinaryOp, MathOp, UnaryOp};
 
 use super::UNKNOWN;
 use crate::layout::{Columns, View, walk};
 use crate::modules::Module;
 use crate::parameters::{
-    ActivateCall, ActivationFunction, BinaryCall, BinaryFunction, ResidualAddCall, UnaryCall,
-    UnaryFunction,
+    ActivateCall, ActivationFunction, BinaryCall, BinaryFunction, Element, MathCall, MathFunction,
+    ResidualAddCall, UnaryCall, UnaryFunction,
 };
 use crate::plan::{Grid, Planner, Planning};
 
@@ -59,6 +59,29 @@ pub(super) fn binary(planner: &mut Planner<'_>, op: BinaryOp) -> Planning {
     planner.launch((module, name), grid, move |at| {
         let [a, b, y] = operands.map(|operand| operand.at(at));
         BinaryCall { space, a, b, y, function }
+    })
+}
+
+pub(super) fn math(planner: &mut Planner<'_>, op: MathOp) -> Planning {
+    let function = match op {
+        MathOp::Floor => MathFunction::Floor,
+        MathOp::Sigmoid => MathFunction::Sigmoid,
+        MathOp::Pow => MathFunction::Pow,
+        MathOp::FloorDiv => MathFunction::FloorDiv,
+        MathOp::Remainder => MathFunction::Remainder,
+        _ => return Err(UNKNOWN),
+    };
+    let (a, b, y) = (planner.input(0)?, planner.optional(1)?, planner.output(0)?);
+    let name = match y.element {
+        Element::I32 => "divide_i32",
+        Element::I64 => "divide_i64",
+        _ if op.is_binary() => "math_of_floats",
+        _ => "math_of_one",
+    };
+    let (space, operands) = walk(&y.shape(), Columns::Any, [Some(&a), b.as_ref(), Some(&y)]);
+    planner.launch((Module::MATH, name), Grid::over(space), move |at| {
+        let [a, b, y] = operands.map(|operand| operand.at(at));
+        MathCall { space, a, b, y, function }
     })
 }
 

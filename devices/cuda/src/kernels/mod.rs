@@ -1,6 +1,7 @@
 //! The plan for each operation: which kernels run, on what grid and with what parameters.
 
 mod attention;
+mod convolution;
 mod copy;
 mod elementwise;
 mod index;
@@ -9,10 +10,13 @@ mod norm;
 mod random;
 mod reduce;
 mod rope;
+mod scan;
+mod scatter_add;
+mod sort;
 
 use std::sync::Arc;
 
-use tensorhal_hal::{Activation, Offer, Op, OpDesc, Result};
+use tensorhal_hal::{Activation, Offer, Op, OpDesc, Real, Result};
 
 use crate::parameters::ActivationFunction;
 use crate::plan::{Limits, Planner, Planning, Stop};
@@ -56,9 +60,15 @@ fn plan(planner: &mut Planner<'_>) -> Planning {
             matmul::matmul(planner, transpose_b, ActivationFunction::None)
         }
         Op::Linear { activation, .. } => matmul::matmul(planner, true, function_of(activation)?),
-        Op::Attention { scale, causal, dropout, .. } => {
-            attention::attention(planner, scale.get(), causal, dropout)
+        Op::Attention { scale, causal, dropout, window, soft_cap, .. } => {
+            let limits = attention::ScoreLimits { window, soft_cap: soft_cap.map(Real::get) };
+            attention::attention(planner, scale.get(), causal, dropout, limits)
         }
+        Op::Math(function) => elementwise::math(planner, function),
+        Op::Convolution { sweeps, groups, .. } => convolution::convolution(planner, sweeps, groups),
+        Op::Sort { axis, descending, .. } => sort::sort(planner, axis, descending),
+        Op::CumulativeSum { axis, .. } => scan::cumulative_sum(planner, axis),
+        Op::ScatterAdd { axis, .. } => scatter_add::scatter_add(planner, axis),
         _ => Err(UNKNOWN),
     }
 }

@@ -114,6 +114,11 @@ impl View {
         Ok(view)
     }
 
+    /// The same memory along other axes. It is not for NZ.
+    pub(crate) fn with_axes(&self, axes: impl Into<Vec<Axis>>) -> Self {
+        Self { axes: axes.into(), ..self.clone() }
+    }
+
     /// With `axis` moved to the end.
     pub(crate) fn along(self, axis: usize) -> Planning<Self> {
         let mut view = if axis + 1 == self.axes.len() { self } else { self.without_strips()? };

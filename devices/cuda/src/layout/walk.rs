@@ -91,7 +91,7 @@ fn padded<T: Default>(mut values: impl Iterator<Item = T>) -> [T; MAX_ROW_AXES] 
 impl Divisor {
     /// The multiplier is the reciprocal, rounded up to 64 bits, which is exact for every dividend
     /// below 2⁶³ (Granlund and Montgomery, 1994).
-    fn new(value: usize) -> Self {
+    pub(crate) fn new(value: usize) -> Self {
         let shift = value.next_power_of_two().ilog2();
         let multiplier = (1u128 << (63 + shift)).div_ceil(value.max(1) as u128) as u64;
         Self { value: value as i64, multiplier, shift: shift.into() }

@@ -37,7 +37,11 @@ impl Grid {
 
     /// For the kernels of `aligned.cu`, whose threads take several chunks each.
     pub(crate) fn over_aligned(space: Space) -> Planning<Self> {
-        let all_threads = space.chunks().div_ceil(ALIGNED_CHUNKS);
+        Self::of_threads(space.chunks().div_ceil(ALIGNED_CHUNKS))
+    }
+
+    /// At least `all_threads`, in whole warps.
+    pub(crate) fn of_threads(all_threads: usize) -> Planning<Self> {
         let threads = all_threads.next_multiple_of(32).min(CHUNK_THREADS);
         Self::exact(all_threads.div_ceil(threads), threads)
     }

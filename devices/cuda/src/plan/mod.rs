@@ -29,6 +29,11 @@ impl Addresses<'_> {
             Slot::Scratch(number) => self.scratch[number].address(),
         }
     }
+
+    /// Zero for a slot that is absent.
+    pub(crate) fn of_optional(&self, slot: Option<Slot>) -> u64 {
+        slot.map_or(0, |slot| self.of(slot))
+    }
 }
 
 pub(crate) trait Step: Send + Sync {

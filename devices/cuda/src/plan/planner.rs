@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorhal_hal::{Error, OpDesc, Result};
+use tensorhal_hal::{Error, OpDesc, Result, TensorDesc};
 
 use super::{Addresses, Grid, KernelStep, Plan, Step};
 use crate::layout::{Slot, View};
@@ -81,6 +81,10 @@ impl<'a> Planner<'a> {
         let slot = self.next_scratch();
         self.scratch_bytes.push(bytes);
         slot
+    }
+
+    pub(crate) fn scratch_view(&mut self, desc: &TensorDesc) -> Planning<View> {
+        View::new(self.scratch(desc.span_bytes()), desc)
     }
 
     pub(crate) fn push(&mut self, name: &str, step: impl Step + 'static) {

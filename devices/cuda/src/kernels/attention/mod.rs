@@ -1,5 +1,6 @@
 //! Flash attention: which kernel runs, and how its work is shared among blocks.
 
+mod score_limits;
 mod variant;
 
 use tensorhal_hal::slots::attention::{K, KEEP, KEY_LENGTHS, MASK, Q, SEED, V, Y};
@@ -11,6 +12,7 @@ use crate::layout::{Planned, View};
 use crate::modules::Module;
 use crate::parameters::{AttentionCall, AttentionSizes, CHUNK, Causality, Element, PARTIAL_TAIL};
 use crate::plan::{Addresses, Grid, Limits, Planner, Planning, Stop};
+pub(super) use score_limits::ScoreLimits;
 use variant::{Algorithm, GENERAL_ROWS, Variant};
 
 /// A split with fewer keys than this would not pay for the merge.
@@ -57,9 +59,9 @@ impl Shape {
     }
 
     /// Decoding has too few rows to occupy the card, so its keys are shared out as well.
-    fn splits(self, limits: Limits) -> usize {
+    fn splits(self, limits: Limits, visible_keys: usize) -> usize {
         let room = 2 * limits.multiprocessors / self.blocks(GENERAL_ROWS);
-        room.min(self.keys / KEYS_PER_SPLIT).clamp(1, MERGE_THREADS)
+        room.min(visible_keys / KEYS_PER_SPLIT).clamp(1, MERGE_THREADS)
     }
 
     /// Starting the longest blocks of several heads first lets the grid drain evenly. Doing so for
@@ -91,6 +93,7 @@ pub(super) fn attention(
     scale: f64,
     causal: Causal,
     dropout: Probability,
+    score_limits: ScoreLimits,
 ) -> Planning {
     let causality = match causal {
         Causal::None => Causality::None,
@@ -109,13 +112,19 @@ pub(super) fn attention(
         ));
     }
 
+    let score_limits = score_limits.for_shape(shape);
+    let limited_call = score_limits.for_kernel(scale)?;
+    // The cap takes the place of the scale, which goes inside `tanh`.
+    let scale = score_limits.soft_cap.unwrap_or(scale);
     let masks = [planner.optional(MASK)?, planner.optional(KEEP)?];
     // Unstaged scores are scaled only inside the exponential, which needs an ordinary rate.
     let is_staged = masks.iter().any(Option::is_some)
         || dropout != Probability::ZERO
         || !(1e-30..1e30).contains(&scale);
-    let splits = shape.splits(planner.limits);
-    let algorithm = if is_staged || splits > 1 || shape.rows() <= GENERAL_ROWS {
+    let splits = shape.splits(planner.limits, score_limits.visible_keys(shape, causality));
+    let algorithm = if limited_call.is_some() {
+        Algorithm::Limited
+    } else if is_staged || splits > 1 || shape.rows() <= GENERAL_ROWS {
         Algorithm::General
     } else if planner.limits.is_hopper && shape.keys >= HOPPER_KEYS {
         Algorithm::Hopper
@@ -151,14 +160,18 @@ pub(super) fn attention(
         key_lengths: key_lengths.at(at),
         y: y.at(at),
         dropping: dropping(at),
-        partials: partials.map_or(0, |slot| at.of(slot)),
+        partials: at.of_optional(partials),
         partial_width: partial_width as i32,
         sizes,
         scale: scale as f32,
         causality,
         is_staged,
     };
-    planner.launch((variant.module, variant.name), grid, make_call)?;
+    let kernel = (variant.module, variant.name);
+    match limited_call {
+        Some(limited) => planner.launch(kernel, grid, move |at| limited(make_call(at)))?,
+        None => planner.launch(kernel, grid, make_call)?,
+    }
     if partials.is_some() {
         let grid = Grid::exact(all_rows, MERGE_THREADS)?;
         planner.launch((Module::ATTENTION_MERGE, "attention_merge"), grid, make_call)?;

@@ -15,6 +15,8 @@ pub(super) enum Algorithm {
     Long,
     /// The same, on Hopper's warpgroup products.
     Hopper,
+    /// The general one, with a window and a soft cap.
+    Limited,
 }
 
 pub(super) struct Variant {
@@ -35,6 +37,9 @@ impl Variant {
     /// `element` is `F32` for the kernel that takes any type. Where there is no kernel for
     /// `algorithm`, this is the general one.
     pub(super) fn new(element: Element, size: usize, algorithm: Algorithm) -> Planning<Self> {
+        if algorithm == Algorithm::Limited {
+            return Self::limited(element, size);
+        }
         let general = Self::general(element, size)?;
         let hopper = match (element, general.head) {
             (Element::F16, 64) => Module::ATTENTION_HOPPER_F16_64,
@@ -44,7 +49,7 @@ impl Variant {
             _ => return Ok(general),
         };
         Ok(match algorithm {
-            Algorithm::General => general,
+            Algorithm::General | Algorithm::Limited => general,
             Algorithm::Long => {
                 let keys = if general.head == 64 { 64 } else { 32 };
                 Self { name: "attention_long", rows: 128, keys, ..general }
@@ -54,6 +59,23 @@ impl Variant {
                 Self { module: hopper, rows: 128, threads: 256, keys, stages: 2, ..general }
             }
         })
+    }
+
+    fn limited(element: Element, size: usize) -> Planning<Self> {
+        // The plain kernel skips the columns that a head lacks, so small heads need no module.
+        let general =
+            Self::general(element, if element == Element::F32 { size.max(128) } else { size })?;
+        let module = match (element, general.head) {
+            (Element::F16, 64) => Module::ATTENTION_LIMITED_F16_64,
+            (Element::F16, 128) => Module::ATTENTION_LIMITED_F16_128,
+            (Element::F16, _) => Module::ATTENTION_LIMITED_F16_256,
+            (Element::Bf16, 64) => Module::ATTENTION_LIMITED_BF16_64,
+            (Element::Bf16, 128) => Module::ATTENTION_LIMITED_BF16_128,
+            (Element::Bf16, _) => Module::ATTENTION_LIMITED_BF16_256,
+            (_, 128) => Module::ATTENTION_LIMITED_PLAIN_128,
+            _ => Module::ATTENTION_LIMITED_PLAIN_256,
+        };
+        Ok(Self { module, ..general })
     }
 
     fn general(element: Element, size: usize) -> Planning<Self> {

@@ -36,18 +36,27 @@ pub(super) fn matmul(
 ) -> Planning {
     let (a, b, y, bias) =
         (planner.input(0)?, planner.input(1)?, planner.output(0)?, planner.optional(2)?);
-    let product = Product { a, b, y, bias, function, is_b_transposed };
-    let is_planned = product.plan_as_matvec(planner, 1)?
-        || (planner.bound.queue.blas.is_some() && product.plan_on_cublas(planner)?)
-        || product.plan_as_matvec(planner, FEW_ROWS)?;
-    if is_planned {
-        return Ok(());
-    }
-    let (grid, make_call) = product.as_gemm();
-    planner.launch(GEMM, grid, make_call)
+    Product { a, b, y, bias, function, is_b_transposed }.plan(planner)
+}
+
+/// `y = a · b`, as a step of another operation. Each view starts where its slot does.
+pub(super) fn multiply(planner: &mut Planner<'_>, a: View, b: View, y: View) -> Planning {
+    let function = ActivationFunction::None;
+    Product { a, b, y, bias: None, function, is_b_transposed: false }.plan(planner)
 }
 
 impl Product {
+    fn plan(&self, planner: &mut Planner<'_>) -> Planning {
+        let is_planned = self.plan_as_matvec(planner, 1)?
+            || (planner.bound.queue.blas.is_some() && self.plan_on_cublas(planner)?)
+            || self.plan_as_matvec(planner, FEW_ROWS)?;
+        if is_planned {
+            return Ok(());
+        }
+        let (grid, make_call) = self.as_gemm();
+        planner.launch(GEMM, grid, make_call)
+    }
+
     /// The axes before the columns, with the strides of `a`, `b` and `y`.
     fn leading_axes(&self) -> Vec<Axis<[usize; 3]>> {
         let y = &self.y;

@@ -1,7 +1,15 @@
 //! What the host tells each kernel: one of these structs, by value.
 //!
-//! `kernels/parameters.h` is generated from this file, so the two sides cannot disagree on a type
+//! `kernels/parameters.h` is generated from this folder, so the two sides cannot disagree on a type
 //! or an offset. Sizes and strides count elements.
+
+mod attention;
+mod convolution;
+mod lines;
+
+pub use attention::*;
+pub use convolution::*;
+pub use lines::*;
 
 /// The most axes before the last.
 pub const MAX_ROW_AXES: usize = 8;
@@ -106,6 +114,16 @@ pub enum BinaryFunction {
     LessEqual,
 }
 
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum MathFunction {
+    Floor,
+    Sigmoid,
+    Pow,
+    FloorDiv,
+    Remainder,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 #[repr(i32)]
 pub enum ActivationFunction {
@@ -124,14 +142,6 @@ pub enum ReduceFunction {
     Max,
     Min,
     ArgMax,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-#[repr(i32)]
-pub enum Causality {
-    None,
-    TopLeft,
-    BottomRight,
 }
 
 #[repr(C)]
@@ -185,6 +195,16 @@ pub struct BinaryCall {
     pub b: Operand,
     pub y: Operand,
     pub function: BinaryFunction,
+}
+
+/// `b` is absent for a function of one operand.
+#[repr(C)]
+pub struct MathCall {
+    pub space: Space,
+    pub a: Operand,
+    pub b: Operand,
+    pub y: Operand,
+    pub function: MathFunction,
 }
 
 /// `function(x + bias) * up`, where the bias and `up` are optional.
@@ -310,47 +330,3 @@ pub struct GemmCall {
     pub function: ActivationFunction,
     pub is_b_transposed: bool,
 }
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct AttentionSizes {
-    pub batch: i32,
-    pub key_heads: i32,
-    /// The query heads that share a key head.
-    pub group: i32,
-    pub queries: i32,
-    pub keys: i32,
-    pub head_size: i32,
-    pub value_size: i32,
-    /// The blocks that share the keys of one row.
-    pub splits: i32,
-    /// The key heads, counted across the batch, whose blocks run together. It divides their number.
-    pub wave_heads: i32,
-}
-
-/// Row strides are those of the batch, the head and the position.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct AttentionCall {
-    pub q: Operand,
-    pub k: Operand,
-    pub v: Operand,
-    pub mask: Operand,
-    pub keep: Operand,
-    /// One column for each batch.
-    pub key_lengths: Operand,
-    pub y: Operand,
-    pub dropping: Dropping,
-    /// With several splits, where each leaves its part of a row: the sums of the values, padded to
-    /// `partial_width - PARTIAL_TAIL` floats, and then its softmax state.
-    pub partials: u64,
-    pub partial_width: i32,
-    pub sizes: AttentionSizes,
-    pub scale: f32,
-    pub causality: Causality,
-    /// Scores need more than a positive scale and an end: there is a mask or dropout.
-    pub is_staged: bool,
-}
-
-/// The floats after the sums in each part of a row.
-pub const PARTIAL_TAIL: usize = 4;

@@ -1,0 +1,90 @@
+//! Cumulative sums: one launch if the lines fill the card, and otherwise two to four.
+
+use tensorhal_hal::{DType, TensorDesc};
+
+use crate::layout::{Columns, Planned, View, walk};
+use crate::modules::Module;
+use crate::parameters::{CHUNK, Divisor, ScanCall, Space};
+use crate::plan::{Grid, Limits, Planner, Planning};
+
+const WARP: usize = 32;
+/// The threads that keep a multiprocessor's loads in flight.
+const BUSY_THREADS: usize = 1024;
+/// A team takes this many steps in about the time of another launch.
+const FEW_STEPS: usize = 8;
+/// A lane adds up this many totals itself. More are given a cumulative sum of their own.
+const FEW_TOTALS: usize = 32;
+/// This many strided lines side by side fill a sector.
+const NEIGHBOURING_LINES: usize = 8;
+
+pub(super) fn cumulative_sum(planner: &mut Planner<'_>, axis: usize) -> Planning {
+    scan(planner, &planner.input(0)?.along(axis)?, &planner.output(0)?.along(axis)?)
+}
+
+/// How lines are shared out.
+#[derive(Clone, Copy)]
+struct Teams {
+    lanes: usize,
+    parts: usize,
+    part_width: usize,
+}
+
+impl Teams {
+    fn new(x: &View, space: Space, limits: Limits) -> Self {
+        let (lines, width) = (space.rows as usize, space.width as usize);
+        let stride = x.stride(0, 1);
+        let neighbours = x.axes.iter().filter(|axis| (1..stride).contains(&axis.stride));
+        let lanes = match neighbours.map(|axis| axis.size).product() {
+            NEIGHBOURING_LINES.. => 1,
+            _ => width.div_ceil(CHUNK).next_power_of_two().min(WARP),
+        };
+        let steps = width.div_ceil(lanes * CHUNK);
+        let room = limits.multiprocessors * BUSY_THREADS / (lines * lanes);
+        let part_steps = if steps <= FEW_STEPS { steps } else { steps.div_ceil(room.max(1)) };
+        Self { lanes, parts: steps.div_ceil(part_steps), part_width: part_steps * lanes * CHUNK }
+    }
+
+    /// Scratch with a value for each part of each line. A line's lie together, so that a whole warp
+    /// takes their cumulative sum.
+    fn totals(self, planner: &mut Planner<'_>, x: &View, lines: usize) -> Planning<View> {
+        let dtype = if x.element.is_float() { DType::F32 } else { DType::I64 };
+        planner.scratch_view(&TensorDesc::contiguous(dtype, &[lines, self.parts])?)
+    }
+}
+
+/// Along the last axis.
+fn scan(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning {
+    let (space, operands) = walk(&x.shape(), Columns::Kept, [x, y].map(Some));
+    let (lines, teams) = (space.rows as usize, Teams::new(x, space, planner.limits));
+    let are_totals_cumulative = teams.parts > FEW_TOTALS * teams.lanes;
+    let kind = if x.element.is_float() { "floats" } else { "integers" };
+    let launch = |planner: &mut Planner<'_>, work: &str, totals: Option<&View>| {
+        let grid = Grid::of_threads(lines * teams.parts * teams.lanes)?;
+        let (totals, lines) = (Planned::unmerged(totals, 2), Divisor::new(lines));
+        planner.launch((Module::SCAN, &format!("{work}_{kind}")), grid, move |at| {
+            let [x, y] = operands.map(|operand| operand.at(at));
+            ScanCall {
+                space,
+                x,
+                y,
+                totals: totals.at(at),
+                lines,
+                parts: teams.parts as i64,
+                part_width: teams.part_width as i64,
+                team_shift: teams.lanes.ilog2() as i32,
+                are_totals_cumulative,
+            }
+        })
+    };
+    if teams.parts == 1 {
+        return launch(planner, "scan", None);
+    }
+    let mut totals = teams.totals(planner, x, lines)?;
+    launch(planner, "total", Some(&totals))?;
+    if are_totals_cumulative {
+        let cumulative = teams.totals(planner, x, lines)?;
+        scan(planner, &totals, &cumulative)?;
+        totals = cumulative;
+    }
+    launch(planner, "scan", Some(&totals))
+}
