@@ -169,6 +169,26 @@ class Maker:
         view = {"order": [1, 0], "steps": [1, 1], "margins": [0, 0]}
         yield replace(copy, layouts={"source": {"view": view}})
 
+    def along_a_vocabulary(self) -> Iterator[Workload]:
+        x = {"x": self.uniform(32, 32128 // self.shrink)}
+        size = f"32×{32128 // self.shrink}"
+        name = self.named(f"Top 50, {size}")
+        yield Workload(name, "sort", {"descending": True, "k": 50}, x, lambda x: x["x"].topk(50)[0])
+        yield Workload(self.named(f"Sort, {size}"), "sort", {}, x, lambda x: x["x"].sort()[0])
+        name = self.named(f"Cumulative sum, {size}")
+        yield Workload(name, "cumulative_sum", {}, x, lambda x: x["x"].cumsum(-1))
+
+    def convolution(self, channels: int, groups: int) -> Workload:
+        batch = 16 // self.shrink
+        weight = self.uniform(channels, channels // groups, 3, 3, bound=0.1)
+        tensors = {"x": self.uniform(batch, channels, 56, 56), "weight": weight}
+
+        def peer(x: Tensors) -> torch.Tensor:
+            return F.conv2d(x["x"], x["weight"], padding=1, groups=groups)
+
+        name = self.named(f"3×3 convolution, {batch}×{channels}×56×56, groups {groups}")
+        return Workload(name, "convolution", {"padding": [1, 1], "groups": groups}, tensors, peer)
+
     def for_a_gpu(self) -> Iterator[Workload]:
         bf16 = replace(self, dtype=torch.bfloat16)
         yield self.attention_test(dropout=0.1)
@@ -184,6 +204,9 @@ class Maker:
         yield bf16.decoding_attention(1, 32, 8, 8192)
         yield bf16.linear(1, 4096, 14336)
         yield from bf16.elementwise()
+        yield from replace(self, dtype=torch.float32).along_a_vocabulary()
+        yield self.convolution(128, groups=1)
+        yield self.convolution(128, groups=128)
 
     def for_a_cpu(self) -> Iterator[Workload]:
         f32 = replace(self, dtype=torch.float32)
