@@ -9,6 +9,7 @@ mod budgets;
 mod convolution;
 mod coverage;
 mod cublaslt;
+mod exact_regions;
 mod kernels;
 mod limited_attention;
 mod loading;
