@@ -9,6 +9,8 @@ mod budgets;
 mod convolution;
 mod coverage;
 mod cublaslt;
+mod custom;
+mod dlpack;
 mod exact_regions;
 mod kernels;
 mod limited_attention;
