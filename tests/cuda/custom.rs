@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use cudarc::driver::{CudaContext, DriverError, result, sys};
+use cudarc::driver::{DriverError, result, sys};
 use stand_in_cuda::Counter::{BytesWritten, Launches, Synchronizations};
 use tensorhal::custom::{CustomOp, KernelRequest};
 use tensorhal::hal::{Kernel, Launch, Offer, Platform};
@@ -38,8 +38,6 @@ fn fault(error: DriverError) -> Error {
 }
 
 struct Square {
-    /// Keeps the card's primary context, which unloading the module needs.
-    context: Arc<CudaContext>,
     module: sys::CUmodule,
     function: sys::CUfunction,
     stream: u64,
@@ -53,7 +51,7 @@ unsafe impl Sync for Square {}
 
 impl Square {
     fn offer(request: &KernelRequest<'_>) -> Result<Offer> {
-        let Platform::Cuda(card) = request.platform else {
+        let Platform::Cuda(_) = request.platform else {
             return Ok(Offer::Declined("it is for CUDA".to_owned()));
         };
         if !request.desc.operands().all(|operand| operand.is_contiguous()) {
@@ -64,15 +62,8 @@ impl Square {
             let module = result::module::load_data(SQUARE.as_ptr().cast()).map_err(fault)?;
             (module, result::module::get_function(module, c"square".into()).map_err(fault)?)
         };
-        let context = CudaContext::new(card).map_err(fault)?;
         let elements = request.desc.outputs()[0].elements() as u32;
-        Ok(Offer::Kernel(Box::new(Self {
-            context,
-            module,
-            function,
-            stream: request.stream,
-            elements,
-        })))
+        Ok(Offer::Kernel(Box::new(Self { module, function, stream: request.stream, elements })))
     }
 }
 
@@ -94,8 +85,7 @@ unsafe impl Kernel for Square {
 
 impl Drop for Square {
     fn drop(&mut self) {
-        self.context.bind_to_thread().unwrap();
-        // SAFETY: None of a kernel's work is queued when it is dropped.
+        // SAFETY: A kernel is dropped with its context current, and none of its work queued.
         unsafe { result::module::unload(self.module) }.unwrap();
     }
 }

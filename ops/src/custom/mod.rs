@@ -154,8 +154,8 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     /// next way is tried.
     ///
     /// `prepare` and each launch run with the vendor's context current and the device held, so they
-    /// may not use a [`Context`]. A kernel is dropped before its device, when none of its work is
-    /// queued, and must make the context current itself if that needs it.
+    /// may not use a [`Context`]. A kernel is dropped in the same way, before its device and when
+    /// none of its work is queued.
     ///
     /// # Safety
     ///

@@ -50,7 +50,7 @@ impl Context {
     ///
     /// The record keeps the memory alive until its deleter is called, on any thread. On CUDA,
     /// `stream` is the consumer's, and is made to wait for the work queued so far: 1 is the legacy
-    /// default stream and 2 the thread's own. With `None` this call waits instead.
+    /// default stream and 2 the thread's own, and with -1 nothing waits. With `None` this call waits.
     ///
     /// # Safety
     ///

@@ -52,6 +52,16 @@ pub(super) fn in_vendor_context(
     }
 }
 
+/// Drops kernels with the vendor's context current, which a custom one may need to unload itself.
+pub(super) fn drop_kernels<T>(device: &dyn Device, kernels: T) {
+    let (Some(interop), mut kernels) = (device.interop(), Some(kernels)) else { return };
+    // Nobody could act on a failure, and the kernels are dropped either way.
+    _ = interop.with_context(&mut || {
+        kernels = None;
+        Ok(())
+    });
+}
+
 /// Asks a custom operation for a kernel, as a device is asked for one of ours.
 pub(super) fn prepare(runtime: &Runtime, definition: &Definition, desc: &OpDesc) -> Result<Offer> {
     let mut offer = Offer::Declined("it has no kernel".to_owned());

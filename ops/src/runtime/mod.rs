@@ -33,7 +33,6 @@ pub(crate) struct Runtime {
     name: String,
     info: DeviceInfo,
     platform: Platform,
-    /// Declared before `device`, so that kernels are dropped first.
     plans: Mutex<Plans>,
     pool: Mutex<Pool>,
     retired: Mutex<Vec<Retired>>,
@@ -102,10 +101,12 @@ impl Drop for Runtime {
         // The first wait may only report an earlier kernel's fault. If the second fails too, work
         // may still be running, and leaking its memory and its kernels is the safe course.
         let mut queue = self.queue();
-        if let Err(error) = queue.release_idle(0).or_else(|_| queue.release_idle(0)) {
-            queue.leak_kernels();
-            std::mem::forget(std::mem::take(&mut *lock(&self.retired)));
-            log::warn!("{} was closed without freeing its memory: {error}", self.name);
+        match queue.release_idle(0).or_else(|_| queue.release_idle(0)) {
+            Ok(()) => custom::drop_kernels(&*self.device, queue.take_plans()),
+            Err(error) => {
+                std::mem::forget((queue.take_plans(), std::mem::take(&mut *lock(&self.retired))));
+                log::warn!("{} was closed without freeing its memory: {error}", self.name);
+            }
         }
     }
 }

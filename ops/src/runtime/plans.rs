@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Result, TensorDesc};
 
+use super::custom::drop_kernels;
+
 /// A plan is forgotten once it has gone unused while this many others were made.
 const GENERATION_SIZE: usize = 2048;
 
@@ -78,7 +80,7 @@ impl Plans {
             None => Arc::new(plan(&desc, prepare)?),
         };
         if is_full {
-            self.older = mem::take(&mut self.recent);
+            drop_kernels(device, mem::replace(&mut self.older, mem::take(&mut self.recent)));
         }
         self.recent.insert(desc, plan.clone());
         Ok(plan)
@@ -89,9 +91,9 @@ impl Plans {
     }
 
     /// Changes the answer for `desc`, if one is remembered. Its kernel must have no work queued.
-    pub(super) fn replace(&mut self, desc: &OpDesc, plan: Plan) {
+    pub(super) fn replace(&mut self, desc: &OpDesc, plan: Plan, device: &dyn Device) {
         if let Some(known) = self.recent.get_mut(desc).or_else(|| self.older.get_mut(desc)) {
-            *known = Arc::new(plan);
+            drop_kernels(device, mem::replace(known, Arc::new(plan)));
         }
     }
 }

@@ -41,9 +41,9 @@ impl<'a> Queue<'a> {
         &*self.runtime.device
     }
 
-    /// For when work may still be running, which needs its kernels.
-    pub(super) fn leak_kernels(&mut self) {
-        std::mem::forget(std::mem::take(&mut *self.plans));
+    /// Every kernel, for closing the device.
+    pub(super) fn take_plans(&mut self) -> Plans {
+        std::mem::take(&mut *self.plans)
     }
 
     pub(crate) fn synchronize(&self) -> Result<()> {
@@ -182,7 +182,8 @@ impl<'a> Queue<'a> {
         // The kernel is about to be dropped, and may have queued work on its scratch.
         self.synchronize()?;
         let desc = self.describe(call, precision);
-        self.plans.replace(&desc, Plan::Refused(Refusal { reason, cure: None }));
+        let refusal = Plan::Refused(Refusal { reason, cure: None });
+        self.plans.replace(&desc, refusal, &*self.runtime.device);
         Ok(())
     }
 

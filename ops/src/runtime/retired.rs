@@ -18,6 +18,9 @@ const MOST_RETIRED: usize = 256;
 /// Or this many bytes.
 const MOST_RETIRED_BYTES: usize = 256 << 20;
 
+/// DLPack's stream -1, with which a consumer says that it will do its own waiting.
+const NO_WAIT: u64 = u64::MAX;
+
 /// Keeps foreign memory valid, and gives it back when it is dropped.
 pub(crate) type Keeper = Box<dyn Send + Sync>;
 
@@ -71,7 +74,7 @@ impl Queue<'_> {
         self.limit_retired()?;
         match self.device().interop().zip(stream) {
             _ if self.runtime().platform == Platform::Host => {}
-            Some((interop, stream)) if stream == interop.stream() => {}
+            Some((interop, stream)) if stream == interop.stream() || stream == NO_WAIT => {}
             // SAFETY: The caller's promise is passed on.
             Some((interop, stream)) => unsafe { interop.make_stream_wait(stream) }?,
             None => self.synchronize()?,
