@@ -77,7 +77,7 @@ impl Plans {
         }
         let plan = match self.older.remove(&desc) {
             Some(plan) => plan,
-            None => Arc::new(plan(&desc, prepare)?),
+            None => Arc::new(plan(&desc, device, prepare)?),
         };
         if is_full {
             drop_kernels(device, mem::replace(&mut self.older, mem::take(&mut self.recent)));
@@ -98,12 +98,15 @@ impl Plans {
     }
 }
 
-fn plan(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Plan> {
+fn plan(desc: &OpDesc, device: &dyn Device, prepare: &Prepare<'_>) -> Result<Plan> {
     let reason = match ask(desc, prepare)? {
         Ok(kernel) => return Ok(Plan::Native(kernel)),
         Err(reason) => reason,
     };
-    let accepts = |operands| Ok(ask(&converted(desc, operands)?, prepare)?.is_ok());
+    let accepts = |operands| {
+        let offered = ask(&converted(desc, operands)?, prepare)?;
+        Ok(offered.map(|unused| drop_kernels(device, unused)).is_ok())
+    };
     Ok(Plan::Refused(Refusal { reason: reason.into(), cure: cheapest_cure(desc, accepts)? }))
 }
 

@@ -175,7 +175,7 @@ def multi_head_attention() -> None:
 
 
 def maths() -> None:
-    x, b = 3 * draw(2, 1, 5), draw(3, 5)
+    x, b = 4 * draw(2, 1, 5), draw(3, 5)
     save("math-floor", {"kind": "floor"}, x.floor(), a=x)
     save("math-sigmoid", {"kind": "sigmoid"}, x.sigmoid(), a=x)
     save("math-remainder", {"kind": "remainder"}, x.remainder(b), a=x, b=b)
@@ -207,6 +207,7 @@ def along_lines() -> None:
     indices, source = torch.randint(3, (2, 5, 2)), draw(2, 5, 2)
     y = x.scatter_add(1, indices, source)
     save("scatter_add-elements", {"axis": 1}, y, destination=x, indices=indices, source=source)
+    save("gather_elements", {"axis": 1}, x.gather(1, indices), x=x, indices=indices)
     ties = torch.tensor([1.0, torch.nan, 0.0, torch.inf, -0.0, 1.0, torch.nan, 0.0, -torch.inf])
     for name, descending in (("ascending", False), ("descending", True)):
         y, order = ties.sort(descending=descending, stable=True)
