@@ -46,7 +46,8 @@ enum {
   TH_FUSION_SORT = 12,
   TH_FUSION_CUMULATIVE_SUM = 13,
   TH_FUSION_SCATTER_ADD = 14,
-  TH_FUSION_CUSTOM = 15,
+  TH_FUSION_GATHER_ELEMENTS = 15,
+  TH_FUSION_CUSTOM = 16,
 };
 
 enum {
@@ -77,6 +78,7 @@ enum {
   TH_OP_SORT = 24,
   TH_OP_CUMULATIVE_SUM = 25,
   TH_OP_SCATTER_ADD = 26,
+  TH_OP_GATHER_ELEMENTS = 27,
 };
 
 enum {
@@ -338,6 +340,13 @@ enum {
   TH_SCATTER_ADD_OUT_Y = 0,
 };
 
+// The slots of TH_OP_GATHER_ELEMENTS.
+enum {
+  TH_GATHER_ELEMENTS_IN_X = 0,
+  TH_GATHER_ELEMENTS_IN_INDICES = 1,
+  TH_GATHER_ELEMENTS_OUT_Y = 0,
+};
+
 // Changes only if the records ever have to change incompatibly.
 #define TH_ABI_VERSION 1
 
@@ -450,7 +459,7 @@ typedef struct ThOp {
   uint32_t function;
   // A `TH_ACTIVATION_x`, for linear and both activations.
   uint32_t activation;
-  // For reduce, gather, both scatters, softmax, sort and the cumulative sum.
+  // For reduce, both gathers, both scatters, softmax, sort and the cumulative sum.
   uint32_t axis;
   // For matmul: 1 if `b` is `[.., N, K]`.
   uint32_t transpose_b;

@@ -41,6 +41,8 @@ crate::named_enum! {
         CumulativeSum = "cumulative_sum" since CONVOLUTION_AND_SORT,
         /// Adding slices by index.
         ScatterAdd = "scatter_add" since CONVOLUTION_AND_SORT,
+        /// Choosing single elements by index.
+        GatherElements = "gather_elements" since CONVOLUTION_AND_SORT,
         /// A program's own operations, if they have a decomposition to run instead.
         Custom = "custom" since CONVOLUTION_AND_SORT,
     }

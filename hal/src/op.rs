@@ -184,6 +184,13 @@ pub enum Op {
         /// The axis that is indexed.
         axis: usize,
     },
+    /// `x` (any type), `indices` (integers, of `x`'s shape but for the axis). The output has the
+    /// shape of `indices`, each of which chooses one element of its own line of `x`.
+    #[non_exhaustive]
+    GatherElements {
+        /// The axis that is indexed.
+        axis: usize,
+    },
 
     /// An operation that a program defined. Only its own kernels meet it, and never a device.
     #[non_exhaustive]
@@ -226,7 +233,8 @@ impl Op {
             | Self::Softmax { axis }
             | Self::Sort { axis, .. }
             | Self::CumulativeSum { axis }
-            | Self::ScatterAdd { axis } => Some(axis),
+            | Self::ScatterAdd { axis }
+            | Self::GatherElements { axis } => Some(axis),
             _ => None,
         }
     }
@@ -270,6 +278,7 @@ impl Op {
             Self::Sort { .. } => OpKind::Sort,
             Self::CumulativeSum { .. } => OpKind::CumulativeSum,
             Self::ScatterAdd { .. } => OpKind::ScatterAdd,
+            Self::GatherElements { .. } => OpKind::GatherElements,
             Self::Custom { .. } => return None,
         })
     }
@@ -370,6 +379,11 @@ impl Op {
     /// [`Op::ScatterAdd`]
     pub const fn scatter_add(axis: usize) -> Self {
         Self::ScatterAdd { axis }
+    }
+
+    /// [`Op::GatherElements`]
+    pub const fn gather_elements(axis: usize) -> Self {
+        Self::GatherElements { axis }
     }
 
     /// [`Op::Custom`]. It is public only for the runtime.

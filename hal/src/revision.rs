@@ -20,8 +20,8 @@ impl Revision {
     pub const FIRST: Self = Self(1);
     /// Adds [`Precision::Reduced`](crate::Precision::Reduced).
     pub const REDUCED_PRECISION: Self = Self(2);
-    /// Adds [`Op::Math`] to [`Op::ScatterAdd`] with their fusions, and attention's window and soft
-    /// cap.
+    /// Adds [`Op::Math`] to [`Op::GatherElements`] with their fusions, and attention's window and
+    /// soft cap.
     pub const CONVOLUTION_AND_SORT: Self = Self(3);
     /// That of a custom operation, which no device is offered.
     pub(crate) const NEVER: Self = Self(u32::MAX);
@@ -109,6 +109,7 @@ impl Op {
             | Self::Sort { axis: _, descending: _ }
             | Self::CumulativeSum { axis: _ }
             | Self::ScatterAdd { axis: _ }
+            | Self::GatherElements { axis: _ }
             | Self::Custom { name: _, id: _ } => Revision::FIRST,
         }
     }

@@ -47,7 +47,7 @@ impl Observer for FiniteGuard {
 fn passes_infinities(op: Op) -> bool {
     use Op::*;
     matches!(op, Copy | Unary(_) | Binary(_) | Select | Gather { .. } | Scatter { .. })
-        || matches!(op, Reduce { .. } | Sort { .. })
+        || matches!(op, GatherElements { .. } | Reduce { .. } | Sort { .. })
 }
 
 /// The largest magnitude in `tensor`, or NaN if it has one.

@@ -41,7 +41,15 @@ fn a_plugin_of_0_1_loads_describes_itself_and_conforms() {
     assert!(report.conforms() && report.passed > 0, "{report}");
 
     // What came later reaches it as primitives.
-    let later = ["math", "convolution", "sort", "cumulative_sum", "scatter_add", "attention"];
+    let later = [
+        "math",
+        "convolution",
+        "sort",
+        "cumulative_sum",
+        "scatter_add",
+        "gather_elements",
+        "attention",
+    ];
     let kit = tensorhal_conformance::Kit::default().with_checks(later).with_cases(2);
     let report = kit.check(&drivers, "relic").unwrap();
     assert!(report.conforms() && report.routes.decomposed > 0, "{report}");

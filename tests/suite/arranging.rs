@@ -67,7 +67,7 @@ fn a_split_gives_views_that_stack_again() {
 
 #[test]
 fn elements_are_gathered_from_any_view_and_each_index_is_checked_against_its_axis() {
-    for context in devices() {
+    for context in &Vec::from_iter(contexts()) {
         // Its rows are 1 5 9 and 3 7 11.
         let x = counting(context, &[3, 4])
             .transpose(0, 1)

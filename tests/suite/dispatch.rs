@@ -82,6 +82,9 @@ fn each_fusion_switches_its_own_operation() {
                     let (sums, rows) = (cpu.duplicate(&x).unwrap(), cpu.arange(0..4).unwrap());
                     context.scatter_add(&sums, 2, &rows, &x).map(|()| sums)
                 }
+                Fusion::GatherElements => {
+                    context.gather_elements(&table, 0, &positions.slice(1, 2..).unwrap())
+                }
                 Fusion::Custom => context.apply(&custom, [&x]).map(|[y]| y),
                 other => panic!("{other} has no test"),
             };

@@ -206,7 +206,7 @@ fn run_everything(context: &Context) -> Result<()> {
         .dropout(0.2, Seed::new(5))
         .run_merging_heads()?;
     context.conv2d(&context.pad(&x, &[[1, 2]], Padding::Reflect)?, &x).stride([1, 2]).run()?;
-    context.sort(&x, 2, Order::Descending).map(drop)
+    context.gather_elements(&x, 2, &context.sort(&x, 2, Order::Descending)?.1).map(drop)
 }
 
 #[test]

@@ -63,6 +63,7 @@ fn installed_fusions(cann: &Cann) -> Fusions {
         (Fusion::Sort, "aclnnSort"),
         (Fusion::CumulativeSum, "aclnnCumsumV2"),
         (Fusion::ScatterAdd, "aclnnIndexAdd"),
+        (Fusion::GatherElements, "aclnnGather"),
     ];
     let installed = main_operators.into_iter().filter(|(_, name)| cann.operator(name).is_some());
     installed.fold(Fusions::none(), |fusions, (fusion, _)| fusions.with(fusion))

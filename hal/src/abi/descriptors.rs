@@ -170,6 +170,7 @@ fn options_of(op: Op) -> ThOp {
         }
         Op::CumulativeSum { axis } => ThOp { axis: axis as u32, ..plain },
         Op::ScatterAdd { axis } => ThOp { axis: axis as u32, ..plain },
+        Op::GatherElements { axis } => ThOp { axis: axis as u32, ..plain },
         Op::Custom { name: _, id: _ } => plain,
     }
 }
@@ -248,6 +249,7 @@ impl ThOp {
             OpKind::Sort => Op::sort(axis, self.descending != 0),
             OpKind::CumulativeSum => Op::cumulative_sum(axis),
             OpKind::ScatterAdd => Op::scatter_add(axis),
+            OpKind::GatherElements => Op::gather_elements(axis),
         })
     }
 }

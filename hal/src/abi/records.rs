@@ -111,7 +111,7 @@ pub struct ThOp {
     pub function: u32,
     /// A `TH_ACTIVATION_x`, for linear and both activations.
     pub activation: u32,
-    /// For reduce, gather, both scatters, softmax, sort and the cumulative sum.
+    /// For reduce, both gathers, both scatters, softmax, sort and the cumulative sum.
     pub axis: u32,
     /// For matmul: 1 if `b` is `[.., N, K]`.
     pub transpose_b: u32,

@@ -272,4 +272,9 @@ operations! {
         inputs: [X: (Required, Data), INDICES: (Required, Indices(ChosenAxisOfOutput(Y)))],
         outputs: [Y: (Required, Data)],
     }
+    GatherElements = gather_elements {
+        name: "gather_elements", since: CONVOLUTION_AND_SORT, is_primitive: false, writing: Whole,
+        inputs: [X: (Required, Data), INDICES: (Required, Indices(ChosenAxisOfInput(X)))],
+        outputs: [Y: (Required, Data)],
+    }
 }

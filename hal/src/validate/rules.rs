@@ -49,6 +49,11 @@ pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
             y.has_dtype("f32, i32 or i64", |dtype| dtype == DType::F32 || dtype.is_index())?;
             scatter(axis, inputs, y)
         }
+        Op::GatherElements { axis } => {
+            let count = y.shape().get(axis).copied().unwrap_or(1);
+            y.has_shape(&inputs[slots::gather_elements::X].resized(axis, count)?)?;
+            inputs[slots::gather_elements::INDICES].has_shape(y.shape())
+        }
         Op::Custom { .. } => Ok(()),
     }
 }

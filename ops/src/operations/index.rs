@@ -1,6 +1,6 @@
-//! Reading and writing slices or elements chosen by index.
+//! Reading and writing slices chosen by index.
 
-use tensorhal_hal::{DType, Format, Op, Result, TensorDesc};
+use tensorhal_hal::{Op, Result};
 
 use crate::call::Call;
 use crate::{Context, Tensor, check};
@@ -23,69 +23,6 @@ impl Context {
             self.dispatch_primitive(Call::new(Op::gather(axis), &inputs, &[&slices]))?;
             Ok(y)
         })
-    }
-
-    /// One element of `x` for each of `indices`, as `torch.gather` gives them. Along axis 1,
-    /// `y[i][j] = x[i][indices[i][j]]`.
-    ///
-    /// `indices` has the rank of `x`, and on the other axes is no larger. It does not broadcast.
-    ///
-    /// ```
-    /// # let cpu = tensorhal::open("cpu")?;
-    /// let x = cpu.tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
-    /// let y = cpu.gather_elements(&x, 1, &cpu.tensor(&[2, 1], &[1, 0])?)?;
-    /// assert_eq!(y.to_vec::<f32>()?, [2.0, 3.0]);
-    /// # Ok::<(), tensorhal::Error>(())
-    /// ```
-    pub fn gather_elements(&self, x: &Tensor, axis: isize, indices: &Tensor) -> Result<Tensor> {
-        self.operation("gather_elements", || {
-            let x = self.to_format(x, Format::Nd)?;
-            let (span, offsets) =
-                self.locate_elements(&x, check::axis(axis, x.rank())?, indices)?;
-            self.gather(&span, 0, &offsets)
-        })
-    }
-
-    /// The whole span of the ND tensor `x` as a vector, and where in it each element lies that
-    /// `indices` choose along `axis`.
-    pub(super) fn locate_elements(
-        &self,
-        x: &Tensor,
-        axis: usize,
-        indices: &Tensor,
-    ) -> Result<(Tensor, Tensor)> {
-        check::index("indices", indices.dtype())?;
-        let fits = |other| other == axis || indices.shape()[other] <= x.shape()[other];
-        if indices.rank() != x.rank() || !(0..x.rank()).all(fits) {
-            let expected = format!("within {:?} on every axis but {axis}", x.shape());
-            return Err(check::wrong_shape("indices", expected, indices));
-        }
-        let indices = self.cast(indices, DType::I64)?;
-        self.check_indices(x, axis, &indices)?;
-
-        let strides = x.strides().expect("the tensor is ND");
-        // Small tensors are summed first, so that only two passes are of the full size.
-        let mut starts = self.zeros(&[], DType::I64)?;
-        for (other, &size) in indices.shape().iter().enumerate() {
-            if other != axis && size > 1 {
-                let steps =
-                    self.mul_scalar(&self.arange(0..size as i64)?, strides[other] as f64)?;
-                let steps = steps.reshape(&check::resized(&vec![1; x.rank()], other, size))?;
-                starts = self.add(&starts, &steps)?;
-            }
-        }
-        let along = match strides[axis] {
-            1 => indices,
-            stride => self.mul_scalar(&indices, stride as f64)?,
-        };
-        let length = x.desc().span_bytes() / x.dtype().bytes_for(1);
-        Ok((x.view(TensorDesc::contiguous(x.dtype(), &[length])?, 0), self.add(&along, &starts)?))
-    }
-
-    /// Checks ND `indices` against `axis` of `x`, for operations that go on to compute with them.
-    fn check_indices(&self, x: &Tensor, axis: usize, indices: &Tensor) -> Result<()> {
-        let inputs = [Some(x), Some(indices)];
-        self.runtime().queue().check_indices(Call::new(Op::gather(axis), &inputs, &[]))
     }
 
     /// Writes slice `i` of `source` to slice `indices[i]` of `destination` along `axis`, in place.

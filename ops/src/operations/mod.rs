@@ -9,6 +9,7 @@ mod create;
 mod cumulative_sum;
 mod dropout;
 mod elementwise;
+mod gather_elements;
 mod index;
 mod join;
 pub(crate) mod linear;

@@ -3,6 +3,7 @@
 use tensorhal_hal::{DType, Format, Fusion, Op, Result};
 
 use super::cumulative_sum::doublings_below;
+use super::gather_elements::check_fit;
 use crate::call::Call;
 use crate::{Context, Order, Tensor, check};
 
@@ -42,6 +43,7 @@ impl Context {
                 check::operand("source", source, destination.dtype(), &shape)?;
                 return self.add_slices(destination, axis, indices, source);
             }
+            check_fit(destination, axis, indices)?;
             let strided = self.to_format(destination, Format::Nd)?;
             let (span, offsets) = self.locate_elements(&strided, axis, indices)?;
             check::operand("source", source, destination.dtype(), indices.shape())?;

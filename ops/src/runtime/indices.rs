@@ -71,7 +71,8 @@ impl ValueRange {
                 Self::below(call.input(0).map_or(0, |x| x.shape()[axis]))
             }
             _ if slot > 0 => Self::UNKNOWN,
-            Op::Copy | Op::Gather { .. } | Op::Scatter { .. } | Op::Sort { .. } => input(0),
+            Op::Copy | Op::Gather { .. } | Op::Scatter { .. } => input(0),
+            Op::GatherElements { .. } | Op::Sort { .. } => input(0),
             Op::Math(function) => input(0).divide(function, input(1)),
             Op::CumulativeSum { axis, .. } => {
                 input(0).combine(BinaryOp::Mul, Self::around([1, output.shape()[axis] as i128]))

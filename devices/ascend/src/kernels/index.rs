@@ -1,14 +1,18 @@
-//! Gather and scatter, which copy or add slices by index. The runtime has checked the indices.
+//! The gathers and the scatters, which copy or add by index. The runtime has checked the indices.
 
 use super::Operands;
 use crate::plan::{Planner, Reason, Scalar, View};
 use crate::sys::DataType;
-use crate::sys::operators::{IndexAdd, IndexSelect, InplaceIndexCopy};
+use crate::sys::operators::{Gather, IndexAdd, IndexSelect, InplaceIndexCopy};
 
 impl Planner {
     pub(super) fn gather(&mut self, this: View, axis: usize, index: View) -> View {
         let shape = this.shape.with(axis, index.elements());
         self.compute(this.dtype, &shape, |out| IndexSelect { this, dim: axis as i64, index, out })
+    }
+
+    pub(super) fn gather_elements(&mut self, this: View, axis: usize, index: View) -> View {
+        self.compute(this.dtype, &index.shape, |out| Gather { this, dim: axis as i64, index, out })
     }
 }
 

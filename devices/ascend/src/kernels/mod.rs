@@ -61,6 +61,9 @@ fn add_steps(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
         }
         Op::CumulativeSum { axis, .. } => planner.cumulative_sum(operands.input(0)?, axis),
         Op::Softmax { axis, .. } => planner.softmax(operands.input(0)?, axis),
+        Op::GatherElements { axis, .. } => {
+            planner.gather_elements(operands.input(0)?, axis, operands.input(1)?)
+        }
         Op::Gather { axis, .. } => planner.gather(operands.input(0)?, axis, operands.input(1)?),
         Op::Matmul { transpose_b, .. } => matmul::matmul(planner, operands, transpose_b)?,
         Op::Linear { activation, .. } => matmul::linear(planner, operands, activation)?,

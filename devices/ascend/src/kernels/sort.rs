@@ -8,7 +8,7 @@ use tensorhal_hal::slots::sort::{INDICES, VALUES};
 use super::Operands;
 use crate::plan::{Planner, Reason, View};
 use crate::sys::DataType;
-use crate::sys::operators::{Gather, Sort};
+use crate::sys::operators::Sort;
 
 /// The lines along one axis, and what is wanted of them.
 #[derive(Clone, Copy)]
@@ -94,9 +94,5 @@ impl Planner {
         let dim = axis as i64;
         self.push(Sort { this, stable: true, dim, descending, values_out, indices_out });
         results
-    }
-
-    fn gather_elements(&mut self, this: View, axis: usize, index: View) -> View {
-        self.compute(this.dtype, &index.shape, |out| Gather { this, dim: axis as i64, index, out })
     }
 }

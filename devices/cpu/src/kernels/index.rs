@@ -1,9 +1,10 @@
-//! Gather and the scatters, which copy or add slices chosen by index.
+//! The gathers and the scatters, which copy or add what indices choose.
 //!
 //! The indexed axis is arranged as the rows of each matrix, so a slice is one row of every matrix.
 
 use tensorhal_hal::{Op, OpDesc};
 
+use super::reduce::lines_along;
 use super::{Prepared, required};
 use crate::layout::{Layout, Tiling, Transfer, room_for_numbers};
 use crate::plan::Plan;
@@ -39,6 +40,28 @@ pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Pr
     let adds = matches!(desc.op(), Op::ScatterAdd { .. });
     let transfer = if adds { Transfer::Add } else { Transfer::Copy };
     Ok(plan(simd, layouts, tiling, |position, index| [index, position], transfer))
+}
+
+/// Here the indexed axis is the columns, and each element has an index of its own.
+pub(super) fn prepare_gather_elements<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+    let layouts = lines_along(desc, axis);
+    let tiling = Tiling::of_elements(&layouts[1..]);
+    Ok(Plan {
+        layouts,
+        tasks: tiling.count(),
+        work: tiling.elements(),
+        scratch: room_for_numbers(tiling.height() * tiling.width()),
+        body: Box::new(move |frame, scratch, tasks| {
+            for tile in tasks.map(|task| tiling.tile(task)) {
+                let (x, indices) = (frame.input(0).matrix(tile.matrix), tile.of(frame.input(1)));
+                with_number!(indices.dtype(), |T| {
+                    let columns = indices.numbers::<S, T>(simd, scratch);
+                    // SAFETY: Tiles are disjoint.
+                    unsafe { tile.of(frame.output()).pick_columns(&x, columns) };
+                });
+            }
+        }),
+    })
 }
 
 /// The layouts of `x`, the indices and the output. `listed` says which of `x` and the output has a

@@ -58,6 +58,7 @@ fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
         Op::Rope { interleaved, .. } => rope::prepare(simd, desc, interleaved),
         Op::Reduce { reduction, axis, .. } => reduce::prepare(simd, desc, reduction, axis),
         Op::Gather { axis, .. } => index::prepare_gather(simd, desc, axis),
+        Op::GatherElements { axis, .. } => index::prepare_gather_elements(simd, desc, axis),
         Op::Scatter { axis, .. } | Op::ScatterAdd { axis, .. } => {
             index::prepare_scatter(simd, desc, axis)
         }

@@ -1,10 +1,11 @@
-//! Copies or adds chosen rows of one matrix to chosen rows of another.
+//! Copies or adds chosen rows or elements of one matrix to another.
 
 use std::slice;
 
 use tensorhal_hal::DType;
 
 use super::Matrix;
+use crate::simd::Number;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Transfer {
@@ -18,6 +19,47 @@ pub(crate) enum Transfer {
 const LONG_ROW_BYTES: usize = 64;
 
 impl Matrix<'_> {
+    /// Sets each element to the one that `columns` choose for it from the same row of `source`, which
+    /// is a whole matrix of the same type.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may be using the elements that are written, nor may `source` share any.
+    pub(crate) unsafe fn pick_columns<T: Number>(&self, source: &Self, columns: &[T]) {
+        assert!(self.dtype == source.dtype && self.rows.end <= source.row_axis.size);
+        // SAFETY: The widths are the elements', and the caller vouches for the rest.
+        unsafe {
+            match self.dtype.bytes_for(1) {
+                1 => self.pick_columns_as::<u8, T>(source, columns),
+                2 => self.pick_columns_as::<u16, T>(source, columns),
+                4 => self.pick_columns_as::<u32, T>(source, columns),
+                8 => self.pick_columns_as::<u64, T>(source, columns),
+                bytes => unreachable!("no element has {bytes} bytes"),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`pick_columns`](Self::pick_columns). `E` must be as wide as an element.
+    unsafe fn pick_columns_as<E: Copy, T: Number>(&self, source: &Self, columns: &[T]) {
+        let (to_axis, from_axis) = (self.column_axis, source.column_axis);
+        let is_dense = to_axis.is_dense() && from_axis.is_dense();
+        for (row, chosen) in self.rows.clone().zip(columns.chunks_exact(self.width())) {
+            let (to, from) = (self.address(row, 0).cast::<E>(), source.address(row, 0).cast::<E>());
+            for (column, chosen) in self.columns.clone().zip(chosen) {
+                let chosen = chosen.to_i64() as usize;
+                assert!(chosen < from_axis.size, "no such column");
+                let (column, chosen) = match is_dense {
+                    true => (column, chosen),
+                    false => (to_axis.offset(column), from_axis.offset(chosen)),
+                };
+                // SAFETY: Both are offsets of elements of this row.
+                unsafe { to.add(column).write(from.add(chosen).read()) };
+            }
+        }
+    }
+
     /// For each pair `[to, from]` in turn, takes row `from` of `source` to row `to`. Both matrices
     /// have all their rows, the same columns and the same type. The pairs are overwritten.
     ///

@@ -1,4 +1,4 @@
-//! Gather and scatter, which copy slices chosen by index. The runtime has checked the indices.
+//! The gathers and scatter, which copy what indices choose. The runtime has checked the indices.
 
 use crate::layout::{Axis, Columns, View, walk};
 use crate::modules::Module;
@@ -17,6 +17,12 @@ pub(super) fn scatter(planner: &mut Planner<'_>, axis: usize) -> Planning {
     indexed_copy(planner, axis, x.shape(), [x, y], [0, step])
 }
 
+pub(super) fn gather_elements(planner: &mut Planner<'_>, axis: usize) -> Planning {
+    let (indices, mut x, y) = (planner.input(1)?, planner.input(0)?, planner.output(0)?);
+    let step = take_axis(&mut x, axis);
+    copy_elements(planner, y.shape(), [indices, x, y], [step, 0])
+}
+
 /// Leaves moving along `axis` to the indices, and returns its stride.
 fn take_axis(view: &mut View, axis: usize) -> i64 {
     std::mem::replace(&mut view.axes[axis], Axis { size: 1, stride: 0 }).stride as i64
@@ -25,19 +31,40 @@ fn take_axis(view: &mut View, axis: usize) -> i64 {
 fn indexed_copy(
     planner: &mut Planner<'_>,
     axis: usize,
+    shape: Vec<usize>,
+    [x, y]: [View; 2],
+    steps: [i64; 2],
+) -> Planning {
+    let indices = planner.input(1)?.unsqueezed(1..shape.len() - axis)?;
+    if shape[axis + 1..].iter().all(|&size| size == 1) {
+        return copy_elements(planner, shape, [indices, x, y], steps);
+    }
+    copy_rows(planner, &shape, Columns::Any, [indices, x, y], steps)
+}
+
+/// A row has one index, so where each element has its own, each element is a row.
+fn copy_elements(
+    planner: &mut Planner<'_>,
     mut shape: Vec<usize>,
-    [mut x, mut y]: [View; 2],
+    operands: [View; 3],
+    steps: [i64; 2],
+) -> Planning {
+    let [indices, x, y] = operands.map(|operand| {
+        let rank = operand.axes.len();
+        operand.unsqueezed([rank])
+    });
+    shape.push(1);
+    copy_rows(planner, &shape, Columns::Kept, [indices?, x?, y?], steps)
+}
+
+fn copy_rows(
+    planner: &mut Planner<'_>,
+    shape: &[usize],
+    columns: Columns,
+    operands: [View; 3],
     [x_step, y_step]: [i64; 2],
 ) -> Planning {
-    // A row has one index, so if nothing comes after the axis, each element is a row.
-    let is_by_element = shape[axis + 1..].iter().all(|&size| size == 1);
-    if is_by_element {
-        (x, y) = (x.unsqueezed([shape.len()])?, y.unsqueezed([shape.len()])?);
-        shape.push(1);
-    }
-    let indices = planner.input(1)?.unsqueezed(1..shape.len() - axis)?;
-    let columns = if is_by_element { Columns::Kept } else { Columns::Any };
-    let (space, operands) = walk(&shape, columns, [&indices, &x, &y].map(Some));
+    let (space, operands) = walk(shape, columns, operands.each_ref().map(Some));
     // Vectors must stay aligned wherever an index leads.
     let [indices, x, y] = operands;
     let (x, y) = (x.moving_by(x_step), y.moving_by(y_step));

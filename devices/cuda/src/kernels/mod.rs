@@ -40,6 +40,7 @@ fn plan(planner: &mut Planner<'_>) -> Planning {
         Op::Arange => copy::arange(planner),
         Op::Select => copy::select(planner),
         Op::Gather { axis, .. } => index::gather(planner, axis),
+        Op::GatherElements { axis, .. } => index::gather_elements(planner, axis),
         Op::Scatter { axis, .. } => index::scatter(planner, axis),
         Op::Unary(function) => elementwise::unary(planner, function),
         Op::Binary(function) => elementwise::binary(planner, function),

@@ -55,6 +55,7 @@ fn name_and_options(event: &Event<'_>) -> Option<(&'static str, Value)> {
         Op::Unary(_) | Op::Binary(_) | Op::Math(_) => json!({"kind": event.name()}),
         Op::Reduce { reduction, axis, .. } => json!({"kind": reduction.name(), "axis": axis}),
         Op::Gather { axis, .. }
+        | Op::GatherElements { axis, .. }
         | Op::Scatter { axis, .. }
         | Op::ScatterAdd { axis, .. }
         | Op::Softmax { axis, .. }

@@ -16,6 +16,7 @@ mod dropout;
 mod fill;
 mod gated_activation;
 mod gather;
+mod gather_elements;
 mod layer_norm;
 mod linear;
 mod math;
@@ -67,4 +68,5 @@ pub(crate) const FAMILIES: &[Family] = &[
     Family::of::<sort::Sort>(),
     Family::of::<cumulative_sum::CumulativeSum>(),
     Family::of::<scatter_add::ScatterAdd>(),
+    Family::of::<gather_elements::GatherElements>(),
 ];

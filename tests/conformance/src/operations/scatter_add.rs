@@ -1,5 +1,6 @@
 //! `scatter_add`: adds slices or elements to places of a tensor, in place.
 
+use super::gather_elements::chosen_place;
 use super::prelude::*;
 
 #[derive(Debug, Deserialize)]
@@ -30,16 +31,9 @@ impl Operation for ScatterAdd {
         let indices = inputs.get("indices");
         let (axis, ..) = y.around(self.axis);
         for (index, value) in source.data.iter().enumerate() {
-            let (mut rest, mut place, mut stride) = (index, 0, 1);
-            for (own_axis, (&size, &full_size)) in
-                source.shape.iter().zip(&y.shape).enumerate().rev()
-            {
-                let mut at = rest % size;
-                if own_axis == axis {
-                    at = indices.data[if indices.shape.len() == 1 { at } else { index }] as usize;
-                }
-                (rest, place, stride) = (rest / size, place + at * stride, stride * full_size);
-            }
+            let choose =
+                |at| indices.data[if indices.shape.len() == 1 { at } else { index }] as usize;
+            let place = chosen_place(index, [&source.shape, &y.shape], axis, choose);
             y.data[place] += value;
         }
         vec![y]
