@@ -19,14 +19,25 @@ pub(crate) fn check_host_room(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Where the element with the row-major `index` lies, in the unit of `strides`.
-pub(crate) fn strided_offset(mut index: usize, shape: &[usize], strides: &[usize]) -> usize {
-    let mut offset = 0;
-    for (size, stride) in shape.iter().zip(strides).rev() {
-        offset += index % size * stride;
-        index /= size;
+/// Where each element lies, in row-major order and in the unit of `strides`.
+pub(crate) fn strided_offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
+    if shape.contains(&0) {
+        return Vec::new();
     }
-    offset
+    shape.iter().zip(strides).fold(vec![0], |starts, (&size, &stride)| {
+        let mut offsets = Vec::with_capacity(starts.len() * size);
+        for start in starts {
+            offsets.extend((0..size).map(|at| start + at * stride));
+        }
+        offsets
+    })
+}
+
+fn encode<T, const BYTES: usize>(
+    values: impl Iterator<Item = T>,
+    bytes_of: impl Fn(T) -> [u8; BYTES],
+) -> Vec<u8> {
+    values.map(bytes_of).collect::<Vec<_>>().into_flattened()
 }
 
 /// Row-major, little-endian elements with their type and shape. Clones share their bytes.
@@ -75,18 +86,17 @@ impl Array {
         values: impl IntoIterator<Item = f64>,
     ) -> Result<Self> {
         let elements = shape.iter().fold(1usize, |product, &size| product.saturating_mul(size));
-        let (mut values, mut bytes) = (values.into_iter(), Vec::new());
-        for value in values.by_ref().take(elements) {
-            match dtype {
-                DType::F32 => bytes.extend((value as f32).to_le_bytes()),
-                DType::F16 => bytes.extend(f16::from_f32(value as f32).to_le_bytes()),
-                DType::BF16 => bytes.extend(bf16::from_f32(value as f32).to_le_bytes()),
-                DType::I32 => bytes.extend((value as i32).to_le_bytes()),
-                DType::I64 => bytes.extend((value as i64).to_le_bytes()),
-                DType::Bool => bytes.push(u8::from(value != 0.0)),
-                _ => return Err(Error::Invalid(format!("an array cannot hold {dtype}"))),
-            }
-        }
+        let mut values = values.into_iter();
+        let own = values.by_ref().take(elements);
+        let bytes = match dtype {
+            DType::F32 => encode(own, |value| (value as f32).to_le_bytes()),
+            DType::F16 => encode(own, |value| f16::from_f32_const(value as f32).to_le_bytes()),
+            DType::BF16 => encode(own, |value| bf16::from_f32_const(value as f32).to_le_bytes()),
+            DType::I32 => encode(own, |value| (value as i32).to_le_bytes()),
+            DType::I64 => encode(own, |value| (value as i64).to_le_bytes()),
+            DType::Bool => encode(own, |value| [u8::from(value != 0.0)]),
+            _ => return Err(Error::Invalid(format!("an array cannot hold {dtype}"))),
+        };
         let count = bytes.len() / dtype.bytes_for(1);
         let got = if count < elements {
             count.to_string()
@@ -126,6 +136,20 @@ impl Array {
     /// The elements in row-major order. Bools are 0 and 1, and integers beyond 2⁵³ are rounded.
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> + Clone {
         (0..self.range.len() / self.dtype.bytes_for(1)).map(|index| self.value(index))
+    }
+
+    /// As [`values`](Self::values), but many times faster, since the type is looked at once.
+    pub(crate) fn to_vec(&self) -> Vec<f64> {
+        match self.dtype {
+            DType::F32 => self.decode(|bytes| f32::from_le_bytes(bytes).into()),
+            DType::F16 => self.decode(|bytes| f16::from_le_bytes(bytes).to_f32_const().into()),
+            DType::BF16 => self.decode(|bytes| bf16::from_le_bytes(bytes).to_f32_const().into()),
+            _ => self.values().collect(),
+        }
+    }
+
+    fn decode<const BYTES: usize>(&self, value: impl Fn([u8; BYTES]) -> f64) -> Vec<f64> {
+        self.bytes().as_chunks().0.iter().copied().map(value).collect()
     }
 
     pub(crate) fn value(&self, index: usize) -> f64 {

@@ -47,38 +47,45 @@ fn largest_error(got: &Array, want: &Array, scale: Scale) -> f64 {
     if got.shape() != want.shape() {
         return f64::INFINITY;
     }
-    errors(got, want, scale).fold(0.0, f64::max)
+    if got == want {
+        return 0.0;
+    }
+    let larger = |largest, error| if error > largest { error } else { largest };
+    errors(got, want, scale).into_iter().fold(0.0, larger)
 }
 
 /// Of the finite values.
-fn rms(values: impl Iterator<Item = f64>) -> f64 {
-    let finite = values.filter(|value| value.is_finite());
+fn rms(values: &[f64]) -> f64 {
+    let finite = values.iter().filter(|value| value.is_finite());
     let (count, squares) =
         finite.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value * value));
     f64::sqrt(squares / f64::max(count, 1.0))
 }
 
-fn errors(got: &Array, want: &Array, scale: Scale) -> impl Iterator<Item = f64> {
-    let whole_rms = rms(want.values());
-    let width = want.shape().last().map_or(1, |&width| width.max(1));
-    let row_rms: Vec<_> = match scale {
-        Scale::Whole => Vec::new(),
-        Scale::Row => (0..want.values().len())
-            .step_by(width)
-            .map(|first| rms((first..first + width).map(|index| want.value(index))))
-            .collect(),
-    };
-    let error = move |(index, (got_value, want_value)): (usize, (f64, f64))| {
-        let distance = match got.wide_integer(index).zip(want.wide_integer(index)) {
-            // Beyond 2⁵³, neighbouring integers are the same `f64`.
-            Some((got, want)) => got.abs_diff(want) as f64,
-            None => distance(got_value, want_value),
+fn errors(got: &Array, want: &Array, scale: Scale) -> Vec<f64> {
+    let (mut errors, wanted) = (got.to_vec(), want.to_vec());
+    errors.iter_mut().zip(&wanted).for_each(|(got, &want)| *got = distance(*got, want));
+    // Beyond 2⁵³, neighbouring integers are the same `f64`.
+    for (index, error) in errors.iter_mut().enumerate() {
+        let Some((got, want)) = got.wide_integer(index).zip(want.wide_integer(index)) else {
+            break;
         };
-        let is_relative = distance > 0.0 && distance.is_finite();
-        let rms = row_rms.get(index / width).map_or(whole_rms, |row| row.max(whole_rms));
-        if is_relative { distance / (want_value.abs() + rms) } else { distance }
-    };
-    got.values().zip(want.values()).enumerate().map(error)
+        *error = got.abs_diff(want) as f64;
+    }
+    let whole_rms = rms(&wanted);
+    let width = want.shape().last().map_or(1, |&width| width.max(1));
+    for (errors, row) in errors.chunks_mut(width).zip(wanted.chunks(width)) {
+        let rms = match scale {
+            Scale::Whole => whole_rms,
+            Scale::Row => rms(row).max(whole_rms),
+        };
+        for (error, want) in errors.iter_mut().zip(row) {
+            if *error > 0.0 && error.is_finite() {
+                *error /= want.abs() + rms;
+            }
+        }
+    }
+    errors
 }
 
 fn distance(got: f64, want: f64) -> f64 {
@@ -126,7 +133,7 @@ impl Verdict {
             if got.shape() != want.shape() {
                 return format!("{name}: expected shape {:?}, got {:?}", want.shape(), got.shape());
             }
-            let at = errors(got, want, scale).position(|each| each == error).unwrap_or(0);
+            let at = errors(got, want, scale).iter().position(|&each| each == error).unwrap_or(0);
             let (want, got) = (element_text(want, at), element_text(got, at));
             format!("{name}: element {at}: expected {want}, got {got}")
         });

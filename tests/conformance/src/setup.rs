@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tensorhal::{Context, Format, Tensor};
 
-use crate::array::strided_offset;
+use crate::array::strided_offsets;
 use crate::{Array, Error, Result};
 
 /// A view's steps and margins could otherwise make a small file ask for any amount of memory.
@@ -101,15 +101,13 @@ impl View {
         // A step along an axis of one slice is never taken, so it may be of any size.
         let jumps: Vec<_> =
             axes.clone().map(|axis| self.steps[axis].saturating_mul(strides[axis])).collect();
-        let place_of = |index: usize| {
-            let place = first + strided_offset(index, shape, &jumps);
-            place..place + width
-        };
+        let offsets = strided_offsets(shape, &jumps);
         let filler = if array.dtype().is_float() { 0xff } else { 0 };
         let mut stored = vec![filler; stored_shape.iter().product::<usize>() * width];
-        let elements = || array.bytes().chunks_exact(width).enumerate();
-        elements().for_each(|(index, element)| stored[place_of(index)].copy_from_slice(element));
-        if elements().any(|(index, element)| stored[place_of(index)] != *element) {
+        let places = offsets.iter().map(|offset| first + offset..first + offset + width);
+        let mut elements = places.zip(array.bytes().chunks_exact(width));
+        elements.clone().for_each(|(place, element)| stored[place].copy_from_slice(element));
+        if self.steps.contains(&0) && elements.any(|(place, element)| stored[place] != *element) {
             return Err(refuse("repeats an axis along which the values differ"));
         }
 

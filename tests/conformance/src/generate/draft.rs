@@ -6,6 +6,7 @@
 use serde_json::Value;
 use tensorhal::DType;
 
+use crate::array::strided_offsets;
 use crate::setup::{Placement, Setup, View};
 use crate::{Array, Case, Result};
 
@@ -181,16 +182,9 @@ impl<'a> Draft<'a> {
         };
         let salt = (self.below(256) << 8 | self.tensors.len()) as u64;
         // Along a repeated axis, every element takes the value of the first.
-        let source = |index: usize| {
-            let (mut rest, mut position, mut stride) = (index, 0, 1);
-            for (&size, &step) in shape.iter().zip(&steps).rev() {
-                position += rest % size * stride * step.min(1);
-                (rest, stride) = (rest / size, stride * size);
-            }
-            position
-        };
-        let values =
-            (0..shape.iter().product()).map(source).map(|position| value(noise(salt, position)));
+        let stride = |axis: usize| steps[axis].min(1) * shape[axis + 1..].iter().product::<usize>();
+        let sources = strided_offsets(shape, &Vec::from_iter((0..shape.len()).map(stride)));
+        let values = sources.into_iter().map(|position| value(noise(salt, position)));
         self.tensors.push((name, Array::from_values(dtype, shape, values)));
         self.setup.layouts.insert(name.to_owned(), placement);
     }

@@ -1,11 +1,12 @@
 //! A copy of one operand between guard bytes, and what a kernel may change in it.
 
+use std::iter;
 use std::ops::Range;
 
 use tensorhal::Result;
 use tensorhal::hal::{ALIGNMENT, Device, Launch, Region, TensorDesc};
 
-use crate::array::strided_offset;
+use crate::array::strided_offsets;
 
 const GUARD_BYTES: usize = 4096;
 /// A NaN in every float type, so that an unwritten output or a stray read spoils the result.
@@ -52,10 +53,7 @@ impl<'a> Shadow<'a> {
         // SAFETY: The caller vouches for the operand, which is as long as the slice.
         unsafe { device.download(original, copy) }?;
         if let Use::Output { desc, is_read: false } = usage {
-            for (byte, _) in copy.iter_mut().zip(roles(desc)).filter(|&(_, role)| role != Role::Gap)
-            {
-                *byte = POISON;
-            }
+            runs(desc).into_iter().for_each(|run| copy[run].fill(POISON));
         }
         // SAFETY: The scratch is live, and as long as the bytes.
         unsafe { device.upload(outer, &before) }?;
@@ -97,37 +95,44 @@ impl<'a> Shadow<'a> {
         let Use::Output { desc, .. } = self.usage else {
             return (after != before).then_some("changed");
         };
-        roles(desc).into_iter().enumerate().find_map(|(at, role)| match role {
-            Role::Gap if after[at] != before[at] => Some("wrote between the elements of"),
-            Role::Padding if after[at] != 0 => Some("did not zero the NZ padding of"),
-            _ => None,
-        })
+        let runs = runs(desc);
+        let mut gaps = runs.windows(2).map(|pair| pair[0].end..pair[1].start);
+        if gaps.any(|gap| after[gap.clone()] != before[gap]) {
+            return Some("wrote between the elements of");
+        }
+        let is_dirty = padding(desc).into_iter().flatten().any(|at| after[at] != 0);
+        is_dirty.then_some("did not zero the NZ padding of")
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Element,
-    Gap,
-    Padding,
+/// The bytes of an output's span that a kernel writes, in ascending order.
+fn runs(desc: &TensorDesc) -> Vec<Range<usize>> {
+    let Some(strides) = desc.strides().filter(|_| !desc.is_contiguous()) else {
+        return Vec::from_iter(iter::once(0..desc.span_bytes()));
+    };
+    // Taking the axes as they lie in memory leaves the sort of the offsets little to do.
+    let mut axes: Vec<_> = strides.iter().copied().zip(desc.shape().iter().copied()).collect();
+    axes.sort_unstable();
+    let (strides, shape): (Vec<_>, Vec<_>) = axes.into_iter().rev().unzip();
+    let mut offsets = strided_offsets(&shape, &strides);
+    offsets.sort_unstable();
+    let width = desc.dtype().bytes_for(1);
+    let neighbours = offsets.chunk_by(|offset, next| next - offset <= 1);
+    neighbours.map(|run| run[0] * width..(run[run.len() - 1] + 1) * width).collect()
 }
 
-/// What each byte of an output's span is for.
-fn roles(desc: &TensorDesc) -> Vec<Role> {
-    let (width, shape) = (desc.dtype().bytes_for(1), desc.shape());
-    let mut roles = vec![Role::Element; desc.span_bytes()];
-    if let Some(strides) = desc.strides().filter(|_| !desc.is_contiguous()) {
-        roles.fill(Role::Gap);
-        for index in 0..desc.elements() {
-            roles[strided_offset(index, shape, strides) * width..][..width].fill(Role::Element);
-        }
-    } else if let (Some(nz), &[.., rows, columns]) = (desc.nz_layout(), shape) {
-        for (line, bytes) in roles.chunks_exact_mut(nz.strip_width() * width).enumerate() {
-            let (row, strip) = (line % nz.padded_rows(), line / nz.padded_rows() % nz.strips());
-            let in_strip = nz.strip_width().min(columns - strip * nz.strip_width());
-            let used = if row < rows { in_strip } else { 0 };
-            bytes[used * width..].fill(Role::Padding);
-        }
-    }
-    roles
+/// The bytes of an output's span that are NZ padding.
+fn padding(desc: &TensorDesc) -> Vec<Range<usize>> {
+    let (Some(nz), &[.., rows, columns]) = (desc.nz_layout(), desc.shape()) else {
+        return Vec::new();
+    };
+    let width = desc.dtype().bytes_for(1);
+    let line_bytes = nz.strip_width() * width;
+    let unused = |line: usize| {
+        let (row, strip) = (line % nz.padded_rows(), line / nz.padded_rows() % nz.strips());
+        let in_strip = nz.strip_width().min(columns - strip * nz.strip_width());
+        let used = if row < rows { in_strip } else { 0 };
+        line * line_bytes + used * width..(line + 1) * line_bytes
+    };
+    (0..desc.span_bytes() / line_bytes).map(unused).filter(|bytes| !bytes.is_empty()).collect()
 }

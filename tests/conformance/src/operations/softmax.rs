@@ -54,6 +54,7 @@ pub(super) fn softmax_line(scores: &[f64]) -> Vec<f64> {
         return vec![0.0; scores.len()];
     }
     let peak = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    let total: f64 = scores.iter().map(|score| (score - peak).exp()).sum();
-    scores.iter().map(|score| (score - peak).exp() / total).collect()
+    let weights: Vec<_> = scores.iter().map(|score| (score - peak).exp()).collect();
+    let total: f64 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
 }

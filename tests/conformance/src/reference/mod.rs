@@ -7,7 +7,7 @@ pub(crate) mod random;
 mod stability;
 pub(crate) mod values;
 
-use tensorhal::{CpuDriver, DType, Drivers, Format};
+use tensorhal::{Context, CpuDriver, DType, Drivers, Format};
 
 use crate::array::check_host_room;
 use crate::generate::noise;
@@ -30,8 +30,15 @@ impl Case {
 
     /// Validates the case, and that the reference will have room.
     fn output_dtypes(&self) -> Result<Vec<DType>> {
-        let cpu = Drivers::new().with_cpu(CpuDriver::new().with_threads(1)).open("cpu")?;
-        let outputs = self.replay(&cpu, Format::Nd, 0)?.outputs;
+        thread_local! {
+            /// Opening a CPU takes longer than a small case does.
+            static CPU: tensorhal::Result<Context> =
+                Drivers::new().with_cpu(CpuDriver::new().with_threads(1)).open("cpu");
+        }
+        let cpu = CPU.with(Clone::clone)?;
+        let outcome = self.replay(&cpu, Format::Nd, 0);
+        cpu.release_memory()?;
+        let outputs = outcome?.outputs;
         let arrays =
             self.inputs().map(|(_, array)| array).chain(outputs.iter().map(|(_, array)| array));
         let elements: usize = arrays.map(|array| array.values().len()).sum();
@@ -67,9 +74,13 @@ impl Inputs<'_> {
         let shake = if array.dtype().is_float() { self.shake } else { 0.0 };
         let salt =
             name.bytes().fold(self.salt, |salt, byte| (salt * 31 + u64::from(byte)) % 1_000_003);
-        let shaken =
-            |index| if shake == 0.0 { 1.0 } else { 1.0 + shake.copysign(noise(salt, index)) };
-        Values::from_fn(array.shape().to_vec(), |index| array.value(index) * shaken(index))
+        let mut data = array.to_vec();
+        if shake > 0.0 {
+            for (index, value) in data.iter_mut().enumerate() {
+                *value *= 1.0 + shake.copysign(noise(salt, index));
+            }
+        }
+        Values { shape: array.shape().to_vec(), data }
     }
 
     pub(crate) fn optional(&self, name: &str) -> Option<Values> {

@@ -31,9 +31,10 @@ impl Case {
         let allowed = MARGIN * default_tolerance(dtype);
         let wanted: Vec<_> = names.iter().filter_map(|name| case.expected(name)).collect();
         for want in &wanted {
-            let largest =
-                want.values().map(f64::abs).filter(|size| size.is_finite()).fold(0.0, f64::max);
-            let rounded = Array::from_values(dtype, want.shape(), want.values())?;
+            let values = want.to_vec();
+            let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite());
+            let largest = sizes.fold(0.0, f64::max);
+            let rounded = Array::from_values(dtype, want.shape(), values)?;
             if (largest > 0.0 && largest < TINY) || relative_error(&rounded, want) > allowed {
                 return Ok(None);
             }
