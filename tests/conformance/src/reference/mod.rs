@@ -4,14 +4,15 @@
 //! so one mistake cannot appear on both sides of a comparison. Nothing is rounded until the end.
 
 pub(crate) mod random;
+mod shake;
 mod stability;
 pub(crate) mod values;
 
 use tensorhal::{Context, CpuDriver, DType, Drivers, Format};
 
 use crate::array::check_host_room;
-use crate::generate::noise;
 use crate::{Array, Case, Result};
+use shake::Shake;
 use values::Values;
 
 /// A bound on the reference's memory for each element of an input or output.
@@ -47,7 +48,7 @@ impl Case {
     }
 
     fn with_reference_in(self, dtypes: &[DType]) -> Result<Self> {
-        let results = Inputs { case: &self, shake: 0.0, salt: 0 }.compute();
+        let results = Inputs { case: &self, shake: None }.compute();
         let mut outputs = Vec::new();
         for ((&name, &dtype), values) in self.operation.outputs().iter().zip(dtypes).zip(results) {
             outputs.push((name, self.expected_array(dtype, values)?));
@@ -61,26 +62,20 @@ impl Case {
     }
 }
 
-/// A case's inputs in `f64`, with each float moved up or down by the share `shake` of itself.
+/// A case's inputs in `f64`, with the floats shaken if there is a shake.
 pub(crate) struct Inputs<'a> {
     pub(crate) case: &'a Case,
-    shake: f64,
-    salt: u64,
+    shake: Option<Shake>,
 }
 
 impl Inputs<'_> {
     pub(crate) fn get(&self, name: &str) -> Values {
         let array = &self.case.tensors[name];
-        let shake = if array.dtype().is_float() { self.shake } else { 0.0 };
-        let salt =
-            name.bytes().fold(self.salt, |salt, byte| (salt * 31 + u64::from(byte)) % 1_000_003);
-        let mut data = array.to_vec();
-        if shake > 0.0 {
-            for (index, value) in data.iter_mut().enumerate() {
-                *value *= 1.0 + shake.copysign(noise(salt, index));
-            }
+        let mut values = Values::of(array);
+        if let Some(shake) = self.shake.filter(|_| array.dtype().is_float()) {
+            shake.apply(name, &mut values);
         }
-        Values { shape: array.shape().to_vec(), data }
+        values
     }
 
     pub(crate) fn optional(&self, name: &str) -> Option<Values> {

@@ -7,6 +7,8 @@
 use tensorhal::DType;
 
 use super::Inputs;
+use super::shake::{Direction, Shake, longest_constant_axis};
+use super::values::Values;
 use crate::{Array, Case, Result, default_tolerance, relative_error};
 
 /// The share of the tolerance that the disturbances here may use.
@@ -23,34 +25,130 @@ impl Case {
     /// As [`with_reference`](Self::with_reference), or `None` if rounding alone could fail it.
     pub(crate) fn with_reference_if_stable(self) -> Result<Option<Self>> {
         let dtypes = self.output_dtypes()?;
-        let case = self.with_reference_in(&dtypes)?;
-        if case.tolerance == Some(0.0) || case.is_never_shaken || !dtypes[0].is_float() {
+        let (case, dtype) = (self.with_reference_in(&dtypes)?, dtypes[0]);
+        if case.tolerance == Some(0.0) || case.is_never_shaken || !dtype.is_float() {
             return Ok(Some(case));
         }
-        let (dtype, names) = (dtypes[0], case.operation.outputs());
-        let allowed = MARGIN * default_tolerance(dtype);
-        let wanted: Vec<_> = names.iter().filter_map(|name| case.expected(name)).collect();
-        for want in &wanted {
+        let is_stable = case.survives_rounding(dtype)?
+            && (!case.has_constant_rows() || case.survives_shakes(dtype, Direction::ByValue)?)
+            && case.survives_shakes(dtype, Direction::ByPosition)?;
+        Ok(is_stable.then_some(case))
+    }
+
+    fn wanted(&self) -> Vec<&Array> {
+        self.operation.outputs().iter().filter_map(|name| self.expected(name)).collect()
+    }
+
+    /// Whether the outputs can be held in their type, `dtype`.
+    fn survives_rounding(&self, dtype: DType) -> Result<bool> {
+        for want in self.wanted() {
             let values = want.to_vec();
             let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite());
             let largest = sizes.fold(0.0, f64::max);
-            let rounded = Array::from_values(dtype, want.shape(), values)?;
-            if (largest > 0.0 && largest < TINY) || relative_error(&rounded, want) > allowed {
-                return Ok(None);
+            let error = relative_error(&Array::from_values(dtype, want.shape(), values)?, want);
+            if (largest > 0.0 && largest < TINY) || error > MARGIN * default_tolerance(dtype) {
+                return Ok(false);
             }
         }
-        let rounds_on_the_way = case.operation.judging().rounds_on_the_way;
-        let shake = SHAKE * default_tolerance(if rounds_on_the_way { dtype } else { DType::F32 });
-        let shakes = if wanted[0].values().len() < SMALL_RESULT { 8 } else { 1 };
+        Ok(true)
+    }
+
+    fn survives_shakes(&self, dtype: DType, direction: Direction) -> Result<bool> {
+        let rounds_on_the_way = self.operation.judging().rounds_on_the_way;
+        let share = SHAKE * default_tolerance(if rounds_on_the_way { dtype } else { DType::F32 });
+        let wanted = self.wanted();
+        let shakes = match direction {
+            _ if wanted[0].values().len() < SMALL_RESULT => 8,
+            Direction::ByPosition => 1,
+            // Constant rows leave few distinct values, however large the result.
+            Direction::ByValue => 3,
+        };
         for salt in 0..shakes {
-            let shaken = Inputs { case: &case, shake, salt }.compute();
-            for (values, want) in shaken.into_iter().zip(&wanted) {
-                let moved = case.expected_array(dtype, values)?;
-                if relative_error(&moved, want) > allowed {
-                    return Ok(None);
+            let shaken = Inputs { case: self, shake: Some(Shake { share, direction, salt }) };
+            for (values, want) in shaken.compute().into_iter().zip(&wanted) {
+                let moved = self.expected_array(dtype, values)?;
+                if relative_error(&moved, want) > MARGIN * default_tolerance(dtype) {
+                    return Ok(false);
                 }
             }
         }
-        Ok(Some(case))
+        Ok(true)
+    }
+
+    fn has_constant_rows(&self) -> bool {
+        let mut floats = self.inputs().filter(|(_, array)| array.dtype().is_float());
+        floats.any(|(_, array)| longest_constant_axis(&Values::of(array)).is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::generate::{Draft, noise};
+
+    /// An input's name, shape, salt and scale, and the position that each element repeats.
+    type Input<'a> = (&'static str, &'a [usize], u64, f64, fn(usize) -> usize);
+
+    fn case(op: &str, attrs: &Value, inputs: &[Input<'_>]) -> Case {
+        let mut draft = Draft::default();
+        for &(name, shape, salt, scale, source) in inputs {
+            draft.fixed(name, DType::F32, shape, |at| scale * noise(salt, source(at)));
+        }
+        if op == "attention" {
+            draft.fixed("key_lengths", DType::I64, &[1], |_| 11.0);
+        }
+        draft.finish(op, attrs).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_set_aside_only_because_roundings_lean(case: Case) {
+        let referenced = case.clone().with_reference().unwrap();
+        assert!(referenced.survives_rounding(DType::F32).unwrap());
+        assert!(referenced.survives_shakes(DType::F32, Direction::ByPosition).unwrap());
+        assert!(case.with_reference_if_stable().unwrap().is_none());
+    }
+
+    /// The CPU misses this very case by rounding alone.
+    #[test]
+    fn attention_between_constant_rows_is_set_aside() {
+        let inputs: [Input<'_>; 4] = [
+            ("q", &[1, 2, 12, 80], 9984, 3.0, |at| at - at % 80),
+            ("k", &[1, 1, 12, 80], 7169, 1.0, |at| at - at % 80),
+            ("v", &[1, 1, 12, 32], 2, 1.0, |at| at),
+            ("mask", &[12, 12], 5636, 2.0, |at| at),
+        ];
+        let attrs = json!({"causal": "top_left"});
+        assert_set_aside_only_because_roundings_lean(case("attention", &attrs, &inputs));
+    }
+
+    /// The CPU misses this one too.
+    #[test]
+    fn a_layer_that_projects_constant_rows_by_constant_rows_is_set_aside() {
+        let [wide, narrow] = [192.0, 33.0].map(|width| 2.0 / f64::sqrt(width));
+        let inputs: [Input<'_>; 12] = [
+            ("query", &[24, 192], 12288, 1.0, |at| at),
+            ("key", &[72, 192], 55553, 1.0, |at| at - at % 192),
+            ("value", &[72, 33], 8962, 1.0, |at| at),
+            ("q_weight", &[192, 192], 18179, wide, |at| at),
+            ("q_bias", &[192], 23812, 0.3, |at| at),
+            ("k_weight", &[192, 192], 32261, wide, |at| at - at % 192),
+            ("k_bias", &[192], 6, 0.3, |at| at),
+            ("v_weight", &[192, 33], 263, narrow, |at| at % 33),
+            ("v_bias", &[192], 7176, 0.3, |at| at),
+            ("out_weight", &[192, 192], 521, wide, |at| at),
+            ("out_bias", &[192], 10, 0.3, |at| at),
+            ("mask", &[], 11, 2.0, |at| at),
+        ];
+        let attrs = json!({"dropout": 0.1, "batch": 3, "heads": 3, "causal": "top_left"});
+        assert_set_aside_only_because_roundings_lean(case("multi_head_attention", &attrs, &inputs));
+    }
+
+    #[test]
+    fn a_sum_of_equal_terms_is_set_aside_only_if_it_is_long() {
+        let sum = |shape| case("reduce", &json!({"kind": "sum"}), &[("x", shape, 1, 1.0, |_| 0)]);
+        assert!(sum(&[65]).with_reference_if_stable().unwrap().is_some());
+        assert_set_aside_only_because_roundings_lean(sum(&[2049]));
     }
 }

@@ -1,5 +1,7 @@
 //! Tensors of `f64` for the references, and broadcasting between them.
 
+use crate::Array;
+
 /// Row-major values.
 #[derive(Clone)]
 pub(crate) struct Values {
@@ -8,6 +10,10 @@ pub(crate) struct Values {
 }
 
 impl Values {
+    pub(crate) fn of(array: &Array) -> Self {
+        Self { shape: array.shape().to_vec(), data: array.to_vec() }
+    }
+
     pub(crate) fn from_fn(shape: Vec<usize>, value: impl FnMut(usize) -> f64) -> Self {
         Self { data: (0..shape.iter().product()).map(value).collect(), shape }
     }
