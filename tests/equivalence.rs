@@ -3,7 +3,8 @@
 //!
 //! `TENSORHAL_CASES` makes the run longer and `TENSORHAL_SEED` makes it different. A shrunk failure
 //! is saved under `target/tmp/failures`, for `tensorhal run`. A device that `TENSORHAL_REQUIRE` names
-//! fails each check in which it leaves everything to the host.
+//! fails each check in which it leaves everything to the host, and any device fails if it leaves the
+//! host more than is pinned here.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -13,6 +14,17 @@ use tensorhal_conformance::{Kit, present_devices};
 
 static DEVICES: LazyLock<Vec<Context>> =
     LazyLock::new(|| present_devices(&Drivers::new()).unwrap());
+
+/// The primitives that a device may leave to the host in a check. A kernel that began to decline
+/// would otherwise go unnoticed, since the host's answers are right.
+fn allowed_on_host(device: &str, check: &str) -> &'static [&'static str] {
+    // CANN's random numbers are not those of the other devices.
+    match (device.starts_with("npu"), check) {
+        (true, "uniform") => &["random_uniform"],
+        (true, "dropout" | "attention" | "multi_head_attention" | "hard_cases") => &["random_keep"],
+        _ => &[],
+    }
+}
 
 /// Runs one check of the kit on each device, and on the CPU with each instruction set.
 fn check_everywhere(name: &str) {
@@ -28,8 +40,11 @@ fn check_everywhere(name: &str) {
         let saved: Vec<_> = report.failures().filter_map(save).collect();
         assert!(report.conforms(), "{report}\nsaved as {saved:?}");
         if device == "cpu" {
-            assert!(report.passed > 0 && report.routes.host == 0, "{report}");
+            assert!(report.passed > 0, "{report}");
         }
+        let allowed = allowed_on_host(device, name);
+        let mut on_host = report.checks.iter().flat_map(|check| &check.on_host);
+        assert!(on_host.all(|primitive| allowed.contains(&primitive.as_str())), "{report}");
     }
 }
 

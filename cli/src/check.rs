@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use tensorhal::Precision;
-use tensorhal_conformance::{CheckReport, Kit, Report, write_whole};
+use tensorhal_conformance::{CheckReport, Credit, Kit, Report, write_whole};
 
 use crate::output::{absence_json, check_file_path, note, print, quoted, report, routes_json};
 use crate::{Settings, Status};
@@ -98,6 +98,7 @@ fn conclude(
     settings: &Settings,
     status: &mut Status,
 ) -> Result<Value> {
+    found.division_of_work().lines().for_each(|line| show(settings, line));
     let mut failures = Vec::new();
     for failure in found.failures() {
         show(settings, failure);
@@ -135,6 +136,8 @@ fn conclude(
     }
     entry["checks"] = found.checks.iter().map(check_json).collect();
     entry["kernels"] = json!(found.kernels);
+    entry["assisted"] = json!(found.assisted);
+    entry["credits"] = found.credits.iter().map(credit_json).collect();
     Ok(entry)
 }
 
@@ -145,5 +148,18 @@ fn check_json(check: &CheckReport) -> Value {
         "unsupported": check.unsupported,
         "failed": check.failures.len(),
         "routes": routes_json(check.routes),
+        "assisted": check.assisted,
+        "set_aside": check.set_aside,
+        "on_host": check.on_host,
+    })
+}
+
+fn credit_json(credit: &Credit) -> Value {
+    json!({
+        "operation": credit.operation,
+        "function": credit.function,
+        "dtype": credit.dtype,
+        "kernel": credit.kernel,
+        "cases": credit.cases,
     })
 }

@@ -86,6 +86,7 @@ fn a_failure_is_saved_as_a_case_that_the_printed_command_replays() {
 #[test]
 fn the_lines_and_the_report_keep_their_keys() {
     const DEVICE: &str = "device present name seed passed unsupported failed routes failures";
+    const CHECK: &str = "check passed unsupported failed routes assisted set_aside on_host";
     let folder = with_toy("return a - b;", "return b - a;");
     let flags = "--plugin toy.so --only binary --cases 8 --seed 0 --json --report report.json";
     let run = tensorhal(folder.path(), &format!("check {flags}"));
@@ -102,12 +103,27 @@ fn the_lines_and_the_report_keep_their_keys() {
     assert_eq!(devices.last().unwrap()["failures"][0], *failure);
     for device in devices {
         if device["present"] == true {
-            assert_keys(device, &format!("{DEVICE} checks kernels"));
-            assert_keys(&device["checks"][0], "check passed unsupported failed routes");
+            assert_keys(device, &format!("{DEVICE} checks kernels assisted credits"));
+            assert_keys(&device["checks"][0], CHECK);
+            assert_keys(&device["credits"][0], "operation function dtype kernel cases");
         } else {
             assert_keys(device, "device present reason");
         }
     }
+}
+
+#[test]
+fn a_kernel_is_credited_if_it_was_right_even_beside_the_host() {
+    let folder = with_toy("return a - b;", "return b - a;");
+    let flags = "--plugin toy.so --device toy --cases 8 --report report.json";
+    let run = tensorhal(folder.path(), &format!("check {flags} --only binary,linear"));
+    let toy = &report_in(&folder)["devices"][0];
+    let linear = &toy["checks"][1];
+    assert!(linear["passed"].as_u64() < linear["assisted"].as_u64(), "{linear}");
+    assert!(linear["on_host"].as_array().unwrap().contains(&json!("matmul")), "{linear}");
+    let right = run.stdout.lines().find(|line| line.starts_with("right in f32:")).unwrap();
+    // The check of binary ends at `sub`, so `mul` has run only inside linear, beside the host.
+    assert!(right.contains("binary.mul") && !right.contains("binary.sub"), "{right}");
 }
 
 #[test]

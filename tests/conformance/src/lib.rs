@@ -52,7 +52,7 @@ pub use compare::{Verdict, default_tolerance, relative_error};
 pub use comparison::{Comparison, Divergence};
 pub use custom::check_custom;
 pub use error::{Error, Result};
-pub use kit::{CheckReport, Failure, Kit, Report, check};
+pub use kit::{CheckReport, Credit, Failure, Kit, Report, check};
 pub use replay::Outcome;
 pub use survey::present_devices;
 

@@ -6,13 +6,13 @@ use tensorhal::hal::{Device, Kernel, Launch, Memory, Offer, OpDesc, Packing, Reg
 use tensorhal::{DeviceInfo, Result};
 
 use super::shadow::{Shadow, Use};
-use super::{Finding, KernelNames};
+use super::{Finding, KernelUse, Launched};
 
 #[derive(Clone)]
 pub(super) struct Guarded {
     pub(super) device: Arc<dyn Device>,
     pub(super) finding: Finding,
-    pub(super) launched: KernelNames,
+    pub(super) launched: Launched,
 }
 
 // SAFETY: Memory and ordering are the wrapped device's own.
@@ -90,8 +90,8 @@ unsafe impl Kernel for GuardedKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let name = self.name().to_owned();
-        self.on.launched.lock().unwrap_or_else(PoisonError::into_inner).insert(name);
+        let used = KernelUse::new(self.name(), &self.desc);
+        self.on.launched.lock().unwrap_or_else(PoisonError::into_inner).insert(used);
         let (device, mut shadows) = (&*self.on.device, Vec::new());
         for (name, region, usage) in self.operands(call) {
             // SAFETY: The region is an operand of this launch, which the caller vouches for.

@@ -7,10 +7,11 @@ mod device;
 mod shadow;
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tensorhal::hal::Device;
+use tensorhal::hal::{Device, Op, OpDesc};
 use tensorhal::{Context, Drivers, ErrorKind, Fallback, Format};
 
 use crate::{Case, Outcome, Result, Verdict};
@@ -23,7 +24,7 @@ use device::Guarded;
 pub struct Guard {
     context: Context,
     finding: Finding,
-    launched: KernelNames,
+    launched: Launched,
     has_strayed: bool,
 }
 
@@ -31,7 +32,7 @@ impl Guard {
     /// Opens the device called `name`.
     pub fn open(drivers: &Drivers, name: &str, fallback: Fallback) -> Result<Self> {
         let finding = Finding::default();
-        let launched = KernelNames::default();
+        let launched = Launched::default();
         let wrap = |device: Box<dyn Device>| -> Box<dyn Device> {
             let device = device.into();
             Box::new(Guarded { device, finding: finding.clone(), launched: launched.clone() })
@@ -64,9 +65,9 @@ impl Guard {
         is_working(&self.context)
     }
 
-    /// The name of each kernel that has been launched, in alphabetical order.
-    pub(crate) fn launched(&self) -> Vec<String> {
-        self.launched.lock().unwrap_or_else(PoisonError::into_inner).iter().cloned().collect()
+    /// The kernels that have been launched since this was last asked.
+    pub(crate) fn take_launched(&self) -> BTreeSet<KernelUse> {
+        mem::take(&mut self.launched.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -76,7 +77,33 @@ pub(crate) fn is_working(context: &Context) -> bool {
     catch_unwind(AssertUnwindSafe(round_trip)).is_ok_and(|read| read.is_ok())
 }
 
-type KernelNames = Arc<Mutex<BTreeSet<String>>>;
+type Launched = Arc<Mutex<BTreeSet<KernelUse>>>;
+
+/// A kernel, and what it was launched for. A plugin need not tell its kernels apart by name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KernelUse {
+    pub(crate) operation: &'static str,
+    /// The function of a unary, binary or reduce.
+    pub(crate) function: Option<&'static str>,
+    /// That of the first input, or without one, of the output.
+    pub(crate) dtype: &'static str,
+    pub(crate) kernel: String,
+}
+
+impl KernelUse {
+    fn new(kernel: &str, desc: &OpDesc) -> Self {
+        let function = match *desc.op() {
+            Op::Unary(function) => Some(function.name()),
+            Op::Binary(function) => Some(function.name()),
+            Op::Reduce { reduction, .. } => Some(reduction.name()),
+            _ => None,
+        };
+        // A select's first input is its condition.
+        let typed = desc.input(0).filter(|_| *desc.op() != Op::Select);
+        let dtype = typed.unwrap_or(&desc.outputs()[0]).dtype().name();
+        Self { operation: desc.op().name(), function, dtype, kernel: kernel.to_owned() }
+    }
+}
 
 /// The first thing that a kernel did wrong. Clones share it.
 #[derive(Clone, Debug, Default)]

@@ -1,6 +1,7 @@
 //! The conformance check: everything that the kit knows, run on one device.
 
 mod claims;
+mod credit;
 mod report;
 mod search;
 mod sequences;
@@ -13,6 +14,7 @@ use tensorhal::hal::Driver;
 use crate::Result;
 use crate::generate::hard_cases;
 use crate::operations::FAMILIES;
+pub use credit::Credit;
 pub use report::{CheckReport, Failure, Report};
 use search::Search;
 pub use settings::Kit;
@@ -94,7 +96,8 @@ impl Kit {
         if self.requires(&report.device) {
             report.fail_if_the_host_did_everything();
         }
-        report.kernels = subject.launched();
+        report.kernels = subject.ledger().kernel_names();
+        report.credits = subject.ledger().credits();
         Ok(report)
     }
 }
@@ -102,7 +105,7 @@ impl Kit {
 fn try_hard_cases(subject: &mut Subject, check: &mut CheckReport) -> Result<()> {
     for (name, case) in hard_cases()? {
         match subject.examine(&case.with_reference()?, true)? {
-            Ok(routes) => check.count(routes),
+            Ok(work) => check.count(&work),
             Err(failure) => {
                 check.failures.push(Failure { name, ..*failure });
                 if subject.is_lost() {

@@ -1,10 +1,12 @@
 //! What a conformance check found.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use tensorhal::{Context, Routes};
 
+use super::credit::{Credit, Work};
 use crate::survey::REQUIRE;
 use crate::{Case, Result};
 
@@ -25,12 +27,16 @@ pub struct Report {
     pub passed: u64,
     /// The total of [`CheckReport::unsupported`].
     pub unsupported: u64,
+    /// The total of [`CheckReport::assisted`].
+    pub assisted: u64,
     /// The total of [`CheckReport::routes`].
     pub routes: Routes,
     /// Each check that ran.
     pub checks: Vec<CheckReport>,
     /// The name of each kernel that was launched, except by `sequences`, in alphabetical order.
     pub kernels: Vec<String>,
+    /// The kernels that ran only in runs that were right, except by `sequences`, by operation.
+    pub credits: Vec<Credit>,
 }
 
 /// What one check found. It prints as a row of the table.
@@ -43,8 +49,14 @@ pub struct CheckReport {
     pub passed: u64,
     /// The cases that were right, but only with the host running some primitive.
     pub unsupported: u64,
-    /// The routes of all those cases.
+    /// Those of the unsupported cases in which kernels of the device did part of the work.
+    pub assisted: u64,
+    /// The random cases that were never run, because rounding alone could have failed them.
+    pub set_aside: u64,
+    /// The routes of the passed and unsupported cases.
     pub routes: Routes,
+    /// The primitives that the host ran in them.
+    pub on_host: BTreeSet<String>,
     /// What the device got wrong. A check of random cases stops at its first failure.
     pub failures: Vec<Failure>,
 }
@@ -64,11 +76,19 @@ pub struct Failure {
 impl CheckReport {
     /// The heading of the table that these are the rows of.
     #[doc(hidden)]
-    pub const HEADING: &str = "check                 passed  unsupported  failed  routes";
+    pub const HEADING: &str = "check                 passed  unsupported  assisted  failed  routes";
 
     pub(super) fn new(name: &str) -> Self {
-        let name = name.to_owned();
-        Self { name, passed: 0, unsupported: 0, routes: Routes::default(), failures: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            passed: 0,
+            unsupported: 0,
+            assisted: 0,
+            set_aside: 0,
+            routes: Routes::default(),
+            on_host: BTreeSet::new(),
+            failures: Vec::new(),
+        }
     }
 
     fn shows_the_device_at_work(&self) -> bool {
@@ -77,9 +97,12 @@ impl CheckReport {
     }
 
     /// Counts a case that was right, unless its result was empty and so nothing ran.
-    pub(super) fn count(&mut self, routes: Routes) {
+    pub(super) fn count(&mut self, work: &Work) {
+        let routes = work.routes;
+        self.on_host.extend(work.on_host.iter().map(|&primitive| primitive.to_owned()));
         if routes.host > 0 {
             self.unsupported += 1;
+            self.assisted += u64::from(routes.native + routes.converted > 0);
         } else if routes != Routes::default() {
             self.passed += 1;
         }
@@ -96,15 +119,18 @@ impl Report {
             seed,
             passed: 0,
             unsupported: 0,
+            assisted: 0,
             routes: Routes::default(),
             checks: Vec::new(),
             kernels: Vec::new(),
+            credits: Vec::new(),
         }
     }
 
     pub(super) fn add(&mut self, check: CheckReport) {
         self.passed += check.passed;
         self.unsupported += check.unsupported;
+        self.assisted += check.assisted;
         self.routes += check.routes;
         self.checks.push(check);
     }
@@ -145,6 +171,27 @@ impl Report {
         Ok(Some(path))
     }
 
+    /// What the device has shown that it can do, and what it left to the host, unless that is nothing.
+    #[doc(hidden)]
+    pub fn division_of_work(&self) -> String {
+        if self.unsupported == 0 {
+            return String::new();
+        }
+        let mut by_dtype = BTreeMap::<_, Vec<_>>::new();
+        for Credit { operation, function, dtype, .. } in &self.credits {
+            let name =
+                function.as_ref().map_or(operation.clone(), |it| format!("{operation}.{it}"));
+            by_dtype.entry(dtype).or_default().push(name);
+        }
+        let right = by_dtype.into_iter().map(|(dtype, mut names)| {
+            names.dedup();
+            format!("right in {dtype}: {}\n", names.join(" "))
+        });
+        let on_host = self.checks.iter().flat_map(|check| &check.on_host).map(String::as_str);
+        let on_host = Vec::from_iter(BTreeSet::from_iter(on_host)).join(" ");
+        right.chain([format!("on the host: {on_host}\n")]).collect()
+    }
+
     /// The totals, in one line.
     #[doc(hidden)]
     pub fn summary(&self) -> String {
@@ -157,8 +204,9 @@ impl Report {
 
 impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, passed, unsupported, routes, failures } = self;
-        write!(f, "{name:<20} {passed:>7} {unsupported:>12} {:>7}  {routes}", failures.len())
+        let Self { name, passed, unsupported, assisted, routes, .. } = self;
+        let failed = self.failures.len();
+        write!(f, "{name:<20} {passed:>7} {unsupported:>12} {assisted:>9} {failed:>7}  {routes}")
     }
 }
 
@@ -178,6 +226,7 @@ impl fmt::Display for Report {
         let Self { device, name, seed, .. } = self;
         writeln!(f, "{device} ({name}), seed {seed}\n{}", CheckReport::HEADING)?;
         self.checks.iter().try_for_each(|check| writeln!(f, "{check}"))?;
+        f.write_str(&self.division_of_work())?;
         self.failures().try_for_each(|failure| writeln!(f, "{failure}"))?;
         f.write_str(&self.summary())
     }

@@ -7,6 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseResult, TestError, TestRng, TestRunner};
 
+use super::credit::Work;
 use super::subject::Subject;
 use super::{CheckReport, Failure, SEQUENCES, sequences};
 use crate::generate::{Draft, ROLLS};
@@ -86,7 +87,7 @@ impl Search {
                 .inspect_err(|_| is_shrinking.set(true))
                 .map_err(TestCaseError::fail)?;
             if !is_shrinking.get() {
-                counts.borrow_mut().count(context.routes());
+                counts.borrow_mut().count(&Work::of_unguarded(&context));
             }
             Ok(())
         });
@@ -130,10 +131,11 @@ impl Trials<'_> {
 
     fn examine(&mut self, draft: Draft<'_>, attrs: &serde_json::Value) -> TestCaseResult {
         let Some(case) = draft.finish(self.family.op, attrs)?.with_reference_if_stable()? else {
+            self.check.set_aside += u64::from(self.smallest.is_none());
             return Err(TestCaseError::reject("rounding alone could exceed the tolerance"));
         };
         match self.subject.examine(&case, !self.family.fusions.is_empty())? {
-            Ok(routes) if self.smallest.is_none() => self.check.count(routes),
+            Ok(work) if self.smallest.is_none() => self.check.count(&work),
             Ok(_) => {}
             Err(failure) => {
                 return Err(TestCaseError::fail(self.smallest.insert(*failure).reason.clone()));

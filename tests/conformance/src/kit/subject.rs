@@ -2,8 +2,9 @@
 
 use std::iter;
 
-use tensorhal::{Context, Drivers, Format, Fusions, Route, Routes};
+use tensorhal::{Context, Drivers, Format, Fusions, Route};
 
+use super::credit::{Ledger, Work};
 use super::{Failure, Kit};
 use crate::guard::is_working;
 use crate::setup::Placement;
@@ -19,6 +20,7 @@ pub(super) struct Subject {
     cpu: Context,
     fusions: Fusions,
     identical_to_cpu: bool,
+    ledger: Ledger,
 }
 
 /// One way of running a case, and what came of it.
@@ -36,6 +38,7 @@ impl Subject {
             cpu: tensorhal::open("cpu")?,
             fusions: kit.fusions,
             identical_to_cpu: kit.identical_to_cpu,
+            ledger: Ledger::default(),
         })
     }
 
@@ -48,8 +51,8 @@ impl Subject {
         &self.plain
     }
 
-    pub(super) fn launched(&self) -> Vec<String> {
-        self.guard.launched()
+    pub(super) fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
     /// Whether a fault has ended the device's work for good, as one in a CUDA kernel does. Every
@@ -61,11 +64,23 @@ impl Subject {
     /// Runs a case in plain ND, in NZ and in its own layouts, and each unfused too if `is_fused`.
     ///
     /// Every run must agree with the reference, with the CPU, and with the device's first run.
-    /// Returns the routes of them all.
-    pub(super) fn examine(&mut self, case: &Case, is_fused: bool) -> Result<Judged<Routes>> {
+    pub(super) fn examine(&mut self, case: &Case, is_fused: bool) -> Result<Judged<Work>> {
+        let mut work = Work::default();
+        let judged = self.compare_runs(case, is_fused, &mut work)?;
+        if judged.is_ok() {
+            self.ledger.credit(&work.kernels);
+        } else {
+            self.ledger.note(work.kernels.clone());
+            self.ledger.suspect(self.guard.take_launched());
+        }
+        Ok(judged.map(|()| work))
+    }
+
+    /// Adds to `work` each run that is right.
+    fn compare_runs(&mut self, case: &Case, is_fused: bool, work: &mut Work) -> Result<Judged<()>> {
         let layouts = layouts_of(case);
         let on_cpu = layouts[0].1.replay(&self.cpu, Format::Nd, 0)?;
-        let (mut first, mut routes) = (None::<Run>, Routes::default());
+        let mut first = None::<Run>;
         for fusions in iter::once(self.fusions).chain(is_fused.then(Fusions::none)) {
             for (layout, case) in &layouts {
                 let label = format!("{layout}, fusion {fusions}");
@@ -83,11 +98,11 @@ impl Subject {
                 {
                     return Ok(Err(failure));
                 }
-                routes += run.outcome.routes;
+                work.add(&run.outcome, self.guard.take_launched());
                 first.get_or_insert(run);
             }
         }
-        Ok(Ok(routes))
+        Ok(Ok(()))
     }
 
     fn run(&mut self, mut case: Case, label: String) -> Judged<Run> {
@@ -107,11 +122,15 @@ impl Subject {
     pub(super) fn decline_of(&mut self, case: Case) -> Judged<Option<String>> {
         let mut case = case.with_fusions(self.fusions);
         case.setup.guard = true;
-        let outcome = match self.guard.replay(&case, Format::Nd, 0) {
+        let replayed = self.guard.replay(&case, Format::Nd, 0);
+        let kernels = self.guard.take_launched();
+        self.ledger.note(kernels.clone());
+        let outcome = match replayed {
             Ok(outcome) => outcome,
             Err(error) => return Ok(Some(error.to_string())),
         };
         if let Some(reason) = outcome.verdict.and_then(|verdict| verdict.reason) {
+            self.ledger.suspect(kernels);
             return Err(failure(case, reason));
         }
         let decline = outcome.declines.iter().find(|decline| decline.route == Route::Decomposed);
