@@ -72,7 +72,8 @@ impl Array {
         Self { dtype, shape, buffer, range }
     }
 
-    fn owning(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
+    /// `bytes` must hold exactly the elements of `shape`.
+    pub(crate) fn owning(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
         let range = 0..bytes.len();
         Self::within(dtype, shape.to_vec(), Arc::new(bytes), range)
     }

@@ -137,7 +137,21 @@ impl Case {
             let reason = Some("y: the copy changed the bits of a NaN or of a zero".to_owned());
             return Some(Verdict { error: f64::INFINITY, reason, ..verdict });
         }
+        if verdict.passed()
+            && let Some(at) = self.zero_of_the_wrong_sign(&outputs[0].1)
+        {
+            let reason = Some(format!("y: element {at}: the zero has the wrong sign"));
+            return Some(Verdict { error: f64::INFINITY, reason, ..verdict });
+        }
         Some(verdict)
+    }
+
+    fn zero_of_the_wrong_sign(&self, y: &Array) -> Option<usize> {
+        let expected = self.expected("y").filter(|_| self.setup.signed_zeros)?;
+        let mut pairs = y.values().zip(expected.values());
+        pairs.position(|(got, want)| {
+            want == 0.0 && got.is_sign_negative() != want.is_sign_negative()
+        })
     }
 
     /// The measure cannot tell one NaN or one zero from another, and a plain copy must.

@@ -29,6 +29,7 @@
 mod array;
 mod attention_test;
 mod case;
+mod clauses;
 mod compare;
 mod comparison;
 mod custom;

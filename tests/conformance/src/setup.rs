@@ -26,6 +26,22 @@ pub(crate) struct Setup {
     pub(crate) in_place: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) guard: bool,
+    /// Under a guard, a kernel that asks for scratch runs again with that guarded too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) guard_scratch: bool,
+    /// Under a guard, each kernel writes its outputs in this layout if the device will.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) outputs: Option<OutputLayout>,
+    /// A zero must have the sign of the one that is expected.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) signed_zeros: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OutputLayout {
+    Strided,
+    Nz,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

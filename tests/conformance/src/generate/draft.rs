@@ -45,6 +45,8 @@ pub(crate) struct Draft<'a> {
     pub(crate) picks: Vec<usize>,
     /// Set for a plain case of friendly sizes in this type.
     typical: Option<DType>,
+    /// The types to keep to, where the operation takes any of them.
+    preferred: &'a [DType],
     tensors: Vec<(&'static str, Result<Array>)>,
     pub(crate) setup: Setup,
     pub(crate) is_exact: bool,
@@ -55,6 +57,10 @@ pub(crate) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(crate) fn rolling(rolls: &'a [u8]) -> Self {
         Self { rolls, ..Self::default() }
+    }
+
+    pub(crate) fn preferring(self, preferred: &'a [DType]) -> Self {
+        Self { preferred, ..self }
     }
 
     pub(crate) fn typical(dtype: DType) -> Self {
@@ -81,7 +87,9 @@ impl<'a> Draft<'a> {
     }
 
     pub(crate) fn dtype(&mut self, options: &[DType]) -> DType {
-        self.typical.unwrap_or(self.pick(options))
+        let mut preferred = options.to_vec();
+        preferred.retain(|dtype| self.preferred.contains(dtype));
+        self.typical.unwrap_or(self.pick(if preferred.is_empty() { options } else { &preferred }))
     }
 
     /// The size of a batch or a number of heads.

@@ -1,18 +1,20 @@
 //! A device that launches each of another's kernels on shadows of the operands.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorhal::hal::{Device, Kernel, Launch, Memory, Offer, OpDesc, Packing, Region, TensorDesc};
 use tensorhal::{DeviceInfo, Result};
 
+use super::rearranged::{collect, with_outputs_in};
 use super::shadow::{Shadow, Use};
-use super::{Finding, KernelUse, Launched};
+use super::{Demands, Finding, KernelUse, Launched};
 
 #[derive(Clone)]
 pub(super) struct Guarded {
     pub(super) device: Arc<dyn Device>,
     pub(super) finding: Finding,
     pub(super) launched: Launched,
+    pub(super) demands: Arc<Mutex<Demands>>,
 }
 
 // SAFETY: Memory and ordering are the wrapped device's own.
@@ -81,15 +83,11 @@ impl GuardedKernel {
         }
         operands
     }
-}
 
-// SAFETY: The wrapped kernel works on scratch, and only outputs are copied back.
-unsafe impl Kernel for GuardedKernel {
-    fn name(&self) -> &str {
-        self.kernel.name()
-    }
-
-    unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
+    /// # Safety
+    ///
+    /// As for [`Kernel::launch`].
+    unsafe fn launch_on_shadows(&self, call: &mut Launch<'_>, guard_scratch: bool) -> Result<()> {
         let used = KernelUse::new(self.name(), &self.desc);
         self.on.launched.lock().unwrap_or_else(PoisonError::into_inner).insert(used);
         let (device, mut shadows) = (&*self.on.device, Vec::new());
@@ -104,12 +102,35 @@ unsafe impl Kernel for GuardedKernel {
         let inputs: Vec<_> = call.inputs().iter().map(|input| input.map(moved)).collect();
         let outputs: Vec<_> = call.outputs().iter().copied().map(moved).collect();
         let host_copies: Vec<_> = (0..inputs.len()).map(|slot| call.host_copy(slot)).collect();
-        let mut scratch = |bytes| call.scratch(bytes);
-        let mut shadowed =
-            Launch::new(&inputs, &outputs, &mut scratch).with_host_copies(&host_copies);
-        // SAFETY: The shadows have the operands' sizes, alignments and contents, and operands that
-        // were one region share one shadow.
-        unsafe { self.kernel.launch(&mut shadowed) }?;
+        let launch = |scratch: &mut dyn FnMut(usize) -> Result<Region>| {
+            let mut shadowed =
+                Launch::new(&inputs, &outputs, scratch).with_host_copies(&host_copies);
+            // SAFETY: The shadows have the operands' sizes, alignments and contents, and operands
+            // that were one region share one shadow.
+            unsafe { self.kernel.launch(&mut shadowed) }
+        };
+        let mut asked = Vec::new();
+        launch(&mut |bytes| call.scratch(bytes).inspect(|&region| asked.push(region)))?;
+
+        // Nothing may be uploaded from within a launch, so scratch can be guarded only in a second
+        // one, when its sizes are known.
+        if guard_scratch && !asked.is_empty() {
+            for (_, shadow) in &shadows {
+                // SAFETY: The launch that the shadow was cast for is still in progress.
+                unsafe { shadow.reset(device) }?;
+            }
+            let mut ready = Vec::new();
+            for region in asked {
+                // SAFETY: The region is scratch of this launch.
+                let shadow = unsafe { Shadow::cast(device, call, region, Use::Scratch) }?;
+                ready.push((region.bytes(), shadow.inner));
+                shadows.push(("its scratch".to_owned(), shadow));
+            }
+            launch(&mut |bytes| match ready.iter().position(|&(size, _)| size == bytes) {
+                Some(at) => Ok(ready.remove(at).1),
+                None => call.scratch(bytes),
+            })?;
+        }
 
         for (name, shadow) in &shadows {
             // SAFETY: The launch that the shadow was cast for is still in progress.
@@ -118,5 +139,62 @@ unsafe impl Kernel for GuardedKernel {
             }
         }
         Ok(())
+    }
+
+    /// Has the device write the outputs as `desc` lays them out, and says whether it would.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernel::launch`]. `desc` is the kernel's own, but for the layout of its outputs.
+    unsafe fn launch_rearranged(&self, call: &mut Launch<'_>, desc: OpDesc) -> Result<bool> {
+        let device = &*self.on.device;
+        let Offer::Kernel(kernel) = device.prepare(&desc)? else { return Ok(false) };
+        let mut outputs = Vec::new();
+        for output in desc.outputs() {
+            let region = call.scratch(output.span_bytes())?;
+            // SAFETY: The scratch is live, and as long as the bytes.
+            unsafe { device.upload(region, &vec![0; region.bytes()]) }?;
+            outputs.push(region);
+        }
+        let other = Self { kernel, desc, on: self.on.clone() };
+        let inputs = call.inputs();
+        let mut scratch = |bytes| call.scratch(bytes);
+        // SAFETY: The inputs are the caller's, and each output is fresh and has its span. Without
+        // host copies, this also shows that the kernel can do without them.
+        let launched = unsafe {
+            other.launch_on_shadows(&mut Launch::new(inputs, &outputs, &mut scratch), false)
+        };
+        // The other kernel is about to be dropped, and must have no work queued.
+        device.synchronize()?;
+        if launched.as_ref().is_err_and(|error| error.is_refusal()) {
+            return Ok(false);
+        }
+        launched?;
+        for ((desc, source), &output) in
+            other.desc.outputs().iter().zip(outputs).zip(call.outputs())
+        {
+            // SAFETY: The source is scratch of this launch, and the output is its contiguous twin.
+            unsafe { collect(device, desc, source, output) }?;
+        }
+        Ok(true)
+    }
+}
+
+// SAFETY: The wrapped kernel works on scratch, and only outputs are copied back.
+unsafe impl Kernel for GuardedKernel {
+    fn name(&self) -> &str {
+        self.kernel.name()
+    }
+
+    unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
+        let demands = *self.on.demands.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(desc) = demands.outputs.and_then(|layout| with_outputs_in(&self.desc, layout))
+            // SAFETY: The caller's promise is passed on, and only the outputs' layout differs.
+            && unsafe { self.launch_rearranged(call, desc) }?
+        {
+            return Ok(());
+        }
+        // SAFETY: The caller's promise is passed on.
+        unsafe { self.launch_on_shadows(call, demands.guard_scratch) }
     }
 }

@@ -4,6 +4,7 @@
 //! everything that the kernel had no business writing is compared with what was there.
 
 mod device;
+mod rearranged;
 mod shadow;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tensorhal::hal::{Device, Op, OpDesc};
 use tensorhal::{Context, Drivers, ErrorKind, Fallback, Format};
 
+use crate::setup::{OutputLayout, Setup};
 use crate::{Case, Outcome, Result, Verdict};
 use device::Guarded;
 
@@ -25,6 +27,7 @@ pub struct Guard {
     context: Context,
     finding: Finding,
     launched: Launched,
+    demands: Arc<Mutex<Demands>>,
     has_strayed: bool,
 }
 
@@ -33,17 +36,26 @@ impl Guard {
     pub fn open(drivers: &Drivers, name: &str, fallback: Fallback) -> Result<Self> {
         let finding = Finding::default();
         let launched = Launched::default();
+        let demands = Arc::<Mutex<Demands>>::default();
         let wrap = |device: Box<dyn Device>| -> Box<dyn Device> {
             let device = device.into();
-            Box::new(Guarded { device, finding: finding.clone(), launched: launched.clone() })
+            Box::new(Guarded {
+                device,
+                finding: finding.clone(),
+                launched: launched.clone(),
+                demands: demands.clone(),
+            })
         };
         let context = drivers.open_wrapped(name, wrap)?.with_fallback(fallback);
-        Ok(Self { context, finding, launched, has_strayed: false })
+        Ok(Self { context, finding, launched, demands, has_strayed: false })
     }
 
     /// As [`Case::replay`], but a stray write fails the case whatever comes of it, and a panic
     /// in the device is an error.
     pub fn replay(&mut self, case: &Case, format: Format, repeat: usize) -> Result<Outcome> {
+        let Setup { guard_scratch, outputs, .. } = case.setup;
+        *self.demands.lock().unwrap_or_else(PoisonError::into_inner) =
+            Demands { guard_scratch, outputs };
         let replay = AssertUnwindSafe(|| case.replay(&self.context, format, repeat));
         // The panic hook has already printed the message.
         let panicked =
@@ -75,6 +87,13 @@ impl Guard {
 pub(crate) fn is_working(context: &Context) -> bool {
     let round_trip = || context.tensor(&[1], &[1i32])?.to_vec::<i32>();
     catch_unwind(AssertUnwindSafe(round_trip)).is_ok_and(|read| read.is_ok())
+}
+
+/// What the [`Setup`] of the case being replayed asks of each launch.
+#[derive(Clone, Copy, Debug, Default)]
+struct Demands {
+    guard_scratch: bool,
+    outputs: Option<OutputLayout>,
 }
 
 type Launched = Arc<Mutex<BTreeSet<KernelUse>>>;

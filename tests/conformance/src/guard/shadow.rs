@@ -19,6 +19,7 @@ const CANARY: u8 = 0xa5;
 pub(super) enum Use<'a> {
     Input,
     Output { desc: &'a TensorDesc, is_read: bool },
+    Scratch,
 }
 
 /// What a kernel is given in place of an operand, during one launch.
@@ -38,7 +39,7 @@ impl<'a> Shadow<'a> {
     ///
     /// # Safety
     ///
-    /// `original` is an operand of `call`, which is in progress on `device`.
+    /// `original` is an operand or scratch of `call`, which is in progress on `device`.
     pub(super) unsafe fn cast(
         device: &dyn Device,
         call: &mut Launch<'_>,
@@ -50,8 +51,12 @@ impl<'a> Shadow<'a> {
         let filler = if matches!(usage, Use::Input) { POISON } else { CANARY };
         let mut before = vec![filler; outer.bytes()];
         let copy = &mut before[start..start + original.bytes()];
-        // SAFETY: The caller vouches for the operand, which is as long as the slice.
-        unsafe { device.download(original, copy) }?;
+        if matches!(usage, Use::Scratch) {
+            copy.fill(POISON);
+        } else {
+            // SAFETY: The caller vouches for the operand, which is as long as the slice.
+            unsafe { device.download(original, copy) }?;
+        }
         if let Use::Output { desc, is_read: false } = usage {
             runs(desc).into_iter().for_each(|run| copy[run].fill(POISON));
         }
@@ -59,6 +64,19 @@ impl<'a> Shadow<'a> {
         unsafe { device.upload(outer, &before) }?;
         let inner = Region::new(outer.memory(), outer.offset_bytes() + start, original.bytes());
         Ok(Self { original, inner, outer, before, usage })
+    }
+
+    /// Undoes what a launch wrote to an output.
+    ///
+    /// # Safety
+    ///
+    /// The launch that this was cast for is still in progress on `device`.
+    pub(super) unsafe fn reset(&self, device: &dyn Device) -> Result<()> {
+        if !matches!(self.usage, Use::Output { .. }) {
+            return Ok(());
+        }
+        // SAFETY: Scratch lives as long as its launch, and the copy is as long as the span.
+        unsafe { device.upload(self.inner, &self.before[self.span()]) }
     }
 
     /// Copies an output back, and says what the kernel did to the operand that it should not have.
@@ -92,8 +110,10 @@ impl<'a> Shadow<'a> {
             return Some("wrote past the end of");
         }
         let (after, before) = (&after[span.clone()], &self.before[span]);
-        let Use::Output { desc, .. } = self.usage else {
-            return (after != before).then_some("changed");
+        let desc = match self.usage {
+            Use::Input => return (after != before).then_some("changed"),
+            Use::Scratch => return None,
+            Use::Output { desc, .. } => desc,
         };
         let runs = runs(desc);
         let mut gaps = runs.windows(2).map(|pair| pair[0].end..pair[1].start);

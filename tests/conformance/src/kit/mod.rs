@@ -12,6 +12,7 @@ use tensorhal::Drivers;
 use tensorhal::hal::Driver;
 
 use crate::Result;
+use crate::clauses::sketches_of;
 use crate::generate::hard_cases;
 use crate::operations::FAMILIES;
 pub use credit::Credit;
@@ -76,7 +77,13 @@ impl Kit {
         for name in Self::check_names().filter(|name| self.includes(name)) {
             let mut check = CheckReport::new(name);
             match FAMILIES.iter().find(|family| family.op == name) {
-                Some(family) => search.for_operation(family, &mut subject, &mut check)?,
+                Some(family) => {
+                    search.for_operation(family, &mut subject, &mut check)?;
+                    // A random case that fails has been shrunk, so it is the better report.
+                    if check.failures.is_empty() && self.has_clauses {
+                        try_clauses(family.op, &mut subject, &mut check)?;
+                    }
+                }
                 None if name == HARD_CASES => try_hard_cases(&mut subject, &mut check)?,
                 None if name == CLAIMS => claims::try_each(&claimed, &mut subject, &mut check)?,
                 // Without guards, a device that writes astray could take the process down.
@@ -100,6 +107,22 @@ impl Kit {
         report.credits = subject.ledger().credits();
         Ok(report)
     }
+}
+
+/// Stops at the first failure.
+fn try_clauses(op: &str, subject: &mut Subject, check: &mut CheckReport) -> Result<()> {
+    for sketch in sketches_of(op) {
+        let Some(case) = sketch.finish(op)? else { continue };
+        match subject.examine_as_set_up(&case)? {
+            Ok(work) => check.count(&work),
+            Err(failure) => {
+                let reason = format!("{}: {}", sketch.about, failure.reason);
+                check.failures.push(Failure { reason, ..*failure });
+                break;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn try_hard_cases(subject: &mut Subject, check: &mut CheckReport) -> Result<()> {

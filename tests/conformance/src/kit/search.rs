@@ -2,15 +2,17 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::iter;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseResult, TestError, TestRng, TestRunner};
+use tensorhal::DType;
 
 use super::credit::Work;
 use super::subject::Subject;
 use super::{CheckReport, Failure, SEQUENCES, sequences};
-use crate::generate::{Draft, ROLLS};
+use crate::generate::{DTYPES, Draft, ROLLS};
 use crate::operations::Family;
 use crate::{Error, Result};
 
@@ -27,9 +29,9 @@ pub(super) struct Search {
 
 impl Search {
     /// Each check and variant has a stream of its own, so running one alone tries the same cases.
-    fn runner(self, name: &str, variant: usize) -> TestRunner {
+    fn runner(self, name: &str, stream: usize) -> TestRunner {
         let mut key = [0; 32];
-        let parts = self.seed.to_le_bytes().into_iter().chain([variant as u8]).chain(name.bytes());
+        let parts = self.seed.to_le_bytes().into_iter().chain([stream as u8]).chain(name.bytes());
         key.iter_mut().zip(parts).for_each(|(place, byte)| *place = byte);
         let config = Config {
             cases: self.cases,
@@ -48,17 +50,26 @@ impl Search {
         subject: &mut Subject,
         check: &mut CheckReport,
     ) -> Result<()> {
-        for variant in 0..family.variants {
+        // Most cases of all types say nothing about a device that takes few.
+        let listed = subject.plain().info().dtypes.clone();
+        let takes_few = DTYPES.iter().any(|dtype| !listed.contains(dtype));
+        let rounds = iter::once(&[][..]).chain(takes_few.then_some(&listed[..])).enumerate();
+        let streams = rounds.flat_map(|(round, preferred)| {
+            (0..family.variants)
+                .map(move |variant| (round * family.variants + variant, variant, preferred))
+        });
+        for (stream, variant, preferred) in streams {
             let trials = RefCell::new(Trials {
                 family,
                 variant,
+                preferred,
                 subject,
                 check,
                 shrunk: HashMap::new(),
                 smallest: None,
             });
             let result = self
-                .runner(family.op, variant)
+                .runner(family.op, stream)
                 .run(&vec(any::<u8>(), ROLLS), |rolls| trials.borrow_mut().run(&rolls));
             match (result, trials.into_inner().smallest) {
                 (Ok(()), _) => {}
@@ -103,6 +114,7 @@ impl Search {
 struct Trials<'a> {
     family: &'a Family,
     variant: usize,
+    preferred: &'a [DType],
     subject: &'a mut Subject,
     check: &'a mut CheckReport,
     /// The results of the cases tried while shrinking, by their choices.
@@ -116,7 +128,7 @@ impl Trials<'_> {
         if self.smallest.is_some() && self.subject.is_lost() {
             return Ok(());
         }
-        let mut draft = Draft::rolling(rolls);
+        let mut draft = Draft::rolling(rolls).preferring(self.preferred);
         let attrs = (self.family.generate)(&mut draft, self.variant);
         let picks = draft.picks.clone();
         if let Some(known) = self.shrunk.get(&picks) {

@@ -9,8 +9,9 @@ use crate::{Error, Result};
 
 /// The settings of a conformance check. The [crate's introduction](crate) has an example.
 ///
-/// The same settings try the same cases on every device and in every run. A later release may add
-/// checks and cases, or draw others from the same seed.
+/// The same settings try the same cases on every device and in every run, and a device that lists
+/// only some types gets as many random cases again in those. A later release may add checks and
+/// cases, or draw others from the same seed.
 #[derive(Clone, Debug)]
 pub struct Kit {
     pub(super) seed: u64,
@@ -20,6 +21,7 @@ pub struct Kit {
     /// `None` for all of them.
     checks: Option<Vec<String>>,
     pub(super) identical_to_cpu: bool,
+    pub(super) has_clauses: bool,
     /// The devices that may not leave everything to the host.
     required: Vec<String>,
 }
@@ -33,6 +35,7 @@ impl Default for Kit {
             fallback: Fallback::Host,
             checks: None,
             identical_to_cpu: false,
+            has_clauses: true,
             required: Vec::new(),
         }
     }
@@ -83,6 +86,13 @@ impl Kit {
     #[must_use]
     pub fn identical_to_cpu(self) -> Self {
         Self { identical_to_cpu: true, ..self }
+    }
+
+    /// Leaves out the fixed cases of each operation, for a test whose device has had them elsewhere.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_clauses(self) -> Self {
+        Self { has_clauses: false, ..self }
     }
 
     /// Runs only these of the [checks](Self::check_names). An unknown name, or no name, makes

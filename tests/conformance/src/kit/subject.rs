@@ -65,8 +65,29 @@ impl Subject {
     ///
     /// Every run must agree with the reference, with the CPU, and with the device's first run.
     pub(super) fn examine(&mut self, case: &Case, is_fused: bool) -> Result<Judged<Work>> {
+        let fusions: Vec<_> =
+            iter::once(self.fusions).chain(is_fused.then(Fusions::none)).collect();
+        self.examine_in(&layouts_of(case), &fusions)
+    }
+
+    /// As [`examine`](Self::examine), but only as its setup says. If that places no input, the case
+    /// runs in ND and in NZ.
+    pub(super) fn examine_as_set_up(&mut self, case: &Case) -> Result<Judged<Work>> {
+        let fusions = case.setup.fusion.as_deref().map_or(Ok(self.fusions), str::parse)?;
+        let is_alias = |placement: &Placement| matches!(placement, Placement::SameAs(_));
+        if case.setup.layouts.values().all(is_alias) {
+            return self.examine_in(&layouts_of(case), &[fusions]);
+        }
+        self.examine_in(&[("its own layouts", case.clone())], &[fusions])
+    }
+
+    fn examine_in(
+        &mut self,
+        layouts: &[(&str, Case)],
+        fusions: &[Fusions],
+    ) -> Result<Judged<Work>> {
         let mut work = Work::default();
-        let judged = self.compare_runs(case, is_fused, &mut work)?;
+        let judged = self.compare_runs(layouts, fusions, &mut work)?;
         if judged.is_ok() {
             self.ledger.credit(&work.kernels);
         } else {
@@ -77,12 +98,16 @@ impl Subject {
     }
 
     /// Adds to `work` each run that is right.
-    fn compare_runs(&mut self, case: &Case, is_fused: bool, work: &mut Work) -> Result<Judged<()>> {
-        let layouts = layouts_of(case);
+    fn compare_runs(
+        &mut self,
+        layouts: &[(&str, Case)],
+        fusions: &[Fusions],
+        work: &mut Work,
+    ) -> Result<Judged<()>> {
         let on_cpu = layouts[0].1.replay(&self.cpu, Format::Nd, 0)?;
         let mut first = None::<Run>;
-        for fusions in iter::once(self.fusions).chain(is_fused.then(Fusions::none)) {
-            for (layout, case) in &layouts {
+        for &fusions in fusions {
+            for (layout, case) in layouts {
                 let label = format!("{layout}, fusion {fusions}");
                 let run = match self.run(case.clone().with_fusions(fusions), label) {
                     Ok(run) => run,
@@ -164,6 +189,7 @@ fn failure(case: Case, reason: String) -> Box<Failure> {
 /// The case in ND, in NZ, and in its own layouts if they are neither, each with a label.
 fn layouts_of(case: &Case) -> Vec<(&'static str, Case)> {
     let mut layouts = vec![("ND", all_in(case, Format::Nd)), ("NZ", all_in(case, Format::Nz))];
+    layouts.dedup_by(|(_, nz), (_, nd)| nz.setup == nd.setup);
     let is_new = layouts.iter().all(|(_, plain)| plain.setup != case.setup);
     if is_new && !case.setup.layouts.is_empty() {
         layouts.push(("mixed layouts", case.clone()));

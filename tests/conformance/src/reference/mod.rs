@@ -29,6 +29,12 @@ impl Case {
         self.with_reference_in(&dtypes)
     }
 
+    /// The same, expecting the reference in the outputs' own types.
+    pub(crate) fn with_rounded_reference(self) -> Result<Self> {
+        let dtypes = self.output_dtypes()?;
+        self.expecting_reference(&dtypes)
+    }
+
     /// Validates the case, and that the reference will have room.
     fn output_dtypes(&self) -> Result<Vec<DType>> {
         thread_local! {
@@ -48,17 +54,22 @@ impl Case {
     }
 
     fn with_reference_in(self, dtypes: &[DType]) -> Result<Self> {
+        let expected: Vec<_> = dtypes.iter().map(|&dtype| self.expected_dtype(dtype)).collect();
+        self.expecting_reference(&expected)
+    }
+
+    fn expecting_reference(self, dtypes: &[DType]) -> Result<Self> {
         let results = Inputs { case: &self, shake: None }.compute();
         let mut outputs = Vec::new();
         for ((&name, &dtype), values) in self.operation.outputs().iter().zip(dtypes).zip(results) {
-            outputs.push((name, self.expected_array(dtype, values)?));
+            outputs.push((name, Array::from_values(dtype, &values.shape, values.data)?));
         }
         Ok(self.expecting(&outputs))
     }
 
-    fn expected_array(&self, dtype: DType, values: Values) -> Result<Array> {
+    fn expected_dtype(&self, dtype: DType) -> DType {
         let keeps_dtype = !dtype.is_float() || self.operation.judging().expects_output_dtype;
-        Array::from_values(if keeps_dtype { dtype } else { DType::F32 }, &values.shape, values.data)
+        if keeps_dtype { dtype } else { DType::F32 }
     }
 }
 

@@ -35,6 +35,13 @@ impl Case {
         Ok(is_stable.then_some(case))
     }
 
+    /// As [`with_reference`](Self::with_reference), or `None` if the output's type cannot hold it.
+    pub(crate) fn with_reference_if_it_fits(self) -> Result<Option<Self>> {
+        let dtypes = self.output_dtypes()?;
+        let case = self.with_reference_in(&dtypes)?;
+        Ok((!dtypes[0].is_float() || case.survives_rounding(dtypes[0])?).then_some(case))
+    }
+
     fn wanted(&self) -> Vec<&Array> {
         self.operation.outputs().iter().filter_map(|name| self.expected(name)).collect()
     }
@@ -66,7 +73,7 @@ impl Case {
         for salt in 0..shakes {
             let shaken = Inputs { case: self, shake: Some(Shake { share, direction, salt }) };
             for (values, want) in shaken.compute().into_iter().zip(&wanted) {
-                let moved = self.expected_array(dtype, values)?;
+                let moved = Array::from_values(want.dtype(), &values.shape, values.data)?;
                 if relative_error(&moved, want) > MARGIN * default_tolerance(dtype) {
                     return Ok(false);
                 }

@@ -1,0 +1,125 @@
+//! The clauses of `arange`, `select`, `gather` and `scatter`.
+
+use super::integers::limits;
+use super::prelude::*;
+
+pub(super) fn arange(list: &mut Vec<Sketch>) {
+    let lengths = LENGTHS.into_iter().chain([LARGE]);
+    list.extend(lengths.map(|end| Sketch::new(json!({"end": end})).about("sizes")));
+    list.extend(Sketch::new(json!({"end": 17})).in_each_layout(&[]));
+}
+
+pub(super) fn select(list: &mut Vec<Sketch>) {
+    let of = |dtype, [condition, if_true, if_false]: [&[usize]; 3]| {
+        let sketch = Sketch::new(json!({})).any("condition", Bool, condition).exact();
+        sketch.any("if_true", dtype, if_true).any("if_false", dtype, if_false)
+    };
+    let full: &[usize] = &[2, 3, 4];
+    for dtype in DTYPES {
+        list.extend(shapes(0).iter().map(|it| of(dtype, [it, it, it]).about("ranks and sizes")));
+        for (turn, shape) in broadcasting_to(full).iter().enumerate().skip(1) {
+            let places = [[shape, full, full], [full, shape, full], [full, full, shape]];
+            let each = places.map(|shapes| of(dtype, shapes).about("every input broadcasts"));
+            list.extend(share(each.into(), dtype, turn));
+        }
+        let crossing: [[&[usize]; 3]; 2] = [[&[4, 1, 1], &[3, 1], &[4]], [full, &[], &[]]];
+        list.extend(crossing.map(|shapes| of(dtype, shapes).about("every input broadcasts")));
+        list.extend(of(dtype, [full; 3]).in_each_layout(&[]));
+
+        let values = extremes(dtype);
+        let (count, shape) = (values.len(), [2 * values.len() * values.len()]);
+        let sketch = of(dtype, [&shape; 3])
+            .with("condition", Bool, &shape, |at| (at / count / count) as f64)
+            .with("if_true", dtype, &shape, |at| values[at / count % count])
+            .cycle("if_false", dtype, &shape, &values);
+        list.push(sketch.signed_zeros().about("the value that is not chosen has no effect"));
+    }
+    let wide = of(I64, [&[9]; 3]).cycle("condition", Bool, &[9], &[1.0]);
+    let wide =
+        wide.bits("if_true", I64, &[9], limits(I64)).bits("expected.y", I64, &[9], limits(I64));
+    list.extend([wide.about("integers are exact"), of(F32, [&[LARGE]; 3]).large()]);
+}
+
+/// The first and last of `length` slices, and others in no order. They differ while they can.
+fn places(length: usize, count: usize) -> Vec<f64> {
+    let mut inner: Vec<_> = (1..length.saturating_sub(1)).collect();
+    inner.sort_by(|&a, &b| noise(3, a).total_cmp(&noise(3, b)));
+    let order = [length - 1, 0].into_iter().take(length).chain(inner);
+    order.cycle().take(count).map(|place| place as f64).collect()
+}
+
+pub(super) fn gather(list: &mut Vec<Sketch>) {
+    let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
+        let sketch = Sketch::new(json!({"axis": axis})).any("x", dtype, shape).exact();
+        sketch.cycle("indices", index_dtype, &[count], &places(shape[axis], count))
+    };
+    for dtype in DTYPES {
+        for (turn, index_dtype) in INDICES.into_iter().enumerate() {
+            let of = |shape: &[usize], axis, count| of(dtype, index_dtype, shape, axis, count);
+            let axes = shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis, 4));
+            let mut all: Vec<_> = axes.map(|sketch| sketch.about("every axis")).collect();
+            all.extend(LENGTHS.map(|count| of(&[5, 3], 0, count).about("indices may repeat")));
+            all.extend((0..3).flat_map(|axis| of(&[3, 4, 5], axis, 4).in_each_layout(&[])));
+            list.extend(share(all, dtype, turn));
+            // The kernel is the same for each of these, and must not remember its indices.
+            for indices in [[0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0], [2.0, 2.0, 2.0, 2.0]] {
+                let sketch = of(&[4, 9], 0, 4).cycle("x", dtype, &[4, 9], &extremes(dtype));
+                let sketch = sketch.cycle("indices", index_dtype, &[4], &indices).signed_zeros();
+                list.push(sketch.about("values move unchanged"));
+                let sketch = of(&[4, 9], 0, 4).cycle("indices", index_dtype, &[4], &indices);
+                list.push(sketch.about("indices in order, or nearly"));
+            }
+        }
+    }
+    let wide = of(I64, I64, &[1, 9], 0, 1).bits("x", I64, &[1, 9], limits(I64));
+    list.push(wide.bits("expected.y", I64, &[1, 9], limits(I64)).about("integers are exact"));
+    list.extend(INDICES.map(|index_dtype| of(F32, index_dtype, &[LARGE], 0, 9).large()));
+    list.push(of(F32, I64, &[5], 0, LARGE).large());
+}
+
+pub(super) fn scatter(list: &mut Vec<Sketch>) {
+    let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
+        let mut source = shape.to_vec();
+        source[axis] = count;
+        Sketch::new(json!({"axis": axis}))
+            .any("destination", dtype, shape)
+            .any("source", dtype, &source)
+            .cycle("indices", index_dtype, &[count], &places(shape[axis], count))
+            .exact()
+    };
+    for dtype in DTYPES {
+        for (turn, index_dtype) in INDICES.into_iter().enumerate() {
+            let of = |shape: &[usize], axis, count| of(dtype, index_dtype, shape, axis, count);
+            let axes = shapes_and_axes().into_iter().map(|(shape, axis)| {
+                of(&shape, axis, (shape[axis] * 3).div_ceil(5)).about("other slices stay")
+            });
+            let mut all: Vec<_> = axes.collect();
+            let written = ["destination", "indices"];
+            all.extend((0..3).flat_map(|axis| of(&[4, 5, 6], axis, 3).in_each_layout(&written)));
+            list.extend(share(all, dtype, turn));
+            // Slices with the same index are equal, so it does not matter which of them wins.
+            let repeats: [&[f64]; 4] = [
+                &[2.0, 0.0, 2.0],
+                &[0.0, 2.0, 1.0, 3.0],
+                &[3.0, 1.0, 1.0, 3.0],
+                &[1.0, 1.0, 1.0, 3.0, 1.0, 0.0],
+            ];
+            for indices in repeats {
+                let count = indices.len();
+                let value = |at: usize| indices[at / 3] * 3.0 + (at % 3) as f64;
+                let sketch = of(&[4, 3], 0, count).with("source", dtype, &[count, 3], value);
+                let sketch = sketch.cycle("indices", index_dtype, &[count], indices);
+                list.push(sketch.about("indices may repeat"));
+            }
+            let values = extremes(dtype);
+            let odd = of(&[4, 11], 0, 2).cycle("destination", dtype, &[4, 11], &values);
+            let odd = odd.cycle("source", dtype, &[2, 11], &values).signed_zeros();
+            list.push(odd.about("values move unchanged"));
+        }
+    }
+    let wide = of(I64, I64, &[1, 9], 0, 1).bits("source", I64, &[1, 9], limits(I64));
+    list.push(wide.bits("expected.y", I64, &[1, 9], limits(I64)).about("integers are exact"));
+    list.extend(
+        [(I32, 9), (I64, LARGE)].map(|(by, count)| of(F32, by, &[LARGE], 0, count).large()),
+    );
+}

@@ -1,0 +1,198 @@
+//! Builds the case of one clause.
+
+use serde_json::Value;
+use tensorhal::{DType, Fusions};
+
+use crate::generate::noise;
+use crate::setup::{Placement, Setup};
+use crate::{Array, Case, Result};
+
+/// A case that can still be varied.
+#[derive(Clone)]
+pub(crate) struct Sketch {
+    /// The clause, in words for a failure's report.
+    pub(crate) about: String,
+    attrs: Value,
+    pub(super) tensors: Vec<Operand>,
+    pub(super) setup: Setup,
+    judged: Judged,
+    /// Whether it is one of a sweep that is known to include cases which rounding alone could fail.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the others to being kept"))]
+    pub(super) may_be_set_aside: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Operand {
+    pub(super) name: &'static str,
+    pub(super) dtype: DType,
+    pub(super) shape: Vec<usize>,
+    pub(super) elements: Elements,
+}
+
+#[derive(Clone)]
+pub(super) enum Elements {
+    Values(Vec<f64>),
+    /// For integers and NaNs that an `f64` would not keep.
+    Bits(Vec<i64>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Judged {
+    /// As a random case is.
+    IfStable,
+    /// Within the tolerance, however far shaken inputs would move the result.
+    AsGiven,
+    /// The reference, rounded to the output's type, and nothing else.
+    Exactly,
+}
+
+impl Sketch {
+    pub(super) fn new(attrs: Value) -> Self {
+        Self {
+            about: String::new(),
+            attrs,
+            tensors: Vec::new(),
+            setup: Setup { guard_scratch: true, ..Setup::default() },
+            judged: Judged::IfStable,
+            may_be_set_aside: false,
+        }
+    }
+
+    pub(super) fn about(self, clause: &str) -> Self {
+        Self { about: clause.to_owned(), ..self }
+    }
+
+    pub(super) fn option(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.attrs[name] = value.into();
+        self
+    }
+
+    /// Adds or replaces an input, with `value` at each row-major position.
+    pub(super) fn with(
+        self,
+        name: &'static str,
+        dtype: DType,
+        shape: &[usize],
+        value: impl Fn(usize) -> f64,
+    ) -> Self {
+        let values = (0..shape.iter().product()).map(value).collect();
+        self.put(Operand { name, dtype, shape: shape.to_vec(), elements: Elements::Values(values) })
+    }
+
+    /// Adds or replaces an input that repeats `values` until it is full.
+    pub(super) fn cycle(
+        self,
+        name: &'static str,
+        dtype: DType,
+        shape: &[usize],
+        values: &[f64],
+    ) -> Self {
+        self.with(name, dtype, shape, |at| values[at % values.len()])
+    }
+
+    /// Adds or replaces an input of ordinary values, which differ from those of any other name.
+    pub(super) fn any(self, name: &'static str, dtype: DType, shape: &[usize]) -> Self {
+        let salt = name.bytes().fold(0, |salt, byte| (salt * 31 + u64::from(byte)) % 1_000_003);
+        self.with(name, dtype, shape, |at| match dtype {
+            DType::Bool => f64::from(noise(salt, at) > -0.2),
+            DType::I32 | DType::I64 => (1000.0 * noise(salt, at)).round(),
+            _ => noise(salt, at),
+        })
+    }
+
+    /// Adds or replaces an input or `expected.y`, whose elements are the low bytes of `bits`.
+    pub(super) fn bits(
+        self,
+        name: &'static str,
+        dtype: DType,
+        shape: &[usize],
+        bits: impl IntoIterator<Item = i64>,
+    ) -> Self {
+        let elements = Elements::Bits(bits.into_iter().collect());
+        self.put(Operand { name, dtype, shape: shape.to_vec(), elements })
+    }
+
+    /// Makes the input `name` the very same tensor as `other`.
+    pub(super) fn alias(mut self, name: &'static str, other: &str) -> Self {
+        self.setup.layouts.insert(name.to_owned(), Placement::SameAs(other.to_owned()));
+        let same = self.tensors.iter().find(|tensor| tensor.name == other).cloned();
+        same.into_iter().fold(self, |sketch, same| sketch.put(Operand { name, ..same }))
+    }
+
+    fn put(mut self, operand: Operand) -> Self {
+        self.tensors.retain(|tensor| tensor.name != operand.name);
+        self.tensors.push(operand);
+        self
+    }
+
+    /// The result is not a matter of accuracy: there is one right value for each element.
+    pub(super) fn exact(self) -> Self {
+        Self { judged: Judged::Exactly, ..self }
+    }
+
+    /// The inputs are chosen so that any order of work gets them right, though a case of slightly
+    /// other inputs would be unstable.
+    pub(super) fn as_given(self) -> Self {
+        Self { judged: Judged::AsGiven, ..self }
+    }
+
+    /// It is left out if its result underflows or overflows its type, or is unstable.
+    pub(super) fn if_possible(self) -> Self {
+        Self { may_be_set_aside: true, ..self }
+    }
+
+    pub(super) fn signed_zeros(mut self) -> Self {
+        self.setup.signed_zeros = true;
+        self
+    }
+
+    /// Some forms of a primitive are reached only through a decomposition.
+    pub(super) fn unfused(mut self) -> Self {
+        self.setup.fusion = Some(Fusions::none().to_string());
+        self
+    }
+
+    /// Runs it only once, in plain ND.
+    pub(super) fn large(mut self) -> Self {
+        let plain = self.tensors.iter().map(|tensor| (tensor.name.to_owned(), Placement::Nd));
+        self.setup.layouts.extend(plain);
+        self.setup.guard_scratch = false;
+        self.about("more elements than 16 bits count")
+    }
+
+    #[cfg(test)]
+    pub(super) fn describe(&self) -> String {
+        let inputs =
+            self.tensors.iter().map(|it| format!("{} {} {:?}", it.name, it.dtype, it.shape));
+        format!("{}: {} {}", self.about, self.attrs, Vec::from_iter(inputs).join(", "))
+    }
+
+    /// The case with what it expects, or `None` if rounding alone could fail it.
+    pub(crate) fn finish(&self, op: &str) -> Result<Option<Case>> {
+        let tensors = self.tensors.iter().map(|tensor| Ok((tensor.name, tensor.to_array()?)));
+        let tensors: Vec<_> = tensors.collect::<Result<_>>()?;
+        let case =
+            Case::new(op, &self.attrs.to_string(), tensors)?.with_setup(self.setup.clone())?;
+        match self.judged {
+            _ if case.expected("y").is_some() => case.with_tolerance(0.0).map(Some),
+            Judged::IfStable => case.with_reference_if_stable(),
+            Judged::AsGiven => case.with_reference_if_it_fits(),
+            Judged::Exactly => case.with_rounded_reference()?.with_tolerance(0.0).map(Some),
+        }
+    }
+}
+
+impl Operand {
+    fn to_array(&self) -> Result<Array> {
+        match &self.elements {
+            Elements::Values(values) => {
+                Array::from_values(self.dtype, &self.shape, values.iter().copied())
+            }
+            Elements::Bits(bits) => {
+                let width = self.dtype.bytes_for(1);
+                let bytes = bits.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(width));
+                Ok(Array::owning(self.dtype, &self.shape, bytes.collect()))
+            }
+        }
+    }
+}
