@@ -37,8 +37,8 @@ pub(crate) struct CpuKernel {
     name: String,
     plan: Plan,
     seats: usize,
-    /// The output's own layout, if it has padding that this kernel must clear.
-    padded_output: Option<Layout>,
+    /// The slot and own layout of each output that has padding which this kernel must clear.
+    padded_outputs: Vec<(usize, Layout)>,
     threads: Arc<ThreadPool>,
 }
 
@@ -46,12 +46,14 @@ impl CpuKernel {
     pub(crate) fn new(isa: &str, desc: &OpDesc, mut plan: Plan, threads: Arc<ThreadPool>) -> Self {
         let (op, output) = (desc.op(), &desc.outputs()[0]);
         let writes_everything = !op.writes_part();
+        let layouts = desc.outputs().iter().map(Layout::of).enumerate();
         plan.scratch = aligned(plan.scratch);
         Self {
             name: format!("{isa}.{}.{}", output.dtype(), op.name()),
             seats: threads_for(plan.work, threads.threads()).min(plan.tasks),
-            padded_output: Some(Layout::of(output))
-                .filter(|layout| writes_everything && layout.has_padding()),
+            padded_outputs: layouts
+                .filter(|(_, layout)| writes_everything && layout.has_padding())
+                .collect(),
             plan,
             threads,
         }
@@ -59,7 +61,7 @@ impl CpuKernel {
 }
 
 // SAFETY: Bodies reach memory only through operands, which keep to their layouts, and through
-// their scratch. Their tasks cover the output, and its padding is cleared here.
+// their scratch. Their tasks cover the outputs, whose padding is cleared here.
 unsafe impl Kernel for CpuKernel {
     fn name(&self) -> &str {
         &self.name
@@ -69,9 +71,9 @@ unsafe impl Kernel for CpuKernel {
         let Plan { layouts, tasks, scratch: length, body, .. } = &self.plan;
         // SAFETY: The layouts derive from the descriptor, whose regions the caller vouches for.
         let frame = unsafe { Frame::new(call, layouts) };
-        if let Some(layout) = &self.padded_output {
+        for (slot, layout) in &self.padded_outputs {
             // SAFETY: The layout is the output's own, and no task has started.
-            unsafe { Operand::new(call.outputs()[0], layout).clear_padding() };
+            unsafe { Operand::new(call.outputs()[*slot], layout).clear_padding() };
         }
         let bytes = length.saturating_mul(self.seats * size_of::<f32>());
         let scratch = if bytes == 0 { None } else { Some(call.scratch(bytes)?) };
