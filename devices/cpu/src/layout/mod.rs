@@ -149,6 +149,10 @@ impl Layout {
         &self.axes[..self.axes.len() - 2]
     }
 
+    pub(crate) fn batch_shape(&self) -> Vec<usize> {
+        self.batch_axes().iter().map(|axis| axis.size).collect()
+    }
+
     pub(crate) fn matrices(&self) -> usize {
         self.batch_axes().iter().map(|axis| axis.size).product()
     }

@@ -108,7 +108,9 @@ fn arrange(desc: &OpDesc, transpose_b: bool) -> Vec<Layout> {
         // One `b` serves the whole batch, so the batch can become more rows.
         let mut pair = [layouts[0].clone(), layouts[last].clone()];
         Layout::coalesce(&mut pair, 1);
-        batch = vec![pair[0].matrices()];
+        // Some batch axes may not merge, and `b` must then have just those.
+        batch = pair[0].batch_shape();
+        Layout::coalesce(&mut layouts[1..2], 2);
         [layouts[0], layouts[last]] = pair;
     }
     layouts[1] = over(&layouts[1], &batch);
