@@ -20,8 +20,9 @@ static DEVICES: LazyLock<Vec<Context>> =
 fn allowed_on_host(device: &str, check: &str) -> &'static [&'static str] {
     // CANN's random numbers are not those of the other devices.
     match (device.starts_with("npu"), check) {
-        (true, "uniform") => &["random_uniform"],
-        (true, "dropout" | "attention" | "multi_head_attention" | "hard_cases") => &["random_keep"],
+        (true, "uniform" | "dropout" | "attention" | "multi_head_attention" | "hard_cases") => {
+            &["random"]
+        }
         _ => &[],
     }
 }
@@ -65,5 +66,6 @@ macro_rules! checks {
 checks! {
     copy to_nz fill arange unary binary select reduce matmul gather scatter uniform
     activation gated_activation linear softmax layer_norm rms_norm residual_add rope dropout
-    attention multi_head_attention hard_cases claimed_fusions sequences
+    attention multi_head_attention math convolution sort cumulative_sum scatter_add
+    hard_cases claimed_fusions sequences
 }

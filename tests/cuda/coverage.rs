@@ -91,7 +91,7 @@ pub(crate) fn steps_during<T>(work: impl FnOnce() -> T) -> Vec<String> {
 
 /// The kernels that a check leaves out, apart from those of a [`Family`].
 fn never_launched() -> Vec<String> {
-    let kit = Kit::default().with_cases(4).with_fallback(Fallback::Deny);
+    let kit = Kit::default().with_cases(4).without_clauses().with_fallback(Fallback::Deny);
     let report = kit.check(&Drivers::new(), "cuda").unwrap();
     assert!(report.conforms(), "{report}");
     let launched: BTreeSet<_> = report.kernels.iter().flat_map(|plan| steps_of(plan)).collect();

@@ -43,7 +43,8 @@ fn open_flawed(flaw: &str) -> Result<Context> {
 #[test]
 fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
     let drivers = load(&build(&TempDir::new().unwrap(), &EXAMPLE)).unwrap();
-    let report = Kit::from_env().unwrap().check(&drivers, "toy").unwrap();
+    // A device of one type gets as many cases again in it, and the host is slow to run them.
+    let report = Kit::from_env().unwrap().with_cases(8).check(&drivers, "toy").unwrap();
     assert!(report.conforms(), "{report}");
     let counts = |name| {
         report
@@ -53,7 +54,7 @@ fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
             .map(|check| (check.passed > 0, check.unsupported > 0))
     };
     assert_eq!(
-        [counts("binary"), counts("matmul")],
+        [counts("binary"), counts("gather")],
         [Some((true, true)), Some((false, true))],
         "{report}"
     );

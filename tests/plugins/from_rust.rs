@@ -13,7 +13,7 @@ use crate::{assert_says, load};
 #[test]
 fn the_exported_cpu_passes_the_kit_with_identical_bits_and_routes() {
     let drivers = load(&library_path()).unwrap();
-    let kit = Kit::from_env().unwrap().identical_to_cpu();
+    let kit = Kit::from_env().unwrap().without_clauses().identical_to_cpu();
     let check = |device| kit.check(&drivers, device).unwrap();
     let (exported, built_in) = std::thread::scope(|scope| {
         let built_in = scope.spawn(|| check("cpu"));

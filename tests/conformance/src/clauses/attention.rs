@@ -63,10 +63,12 @@ fn in_each_causality(sketch: Sketch) -> impl Iterator<Item = Sketch> {
 
 pub(super) fn attention(list: &mut Vec<Sketch>) {
     for dtype in FLOATS {
-        for add in [sizes, masks, lengths, scores, dropout] {
+        for add in [sizes, masks, lengths, scores, dropout, windows_and_caps] {
             add(list, dtype);
         }
         list.extend(USUAL.with_slots(dtype, 0b111).in_each_layout(&[]));
+        let decoding = Sizes { queries: 1, ..USUAL }.with_slots(dtype, 0b101);
+        list.extend(share(decoding.in_each_layout(&[]), dtype, 0));
         list.push(USUAL.sketch(dtype).alias("v", "k").about("one tensor as keys and values"));
     }
     // Only the decomposition gives a transposed `b` leading axes.
@@ -77,7 +79,9 @@ pub(super) fn attention(list: &mut Vec<Sketch>) {
 }
 
 fn sizes(list: &mut Vec<Sketch>, dtype: DType) {
-    for (queries, keys) in [(1, 1), (1, 6), (6, 1), (6, 6), (7, 4), (17, 33), (66, 65), (2, 260)] {
+    for (queries, keys) in
+        [(1, 1), (1, 6), (6, 1), (6, 6), (7, 4), (17, 33), (66, 65), (2, 260), (260, 3)]
+    {
         let sketch = Sizes { queries, keys, ..ONE_HEAD }.sketch(dtype);
         list.extend(in_each_causality(sketch.about("fewer, as many and more queries than keys")));
     }
@@ -98,6 +102,10 @@ fn masks(list: &mut Vec<Sketch>, dtype: DType) {
         let sketch = USUAL.with_slots(dtype, choice).about("each choice of optional operands");
         list.extend(in_each_causality(sketch));
     }
+    for (queries, keys) in [(260, 5), (2, 260)] {
+        let sketch = Sizes { queries, keys, ..ONE_HEAD }.with_slots(dtype, 0b1111);
+        list.push(sketch.about("masks and lengths beyond the first block"));
+    }
     for shape in broadcasting_to(&USUAL.scores()) {
         let each = [("mask", dtype), ("keep", Bool)].map(|(name, its_dtype)| {
             USUAL.sketch(dtype).any(name, its_dtype, &shape).about("masks broadcast")
@@ -105,7 +113,7 @@ fn masks(list: &mut Vec<Sketch>, dtype: DType) {
         list.extend(each);
     }
     // With scores of 0, adding a mask is exact however large it is.
-    let level = ONE_HEAD.sketch(dtype).cycle("q", dtype, &ONE_HEAD.q(), &[0.0]).as_given();
+    let level = ONE_HEAD.sketch(dtype).cycle("q", dtype, &ONE_HEAD.q(), &[0.0]).unshaken();
     let rows = [-INFINITY, -largest(dtype), -30_000.0];
     let low = level.clone().with("mask", dtype, &[3, 5], |at| rows[at / 5]);
     let low = low.about("-∞ hides a key, and a finite mask is just a number");
@@ -145,11 +153,12 @@ fn scores(list: &mut Vec<Sketch>, dtype: DType) {
     let sizes = Sizes { keys: 70, ..ONE_HEAD };
     let scored = |score: &dyn Fn(usize) -> f64| {
         let sketch = sizes.sketch(dtype).with("q", dtype, &sizes.q(), |at| f64::from(at % 16 == 0));
-        sketch.with("k", dtype, &sizes.k(), |at| score(at / 16)).option("scale", 1.0).as_given()
+        sketch.with("k", dtype, &sizes.k(), |at| score(at / 16)).option("scale", 1.0).unshaken()
     };
     let slopes: [&dyn Fn(usize) -> f64; 3] =
         [&|key| 2.0 * key as f64, &|key| -2.0 * key as f64, &|key| (key % 3) as f64 - 120.0];
     list.extend(slopes.map(|score| scored(score).about("scores far from 0, rising and falling")));
+    list.push(scored(slopes[0]).option("scale", -1.0).about("a negative scale turns the peak"));
     let loud = scored(&|key| if key == 69 { 30_000.0 } else { (key % 3) as f64 });
     let loud = loud.about("a hidden key has no weight, whatever its score");
     list.extend(in_each_causality(loud.clone()));
@@ -166,6 +175,27 @@ fn dropout(list: &mut Vec<Sketch>, dtype: DType) {
         let sketch = ONE_HEAD.sketch(dtype).option("dropout", p);
         list.push(sketch.about("a word that reaches the threshold is kept"));
     }
+}
+
+fn windows_and_caps(list: &mut Vec<Sketch>, dtype: DType) {
+    for (queries, keys, window) in
+        [(6, 6, 1), (3, 9, 2), (9, 3, 2), (1, 9, 4), (4, 5, 1u64 << 32), (70, 70, 33)]
+    {
+        let sketch = Sizes { queries, keys, ..ONE_HEAD }.sketch(dtype).option("window", window);
+        list.extend(in_each_causality(sketch.about("a window reaches both ways from the query")));
+    }
+    let limited = USUAL.with_slots(dtype, 0b1101).option("window", 2);
+    list.extend(in_each_causality(limited.about("a window aligns as the causal mask does")));
+    for cap in [0.25, 50.0] {
+        let hiding = |at| if at % 4 == 3 { -INFINITY } else { 2.0 * noise(4, at) };
+        let capped =
+            USUAL.sketch(dtype).with("mask", dtype, &[3, 5], hiding).option("soft_cap", cap);
+        list.extend(in_each_causality(
+            capped.about("the cap follows the scale and precedes the mask"),
+        ));
+    }
+    let far = ONE_HEAD.sketch(dtype).option("scale", 1e4).option("soft_cap", 2.0);
+    list.push(far.about("scores far beyond the cap"));
 }
 
 pub(super) fn multi_head_attention(list: &mut Vec<Sketch>) {

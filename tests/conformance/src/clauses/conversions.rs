@@ -11,6 +11,7 @@ pub(super) fn copy(list: &mut Vec<Sketch>) {
         for shape in ODD_AND_ROUND {
             list.extend(of(from, from, &shape).in_each_layout(&["destination"]));
         }
+        list.extend(share(of(from, from, &[67, 35]).in_each_layout(&["destination"]), from, 0));
         for (turn, to) in DTYPES.into_iter().filter(|&to| to != from).enumerate() {
             list.extend(share(of(from, to, &[3, 17]).in_each_layout(&["destination"]), from, turn));
             let values = to_convert(from);

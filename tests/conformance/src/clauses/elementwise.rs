@@ -6,19 +6,19 @@ use tensorhal::hal::{BinaryOp, UnaryOp};
 use super::prelude::*;
 
 /// With these, sums, products and quotients are exact.
-const SPECIALS: [f64; 9] = [0.0, -0.0, 1.0, -1.0, 2.0, -0.5, INFINITY, -INFINITY, NAN];
+pub(super) const SPECIALS: [f64; 9] = [0.0, -0.0, 1.0, -1.0, 2.0, -0.5, INFINITY, -INFINITY, NAN];
 
 /// An error is measured against the whole output, so each magnitude needs a case of its own.
-const MAGNITUDES: [f64; 14] =
-    [1e-20, 1e-6, 1e-3, 0.03, 0.4, 1.5, 3.0, 5.0, 8.0, 20.0, 60.0, 88.5, 1e4, 1e20];
+pub(super) const MAGNITUDES: [f64; 16] =
+    [1e-20, 1e-6, 1e-3, 0.03, 0.4, 1.03, 1.5, 3.0, 5.0, 8.0, 20.0, 60.0, 88.5, 1e4, 1e7, 1e20];
 
 /// Values a little below `magnitude`, enough to fill a vector and leave a tail.
-fn near(magnitude: f64) -> Vec<f64> {
+pub(super) fn near(magnitude: f64) -> Vec<f64> {
     (0..17).map(|at| magnitude * (1.0 - f64::from(at) / 128.0)).collect()
 }
 
 /// Ranks, sizes and layouts, for one function of an operation.
-fn walks(of: impl Fn(&[usize]) -> Sketch) -> Vec<Sketch> {
+pub(super) fn walks(of: impl Fn(&[usize]) -> Sketch) -> Vec<Sketch> {
     let sizes = shapes(0).into_iter().map(|shape| of(&shape).about("ranks and sizes"));
     sizes.chain(ODD_AND_ROUND.iter().flat_map(|shape| of(shape).in_each_layout(&[]))).collect()
 }
@@ -32,11 +32,12 @@ pub(super) fn unary(list: &mut Vec<Sketch>) {
         for dtype in FLOATS {
             list.extend(share(walks(|shape| of(dtype, shape)), dtype, turn));
             let listing =
-                |values: &[f64]| plain.clone().cycle("x", dtype, &[17], values).as_given();
+                |values: &[f64]| plain.clone().cycle("x", dtype, &[17], values).unshaken();
             list.push(listing(&SPECIALS).about("zeros, infinities and NaN"));
-            let is_periodic = matches!(kind, UnaryOp::Sin | UnaryOp::Cos);
-            let most = if is_periodic { 1e4 } else { largest(dtype) };
-            for magnitude in MAGNITUDES.into_iter().filter(|&magnitude| magnitude <= most) {
+            if kind != UnaryOp::Log {
+                list.push(listing(&[1e-40, 1.0]).about("a subnormal is itself, or 0"));
+            }
+            for magnitude in MAGNITUDES.into_iter().filter(|&it| it <= largest(dtype)) {
                 let signs =
                     [magnitude, -magnitude].map(|value| listing(&near(value)).if_possible());
                 list.extend(signs.map(|sketch| sketch.about("accuracy at each magnitude")));
@@ -91,12 +92,15 @@ pub(super) fn binary(list: &mut Vec<Sketch>) {
     }
 }
 
-fn broadcast_pairs() -> Vec<(Vec<usize>, Vec<usize>)> {
+pub(super) fn broadcast_pairs() -> Vec<(Vec<usize>, Vec<usize>)> {
     let full = vec![2, 3, 4];
     let one_side = broadcasting_to(&full).into_iter().skip(1);
-    let both_sides: [(&[usize], &[usize]); 6] = [
+    let both_sides: [(&[usize], &[usize]); 9] = [
         (&[3, 1], &[1, 4]),
+        (&[3, 1], &[1, 3]),
         (&[3, 1], &[3]),
+        (&[67], &[]),
+        (&[2, 67], &[67]),
         (&[3, 3], &[3]),
         (&[2, 1, 4], &[3, 1]),
         (&[16, 16], &[16, 1]),
@@ -107,16 +111,21 @@ fn broadcast_pairs() -> Vec<(Vec<usize>, Vec<usize>)> {
     pairs.flat_map(|(a, b)| [(a.clone(), b.clone()), (b, a)]).collect()
 }
 
+/// Each of `values` as `a`, with each of them as `b`.
+pub(super) fn each_pair(plain: &Sketch, dtype: DType, values: &[f64]) -> Sketch {
+    let shape = [values.len() * values.len()];
+    let sketch = plain.clone().with("a", dtype, &shape, |at| values[at / values.len()]);
+    sketch.cycle("b", dtype, &shape, values)
+}
+
 fn binary_limits(plain: &Sketch, kind: BinaryOp, dtype: DType) -> Vec<Sketch> {
-    let each_pair = |values: &[f64]| {
-        let shape = [values.len() * values.len()];
-        let sketch = plain.clone().with("a", dtype, &shape, |at| values[at / values.len()]);
-        sketch.cycle("b", dtype, &shape, values).as_given()
-    };
-    let specials = each_pair(&SPECIALS).about("zeros, infinities and NaN");
+    let specials = each_pair(plain, dtype, &SPECIALS).unshaken().about("zeros, infinities and NaN");
     if kind.is_comparison() || matches!(kind, BinaryOp::Max | BinaryOp::Min) {
         let close = [extremes(dtype), vec![1.0, 1e-30, -1e-30]].concat();
-        return vec![specials, each_pair(&close).exact().about("neighbours and extremes")];
+        return vec![
+            specials,
+            each_pair(plain, dtype, &close).exact().about("neighbours and extremes"),
+        ];
     }
     let magnitudes = [1e-12, 1e-3, 200.0, 1e12, 1e30].map(|magnitude| {
         let sketch = plain.clone().cycle("a", dtype, &[17], &near(magnitude));

@@ -1,4 +1,4 @@
-//! The clauses of `arange`, `select`, `gather` and `scatter`.
+//! The clauses of `arange`, `select`, `gather` and the scatters.
 
 use super::integers::limits;
 use super::prelude::*;
@@ -61,6 +61,7 @@ pub(super) fn gather(list: &mut Vec<Sketch>) {
             all.extend(LENGTHS.map(|count| of(&[5, 3], 0, count).about("indices may repeat")));
             all.extend((0..3).flat_map(|axis| of(&[3, 4, 5], axis, 4).in_each_layout(&[])));
             list.extend(share(all, dtype, turn));
+            list.extend((0..3).map(|axis| of(&[3, 4, 5], axis, 1).about("a single index")));
             // The kernel is the same for each of these, and must not remember its indices.
             for indices in [[0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0], [2.0, 2.0, 2.0, 2.0]] {
                 let sketch = of(&[4, 9], 0, 4).cycle("x", dtype, &[4, 9], &extremes(dtype));
@@ -77,15 +78,25 @@ pub(super) fn gather(list: &mut Vec<Sketch>) {
     list.push(of(F32, I64, &[5], 0, LARGE).large());
 }
 
+/// `count` slices for a destination of `shape`.
+fn scattering(
+    dtype: DType,
+    index_dtype: DType,
+    shape: &[usize],
+    axis: usize,
+    count: usize,
+) -> Sketch {
+    let mut source = shape.to_vec();
+    source[axis] = count;
+    Sketch::new(json!({"axis": axis}))
+        .any("destination", dtype, shape)
+        .any("source", dtype, &source)
+        .cycle("indices", index_dtype, &[count], &places(shape[axis], count))
+}
+
 pub(super) fn scatter(list: &mut Vec<Sketch>) {
-    let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
-        let mut source = shape.to_vec();
-        source[axis] = count;
-        Sketch::new(json!({"axis": axis}))
-            .any("destination", dtype, shape)
-            .any("source", dtype, &source)
-            .cycle("indices", index_dtype, &[count], &places(shape[axis], count))
-            .exact()
+    let of = |dtype, index_dtype, shape: &[usize], axis, count| {
+        scattering(dtype, index_dtype, shape, axis, count).exact()
     };
     for dtype in DTYPES {
         for (turn, index_dtype) in INDICES.into_iter().enumerate() {
@@ -122,4 +133,29 @@ pub(super) fn scatter(list: &mut Vec<Sketch>) {
     list.extend(
         [(I32, 9), (I64, LARGE)].map(|(by, count)| of(F32, by, &[LARGE], 0, count).large()),
     );
+}
+
+pub(super) fn scatter_add(list: &mut Vec<Sketch>) {
+    for (turn, dtype) in NUMBERS.into_iter().enumerate() {
+        let of = |shape: &[usize], axis, count: usize| {
+            scattering(dtype, INDICES[(axis + count) % 2], shape, axis, count)
+        };
+        let axes =
+            shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis, shape[axis].min(4)));
+        let mut all: Vec<_> = axes.map(|sketch| sketch.about("other slices stay")).collect();
+        all.extend(
+            (0..3).flat_map(|axis| of(&[4, 5, 3], axis, 4).in_each_layout(&["destination"])),
+        );
+        list.extend(share(all, dtype, turn));
+        for (length, count) in [(1, 2), (1, 70), (3, 8), (5, 261)] {
+            let sketch =
+                of(&[length, 3], 0, count).with("source", dtype, &[count, 3], |at| (at % 4) as f64);
+            list.push(sketch.about("the slices of a repeated index are all added"));
+        }
+        if dtype.is_float() {
+            let odd = of(&[4, 3], 0, 3).cycle("source", dtype, &[3, 3], &[NAN, INFINITY, 1.0, 2.0]);
+            list.push(odd.about("NaN and infinity reach only their own slice"));
+        }
+    }
+    list.push(scattering(F32, I32, &[LARGE], 0, 9).large());
 }

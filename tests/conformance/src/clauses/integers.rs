@@ -69,3 +69,57 @@ pub(super) fn reduce(list: &mut Vec<Sketch>) {
         }
     }
 }
+
+pub(super) fn math(list: &mut Vec<Sketch>) {
+    // An `i128` holds the one quotient that overflows, and its low bytes are what that wraps to.
+    let quotient = |a: i128, b: i128| (a * b.signum()).div_euclid(b.abs());
+    let remainder = |a: i128, b: i128| a - b * quotient(a, b);
+    type Formula<'a> = &'a dyn Fn(i128, i128) -> i128;
+    let formulas: [(&str, Formula<'_>); 2] = [("floor_div", &quotient), ("remainder", &remainder)];
+    for dtype in INDICES {
+        // The runtime refuses a divisor of 0 that it knows of.
+        let values = [&limits(dtype).map(|it| if it == 0 { 2 } else { it })[..], &[7, -7]].concat();
+        let pairs = values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b)));
+        for (kind, formula) in formulas {
+            let results = pairs.clone().map(|(a, b)| formula(a.into(), b.into()) as i64);
+            let sketch = Sketch::new(json!({"kind": kind}))
+                .bits("a", dtype, &[121], pairs.clone().map(|(a, _)| a))
+                .bits("b", dtype, &[121], pairs.clone().map(|(_, b)| b))
+                .bits("expected.y", dtype, &[121], results);
+            list.push(sketch.about("integers are exact, and wrap"));
+        }
+    }
+}
+
+pub(super) fn sort(list: &mut Vec<Sketch>) {
+    for (dtype, descending) in INDICES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut sorted = limits(dtype);
+        sorted.sort_by(|a, b| if descending { b.cmp(a) } else { a.cmp(b) });
+        let sketch =
+            Sketch::new(json!({"descending": descending})).bits("x", dtype, &[9], limits(dtype));
+        list.push(sketch.bits("expected.y", dtype, &[9], sorted).about("integers are exact"));
+    }
+}
+
+pub(super) fn cumulative_sum(list: &mut Vec<Sketch>) {
+    for dtype in INDICES {
+        let totals =
+            (1..=9).map(|count| limits(dtype).into_iter().take(count).fold(0, i64::wrapping_add));
+        let sketch = Sketch::new(json!({})).bits("x", dtype, &[9], limits(dtype));
+        list.push(
+            sketch.bits("expected.y", dtype, &[9], totals).about("integers are exact, and wrap"),
+        );
+    }
+}
+
+pub(super) fn scatter_add(list: &mut Vec<Sketch>) {
+    for dtype in INDICES {
+        let values = limits(dtype);
+        let sketch = Sketch::new(json!({}))
+            .bits("destination", dtype, &[1, 9], values)
+            .cycle("indices", I64, &[2], &[0.0])
+            .bits("source", dtype, &[2, 9], [values, values].concat())
+            .bits("expected.y", dtype, &[1, 9], values.map(|value| value.wrapping_mul(3)));
+        list.push(sketch.about("integers are exact, and wrap"));
+    }
+}

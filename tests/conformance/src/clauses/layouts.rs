@@ -22,10 +22,14 @@ impl Sketch {
             }
         }
         // A kernel may take operands that are laid out alike for contiguous ones.
-        let alike = self.tensors.iter().fold(plain.clone(), |all, tensor| {
-            all.placing(tensor, view(tensor, |view| view.order.reverse()))
-        });
-        list.push(alike.about("every input with its axes reversed"));
+        let changes: [fn(&mut View); 2] =
+            [|view| view.order.reverse(), |view| view.margins.fill(1)];
+        for change in changes {
+            let place = |all: Self, tensor| all.placing(tensor, view(tensor, change));
+            list.push(
+                self.tensors.iter().fold(plain.clone(), place).about("every input laid out alike"),
+            );
+        }
         for layout in [OutputLayout::Strided, OutputLayout::Nz] {
             let mut sketch = plain.clone().about("outputs that are not contiguous");
             sketch.setup.outputs = Some(layout);
@@ -72,6 +76,9 @@ fn placements(tensor: &Operand) -> Vec<(String, Placement)> {
     }
     if rank >= 3 {
         add("with outer axes swapped", view(tensor, |view| view.order.swap(rank - 3, rank - 2)));
+    }
+    if rank >= 4 {
+        add("with gaps on every axis", view(tensor, |view| view.margins.fill(1)));
     }
     if rank == 2 && tensor.dtype.is_float() {
         add("packed", Placement::Packed);

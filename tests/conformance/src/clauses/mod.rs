@@ -5,10 +5,13 @@
 
 mod attention;
 mod conversions;
+mod convolution;
 mod elementwise;
 mod indexing;
 mod integers;
 mod layouts;
+mod lines;
+mod math;
 mod products;
 mod random;
 mod reductions;
@@ -48,6 +51,15 @@ const CLAUSES: &[(&str, Clauses)] = &[
     ("dropout", random::dropout),
     ("attention", attention::attention),
     ("multi_head_attention", attention::multi_head_attention),
+    ("math", math::math),
+    ("math", integers::math),
+    ("convolution", convolution::convolution),
+    ("sort", lines::sort),
+    ("sort", integers::sort),
+    ("cumulative_sum", lines::cumulative_sum),
+    ("cumulative_sum", integers::cumulative_sum),
+    ("scatter_add", indexing::scatter_add),
+    ("scatter_add", integers::scatter_add),
 ];
 
 /// The cases of the operation called `op`.

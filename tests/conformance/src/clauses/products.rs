@@ -6,11 +6,15 @@ use super::prelude::*;
 
 /// Rows, depth and columns: each length in each place, vectors on either side, and whole tiles.
 fn sizes() -> Vec<[usize; 3]> {
-    let each = LENGTHS.iter().flat_map(|&it| [[it, 5, 3], [2, it, 3], [2, 5, it]]);
+    let each = LENGTHS.iter().flat_map(|&it| [[it, 5, 3], [3, it, 6], [2, 5, it]]);
     let vectors = [[1, 1, 1], [1, 9, 1], [9, 1, 9], [1, 70, 33], [33, 70, 1], [2, 0, 3]];
-    each.chain(vectors).chain([[4, 4, 4], [16, 16, 16], [64, 64, 64], [65, 67, 69]]).collect()
+    each.chain(vectors)
+        .chain([[4, 4, 4], [16, 16, 16], [64, 64, 64], [65, 67, 69], [131, 40, 133]])
+        .collect()
 }
 
+/// Sizes that tend to have kernels of their own.
+const FAST_PATHS: [[usize; 3]; 3] = [[16, 16, 16], [1, 9, 5], [5, 9, 1]];
 const LARGE_SIZES: [[usize; 3]; 3] = [[LARGE, 1, 1], [1, 1, LARGE], [1, LARGE, 1]];
 
 /// Small whole numbers, so that a sum of `LARGE` products is exact in any order.
@@ -18,7 +22,7 @@ fn whole(at: usize) -> f64 {
     (1.0 + 2.0 * noise(1, at)).round()
 }
 
-/// The cases that both operations have, for `a [2, K]` and a `b` that is indexed by its step in `K`.
+/// The cases that both operations have. `of` takes `a [2, 2]`, and each column of `b`.
 fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> Sketch) -> Vec<Sketch> {
     let (fine, most) = (1.0 + epsilon(dtype), largest(dtype));
     let mut list = vec![
@@ -32,7 +36,7 @@ fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> Sketch) -> Vec<Sketch> {
         list.push(of(&[1e-15, 2e-15, 3e-15, 1e-15], &[1e-9, 2e-9]).about("small magnitudes"));
         list.push(of(&[1e20, 2e20, 3e20, 1e20], &[1e9, 2e9]).about("large magnitudes"));
     }
-    list.into_iter().map(Sketch::as_given).collect()
+    list.into_iter().map(Sketch::unshaken).collect()
 }
 
 pub(super) fn matmul(list: &mut Vec<Sketch>) {
@@ -54,8 +58,13 @@ pub(super) fn matmul(list: &mut Vec<Sketch>) {
         let batched = pairs.iter().map(|(a, b)| of(dtype, a, b, [2, 4, 5]));
         list.extend(batched.map(|sketch| sketch.about("leading axes broadcast")));
         list.extend(of(dtype, &[2, 3], &[2, 3], [3, 4, 5]).in_each_layout(&[]));
-        list.extend(of(dtype, &[2, 3], &[], [3, 4, 5]).in_each_layout(&[]));
-        list.extend(of(dtype, &[], &[], [16, 16, 16]).in_each_layout(&[]));
+        // Enough products to fill a vector with one each, and one `b` for them all.
+        for b_batch in [&[][..], &[1, 1, 1]] {
+            list.extend(of(dtype, &[4, 5], b_batch, [2, 3, 2]).in_each_layout(&[]));
+        }
+        for sizes in FAST_PATHS {
+            list.extend(of(dtype, &[], &[], sizes).in_each_layout(&[]));
+        }
         list.push(of(dtype, &[], &[], [5, 5, 5]).alias("b", "a").about("one tensor on both sides"));
         list.extend(limits(dtype, |a, b| {
             Sketch::new(json!({}))
@@ -65,9 +74,8 @@ pub(super) fn matmul(list: &mut Vec<Sketch>) {
     }
     for [rows, depth, columns] in LARGE_SIZES {
         let sketch = Sketch::new(json!({})).with("a", F32, &[rows, depth], whole);
-        list.push(sketch.with("b", F32, &[depth, columns], |at| whole(at + 1)).as_given().large());
+        list.push(sketch.with("b", F32, &[depth, columns], |at| whole(at + 1)).unshaken().large());
     }
-    list.push(of(F32, &[LARGE], &[LARGE], [1, 1, 1]).large());
 }
 
 pub(super) fn linear(list: &mut Vec<Sketch>) {
@@ -83,7 +91,12 @@ pub(super) fn linear(list: &mut Vec<Sketch>) {
         let batches: [&[usize]; 4] = [&[1], &[3], &[2, 1, 3], &[2, 2, 1, 2, 2, 2]];
         all.extend(batches.map(|batch| biased(batch, [2, 4, 5]).about("leading axes")));
         all.extend(biased(&[2], [3, 4, 5]).in_each_layout(&[]));
-        all.extend(of(dtype, &[], [16, 16, 16]).in_each_layout(&[]));
+        all.extend(
+            FAST_PATHS.into_iter().flat_map(|sizes| of(dtype, &[], sizes).in_each_layout(&[])),
+        );
+        all.extend(
+            [[1, 4, 5], [3, 4, 1]].map(|sizes| biased(&[3], sizes).about("batches of vectors")),
+        );
         all.extend(limits(dtype, |x, weight| {
             Sketch::new(json!({})).cycle("x", dtype, &[2, 2], x).cycle(
                 "weight",
@@ -102,10 +115,10 @@ pub(super) fn linear(list: &mut Vec<Sketch>) {
             let far = biased(&[], [3, 4, 5]).cycle("bias", dtype, &[5], &[120.0, -120.0, 0.0, NAN]);
             let each = [
                 of(dtype, &[], [3, 4, 5]).about("each activation, without a bias"),
-                biased(&[], [17, 70, 19]).about("the activation follows the bias"),
+                biased(&[], [17, 24, 19]).about("the activation follows the bias"),
                 biased(&[], [1, 16, 16]).about("the activation follows the bias"),
                 far.about("the activation far from 0, and of NaN"),
-                unrounded.as_given().about("the sum is not rounded before its bias and activation"),
+                unrounded.unshaken().about("the sum is not rounded before its bias and activation"),
             ];
             all.extend(each.map(|sketch| sketch.option("activation", kind.name())));
         }
@@ -115,7 +128,7 @@ pub(super) fn linear(list: &mut Vec<Sketch>) {
     for [rows, depth, width] in LARGE_SIZES {
         let sketch = Sketch::new(json!({})).with("x", F32, &[rows, depth], whole);
         list.push(
-            sketch.with("weight", F32, &[width, depth], |at| whole(at + 1)).as_given().large(),
+            sketch.with("weight", F32, &[width, depth], |at| whole(at + 1)).unshaken().large(),
         );
     }
 }

@@ -5,7 +5,7 @@ use tensorhal::hal::Reduction;
 use super::prelude::*;
 
 /// Each axis of each rank, every length, and every layout along each axis.
-fn walks(of: impl Fn(&[usize], usize) -> Sketch) -> Vec<Sketch> {
+pub(super) fn walks(of: impl Fn(&[usize], usize) -> Sketch) -> Vec<Sketch> {
     let axes =
         shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis).about("every axis"));
     let odd = (0..3).flat_map(|axis| of(&[2, 3, 5], axis).in_each_layout(&[]));
@@ -13,7 +13,7 @@ fn walks(of: impl Fn(&[usize], usize) -> Sketch) -> Vec<Sketch> {
 }
 
 /// The same lines along the last axis and along the first. `value` takes a line and a place in it.
-fn both_ways(
+pub(super) fn both_ways(
     plain: &Sketch,
     dtype: DType,
     [lines, length]: [usize; 2],
@@ -99,13 +99,15 @@ pub(super) fn softmax(list: &mut Vec<Sketch>) {
     };
     for dtype in FLOATS {
         list.extend(walks(|shape, axis| of(dtype, shape, axis)));
+        let single = both_ways(&plain, dtype, [3, 1], |line, _| [-INFINITY, 3.0, NAN][line]);
+        list.extend(single.map(|sketch| sketch.about("lines of one element")));
         let most = largest(dtype);
         for length in [5, 70, 1100] {
             // Whole numbers, so that taking off the peak is exact however large they are.
             let small = |line: usize, at: usize| (2.0 * noise(line as u64, at)).round();
             let mut add = |about, value: &dyn Fn(usize, usize) -> f64| {
                 let lines = both_ways(&plain, dtype, [5, length], value);
-                list.extend(lines.map(|sketch| sketch.as_given().about(about)));
+                list.extend(lines.map(|sketch| sketch.unshaken().about(about)));
             };
             add("a line of -∞ gives zeros, and -∞ has no weight", &|line, at| {
                 let is_hidden = [true, at < length - 1, at > 0, at % 2 == 0, false][line];

@@ -42,9 +42,8 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
         }
         for choice in [0, every_slot] {
             for shape in shapes(1).into_iter().chain([vec![2, 4100]]) {
-                // A single value is its own mean, so any error in that is all of the result.
-                let sketch = of(dtype, &shape, choice).about("ranks and sizes");
-                list.push(if shape.ends_with(&[1]) { sketch.as_given() } else { sketch });
+                // Few values may be nearly equal, but this `eps` keeps their errors from growing.
+                list.push(of(dtype, &shape, choice).unshaken().about("ranks and sizes"));
             }
             list.extend(
                 of(dtype, &ODD_AND_ROUND[usize::from(choice == 0)], choice).in_each_layout(&[]),
@@ -54,7 +53,9 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
             let sketch = of(dtype, &[3, 33], 0).option("eps", eps);
             sketch.with("x", dtype, &[3, 33], |at| scale * noise(1, at))
         };
-        for (scale, eps) in [(1.0, 4.0), (3e-3, 1e-5), (1e-3, 1e-6), (1e-3, 1e-12), (2e-6, 1e-12)] {
+        for (scale, eps) in
+            [(1.0, 4.0), (3e-3, 1e-5), (1e-3, 1e-6), (1e-3, 1e-12), (2e-6, 1e-12), (1e-3, 0.0)]
+        {
             list.push(scaled(scale, eps).about("eps is added inside the root"));
         }
         list.push(scaled(largest(dtype).min(1e16), 1e-5).about("large magnitudes"));
@@ -64,12 +65,14 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
                 .with("x", dtype, &[3, 16], |at| value(at / 16, at))
         };
         let constant = rows(&|row, at| [0.0, 2.0, noise(1, at)][row]);
-        list.push(constant.as_given().about("a row without variance"));
+        let beta = optional.iter().filter(|&&name| name == "beta");
+        let constant = beta.fold(constant, |sketch, name| sketch.any(name, dtype, &[16]));
+        list.push(constant.unshaken().about("a row without variance"));
         let spoilt = rows(&|_, at| if at == 21 { NAN } else { noise(1, at) });
         list.push(spoilt.about("NaN spoils its own row alone"));
         // The mean of 16 whole numbers is exact, and the mean of their squares is not.
         let far = rows(&|_, at| 0.5 / epsilon(dtype).max(1e-4) + (4.0 * noise(1, at)).round());
-        list.push(far.as_given().about("the variance is taken from deviations"));
+        list.push(far.unshaken().about("the variance is taken from deviations"));
         let aliased = of(dtype, &[3, 5], 1).alias("residual", "x");
         list.push(aliased.about("one tensor as input and residual"));
     }
@@ -86,6 +89,7 @@ pub(super) fn residual_add(list: &mut Vec<Sketch>) {
         json!({"mp_size": 3, "mlp_after_attn": true, "pre_layer_norm": true}),
         json!({"mp_size": 3, "mlp_after_attn": true}),
         json!({"mp_size": 2}),
+        json!({"mp_size": 1, "mlp_after_attn": true, "pre_layer_norm": true}),
     ];
     let of = |dtype, shape: &[usize], formula: &Value, choice| {
         let sketch = Sketch::new(formula.clone()).any("hidden", dtype, shape);
@@ -121,7 +125,7 @@ pub(super) fn residual_add(list: &mut Vec<Sketch>) {
             .cycle("hidden", dtype, &[2, 8], &[-large / 2.0])
             .cycle("residual", dtype, &[2, 8], &[large])
             .cycle("final_bias", dtype, &[8], &[1.0, 0.5]);
-        list.push(cancelling.as_given().about("the sum is rounded once"));
+        list.push(cancelling.unshaken().about("the sum is rounded once"));
     }
     list.push(of(F32, &[LARGE, 1], &formulas[0], 7).large());
 }
@@ -160,6 +164,7 @@ pub(super) fn rope(list: &mut Vec<Sketch>) {
             plain.clone().with("x", dtype, &[2, 3, 4, 8], rest).about("the rest is only copied"),
         );
         all.extend(plain.in_each_layout(&[]));
+        all.extend(share(of(dtype, [2, 3, 1, 16], 8, 9).in_each_layout(&[]), dtype, 0));
         list.extend(all.into_iter().flat_map(|it| [it.clone(), it.option("interleaved", true)]));
     }
     list.push(of(F32, [1, 1, 4, 2], 1, LARGE).large());

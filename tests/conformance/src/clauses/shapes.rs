@@ -32,7 +32,8 @@ pub(super) fn shapes(least_rank: usize) -> Vec<Vec<usize>> {
     ranks.chain(lengths).chain([vec![67, 2], vec![260, 3]]).collect()
 }
 
-/// Each axis of each rank, and every length on a first, a middle and a last axis in turn.
+/// Each axis of each rank, and every length on a first, a middle and a last axis in turn. The last
+/// two have many lines.
 pub(super) fn shapes_and_axes() -> Vec<(Vec<usize>, usize)> {
     let ranks = RANKS.iter().flat_map(|shape| (0..shape.len()).map(|axis| (shape.to_vec(), axis)));
     let lengths = LENGTHS.iter().enumerate().flat_map(|(turn, &length)| {
@@ -43,7 +44,7 @@ pub(super) fn shapes_and_axes() -> Vec<(Vec<usize>, usize)> {
         };
         [(vec![3, length], 1), other]
     });
-    ranks.chain(lengths).chain([(vec![260, 3], 1)]).collect()
+    ranks.chain(lengths).chain([(vec![260, 3], 1), (vec![3, 1030], 0)]).collect()
 }
 
 /// Every shape that broadcasts to `full`: with any of its axes at 1, and any leading ones left off.

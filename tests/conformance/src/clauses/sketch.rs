@@ -41,7 +41,7 @@ enum Judged {
     /// As a random case is.
     IfStable,
     /// Within the tolerance, however far shaken inputs would move the result.
-    AsGiven,
+    Unshaken,
     /// The reference, rounded to the output's type, and nothing else.
     Exactly,
 }
@@ -132,8 +132,8 @@ impl Sketch {
 
     /// The inputs are chosen so that any order of work gets them right, though a case of slightly
     /// other inputs would be unstable.
-    pub(super) fn as_given(self) -> Self {
-        Self { judged: Judged::AsGiven, ..self }
+    pub(super) fn unshaken(self) -> Self {
+        Self { judged: Judged::Unshaken, ..self }
     }
 
     /// It is left out if its result underflows or overflows its type, or is unstable.
@@ -176,7 +176,7 @@ impl Sketch {
         match self.judged {
             _ if case.expected("y").is_some() => case.with_tolerance(0.0).map(Some),
             Judged::IfStable => case.with_reference_if_stable(),
-            Judged::AsGiven => case.with_reference_if_it_fits(),
+            Judged::Unshaken => case.with_reference_if_it_fits(),
             Judged::Exactly => case.with_rounded_reference()?.with_tolerance(0.0).map(Some),
         }
     }

@@ -9,6 +9,9 @@ use super::rearranged::{collect, with_outputs_in};
 use super::shadow::{Shadow, Use};
 use super::{Demands, Finding, KernelUse, Launched};
 
+/// More than a small case can need. It is then a library's fixed workspace, and slow to fill.
+const LARGEST_GUARDED_SCRATCH: usize = 1 << 20;
+
 #[derive(Clone)]
 pub(super) struct Guarded {
     pub(super) device: Arc<dyn Device>,
@@ -114,6 +117,7 @@ impl GuardedKernel {
 
         // Nothing may be uploaded from within a launch, so scratch can be guarded only in a second
         // one, when its sizes are known.
+        asked.retain(|region| region.bytes() <= LARGEST_GUARDED_SCRATCH);
         if guard_scratch && !asked.is_empty() {
             for (_, shadow) in &shadows {
                 // SAFETY: The launch that the shadow was cast for is still in progress.

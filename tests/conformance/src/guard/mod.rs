@@ -102,7 +102,7 @@ type Launched = Arc<Mutex<BTreeSet<KernelUse>>>;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KernelUse {
     pub(crate) operation: &'static str,
-    /// The function of a unary, binary or reduce.
+    /// The function of a unary, binary, reduce or math.
     pub(crate) function: Option<&'static str>,
     /// That of the first input, or without one, of the output.
     pub(crate) dtype: &'static str,
@@ -114,6 +114,7 @@ impl KernelUse {
         let function = match *desc.op() {
             Op::Unary(function) => Some(function.name()),
             Op::Binary(function) => Some(function.name()),
+            Op::Math(function) => Some(function.name()),
             Op::Reduce { reduction, .. } => Some(reduction.name()),
             _ => None,
         };

@@ -57,8 +57,10 @@ impl<'a> Shadow<'a> {
             // SAFETY: The caller vouches for the operand, which is as long as the slice.
             unsafe { device.download(original, copy) }?;
         }
-        if let Use::Output { desc, is_read: false } = usage {
-            runs(desc).into_iter().for_each(|run| copy[run].fill(POISON));
+        if let Use::Output { desc, is_read } = usage {
+            let runs = runs(desc);
+            flip_gaps(&runs, copy);
+            runs.into_iter().filter(|_| !is_read).for_each(|run| copy[run].fill(POISON));
         }
         // SAFETY: The scratch is live, and as long as the bytes.
         unsafe { device.upload(outer, &before) }?;
@@ -88,11 +90,14 @@ impl<'a> Shadow<'a> {
         let mut after = vec![0; self.before.len()];
         // SAFETY: Scratch lives as long as its launch, and `cast` wrote all of it.
         unsafe { device.download(self.outer, &mut after) }?;
-        if matches!(self.usage, Use::Output { .. }) {
+        let fault = self.fault_in(&after);
+        if let Use::Output { desc, .. } = self.usage {
+            let copy = &mut after[self.span()];
+            flip_gaps(&runs(desc), copy);
             // SAFETY: The launch may write its output, which is as long as the span.
-            unsafe { device.upload(self.original, &after[self.span()]) }?;
+            unsafe { device.upload(self.original, copy) }?;
         }
-        Ok(self.fault_in(&after))
+        Ok(fault)
     }
 
     /// Where `inner` lies in `outer`.
@@ -115,9 +120,7 @@ impl<'a> Shadow<'a> {
             Use::Scratch => return None,
             Use::Output { desc, .. } => desc,
         };
-        let runs = runs(desc);
-        let mut gaps = runs.windows(2).map(|pair| pair[0].end..pair[1].start);
-        if gaps.any(|gap| after[gap.clone()] != before[gap]) {
+        if gaps(&runs(desc)).any(|gap| after[gap.clone()] != before[gap]) {
             return Some("wrote between the elements of");
         }
         let is_dirty = padding(desc).into_iter().flatten().any(|at| after[at] != 0);
@@ -139,6 +142,16 @@ fn runs(desc: &TensorDesc) -> Vec<Range<usize>> {
     let width = desc.dtype().bytes_for(1);
     let neighbours = offsets.chunk_by(|offset, next| next - offset <= 1);
     neighbours.map(|run| run[0] * width..(run[run.len() - 1] + 1) * width).collect()
+}
+
+fn gaps(runs: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
+    runs.windows(2).map(|pair| pair[0].end..pair[1].start)
+}
+
+/// An input's gaps often hold the same filler as an output's, and a copy of them would not show.
+/// Doing this again undoes it.
+fn flip_gaps(runs: &[Range<usize>], span: &mut [u8]) {
+    gaps(runs).for_each(|gap| span[gap].iter_mut().for_each(|byte| *byte ^= CANARY));
 }
 
 /// The bytes of an output's span that are NZ padding.

@@ -171,7 +171,7 @@ impl Report {
         Ok(Some(path))
     }
 
-    /// What the device has shown that it can do, and what it left to the host, unless that is nothing.
+    /// What the device can do, and what it left to the host. Empty if it left nothing.
     #[doc(hidden)]
     pub fn division_of_work(&self) -> String {
         if self.unsupported == 0 {

@@ -88,7 +88,7 @@ impl Kit {
         Self { identical_to_cpu: true, ..self }
     }
 
-    /// Leaves out the fixed cases of each operation, for a test whose device has had them elsewhere.
+    /// Leaves out each operation's clauses, for a test whose device has had them elsewhere.
     #[doc(hidden)]
     #[must_use]
     pub fn without_clauses(self) -> Self {

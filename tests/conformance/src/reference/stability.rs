@@ -20,6 +20,8 @@ const SHAKE: f64 = 1.0 / 32.0;
 const SMALL_RESULT: usize = 256;
 /// Below this, an `f32` product may be subnormal, which devices are free to flush.
 const TINY: f64 = 1e-30;
+/// Below this, the smaller elements of an output may themselves be subnormal.
+const NEARLY_SUBNORMAL: f64 = 1e-35;
 
 impl Case {
     /// As [`with_reference`](Self::with_reference), or `None` if rounding alone could fail it.
@@ -29,7 +31,7 @@ impl Case {
         if case.tolerance == Some(0.0) || case.is_never_shaken || !dtype.is_float() {
             return Ok(Some(case));
         }
-        let is_stable = case.survives_rounding(dtype)?
+        let is_stable = case.survives_rounding(dtype, TINY)?
             && (!case.has_constant_rows() || case.survives_shakes(dtype, Direction::ByValue)?)
             && case.survives_shakes(dtype, Direction::ByPosition)?;
         Ok(is_stable.then_some(case))
@@ -39,21 +41,22 @@ impl Case {
     pub(crate) fn with_reference_if_it_fits(self) -> Result<Option<Self>> {
         let dtypes = self.output_dtypes()?;
         let case = self.with_reference_in(&dtypes)?;
-        Ok((!dtypes[0].is_float() || case.survives_rounding(dtypes[0])?).then_some(case))
+        Ok((!dtypes[0].is_float() || case.survives_rounding(dtypes[0], NEARLY_SUBNORMAL)?)
+            .then_some(case))
     }
 
     fn wanted(&self) -> Vec<&Array> {
         self.operation.outputs().iter().filter_map(|name| self.expected(name)).collect()
     }
 
-    /// Whether the outputs can be held in their type, `dtype`.
-    fn survives_rounding(&self, dtype: DType) -> Result<bool> {
+    /// Whether the outputs can be held in their type, `dtype`, and are 0 or reach `least`.
+    fn survives_rounding(&self, dtype: DType, least: f64) -> Result<bool> {
         for want in self.wanted() {
             let values = want.to_vec();
             let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite());
             let largest = sizes.fold(0.0, f64::max);
             let error = relative_error(&Array::from_values(dtype, want.shape(), values)?, want);
-            if (largest > 0.0 && largest < TINY) || error > MARGIN * default_tolerance(dtype) {
+            if (largest > 0.0 && largest < least) || error > MARGIN * default_tolerance(dtype) {
                 return Ok(false);
             }
         }
@@ -112,7 +115,7 @@ mod tests {
     #[track_caller]
     fn assert_set_aside_only_because_roundings_lean(case: Case) {
         let referenced = case.clone().with_reference().unwrap();
-        assert!(referenced.survives_rounding(DType::F32).unwrap());
+        assert!(referenced.survives_rounding(DType::F32, TINY).unwrap());
         assert!(referenced.survives_shakes(DType::F32, Direction::ByPosition).unwrap());
         assert!(case.with_reference_if_stable().unwrap().is_none());
     }
