@@ -4,6 +4,7 @@
 
 mod from_c;
 mod from_rust;
+mod planted;
 
 use std::path::Path;
 
