@@ -10,7 +10,7 @@ pub(super) const SPECIALS: [f64; 9] = [0.0, -0.0, 1.0, -1.0, 2.0, -0.5, INFINITY
 
 /// An error is measured against the whole output, so each magnitude needs a case of its own.
 pub(super) const MAGNITUDES: [f64; 16] =
-    [1e-20, 1e-6, 1e-3, 0.03, 0.4, 1.03, 1.5, 3.0, 5.0, 8.0, 20.0, 60.0, 88.5, 1e4, 1e7, 1e20];
+    [1e-20, 1e-6, 1e-3, 0.03, 0.4, 1.03, 1.5, 3.0, 5.0, 8.0, 20.0, 80.0, 88.5, 1e4, 1e7, 1e20];
 
 /// Values a little below `magnitude`, enough to fill a vector and leave a tail.
 pub(super) fn near(magnitude: f64) -> Vec<f64> {

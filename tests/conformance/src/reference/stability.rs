@@ -20,8 +20,8 @@ const SHAKE: f64 = 1.0 / 32.0;
 const SMALL_RESULT: usize = 256;
 /// Below this, an `f32` product may be subnormal, which devices are free to flush.
 const TINY: f64 = 1e-30;
-/// Below this, the smaller elements of an output may themselves be subnormal.
-const NEARLY_SUBNORMAL: f64 = 1e-35;
+/// Below this, flushing the subnormal elements of an output could exceed the tolerance.
+const NEARLY_SUBNORMAL: f64 = 1e-32;
 
 impl Case {
     /// As [`with_reference`](Self::with_reference), or `None` if rounding alone could fail it.
