@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
+use bytemuck::Pod;
 
 use super::Geometry;
 use crate::simd::*;
@@ -24,7 +24,7 @@ impl Patches {
     /// Fills `panels` with a row for each tap of each of `channels`, and a column for each of
     /// `positions`. `x` starts at the first channel of a group.
     #[simd]
-    pub(super) fn gather<S: Isa, E: Element + Zeroable>(
+    pub(super) fn gather<S: Isa, E: Element + Pod>(
         &self,
         simd: S,
         x: &[E],
@@ -53,8 +53,11 @@ impl Patches {
             };
             let reach = [down, across].map(|axis| (axis.taps - 1) * axis.sweep.dilation);
             let is_clear = (0..width).all(|lane| is_inside(lane, [0, 0]) && is_inside(lane, reach));
-            let is_dense =
-                is_clear && (0..width).all(|lane| corners[lane] == corners[0].wrapping_add(lane));
+            let is_spaced_by = |step: usize| {
+                is_clear
+                    && (0..width).all(|lane| corners[lane] == corners[0].wrapping_add(lane * step))
+            };
+            let step = [1, 2].into_iter().find(|&step| is_spaced_by(step));
 
             let taps =
                 (0..down.taps).flat_map(|row| (0..across.taps).map(move |column| (row, column)));
@@ -70,19 +73,53 @@ impl Patches {
                 for (number, channel) in channels.clone().enumerate() {
                     let plane = &x[channel * channel_stride..];
                     let staged = &mut panel[(number * geometry.taps() + tap) * width..][..width];
-                    let mut gathered = [E::zeroed(); MAX_PANEL];
-                    let values = if is_dense {
-                        &plane[offsets[0]..][..width]
-                    } else {
-                        for (value, &offset) in gathered[..width].iter_mut().zip(&offsets) {
-                            *value = plane.get(offset).copied().unwrap_or(E::zeroed());
-                        }
-                        &gathered[..width]
-                    };
-                    each_vector!(simd, 0..width, |span| span.store(staged, span.load(values)));
+                    stage_row(simd, plane, &offsets[..width], step, staged);
                 }
             }
         }
+    }
+}
+
+/// Sets `staged`, which is whole vectors, to the elements of `plane` at `offsets`. Those are `step`
+/// apart, if there is one.
+#[inline(always)]
+fn stage_row<S: Isa, E: Element + Pod>(
+    simd: S,
+    plane: &[E],
+    offsets: &[usize],
+    step: Option<usize>,
+    staged: &mut [f32],
+) {
+    let width = staged.len();
+    match step.and_then(|step| plane[offsets[0]..].get(..step * width)) {
+        Some(dense) if dense.len() == width => {
+            each_vector!(simd, 0..width, |span| span.store(staged, span.load(dense)))
+        }
+        Some(pairs) => {
+            for (lanes, pairs) in
+                staged.chunks_exact_mut(S::LANES).zip(pairs.chunks_exact(2 * S::LANES))
+            {
+                let (low, high) =
+                    (Span::new(simd, 0, S::LANES), Span::new(simd, S::LANES, S::LANES));
+                low.load(pairs).deinterleave(high.load(pairs)).0.store_slice(lanes);
+            }
+        }
+        // Loading a vector that was just stored in pieces stalls, so `f32`s go straight in.
+        None if size_of::<E>() == size_of::<f32>() => {
+            pick(plane, offsets, bytemuck::cast_slice_mut(staged))
+        }
+        None => {
+            let mut picked = [E::zeroed(); MAX_PANEL];
+            pick(plane, offsets, &mut picked);
+            each_vector!(simd, 0..width, |span| span.store(staged, span.load(&picked)));
+        }
+    }
+}
+
+#[inline(always)]
+fn pick<E: Pod>(plane: &[E], offsets: &[usize], picked: &mut [E]) {
+    for (value, &offset) in picked.iter_mut().zip(offsets) {
+        *value = plane.get(offset).copied().unwrap_or(E::zeroed());
     }
 }
 

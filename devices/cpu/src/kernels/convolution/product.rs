@@ -9,7 +9,7 @@ use tensorhal_hal::{DType, OpDesc, TensorDesc};
 use super::Geometry;
 use super::patches::Patches;
 use crate::caches::Caches;
-use crate::kernels::matmul::{Ahead, Block, Product, cut, staging_pitch};
+use crate::kernels::matmul::{Ahead, Block, GROUP_HEIGHT, Product, cut, staging_pitch};
 use crate::kernels::{Prepared, required};
 use crate::layout::{Layout, Rows, RowsMut, Tile, Tiling};
 use crate::plan::scratch::{carve, room_for};
@@ -111,6 +111,12 @@ impl<S: Isa> Convolution<S> {
             Rows { values: weights.stored(depth), pitch: depth }
         };
 
+        let bias = frame.optional_input(BIAS).map(|bias| {
+            let filter = group * geometry.group_filters + tile.rows.start;
+            bias.matrix(0).block(0..1, filter..filter + height).read(simd, bias_buffer, 0);
+            &*bias_buffer
+        });
+
         let (x, y) = (frame.input(X).matrix(0), tile.of(frame.output()));
         let first = batch * self.batch_stride + group * geometry.group_channels * strides[0];
         let pitch = width.next_multiple_of(S::LANES);
@@ -125,20 +131,22 @@ impl<S: Isa> Convolution<S> {
                 let x = &x.stored::<E>(x.width())[first..];
                 self.patches.gather(simd, x, channels, tile.columns.clone(), panels)
             });
-            let product = Product { height, depth, width, accumulate: done > 0 };
-            let weights = weights.at(&weights.values[done..]);
-            Block::copied::<S>(panels, depth).multiply(
-                simd,
-                product,
-                weights,
-                &mut c,
-                Ahead::NOTHING,
-            );
-        }
-        if let Some(bias) = frame.optional_input(BIAS) {
-            let filter = group * geometry.group_filters + tile.rows.start;
-            bias.matrix(0).block(0..1, filter..filter + height).read(simd, bias_buffer, 0);
-            add_to_rows(simd, &mut c, &bias_buffer[..height]);
+            // The bias is added to a few rows at a time, while they are still in the nearest cache.
+            for rows in chunks(height, GROUP_HEIGHT) {
+                let product = Product { height: rows.len(), depth, width, accumulate: done > 0 };
+                let a = weights.at(&weights.values[rows.start * weights.pitch + done..]);
+                let mut c = c.part(rows.clone());
+                Block::copied::<S>(panels, depth).multiply(
+                    simd,
+                    product,
+                    a,
+                    &mut c,
+                    Ahead::NOTHING,
+                );
+                if let Some(bias) = bias.filter(|_| done + depth == geometry.depth()) {
+                    add_to_rows(simd, &mut c, &bias[rows]);
+                }
+            }
         }
         if !is_in_place {
             // SAFETY: Tiles are disjoint.

@@ -34,7 +34,7 @@ pub(super) use panels::Product;
 pub(super) use tile::TILE_HEIGHT;
 
 /// The rows that are finished and written together.
-const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
+pub(super) const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
 
 pub(super) fn prepare_matmul<S: Isa>(
     simd: S,
