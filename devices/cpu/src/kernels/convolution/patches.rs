@@ -9,6 +9,7 @@ use crate::simd::*;
 
 /// The widest panel of any instruction set.
 const MAX_PANEL: usize = 4 * MAX_LANES;
+const PANELS_AHEAD: usize = 2;
 /// Stands for the offset of an element of the padding. No slice is this long.
 const PADDING: usize = usize::MAX;
 
@@ -73,6 +74,12 @@ impl Patches {
                 for (number, channel) in channels.clone().enumerate() {
                     let plane = &x[channel * channel_stride..];
                     let staged = &mut panel[(number * geometry.taps() + tap) * width..][..width];
+                    // Each channel is a stream of its own, and there are too many for the hardware
+                    // to follow.
+                    if column == 0 {
+                        let ahead = offsets[width - 1].wrapping_add(PANELS_AHEAD * width);
+                        simd.prefetch(plane.as_ptr().wrapping_add(ahead).cast());
+                    }
                     stage_row(simd, plane, &offsets[..width], step, staged);
                 }
             }
