@@ -44,7 +44,8 @@ int main(int count, char **arguments) {
 
     ThDeviceInfo *info = RECORD(ThDeviceInfo, offsetof(ThDeviceInfo, formats));
     assert(plugin->info(device, info, error) == TH_OK);
-    assert(info->revision == TH_REVISION_FIRST && info->dtypes & 1 << TH_DTYPE_F32);
+    assert(info->revision == TH_REVISION_CONVOLUTION_AND_SORT);
+    assert(info->dtypes & 1 << TH_DTYPE_F32);
     assert_untouched_beyond(info, sizeof *info);
 
     ThTensor *vector = RECORD(ThTensor, offsetof(ThTensor, alignment));

@@ -61,7 +61,7 @@ fn in_each_causality(sketch: Sketch) -> impl Iterator<Item = Sketch> {
     Causal::ALL.iter().map(move |causal| sketch.clone().option("causal", causal.name()))
 }
 
-pub(super) fn attention(list: &mut Vec<Sketch>) {
+pub(crate) fn attention(list: &mut Vec<Sketch>) {
     for dtype in FLOATS {
         for add in [sizes, masks, lengths, scores, dropout, windows_and_caps] {
             add(list, dtype);
@@ -198,7 +198,7 @@ fn windows_and_caps(list: &mut Vec<Sketch>, dtype: DType) {
     list.push(far.about("scores far beyond the cap"));
 }
 
-pub(super) fn multi_head_attention(list: &mut Vec<Sketch>) {
+pub(crate) fn multi_head_attention(list: &mut Vec<Sketch>) {
     for dtype in FLOATS {
         let mut plain = Sketch::new(json!({"batch": 2, "heads": 2}));
         for (name, rows) in [("query", 2 * 3), ("key", 2 * 5), ("value", 2 * 5)] {

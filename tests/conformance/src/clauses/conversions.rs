@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub(super) fn copy(list: &mut Vec<Sketch>) {
+pub(crate) fn copy(list: &mut Vec<Sketch>) {
     let of = |from, to, shape: &[usize]| {
         Sketch::new(json!({})).any("destination", to, shape).any("source", from, shape).exact()
     };
@@ -52,7 +52,7 @@ fn to_convert(from: DType) -> Vec<f64> {
     sizes.into_iter().flat_map(|size| [size, -size]).collect()
 }
 
-pub(super) fn to_nz(list: &mut Vec<Sketch>) {
+pub(crate) fn to_nz(list: &mut Vec<Sketch>) {
     for dtype in DTYPES {
         let of = |shape: &[usize]| Sketch::new(json!({})).any("x", dtype, shape).exact();
         let fractals = [[15, 3], [16, 4], [17, 8], [32, 32], [33, 33]].map(Vec::from);
@@ -62,7 +62,7 @@ pub(super) fn to_nz(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn fill(list: &mut Vec<Sketch>) {
+pub(crate) fn fill(list: &mut Vec<Sketch>) {
     let of = |dtype, shape: &[usize], value: f64| {
         let stale = f64::from(value == 0.0);
         Sketch::new(json!({"value": value})).cycle("destination", dtype, shape, &[stale]).exact()

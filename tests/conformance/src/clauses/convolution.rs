@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-pub(super) fn convolution(list: &mut Vec<Sketch>) {
+pub(crate) fn convolution(list: &mut Vec<Sketch>) {
     for dtype in FLOATS {
         // Mostly positive, so that no sum cancels.
         let of = |x: &[usize], weight: &[usize]| {

@@ -23,7 +23,7 @@ pub(super) fn walks(of: impl Fn(&[usize]) -> Sketch) -> Vec<Sketch> {
     sizes.chain(ODD_AND_ROUND.iter().flat_map(|shape| of(shape).in_each_layout(&[]))).collect()
 }
 
-pub(super) fn unary(list: &mut Vec<Sketch>) {
+pub(crate) fn unary(list: &mut Vec<Sketch>) {
     for (turn, &kind) in UnaryOp::ALL.iter().enumerate() {
         let plain = Sketch::new(json!({"kind": kind.name()}));
         let of = |dtype, shape: &[usize]| {
@@ -54,7 +54,7 @@ pub(super) fn unary(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn binary(list: &mut Vec<Sketch>) {
+pub(crate) fn binary(list: &mut Vec<Sketch>) {
     for (turn, &kind) in BinaryOp::ALL.iter().enumerate() {
         let plain = Sketch::new(json!({"kind": kind.name()}));
         let of = |dtype: DType, a: &[usize], b: &[usize]| {
@@ -143,7 +143,7 @@ fn activation_limits(dtype: DType, of: impl Fn(&[f64]) -> Sketch) -> Vec<Sketch>
     bands.chain([of(&SPECIALS).about("zeros, infinities and NaN")]).collect()
 }
 
-pub(super) fn activation(list: &mut Vec<Sketch>) {
+pub(crate) fn activation(list: &mut Vec<Sketch>) {
     for (turn, &kind) in Activation::ALL.iter().enumerate() {
         let plain = Sketch::new(json!({"kind": kind.name()}));
         for dtype in FLOATS {
@@ -155,7 +155,7 @@ pub(super) fn activation(list: &mut Vec<Sketch>) {
     list.push(Sketch::new(json!({"kind": "silu"})).any("x", F32, &[LARGE]).large());
 }
 
-pub(super) fn gated_activation(list: &mut Vec<Sketch>) {
+pub(crate) fn gated_activation(list: &mut Vec<Sketch>) {
     let of = |kind: Activation, dtype, shape: &[usize]| {
         Sketch::new(json!({"kind": kind.name()})).any("gate", dtype, shape).any("up", dtype, shape)
     };

@@ -3,13 +3,13 @@
 use super::integers::limits;
 use super::prelude::*;
 
-pub(super) fn arange(list: &mut Vec<Sketch>) {
+pub(crate) fn arange(list: &mut Vec<Sketch>) {
     let lengths = LENGTHS.into_iter().chain([LARGE]);
     list.extend(lengths.map(|end| Sketch::new(json!({"end": end})).about("sizes")));
     list.extend(Sketch::new(json!({"end": 17})).in_each_layout(&[]));
 }
 
-pub(super) fn select(list: &mut Vec<Sketch>) {
+pub(crate) fn select(list: &mut Vec<Sketch>) {
     let of = |dtype, [condition, if_true, if_false]: [&[usize]; 3]| {
         let sketch = Sketch::new(json!({})).any("condition", Bool, condition).exact();
         sketch.any("if_true", dtype, if_true).any("if_false", dtype, if_false)
@@ -48,7 +48,7 @@ fn places(length: usize, count: usize) -> Vec<f64> {
     order.cycle().take(count).map(|place| place as f64).collect()
 }
 
-pub(super) fn gather(list: &mut Vec<Sketch>) {
+pub(crate) fn gather(list: &mut Vec<Sketch>) {
     let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
         let sketch = Sketch::new(json!({"axis": axis})).any("x", dtype, shape).exact();
         sketch.cycle("indices", index_dtype, &[count], &places(shape[axis], count))
@@ -94,7 +94,7 @@ fn scattering(
         .cycle("indices", index_dtype, &[count], &places(shape[axis], count))
 }
 
-pub(super) fn scatter(list: &mut Vec<Sketch>) {
+pub(crate) fn scatter(list: &mut Vec<Sketch>) {
     let of = |dtype, index_dtype, shape: &[usize], axis, count| {
         scattering(dtype, index_dtype, shape, axis, count).exact()
     };
@@ -135,7 +135,7 @@ pub(super) fn scatter(list: &mut Vec<Sketch>) {
     );
 }
 
-pub(super) fn scatter_add(list: &mut Vec<Sketch>) {
+pub(crate) fn scatter_add(list: &mut Vec<Sketch>) {
     for (turn, dtype) in NUMBERS.into_iter().enumerate() {
         let of = |shape: &[usize], axis, count: usize| {
             scattering(dtype, INDICES[(axis + count) % 2], shape, axis, count)

@@ -10,7 +10,7 @@ pub(super) fn limits(dtype: DType) -> [i64; 9] {
     [most - 1, most, -most, -most - 1, half, half + 1, -1, 0, 1]
 }
 
-pub(super) fn copy(list: &mut Vec<Sketch>) {
+pub(crate) fn copy(list: &mut Vec<Sketch>) {
     let narrowed = |value: i64| value.clamp(i32::MIN.into(), i32::MAX.into());
     for (from, to) in INDICES.into_iter().flat_map(|from| INDICES.map(|to| (from, to))) {
         let values = limits(from);
@@ -22,7 +22,7 @@ pub(super) fn copy(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn binary(list: &mut Vec<Sketch>) {
+pub(crate) fn binary(list: &mut Vec<Sketch>) {
     /// The low half of an `i64` that has wrapped is the `i32` that has.
     type Formula = fn(i64, i64) -> i64;
     let formulas: [(BinaryOp, Formula); 8] = [
@@ -49,7 +49,7 @@ pub(super) fn binary(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn reduce(list: &mut Vec<Sketch>) {
+pub(crate) fn reduce(list: &mut Vec<Sketch>) {
     type Formula = fn([i64; 2]) -> i64;
     let formulas: [(Reduction, Formula); 4] = [
         (Reduction::Sum, |[a, b]| a.wrapping_add(b)),
@@ -70,7 +70,7 @@ pub(super) fn reduce(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn math(list: &mut Vec<Sketch>) {
+pub(crate) fn math(list: &mut Vec<Sketch>) {
     // An `i128` holds the one quotient that overflows, and its low bytes are what that wraps to.
     let quotient = |a: i128, b: i128| (a * b.signum()).div_euclid(b.abs());
     let remainder = |a: i128, b: i128| a - b * quotient(a, b);
@@ -91,7 +91,7 @@ pub(super) fn math(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn sort(list: &mut Vec<Sketch>) {
+pub(crate) fn sort(list: &mut Vec<Sketch>) {
     for (dtype, descending) in INDICES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut sorted = limits(dtype);
         sorted.sort_by(|a, b| if descending { b.cmp(a) } else { a.cmp(b) });
@@ -101,7 +101,7 @@ pub(super) fn sort(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn cumulative_sum(list: &mut Vec<Sketch>) {
+pub(crate) fn cumulative_sum(list: &mut Vec<Sketch>) {
     for dtype in INDICES {
         let totals =
             (1..=9).map(|count| limits(dtype).into_iter().take(count).fold(0, i64::wrapping_add));
@@ -112,7 +112,7 @@ pub(super) fn cumulative_sum(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn scatter_add(list: &mut Vec<Sketch>) {
+pub(crate) fn scatter_add(list: &mut Vec<Sketch>) {
     for dtype in INDICES {
         let values = limits(dtype);
         let sketch = Sketch::new(json!({}))

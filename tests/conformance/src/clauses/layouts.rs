@@ -6,7 +6,7 @@ use crate::setup::{OutputLayout, Placement, View};
 
 impl Sketch {
     /// The inputs in `written` are never broadcast: they are written to, or say where to write.
-    pub(super) fn in_each_layout(self, written: &[&str]) -> Vec<Self> {
+    pub(crate) fn in_each_layout(self, written: &[&str]) -> Vec<Self> {
         let plain =
             self.tensors.iter().fold(self.clone(), |all, it| all.placing(it, Placement::Nd));
         let mut list = Vec::new();

@@ -3,7 +3,7 @@
 use super::prelude::*;
 use super::reductions::{both_ways, walks};
 
-pub(super) fn sort(list: &mut Vec<Sketch>) {
+pub(crate) fn sort(list: &mut Vec<Sketch>) {
     let plain = Sketch::new(json!({})).exact();
     for (turn, dtype) in NUMBERS.into_iter().enumerate() {
         let of = |shape: &[usize], axis: usize| {
@@ -34,7 +34,7 @@ pub(super) fn sort(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn cumulative_sum(list: &mut Vec<Sketch>) {
+pub(crate) fn cumulative_sum(list: &mut Vec<Sketch>) {
     let plain = Sketch::new(json!({}));
     for (turn, dtype) in NUMBERS.into_iter().enumerate() {
         // Mostly positive, so that no sum cancels.

@@ -5,7 +5,7 @@ use tensorhal::hal::MathOp;
 use super::elementwise::{MAGNITUDES, SPECIALS, broadcast_pairs, each_pair, near, walks};
 use super::prelude::*;
 
-pub(super) fn math(list: &mut Vec<Sketch>) {
+pub(crate) fn math(list: &mut Vec<Sketch>) {
     for (turn, &kind) in MathOp::ALL.iter().enumerate() {
         let plain = Sketch::new(json!({"kind": kind.name()}));
         let is_exact = !matches!(kind, MathOp::Sigmoid | MathOp::Pow);

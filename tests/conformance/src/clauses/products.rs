@@ -39,7 +39,7 @@ fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> Sketch) -> Vec<Sketch> {
     list.into_iter().map(Sketch::unshaken).collect()
 }
 
-pub(super) fn matmul(list: &mut Vec<Sketch>) {
+pub(crate) fn matmul(list: &mut Vec<Sketch>) {
     let of = |dtype, a_batch: &[usize], b_batch: &[usize], [rows, depth, columns]: [usize; 3]| {
         let sketch = Sketch::new(json!({})).any("a", dtype, &[a_batch, &[rows, depth]].concat());
         sketch.any("b", dtype, &[b_batch, &[depth, columns]].concat())
@@ -78,7 +78,7 @@ pub(super) fn matmul(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(super) fn linear(list: &mut Vec<Sketch>) {
+pub(crate) fn linear(list: &mut Vec<Sketch>) {
     let of = |dtype, batch: &[usize], [rows, depth, width]: [usize; 3]| {
         let sketch = Sketch::new(json!({})).any("x", dtype, &[batch, &[rows, depth]].concat());
         sketch.any("weight", dtype, &[width, depth])

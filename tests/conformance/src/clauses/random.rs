@@ -20,7 +20,7 @@ pub(super) fn probabilities_beside(index: usize) -> [f64; 3] {
     [0.0, 0.75, 1.0].map(|above| (f64::from(word(index, 0, 0)) + above) / 2f64.powi(32))
 }
 
-pub(super) fn uniform(list: &mut Vec<Sketch>) {
+pub(crate) fn uniform(list: &mut Vec<Sketch>) {
     let of =
         |shape: &[usize]| Sketch::new(json!({"shape": shape, "seed": 11, "offset": 3})).exact();
     list.extend(shapes(0).iter().map(|shape| of(shape).about("ranks and sizes")));
@@ -37,7 +37,7 @@ pub(super) fn uniform(list: &mut Vec<Sketch>) {
     list.push(of(&[4 * LARGE]).large());
 }
 
-pub(super) fn dropout(list: &mut Vec<Sketch>) {
+pub(crate) fn dropout(list: &mut Vec<Sketch>) {
     // No value is near zero, so a single wrong bit of the mask is far beyond any tolerance.
     let of = |dtype, shape: &[usize], p: f64| {
         Sketch::new(json!({"p": p})).with("x", dtype, shape, |at| 1.5 + noise(1, at) / 2.0)

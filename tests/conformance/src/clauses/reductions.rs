@@ -31,7 +31,7 @@ fn place(turn: usize, length: usize) -> usize {
     [0, 1, length / 2, length - 2, length - 1][turn % 5]
 }
 
-pub(super) fn reduce(list: &mut Vec<Sketch>) {
+pub(crate) fn reduce(list: &mut Vec<Sketch>) {
     for (turn, &kind) in Reduction::ALL.iter().enumerate() {
         let is_sum = kind == Reduction::Sum;
         let plain = Sketch::new(json!({"kind": kind.name()}));
@@ -92,7 +92,7 @@ fn marked_lines(plain: &Sketch, dtype: DType, length: usize) -> Vec<Sketch> {
     marks.into_iter().flat_map(lines).collect()
 }
 
-pub(super) fn softmax(list: &mut Vec<Sketch>) {
+pub(crate) fn softmax(list: &mut Vec<Sketch>) {
     let plain = Sketch::new(json!({}));
     let of = |dtype, shape: &[usize], axis: usize| {
         plain.clone().option("axis", axis).with("x", dtype, shape, |at| 2.0 * noise(1, at))

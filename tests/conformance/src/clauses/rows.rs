@@ -2,11 +2,11 @@
 
 use super::prelude::*;
 
-pub(super) fn layer_norm(list: &mut Vec<Sketch>) {
+pub(crate) fn layer_norm(list: &mut Vec<Sketch>) {
     norm(list, &["residual", "beta", "bias"]);
 }
 
-pub(super) fn rms_norm(list: &mut Vec<Sketch>) {
+pub(crate) fn rms_norm(list: &mut Vec<Sketch>) {
     norm(list, &["residual"]);
 }
 
@@ -81,7 +81,7 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
     );
 }
 
-pub(super) fn residual_add(list: &mut Vec<Sketch>) {
+pub(crate) fn residual_add(list: &mut Vec<Sketch>) {
     const OPTIONAL: [&str; 3] = ["attn_output", "attn_bias", "final_bias"];
     // Between them they fill each slot of the kernel, alone and with the others.
     let formulas = [
@@ -130,7 +130,7 @@ pub(super) fn residual_add(list: &mut Vec<Sketch>) {
     list.push(of(F32, &[LARGE, 1], &formulas[0], 7).large());
 }
 
-pub(super) fn rope(list: &mut Vec<Sketch>) {
+pub(crate) fn rope(list: &mut Vec<Sketch>) {
     let of = |dtype, shape: [usize; 4], pairs, rows: usize| {
         let anywhere = |at| ((1.0 + noise(3, at)) / 2.0 * rows as f64).floor();
         let position = |at| if at == 0 { (rows - 1) as f64 } else { anywhere(at) };

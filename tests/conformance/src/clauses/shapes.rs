@@ -3,14 +3,14 @@
 use tensorhal::{DType, bf16};
 
 /// One more than a multiple of any vector, and beyond what 16 bits count.
-pub(super) const LARGE: usize = 65_601;
+pub(crate) const LARGE: usize = 65_601;
 
 /// Sizes at and just past the widths of vectors, tiles and blocks.
-pub(super) const LENGTHS: [usize; 16] =
+pub(crate) const LENGTHS: [usize; 16] =
     [1, 2, 3, 4, 7, 8, 16, 17, 31, 32, 33, 64, 65, 129, 256, 1025];
 
 /// From a scalar to the most axes that a tensor has, with axes of size 1 in each place.
-pub(super) const RANKS: [&[usize]; 9] = [
+pub(crate) const RANKS: [&[usize]; 9] = [
     &[],
     &[5],
     &[1, 4],
@@ -23,10 +23,10 @@ pub(super) const RANKS: [&[usize]; 9] = [
 ];
 
 /// For layouts: sizes that no fast path takes, and sizes that any does.
-pub(super) const ODD_AND_ROUND: [[usize; 3]; 2] = [[2, 3, 5], [2, 16, 16]];
+pub(crate) const ODD_AND_ROUND: [[usize; 3]; 2] = [[2, 3, 5], [2, 16, 16]];
 
 /// Every rank from `least_rank` up, and every length.
-pub(super) fn shapes(least_rank: usize) -> Vec<Vec<usize>> {
+pub(crate) fn shapes(least_rank: usize) -> Vec<Vec<usize>> {
     let ranks = RANKS.iter().filter(|shape| shape.len() >= least_rank).map(|shape| shape.to_vec());
     let lengths = LENGTHS.iter().map(|&length| vec![3, length]);
     ranks.chain(lengths).chain([vec![67, 2], vec![260, 3]]).collect()
@@ -34,7 +34,7 @@ pub(super) fn shapes(least_rank: usize) -> Vec<Vec<usize>> {
 
 /// Each axis of each rank, and every length on a first, a middle and a last axis in turn. The last
 /// two have many lines.
-pub(super) fn shapes_and_axes() -> Vec<(Vec<usize>, usize)> {
+pub(crate) fn shapes_and_axes() -> Vec<(Vec<usize>, usize)> {
     let ranks = RANKS.iter().flat_map(|shape| (0..shape.len()).map(|axis| (shape.to_vec(), axis)));
     let lengths = LENGTHS.iter().enumerate().flat_map(|(turn, &length)| {
         let other = match turn % 3 {
@@ -48,7 +48,7 @@ pub(super) fn shapes_and_axes() -> Vec<(Vec<usize>, usize)> {
 }
 
 /// Every shape that broadcasts to `full`: with any of its axes at 1, and any leading ones left off.
-pub(super) fn broadcasting_to(full: &[usize]) -> Vec<Vec<usize>> {
+pub(crate) fn broadcasting_to(full: &[usize]) -> Vec<Vec<usize>> {
     let of_rank = |rank: usize| {
         let sizes = &full[full.len() - rank..];
         (0..1 << rank).map(move |ones| {
@@ -60,20 +60,20 @@ pub(super) fn broadcasting_to(full: &[usize]) -> Vec<Vec<usize>> {
 }
 
 /// Counting through the numbers below 2ⁿ makes every choice of n things.
-pub(super) fn is_chosen(choice: usize, thing: usize) -> bool {
+pub(crate) fn is_chosen(choice: usize, thing: usize) -> bool {
     choice >> thing & 1 == 1
 }
 
 /// All of `cases` in `f32`, which every decomposition uses. In any other type, the functions of an
 /// operation share them out, since kernels seldom walk a tensor differently for each function.
-pub(super) fn share<T>(cases: Vec<T>, dtype: DType, turn: usize) -> impl Iterator<Item = T> {
+pub(crate) fn share<T>(cases: Vec<T>, dtype: DType, turn: usize) -> impl Iterator<Item = T> {
     const SHARES: usize = 3;
     let (first, step) = if dtype == DType::F32 { (0, 1) } else { (turn % SHARES, SHARES) };
     cases.into_iter().skip(first).step_by(step)
 }
 
 /// The largest finite value of a float type.
-pub(super) fn largest(dtype: DType) -> f64 {
+pub(crate) fn largest(dtype: DType) -> f64 {
     match dtype {
         DType::F16 => 65_504.0,
         DType::BF16 => bf16::MAX.into(),
@@ -82,7 +82,7 @@ pub(super) fn largest(dtype: DType) -> f64 {
 }
 
 /// The distance from 1 to the next value of a float type.
-pub(super) fn epsilon(dtype: DType) -> f64 {
+pub(crate) fn epsilon(dtype: DType) -> f64 {
     match dtype {
         DType::F16 => 1.0 / 1024.0,
         DType::BF16 => 1.0 / 128.0,
@@ -91,7 +91,7 @@ pub(super) fn epsilon(dtype: DType) -> f64 {
 }
 
 /// The values that are lost if data is moved by arithmetic, or by way of a narrower type.
-pub(super) fn extremes(dtype: DType) -> Vec<f64> {
+pub(crate) fn extremes(dtype: DType) -> Vec<f64> {
     match dtype {
         DType::Bool => vec![1.0, 0.0, 0.0],
         DType::I32 => vec![i32::MAX.into(), i32::MIN.into(), 16_777_217.0, -1.0, 0.0],

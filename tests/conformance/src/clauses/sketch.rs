@@ -13,24 +13,24 @@ pub(crate) struct Sketch {
     /// The clause, in words for a failure's report.
     pub(crate) about: String,
     attrs: Value,
-    pub(super) tensors: Vec<Operand>,
-    pub(super) setup: Setup,
+    pub(crate) tensors: Vec<Operand>,
+    pub(crate) setup: Setup,
     judged: Judged,
     /// Whether it is one of a sweep that is known to include cases which rounding alone could fail.
     #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the others to being kept"))]
-    pub(super) may_be_set_aside: bool,
+    pub(crate) may_be_set_aside: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Operand {
-    pub(super) name: &'static str,
-    pub(super) dtype: DType,
-    pub(super) shape: Vec<usize>,
-    pub(super) elements: Elements,
+pub(crate) struct Operand {
+    pub(crate) name: &'static str,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) elements: Elements,
 }
 
 #[derive(Clone)]
-pub(super) enum Elements {
+pub(crate) enum Elements {
     Values(Vec<f64>),
     /// For integers and NaNs that an `f64` would not keep.
     Bits(Vec<i64>),
@@ -47,7 +47,7 @@ enum Judged {
 }
 
 impl Sketch {
-    pub(super) fn new(attrs: Value) -> Self {
+    pub(crate) fn new(attrs: Value) -> Self {
         Self {
             about: String::new(),
             attrs,
@@ -58,17 +58,17 @@ impl Sketch {
         }
     }
 
-    pub(super) fn about(self, clause: &str) -> Self {
+    pub(crate) fn about(self, clause: &str) -> Self {
         Self { about: clause.to_owned(), ..self }
     }
 
-    pub(super) fn option(mut self, name: &str, value: impl Into<Value>) -> Self {
+    pub(crate) fn option(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.attrs[name] = value.into();
         self
     }
 
     /// Adds or replaces an input, with `value` at each row-major position.
-    pub(super) fn with(
+    pub(crate) fn with(
         self,
         name: &'static str,
         dtype: DType,
@@ -80,7 +80,7 @@ impl Sketch {
     }
 
     /// Adds or replaces an input that repeats `values` until it is full.
-    pub(super) fn cycle(
+    pub(crate) fn cycle(
         self,
         name: &'static str,
         dtype: DType,
@@ -91,7 +91,7 @@ impl Sketch {
     }
 
     /// Adds or replaces an input of ordinary values, which differ from those of any other name.
-    pub(super) fn any(self, name: &'static str, dtype: DType, shape: &[usize]) -> Self {
+    pub(crate) fn any(self, name: &'static str, dtype: DType, shape: &[usize]) -> Self {
         let salt = name.bytes().fold(0, |salt, byte| (salt * 31 + u64::from(byte)) % 1_000_003);
         self.with(name, dtype, shape, |at| match dtype {
             DType::Bool => f64::from(noise(salt, at) > -0.2),
@@ -101,7 +101,7 @@ impl Sketch {
     }
 
     /// Adds or replaces an input or `expected.y`, whose elements are the low bytes of `bits`.
-    pub(super) fn bits(
+    pub(crate) fn bits(
         self,
         name: &'static str,
         dtype: DType,
@@ -113,7 +113,7 @@ impl Sketch {
     }
 
     /// Makes the input `name` the very same tensor as `other`.
-    pub(super) fn alias(mut self, name: &'static str, other: &str) -> Self {
+    pub(crate) fn alias(mut self, name: &'static str, other: &str) -> Self {
         self.setup.layouts.insert(name.to_owned(), Placement::SameAs(other.to_owned()));
         let same = self.tensors.iter().find(|tensor| tensor.name == other).cloned();
         same.into_iter().fold(self, |sketch, same| sketch.put(Operand { name, ..same }))
@@ -126,34 +126,34 @@ impl Sketch {
     }
 
     /// The result is not a matter of accuracy: there is one right value for each element.
-    pub(super) fn exact(self) -> Self {
+    pub(crate) fn exact(self) -> Self {
         Self { judged: Judged::Exactly, ..self }
     }
 
     /// The inputs are chosen so that any order of work gets them right, though a case of slightly
     /// other inputs would be unstable.
-    pub(super) fn unshaken(self) -> Self {
+    pub(crate) fn unshaken(self) -> Self {
         Self { judged: Judged::Unshaken, ..self }
     }
 
     /// It is left out if its result underflows or overflows its type, or is unstable.
-    pub(super) fn if_possible(self) -> Self {
+    pub(crate) fn if_possible(self) -> Self {
         Self { may_be_set_aside: true, ..self }
     }
 
-    pub(super) fn signed_zeros(mut self) -> Self {
+    pub(crate) fn signed_zeros(mut self) -> Self {
         self.setup.signed_zeros = true;
         self
     }
 
     /// Some forms of a primitive are reached only through a decomposition.
-    pub(super) fn unfused(mut self) -> Self {
+    pub(crate) fn unfused(mut self) -> Self {
         self.setup.fusion = Some(Fusions::none().to_string());
         self
     }
 
     /// Runs it only once, in plain ND.
-    pub(super) fn large(mut self) -> Self {
+    pub(crate) fn large(mut self) -> Self {
         let plain = self.tensors.iter().map(|tensor| (tensor.name.to_owned(), Placement::Nd));
         self.setup.layouts.extend(plain);
         self.setup.guard_scratch = false;
@@ -161,7 +161,7 @@ impl Sketch {
     }
 
     #[cfg(test)]
-    pub(super) fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let inputs =
             self.tensors.iter().map(|it| format!("{} {} {:?}", it.name, it.dtype, it.shape));
         format!("{}: {} {}", self.about, self.attrs, Vec::from_iter(inputs).join(", "))

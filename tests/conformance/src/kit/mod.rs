@@ -12,9 +12,8 @@ use tensorhal::Drivers;
 use tensorhal::hal::Driver;
 
 use crate::Result;
-use crate::clauses::sketches_of;
 use crate::generate::hard_cases;
-use crate::operations::FAMILIES;
+use crate::operations::{FAMILIES, Family};
 pub use credit::Credit;
 pub use report::{CheckReport, Failure, Report};
 use search::Search;
@@ -81,7 +80,7 @@ impl Kit {
                     search.for_operation(family, &mut subject, &mut check)?;
                     // A random case that fails has been shrunk, so it is the better report.
                     if check.failures.is_empty() && self.has_clauses {
-                        try_clauses(family.op, &mut subject, &mut check)?;
+                        try_clauses(family, &mut subject, &mut check)?;
                     }
                 }
                 None if name == HARD_CASES => try_hard_cases(&mut subject, &mut check)?,
@@ -110,9 +109,9 @@ impl Kit {
 }
 
 /// Stops at the first failure.
-fn try_clauses(op: &str, subject: &mut Subject, check: &mut CheckReport) -> Result<()> {
-    for sketch in sketches_of(op) {
-        let Some(case) = sketch.finish(op)? else { continue };
+fn try_clauses(family: &Family, subject: &mut Subject, check: &mut CheckReport) -> Result<()> {
+    for sketch in family.sketches() {
+        let Some(case) = sketch.finish(family.op)? else { continue };
         match subject.examine_as_set_up(&case)? {
             Ok(work) => check.count(&work),
             Err(failure) => {

@@ -21,6 +21,7 @@ impl Operation for Activation {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[Fusion::Activation];
     const VARIANTS: usize = Kind::ALL.len();
+    const CLAUSES: &[Clauses] = &[clauses::elementwise::activation];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.activation(inputs.get("x"), self.kind)?])

@@ -18,6 +18,7 @@ impl Operation for Arange {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::indexing::arange];
 
     fn call(&self, context: &Context, _: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.arange(self.start..self.end)?])

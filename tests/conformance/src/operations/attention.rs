@@ -45,6 +45,7 @@ impl Operation for Attention {
     const FUSIONS: &[Fusion] = &[Fusion::Attention];
     /// Each kind of causality, and then each again with a window, a soft cap or both.
     const VARIANTS: usize = 2 * Causal::ALL.len();
+    const CLAUSES: &[Clauses] = &[clauses::attention::attention];
 
     fn check_options(given: &Map<String, Value>) -> Result<(), String> {
         let unknown = LAYER_OPTIONS.into_iter().find(|&option| given.contains_key(option));

@@ -19,6 +19,7 @@ impl Operation for Binary {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = BinaryOp::ALL.len();
+    const CLAUSES: &[Clauses] = &[clauses::elementwise::binary, clauses::integers::binary];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let a = inputs.get("a");

@@ -24,6 +24,7 @@ impl Operation for Convolution {
     const FUSIONS: &[Fusion] = &[Fusion::Convolution];
     /// Over one axis and over two; then the same with one channel in each group.
     const VARIANTS: usize = 4;
+    const CLAUSES: &[Clauses] = &[clauses::convolution::convolution];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let (x, weight, bias) = (inputs.get("x"), inputs.get("weight"), inputs.optional("bias"));

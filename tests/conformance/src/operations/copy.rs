@@ -16,6 +16,7 @@ impl Operation for Copy {
     const FUSIONS: &[Fusion] = &[];
     /// Each starts from one type. Half of its cases keep that type and only change the layout.
     const VARIANTS: usize = DTYPES.len();
+    const CLAUSES: &[Clauses] = &[clauses::conversions::copy, clauses::integers::copy];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         context.assign(inputs.get("destination"), inputs.get("source"))?;

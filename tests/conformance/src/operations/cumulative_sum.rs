@@ -18,6 +18,8 @@ impl Operation for CumulativeSum {
     const FUSIONS: &[Fusion] = &[Fusion::CumulativeSum];
     /// The first is along the last axis, and the second along any.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] =
+        &[clauses::lines::cumulative_sum, clauses::integers::cumulative_sum];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.cumulative_sum(inputs.get("x"), self.axis)?])

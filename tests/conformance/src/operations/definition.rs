@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use tensorhal::{Context, Fusion, Result, Tensor};
 
 use super::options;
+use crate::clauses::{Clauses, Sketch};
 use crate::compare::Scale;
 use crate::generate::Draft;
 use crate::reference::Inputs;
@@ -30,6 +31,8 @@ pub(super) trait Operation:
     const FUSIONS: &[Fusion];
     /// Each variant, such as one unary function, gets its own cases, so none is left to luck.
     const VARIANTS: usize;
+    /// What adds its fixed cases. Those that several operations build alike are in [`crate::clauses`].
+    const CLAUSES: &[Clauses];
 
     /// Runs the operation on a device.
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>>;
@@ -85,6 +88,7 @@ pub(crate) struct Family {
     pub(crate) op: &'static str,
     pub(crate) fusions: &'static [Fusion],
     pub(crate) variants: usize,
+    clauses: &'static [Clauses],
     pub(crate) generate: fn(&mut Draft<'_>, usize) -> Value,
     pub(super) parse: fn(&str) -> crate::Result<Arc<dyn AnyOperation>>,
     pub(super) check_options: fn(&Map<String, Value>) -> Result<(), String>,
@@ -96,10 +100,18 @@ impl Family {
             op: T::NAME,
             fusions: T::FUSIONS,
             variants: T::VARIANTS,
+            clauses: T::CLAUSES,
             generate: T::generate,
             parse: options::parse_as::<T>,
             check_options: T::check_options,
         }
+    }
+
+    /// Its fixed cases, the plainest first.
+    pub(crate) fn sketches(&self) -> Vec<Sketch> {
+        let mut list = Vec::new();
+        self.clauses.iter().for_each(|add| add(&mut list));
+        list
     }
 }
 

@@ -21,6 +21,7 @@ impl Operation for Dropout {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[Fusion::Dropout];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::random::dropout];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let seed = Seed::new(self.seed).with_offset(self.offset);

@@ -17,6 +17,7 @@ impl Operation for Fill {
     const JUDGING: Judging = Judging { expects_output_dtype: true, ..Judging::USUAL };
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::conversions::fill];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         context.fill(inputs.get("destination"), self.value)?;

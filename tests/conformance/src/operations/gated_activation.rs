@@ -21,6 +21,7 @@ impl Operation for GatedActivation {
     const FUSIONS: &[Fusion] = &[Fusion::GatedActivation];
     /// The first is SwiGLU, and the second any other.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::elementwise::gated_activation];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.gated_activation(inputs.get("gate"), inputs.get("up"), self.kind)?])

@@ -17,6 +17,7 @@ impl Operation for Gather {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::indexing::gather];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.gather(inputs.get("x"), self.axis, inputs.get("indices"))?])

@@ -1,6 +1,7 @@
 //! `gather_elements`: one element of its own line for each index.
 
 use super::prelude::*;
+use crate::clauses::Sketch;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,6 +18,7 @@ impl Operation for GatherElements {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[Fusion::GatherElements];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[each_clause];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.gather_elements(inputs.get("x"), self.axis, inputs.get("indices"))?])
@@ -43,6 +45,34 @@ impl Operation for GatherElements {
         draft.is_exact = true;
         json!({"axis": axis})
     }
+}
+
+fn each_clause(list: &mut Vec<Sketch>) {
+    use clauses::prelude::*;
+
+    let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
+        let mut index_shape = shape.to_vec();
+        index_shape[axis] = count;
+        let index = |at| ((noise(5, at) + 1.0) / 2.0 * shape[axis] as f64).floor();
+        let sketch = Sketch::new(json!({"axis": axis})).any("x", dtype, shape).exact();
+        sketch.with("indices", index_dtype, &index_shape, index)
+    };
+    for dtype in DTYPES {
+        for (turn, index_dtype) in INDICES.into_iter().enumerate() {
+            let of = |shape: &[usize], axis, count| of(dtype, index_dtype, shape, axis, count);
+            let axes = shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis, 3));
+            let mut all: Vec<_> =
+                axes.map(|sketch| sketch.about("each line has its own")).collect();
+            all.extend(
+                LENGTHS.map(|count| of(&[2, 5], 1, count).about("more or fewer than x has")),
+            );
+            all.extend((0..3).flat_map(|axis| of(&[3, 4, 5], axis, 6).in_each_layout(&[])));
+            list.extend(share(all, dtype, turn));
+            let odd = of(&[3, 11], 1, 40).cycle("x", dtype, &[3, 11], &extremes(dtype));
+            list.push(odd.signed_zeros().about("values move unchanged"));
+        }
+    }
+    list.extend([of(F32, I32, &[LARGE], 0, 9).large(), of(F32, I64, &[5], 0, LARGE).large()]);
 }
 
 /// The place in `full_shape` of element `index` of `shape`, once `choose` has moved it along `axis`.

@@ -15,6 +15,7 @@ impl Operation for LayerNorm {
     const FUSIONS: &[Fusion] = &[Fusion::Norm, Fusion::ResidualNorm];
     /// They add nothing, a residual, and a bias with or without one.
     const VARIANTS: usize = 3;
+    const CLAUSES: &[Clauses] = &[clauses::rows::layer_norm];
 
     fn outputs(&self) -> &'static [&'static str] {
         if self.0.store_sum { Self::OUTPUTS } else { &["y"] }

@@ -21,6 +21,7 @@ impl Operation for Linear {
     const FUSIONS: &[Fusion] = &[Fusion::LinearEpilogue];
     /// With a bias, with nothing, and with an activation.
     const VARIANTS: usize = 3;
+    const CLAUSES: &[Clauses] = &[clauses::products::linear];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let call = context.linear(inputs.get("x"), inputs.get("weight"));

@@ -20,6 +20,7 @@ impl Operation for Math {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[Fusion::Math];
     const VARIANTS: usize = MathOp::ALL.len();
+    const CLAUSES: &[Clauses] = &[clauses::math::math, clauses::integers::math];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let a = inputs.get("a");

@@ -15,6 +15,7 @@ impl Operation for Matmul {
     const FUSIONS: &[Fusion] = &[];
     /// The second has leading axes.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::products::matmul];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.matmul(inputs.get("a"), inputs.get("b"))?])

@@ -25,6 +25,7 @@ impl Operation for MultiHeadAttention {
     };
     const FUSIONS: &[Fusion] = &[Fusion::Attention];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::attention::multi_head_attention];
 
     fn check_options(given: &Map<String, Value>) -> Result<(), String> {
         let missing = LAYER_OPTIONS.into_iter().find(|&option| !given.contains_key(option));

@@ -22,6 +22,7 @@ impl Operation for Reduce {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = Reduction::ALL.len();
+    const CLAUSES: &[Clauses] = &[clauses::reductions::reduce, clauses::integers::reduce];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let x = inputs.get("x");

@@ -23,6 +23,7 @@ impl Operation for ResidualAdd {
     const FUSIONS: &[Fusion] = &[Fusion::ResidualAdd];
     /// The second writes in place.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::rows::residual_add];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let call = context

@@ -15,6 +15,7 @@ impl Operation for RmsNorm {
     const FUSIONS: &[Fusion] = &[Fusion::Norm, Fusion::ResidualNorm];
     /// The second adds a residual.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::rows::rms_norm];
 
     fn outputs(&self) -> &'static [&'static str] {
         if self.0.store_sum { Self::OUTPUTS } else { &["y"] }

@@ -18,6 +18,7 @@ impl Operation for Rope {
     const FUSIONS: &[Fusion] = &[Fusion::Rope];
     /// The second is interleaved.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::rows::rope];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let [x, cos, sin, positions] =

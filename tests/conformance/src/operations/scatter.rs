@@ -17,6 +17,7 @@ impl Operation for Scatter {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::indexing::scatter];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let destination = inputs.get("destination");

@@ -19,6 +19,7 @@ impl Operation for ScatterAdd {
     const FUSIONS: &[Fusion] = &[Fusion::ScatterAdd];
     /// An index for each slice, and one for each element.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::indexing::scatter_add, clauses::integers::scatter_add];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let destination = inputs.get("destination");

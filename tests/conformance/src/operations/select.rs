@@ -14,6 +14,7 @@ impl Operation for Select {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::indexing::select];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let condition = inputs.get("condition");

@@ -18,6 +18,7 @@ impl Operation for Softmax {
     const FUSIONS: &[Fusion] = &[Fusion::Softmax];
     /// The first is along the last axis, and the second along any.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::reductions::softmax];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.softmax(inputs.get("x"), self.axis)?])

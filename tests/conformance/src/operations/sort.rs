@@ -23,6 +23,7 @@ impl Operation for Sort {
     const FUSIONS: &[Fusion] = &[Fusion::Sort];
     /// Whole lines, and their first few.
     const VARIANTS: usize = 2;
+    const CLAUSES: &[Clauses] = &[clauses::lines::sort, clauses::integers::sort];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let x = inputs.get("x");

@@ -14,6 +14,7 @@ impl Operation for ToNz {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::conversions::to_nz];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         Ok(vec![context.nz_storage(inputs.get("x"))?])

@@ -19,6 +19,7 @@ impl Operation for Unary {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = UnaryOp::ALL.len();
+    const CLAUSES: &[Clauses] = &[clauses::elementwise::unary];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let x = inputs.get("x");

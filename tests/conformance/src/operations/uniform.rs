@@ -20,6 +20,7 @@ impl Operation for Uniform {
     const JUDGING: Judging = Judging::USUAL;
     const FUSIONS: &[Fusion] = &[];
     const VARIANTS: usize = 1;
+    const CLAUSES: &[Clauses] = &[clauses::random::uniform];
 
     fn call(&self, context: &Context, _: &Uploaded<'_>) -> Result<Vec<Tensor>> {
         let seed = Seed::new(self.seed).with_offset(self.offset);
