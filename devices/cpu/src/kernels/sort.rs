@@ -13,8 +13,8 @@ use crate::plan::scratch::{carve, room_for};
 use crate::plan::{Frame, Plan};
 use crate::simd::*;
 
-/// The values that one vectorised test can rule out together.
-const GROUP: usize = 32;
+/// The values that are tested against the bar together, with a bit for each.
+const GROUP: usize = u32::BITS as usize;
 /// Candidates are thinned out no more often than once in this many.
 const LEAST_SPARE_ENTRIES: usize = 4 * GROUP;
 /// A sort takes about this many passes' worth of time over each element that it keeps.
@@ -60,7 +60,6 @@ impl Keyed for i64 {
 /// A key in the upper half, and an index in the lower.
 trait Entry: Pod + Ord {
     fn new(key: u64, index: usize) -> Self;
-    fn key(self) -> u64;
     fn index(self) -> usize;
 }
 
@@ -70,11 +69,6 @@ macro_rules! entry {
             #[inline(always)]
             fn new(key: u64, index: usize) -> Self {
                 Self::from(key) << <$half>::BITS | index as Self
-            }
-
-            #[inline(always)]
-            fn key(self) -> u64 {
-                (self >> <$half>::BITS) as u64
             }
 
             #[inline(always)]
@@ -176,7 +170,9 @@ impl Sort {
         entries: &mut [E],
         key: impl Fn(T) -> T::Key,
     ) {
-        let thin_out = |candidates: &mut [E]| candidates.select_nth_unstable(self.kept - 1).1.key();
+        let thin_out = |candidates: &mut [E]| {
+            key(line[candidates.select_nth_unstable(self.kept - 1).1.index()])
+        };
         for (index, (entry, &value)) in entries.iter_mut().zip(line).enumerate() {
             *entry = E::new(key(value).into(), index);
         }
@@ -184,20 +180,22 @@ impl Sort {
             return;
         }
         let (mut bar, mut count) = (thin_out(entries), self.kept);
-        for (group, first) in
-            line[self.capacity..].chunks(GROUP).zip((self.capacity..).step_by(GROUP))
-        {
-            let best = group.iter().fold(key(group[0]), |best, &value| best.min(key(value)));
-            if best.into() >= bar {
-                continue;
+        // The last group may reach back over values that have been seen.
+        for unseen in (self.capacity..self.length).step_by(GROUP) {
+            let first = unseen.min(self.length - GROUP);
+            let group = &line[first..][..GROUP];
+            let mut beating = 0u32;
+            for (place, &value) in group.iter().enumerate() {
+                beating |= u32::from(key(value) < bar) << place;
             }
-            if count + GROUP > self.capacity {
+            beating &= u32::MAX << (unseen - first);
+            if beating != 0 && count + GROUP > self.capacity {
                 (bar, count) = (thin_out(&mut entries[..count]), self.kept);
             }
-            for (index, &value) in (first..).zip(group) {
-                // Written either way, since a branch here could not be predicted.
-                entries[count] = E::new(key(value).into(), index);
-                count += usize::from(key(value).into() < bar);
+            while beating != 0 {
+                let place = beating.trailing_zeros() as usize;
+                entries[count] = E::new(key(group[place]).into(), first + place);
+                (count, beating) = (count + 1, beating & (beating - 1));
             }
         }
         thin_out(&mut entries[..count]);
