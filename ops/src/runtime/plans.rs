@@ -1,13 +1,17 @@
 //! What the device answered for each descriptor, remembered so that a warm call is a lookup.
 
+use std::hash::{Hash, Hasher};
 use std::mem;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxHasher;
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
-use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Result, TensorDesc};
+use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Precision, Result, TensorDesc};
 
 use super::custom::drop_kernels;
+use crate::Tensor;
+use crate::call::Call;
 
 /// A plan is forgotten once it has gone unused while this many others were made.
 const GENERATION_SIZE: usize = 2048;
@@ -53,21 +57,52 @@ impl OperandSet {
     }
 }
 
+/// A call as a key. It finds its descriptor without building one, which would copy every
+/// operand's on each warm call.
+#[derive(Clone, Copy)]
+pub(super) struct Key<'a> {
+    pub(super) call: Call<'a>,
+    pub(super) precision: Precision,
+}
+
+impl Key<'_> {
+    fn hash(&self) -> u64 {
+        let mut hasher = FxHasher::default();
+        self.call.op.hash(&mut hasher);
+        self.call.operands().for_each(|operand| operand.desc().hash(&mut hasher));
+        hasher.finish()
+    }
+
+    fn is_key_of(&self, Entry { desc, .. }: &Entry) -> bool {
+        let inputs = self.call.inputs.iter().map(|input| input.map(Tensor::desc));
+        (*desc.op(), desc.precision()) == (self.call.op, self.precision)
+            && inputs.eq(desc.inputs().iter().map(Option::as_ref))
+            && self.call.outputs.iter().map(|output| output.desc()).eq(desc.outputs())
+    }
+}
+
+struct Entry {
+    hash: u64,
+    desc: OpDesc,
+    plan: Arc<Plan>,
+}
+
 #[derive(Default)]
 pub(super) struct Plans {
-    recent: FxHashMap<OpDesc, Arc<Plan>>,
-    older: FxHashMap<OpDesc, Arc<Plan>>,
+    recent: HashTable<Entry>,
+    older: HashTable<Entry>,
 }
 
 impl Plans {
     pub(super) fn get(
         &mut self,
-        desc: OpDesc,
+        key: &Key<'_>,
         device: &dyn Device,
         prepare: &Prepare<'_>,
     ) -> Result<Arc<Plan>> {
-        if let Some(plan) = self.recent.get(&desc) {
-            return Ok(plan.clone());
+        let hash = key.hash();
+        if let Some(entry) = self.recent.find(hash, |entry| key.is_key_of(entry)) {
+            return Ok(entry.plan.clone());
         }
         let is_full = self.recent.len() >= GENERATION_SIZE;
         if is_full {
@@ -75,26 +110,25 @@ impl Plans {
             // before any plan is moved, so that if it fails, none is lost.
             device.synchronize()?;
         }
-        let plan = match self.older.remove(&desc) {
-            Some(plan) => plan,
-            None => Arc::new(plan(&desc, device, prepare)?),
+        let entry = match self.older.find_entry(hash, |entry| key.is_key_of(entry)) {
+            Ok(found) => found.remove().0,
+            Err(_) => {
+                let desc = key.call.describe(key.precision);
+                Entry { hash, plan: Arc::new(plan(&desc, device, prepare)?), desc }
+            }
         };
         if is_full {
             drop_kernels(device, mem::replace(&mut self.older, mem::take(&mut self.recent)));
         }
-        self.recent.insert(desc, plan.clone());
-        Ok(plan)
+        Ok(self.recent.insert_unique(hash, entry, |entry| entry.hash).get().plan.clone())
     }
 
-    pub(super) fn remembered(&self, desc: &OpDesc) -> Option<&Plan> {
-        self.recent.get(desc).or_else(|| self.older.get(desc)).map(Arc::as_ref)
-    }
-
-    /// Changes the answer for `desc`, if one is remembered. Its kernel must have no work queued.
-    pub(super) fn replace(&mut self, desc: &OpDesc, plan: Plan, device: &dyn Device) {
-        if let Some(known) = self.recent.get_mut(desc).or_else(|| self.older.get_mut(desc)) {
-            drop_kernels(device, mem::replace(known, Arc::new(plan)));
-        }
+    /// The answer for `key`, if one is remembered. Its kernel may be dropped only when it has no
+    /// work queued.
+    pub(super) fn remembered(&mut self, key: &Key<'_>) -> Option<&mut Arc<Plan>> {
+        let (hash, mut tables) = (key.hash(), [&mut self.recent, &mut self.older].into_iter());
+        let entry = tables.find_map(|table| table.find_mut(hash, |entry| key.is_key_of(entry)))?;
+        Some(&mut entry.plan)
     }
 }
 

@@ -12,7 +12,7 @@ use tensorhal_hal::{
 
 use super::host_copy::HostCopy;
 use super::indices::{self, ValueRange};
-use super::plans::{Plan, Plans, Refusal};
+use super::plans::{Key, Plan, Plans, Refusal};
 use super::pool::{Block, block_size};
 use super::retired::Keeper;
 use super::{Runtime, custom, lock};
@@ -155,21 +155,22 @@ impl<'a> Queue<'a> {
     }
 
     /// The name of the kernel that runs `call` as it stands, if there is one.
-    pub(crate) fn kernel_name(&self, call: Call<'_>, precision: Precision) -> Option<String> {
-        match self.plans.remembered(&self.describe(call, precision))? {
+    pub(crate) fn kernel_name(&mut self, call: Call<'_>, precision: Precision) -> Option<String> {
+        let key = self.key(call, precision);
+        match &**self.plans.remembered(&key)? {
             Plan::Native(kernel) => Some(kernel.name().to_owned()),
             Plan::Refused(_) => None,
         }
     }
 
     fn plan(&mut self, call: Call<'_>, precision: Precision) -> Result<Arc<Plan>> {
-        let (runtime, desc) = (self.runtime, self.describe(call, precision));
+        let (runtime, key) = (self.runtime, self.key(call, precision));
         let prepare = |desc: &OpDesc| match (call.custom, desc.too_new_for(runtime.info.revision)) {
             (Some(definition), _) => custom::prepare(runtime, definition, desc),
             (None, Some(reason)) => Ok(Offer::Declined(reason)),
             (None, None) => runtime.device.prepare(desc),
         };
-        self.plans.get(desc, &*runtime.device, &prepare)
+        self.plans.get(&key, &*runtime.device, &prepare)
     }
 
     /// Declines `call` from now on, on behalf of a device that refused it during a launch.
@@ -181,16 +182,18 @@ impl<'a> Queue<'a> {
     ) -> Result<()> {
         // The kernel is about to be dropped, and may have queued work on its scratch.
         self.synchronize()?;
-        let desc = self.describe(call, precision);
-        let refusal = Plan::Refused(Refusal { reason, cure: None });
-        self.plans.replace(&desc, refusal, &*self.runtime.device);
+        let (key, device) = (self.key(call, precision), self.device());
+        if let Some(plan) = self.plans.remembered(&key) {
+            let refusal = Arc::new(Plan::Refused(Refusal { reason, cure: None }));
+            custom::drop_kernels(device, std::mem::replace(plan, refusal));
+        }
         Ok(())
     }
 
-    fn describe(&self, call: Call<'_>, precision: Precision) -> OpDesc {
+    fn key<'c>(&self, call: Call<'c>, precision: Precision) -> Key<'c> {
         // Reduced precision is only a permission, so a device that predates it loses nothing.
         let knows_precision = self.runtime.info.revision >= Revision::REDUCED_PRECISION;
-        call.describe(if knows_precision { precision } else { Precision::Full })
+        Key { call, precision: if knows_precision { precision } else { Precision::Full } }
     }
 
     fn run(&self, kernel: &dyn Kernel, call: Call<'_>) -> Result<()> {
