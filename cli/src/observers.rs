@@ -5,11 +5,23 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use tensorhal::Context;
-use tensorhal::observe::{FiniteGuard, Profile, Trace};
+use tensorhal::observe::{Event, Finish, FiniteGuard, Observer, Profile, Trace};
 use tensorhal_conformance::write_whole;
 
 use crate::Status;
 use crate::output::{check_file_path, note};
+
+/// The scope in which a model's weights are read.
+pub(crate) const LOADING: &str = "loading";
+
+/// A profile that leaves out loading, which would dwarf a pass.
+struct AfterLoading(Arc<Profile>);
+
+impl Observer for AfterLoading {
+    fn after(&self, event: &Event<'_>, finish: &Finish) -> tensorhal::Result<()> {
+        if event.scope == LOADING { Ok(()) } else { self.0.after(event, finish) }
+    }
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Observers {
@@ -44,7 +56,7 @@ impl Observers {
 
     pub(crate) fn attach_to(&self, mut context: Context) -> Context {
         if let Some(profile) = &self.times {
-            context = context.with_observer(profile.clone());
+            context = context.with_observer(Arc::new(AfterLoading(profile.clone())));
         }
         if let Some(trace) = &self.timeline {
             context = context.with_observer(trace.clone());

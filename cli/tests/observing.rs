@@ -35,7 +35,7 @@ fn compare_names_a_fault_planted_in_the_cann_stand_in_and_saves_a_case_that_show
     use stand_in_cann::{Arrangement, Installer};
 
     let folder = with_llama("");
-    Installer::new(Arrangement::Split).install(&folder.path().join("cann")).unwrap();
+    Installer::new(Arrangement::Split).install(folder.path().join("cann")).unwrap();
     let run = |variables: &str, command: &str| {
         let home = format!("ASCEND_HOME_PATH={}/cann", folder.path().display());
         tensorhal(folder.path(), &format!("{home} {variables}{command} --device npu --json"))
@@ -92,6 +92,8 @@ fn a_profile_and_a_trace_leave_standard_output_to_the_results() {
         "{}",
         run.stderr
     );
+
+    assert!(!run.stderr.contains("loading"));
 
     let written = fs::read(folder.path().join("trace.json")).unwrap();
     let trace: Value = serde_json::from_slice(&written).unwrap();

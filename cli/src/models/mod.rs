@@ -17,6 +17,7 @@ use tensorhal::{Context, DType};
 use tensorhal_models::{Adapter, Checkpoint, Transformer};
 
 use crate::Settings;
+use crate::observers::LOADING;
 
 #[derive(clap::Args)]
 struct Model {
@@ -52,7 +53,7 @@ impl Model {
 
 impl Opened {
     fn load(&self) -> Result<Transformer> {
-        let loading = self.context.scope("loading");
+        let loading = self.context.scope(LOADING);
         let mut model = self.checkpoint.loader(&loading).dtype(self.dtype).run()?;
         if let Some(adapter) = &self.adapter {
             model.set_adapter(adapter)?;
