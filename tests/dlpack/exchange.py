@@ -1,6 +1,6 @@
 """Exchanges tensors with NumPy through DLPack, and with PyTorch if that is installed.
 
-The one argument is the path of this folder's library. `scripts/check-dlpack` builds it and runs this.
+The argument is the path of this folder's library. `scripts/check-dlpack` builds it and runs this.
 """
 
 import ctypes
@@ -9,16 +9,19 @@ import sys
 import unittest
 import weakref
 from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p, py_object
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+#: A type or a function of ctypes, or an array of either library.
+Foreign: TypeAlias = Any
 
 LIBRARY = ctypes.CDLL(sys.argv.pop(1))
 NAMES = {True: b"dltensor_versioned", False: b"dltensor"}
 USED_NAMES = {True: b"used_dltensor_versioned", False: b"used_dltensor"}
 
 
-def function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
+def function(library: ctypes.CDLL, name: str, result: Foreign, *arguments: Foreign) -> Foreign:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, library))
 
 
@@ -48,7 +51,7 @@ class Ours:
         weakref.finalize(self, release, handle)
 
     @classmethod
-    def of(cls, array: Any, is_versioned: bool = True) -> "Ours":
+    def of(cls, array: Foreign, is_versioned: bool = True) -> "Ours":
         capsule = array.__dlpack__(max_version=(1, 0) if is_versioned else None)
         record = capsule_pointer(capsule, NAMES[is_versioned])
         ours = cls(import_tensor(record, is_versioned), is_versioned)
@@ -56,7 +59,7 @@ class Ours:
         rename_capsule(capsule, USED_NAMES[is_versioned])
         return ours
 
-    def __dlpack__(self, **_options: Any) -> Any:
+    def __dlpack__(self, **_options: object) -> object:
         record = checked(export_tensor(self.handle, self.is_versioned))
         return new_capsule(record, NAMES[self.is_versioned], None)
 

@@ -32,7 +32,7 @@ def draw(*shape: int) -> Tensor:
 
 
 def save(name: str, attrs: dict[str, object], y: Tensor, **inputs: Tensor) -> None:
-    """`name` is the operation, then perhaps a dash and more. `sum` or `order` is a second output."""
+    """`name` is the operation, perhaps with a dash and more. `sum` and `order` are outputs."""
     second_outputs = {"sum": "expected.sum", "order": "expected.indices"}
     tensors = {"expected.y": y} | {
         second_outputs.get(key, key): value for key, value in inputs.items()
