@@ -67,5 +67,5 @@ checks! {
     copy to_nz fill arange unary binary select reduce matmul gather scatter uniform
     activation gated_activation linear softmax layer_norm rms_norm residual_add rope dropout
     attention multi_head_attention math convolution sort cumulative_sum scatter_add
-    hard_cases claimed_fusions sequences
+    gather_elements hard_cases claimed_fusions sequences
 }
