@@ -32,6 +32,7 @@ fn valid_calls() -> Vec<OpDesc> {
         (I32, &[2]),
         seed,
     ];
+    let (sweeps, filters) = ([Sweep::new(2, 1, 1), Sweep::new(1, 0, 2)], (F16, &[6, 2, 2, 3][..]));
     let rms_inputs = vec![Some(desc(x)), Some(desc(row)), None, None, Some(desc(x))];
     vec![
         call(Op::Copy, &[x], &[(I32, &[2, 3])]),
@@ -56,6 +57,12 @@ fn valid_calls() -> Vec<OpDesc> {
         call(Op::rope(false), &[heads, table, table, (I64, &[2, 3])], &[heads]),
         call(Op::Dropout(half), &[x, seed], &[x]),
         call(Op::attention(1.0, Causal::None, half), &attention_inputs, &[(F16, &[2, 4, 3, 6])]),
+        call(Op::Math(MathOp::Pow), &[x, row], &[x]),
+        call(Op::convolution(sweeps, 2), &[heads, filters, (F16, &[6])], &[(F16, &[2, 6, 2, 4])]),
+        call(Op::sort(0, true), &[x], &[(F16, &[1, 3]), (I64, &[1, 3])]),
+        call(Op::cumulative_sum(1), &[x], &[x]),
+        call(Op::scatter_add(0), &[(F32, &[2, 3]), (I64, &[2])], &[(F32, &[7, 3])]),
+        call(Op::gather_elements(0), &[x, (I32, &[7, 3])], &[(F16, &[7, 3])]),
     ]
 }
 
@@ -93,8 +100,9 @@ fn too_many_operands_and_too_few_are_refused() {
         assert!(OpDesc::new(op, inputs, Vec::new()).validate().is_err());
         for (slot, lacking) in with_each_input(&call, |_| None) {
             let slot = &op.signature().inputs[slot];
-            // Dropout needs its seed.
-            let is_needed = slot.presence == Presence::Required || slot.name == "SEED";
+            // Dropout needs its seed, and a power its exponent.
+            let is_needed =
+                slot.presence == Presence::Required || ["SEED", "B"].contains(&slot.name);
             assert_eq!(lacking.validate().is_err(), is_needed, "{lacking:?}");
         }
     }

@@ -94,6 +94,10 @@ void run_general(const Call *call) {
             if (step == 0) memcpy(address_of(y, at), address_of(in, at), width_of(y));
             else add_to(y, at, moved(at, op->axis, step - 1), in, at);
             break;
+        case TH_OP_GATHER_ELEMENTS:
+            place = moved(at, op->axis, get_integer(&in[1], at));
+            memcpy(address_of(y, at), address_of(in, place), width_of(y));
+            break;
         default:
             place = moved(at, op->axis, get_integer(&in[1], AT(step)));
             add_to(y, place, place, in, at);

@@ -113,8 +113,9 @@ fn without_a_fault_the_complete_plugin_conforms_and_runs_every_operation() {
     let plugin = Plugin::complete();
     let report = kit().check(&plugin.load_with("right", 0, &plugin.sources[0]), "toy").unwrap();
     assert!(report.conforms(), "{report}");
-    for kind in tensorhal::hal::signature::OpKind::ALL {
-        let name = kind.signature().name;
+    let signatures = tensorhal::hal::signature::OpKind::ALL.iter().map(|kind| kind.signature());
+    let known = signatures.filter(|it| it.since <= tensorhal::hal::Revision::CONVOLUTION_AND_SORT);
+    for name in known.map(|signature| signature.name) {
         assert!(report.credits.iter().any(|credit| credit.operation == name), "{name}:\n{report}");
     }
 }

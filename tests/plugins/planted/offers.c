@@ -15,7 +15,7 @@ static bool is_taken(const ThOp *op, const ThTensor *tensor) {
 }
 
 ThStatus toy_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
-    bool is_supported = op->kind <= TH_OP_SCATTER_ADD && op->input_count <= MAX_INPUTS;
+    bool is_supported = op->kind <= TH_OP_GATHER_ELEMENTS && op->input_count <= MAX_INPUTS;
     for (uint32_t slot = 0; slot < op->input_count; slot++) is_supported &= is_taken(op, op->inputs[slot]);
     for (uint32_t slot = 0; slot < op->output_count; slot++) is_supported &= is_taken(op, op->outputs[slot]);
     if (!is_supported) return toy_refuse(error, TH_DECLINED, "not this type or format");
