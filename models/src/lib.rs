@@ -26,6 +26,7 @@
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod adapter;
+mod architecture;
 mod checkpoint;
 mod config;
 mod describe;
@@ -34,6 +35,7 @@ mod files;
 mod part;
 mod progress;
 mod setter;
+mod source;
 mod text;
 mod transformer;
 mod variables;
@@ -46,7 +48,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use files::{TensorFile, save_tensors};
 pub use setter::{Affine, EmbeddingParameters, LayerParameters, LmHeadParameters, ModelSetter};
 pub use text::{
-    Conversation, Dataset, Embedder, GenerationOptions, Message, Question, Reply,
-    SentenceEmbedding, TextStream, Tokenizer, Verdict,
+    Conversation, Dataset, Embedder, Message, Question, SentenceEmbedding, TextStream, Tokenizer,
+    Verdict,
 };
-pub use transformer::{Batch, Cache, MergeReport, Outputs, Transformer};
+pub use transformer::{Batch, Cache, GenerationOptions, MergeReport, Outputs, Reply, Transformer};

@@ -4,19 +4,25 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 
-use tensorhal::DType;
-
 use super::{Adapter, Pair, unwrapped};
-use crate::checkpoint::{Family, Piece, check_stored};
+use crate::architecture::{Family, Piece};
 use crate::files::Stored;
 use crate::part::{Kind, Parameter, Part};
-use crate::{Config, Error, ModelSetter, Result, Transformer};
+use crate::{Config, Error, Result};
 
 /// A pair of factors, and the rows of a weight that it changes.
 pub(crate) struct Fitted<'a> {
     pub(crate) part: Part,
     pub(crate) rows: Range<usize>,
     pub(crate) pair: &'a Pair,
+}
+
+/// A tensor that is no factor. When an embedding or the output layer is adapted, PEFT also saves
+/// both of their weights.
+pub(crate) struct Copied<'a> {
+    pub(crate) parameter: Parameter,
+    pub(crate) piece: &'a Piece,
+    pub(crate) stored: &'a Stored,
 }
 
 /// Each tensor that transformers would have for the model, by its name without the family's prefix.
@@ -37,15 +43,20 @@ fn layer_of(part: Part) -> Option<usize> {
 
 impl Adapter {
     /// Fails unless every tensor has a place, and every layer that the settings target has tensors.
-    pub(crate) fn fit(&self, model: &Transformer) -> Result<Vec<Fitted<'_>>> {
-        let family = Family::of(model.config());
-        let (mut places, mut fitted) = (places(family, model.config()), Vec::new());
+    /// `model_holds` tells whether the model's own weight has the values of a copy.
+    pub(crate) fn fit(
+        &self,
+        config: &Config,
+        model_holds: impl Fn(Copied<'_>) -> Result<bool>,
+    ) -> Result<Vec<Fitted<'_>>> {
+        let family = Family::of(config);
+        let (mut places, mut fitted) = (places(family, config), Vec::new());
         for (name, stored) in &self.others {
             let own_name = family.canonical(&unwrapped(name).replace(".base_layer.", "."));
             let place = own_name.and_then(|own_name| places.get(&own_name));
             let (parameter, piece) = place
                 .ok_or_else(|| self.misfit(format_args!("the model has no place for {name}")))?;
-            if !is_copy(model, *parameter, piece, stored)? {
+            if !model_holds(Copied { parameter: *parameter, piece, stored })? {
                 return Err(self.misfit(format_args!(
                     "{name} differs from the model's own weight, and replacing one is not supported"
                 )));
@@ -84,7 +95,7 @@ impl Adapter {
                      but it has {actual:?}"
                 )));
             }
-            check_stored(name, stored, &shape)?;
+            stored.check_holds_floats(name, &shape)?;
         }
         Ok(())
     }
@@ -109,36 +120,4 @@ impl Adapter {
     fn misfit(&self, problem: impl Display) -> Error {
         Error::input(format!("the adapter {} does not fit this model: {problem}", self.source))
     }
-}
-
-/// When an embedding or the output layer is adapted, PEFT also saves both of their weights. Either
-/// side may have been rounded to 16 bits.
-fn is_copy(
-    model: &Transformer,
-    parameter: Parameter,
-    piece: &Piece,
-    stored: &Stored,
-) -> Result<bool> {
-    let (context, Some(own)) = (model.context(), model.optional(parameter)?) else {
-        return Ok(false);
-    };
-    if stored.shape() != piece.shape {
-        return Ok(false);
-    }
-    let rounding = |dtype| match dtype {
-        DType::BF16 => 2f32.powi(-8),
-        DType::F16 => 2f32.powi(-11),
-        _ => 0.0,
-    };
-    let (slack, f16_step) = (rounding(own.dtype()) + rounding(stored.dtype()?), 2f32.powi(-24));
-    let is_near = |(a, b): (f32, f32)| (a - b).abs() <= slack * a.abs().max(b.abs()) + f16_step;
-    let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
-    for (rows, block) in stored.blocks() {
-        let [start, end] = [rows.start, rows.end].map(|row| (piece.rows.start + row) as i64);
-        let own = context.gather(own, 0, &context.arange(start..end)?)?.to_f32_vec()?;
-        if !own.into_iter().zip(block.load(context)?.to_f32_vec()?).all(is_near) {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

@@ -9,11 +9,11 @@ mod fit;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::checkpoint::Source;
 use crate::files::{Settings, Stored, StoredTensors};
+use crate::source::Source;
 use crate::{Result, TensorFile};
 use config::LoraConfig;
-pub(crate) use fit::Fitted;
+pub(crate) use fit::{Copied, Fitted};
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
 const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];

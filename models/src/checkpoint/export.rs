@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tensorhal::DType;
 
-use super::hugging_face::{self, Family};
-use super::{Checkpoint, Source};
+use super::Checkpoint;
+use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
 use crate::files::{Settings, write_tensors};
+use crate::source::Source;
 use crate::text::sentence_files;
 use crate::{Config, Error, ModelSetter, Result, Transformer};
 
@@ -84,7 +85,7 @@ impl Exporter<'_> {
         // A merge may have untied it.
         let as_loaded = Config { is_tied: config.is_tied, ..model.config().clone() };
         require!(as_loaded == *config, "the model to export was not loaded from {source}");
-        let Some(mut settings) = settings.clone().or_else(|| hugging_face::settings_for(config))
+        let Some(mut settings) = settings.clone().or_else(|| architecture::settings_for(config))
         else {
             return Err(Error::input(format_args!(
                 "{source} cannot be exported, because transformers would need it to be a GPT-2, \
@@ -92,7 +93,7 @@ impl Exporter<'_> {
                  embeddings are none of them)"
             )));
         };
-        let (family, _) = hugging_face::parse(&settings)?;
+        let (family, _) = architecture::parse(&settings)?;
         describe(model, &mut settings);
 
         publish(&self.folder, self.overwrites, |draft| {

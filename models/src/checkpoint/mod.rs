@@ -4,12 +4,11 @@
 //! by name. That is settled when a checkpoint is opened, before any weight is read.
 
 mod export;
-mod hub;
 pub(crate) mod hugging_face;
 mod load;
 pub(crate) mod megatron;
 mod recipe;
-mod source;
+mod text;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,13 +16,11 @@ use std::path::Path;
 use tensorhal::DType;
 
 pub use export::Exporter;
-pub(crate) use hugging_face::{Family, Piece};
 pub use load::Loader;
-pub(crate) use recipe::check as check_stored;
-pub(crate) use source::Source;
 
 use crate::files::Settings;
 use crate::part::Parameter;
+use crate::source::Source;
 use crate::{Config, Result};
 use recipe::Recipe;
 
@@ -40,12 +37,12 @@ use recipe::Recipe;
 /// ```
 #[derive(Debug)]
 pub struct Checkpoint {
-    pub(crate) source: Source,
+    source: Source,
     config: Config,
     dtype: DType,
     pub(crate) recipes: BTreeMap<Parameter, Recipe>,
     /// A Hugging Face checkpoint's `config.json`.
-    pub(crate) settings: Option<Settings>,
+    settings: Option<Settings>,
 }
 
 impl Checkpoint {

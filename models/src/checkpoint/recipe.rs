@@ -48,21 +48,6 @@ impl Recipe {
     }
 }
 
-/// Fails unless `stored`, which is called `name`, is floats of the `expected` shape.
-pub(crate) fn check(name: &str, stored: &Stored, expected: &[usize]) -> Result<()> {
-    let problem = match (stored.dtype(), stored.shape()) {
-        (Err(error), _) => return Err(Error::file(format!("{error}, and {name} is one"))),
-        (Ok(dtype), _) if !dtype.is_float() => {
-            format!("{name} holds integers; quantised weights are not supported")
-        }
-        (_, actual) if actual != expected => {
-            format!("{name}: the settings call for shape {expected:?}, but it has {actual:?}")
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::in_file(stored.path(), problem))
-}
-
 /// Fails if any tensor has been neither taken nor skipped.
 pub(super) fn check_none_left(tensors: &StoredTensors) -> Result<()> {
     let Some((name, stored)) = tensors.first_key_value() else { return Ok(()) };

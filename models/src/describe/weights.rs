@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::checkpoint::{Source, hugging_face, megatron};
+use crate::checkpoint::{hugging_face, megatron};
 use crate::files::{Stored, StoredTensors, no_such_tensor};
+use crate::source::Source;
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
 /// Stored tensors to be described. Their architecture need not be one that can be run.

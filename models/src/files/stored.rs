@@ -72,6 +72,21 @@ impl Stored {
         }
     }
 
+    /// Fails unless this tensor, which is called `name`, is floats of the `expected` shape.
+    pub(crate) fn check_holds_floats(&self, name: &str, expected: &[usize]) -> Result<()> {
+        let problem = match (self.dtype(), self.shape()) {
+            (Err(error), _) => return Err(Error::file(format!("{error}, and {name} is one"))),
+            (Ok(dtype), _) if !dtype.is_float() => {
+                format!("{name} holds integers; quantised weights are not supported")
+            }
+            (_, actual) if actual != expected => {
+                format!("{name}: the settings call for shape {expected:?}, but it has {actual:?}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::in_file(self.path(), problem))
+    }
+
     fn span_bytes(&self) -> usize {
         if self.elements() == 0 {
             return 0;

@@ -10,9 +10,9 @@ use minijinja::{AutoEscape, Environment, ErrorKind, Value};
 use serde::Serialize;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 
-use crate::checkpoint::Source;
 use crate::error::InFile;
 use crate::files::read_text;
+use crate::source::Source;
 use crate::{Error, Result};
 
 /// A template comes with a download, so one that never ends is stopped.

@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use tensorhal::Context;
 
-use crate::checkpoint::Source;
 use crate::error::require;
 use crate::files::{Settings, read_json};
-use crate::{Batch, Checkpoint, Result, Tokenizer, Transformer};
+use crate::source::Source;
+use crate::{Batch, Config, Result, Tokenizer, Transformer};
 
 const MODULES: &str = "modules.json";
 const MODEL_SETTINGS: &str = "sentence_bert_config.json";
@@ -55,7 +55,7 @@ pub(crate) fn sentence_files(source: &Source) -> Result<Vec<String>> {
     Ok([MODULES, MODEL_SETTINGS, PROMPTS].map(str::to_owned).into_iter().chain(own).collect())
 }
 
-/// Turns texts into vectors, from [`Checkpoint::embedder`].
+/// Turns texts into vectors, from [`Checkpoint::embedder`](crate::Checkpoint::embedder).
 ///
 /// ```
 /// let cpu = tensorhal::open("cpu")?;
@@ -85,11 +85,8 @@ pub struct SentenceEmbedding {
     pub tokens_cut: usize,
 }
 
-impl Checkpoint {
-    /// Its tokenizer and pooling. A model without sentence-transformers' files is pooled as that
-    /// library would pool it, with a warning.
-    pub fn embedder(&self) -> Result<Embedder> {
-        let (source, tokenizer) = (&self.source, self.tokenizer()?);
+impl Embedder {
+    pub(crate) fn open(source: &Source, config: &Config, tokenizer: Tokenizer) -> Result<Self> {
         let model = source.settings(MODEL_SETTINGS)?;
         let for_tokenizer = source.settings("tokenizer_config.json")?;
         // No limit is written as an enormous number.
@@ -100,7 +97,7 @@ impl Checkpoint {
         let limit = limit.map(|limit| limit as usize).or(tokenizer.own_limit).unwrap_or(usize::MAX);
         let mut embedder = Embedder {
             tokenizer,
-            max_tokens: limit.min(self.config().context_length),
+            max_tokens: limit.min(config.context_length),
             prompt: source
                 .settings(PROMPTS)?
                 .map_or(Ok(String::new()), |settings| default_prompt(&settings))?,
@@ -109,7 +106,7 @@ impl Checkpoint {
             normalises: false,
         };
         let Some(modules) = modules(source)? else {
-            let (pooling, name) = if self.config().is_causal {
+            let (pooling, name) = if config.is_causal {
                 (Pooling::Last, "last token")
             } else {
                 (Pooling::Mean, "mean of its tokens")

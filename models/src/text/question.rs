@@ -86,7 +86,7 @@ impl Dataset {
     ) -> Result<Vec<Question<'a>>> {
         let question = |messages: &[Message]| {
             let question = Question::new(tokenizer, messages)?;
-            super::generate::check_prompt(&question.prompt, config.context_length)?;
+            crate::transformer::check_prompt(&question.prompt, config.context_length)?;
             Result::<_>::Ok(question)
         };
         let each = self.conversations().iter().map(|conversation| {

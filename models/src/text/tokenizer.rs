@@ -7,9 +7,10 @@ use tokenizers::{Encoding, PostProcessor, TruncationParams};
 use super::chat::{Message, Template};
 use crate::error::InFile;
 use crate::files::read_text;
-use crate::{Checkpoint, Error, Result};
+use crate::source::Source;
+use crate::{Error, Result};
 
-/// Turns text into tokens and back, from [`Checkpoint::tokenizer`]. It never pads or cuts, whatever
+/// Turns text into tokens and back, from [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever
 /// its file says.
 ///
 /// ```
@@ -29,16 +30,15 @@ fn failed(error: tokenizers::Error) -> Error {
     Error::input(format!("the tokenizer failed: {error}"))
 }
 
-impl Checkpoint {
-    /// Its tokenizer, with its chat template if it has one.
-    pub fn tokenizer(&self) -> Result<Tokenizer> {
-        let path = self.source.require("tokenizer.json")?;
+impl Tokenizer {
+    pub(crate) fn open(source: &Source) -> Result<Self> {
+        let path = source.require("tokenizer.json")?;
         let text = read_text(&path)?;
         // The tokenizers crate panics at some damaged files, in reading them or at their first use.
         let parsed =
             panic::catch_unwind(|| parse(&text)).unwrap_or_else(|_| Err("it is damaged".into()));
         let (inner, own_limit) = parsed.in_file(&path)?;
-        Ok(Tokenizer { inner, own_limit, template: Template::find(&self.source)? })
+        Ok(Tokenizer { inner, own_limit, template: Template::find(source)? })
     }
 }
 

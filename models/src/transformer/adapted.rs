@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tensorhal::{Context, DType, Tensor};
 
 use super::Transformer;
-use crate::adapter::Fitted;
+use crate::adapter::{Copied, Fitted};
 use crate::error::require;
 use crate::part::Part;
 use crate::{Adapter, Result};
@@ -55,7 +55,9 @@ impl Transformer {
     /// keeps the old keys and values.
     pub fn set_adapter(&mut self, adapter: &Adapter) -> Result<()> {
         let (context, mut adapted) = (&self.context, Adapted::default());
-        for Fitted { part, rows, pair } in adapter.fit(self)? {
+        for Fitted { part, rows, pair } in
+            adapter.fit(&self.config, |copied| holds(self, copied))?
+        {
             let mut widened = Vec::new();
             for (name, stored) in &pair.factors {
                 let factor = stored.load(context)?;
@@ -91,4 +93,30 @@ impl Transformer {
     pub fn adapter_weights(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.adapted.weights.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
+}
+
+/// Either side may have been rounded to 16 bits.
+fn holds(model: &Transformer, Copied { parameter, piece, stored }: Copied<'_>) -> Result<bool> {
+    let (context, Some(own)) = (&model.context, model.optional(parameter)?) else {
+        return Ok(false);
+    };
+    if stored.shape() != piece.shape {
+        return Ok(false);
+    }
+    let rounding = |dtype| match dtype {
+        DType::BF16 => 2f32.powi(-8),
+        DType::F16 => 2f32.powi(-11),
+        _ => 0.0,
+    };
+    let (slack, f16_step) = (rounding(own.dtype()) + rounding(stored.dtype()?), 2f32.powi(-24));
+    let is_near = |(a, b): (f32, f32)| (a - b).abs() <= slack * a.abs().max(b.abs()) + f16_step;
+    let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
+    for (rows, block) in stored.blocks() {
+        let [start, end] = [rows.start, rows.end].map(|row| (piece.rows.start + row) as i64);
+        let own = context.gather(own, 0, &context.arange(start..end)?)?.to_f32_vec()?;
+        if !own.into_iter().zip(block.load(context)?.to_f32_vec()?).all(is_near) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

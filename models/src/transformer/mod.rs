@@ -5,10 +5,12 @@ mod attention;
 mod batch;
 mod cache;
 mod forward;
+mod generate;
 mod merge;
 mod parameters;
 mod pass;
 mod rope;
+mod sampling;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +19,8 @@ use tensorhal::{Context, DType, Tensor};
 pub use batch::Batch;
 pub use cache::Cache;
 pub use forward::Outputs;
+pub(crate) use generate::check_prompt;
+pub use generate::{GenerationOptions, Reply};
 pub use merge::MergeReport;
 
 use crate::error::require;

@@ -6,10 +6,11 @@ mod ranks;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::Checkpoint;
 use super::recipe::{self, Recipe};
-use super::{Checkpoint, Source};
 use crate::files::{Settings, Stored, StoredTensors, read_text};
 use crate::part::{Kind, LayerPart, Parameter, Part};
+use crate::source::Source;
 use crate::{Config, Error, Result};
 
 const TRACKER: &str = "latest_checkpointed_iteration.txt";
@@ -132,7 +133,7 @@ fn merge(
                 )));
             }
         }
-        recipe::check(&name, &stored, &shape)?;
+        stored.check_holds_floats(&name, &shape)?;
         shards.push(stored);
     }
 

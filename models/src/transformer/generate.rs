@@ -4,22 +4,9 @@ use tensorhal::Context;
 
 use super::sampling::Sampler;
 use crate::error::require;
-use crate::{Batch, Cache, Checkpoint, Result, Transformer};
+use crate::{Batch, Cache, Result, Transformer};
 
-/// Settings that transformers would apply even to a greedy search, and that are not applied here.
-const NOT_APPLIED: [&str; 9] = [
-    "no_repeat_ngram_size",
-    "min_length",
-    "min_new_tokens",
-    "bad_words_ids",
-    "suppress_tokens",
-    "begin_suppress_tokens",
-    "forced_bos_token_id",
-    "forced_eos_token_id",
-    "sequence_bias",
-];
-
-/// How to generate. Start from [`Checkpoint::generation_options`], or the default, and set the
+/// How to generate. Start from [`Checkpoint::generation_options`](crate::Checkpoint::generation_options), or the default, and set the
 /// fields.
 ///
 /// ```
@@ -63,24 +50,6 @@ impl Default for GenerationOptions {
     }
 }
 
-impl Checkpoint {
-    /// Greedy generation, with the model's own end tokens and repetition penalty.
-    pub fn generation_options(&self) -> Result<GenerationOptions> {
-        let own = self.source.settings("generation_config.json")?;
-        let mut options = GenerationOptions::default();
-        for settings in self.settings.iter().chain(&own) {
-            options.end_tokens =
-                settings.one_or_more("eos_token_id")?.unwrap_or(options.end_tokens);
-            options.repetition_penalty =
-                settings.get_or("repetition_penalty", options.repetition_penalty)?;
-            for key in NOT_APPLIED.iter().filter(|key| settings.is_set(key)) {
-                log::warn!("{}, and is left out", settings.unsupported(key));
-            }
-        }
-        Ok(options)
-    }
-}
-
 /// The tokens that follow a prompt, from [`Transformer::generate`]. Each is computed when it is
 /// asked for. They stop after an end token, at `max_tokens`, or when the context is full.
 #[derive(Debug)]
@@ -96,7 +65,7 @@ pub struct Reply<'a> {
     tokens_left: usize,
 }
 
-pub(super) fn check_prompt(prompt: &[u32], context_length: usize) -> Result<()> {
+pub(crate) fn check_prompt(prompt: &[u32], context_length: usize) -> Result<()> {
     let length = prompt.len();
     require!(length > 0, "the prompt has no tokens");
     require!(

@@ -1,12 +1,14 @@
-//! Where a checkpoint's files come from: a folder, or the Hub.
+//! Where the files of a model or an adapter come from: a folder, or the Hub.
+
+mod hub;
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
-use super::hub::Repository;
 use crate::error::InFile;
 use crate::files::Settings;
 use crate::{Error, Result};
+use hub::Repository;
 
 #[derive(Debug)]
 pub(crate) enum Source {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::OUTPUT_BIAS;
 use crate::Config;
 use crate::part::{Kind, LayerPart, Parameter, Part};
+
+pub(crate) const OUTPUT_BIAS: &str = "cls.predictions.bias";
 
 /// Architectures that share their names. Mistral and Qwen2 have Llama's.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +61,7 @@ impl Family {
     }
 
     /// The modules whose rows make up `part`, in order.
-    pub(super) fn modules(self, part: Part) -> Vec<String> {
+    pub(crate) fn modules(self, part: Part) -> Vec<String> {
         use LayerPart::*;
         let names: &[&str] = match (self, part) {
             (Self::Bert, Part::WordEmbeddings) => &["embeddings.word_embeddings"],

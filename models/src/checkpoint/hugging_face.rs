@@ -1,23 +1,17 @@
 //! Checkpoints as transformers saves them.
 
-mod config;
-mod names;
-
 use std::collections::{BTreeMap, BTreeSet};
 
 use tensorhal::DType;
 
-pub(super) use config::{parse, settings_for};
-pub(crate) use names::{Family, Piece};
-
+use super::Checkpoint;
 use super::recipe::{self, Recipe};
-use super::{Checkpoint, Source};
+use crate::architecture::{Family, OUTPUT_BIAS, parse};
 use crate::error::InFile;
 use crate::files::{Settings, StoredTensors};
 use crate::part::{Kind, Part};
+use crate::source::Source;
 use crate::{Config, Error, Result, TensorFile};
-
-const OUTPUT_BIAS: &str = "cls.predictions.bias";
 
 pub(super) fn open(source: Source) -> Result<Checkpoint> {
     if let Some(folder) = source.folder()
@@ -47,7 +41,7 @@ pub(super) fn open(source: Source) -> Result<Checkpoint> {
             let stored = tensors
                 .remove(&piece.name)
                 .ok_or_else(|| source.lacks(&format!("tensor {}", piece.name)))?;
-            recipe::check(&piece.name, &stored, &piece.shape)?;
+            stored.check_holds_floats(&piece.name, &piece.shape)?;
             recipe.pieces.push(if piece.is_transposed { stored.transposed() } else { stored });
         }
         recipes.insert(parameter, recipe);
