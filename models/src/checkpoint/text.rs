@@ -1,6 +1,7 @@
 //! What a checkpoint has for working with text.
 
 use super::Checkpoint;
+use crate::text::TokenizerFiles;
 use crate::{Embedder, GenerationOptions, Result, Tokenizer};
 
 /// Settings that transformers would apply even to a greedy search, and that are not applied here.
@@ -19,7 +20,11 @@ const NOT_APPLIED: [&str; 9] = [
 impl Checkpoint {
     /// Its tokenizer, with its chat template if it has one.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        Tokenizer::open(&self.source)
+        self.tokenizer_files().open()
+    }
+
+    pub(super) fn tokenizer_files(&self) -> TokenizerFiles<'_> {
+        TokenizerFiles { model: &self.source }
     }
 
     /// Its tokenizer and pooling. A model without sentence-transformers' files is pooled as that

@@ -40,19 +40,15 @@ pub(super) struct Template {
     path: PathBuf,
     text: String,
     /// `bos_token` and its kin.
-    special_tokens: BTreeMap<String, String>,
+    special_tokens: BTreeMap<String, serde_json::Value>,
 }
 
 impl Template {
-    pub(super) fn find(source: &Source) -> Result<Option<Self>> {
+    pub(super) fn find(
+        source: &Source,
+        special_tokens: BTreeMap<String, serde_json::Value>,
+    ) -> Result<Option<Self>> {
         let settings = source.settings("tokenizer_config.json")?;
-        let older = source.settings("special_tokens_map.json")?;
-        let entries = older.iter().chain(&settings).flat_map(|settings| &settings.values);
-        let special_tokens =
-            entries.filter(|(key, _)| key.ends_with("_token")).filter_map(|(key, value)| {
-                Some((key.clone(), value.get("content").unwrap_or(value).as_str()?.to_owned()))
-            });
-        let special_tokens = special_tokens.collect();
         if let Some(path) = source.find("chat_template.jinja")? {
             return Ok(Some(Self { text: read_text(&path)?, path, special_tokens }));
         }
@@ -88,7 +84,7 @@ impl Template {
             "messages": messages.collect::<Vec<_>>(), "add_generation_prompt": asks_for_reply,
             "tools": null, "documents": null,
         });
-        self.special_tokens.iter().for_each(|(key, token)| variables[key] = token.as_str().into());
+        self.special_tokens.iter().for_each(|(key, token)| variables[key] = token.clone());
         // Jinja reads any line ending as a newline. The other tag only marks text for training.
         let marker = fancy_regex::Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
             .expect("the pattern is valid");

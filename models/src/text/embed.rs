@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use tensorhal::Context;
 
+use super::tokenizer::Encoded;
 use crate::error::require;
 use crate::files::{Settings, read_json};
 use crate::source::Source;
@@ -94,7 +95,8 @@ impl Embedder {
             settings.as_ref().map_or(Ok(None), |settings| settings.optional::<f64>(key))
         };
         let limit = limit(&model, "max_seq_length")?.or(limit(&for_tokenizer, "model_max_length")?);
-        let limit = limit.map(|limit| limit as usize).or(tokenizer.own_limit).unwrap_or(usize::MAX);
+        let limit =
+            limit.map(|limit| limit as usize).or(tokenizer.max_length()).unwrap_or(usize::MAX);
         let mut embedder = Embedder {
             tokenizer,
             max_tokens: limit.min(config.context_length),
@@ -176,7 +178,8 @@ impl Embedder {
         for (number, text) in texts.iter().enumerate() {
             let text = format!("{}{}", self.prompt, text.as_ref());
             let text = if self.lowers_case { text.to_lowercase() } else { text };
-            let (tokens, cut) = self.tokenizer.encode_within(text.trim(), self.max_tokens)?;
+            let Encoded { ids: tokens, tokens_cut: cut, .. } =
+                self.tokenizer.encode_within(text.trim(), None, self.max_tokens)?;
             require!(!tokens.is_empty(), "text {} has no tokens", number + 1);
             encoded.push((number, tokens, cut));
         }

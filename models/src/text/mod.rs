@@ -11,4 +11,5 @@ pub use dataset::{Conversation, Dataset};
 pub(crate) use embed::sentence_files;
 pub use embed::{Embedder, SentenceEmbedding};
 pub use question::{Question, Verdict};
+pub(crate) use tokenizer::TokenizerFiles;
 pub use tokenizer::{TextStream, Tokenizer};

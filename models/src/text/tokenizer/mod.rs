@@ -1,14 +1,27 @@
 //! A checkpoint's `tokenizer.json`.
 
+mod cut;
+mod stream;
+
 use std::panic;
 
-use tokenizers::{Encoding, PostProcessor, TruncationParams};
+use serde_json::{Map, Value};
+use tokenizers::normalizers::{Lowercase, NormalizerWrapper, Sequence};
+
+pub(crate) use cut::{Encoded, Side};
+pub use stream::TextStream;
 
 use super::chat::{Message, Template};
 use crate::error::InFile;
-use crate::files::read_text;
+use crate::files::{Settings, read_text};
 use crate::source::Source;
 use crate::{Error, Result};
+
+/// Where a checkpoint's tokenizer is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TokenizerFiles<'a> {
+    pub(crate) model: &'a Source,
+}
 
 /// Turns text into tokens and back, from [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever
 /// its file says.
@@ -21,8 +34,9 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
-    /// The length at which its file would have cut texts.
-    pub(super) own_limit: Option<usize>,
+    max_length: Option<usize>,
+    truncation_side: Side,
+    gives_type_ids: bool,
     template: Option<Template>,
 }
 
@@ -30,15 +44,40 @@ fn failed(error: tokenizers::Error) -> Error {
     Error::input(format!("the tokenizer failed: {error}"))
 }
 
-impl Tokenizer {
-    pub(crate) fn open(source: &Source) -> Result<Self> {
+impl TokenizerFiles<'_> {
+    pub(crate) fn open(self) -> Result<Tokenizer> {
+        self.open_with(&Map::new())
+    }
+
+    /// `overrides` are the keyword arguments of `AutoTokenizer.from_pretrained`.
+    pub(crate) fn open_with(self, overrides: &Map<String, Value>) -> Result<Tokenizer> {
+        let source = self.model;
         let path = source.require("tokenizer.json")?;
         let text = read_text(&path)?;
         // The tokenizers crate panics at some damaged files, in reading them or at their first use.
         let parsed =
             panic::catch_unwind(|| parse(&text)).unwrap_or_else(|_| Err("it is damaged".into()));
         let (inner, own_limit) = parsed.in_file(&path)?;
-        Ok(Tokenizer { inner, own_limit, template: Template::find(source)? })
+        let settings = source.settings("tokenizer_config.json")?;
+        let mut settings = settings.unwrap_or(Settings { path, values: Map::new() });
+        settings.values.extend(overrides.clone());
+        let older = source.settings("special_tokens_map.json")?;
+        let entries = older.iter().chain([&settings]).flat_map(|settings| &settings.values);
+        let special_tokens =
+            entries.filter(|(key, _)| key.ends_with("_token")).filter_map(|(key, value)| {
+                Some((key.clone(), value.get("content").unwrap_or(value).clone()))
+            });
+        let special_tokens = special_tokens.filter(|(_, token)| token.is_string()).collect();
+        // No limit is written as an enormous number.
+        let max_length = settings.optional::<f64>("model_max_length")?;
+        let inputs = settings.optional::<Vec<String>>("model_input_names")?;
+        Ok(Tokenizer {
+            inner,
+            max_length: max_length.map(|length| length as usize).or(own_limit),
+            truncation_side: settings.get_or("truncation_side", Side::Right)?,
+            gives_type_ids: inputs.is_none_or(|names| names.contains(&"token_type_ids".into())),
+            template: Template::find(source, special_tokens)?,
+        })
     }
 }
 
@@ -51,21 +90,26 @@ fn parse(text: &str) -> tokenizers::Result<(tokenizers::Tokenizer, Option<usize>
 }
 
 impl Tokenizer {
+    /// Transformers' `model_max_length`, if there is one.
+    pub(crate) fn max_length(&self) -> Option<usize> {
+        self.max_length
+    }
+
+    /// A token as the vocabulary spells it.
+    pub(crate) fn token_text(&self, token: u32) -> Option<String> {
+        self.inner.id_to_token(token)
+    }
+
+    /// Lowers the case of texts as sentence-transformers does: once special tokens have been found.
+    pub(crate) fn lower_case(&mut self) -> Result<()> {
+        let own = self.inner.get_normalizer().cloned();
+        let steps = [NormalizerWrapper::from(Lowercase)].into_iter().chain(own).collect();
+        self.inner.with_normalizer(Some(Sequence::new(steps))).map(drop).map_err(failed)
+    }
+
     /// The tokens of `text`, with those that the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.inner.encode_fast(text, true).map_err(failed)?.get_ids().to_vec())
-    }
-
-    /// As [`encode`](Self::encode), with the text cut so that there are `limit` tokens at most, and
-    /// the number that were cut.
-    pub(super) fn encode_within(&self, text: &str, limit: usize) -> Result<(Vec<u32>, usize)> {
-        let mut encoding: Encoding = self.inner.encode_fast(text, false).map_err(failed)?;
-        let added = self.inner.get_post_processor().map_or(0, |added| added.added_tokens(false));
-        let room = limit.saturating_sub(added);
-        let cut = encoding.len().saturating_sub(room);
-        encoding.truncate(room, 0, TruncationParams::default().direction);
-        encoding.take_overflowing();
-        Ok((self.inner.post_process(encoding, None, true).map_err(failed)?.get_ids().to_vec(), cut))
     }
 
     /// The prompt that asks for a reply to `messages`: their [transcript](Self::render_transcript),
@@ -93,45 +137,5 @@ impl Tokenizer {
     /// The text of `tokens`, without special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.inner.decode(tokens, true).map_err(failed)
-    }
-
-    /// Decodes tokens as they come.
-    pub fn stream(&self) -> TextStream<'_> {
-        TextStream { tokenizer: self, tokens: Vec::new(), settled: 0 }
-    }
-}
-
-/// Text that is decoded a token at a time, from [`Tokenizer::stream`].
-#[derive(Debug)]
-pub struct TextStream<'a> {
-    tokenizer: &'a Tokenizer,
-    /// The tokens whose text was given last, which the spacing of what follows depends on, and then
-    /// those that are held back.
-    tokens: Vec<u32>,
-    settled: usize,
-}
-
-impl TextStream<'_> {
-    /// The text that `token` completes. It is empty while a character's bytes are still to come.
-    pub fn push(&mut self, token: u32) -> Result<String> {
-        self.tokens.push(token);
-        let text = self.pending()?;
-        if text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER) {
-            return Ok(String::new());
-        }
-        self.tokens.drain(..self.settled);
-        self.settled = self.tokens.len();
-        Ok(text)
-    }
-
-    /// Whatever has been held back.
-    pub fn finish(self) -> Result<String> {
-        self.pending()
-    }
-
-    fn pending(&self) -> Result<String> {
-        let before = self.tokenizer.decode(&self.tokens[..self.settled])?;
-        let after = self.tokenizer.decode(&self.tokens)?;
-        Ok(after.chars().skip(before.chars().count()).collect())
     }
 }
