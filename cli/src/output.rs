@@ -5,6 +5,7 @@
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
@@ -14,6 +15,13 @@ use tensorhal::Routes;
 
 use crate::Status;
 
+static READER_HAS_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Whether printing has found standard output closed, so that further results would be lost.
+pub(crate) fn reader_has_gone() -> bool {
+    READER_HAS_GONE.load(Ordering::Relaxed)
+}
+
 /// Prints a line of results. If the reader has gone the run goes on, so its status stays true.
 pub(crate) fn print(line: impl Display) -> Result<()> {
     print_part(format_args!("{line}\n"))
@@ -22,7 +30,10 @@ pub(crate) fn print(line: impl Display) -> Result<()> {
 /// As [`print`], for text that is to show at once without ending its line.
 pub(crate) fn print_part(text: impl Display) -> Result<()> {
     match write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+            READER_HAS_GONE.store(true, Ordering::Relaxed);
+            Ok(())
+        }
         written => written.context("writing to standard output"),
     }
 }

@@ -1,6 +1,7 @@
 //! The commands that run a model, and fetching one from a Hub that the test serves itself.
 
 mod support;
+mod texts;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -8,7 +8,9 @@ pub(crate) mod export;
 pub(crate) mod forward;
 pub(crate) mod generate;
 mod inputs;
+mod lines;
 mod sampling;
+mod texts;
 
 use std::path::PathBuf;
 

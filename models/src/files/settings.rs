@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{DecoderResult, UTF_8};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -11,28 +12,19 @@ use crate::{Error, Result};
 /// A text file in UTF-8, or in UTF-16 with a byte-order mark, as Windows saves one. The mark goes.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = std::fs::read(path).in_file(path)?;
-    let from_utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (units, rest) = bytes[2..].as_chunks();
-        let text = String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).ok();
-        text.filter(|_| rest.is_empty()).ok_or_else(|| "it is not valid UTF-16".to_owned())
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => from_utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => from_utf16(u16::from_be_bytes),
-        _ => str::from_utf8(&bytes)
-            .map(|text| text.trim_start_matches('\u{feff}').to_owned())
-            .map_err(|error| {
-                let line =
-                    1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-                format!("line {line} is not UTF-8")
-            }),
-    };
-    match text.in_file(path)? {
-        text if text.starts_with("version https://git-lfs") => {
-            Err(Error::in_file(path, "it is a Git LFS pointer; run `git lfs pull`"))
-        }
-        text => Ok(text),
+    let mut decoder = UTF_8.new_decoder();
+    let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+    let mut text = String::with_capacity(room.ok_or("it is too large").in_file(path)?);
+    let (result, _) = decoder.decode_to_string_without_replacement(&bytes, &mut text, true);
+    if result != DecoderResult::InputEmpty {
+        let line = 1 + text.matches('\n').count();
+        return Err(format!("line {line} is not {}", decoder.encoding().name())).in_file(path);
     }
+    if text.starts_with("version https://git-lfs") {
+        return Err(Error::in_file(path, "it is a Git LFS pointer; run `git lfs pull`"));
+    }
+    // An editor may have added a second mark.
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -180,7 +180,12 @@ impl Embedder {
             let text = if self.lowers_case { text.to_lowercase() } else { text };
             let Encoded { ids: tokens, tokens_cut: cut, .. } =
                 self.tokenizer.encode_within(text.trim(), None, self.max_tokens)?;
-            require!(!tokens.is_empty(), "text {} has no tokens", number + 1);
+            let name = if texts.len() == 1 {
+                "the text".to_owned()
+            } else {
+                format!("text {}", number + 1)
+            };
+            require!(!tokens.is_empty(), "{name} has no tokens");
             encoded.push((number, tokens, cut));
         }
         // Texts of like length go together, so that attention takes few launches.

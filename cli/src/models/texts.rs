@@ -1,0 +1,152 @@
+//! The texts that a command answers, each with a line: its arguments, or the lines of a file.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use tensorhal_models::ErrorKind;
+
+use super::lines::Lines;
+use crate::output::{note, quoted, reader_has_gone};
+
+/// A chunk ends at whichever of these it reaches first, so that memory stays level.
+const CHUNK_TEXTS: usize = 1024;
+const CHUNK_BYTES: usize = 256 << 10;
+/// Cut texts beyond this many are only counted.
+const MAX_CUT_WARNINGS: usize = 10;
+
+#[derive(clap::Args)]
+pub(super) struct Texts {
+    /// The texts, each of which gets a line
+    #[arg(value_name = "TEXT", required_unless_present = "texts_file")]
+    text: Vec<String>,
+    /// A file with one text to a line, in their place; - is standard input
+    #[arg(long = "texts", value_name = "FILE", conflicts_with = "text")]
+    texts_file: Option<PathBuf>,
+}
+
+/// Texts that are yet to be answered.
+pub(super) enum Input<'a> {
+    Arguments(std::slice::Iter<'a, String>),
+    File(Box<Lines>),
+}
+
+impl Texts {
+    /// Reads nothing yet, so a missing file can be reported before a model is loaded.
+    pub(super) fn open(&self) -> Result<Input<'_>> {
+        if let Some(path) = &self.texts_file {
+            return Ok(Input::File(Box::new(Lines::open(path)?)));
+        }
+        if let Some(path) = self.text.iter().map(Path::new).find(|path| names_input(path)) {
+            let path = quoted(path);
+            note(format_args!(
+                "warning: {path} is taken as a text, not as a file; \
+                 to read its lines, use --texts {path}"
+            ));
+        }
+        Ok(Input::Arguments(self.text.iter()))
+    }
+}
+
+/// Whether `--texts` could read it. A shell's `<(…)` is a pipe, not a regular file.
+fn names_input(path: &Path) -> bool {
+    path == Path::new("-") || path.metadata().is_ok_and(|metadata| !metadata.is_dir())
+}
+
+impl Input<'_> {
+    /// Has `compute` answer the texts a chunk at a time. `show` gets each text with its answer, in
+    /// order, prints it, and returns how many of its tokens were cut.
+    ///
+    /// It stops at the first bad text, having shown all before it, or when the reader of standard
+    /// output has gone.
+    pub(super) fn answer_each<Answer>(
+        mut self,
+        compute: impl Fn(&[String]) -> tensorhal_models::Result<Vec<Answer>>,
+        mut show: impl FnMut(&str, Answer) -> Result<usize>,
+    ) -> Result<()> {
+        let mut tally = Tally::of(&self);
+        while !reader_has_gone() {
+            let mut chunk = Vec::new();
+            let filled = self.fill(&mut chunk);
+            if chunk.is_empty() {
+                return filled;
+            }
+            let mut answers = match compute(&chunk) {
+                Ok(answers) => answers.into_iter(),
+                // One text is at fault. Taking them singly finds it, and answers those before it.
+                Err(error) if error.kind() == ErrorKind::Input => Vec::new().into_iter(),
+                Err(error) => return Err(error.into()),
+            };
+            for text in &chunk {
+                let alone = || compute(std::slice::from_ref(text)).map(|mut one| one.remove(0));
+                let answer = answers.next().map_or_else(alone, Ok);
+                let answer = answer.with_context(|| tally.to_string())?;
+                tally.count(show(text, answer)?);
+            }
+            filled?;
+        }
+        Ok(())
+    }
+
+    /// Waits only for the first text, as the writer of a pipe may want its answer before it goes on.
+    fn fill(&mut self, chunk: &mut Vec<String>) -> Result<()> {
+        let mut bytes = 0;
+        while chunk.len() < CHUNK_TEXTS && bytes < CHUNK_BYTES {
+            let text = match self {
+                Self::Arguments(texts) => texts.next().cloned(),
+                Self::File(lines) if chunk.is_empty() || lines.is_ready() => lines.read()?,
+                Self::File(_) => None,
+            };
+            let Some(text) = text else { break };
+            bytes += text.len();
+            chunk.push(text);
+        }
+        Ok(())
+    }
+}
+
+/// Counts the texts that have been answered, and those that were cut. It displays as the next one.
+struct Tally {
+    /// What comes before a text's number.
+    label: String,
+    answered: usize,
+    cut: usize,
+}
+
+impl Tally {
+    fn of(input: &Input<'_>) -> Self {
+        let label = match input {
+            Input::Arguments(_) => "text".to_owned(),
+            Input::File(lines) => format!("{}: line", lines.name),
+        };
+        Self { label, answered: 0, cut: 0 }
+    }
+
+    fn count(&mut self, tokens_cut: usize) {
+        self.cut += usize::from(tokens_cut > 0);
+        if tokens_cut > 0 && self.cut <= MAX_CUT_WARNINGS {
+            note(format_args!(
+                "warning: {self} is too long for the model, and was cut by {tokens_cut} tokens"
+            ));
+        }
+        self.answered += 1;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.label, self.answered + 1)
+    }
+}
+
+/// The total is due however the run ends.
+impl Drop for Tally {
+    fn drop(&mut self) {
+        let Self { answered, cut, .. } = *self;
+        if cut > MAX_CUT_WARNINGS {
+            note(format_args!(
+                "warning: in all, {cut} of {answered} texts were cut; --json gives each one's tokens_cut"
+            ));
+        }
+    }
+}
