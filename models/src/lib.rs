@@ -1,4 +1,4 @@
-//! BERT, GPT-2 and the Llama family on any tensorhal device.
+//! BERT, GPT-2, Llama and their kin on any tensorhal device.
 //!
 //! There is one [`Transformer`], shaped by a [`Config`]. Weights enter it only through
 //! [`ModelSetter`], which a [`Checkpoint`] calls and which your own model may implement too.
@@ -32,7 +32,6 @@ mod config;
 mod describe;
 mod error;
 mod files;
-mod part;
 mod progress;
 mod setter;
 mod source;
@@ -42,11 +41,14 @@ mod variables;
 
 pub use adapter::Adapter;
 pub use checkpoint::{Checkpoint, Exporter, Loader};
-pub use config::{Config, Norm, Rope, RopeScaling};
+pub use config::{Config, HeadInput, Norm, Rope, RopeScaling, TaskHead};
 pub use describe::{Statistics, Weights};
 pub use error::{Error, ErrorKind, Result};
 pub use files::{TensorFile, save_tensors};
-pub use setter::{Affine, EmbeddingParameters, LayerParameters, LmHeadParameters, ModelSetter};
+pub use setter::{
+    Affine, EmbeddingParameters, ExtraNormParameters, LayerParameters, LmHeadParameters,
+    ModelSetter, TaskHeadParameters,
+};
 pub use text::{
     Conversation, Dataset, Embedder, Message, Question, SentenceEmbedding, TextStream, Tokenizer,
     Verdict,

@@ -2,8 +2,8 @@
 
 use tensorhal::{Context, DType, Tensor};
 
-use crate::Result;
 use crate::error::require;
+use crate::{Error, Result};
 
 /// A weight and a bias, either of which may be absent. Matrices are `[outputs, inputs]`.
 #[derive(Clone, Debug, Default)]
@@ -28,7 +28,8 @@ impl Affine {
 pub struct EmbeddingParameters {
     /// `[vocabulary, hidden]`, with no padding.
     pub word: Option<Tensor>,
-    /// `[context length, hidden]`
+    /// `[context length, hidden]`, after any rows that
+    /// [`position_padding_token`](crate::Config::position_padding_token) calls for.
     pub position: Option<Tensor>,
     /// `[token types, hidden]`
     pub token_type: Option<Tensor>,
@@ -44,6 +45,9 @@ pub struct LayerParameters {
     pub attention_norm: Affine,
     /// In Megatron's order: for each key head, its query heads, then its key, then its value.
     pub qkv: Affine,
+    /// `qkv` has instead all the queries' rows, then the keys', then the values'. A checkpoint sets
+    /// this only for a model that [takes it](ModelSetter::takes_stacked_qkv).
+    pub is_qkv_stacked: bool,
     /// Attention's output projection.
     pub projection: Affine,
     /// Before the MLP, or in a post-norm model after it.
@@ -62,6 +66,30 @@ pub struct LmHeadParameters {
     pub dense: Affine,
     /// After the activation.
     pub norm: Affine,
+}
+
+/// The arguments of [`ModelSetter::set_extra_norms`]. Start from the default and set the fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExtraNormParameters {
+    /// Over each query head.
+    pub query_norm: Affine,
+    /// Over each key head.
+    pub key_norm: Affine,
+    /// After attention's output projection.
+    pub attention_output_norm: Affine,
+    /// After the MLP's output projection.
+    pub mlp_output_norm: Affine,
+}
+
+/// The arguments of [`ModelSetter::set_task_head`]. Start from the default and set the fields.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TaskHeadParameters {
+    /// `[hidden, hidden]`, before the activation.
+    pub dense: Affine,
+    /// `[labels, hidden]`
+    pub output: Affine,
 }
 
 /// A model that takes its weights part by part. Implement it, and a
@@ -126,4 +154,22 @@ pub trait ModelSetter {
 
     /// Sets BERT's next-sentence head.
     fn set_binary_head(&mut self, head: Affine) -> Result<()>;
+
+    /// Whether [`set_layer`](Self::set_layer) heeds [`LayerParameters::is_qkv_stacked`], so that a
+    /// fused projection can come in the order in which it is stored. By default it does not.
+    fn takes_stacked_qkv(&self) -> bool {
+        false
+    }
+
+    /// Sets the further norms that a layer of Qwen3 or Gemma 3 has. By default it is refused.
+    fn set_extra_norms(&mut self, index: usize, _norms: ExtraNormParameters) -> Result<()> {
+        Err(Error::input(format_args!(
+            "layer {index} has further norms, and this model does not implement set_extra_norms"
+        )))
+    }
+
+    /// Sets a head for classification. By default it is refused.
+    fn set_task_head(&mut self, _head: TaskHeadParameters) -> Result<()> {
+        Err(Error::input("there is a task's head, and this model does not implement set_task_head"))
+    }
 }

@@ -56,10 +56,11 @@ impl Model {
 impl Opened {
     fn load(&self) -> Result<Transformer> {
         let loading = self.context.scope(LOADING);
-        let mut model = self.checkpoint.loader(&loading).dtype(self.dtype).run()?;
-        if let Some(adapter) = &self.adapter {
-            model.set_adapter(adapter)?;
-        }
-        Ok(model)
+        Ok(self
+            .checkpoint
+            .loader(&loading)
+            .dtype(self.dtype)
+            .adapter(self.adapter.as_ref())
+            .run()?)
     }
 }

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::{Adapter, Pair, unwrapped};
 use crate::architecture::{Family, Piece};
+use crate::config::{Kind, Parameter, Part};
 use crate::files::Stored;
-use crate::part::{Kind, Parameter, Part};
 use crate::{Config, Error, Result};
 
 /// A pair of factors, and the rows of a weight that it changes.

@@ -32,7 +32,7 @@ const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 /// ```
 #[derive(Debug)]
 pub struct Adapter {
-    source: Source,
+    pub(crate) source: Source,
     config: LoraConfig,
     /// By the module's name in the model that was trained.
     pairs: BTreeMap<String, Pair>,
@@ -83,7 +83,10 @@ pub(crate) fn read_weights(source: &Source) -> Result<StoredTensors> {
 impl Adapter {
     /// Opens a folder, or else an adapter on the Hugging Face Hub.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
-        let source = Source::open(name.as_ref())?;
+        Self::read(Source::open(name.as_ref())?)
+    }
+
+    pub(crate) fn read(source: Source) -> Result<Self> {
         let config = LoraConfig::parse(Settings::read(&source.require(CONFIG)?)?)?;
         let mut halves = BTreeMap::<(String, bool), [Option<(String, Stored)>; 2]>::new();
         let mut others = StoredTensors::new();

@@ -2,17 +2,19 @@
 
 use std::ops::Range;
 
-use crate::Config;
-use crate::part::{Kind, LayerPart, Parameter, Part};
+use super::modules;
+use crate::config::{Kind, Parameter, Part};
+use crate::{Config, HeadInput};
 
-pub(crate) const OUTPUT_BIAS: &str = "cls.predictions.bias";
-
-/// Architectures that share their names. Mistral and Qwen2 have Llama's.
+/// Architectures that share their names. XLM-R has RoBERTa's, and Mistral and Qwen have Llama's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Family {
     Bert,
+    Roberta,
+    DistilBert,
     Gpt2,
     Llama,
+    Gemma,
 }
 
 /// A stored tensor that is some of a parameter's rows.
@@ -28,10 +30,13 @@ pub(crate) struct Piece {
 impl Family {
     /// The one whose names suit a model, wherever it came from.
     pub(crate) fn of(config: &Config) -> Self {
-        match (config.is_causal, &config.rope) {
-            (false, _) => Self::Bert,
-            (true, None) => Self::Gpt2,
-            (true, Some(_)) => Self::Llama,
+        match config {
+            Config { has_output_norms: true, .. } => Self::Gemma,
+            Config { is_causal: true, rope: Some(_), .. } => Self::Llama,
+            Config { is_causal: true, .. } => Self::Gpt2,
+            Config { position_padding_token: Some(_), .. } => Self::Roberta,
+            Config { token_types: 0, is_pre_norm: false, .. } => Self::DistilBert,
+            _ => Self::Bert,
         }
     }
 
@@ -39,8 +44,20 @@ impl Family {
     pub(crate) fn prefix(self) -> &'static str {
         match self {
             Self::Bert => "bert.",
+            Self::Roberta => "roberta.",
+            Self::DistilBert => "distilbert.",
             Self::Gpt2 => "transformer.",
-            Self::Llama => "model.",
+            Self::Llama | Self::Gemma => "model.",
+        }
+    }
+
+    /// If the output layer's bias has two names: the one that is computed with, and the one that a
+    /// tied model saves.
+    pub(crate) fn output_bias_names(self) -> Option<[&'static str; 2]> {
+        match self {
+            Self::Bert => Some(["cls.predictions.decoder.bias", "cls.predictions.bias"]),
+            Self::Roberta => Some(["lm_head.decoder.bias", "lm_head.bias"]),
+            _ => None,
         }
     }
 
@@ -48,9 +65,11 @@ impl Family {
     /// versions saved and that the settings determine.
     pub(crate) fn canonical(self, name: &str) -> Option<String> {
         let buffers: &[_] = match self {
-            Self::Bert => &["embeddings.position_ids", "embeddings.token_type_ids"],
+            Self::Bert | Self::Roberta | Self::DistilBert => {
+                &["embeddings.position_ids", "embeddings.token_type_ids"]
+            }
             Self::Gpt2 => &[".attn.bias", ".attn.masked_bias"],
-            Self::Llama => &["rotary_emb.inv_freq"],
+            Self::Llama | Self::Gemma => &["rotary_emb.inv_freq"],
         };
         let name = name.strip_prefix(self.prefix()).unwrap_or(name);
         let renamed = || {
@@ -61,65 +80,29 @@ impl Family {
     }
 
     /// The modules whose rows make up `part`, in order.
-    pub(crate) fn modules(self, part: Part) -> Vec<String> {
-        use LayerPart::*;
-        let names: &[&str] = match (self, part) {
-            (Self::Bert, Part::WordEmbeddings) => &["embeddings.word_embeddings"],
-            (Self::Bert, Part::PositionEmbeddings) => &["embeddings.position_embeddings"],
-            (Self::Bert, Part::TokenTypeEmbeddings) => &["embeddings.token_type_embeddings"],
-            (Self::Bert, Part::EmbeddingNorm) => &["embeddings.LayerNorm"],
-            (Self::Bert, Part::Layer(_, Qkv)) => {
-                &["attention.self.query", "attention.self.key", "attention.self.value"]
-            }
-            (Self::Bert, Part::Layer(_, Projection)) => &["attention.output.dense"],
-            (Self::Bert, Part::Layer(_, AttentionNorm)) => &["attention.output.LayerNorm"],
-            (Self::Bert, Part::Layer(_, Fc1)) => &["intermediate.dense"],
-            (Self::Bert, Part::Layer(_, Fc2)) => &["output.dense"],
-            (Self::Bert, Part::Layer(_, MlpNorm)) => &["output.LayerNorm"],
-            (Self::Bert, Part::Pooler) => &["pooler.dense"],
-            (Self::Bert, Part::LmHeadDense) => &["cls.predictions.transform.dense"],
-            (Self::Bert, Part::LmHeadNorm) => &["cls.predictions.transform.LayerNorm"],
-            (Self::Bert, Part::OutputLayer) => &["cls.predictions.decoder"],
-            (Self::Bert, Part::BinaryHead) => &["cls.seq_relationship"],
-
-            (Self::Gpt2, Part::WordEmbeddings) => &["wte"],
-            (Self::Gpt2, Part::PositionEmbeddings) => &["wpe"],
-            (Self::Gpt2, Part::Layer(_, AttentionNorm)) => &["ln_1"],
-            (Self::Gpt2, Part::Layer(_, Qkv)) => &["attn.c_attn"],
-            (Self::Gpt2, Part::Layer(_, Projection)) => &["attn.c_proj"],
-            (Self::Gpt2, Part::Layer(_, MlpNorm)) => &["ln_2"],
-            (Self::Gpt2, Part::Layer(_, Fc1)) => &["mlp.c_fc"],
-            (Self::Gpt2, Part::Layer(_, Fc2)) => &["mlp.c_proj"],
-            (Self::Gpt2, Part::FinalNorm) => &["ln_f"],
-
-            (Self::Llama, Part::WordEmbeddings) => &["embed_tokens"],
-            (Self::Llama, Part::Layer(_, AttentionNorm)) => &["input_layernorm"],
-            (Self::Llama, Part::Layer(_, Qkv)) => {
-                &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"]
-            }
-            (Self::Llama, Part::Layer(_, Projection)) => &["self_attn.o_proj"],
-            (Self::Llama, Part::Layer(_, MlpNorm)) => &["post_attention_layernorm"],
-            (Self::Llama, Part::Layer(_, Fc1)) => &["mlp.gate_proj", "mlp.up_proj"],
-            (Self::Llama, Part::Layer(_, Fc2)) => &["mlp.down_proj"],
-            (Self::Llama, Part::FinalNorm) => &["norm"],
-
-            (_, Part::OutputLayer) => &["lm_head"],
-            _ => &[],
+    pub(crate) fn modules(self, config: &Config, part: Part) -> Vec<String> {
+        let is_by_token =
+            config.task_head.as_ref().is_some_and(|head| head.input == HeadInput::EachToken);
+        let (layers, names) = match self {
+            Self::Bert => ("encoder.layer", modules::bert(part)),
+            Self::Roberta => ("encoder.layer", modules::roberta(part, is_by_token)),
+            Self::DistilBert => ("transformer.layer", modules::distilbert(part)),
+            Self::Gpt2 => ("h", modules::gpt2(part, is_by_token)),
+            Self::Llama => ("layers", modules::llama(part)),
+            Self::Gemma => ("layers", modules::gemma(part)),
         };
-        let place = match (self, part) {
-            (Self::Bert, Part::Layer(layer, _)) => format!("encoder.layer.{layer}."),
-            (Self::Gpt2, Part::Layer(layer, _)) => format!("h.{layer}."),
-            (Self::Llama, Part::Layer(layer, _)) => format!("layers.{layer}."),
-            _ => String::new(),
+        let whole = |name| match part {
+            Part::Layer(layer, _) => format!("{layers}.{layer}.{name}"),
+            _ => format!("{name}"),
         };
-        names.iter().map(|name| format!("{place}{name}")).collect()
+        names.iter().map(whole).collect()
     }
 
     /// The stored tensors of a parameter that `config` has. A fused projection's are its queries,
     /// its keys and its values.
     pub(crate) fn pieces(self, config: &Config, parameter @ (part, kind): Parameter) -> Vec<Piece> {
         let Some(whole) = config.shape_of(parameter) else { return Vec::new() };
-        let (modules, mut end) = (self.modules(part), 0);
+        let (modules, mut end) = (self.modules(config, part), 0);
         let heights = match modules.len() {
             3 => [config.heads, config.key_heads, config.key_heads]
                 .map(|heads| heads * config.head_size)
@@ -135,9 +118,10 @@ impl Family {
                 shape.reverse();
             }
             end += height;
-            let is_output_bias = parameter == (Part::OutputLayer, Kind::Bias);
-            let name =
-                if is_output_bias { OUTPUT_BIAS.to_owned() } else { format!("{module}.{kind}") };
+            let name = match (parameter, self.output_bias_names()) {
+                ((Part::OutputLayer, Kind::Bias), Some([_, saved])) => saved.to_owned(),
+                _ => format!("{module}.{kind}"),
+            };
             Piece { name, shape, rows: end - height..end, is_transposed }
         };
         modules.into_iter().zip(heights).map(piece).collect()

@@ -124,19 +124,22 @@ fn describe(model: &Transformer, settings: &mut Settings) {
     };
     settings.values.extend(["dtype", "torch_dtype"].map(|key| (key.to_owned(), dtype.into())));
     settings.values.insert("tie_word_embeddings".to_owned(), model.config().is_tied.into());
+    settings.values.shift_remove(super::hugging_face::WEIGHTS_KEY);
 }
 
 fn write_weights(model: &Transformer, family: Family, path: &Path) -> Result<()> {
     let (config, context, mut entries) = (model.config(), model.context(), Vec::new());
-    let has_head = config.has_output_layer || config.has_binary_head;
-    for (parameter, _) in config.parameters() {
+    let has_head = config.has_output_layer || config.has_binary_head || config.task_head.is_some();
+    for (parameter @ (part, _), _) in config.parameters() {
         for piece in family.pieces(config, parameter) {
-            let is_of_head = piece.name.starts_with("cls.") || piece.name.starts_with("lm_head.");
-            let prefix = if has_head && !is_of_head { family.prefix() } else { "" };
+            let prefix = if has_head && !part.is_of_head() { family.prefix() } else { "" };
             let mut names = vec![format!("{prefix}{}", piece.name)];
             // Untying BERT's output matrix also unties the two names of its bias.
-            if piece.name == "cls.predictions.bias" && !config.is_tied {
-                names.push("cls.predictions.decoder.bias".to_owned());
+            if let Some([used, saved]) = family.output_bias_names()
+                && piece.name == saved
+                && !config.is_tied
+            {
+                names.push(used.to_owned());
             }
             let key = (parameter, piece.rows, piece.is_transposed);
             for name in names {

@@ -6,37 +6,44 @@ use tensorhal::DType;
 
 use super::Checkpoint;
 use super::recipe::{self, Recipe};
-use crate::architecture::{Family, OUTPUT_BIAS, parse};
+use crate::architecture::{Family, find_heads, parse, warn_of_idle_keys};
+use crate::config::{Kind, Part, QkvOrder};
 use crate::error::InFile;
 use crate::files::{Settings, StoredTensors};
-use crate::part::{Kind, Part};
 use crate::source::Source;
-use crate::{Config, Error, Result, TensorFile};
+use crate::{Config, Error, Result, TensorFile, adapter};
+
+/// In `config.json`, it names the file of weights, or their index.
+pub(super) const WEIGHTS_KEY: &str = "transformers_weights";
+const INDEX_ENDING: &str = ".index.json";
 
 pub(super) fn open(source: Source) -> Result<Checkpoint> {
-    if let Some(folder) = source.folder()
-        && !folder.join("config.json").exists()
-        && folder.join(crate::adapter::CONFIG).exists()
-    {
-        return Err(Error::in_file(folder, "this is an adapter, not a model"));
-    }
-    let settings = Settings::read(&source.require("config.json")?)?;
+    let settings = source.settings("config.json")?;
+    let settings = settings.ok_or_else(|| unless_adapter(&source, source.lacks("config.json")))?;
     let (family, mut config) = parse(&settings)?;
+    warn_of_idle_keys(&settings, &config);
+    let weights = match settings.optional::<String>(WEIGHTS_KEY)? {
+        Some(name) if name.ends_with(INDEX_ENDING) => {
+            read_shards(&source, &Settings::read(&source.require(&name)?)?)?
+        }
+        Some(name) => TensorFile::open(source.require(&name)?)?.0,
+        None => {
+            find_weights(&source)?.ok_or_else(|| unless_adapter(&source, lacks_weights(&source)))?
+        }
+    };
     let mut tensors = StoredTensors::new();
-    for (name, stored) in find_weights(&source)?.ok_or_else(|| lacks_weights(&source))? {
+    for (name, stored) in weights {
         let Some(canonical) = family.canonical(&name) else { continue };
         if tensors.insert(canonical, stored).is_some() {
             return Err(source.error(format_args!("{name} is also there under another name")));
         }
     }
-    if family == Family::Bert {
-        find_heads(&settings, &mut config, &mut tensors)?;
-    }
+    find_heads(family, &settings, &mut config, &mut tensors)?;
     settle_tying(family, &mut config, &mut tensors, &source);
 
     let mut recipes = BTreeMap::new();
-    for (parameter @ (part, _), _) in config.parameters() {
-        let mut recipe = Recipe { needs_interleaving: part.is_qkv(), ..Recipe::default() };
+    for (parameter, _) in config.parameters() {
+        let mut recipe = Recipe::default();
         for piece in family.pieces(&config, parameter) {
             let stored = tensors
                 .remove(&piece.name)
@@ -55,7 +62,14 @@ pub(super) fn open(source: Source) -> Result<Checkpoint> {
         Some("bfloat16") => DType::BF16,
         _ => recipes[&(Part::WordEmbeddings, Kind::Weight)].pieces[0].dtype()?,
     };
-    Ok(Checkpoint { source, config, dtype, recipes, settings: Some(settings) })
+    Ok(Checkpoint {
+        source,
+        config,
+        dtype,
+        qkv_order: QkvOrder::Stacked,
+        recipes,
+        settings: Some(settings),
+    })
 }
 
 /// Safetensors are preferred, as in transformers.
@@ -64,22 +78,35 @@ pub(crate) fn find_weights(source: &Source) -> Result<Option<StoredTensors>> {
         if let Some(path) = source.find(name)? {
             return Ok(Some(TensorFile::open(path)?.0));
         }
-        let Some(index) = source.settings(&format!("{name}.index.json"))? else { continue };
-        let shards: BTreeMap<String, String> = index.get("weight_map")?;
-        let mut all = StoredTensors::new();
-        for shard in shards.values().collect::<BTreeSet<_>>() {
-            let path = source
-                .find(shard)?
-                .ok_or_else(|| source.lacks(&format!("{shard}, a shard that its index names")))?;
-            for (name, stored) in TensorFile::open(&path)?.0 {
-                if all.insert(name.clone(), stored).is_some() {
-                    return Err(format!("{name} is in another shard too")).in_file(&path);
-                }
-            }
+        if let Some(index) = source.settings(&format!("{name}{INDEX_ENDING}"))? {
+            return read_shards(source, &index).map(Some);
         }
-        return Ok(Some(all));
     }
     Ok(None)
+}
+
+fn read_shards(source: &Source, index: &Settings) -> Result<StoredTensors> {
+    let shards: BTreeMap<String, String> = index.get("weight_map")?;
+    let mut all = StoredTensors::new();
+    for shard in shards.values().collect::<BTreeSet<_>>() {
+        let path = source
+            .find(shard)?
+            .ok_or_else(|| source.lacks(&format!("{shard}, a shard that its index names")))?;
+        for (name, stored) in TensorFile::open(&path)?.0 {
+            if all.insert(name.clone(), stored).is_some() {
+                return Err(format!("{name} is in another shard too")).in_file(&path);
+            }
+        }
+    }
+    Ok(all)
+}
+
+/// `lack`, unless the likelier mistake is that an adapter was given as the model.
+fn unless_adapter(source: &Source, lack: Error) -> Error {
+    match source.find(adapter::CONFIG) {
+        Ok(Some(_)) => source.error("this is an adapter, not a model"),
+        _ => lack,
+    }
 }
 
 pub(crate) fn lacks_weights(source: &Source) -> Error {
@@ -95,30 +122,10 @@ pub(crate) fn lacks_weights(source: &Source) -> Error {
     }
 }
 
-/// Published files hold more heads than their architecture's name admits, so each head whose
-/// tensors are there is loaded. One that the name promises must be there.
-fn find_heads(settings: &Settings, config: &mut Config, tensors: &mut StoredTensors) -> Result<()> {
-    let architectures: Vec<String> = settings.get_or("architectures", Vec::new())?;
-    let has = |prefix: &str, promised_by: &str| {
-        let is_promised = |name: &String| name == "BertForPreTraining" || name == promised_by;
-        tensors.keys().any(|name| name.starts_with(prefix)) || architectures.iter().any(is_promised)
-    };
-    let has_lm_head = has("cls.predictions.", "BertForMaskedLM");
-    config.has_binary_head = has("cls.seq_relationship.", "BertForNextSentencePrediction");
-    config.has_pooler = config.has_binary_head || has("pooler.", "BertForNextSentencePrediction");
-    config.lm_head = has_lm_head.then_some(config.activation);
-    (config.has_output_layer, config.has_output_bias) = (has_lm_head, has_lm_head);
-    // The bias has two names, of which this is the one that is computed with.
-    if let Some(bias) = tensors.remove("cls.predictions.decoder.bias") {
-        tensors.insert(OUTPUT_BIAS.to_owned(), bias);
-    }
-    Ok(())
-}
-
 /// A tied table may be stored under either name or both. If the two differ, transformers keeps both.
 fn settle_tying(family: Family, config: &mut Config, tensors: &mut StoredTensors, source: &Source) {
     let [input, output] = [Part::WordEmbeddings, Part::OutputLayer]
-        .map(|part| format!("{}.weight", family.modules(part)[0]));
+        .map(|part| format!("{}.weight", family.modules(config, part)[0]));
     let Some(stored) = tensors.get(&output).filter(|_| config.is_tied).cloned() else { return };
     if tensors.get(&input).is_some_and(|embedding| !embedding.equals(&stored)) {
         log::warn!(

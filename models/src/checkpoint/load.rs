@@ -4,10 +4,10 @@ use tensorhal::{Context, DType, Tensor};
 
 use super::Checkpoint;
 use super::recipe::Recipe;
-use crate::part::{Kind, LayerPart, Part};
+use crate::config::{Kind, LayerPart, Part, QkvOrder};
 use crate::{
-    Adapter, Affine, EmbeddingParameters, LayerParameters, LmHeadParameters, ModelSetter, Result,
-    Transformer, progress,
+    Adapter, Affine, EmbeddingParameters, ExtraNormParameters, LayerParameters, LmHeadParameters,
+    ModelSetter, Result, TaskHeadParameters, Transformer, progress,
 };
 
 /// A load with options, from [`Checkpoint::loader`]. Set them, then [`run`](Self::run).
@@ -28,7 +28,9 @@ pub struct Loader<'a> {
     checkpoint: &'a Checkpoint,
     context: &'a Context,
     dtype: Option<DType>,
+    /// In place of the checkpoint's own.
     adapter: Option<&'a Adapter>,
+    merges: bool,
 }
 
 impl<'a> Loader<'a> {
@@ -37,26 +39,40 @@ impl<'a> Loader<'a> {
         Self { dtype: dtype.into(), ..self }
     }
 
+    /// An adapter to [apply](Transformer::set_adapter), in place of the checkpoint's
+    /// [own](Checkpoint::adapter).
+    pub fn adapter(self, adapter: impl Into<Option<&'a Adapter>>) -> Self {
+        Self { adapter: adapter.into(), merges: false, ..self }
+    }
+
     /// An adapter to [merge](Transformer::merge_adapter). It is added to the weights as they are
-    /// stored, so a narrower dtype still rounds them only once.
+    /// stored, so a narrower dtype still rounds them only once. Given `None`, it merges the
+    /// checkpoint's [own](Checkpoint::adapter), if there is one.
     pub fn merge_adapter(self, adapter: impl Into<Option<&'a Adapter>>) -> Self {
-        Self { adapter: adapter.into(), ..self }
+        Self { adapter: adapter.into(), merges: true, ..self }
     }
 
     /// Reads the weights.
     pub fn run(self) -> Result<Transformer> {
-        let Checkpoint { config, dtype, recipes, .. } = self.checkpoint;
-        let mut model =
-            Transformer::new(self.context, config.clone(), self.dtype.unwrap_or(*dtype))?;
-        self.checkpoint.load_into(&mut model)?;
-        if let Some(adapter) = self.adapter {
+        let Self { checkpoint, context, .. } = self;
+        let own = if self.adapter.is_none() { checkpoint.adapter()? } else { None };
+        if let Some(given) = self.adapter
+            && checkpoint.has_adapter()?
+        {
+            log::warn!(
+                "{} has an adapter of its own; only {} is applied",
+                checkpoint.source,
+                given.source
+            );
+        }
+        let dtype = self.dtype.unwrap_or(checkpoint.dtype);
+        let mut model = Transformer::new(context, checkpoint.config.clone(), dtype)?;
+        checkpoint.give_weights(&mut model)?;
+        if let Some(adapter) = self.adapter.or(own.as_ref()) {
             model.set_adapter(adapter)?;
-            model.merge_adapter_into(|model, part| {
-                // A tied output layer has no recipe of its own.
-                let embedding = &recipes[&(Part::WordEmbeddings, Kind::Weight)];
-                let recipe = recipes.get(&(part, Kind::Weight)).unwrap_or(embedding);
-                model.in_own_order(part, recipe.assemble(self.context, DType::F32, config)?)
-            })?;
+            if self.merges {
+                model.merge_adapter_into(|_, part| checkpoint.widened_weight(context, part))?;
+            }
         }
         Ok(model)
     }
@@ -70,18 +86,49 @@ impl Checkpoint {
 
     /// As [`load`](Self::load), with options.
     pub fn loader<'a>(&'a self, context: &'a Context) -> Loader<'a> {
-        Loader { checkpoint: self, context, dtype: None, adapter: None }
+        Loader { checkpoint: self, context, dtype: None, adapter: None, merges: false }
     }
 
-    /// Gives `model` every weight, a layer at a time.
+    /// Gives `model` every weight, a layer at a time. A setter cannot take an
+    /// [adapter](Self::adapter), so one that lies beside the weights is warned of.
     pub fn load_into(&self, model: &mut (impl ModelSetter + ?Sized)) -> Result<()> {
+        if self.has_adapter()? {
+            log::warn!("{} has an adapter, which load_into leaves out", self.source);
+        }
+        self.give_weights(model)
+    }
+
+    /// A stored weight in `f32`, with its rows as a [`Transformer`] keeps them.
+    fn widened_weight(&self, context: &Context, part: Part) -> Result<Tensor> {
+        // A tied output layer has no recipe of its own.
+        let embedding = &self.recipes[&(Part::WordEmbeddings, Kind::Weight)];
+        let recipe = self.recipes.get(&(part, Kind::Weight)).unwrap_or(embedding);
+        self.in_order(context, part, recipe.assemble(context, DType::F32)?, QkvOrder::Stacked)
+    }
+
+    fn in_order(
+        &self,
+        context: &Context,
+        part: Part,
+        tensor: Tensor,
+        order: QkvOrder,
+    ) -> Result<Tensor> {
+        if part.is_qkv() {
+            self.config.reorder_qkv(context, tensor, self.qkv_order, order)
+        } else {
+            Ok(tensor)
+        }
+    }
+
+    fn give_weights(&self, model: &mut (impl ModelSetter + ?Sized)) -> Result<()> {
+        let order = if model.takes_stacked_qkv() { self.qkv_order } else { QkvOrder::Interleaved };
         let (context, dtype) = (model.context().with_new_counts(), model.dtype());
         let bytes_of = |recipe: &Recipe| dtype.bytes_for(recipe.elements()) as u64;
         let bar = progress::bar("Loading", self.recipes.values().map(bytes_of).sum());
-        let read = |parameter| -> Result<Option<Tensor>> {
+        let read = |parameter @ (part, _)| -> Result<Option<Tensor>> {
             let Some(recipe) = self.recipes.get(&parameter) else { return Ok(None) };
             bar.inc(bytes_of(recipe));
-            recipe.assemble(&context, dtype, &self.config).map(Some)
+            self.in_order(&context, part, recipe.assemble(&context, dtype)?, order).map(Some)
         };
         let affine = |part| {
             Result::<_>::Ok(Affine::new(read((part, Kind::Weight))?, read((part, Kind::Bias))?))
@@ -107,12 +154,22 @@ impl Checkpoint {
             let layer = LayerParameters {
                 attention_norm: of(LayerPart::AttentionNorm)?,
                 qkv: of(LayerPart::Qkv)?,
+                is_qkv_stacked: order == QkvOrder::Stacked,
                 projection: of(LayerPart::Projection)?,
                 mlp_norm: of(LayerPart::MlpNorm)?,
                 fc1: of(LayerPart::Fc1)?,
                 fc2: of(LayerPart::Fc2)?,
             };
             model.set_layer(index, layer)?;
+            if self.config.has_qk_norms || self.config.has_output_norms {
+                let norms = ExtraNormParameters {
+                    query_norm: of(LayerPart::QueryNorm)?,
+                    key_norm: of(LayerPart::KeyNorm)?,
+                    attention_output_norm: of(LayerPart::AttentionOutputNorm)?,
+                    mlp_output_norm: of(LayerPart::MlpOutputNorm)?,
+                };
+                model.set_extra_norms(index, norms)?;
+            }
         }
         if has(Part::FinalNorm) {
             model.set_final_norm(affine(Part::FinalNorm)?)?;
@@ -126,6 +183,10 @@ impl Checkpoint {
         }
         if has(Part::BinaryHead) {
             model.set_binary_head(affine(Part::BinaryHead)?)?;
+        }
+        if has(Part::TaskOutput) {
+            let dense = affine(Part::TaskDense)?;
+            model.set_task_head(TaskHeadParameters { dense, output: affine(Part::TaskOutput)? })?;
         }
         Ok(context.release_memory()?)
     }

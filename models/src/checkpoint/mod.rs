@@ -18,10 +18,10 @@ use tensorhal::DType;
 pub use export::Exporter;
 pub use load::Loader;
 
+use crate::config::{Parameter, QkvOrder};
 use crate::files::Settings;
-use crate::part::Parameter;
 use crate::source::Source;
-use crate::{Config, Result};
+use crate::{Adapter, Config, Result, adapter};
 use recipe::Recipe;
 
 /// A Hugging Face or Megatron-LM checkpoint whose every tensor has been accounted for.
@@ -40,6 +40,8 @@ pub struct Checkpoint {
     source: Source,
     config: Config,
     dtype: DType,
+    /// That of the stored rows.
+    qkv_order: QkvOrder,
     pub(crate) recipes: BTreeMap<Parameter, Recipe>,
     /// A Hugging Face checkpoint's `config.json`.
     settings: Option<Settings>,
@@ -64,5 +66,15 @@ impl Checkpoint {
     /// The dtype that it says its weights have.
     pub fn dtype(&self) -> DType {
         self.dtype
+    }
+
+    /// The adapter that lies beside its weights, if one does. [Loading](Self::load) applies it, as
+    /// transformers does.
+    pub fn adapter(&self) -> Result<Option<Adapter>> {
+        self.has_adapter()?.then(|| Adapter::read(self.source.clone())).transpose()
+    }
+
+    fn has_adapter(&self) -> Result<bool> {
+        Ok(self.source.find(adapter::CONFIG)?.is_some())
     }
 }

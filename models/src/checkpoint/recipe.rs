@@ -3,15 +3,13 @@
 use tensorhal::{Context, DType, Tensor};
 
 use crate::files::{Stored, StoredTensors};
-use crate::{Config, Error, Result};
+use crate::{Error, Result};
 
 #[derive(Debug, Default)]
 pub(crate) struct Recipe {
     /// Joined along `axis`.
     pub(crate) pieces: Vec<Stored>,
     pub(super) axis: usize,
-    /// The pieces are the queries', keys' and values' rows, which a setter takes interleaved.
-    pub(super) needs_interleaving: bool,
     /// It is a gamma that was stored less one.
     pub(super) is_zero_centred: bool,
 }
@@ -27,22 +25,13 @@ impl Recipe {
         shape
     }
 
-    pub(super) fn assemble(
-        &self,
-        context: &Context,
-        dtype: DType,
-        config: &Config,
-    ) -> Result<Tensor> {
+    pub(super) fn assemble(&self, context: &Context, dtype: DType) -> Result<Tensor> {
         let dtype = if self.is_zero_centred { DType::F32 } else { dtype };
-        let (mut tensor, mut start) = (context.zeros(&self.shape(), dtype)?, 0);
+        let (tensor, mut start) = (context.zeros(&self.shape(), dtype)?, 0);
         for piece in &self.pieces {
             let end = start + piece.shape()[self.axis];
             piece.assign(context, &tensor.slice(self.axis as isize, start..end)?)?;
             start = end;
-        }
-        if self.needs_interleaving {
-            let rows = config.interleaved_rows();
-            tensor = context.gather(&tensor, 0, &context.tensor(&[rows.len()], &rows)?)?;
         }
         Ok(if self.is_zero_centred { context.add_scalar(&tensor, 1.0)? } else { tensor })
     }

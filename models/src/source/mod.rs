@@ -4,16 +4,17 @@ mod hub;
 
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use crate::error::InFile;
 use crate::files::Settings;
 use crate::{Error, Result};
 use hub::Repository;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Source {
     Folder(PathBuf),
-    Hub(Box<Repository>),
+    Hub(Arc<Repository>),
 }
 
 impl Source {
@@ -25,7 +26,7 @@ impl Source {
         } else {
             let repository = name.to_str().and_then(Repository::new);
             let repository = repository.ok_or("there is no such folder").in_file(name)?;
-            Ok(Self::Hub(Box::new(repository)))
+            Ok(Self::Hub(Arc::new(repository)))
         }
     }
 

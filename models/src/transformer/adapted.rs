@@ -6,8 +6,8 @@ use tensorhal::{Context, DType, Tensor};
 
 use super::Transformer;
 use crate::adapter::{Copied, Fitted};
+use crate::config::Part;
 use crate::error::require;
-use crate::part::Part;
 use crate::{Adapter, Result};
 
 #[derive(Debug, Default)]

@@ -3,6 +3,7 @@
 //! Everything else in a layer takes those tokens all at once. Attention takes each run of rows that
 //! have equally many, as a view, so padding is never made and costs nothing.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use tensorhal::{Causal, Context, Tensor};
@@ -19,6 +20,7 @@ pub(super) struct Attention<'a> {
     /// With the slot of each new token.
     cache: Option<(&'a Cache, Tensor)>,
     angles: Option<Angles>,
+    windowed_angles: Option<Angles>,
 }
 
 /// Neighbouring rows with the same number of new tokens.
@@ -27,8 +29,6 @@ struct Run {
     tokens: Range<usize>,
     /// How much of the cache each row has filled.
     key_lengths: Option<Tensor>,
-    /// Which keys lie within each query's window, if any can lie outside it.
-    within_window: Option<Tensor>,
 }
 
 pub(super) fn indices(
@@ -37,20 +37,6 @@ pub(super) fn indices(
 ) -> Result<Tensor> {
     let values: Vec<_> = values.into_iter().map(|value| value as i64).collect();
     Ok(context.tensor(&[values.len()], &values)?)
-}
-
-/// `[rows, 1, queries, keys]`, for rows whose queries have these `positions`.
-fn within_window(
-    context: &Context,
-    window: usize,
-    positions: &[Range<usize>],
-    keys: usize,
-) -> Result<Tensor> {
-    let earliest =
-        positions.iter().cloned().flatten().map(|position| (position + 1).saturating_sub(window));
-    let earliest =
-        indices(context, earliest)?.reshape(&[positions.len(), 1, positions[0].len(), 1])?;
-    Ok(context.less_equal(&earliest, &context.arange(0..keys as i64)?)?)
 }
 
 impl Run {
@@ -74,16 +60,11 @@ impl<'a> Attention<'a> {
         for run in ranges.chunk_by(|first, second| first.len() == second.len()) {
             let (rows, tokens) = (row..row + run.len(), token..token + run.len() * run[0].len());
             (row, token) = (rows.end, tokens.end);
-            let keys = cache.map_or(run[0].len(), |cache| cache.capacity);
-            let needs_window = keys > config.window && !config.windowed_layers.is_empty();
             runs.push(Run {
                 rows,
                 tokens,
                 key_lengths: cache
                     .map(|_| indices(context, run.iter().map(|range| range.end)))
-                    .transpose()?,
-                within_window: needs_window
-                    .then(|| within_window(context, config.window, run, keys))
                     .transpose()?,
             });
         }
@@ -95,30 +76,31 @@ impl<'a> Attention<'a> {
         };
         let positions: Vec<_> =
             ranges.iter().cloned().flatten().map(|position| position as i64).collect();
+        let angles = |rope| Angles::new(context, rope, &positions);
         Ok(Self {
             context,
             config,
             runs,
             cache: cache.map(with_slots).transpose()?,
-            angles: config
-                .rope
-                .as_ref()
-                .map(|rope| Angles::new(context, rope, &positions))
-                .transpose()?,
+            angles: config.rope.as_ref().map(angles).transpose()?,
+            windowed_angles: config.windowed_rope.as_ref().map(angles).transpose()?,
         })
     }
 
-    /// From `qkv [tokens, all heads · size]` to `[tokens, query heads · size]`.
-    pub(super) fn attend(&self, layer: usize, qkv: &Tensor) -> Result<Tensor> {
-        let &Config { heads, key_heads, head_size, .. } = self.config;
-        let context = &self.context.scope(format_args!("layers.{layer}/attention"));
-        let all =
-            qkv.reshape(&[qkv.shape()[0], heads + 2 * key_heads, head_size])?.transpose(0, 1)?;
-        let (mut qk, v) = (all.slice(0, ..heads + key_heads)?, all.slice(0, heads + key_heads..)?);
-        if let Some(angles) = &self.angles {
-            qk = angles.rotate(context, &qk)?;
+    /// Gives `heads [count, tokens, size]` their positions, if the model does that by rotation.
+    pub(super) fn rotate(&self, layer: usize, heads: Tensor) -> Result<Tensor> {
+        let own = self.windowed_angles.as_ref().filter(|_| self.is_windowed(layer));
+        match own.or(self.angles.as_ref()) {
+            Some(angles) => angles.rotate(&self.within(layer), &heads),
+            None => Ok(heads),
         }
-        let (q, new) = (qk.slice(0, ..heads)?, [qk.slice(0, heads..)?, v]);
+    }
+
+    /// From `[heads, tokens, size]` of each to `[tokens, query heads · size]`.
+    pub(super) fn attend(&self, layer: usize, [q, k, v]: [Tensor; 3]) -> Result<Tensor> {
+        let &Config { heads, head_size, .. } = self.config;
+        let context = &self.within(layer);
+        let new = [k, v];
         if let Some((cache, slots)) = &self.cache {
             for (all, new) in cache.layers[layer].iter().zip(&new) {
                 context.scatter(all, 1, slots, new)?;
@@ -126,10 +108,18 @@ impl<'a> Attention<'a> {
         }
         let parts = self.runs.iter().map(|run| self.attend_within(context, run, layer, &q, &new));
         match &parts.collect::<Result<Vec<_>>>()?[..] {
-            [] => Ok(context.zeros(&[0, heads * head_size], qkv.dtype())?),
+            [] => Ok(context.zeros(&[0, heads * head_size], q.dtype())?),
             [only] => Ok(only.clone()),
             parts => Ok(context.concatenate(&parts.iter().collect::<Vec<_>>(), 0)?),
         }
+    }
+
+    fn is_windowed(&self, layer: usize) -> bool {
+        self.config.windowed_layers.contains(&layer)
+    }
+
+    fn within(&self, layer: usize) -> Cow<'_, Context> {
+        self.context.scope(format_args!("layers.{layer}/attention"))
     }
 
     fn attend_within(
@@ -147,17 +137,22 @@ impl<'a> Attention<'a> {
             let by_row = cache.layers[layer][which].reshape(&shape)?;
             Ok(by_row.slice(1, run.rows.clone())?.transpose(0, 1)?)
         };
-        let mut scale =
-            if config.scales_by_head_size { (config.head_size as f64).sqrt().recip() } else { 1.0 };
+        let mut scale = config.score_scale;
+        if config.scales_by_head_size {
+            scale /= (config.head_size as f64).sqrt();
+        }
         if config.scales_by_layer {
             scale /= (layer + 1) as f64;
         }
+        let keys = keys_or_values(0)?;
+        // A window that hides nothing would only rule out a device's fastest kernel.
+        let needs_window = self.is_windowed(layer) && keys.shape()[2] > config.window;
         let mixed = context
-            .attention(&run.of(q)?, &keys_or_values(0)?, &keys_or_values(1)?)
+            .attention(&run.of(q)?, &keys, &keys_or_values(1)?)
             .scale(scale)
             .causal(if config.is_causal { Causal::BottomRight } else { Causal::None })
             .key_lengths(run.key_lengths.as_ref())
-            .keep(run.within_window.as_ref().filter(|_| config.windowed_layers.contains(&layer)))
+            .window(needs_window.then_some(config.window))
             .run_merging_heads()?;
         Ok(mixed.reshape(&[run.tokens.len(), config.heads * config.head_size])?)
     }

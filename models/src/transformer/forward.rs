@@ -8,9 +8,9 @@ use super::attention::indices;
 use super::batch::Token;
 use super::pass::Pass;
 use super::{Batch, Cache, Transformer};
-use crate::Result;
+use crate::config::Part;
 use crate::error::require;
-use crate::part::Part;
+use crate::{HeadInput, Result};
 
 /// What [`Transformer::forward`] gives, under transformers' names and in the model's dtype. Padding
 /// gives zeros.
@@ -19,7 +19,8 @@ use crate::part::Part;
 pub struct Outputs {
     /// `[rows, width, hidden]`
     pub last_hidden_state: Tensor,
-    /// `[rows, width, vocabulary]`, if the model has an output layer.
+    /// `[rows, width, vocabulary]`, if the model has an output layer. A task's head gives
+    /// `[rows, width, labels]` or `[rows, labels]`.
     pub logits: Option<Tensor>,
     /// `[rows, hidden]`, if the model has a pooler.
     pub pooler_output: Option<Tensor>,
@@ -38,17 +39,16 @@ impl Transformer {
             .flat_map(|(row, tokens)| tokens.iter().map(move |token| row * width + token.column))
             .collect();
         let by_token = |values: &Tensor| pass.spread(values, &places, &[rows, width]);
-        let logits = self.config.has_output_layer.then(|| by_token(&pass.logits(&hidden)?));
-
-        let spans = batch.spans().into_iter().enumerate().filter(|(_, span)| !span.is_empty());
-        let (filled_rows, firsts): (Vec<_>, Vec<_>) =
-            spans.map(|(row, span)| (row, span.start)).unzip();
+        let filled_rows: Vec<_> = (0..rows).filter(|&row| !batch.rows[row].is_empty()).collect();
         let by_row = |values: &Tensor| pass.spread(values, &filled_rows, &[rows]);
-        let pooled = self.config.has_pooler.then(|| {
-            let firsts = context.gather(&hidden, 0, &indices(context, firsts)?)?;
-            pass.linear(Part::Pooler, &firsts, Activation::Tanh)
-        });
-        let pooled = pooled.transpose()?;
+        let logits = match &self.config.task_head {
+            Some(head) if head.input == HeadInput::EachToken => {
+                Some(by_token(&pass.task_logits(head, batch, &hidden)?))
+            }
+            Some(head) => Some(by_row(&pass.task_logits(head, batch, &hidden)?)),
+            None => self.config.has_output_layer.then(|| by_token(&pass.logits(&hidden)?)),
+        };
+        let pooled = self.config.has_pooler.then(|| pass.pooled(batch, &hidden)).transpose()?;
         let relationship = pooled.as_ref().filter(|_| self.config.has_binary_head);
         let relationship = relationship
             .map(|pooled| by_row(&pass.linear(Part::BinaryHead, pooled, Activation::None)?));

@@ -5,8 +5,8 @@ use tensorhal::{Context, DType, Tensor};
 use super::Transformer;
 use super::adapted::Update;
 use crate::Result;
+use crate::config::{Kind, Part};
 use crate::error::require;
-use crate::part::{Kind, Part};
 
 /// A weight is widened to `f32` this many elements at a time.
 const BLOCK_ELEMENTS: usize = 1 << 20;

@@ -6,6 +6,7 @@ mod batch;
 mod cache;
 mod forward;
 mod generate;
+mod heads;
 mod merge;
 mod parameters;
 mod pass;
@@ -23,8 +24,8 @@ pub(crate) use generate::check_prompt;
 pub use generate::{GenerationOptions, Reply};
 pub use merge::MergeReport;
 
+use crate::config::{Parameter, Part};
 use crate::error::require;
-use crate::part::Parameter;
 use crate::{Config, Result};
 
 /// An encoder or a decoder, on one device.
@@ -39,6 +40,9 @@ pub struct Transformer {
     dtype: DType,
     /// A fused projection has all its queries' rows, then its keys', then its values'.
     parameters: BTreeMap<Parameter, Tensor>,
+    /// With zero-centred norms, one more than each weight. The weights are kept as well, because
+    /// rounding the sum would change an export.
+    offset_gammas: BTreeMap<Part, Tensor>,
     adapted: adapted::Adapted,
 }
 
@@ -47,8 +51,14 @@ impl Transformer {
     pub fn new(context: &Context, config: Config, dtype: DType) -> Result<Self> {
         require!(dtype.is_float(), "a model's dtype: expected f32, f16 or bf16, got {dtype}");
         config.validate()?;
-        let (parameters, adapted) = Default::default();
-        Ok(Self { context: context.clone(), config, dtype, parameters, adapted })
+        Ok(Self {
+            context: context.clone(),
+            config,
+            dtype,
+            parameters: BTreeMap::new(),
+            offset_gammas: BTreeMap::new(),
+            adapted: adapted::Adapted::default(),
+        })
     }
 
     /// Its shape.

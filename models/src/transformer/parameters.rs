@@ -3,10 +3,11 @@
 use tensorhal::{Context, DType, Format, Tensor};
 
 use super::Transformer;
+use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
 use crate::error::require;
-use crate::part::{Kind, LayerPart, Parameter, Part};
 use crate::{
-    Affine, EmbeddingParameters, Error, LayerParameters, LmHeadParameters, ModelSetter, Result,
+    Affine, EmbeddingParameters, Error, ExtraNormParameters, LayerParameters, LmHeadParameters,
+    ModelSetter, Result, TaskHeadParameters,
 };
 
 impl Transformer {
@@ -28,8 +29,21 @@ impl Transformer {
             .ok_or_else(|| Error::input(format!("this model has no {part}")))
     }
 
-    /// Everything is checked, and then converted, before anything is changed.
+    /// What a norm multiplies by.
+    pub(super) fn gamma(&self, norm: Part) -> Result<&Tensor> {
+        self.offset_gammas.get(&norm).map_or_else(|| self.weight(norm), Ok)
+    }
+
     fn set(&mut self, given: impl IntoIterator<Item = (Part, Affine)>) -> Result<()> {
+        self.set_with_order(given, QkvOrder::Stacked)
+    }
+
+    /// Everything is checked, and then converted, before anything is changed.
+    fn set_with_order(
+        &mut self,
+        given: impl IntoIterator<Item = (Part, Affine)>,
+        order: QkvOrder,
+    ) -> Result<()> {
         let mut arguments = Vec::new();
         for (part, Affine { weight, bias }) in given {
             let present = [(Kind::Weight, weight), (Kind::Bias, bias)].into_iter();
@@ -48,8 +62,11 @@ impl Transformer {
         }
         let converted = arguments
             .into_iter()
-            .map(|(parameter, tensor)| Ok((parameter, self.converted(parameter, tensor)?)));
-        for (parameter, tensor) in converted.collect::<Result<Vec<_>>>()? {
+            .map(|(parameter, tensor)| Ok((parameter, self.converted(parameter, tensor, order)?)));
+        for (parameter @ (part, kind), tensor) in converted.collect::<Result<Vec<_>>>()? {
+            if self.config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight {
+                self.offset_gammas.insert(part, self.context.add_scalar(&tensor, 1.0)?);
+            }
             match self.parameters.get(&parameter) {
                 Some(existing) => self.set_tensor(existing, Some(&tensor))?,
                 None => _ = self.parameters.insert(parameter, tensor),
@@ -58,24 +75,31 @@ impl Transformer {
         Ok(())
     }
 
-    /// An argument as the model keeps it, in memory that the caller has no handle on.
-    fn converted(&self, parameter @ (part, _): Parameter, tensor: Tensor) -> Result<Tensor> {
-        let context = &self.context;
-        let converted =
-            context.contiguous(&context.cast(&context.transfer(&tensor)?, self.dtype)?)?;
-        drop(tensor);
-        self.kept_form(parameter, self.in_own_order(part, converted)?)
+    fn in_layer<const COUNT: usize>(
+        &self,
+        index: usize,
+        parts: [(LayerPart, Affine); COUNT],
+    ) -> Result<[(Part, Affine); COUNT]> {
+        let layers = self.config.layers;
+        require!(index < layers, "this model has {layers} layers, so none numbered {index}");
+        Ok(parts.map(|(part, affine)| (Part::Layer(index, part), affine)))
     }
 
-    /// From the order of rows that a setter takes.
-    pub(crate) fn in_own_order(&self, part: Part, tensor: Tensor) -> Result<Tensor> {
-        if !part.is_qkv() {
-            return Ok(tensor);
+    /// An argument as the model keeps it, in memory that the caller has no handle on.
+    fn converted(
+        &self,
+        parameter @ (part, _): Parameter,
+        tensor: Tensor,
+        order: QkvOrder,
+    ) -> Result<Tensor> {
+        let context = &self.context;
+        let mut converted =
+            context.contiguous(&context.cast(&context.transfer(&tensor)?, self.dtype)?)?;
+        drop(tensor);
+        if part.is_qkv() {
+            converted = self.config.reorder_qkv(context, converted, order, QkvOrder::Stacked)?;
         }
-        let mut order: Vec<_> = (0..).zip(self.config.interleaved_rows()).collect();
-        order.sort_by_key(|&(_, place)| place);
-        let rows: Vec<i64> = order.into_iter().map(|(row, _)| row).collect();
-        Ok(self.context.gather(&tensor, 0, &self.context.tensor(&[rows.len()], &rows)?)?)
+        self.kept_form(parameter, converted)
     }
 
     pub(super) fn kept_form(&self, parameter: Parameter, mut tensor: Tensor) -> Result<Tensor> {
@@ -125,11 +149,30 @@ impl ModelSetter for Transformer {
     }
 
     fn set_layer(&mut self, index: usize, layer: LayerParameters) -> Result<()> {
-        let layers = self.config.layers;
-        require!(index < layers, "this model has {layers} layers, so none numbered {index}");
-        let LayerParameters { attention_norm, qkv, projection, mlp_norm, fc1, fc2 } = layer;
-        let parts = LayerPart::ALL.map(|part| Part::Layer(index, part));
-        self.set(parts.into_iter().zip([attention_norm, qkv, projection, mlp_norm, fc1, fc2]))
+        let order = if layer.is_qkv_stacked { QkvOrder::Stacked } else { QkvOrder::Interleaved };
+        let parts = [
+            (LayerPart::AttentionNorm, layer.attention_norm),
+            (LayerPart::Qkv, layer.qkv),
+            (LayerPart::Projection, layer.projection),
+            (LayerPart::MlpNorm, layer.mlp_norm),
+            (LayerPart::Fc1, layer.fc1),
+            (LayerPart::Fc2, layer.fc2),
+        ];
+        self.set_with_order(self.in_layer(index, parts)?, order)
+    }
+
+    fn takes_stacked_qkv(&self) -> bool {
+        true
+    }
+
+    fn set_extra_norms(&mut self, index: usize, norms: ExtraNormParameters) -> Result<()> {
+        let parts = [
+            (LayerPart::QueryNorm, norms.query_norm),
+            (LayerPart::KeyNorm, norms.key_norm),
+            (LayerPart::AttentionOutputNorm, norms.attention_output_norm),
+            (LayerPart::MlpOutputNorm, norms.mlp_output_norm),
+        ];
+        self.set(self.in_layer(index, parts)?)
     }
 
     fn set_final_norm(&mut self, norm: Affine) -> Result<()> {
@@ -156,5 +199,9 @@ impl ModelSetter for Transformer {
 
     fn set_binary_head(&mut self, head: Affine) -> Result<()> {
         self.set([(Part::BinaryHead, head)])
+    }
+
+    fn set_task_head(&mut self, head: TaskHeadParameters) -> Result<()> {
+        self.set([(Part::TaskDense, head.dense), (Part::TaskOutput, head.output)])
     }
 }

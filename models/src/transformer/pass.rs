@@ -7,9 +7,8 @@ use tensorhal::{Activation, Context, DType, Tensor};
 
 use super::attention::{Attention, indices};
 use super::{Batch, Cache, Transformer};
-use crate::error::require;
-use crate::part::{Kind, LayerPart, Part};
-use crate::{Norm, Result};
+use crate::config::{Kind, LayerPart, Part};
+use crate::{Config, Norm, Result};
 
 type Block<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
 
@@ -32,16 +31,23 @@ impl Pass<'_> {
         let (mut x, mut residual) = (self.embed(batch, ranges)?, None);
         for layer in 0..config.layers {
             let part = |part| Part::Layer(layer, part);
-            let attend = |x: &Tensor| {
-                let qkv = self.linear(part(LayerPart::Qkv), x, Activation::None)?;
-                let mixed = attention.attend(layer, &qkv)?;
-                self.linear(part(LayerPart::Projection), &mixed, Activation::None)
-            };
-            let blocks: [(_, Block<'_>); 2] = [
-                (LayerPart::AttentionNorm, &attend),
-                (LayerPart::MlpNorm, &|x| self.mlp(layer, x)),
+            let blocks: [(_, Block<'_>, _); 2] = [
+                (
+                    LayerPart::AttentionNorm,
+                    &|x| self.attend(&attention, layer, x),
+                    LayerPart::AttentionOutputNorm,
+                ),
+                (LayerPart::MlpNorm, &|x| self.mlp(layer, x), LayerPart::MlpOutputNorm),
             ];
-            for (norm, block) in blocks {
+            for (norm, block, output_norm) in blocks {
+                let block = |x: &Tensor| {
+                    let y = block(x)?;
+                    if config.has_output_norms {
+                        self.norm(part(output_norm), &y, None)
+                    } else {
+                        Ok(y)
+                    }
+                };
                 if config.is_pre_norm {
                     let (normed, sum) = self.norm_with_sum(part(norm), x, residual.as_ref())?;
                     (x, residual) = (block(&normed)?, Some(sum));
@@ -57,15 +63,18 @@ impl Pass<'_> {
         let config = &self.model.config;
         let ids = batch.tokens().map(|token| token.id as usize);
         let mut x = self.look_up(Part::WordEmbeddings, ids)?;
+        if config.embedding_scale != 1.0 {
+            let context = self.within(Part::WordEmbeddings);
+            x = context.mul(&x, &context.full(&[], x.dtype(), config.embedding_scale)?)?;
+        }
         if config.token_types > 0 {
             let types = batch.tokens().map(|token| token.token_type as usize);
             let types = self.look_up(Part::TokenTypeEmbeddings, types)?;
             x = self.within(Part::TokenTypeEmbeddings).add(&x, &types)?;
         }
-        let positions = config
-            .rope
-            .is_none()
-            .then(|| self.look_up(Part::PositionEmbeddings, ranges.iter().cloned().flatten()));
+        let positions = config.rope.is_none().then(|| {
+            self.look_up(Part::PositionEmbeddings, position_rows(config, batch, ranges).into_iter())
+        });
         match positions.transpose()? {
             positions if config.has_embedding_norm => {
                 self.norm(Part::EmbeddingNorm, &x, positions.as_ref())
@@ -73,6 +82,26 @@ impl Pass<'_> {
             Some(positions) => Ok(self.within(Part::PositionEmbeddings).add(&x, &positions)?),
             None => Ok(x),
         }
+    }
+
+    fn attend(&self, attention: &Attention<'_>, layer: usize, x: &Tensor) -> Result<Tensor> {
+        let Config { heads, key_heads, head_size, has_qk_norms, .. } = self.model.config;
+        let part = |part| Part::Layer(layer, part);
+        let qkv = self.linear(part(LayerPart::Qkv), x, Activation::None)?;
+        let qkv = qkv.reshape(&[x.shape()[0], heads + 2 * key_heads, head_size])?;
+        let of_heads = |range: Range<usize>| qkv.slice(1, range)?.transpose(0, 1);
+        let keys_end = heads + key_heads;
+        let (q, k) = if has_qk_norms {
+            let q = self.norm(part(LayerPart::QueryNorm), &of_heads(0..heads)?, None)?;
+            let k = self.norm(part(LayerPart::KeyNorm), &of_heads(heads..keys_end)?, None)?;
+            (attention.rotate(layer, q)?, attention.rotate(layer, k)?)
+        } else {
+            // They are neighbours, so one launch rotates both.
+            let both = attention.rotate(layer, of_heads(0..keys_end)?)?;
+            (both.slice(0, ..heads)?, both.slice(0, heads..)?)
+        };
+        let mixed = attention.attend(layer, [q, k, of_heads(keys_end..keys_end + key_heads)?])?;
+        self.linear(part(LayerPart::Projection), &mixed, Activation::None)
     }
 
     fn mlp(&self, layer: usize, x: &Tensor) -> Result<Tensor> {
@@ -87,25 +116,13 @@ impl Pass<'_> {
         self.linear(Part::Layer(layer, LayerPart::Fc2), &inner, Activation::None)
     }
 
-    pub(super) fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
-        require!(self.model.config.has_output_layer, "this model has no output layer");
-        let x = match self.model.config.lm_head {
-            Some(activation) => {
-                let dense = self.linear(Part::LmHeadDense, hidden, activation)?;
-                self.norm(Part::LmHeadNorm, &dense, None)?
-            }
-            None => hidden.clone(),
-        };
-        self.linear(Part::OutputLayer, &x, Activation::None)
-    }
-
     /// The context for the operations of `part`.
-    fn within(&self, part: Part) -> Cow<'_, Context> {
+    pub(super) fn within(&self, part: Part) -> Cow<'_, Context> {
         self.context.scope(format_args!("{part:#}"))
     }
 
-    fn weight_and_bias(&self, part: Part) -> Result<(&Tensor, Option<&Tensor>)> {
-        Ok((self.model.weight(part)?, self.model.optional((part, Kind::Bias))?))
+    fn bias(&self, part: Part) -> Result<Option<&Tensor>> {
+        self.model.optional((part, Kind::Bias))
     }
 
     fn look_up(&self, part: Part, rows: impl Iterator<Item = usize>) -> Result<Tensor> {
@@ -121,9 +138,8 @@ impl Pass<'_> {
     }
 
     pub(super) fn linear(&self, part: Part, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let (weight, bias) = self.weight_and_bias(part)?;
         let context = &self.within(part);
-        let linear = context.linear(x, weight).bias(bias);
+        let linear = context.linear(x, self.model.weight(part)?).bias(self.bias(part)?);
         match self.model.adapted.updates.get(&part) {
             Some(update) => {
                 updated(context, &linear.run()?, &update.of_product(context, x)?, activation)
@@ -132,8 +148,10 @@ impl Pass<'_> {
         }
     }
 
-    fn norm(&self, part: Part, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
-        let ((gamma, beta), eps) = (self.weight_and_bias(part)?, self.model.config.eps);
+    pub(super) fn norm(&self, part: Part, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let gamma = self.model.gamma(part)?;
+        let beta = self.bias(part)?;
+        let eps = self.model.config.eps;
         let context = self.within(part);
         Ok(match self.model.config.norm {
             Norm::Layer => context.layer_norm(x, gamma, eps).beta(beta).residual(residual).run()?,
@@ -147,33 +165,37 @@ impl Pass<'_> {
         x: Tensor,
         residual: Option<&Tensor>,
     ) -> Result<(Tensor, Tensor)> {
-        let ((gamma, beta), eps) = (self.weight_and_bias(part)?, self.model.config.eps);
+        if residual.is_none() {
+            return Ok((self.norm(part, &x, None)?, x));
+        }
+        let gamma = self.model.gamma(part)?;
+        let beta = self.bias(part)?;
+        let eps = self.model.config.eps;
         let context = self.within(part);
         Ok(match self.model.config.norm {
-            _ if residual.is_none() => (self.norm(part, &x, None)?, x),
             Norm::Layer => {
                 context.layer_norm(&x, gamma, eps).beta(beta).residual(residual).run_with_sum()?
             }
             Norm::Rms => context.rms_norm(&x, gamma, eps).residual(residual).run_with_sum()?,
         })
     }
+}
 
-    /// `values [count, features]` put at `places` among zeros of `[..leading, features]`.
-    pub(super) fn spread(
-        &self,
-        values: &Tensor,
-        places: &[usize],
-        leading: &[usize],
-    ) -> Result<Tensor> {
-        let (total, features) = (leading.iter().product(), values.shape()[1]);
-        let mut all = values.clone();
-        if places.len() < total {
-            all = self.context.zeros(&[total, features], values.dtype())?;
-            let places = indices(self.context, places.iter().copied())?;
-            self.context.scatter(&all, 0, &places, values)?;
+/// Each token's row among the learned positions.
+fn position_rows(config: &Config, batch: &Batch, ranges: &[Range<usize>]) -> Vec<usize> {
+    let mut rows = Vec::new();
+    for (tokens, range) in batch.rows.iter().zip(ranges) {
+        let mut next = config.first_position_row() + range.start;
+        for token in tokens {
+            if config.position_padding_token.map(i64::from) == Some(token.id) {
+                rows.push(token.id as usize);
+            } else {
+                rows.push(next);
+                next += 1;
+            }
         }
-        Ok(all.reshape(&[leading, &[features]].concat())?)
     }
+    rows
 }
 
 /// `activation(base + change)`, for an adapter's `change` in `f32`.

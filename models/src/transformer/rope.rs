@@ -43,8 +43,40 @@ impl Rope {
                         }
                     }
                 }
+                RopeScaling::Yarn {
+                    factor,
+                    slow_turns,
+                    fast_turns,
+                    original_context_length,
+                    has_whole_bounds,
+                    ..
+                } => {
+                    let mut first = self.pair_turning(fast_turns, original_context_length);
+                    let mut last = self.pair_turning(slow_turns, original_context_length);
+                    if has_whole_bounds {
+                        (first, last) = (first.floor(), last.ceil());
+                    }
+                    // As in YaRN's own code, the upper limit counts values rather than pairs.
+                    let span = last.min((self.size - 1) as f64) - first.max(0.0);
+                    let span = if span == 0.0 { 0.001 } else { span };
+                    let share = (((at / 2) as f64 - first.max(0.0)) / span).clamp(0.0, 1.0) as f32;
+                    share * frequency / factor as f32 + (1.0 - share) * frequency
+                }
             }
         })
+    }
+
+    /// The fractional index of the pair that turns so many times over `length` tokens.
+    fn pair_turning(&self, turns: f64, length: usize) -> f64 {
+        let wavelength = length as f64 / turns;
+        (self.size / 2) as f64 * (wavelength / std::f64::consts::TAU).log(self.base)
+    }
+
+    fn amplitude(&self) -> f32 {
+        match self.scaling {
+            RopeScaling::Yarn { attention_factor, .. } => attention_factor as f32,
+            _ => 1.0,
+        }
     }
 }
 
@@ -54,7 +86,9 @@ impl Angles {
         let angles = positions
             .iter()
             .flat_map(|&position| frequencies.iter().map(move |f| position as f32 * f));
-        let (sin, cos): (Vec<_>, Vec<_>) = angles.map(f32::sin_cos).unzip();
+        let amplitude = rope.amplitude();
+        let (sin, cos): (Vec<_>, Vec<_>) =
+            angles.map(f32::sin_cos).map(|(sin, cos)| (amplitude * sin, amplitude * cos)).unzip();
         let shape = [positions.len(), frequencies.len()];
         Ok(Self {
             cos: context.tensor(&shape, &cos)?,

@@ -47,7 +47,7 @@ fn settings_that_change_the_numbers_are_honoured() {
 fn settings_that_cannot_be_honoured_are_refused_by_name() {
     let cases: [(_, Value, &[&str]); 12] = [
         ("llama3", json!({"model_type": "mamba"}), &["mamba", "not supported"]),
-        ("llama3", json!({"rope_parameters": {"rope_type": "yarn"}}), &["rope_type", "yarn"]),
+        ("llama3", json!({"rope_parameters": {"rope_type": "dynamic"}}), &["rope_type", "dynamic"]),
         ("llama3", json!({"partial_rotary_factor": 0.5}), &["partial_rotary_factor"]),
         ("llama3", json!({"quantization_config": {"bits": 4}}), &["quantization_config"]),
         ("llama3", json!({"hidden_act": "mish"}), &["hidden_act", "mish"]),

@@ -56,7 +56,7 @@ pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> 
     // The window is given as the tokens before and after each one.
     let window = match args.optional::<[i32; 2]>("window_size")? {
         None | Some([-1, _]) => 0,
-        Some([before, 0]) if before >= 0 => before as usize + 1,
+        Some([before, 0]) if before >= 0 && !is_bert => before as usize + 1,
         Some(_) => return Err(args.unsupported("window_size")),
     };
     let config = Config {

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::Checkpoint;
 use super::recipe::{self, Recipe};
+use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
 use crate::files::{Settings, Stored, StoredTensors, read_text};
-use crate::part::{Kind, LayerPart, Parameter, Part};
 use crate::source::Source;
 use crate::{Config, Error, Result};
 
@@ -64,6 +64,7 @@ pub(crate) fn open(folder: &Path) -> Result<Checkpoint> {
         source: Source::Folder(folder.to_owned()),
         config,
         dtype,
+        qkv_order: QkvOrder::Interleaved,
         recipes,
         settings: None,
     })
@@ -90,6 +91,11 @@ fn names(config: &Config, (part, kind): Parameter) -> Vec<String> {
         Part::OutputLayer => &["output_layer."],
         Part::Pooler => &["pooler.dense."],
         Part::BinaryHead => &["binary_head."],
+        // No arguments that are accepted give a model these.
+        Part::Layer(_, LayerPart::QueryNorm | LayerPart::KeyNorm)
+        | Part::Layer(_, LayerPart::AttentionOutputNorm | LayerPart::MlpOutputNorm)
+        | Part::TaskDense
+        | Part::TaskOutput => &[],
     };
     let stack = if config.is_causal { "decoder" } else { "encoder" };
     let place = match part {
@@ -154,5 +160,5 @@ fn merge(
         }
     };
     let is_zero_centred = part.is_norm() && kind == Kind::Weight && args::is_zero_centred(args);
-    Ok(Recipe { pieces, axis: axis.unwrap_or(0), needs_interleaving: false, is_zero_centred })
+    Ok(Recipe { pieces, axis: axis.unwrap_or(0), is_zero_centred })
 }

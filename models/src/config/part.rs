@@ -18,21 +18,52 @@ pub(crate) enum Part {
     OutputLayer,
     Pooler,
     BinaryHead,
+    TaskDense,
+    TaskOutput,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LayerPart {
     AttentionNorm,
     Qkv,
+    QueryNorm,
+    KeyNorm,
     Projection,
+    AttentionOutputNorm,
     MlpNorm,
     Fc1,
     Fc2,
+    MlpOutputNorm,
 }
 
 impl LayerPart {
-    pub(crate) const ALL: [Self; 6] =
-        [Self::AttentionNorm, Self::Qkv, Self::Projection, Self::MlpNorm, Self::Fc1, Self::Fc2];
+    const ALL: [Self; 10] = [
+        Self::AttentionNorm,
+        Self::Qkv,
+        Self::QueryNorm,
+        Self::KeyNorm,
+        Self::Projection,
+        Self::AttentionOutputNorm,
+        Self::MlpNorm,
+        Self::Fc1,
+        Self::Fc2,
+        Self::MlpOutputNorm,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::AttentionNorm => "attention_norm",
+            Self::Qkv => "qkv",
+            Self::QueryNorm => "query_norm",
+            Self::KeyNorm => "key_norm",
+            Self::Projection => "projection",
+            Self::AttentionOutputNorm => "attention_output_norm",
+            Self::MlpNorm => "mlp_norm",
+            Self::Fc1 => "fc1",
+            Self::Fc2 => "fc2",
+            Self::MlpOutputNorm => "mlp_output_norm",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,14 +76,17 @@ pub(crate) type Parameter = (Part, Kind);
 
 impl Part {
     pub(crate) fn is_norm(self) -> bool {
-        use LayerPart::{AttentionNorm, MlpNorm};
-        matches!(
-            self,
-            Self::EmbeddingNorm
-                | Self::Layer(_, AttentionNorm | MlpNorm)
-                | Self::FinalNorm
-                | Self::LmHeadNorm
-        )
+        use LayerPart::{Fc1, Fc2, Projection, Qkv};
+        match self {
+            Self::Layer(_, part) => !matches!(part, Qkv | Projection | Fc1 | Fc2),
+            _ => matches!(self, Self::EmbeddingNorm | Self::FinalNorm | Self::LmHeadNorm),
+        }
+    }
+
+    /// Whether transformers keeps it outside the base model, which the pooler is within.
+    pub(crate) fn is_of_head(self) -> bool {
+        use Part::{BinaryHead, LmHeadDense, LmHeadNorm, OutputLayer, TaskDense, TaskOutput};
+        matches!(self, LmHeadDense | LmHeadNorm | OutputLayer | BinaryHead | TaskDense | TaskOutput)
     }
 
     pub(crate) fn is_embedding(self) -> bool {
@@ -74,15 +108,23 @@ impl Config {
         let norm = |exists| (exists, vec![hidden], self.norm == Norm::Layer);
         let (exists, weight, has_bias) = match part {
             Part::WordEmbeddings => (true, vec![vocab_size, hidden], false),
-            Part::PositionEmbeddings => {
-                (self.rope.is_none(), vec![self.context_length, hidden], false)
-            }
+            Part::PositionEmbeddings => (
+                self.rope.is_none(),
+                vec![self.first_position_row() + self.context_length, hidden],
+                false,
+            ),
             Part::TokenTypeEmbeddings => {
                 (self.token_types > 0, vec![self.token_types, hidden], false)
             }
             Part::EmbeddingNorm => norm(self.has_embedding_norm),
             Part::Layer(layer, _) if layer >= self.layers => return None,
             Part::Layer(_, LayerPart::AttentionNorm | LayerPart::MlpNorm) => norm(true),
+            Part::Layer(_, LayerPart::QueryNorm | LayerPart::KeyNorm) => {
+                (self.has_qk_norms, vec![head_size], self.norm == Norm::Layer)
+            }
+            Part::Layer(_, LayerPart::AttentionOutputNorm | LayerPart::MlpOutputNorm) => {
+                norm(self.has_output_norms)
+            }
             Part::Layer(_, LayerPart::Qkv) => (true, vec![qkv_rows, hidden], self.has_qkv_bias),
             Part::Layer(_, LayerPart::Projection) => {
                 (true, vec![hidden, self.heads * head_size], self.has_projection_bias)
@@ -98,6 +140,13 @@ impl Config {
             }
             Part::Pooler => (self.has_pooler, vec![hidden, hidden], true),
             Part::BinaryHead => (self.has_binary_head, vec![2, hidden], true),
+            Part::TaskDense => {
+                (self.task_head.as_ref()?.dense.is_some(), vec![hidden, hidden], true)
+            }
+            Part::TaskOutput => {
+                let head = self.task_head.as_ref()?;
+                (true, vec![head.labels.len(), hidden], head.has_bias)
+            }
         };
         match kind {
             Kind::Weight => exists.then_some(weight),
@@ -111,7 +160,16 @@ impl Config {
         let layers =
             (0..self.layers).flat_map(|layer| LayerPart::ALL.map(|part| Layer(layer, part)));
         let before = [WordEmbeddings, PositionEmbeddings, TokenTypeEmbeddings, EmbeddingNorm];
-        let after = [FinalNorm, LmHeadDense, LmHeadNorm, OutputLayer, Pooler, BinaryHead];
+        let after = [
+            FinalNorm,
+            LmHeadDense,
+            LmHeadNorm,
+            OutputLayer,
+            Pooler,
+            BinaryHead,
+            TaskDense,
+            TaskOutput,
+        ];
         before.into_iter().chain(layers).chain(after)
     }
 
@@ -132,9 +190,8 @@ impl fmt::Display for Part {
             Self::TokenTypeEmbeddings => "embeddings.token_type",
             Self::EmbeddingNorm => "embeddings.norm",
             Self::Layer(layer, part) => {
-                let names = ["attention_norm", "qkv", "projection", "mlp_norm", "fc1", "fc2"];
                 let separator = if f.alternate() { '/' } else { '.' };
-                return write!(f, "layers.{layer}{separator}{}", names[*part as usize]);
+                return write!(f, "layers.{layer}{separator}{}", part.name());
             }
             Self::FinalNorm => "final_norm",
             Self::LmHeadDense => "lm_head.dense",
@@ -142,6 +199,8 @@ impl fmt::Display for Part {
             Self::OutputLayer => "output_layer",
             Self::Pooler => "pooler",
             Self::BinaryHead => "binary_head",
+            Self::TaskDense => "task_head.dense",
+            Self::TaskOutput => "task_head.output",
         })
     }
 }

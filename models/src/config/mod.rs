@@ -1,6 +1,16 @@
 //! Everything about a model but its weights.
 
+mod part;
+mod qkv_order;
+mod rope;
+mod task_head;
+
 use tensorhal::Activation;
+
+pub(crate) use part::{Kind, LayerPart, Parameter, Part};
+pub(crate) use qkv_order::QkvOrder;
+pub use rope::{Rope, RopeScaling};
+pub use task_head::{HeadInput, TaskHead};
 
 use crate::Result;
 use crate::error::require;
@@ -17,49 +27,6 @@ pub enum Norm {
     Layer,
     /// With a weight only.
     Rms,
-}
-
-/// How the frequencies of a rotary embedding are stretched for long contexts.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum RopeScaling {
-    /// They are not.
-    None,
-    /// All are divided by this.
-    Linear(f64),
-    /// The slow ones are divided by `factor`, the fast ones stay, and those between are blended.
-    Llama3 {
-        /// What the slow ones are divided by.
-        factor: f64,
-        /// A frequency is slow if it turns fewer times than this over the original context.
-        low_frequency_factor: f64,
-        /// A frequency is fast if it turns more times than this over the original context.
-        high_frequency_factor: f64,
-        /// The context that the model was first trained on.
-        original_context_length: usize,
-    },
-}
-
-/// A rotary position embedding, as [`Context::rope`](tensorhal::Context::rope) applies it.
-/// Start from [`Rope::new`] and set the fields.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Rope {
-    /// The base of the frequencies, often called theta.
-    pub base: f64,
-    /// How many of each head's values are rotated.
-    pub size: usize,
-    /// Pairs are neighbours, rather than one from each half.
-    pub is_interleaved: bool,
-    /// How the frequencies are stretched.
-    pub scaling: RopeScaling,
-}
-
-impl Rope {
-    /// Rotates halves, with no scaling.
-    pub fn new(base: f64, size: usize) -> Self {
-        Self { base, size, is_interleaved: false, scaling: RopeScaling::None }
-    }
 }
 
 /// The shape of a [`Transformer`](crate::Transformer). Start from [`Config::new`] and set the fields.
@@ -98,9 +65,17 @@ pub struct Config {
     pub is_causal: bool,
     /// Without one, positions have learned embeddings.
     pub rope: Option<Rope>,
+    /// The `windowed_layers` rotate by this one instead, as Gemma 3's do.
+    pub windowed_rope: Option<Rope>,
+    /// RoBERTa's padding token, whose id is also its row among the learned positions. It is not
+    /// counted, and the other tokens' rows follow its own.
+    pub position_padding_token: Option<u32>,
+    /// Multiplies the word embeddings, after it is rounded to the model's dtype.
+    pub embedding_scale: f64,
     /// How many token types have embeddings. It may be none.
     pub token_types: usize,
-    /// How many tokens each one sees, itself included, in the `windowed_layers`.
+    /// How many tokens each one sees, itself included, in the `windowed_layers`. In an encoder it
+    /// also sees as far ahead.
     pub window: usize,
     /// The layers that have a sliding window.
     pub windowed_layers: Vec<usize>,
@@ -108,6 +83,8 @@ pub struct Config {
     pub scales_by_head_size: bool,
     /// Scores are divided by the layer's number, counted from 1.
     pub scales_by_layer: bool,
+    /// Scores are multiplied by this as well.
+    pub score_scale: f64,
 
     /// The kind of every norm.
     pub norm: Norm,
@@ -117,6 +94,12 @@ pub struct Config {
     pub is_pre_norm: bool,
     /// The summed embeddings are normalised.
     pub has_embedding_norm: bool,
+    /// Each head's query and key are normalised before they are rotated.
+    pub has_qk_norms: bool,
+    /// The results of attention and of the MLP are normalised before each residual add.
+    pub has_output_norms: bool,
+    /// Each norm multiplies by one more than its weight.
+    pub has_zero_centred_norms: bool,
     /// The MLP's activation.
     pub activation: Activation,
     /// The MLP's first projection is twice as wide: a gate, and then what it multiplies.
@@ -128,18 +111,22 @@ pub struct Config {
     /// Both of the MLP's projections have a bias.
     pub has_mlp_bias: bool,
 
-    /// The model gives logits.
+    /// The model gives logits over its vocabulary.
     pub has_output_layer: bool,
     /// The output layer's weight is the word embedding.
     pub is_tied: bool,
     /// The output layer has a bias.
     pub has_output_bias: bool,
+    /// Each of its logits `x` becomes `cap · tanh(x / cap)`.
+    pub logit_cap: Option<f64>,
     /// BERT's dense layer, this activation and a norm come before the output layer.
     pub lm_head: Option<Activation>,
     /// BERT's dense layer and tanh, on each sequence's first token.
     pub has_pooler: bool,
     /// BERT's next-sentence logits, from the pooler.
     pub has_binary_head: bool,
+    /// The model gives logits over labels, and has no output layer.
+    pub task_head: Option<TaskHead>,
 }
 
 impl Config {
@@ -156,15 +143,22 @@ impl Config {
             context_length: 1024,
             is_causal: true,
             rope: None,
+            windowed_rope: None,
+            position_padding_token: None,
+            embedding_scale: 1.0,
             token_types: 0,
             window: 0,
             windowed_layers: Vec::new(),
             scales_by_head_size: true,
             scales_by_layer: false,
+            score_scale: 1.0,
             norm: Norm::Layer,
             eps: 1e-5,
             is_pre_norm: true,
             has_embedding_norm: false,
+            has_qk_norms: false,
+            has_output_norms: false,
+            has_zero_centred_norms: false,
             activation: Activation::GeluTanh,
             is_gated: false,
             has_qkv_bias: true,
@@ -173,9 +167,11 @@ impl Config {
             has_output_layer: true,
             is_tied: true,
             has_output_bias: false,
+            logit_cap: None,
             lm_head: None,
             has_pooler: false,
             has_binary_head: false,
+            task_head: None,
         }
     }
 
@@ -201,10 +197,28 @@ impl Config {
             "the norms' epsilon: expected 0 or more, got {eps}"
         );
         require!(self.has_pooler || !self.has_binary_head, "a binary head needs a pooler");
-        let has_window = self.window > 0 && self.is_causal;
+        if let Some(head) = &self.task_head {
+            require!(!head.labels.is_empty(), "a task's head needs a label");
+            require!(!self.has_output_layer, "a task's head takes the place of the output layer");
+            require!(
+                self.has_pooler || head.input != HeadInput::Pooler,
+                "the task's head needs a pooler"
+            );
+        }
+        for (name, scale) in [
+            ("the embeddings' scale", self.embedding_scale),
+            ("the scores' scale", self.score_scale),
+            ("the logits' cap", self.logit_cap.unwrap_or(1.0)),
+        ] {
+            require!(scale > 0.0 && scale.is_finite(), "{name}: expected above 0, got {scale}");
+        }
         require!(
-            has_window || self.windowed_layers.is_empty(),
-            "a sliding window needs a decoder and a size of 1 or more"
+            self.position_padding_token.is_none() || !self.is_causal,
+            "only an encoder can leave a padding token out of its positions"
+        );
+        require!(
+            self.window > 0 || self.windowed_layers.is_empty(),
+            "a sliding window needs a size of 1 or more"
         );
         for &layer in &self.windowed_layers {
             require!(
@@ -212,43 +226,11 @@ impl Config {
                 "the windowed layer {layer} is not one of the {layers} layers"
             );
         }
-        self.rope.as_ref().map_or(Ok(()), |rope| rope.validate(head_size))
+        self.rope.iter().chain(&self.windowed_rope).try_for_each(|rope| rope.validate(head_size))
     }
 
-    /// For each row of a fused projection in Megatron's order, its place among all the queries, then
-    /// all the keys, then all the values. Megatron keeps each key head with its queries and values.
-    pub(crate) fn interleaved_rows(&self) -> Vec<i64> {
-        let Self { heads, key_heads, head_size, .. } = *self;
-        let group_size = heads / key_heads;
-        let heads_of = |group| {
-            (group * group_size..(group + 1) * group_size)
-                .chain([heads + group, heads + key_heads + group])
-        };
-        let rows_of = |head| head * head_size..(head + 1) * head_size;
-        (0..key_heads).flat_map(heads_of).flat_map(rows_of).map(|row| row as i64).collect()
-    }
-}
-
-impl Rope {
-    fn validate(&self, head_size: usize) -> Result<()> {
-        let Self { base, size, .. } = *self;
-        let fits = size > 0 && size <= head_size && size % 2 == 0;
-        require!(
-            fits,
-            "the rotary size: expected an even number from 2 to {head_size}, got {size}"
-        );
-        let numbers = match self.scaling {
-            RopeScaling::None => vec![base],
-            RopeScaling::Linear(factor) => vec![base, factor],
-            RopeScaling::Llama3 { factor, low_frequency_factor, high_frequency_factor, .. } => {
-                vec![base, factor, low_frequency_factor, high_frequency_factor]
-            }
-        };
-        let are_positive = numbers.iter().all(|number| *number > 0.0 && number.is_finite());
-        require!(
-            are_positive,
-            "the rotary base and factors: expected positive numbers, got {numbers:?}"
-        );
-        Ok(())
+    /// The row of the learned positions that a sequence's first token takes.
+    pub(crate) fn first_position_row(&self) -> usize {
+        self.position_padding_token.map_or(0, |token| token as usize + 1)
     }
 }

@@ -1,0 +1,52 @@
+//! Finds an architecture for a model that came without a `config.json`.
+
+use serde_json::{Value, json};
+
+use super::keys::ACTIVATIONS;
+use super::parse;
+use crate::files::Settings;
+use crate::{Config, RopeScaling};
+
+/// A `config.json` that reads back as exactly `config`, if any architecture can express it.
+pub(crate) fn settings_for(config: &Config) -> Option<Settings> {
+    let activation = ACTIVATIONS.iter().find(|(_, known)| *known == config.activation)?.0;
+    let gpt2 = json!({
+        "model_type": "gpt2", "architectures": ["GPT2LMHeadModel"],
+        "vocab_size": config.vocab_size, "n_embd": config.hidden_size, "n_layer": config.layers,
+        "n_head": config.heads, "n_inner": config.mlp_size, "n_positions": config.context_length,
+        "layer_norm_epsilon": config.eps, "activation_function": activation,
+        "tie_word_embeddings": config.is_tied, "bos_token_id": null, "eos_token_id": null,
+    });
+    let scaling = match config.rope.as_ref().map(|rope| &rope.scaling) {
+        Some(RopeScaling::Linear(factor)) => json!({"rope_type": "linear", "factor": factor}),
+        Some(RopeScaling::Llama3 {
+            factor,
+            low_frequency_factor,
+            high_frequency_factor,
+            original_context_length,
+        }) => json!({
+            "rope_type": "llama3", "factor": factor,
+            "low_freq_factor": low_frequency_factor, "high_freq_factor": high_frequency_factor,
+            "original_max_position_embeddings": original_context_length,
+        }),
+        _ => Value::Null,
+    };
+    let llamas = ["Llama", "Mistral", "Qwen2"].map(|name| {
+        json!({
+            "model_type": name.to_lowercase(), "architectures": [format!("{name}ForCausalLM")],
+            "vocab_size": config.vocab_size, "hidden_size": config.hidden_size,
+            "num_hidden_layers": config.layers, "num_attention_heads": config.heads,
+            "num_key_value_heads": config.key_heads, "head_dim": config.head_size,
+            "intermediate_size": config.mlp_size, "max_position_embeddings": config.context_length,
+            "rope_theta": config.rope.as_ref().map(|rope| rope.base), "rope_scaling": scaling,
+            "sliding_window": Some(config.window).filter(|&size| size > 0),
+            "rms_norm_eps": config.eps, "hidden_act": activation,
+            "attention_bias": config.has_projection_bias, "mlp_bias": config.has_mlp_bias,
+            "tie_word_embeddings": config.is_tied, "bos_token_id": null, "eos_token_id": null,
+        })
+    });
+    let candidates =
+        [gpt2].into_iter().chain(llamas).filter_map(|json| serde_json::from_value(json).ok());
+    let mut candidates = candidates.map(|values| Settings { path: "config.json".into(), values });
+    candidates.find(|settings| parse(settings).is_ok_and(|(_, read)| read == *config))
+}

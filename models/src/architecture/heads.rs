@@ -1,0 +1,121 @@
+//! Which heads a checkpoint has.
+
+use std::collections::BTreeMap;
+
+use tensorhal::Activation;
+
+use super::Family;
+use crate::config::Part;
+use crate::files::{Settings, StoredTensors};
+use crate::{Config, HeadInput, Result, TaskHead};
+
+const MAX_LABELS: usize = 1 << 22;
+
+/// A task's head goes by `architectures`, since its tensors do not say what it classifies.
+///
+/// Published encoders hold more heads than their architecture's name admits, so each other head
+/// whose tensors are there is loaded. One that the name promises must be there.
+pub(crate) fn find_heads(
+    family: Family,
+    settings: &Settings,
+    config: &mut Config,
+    tensors: &mut StoredTensors,
+) -> Result<()> {
+    let architectures: Vec<String> = settings.get_or("architectures", Vec::new())?;
+    let promises = |ending: &str| architectures.iter().any(|name| name.ends_with(ending));
+    if promises("ForSequenceClassification") {
+        config.task_head = Some(sequence_head(family, settings)?);
+    } else if promises("ForTokenClassification") {
+        config.task_head = Some(token_head(family, settings)?);
+    }
+    if config.task_head.is_some() {
+        // These are left over from pre-training, and transformers passes them over too.
+        let beginnings = ["cls.", "lm_head.", "vocab_"];
+        tensors.retain(|name, _| !beginnings.iter().any(|beginning| name.starts_with(beginning)));
+    }
+    if let Some([used, saved]) = family.output_bias_names()
+        && let Some(bias) = tensors.remove(used)
+    {
+        tensors.insert(saved.to_owned(), bias);
+    }
+
+    let holds = |part| {
+        let modules = family.modules(config, part);
+        modules.iter().any(|module| tensors.contains_key(&format!("{module}.weight")))
+    };
+    let has_lm_head =
+        holds(Part::LmHeadDense) || promises("ForMaskedLM") || promises("ForPreTraining");
+    let has_binary_head = holds(Part::BinaryHead)
+        || promises("ForNextSentencePrediction")
+        || promises("ForPreTraining");
+    let holds_pooler = holds(Part::Pooler);
+    let holds_output_layer = holds(Part::OutputLayer);
+    match family {
+        Family::Bert | Family::Roberta | Family::DistilBert => {
+            let has_lm_head = has_lm_head && config.task_head.is_none();
+            let activation =
+                if family == Family::Roberta { Activation::Gelu } else { config.activation };
+            let classifies_pooled =
+                config.task_head.as_ref().is_some_and(|head| head.input == HeadInput::Pooler);
+            config.lm_head = has_lm_head.then_some(activation);
+            config.has_output_layer = has_lm_head;
+            config.has_output_bias = has_lm_head;
+            config.has_binary_head = has_binary_head && family == Family::Bert;
+            config.has_pooler = holds_pooler || classifies_pooled || config.has_binary_head;
+        }
+        Family::Gpt2 | Family::Llama | Family::Gemma => {
+            // One that was saved for embedding has an output layer only if that is tied.
+            let is_bare = promises("Model") && !promises("HeadModel") && !holds_output_layer;
+            let lacks_it = is_bare && !(config.is_tied && config.is_causal);
+            config.has_output_layer = config.task_head.is_none() && !lacks_it;
+        }
+    }
+    Ok(())
+}
+
+fn sequence_head(family: Family, settings: &Settings) -> Result<TaskHead> {
+    let labels = labels(settings)?;
+    let on_first_token = |activation, labels| TaskHead {
+        dense: Some(activation),
+        ..TaskHead::new(HeadInput::FirstToken, labels)
+    };
+    Ok(match family {
+        Family::Bert => TaskHead::new(HeadInput::Pooler, labels),
+        Family::Roberta => on_first_token(Activation::Tanh, labels),
+        Family::DistilBert => on_first_token(Activation::Relu, labels),
+        Family::Gpt2 | Family::Llama | Family::Gemma => {
+            let is_usual = family == Family::Gemma && !settings.values.contains_key("pad_token_id");
+            let padding: Option<i64> =
+                if is_usual { Some(0) } else { settings.optional("pad_token_id")? };
+            // Some files give -1 for none.
+            let skipping = padding.and_then(|token| token.try_into().ok());
+            TaskHead { has_bias: false, ..TaskHead::new(HeadInput::LastToken { skipping }, labels) }
+        }
+    })
+}
+
+fn token_head(family: Family, settings: &Settings) -> Result<TaskHead> {
+    let has_bias = family != Family::Llama || settings.get_or("token_classification_bias", true)?;
+    Ok(TaskHead { has_bias, ..TaskHead::new(HeadInput::EachToken, labels(settings)?) })
+}
+
+/// Where `num_labels` disagrees with `id2label`, it wins, and the names are lost.
+fn labels(settings: &Settings) -> Result<Vec<String>> {
+    let names: BTreeMap<String, serde_json::Value> =
+        settings.get_or("id2label", BTreeMap::new())?;
+    let count = settings.get_or("num_labels", if names.is_empty() { 2 } else { names.len() })?;
+    if !(1..=MAX_LABELS).contains(&count) {
+        return Err(
+            settings.error(format_args!("num_labels: expected 1 to {MAX_LABELS}, got {count}"))
+        );
+    }
+    if count != names.len() {
+        return Ok((0..count).map(|id| format!("LABEL_{id}")).collect());
+    }
+    let name = |id: usize| match names.get(&id.to_string()) {
+        Some(serde_json::Value::String(name)) => Ok(name.clone()),
+        Some(number) => Ok(number.to_string()),
+        None => Err(settings.error(format_args!("id2label has {count} names, but none for {id}"))),
+    };
+    (0..count).map(name).collect()
+}

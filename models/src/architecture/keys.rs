@@ -1,0 +1,54 @@
+//! The keys of `config.json` that all architectures read alike.
+
+use tensorhal::Activation;
+
+use crate::files::Settings;
+use crate::{Config, Result};
+
+/// The width, the layers and the heads.
+pub(super) const USUAL_SIZES: [&str; 3] =
+    ["hidden_size", "num_hidden_layers", "num_attention_heads"];
+
+/// The first name of each is the one that is written.
+pub(super) const ACTIVATIONS: [(&str, Activation); 11] = [
+    ("gelu", Activation::Gelu),
+    ("gelu_python", Activation::Gelu),
+    ("gelu_new", Activation::GeluTanh),
+    ("gelu_pytorch_tanh", Activation::GeluTanh),
+    ("gelu_python_tanh", Activation::GeluTanh),
+    ("gelu_accurate", Activation::GeluTanh),
+    ("gelu_fast", Activation::GeluTanh),
+    ("relu", Activation::Relu),
+    ("silu", Activation::Silu),
+    ("swish", Activation::Silu),
+    ("tanh", Activation::Tanh),
+];
+
+/// An architecture that has its `own` name for a key also reads the `usual` one, which wins.
+pub(super) fn in_force<'a>(settings: &Settings, usual: &'a str, own: &'a str) -> &'a str {
+    if settings.values.contains_key(usual) { usual } else { own }
+}
+
+/// `own_keys` are the architecture's names for the [`USUAL_SIZES`].
+pub(super) fn sized(settings: &Settings, own_keys: [&str; 3]) -> Result<Config> {
+    let [hidden_key, layers_key, heads_key] =
+        [0, 1, 2].map(|at| in_force(settings, USUAL_SIZES[at], own_keys[at]));
+    let hidden: usize = settings.get(hidden_key)?;
+    let heads: usize = settings.get(heads_key)?;
+    if !hidden.is_multiple_of(heads) && !settings.is_set("head_dim") {
+        let problem = format!("{heads_key} = {heads} does not divide {hidden_key} = {hidden}");
+        return Err(settings.error(problem));
+    }
+    Ok(Config::new(settings.get("vocab_size")?, hidden, settings.get(layers_key)?, heads))
+}
+
+pub(super) fn activation(settings: &Settings, key: &str, usual: &str) -> Result<Activation> {
+    let name = settings.get_or(key, usual.to_owned())?;
+    let known = ACTIVATIONS.iter().find(|(known, _)| *known == name);
+    known.map(|&(_, activation)| activation).ok_or_else(|| settings.unsupported(key))
+}
+
+/// For a key whose null is not an absence, but switches something off.
+pub(super) fn unless_null(settings: &Settings, key: &str, usual: usize) -> Result<Option<usize>> {
+    if settings.values.contains_key(key) { settings.optional(key) } else { Ok(Some(usual)) }
+}

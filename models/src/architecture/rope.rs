@@ -1,0 +1,110 @@
+//! The rotary embedding in `config.json`. transformers 5 nests in `rope_parameters` what 4 kept in
+//! `rope_theta` and `rope_scaling`.
+
+use serde_json::{Map, Value};
+
+use crate::config::MAX_SIZE;
+use crate::files::Settings;
+use crate::{Config, Result, Rope, RopeScaling};
+
+const ORIGINAL_LENGTH: &str = "original_max_position_embeddings";
+
+fn nested(settings: &Settings, key: &str) -> Result<Settings> {
+    Ok(Settings { path: settings.path.clone(), values: settings.get_or(key, Map::new())? })
+}
+
+pub(super) fn of_all_layers(settings: &Settings, config: &Config) -> Result<Rope> {
+    let key = if settings.is_set("rope_scaling") { "rope_scaling" } else { "rope_parameters" };
+    let mut parameters = nested(settings, key)?;
+    if parameters.values.values().any(Value::is_object) {
+        return Err(settings.unsupported(key));
+    }
+    // This one key wins from the top, where Phi-3 keeps it.
+    if let Some(length) = settings.optional::<Value>(ORIGINAL_LENGTH)? {
+        parameters.values.insert(ORIGINAL_LENGTH.to_owned(), length);
+    }
+    parse(settings, &parameters, config, settings.get_or("rope_theta", 10_000.0)?)
+}
+
+/// Gemma 3's: that of the layers with full attention, and that of the windowed ones.
+pub(super) fn by_layer_type(settings: &Settings, config: &Config) -> Result<[Rope; 2]> {
+    let by_type = nested(settings, "rope_parameters")?;
+    if by_type.values.keys().any(|key| !key.ends_with("_attention")) {
+        return Err(settings.unsupported("rope_parameters"));
+    }
+    let mut full = nested(&by_type, "full_attention")?;
+    let scaling = nested(settings, "rope_scaling")?;
+    let windowed = nested(&by_type, "sliding_attention")?;
+    // Here transformers passes over both of these, which cannot be what their writer meant.
+    if !scaling.is_set("rope_type") {
+        scaling.insist_on::<String>("type", "default")?;
+    }
+    for parameters in [&full, &scaling, &windowed] {
+        parameters.insist_on::<bool>("truncate", true)?;
+    }
+    full.values.extend(scaling.values);
+    Ok([
+        parse(settings, &full, config, settings.get_or("rope_theta", 1e6)?)?,
+        parse(settings, &windowed, config, settings.get_or("rope_local_base_freq", 1e4)?)?,
+    ])
+}
+
+/// The most tokens in a sequence. YaRN is switched on by adding it to a model's settings, and
+/// `max_position_embeddings` is then often left as it was.
+pub(super) fn reach(rope: &Rope, stated_length: usize) -> usize {
+    let RopeScaling::Yarn { factor, original_context_length, .. } = rope.scaling else {
+        return stated_length;
+    };
+    ((factor * original_context_length as f64) as usize).clamp(stated_length, MAX_SIZE)
+}
+
+fn parse(
+    settings: &Settings,
+    parameters: &Settings,
+    config: &Config,
+    usual_base: f64,
+) -> Result<Rope> {
+    for level in [settings, parameters] {
+        level.insist_on::<f64>("partial_rotary_factor", 1.0)?;
+        level.refuse_any_of(&["rope_interleaved"])?;
+    }
+    let type_key = if parameters.is_set("rope_type") { "rope_type" } else { "type" };
+    let scaling = match parameters.optional::<String>(type_key)?.as_deref() {
+        None | Some("default") => RopeScaling::None,
+        Some("linear") => RopeScaling::Linear(parameters.get("factor")?),
+        Some("llama3") => RopeScaling::Llama3 {
+            factor: parameters.get("factor")?,
+            low_frequency_factor: parameters.get("low_freq_factor")?,
+            high_frequency_factor: parameters.get("high_freq_factor")?,
+            original_context_length: parameters.get_or(ORIGINAL_LENGTH, config.context_length)?,
+        },
+        Some("yarn") => yarn(parameters, config.context_length)?,
+        Some(other) => {
+            return Err(settings.error(format_args!("the rope_type {other:?} is not supported")));
+        }
+    };
+    let base = parameters.get_or("rope_theta", usual_base)?;
+    Ok(Rope { scaling, ..Rope::new(base, config.head_size) })
+}
+
+fn yarn(parameters: &Settings, context_length: usize) -> Result<RopeScaling> {
+    let original_context_length = parameters.get_or(ORIGINAL_LENGTH, context_length)?;
+    let factor: f64 =
+        parameters.get_or("factor", context_length as f64 / original_context_length as f64)?;
+    // For these keys a zero counts as absent.
+    let nonzero =
+        |key| Result::<_>::Ok(parameters.optional::<f64>(key)?.filter(|&value| value != 0.0));
+    let amplitude = |weight: f64| 1.0 + 0.1 * weight * factor.max(1.0).ln();
+    let usual_attention_factor = match (nonzero("mscale")?, nonzero("mscale_all_dim")?) {
+        (Some(rotated), Some(all)) => amplitude(rotated) / amplitude(all),
+        _ => amplitude(1.0),
+    };
+    Ok(RopeScaling::Yarn {
+        factor,
+        slow_turns: nonzero("beta_slow")?.unwrap_or(1.0),
+        fast_turns: nonzero("beta_fast")?.unwrap_or(32.0),
+        original_context_length,
+        has_whole_bounds: parameters.get_or("truncate", true)?,
+        attention_factor: parameters.get_or("attention_factor", usual_attention_factor)?,
+    })
+}

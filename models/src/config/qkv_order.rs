@@ -1,0 +1,48 @@
+//! The two orders of the rows of a fused query, key and value projection.
+
+use tensorhal::{Context, Tensor};
+
+use crate::{Config, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum QkvOrder {
+    /// transformers': all the queries, then all the keys, then all the values.
+    Stacked,
+    /// Megatron's: for each key head, its queries, then its key, then its value.
+    Interleaved,
+}
+
+impl Config {
+    /// Copies `qkv` only if the two orders differ.
+    pub(crate) fn reorder_qkv(
+        &self,
+        context: &Context,
+        qkv: Tensor,
+        from: QkvOrder,
+        to: QkvOrder,
+    ) -> Result<Tensor> {
+        if from == to {
+            return Ok(qkv);
+        }
+        let mut heads = self.interleaved_heads();
+        if to == QkvOrder::Stacked {
+            let mut inverse: Vec<_> = (0..heads.len()).collect();
+            inverse.sort_by_key(|&place| heads[place]);
+            heads = inverse;
+        }
+        let rows_of = |head| head * self.head_size..(head + 1) * self.head_size;
+        let rows: Vec<_> = heads.into_iter().flat_map(rows_of).map(|row| row as i64).collect();
+        Ok(context.gather(&qkv, 0, &context.tensor(&[rows.len()], &rows)?)?)
+    }
+
+    /// For each head in the interleaved order, its place in the stacked one.
+    fn interleaved_heads(&self) -> Vec<usize> {
+        let Self { heads, key_heads, .. } = *self;
+        let group_size = heads / key_heads;
+        let heads_of = |group| {
+            let queries = group * group_size..(group + 1) * group_size;
+            queries.chain([heads + group, heads + key_heads + group])
+        };
+        (0..key_heads).flat_map(heads_of).collect()
+    }
+}

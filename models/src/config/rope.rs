@@ -1,0 +1,103 @@
+//! The settings of a rotary position embedding.
+
+use crate::Result;
+use crate::error::require;
+
+/// How the frequencies of a rotary embedding are stretched for long contexts.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum RopeScaling {
+    /// They are not.
+    None,
+    /// All are divided by this.
+    Linear(f64),
+    /// The slow ones are divided by `factor`, the fast ones stay, and those between are blended.
+    Llama3 {
+        /// What the slow ones are divided by.
+        factor: f64,
+        /// A frequency is slow if it turns fewer times than this over the original context.
+        low_frequency_factor: f64,
+        /// A frequency is fast if it turns more times than this over the original context.
+        high_frequency_factor: f64,
+        /// The context that the model was first trained on.
+        original_context_length: usize,
+    },
+    /// YaRN: the slow ones are divided by `factor`, the fast ones stay, those between are blended
+    /// by their index, and the rotated values are amplified.
+    Yarn {
+        /// What the slow ones are divided by.
+        factor: f64,
+        /// A frequency is slow if it turns fewer times than this over the original context.
+        slow_turns: f64,
+        /// A frequency is fast if it turns more times than this over the original context.
+        fast_turns: f64,
+        /// The context that the model was first trained on.
+        original_context_length: usize,
+        /// The blend starts and ends at whole indices.
+        has_whole_bounds: bool,
+        /// Multiplies the cosines and sines.
+        attention_factor: f64,
+    },
+}
+
+/// A rotary position embedding, as [`Context::rope`](tensorhal::Context::rope) applies it.
+/// Start from [`Rope::new`] and set the fields.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Rope {
+    /// The base of the frequencies, often called theta.
+    pub base: f64,
+    /// How many of each head's values are rotated.
+    pub size: usize,
+    /// Pairs are neighbours, rather than one from each half.
+    pub is_interleaved: bool,
+    /// How the frequencies are stretched.
+    pub scaling: RopeScaling,
+}
+
+impl Rope {
+    /// Rotates halves, with no scaling.
+    pub fn new(base: f64, size: usize) -> Self {
+        Self { base, size, is_interleaved: false, scaling: RopeScaling::None }
+    }
+
+    pub(super) fn validate(&self, head_size: usize) -> Result<()> {
+        let Self { base, size, .. } = *self;
+        let fits = size > 0 && size <= head_size && size % 2 == 0;
+        require!(
+            fits,
+            "the rotary size: expected an even number from 2 to {head_size}, got {size}"
+        );
+        let numbers = match self.scaling {
+            RopeScaling::None => vec![base],
+            RopeScaling::Linear(factor) => vec![base, factor],
+            RopeScaling::Llama3 { factor, low_frequency_factor, high_frequency_factor, .. } => {
+                vec![base, factor, low_frequency_factor, high_frequency_factor]
+            }
+            RopeScaling::Yarn {
+                factor,
+                slow_turns,
+                fast_turns,
+                original_context_length,
+                attention_factor,
+                ..
+            } => {
+                require!(base > 1.0, "YaRN's base: expected above 1, got {base}");
+                vec![
+                    factor,
+                    slow_turns,
+                    fast_turns,
+                    original_context_length as f64,
+                    attention_factor,
+                    base,
+                ]
+            }
+        };
+        let are_positive = numbers.iter().all(|number| *number > 0.0 && number.is_finite());
+        require!(
+            are_positive,
+            "the rotary base and factors: expected positive numbers, got {numbers:?}"
+        );
+        Ok(())
+    }
+}

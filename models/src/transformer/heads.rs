@@ -1,0 +1,89 @@
+//! From the last hidden state, `[tokens, hidden]`, to a model's outputs.
+
+use tensorhal::{Activation, Tensor};
+
+use super::Batch;
+use super::attention::indices;
+use super::batch::Token;
+use super::pass::Pass;
+use crate::config::Part;
+use crate::error::require;
+use crate::{HeadInput, Result, TaskHead};
+
+impl Pass<'_> {
+    /// `[tokens, vocabulary]`
+    pub(super) fn logits(&self, hidden: &Tensor) -> Result<Tensor> {
+        let config = &self.model.config;
+        require!(config.has_output_layer, "this model has no output layer");
+        let x = match config.lm_head {
+            Some(activation) => {
+                let dense = self.linear(Part::LmHeadDense, hidden, activation)?;
+                self.norm(Part::LmHeadNorm, &dense, None)?
+            }
+            None => hidden.clone(),
+        };
+        let logits = self.linear(Part::OutputLayer, &x, Activation::None)?;
+        let Some(cap) = config.logit_cap else { return Ok(logits) };
+        let context = self.within(Part::OutputLayer);
+        let squashed = context.tanh(&context.mul_scalar(&logits, cap.recip())?)?;
+        Ok(context.mul_scalar(&squashed, cap)?)
+    }
+
+    /// `[rows that have tokens, hidden]`
+    pub(super) fn pooled(&self, batch: &Batch, hidden: &Tensor) -> Result<Tensor> {
+        self.linear(Part::Pooler, &self.one_of_each_row(batch, hidden, |_| 0)?, Activation::Tanh)
+    }
+
+    /// `[tokens, labels]`, or `[rows that have tokens, labels]`.
+    pub(super) fn task_logits(
+        &self,
+        head: &TaskHead,
+        batch: &Batch,
+        hidden: &Tensor,
+    ) -> Result<Tensor> {
+        let mut x = match head.input {
+            HeadInput::EachToken => hidden.clone(),
+            HeadInput::Pooler => self.pooled(batch, hidden)?,
+            HeadInput::FirstToken => self.one_of_each_row(batch, hidden, |_| 0)?,
+            HeadInput::LastToken { skipping } => {
+                let counts = |token: &Token| Some(token.id) != skipping.map(i64::from);
+                self.one_of_each_row(batch, hidden, |row| {
+                    row.iter().rposition(counts).unwrap_or(0)
+                })?
+            }
+        };
+        if let Some(activation) = head.dense {
+            x = self.linear(Part::TaskDense, &x, activation)?;
+        }
+        self.linear(Part::TaskOutput, &x, Activation::None)
+    }
+
+    /// The state of the token that `choose` picks, from each row that has any.
+    fn one_of_each_row(
+        &self,
+        batch: &Batch,
+        hidden: &Tensor,
+        choose: impl Fn(&[Token]) -> usize,
+    ) -> Result<Tensor> {
+        let rows = batch.rows.iter().zip(batch.spans()).filter(|(row, _)| !row.is_empty());
+        let chosen = indices(self.context, rows.map(|(row, span)| span.start + choose(row)))?;
+        Ok(self.context.gather(hidden, 0, &chosen)?)
+    }
+
+    /// `values [count, features]` put at `places` among zeros of `[..leading, features]`.
+    pub(super) fn spread(
+        &self,
+        values: &Tensor,
+        places: &[usize],
+        leading: &[usize],
+    ) -> Result<Tensor> {
+        let (total, features) = (leading.iter().product(), values.shape()[1]);
+        let mut all = values.clone();
+        if places.len() < total {
+            all = self.context.zeros(&[total, features], values.dtype())?;
+            let places = indices(self.context, places.iter().copied())?;
+            self.context.scatter(&all, 0, &places, values)?;
+        }
+        Ok(all.reshape(&[leading, &[features]].concat())?)
+    }
+}
