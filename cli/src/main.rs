@@ -48,6 +48,8 @@ enum Command {
     Compare(models::compare::Arguments),
     /// Print the sentence embedding of each text
     Embed(models::embed::Arguments),
+    /// Label each text or each of its tokens, or rank texts for a query
+    Classify(models::classify::Arguments),
     /// Continue a prompt, or reply to it
     Generate(models::generate::Arguments),
     /// Write a model as a Hugging Face folder, with any adapter merged
@@ -78,6 +80,7 @@ fn main() -> ExitCode {
         Command::Forward(arguments) => models::forward::run(&arguments, &settings),
         Command::Compare(arguments) => models::compare::run(&arguments, &settings),
         Command::Embed(arguments) => models::embed::run(&arguments, &settings),
+        Command::Classify(arguments) => models::classify::run(&arguments, &settings),
         Command::Generate(arguments) => models::generate::run(&arguments, &settings),
         Command::Export(arguments) => models::export::run(&arguments, &settings),
         Command::Describe(arguments) => models::describe::run(&arguments, &settings),

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use tensorhal_conformance::{Array, relative_error};
 use tensorhal_models::{TensorFile, save_tensors};
 
-use support::{Finished, fixtures, in_fixtures, tensorhal};
+use support::{Finished, assert_keys, fixtures, in_fixtures, tensorhal};
 
 #[test]
 fn forward_writes_each_output_of_an_exported_model() {
@@ -177,4 +177,29 @@ fn a_download_that_falls_silent_is_given_up() {
     let variables = "HF_HUB_OFFLINE=0 HF_HUB_ETAG_TIMEOUT=3 HF_HUB_DOWNLOAD_TIMEOUT=3";
     let (run, _) = Hub::serve().run(&format!("{variables} describe owner/cut-silent"));
     run.assert_refused(&["downloading model.safetensors", "timeout"]);
+}
+
+#[test]
+fn classify_gives_a_label_for_each_of_its_logits() {
+    let expected = std::fs::read(fixtures().join("bert-reranker/expected.json")).unwrap();
+    let expected: Value = serde_json::from_slice(&expected).unwrap();
+    let text = |value: &Value| value.as_str().unwrap().replace(' ', "\t");
+    let (query, case) = (text(&expected["query"]), &expected["cases"][0]);
+    let ranked = in_fixtures(&format!(
+        "classify bert-reranker {} --pair {query} --json",
+        text(&case["text"])
+    ));
+    assert_keys(&ranked.lines()[0], "logits labels label score tokens_cut");
+    assert_eq!(ranked.column("labels"), json!([["LABEL_0"]]));
+    let logit = |line: &Value| line["logits"][0].as_f64().unwrap();
+    assert!((logit(&ranked.lines()[0]) - logit(case)).abs() < 1e-4);
+
+    let tagged = &in_fixtures("classify distilbert-tokens Cats --json").lines()[0];
+    assert_keys(tagged, "logits labels scores tokens spans tokens_cut");
+    assert_eq!(tagged["tokens"], json!(["[CLS]", "cat", "##s", "[SEP]"]));
+    assert_eq!(tagged["spans"], json!([null, [0, 3], [3, 4], null]));
+    let [first, second] = [1, 2].map(|token| tagged["labels"][token].as_str().unwrap());
+    let shown = in_fixtures("classify distilbert-tokens Cats").stdout;
+    assert_eq!(shown, format!("cat/{first} ##s/{second}\n"));
+    in_fixtures("classify sentences cat").assert_refused(&["no head to classify with"]);
 }

@@ -50,7 +50,7 @@ pub use setter::{
     ModelSetter, TaskHeadParameters,
 };
 pub use text::{
-    Conversation, Dataset, Embedder, Message, Question, SentenceEmbedding, TextStream, Tokenizer,
-    Verdict,
+    Classification, Classifier, Conversation, Dataset, Embedder, Message, Prediction, Question,
+    SentenceEmbedding, TextStream, Tokenizer, Verdict,
 };
 pub use transformer::{Batch, Cache, GenerationOptions, MergeReport, Outputs, Reply, Transformer};

@@ -1,4 +1,4 @@
-//! Published models against values from transformers, in `published.json`. They download 1.4 GB:
+//! Published models against values from transformers, in `published.json`. They download 2.2 GB:
 //! `cargo test -p tensorhal-models --test published -- --ignored --test-threads 1`
 
 use serde::de::DeserializeOwned;
@@ -75,6 +75,42 @@ fn bert_fills_its_mask_and_judges_the_next_sentence() {
         let relationship = outputs.seq_relationship_logits.unwrap().to_f32_vec().unwrap();
         assert_close(&relationship, &read::<Vec<f32>>(&pair["seq_relationship_logits"]));
     }
+}
+
+fn assert_classifies(name: &str, parameters: f64) {
+    let (context, checkpoint, model, expected) = load(name, parameters);
+    let classifier = checkpoint.classifier().unwrap();
+    let cases: Vec<Value> = read(&expected["cases"]);
+    assert!(!cases.is_empty());
+    for case in cases {
+        let results = match &read::<Vec<String>>(&case["texts"])[..] {
+            [first, second] => classifier.classify_pairs(&context, &model, &[[first, second]]),
+            alone => classifier.classify(&context, &model, alone),
+        };
+        let predictions = results.unwrap().remove(0).predictions;
+        let logits: Vec<_> = predictions.iter().flat_map(|each| each.logits.clone()).collect();
+        assert_close(&logits, &read::<Vec<f32>>(&case["logits"]));
+        let labels = predictions.iter().map(|each| &*classifier.head().labels[each.label]);
+        assert_eq!(labels.collect::<Vec<_>>().join(" "), case["labels"]);
+    }
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn a_cross_encoder_ranks_passages() {
+    assert_classifies("cross-encoder/ms-marco-MiniLM-L6-v2", 22.7e6);
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn distilbert_tells_the_sentiment_of_reviews() {
+    assert_classifies("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 67e6);
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn bert_finds_named_entities() {
+    assert_classifies("dslim/bert-base-NER", 108.3e6);
 }
 
 fn assert_generates(name: &str, parameters: f64) {

@@ -45,15 +45,22 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         times.push(start.elapsed());
     }
 
-    let is_encoder = !model.config().is_causal;
+    let shows_hidden_state = !model.config().is_causal || outputs.logits.is_none();
     let named = [
-        ("last_hidden_state", is_encoder.then_some(&outputs.last_hidden_state)),
+        ("last_hidden_state", shows_hidden_state.then_some(&outputs.last_hidden_state)),
         ("pooler_output", outputs.pooler_output.as_ref()),
         ("logits", outputs.logits.as_ref()),
         ("seq_relationship_logits", outputs.seq_relationship_logits.as_ref()),
     ];
     let named: Vec<_> =
         named.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))).collect();
+    for (name, tensor) in &named {
+        ensure!(
+            tensor.to_f32_vec()?.iter().all(|value| value.is_finite()),
+            "{name} is not finite in {}, so nothing was written; --check-finite names the cause",
+            tensor.dtype()
+        );
+    }
     save_tensors(out, named.iter().copied())?;
 
     let (median_ms, routes) = (milliseconds(median(times)), counted.routes());

@@ -2,7 +2,7 @@
 
 use super::Checkpoint;
 use crate::text::TokenizerFiles;
-use crate::{Embedder, GenerationOptions, Result, Tokenizer};
+use crate::{Classifier, Embedder, GenerationOptions, Result, Tokenizer};
 
 /// Settings that transformers would apply even to a greedy search, and that are not applied here.
 const NOT_APPLIED: [&str; 9] = [
@@ -25,6 +25,17 @@ impl Checkpoint {
 
     pub(super) fn tokenizer_files(&self) -> TokenizerFiles<'_> {
         TokenizerFiles { model: &self.source }
+    }
+
+    /// Its tokenizer and its task's labels.
+    pub fn classifier(&self) -> Result<Classifier> {
+        let (Some(head), Some(settings)) = (&self.config.task_head, &self.settings) else {
+            return Err(self.source.error(
+                "it has no head to classify with; its architecture would end in \
+                 ForSequenceClassification or ForTokenClassification",
+            ));
+        };
+        Classifier::open(&self.source, settings, &self.config, head, self.tokenizer()?)
     }
 
     /// Its tokenizer and pooling. A model without sentence-transformers' files is pooled as that

@@ -10,7 +10,7 @@ use super::pass::Pass;
 use super::{Batch, Cache, Transformer};
 use crate::config::Part;
 use crate::error::require;
-use crate::{HeadInput, Result};
+use crate::{HeadInput, Result, TaskHead};
 
 /// What [`Transformer::forward`] gives, under transformers' names and in the model's dtype. Padding
 /// gives zeros.
@@ -82,6 +82,17 @@ impl Transformer {
     /// The last hidden state of the real tokens, end to end: `[tokens, hidden]`.
     pub(crate) fn hidden_states(&self, context: &Context, batch: &Batch) -> Result<Tensor> {
         Pass { model: self, context }.layers(batch, &self.positions(batch, None)?, None)
+    }
+
+    /// The logits of `head`, which is the model's, without padding: a row for each real token, or
+    /// for each sequence that has any.
+    pub(crate) fn task_logits(
+        &self,
+        context: &Context,
+        head: &TaskHead,
+        batch: &Batch,
+    ) -> Result<Tensor> {
+        Pass { model: self, context }.task_logits(head, batch, &self.hidden_states(context, batch)?)
     }
 
     /// Checks the batch, and gives the positions of each row's tokens.

@@ -16,9 +16,20 @@ fn export(name: &str, to: &Path, overwrites: bool) -> Result<()> {
 
 #[test]
 fn an_export_has_the_very_tensors_that_transformers_saved() {
-    for (name, device) in ["bert", "gpt2", "gpt2-scaled", "qwen2", "sentences"]
-        .into_iter()
-        .zip(DEVICES.iter().cycle())
+    for (name, device) in [
+        "bert",
+        "gpt2",
+        "gpt2-scaled",
+        "qwen2",
+        "sentences",
+        "gemma3",
+        "roberta",
+        "distilbert",
+        "bert-reranker",
+        "qwen3-sequences",
+    ]
+    .into_iter()
+    .zip(DEVICES.iter().cycle())
     {
         let (folder, checkpoint) =
             (TempDir::new().unwrap(), Checkpoint::open(fixture(name)).unwrap());

@@ -1,6 +1,8 @@
 //! The tiny models in `fixtures`, whose expected values come from transformers. No network is used.
 
 mod adapters;
+mod architectures;
+mod classify;
 mod compatibility;
 mod datasets;
 mod describe;

@@ -9,9 +9,18 @@ use tensorhal_models::{Batch, ErrorKind};
 
 use crate::support::*;
 
-const DECODERS: [&str; 6] = ["gpt2", "gpt2-scaled", "llama3", "llama-linear", "mistral", "qwen2"];
-const OTHERS: [&str; 7] = [
+const DECODERS: [&str; 8] =
+    ["gemma3", "gpt2", "gpt2-scaled", "llama3", "llama-linear", "mistral", "qwen2", "qwen3"];
+const OTHERS: [&str; 15] = [
     "bert",
+    "bert-reranker",
+    "distilbert",
+    "distilbert-sequences",
+    "distilbert-tokens",
+    "gpt2-tokens",
+    "qwen3-sequences",
+    "roberta",
+    "xlm-roberta-sequences",
     "llama-pickle",
     "llama-old-pickle",
     "megatron-bert",

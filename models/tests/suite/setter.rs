@@ -1,5 +1,8 @@
 //! The contract of `ModelSetter`, for our model and for somebody else's.
 
+use std::sync::Arc;
+
+use tensorhal::observe::Profile;
 use tensorhal::{Context, DType, Format, Seed, Tensor};
 use tensorhal_models::{
     Affine, Batch, Checkpoint, Config, EmbeddingParameters, LayerParameters, LmHeadParameters,
@@ -160,4 +163,28 @@ fn somebody_elses_model_gets_the_fused_projection_in_megatrons_order() {
     let mut model = FirstQkv(CPU.zeros(want.shape(), DType::F32).unwrap());
     checkpoint.load_into(&mut model).unwrap();
     assert!(key_heads > 1 && difference(&model.0, &want) == 0.0);
+}
+
+#[test]
+fn somebody_elses_model_is_refused_weights_that_it_would_pass_over() {
+    for (name, rows, method) in
+        [("qwen3", 64, "set_extra_norms"), ("bert-reranker", 72, "set_task_head")]
+    {
+        let mut model = FirstQkv(CPU.zeros(&[rows, 24], DType::F32).unwrap());
+        assert_refused(Checkpoint::open(fixture(name)).unwrap().load_into(&mut model), &[method]);
+    }
+}
+
+#[test]
+fn a_fused_projection_is_reordered_only_if_it_is_stored_in_another_order() {
+    let gathers = |name| {
+        let profile = Arc::new(Profile::default());
+        let context = CPU.with_observer(profile.clone());
+        let checkpoint = Checkpoint::open(fixture(name)).unwrap();
+        let mut model =
+            Transformer::new(&context, checkpoint.config().clone(), DType::F32).unwrap();
+        checkpoint.load_into(&mut model).unwrap();
+        profile.to_string().contains("gather")
+    };
+    assert!(gathers("megatron-llama") && !gathers("mistral"));
 }
