@@ -52,6 +52,8 @@ enum Command {
     Classify(models::classify::Arguments),
     /// Continue a prompt, or reply to it
     Generate(models::generate::Arguments),
+    /// Hold a conversation, with each line of standard input as a message
+    Chat(models::chat::Arguments),
     /// Write a model as a Hugging Face folder, with any adapter merged
     Export(models::export::Arguments),
     /// Print statistics of each tensor in a file, a model or an adapter
@@ -82,6 +84,7 @@ fn main() -> ExitCode {
         Command::Embed(arguments) => models::embed::run(&arguments, &settings),
         Command::Classify(arguments) => models::classify::run(&arguments, &settings),
         Command::Generate(arguments) => models::generate::run(&arguments, &settings),
+        Command::Chat(arguments) => models::chat::run(&arguments, &settings),
         Command::Export(arguments) => models::export::run(&arguments, &settings),
         Command::Describe(arguments) => models::describe::run(&arguments, &settings),
         Command::Eval(arguments) => models::eval::run(&arguments, &settings),

@@ -1,5 +1,6 @@
 //! The commands that run a model, and fetching one from a Hub that the test serves itself.
 
+mod generating;
 mod support;
 mod texts;
 

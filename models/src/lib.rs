@@ -50,7 +50,7 @@ pub use setter::{
     ModelSetter, TaskHeadParameters,
 };
 pub use text::{
-    Classification, Classifier, Conversation, Dataset, Embedder, Message, Prediction, Question,
-    SentenceEmbedding, TextStream, Tokenizer, Verdict,
+    Classification, Classifier, Conversation, Dataset, Embedder, Generated, Generator, Message,
+    Prediction, Question, SentenceEmbedding, Stop, TextStream, Tokenizer, Verdict,
 };
 pub use transformer::{Batch, Cache, GenerationOptions, MergeReport, Outputs, Reply, Transformer};

@@ -28,11 +28,14 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened = arguments.model.open(settings)?;
-    let (dataset, checkpoint) = (Dataset::open(&arguments.dataset)?, &opened.checkpoint);
+    let checkpoint = &opened.checkpoint;
+    let mut dataset = Dataset::open(&arguments.dataset)?;
+    let count = arguments.examples.unwrap_or(dataset.conversations().len());
+    dataset.truncate(count);
     let tokenizer = checkpoint.tokenizer()?;
     let mut options = arguments.sampling.options(checkpoint)?;
     let questions = dataset.questions(&tokenizer, checkpoint.config())?;
-    let (model, count) = (opened.load()?, arguments.examples.unwrap_or(questions.len()));
+    let model = opened.load()?;
 
     let mut passed = 0;
     for (conversation, question) in dataset.examples(count).zip(questions.iter().cycle()) {

@@ -1,10 +1,12 @@
 //! `tensorhal generate`
 
-use std::time::Instant;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use serde_json::json;
-use tensorhal_models::Message;
+use anyhow::{Context as _, Result};
+use serde_json::{Value, json};
+use tensorhal_models::{Conversation, Generated, Generator, Message, Tokenizer};
 
 use super::sampling::Sampling;
 use super::{Model, Opened};
@@ -17,7 +19,11 @@ pub(crate) struct Arguments {
     model: Model,
     /// The text to continue, or with --chat the user's message
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: String,
+    #[arg(required_unless_present = "messages")]
+    prompt: Option<String>,
+    /// A whole conversation to reply to, as a dataset's line has it; - is standard input
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "system"])]
+    messages: Option<PathBuf>,
     /// Apply the model's chat template
     #[arg(long)]
     chat: bool,
@@ -28,49 +34,73 @@ pub(crate) struct Arguments {
     sampling: Sampling,
 }
 
+impl Arguments {
+    fn encode_prompt(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        if let Some(path) = &self.messages {
+            return Ok(tokenizer.encode_conversation(&read_conversation(path)?)?);
+        }
+        let text = self.prompt.as_deref().context("expected --prompt or --messages")?;
+        if !self.chat {
+            return Ok(tokenizer.encode(text)?);
+        }
+        let system = self.system.iter().map(|text| Message::new("system", text));
+        let messages: Vec<_> = system.chain([Message::new("user", text)]).collect();
+        Ok(tokenizer.encode_chat(&messages)?)
+    }
+}
+
+fn read_conversation(path: &Path) -> Result<Conversation> {
+    if path == Path::new("-") {
+        return Ok(Conversation::read("standard input", io::stdin())?);
+    }
+    let file = File::open(path).with_context(|| path.display().to_string())?;
+    Ok(Conversation::read(path, file)?)
+}
+
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let (tokenizer, options) = (checkpoint.tokenizer()?, arguments.sampling.options(checkpoint)?);
-    let prompt = if arguments.chat {
-        let system = arguments.system.iter().map(|text| Message::new("system", text));
-        let messages: Vec<_> = system.chain([Message::new("user", &arguments.prompt)]).collect();
-        tokenizer.encode_chat(&messages)?
-    } else {
-        tokenizer.encode(&arguments.prompt)?
-    };
+    let tokenizer = checkpoint.tokenizer()?;
+    let options = arguments.sampling.options(checkpoint)?;
+    let prompt = arguments.encode_prompt(&tokenizer)?;
     let model = opened.load()?;
 
-    let (mut stream, mut text) = (tokenizer.stream(), String::new());
-    let (mut tokens, mut times) = (Vec::new(), Vec::new());
-    let mut show = |piece: String| {
-        text += &piece;
-        if settings.json { Ok(()) } else { print_part(piece) }
+    let mut generator = Generator::new(context, &model, &tokenizer);
+    let show = |piece: &str| show_piece(piece, settings);
+    let generated = if arguments.chat || arguments.messages.is_some() {
+        generator.reply(&prompt, &options, show)?
+    } else {
+        generator.continue_text(&prompt, &options, show)?
     };
-    for token in model.generate(context, &prompt, &options)? {
-        let token = token?;
-        times.push(Instant::now());
-        tokens.push(token);
-        if !options.end_tokens.contains(&token) {
-            show(stream.push(token)?)?;
-        }
-    }
-    show(stream.finish()?)?;
-
-    let stop = match tokens.last() {
-        Some(token) if options.end_tokens.contains(token) => "end_token",
-        _ if tokens.len() == options.max_tokens => "max_tokens",
-        _ => "context_full",
-    };
-    // The first token's time is the prompt's.
-    let rate = (times.len() > 1)
-        .then(|| (times.len() - 1) as f64 / (times[times.len() - 1] - times[0]).as_secs_f64());
     if settings.json {
-        print(json!({"text": text, "tokens": tokens, "decode_tokens_per_s": rate, "stop": stop}))?;
+        print(generated_json(&generated))?;
     } else {
         print("")?;
-        let rate = rate.map(|rate| format!(" at {rate:.1} a second")).unwrap_or_default();
-        let (count, device, name) = (tokens.len(), context.device(), &context.info().name);
-        note(format_args!("{count} tokens{rate} on {device}: {name} (stop: {stop})"));
+        let rate = decode_rate(&generated).map(|rate| format!(" at {rate:.1} a second"));
+        note(format_args!(
+            "{} tokens{} on {}: {} (stop: {})",
+            generated.tokens.len(),
+            rate.unwrap_or_default(),
+            context.device(),
+            context.info().name,
+            generated.stop.name()
+        ));
     }
     Ok(Status::Success)
+}
+
+pub(super) fn show_piece(piece: &str, settings: &Settings) -> Result<()> {
+    if settings.json { Ok(()) } else { print_part(piece) }
+}
+
+pub(super) fn generated_json(generated: &Generated) -> Value {
+    json!({
+        "text": generated.text, "tokens": generated.tokens,
+        "decode_tokens_per_s": decode_rate(generated), "stop": generated.stop.name(),
+    })
+}
+
+/// The first token's time is the prompt's.
+fn decode_rate(generated: &Generated) -> Option<f64> {
+    let decoded = generated.tokens.len().saturating_sub(1);
+    (decoded > 0).then(|| decoded as f64 / generated.decode_time.as_secs_f64())
 }

@@ -1,5 +1,6 @@
 //! The commands that run a model or look into one.
 
+pub(crate) mod chat;
 pub(crate) mod classify;
 pub(crate) mod compare;
 pub(crate) mod describe;

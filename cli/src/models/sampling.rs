@@ -1,20 +1,27 @@
 //! The flags that say how to generate.
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use tensorhal_models::{Checkpoint, GenerationOptions};
 
 use crate::settings::positive;
 
 #[derive(clap::Args)]
 pub(super) struct Sampling {
-    /// The most new tokens
+    /// The most new tokens [default: the model's max_new_tokens, or 256]
     #[arg(long, value_name = "N", value_parser = positive)]
-    #[arg(default_value_t = GenerationOptions::default().max_tokens)]
-    max_tokens: usize,
+    max_tokens: Option<usize>,
+    /// Stop at the token that completes this text; may be repeated [default: the model's]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    stop: Vec<String>,
     /// Draw tokens at this temperature [default: take the likeliest]
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     temperature: Option<f64>,
-    /// Draw only from the likeliest tokens that together have this probability
+    /// Draw only from this many of the likeliest tokens, or from all if 0 [default: the model's]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "temperature")]
+    top_k: Option<usize>,
+    /// Draw only from the likeliest tokens that together have this probability [default: the model's]
     #[arg(long, value_name = "P", allow_negative_numbers = true, requires = "temperature")]
     top_p: Option<f64>,
     /// Decides the draws
@@ -25,8 +32,13 @@ pub(super) struct Sampling {
 impl Sampling {
     pub(super) fn options(&self, checkpoint: &Checkpoint) -> Result<GenerationOptions> {
         let mut options = checkpoint.generation_options()?;
-        (options.max_tokens, options.seed) = (self.max_tokens, self.seed);
+        options.max_tokens = self.max_tokens.unwrap_or(options.max_tokens);
+        if !self.stop.is_empty() {
+            options.stop_strings.clone_from(&self.stop);
+        }
+        options.seed = self.seed;
         options.temperature = self.temperature.unwrap_or(options.temperature);
+        options.top_k = self.top_k.unwrap_or(options.top_k);
         options.top_p = self.top_p.unwrap_or(options.top_p);
         Ok(options)
     }

@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each test program uses only some of this")]
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
@@ -11,6 +11,17 @@ pub(crate) struct Finished {
     pub(crate) status: i32,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
 }
 
 impl Finished {
@@ -37,13 +48,7 @@ pub(crate) fn tensorhal(folder: &Path, arguments: &str) -> Finished {
     while let Some(setting) = words.next_if(|word| word.contains('=')) {
         command.envs(setting.split_once('='));
     }
-    let output = command.args(words).current_dir(folder).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Finished {
-        status: output.status.code().unwrap(),
-        stdout: text(output.stdout),
-        stderr: text(output.stderr),
-    }
+    command.args(words).current_dir(folder).output().unwrap().into()
 }
 
 pub(crate) fn here(arguments: &str) -> Finished {

@@ -4,19 +4,6 @@ use super::Checkpoint;
 use crate::text::TokenizerFiles;
 use crate::{Classifier, Embedder, GenerationOptions, Result, Tokenizer};
 
-/// Settings that transformers would apply even to a greedy search, and that are not applied here.
-const NOT_APPLIED: [&str; 9] = [
-    "no_repeat_ngram_size",
-    "min_length",
-    "min_new_tokens",
-    "bad_words_ids",
-    "suppress_tokens",
-    "begin_suppress_tokens",
-    "forced_bos_token_id",
-    "forced_eos_token_id",
-    "sequence_bias",
-];
-
 impl Checkpoint {
     /// Its tokenizer, with its chat template if it has one.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
@@ -44,19 +31,13 @@ impl Checkpoint {
         Embedder::open(&self.source, &self.config, self.tokenizer()?)
     }
 
-    /// Greedy generation, with the model's own end tokens and repetition penalty.
+    /// Greedy generation, with the model's own settings: its end tokens, stop strings, length and
+    /// penalties, and the top-k, top-p and min-p that count once a temperature is set. Any other
+    /// setting that would change tokens is warned of, here or when it first matters.
     pub fn generation_options(&self) -> Result<GenerationOptions> {
+        // As in transformers, `config.json` counts only when there is no other file.
         let own = self.source.settings("generation_config.json")?;
-        let mut options = GenerationOptions::default();
-        for settings in self.settings.iter().chain(&own) {
-            options.end_tokens =
-                settings.one_or_more("eos_token_id")?.unwrap_or(options.end_tokens);
-            options.repetition_penalty =
-                settings.get_or("repetition_penalty", options.repetition_penalty)?;
-            for key in NOT_APPLIED.iter().filter(|key| settings.is_set(key)) {
-                log::warn!("{}, and is left out", settings.unsupported(key));
-            }
-        }
-        Ok(options)
+        let settings = own.as_ref().or(self.settings.as_ref());
+        Ok(settings.map(GenerationOptions::read).transpose()?.unwrap_or_default())
     }
 }

@@ -11,11 +11,15 @@ use crate::{Error, Result};
 
 /// A text file in UTF-8, or in UTF-16 with a byte-order mark, as Windows saves one. The mark goes.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).in_file(path)?;
+    decode_text(&std::fs::read(path).in_file(path)?, path)
+}
+
+/// As [`read_text`], for the `bytes` that were read from `path`.
+pub(crate) fn decode_text(bytes: &[u8], path: &Path) -> Result<String> {
     let mut decoder = UTF_8.new_decoder();
     let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
     let mut text = String::with_capacity(room.ok_or("it is too large").in_file(path)?);
-    let (result, _) = decoder.decode_to_string_without_replacement(&bytes, &mut text, true);
+    let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
     if result != DecoderResult::InputEmpty {
         let line = 1 + text.matches('\n').count();
         return Err(format!("line {line} is not {}", decoder.encoding().name())).in_file(path);

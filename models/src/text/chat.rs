@@ -1,143 +1,130 @@
-//! Chat templates, run as transformers runs them.
+//! Finding a model's chat template, and giving it what transformers gives it.
 
-use std::collections::BTreeMap;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
-use minijinja::{AutoEscape, Environment, ErrorKind, Value};
-use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use serde_json::{Value, json};
 
-use crate::error::InFile;
-use crate::files::read_text;
+use super::jinja::Program;
+use super::message::{Extras, Message};
+use crate::files::{Settings, read_text};
 use crate::source::Source;
 use crate::{Error, Result};
 
-/// A template comes with a download, so one that never ends is stopped.
-const MAX_STEPS: u64 = 20_000_000;
+/// Arguments of `apply_chat_template` that change the prompt without being the template's variables.
+const ARGUMENTS: [&str; 3] = ["add_generation_prompt", "continue_final_message", "chat_template"];
 
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Message {
-    /// Such as `system`, `user` or `assistant`.
-    pub role: String,
-    /// What was said.
-    pub content: String,
-}
-
-impl Message {
-    /// `content`, as said by `role`.
-    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into() }
-    }
+/// What a rendering ends with.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    LastMessage,
+    /// The opening of the assistant's turn.
+    Reply,
 }
 
 #[derive(Debug)]
 pub(super) struct Template {
+    default: Option<Named>,
+    /// Takes the other's place for a conversation with tools.
+    tool_use: Option<Named>,
+    /// `bos_token` and its kin.
+    special_tokens: BTreeMap<String, Value>,
+    warned_keys: Mutex<BTreeSet<String>>,
+}
+
+/// One of a model's named templates.
+#[derive(Debug)]
+struct Named {
     path: PathBuf,
     text: String,
-    /// `bos_token` and its kin.
-    special_tokens: BTreeMap<String, serde_json::Value>,
+    /// Compiled at its first use, so that a bad template does not hinder work with plain text.
+    program: OnceLock<Result<Program, String>>,
 }
 
 impl Template {
     pub(super) fn find(
         source: &Source,
-        special_tokens: BTreeMap<String, serde_json::Value>,
+        special_tokens: BTreeMap<String, Value>,
     ) -> Result<Option<Self>> {
-        let settings = source.settings("tokenizer_config.json")?;
-        if let Some(path) = source.find("chat_template.jinja")? {
-            return Ok(Some(Self { text: read_text(&path)?, path, special_tokens }));
+        let mut default = Named::in_file(source, "additional_chat_templates/default.jinja")?;
+        if default.is_none() {
+            default = Named::in_file(source, "chat_template.jinja")?;
         }
-        Ok(settings.and_then(|settings| {
-            // There may be a list of named templates.
-            let value = settings.values.get("chat_template")?;
-            let named =
-                value.as_array().and_then(|all| all.iter().find(|each| each["name"] == "default"));
-            let text = named.map_or(value, |named| &named["template"]).as_str()?.to_owned();
-            Some(Self { path: settings.path, text, special_tokens })
-        }))
+        let mut tool_use = Named::in_file(source, "additional_chat_templates/tool_use.jinja")?;
+        // Any template in a file of its own hides all of those in the settings.
+        if default.is_none()
+            && tool_use.is_none()
+            && let Some(settings) = source.settings("tokenizer_config.json")?
+        {
+            default = Named::in_settings(&settings, "default");
+            tool_use = Named::in_settings(&settings, "tool_use");
+        }
+        let is_found = default.is_some() || tool_use.is_some();
+        let warned_keys = Mutex::default();
+        Ok(is_found.then_some(Self { default, tool_use, special_tokens, warned_keys }))
     }
 
-    pub(super) fn render(&self, messages: &[Message], asks_for_reply: bool) -> Result<String> {
-        let mut environment = Environment::new();
-        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
-        environment.set_syntax(syntax.in_file(&self.path)?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(MAX_STEPS));
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_filter("tojson", to_json);
-        environment
-            .add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
-        environment.add_function("strftime_now", |format: String| {
-            jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid)
-        });
+    pub(super) fn render(
+        &self,
+        messages: &[Message],
+        extras: &Extras,
+        ending: Ending,
+    ) -> Result<String> {
+        let for_tools = self.tool_use.as_ref().filter(|_| extras.variables.contains_key("tools"));
+        let named = for_tools.or(self.default.as_ref()).ok_or_else(|| {
+            Error::input("this model has no chat template named default, only one for tools")
+        })?;
+        let failed = |problem: &dyn std::fmt::Display| {
+            Error::input(format!("the chat template in {} failed: {problem}", named.path.display()))
+        };
+        let compile = || Program::compile(&named.text).map_err(|error| error.to_string());
+        let program = named.program.get_or_init(compile).as_ref().map_err(|error| failed(error))?;
+        self.warn_of_unused_keys(extras, program);
 
-        let messages = messages
-            .iter()
-            .map(|Message { role, content }| serde_json::json!({"role": role, "content": content}));
-        let mut variables = serde_json::json!({
-            "messages": messages.collect::<Vec<_>>(), "add_generation_prompt": asks_for_reply,
-            "tools": null, "documents": null,
-        });
-        self.special_tokens.iter().for_each(|(key, token)| variables[key] = token.clone());
-        // Jinja reads any line ending as a newline. The other tag only marks text for training.
-        let marker = fancy_regex::Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
-            .expect("the pattern is valid");
-        let text = marker.replace_all(&self.text, "${1}with${2}").replace("\r\n", "\n");
-        let rendered = environment.render_str(&text, Serde(variables));
-        rendered.map_err(|error| {
-            Error::input(format!("the chat template in {} failed: {error}", self.path.display()))
-        })
+        let mut variables = json!({"tools": null, "documents": null});
+        for (name, value) in self.special_tokens.iter().chain(&extras.variables) {
+            variables[name] = value.clone();
+        }
+        variables["messages"] = messages.iter().map(Message::to_json).collect();
+        variables["add_generation_prompt"] = (ending == Ending::Reply).into();
+        program.render(variables).map_err(|error| failed(&error))
+    }
+
+    fn warn_of_unused_keys(&self, extras: &Extras, program: &Program) {
+        let mut warned = self.warned_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        for key in extras.unused_keys.iter().chain(extras.variables.keys()) {
+            let reason = if ARGUMENTS.contains(&key.as_str()) {
+                "the model's own template always asks for a new reply"
+            } else if program.reads(key) && !extras.variables.contains_key(key) {
+                r#"to give it to the chat template, put it in "chat_template_kwargs""#
+            } else {
+                continue;
+            };
+            if warned.insert(key.clone()) {
+                log::warn!("a conversation's {key:?} is left out; {reason}");
+            }
+        }
     }
 }
 
-fn invalid(problem: impl std::fmt::Display) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, problem.to_string())
-}
-
-/// Python's `json.dumps`, whose spacing models have been trained on.
-fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    struct Spaced;
-
-    impl Formatter for Spaced {
-        fn begin_array_value<W: io::Write + ?Sized>(
-            &mut self,
-            writer: &mut W,
-            is_first: bool,
-        ) -> io::Result<()> {
-            writer.write_all(if is_first { b"" } else { b", " })
-        }
-
-        fn begin_object_key<W: io::Write + ?Sized>(
-            &mut self,
-            writer: &mut W,
-            is_first: bool,
-        ) -> io::Result<()> {
-            self.begin_array_value(writer, is_first)
-        }
-
-        fn begin_object_value<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-            writer.write_all(b": ")
-        }
+impl Named {
+    fn new(path: PathBuf, text: String) -> Self {
+        Self { path, text, program: OnceLock::new() }
     }
 
-    let (indent, mut bytes) = (options.get::<Option<u8>>("indent")?, Vec::new());
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(invalid("tojson with ensure_ascii is not supported"));
+    fn in_file(source: &Source, name: &str) -> Result<Option<Self>> {
+        let Some(path) = source.find(name)? else { return Ok(None) };
+        let text = read_text(&path)?;
+        Ok(Some(Self::new(path, text)))
     }
-    options.assert_all_used()?;
-    let written = if let Some(width) = indent {
-        let spaces = vec![b' '; width.into()];
-        let formatter = PrettyFormatter::with_indent(&spaces);
-        value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter))
-    } else {
-        value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced))
-    };
-    written.map_err(invalid)?;
-    String::from_utf8(bytes).map_err(invalid)
+
+    fn in_settings(settings: &Settings, name: &str) -> Option<Self> {
+        let text = match settings.values.get("chat_template")? {
+            Value::Array(all) => &all.iter().rfind(|each| each["name"] == name)?["template"],
+            Value::Object(by_name) => by_name.get(name)?,
+            only => Some(only).filter(|_| name == "default")?,
+        };
+        Some(Self::new(settings.path.clone(), text.as_str()?.to_owned()))
+    }
 }

@@ -1,13 +1,15 @@
 //! Files of conversations.
 
 use std::fmt::Display;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use crate::files::read_text;
-use crate::{Error, Message, Result};
+use crate::error::InFile;
+use crate::files::{decode_text, read_text};
+use crate::{Conversation, Error, Result};
 
 /// One conversation or more, each of the form `{"messages": [{"role": …, "content": …}, …]}`.
 ///
@@ -19,32 +21,52 @@ pub struct Dataset {
     conversations: Vec<Conversation>,
 }
 
-/// An example in a [`Dataset`].
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Conversation {
-    /// One or more.
-    pub messages: Vec<Message>,
-    /// The line of its file on which it starts, counted from 1.
-    pub line: usize,
+impl Conversation {
+    /// Reads one conversation, as a [`Dataset`] has it or as a bare list of messages. Errors call the
+    /// input `name`.
+    pub fn read(name: impl AsRef<Path>, mut input: impl Read) -> Result<Self> {
+        let name = name.as_ref();
+        let mut bytes = Vec::new();
+        input.read_to_end(&mut bytes).in_file(name)?;
+        let text = decode_text(&bytes, name)?;
+        let list = serde_json::from_str::<Vec<Value>>(&text).unwrap_or_default();
+        if list.first().is_some_and(|first| first.get("role").is_some()) {
+            return Self::from_json(json!({"messages": list}), 1).in_file(name);
+        }
+        let all = <[Self; 1]>::try_from(Dataset::parse(name, &text)?.conversations);
+        let all = all.map_err(|all| format!("expected one conversation, got {}", all.len()));
+        let [only] = all.in_file(name)?;
+        Ok(only)
+    }
 }
 
 impl Dataset {
-    /// Reads JSON Lines or a JSON array, whichever the file holds. Other keys are passed over.
+    /// Reads JSON Lines or a JSON array, whichever the file holds.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let mut dataset = Self { path: path.as_ref().to_owned(), conversations: Vec::new() };
+        Self::parse(path.as_ref(), &read_text(path.as_ref())?)
+    }
+
+    fn parse(path: &Path, text: &str) -> Result<Self> {
+        let mut dataset = Self { path: path.to_owned(), conversations: Vec::new() };
         // JSON allows neither within a string, so no message is changed.
-        let text = read_text(path.as_ref())?.replace("\r\n", "\n").replace('\r', "\n");
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         for (line, record) in dataset.records(&text)? {
             let value =
                 serde_json::from_str(record).map_err(|error| dataset.not_json(line, &error))?;
-            let messages = messages(&value).map_err(|problem| dataset.error_at(line, problem))?;
-            dataset.conversations.push(Conversation { messages, line });
+            let conversation = Conversation::from_json(value, line)
+                .map_err(|problem| dataset.error_at(line, problem))?;
+            dataset.conversations.push(conversation);
         }
         if dataset.conversations.is_empty() {
             return Err(Error::in_file(&dataset.path, "it has no conversations"));
         }
         Ok(dataset)
+    }
+
+    /// Keeps only the first `count` conversations, so that no other becomes a
+    /// [question](Self::questions).
+    pub fn truncate(&mut self, count: usize) {
+        self.conversations.truncate(count);
     }
 
     /// Its conversations, in order.
@@ -89,30 +111,5 @@ impl Dataset {
 
     pub(super) fn error_at(&self, line: usize, problem: impl Display) -> Error {
         Error::in_file(&self.path, format_args!("line {line}: {problem}"))
-    }
-}
-
-fn messages(conversation: &Value) -> Result<Vec<Message>, String> {
-    let messages = conversation["messages"].as_array().filter(|messages| !messages.is_empty());
-    let messages =
-        messages.ok_or(r#"expected an object whose "messages" is a list of one or more"#)?;
-    let message = |(number, message): (usize, &Value)| {
-        let lacks = |key| format!(r#"message {number}: expected text as its "{key}""#);
-        // Templates know only the lower-case roles, and most would pass another on without a word.
-        let role = message["role"]
-            .as_str()
-            .map(|role| role.trim().to_lowercase())
-            .filter(|role| !role.is_empty());
-        let role = role.ok_or_else(|| lacks("role"))?;
-        Ok(Message::new(role, text_of(&message["content"]).ok_or_else(|| lacks("content"))?))
-    };
-    (1..).zip(messages).map(message).collect()
-}
-
-/// Content is a string, or a list of parts as in OpenAI's format.
-fn text_of(content: &Value) -> Option<String> {
-    match content {
-        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
-        _ => content.as_str().map(str::to_owned),
     }
 }

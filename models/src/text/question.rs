@@ -3,8 +3,12 @@
 use tensorhal::Context;
 use tokenizers::NormalizedString;
 
+use super::message::Extras;
 use crate::error::require;
-use crate::{Config, Dataset, GenerationOptions, Message, Result, Tokenizer, Transformer};
+use crate::{
+    Config, Conversation, Dataset, Error, GenerationOptions, Generator, Message, Result, Stop,
+    Tokenizer, Transformer,
+};
 
 /// A conversation up to its last assistant message, which is the answer that is expected.
 ///
@@ -37,18 +41,30 @@ pub struct Verdict {
     pub reply: String,
     /// Case and spacing matter, but not whether an accent is a character of its own.
     pub contains_answer: bool,
-    /// The model ended the reply itself, rather than running out of tokens.
+    /// The model ended the reply itself or reached a stop string, rather than running out of tokens.
     pub is_complete: bool,
 }
 
 impl<'a> Question<'a> {
     /// Applies the tokenizer's chat template to the messages before the answer.
     pub fn new(tokenizer: &'a Tokenizer, messages: &[Message]) -> Result<Self> {
+        Self::with_extras(tokenizer, messages, &Extras::default())
+    }
+
+    fn with_extras(
+        tokenizer: &'a Tokenizer,
+        messages: &[Message],
+        extras: &Extras,
+    ) -> Result<Self> {
         let last = messages.iter().rposition(|message| message.role == "assistant").unwrap_or(0);
         require!(last > 0, "expected a question, and then an assistant message with its answer");
         let answer = messages[last].content.trim().to_owned();
         require!(!answer.is_empty(), "the answer is empty, so any reply would contain it");
-        Ok(Self { tokenizer, prompt: tokenizer.encode_chat(&messages[..last])?, answer })
+        Ok(Self {
+            tokenizer,
+            prompt: tokenizer.encode_chat_with(&messages[..last], extras)?,
+            answer,
+        })
     }
 
     /// The expected answer, without the space around it.
@@ -63,10 +79,10 @@ impl<'a> Question<'a> {
         model: &Transformer,
         options: &GenerationOptions,
     ) -> Result<Verdict> {
-        let mut tokens =
-            model.generate(context, &self.prompt, options)?.collect::<Result<Vec<_>>>()?;
-        let is_complete = tokens.pop_if(|last| options.end_tokens.contains(last)).is_some();
-        let reply = self.tokenizer.decode(&tokens)?;
+        let mut generator = Generator::new(context, model, self.tokenizer);
+        let generated = generator.reply(&self.prompt, options, |_| Ok::<_, Error>(()))?;
+        let is_complete = matches!(generated.stop, Stop::EndToken | Stop::StopString);
+        let reply = generated.text;
         let composed = |text: &str| NormalizedString::from(text).nfc().get().to_owned();
         Ok(Verdict {
             contains_answer: composed(&reply).contains(&composed(&self.answer)),
@@ -84,14 +100,13 @@ impl Dataset {
         tokenizer: &'a Tokenizer,
         config: &Config,
     ) -> Result<Vec<Question<'a>>> {
-        let question = |messages: &[Message]| {
-            let question = Question::new(tokenizer, messages)?;
+        let question = |Conversation { messages, extras, .. }: &Conversation| {
+            let question = Question::with_extras(tokenizer, messages, extras)?;
             crate::transformer::check_prompt(&question.prompt, config.context_length)?;
             Result::<_>::Ok(question)
         };
         let each = self.conversations().iter().map(|conversation| {
-            question(&conversation.messages)
-                .map_err(|error| self.error_at(conversation.line, error))
+            question(conversation).map_err(|error| self.error_at(conversation.line, error))
         });
         each.collect()
     }

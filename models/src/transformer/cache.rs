@@ -1,8 +1,9 @@
 //! The keys and values that decoding keeps from step to step.
 
-use tensorhal::Tensor;
+use tensorhal::{Context, Tensor};
 
 use super::Transformer;
+use super::attention::indices;
 use crate::Result;
 use crate::config::MAX_SIZE;
 use crate::error::require;
@@ -60,6 +61,22 @@ impl Transformer {
         let zeros = || self.context.zeros(&shape, self.dtype);
         let layers = (0..config.layers).map(|_| Ok([zeros()?, zeros()?])).collect::<Result<_>>()?;
         Ok(Cache { layers, capacity, lengths: vec![0; rows] })
+    }
+
+    /// A copy of a `cache` of one row, with a greater `capacity`.
+    pub(super) fn enlarged_cache(
+        &self,
+        context: &Context,
+        cache: &Cache,
+        capacity: usize,
+    ) -> Result<Cache> {
+        let mut larger = self.new_cache(1, capacity)?;
+        let slots = indices(context, 0..cache.capacity)?;
+        for (to, from) in larger.layers.iter().flatten().zip(cache.layers.iter().flatten()) {
+            context.scatter(to, 1, &slots, from)?;
+        }
+        larger.lengths.clone_from(&cache.lengths);
+        Ok(larger)
     }
 
     pub(super) fn check_cache(&self, cache: &Cache, rows: usize) -> Result<()> {

@@ -2,51 +2,33 @@
 
 use tensorhal::Context;
 
+use super::rules::Progress;
 use super::sampling::Sampler;
 use crate::error::require;
-use crate::{Batch, Cache, Result, Transformer};
+use crate::{Batch, Cache, GenerationOptions, Result, Transformer};
 
-/// How to generate. Start from [`Checkpoint::generation_options`](crate::Checkpoint::generation_options), or the default, and set the
-/// fields.
-///
-/// ```
-/// use tensorhal_models::{Checkpoint, GenerationOptions};
-///
-/// let cpu = tensorhal::open("cpu")?;
-/// let model = Checkpoint::open("tests/fixtures/gpt2")?.load(&cpu)?;
-/// let mut options = GenerationOptions::default();
-/// (options.max_tokens, options.temperature) = (5, 0.8);
-/// let tokens = model.generate(&cpu, &[5, 6, 7], &options)?.collect::<Result<Vec<_>, _>>()?;
-/// assert_eq!(tokens.len(), 5);
-/// # Ok::<(), tensorhal_models::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct GenerationOptions {
-    /// The most new tokens. The default is 256.
-    pub max_tokens: usize,
-    /// Any of these ends a reply, as its last token.
-    pub end_tokens: Vec<u32>,
-    /// Divides the logits. At 0, the default, the likeliest token is taken.
-    pub temperature: f64,
-    /// Only the likeliest tokens that together have this much of the probability can be drawn.
-    pub top_p: f64,
-    /// Decides the draws.
-    pub seed: u64,
-    /// The logit of a token that has come before is divided by this, or multiplied if negative.
-    pub repetition_penalty: f64,
+/// A cache is made with room for at most this many new tokens, and grows if more come.
+const FIRST_ROOM: usize = 1024;
+
+/// A sequence, and the keys and values of as much of it as has been computed.
+#[derive(Debug)]
+pub(crate) struct Sequence {
+    tokens: Vec<u32>,
+    cache: Cache,
 }
 
-impl Default for GenerationOptions {
-    fn default() -> Self {
-        Self {
-            max_tokens: 256,
-            end_tokens: Vec::new(),
-            temperature: 0.0,
-            top_p: 1.0,
-            seed: 0,
-            repetition_penalty: 1.0,
-        }
+impl Sequence {
+    fn computed(&self) -> usize {
+        self.cache.lengths[0]
+    }
+
+    /// Becomes `prompt`, and keeps what was computed of the start that the two share.
+    fn replace(&mut self, prompt: &[u32]) {
+        // The last token is always computed, for its logits.
+        let reusable = &prompt[..self.computed().min(prompt.len() - 1)];
+        let shared = reusable.iter().zip(&self.tokens).take_while(|(new, old)| new == old);
+        self.cache.lengths[0] = shared.count();
+        self.tokens = prompt.to_vec();
     }
 }
 
@@ -57,11 +39,9 @@ impl Default for GenerationOptions {
 pub struct Reply<'a> {
     model: &'a Transformer,
     context: &'a Context,
-    cache: Cache,
+    sequence: Sequence,
+    prompt_length: usize,
     sampler: Sampler,
-    end_tokens: Vec<u32>,
-    /// What the cache has yet to see.
-    pending: Vec<u32>,
     tokens_left: usize,
 }
 
@@ -76,35 +56,67 @@ pub(crate) fn check_prompt(prompt: &[u32], context_length: usize) -> Result<()> 
 }
 
 impl Transformer {
-    /// Continues `prompt`.
+    /// Continues `prompt`. For text, and to stop at strings, use a [`Generator`](crate::Generator).
     pub fn generate<'a>(
         &'a self,
         context: &'a Context,
         prompt: &[u32],
         options: &GenerationOptions,
     ) -> Result<Reply<'a>> {
-        let (length, context_length) = (prompt.len(), self.config().context_length);
+        if !options.stop_strings.is_empty() {
+            log::warn!("stop_strings is left out, as only a Generator sees a reply's text");
+        }
+        self.generate_after(context, &mut None, prompt, options)
+    }
+
+    /// As [`generate`](Self::generate), taking the cache of an `earlier` sequence unless it fails.
+    pub(crate) fn generate_after<'a>(
+        &'a self,
+        context: &'a Context,
+        earlier: &mut Option<Sequence>,
+        prompt: &[u32],
+        options: &GenerationOptions,
+    ) -> Result<Reply<'a>> {
+        let prompt_length = prompt.len();
+        let context_length = self.config().context_length;
         check_prompt(prompt, context_length)?;
+        let sampler = Sampler::new(options)?;
         // The last token is never fed back, so it needs no room.
-        let tokens_left = options.max_tokens.min(context_length - length + 1);
-        Ok(Reply {
-            model: self,
-            context,
-            sampler: Sampler::new(options)?,
-            cache: self.new_cache(1, length + tokens_left.saturating_sub(1))?,
-            end_tokens: options.end_tokens.clone(),
-            pending: prompt.to_vec(),
-            tokens_left,
-        })
+        let tokens_left = options.max_tokens.min(context_length - prompt_length + 1);
+        options.warn_of_what_is_left_out(prompt_length + tokens_left);
+
+        let capacity = prompt_length + tokens_left.saturating_sub(1).min(FIRST_ROOM);
+        let mut sequence = match earlier.take() {
+            Some(sequence) => sequence,
+            None => Sequence { tokens: Vec::new(), cache: self.new_cache(1, capacity)? },
+        };
+        sequence.replace(prompt);
+        Ok(Reply { model: self, context, sequence, prompt_length, sampler, tokens_left })
     }
 }
 
 impl Reply<'_> {
+    /// How many tokens the cache holds.
+    pub(crate) fn computed(&self) -> usize {
+        self.sequence.computed()
+    }
+
+    pub(crate) fn into_sequence(self) -> Sequence {
+        self.sequence
+    }
+
     fn step(&mut self) -> Result<u32> {
-        let logits =
-            self.model.decode(self.context, &Batch::new(&[&self.pending]), &mut self.cache)?;
-        let token = self.sampler.choose(logits.to_f32_vec()?, &self.pending)?;
-        self.pending = vec![token];
+        let Sequence { tokens, cache } = &mut self.sequence;
+        if tokens.len() > cache.capacity {
+            // Doubling keeps the copying, and the kernels prepared for each new size, rare.
+            let capacity = (2 * tokens.len()).min(self.model.config().context_length);
+            *cache = self.model.enlarged_cache(self.context, cache, capacity)?;
+        }
+        let pending = Batch::new(&[&tokens[cache.lengths[0]..]]);
+        let logits = self.model.decode(self.context, &pending, cache)?.to_f32_vec()?;
+        let progress = Progress { tokens, prompt_length: self.prompt_length };
+        let token = self.sampler.choose(logits, progress)?;
+        tokens.push(token);
         Ok(token)
     }
 }
@@ -115,7 +127,7 @@ impl Iterator for Reply<'_> {
     fn next(&mut self) -> Option<Result<u32>> {
         self.tokens_left = self.tokens_left.checked_sub(1)?;
         let token = self.step();
-        if !token.as_ref().is_ok_and(|token| !self.end_tokens.contains(token)) {
+        if !token.as_ref().is_ok_and(|token| !self.sampler.options.end_tokens.contains(token)) {
             self.tokens_left = 0;
         }
         Some(token)

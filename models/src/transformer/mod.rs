@@ -8,9 +8,11 @@ mod forward;
 mod generate;
 mod heads;
 mod merge;
+mod options;
 mod parameters;
 mod pass;
 mod rope;
+mod rules;
 mod sampling;
 
 use std::collections::BTreeMap;
@@ -20,9 +22,10 @@ use tensorhal::{Context, DType, Tensor};
 pub use batch::Batch;
 pub use cache::Cache;
 pub use forward::Outputs;
-pub(crate) use generate::check_prompt;
-pub use generate::{GenerationOptions, Reply};
+pub use generate::Reply;
+pub(crate) use generate::{Sequence, check_prompt};
 pub use merge::MergeReport;
+pub use options::GenerationOptions;
 
 use crate::config::{Parameter, Part};
 use crate::error::require;

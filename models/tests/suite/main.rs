@@ -8,6 +8,7 @@ mod datasets;
 mod describe;
 mod export;
 mod fuzz;
+mod generation;
 mod hugging_face;
 mod megatron;
 mod outputs;

@@ -37,6 +37,12 @@ pub(crate) fn json(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
+/// The cases in a fixture that has one on each line.
+pub(crate) fn table(name: &str) -> Vec<Value> {
+    let text = fs::read_to_string(fixture(name)).unwrap();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 pub(crate) fn tensors(path: impl AsRef<Path>) -> BTreeMap<String, Tensor> {
     let file = TensorFile::open(path).unwrap();
     file.names().map(|name| (name.to_owned(), file.load(&CPU, name).unwrap())).collect()

@@ -11,7 +11,8 @@ use tokenizers::normalizers::{Lowercase, NormalizerWrapper, Sequence};
 pub(crate) use cut::{Encoded, Side};
 pub use stream::TextStream;
 
-use super::chat::{Message, Template};
+use super::chat::{Ending, Template};
+use super::message::{Conversation, Extras, Message};
 use crate::error::InFile;
 use crate::files::{Settings, read_text};
 use crate::source::Source;
@@ -100,6 +101,10 @@ impl Tokenizer {
         self.inner.id_to_token(token)
     }
 
+    pub(super) fn decoder(&self) -> Option<&tokenizers::DecoderWrapper> {
+        self.inner.get_decoder()
+    }
+
     /// Lowers the case of texts as sentence-transformers does: once special tokens have been found.
     pub(crate) fn lower_case(&mut self) -> Result<()> {
         let own = self.inner.get_normalizer().cloned();
@@ -115,12 +120,12 @@ impl Tokenizer {
     /// The prompt that asks for a reply to `messages`: their [transcript](Self::render_transcript),
     /// and the opening of the assistant's turn.
     pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
-        self.template()?.render(messages, true)
+        self.template()?.render(messages, &Extras::default(), Ending::Reply)
     }
 
     /// `messages` as the model's chat template sets them out. Their text is only ever data to it.
     pub fn render_transcript(&self, messages: &[Message]) -> Result<String> {
-        self.template()?.render(messages, false)
+        self.template()?.render(messages, &Extras::default(), Ending::LastMessage)
     }
 
     fn template(&self) -> Result<&Template> {
@@ -129,8 +134,23 @@ impl Tokenizer {
 
     /// The tokens of [`render_chat`](Self::render_chat).
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        self.encode_chat_with(messages, &Extras::default())
+    }
+
+    /// As [`encode_chat`](Self::encode_chat), with the conversation's tools, documents and other
+    /// variables for the template.
+    pub fn encode_conversation(&self, conversation: &Conversation) -> Result<Vec<u32>> {
+        self.encode_chat_with(&conversation.messages, &conversation.extras)
+    }
+
+    pub(super) fn encode_chat_with(
+        &self,
+        messages: &[Message],
+        extras: &Extras,
+    ) -> Result<Vec<u32>> {
+        let prompt = self.template()?.render(messages, extras, Ending::Reply)?;
         // The template adds the special tokens itself.
-        let encoding = self.inner.encode_fast(self.render_chat(messages)?, false);
+        let encoding = self.inner.encode_fast(prompt, false);
         Ok(encoding.map_err(failed)?.get_ids().to_vec())
     }
 

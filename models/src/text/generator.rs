@@ -1,0 +1,161 @@
+//! Generating text, and keeping the cache from one prompt to the next.
+
+use std::time::{Duration, Instant};
+
+use tensorhal::Context;
+
+use super::stop_strings::StopStrings;
+use crate::transformer::Sequence;
+use crate::{Error, GenerationOptions, Reply, TextStream, Tokenizer, Transformer};
+
+/// Generates text from one prompt after another.
+///
+/// It keeps its cache, and computes only what follows the start that a prompt shares with the last
+/// prompt and reply. So a conversation costs only its new tokens, and stays right when a chat template
+/// rewrites earlier turns. The cache grows with the conversation.
+///
+/// ```
+/// use tensorhal_models::{Checkpoint, Error, Generator, Message};
+///
+/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
+/// let (model, tokenizer) = (checkpoint.load(&cpu)?, checkpoint.tokenizer()?);
+/// let options = checkpoint.generation_options()?;
+/// let mut generator = Generator::new(&cpu, &model, &tokenizer);
+/// let mut messages = Vec::new();
+/// for text in ["Hello", "What day was I born?"] {
+///     messages.push(Message::new("user", text));
+///     let prompt = tokenizer.encode_chat(&messages)?;
+///     let reply = generator.reply(&prompt, &options, |piece| Ok::<_, Error>(print!("{piece}")))?;
+///     assert_eq!(reply.cached_tokens > 0, messages.len() > 1);
+///     messages.push(Message::new("assistant", reply.text));
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Generator<'a> {
+    context: &'a Context,
+    model: &'a Transformer,
+    tokenizer: &'a Tokenizer,
+    last: Option<Sequence>,
+}
+
+/// What a [`Generator`] made of a prompt.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Generated {
+    /// Without an end token or special ones. As in transformers, it has any stop string, and the rest
+    /// of that string's last token.
+    pub text: String,
+    /// The new tokens, an end token included.
+    pub tokens: Vec<u32>,
+    /// Why there are no more.
+    pub stop: Stop,
+    /// How many of the prompt's tokens were in the cache, and so were not computed.
+    pub cached_tokens: usize,
+    /// From the first new token to the last, which leaves out the time of the prompt.
+    pub decode_time: Duration,
+}
+
+/// Why generation ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stop {
+    /// The last token is one of [`GenerationOptions::end_tokens`].
+    EndToken,
+    /// The last token completes one of [`GenerationOptions::stop_strings`].
+    StopString,
+    /// There are [`GenerationOptions::max_tokens`] tokens.
+    MaxTokens,
+    /// The model's context has no room for more.
+    ContextFull,
+}
+
+impl Stop {
+    /// `end_token`, `stop_string`, `max_tokens` or `context_full`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::EndToken => "end_token",
+            Self::StopString => "stop_string",
+            Self::MaxTokens => "max_tokens",
+            Self::ContextFull => "context_full",
+        }
+    }
+}
+
+impl<'a> Generator<'a> {
+    /// It takes no memory until its first prompt.
+    pub fn new(context: &'a Context, model: &'a Transformer, tokenizer: &'a Tokenizer) -> Self {
+        Self { context, model, tokenizer, last: None }
+    }
+
+    /// Continues a text, so a space between it and what follows is kept. `show` gets each piece of
+    /// new text as it comes, and an error from it ends the call.
+    pub fn continue_text<E: From<Error>>(
+        &mut self,
+        prompt: &[u32],
+        options: &GenerationOptions,
+        show: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<Generated, E> {
+        self.generate(prompt, options, self.tokenizer.stream_after(prompt), show)
+    }
+
+    /// As [`continue_text`](Self::continue_text) for the prompt of a chat, whose reply is a text of
+    /// its own.
+    pub fn reply<E: From<Error>>(
+        &mut self,
+        prompt: &[u32],
+        options: &GenerationOptions,
+        show: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<Generated, E> {
+        self.generate(prompt, options, self.tokenizer.stream(), show)
+    }
+
+    fn generate<E: From<Error>>(
+        &mut self,
+        prompt: &[u32],
+        options: &GenerationOptions,
+        stream: TextStream<'_>,
+        show: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<Generated, E> {
+        let stop_strings = StopStrings::new(&options.stop_strings, self.tokenizer, prompt)?;
+        let mut reply = self.model.generate_after(self.context, &mut self.last, prompt, options)?;
+        let generated = read(&mut reply, options, stop_strings, stream, show);
+        self.last = Some(reply.into_sequence());
+        generated
+    }
+}
+
+fn read<E: From<Error>>(
+    reply: &mut Reply<'_>,
+    options: &GenerationOptions,
+    mut stop_strings: StopStrings<'_>,
+    mut stream: TextStream<'_>,
+    mut show: impl FnMut(&str) -> Result<(), E>,
+) -> Result<Generated, E> {
+    let cached_tokens = reply.computed();
+    let mut text = String::new();
+    let mut add = |piece: String| {
+        text += &piece;
+        if piece.is_empty() { Ok(()) } else { show(&piece) }
+    };
+    let mut tokens = Vec::new();
+    let mut first_came = None;
+    let stop = loop {
+        let Some(token) = reply.next().transpose()? else {
+            let is_at_limit = tokens.len() == options.max_tokens;
+            break if is_at_limit { Stop::MaxTokens } else { Stop::ContextFull };
+        };
+        first_came.get_or_insert_with(Instant::now);
+        tokens.push(token);
+        if options.end_tokens.contains(&token) {
+            break Stop::EndToken;
+        }
+        add(stream.push(token)?)?;
+        if stop_strings.end_in(token)? {
+            break Stop::StopString;
+        }
+    };
+    let decode_time = first_came.map(|first| first.elapsed()).unwrap_or_default();
+    add(stream.finish()?)?;
+    Ok(Generated { text, tokens, stop, cached_tokens, decode_time })
+}
