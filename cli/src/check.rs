@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 use tensorhal::Precision;
-use tensorhal_conformance::{CheckReport, Credit, Kit, Report, write_whole};
+use tensorhal_conformance::{CheckReport, Credit, Kit, Report};
+use tensorhal_files::write_whole;
 
 use crate::output::{absence_json, check_file_path, note, print, quoted, report, routes_json};
 use crate::{Settings, Status};
@@ -45,7 +46,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         match opened {
             Ok(context) => {
                 let name = &context.info().name;
-                show(settings, format_args!("{device} ({name})\n{}", CheckReport::HEADING));
+                show(settings, format_args!("{device} ({name})"));
+                show(settings, CheckReport::HEADING);
                 let show_row = |check: &CheckReport| show(settings, check);
                 let found = kit.check_with_progress(settings.drivers(), &device, show_row)?;
                 entries.push(conclude(&found, &arguments.out, settings, &mut status)?);
@@ -101,7 +103,7 @@ fn conclude(
     found.division_of_work().lines().for_each(|line| show(settings, line));
     let mut failures = Vec::new();
     for failure in found.failures() {
-        show(settings, failure);
+        failure.lines().iter().for_each(|line| show(settings, line));
         let saved = found
             .save_failure(failure, folder)
             .with_context(|| format!("saving to {}", folder.display()));
@@ -132,7 +134,8 @@ fn conclude(
     if settings.json {
         print(&entry)?
     } else {
-        print(format_args!("{}\n", found.summary()))?
+        print(found.summary())?;
+        print("")?
     }
     entry["checks"] = found.checks.iter().map(check_json).collect();
     entry["kernels"] = json!(found.kernels);

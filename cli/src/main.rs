@@ -5,6 +5,9 @@
 mod case_files;
 mod check;
 mod devices;
+mod escape;
+#[cfg(unix)]
+mod interrupt;
 mod mha;
 mod models;
 mod observers;
@@ -12,8 +15,10 @@ mod output;
 mod run;
 mod settings;
 
+use std::env;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use settings::Settings;
@@ -70,11 +75,26 @@ enum Status {
     BadInput = 2,
 }
 
-fn main() -> ExitCode {
-    let Arguments { command, mut settings } = Arguments::parse();
+/// A shell's wildcard makes arguments of file names, and a usage error repeats an argument.
+fn parse_arguments() -> Arguments {
+    Arguments::try_parse().unwrap_or_else(|error| {
+        let escaped = env::args_os().map(|argument| escape::one_line(argument.display()));
+        Arguments::try_parse_from(escaped).err().unwrap_or(error).exit()
+    })
+}
+
+fn prepare(settings: &mut Settings) -> Result<()> {
     output::show_warnings();
-    let ready = settings.observers.prepare().and_then(|()| settings.load_drivers());
-    let result = ready.and_then(|()| match command {
+    tensorhal_files::protect_inputs();
+    #[cfg(unix)]
+    interrupt::clean_up_on_signals()?;
+    settings.observers.prepare()?;
+    settings.load_drivers()
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, mut settings } = parse_arguments();
+    let result = prepare(&mut settings).and_then(|()| match command {
         Command::Devices => devices::list(&settings),
         Command::Mha(arguments) => mha::run(&arguments, &settings),
         Command::Run(arguments) => run::run(&arguments, &settings),

@@ -114,12 +114,14 @@ fn print_heading(attention: &AttentionSettings, devices: &[&Context]) -> Result<
     } = attention;
     print(format_args!(
         "Multi-head attention: embed {embed_dim}, {heads} heads, batch {batch}, \
-         lengths {query_length} and {key_length}, {dtype}, dropout {dropout}\n"
+         lengths {query_length} and {key_length}, {dtype}, dropout {dropout}"
     ))?;
+    print("")?;
     for context in devices {
         print(format_args!("{:<7} {}", context.device(), context.info().name))?;
     }
-    print("\ndevice  format  fusion  result  error ±65504  error ±1  median ms  GFLOP/s  routes")
+    print("")?;
+    print("device  format  fusion  result  error ±65504  error ±1  median ms  GFLOP/s  routes")
 }
 
 struct Row<'a> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use tensorhal::Context;
 use tensorhal::observe::{Event, Finish, FiniteGuard, Observer, Profile, Trace};
-use tensorhal_conformance::write_whole;
+use tensorhal_files::write_whole;
 
 use crate::Status;
 use crate::output::{check_file_path, note};
@@ -70,7 +70,7 @@ impl Observers {
     /// Prints the profile and writes the trace. If nothing ran, an earlier trace is left alone.
     pub(crate) fn conclude(&self) -> Result<Status> {
         if let Some(profile) = self.times.as_ref().filter(|profile| !profile.is_empty()) {
-            note(profile);
+            profile.to_string().lines().for_each(note);
         }
         let trace = self.timeline.as_ref().filter(|trace| !trace.is_empty());
         if let Some((trace, path)) = trace.zip(self.trace.as_ref()) {

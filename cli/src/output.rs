@@ -1,9 +1,10 @@
 //! Results go to standard output, and everything else to standard error.
 //!
+//! Names come from files, so all text is [escaped](crate::escape) here, and a call prints one line.
 //! `println!` is not used, because it panics when the reader has gone.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,6 +15,8 @@ use serde_json::{Value, json};
 use tensorhal::Routes;
 
 use crate::Status;
+pub(crate) use crate::escape::quoted;
+use crate::escape::{keeping_layout, one_line};
 
 static READER_HAS_GONE: AtomicBool = AtomicBool::new(false);
 
@@ -24,12 +27,25 @@ pub(crate) fn reader_has_gone() -> bool {
 
 /// Prints a line of results. If the reader has gone the run goes on, so its status stays true.
 pub(crate) fn print(line: impl Display) -> Result<()> {
-    print_part(format_args!("{line}\n"))
+    write_results(&(one_line(line) + "\n"))
 }
 
-/// As [`print`], for text that is to show at once without ending its line.
-pub(crate) fn print_part(text: impl Display) -> Result<()> {
-    match write!(io::stdout(), "{text}").and_then(|()| io::stdout().flush()) {
+/// Shows a model's text at once, without ending its line. A pipe or a file gets it exactly.
+pub(crate) fn print_generated(text: &str) -> Result<()> {
+    if io::stdout().is_terminal() {
+        write_results(&keeping_layout(text))
+    } else {
+        write_results(text)
+    }
+}
+
+/// Quotes a model's text within a report, where the indent keeps it from passing for a result.
+pub(crate) fn print_indented(text: &str) -> Result<()> {
+    text.lines().try_for_each(|line| write_results(&format!("    {}\n", keeping_layout(line))))
+}
+
+fn write_results(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
             READER_HAS_GONE.store(true, Ordering::Relaxed);
             Ok(())
@@ -38,10 +54,10 @@ pub(crate) fn print_part(text: impl Display) -> Result<()> {
     }
 }
 
-/// Prints progress or a warning.
+/// Prints a line of progress, or a warning.
 pub(crate) fn note(line: impl Display) {
     // There is nowhere left to report a failure to write to standard error.
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = writeln!(io::stderr(), "{}", one_line(line));
 }
 
 /// Prints an error, and returns the status that it calls for.
@@ -87,13 +103,6 @@ pub(crate) fn absence_json(device: &str, reason: &tensorhal::Error) -> Value {
     json!({"device": device, "present": false, "reason": reason.to_string()})
 }
 
-/// `path` as one word of a POSIX shell.
-pub(crate) fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c));
-    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
 /// Sends the library's warnings, such as a fallback to the host, to standard error.
 pub(crate) fn show_warnings() {
     struct Warnings;
@@ -114,16 +123,5 @@ pub(crate) fn show_warnings() {
 
     if log::set_logger(&Warnings).is_ok() {
         log::set_max_level(LevelFilter::Warn);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_is_quoted_only_where_a_shell_would_misread_it() {
-        assert_eq!(quoted(Path::new("out/cpu-fill.safetensors")), "out/cpu-fill.safetensors");
-        assert_eq!(quoted(Path::new("Ann's plugins/toy.so")), r"'Ann'\''s plugins/toy.so'");
     }
 }

@@ -12,6 +12,7 @@ pub(crate) fn bar(label: &str, bytes: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
     ProgressBar::new(bytes)
         .with_style(style.expect("the template is valid"))
-        .with_message(label.to_owned())
+        // A label may be a name from a file, with control characters in it.
+        .with_message(label.escape_debug().to_string())
         .with_finish(ProgressFinish::AndClear)
 }

@@ -35,18 +35,26 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         let kind = if arguments.lora { "LoRA tensors" } else { "tensors" };
         note(format_args!("warning: {} has no {kind}", arguments.path.display()));
     }
-    let (mut status, decimals) = (Status::Success, arguments.decimals.into());
+    let mut status = Status::Success;
     for name in weights.names() {
         match weights.statistics(name).with_context(|| name.to_owned()) {
             Err(error) => status = report(&error),
             Ok(statistics) if settings.json => print(to_json(name, &statistics, arguments.norms))?,
-            Ok(statistics) if arguments.norms => {
-                print(format_args!("name: {name}\n{statistics:#.decimals$}\n"))?
-            }
-            Ok(statistics) => print(format_args!("name: {name}\n{statistics:.decimals$}\n"))?,
+            Ok(statistics) => print_text(name, &statistics, arguments)?,
         }
     }
     Ok(status)
+}
+
+fn print_text(name: &str, statistics: &Statistics, arguments: &Arguments) -> Result<()> {
+    let decimals = arguments.decimals.into();
+    let figures = if arguments.norms {
+        format!("{statistics:#.decimals$}")
+    } else {
+        format!("{statistics:.decimals$}")
+    };
+    print(format_args!("name: {name}"))?;
+    figures.lines().chain([""]).try_for_each(print)
 }
 
 fn to_json(name: &str, statistics: &Statistics, with_norms: bool) -> Value {

@@ -8,7 +8,7 @@ use tensorhal_models::{Dataset, Verdict};
 
 use super::Model;
 use super::sampling::Sampling;
-use crate::output::{note, print};
+use crate::output::{note, print, print_indented};
 use crate::settings::positive;
 use crate::{Settings, Status};
 
@@ -52,7 +52,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         } else {
             let cut = if is_complete { "" } else { ", which ran out of tokens," };
             print(format_args!("✗ line {line}: the response{cut} lacks {answer:?}"))?;
-            reply.lines().try_for_each(|line| print(format_args!("    {line}")))?;
+            print_indented(&reply)?;
         }
         passed += usize::from(contains_answer);
         // A repeated question is then a new draw.

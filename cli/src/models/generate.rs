@@ -10,7 +10,7 @@ use tensorhal_models::{Conversation, Generated, Generator, Message, Tokenizer};
 
 use super::sampling::Sampling;
 use super::{Model, Opened};
-use crate::output::{note, print, print_part};
+use crate::output::{note, print, print_generated};
 use crate::{Settings, Status};
 
 #[derive(clap::Args)]
@@ -89,7 +89,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 }
 
 pub(super) fn show_piece(piece: &str, settings: &Settings) -> Result<()> {
-    if settings.json { Ok(()) } else { print_part(piece) }
+    if settings.json { Ok(()) } else { print_generated(piece) }
 }
 
 pub(super) fn generated_json(generated: &Generated) -> Value {

@@ -1,7 +1,6 @@
 //! Reading and writing safetensors files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,10 +8,11 @@ use std::sync::Arc;
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use tensorhal::{DType, Tensor};
+use tensorhal_files::FileDraft;
 
 use super::{Mapped, Stored, StoredTensors, StoredType};
 use crate::error::{InFile, require};
-use crate::{Error, Result, progress};
+use crate::{Result, progress};
 
 const LENGTH_BYTES: usize = 8;
 const NATIVE: [(Dtype, DType); 6] = [
@@ -55,7 +55,8 @@ pub(super) fn read(file: &Arc<Mapped>) -> Result<StoredTensors, String> {
     tensors.collect()
 }
 
-/// Writes a safetensors file, which appears whole or not at all.
+/// Writes a safetensors file, which appears whole or not at all. Links are followed, a file that is
+/// replaced keeps its permissions, and a FIFO or a device is written into.
 pub fn save_tensors<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
@@ -65,23 +66,19 @@ pub fn save_tensors<'a>(
         require!(name != "__metadata__", "no tensor can be called {name}, which the format keeps");
         require!(by_name.insert(name, tensor).is_none(), "two tensors are called {name}");
     }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    // Opened here so that it gets the usual permissions, not a temporary file's private ones.
-    let draft = tempfile::Builder::new()
-        .make_in(folder.unwrap_or(Path::new(".")), |draft| File::create_new(draft));
-    let mut draft = draft.in_file(path)?;
+    let mut draft = FileDraft::create(path).in_file(path)?;
     let entries = by_name
         .iter()
         .map(|(&name, &tensor)| (name.to_owned(), tensor.dtype(), tensor.shape().to_vec(), tensor));
-    write_tensors(draft.as_file_mut(), path, entries.collect(), |tensor| Ok(tensor.clone()))?;
-    draft.persist(path).map(drop).map_err(|error| Error::in_file(path, error.error))
+    write_tensors(&mut draft, path, entries.collect(), |tensor| Ok(tensor.clone()))?;
+    draft.commit().in_file(path)
 }
 
 /// Writes each entry's name, type and shape, and then what `fetch` makes of its key. Only one
 /// tensor is held at a time, and a failure to fetch one is an error, which the crate's own writer
 /// could not report.
 pub(crate) fn write_tensors<Key>(
-    file: &mut File,
+    file: &mut impl Write,
     path: &Path,
     entries: Vec<(String, DType, Vec<usize>, Key)>,
     fetch: impl Fn(Key) -> Result<Tensor>,
@@ -106,5 +103,5 @@ pub(crate) fn write_tensors<Key>(
     for key in keys {
         bar.wrap_write(&mut *file).write_all(&fetch(key)?.to_bytes()?).in_file(path)?;
     }
-    file.sync_all().in_file(path)
+    Ok(())
 }

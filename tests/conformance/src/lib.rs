@@ -59,4 +59,4 @@ pub use survey::present_devices;
 
 // Hidden items are for tensorhal's own command and tests, and may change in any release.
 #[doc(hidden)]
-pub use {file::write_whole, guard::Guard, replay::median, survey::check_required};
+pub use {guard::Guard, replay::median, survey::check_required, tensorhal_files::write_whole};

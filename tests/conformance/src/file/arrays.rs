@@ -9,8 +9,8 @@ use std::sync::Arc;
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensorError};
 use tensorhal::DType;
+use tensorhal_files::write_whole;
 
-use super::write_whole;
 use crate::array::check_host_room;
 use crate::{Array, Error, Result};
 

@@ -1,7 +1,6 @@
 //! Cases as safetensors files: the tensors under their names, and the rest as metadata.
 
 mod arrays;
-mod whole;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,7 +8,6 @@ use std::path::Path;
 use crate::setup::Setup;
 use crate::{Case, Error, Outcome, Result};
 use arrays::ArrayFile;
-pub use whole::write_whole;
 
 const OP: &str = "op";
 const ATTRS: &str = "attrs";

@@ -210,14 +210,23 @@ impl fmt::Display for CheckReport {
     }
 }
 
+impl Failure {
+    /// What it displays as: the reason, whose own newlines stay within it, and then any case.
+    #[doc(hidden)]
+    pub fn lines(&self) -> Vec<String> {
+        let case = self.case.iter().map(|case| {
+            let inputs = case
+                .inputs()
+                .map(|(name, array)| format!(", {name} {} {:?}", array.dtype(), array.shape()));
+            format!("     {} {}{}", case.op(), case.attrs(), inputs.collect::<String>())
+        });
+        [format!("FAIL {}: {}", self.name, self.reason)].into_iter().chain(case).collect()
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "FAIL {}: {}", self.name, self.reason)?;
-        let Some(case) = &self.case else { return Ok(()) };
-        write!(f, "\n     {} {}", case.op(), case.attrs())?;
-        case.inputs().try_for_each(|(name, array)| {
-            write!(f, ", {name} {} {:?}", array.dtype(), array.shape())
-        })
+        f.write_str(&self.lines().join("\n"))
     }
 }
 

@@ -1,0 +1,137 @@
+//! A file that is being written and is not yet in its place.
+//!
+//! Where the file system allows, it has no name, so nothing is left however the process ends.
+//! Elsewhere it has a hidden one, which is listed for [`abandon_drafts`].
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+
+use crate::system;
+
+/// Starts the name of every draft, file or folder.
+pub(crate) const PREFIX: &str = ".tensorhal-draft-";
+
+static NAMED_DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+/// Shared by the commits that are under way.
+static COMMITS: RwLock<()> = RwLock::new(());
+
+/// For a program that is about to end on a signal: waits for the commits that are under way, and
+/// removes every other draft. Any thread that goes on to commit one waits for good.
+pub fn abandon_drafts() {
+    std::mem::forget(COMMITS.write());
+    let named = named_drafts();
+    for path in named.iter() {
+        _ = fs::remove_file(path);
+    }
+    std::mem::forget(named);
+}
+
+/// Holds [`abandon_drafts`] back, over steps that must not be parted.
+pub(crate) fn begin_commit() -> RwLockReadGuard<'static, ()> {
+    COMMITS.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn named_drafts() -> MutexGuard<'static, BTreeSet<PathBuf>> {
+    NAMED_DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn hidden_name() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(PREFIX);
+    builder
+}
+
+#[derive(Debug)]
+pub(crate) struct Draft {
+    pub(crate) file: File,
+    name: Option<PathBuf>,
+}
+
+impl Draft {
+    pub(crate) fn new_in(folder: &Path) -> io::Result<Self> {
+        match system::unnamed_file(folder) {
+            Some(file) => Ok(Self { file, name: None }),
+            None => Self::named_in(folder),
+        }
+    }
+
+    fn named_in(folder: &Path) -> io::Result<Self> {
+        let mut named = named_drafts();
+        // Opened here so that it gets the usual permissions, not a temporary file's private ones.
+        let (file, name) = hidden_name().make_in(folder, |name| File::create_new(name))?.keep()?;
+        named.insert(name.clone());
+        Ok(Self { file, name: Some(name) })
+    }
+
+    /// Gives it a name where there is nothing yet, on the file system that it was made on.
+    pub(crate) fn put_at(&self, path: &Path) -> io::Result<()> {
+        match &self.name {
+            Some(name) => fs::rename(name, path),
+            None => system::link(&self.file, path),
+        }
+    }
+
+    /// Puts it in the place of the file at `path`, in `folder`, in one step.
+    pub(crate) fn put_over(&self, path: &Path, folder: &Path) -> io::Result<()> {
+        if self.name.is_some() {
+            return self.put_at(path);
+        }
+        match self.put_at(path) {
+            // Linking replaces nothing, so this takes a name to rename.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                Ok(hidden_name().make_in(folder, |name| self.put_at(name))?.persist(path)?)
+            }
+            linked => linked,
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name {
+            let mut named = named_drafts();
+            _ = fs::remove_file(name);
+            named.remove(name);
+        }
+    }
+}
+
+/// Gives `new` the owner and the permissions of what it replaces.
+pub(crate) fn inherit(old: &Metadata, new: &File) -> io::Result<()> {
+    // A file system without permissions shows the same for every file, and refuses to set them.
+    if new.metadata()?.permissions() != old.permissions() {
+        new.set_permissions(old.permissions())?;
+    }
+    system::copy_owner(old, new);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    /// One test, since no draft can be made after they have been abandoned.
+    #[test]
+    fn a_named_draft_is_put_in_place_or_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let target = folder.path().join("target");
+        let count = || fs::read_dir(&folder).unwrap().count();
+        fs::write(&target, "old").unwrap();
+
+        let mut kept = Draft::named_in(folder.path()).unwrap();
+        kept.file.write_all(b"new").unwrap();
+        kept.put_over(&target, folder.path()).unwrap();
+        drop([kept, Draft::named_in(folder.path()).unwrap()]);
+        assert_eq!((count(), fs::read(&target).unwrap()), (1, b"new".to_vec()));
+
+        std::mem::forget(Draft::named_in(folder.path()).unwrap());
+        assert_eq!(count(), 2);
+        abandon_drafts();
+        assert_eq!(count(), 1);
+    }
+}

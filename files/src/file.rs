@@ -1,0 +1,167 @@
+//! Writes a file, whole or not at all.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Seek, Write};
+use std::path::{self, Path, PathBuf};
+
+use crate::draft::{Draft, begin_commit, hidden_name, inherit};
+use crate::route::{Route, folder_of, found_at};
+use crate::{ledger, system};
+
+/// Writes `bytes` through a [`FileDraft`].
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = FileDraft::create(path)?;
+    draft.write_all(bytes)?;
+    draft.commit()
+}
+
+/// Whether writing to `path` is writing to this process's standard output.
+pub fn is_standard_output(path: &Path) -> bool {
+    let [output, _] = system::standard_streams();
+    path.metadata().is_ok_and(|found| {
+        !system::is_character_device(&found) && output.is_some_and(|file| is_open_as(&found, &file))
+    })
+}
+
+/// What is written to it takes the place of a file at [`commit`](Self::commit). If it is dropped
+/// first, the file stays as it was.
+///
+/// Links are followed, even to where there is nothing yet. A FIFO, a device or a descriptor such as
+/// `/dev/stdout` is written into at once.
+#[derive(Debug)]
+pub struct FileDraft {
+    target: PathBuf,
+    way: Way,
+}
+
+#[derive(Debug)]
+enum Way {
+    /// Beside the target, to be renamed.
+    Beside(Draft),
+    /// In the temporary folder, to be copied, since the target's own folder takes no new file.
+    Elsewhere(File),
+    Stream(File),
+}
+
+impl FileDraft {
+    /// The file's folder must exist.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        ledger::check_spared(path)?;
+        let route = Route::of(path)?;
+        let found = found_at(&route.end)?;
+        let is_named_as_folder = path.to_string_lossy().ends_with(path::is_separator);
+        if is_named_as_folder || found.as_ref().is_some_and(Metadata::is_dir) {
+            return Err(io::Error::new(ErrorKind::IsADirectory, "expected a file, got a folder"));
+        }
+        let way = match found {
+            None => Way::Beside(draft_for_new(&route.end)?),
+            Some(old) if old.is_file() && !route.ends_at_descriptor() => {
+                replacing(&route.end, &old)?
+            }
+            Some(stream) => Way::Stream(open_stream(&route.end, &stream)?),
+        };
+        Ok(Self { target: route.end, way })
+    }
+
+    /// Fails if [`create`](Self::create) would, and changes nothing.
+    pub fn check(path: &Path) -> io::Result<()> {
+        // Opening a FIFO waits for its reader, and closing it sends the reader away.
+        if path.metadata().is_ok_and(|found| system::is_fifo(&found)) {
+            return system::check_writable(path);
+        }
+        Self::create(path).map(drop)
+    }
+
+    /// Syncs what was written and puts it in place.
+    pub fn commit(mut self) -> io::Result<()> {
+        let folder = folder_of(&self.target);
+        match &mut self.way {
+            Way::Stream(_) => Ok(()),
+            Way::Elsewhere(draft) => {
+                let _commit = begin_commit();
+                overwrite(&self.target, draft)
+            }
+            Way::Beside(draft) => {
+                draft.file.sync_all()?;
+                let _commit = begin_commit();
+                match draft.put_over(&self.target, folder) {
+                    // It is a mount point, or another user's file in a folder such as /tmp.
+                    Err(error) if is_barred(&error) => overwrite(&self.target, &mut draft.file),
+                    renamed => renamed.map(|()| system::sync_folder(folder)),
+                }
+            }
+        }
+    }
+}
+
+impl Write for FileDraft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match &mut self.way {
+            Way::Beside(Draft { file, .. }) | Way::Elsewhere(file) | Way::Stream(file) => {
+                file.write(bytes)
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn draft_for_new(target: &Path) -> io::Result<Draft> {
+    let folder = folder_of(target);
+    if !folder.exists() {
+        let problem = format!("there is no folder {}", folder.display());
+        return Err(io::Error::new(ErrorKind::NotFound, problem));
+    }
+    Draft::new_in(folder)
+}
+
+fn replacing(target: &Path, old: &Metadata) -> io::Result<Way> {
+    match (Draft::new_in(folder_of(target)), system::check_writable(target)) {
+        (_, Err(error)) if error.kind() == ErrorKind::ReadOnlyFilesystem => Err(error),
+        (Ok(draft), _) => inherit(old, &draft.file).map(|()| Way::Beside(draft)),
+        (Err(error), Ok(())) if is_barred(&error) => tempfile::tempfile().map(Way::Elsewhere),
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// Whether the folder's names cannot be changed, though the file's contents perhaps can.
+fn is_barred(error: &io::Error) -> bool {
+    use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy)
+}
+
+fn is_open_as(found: &Metadata, file: &File) -> bool {
+    file.metadata().is_ok_and(|open| system::identity(&open) == system::identity(found))
+}
+
+/// A standard stream is not opened anew, as that would have a position of its own.
+fn open_stream(path: &Path, found: &Metadata) -> io::Result<File> {
+    let mut standard = system::standard_streams().into_iter().flatten();
+    let standard = standard.find(|file| is_open_as(found, file));
+    standard.map_or_else(|| File::options().write(true).append(found.is_file()).open(path), Ok)
+}
+
+/// Copies `draft` into a file that cannot be replaced, and restores the file if that fails.
+fn overwrite(path: &Path, draft: &mut File) -> io::Result<()> {
+    let mut target = File::options().read(true).write(true).open(path)?;
+    let mut backup = hidden_name().tempfile()?;
+    io::copy(&mut target, backup.as_file_mut())?;
+    let Err(error) = copy_over(draft, &mut target) else { return Ok(()) };
+    if copy_over(backup.as_file_mut(), &mut target).is_err() {
+        let (_, kept) = backup.keep()?;
+        let problem = format!("{error}; its old contents are in {}", kept.display());
+        return Err(io::Error::new(error.kind(), problem));
+    }
+    Err(error)
+}
+
+/// Cuts `to` last, so that a full disk still has room for what it held.
+fn copy_over(from: &mut File, to: &mut File) -> io::Result<()> {
+    from.rewind()?;
+    to.rewind()?;
+    let bytes = io::copy(from, to)?;
+    to.set_len(bytes)?;
+    to.sync_all()
+}

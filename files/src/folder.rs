@@ -1,0 +1,137 @@
+//! Writes a folder, whole or not at all.
+//!
+//! A folder that is there stays, and only its contents are exchanged. So it keeps its permissions,
+//! and may be a mount point, the working folder, or in a folder that cannot be written.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::draft::{Draft, PREFIX, begin_commit, hidden_name, inherit};
+use crate::route::{Route, folder_of, found_at};
+use crate::{ledger, system};
+
+/// The files that are [added](Self::add) to it take the place of all that a folder holds at
+/// [`commit`](Self::commit). If it is dropped first, the folder stays as it was, or absent.
+#[derive(Debug)]
+pub struct FolderDraft {
+    target: PathBuf,
+    /// The target, or else the nearest folder above it that exists.
+    base: PathBuf,
+    files: Vec<(PathBuf, Draft)>,
+}
+
+impl FolderDraft {
+    /// Fails unless files can be made there. It changes nothing. Links are followed, even to where
+    /// there is nothing yet.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let target = Route::of(path)?.end;
+        if found_at(&target)?.is_some_and(|found| !found.is_dir()) {
+            return Err(io::Error::new(ErrorKind::NotADirectory, "expected a folder, got a file"));
+        }
+        let base = target.ancestors().find(|folder| folder.exists()).unwrap_or(&target).to_owned();
+        Draft::new_in(&base)?;
+        Ok(Self { target, base, files: Vec::new() })
+    }
+
+    /// Where the folder is or will be, after any links.
+    pub fn target(&self) -> &Path {
+        &self.target
+    }
+
+    /// Whether a commit would remove nothing.
+    pub fn is_vacant(&self) -> io::Result<bool> {
+        Ok(!self.target.exists() || contents(&self.target)?.is_empty())
+    }
+
+    /// Fails if a commit would remove one of the program's [protected](crate::protect_inputs) inputs.
+    pub fn check_spares_inputs(&self) -> io::Result<()> {
+        ledger::check_contents_spared(&self.target)
+    }
+
+    /// A new file, whose `name` is relative and may have folders in it.
+    pub fn add(&mut self, name: impl AsRef<Path>) -> io::Result<&mut File> {
+        let draft = Draft::new_in(&self.base)?;
+        if let Ok(old) = self.target.join(&name).metadata()
+            && old.is_file()
+        {
+            inherit(&old, &draft.file)?;
+        }
+        let index = self.files.len();
+        self.files.push((name.as_ref().to_owned(), draft));
+        Ok(&mut self.files[index].1.file)
+    }
+
+    /// Syncs the files and puts them in place.
+    pub fn commit(self) -> io::Result<()> {
+        self.check_spares_inputs()?;
+        self.files.iter().try_for_each(|(_, draft)| draft.file.sync_all())?;
+        let _commit = begin_commit();
+        let stage = hidden_name().tempdir_in(&self.base)?;
+        let new = stage.path().join("new");
+        self.assemble(&new)?;
+        if self.target.exists() {
+            return exchange_contents(&self.target, &new, stage);
+        }
+        let parent = folder_of(&self.target);
+        fs::create_dir_all(parent)?;
+        fs::rename(&new, &self.target)?;
+        system::sync_folder(parent);
+        Ok(())
+    }
+
+    fn assemble(&self, new: &Path) -> io::Result<()> {
+        fs::create_dir(new)?;
+        let mut folders = BTreeSet::new();
+        for (name, draft) in &self.files {
+            fs::create_dir_all(new.join(folder_of(name)))?;
+            draft.put_at(&new.join(name))?;
+            folders.extend(name.ancestors().skip(1));
+        }
+        for folder in folders {
+            if let Ok(old) = self.target.join(folder).metadata()
+                && let Ok(opened) = File::open(new.join(folder))
+                && old.is_dir()
+            {
+                inherit(&old, &opened)?;
+            }
+            system::sync_folder(&new.join(folder));
+        }
+        Ok(())
+    }
+}
+
+/// The names in `folder`, without drafts and the `lost+found` that a new volume has.
+fn contents(folder: &Path) -> io::Result<Vec<OsString>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| name != "lost+found" && !name.to_string_lossy().starts_with(PREFIX));
+    Ok(names)
+}
+
+/// All the old entries leave before a new one comes, so that the two are never mixed.
+fn exchange_contents(target: &Path, new: &Path, stage: TempDir) -> io::Result<()> {
+    let old = stage.path().join("old");
+    fs::create_dir(&old)?;
+    let mut moves = Vec::new();
+    for (from, to) in [(target, &*old), (new, target)] {
+        moves.extend(contents(from)?.iter().map(|name| (from.join(name), to.join(name))));
+    }
+    for (done, (from, to)) in moves.iter().enumerate() {
+        let Err(error) = fs::rename(from, to) else { continue };
+        let mut problem = format!("{} could not be moved: {error}", from.display());
+        if moves[..done].iter().rev().try_for_each(|(from, to)| fs::rename(to, from)).is_err() {
+            problem += &format!("; the old contents are in {}", stage.keep().display());
+        }
+        return Err(io::Error::new(error.kind(), problem));
+    }
+    system::sync_folder(target);
+    stage.close().map_err(|error| {
+        let problem = format!("it was written, but its old contents could not be removed: {error}");
+        io::Error::new(error.kind(), problem)
+    })
+}

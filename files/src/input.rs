@@ -1,0 +1,130 @@
+//! Reads a file by position. A mapping would end the process with SIGBUS if the file were truncated.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{self, Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::{note_input, system};
+
+/// A regular file as it was when it was opened. Once it has been written into, reading it fails.
+/// It may be renamed, replaced or removed.
+///
+/// One that is opened when half of the process's descriptors are taken keeps none. It is opened
+/// again for each reading, and so has to stay where it is.
+#[derive(Debug)]
+pub struct InputFile {
+    path: PathBuf,
+    version: Version,
+    access: Access,
+}
+
+#[derive(Debug)]
+enum Access {
+    Open(File),
+    ByAbsolutePath(PathBuf),
+}
+
+/// The time of the inode's last change is left out, since renaming or removing a file moves it.
+#[derive(Debug, PartialEq)]
+struct Version {
+    identity: Option<(u64, u64)>,
+    bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+impl From<Metadata> for Version {
+    fn from(found: Metadata) -> Self {
+        Self {
+            identity: system::identity(&found),
+            bytes: found.len(),
+            modified: found.modified().ok(),
+        }
+    }
+}
+
+impl InputFile {
+    /// Opens it, and [notes](note_input) it as an input.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        note_input(path)?;
+        // Asked first, because opening a FIFO waits for a writer.
+        if !path.metadata()?.is_file() {
+            let problem = "expected a file, got a folder, a pipe or a device";
+            return Err(io::Error::new(ErrorKind::InvalidInput, problem));
+        }
+        let file = File::open(path)?;
+        let version = file.metadata()?.into();
+        let access = if system::are_descriptors_scarce(&file) {
+            Access::ByAbsolutePath(path::absolute(path)?)
+        } else {
+            Access::Open(file)
+        };
+        Ok(Self { path: path.to_owned(), version, access })
+    }
+
+    /// As it was given.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its size when it was opened.
+    pub fn bytes(&self) -> u64 {
+        self.version.bytes
+    }
+
+    /// Gives `read` a reader at the file's start. If the file has changed by the time that it returns,
+    /// that is the error, whatever it made of the bytes.
+    pub fn read<T>(&self, read: impl FnOnce(&mut Reader<'_>) -> T) -> io::Result<T> {
+        let reopened;
+        let file = match &self.access {
+            Access::Open(file) => file,
+            Access::ByAbsolutePath(path) => {
+                reopened = File::open(path)?;
+                &reopened
+            }
+        };
+        let result = read(&mut Reader { file, position: 0, end: self.bytes() });
+        let now = Version::from(file.metadata()?);
+        if now == self.version {
+            return Ok(result);
+        }
+        let change = if now.bytes < self.bytes() { "truncated" } else { "changed" };
+        Err(io::Error::other(format!("the file was {change} while it was being read")))
+    }
+}
+
+/// A place in an [`InputFile`], which other threads' readers do not move.
+#[derive(Debug)]
+pub struct Reader<'a> {
+    file: &'a File,
+    position: u64,
+    end: u64,
+}
+
+impl Reader<'_> {
+    /// Fills `buffer` from `offset` on.
+    pub fn read_exact_at(&mut self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.position = offset;
+        self.read_exact(buffer)
+    }
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = system::read_at(self.file, buffer, self.position)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Reader<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+            SeekFrom::End(offset) => self.end.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}

@@ -1,0 +1,88 @@
+//! What a command reads and what it means to write, which must not overlap.
+//!
+//! Each reader notes its file here and each draft is checked here, so no list of a model's files has
+//! to be kept. Whichever of an input and an output comes second is refused.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use crate::Inputs;
+use crate::overlap::{Key, keys, keys_relied_on, refusal};
+
+/// `None` in a program that has not asked for it, which may well read a file and then replace it.
+static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
+
+#[derive(Default)]
+struct Ledger {
+    inputs: Inputs,
+    /// The name of the output that each key belongs to.
+    files: HashMap<Key, String>,
+    folders: HashMap<Key, String>,
+}
+
+impl Ledger {
+    fn check_unclaimed(&self, name: &str, keys: &[Key]) -> io::Result<()> {
+        let claims = keys.iter().flat_map(|key| [self.files.get(key), self.folders.get(key)]);
+        match claims.flatten().find(|other| *other != name) {
+            Some(other) => {
+                Err(refusal(format!("it would be overwritten by, or overwrite, {other}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn consult(action: impl FnOnce(&mut Ledger) -> io::Result<()>) -> io::Result<()> {
+    LEDGER.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Ok(()), action)
+}
+
+/// From now on, the process replaces nothing that it reads. Until this is called, noting an input and
+/// claiming an output do nothing.
+pub fn protect_inputs() {
+    LEDGER.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default();
+}
+
+/// Records that `path` is read, or would be if it were there. Fails if an output has claimed it.
+pub fn note_input(path: &Path) -> io::Result<()> {
+    consult(|ledger| {
+        ledger.inputs.add(path);
+        match keys_relied_on(path).iter().find_map(|key| ledger.files.get(key)) {
+            Some(output) => {
+                Err(refusal(format!("it is an input, and {output} would overwrite it")))
+            }
+            None => Ok(()),
+        }
+    })
+}
+
+/// Records that the file at `path` will be written, as the output that messages call `name`. Fails if
+/// it is an input, or an output of another name.
+pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
+    consult(|ledger| {
+        let keys = keys(path);
+        ledger.inputs.check_spared(path)?;
+        ledger.check_unclaimed(name, &keys)?;
+        ledger.files.extend(keys.into_iter().map(|key| (key, name.to_owned())));
+        Ok(())
+    })
+}
+
+/// As [`claim_file`], for a folder that files will be put in. It may hold inputs.
+pub fn claim_folder(name: &str, path: &Path) -> io::Result<()> {
+    consult(|ledger| {
+        let keys = keys(path);
+        ledger.check_unclaimed(name, &keys)?;
+        ledger.folders.extend(keys.into_iter().map(|key| (key, name.to_owned())));
+        Ok(())
+    })
+}
+
+pub(crate) fn check_spared(output: &Path) -> io::Result<()> {
+    consult(|ledger| ledger.inputs.check_spared(output))
+}
+
+pub(crate) fn check_contents_spared(folder: &Path) -> io::Result<()> {
+    consult(|ledger| ledger.inputs.check_contents_spared(folder))
+}

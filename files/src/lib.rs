@@ -1,0 +1,30 @@
+//! How tensorhal's crates read and write files. It is theirs alone: its items are hidden, and may
+//! change in any release.
+//!
+//! - A `FileDraft` or a `FolderDraft` takes the place of what was there only once it is whole.
+//! - An `InputFile` is read by position, and fails if the file has changed since it was opened.
+//! - After `protect_inputs`, no draft replaces anything that the program has read.
+
+#![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
+
+mod draft;
+mod file;
+mod folder;
+mod input;
+mod ledger;
+mod overlap;
+mod route;
+#[cfg_attr(windows, path = "system/windows.rs")]
+#[cfg_attr(unix, path = "system/unix.rs")]
+mod system;
+
+#[doc(hidden)]
+pub use {
+    draft::abandon_drafts,
+    file::{FileDraft, is_standard_output, write_whole},
+    folder::FolderDraft,
+    input::{InputFile, Reader},
+    ledger::{claim_file, claim_folder, note_input, protect_inputs},
+    overlap::Inputs,
+};

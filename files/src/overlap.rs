@@ -1,0 +1,84 @@
+//! Tells whether an output is, or holds, an input, by what the paths lead to.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::io::{self, ErrorKind};
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+
+use walkdir::WalkDir;
+
+use crate::route::Route;
+use crate::system;
+
+/// Two paths that share a key lead to the same thing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    /// An absolute path without links, which serves for a file that is not there yet.
+    Place(PathBuf),
+    /// This sees through hard links and bind mounts.
+    Identity((u64, u64)),
+}
+
+fn identity(found: &Metadata) -> Option<Key> {
+    system::identity(found).map(Key::Identity)
+}
+
+fn absolute_route(path: &Path) -> Option<Route> {
+    Route::of(&path::absolute(path).ok()?).ok()
+}
+
+/// The keys of what `path` leads to. A terminal or `/dev/null` has none, as it has nothing to lose.
+pub(crate) fn keys(path: &Path) -> Vec<Key> {
+    let found = Route::of(path).and_then(|route| route.end.metadata()).ok();
+    if found.as_ref().is_some_and(system::is_character_device) {
+        return Vec::new();
+    }
+    let place = absolute_route(path).map(|route| Key::Place(route.end));
+    place.into_iter().chain(found.as_ref().and_then(identity)).collect()
+}
+
+/// The keys of all that reading `path` relies on: the file, and each folder above it or above a
+/// link on the way to it.
+pub(crate) fn keys_relied_on(path: &Path) -> Vec<Key> {
+    let mut all = keys(path);
+    let Some(Route { end, links }) = absolute_route(path) else { return all };
+    for folder in links.iter().chain([&end]).flat_map(|step| step.ancestors().skip(1)) {
+        all.push(Key::Place(folder.to_owned()));
+        all.extend(folder.metadata().ok().as_ref().and_then(identity));
+    }
+    all
+}
+
+/// Files that are read, and so must not be replaced.
+#[derive(Debug, Default)]
+pub struct Inputs(HashMap<Key, Arc<Path>>);
+
+impl Inputs {
+    /// Adds a file or a folder, which need not be there. What a folder holds is not added with it.
+    pub fn add(&mut self, input: &Path) {
+        let shared = Arc::<Path>::from(input);
+        self.0.extend(keys_relied_on(input).into_iter().map(|key| (key, shared.clone())));
+    }
+
+    /// Fails if `output` is one of them, or a folder above one.
+    pub fn check_spared(&self, output: &Path) -> io::Result<()> {
+        self.check(keys(output))
+    }
+
+    /// Also searches the `folder` for one of them under another name: a hard link or a mount.
+    pub fn check_contents_spared(&self, folder: &Path) -> io::Result<()> {
+        self.check_spared(folder)?;
+        let entries = WalkDir::new(folder).min_depth(1).into_iter().flatten();
+        self.check(entries.filter_map(|entry| identity(&entry.path().symlink_metadata().ok()?)))
+    }
+
+    fn check(&self, keys: impl IntoIterator<Item = Key>) -> io::Result<()> {
+        let Some(input) = keys.into_iter().find_map(|key| self.0.get(&key)) else { return Ok(()) };
+        Err(refusal(format!("it would overwrite {}, which is an input", input.display())))
+    }
+}
+
+pub(crate) fn refusal(problem: String) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, problem)
+}
