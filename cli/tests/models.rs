@@ -1,20 +1,16 @@
-//! The commands that run a model, and fetching one from a Hub that the test serves itself.
+//! The commands that run a model.
 
 mod generating;
+mod hub;
 mod support;
 mod texts;
-
-use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener};
-use std::sync::mpsc::{self, Receiver};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tensorhal_conformance::{Array, relative_error};
 use tensorhal_models::{TensorFile, save_tensors};
 
-use support::{Finished, assert_keys, fixtures, in_fixtures, tensorhal};
+use support::{assert_keys, fixtures, in_fixtures, tensorhal};
 
 #[test]
 fn forward_writes_each_output_of_an_exported_model() {
@@ -70,114 +66,6 @@ fn embed_gives_a_line_for_each_text_and_reports_a_cut() {
         run.stderr.contains("text 2")
             && run.lines()[0]["embedding"].as_array().unwrap().len() == 24
     );
-}
-
-/// Serves the `chat` fixture as `owner/chat`, and with its weights cut short as `owner/cut`, which
-/// then hangs up, and as `owner/cut-silent`, which does not.
-struct Hub {
-    address: SocketAddr,
-    requests: Receiver<String>,
-    /// Where commands run, with the cache in its `home`.
-    folder: TempDir,
-}
-
-impl Hub {
-    fn serve() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, (log, requests)) = (listener.local_addr().unwrap(), mpsc::channel());
-        std::thread::spawn(move || {
-            let mut kept_open = Vec::new();
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-                let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                log.send(request.join("\n")).unwrap();
-                _ = stream.write_all(&Self::response(&request[0]));
-                if request[0].contains("/cut-silent/") {
-                    kept_open.push(stream);
-                }
-            }
-        });
-        Self { address, requests, folder: TempDir::new().unwrap() }
-    }
-
-    fn response(request: &str) -> Vec<u8> {
-        let path = request.split(' ').nth(1).unwrap();
-        let file = path.rsplit('/').next().unwrap();
-        let (status, mut body) = match fs::read(fixtures().join("chat").join(file)) {
-            Ok(body) if path.starts_with("/owner/c") => (200, body),
-            _ => (404, Vec::new()),
-        };
-        let length = body.len();
-        let head = format!(
-            "HTTP/1.1 {status} -\r\netag: \"{file}\"\r\nx-repo-commit: abc123\r\n\
-             content-length: {length}\r\nconnection: close\r\n\r\n"
-        );
-        if request.starts_with("HEAD") {
-            body.clear();
-        } else if path.starts_with("/owner/cut") && file == "model.safetensors" {
-            body.truncate(length / 2);
-        }
-        [head.into_bytes(), body].concat()
-    }
-
-    /// What became of a command, and the requests that it made.
-    fn run(&self, command: &str) -> (Finished, Vec<String>) {
-        let cache = "HF_HOME=home HF_HUB_CACHE= HUGGINGFACE_HUB_CACHE=";
-        let server =
-            format!("HF_TOKEN=secret HF_ENDPOINT=http://{} NO_PROXY=127.0.0.1", self.address);
-        let run = tensorhal(self.folder.path(), &format!("{cache} {server} {command}"));
-        (run, self.requests.try_iter().collect())
-    }
-}
-
-#[test]
-fn describe_takes_a_hub_name_that_is_not_yet_in_the_cache() {
-    let (hub, expected) = (Hub::serve(), in_fixtures("describe chat").stdout);
-    for _ in 0..2 {
-        let (run, _) = hub.run("HF_HUB_OFFLINE=0 describe owner/chat");
-        assert_eq!((run.status, &*run.stderr, &run.stdout), (0, "", &expected));
-    }
-}
-
-#[test]
-fn a_hub_name_is_downloaded_once_into_the_standard_cache() {
-    let hub = Hub::serve();
-    let generate = |variables: &str, name: &str| {
-        hub.run(&format!("{variables} generate {name} --chat --prompt Hello --json"))
-    };
-    let tokens = |run: Finished| -> Value { run.lines()[0]["tokens"].clone() };
-    let expected = tokens(in_fixtures("generate chat --chat --prompt Hello --json"));
-    generate("HF_HUB_OFFLINE=1", "owner/chat")
-        .0
-        .assert_refused(&["not in the cache", "HF_HUB_OFFLINE"]);
-
-    let (first, asked) = generate("HF_HUB_OFFLINE=0", "owner/chat");
-    assert!(
-        tokens(first) == expected && asked.iter().all(|request| request.contains("Bearer secret"))
-    );
-    let cache = hub.folder.path().join("home/hub/models--owner--chat");
-    assert_eq!(fs::read_to_string(cache.join("refs/main")).unwrap(), "abc123");
-    assert!(cache.join("snapshots/abc123/model.safetensors").exists());
-    for (offline, count) in [("HF_HUB_OFFLINE=0", 1), ("HF_HUB_OFFLINE=1", 0)] {
-        let (again, asked) = generate(offline, "owner/chat");
-        assert_eq!((tokens(again), asked.len()), (expected.clone(), count));
-    }
-
-    generate("HF_HUB_OFFLINE=0", "owner/other").0.assert_refused(&[
-        "owner/other",
-        "not a folder",
-        "not found",
-    ]);
-    generate("HF_HUB_OFFLINE=0", "owner/cut").0.assert_refused(&["downloading model.safetensors"]);
-    let blobs = hub.folder.path().join("home/hub/models--owner--cut/blobs");
-    assert_eq!(fs::read_dir(blobs).unwrap().count(), 1);
-}
-
-#[test]
-fn a_download_that_falls_silent_is_given_up() {
-    let variables = "HF_HUB_OFFLINE=0 HF_HUB_ETAG_TIMEOUT=3 HF_HUB_DOWNLOAD_TIMEOUT=3";
-    let (run, _) = Hub::serve().run(&format!("{variables} describe owner/cut-silent"));
-    run.assert_refused(&["downloading model.safetensors", "timeout"]);
 }
 
 #[test]

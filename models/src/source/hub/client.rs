@@ -1,27 +1,28 @@
-//! The Hub's HTTP interface.
+//! The Hub's HTTP interface. Each method makes one attempt.
 
+use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{fmt, fs, io};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ureq::config::RedirectAuthHeaders;
+use serde::Deserialize;
+use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::typestate::WithoutBody;
-use ureq::{Agent, RequestBuilder};
 
-use super::{home, is_plain};
-use crate::progress;
-use crate::variables::{is_switched_on, path_variable, variable};
+use super::address::{escape, is_same_origin, resolve};
+use super::failure::Failure;
+use super::options::{self, Timeouts};
+use super::response::{Content, Entry, Response};
 
-const MAX_REDIRECTS: usize = 5;
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer, because a download that is given up starts again from nothing.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Client {
     agent: Agent,
     endpoint: String,
     token: Option<String>,
+    timeouts: Timeouts,
+    /// Once it has, a failure to connect is an interruption, not a sign that there is no network.
+    has_answered: AtomicBool,
 }
 
 /// Leaves the token out.
@@ -31,38 +32,15 @@ impl fmt::Debug for Client {
     }
 }
 
-/// One file at one commit.
-pub(super) struct Remote {
-    url: String,
-    pub(super) commit: String,
-    pub(super) etag: String,
-    bytes: Option<u64>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
-    #[error("it was not found")]
-    NotFound,
-    #[error("it does not exist, or is private or gated and needs HF_TOKEN")]
-    Denied,
-    #[error("the Hub could not be reached ({0})")]
-    Unreachable(String),
-}
-
-fn token() -> Option<String> {
-    let path = path_variable(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"));
-    let given = variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]);
-    let token = given.or_else(|| fs::read_to_string(path).ok())?.trim().to_owned();
-    (!token.is_empty() && !is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")).then_some(token)
+#[derive(Clone, Copy)]
+enum Request {
+    Details,
+    Listing,
+    Content { start: u64 },
 }
 
 impl Client {
     pub(super) fn new() -> Self {
-        let seconds = |name| {
-            Duration::try_from_secs_f32(variable(&[name])?.parse::<f32>().ok()?.min(1e6)).ok()
-        };
-        let answer = seconds("HF_HUB_ETAG_TIMEOUT").unwrap_or(ANSWER_TIMEOUT);
-        let download = seconds("HF_HUB_DOWNLOAD_TIMEOUT");
         #[allow(
             deprecated,
             reason = "it lacks only post-quantum key exchange, and builds far faster"
@@ -74,83 +52,100 @@ impl Client {
             .tls_config(tls.build())
             .user_agent(concat!("tensorhal/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(Some(answer))
-            .timeout_recv_response(Some(answer.max(download.unwrap_or(ANSWER_TIMEOUT))))
-            .timeout_per_read(Some(answer.max(download.unwrap_or(SILENCE_TIMEOUT))));
-        let endpoint = variable(&["HF_ENDPOINT"]);
-        let endpoint =
-            endpoint.as_deref().unwrap_or("https://huggingface.co").trim_end_matches('/');
-        Self { agent: config.build().into(), endpoint: endpoint.to_owned(), token: token() }
-    }
-
-    fn signed(&self, request: RequestBuilder<WithoutBody>) -> RequestBuilder<WithoutBody> {
-        match &self.token {
-            Some(token) => request.header("Authorization", format!("Bearer {token}")),
-            None => request,
+            // ureq's own rule for keeping a token across a redirect ignores the port.
+            .max_redirects(0);
+        Self {
+            agent: config.build().into(),
+            endpoint: options::endpoint(),
+            token: options::token(),
+            timeouts: options::timeouts(),
+            has_answered: AtomicBool::new(false),
         }
     }
 
-    /// A large file's own details are on the Hub's redirect to its store, so only redirects within
-    /// the Hub, as for a renamed model, are followed.
+    /// What `repository` has under the name `file`, and which commit `revision` is at.
     pub(super) fn inspect(
         &self,
         repository: &str,
         revision: &str,
         file: &str,
-    ) -> Result<Remote, Failure> {
-        let unreachable = |why: &dyn fmt::Display| Failure::Unreachable(why.to_string());
-        let revision = revision.replace('/', "%2F");
-        let mut url = format!("{}/{repository}/resolve/{revision}/{file}", self.endpoint);
-        for _ in 0..MAX_REDIRECTS {
-            let request = self.signed(self.agent.head(&url)).config().max_redirects(0).build();
-            let response = request.call().map_err(|error| unreachable(&error))?;
-            let header =
-                |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
-            let within_hub = header("location").filter(|place| place.starts_with('/'));
-            match (response.status().as_u16(), within_hub) {
-                (300..=399, Some(place)) => {
-                    url = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + place
-                }
-                (status @ 200..=399, _) => {
-                    let etag = header("x-linked-etag")
-                        .or(header("etag"))
-                        .map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
-                    let [Some(commit), Some(etag)] = [header("x-repo-commit"), etag]
-                        .map(|text| text.filter(|text| is_plain(text)).map(str::to_owned))
-                    else {
-                        return Err(unreachable(&"the answer names no commit"));
-                    };
-                    let bytes = header("x-linked-size")
-                        .or(header("content-length").filter(|_| status == 200));
-                    let bytes = bytes.and_then(|text| text.parse().ok());
-                    return Ok(Remote { url, commit, etag, bytes });
-                }
-                (404, _) => return Err(Failure::NotFound),
-                (401 | 403, _) => return Err(Failure::Denied),
-                (status, _) => return Err(unreachable(&format_args!("status {status}"))),
-            }
-        }
-        Err(unreachable(&"too many redirects"))
+    ) -> Result<Entry, Failure> {
+        let file = file.split('/').map(escape).collect::<Vec<_>>().join("/");
+        let address = format!("{}/{repository}/resolve/{}/{file}", self.endpoint, escape(revision));
+        self.follow(Request::Details, address)?.into_entry()
     }
 
-    pub(super) fn download(
-        &self,
-        remote: &Remote,
-        label: &str,
-        output: &mut impl io::Write,
-    ) -> io::Result<()> {
-        let response = self.signed(self.agent.get(&remote.url)).call().map_err(io::Error::other)?;
-        if response.status() != 200 {
-            return Err(io::Error::other(format!("status {}", response.status())));
+    /// The names of all the files of a commit, if the server gives them.
+    pub(super) fn list(&self, repository: &str, commit: &str) -> Option<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Model {
+            sha: String,
+            siblings: Vec<Sibling>,
         }
-        let bar = progress::bar(label, remote.bytes.unwrap_or(0));
-        let body = bar.wrap_read(response.into_body().into_reader());
-        match (io::copy(&mut io::BufReader::with_capacity(1 << 20, body), output)?, remote.bytes) {
-            (copied, Some(expected)) if copied != expected => {
-                Err(io::Error::other(format!("{copied} of its {expected} bytes came")))
+        #[derive(Deserialize)]
+        struct Sibling {
+            rfilename: String,
+        }
+
+        let address = format!("{}/api/models/{repository}/revision/{commit}", self.endpoint);
+        let model: Model = self.follow(Request::Listing, address).ok()?.into_json()?;
+        let names = model.siblings.into_iter().map(|sibling| sibling.rfilename);
+        (model.sha == commit).then(|| names.collect())
+    }
+
+    /// Asks for the bytes from `start` on. The server may send earlier ones too.
+    pub(super) fn open(&self, address: &str, start: u64) -> Result<Content, Failure> {
+        self.follow(Request::Content { start }, address.to_owned())?.into_content()
+    }
+
+    fn follow(&self, request: Request, mut address: String) -> Result<Response, Failure> {
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.send(request, &address)?;
+            let Some(location) = response.redirect() else { return Ok(response) };
+            let target = resolve(&address, location);
+            // A large file's details are on the Hub's redirect, not in the store that it leads to.
+            let has_details = response.header("x-linked-etag").is_some()
+                || response.commit().is_some() && !is_same_origin(&address, &target);
+            if has_details && matches!(request, Request::Details) {
+                return Ok(response);
             }
-            _ => Ok(()),
+            address = target;
+        }
+        Err(Failure::Unusable(format!("more than {MAX_REDIRECTS} redirects")))
+    }
+
+    fn send(&self, request: Request, address: &str) -> Result<Response, Failure> {
+        let Timeouts { answer, download } = self.timeouts;
+        let (mut builder, timeout) = match request {
+            Request::Details => (self.agent.head(address), answer),
+            Request::Listing => (self.agent.get(address), answer),
+            Request::Content { start: 0 } => (self.agent.get(address), download),
+            Request::Content { start } => {
+                (self.agent.get(address).header("Range", format!("bytes={start}-")), download)
+            }
+        };
+        if let Some(token) = &self.token
+            && is_same_origin(address, &self.endpoint)
+        {
+            builder = builder.header("Authorization", format!("Bearer {token}"));
+        }
+        // Sizes and ranges would otherwise count compressed bytes.
+        let config = builder
+            .header("Accept-Encoding", "identity")
+            .config()
+            .timeout_resolve(Some(answer))
+            .timeout_connect(Some(answer))
+            .timeout_recv_response(Some(timeout))
+            .timeout_per_read(Some(timeout));
+        match config.build().call().map_err(Failure::from) {
+            Ok(response) => {
+                self.has_answered.store(true, Relaxed);
+                Ok(Response::new(address, response))
+            }
+            Err(Failure::NoConnection(cause)) if self.has_answered.load(Relaxed) => {
+                Err(Failure::Interrupted(cause))
+            }
+            Err(failure) => Err(failure),
         }
     }
 }

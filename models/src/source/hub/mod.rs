@@ -1,46 +1,46 @@
 //! Files from the Hugging Face Hub, through the cache that its Python libraries keep.
 //!
-//! The `hf-hub` crate is not used. Its light releases ignore the system's certificates and most of
-//! the standard variables, and its current one takes longer to build than all the rest.
+//! This module decides when to ask the Hub, and what to make of its silence: a model may lack many
+//! of the files that are looked for, and taking one that exists for absent changes its results.
+//! `docs/hub.md` has the rules, and why the `hf-hub` crate is not used.
 
+mod address;
+mod cache;
 mod client;
+mod download;
+mod failure;
+mod options;
+mod response;
+mod retry;
+mod snapshot;
+mod verify;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::{env, io};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Once, OnceLock};
 
-use crate::error::InFile;
-use crate::variables::{is_switched_on, path_variable};
 use crate::{Error, Result};
-use client::{Client, Failure, Remote};
-
-/// Every model has it.
-const MODEL_FILE: &str = "config.json";
+use cache::Cache;
+use client::Client;
+use download::Download;
+use failure::Failure;
+use response::Remote;
+use retry::{Patience, Retries};
+use snapshot::Snapshot;
 
 #[derive(Debug)]
 pub(crate) struct Repository {
     pub(super) name: String,
     revision: String,
-    /// Its folder in the cache.
-    folder: PathBuf,
+    cache: Cache,
     client: Client,
+    retries: u32,
+    offline_switch: Option<&'static str>,
     /// Settled by the first request, so that all files come from one commit.
     snapshot: OnceLock<Snapshot>,
-}
-
-#[derive(Debug)]
-struct Snapshot {
-    commit: String,
-    is_offline: bool,
-}
-
-fn home() -> PathBuf {
-    let caches = || {
-        path_variable(&["XDG_CACHE_HOME"])
-            .unwrap_or(env::home_dir().unwrap_or_default().join(".cache"))
-    };
-    path_variable(&["HF_HOME"]).unwrap_or_else(|| caches().join("huggingface"))
+    /// The Hub has failed, or may not be asked, so the cache serves wherever it can.
+    is_cut_off: AtomicBool,
+    doubt_warning: Once,
 }
 
 /// Safe as a part of a path and of an address.
@@ -58,117 +58,129 @@ impl Repository {
         {
             return None;
         }
-        let cache = path_variable(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"])
-            .unwrap_or_else(|| home().join("hub"));
+        let offline_switch = options::offline_switch();
         Some(Self {
             name: name.to_owned(),
             revision: revision.to_owned(),
-            folder: cache.join(format!("models--{}", name.replace('/', "--"))),
+            cache: Cache::new(&options::cache_folder(), name),
             client: Client::new(),
+            retries: options::retries(),
+            offline_switch,
             snapshot: OnceLock::new(),
+            is_cut_off: AtomicBool::new(offline_switch.is_some()),
+            doubt_warning: Once::new(),
         })
     }
 
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Relaxed)
+    }
+
     pub(super) fn lacks(&self, what: &str) -> Error {
-        let is_offline = self.snapshot.get().is_some_and(|snapshot| snapshot.is_offline);
-        let place = if is_offline { "in the cache" } else { "on the Hub" };
+        let place = if self.is_cut_off() { "in the cache" } else { "on the Hub" };
         Error::hub(format_args!("{} has no {what} {place}", self.name))
     }
 
     /// The file's place in the cache, after downloading it if need be.
     pub(super) fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
-        let snapshot = match self.snapshot.get() {
-            Some(snapshot) => snapshot,
-            None => {
-                self.choose_snapshot(file).map(|snapshot| self.snapshot.get_or_init(|| snapshot))?
-            }
-        };
-        let [path, absence] = ["snapshots", ".no_exist"]
-            .map(|kind| self.folder.join(kind).join(&snapshot.commit).join(file));
-        if path.exists() || absence.exists() || snapshot.is_offline {
-            return Ok(Some(path).filter(|path| path.exists()));
+        let snapshot = self.snapshot(file)?;
+        let path = self.cache.snapshot(&snapshot.commit).join(file);
+        if path.exists() {
+            return Ok(Some(path));
         }
-        match self.client.inspect(&self.name, &snapshot.commit, file) {
-            Ok(remote) => self.store(&remote, file, &path).map(|()| Some(path)),
-            Err(Failure::NotFound) => {
-                // This only saves asking again, so a cache that cannot be written is no obstacle.
-                _ = write_whole(&absence, |_| Ok(()));
+        let Some(remote) = self.locate(snapshot, file)? else { return Ok(None) };
+        self.store(&snapshot.commit, file, &remote).map(|()| Some(path))
+    }
+
+    /// Where to download a file that is not in the cache, or `None` if it is taken to be absent.
+    fn locate(&self, snapshot: &Snapshot, file: &str) -> Result<Option<Remote>> {
+        let name = &self.name;
+        let is_listed = snapshot.lists(file);
+        // The listing overrules a record, because release 0.1 made one for any 404.
+        if is_listed != Some(true) && self.cache.records_absence(&snapshot.commit, file) {
+            return Ok(None);
+        }
+        let needs_answer = is_listed.unwrap_or(!snapshot.had_weights && !self.is_cut_off());
+        if needs_answer {
+            if let Some(switch) = self.offline_switch {
+                let problem = format!("{name} has a {file} that is not in the cache");
+                return Err(Error::hub(format!("{problem}, and {switch} is set")));
+            }
+            let remote = self.ask(snapshot, file, Patience::Full);
+            return remote.map_err(|failure| Error::hub(format!("{name}: {file}: {failure}")));
+        }
+        if !self.is_cut_off() {
+            match self.ask(snapshot, file, Patience::Brief) {
+                Ok(remote) => return Ok(remote),
+                Err(failure) => self.fall_back_on_cache(&failure),
+            }
+        }
+        if is_listed.is_none() {
+            self.warn_of_doubt(file, "is not in the cache");
+        }
+        Ok(None)
+    }
+
+    fn ask(
+        &self,
+        snapshot: &Snapshot,
+        file: &str,
+        patience: Patience,
+    ) -> Result<Option<Remote>, Failure> {
+        let is_listed = snapshot.lists(file);
+        let inspect = || self.client.inspect(&self.name, &snapshot.commit, file);
+        let entry = self.retries(file, patience).run(|| match (inspect(), is_listed) {
+            (entry, Some(true)) => entry.map_err(Failure::of_existing_file),
+            // Nothing else can tell whether it is a passing fault.
+            (Err(Failure::NotFound { .. }), None) => inspect(),
+            (entry, _) => entry,
+        });
+        match entry {
+            Ok(entry) => {
+                if entry.file.is_none() {
+                    self.cache.record_absence(&entry.commit, file);
+                }
+                Ok(entry.file)
+            }
+            Err(Failure::NotFound { names_commit }) => {
+                if is_listed.is_none() && !names_commit {
+                    self.warn_of_doubt(file, "gets a 404 that may not be the Hub's own");
+                }
                 Ok(None)
             }
-            Err(failure) => Err(Error::hub(format!("{}: {file}: {failure}", self.name))),
+            Err(failure) => Err(failure),
         }
     }
 
-    /// Asks which commit the revision is at. Without a network, the cache's last answer serves.
-    fn choose_snapshot(&self, file: &str) -> Result<Snapshot> {
-        let (name, reference) = (&self.name, self.folder.join("refs").join(&self.revision));
-        let recorded = fs::read_to_string(&reference).ok().map(|text| text.trim().to_owned());
-        let cached = recorded
-            .iter()
-            .chain([&self.revision])
-            .find(|commit| is_plain(commit) && self.folder.join("snapshots").join(commit).is_dir());
-        let cached = cached.map(|commit| Snapshot { commit: commit.clone(), is_offline: true });
-        let switches = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"];
-        if let Some(switch) = switches.into_iter().find(|name| is_switched_on(name)) {
-            let problem =
-                format!("{name} is not a folder and is not in the cache, and {switch} is set");
-            return cached.ok_or_else(|| Error::hub(problem));
-        }
-        let inspect = |file| self.client.inspect(name, &self.revision, file);
-        let remote = match inspect(file) {
-            // The first file that is asked for may be one that a model need not have.
-            Err(Failure::NotFound) if file != MODEL_FILE => inspect(MODEL_FILE),
-            remote => remote,
-        };
-        match (remote, cached) {
-            (Ok(Remote { commit, .. }), _) => {
-                if commit != self.revision && recorded.as_ref() != Some(&commit) {
-                    write_whole(&reference, |file| io::Write::write_all(file, commit.as_bytes()))
-                        .in_file(&reference)?;
-                }
-                Ok(Snapshot { commit, is_offline: false })
-            }
-            (Err(failure), Some(cached)) => {
-                log::warn!("{name}: {failure}, so the copy in the cache is used");
-                Ok(cached)
-            }
-            (Err(failure), None) => Err(Error::hub(format!(
-                "{name} is not a folder, and asking the Hub for its {file} failed: {failure}"
-            ))),
-        }
+    fn store(&self, commit: &str, file: &str, remote: &Remote) -> Result<()> {
+        let stored = self.cache.store(commit, file, remote, |partial| {
+            let download = Download { client: &self.client, remote, label: file, partial };
+            download.run(self.retries(file, Patience::Full))
+        });
+        stored.map_err(|failure| {
+            let folder = self.cache.folder.display();
+            Error::hub(format!("{}: downloading {file} to {folder} failed: {failure}", self.name))
+        })?;
+        self.record_commit(commit);
+        Ok(())
     }
 
-    fn store(&self, remote: &Remote, file: &str, path: &Path) -> Result<()> {
-        let blob = self.folder.join("blobs").join(&remote.etag);
-        if !blob.exists() {
-            let written = write_whole(&blob, |output| self.client.download(remote, file, output));
-            written.map_err(|error| {
-                let (name, folder) = (&self.name, self.folder.display());
-                Error::hub(format_args!("{name}: downloading {file} to {folder} failed: {error}"))
-            })?;
-        }
-        fs::create_dir_all(path.parent().unwrap_or(path)).in_file(path)?;
-        // A link to a blob that has since been removed would be in the way.
-        _ = fs::remove_file(path);
-        #[cfg(unix)]
-        let linked = {
-            let top = "../".repeat(file.split('/').count() + 1);
-            std::os::unix::fs::symlink(format!("{top}blobs/{}", remote.etag), path)
-        };
-        #[cfg(not(unix))]
-        let linked = fs::hard_link(&blob, path);
-        // Another process may have made it first.
-        if path.exists() { Ok(()) } else { linked.in_file(path) }
+    fn retries(&self, file: &str, patience: Patience) -> Retries {
+        Retries::new(format!("{}: {file}", self.name), self.retries, patience)
     }
-}
 
-/// The file appears only once `write` has succeeded.
-fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let mut draft = tempfile::Builder::new()
-        .suffix(".incomplete")
-        .make_in(folder, |draft| File::create_new(draft))?;
-    write(draft.as_file_mut())?;
-    Ok(draft.persist(path).map(drop)?)
+    fn fall_back_on_cache(&self, failure: &Failure) {
+        log::warn!("{}: {failure}, so the copy in the cache is used", self.name);
+        self.is_cut_off.store(true, Relaxed);
+    }
+
+    /// Only once, as a model lacks most of the files that are looked for.
+    fn warn_of_doubt(&self, file: &str, evidence: &str) {
+        self.doubt_warning.call_once(|| {
+            log::warn!(
+                "{}: {file}, and any other file that {evidence}, is taken to be absent",
+                self.name
+            );
+        });
+    }
 }
