@@ -1,11 +1,13 @@
 //! Finds the case files that paths name, and checks where their outputs would go.
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail};
+use tensorhal_files::create_folder;
 use walkdir::{DirEntry, WalkDir};
+
+use crate::destination::claim_files_in;
 
 /// Each file that `paths` name or hold, and an error for each path that gives none.
 ///
@@ -49,19 +51,16 @@ pub(crate) fn output_path(folder: &Path, case: &Path) -> PathBuf {
     folder.join(case.file_name().unwrap_or_default())
 }
 
-/// Creates `folder`, unless one output would replace another or replace a case.
+/// Creates `folder`, unless one output would replace another or replace an input.
 pub(crate) fn prepare_outputs(folder: &Path, cases: &[&PathBuf]) -> Result<()> {
-    let inputs: HashSet<_> = cases.iter().filter_map(|case| case.canonicalize().ok()).collect();
-    let mut sources = HashMap::new();
+    let mut sources = BTreeMap::new();
     for case in cases {
         let output = output_path(folder, case);
-        if output.canonicalize().is_ok_and(|output| inputs.contains(&output)) {
-            bail!("--out would overwrite the case {}; choose another folder", output.display());
-        }
         if let Some(other) = sources.insert(output.clone(), case) {
             let (other, case, output) = (other.display(), case.display(), output.display());
             bail!("--out would write both {other} and {case} to {output}");
         }
     }
-    fs::create_dir_all(folder).with_context(|| format!("--out {}", folder.display()))
+    claim_files_in("--out", folder, &sources.into_keys().collect::<Vec<_>>())?;
+    create_folder(folder).with_context(|| format!("--out {}", folder.display()))
 }

@@ -8,7 +8,8 @@ use tensorhal::Precision;
 use tensorhal_conformance::{CheckReport, Credit, Kit, Report};
 use tensorhal_files::write_whole;
 
-use crate::output::{absence_json, check_file_path, note, print, quoted, report, routes_json};
+use crate::destination::{FAILURES, claim_failures, claim_file};
+use crate::output::{absence_json, note, print, quoted, report, routes_json};
 use crate::{Settings, Status};
 
 #[derive(clap::Args)]
@@ -17,7 +18,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Where each failure is saved as a case file
-    #[arg(long, value_name = "DIR", default_value = "tensorhal-failures")]
+    #[arg(long, value_name = "DIR", default_value = FAILURES)]
     out: PathBuf,
     /// Chooses the random cases [default: TENSORHAL_SEED, or 0]
     #[arg(long, value_name = "N")]
@@ -39,8 +40,9 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let devices = settings.open_each_for_test()?;
     let kit = arguments.kit(settings)?;
     if let Some(path) = &arguments.report {
-        check_file_path("--report", path)?;
+        claim_file("--report", path)?;
     }
+    devices.iter().try_for_each(|(device, _)| claim_failures(&arguments.out, device))?;
     let (mut status, mut entries) = (Status::Success, Vec::new());
     for (device, opened) in devices {
         match opened {

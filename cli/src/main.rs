@@ -4,6 +4,7 @@
 
 mod case_files;
 mod check;
+mod destination;
 mod devices;
 mod escape;
 #[cfg(unix)]

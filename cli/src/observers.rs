@@ -9,7 +9,8 @@ use tensorhal::observe::{Event, Finish, FiniteGuard, Observer, Profile, Trace};
 use tensorhal_files::write_whole;
 
 use crate::Status;
-use crate::output::{check_file_path, note};
+use crate::destination::claim_file;
+use crate::output::note;
 
 /// The scope in which a model's weights are read.
 pub(crate) const LOADING: &str = "loading";
@@ -43,7 +44,7 @@ pub(crate) struct Observers {
 impl Observers {
     pub(crate) fn prepare(&mut self) -> Result<()> {
         if let Some(path) = &self.trace {
-            check_file_path("--trace", path)?;
+            claim_file("--trace", path)?;
             self.timeline = Some(Arc::default());
         }
         self.times = self.profile.then(Arc::default);

@@ -5,11 +5,10 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use serde_json::{Value, json};
 use tensorhal::Routes;
@@ -76,18 +75,6 @@ fn operation_error(error: &anyhow::Error) -> Option<&tensorhal::Error> {
     }
     let of_model = || error.downcast_ref::<tensorhal_models::Error>()?.operation_error();
     error.downcast_ref().or_else(of_model)
-}
-
-/// Work may take long, so a file that has nowhere to go is refused before it.
-pub(crate) fn check_file_path(flag: &str, path: &Path) -> Result<()> {
-    let has_folder =
-        path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir());
-    ensure!(
-        has_folder && !path.is_dir(),
-        "{flag}: expected a file in a folder that exists, got {}",
-        path.display()
-    );
-    Ok(())
 }
 
 pub(crate) fn milliseconds(time: Option<Duration>) -> f64 {

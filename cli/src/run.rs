@@ -38,6 +38,10 @@ struct Tally {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let context = settings.open()?;
     let cases = case_files::find(&arguments.paths);
+    // They are read one at a time, and no output may replace one whose turn is yet to come.
+    for case in cases.iter().flatten() {
+        tensorhal_files::note_input(case).with_context(|| case.display().to_string())?;
+    }
     if let Some(folder) = &arguments.out {
         case_files::prepare_outputs(folder, &cases.iter().flatten().collect::<Vec<_>>())?;
     }

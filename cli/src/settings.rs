@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use tensorhal::{
     Context, CpuDriver, Drivers, ErrorKind, Fallback, Format, Fusions, InstructionSet, Precision,
 };
@@ -63,6 +63,8 @@ impl Settings {
         }
         self.drivers = Drivers::new().with_cpu(cpu);
         for path in &self.plugin {
+            tensorhal_files::note_input(path)
+                .with_context(|| format!("plugin {}", path.display()))?;
             // SAFETY: Naming a plugin is the user's word for its code.
             #[allow(unsafe_code)]
             unsafe { self.drivers.load_plugin(path) }?;

@@ -15,6 +15,12 @@ use crate::draft::{Draft, PREFIX, begin_commit, hidden_name, inherit};
 use crate::route::{Route, folder_of, found_at};
 use crate::{ledger, system};
 
+/// Makes a folder and those above it, unless it is there. Links are followed, even to where there is
+/// nothing yet.
+pub fn create_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(Route::of(path)?.end)
+}
+
 /// The files that are [added](Self::add) to it take the place of all that a folder holds at
 /// [`commit`](Self::commit). If it is dropped first, the folder stays as it was, or absent.
 #[derive(Debug)]

@@ -1,4 +1,5 @@
-//! Reads a file by position. A mapping would end the process with SIGBUS if the file were truncated.
+//! Reads files, and notices if one changes meanwhile. None is mapped, since a mapping of a truncated
+//! file ends the process with SIGBUS.
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -43,6 +44,18 @@ impl From<Metadata> for Version {
     }
 }
 
+impl Version {
+    /// To be called after reading, since a write moves the time before it moves the bytes.
+    fn check(&self, file: &File) -> io::Result<()> {
+        let now = Self::from(file.metadata()?);
+        if now == *self {
+            return Ok(());
+        }
+        let change = if now.bytes < self.bytes { "truncated" } else { "changed" };
+        Err(io::Error::other(format!("the file was {change} while it was being read")))
+    }
+}
+
 impl InputFile {
     /// Opens it, and [notes](note_input) it as an input.
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -84,12 +97,7 @@ impl InputFile {
             }
         };
         let result = read(&mut Reader { file, position: 0, end: self.bytes() });
-        let now = Version::from(file.metadata()?);
-        if now == self.version {
-            return Ok(result);
-        }
-        let change = if now.bytes < self.bytes() { "truncated" } else { "changed" };
-        Err(io::Error::other(format!("the file was {change} while it was being read")))
+        self.version.check(file).map(|()| result)
     }
 }
 
@@ -126,5 +134,31 @@ impl Seek for Reader<'_> {
         };
         self.position = position.ok_or(ErrorKind::InvalidInput)?;
         Ok(self.position)
+    }
+}
+
+/// A file or a pipe that is read from start to end. Once a file has been written into, reading fails,
+/// so that a truncated one does not pass for a short one.
+#[derive(Debug)]
+pub struct InputStream {
+    file: File,
+    version: Option<Version>,
+}
+
+impl InputStream {
+    /// Opens it, and [notes](note_input) it as an input.
+    pub fn open(path: &Path) -> io::Result<Self> {
+        note_input(path)?;
+        let file = File::open(path)?;
+        let version = Some(file.metadata()?).filter(Metadata::is_file).map(Version::from);
+        Ok(Self { file, version })
+    }
+}
+
+impl Read for InputStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(buffer)?;
+        self.version.iter().try_for_each(|version| version.check(&self.file))?;
+        Ok(count)
     }
 }

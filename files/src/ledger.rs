@@ -19,16 +19,16 @@ struct Ledger {
     inputs: Inputs,
     /// The name of the output that each key belongs to.
     files: HashMap<Key, String>,
-    folders: HashMap<Key, String>,
+    places: HashMap<Key, String>,
 }
 
 impl Ledger {
     fn check_unclaimed(&self, name: &str, keys: &[Key]) -> io::Result<()> {
-        let claims = keys.iter().flat_map(|key| [self.files.get(key), self.folders.get(key)]);
+        let claims = keys.iter().flat_map(|key| [self.files.get(key), self.places.get(key)]);
         match claims.flatten().find(|other| *other != name) {
-            Some(other) => {
-                Err(refusal(format!("it would be overwritten by, or overwrite, {other}")))
-            }
+            Some(other) => Err(refusal(format!(
+                "it is the same as {other}, and one would overwrite the other"
+            ))),
             None => Ok(()),
         }
     }
@@ -69,12 +69,13 @@ pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
     })
 }
 
-/// As [`claim_file`], for a folder that files will be put in. It may hold inputs.
-pub fn claim_folder(name: &str, path: &Path) -> io::Result<()> {
+/// As [`claim_file`], but only against other outputs. It suits a folder that files will be put in,
+/// which may hold inputs.
+pub fn claim_place(name: &str, path: &Path) -> io::Result<()> {
     consult(|ledger| {
         let keys = keys(path);
         ledger.check_unclaimed(name, &keys)?;
-        ledger.folders.extend(keys.into_iter().map(|key| (key, name.to_owned())));
+        ledger.places.extend(keys.into_iter().map(|key| (key, name.to_owned())));
         Ok(())
     })
 }

@@ -2,7 +2,7 @@
 //! change in any release.
 //!
 //! - A `FileDraft` or a `FolderDraft` takes the place of what was there only once it is whole.
-//! - An `InputFile` is read by position, and fails if the file has changed since it was opened.
+//! - An `InputFile` or an `InputStream` fails if its file has changed since it was opened.
 //! - After `protect_inputs`, no draft replaces anything that the program has read.
 
 #![forbid(unsafe_code)]
@@ -23,8 +23,8 @@ mod system;
 pub use {
     draft::abandon_drafts,
     file::{FileDraft, is_standard_output, write_whole},
-    folder::FolderDraft,
-    input::{InputFile, Reader},
-    ledger::{claim_file, claim_folder, note_input, protect_inputs},
+    folder::{FolderDraft, create_folder},
+    input::{InputFile, InputStream, Reader},
+    ledger::{claim_file, claim_place, note_input, protect_inputs},
     overlap::Inputs,
 };

@@ -17,12 +17,13 @@
 //! # Ok::<(), tensorhal_models::Error>(())
 //! ```
 //!
-//! Files of weights are mapped into memory, so no program may write into one while a [`Checkpoint`],
-//! [`Adapter`], [`TensorFile`] or [`Weights`] has it open. A loaded model no longer needs its files.
+//! A [`Checkpoint`], [`Adapter`], [`TensorFile`] or [`Weights`] reads its files when their tensors are
+//! asked for. If one has been truncated or written into since it was opened, that is an error. A
+//! loaded model no longer needs its files.
 //!
 //! The other examples open the tiny models in this crate's `tests/fixtures`.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
 mod adapter;

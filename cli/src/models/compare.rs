@@ -8,6 +8,7 @@ use serde_json::json;
 use tensorhal_conformance::{Comparison, Divergence};
 
 use super::Model;
+use crate::destination::{FAILURES, claim_failures};
 use crate::output::{print, quoted};
 use crate::{Settings, Status};
 
@@ -22,7 +23,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     against: String,
     /// Where the operation is saved as a case file
-    #[arg(long, value_name = "DIR", default_value = "tensorhal-failures")]
+    #[arg(long, value_name = "DIR", default_value = FAILURES)]
     out: PathBuf,
 }
 
@@ -32,6 +33,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let comparison = Arc::new(Comparison::against(other));
     let mut opened = arguments.model.open(settings)?;
     let batch = super::inputs::read(&arguments.inputs)?;
+    claim_failures(&arguments.out, opened.context.device())?;
     // Loading is watched too: a cast of a weight can overflow, and a copy can be wrong.
     opened.context = opened.context.with_observer(comparison.clone());
     let ran = opened.load().and_then(|model| Ok(model.forward(&opened.context, &batch)?));
@@ -73,7 +75,7 @@ fn save(found: &Divergence, device: &str, folder: &Path) -> Result<Option<PathBu
     let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
     let path = folder.join(format!("{}.safetensors", words.join("-")));
     let saving = || format!("saving {}", path.display());
-    std::fs::create_dir_all(folder).with_context(saving)?;
+    tensorhal_files::create_folder(folder).with_context(saving)?;
     case.save(&path).with_context(saving)?;
     Ok(Some(path))
 }

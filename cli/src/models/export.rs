@@ -22,7 +22,14 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Opened { context, checkpoint, dtype, adapter } = &arguments.model.open(settings)?;
-    let model = checkpoint.loader(context).dtype(*dtype).merge_adapter(adapter.as_ref()).run()?;
+    // An adapter in the model's folder is opened now, so that its files count as inputs.
+    let own = if adapter.is_none() { checkpoint.adapter()? } else { None };
+    checkpoint.claim_export(&arguments.out, arguments.overwrite)?;
+    let model = checkpoint
+        .loader(context)
+        .dtype(*dtype)
+        .merge_adapter(adapter.as_ref().or(own.as_ref()))
+        .run()?;
     checkpoint.exporter(&model, &arguments.out).overwrite(arguments.overwrite).run()?;
     note(format_args!("Wrote {}", arguments.out.display()));
     Ok(Status::Success)

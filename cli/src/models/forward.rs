@@ -1,6 +1,6 @@
 //! `tensorhal forward`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -9,7 +9,8 @@ use tensorhal_conformance::median;
 use tensorhal_models::save_tensors;
 
 use super::{Model, Opened};
-use crate::output::{milliseconds, print, routes_json};
+use crate::destination::claim_file;
+use crate::output::{milliseconds, note, print, routes_json};
 use crate::settings::positive;
 use crate::{Settings, Status};
 
@@ -32,7 +33,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let Arguments { inputs, out, .. } = arguments;
     let opened @ Opened { context, .. } = &arguments.model.open(settings)?;
     let batch = super::inputs::read(inputs)?;
-    ensure!(!is_same_file(inputs, out), "--out would overwrite the inputs, {}", out.display());
+    claim_file("--out", out)?;
     let model = opened.load()?;
 
     let counted = context.with_new_counts();
@@ -61,22 +62,29 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
             tensor.dtype()
         );
     }
+    // Text after the tensors would damage them.
+    let is_piped = tensorhal_files::is_standard_output(out);
+    let show = |line: String| {
+        if is_piped {
+            note(line);
+            return Ok(());
+        }
+        print(line)
+    };
     save_tensors(out, named.iter().copied())?;
 
     let (median_ms, routes) = (milliseconds(median(times)), counted.routes());
     let (device, name) = (context.device(), &context.info().name);
     if settings.json {
         let routes = routes_json(routes);
-        print(json!({"device": device, "name": name, "median_ms": median_ms, "routes": routes}))?;
+        let line =
+            json!({"device": device, "name": name, "median_ms": median_ms, "routes": routes});
+        show(line.to_string())?;
     } else {
         for (name, tensor) in named {
-            print(format_args!("{name}: {} {:?}", tensor.dtype(), tensor.shape()))?;
+            show(format!("{name}: {} {:?}", tensor.dtype(), tensor.shape()))?;
         }
-        print(format_args!("{median_ms:.3} ms ({routes}) on {device}: {name}"))?;
+        show(format!("{median_ms:.3} ms ({routes}) on {device}: {name}"))?;
     }
     Ok(Status::Success)
-}
-
-fn is_same_file(first: &Path, second: &Path) -> bool {
-    matches!((first.canonicalize(), second.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }

@@ -1,7 +1,5 @@
 //! `tensorhal generate`
 
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
@@ -10,6 +8,7 @@ use tensorhal_models::{Conversation, Generated, Generator, Message, Tokenizer};
 
 use super::sampling::Sampling;
 use super::{Model, Opened};
+use crate::destination::open_input;
 use crate::output::{note, print, print_generated};
 use crate::{Settings, Status};
 
@@ -50,11 +49,8 @@ impl Arguments {
 }
 
 fn read_conversation(path: &Path) -> Result<Conversation> {
-    if path == Path::new("-") {
-        return Ok(Conversation::read("standard input", io::stdin())?);
-    }
-    let file = File::open(path).with_context(|| path.display().to_string())?;
-    Ok(Conversation::read(path, file)?)
+    let name = if path == Path::new("-") { Path::new("standard input") } else { path };
+    Ok(Conversation::read(name, open_input(path)?)?)
 }
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {

@@ -1,11 +1,12 @@
 //! The lines of a file or a pipe, read a block at a time.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use encoding_rs::{Decoder, DecoderResult, UTF_8};
+
+use crate::destination::open_input;
 
 /// A tokenizer takes a few hundred times a text's size in memory.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -37,12 +38,11 @@ impl Lines {
     /// `-` is standard input.
     pub(super) fn open(path: &Path) -> Result<Self> {
         if path == Path::new("-") {
-            return Ok(Self::new("standard input".to_owned(), Box::new(io::stdin())));
+            return Ok(Self::new("standard input".to_owned(), open_input(path)?));
         }
         let name = path.display().to_string();
         ensure!(!path.is_dir(), "{name}: expected a file of texts, got a folder");
-        let file = File::open(path).with_context(|| name.clone())?;
-        Ok(Self { may_block: !path.is_file(), ..Self::new(name, Box::new(file)) })
+        Ok(Self { may_block: !path.is_file(), ..Self::new(name, open_input(path)?) })
     }
 
     fn new(name: String, input: Box<dyn Read>) -> Self {

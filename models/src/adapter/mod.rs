@@ -20,7 +20,7 @@ const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 /// A LoRA adapter, for [`Transformer::set_adapter`](crate::Transformer::set_adapter) or
 /// [`Loader::merge_adapter`](crate::Loader::merge_adapter). It belongs to no device.
-/// Its files must not be written into while it is open.
+/// Using it fails if its file of weights has been written into since it was opened.
 ///
 /// ```
 /// use tensorhal_models::{Adapter, Checkpoint};

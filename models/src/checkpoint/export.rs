@@ -1,19 +1,24 @@
 //! Writes a model as a folder that transformers opens.
 
-use std::fs::{self, File};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use tensorhal::DType;
+use tensorhal_files::{InputStream, claim_place};
 
 use super::Checkpoint;
+use super::destination::Destination;
 use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
-use crate::files::{Settings, write_tensors};
+use crate::files::{Settings, Stored, write_tensors};
 use crate::source::Source;
 use crate::text::sentence_files;
 use crate::{Config, Error, ModelSetter, Result, Transformer};
 
+const SETTINGS: &str = "config.json";
+const WEIGHTS: &str = "model.safetensors";
 /// What else a model needs in order to be used. Those that the checkpoint has are copied.
 const COMPANIONS: [&str; 11] = [
     "generation_config.json",
@@ -46,8 +51,7 @@ const COMPANIONS: [&str; 11] = [
 pub struct Exporter<'a> {
     checkpoint: &'a Checkpoint,
     model: &'a Transformer,
-    folder: PathBuf,
-    overwrites: bool,
+    destination: Destination,
 }
 
 impl Checkpoint {
@@ -64,20 +68,57 @@ impl Checkpoint {
         model: &'a Transformer,
         folder: impl AsRef<Path>,
     ) -> Exporter<'a> {
-        Exporter { checkpoint: self, model, folder: folder.as_ref().to_owned(), overwrites: false }
+        let destination = Destination { folder: folder.as_ref().to_owned(), overwrites: false };
+        Exporter { checkpoint: self, model, destination }
+    }
+
+    /// For the command: refuses what an export would, before the model is loaded, and claims the
+    /// export's files against the command's other outputs.
+    #[doc(hidden)]
+    pub fn claim_export(&self, folder: &Path, overwrites: bool) -> Result<()> {
+        self.settings_to_export()?;
+        let companions = find_companions(&self.source)?;
+        Destination { folder: folder.to_owned(), overwrites }.draft(&self.paths())?;
+        let name = format!("the export to {}", folder.display());
+        let files = companions.keys().map(String::as_str).chain([SETTINGS, WEIGHTS]);
+        let mut paths = files.map(|file| folder.join(file)).chain([folder.to_owned()]);
+        paths.try_for_each(|path| claim_place(&name, &path).in_file(&path))
+    }
+
+    fn settings_to_export(&self) -> Result<Settings> {
+        let settings = self.settings.clone().or_else(|| architecture::settings_for(&self.config));
+        settings.ok_or_else(|| {
+            Error::input(format_args!(
+                "{} cannot be exported, because transformers would need it to be a GPT-2, \
+                 Llama, Mistral or Qwen2 (a pre-norm BERT and partial or interleaved rotary \
+                 embeddings are none of them)",
+                self.source
+            ))
+        })
+    }
+
+    /// Its folder, and each file that has been read of it.
+    fn paths(&self) -> Vec<PathBuf> {
+        // A Megatron checkpoint's ranks are not found through its source.
+        let pieces = self.recipes.values().flat_map(|recipe| &recipe.pieces);
+        let weights: BTreeSet<_> = pieces.map(Stored::path).collect();
+        weights.into_iter().map(Path::to_owned).chain(self.source.paths()).collect()
     }
 }
 
 impl Exporter<'_> {
     /// Whether a model's folder that is there is replaced, with all that it holds. By default it is
-    /// an error. No other kind of folder is ever replaced.
-    pub fn overwrite(self, overwrites: bool) -> Self {
-        Self { overwrites, ..self }
+    /// an error. No other kind of folder is ever replaced, nor one that holds a file of the
+    /// checkpoint or of an adapter that was merged into the model.
+    pub fn overwrite(mut self, overwrites: bool) -> Self {
+        self.destination.overwrites = overwrites;
+        self
     }
 
     /// Writes the folder.
     pub fn run(self) -> Result<()> {
-        let (model, Checkpoint { source, config, settings, .. }) = (self.model, self.checkpoint);
+        let Self { checkpoint, model, destination } = self;
+        let Checkpoint { source, config, .. } = checkpoint;
         require!(
             model.adapter_weights().next().is_none(),
             "the model has an adapter, which must be merged or removed before it is exported"
@@ -85,34 +126,35 @@ impl Exporter<'_> {
         // A merge may have untied it.
         let as_loaded = Config { is_tied: config.is_tied, ..model.config().clone() };
         require!(as_loaded == *config, "the model to export was not loaded from {source}");
-        let Some(mut settings) = settings.clone().or_else(|| architecture::settings_for(config))
-        else {
-            return Err(Error::input(format_args!(
-                "{source} cannot be exported, because transformers would need it to be a GPT-2, \
-                 Llama, Mistral or Qwen2 (a pre-norm BERT and partial or interleaved rotary \
-                 embeddings are none of them)"
-            )));
-        };
+        let mut settings = checkpoint.settings_to_export()?;
         let (family, _) = architecture::parse(&settings)?;
         describe(model, &mut settings);
 
-        publish(&self.folder, self.overwrites, |draft| {
-            let (path, json) = (draft.join("config.json"), Value::from(settings.values));
-            fs::write(&path, format!("{json:#}\n")).in_file(&path)?;
-            copy_companions(source, draft)?;
-            write_weights(model, family, &draft.join("model.safetensors"))
-        })
+        let companions = find_companions(source)?;
+        let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
+        let mut draft = destination.draft(&sources)?;
+        let folder = &destination.folder;
+        let json = format!("{:#}\n", Value::from(settings.values));
+        draft.add(SETTINGS).and_then(|file| file.write_all(json.as_bytes())).in_file(folder)?;
+        for (name, original) in &companions {
+            let mut input = InputStream::open(original).in_file(original)?;
+            let copied = draft.add(name).and_then(|copy| io::copy(&mut input, copy));
+            copied
+                .map_err(|error| format!("copying {}: {error}", original.display()))
+                .in_file(folder)?;
+        }
+        write_weights(model, family, draft.add(WEIGHTS).in_file(folder)?, &folder.join(WEIGHTS))?;
+        destination.commit(draft, &sources)
     }
 }
 
-fn copy_companions(source: &Source, folder: &Path) -> Result<()> {
+/// Each file to copy, by its name in the export.
+fn find_companions(source: &Source) -> Result<BTreeMap<String, PathBuf>> {
+    let mut found = BTreeMap::new();
     for name in COMPANIONS.map(str::to_owned).into_iter().chain(sentence_files(source)?) {
-        let Some(original) = source.find(&name)? else { continue };
-        let copy = folder.join(name);
-        fs::create_dir_all(copy.parent().unwrap_or(folder)).in_file(&copy)?;
-        fs::write(&copy, fs::read(&original).in_file(&original)?).in_file(&copy)?;
+        found.extend(source.find(&name)?.map(|path| (name, path)));
     }
-    Ok(())
+    Ok(found)
 }
 
 /// Versions 4 and 5 of transformers have different keys for the type.
@@ -127,7 +169,12 @@ fn describe(model: &Transformer, settings: &mut Settings) {
     settings.values.shift_remove(super::hugging_face::WEIGHTS_KEY);
 }
 
-fn write_weights(model: &Transformer, family: Family, path: &Path) -> Result<()> {
+fn write_weights(
+    model: &Transformer,
+    family: Family,
+    file: &mut impl Write,
+    path: &Path,
+) -> Result<()> {
     let (config, context, mut entries) = (model.config(), model.context(), Vec::new());
     let has_head = config.has_output_layer || config.has_binary_head || config.task_head.is_some();
     for (parameter @ (part, _), _) in config.parameters() {
@@ -147,49 +194,9 @@ fn write_weights(model: &Transformer, family: Family, path: &Path) -> Result<()>
             }
         }
     }
-    let mut file = File::create_new(path).in_file(path)?;
-    write_tensors(&mut file, path, entries, |(parameter, rows, is_transposed)| {
+    write_tensors(file, path, entries, |(parameter, rows, is_transposed)| {
         let whole = model.optional(parameter)?.expect("the configuration has the parameter");
         let piece = context.contiguous(whole)?.slice(0, rows)?;
         Ok(if is_transposed { piece.transpose(0, 1)? } else { piece })
     })
-}
-
-/// Many programs have a `config.json`, so that name alone does not make a model's folder.
-fn check_replaceable(folder: &Path, overwrites: bool) -> Result<()> {
-    let settings = Settings::read(&folder.join("config.json"));
-    let problem = match settings {
-        _ if !overwrites => "it exists already, and overwriting it was not asked for",
-        Ok(settings) if settings.is_set("model_type") => return Ok(()),
-        _ => "it exists and is not a model's folder, so it is not overwritten",
-    };
-    Err(Error::in_file(folder, problem))
-}
-
-/// Has `write` fill a folder beside `folder`, and then renames it.
-fn publish(folder: &Path, overwrites: bool, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let is_occupied =
-        folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-    if is_occupied {
-        check_replaceable(folder, overwrites)?;
-    }
-    let target = folder.canonicalize().or_else(|_| std::path::absolute(folder)).in_file(folder)?;
-    let parent = target.parent().unwrap_or(&target);
-    fs::create_dir_all(parent).in_file(folder)?;
-    let workshop =
-        tempfile::Builder::new().prefix(".export-").tempdir_in(parent).in_file(folder)?;
-    let (draft, old) = (workshop.path().join("new"), workshop.path().join("old"));
-    fs::create_dir(&draft).in_file(folder)?;
-    write(&draft)?;
-
-    if is_occupied {
-        fs::rename(&target, &old).in_file(folder)?;
-    }
-    let renamed = fs::rename(&draft, &target);
-    if renamed.is_err() && is_occupied && fs::rename(&old, &target).is_err() {
-        let kept = workshop.keep();
-        let problem = format!("it could not be replaced; its contents are in {}", kept.display());
-        return Err(Error::in_file(folder, problem));
-    }
-    renamed.in_file(folder)
 }

@@ -39,7 +39,7 @@ pub(super) fn open(source: Source) -> Result<Checkpoint> {
         }
     }
     find_heads(family, &settings, &mut config, &mut tensors)?;
-    settle_tying(family, &mut config, &mut tensors, &source);
+    settle_tying(family, &mut config, &mut tensors, &source)?;
 
     let mut recipes = BTreeMap::new();
     for (parameter, _) in config.parameters() {
@@ -123,11 +123,20 @@ pub(crate) fn lacks_weights(source: &Source) -> Error {
 }
 
 /// A tied table may be stored under either name or both. If the two differ, transformers keeps both.
-fn settle_tying(family: Family, config: &mut Config, tensors: &mut StoredTensors, source: &Source) {
+fn settle_tying(
+    family: Family,
+    config: &mut Config,
+    tensors: &mut StoredTensors,
+    source: &Source,
+) -> Result<()> {
     let [input, output] = [Part::WordEmbeddings, Part::OutputLayer]
         .map(|part| format!("{}.weight", family.modules(config, part)[0]));
-    let Some(stored) = tensors.get(&output).filter(|_| config.is_tied).cloned() else { return };
-    if tensors.get(&input).is_some_and(|embedding| !embedding.equals(&stored)) {
+    let Some(stored) = tensors.get(&output).filter(|_| config.is_tied).cloned() else {
+        return Ok(());
+    };
+    if let Some(embedding) = tensors.get(&input)
+        && !embedding.equals(&stored)?
+    {
         log::warn!(
             "{source} is said to be tied, but {output} differs from {input}, so both are used"
         );
@@ -136,4 +145,5 @@ fn settle_tying(family: Family, config: &mut Config, tensors: &mut StoredTensors
         tensors.remove(&output);
         tensors.insert(input, stored);
     }
+    Ok(())
 }

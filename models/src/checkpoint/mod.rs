@@ -3,6 +3,7 @@
 //! Every tensor and every setting that changes numbers is used, skipped by a stated rule, or refused
 //! by name. That is settled when a checkpoint is opened, before any weight is read.
 
+mod destination;
 mod export;
 pub(crate) mod hugging_face;
 mod load;
@@ -25,7 +26,7 @@ use crate::{Adapter, Config, Result, adapter};
 use recipe::Recipe;
 
 /// A Hugging Face or Megatron-LM checkpoint whose every tensor has been accounted for.
-/// Its files must not be written into while it is open.
+/// Loading fails if a file of weights has been written into since it was opened.
 ///
 /// ```
 /// use tensorhal_models::{Batch, Checkpoint};

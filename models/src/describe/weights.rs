@@ -9,7 +9,7 @@ use crate::source::Source;
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
 /// Stored tensors to be described. Their architecture need not be one that can be run.
-/// Their files must not be written into while they are open.
+/// Reading one fails if its file has been written into since it was opened.
 ///
 /// ```
 /// let weights = tensorhal_models::Weights::open("tests/fixtures/gpt2+lora")?.only_lora();

@@ -1,12 +1,12 @@
 //! Files of tensors and of settings. Nothing here knows about models.
 
-#[allow(unsafe_code)]
-mod mapped;
+mod opening;
 mod pickle;
 mod safetensors;
 mod settings;
 mod stored;
 mod stored_type;
+mod strided;
 mod torch;
 
 use std::collections::BTreeMap;
@@ -23,13 +23,12 @@ pub(crate) use torch::TorchFile;
 
 use crate::error::InFile;
 use crate::{Error, Result};
-use mapped::Mapped;
 use stored_type::StoredType;
 
 pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 
 /// The tensors in a safetensors file, or in a PyTorch file that holds a state dictionary. Opening
-/// one reads only their descriptions. It must not be written into while it is open.
+/// one reads only their descriptions. Once the file has been written into, loading is an error.
 ///
 /// ```
 /// use tensorhal_models::{TensorFile, save_tensors};
@@ -46,12 +45,13 @@ pub struct TensorFile(pub(crate) StoredTensors);
 impl TensorFile {
     /// The format is told from the contents, not the name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, file) = (path.as_ref(), Mapped::open(path.as_ref())?);
-        Ok(Self(if torch::recognises(file.bytes()) {
-            let torch = TorchFile::read(file)?;
+        let path = path.as_ref();
+        let (file, opening) = opening::open(path)?;
+        Ok(Self(if torch::recognises(&opening) {
+            let torch = TorchFile::read(file, &opening)?;
             torch.tensors(torch.root()).in_file(path)?
         } else {
-            self::safetensors::read(&file).in_file(path)?
+            self::safetensors::read(&file, &opening).in_file(path)?
         }))
     }
 

@@ -1,20 +1,24 @@
 //! Reading and writing safetensors files.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
+use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use tensorhal::{DType, Tensor};
-use tensorhal_files::FileDraft;
+use tensorhal_files::{FileDraft, InputFile};
 
-use super::{Mapped, Stored, StoredTensors, StoredType};
+use super::{Stored, StoredTensors, StoredType};
 use crate::error::{InFile, require};
 use crate::{Result, progress};
 
 const LENGTH_BYTES: usize = 8;
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const OTHER_KIND: &str = "expected a safetensors or PyTorch file, got another kind of file";
 const NATIVE: [(Dtype, DType); 6] = [
     (Dtype::F32, DType::F32),
     (Dtype::F16, DType::F16),
@@ -24,19 +28,43 @@ const NATIVE: [(Dtype, DType); 6] = [
     (Dtype::BOOL, DType::Bool),
 ];
 
-pub(super) fn read(file: &Arc<Mapped>) -> Result<StoredTensors, String> {
-    let (header_bytes, header) = SafeTensors::read_metadata(file.bytes()).map_err(|error| {
-        let has_header = file.bytes().get(LENGTH_BYTES) == Some(&b'{');
-        match error {
-            _ if !has_header => {
-                "expected a safetensors or PyTorch file, got another kind of file".to_owned()
-            }
-            SafeTensorError::InvalidHeaderLength | SafeTensorError::MetadataIncompleteBuffer => {
-                "the file is cut or padded, perhaps by a download that did not finish".to_owned()
-            }
-            other => format!("the safetensors header is damaged: {other}"),
-        }
-    })?;
+/// The header, and the offset of the data after it.
+fn read_header(file: &InputFile, opening: &[u8]) -> Result<(Metadata, usize), String> {
+    const CUT: &str = "the file is cut or padded, perhaps by a download that did not finish";
+    let header_bytes = opening.first_chunk().map(|length| u64::from_le_bytes(*length));
+    let Some(header_bytes) = header_bytes.filter(|&bytes| bytes <= MAX_HEADER_BYTES) else {
+        return Err(describe_damage(opening, "it is too large"));
+    };
+    let data_start = LENGTH_BYTES + header_bytes as usize;
+    let Some(data_bytes) = file.bytes().checked_sub(data_start as u64) else {
+        return Err(if has_header(opening) { CUT } else { OTHER_KIND }.to_owned());
+    };
+    let mut text = vec![0; header_bytes as usize];
+    let read = file.read(|reader| reader.read_exact_at(&mut text, LENGTH_BYTES as u64));
+    read.flatten().map_err(|error| error.to_string())?;
+    let header: Metadata =
+        serde_json::from_slice(&text).map_err(|error| describe_damage(opening, error))?;
+    if header.data_len() as u64 == data_bytes {
+        Ok((header, data_start))
+    } else {
+        Err(CUT.to_owned())
+    }
+}
+
+fn has_header(opening: &[u8]) -> bool {
+    opening.get(LENGTH_BYTES) == Some(&b'{')
+}
+
+fn describe_damage(opening: &[u8], damage: impl Display) -> String {
+    if has_header(opening) {
+        format!("the safetensors header is damaged: {damage}")
+    } else {
+        OTHER_KIND.to_owned()
+    }
+}
+
+pub(super) fn read(file: &Arc<InputFile>, opening: &[u8]) -> Result<StoredTensors, String> {
+    let (header, data_start) = read_header(file, opening)?;
     let tensors = header.tensors().into_iter().map(|(name, info)| {
         let native = NATIVE.iter().find(|(theirs, _)| *theirs == info.dtype);
         let stored_type = match (info.dtype, native) {
@@ -47,8 +75,7 @@ pub(super) fn read(file: &Arc<Mapped>) -> Result<StoredTensors, String> {
             (Dtype::U8, _) => StoredType::U8,
             (other, _) => StoredType::Other(other.to_string()),
         };
-        let [start, end] =
-            [info.data_offsets.0, info.data_offsets.1].map(|at| LENGTH_BYTES + header_bytes + at);
+        let [start, end] = [info.data_offsets.0, info.data_offsets.1].map(|at| data_start + at);
         let stored = Stored::new(file, start..end, stored_type, info.shape.clone(), None);
         stored.map_err(|problem| format!("{name}: {problem}")).map(|stored| (name, stored))
     });

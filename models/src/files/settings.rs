@@ -1,17 +1,21 @@
 //! Text and JSON files, with errors that name the file and the key.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::{DecoderResult, UTF_8};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tensorhal_files::InputStream;
 
 use crate::error::InFile;
 use crate::{Error, Result};
 
 /// A text file in UTF-8, or in UTF-16 with a byte-order mark, as Windows saves one. The mark goes.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    decode_text(&std::fs::read(path).in_file(path)?, path)
+    let mut bytes = Vec::new();
+    InputStream::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).in_file(path)?;
+    decode_text(&bytes, path)
 }
 
 /// As [`read_text`], for the `bytes` that were read from `path`.
@@ -47,6 +51,12 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         Ok(Self { path: path.to_owned(), values: read_json(path)? })
+    }
+
+    /// As [`read`](Self::read), for a file that does not become an input, and so may be replaced.
+    pub(crate) fn glance_at(path: &Path) -> Option<Self> {
+        let text = decode_text(&std::fs::read(path).ok()?, path).ok()?;
+        Some(Self { path: path.to_owned(), values: serde_json::from_str(&text).ok()? })
     }
 
     pub(crate) fn error(&self, problem: impl std::fmt::Display) -> Error {

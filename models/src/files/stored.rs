@@ -1,14 +1,16 @@
 //! A tensor where it lies in a file.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use tensorhal::hal::MAX_RANK;
 use tensorhal::{Context, DType, Tensor};
+use tensorhal_files::InputFile;
 
-use super::{Mapped, StoredType};
+use super::StoredType;
+use super::strided::Runs;
+use crate::error::InFile;
 use crate::{Error, Result};
 
 /// A tensor is copied this much at a time, so that it is never in memory twice.
@@ -17,7 +19,7 @@ const BLOCK_BYTES: usize = 4 << 20;
 /// Every element lies within the file. Strides count elements.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
-    file: Arc<Mapped>,
+    file: Arc<InputFile>,
     stored_type: StoredType,
     shape: Vec<usize>,
     strides: Vec<usize>,
@@ -27,7 +29,7 @@ pub(crate) struct Stored {
 impl Stored {
     /// A view of the bytes `within` the file, or why it is not one. Without strides it is row-major.
     pub(super) fn new(
-        file: &Arc<Mapped>,
+        file: &Arc<InputFile>,
         within: Range<usize>,
         stored_type: StoredType,
         shape: Vec<usize>,
@@ -42,13 +44,13 @@ impl Stored {
             Self { file: file.clone(), stored_type, shape, strides, first_byte: within.start };
         let fits = stored.strides.len() == stored.shape.len()
             && within.start <= within.end
-            && within.end <= file.bytes().len()
+            && within.end as u64 <= file.bytes()
             && stored.span_bytes() <= within.len();
         if fits { Ok(stored) } else { Err("it reaches beyond its storage".to_owned()) }
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.file.path
+        self.file.path()
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
@@ -124,37 +126,27 @@ impl Stored {
             .collect()
     }
 
-    /// Calls `read` with the row-major bytes, as they are stored.
-    fn with_bytes<T>(&self, read: impl FnOnce(&[u8]) -> T) -> T {
-        let span = self.first_byte..self.first_byte + self.span_bytes();
-        let width = self.stored_type.bytes();
-        let mut bytes = Cow::Borrowed(&self.file.bytes()[span.clone()]);
-        if self.strides != row_major(&self.shape) {
-            let place = |mut index: usize| {
-                let mut place = 0;
-                for (size, stride) in self.shape.iter().zip(&self.strides).rev() {
-                    place += index % size * stride;
-                    index /= size;
-                }
-                place
-            };
-            bytes = (0..self.elements())
-                .flat_map(|index| &bytes[place(index) * width..][..width])
-                .copied()
-                .collect();
+    /// The row-major bytes, as they are stored. A `buffer` that is used again need not be allocated
+    /// or cleared again.
+    fn read<'a>(&self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+        let bytes = self.elements() * self.stored_type.bytes();
+        buffer.try_reserve_exact(bytes.saturating_sub(buffer.len())).in_file(self.path())?;
+        buffer.resize(bytes, 0);
+        if bytes > 0 {
+            let runs = Runs::new(&self.shape, &self.strides, self.stored_type.bytes());
+            let read = self.file.read(|reader| runs.read(reader, self.first_byte, buffer));
+            read.flatten().in_file(self.path())?;
         }
-        let result = read(&bytes);
-        self.file.release(span);
-        result
+        Ok(buffer)
     }
 
     /// `destination` is ND and has this shape.
     pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
         let dtype = self.dtype()?;
-        let upload = |block: &Self| {
-            block.with_bytes(|bytes| {
-                context.tensor_from_bytes(&block.shape, dtype, &self.stored_type.to_native(bytes))
-            })
+        let mut buffer = Vec::new();
+        let mut upload = |block: &Self| -> Result<Tensor> {
+            let bytes = self.stored_type.to_native(block.read(&mut buffer)?);
+            Ok(context.tensor_from_bytes(&block.shape, dtype, &bytes)?)
         };
         match self.strides[..] {
             [] => context.assign(destination, &upload(self)?)?,
@@ -186,23 +178,29 @@ impl Stored {
     pub(crate) fn for_each_value(&self, mut visit: impl FnMut(f64)) -> Result<()> {
         self.dtype()?;
         let blocks = if self.shape.is_empty() { vec![(0..1, self.clone())] } else { self.blocks() };
+        let mut buffer = Vec::new();
         for (_, block) in blocks {
-            block.with_bytes(|bytes| {
-                let elements = bytes.chunks_exact(self.stored_type.bytes());
-                elements.for_each(|element| visit(self.stored_type.value(element)));
-            });
+            let elements = block.read(&mut buffer)?.chunks_exact(self.stored_type.bytes());
+            elements.for_each(|element| visit(self.stored_type.value(element)));
         }
         Ok(())
     }
 
     /// Whether two tensors of one axis or more have the same type, shape and bits.
-    pub(crate) fn equals(&self, other: &Self) -> bool {
-        let is_same = |((_, own), (_, other)): (&(_, Self), (_, Self))| {
-            own.with_bytes(|own| other.with_bytes(|other| own == other))
-        };
-        (&self.stored_type, &self.shape) == (&other.stored_type, &other.shape)
-            && !self.shape.is_empty()
-            && self.blocks().iter().zip(other.blocks()).all(is_same)
+    pub(crate) fn equals(&self, other: &Self) -> Result<bool> {
+        if self.stored_type != other.stored_type
+            || self.shape != other.shape
+            || self.shape.is_empty()
+        {
+            return Ok(false);
+        }
+        let [mut own_buffer, mut other_buffer] = Default::default();
+        for ((_, own), (_, other)) in self.blocks().iter().zip(other.blocks()) {
+            if own.read(&mut own_buffer)? != other.read(&mut other_buffer)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -2,17 +2,18 @@
 //! a zip archive or, from before PyTorch 1.6, one after another.
 
 use std::collections::HashMap;
-use std::io::Cursor;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use tensorhal::DType;
 use tensorhal::hal::MAX_RANK;
+use tensorhal_files::{InputFile, Reader};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::pickle::{Parsed, Pickle, Value};
-use super::{Mapped, Stored, StoredTensors, StoredType};
+use super::{Stored, StoredTensors, StoredType, opening};
 use crate::Result;
 use crate::error::InFile;
 
@@ -23,6 +24,7 @@ const CUT: &str = "the file is cut or damaged, perhaps by a download that did no
 const BIG_ENDIAN: &str = "big-endian files are not supported";
 const MAX_NAME_BYTES: usize = 512;
 
+type Buffered<'a, 'file> = BufReader<&'a mut Reader<'file>>;
 type Storages = HashMap<String, Range<usize>>;
 
 pub(super) fn recognises(bytes: &[u8]) -> bool {
@@ -31,25 +33,25 @@ pub(super) fn recognises(bytes: &[u8]) -> bool {
 }
 
 pub(crate) struct TorchFile {
-    file: Arc<Mapped>,
+    file: Arc<InputFile>,
     pickle: Pickle,
     storages: Storages,
 }
 
 impl TorchFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        Self::read(Mapped::open(path)?)
+        let (file, opening) = opening::open(path)?;
+        Self::read(file, &opening)
     }
 
-    pub(super) fn read(file: Arc<Mapped>) -> Result<Self> {
-        let (pickle, storages) = match file.bytes() {
-            bytes if bytes.starts_with(ZIP_START) => read_archive(bytes),
-            bytes if recognises(bytes) => read_sequence(bytes),
-            _ => Err("expected a PyTorch file, got another kind of file".to_owned()),
+    pub(super) fn read(file: Arc<InputFile>, opening: &[u8]) -> Result<Self> {
+        let path = file.path();
+        if !recognises(opening) {
+            return Err("expected a PyTorch file, got another kind of file").in_file(path);
         }
-        .in_file(&file.path)?;
-        // Looking for each storage has brought in the pages around it.
-        file.release(0..file.bytes().len());
+        let parse = if opening.starts_with(ZIP_START) { read_archive } else { read_sequence };
+        let parsed = file.read(|reader| parse(BufReader::new(reader), file.bytes() as usize));
+        let (pickle, storages) = parsed.in_file(path)?.in_file(path)?;
         Ok(Self { file, pickle, storages })
     }
 
@@ -129,9 +131,13 @@ fn stored_type(name: &str) -> StoredType {
     }
 }
 
-fn read_archive(bytes: &[u8]) -> Parsed<(Pickle, Storages)> {
+fn cut(error: io::Error) -> String {
+    format!("{CUT} ({error})")
+}
+
+fn read_archive(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
     let damaged = |error| format!("{CUT} ({error})");
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
+    let mut archive = ZipArchive::new(&mut file).map_err(damaged)?;
     let mut entries = Storages::new();
     for index in 0..archive.len() {
         let entry = archive.by_index_raw(index).map_err(damaged)?;
@@ -139,32 +145,37 @@ fn read_archive(bytes: &[u8]) -> Parsed<(Pickle, Storages)> {
             return Err("the archive is compressed, so torch.save did not write it".to_owned());
         }
         let start = entry.data_start().ok_or(CUT)? as usize;
-        let end = start
-            .checked_add(entry.size() as usize)
-            .filter(|&end| end <= bytes.len())
-            .ok_or(CUT)?;
+        let end =
+            start.checked_add(entry.size() as usize).filter(|&end| end <= file_bytes).ok_or(CUT)?;
         // Everything is in one folder, which is named after the file.
         if let Some((_, name)) = entry.name().map_err(damaged)?.split_once('/') {
             entries.insert(name.to_owned(), start..end);
         }
     }
-    let contents = |name: &str| entries.get(name).map(|range| &bytes[range.clone()]);
-    if contents("byteorder").is_some_and(|order| order != b"little") {
-        return Err(BIG_ENDIAN.to_owned());
+    if let Some(entry) = entries.get("byteorder") {
+        let mut order = Vec::new();
+        contents(&mut file, entry)?.take(16).read_to_end(&mut order).map_err(cut)?;
+        if order != b"little" {
+            return Err(BIG_ENDIAN.to_owned());
+        }
     }
-    let pickle = contents("data.pkl");
-    let mut pickle = pickle.ok_or("expected a PyTorch file, got another kind of zip archive")?;
-    let pickle = Pickle::read(&mut pickle)?;
+    let entry = entries.get("data.pkl");
+    let entry = entry.ok_or("expected a PyTorch file, got another kind of zip archive")?;
+    let pickle = Pickle::read(&mut contents(&mut file, entry)?)?;
     let storages = entries
         .into_iter()
         .filter_map(|(name, range)| Some((name.strip_prefix("data/")?.to_owned(), range)));
     Ok((pickle, storages.collect()))
 }
 
+fn contents<File: Read + Seek>(mut file: File, entry: &Range<usize>) -> Parsed<io::Take<File>> {
+    file.seek(SeekFrom::Start(entry.start as u64)).map_err(cut)?;
+    Ok(file.take(entry.len() as u64))
+}
+
 /// Five pickles, the last of which lists the storages. Each then follows its number of elements.
-fn read_sequence(bytes: &[u8]) -> Parsed<(Pickle, Storages)> {
-    let mut rest = bytes;
-    let mut next = || Pickle::read(&mut rest);
+fn read_sequence(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
+    let mut next = || Pickle::read(&mut file);
     let (_magic, _version, system, pickle, keys) = (next()?, next()?, next()?, next()?, next()?);
     if system.root().get("little_endian").is_some_and(|flag| flag.to_json() == false) {
         return Err(BIG_ENDIAN.to_owned());
@@ -181,11 +192,15 @@ fn read_sequence(bytes: &[u8]) -> Parsed<(Pickle, Storages)> {
         if width == 0 {
             return Err("a storage has a type that is not supported".to_owned());
         }
-        let (count, data) = rest.split_first_chunk().ok_or(CUT)?;
-        let start = bytes.len() - data.len();
-        let length = (u64::from_le_bytes(*count) as usize).saturating_mul(width);
-        rest = data.get(length..).ok_or(CUT)?;
-        storages.insert((*key).to_owned(), start..start + length);
+        let mut count = [0; 8];
+        file.read_exact(&mut count).map_err(cut)?;
+        let start = file.stream_position().map_err(cut)? as usize;
+        let end = start.saturating_add((u64::from_le_bytes(count) as usize).saturating_mul(width));
+        if end > file_bytes {
+            return Err(CUT.to_owned());
+        }
+        file.seek_relative((end - start) as i64).map_err(cut)?;
+        storages.insert((*key).to_owned(), start..end);
     }
     Ok((pickle, storages))
 }

@@ -2,9 +2,12 @@
 
 mod hub;
 
+use std::collections::BTreeSet;
 use std::fmt;
-use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::path::{self, Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tensorhal_files::note_input;
 
 use crate::error::InFile;
 use crate::files::Settings;
@@ -12,26 +15,44 @@ use crate::{Error, Result};
 use hub::Repository;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Source {
+pub(crate) struct Source {
+    place: Place,
+    /// Absolute, as the working folder may change.
+    found: Arc<Mutex<BTreeSet<PathBuf>>>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
     Folder(PathBuf),
     Hub(Arc<Repository>),
 }
 
 impl Source {
     pub(crate) fn open(name: &Path) -> Result<Self> {
-        if name.is_dir() {
-            Ok(Self::Folder(name.to_owned()))
+        let place = if name.is_dir() {
+            Place::Folder(name.to_owned())
         } else if name.exists() {
-            Err(Error::in_file(name, "expected a model's folder, got a file"))
+            return Err(Error::in_file(name, "expected a model's folder, got a file"));
         } else {
             let repository = name.to_str().and_then(Repository::new);
-            let repository = repository.ok_or("there is no such folder").in_file(name)?;
-            Ok(Self::Hub(Arc::new(repository)))
-        }
+            Place::Hub(Arc::new(repository.ok_or("there is no such folder").in_file(name)?))
+        };
+        let source = Self { place, found: Arc::default() };
+        source.found().extend(source.folder().and_then(|folder| path::absolute(folder).ok()));
+        Ok(source)
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
-        if let Self::Folder(folder) = self { Some(folder) } else { None }
+        if let Place::Folder(folder) = &self.place { Some(folder) } else { None }
+    }
+
+    /// Its folder, and every file that has been found in it so far.
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        self.found().iter().cloned().collect()
+    }
+
+    fn found(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
+        self.found.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The file at `name` within the checkpoint, if there is one.
@@ -41,13 +62,19 @@ impl Source {
         if name.is_empty() || !parts.all(|part| matches!(part, Component::Normal(_))) {
             return Err(self.error(format_args!("{name:?} is not the name of a file within it")));
         }
-        match self {
-            // A link that leads nowhere is found, so that opening it says what is wrong.
-            Self::Folder(folder) => {
-                Ok(Some(folder.join(name)).filter(|path| path.symlink_metadata().is_ok()))
-            }
-            Self::Hub(repository) => repository.fetch(name),
+        let path = match &self.place {
+            Place::Folder(folder) => Some(folder.join(name)),
+            Place::Hub(repository) => repository.fetch(name)?,
+        };
+        let Some(path) = path else { return Ok(None) };
+        // Even an absent file is an input: an output of its name would change the model.
+        note_input(&path).in_file(&path)?;
+        // A link that leads nowhere is found, so that opening it says what is wrong.
+        if path.symlink_metadata().is_err() {
+            return Ok(None);
         }
+        self.found().extend(path::absolute(&path));
+        Ok(Some(path))
     }
 
     pub(crate) fn require(&self, name: &str) -> Result<PathBuf> {
@@ -59,9 +86,9 @@ impl Source {
     }
 
     pub(crate) fn lacks(&self, what: &str) -> Error {
-        match self {
-            Self::Folder(_) => Error::file(format!("{self} has no {what}")),
-            Self::Hub(repository) => repository.lacks(what),
+        match &self.place {
+            Place::Folder(_) => Error::file(format!("{self} has no {what}")),
+            Place::Hub(repository) => repository.lacks(what),
         }
     }
 
@@ -72,9 +99,9 @@ impl Source {
 
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(folder) => folder.display().fmt(f),
-            Self::Hub(repository) => f.write_str(&repository.name),
+        match &self.place {
+            Place::Folder(folder) => folder.display().fmt(f),
+            Place::Hub(repository) => f.write_str(&repository.name),
         }
     }
 }

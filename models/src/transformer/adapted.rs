@@ -1,6 +1,7 @@
 //! An adapter that is applied as the model runs.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use tensorhal::{Context, DType, Tensor};
 
@@ -15,6 +16,8 @@ pub(super) struct Adapted {
     pub(super) updates: BTreeMap<Part, Update>,
     /// The factors as they were stored.
     pub(super) weights: BTreeMap<String, Tensor>,
+    /// The adapter's folder and files.
+    pub(super) paths: Vec<PathBuf>,
 }
 
 /// A weight changes by `up · down`. Both are `f32`, as in PEFT, whatever the model's type.
@@ -79,7 +82,7 @@ impl Transformer {
             }
             adapted.updates.insert(part, update);
         }
-        self.adapted = adapted;
+        self.adapted = Adapted { paths: adapter.source.paths(), ..adapted };
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! Adds an adapter into the weights.
 
+use std::path::PathBuf;
+
 use tensorhal::{Context, DType, Tensor};
 
 use super::Transformer;
@@ -45,6 +47,7 @@ impl Transformer {
         base: impl Fn(&Self, Part) -> Result<Tensor>,
     ) -> Result<MergeReport> {
         require!(!self.adapted.updates.is_empty(), "the model has no adapter to merge");
+        self.merged_paths.append(&mut self.adapted.paths);
         let mut tally = Tally::default();
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
             let merged = add(&self.context, &base(self, part)?, update, self.dtype, &mut tally)?;
@@ -73,6 +76,10 @@ impl Transformer {
             );
         }
         Ok(MergeReport { lost_share })
+    }
+
+    pub(crate) fn merged_paths(&self) -> &[PathBuf] {
+        &self.merged_paths
     }
 
     /// The two share their memory until the caller replaces one.

@@ -16,6 +16,7 @@ mod rules;
 mod sampling;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use tensorhal::{Context, DType, Tensor};
 
@@ -47,6 +48,8 @@ pub struct Transformer {
     /// rounding the sum would change an export.
     offset_gammas: BTreeMap<Part, Tensor>,
     adapted: adapted::Adapted,
+    /// The folders and files of the adapters that were merged, which an export must not replace.
+    merged_paths: Vec<PathBuf>,
 }
 
 impl Transformer {
@@ -61,6 +64,7 @@ impl Transformer {
             parameters: BTreeMap::new(),
             offset_gammas: BTreeMap::new(),
             adapted: adapted::Adapted::default(),
+            merged_paths: Vec::new(),
         })
     }
 

@@ -61,7 +61,7 @@ pub(crate) fn open(folder: &Path) -> Result<Checkpoint> {
     }
     let dtype = recipes[&(Part::WordEmbeddings, Kind::Weight)].pieces[0].dtype()?;
     Ok(Checkpoint {
-        source: Source::Folder(folder.to_owned()),
+        source: Source::open(folder)?,
         config,
         dtype,
         qkv_order: QkvOrder::Interleaved,

@@ -6,6 +6,7 @@
 mod value;
 
 use std::collections::HashMap;
+use std::io::{BufRead, Read, Take};
 
 pub(crate) use value::Value;
 
@@ -44,13 +45,18 @@ pub(super) struct Pickle {
 }
 
 impl Pickle {
-    /// Reads one pickle from the start of `bytes`, and leaves what follows it.
-    pub(super) fn read(bytes: &mut &[u8]) -> Parsed<Self> {
-        let allowed = &bytes[..bytes.len().min(MAX_BYTES)];
-        let mut machine = Machine { rest: allowed, ..Machine::default() };
+    /// Reads one pickle from `input`, and leaves what follows it.
+    pub(super) fn read(input: &mut dyn BufRead) -> Parsed<Self> {
+        let mut machine = Machine {
+            rest: input.take(MAX_BYTES as u64),
+            taken: Vec::new(),
+            nodes: Vec::new(),
+            stack: Vec::new(),
+            marks: Vec::new(),
+            memo: HashMap::new(),
+        };
         for _ in 0..MAX_INSTRUCTIONS {
             if let Some(root) = machine.step()? {
-                *bytes = &bytes[allowed.len() - machine.rest.len()..];
                 return Ok(Self { nodes: machine.nodes, root });
             }
         }
@@ -66,16 +72,17 @@ impl Pickle {
     }
 }
 
-#[derive(Default)]
 struct Machine<'a> {
-    rest: &'a [u8],
+    rest: Take<&'a mut dyn BufRead>,
+    /// The bytes that were read last.
+    taken: Vec<u8>,
     nodes: Vec<Node>,
     stack: Vec<usize>,
     marks: Vec<usize>,
     memo: HashMap<usize, usize>,
 }
 
-impl<'a> Machine<'a> {
+impl Machine<'_> {
     /// Gives the result once the pickle has ended.
     fn step(&mut self) -> Parsed<Option<usize>> {
         let empty = |call| Node::Object { call, state: None, items: Vec::new() };
@@ -178,10 +185,13 @@ impl<'a> Machine<'a> {
         Ok(())
     }
 
-    fn take(&mut self, count: usize) -> Parsed<&'a [u8]> {
-        self.rest
-            .split_off(..count)
-            .ok_or_else(|| format!("the pickle is cut, or is over {} MiB", MAX_BYTES >> 20))
+    fn take(&mut self, count: usize) -> Parsed<&[u8]> {
+        self.taken.clear();
+        if count as u64 > self.rest.limit() {
+            return Err(cut());
+        }
+        let read = (&mut self.rest).take(count as u64).read_to_end(&mut self.taken);
+        if read.map_err(|error| error.to_string())? == count { Ok(&self.taken) } else { Err(cut()) }
     }
 
     fn number(&mut self, width: usize) -> Parsed<usize> {
@@ -189,13 +199,16 @@ impl<'a> Machine<'a> {
     }
 
     /// Bytes that follow their count, which is `width` bytes long.
-    fn counted(&mut self, width: usize) -> Parsed<&'a [u8]> {
-        self.number(width).and_then(|count| self.take(count))
+    fn counted(&mut self, width: usize) -> Parsed<&[u8]> {
+        let count = self.number(width)?;
+        self.take(count)
     }
 
     fn line(&mut self) -> Parsed<String> {
-        let length = self.rest.iter().position(|&byte| byte == b'\n').unwrap_or(self.rest.len());
-        Ok(format!("{:.100}", String::from_utf8_lossy(&self.take(length + 1)?[..length])))
+        self.taken.clear();
+        self.rest.read_until(b'\n', &mut self.taken).map_err(|error| error.to_string())?;
+        let line = self.taken.strip_suffix(b"\n").ok_or_else(cut)?;
+        Ok(format!("{:.100}", String::from_utf8_lossy(line)))
     }
 
     fn top(&self) -> Parsed<usize> {
@@ -214,6 +227,10 @@ impl<'a> Machine<'a> {
         let count = self.marks.pop().and_then(|mark| self.stack.len().checked_sub(mark));
         self.last(count.ok_or_else(underflow)?)
     }
+}
+
+fn cut() -> String {
+    format!("the pickle is cut, or is over {} MiB", MAX_BYTES >> 20)
 }
 
 fn underflow() -> String {

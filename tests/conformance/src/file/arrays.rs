@@ -1,7 +1,6 @@
 //! Reads and writes named arrays in the safetensors format.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensorError};
 use tensorhal::DType;
-use tensorhal_files::write_whole;
+use tensorhal_files::{InputFile, write_whole};
 
 use crate::array::check_host_room;
 use crate::{Array, Error, Result};
@@ -29,18 +28,18 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// An open file whose header has been read, and agrees with the file's size.
 pub(super) struct ArrayFile {
-    file: File,
+    file: InputFile,
     header: Metadata,
 }
 
 impl ArrayFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path)?;
+        let file = InputFile::open(path)?;
         let refuse = |actual: &str| {
             Err(Error::Invalid(format!("expected a safetensors file, got {actual}")))
         };
         let mut start = Vec::new();
-        (&file).take(LENGTH_BYTES).read_to_end(&mut start)?;
+        file.read(|reader| reader.take(LENGTH_BYTES).read_to_end(&mut start))??;
         let header_bytes = match start[..].try_into().map(u64::from_le_bytes) {
             _ if start.is_empty() => return refuse("an empty file"),
             _ if start == b"version " => return refuse("a Git LFS pointer; run `git lfs pull`"),
@@ -48,17 +47,16 @@ impl ArrayFile {
             Ok(_) => return refuse("another kind of file"),
             Err(_) => return refuse(&format!("only {} bytes", start.len())),
         };
-        let mut text = Vec::new();
-        (&file).take(header_bytes).read_to_end(&mut text)?;
-        if (text.len() as u64) < header_bytes {
+        let Some(found) = file.bytes().checked_sub(LENGTH_BYTES + header_bytes) else {
             return refuse("one that is cut within its header");
-        }
+        };
+        let mut text = vec![0; header_bytes as usize];
+        file.read(|reader| reader.read_exact_at(&mut text, LENGTH_BYTES))??;
         let header: Metadata = match serde_json::from_slice(&text) {
             Ok(header) => header,
             Err(error) => return refuse(&format!("one with a damaged header ({error})")),
         };
         let described = header.data_len() as u64;
-        let found = file.metadata()?.len().saturating_sub(LENGTH_BYTES + header_bytes);
         if described != found {
             let sizes =
                 format!("its header describes {described} bytes of data, and it has {found}");
@@ -72,11 +70,11 @@ impl ArrayFile {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
-    /// Reads the rest of the file, so it can be called only once.
     pub(super) fn read_arrays(&self) -> Result<Vec<(String, Array)>> {
         check_host_room(self.header.data_len())?;
         let mut data = vec![0; self.header.data_len()];
-        (&self.file).read_exact(&mut data)?;
+        let start = self.file.bytes() - data.len() as u64;
+        self.file.read(|reader| reader.read_exact_at(&mut data, start))??;
         let (data, mut arrays) = (Arc::new(data), Vec::new());
         for (name, info) in self.header.tensors() {
             let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {

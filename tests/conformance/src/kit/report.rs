@@ -166,7 +166,7 @@ impl Report {
         let Failure { name, case: Some(case), .. } = failure else { return Ok(None) };
         let (device, seed) = (self.device.replace(':', "-"), self.seed);
         let path = folder.as_ref().join(format!("{device}-{name}-seed{seed}.safetensors"));
-        std::fs::create_dir_all(folder)?;
+        tensorhal_files::create_folder(folder.as_ref())?;
         case.save(&path)?;
         Ok(Some(path))
     }

@@ -1,0 +1,56 @@
+//! The folder that an export goes to, and what may be replaced there.
+
+use std::path::{Path, PathBuf};
+
+use tensorhal_files::{FolderDraft, Inputs};
+
+use crate::error::InFile;
+use crate::files::Settings;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(super) struct Destination {
+    pub(super) folder: PathBuf,
+    pub(super) overwrites: bool,
+}
+
+impl Destination {
+    /// A draft of the folder, unless committing it would lose what must be kept.
+    pub(super) fn draft(&self, sources: &[PathBuf]) -> Result<FolderDraft> {
+        let draft = FolderDraft::create(&self.folder).in_file(&self.folder)?;
+        self.check_replaceable(&draft, sources)?;
+        Ok(draft)
+    }
+
+    /// Checks again, as the folder may have been filled while the draft was written.
+    pub(super) fn commit(&self, draft: FolderDraft, sources: &[PathBuf]) -> Result<()> {
+        self.check_replaceable(&draft, sources)?;
+        draft.commit().in_file(&self.folder)
+    }
+
+    fn check_replaceable(&self, draft: &FolderDraft, sources: &[PathBuf]) -> Result<()> {
+        let Self { folder, overwrites } = self;
+        if draft.is_vacant().in_file(folder)? {
+            return Ok(());
+        }
+        let mut inputs = Inputs::default();
+        sources.iter().filter(|source| source.exists()).for_each(|source| inputs.add(source));
+        inputs.check_spared(folder).in_file(folder)?;
+        if !overwrites {
+            let problem = "it exists already, and overwriting it was not asked for";
+            return Err(Error::in_file(folder, problem));
+        }
+        if !holds_model(draft.target()) {
+            let problem = "it exists and is not a model's folder, so it is not overwritten";
+            return Err(Error::in_file(folder, problem));
+        }
+        // Last, because these search the folder, and any other kind of folder may be vast.
+        inputs.check_contents_spared(draft.target()).in_file(folder)?;
+        draft.check_spares_inputs().in_file(folder)
+    }
+}
+
+/// Many programs have a `config.json`, so that name alone does not make a model's folder.
+fn holds_model(folder: &Path) -> bool {
+    Settings::glance_at(&folder.join("config.json")).is_some_and(|found| found.is_set("model_type"))
+}

@@ -1,0 +1,37 @@
+//! The first bytes of a file, which tell its format.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use tensorhal_files::InputFile;
+
+use crate::error::InFile;
+use crate::{Error, Result};
+
+const OPENING_BYTES: u64 = 1024;
+
+/// A file of tensors and its opening. Refuses, by name, what is commonly found in its place.
+pub(super) fn open(path: &Path) -> Result<(Arc<InputFile>, Vec<u8>)> {
+    let file = InputFile::open(path).in_file(path)?;
+    let mut opening = Vec::new();
+    let read = file.read(|reader| reader.take(OPENING_BYTES).read_to_end(&mut opening));
+    read.flatten().in_file(path)?;
+    match impostor(&opening) {
+        Some(kind) => Err(Error::in_file(path, format_args!("expected tensors, got {kind}"))),
+        None => Ok((Arc::new(file), opening)),
+    }
+}
+
+fn impostor(opening: &[u8]) -> Option<&'static str> {
+    let text = opening.trim_ascii_start().to_ascii_lowercase();
+    if opening.is_empty() {
+        Some("an empty file, perhaps from a download that did not finish")
+    } else if text.starts_with(b"version https://git-lfs") {
+        Some("a Git LFS pointer; run `git lfs pull`")
+    } else if text.starts_with(b"<!doc") || text.starts_with(b"<html") {
+        Some("a web page, perhaps from a download that failed")
+    } else {
+        None
+    }
+}
