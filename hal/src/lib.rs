@@ -80,6 +80,8 @@ mod device;
 mod driver;
 mod dtype;
 mod error;
+#[doc(hidden)]
+pub mod fork;
 mod format;
 mod fusion;
 mod interop;

@@ -153,12 +153,12 @@ impl Context {
 
     /// Waits for queued work, then returns the pool's idle blocks to the device.
     pub fn release_memory(&self) -> Result<()> {
-        self.operation("release_memory", || self.runtime.queue().release_idle(0))
+        self.operation("release_memory", || self.runtime.queue()?.release_idle(0))
     }
 
     /// Waits for all queued work and reports its failures.
     pub fn synchronize(&self) -> Result<()> {
-        self.operation("synchronize", || self.runtime.queue().synchronize())
+        self.operation("synchronize", || self.runtime.queue()?.synchronize())
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {

@@ -20,7 +20,7 @@ impl Context {
     pub(crate) fn dispatch_primitive(&self, call: Call<'_>) -> Result<()> {
         self.check_ownership(call.operands())?;
         if call.operands().any(Tensor::is_empty) {
-            return self.runtime().queue().check_indices(call);
+            return self.runtime().queue()?.check_indices(call);
         }
         self.routed(call, || {
             self.with_safe_inputs(call, |call| match self.offer(call)? {
@@ -39,7 +39,7 @@ impl Context {
     ) -> Result<()> {
         self.check_ownership(call.operands())?;
         if call.outputs[0].is_empty() {
-            return self.runtime().queue().check_indices(call);
+            return self.runtime().queue()?.check_indices(call);
         }
         self.routed(call, || {
             if self.fusions().contains(fusion) && !call.operands().any(Tensor::is_empty) {
@@ -50,7 +50,7 @@ impl Context {
                     }
                 }
             }
-            self.runtime().queue().check_indices(call)?;
+            self.runtime().queue()?.check_indices(call)?;
             decompose().map(|()| Route::Decomposed)
         })
     }
@@ -89,7 +89,7 @@ impl Context {
         };
         let name = call.op.name();
         let reason: Arc<str> = refusal.to_string().into();
-        self.runtime().queue().remember_refusal(call, self.precision(), reason.clone())?;
+        self.runtime().queue()?.remember_refusal(call, self.precision(), reason.clone())?;
         if self.runtime().is_first_fallback(name) {
             log::warn!("{} refused {name} ({reason}), so it takes a slower route", self.device());
         }
@@ -98,7 +98,7 @@ impl Context {
 
     fn launch_native_or_converted(&self, call: Call<'_>) -> Result<Offered> {
         let launch = |call: Call<'_>| {
-            self.runtime().queue().launch(call, self.precision(), self.is_blocking())
+            self.runtime().queue()?.launch(call, self.precision(), self.is_blocking())
         };
         match launch(call)? {
             None => Ok(Ok(Route::Native)),
@@ -140,7 +140,7 @@ impl Context {
                 Some(custom) => host.run_closure(custom, mirrored).map(drop),
                 None => host.dispatch_primitive(mirrored),
             };
-            self.runtime().queue().mirror_on(host.runtime(), call, run)
+            self.runtime().queue()?.mirror_on(host.runtime(), call, run)
         })?;
         self.route_log().note_decline(name, reason, Route::Host);
         Ok(Route::Host)

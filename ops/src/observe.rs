@@ -154,7 +154,7 @@ impl Watch {
             parents: &RUNNING.with_borrow(Vec::clone),
             context: &unobserved,
         };
-        let wait = || context.runtime().queue().synchronize();
+        let wait = || context.runtime().queue()?.synchronize();
         wait()?;
         self.observers.iter().try_for_each(|observer| observer.before(&event))?;
 
@@ -165,7 +165,7 @@ impl Watch {
         drop(running);
 
         let kernel = match route {
-            Route::Native => context.runtime().queue().kernel_name(call, context.precision()),
+            Route::Native => context.runtime().queue()?.kernel_name(call, context.precision()),
             _ => None,
         };
         let finish = Finish { route, kernel, start, time };

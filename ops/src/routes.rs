@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::runtime::lock;
+use tensorhal_hal::fork::Process;
+
+use crate::runtime::lock_unless_orphaned;
 
 /// Reasons may quote shapes, so their number is unbounded.
 const MAX_DECLINES: usize = 64;
@@ -85,10 +87,16 @@ pub struct Decline {
     pub count: u64,
 }
 
-#[derive(Default)]
 pub(crate) struct RouteLog {
     counts: [AtomicU64; 4],
     declines: Mutex<Vec<Decline>>,
+    made_in: Process,
+}
+
+impl Default for RouteLog {
+    fn default() -> Self {
+        Self { counts: Default::default(), declines: Mutex::default(), made_in: Process::current() }
+    }
 }
 
 impl RouteLog {
@@ -97,7 +105,7 @@ impl RouteLog {
     }
 
     pub(crate) fn note_decline(&self, operation: &'static str, reason: &str, route: Route) {
-        let mut declines = lock(&self.declines);
+        let Some(mut declines) = lock_unless_orphaned(&self.declines, self.made_in) else { return };
         let same = |seen: &&mut Decline| {
             seen.operation == operation && seen.route == route && seen.reason == reason
         };
@@ -114,6 +122,6 @@ impl RouteLog {
     }
 
     pub(crate) fn declines(&self) -> Vec<Decline> {
-        lock(&self.declines).clone()
+        lock_unless_orphaned(&self.declines, self.made_in).as_deref().cloned().unwrap_or_default()
     }
 }

@@ -14,6 +14,8 @@ mod dispatch;
 mod drivers;
 mod extremes;
 mod foreign;
+#[cfg(unix)]
+mod fork;
 mod host_copies;
 mod indices;
 mod layers;

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use libloading::Library;
 use once_cell::sync::OnceCell;
+use tensorhal_hal::fork::Process;
 use tensorhal_hal::{Error, Result};
 
 use crate::installation::{INSTALL_OPERATORS, Installation};
@@ -22,6 +23,7 @@ pub(crate) struct Cann {
     pub(crate) runtime: Runtime,
     pub(crate) descriptors: Descriptors,
     operators: Vec<&'static Library>,
+    started_in: Process,
 }
 
 /// The two phases of an operator.
@@ -35,7 +37,9 @@ impl Cann {
     /// A failure is not remembered, so a later call may still succeed.
     pub(crate) fn get() -> Result<&'static Self> {
         static CANN: OnceCell<Cann> = OnceCell::new();
-        CANN.get_or_try_init(|| Self::load(&Installation::find()?))
+        let cann = CANN.get_or_try_init(|| Self::load(&Installation::find()?))?;
+        cann.started_in.require_for("CANN")?;
+        Ok(cann)
     }
 
     fn load(files: &Installation) -> Result<Self> {
@@ -48,6 +52,7 @@ impl Cann {
                 descriptors: Descriptors::find_in(open(&files.descriptors)?)
                     .map_err(|error| unusable(&files.descriptors, &error))?,
                 operators: files.operators.iter().map(|path| open(path)).collect::<Result<_>>()?,
+                started_in: Process::current(),
             }
         };
         for path in &files.extra_operators {

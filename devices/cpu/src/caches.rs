@@ -1,7 +1,5 @@
 //! The sizes of the processor's caches, which decide how work is cut into blocks.
 
-use std::sync::LazyLock;
-
 /// In bytes. A cache that several logical processors share counts as one's part of it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caches {
@@ -15,9 +13,10 @@ impl Caches {
     const MODEST: Self = Self { second_level: 512 << 10, last_level: 4 << 20 };
 
     pub(crate) fn of_this_processor() -> Self {
-        // Under a hypervisor, each question takes microseconds.
-        static CACHES: LazyLock<Caches> = LazyLock::new(|| detect().unwrap_or(Caches::MODEST));
-        *CACHES
+        // Under a hypervisor, each question takes microseconds. One answer for all threads would
+        // need a lock, which a fork could leave held.
+        thread_local!(static CACHES: Caches = detect().unwrap_or(Caches::MODEST));
+        CACHES.with(|caches| *caches)
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use tensorhal_hal::fork::Process;
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 /// How long an idle worker stays awake.
@@ -26,7 +27,23 @@ pub(crate) struct ThreadPool {
     threads: usize,
     shared: Arc<Shared>,
     /// Started when first needed. The lock also keeps jobs from overlapping.
-    workers: Mutex<Vec<JoinHandle<()>>>,
+    workers: Mutex<Workers>,
+}
+
+struct Workers {
+    handles: Vec<JoinHandle<()>>,
+    process: Process,
+}
+
+impl Workers {
+    /// A forked child has none of its parent's threads, and may neither join nor detach them.
+    fn in_this_process(&mut self) -> &mut Vec<JoinHandle<()>> {
+        if !self.process.is_current() {
+            self.handles.drain(..).for_each(std::mem::forget);
+            self.process = Process::current();
+        }
+        &mut self.handles
+    }
 }
 
 #[derive(Default)]
@@ -88,7 +105,8 @@ impl Job<'_> {
 
 impl ThreadPool {
     pub(crate) fn new(threads: usize) -> Self {
-        Self { threads, shared: Arc::default(), workers: Mutex::default() }
+        let workers = Workers { handles: Vec::new(), process: Process::current() };
+        Self { threads, shared: Arc::default(), workers: Mutex::new(workers) }
     }
 
     pub(crate) fn threads(&self) -> usize {
@@ -131,6 +149,7 @@ impl ThreadPool {
     fn run_together(&self, job: &Job<'_>) {
         let helpers = job.shares.len() - 1;
         let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
+        let workers = workers.in_this_process();
         while workers.len() < helpers {
             let (shared, seat) = (self.shared.clone(), workers.len() + 1);
             let builder = thread::Builder::new().name(format!("tensorhal-{seat}"));
@@ -192,7 +211,8 @@ fn relax(spins: &mut u32) -> bool {
 impl Drop for ThreadPool {
     fn drop(&mut self) {
         self.shared.stopping.store(true, Release);
-        for worker in self.workers.get_mut().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        let workers = self.workers.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for worker in workers.in_this_process().drain(..) {
             worker.thread().unpark();
             // A worker catches every panic of a job, so it has none to report.
             let _ = worker.join();

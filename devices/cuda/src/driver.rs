@@ -1,5 +1,8 @@
 //! Finds and opens GPUs.
 
+use std::sync::OnceLock;
+
+use tensorhal_hal::fork::Process;
 use tensorhal_hal::{Device, Driver, Error, ErrorKind, Result};
 
 use crate::device::CudaDevice;
@@ -50,6 +53,8 @@ impl Driver for CudaDriver {
                 .map_err(|reason| absent(format_args!("no GPU was found ({reason}); {hint}")))?
                 .adopt();
         }
+        static STARTED_IN: OnceLock<Process> = OnceLock::new();
+        STARTED_IN.get_or_init(Process::current).require_for("CUDA")?;
         let (mut version, mut count) = (0, 0);
         // SAFETY: The driver has been loaded, and the pointers are to live variables.
         unsafe {

@@ -69,7 +69,7 @@ impl Context {
         let inputs: Vec<_> = checked.iter().map(Some).collect();
         let call = Call { op: definition.op, inputs: &inputs, outputs, custom: Some(definition) };
         if outputs.iter().all(|output| output.is_empty()) {
-            return self.runtime().queue().check_indices(call);
+            return self.runtime().queue()?.check_indices(call);
         }
         self.routed(call, || {
             self.with_safe_inputs(call, |call| self.route_custom(definition, call))
@@ -119,7 +119,7 @@ impl Context {
             Error::new(ErrorKind::Unsupported, "the host does not lend its memory")
         })?;
         let scattered = OperandSet::matching(call.operands(), |operand| !operand.is_contiguous());
-        self.with_converted(call, scattered, |call| self.runtime().queue().lend(call, closure))?;
+        self.with_converted(call, scattered, |call| self.runtime().queue()?.lend(call, closure))?;
         if scattered.is_empty() {
             return Ok(Route::Native);
         }
@@ -129,7 +129,7 @@ impl Context {
     }
 
     fn decompose_custom(&self, decompose: &Decomposition, call: Call<'_>) -> Result<Route> {
-        self.runtime().queue().check_indices(call)?;
+        self.runtime().queue()?.check_indices(call)?;
         let inputs: Vec<_> = call.inputs.iter().flatten().copied().collect();
         for (number, (result, output)) in
             decompose(self, &inputs)?.iter().zip(call.outputs).enumerate()

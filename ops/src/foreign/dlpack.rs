@@ -76,7 +76,7 @@ impl Context {
             let dtype = dlpack_type(tensor.dtype())
                 .ok_or_else(|| check::wrong_dtype("tensor", "that DLPack has", tensor.dtype()))?;
             // SAFETY: The caller vouches for the stream.
-            unsafe { self.runtime().queue().hand_over(tensor, stream) }?;
+            unsafe { self.runtime().queue()?.hand_over(tensor, stream) }?;
             Ok(lend(tensor, strides, device, dtype, kind))
         })
     }

@@ -44,7 +44,7 @@ impl Context {
     /// Give it to whoever produces a tensor for this device, as in `__dlpack__(stream=…)`, so that
     /// it makes this queue wait for its work.
     pub fn stream(&self) -> Option<u64> {
-        self.runtime().queue().stream()
+        self.runtime().queue().ok()?.stream()
     }
 
     /// The ND tensor `desc`, whose first element lies at `address` in memory that the device did
@@ -93,7 +93,7 @@ impl Context {
         if span > 0 && !(is_valid && address.is_multiple_of(width)) {
             return refuse("address", &format!("a multiple of {width}"), format!("{address:#x}"));
         }
-        self.runtime().queue().limit_retired()?;
+        self.runtime().queue()?.limit_retired()?;
 
         // Kernels learn a tensor's alignment from its offset into an aligned block.
         let offset = address % ALIGNMENT;

@@ -85,7 +85,7 @@ impl Context {
             if weight.is_empty() || weight.format() == Format::Packed {
                 return self.alias(weight);
             }
-            let packing = self.runtime().queue().packing(weight.desc());
+            let packing = self.runtime().queue()?.packing(weight.desc());
             let Some(packing) = packing else { return self.alias(weight) };
             let desc = TensorDesc::packed(weight.dtype(), weight.shape(), packing)?;
             let packed = Tensor::allocate(self.runtime(), desc)?;

@@ -52,7 +52,11 @@ impl Context {
         let indices = self.cast(indices, DType::I64)?;
         // An index beyond its axis could still give a place within the span.
         let inputs = [Some(x), Some(&indices)];
-        self.runtime().queue().check_indices(Call::new(Op::gather_elements(axis), &inputs, &[]))?;
+        self.runtime().queue()?.check_indices(Call::new(
+            Op::gather_elements(axis),
+            &inputs,
+            &[],
+        ))?;
 
         let strides = x.strides().expect("the tensor is ND");
         // Small tensors are summed first, so that only two passes are of the full size.

@@ -20,7 +20,7 @@ impl Queue<'_> {
     pub(crate) fn read<T: Pod>(&self, tensor: &Tensor) -> Result<Vec<T>> {
         let bytes = tensor.desc().span_bytes();
         if let Some(host) = self.runtime().host().filter(|_| bytes >= PROBE_BYTES) {
-            host.queue().probe(bytes)?;
+            host.queue()?.probe(bytes)?;
         }
         let mut values = bytemuck::try_zeroed_vec(bytes / size_of::<T>()).map_err(|()| {
             Error::new(ErrorKind::OutOfMemory, format_args!("no host memory for {bytes} bytes"))
@@ -49,7 +49,7 @@ impl Queue<'_> {
             let mirror = Tensor::allocate(host, tensor.desc().clone().at_offset(0))?;
             if is_read {
                 let bytes = self.recall_or_read(tensor)?;
-                host.queue().upload(&mirror, &bytes)?;
+                host.queue()?.upload(&mirror, &bytes)?;
             }
             Ok(mirror)
         };
@@ -65,7 +65,7 @@ impl Queue<'_> {
         run(Call { inputs: &input_slots, outputs: &Vec::from_iter(&outputs), ..call })?;
 
         for (mirror, output) in outputs.iter().zip(call.outputs) {
-            let bytes = host.queue().read(mirror)?;
+            let bytes = host.queue()?.read(mirror)?;
             self.upload(output, &bytes)?;
         }
         Ok(())

@@ -7,6 +7,7 @@
 //! which are never held across a call. Dropping a tensor never takes a queue's.
 
 mod custom;
+mod fork;
 mod host;
 mod host_copy;
 mod indices;
@@ -21,6 +22,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tensorhal_hal::{Device, DeviceInfo, Platform, Result};
 
 pub use custom::{HostInput, HostOutput, Threads};
+use fork::Inheritance;
+pub(crate) use fork::lock_unless_orphaned;
 use plans::Plans;
 pub(crate) use plans::{OperandSet, Refusal, is_single_step_copy};
 pub use pool::MemoryUsage;
@@ -36,7 +39,9 @@ pub(crate) struct Runtime {
     plans: Mutex<Plans>,
     pool: Mutex<Pool>,
     retired: Mutex<Vec<Retired>>,
-    device: Box<dyn Device>,
+    /// Shared only so that it can be leaked.
+    device: Arc<dyn Device>,
+    inheritance: Inheritance,
     host: Option<Arc<Runtime>>,
     fallbacks_seen: Mutex<Vec<&'static str>>,
 }
@@ -50,7 +55,8 @@ impl Runtime {
             plans: Mutex::default(),
             pool: Mutex::default(),
             retired: Mutex::default(),
-            device,
+            device: device.into(),
+            inheritance: Inheritance::new(),
             host,
             fallbacks_seen: Mutex::default(),
         })
@@ -73,12 +79,13 @@ impl Runtime {
     }
 
     pub(crate) fn memory(&self) -> MemoryUsage {
-        lock(&self.pool).usage()
+        if self.is_lost() { MemoryUsage::default() } else { lock(&self.pool).usage() }
     }
 
-    /// Waits until no other thread is using the device.
-    pub(crate) fn queue(&self) -> Queue<'_> {
-        Queue::new(self)
+    /// Waits until no other thread is using the device. Fails if it was [lost in a fork](fork).
+    pub(crate) fn queue(&self) -> Result<Queue<'_>> {
+        self.refuse_if_lost()?;
+        Ok(Queue::new(self))
     }
 
     pub(crate) fn operation<T>(&self, name: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -98,9 +105,12 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
+        if self.is_lost() {
+            return self.abandon();
+        }
         // The first wait may only report an earlier kernel's fault. If the second fails too, work
         // may still be running, and leaking its memory and its kernels is the safe course.
-        let mut queue = self.queue();
+        let mut queue = Queue::new(self);
         match queue.release_idle(0).or_else(|_| queue.release_idle(0)) {
             Ok(()) => custom::drop_kernels(&*self.device, queue.take_plans()),
             Err(error) => {

@@ -35,6 +35,7 @@ pub(super) enum Owner {
 
 impl Storage {
     pub(crate) fn allocate(runtime: &Arc<Runtime>, bytes: usize) -> Result<Self> {
+        runtime.refuse_if_lost()?;
         let owner = if bytes == 0 {
             Owner::Nobody
         } else {
@@ -43,7 +44,7 @@ impl Storage {
             let idle = lock(&runtime.pool).take(size);
             Owner::Pool(match idle {
                 Some(memory) => Block { memory, size },
-                None => runtime.queue().allocate(bytes)?,
+                None => runtime.queue()?.allocate(bytes)?,
             })
         };
         Ok(Self::new(runtime, owner, bytes))
@@ -107,6 +108,8 @@ impl Drop for Storage {
         // The host has finished its work on it, and so has anyone who has called a deleter.
         let may_be_in_use = self.is_shared() && self.runtime.platform != Platform::Host;
         match std::mem::replace(&mut self.owner, Owner::Nobody) {
+            // A keeper's deleter might call the vendor's library.
+            owner if self.runtime.is_lost() => std::mem::forget(owner),
             owner if may_be_in_use => {
                 let was_exported = *self.is_exported.get_mut();
                 lock(&self.runtime.retired).push(Retired {

@@ -38,7 +38,7 @@ impl Context {
 
     fn upload(&self, desc: TensorDesc, bytes: &[u8]) -> Result<Tensor> {
         let tensor = Tensor::allocate(self.runtime(), desc)?;
-        self.runtime().queue().upload(&tensor, bytes)?;
+        self.runtime().queue()?.upload(&tensor, bytes)?;
         Ok(tensor)
     }
 
@@ -85,7 +85,7 @@ impl Tensor {
 
     pub(super) fn download<T: Pod>(&self) -> Result<Vec<T>> {
         let contiguous = self.context().contiguous(self)?;
-        self.runtime().queue().read(&contiguous)
+        self.runtime().queue()?.read(&contiguous)
     }
 
     /// For the copies that reading needs, which no caller's policy or counts should concern.
