@@ -133,10 +133,13 @@ fn a_cache_with_no_record_of_absences_serves_offline_with_one_warning() {
 fn a_file_that_the_hub_listed_is_missed_offline() {
     let hub = Hub::new();
     assert_embedded(&hub.embed(&[]), &[]);
-    fs::remove_file(hub.cached(&format!("snapshots/{COMMIT}/{MODULES}"))).unwrap();
-    hub.embed(&[OFFLINE]).assert_refused(&["has a modules.json that is not in the cache"]);
+    fs::remove_file(hub.cached(&format!("snapshots/{COMMIT}/tokenizer_config.json"))).unwrap();
+    hub.embed(&[OFFLINE]).assert_refused(&["has a tokenizer_config.json that is not in the cache"]);
+    let export = hub.run(&format!("{OFFLINE} export owner/tiny --out copy"));
+    assert!(export.status == 0 && export.stderr.contains("left out"), "{}", export.stderr);
     hub.set(|_, _| Reply::status(503));
-    hub.embed(&[NO_RETRY]).assert_refused(&["modules.json: the Hub answered with status 503"]);
+    hub.embed(&[NO_RETRY])
+        .assert_refused(&["tokenizer_config.json: the Hub answered with status 503"]);
 }
 
 #[test]

@@ -152,7 +152,7 @@ impl Exporter<'_> {
 fn find_companions(source: &Source) -> Result<BTreeMap<String, PathBuf>> {
     let mut found = BTreeMap::new();
     for name in COMPANIONS.map(str::to_owned).into_iter().chain(sentence_files(source)?) {
-        found.extend(source.find(&name)?.map(|path| (name, path)));
+        found.extend(source.find_to_copy(&name)?.map(|path| (name, path)));
     }
     Ok(found)
 }

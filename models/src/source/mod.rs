@@ -11,7 +11,7 @@ use tensorhal_files::note_input;
 
 use crate::error::InFile;
 use crate::files::Settings;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 use hub::Repository;
 
 #[derive(Clone, Debug)]
@@ -75,6 +75,20 @@ impl Source {
         }
         self.found().extend(path::absolute(&path));
         Ok(Some(path))
+    }
+
+    /// As [`find`](Self::find), for a file that is only passed on. A model that runs from the cache
+    /// never needed some of these, so without the Hub one that is missing is only a warning.
+    pub(crate) fn find_to_copy(&self, name: &str) -> Result<Option<PathBuf>> {
+        match (self.find(name), &self.place) {
+            (Err(error), Place::Hub(repository))
+                if error.kind() == ErrorKind::Hub && repository.is_cut_off() =>
+            {
+                log::warn!("{error}; it is left out");
+                Ok(None)
+            }
+            (found, _) => found,
+        }
     }
 
     pub(crate) fn require(&self, name: &str) -> Result<PathBuf> {
