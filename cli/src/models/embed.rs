@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 use tensorhal_models::SentenceEmbedding;
 
+use super::Model;
 use super::texts::Texts;
-use super::{Model, Opened};
 use crate::output::print;
 use crate::{Settings, Status};
 
@@ -19,11 +19,13 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let input = arguments.texts.open()?;
-    let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let embedder = checkpoint.embedder()?;
+    let mut opened = arguments.model.open(settings)?;
+    let embedder = opened.checkpoint.embedder()?;
+    opened.dtype = opened.dtype.or(embedder.dtype());
     let model = opened.load()?;
     input.answer_each(
-        |texts| embedder.embed(context, &model, texts),
+        &opened.context,
+        |texts| embedder.embed(&opened.context, &model, texts),
         |_, SentenceEmbedding { values, tokens_cut, .. }| {
             if settings.json {
                 print(json!({"embedding": values, "tokens_cut": tokens_cut}))?;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use tensorhal::Context;
 use tensorhal_models::ErrorKind;
 
 use super::lines::Lines;
@@ -12,6 +13,9 @@ use crate::output::{note, quoted, reader_has_gone};
 /// A chunk ends at whichever of these it reaches first, so that memory stays level.
 const CHUNK_TEXTS: usize = 1024;
 const CHUNK_BYTES: usize = 256 << 10;
+/// Each chunk has its own shapes, so the blocks that one leaves in the device's pool seldom fit the
+/// next. They are released once they pass this.
+const MAX_IDLE_BYTES: usize = 4 << 20;
 /// Cut texts beyond this many are only counted.
 const MAX_CUT_WARNINGS: usize = 10;
 
@@ -61,6 +65,7 @@ impl Input<'_> {
     /// output has gone.
     pub(super) fn answer_each<Answer>(
         mut self,
+        context: &Context,
         compute: impl Fn(&[String]) -> tensorhal_models::Result<Vec<Answer>>,
         mut show: impl FnMut(&str, Answer) -> Result<usize>,
     ) -> Result<()> {
@@ -69,7 +74,11 @@ impl Input<'_> {
             let mut chunk = Vec::new();
             let filled = self.fill(&mut chunk);
             if chunk.is_empty() {
-                return filled;
+                filled?;
+                if tally.answered == 0 {
+                    note("warning: --texts gave no lines");
+                }
+                break;
             }
             let mut answers = match compute(&chunk) {
                 Ok(answers) => answers.into_iter(),
@@ -84,6 +93,9 @@ impl Input<'_> {
                 tally.count(show(text, answer)?);
             }
             filled?;
+            if context.memory().idle_bytes > MAX_IDLE_BYTES {
+                context.release_memory()?;
+            }
         }
         Ok(())
     }
@@ -145,7 +157,8 @@ impl Drop for Tally {
         let Self { answered, cut, .. } = *self;
         if cut > MAX_CUT_WARNINGS {
             note(format_args!(
-                "warning: in all, {cut} of {answered} texts were cut; --json gives each one's tokens_cut"
+                "warning: in all, {cut} of {answered} texts were cut; \
+                 --json gives each one's tokens_cut"
             ));
         }
     }

@@ -35,6 +35,8 @@ fn each_line_of_a_file_gets_what_it_would_as_an_argument() {
         let run = with_file("embed sentences --json", file);
         assert_eq!((run.status, &run.stdout, &*run.stderr), (0, &of_arguments.stdout, ""));
     }
+    let empty = with_file("embed sentences", "");
+    assert!(empty.status == 0 && empty.stdout.is_empty() && empty.stderr.contains("no lines"));
 }
 
 #[test]

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use tensorhal::DType;
 
 use super::Checkpoint;
-use super::recipe::{self, Recipe};
+use super::recipe::Recipe;
 use crate::architecture::{Family, find_heads, parse, warn_of_idle_keys};
 use crate::config::{Kind, Part, QkvOrder};
 use crate::error::InFile;
-use crate::files::{Settings, StoredTensors};
+use crate::files::{Settings, StoredTensors, check_none_left};
 use crate::source::Source;
 use crate::{Config, Error, Result, TensorFile, adapter};
 
@@ -53,7 +53,7 @@ pub(super) fn open(source: Source) -> Result<Checkpoint> {
         }
         recipes.insert(parameter, recipe);
     }
-    recipe::check_none_left(&tensors)?;
+    check_none_left(&tensors)?;
 
     let stated = settings.optional::<String>("dtype")?.or(settings.optional("torch_dtype")?);
     let dtype = match stated.as_deref() {

@@ -2,8 +2,8 @@
 
 use tensorhal::{Context, DType, Tensor};
 
-use crate::files::{Stored, StoredTensors};
-use crate::{Error, Result};
+use crate::Result;
+use crate::files::Stored;
 
 #[derive(Debug, Default)]
 pub(crate) struct Recipe {
@@ -35,14 +35,4 @@ impl Recipe {
         }
         Ok(if self.is_zero_centred { context.add_scalar(&tensor, 1.0)? } else { tensor })
     }
-}
-
-/// Fails if any tensor has been neither taken nor skipped.
-pub(super) fn check_none_left(tensors: &StoredTensors) -> Result<()> {
-    let Some((name, stored)) = tensors.first_key_value() else { return Ok(()) };
-    let mut problem = format!("the model has no place for the tensor {name}");
-    if tensors.len() > 1 {
-        problem += &format!(", or for {} more", tensors.len() - 1);
-    }
-    Err(Error::in_file(stored.path(), problem))
 }

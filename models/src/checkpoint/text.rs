@@ -28,7 +28,7 @@ impl Checkpoint {
     /// Its tokenizer and pooling. A model without sentence-transformers' files is pooled as that
     /// library would pool it, with a warning.
     pub fn embedder(&self) -> Result<Embedder> {
-        Embedder::open(&self.source, &self.config, self.tokenizer()?)
+        Embedder::open(&self.source, &self.config, self.settings.as_ref(), self.tokenizer_files())
     }
 
     /// Greedy generation, with the model's own settings: its end tokens, stop strings, length and

@@ -66,6 +66,16 @@ impl TensorFile {
     }
 }
 
+/// Fails if any tensor has been neither taken nor skipped.
+pub(crate) fn check_none_left(tensors: &StoredTensors) -> Result<()> {
+    let Some((name, stored)) = tensors.first_key_value() else { return Ok(()) };
+    let mut problem = format!("the model has no place for the tensor {name}");
+    if tensors.len() > 1 {
+        problem += &format!(", or for {} more", tensors.len() - 1);
+    }
+    Err(Error::in_file(stored.path(), problem))
+}
+
 pub(crate) fn no_such_tensor(name: &str) -> Error {
     Error::input(format_args!("there is no tensor called {name}"))
 }

@@ -98,6 +98,17 @@ impl Settings {
         }
     }
 
+    /// As [`is_set`](Self::is_set), for an argument whose default a null does not bring back.
+    pub(crate) fn is_set_or(&self, key: &str, default: bool) -> bool {
+        if self.values.contains_key(key) { self.is_set(key) } else { default }
+    }
+
+    /// The settings under `key`, which may be absent. Their errors name it after the file.
+    pub(crate) fn section(&self, key: &str) -> Result<Self> {
+        let path = format!("{}: {key}", self.path.display()).into();
+        Ok(Self { path, values: self.get_or(key, Map::new())? })
+    }
+
     pub(crate) fn unsupported(&self, key: &str) -> Error {
         let value: String =
             self.values.get(key).unwrap_or(&Value::Null).to_string().chars().take(80).collect();
@@ -106,6 +117,13 @@ impl Settings {
 
     pub(crate) fn refuse_any_of(&self, keys: &[&str]) -> Result<()> {
         keys.iter().find(|key| self.is_set(key)).map_or(Ok(()), |key| Err(self.unsupported(key)))
+    }
+
+    /// Refuses any key that is not `known`, unless it is null.
+    pub(crate) fn refuse_all_but(&self, known: &[&str]) -> Result<()> {
+        let mut given = self.values.iter().filter(|(_, value)| !value.is_null());
+        let unknown = given.find(|(key, _)| !known.contains(&key.as_str()));
+        unknown.map_or(Ok(()), |(key, _)| Err(self.unsupported(key)))
     }
 
     /// Refuses any value for `key` but `usual`.

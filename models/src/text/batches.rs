@@ -14,9 +14,8 @@ pub(super) fn run_in_batches<T>(
     texts: &[Encoded],
     mut run: impl FnMut(&Batch) -> Result<Vec<T>>,
 ) -> Result<Vec<T>> {
-    for (number, text) in (1..).zip(texts) {
-        let name = if texts.len() == 1 { "the text".to_owned() } else { format!("text {number}") };
-        require!(!text.ids.is_empty(), "{name} has no tokens");
+    for (index, text) in texts.iter().enumerate() {
+        require!(!text.ids.is_empty(), "{} has no tokens", name_of(index, texts));
     }
     // Texts of like length go together, so that attention takes few launches.
     let mut order: Vec<_> = (0..texts.len()).collect();
@@ -31,4 +30,9 @@ pub(super) fn run_in_batches<T>(
     }
     results.sort_by_key(|(index, _)| *index);
     Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// What an error calls one of `texts`.
+pub(super) fn name_of(index: usize, texts: &[Encoded]) -> String {
+    if texts.len() == 1 { "the text".to_owned() } else { format!("text {}", index + 1) }
 }

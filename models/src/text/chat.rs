@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const ARGUMENTS: [&str; 3] = ["add_generation_prompt", "continue_final_message", "chat_template"];
 
 /// What a rendering ends with.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Ending {
     LastMessage,
     /// The opening of the assistant's turn.
@@ -63,6 +63,10 @@ impl Template {
         let is_found = default.is_some() || tool_use.is_some();
         let warned_keys = Mutex::default();
         Ok(is_found.then_some(Self { default, tool_use, special_tokens, warned_keys }))
+    }
+
+    pub(super) fn default_text(&self) -> Option<&str> {
+        self.default.as_ref().map(|named| named.text.as_str())
     }
 
     pub(super) fn render(

@@ -1,6 +1,6 @@
 //! Messages and conversations, and their form in JSON.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 /// The keys under which a message's reasoning may come, in transformers' order of preference.
 const REASONING_KEYS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
@@ -56,6 +56,13 @@ impl Message {
         Self { role: role.into(), content: content.into(), fields: None }
     }
 
+    /// As [`new`](Self::new), but a template sees the content as a list of one part.
+    pub(super) fn in_parts(role: &str, content: &str) -> Self {
+        let parts = json!([{"type": "text", "text": content}]);
+        let fields = [("role".to_owned(), Value::Null), ("content".to_owned(), parts)];
+        Self { fields: Some(Box::new(Map::from_iter(fields))), ..Self::new(role, content) }
+    }
+
     fn from_json(message: Value) -> Result<Self, String> {
         let lacks = |key| format!(r#"expected text as its "{key}""#);
         let Value::Object(mut fields) = message else { return Err(lacks("role")) };
@@ -82,7 +89,8 @@ impl Message {
         let mut fields = self.fields.as_deref().cloned().unwrap_or_default();
         let has_content = fields.is_empty() || fields.contains_key("content");
         fields.insert("role".to_owned(), self.role.as_str().into());
-        if has_content || !self.content.is_empty() {
+        let is_in_parts = fields.get("content").is_some_and(Value::is_array);
+        if (has_content || !self.content.is_empty()) && !is_in_parts {
             fields.insert("content".to_owned(), self.content.as_str().into());
         }
         fields.into()

@@ -6,6 +6,7 @@ mod classify;
 mod compatibility;
 mod datasets;
 mod describe;
+mod embeddings;
 mod export;
 mod fuzz;
 mod generation;

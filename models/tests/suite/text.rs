@@ -1,4 +1,4 @@
-//! Tokenizers, chat templates, generation and sentence embeddings.
+//! Tokenizers, chat templates and generation.
 
 use serde_json::{Value, from_value, json};
 use tensorhal_models::{Checkpoint, GenerationOptions, Message, Result, Tokenizer};
@@ -116,51 +116,4 @@ fn sampling_follows_its_seed_and_ends_with_the_context() {
     assert!(first == again && first != other && first.len() == 29);
     assert_refused(sample(&[3; 129], 0), &["prompt's 129 tokens", "context of 128"]);
     assert_refused(sample(&[], 0), &["no tokens"]);
-}
-
-/// The fixture's `tokenizer.json` pads and cuts to 12, and the model's limit is 16.
-#[test]
-fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
-    let expected = json(fixture("sentences/expected.json"));
-    let texts: Vec<String> = from_value(expected["texts"].clone()).unwrap();
-    for (case, device) in expected["cases"].as_array().unwrap().iter().zip(DEVICES.iter().cycle()) {
-        let mode = case["pooling"].as_str().unwrap().trim_end_matches("_tokens");
-        // Half of the cases name the mode, and half set the flag of older files.
-        let pooling = match (case["normalize"] == true, mode) {
-            (true, "mean_sqrt_len") => json!({"pooling_mode": "mean_sqrt_len_tokens"}),
-            (true, _) => json!({"pooling_mode": mode}),
-            (false, "cls") => json!({"pooling_mode": null, "pooling_mode_cls_token": true}),
-            (false, _) => {
-                json!({"pooling_mode": null, format!("pooling_mode_{mode}_tokens"): true})
-            }
-        };
-        let mut modules = json(fixture("sentences/modules.json"));
-        modules.as_array_mut().unwrap().truncate(2 + usize::from(case["normalize"] == true));
-        let altered = Altered::of("sentences")
-            .with_json("1_Pooling/config.json", pooling)
-            .with_bytes("modules.json", |bytes| *bytes = modules.to_string().into());
-
-        let checkpoint = altered.open().unwrap();
-        let (embedder, model) = (checkpoint.embedder().unwrap(), checkpoint.load(device).unwrap());
-        let got = embedder.embed(device, &model, &texts).unwrap();
-        assert_eq!(
-            json!(got.iter().map(|each| each.tokens_cut > 0).collect::<Vec<_>>()),
-            expected["truncated"]
-        );
-        for (got, want) in
-            got.iter().zip(from_value::<Vec<Vec<f32>>>(case["embeddings"].clone()).unwrap())
-        {
-            let [got, want] =
-                [&got.values, &want].map(|values| CPU.tensor(&[values.len()], values).unwrap());
-            assert!(difference(&got, &want) < TOLERANCE, "{mode}");
-        }
-    }
-}
-
-#[test]
-fn a_module_that_would_change_an_embedding_is_refused() {
-    let dense = r#"[{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}]"#;
-    let altered =
-        Altered::of("sentences").with_bytes("modules.json", |bytes| *bytes = dense.into());
-    assert_refused(altered.open().unwrap().embedder(), &["Dense"]);
 }

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Checkpoint;
-use super::recipe::{self, Recipe};
+use super::recipe::Recipe;
 use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
-use crate::files::{Settings, Stored, StoredTensors, read_text};
+use crate::files::{Settings, Stored, StoredTensors, check_none_left, read_text};
 use crate::source::Source;
 use crate::{Config, Error, Result};
 
@@ -57,7 +57,7 @@ pub(crate) fn open(folder: &Path) -> Result<Checkpoint> {
     for rank in &mut ranks {
         // With several stages, the last holds a copy of a tied embedding.
         rank.retain(|name, _| !(config.is_tied && name == "output_layer.weight"));
-        recipe::check_none_left(rank)?;
+        check_none_left(rank)?;
     }
     let dtype = recipes[&(Part::WordEmbeddings, Kind::Weight)].pieces[0].dtype()?;
     Ok(Checkpoint {

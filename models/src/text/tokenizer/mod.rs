@@ -1,5 +1,6 @@
 //! A checkpoint's `tokenizer.json`.
 
+mod bare;
 mod cut;
 mod stream;
 
@@ -101,6 +102,16 @@ impl Tokenizer {
         self.inner.id_to_token(token)
     }
 
+    pub(super) fn is_special(&self, token: u32) -> bool {
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
+        added.get(&token).is_some_and(|token| token.special)
+    }
+
+    /// The source of its default chat template.
+    pub(super) fn chat_template(&self) -> Option<&str> {
+        self.template.as_ref()?.default_text()
+    }
+
     pub(super) fn decoder(&self) -> Option<&tokenizers::DecoderWrapper> {
         self.inner.get_decoder()
     }
@@ -148,10 +159,7 @@ impl Tokenizer {
         messages: &[Message],
         extras: &Extras,
     ) -> Result<Vec<u32>> {
-        let prompt = self.template()?.render(messages, extras, Ending::Reply)?;
-        // The template adds the special tokens itself.
-        let encoding = self.inner.encode_fast(prompt, false);
-        Ok(encoding.map_err(failed)?.get_ids().to_vec())
+        self.encode_messages(messages, extras, Ending::Reply)
     }
 
     /// The text of `tokens`, without special ones.
