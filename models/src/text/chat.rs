@@ -82,7 +82,7 @@ impl Template {
         let failed = |problem: &dyn std::fmt::Display| {
             Error::input(format!("the chat template in {} failed: {problem}", named.path.display()))
         };
-        let compile = || Program::compile(&named.text).map_err(|error| error.to_string());
+        let compile = || Program::compile(&named.text);
         let program = named.program.get_or_init(compile).as_ref().map_err(|error| failed(error))?;
         self.warn_of_unused_keys(extras, program);
 

@@ -1,5 +1,6 @@
 //! Files of conversations, and checking replies against them.
 
+use serde_json::json;
 use tensorhal_models::{Adapter, Checkpoint, Dataset, Message, Question, Result};
 
 use crate::support::*;
@@ -72,6 +73,26 @@ fn message_text_is_never_template_code() {
     assert!(
         tokenizer.render_transcript(&dataset.conversations()[0].messages).unwrap().contains(code)
     );
+}
+
+#[test]
+fn every_key_of_a_conversation_reaches_the_template_that_transformers_picks() {
+    let cases = table("conversations.jsonl");
+    let dataset = read(cases[0].to_string()).unwrap();
+    for case in &cases[1..] {
+        let mut model = Altered::of("chat")
+            .without("chat_template.jinja")
+            .with_json("tokenizer_config.json", json!({"chat_template": case["in_settings"]}));
+        std::fs::create_dir(model.path("additional_chat_templates")).unwrap();
+        for (file, template) in case["files"].as_object().unwrap() {
+            model = model.with_bytes(file, |bytes| *bytes = template.as_str().unwrap().into());
+        }
+        let tokenizer = model.open().unwrap().tokenizer().unwrap();
+        let prompts = dataset.conversations().iter().map(|conversation| {
+            tokenizer.decode(&tokenizer.encode_conversation(conversation).ok()?).ok()
+        });
+        assert_eq!(json!(prompts.collect::<Vec<_>>()), case["prompts"], "{case}");
+    }
 }
 
 #[test]

@@ -1,18 +1,42 @@
-//! Jinja, as transformers sets it up for chat templates.
+//! Jinja2, as transformers sets it up for chat templates.
+//!
+//! minijinja parses and runs a template. It cannot be told how to do an operator, so the template is
+//! first rewritten, with a filter in the place of each operation that differs from Python's or can
+//! make something large. Those filters, and Jinja2's own, keep every value within the limits.
+
+mod arguments;
+mod case;
+mod expressions;
+mod filters;
+mod format;
+mod functions;
+mod json;
+mod limits;
+mod methods;
+mod objects;
+mod operators;
+mod predicates;
+mod print;
+mod scan;
+mod statements;
+mod strings;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
-use std::io;
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
+use std::thread;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Kwargs, Serde};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
-use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value, machinery};
 
-/// A template comes with a download, so one that never ends is stopped.
-const MAX_STEPS: u64 = 20_000_000;
+type Result<T, E = Error> = std::result::Result<T, E>;
+
 const NAME: &str = "template";
+/// Enough for the deepest template and value that the limits allow.
+const STACK_BYTES: usize = 32 << 20;
 
 /// A compiled template.
 #[derive(Debug)]
@@ -23,28 +47,16 @@ pub(super) struct Program {
 }
 
 impl Program {
-    pub(super) fn compile(text: &str) -> Result<Self, Error> {
-        let mut environment = Environment::new();
-        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
-        environment.set_syntax(syntax?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
-        environment.set_fuel(Some(MAX_STEPS));
-        environment
-            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_filter("tojson", to_json);
-        environment
-            .add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
-        environment.add_function("strftime_now", |format: String| {
-            jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(invalid)
-        });
-
-        // Jinja reads any line ending as a newline. The other tag only marks text for training.
-        let marker = fancy_regex::Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
-            .expect("the pattern is valid");
-        let text = marker.replace_all(text, "${1}with${2}").replace("\r\n", "\n");
-        environment.add_template_owned(NAME, text)?;
-        let variables = environment.get_template(NAME)?.undeclared_variables(false);
-        Ok(Self { environment: AssertUnwindSafe(environment), variables })
+    pub(super) fn compile(text: &str) -> Result<Self, String> {
+        on_own_stack(|| {
+            let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
+            let text = scan::for_minijinja(text, &syntax)?;
+            let rewritten = statements::rewrite(&machinery::parse(&text, NAME, syntax)?)?;
+            let mut environment = environment();
+            environment.add_template_owned(NAME, rewritten)?;
+            let variables = environment.get_template(NAME)?.undeclared_variables(false);
+            Ok(Self { environment: AssertUnwindSafe(environment), variables })
+        })
     }
 
     /// Whether a variable of this name could change what it renders.
@@ -52,53 +64,54 @@ impl Program {
         self.variables.contains(name)
     }
 
-    pub(super) fn render(&self, variables: serde_json::Value) -> Result<String, Error> {
-        self.environment.get_template(NAME)?.render(Serde(variables))
+    pub(super) fn render(&self, variables: serde_json::Value) -> Result<String, String> {
+        on_own_stack(|| {
+            let variables = Value::from(Serde(variables));
+            let steps = limits::steps_for(&variables)?;
+            let mut environment = self.environment.clone();
+            environment.set_fuel(Some(steps));
+            let text = environment.get_template(NAME)?.render(variables);
+            let text = text.map_err(|error| match error.kind() {
+                ErrorKind::OutOfFuel => invalid(format!("it ran out of fuel after {steps} steps")),
+                _ => error,
+            })?;
+            limits::check_size(text.len())?;
+            Ok(text)
+        })
     }
 }
 
-fn invalid(problem: impl std::fmt::Display) -> minijinja::Error {
-    minijinja::Error::new(ErrorKind::InvalidOperation, problem.to_string())
+fn environment() -> Environment<'static> {
+    let mut environment = Environment::empty();
+    // An error would otherwise hold a printed copy of each variable.
+    environment.set_debug(false);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_formatter(|output, state, value| {
+        let text = print::text(value)?;
+        limits::count_written(state, value, text.len())?;
+        Ok(output.write_str(&text)?)
+    });
+    environment.set_unknown_method_callback(methods::call);
+    filters::add_to(&mut environment);
+    functions::add_to(&mut environment);
+    operators::add_to(&mut environment);
+    predicates::add_to(&mut environment);
+    environment
 }
 
-/// Python's `json.dumps`, whose spacing models have been trained on.
-fn to_json(value: &Value, options: Kwargs) -> Result<String, minijinja::Error> {
-    struct Spaced;
+/// The caller's own stack may be small, and an overflow would abort the process.
+fn on_own_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T, String> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let ended = thread.map_err(|error| format!("no thread could be started: {error}"))?.join();
+        ended.map_err(|_| "minijinja panicked")?.map_err(|error| error.to_string())
+    })
+}
 
-    impl Formatter for Spaced {
-        fn begin_array_value<W: io::Write + ?Sized>(
-            &mut self,
-            writer: &mut W,
-            is_first: bool,
-        ) -> io::Result<()> {
-            writer.write_all(if is_first { b"" } else { b", " })
-        }
+fn invalid(problem: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidOperation, problem.to_string())
+}
 
-        fn begin_object_key<W: io::Write + ?Sized>(
-            &mut self,
-            writer: &mut W,
-            is_first: bool,
-        ) -> io::Result<()> {
-            self.begin_array_value(writer, is_first)
-        }
-
-        fn begin_object_value<W: io::Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-            writer.write_all(b": ")
-        }
-    }
-
-    let (indent, mut bytes) = (options.get::<Option<u8>>("indent")?, Vec::new());
-    if options.get::<Option<bool>>("ensure_ascii")? == Some(true) {
-        return Err(invalid("tojson with ensure_ascii is not supported"));
-    }
-    options.assert_all_used()?;
-    let written = if let Some(width) = indent {
-        let spaces = vec![b' '; width.into()];
-        let formatter = PrettyFormatter::with_indent(&spaces);
-        value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter))
-    } else {
-        value.serialize(&mut Serializer::with_formatter(&mut bytes, Spaced))
-    };
-    written.map_err(invalid)?;
-    String::from_utf8(bytes).map_err(invalid)
+fn unsupported(what: impl Display) -> Error {
+    invalid(format_args!("{what} is not supported"))
 }
