@@ -59,6 +59,7 @@ fn a_plugin_joins_every_command_and_shows_its_routes() {
     assert!(!folder.path().join("tensorhal-failures").exists());
 
     assert_eq!(run("check --only matmul --device toy --deny-fallback").status, 1);
+    run("check --only arange --report ./toy.so").assert_refused(&["toy.so", "an input"]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The commands that run a model.
 
+#[cfg(target_os = "linux")]
+mod files;
 mod generating;
 mod hub;
 mod support;

@@ -165,3 +165,24 @@ fn copy_over(from: &mut File, to: &mut File) -> io::Result<()> {
     to.set_len(bytes)?;
     to.sync_all()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_replaced_is_overwritten_or_restored() {
+        let folder = tempfile::tempdir().unwrap();
+        let [target, draft] = ["target", "draft"].map(|name| folder.path().join(name));
+        fs::write(&target, "old and long").unwrap();
+        fs::write(&draft, "new").unwrap();
+
+        let mut unreadable = File::options().write(true).open(&draft).unwrap();
+        assert!(overwrite(&target, &mut unreadable).is_err());
+        assert_eq!(fs::read(&target).unwrap(), b"old and long");
+        overwrite(&target, &mut File::open(&draft).unwrap()).unwrap();
+        assert_eq!(fs::read(&target).unwrap(), b"new");
+    }
+}

@@ -162,3 +162,18 @@ impl Read for InputStream {
         Ok(count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_whose_file_is_truncated_does_not_just_end() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(8).unwrap();
+        let mut stream = InputStream::open(file.path()).unwrap();
+        stream.read_exact(&mut [0; 4]).unwrap();
+        file.as_file().set_len(4).unwrap();
+        assert!(stream.read(&mut [0; 4]).unwrap_err().to_string().contains("truncated"));
+    }
+}

@@ -8,6 +8,8 @@ mod datasets;
 mod describe;
 mod embeddings;
 mod export;
+#[cfg(unix)]
+mod files;
 mod fuzz;
 mod generation;
 mod hugging_face;

@@ -1,0 +1,84 @@
+//! Where outputs can go, and what an interruption leaves.
+
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+
+use super::Workplace;
+
+#[test]
+fn an_output_with_nowhere_to_go_is_refused_before_the_work() {
+    let place = Workplace::with(&[("gpt2", "g"), ("gpt2", "other")]);
+    place.assert_script("ln -s loop loop; ln -s absent/x dangling");
+    // A trace would be written if any operation ran.
+    for (command, cause) in [
+        ("forward g --inputs in --out absent/x", "no folder"),
+        ("forward g --inputs in --out dangling", "no folder"),
+        ("forward g --inputs in --out other", "got a folder"),
+        ("forward g --inputs in --out new/", "got a folder"),
+        ("forward g --inputs in --out loop", "loop of links"),
+        ("export g --out other", "exists already"),
+        ("export g --out in/x", "Not a directory"),
+        ("compare g --inputs in --out other/config.json", "got a file"),
+    ] {
+        place.assert_refused_early(&format!("{command} --trace trace.json"), &[cause]);
+    }
+    place.assert_refused_early("check --out in", &["--out in", "got a file"]);
+}
+
+#[test]
+fn a_pipe_or_a_descriptor_gets_the_bytes_that_a_file_would() {
+    Workplace::with(&[("gpt2", "g")]).assert_script(
+        "forward() { $T forward g --inputs in --out $1; }
+         forward file
+         mkfifo pipe; cat pipe >got & forward pipe; wait; test -p pipe; cmp file got
+         ln -s /proc/self/fd/1 stdout; forward stdout | cmp file
+         echo earlier >log; forward stdout >>log; echo earlier | cat - file | cmp log",
+    );
+}
+
+#[test]
+fn an_export_fills_the_working_folder() {
+    Workplace::with(&[("gpt2", "g")]).assert_script(
+        "mkdir out; cd out; $T export ../g --out .; touch stale; $T export ../g --out . --overwrite
+         test ! -e stale; $T forward . --inputs ../in --out ../logits",
+    );
+}
+
+/// The export waits at a FIFO among the files that it copies, with its draft half written.
+#[test]
+fn a_signal_leaves_no_draft_and_keeps_the_old_contents() {
+    let place = Workplace::with(&[("gpt2", "g"), ("qwen2", "old")]);
+    place.assert_script("mkfifo g/vocab.txt");
+    let before = place.contents();
+    for (out, signal) in
+        [("old", libc::SIGTERM), ("new/model", libc::SIGTERM), ("old", libc::SIGKILL)]
+    {
+        let script = format!("trap '' HUP; exec $T export g --out {out} --overwrite");
+        let mut export = place.shell(&script).spawn().unwrap();
+        let _waiting = File::create(place.path("g/vocab.txt")).unwrap();
+        // One that was ignored, as under nohup, stays ignored.
+        place.assert_script(&format!("kill -HUP {0}; kill -{signal} {0}", export.id()));
+        assert_eq!(export.wait().unwrap().signal(), Some(signal));
+        assert!(place.contents() == before, "{out} after signal {signal}");
+    }
+}
+
+#[test]
+fn a_folder_that_is_filled_during_an_export_is_kept() {
+    let place = Workplace::with(&[("gpt2", "g")]);
+    place.assert_script(
+        "mkfifo g/vocab.txt; mkdir out; $T export g --out out &
+         echo mine >g/vocab.txt 3>out/notes; wait $! || test $? = 2",
+    );
+    assert_eq!(fs::read_dir(place.path("out")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_write_that_fails_keeps_the_old_file() {
+    let place = Workplace::with(&[("gpt2", "g")]);
+    fs::write(place.path("out"), "old").unwrap();
+    let before = place.contents();
+    let script = "trap '' XFSZ; ulimit -f 0; $T forward g --inputs in --out out";
+    assert_eq!(place.shell(script).output().unwrap().status.code(), Some(2));
+    assert!(place.contents() == before);
+}
