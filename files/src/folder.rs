@@ -10,6 +10,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::draft::{Draft, PREFIX, begin_commit, hidden_name, inherit};
 use crate::route::{Route, folder_of, found_at};
@@ -54,9 +55,16 @@ impl FolderDraft {
         Ok(!self.target.exists() || contents(&self.target)?.is_empty())
     }
 
-    /// Fails if a commit would remove one of the program's [protected](crate::protect_inputs) inputs.
-    pub fn check_spares_inputs(&self) -> io::Result<()> {
-        ledger::check_contents_spared(&self.target)
+    /// Fails if a commit would remove a [protected](crate::protect_inputs) input, or empty a volume
+    /// that is mounted within the folder. It searches all that the folder holds.
+    pub fn check_removable(&self) -> io::Result<()> {
+        ledger::check_contents_spared(&self.target)?;
+        let mut entries = WalkDir::new(&self.target).min_depth(1).into_iter().flatten();
+        let Some(mount) = entries.find(|entry| system::is_mount_point(entry.path())) else {
+            return Ok(());
+        };
+        let problem = format!("it holds the mount point {}", mount.path().display());
+        Err(io::Error::new(ErrorKind::ResourceBusy, problem))
     }
 
     /// A new file, whose `name` is relative and may have folders in it.
@@ -74,7 +82,7 @@ impl FolderDraft {
 
     /// Syncs the files and puts them in place.
     pub fn commit(self) -> io::Result<()> {
-        self.check_spares_inputs()?;
+        self.check_removable()?;
         self.files.iter().try_for_each(|(_, draft)| draft.file.sync_all())?;
         let _commit = begin_commit();
         let stage = hidden_name().tempdir_in(&self.base)?;

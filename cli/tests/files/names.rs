@@ -76,7 +76,7 @@ fn generated_text_is_exact_in_a_pipe_and_keeps_only_its_layout_on_a_terminal() {
         place.shell(&format!("$T {command}")).stdout(program).output().unwrap().status.success()
     );
     let expected = piped.replace('\x1b', r"\u001b").replace('\n', "\r\n");
-    let mut shown = vec![0; piped.len()];
+    let mut shown = vec![0; expected.len()];
     screen.read_exact(&mut shown).unwrap();
-    assert_eq!(shown, expected.as_bytes()[..piped.len()]);
+    assert_eq!(shown, expected.as_bytes());
 }

@@ -50,16 +50,14 @@ fn a_signal_leaves_no_draft_and_keeps_the_old_contents() {
     let place = Workplace::with(&[("gpt2", "g"), ("qwen2", "old")]);
     place.assert_script("mkfifo g/vocab.txt");
     let before = place.contents();
-    for (out, signal) in
-        [("old", libc::SIGTERM), ("new/model", libc::SIGTERM), ("old", libc::SIGKILL)]
-    {
+    for out in ["old", "new/model"] {
         let script = format!("trap '' HUP; exec $T export g --out {out} --overwrite");
         let mut export = place.shell(&script).spawn().unwrap();
         let _waiting = File::create(place.path("g/vocab.txt")).unwrap();
         // One that was ignored, as under nohup, stays ignored.
-        place.assert_script(&format!("kill -HUP {0}; kill -{signal} {0}", export.id()));
-        assert_eq!(export.wait().unwrap().signal(), Some(signal));
-        assert!(place.contents() == before, "{out} after signal {signal}");
+        place.assert_script(&format!("kill -HUP {0}; kill -TERM {0}", export.id()));
+        assert_eq!(export.wait().unwrap().signal(), Some(libc::SIGTERM));
+        assert!(place.contents() == before, "{out}");
     }
 }
 

@@ -16,6 +16,10 @@ pub(crate) fn is_fifo(_metadata: &Metadata) -> bool {
     false
 }
 
+pub(crate) fn is_mount_point(_path: &Path) -> bool {
+    false
+}
+
 pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
     File::options().write(true).open(path).map(drop)
 }

@@ -46,7 +46,7 @@ impl Destination {
         }
         // Last, because these search the folder, and any other kind of folder may be vast.
         inputs.check_contents_spared(draft.target()).in_file(folder)?;
-        draft.check_spares_inputs().in_file(folder)
+        draft.check_removable().in_file(folder)
     }
 }
 

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, io};
+
+use tensorhal_files::InputStream;
 
 use crate::variables::{is_switched_on, path_variable, variable};
 
@@ -38,7 +40,10 @@ pub(super) fn endpoint() -> String {
 pub(super) fn token() -> Option<String> {
     let path = path_variable(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home().join("token"));
     let given = variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]);
-    let token = given.or_else(|| fs::read_to_string(path).ok())?.trim().to_owned();
+    let token = given
+        .or_else(|| io::read_to_string(InputStream::open(&path).ok()?).ok())?
+        .trim()
+        .to_owned();
     (!token.is_empty() && !is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")).then_some(token)
 }
 
