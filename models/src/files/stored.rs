@@ -13,8 +13,9 @@ use super::strided::Runs;
 use crate::error::InFile;
 use crate::{Error, Result};
 
-/// A tensor is copied this much at a time, so that it is never in memory twice.
-const BLOCK_BYTES: usize = 4 << 20;
+/// A tensor is copied this much at a time, so that it is never in memory twice, and a block is still
+/// in the CPU's cache when it is uploaded.
+const BLOCK_BYTES: usize = 1 << 20;
 
 /// Every element lies within the file. Strides count elements.
 #[derive(Clone, Debug)]
