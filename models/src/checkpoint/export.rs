@@ -14,7 +14,7 @@ use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
 use crate::files::{Settings, Stored, write_tensors};
 use crate::source::Source;
-use crate::text::sentence_files;
+use crate::text::SentenceFiles;
 use crate::{Config, Error, ModelSetter, Result, Transformer};
 
 const SETTINGS: &str = "config.json";
@@ -130,12 +130,16 @@ impl Exporter<'_> {
         let (family, _) = architecture::parse(&settings)?;
         describe(model, &mut settings);
 
-        let companions = find_companions(source)?;
+        let SentenceFiles { copied: mut companions, rewritten } = SentenceFiles::find(source)?;
+        companions.extend(find_companions(source)?);
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
         let folder = &destination.folder;
-        let json = format!("{:#}\n", Value::from(settings.values));
-        draft.add(SETTINGS).and_then(|file| file.write_all(json.as_bytes())).in_file(folder)?;
+        for (name, json) in rewritten.into_iter().chain([(SETTINGS, Value::from(settings.values))])
+        {
+            let json = format!("{json:#}\n");
+            draft.add(name).and_then(|file| file.write_all(json.as_bytes())).in_file(folder)?;
+        }
         for (name, original) in &companions {
             let mut input = InputStream::open(original).in_file(original)?;
             let copied = draft.add(name).and_then(|copy| io::copy(&mut input, copy));
@@ -151,7 +155,7 @@ impl Exporter<'_> {
 /// Each file to copy, by its name in the export.
 fn find_companions(source: &Source) -> Result<BTreeMap<String, PathBuf>> {
     let mut found = BTreeMap::new();
-    for name in COMPANIONS.map(str::to_owned).into_iter().chain(sentence_files(source)?) {
+    for name in COMPANIONS.map(str::to_owned) {
         found.extend(source.find_to_copy(&name)?.map(|path| (name, path)));
     }
     Ok(found)

@@ -11,14 +11,22 @@ use crate::config::{Kind, Part, QkvOrder};
 use crate::error::InFile;
 use crate::files::{Settings, StoredTensors, check_none_left};
 use crate::source::Source;
+use crate::text::transformer_source;
 use crate::{Config, Error, Result, TensorFile, adapter};
 
 /// In `config.json`, it names the file of weights, or their index.
 pub(super) const WEIGHTS_KEY: &str = "transformers_weights";
 const INDEX_ENDING: &str = ".index.json";
 
-pub(super) fn open(source: Source) -> Result<Checkpoint> {
-    let settings = source.settings("config.json")?;
+pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
+    let mut settings = source.settings("config.json")?;
+    // Older embedders have a `config.json` of their own here, with only a version in it.
+    if settings.as_ref().is_none_or(|settings| !settings.is_set("model_type"))
+        && let Some(within) = transformer_source(&source)?
+    {
+        source = within;
+        settings = source.settings("config.json")?;
+    }
     let settings = settings.ok_or_else(|| unless_adapter(&source, source.lacks("config.json")))?;
     let (family, mut config) = parse(&settings)?;
     warn_of_idle_keys(&settings, &config);

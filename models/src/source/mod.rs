@@ -17,6 +17,8 @@ use hub::Repository;
 #[derive(Clone, Debug)]
 pub(crate) struct Source {
     place: Place,
+    /// The folder within the place where files are looked for. It is empty or ends in a slash.
+    subfolder: String,
     /// Absolute, as the working folder may change.
     found: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
@@ -37,13 +39,26 @@ impl Source {
             let repository = name.to_str().and_then(Repository::new);
             Place::Hub(Arc::new(repository.ok_or("there is no such folder").in_file(name)?))
         };
-        let source = Self { place, found: Arc::default() };
+        let source = Self { place, subfolder: String::new(), found: Arc::default() };
         source.found().extend(source.folder().and_then(|folder| path::absolute(folder).ok()));
         Ok(source)
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
         if let Place::Folder(folder) = &self.place { Some(folder) } else { None }
+    }
+
+    /// The same place, with files looked for in `subfolder` of its root.
+    pub(crate) fn within(&self, subfolder: String) -> Self {
+        Self { subfolder, ..self.clone() }
+    }
+
+    pub(crate) fn root(&self) -> Self {
+        self.within(String::new())
+    }
+
+    pub(crate) fn subfolder(&self) -> &str {
+        &self.subfolder
     }
 
     /// Its folder, and every file that has been found in it so far.
@@ -58,10 +73,14 @@ impl Source {
     /// The file at `name` within the checkpoint, if there is one.
     pub(crate) fn find(&self, name: &str) -> Result<Option<PathBuf>> {
         // Some names come from other files.
-        let mut parts = Path::new(name).components();
-        if name.is_empty() || !parts.all(|part| matches!(part, Component::Normal(_))) {
+        let is_relative = |name: &str| {
+            Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
+        };
+        if name.is_empty() || !is_relative(name) || !is_relative(&self.subfolder) {
+            let name = format!("{}{name}", self.subfolder);
             return Err(self.error(format_args!("{name:?} is not the name of a file within it")));
         }
+        let name = &format!("{}{name}", self.subfolder);
         let path = match &self.place {
             Place::Folder(folder) => Some(folder.join(name)),
             Place::Hub(repository) => repository.fetch(name)?,
@@ -100,6 +119,10 @@ impl Source {
     }
 
     pub(crate) fn lacks(&self, what: &str) -> Error {
+        let what = &match self.subfolder.strip_suffix('/') {
+            Some(subfolder) => format!("{what} in {subfolder}"),
+            None => what.to_owned(),
+        };
         match &self.place {
             Place::Folder(_) => Error::file(format!("{self} has no {what}")),
             Place::Hub(repository) => repository.lacks(what),

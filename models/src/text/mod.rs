@@ -14,8 +14,8 @@ mod tokenizer;
 
 pub use classify::{Classification, Classifier, Prediction};
 pub use dataset::Dataset;
-pub(crate) use embed::sentence_files;
 pub use embed::{Embedder, SentenceEmbedding};
+pub(crate) use embed::{SentenceFiles, transformer_source};
 pub use generator::{Generated, Generator, Stop};
 pub use message::{Conversation, Message};
 pub use question::{Question, Verdict};

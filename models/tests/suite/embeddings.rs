@@ -72,6 +72,15 @@ fn assert_matches(name: &str, checkpoint: Result<Checkpoint>, context: &Context)
     assert!(error < TOLERANCE, "{name}, on {}: {error}", context.device());
 }
 
+#[track_caller]
+fn assert_export_matches(name: &str, original: &Altered) {
+    let checkpoint = original.open().unwrap();
+    let export = tempfile::tempdir().unwrap();
+    checkpoint.export(&checkpoint.load(&CPU).unwrap(), &export).unwrap();
+    assert!(export.path().join("model.safetensors").exists());
+    assert_matches(name, Checkpoint::open(&export), &CPU);
+}
+
 #[test]
 fn each_module_and_setting_gives_what_sentence_transformers_gives() {
     for case in cases() {
@@ -91,12 +100,31 @@ fn layers_run_on_every_device() {
 #[test]
 fn an_export_keeps_every_module_and_setting() {
     for name in ["layer norm", "layers on tokens", "older file", "truncate_dim", "system message"] {
-        let original = case(name);
-        let checkpoint = original.open().unwrap();
-        let export = tempfile::tempdir().unwrap();
-        checkpoint.export(&checkpoint.load(&CPU).unwrap(), &export).unwrap();
-        assert_matches(name, Checkpoint::open(&export), &CPU);
+        assert_export_matches(name, &case(name));
     }
+}
+
+#[test]
+fn a_transformer_may_have_a_folder_of_its_own() {
+    let model = case("older file");
+    let mut modules = json(model.path("modules.json"));
+    modules[0]["path"] = json!("0_Transformer");
+    let model = changed(model, &json!({"modules.json": modules}));
+    assert_refused(model.open().unwrap().embedder(), &["Transformer", "another model"]);
+
+    fs::create_dir(model.path("0_Transformer")).unwrap();
+    for file in [
+        "config.json",
+        "model.safetensors",
+        "sentence_xlnet_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ] {
+        fs::rename(model.path(file), model.path("0_Transformer").join(file)).unwrap();
+    }
+    assert_matches("older file", model.open(), &CPU);
+    let model = changed(model, &json!({"config.json": {"__version__": "1.2.0"}}));
+    assert_export_matches("older file", &model);
 }
 
 #[test]

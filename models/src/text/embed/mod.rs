@@ -3,6 +3,7 @@
 //! Every module and setting that changes them is used or refused by name when an embedder is opened.
 
 mod encoder;
+mod export;
 mod head;
 mod layer;
 mod modules;
@@ -16,7 +17,8 @@ use std::num::NonZeroUsize;
 
 use tensorhal::{Context, DType};
 
-pub(crate) use modules::sentence_files;
+pub(crate) use export::SentenceFiles;
+pub(crate) use modules::transformer_source;
 
 use super::TokenizerFiles;
 use super::batches::{name_of, run_in_batches};

@@ -11,8 +11,7 @@ use crate::{Error, Result};
 
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const MODEL_SETTINGS: &str = "config_sentence_transformers.json";
-/// The Transformer module's settings are in the first of these that has any.
-pub(super) const TRANSFORMER_SETTINGS: [&str; 7] = [
+const TRANSFORMER_SETTINGS: [&str; 7] = [
     "sentence_bert_config.json",
     "sentence_roberta_config.json",
     "sentence_distilbert_config.json",
@@ -75,17 +74,19 @@ impl Module {
         source.error(format_args!("the module {} in {MODULES} {problem}", self.class))
     }
 
-    /// The steps from the checkpoint's folder to its own.
-    fn folders(&self) -> impl Iterator<Item = &str> {
-        self.path.split('/').filter(|folder| !matches!(*folder, "" | "."))
-    }
-
-    pub(super) fn is_at_root(&self) -> bool {
-        self.folders().next().is_none()
+    /// It is empty or ends in a slash.
+    pub(super) fn folder(&self) -> String {
+        let steps = self.path.split('/').filter(|step| !matches!(*step, "" | "."));
+        steps.flat_map(|step| [step, "/"]).collect()
     }
 
     fn file(&self, name: &str) -> String {
-        self.folders().chain([name]).collect::<Vec<_>>().join("/")
+        self.folder() + name
+    }
+
+    /// The names of the files that it may have.
+    pub(super) fn files(&self) -> impl Iterator<Item = String> {
+        [MODULE_SETTINGS].into_iter().chain(MODULE_WEIGHTS).map(|name| self.file(name))
     }
 
     pub(super) fn optional_settings(&self, source: &Source) -> Result<Option<Settings>> {
@@ -103,21 +104,20 @@ impl Module {
     }
 }
 
-/// The names of the files that may make a model a sentence embedder.
-pub(crate) fn sentence_files(source: &Source) -> Result<Vec<String>> {
-    let Some(modules) = Module::list(source)? else { return Ok(Vec::new()) };
-    let at_root = [MODULES, MODEL_SETTINGS].into_iter().chain(TRANSFORMER_SETTINGS);
-    let mut files: Vec<_> = at_root.map(str::to_owned).collect();
-    for module in &modules {
-        if let Err(error) = module.class(source) {
-            log::warn!("{error}, so some of its files may be left out");
-        }
-        if !module.is_at_root() {
-            files.push(module.file(MODULE_SETTINGS));
-            files.extend(MODULE_WEIGHTS.map(|name| module.file(name)));
+/// Where the Transformer of an embedder is, if it has a folder of its own, as older ones do.
+pub(crate) fn transformer_source(source: &Source) -> Result<Option<Source>> {
+    let modules = Module::list(source)?.unwrap_or_default();
+    let Some(first) = modules.first() else { return Ok(None) };
+    let is_transformer = first.class(source)? == Class::Transformer;
+    Ok((is_transformer && !first.folder().is_empty()).then(|| source.within(first.folder())))
+}
+
+/// The name and the contents of the first file that has any settings for the Transformer.
+pub(super) fn transformer_settings(source: &Source) -> Result<Option<(&'static str, Settings)>> {
+    for name in TRANSFORMER_SETTINGS {
+        if let Some(settings) = source.settings(name)?.filter(|found| !found.values.is_empty()) {
+            return Ok(Some((name, settings)));
         }
     }
-    files.sort();
-    files.dedup();
-    Ok(files)
+    Ok(None)
 }

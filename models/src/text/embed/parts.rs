@@ -21,27 +21,30 @@ impl Parts {
         config: &Config,
         model_settings: Option<&Settings>,
     ) -> Result<Self> {
+        let root = &source.root();
         let by_default = |reason| Self::by_default(source, config, model_settings, reason);
-        let Some(modules) = Module::list(source)? else {
+        let Some(modules) = Module::list(root)? else {
             return by_default(format!("has no {MODULES}"));
         };
         let mut whole = EmbedderSettings::default();
-        if let Some(settings) = source.settings(MODEL_SETTINGS)? {
+        if let Some(settings) = root.settings(MODEL_SETTINGS)? {
             let model_type = settings.optional::<String>("model_type")?;
             if let Some(other) = model_type.filter(|name| name != "SentenceTransformer") {
                 return by_default(format!("has the model_type {other:?} in {MODEL_SETTINGS}"));
             }
             whole = EmbedderSettings::read(&settings)?;
         }
-        let (first, rest) = modules.split_first().ok_or_else(|| source.lacks("modules"))?;
+        let (first, rest) = modules.split_first().ok_or_else(|| root.lacks("modules"))?;
         if first.class(source)? != Class::Transformer {
             return Err(first.error(source, "comes first, where a Transformer is needed"));
         }
-        if !first.is_at_root() {
-            return Err(first.error(source, "is in a folder of its own, which is not supported"));
+        if first.folder() != source.subfolder() {
+            return Err(
+                first.error(source, "has its own folder, but there is another model beside it")
+            );
         }
         let transformer = TransformerSettings::read(source, model_settings)?;
-        Ok(Self { transformer, head: Head::read(source, rest, config.hidden_size)?, whole })
+        Ok(Self { transformer, head: Head::read(root, rest, config.hidden_size)?, whole })
     }
 
     /// What sentence-transformers makes of a model that is not one of its embedders.

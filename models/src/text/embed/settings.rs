@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use serde_json::{Map, Value, json};
 use tensorhal::DType;
 
-use super::modules::TRANSFORMER_SETTINGS;
+use super::modules::transformer_settings;
 use super::processing::Processing;
 use crate::Result;
 use crate::files::Settings;
@@ -79,7 +79,7 @@ pub(super) enum ContentForm {
 impl TransformerSettings {
     /// `model_settings` is the checkpoint's `config.json`.
     pub(super) fn read(source: &Source, model_settings: Option<&Settings>) -> Result<Self> {
-        let Some(settings) = find(source)? else {
+        let Some((_, settings)) = transformer_settings(source)? else {
             return Ok(Self { modality: Modality::Text, ..Self::default() });
         };
         settings.refuse_all_but(&[&USED[..], &WITHOUT_EFFECT].concat())?;
@@ -109,16 +109,6 @@ impl TransformerSettings {
             dtype: dtype(&model_arguments)?.or(dtype(&config_arguments)?),
         })
     }
-}
-
-fn find(source: &Source) -> Result<Option<Settings>> {
-    for name in TRANSFORMER_SETTINGS {
-        let found = source.settings(name)?.filter(|settings| !settings.values.is_empty());
-        if found.is_some() {
-            return Ok(found);
-        }
-    }
-    Ok(None)
 }
 
 /// The arguments under a key that has two names, of which the older wins.
