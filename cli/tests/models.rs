@@ -94,3 +94,25 @@ fn classify_gives_a_label_for_each_of_its_logits() {
     assert_eq!(shown, format!("cat/{first} ##s/{second}\n"));
     in_fixtures("classify sentences cat").assert_refused(&["no head to classify with"]);
 }
+
+#[test]
+fn an_output_that_is_not_finite_is_named_and_not_written() {
+    let folder = TempDir::new().unwrap();
+    let cpu = tensorhal::open("cpu").unwrap();
+    let file = TensorFile::open(fixtures().join("gpt2/model.safetensors")).unwrap();
+    let tensors: Vec<_> = file.names().map(|name| (name, file.load(&cpu, name).unwrap())).collect();
+    let (_, gamma) = tensors.iter().find(|(name, _)| name.ends_with("ln_f.weight")).unwrap();
+    cpu.fill(gamma, 60_000.0).unwrap();
+    let path = |name| folder.path().join(name);
+    save_tensors(path("model.safetensors"), tensors.iter().map(|(name, tensor)| (*name, tensor)))
+        .unwrap();
+    std::fs::copy(fixtures().join("gpt2/config.json"), path("config.json")).unwrap();
+    save_tensors(path("in"), [("input_ids", &cpu.tensor(&[1, 2], &[5i64, 6]).unwrap())]).unwrap();
+
+    let forward = |dtype| {
+        tensorhal(folder.path(), &format!("forward . --inputs in --out out --dtype {dtype}"))
+    };
+    forward("f16").assert_refused(&["logits is not finite in f16"]);
+    assert!(!path("out").exists());
+    assert_eq!(forward("f32").status, 0);
+}

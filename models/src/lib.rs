@@ -33,6 +33,7 @@ mod config;
 mod describe;
 mod error;
 mod files;
+mod overflow;
 mod progress;
 mod setter;
 mod source;

@@ -3,7 +3,7 @@
 use tensorhal::{Context, DType, Tensor};
 
 use crate::error::require;
-use crate::{Error, Result};
+use crate::{Error, Result, overflow};
 
 /// A weight and a bias, either of which may be absent. Matrices are `[outputs, inputs]`.
 #[derive(Clone, Debug, Default)]
@@ -96,7 +96,8 @@ pub struct TaskHeadParameters {
 /// [`Checkpoint`](crate::Checkpoint) can fill your own.
 ///
 /// Each tensor is copied, and may have any float dtype, device and format. An absent one leaves its
-/// parameter alone. Shapes must match exactly, and a refused call changes nothing.
+/// parameter alone. Shapes must match exactly, no value may overflow the model's dtype, and a refused
+/// call changes nothing.
 ///
 /// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint that
 /// needs one is refused for a model that does not ask for it, so no weight is ever passed over.
@@ -124,7 +125,14 @@ pub trait ModelSetter {
         let Some(source) = source else { return Ok(()) };
         let (expected, actual) = (destination.shape(), source.shape());
         require!(expected == actual, "set_tensor: expected shape {expected:?}, got {actual:?}");
-        Ok(self.context().assign(destination, &self.context().transfer(source)?)?)
+        let source = self.context().transfer(source)?;
+        overflow::check_tensor(
+            self.context(),
+            "set_tensor's source",
+            &source,
+            destination.dtype(),
+        )?;
+        Ok(self.context().assign(destination, &source)?)
     }
 
     /// Whether positions have learned embeddings.

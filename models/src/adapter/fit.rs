@@ -95,7 +95,7 @@ impl Adapter {
                      but it has {actual:?}"
                 )));
             }
-            stored.check_holds_floats(name, &shape)?;
+            stored.check_holds_floats(&shape)?;
         }
         Ok(())
     }

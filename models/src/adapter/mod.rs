@@ -16,7 +16,7 @@ use config::LoraConfig;
 pub(crate) use fit::{Copied, Fitted};
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
-const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
+pub(crate) const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 /// A LoRA adapter, for [`Transformer::set_adapter`](crate::Transformer::set_adapter) or
 /// [`Loader::merge_adapter`](crate::Loader::merge_adapter). It belongs to no device.

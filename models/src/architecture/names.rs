@@ -91,9 +91,9 @@ impl Family {
             Self::Llama => ("layers", modules::llama(part)),
             Self::Gemma => ("layers", modules::gemma(part)),
         };
-        let whole = |name| match part {
+        let whole = |&name: &&str| match part {
             Part::Layer(layer, _) => format!("{layers}.{layer}.{name}"),
-            _ => format!("{name}"),
+            _ => name.to_owned(),
         };
         names.iter().map(whole).collect()
     }

@@ -15,7 +15,7 @@ use crate::error::{InFile, require};
 use crate::files::{Settings, Stored, write_tensors};
 use crate::source::Source;
 use crate::text::SentenceFiles;
-use crate::{Config, Error, ModelSetter, Result, Transformer};
+use crate::{Config, Error, ModelSetter, Result, Transformer, adapter};
 
 const SETTINGS: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
@@ -119,10 +119,7 @@ impl Exporter<'_> {
     pub fn run(self) -> Result<()> {
         let Self { checkpoint, model, destination } = self;
         let Checkpoint { source, config, .. } = checkpoint;
-        require!(
-            model.adapter_weights().next().is_none(),
-            "the model has an adapter, which must be merged or removed before it is exported"
-        );
+        let adapter_files = find_own_adapter(source, model)?;
         // A merge may have untied it.
         let as_loaded = Config { is_tied: config.is_tied, ..model.config().clone() };
         require!(as_loaded == *config, "the model to export was not loaded from {source}");
@@ -132,6 +129,7 @@ impl Exporter<'_> {
 
         let SentenceFiles { copied: mut companions, rewritten } = SentenceFiles::find(source)?;
         companions.extend(find_companions(source)?);
+        companions.extend(adapter_files);
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
         let folder = &destination.folder;
@@ -158,6 +156,23 @@ fn find_companions(source: &Source) -> Result<BTreeMap<String, PathBuf>> {
     for name in COMPANIONS.map(str::to_owned) {
         found.extend(source.find_to_copy(&name)?.map(|path| (name, path)));
     }
+    Ok(found)
+}
+
+/// The files of the adapter that `model` applies, which can go along only if they are `source`'s own.
+fn find_own_adapter(source: &Source, model: &Transformer) -> Result<BTreeMap<String, PathBuf>> {
+    let mut found = BTreeMap::new();
+    if model.adapter_weights().next().is_none() {
+        return Ok(found);
+    }
+    for name in adapter::WEIGHTS.into_iter().chain([adapter::CONFIG]) {
+        found.extend(source.find(name)?.map(|path| (name.to_owned(), path)));
+    }
+    let settings = found.get(adapter::CONFIG).and_then(|path| std::path::absolute(path).ok());
+    require!(
+        settings.is_some_and(|path| model.adapter_paths().contains(&path)),
+        "the model has an adapter, which must be merged or removed before it is exported"
+    );
     Ok(found)
 }
 

@@ -56,7 +56,7 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
             let stored = tensors
                 .remove(&piece.name)
                 .ok_or_else(|| source.lacks(&format!("tensor {}", piece.name)))?;
-            stored.check_holds_floats(&piece.name, &piece.shape)?;
+            stored.check_holds_floats(&piece.shape)?;
             recipe.pieces.push(if piece.is_transposed { stored.transposed() } else { stored });
         }
         recipes.insert(parameter, recipe);

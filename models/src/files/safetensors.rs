@@ -76,7 +76,7 @@ pub(super) fn read(file: &Arc<InputFile>, opening: &[u8]) -> Result<StoredTensor
             (other, _) => StoredType::Other(other.to_string()),
         };
         let [start, end] = [info.data_offsets.0, info.data_offsets.1].map(|at| data_start + at);
-        let stored = Stored::new(file, start..end, stored_type, info.shape.clone(), None);
+        let stored = Stored::new(file, &name, start..end, stored_type, info.shape.clone(), None);
         stored.map_err(|problem| format!("{name}: {problem}")).map(|stored| (name, stored))
     });
     tensors.collect()

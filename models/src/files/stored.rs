@@ -11,7 +11,7 @@ use tensorhal_files::InputFile;
 use super::StoredType;
 use super::strided::Runs;
 use crate::error::InFile;
-use crate::{Error, Result};
+use crate::{Error, Result, overflow};
 
 /// A tensor is copied this much at a time, so that it is never in memory twice, and a block is still
 /// in the CPU's cache when it is uploaded.
@@ -21,6 +21,8 @@ const BLOCK_BYTES: usize = 1 << 20;
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     file: Arc<InputFile>,
+    /// As its file spells it.
+    name: Arc<str>,
     stored_type: StoredType,
     shape: Vec<usize>,
     strides: Vec<usize>,
@@ -31,6 +33,7 @@ impl Stored {
     /// A view of the bytes `within` the file, or why it is not one. Without strides it is row-major.
     pub(super) fn new(
         file: &Arc<InputFile>,
+        name: &str,
         within: Range<usize>,
         stored_type: StoredType,
         shape: Vec<usize>,
@@ -41,8 +44,14 @@ impl Stored {
             return Err(format!("its shape has over {MAX_RANK} axes or too many elements"));
         }
         let strides = strides.unwrap_or_else(|| row_major(&shape));
-        let stored =
-            Self { file: file.clone(), stored_type, shape, strides, first_byte: within.start };
+        let stored = Self {
+            file: file.clone(),
+            name: name.into(),
+            stored_type,
+            shape,
+            strides,
+            first_byte: within.start,
+        };
         let fits = stored.strides.len() == stored.shape.len()
             && within.start <= within.end
             && within.end as u64 <= file.bytes()
@@ -75,8 +84,9 @@ impl Stored {
         }
     }
 
-    /// Fails unless this tensor, which is called `name`, is floats of the `expected` shape.
-    pub(crate) fn check_holds_floats(&self, name: &str, expected: &[usize]) -> Result<()> {
+    /// Fails unless this tensor is floats of the `expected` shape.
+    pub(crate) fn check_holds_floats(&self, expected: &[usize]) -> Result<()> {
+        let name = &self.name;
         let problem = match (self.dtype(), self.shape()) {
             (Err(error), _) => return Err(Error::file(format!("{error}, and {name} is one"))),
             (Ok(dtype), _) if !dtype.is_float() => {
@@ -141,12 +151,16 @@ impl Stored {
         Ok(buffer)
     }
 
-    /// `destination` is ND and has this shape.
+    /// `destination` is ND and has this shape. A value that is too large for its dtype is an error.
     pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
         let dtype = self.dtype()?;
         let mut buffer = Vec::new();
         let mut upload = |block: &Self| -> Result<Tensor> {
-            let bytes = self.stored_type.to_native(block.read(&mut buffer)?);
+            let elements = block.read(&mut buffer)?;
+            let largest = self.stored_type.largest_beyond(destination.dtype(), elements);
+            overflow::check_magnitude(&self.name, largest, destination.dtype())
+                .in_file(self.path())?;
+            let bytes = self.stored_type.to_native(elements);
             Ok(context.tensor_from_bytes(&block.shape, dtype, &bytes)?)
         };
         match self.strides[..] {

@@ -44,6 +44,36 @@ impl StoredType {
         }
     }
 
+    /// The largest finite magnitude among `elements`, or 0 if no value of this type is too large
+    /// for `dtype`.
+    pub(super) fn largest_beyond(&self, dtype: DType, elements: &[u8]) -> f64 {
+        // Magnitudes are ordered as their bits are, and a maximum of integers is vectorised.
+        fn largest(f32_bits: impl Iterator<Item = u32>) -> f64 {
+            let magnitudes = f32_bits.map(|bits| bits & !(1 << 31));
+            let finite =
+                magnitudes.map(|bits| if bits < f32::INFINITY.to_bits() { bits } else { 0 });
+            f32::from_bits(finite.fold(0, u32::max)).into()
+        }
+        match (self, dtype) {
+            (Self::Native(DType::F32), DType::F16 | DType::BF16) => {
+                largest(elements.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes)))
+            }
+            (Self::Native(DType::BF16), DType::F16) => largest(
+                elements
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&bytes| u32::from(u16::from_le_bytes(bytes)) << 16),
+            ),
+            (Self::F64, _) => {
+                let magnitudes =
+                    elements.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes).abs());
+                magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max)
+            }
+            _ => 0.0,
+        }
+    }
+
     /// `elements` in a type that devices have: `f32` for `f64`, and `i32` for the small integers.
     pub(super) fn to_native<'a>(&self, elements: &'a [u8]) -> Cow<'a, [u8]> {
         let values = elements.chunks_exact(self.bytes().max(1)).map(|element| self.value(element));

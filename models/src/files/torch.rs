@@ -70,7 +70,7 @@ impl TorchFile {
                 .ok_or_else(|| format!("expected a tensor's name, got {}", key.describe()))?;
             if !name.ends_with("_extra_state") {
                 let not_a_tensor = || Err(format!("expected a tensor, got {}", value.describe()));
-                let tensor = self.tensor(value).unwrap_or_else(not_a_tensor);
+                let tensor = self.tensor(name, value).unwrap_or_else(not_a_tensor);
                 let tensor = tensor.map_err(|problem| format!("{name}: {problem}"))?;
                 tensors.insert(name.to_owned(), tensor);
             }
@@ -78,7 +78,7 @@ impl TorchFile {
         Ok(tensors)
     }
 
-    fn tensor(&self, value: Value<'_>) -> Option<Parsed<Stored>> {
+    fn tensor(&self, name: &str, value: Value<'_>) -> Option<Parsed<Stored>> {
         let (mut function, mut arguments) = value.call()?;
         if function.starts_with("torch._utils._rebuild_parameter") {
             (function, arguments) = arguments.item(0)?.call()?;
@@ -106,7 +106,14 @@ impl TorchFile {
         };
         let offset_bytes = arguments.item(1)?.size()?.saturating_mul(stored_type.bytes());
         let start = bytes.start.saturating_add(offset_bytes);
-        Some(Stored::new(&self.file, start..bytes.end, stored_type, sizes(2)?, Some(sizes(3)?)))
+        Some(Stored::new(
+            &self.file,
+            name,
+            start..bytes.end,
+            stored_type,
+            sizes(2)?,
+            Some(sizes(3)?),
+        ))
     }
 }
 

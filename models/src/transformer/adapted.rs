@@ -86,6 +86,11 @@ impl Transformer {
         Ok(())
     }
 
+    /// The folder and files of the adapter that is applied, if any is.
+    pub(crate) fn adapter_paths(&self) -> &[PathBuf] {
+        &self.adapted.paths
+    }
+
     /// Goes back to the weights alone. It does not undo a [merge](Self::merge_adapter).
     pub fn remove_adapter(&mut self) {
         self.adapted = Adapted::default();

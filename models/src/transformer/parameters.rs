@@ -7,7 +7,7 @@ use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
 use crate::error::require;
 use crate::{
     Affine, EmbeddingParameters, Error, ExtraNormParameters, LayerParameters, LmHeadParameters,
-    ModelSetter, Result, TaskHeadParameters,
+    ModelSetter, Result, TaskHeadParameters, overflow,
 };
 
 impl Transformer {
@@ -88,14 +88,15 @@ impl Transformer {
     /// An argument as the model keeps it, in memory that the caller has no handle on.
     fn converted(
         &self,
-        parameter @ (part, _): Parameter,
+        parameter @ (part, kind): Parameter,
         tensor: Tensor,
         order: QkvOrder,
     ) -> Result<Tensor> {
         let context = &self.context;
-        let mut converted =
-            context.contiguous(&context.cast(&context.transfer(&tensor)?, self.dtype)?)?;
-        drop(tensor);
+        let transferred = context.transfer(&tensor)?;
+        overflow::check_tensor(context, &format!("{part}.{kind}"), &transferred, self.dtype)?;
+        let mut converted = context.contiguous(&context.cast(&transferred, self.dtype)?)?;
+        drop((tensor, transferred));
         if part.is_qkv() {
             converted = self.config.reorder_qkv(context, converted, order, QkvOrder::Stacked)?;
         }

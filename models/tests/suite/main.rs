@@ -15,6 +15,7 @@ mod generation;
 mod hugging_face;
 mod megatron;
 mod outputs;
+mod overflow;
 mod setter;
 mod support;
 mod text;

@@ -139,7 +139,7 @@ fn merge(
                 )));
             }
         }
-        stored.check_holds_floats(&name, &shape)?;
+        stored.check_holds_floats(&shape)?;
         shards.push(stored);
     }
 

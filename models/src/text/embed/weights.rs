@@ -28,7 +28,7 @@ impl Weights {
         let Some(stored) = self.tensors.remove(name) else {
             return Err(Error::in_file(&self.path, format_args!("it has no tensor {name}")));
         };
-        stored.check_holds_floats(name, shape)?;
+        stored.check_holds_floats(shape)?;
         let mut values = Vec::new();
         stored.for_each_value(|value| values.push(value as f32))?;
         if !values.iter().all(|value| value.is_finite()) {
