@@ -1,7 +1,7 @@
-//! Settles where a command will write, before its work starts.
+//! Keeps a command's outputs apart from its inputs, and settles them before its work starts.
 //!
 //! An output is refused if it has nowhere to go, is another output, or is something that the command
-//! reads. Readers note their files with `tensorhal_files`, before or after these calls.
+//! reads. The libraries note the files that they open, and [`open_input`] does for the command's own.
 
 use std::fs;
 use std::io::{self, Read};

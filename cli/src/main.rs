@@ -88,8 +88,7 @@ fn prepare(settings: &mut Settings) -> Result<()> {
     output::show_warnings();
     tensorhal_files::protect_inputs();
     #[cfg(unix)]
-    interrupt::clean_up_on_signals()
-        .map_err(|error| anyhow::anyhow!("watching for signals: {error}"))?;
+    interrupt::clean_up_on_signals()?;
     settings.observers.prepare()?;
     settings.load_drivers()
 }
