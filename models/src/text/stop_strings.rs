@@ -106,3 +106,22 @@ fn byte_level(character: char) -> Option<u8> {
         Err(_) => (0..=u8::MAX).filter(|byte| !is_printable(byte)).nth(character as usize - 0x100),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_token_stands_for_the_bytes_that_its_decoder_reads_in_it() {
+        let steps = json!([{"type": "Replace"}, {"type": "ByteFallback"}, {"type": "Fuse"}]);
+        let fallback = Spelling::of(&json!({"type": "Sequence", "decoders": steps}));
+        assert_eq!(fallback.bytes_of("<0xC3>"), Some(vec![0xc3]));
+        assert_eq!(fallback.bytes_of("▁cat"), None);
+        let level = Spelling::of(&json!({"type": "ByteLevel"}));
+        assert_eq!(level.bytes_of("ĠaĊÃŃ"), Some(b" a\n\xc3\xad".to_vec()));
+        assert_eq!(level.bytes_of("<｜end｜>"), None);
+        assert_eq!(Spelling::of(&json!({"type": "Metaspace"})).bytes_of("<0xC3>"), None);
+    }
+}
