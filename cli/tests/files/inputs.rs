@@ -97,6 +97,7 @@ fn a_trace_or_a_report_replaces_no_input() {
         "embed s --texts text --trace text",
         "embed s Hello --trace s/1_Pooling/config.json",
         "export g --out new --trace g/chat_template.jinja",
+        "export s --out new --trace s/modules.json",
         "compare g --inputs in --trace in",
         "describe in --trace in",
         "mha --plugin text --trace text",
@@ -124,12 +125,13 @@ fn a_saved_case_replaces_no_input() {
 
 #[test]
 fn two_outputs_are_never_the_same() {
-    let place = Workplace::with(&[("gpt2", "g")]);
+    let place = Workplace::with(&[("gpt2", "g"), ("sentences", "s")]);
     place.assert_script("ln -s new link; mkdir empty");
     for command in [
         "forward g --inputs in --out new --trace link",
         "export g --out new --trace ./new",
         "export g --out empty --trace empty/config.json",
+        "export s --out empty --trace empty/modules.json",
         "compare g --inputs in --out new --trace new",
         "check --only arange --report new --out link",
     ] {

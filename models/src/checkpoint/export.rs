@@ -77,10 +77,13 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn claim_export(&self, folder: &Path, overwrites: bool) -> Result<()> {
         self.settings_to_export()?;
-        let companions = find_companions(&self.source)?;
+        let SentenceFiles { copied: mut companions, rewritten } =
+            SentenceFiles::find(&self.source)?;
+        companions.extend(find_companions(&self.source)?);
         Destination { folder: folder.to_owned(), overwrites }.draft(&self.paths())?;
         let name = format!("the export to {}", folder.display());
-        let files = companions.keys().map(String::as_str).chain([SETTINGS, WEIGHTS]);
+        let written = rewritten.into_keys().chain([SETTINGS, WEIGHTS]);
+        let files = written.map(str::to_owned).chain(companions.into_keys());
         let mut paths = files.map(|file| folder.join(file)).chain([folder.to_owned()]);
         paths.try_for_each(|path| claim_place(&name, &path).in_file(&path))
     }
