@@ -78,3 +78,23 @@ fn describe_prints_text_or_json_with_norms_on_request() {
     in_fixtures("describe gpt2/config.json")
         .assert_refused(&["config.json", "another kind of file"]);
 }
+
+#[test]
+fn text_commands_use_the_template_that_an_adapter_was_saved_with() {
+    let folder = TempDir::new().unwrap();
+    for name in ["adapter_config.json", "adapter_model.safetensors"] {
+        fs::copy(fixtures().join("chat+lora").join(name), folder.path().join(name)).unwrap();
+    }
+    fs::write(
+        folder.path().join("chat_template.jinja"),
+        "{{ bos_token }}{{ messages[0].content }}?",
+    )
+    .unwrap();
+    let generate = |rest: &str| {
+        let adapter = folder.path().display();
+        in_fixtures(&format!("generate chat --adapter {adapter} --max-tokens 8 --json {rest}"))
+    };
+    let reply = generate("--chat --prompt Hello").column("tokens");
+    assert_eq!(reply[0].as_array().map(Vec::is_empty), Some(false));
+    assert_eq!(reply, generate("--prompt Hello?").column("tokens"));
+}

@@ -26,7 +26,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let tokenizer = checkpoint.tokenizer()?;
+    let tokenizer = opened.tokenizer()?;
     let options = arguments.sampling.options(checkpoint)?;
     let mut messages: Vec<_> =
         arguments.system.iter().map(|text| Message::new("system", text)).collect();

@@ -32,7 +32,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let mut dataset = Dataset::open(&arguments.dataset)?;
     let count = arguments.examples.unwrap_or(dataset.conversations().len());
     dataset.truncate(count);
-    let tokenizer = checkpoint.tokenizer()?;
+    let tokenizer = opened.tokenizer()?;
     let mut options = arguments.sampling.options(checkpoint)?;
     let questions = dataset.questions(&tokenizer, checkpoint.config())?;
     let model = opened.load()?;

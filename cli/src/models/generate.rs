@@ -55,7 +55,7 @@ fn read_conversation(path: &Path) -> Result<Conversation> {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let tokenizer = checkpoint.tokenizer()?;
+    let tokenizer = opened.tokenizer()?;
     let options = arguments.sampling.options(checkpoint)?;
     let prompt = arguments.encode_prompt(&tokenizer)?;
     let model = opened.load()?;

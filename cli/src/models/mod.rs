@@ -18,7 +18,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use tensorhal::{Context, DType};
-use tensorhal_models::{Adapter, Checkpoint, Transformer};
+use tensorhal_models::{Adapter, Checkpoint, Tokenizer, Transformer};
 
 use crate::Settings;
 use crate::observers::LOADING;
@@ -46,16 +46,23 @@ struct Opened {
 
 impl Model {
     fn open(&self, settings: &Settings) -> Result<Opened> {
-        Ok(Opened {
-            context: settings.open()?,
-            checkpoint: Checkpoint::open(&self.name)?,
-            dtype: self.dtype,
-            adapter: self.adapter.as_ref().map(Adapter::open).transpose()?,
-        })
+        let context = settings.open()?;
+        let mut checkpoint = Checkpoint::open(&self.name)?;
+        let adapter = self.adapter.as_ref().map(Adapter::open).transpose()?;
+        if let Some(adapter) = &adapter {
+            checkpoint = checkpoint.with_tokenizer_of(adapter);
+        }
+        Ok(Opened { context, checkpoint, dtype: self.dtype, adapter })
     }
 }
 
 impl Opened {
+    /// For prompts, which have to fit the model's context.
+    fn tokenizer(&self) -> Result<Tokenizer> {
+        let context_length = self.checkpoint.config().context_length;
+        Ok(self.checkpoint.tokenizer()?.with_context_length(context_length))
+    }
+
     fn load(&self) -> Result<Transformer> {
         let loading = self.context.scope(LOADING);
         Ok(self

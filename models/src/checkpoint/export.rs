@@ -14,25 +14,11 @@ use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
 use crate::files::{Settings, Stored, write_tensors};
 use crate::source::Source;
-use crate::text::SentenceFiles;
+use crate::text::Companions;
 use crate::{Config, Error, ModelSetter, Result, Transformer, adapter};
 
 const SETTINGS: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
-/// What else a model needs in order to be used. Those that the checkpoint has are copied.
-const COMPANIONS: [&str; 11] = [
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "tokenizer.model",
-    "vocab.json",
-    "vocab.txt",
-    "merges.txt",
-    "chat_template.jinja",
-    "chat_template.json",
-];
 
 /// An export with options, from [`Checkpoint::exporter`]. Set them, then [`run`](Self::run).
 ///
@@ -77,13 +63,11 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn claim_export(&self, folder: &Path, overwrites: bool) -> Result<()> {
         self.settings_to_export()?;
-        let SentenceFiles { copied: mut companions, rewritten } =
-            SentenceFiles::find(&self.source)?;
-        companions.extend(find_companions(&self.source)?);
+        let Companions { copied, rewritten } = self.companions()?;
         Destination { folder: folder.to_owned(), overwrites }.draft(&self.paths())?;
         let name = format!("the export to {}", folder.display());
-        let written = rewritten.into_keys().chain([SETTINGS, WEIGHTS]);
-        let files = written.map(str::to_owned).chain(companions.into_keys());
+        let companions = copied.keys().map(String::as_str).chain(rewritten.keys().copied());
+        let files = companions.chain([SETTINGS, WEIGHTS]);
         let mut paths = files.map(|file| folder.join(file)).chain([folder.to_owned()]);
         paths.try_for_each(|path| claim_place(&name, &path).in_file(&path))
     }
@@ -100,12 +84,21 @@ impl Checkpoint {
         })
     }
 
+    /// What else its model needs in order to be used.
+    fn companions(&self) -> Result<Companions> {
+        let mut files = Companions::of_embedder(&self.source)?;
+        files.copy(&self.source, "generation_config.json")?;
+        self.tokenizer_files().add_to(&mut files)?;
+        Ok(files)
+    }
+
     /// Its folder, and each file that has been read of it.
     fn paths(&self) -> Vec<PathBuf> {
         // A Megatron checkpoint's ranks are not found through its source.
         let pieces = self.recipes.values().flat_map(|recipe| &recipe.pieces);
         let weights: BTreeSet<_> = pieces.map(Stored::path).collect();
-        weights.into_iter().map(Path::to_owned).chain(self.source.paths()).collect()
+        let sources = self.adapter_source.iter().chain([&self.source]);
+        weights.into_iter().map(Path::to_owned).chain(sources.flat_map(Source::paths)).collect()
     }
 }
 
@@ -130,8 +123,7 @@ impl Exporter<'_> {
         let (family, _) = architecture::parse(&settings)?;
         describe(model, &mut settings);
 
-        let SentenceFiles { copied: mut companions, rewritten } = SentenceFiles::find(source)?;
-        companions.extend(find_companions(source)?);
+        let Companions { copied: mut companions, rewritten } = checkpoint.companions()?;
         companions.extend(adapter_files);
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
@@ -151,15 +143,6 @@ impl Exporter<'_> {
         write_weights(model, family, draft.add(WEIGHTS).in_file(folder)?, &folder.join(WEIGHTS))?;
         destination.commit(draft, &sources)
     }
-}
-
-/// Each file to copy, by its name in the export.
-fn find_companions(source: &Source) -> Result<BTreeMap<String, PathBuf>> {
-    let mut found = BTreeMap::new();
-    for name in COMPANIONS.map(str::to_owned) {
-        found.extend(source.find_to_copy(&name)?.map(|path| (name, path)));
-    }
-    Ok(found)
 }
 
 /// The files of the adapter that `model` applies, which can go along only if they are `source`'s own.

@@ -77,6 +77,7 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
         qkv_order: QkvOrder::Stacked,
         recipes,
         settings: Some(settings),
+        adapter_source: None,
     })
 }
 

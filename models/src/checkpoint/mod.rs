@@ -46,6 +46,8 @@ pub struct Checkpoint {
     pub(crate) recipes: BTreeMap<Parameter, Recipe>,
     /// A Hugging Face checkpoint's `config.json`.
     settings: Option<Settings>,
+    /// An adapter whose tokenizer is to be used.
+    adapter_source: Option<Source>,
 }
 
 impl Checkpoint {

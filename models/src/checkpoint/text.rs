@@ -2,7 +2,7 @@
 
 use super::Checkpoint;
 use crate::text::TokenizerFiles;
-use crate::{Classifier, Embedder, GenerationOptions, Result, Tokenizer};
+use crate::{Adapter, Classifier, Embedder, GenerationOptions, Result, Tokenizer};
 
 impl Checkpoint {
     /// Its tokenizer, with its chat template if it has one.
@@ -10,8 +10,15 @@ impl Checkpoint {
         self.tokenizer_files().open()
     }
 
+    /// Prefers the tokenizer and chat template that were saved with `adapter`, for all work with text
+    /// and in an export. Whichever of the two it lacks stays the checkpoint's.
+    #[must_use]
+    pub fn with_tokenizer_of(self, adapter: &Adapter) -> Self {
+        Self { adapter_source: Some(adapter.source.clone()), ..self }
+    }
+
     pub(super) fn tokenizer_files(&self) -> TokenizerFiles<'_> {
-        TokenizerFiles { model: &self.source }
+        TokenizerFiles { model: &self.source, adapter: self.adapter_source.as_ref() }
     }
 
     /// Its tokenizer and its task's labels.

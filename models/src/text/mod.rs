@@ -3,6 +3,7 @@
 mod batches;
 mod chat;
 mod classify;
+mod companions;
 mod dataset;
 mod embed;
 mod generator;
@@ -13,9 +14,10 @@ mod stop_strings;
 mod tokenizer;
 
 pub use classify::{Classification, Classifier, Prediction};
+pub(crate) use companions::Companions;
 pub use dataset::Dataset;
+pub(crate) use embed::transformer_source;
 pub use embed::{Embedder, SentenceEmbedding};
-pub(crate) use embed::{SentenceFiles, transformer_source};
 pub use generator::{Generated, Generator, Stop};
 pub use message::{Conversation, Message};
 pub use question::{Question, Verdict};

@@ -19,3 +19,4 @@ mod overflow;
 mod setter;
 mod support;
 mod text;
+mod tokenizer_of_adapter;

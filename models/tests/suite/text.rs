@@ -69,7 +69,9 @@ fn a_damaged_tokenizer_is_an_error_that_names_its_file() {
     template["special_tokens"] = json!({});
     let normalizer = json!({"type": "Precompiled", "precompiled_charsmap": null});
     for change in [json!({"post_processor": template}), json!({"normalizer": normalizer})] {
-        let altered = Altered::of("sentences").with_json("tokenizer.json", change);
+        let altered = Altered::of("sentences")
+            .with_json("tokenizer.json", change)
+            .with_json("tokenizer_config.json", json!({"tokenizer_class": "TokenizersBackend"}));
         assert_refused(altered.open().unwrap().tokenizer(), &["tokenizer.json", "damaged"]);
     }
 }

@@ -67,6 +67,7 @@ pub(crate) fn open(folder: &Path) -> Result<Checkpoint> {
         qkv_order: QkvOrder::Interleaved,
         recipes,
         settings: None,
+        adapter_source: None,
     })
 }
 

@@ -1,25 +1,16 @@
 //! What an export needs in order to stay a sentence embedder.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
 use serde_json::Value;
 
 use super::modules::{MODEL_SETTINGS, MODULES, Module, transformer_settings};
 use crate::Result;
 use crate::files::read_json;
 use crate::source::Source;
+use crate::text::Companions;
 
-/// Files by their names in the export.
-#[derive(Default)]
-pub(crate) struct SentenceFiles {
-    pub(crate) copied: BTreeMap<String, PathBuf>,
-    pub(crate) rewritten: BTreeMap<&'static str, Value>,
-}
-
-impl SentenceFiles {
+impl Companions {
     /// `source` is the Transformer's. An export has that at its root, wherever it was.
-    pub(crate) fn find(source: &Source) -> Result<Self> {
+    pub(crate) fn of_embedder(source: &Source) -> Result<Self> {
         let root = source.root();
         let mut files = Self::default();
         files.copy(&root, MODEL_SETTINGS)?;
@@ -43,10 +34,5 @@ impl SentenceFiles {
             files.rewritten.insert(MODULES, modules);
         }
         Ok(files)
-    }
-
-    fn copy(&mut self, source: &Source, name: &str) -> Result<()> {
-        self.copied.extend(source.find_to_copy(name)?.map(|path| (name.to_owned(), path)));
-        Ok(())
     }
 }

@@ -17,7 +17,6 @@ use std::num::NonZeroUsize;
 
 use tensorhal::{Context, DType};
 
-pub(crate) use export::SentenceFiles;
 pub(crate) use modules::transformer_source;
 
 use super::TokenizerFiles;

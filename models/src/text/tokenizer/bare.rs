@@ -1,13 +1,29 @@
 //! Tokens without those that the tokenizer puts around a text, as a chat template adds its own.
 
-use super::{Encoded, Side, Tokenizer, failed};
+use std::ops::ControlFlow;
+
+use super::pieces::PIECE;
+use super::{Encoded, Side, Tokenizer};
 use crate::Result;
+use crate::error::require;
 use crate::text::chat::Ending;
 use crate::text::message::{Extras, Message};
 
 impl Tokenizer {
     pub(in crate::text) fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.inner.encode_fast(text, false).map_err(failed)?.get_ids().to_vec())
+        let limit = self.context_length.filter(|_| text.len() > PIECE).unwrap_or(usize::MAX);
+        let mut ids = Vec::new();
+        self.for_each_token(text, |token| {
+            ids.push(token.id);
+            if ids.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })?;
+        require!(
+            ids.len() <= limit,
+            "the prompt is too long: its {} bytes have more tokens than the model's context of \
+             {limit}",
+            text.len()
+        );
+        Ok(ids)
     }
 
     pub(in crate::text) fn encode_messages(
@@ -16,7 +32,22 @@ impl Tokenizer {
         extras: &Extras,
         ending: Ending,
     ) -> Result<Vec<u32>> {
+        if self.sanitizes_messages {
+            self.refuse_control_tokens(messages)?;
+        }
         self.encode_bare(&self.template()?.render(messages, extras, ending)?)
+    }
+
+    /// Transformers would spell out such a token, where it is taken as itself here.
+    fn refuse_control_tokens(&self, messages: &[Message]) -> Result<()> {
+        let added = self.inner.get_added_vocabulary().get_vocab().keys();
+        for token in added.filter(|token| !token.trim().is_empty()) {
+            require!(
+                !messages.iter().any(|message| message.content.contains(token)),
+                "a message has the token {token:?}, and sanitize_control_tokens is not supported"
+            );
+        }
+        Ok(())
     }
 
     /// Bare tokens as a model's input, in `limit` tokens at most. Their offsets are left out.

@@ -1,10 +1,10 @@
 //! Texts and pairs of texts, cut to the length that a model takes.
 
-use std::ops::Range;
+use std::collections::VecDeque;
+use std::ops::{ControlFlow, Range};
 
 use serde::Deserialize;
-use tokenizers::utils::truncation::truncate_encodings;
-use tokenizers::{Encoding, PostProcessor, TruncationDirection, TruncationParams};
+use tokenizers::{Encoding, PostProcessor, Token};
 
 use super::{Tokenizer, failed};
 use crate::Result;
@@ -28,11 +28,27 @@ pub(crate) struct Encoded {
     pub(crate) tokens_cut: usize,
 }
 
-impl Tokenizer {
-    pub(crate) fn set_truncation_side(&mut self, side: Side) {
-        self.truncation_side = side;
+/// Some tokens from one end of a text that has `count`.
+struct Kept {
+    tokens: VecDeque<Token>,
+    count: usize,
+}
+
+impl Kept {
+    fn drop_beyond(&mut self, room: usize, side: Side) {
+        match side {
+            Side::Left => drop(self.tokens.drain(..self.tokens.len().saturating_sub(room))),
+            Side::Right => self.tokens.truncate(room),
+        }
     }
 
+    fn cut_to(mut self, room: usize, side: Side) -> Encoding {
+        self.drop_beyond(room, side);
+        Encoding::from_tokens(self.tokens.into(), 0)
+    }
+}
+
+impl Tokenizer {
     /// As [`encode`](Self::encode), in `limit` tokens at most. The longer of a pair is cut first.
     pub(crate) fn encode_within(
         &self,
@@ -40,21 +56,18 @@ impl Tokenizer {
         pair: Option<&str>,
         limit: usize,
     ) -> Result<Encoded> {
-        let encode = |text| self.inner.encode(text, false).map_err(failed);
-        let (first, mut second) = (encode(text)?, pair.map(encode).transpose()?);
-        second.iter_mut().for_each(|second| second.set_type_ids(vec![1; second.len()]));
-        let whole = first.len() + second.as_ref().map_or(0, Encoding::len);
-        let processor = self.inner.get_post_processor();
-        let added = processor.map_or(0, |processor| processor.added_tokens(pair.is_some()));
-        let direction = match self.truncation_side {
-            Side::Left => TruncationDirection::Left,
-            Side::Right => TruncationDirection::Right,
-        };
-        let max_length = limit.saturating_sub(added);
-        let rule = TruncationParams { max_length, direction, ..TruncationParams::default() };
-        let (mut first, mut second) = truncate_encodings(first, second, &rule).map_err(failed)?;
-        second.iter_mut().chain([&mut first]).for_each(|kept| drop(kept.take_overflowing()));
-        let joined = self.inner.post_process(first, second, true).map_err(failed)?;
+        let room = limit.saturating_sub(self.frame.added_tokens(pair.is_some()));
+        let first = self.keep(text, room)?;
+        let second = pair.map(|text| self.keep(text, room)).transpose()?;
+        let second_count = second.as_ref().map_or(0, |second| second.count);
+        let tokens_cut = (first.count + second_count).saturating_sub(room);
+
+        // The shorter text may have up to half of the room, and the longer has the rest.
+        let for_shorter = first.count.min(second_count).min(room / 2);
+        let for_first = if first.count <= second_count { for_shorter } else { room - for_shorter };
+        let first = first.cut_to(for_first, self.truncation_side);
+        let second = second.map(|second| second.cut_to(room - for_first, self.truncation_side));
+        let joined = self.frame.process(first, second, true).map_err(failed)?;
         let spans = joined.get_offsets().iter().zip(joined.get_special_tokens_mask());
         Ok(Encoded {
             ids: joined.get_ids().to_vec(),
@@ -66,7 +79,19 @@ impl Tokenizer {
             offsets: spans
                 .map(|(&(start, end), &added)| (added == 0).then_some(start..end))
                 .collect(),
-            tokens_cut: whole.saturating_sub(max_length),
+            tokens_cut,
         })
+    }
+
+    /// Holds no more than `room` tokens, however long the text is.
+    fn keep(&self, text: &str, room: usize) -> Result<Kept> {
+        let mut kept = Kept { tokens: VecDeque::new(), count: 0 };
+        self.for_each_token(text, |token| {
+            kept.tokens.push_back(token);
+            kept.count += 1;
+            kept.drop_beyond(room, self.truncation_side);
+            ControlFlow::Continue(())
+        })?;
+        Ok(kept)
     }
 }

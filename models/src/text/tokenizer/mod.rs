@@ -1,32 +1,32 @@
-//! A checkpoint's `tokenizer.json`.
+//! A checkpoint's tokenizer.
 
 mod bare;
+mod class;
 mod cut;
+mod files;
+mod frame;
+mod open;
+mod pieces;
+mod special;
+mod steps;
 mod stream;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
 
-use std::panic;
-
-use serde_json::{Map, Value};
-use tokenizers::normalizers::{Lowercase, NormalizerWrapper, Sequence};
+use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token};
 
 pub(crate) use cut::{Encoded, Side};
+pub(crate) use files::TokenizerFiles;
 pub use stream::TextStream;
 
 use super::chat::{Ending, Template};
 use super::message::{Conversation, Extras, Message};
-use crate::error::InFile;
-use crate::files::{Settings, read_text};
-use crate::source::Source;
 use crate::{Error, Result};
 
-/// Where a checkpoint's tokenizer is.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct TokenizerFiles<'a> {
-    pub(crate) model: &'a Source,
-}
-
-/// Turns text into tokens and back, from [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever
-/// its file says.
+/// Turns text into tokens and back as transformers' `AutoTokenizer` does, from
+/// [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever its
+/// files say.
 ///
 /// ```
 /// let tokenizer = tensorhal_models::Checkpoint::open("tests/fixtures/chat")?.tokenizer()?;
@@ -35,10 +35,17 @@ pub(crate) struct TokenizerFiles<'a> {
 /// ```
 #[derive(Debug)]
 pub struct Tokenizer {
+    /// All but the post-processor, which would otherwise run on each piece of a text.
     inner: tokenizers::Tokenizer,
+    frame: PostProcessorWrapper,
     max_length: Option<usize>,
+    context_length: Option<usize>,
     truncation_side: Side,
     gives_type_ids: bool,
+    cleans_up_spaces: bool,
+    sanitizes_messages: bool,
+    /// Where transformers would rearrange a text for Code Llama to fill in.
+    infilling_marker: Option<String>,
     template: Option<Template>,
 }
 
@@ -46,52 +53,14 @@ fn failed(error: tokenizers::Error) -> Error {
     Error::input(format!("the tokenizer failed: {error}"))
 }
 
-impl TokenizerFiles<'_> {
-    pub(crate) fn open(self) -> Result<Tokenizer> {
-        self.open_with(&Map::new())
-    }
-
-    /// `overrides` are the keyword arguments of `AutoTokenizer.from_pretrained`.
-    pub(crate) fn open_with(self, overrides: &Map<String, Value>) -> Result<Tokenizer> {
-        let source = self.model;
-        let path = source.require("tokenizer.json")?;
-        let text = read_text(&path)?;
-        // The tokenizers crate panics at some damaged files, in reading them or at their first use.
-        let parsed =
-            panic::catch_unwind(|| parse(&text)).unwrap_or_else(|_| Err("it is damaged".into()));
-        let (inner, own_limit) = parsed.in_file(&path)?;
-        let settings = source.settings("tokenizer_config.json")?;
-        let mut settings = settings.unwrap_or(Settings { path, values: Map::new() });
-        settings.values.extend(overrides.clone());
-        let older = source.settings("special_tokens_map.json")?;
-        let entries = older.iter().chain([&settings]).flat_map(|settings| &settings.values);
-        let special_tokens =
-            entries.filter(|(key, _)| key.ends_with("_token")).filter_map(|(key, value)| {
-                Some((key.clone(), value.get("content").unwrap_or(value).clone()))
-            });
-        let special_tokens = special_tokens.filter(|(_, token)| token.is_string()).collect();
-        // No limit is written as an enormous number.
-        let max_length = settings.optional::<f64>("model_max_length")?;
-        let inputs = settings.optional::<Vec<String>>("model_input_names")?;
-        Ok(Tokenizer {
-            inner,
-            max_length: max_length.map(|length| length as usize).or(own_limit),
-            truncation_side: settings.get_or("truncation_side", Side::Right)?,
-            gives_type_ids: inputs.is_none_or(|names| names.contains(&"token_type_ids".into())),
-            template: Template::find(source, special_tokens)?,
-        })
-    }
-}
-
-/// A tokenizer that has been used once, and the length at which its file would have cut texts.
-fn parse(text: &str) -> tokenizers::Result<(tokenizers::Tokenizer, Option<usize>)> {
-    let mut tokenizer: tokenizers::Tokenizer = text.parse()?;
-    let own_limit = tokenizer.get_truncation().map(|truncation| truncation.max_length);
-    tokenizer.with_padding(None).with_truncation(None)?.encode_fast("", true)?;
-    Ok((tokenizer, own_limit))
-}
-
 impl Tokenizer {
+    /// Has [`encode`](Self::encode) and [`encode_chat`](Self::encode_chat) refuse a text of over
+    /// 64 KiB as soon as it has more than `tokens` tokens, rather than read it to its end.
+    #[must_use]
+    pub fn with_context_length(self, tokens: usize) -> Self {
+        Self { context_length: Some(tokens), ..self }
+    }
+
     /// Transformers' `model_max_length`, if there is one.
     pub(crate) fn max_length(&self) -> Option<usize> {
         self.max_length
@@ -116,16 +85,15 @@ impl Tokenizer {
         self.inner.get_decoder()
     }
 
-    /// Lowers the case of texts as sentence-transformers does: once special tokens have been found.
-    pub(crate) fn lower_case(&mut self) -> Result<()> {
-        let own = self.inner.get_normalizer().cloned();
-        let steps = [NormalizerWrapper::from(Lowercase)].into_iter().chain(own).collect();
-        self.inner.with_normalizer(Some(Sequence::new(steps))).map(drop).map_err(failed)
-    }
-
     /// The tokens of `text`, with those that the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.inner.encode_fast(text, true).map_err(failed)?.get_ids().to_vec())
+        // An `Encoding` of a long text is large, so one token stands in for the text.
+        const TEXT: u32 = u32::MAX;
+        let stand_in = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
+        let framed = self.frame.process(stand_in, None, true).map_err(failed)?;
+        let bare = self.encode_bare(text)?;
+        let parts = framed.get_ids().chunks(1).map(|id| if id == [TEXT] { &bare } else { id });
+        Ok(parts.flatten().copied().collect())
     }
 
     /// The prompt that asks for a reply to `messages`: their [transcript](Self::render_transcript),
@@ -164,6 +132,19 @@ impl Tokenizer {
 
     /// The text of `tokens`, without special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        Ok(self.cleaned(self.decode_raw(tokens)?))
+    }
+
+    fn decode_raw(&self, tokens: &[u32]) -> Result<String> {
         self.inner.decode(tokens, true).map_err(failed)
     }
+
+    /// Applies `clean_up_tokenization_spaces`.
+    fn cleaned(&self, text: String) -> String {
+        let rules = SPACES_TO_CLEAN_UP.iter().filter(|_| self.cleans_up_spaces);
+        rules.fold(text, |text, spaced| text.replace(spaced, spaced.trim()))
+    }
 }
+
+const SPACES_TO_CLEAN_UP: [&str; 10] =
+    [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];

@@ -1,7 +1,12 @@
 //! Decoding tokens as they come.
 
-use super::Tokenizer;
+use std::mem;
+
+use super::{SPACES_TO_CLEAN_UP, Tokenizer};
 use crate::Result;
+
+/// Enough tokens for the bytes of one character, and for the spacing of what follows.
+const TOKENS_KEPT: usize = 4;
 
 impl Tokenizer {
     /// Decodes tokens as they come.
@@ -12,7 +17,20 @@ impl Tokenizer {
     /// Decodes the tokens that continue `prompt` as they come. Their text is that of the prompt and
     /// them together, less that of the prompt, so a space between the two is kept.
     pub fn stream_after(&self, prompt: &[u32]) -> TextStream<'_> {
-        TextStream { tokenizer: self, tokens: prompt.to_vec(), settled: prompt.len() }
+        TextStream {
+            tokenizer: self,
+            tokens: prompt.to_vec(),
+            settled: prompt.len(),
+            ends_mid_character: false,
+            uncleaned: String::new(),
+        }
+    }
+
+    /// A token as the decoder gets it, unless it is left out.
+    fn spelling(&self, token: u32) -> Option<String> {
+        let added = self.inner.get_added_vocabulary();
+        let spelling = added.simple_id_to_token(token).or_else(|| self.token_text(token));
+        spelling.filter(|spelling| !added.is_special_token(spelling))
     }
 }
 
@@ -20,33 +38,56 @@ impl Tokenizer {
 #[derive(Debug)]
 pub struct TextStream<'a> {
     tokenizer: &'a Tokenizer,
-    /// The tokens whose text was given last, which the spacing of what follows depends on, and then
-    /// those that are held back.
+    /// The last tokens whose text was given, and then those that are held back.
     tokens: Vec<u32>,
     settled: usize,
+    /// If so, the last character of the settled tokens is still to be given.
+    ends_mid_character: bool,
+    /// Text from which a space may yet be cleaned up.
+    uncleaned: String,
 }
 
 impl TextStream<'_> {
-    /// The text that `token` completes. It is empty while a character's bytes are still to come.
+    /// The text that `token` settles. Whatever the next token could change is held back, such as a
+    /// character whose bytes are still to come.
     pub fn push(&mut self, token: u32) -> Result<String> {
+        let Some(spelling) = self.tokenizer.spelling(token) else { return Ok(String::new()) };
         self.tokens.push(token);
-        let text = self.pending()?;
-        if text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER) {
+        // A run of tokens such as <0xE4> is decoded as a whole: one stray byte spoils all of it.
+        if spelling.len() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>') {
             return Ok(String::new());
         }
-        self.tokens.drain(..self.settled);
+        let mut text = self.pending()?;
+        self.ends_mid_character = text.ends_with(char::REPLACEMENT_CHARACTER);
+        if self.ends_mid_character {
+            text.pop();
+        }
+        self.tokens.drain(..self.tokens.len().saturating_sub(TOKENS_KEPT));
         self.settled = self.tokens.len();
-        Ok(text)
+        Ok(if self.tokenizer.cleans_up_spaces { self.clean_up(&text) } else { text })
     }
 
     /// Whatever has been held back.
     pub fn finish(self) -> Result<String> {
-        self.pending()
+        let pending = self.pending()?;
+        Ok(self.tokenizer.cleaned(self.uncleaned + &pending))
     }
 
     fn pending(&self) -> Result<String> {
-        let before = self.tokenizer.decode(&self.tokens[..self.settled])?;
-        let after = self.tokenizer.decode(&self.tokens)?;
-        Ok(after.chars().skip(before.chars().count()).collect())
+        let before = self.tokenizer.decode_raw(&self.tokens[..self.settled])?;
+        let given = before.chars().count().saturating_sub(self.ends_mid_character.into());
+        Ok(self.tokenizer.decode_raw(&self.tokens)?.chars().skip(given).collect())
+    }
+
+    /// No rule reaches across a character that none of them has, so text is settled up to one.
+    fn clean_up(&mut self, text: &str) -> String {
+        let settled =
+            text.trim_end_matches(|each| SPACES_TO_CLEAN_UP.iter().any(|rule| rule.contains(each)));
+        if settled.is_empty() {
+            self.uncleaned += text;
+            return String::new();
+        }
+        let earlier = mem::replace(&mut self.uncleaned, text[settled.len()..].to_owned());
+        self.tokenizer.cleaned(earlier + settled)
     }
 }

@@ -1,0 +1,175 @@
+//! Which files make up a tokenizer, when an adapter may have some of its own.
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Map;
+
+use crate::Result;
+use crate::error::InFile;
+use crate::files::Settings;
+use crate::source::Source;
+use crate::text::Companions;
+
+pub(super) const DESCRIPTION: &str = "tokenizer.json";
+pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
+const SETTINGS: &str = "tokenizer_config.json";
+/// The templates that transformers chooses among by itself.
+const TEMPLATES: [&str; 3] = [
+    "chat_template.jinja",
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja",
+];
+const TEMPLATE_FOLDER: &str = "additional_chat_templates";
+
+/// Vocabularies of other libraries, which transformers converts.
+pub(super) const FOREIGN: [&str; 5] =
+    ["tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "tiktoken.model", "tekken.json"];
+
+/// The release of transformers whose choice among `fast_tokenizer_files` is made.
+const RELEASE: [u32; 3] = [5, 27, 1];
+
+/// Where a checkpoint's tokenizer is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TokenizerFiles<'a> {
+    pub(crate) model: &'a Source,
+    pub(crate) adapter: Option<&'a Source>,
+}
+
+/// A tokenizer's files, as if they were in one folder.
+pub(super) struct Folder<'a> {
+    /// Where the vocabulary is.
+    pub(super) source: &'a Source,
+    /// An adapter without a vocabulary, whose other files and keys go over those of `source`.
+    above: Option<&'a Source>,
+    /// Empty if there is no such file.
+    pub(super) settings: Settings,
+}
+
+impl<'a> TokenizerFiles<'a> {
+    pub(super) fn folder(self) -> Result<Folder<'a>> {
+        let Some(adapter) = self.adapter else { return Folder::of(self.model) };
+        let own = Folder::of(adapter)?;
+        if own.has_vocabulary_other_than(self.model)? {
+            return Ok(own);
+        }
+        let mut folder = Folder { above: Some(adapter), ..Folder::of(self.model)? };
+        if !own.settings.values.is_empty() {
+            folder.settings.path = own.settings.path;
+            folder.settings.values.extend(own.settings.values);
+        }
+        Ok(folder)
+    }
+
+    /// The adapter if it has a chat template, or else the model.
+    pub(super) fn template_source(self) -> Result<&'a Source> {
+        let Some(adapter) = self.adapter else { return Ok(self.model) };
+        let mut has_template = Folder::of(adapter)?.settings.is_set("chat_template");
+        for name in TEMPLATES {
+            has_template |= adapter.find(name)?.is_some();
+        }
+        Ok(if has_template { adapter } else { self.model })
+    }
+
+    /// Adds the files that give an export this tokenizer and its chat template.
+    pub(crate) fn add_to(self, files: &mut Companions) -> Result<()> {
+        let folder = self.folder()?;
+        let templates = self.template_source()?;
+        let usual =
+            [DESCRIPTION, SPECIAL_TOKENS, ADDED_TOKENS, "vocab.txt", "vocab.json", "merges.txt"];
+        let names = usual.into_iter().chain(FOREIGN).map(str::to_owned);
+        for name in names.chain(folder.versions()?) {
+            for source in [folder.source].into_iter().chain(folder.above) {
+                files.copy(source, &name)?;
+            }
+        }
+        for name in template_names(templates)? {
+            files.copy(templates, &name)?;
+        }
+
+        let mut settings = folder.settings.values;
+        match Folder::of(templates)?.settings.values.get("chat_template") {
+            Some(template) => settings.insert("chat_template".to_owned(), template.clone()),
+            None => settings.shift_remove("chat_template"),
+        };
+        if settings == Folder::of(folder.source)?.settings.values {
+            files.copy(folder.source, SETTINGS)?;
+        } else {
+            files.rewritten.insert(SETTINGS, settings.into());
+        }
+        Ok(())
+    }
+}
+
+/// Only a folder can be searched for templates with other names.
+fn template_names(source: &Source) -> Result<Vec<String>> {
+    let mut names: Vec<_> =
+        TEMPLATES.into_iter().chain(["chat_template.json"]).map(str::to_owned).collect();
+    let others = source.folder().map(|folder| folder.join(TEMPLATE_FOLDER));
+    if let Some(others) = others.filter(|others| others.is_dir()) {
+        for entry in fs::read_dir(&others).in_file(&others)? {
+            let name =
+                format!("{TEMPLATE_FOLDER}/{}", entry.in_file(&others)?.file_name().display());
+            names.extend(name.ends_with(".jinja").then_some(name));
+        }
+    }
+    Ok(names)
+}
+
+impl<'a> Folder<'a> {
+    fn of(source: &'a Source) -> Result<Self> {
+        let path = PathBuf::from(format!("{source}/{SETTINGS}"));
+        let settings = source.settings(SETTINGS)?.unwrap_or(Settings { path, values: Map::new() });
+        Ok(Self { source, above: None, settings })
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<Option<PathBuf>> {
+        let above = self.above.map(|above| above.find(name)).transpose()?.flatten();
+        if above.is_some() { Ok(above) } else { self.source.find(name) }
+    }
+
+    /// Older trainers saved only the SentencePiece file, which the model's `tokenizer.json` stands
+    /// for if the model has the same one.
+    fn has_vocabulary_other_than(&self, model: &Source) -> Result<bool> {
+        for name in [&self.description_name()?, "vocab.txt", "vocab.json"] {
+            if self.source.find(name)?.is_some() {
+                return Ok(true);
+            }
+        }
+        let read = |path: PathBuf| fs::read(&path).in_file(&path);
+        for name in FOREIGN {
+            if let Some(own) = self.source.find(name)? {
+                return Ok(Some(read(own)?) != model.find(name)?.map(read).transpose()?);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Files such as `tokenizer.4.0.json`, each for the releases of transformers from that one on.
+    fn versions(&self) -> Result<Vec<String>> {
+        self.settings.get_or("fast_tokenizer_files", Vec::new())
+    }
+
+    /// `tokenizer.json`, or the version that takes its place.
+    pub(super) fn description_name(&self) -> Result<String> {
+        let names = self.versions()?;
+        let versions = names.iter().filter_map(|name| {
+            Some((name.split_once("tokenizer.")?.1.strip_suffix(".json")?, name.as_str()))
+        });
+        // As in transformers, they are put in order as text and then compared as numbers.
+        let mut versions: Vec<_> = versions.collect();
+        versions.sort_unstable();
+        let mut chosen = DESCRIPTION;
+        for (version, name) in versions {
+            let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
+            if numbers.map_err(|_| self.settings.unsupported("fast_tokenizer_files"))?[..]
+                > RELEASE[..]
+            {
+                break;
+            }
+            chosen = name;
+        }
+        Ok(chosen.to_owned())
+    }
+}

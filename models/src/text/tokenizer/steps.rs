@@ -1,0 +1,186 @@
+//! What each class puts before and after its vocabulary: how text is normalised, split into words
+//! and put together again.
+
+use tokenizers::SplitDelimiterBehavior::Isolated;
+use tokenizers::decoders::byte_fallback::ByteFallback;
+use tokenizers::decoders::fuse::Fuse;
+use tokenizers::decoders::strip::Strip;
+use tokenizers::decoders::{self, wordpiece};
+use tokenizers::normalizers::{self, BertNormalizer, Lowercase, NFC, Replace};
+use tokenizers::pre_tokenizers::bert::BertPreTokenizer;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
+use tokenizers::{DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper};
+
+use super::class::{Class, model_type};
+use super::{Tokenizer, failed};
+use crate::Result;
+use crate::files::Settings;
+
+/// SentencePiece's sign for a space.
+const SPACE: char = '▁';
+
+const QWEN2_WORD: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*",
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+const MISTRAL_WORD: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+
+pub(super) struct Steps {
+    pub(super) normalizer: Option<NormalizerWrapper>,
+    pub(super) pre_tokenizer: Option<PreTokenizerWrapper>,
+    pub(super) decoder: Option<DecoderWrapper>,
+}
+
+impl Steps {
+    /// What `class` puts in place of these, which are from `tokenizer.json`.
+    pub(super) fn rebuilt_by(self, class: Class, settings: &Settings) -> Result<Self> {
+        let adds_space = |default| settings.get_or("add_prefix_space", default);
+        Ok(match class {
+            Class::Generic => self,
+            Class::Bert | Class::DistilBert => {
+                let mut normalizer = BertNormalizer::default();
+                normalizer.handle_chinese_chars =
+                    settings.get_or("tokenize_chinese_chars", true)?;
+                normalizer.strip_accents = settings.optional("strip_accents")?;
+                normalizer.lowercase = settings.get_or("do_lower_case", true)?;
+                Self {
+                    normalizer: Some(normalizer.into()),
+                    pre_tokenizer: Some(BertPreTokenizer.into()),
+                    decoder: Some(wordpiece::WordPiece::default().into()),
+                }
+            }
+            Class::Roberta | Class::Gpt2 => Self {
+                normalizer: None,
+                pre_tokenizer: Some(
+                    ByteLevel::default().add_prefix_space(adds_space(false)?).into(),
+                ),
+                decoder: Some(ByteLevel::default().into()),
+            },
+            Class::Qwen2 => {
+                let bytes =
+                    ByteLevel::default().add_prefix_space(adds_space(false)?).use_regex(false);
+                Self {
+                    normalizer: Some(NFC.into()),
+                    pre_tokenizer: Some(
+                        Sequence::new(vec![words(QWEN2_WORD)?, bytes.into()]).into(),
+                    ),
+                    decoder: Some(ByteLevel::default().into()),
+                }
+            }
+            Class::XlmRoberta => {
+                // For this class alone, a null is not the same as no key.
+                let adds_space = adds_space(!settings.values.contains_key("add_prefix_space"))?;
+                let mut spaces = Metaspace::default();
+                spaces.set_prepend_scheme(if adds_space {
+                    PrependScheme::Always
+                } else {
+                    PrependScheme::Never
+                });
+                let pre_tokenizer =
+                    Sequence::new(vec![WhitespaceSplit.into(), spaces.clone().into()]);
+                let normalizer = each_step(self.normalizer.as_ref())
+                    .iter()
+                    .find(|step| matches!(step, NormalizerWrapper::Precompiled(_)));
+                Self {
+                    normalizer: normalizer.cloned(),
+                    pre_tokenizer: Some(pre_tokenizer.into()),
+                    decoder: Some(spaces.into()),
+                }
+            }
+            Class::Llama | Class::CodeLlama => {
+                let adds_space = adds_space(true)?;
+                let mut spaces = Metaspace::default();
+                spaces.set_split(false);
+                spaces.set_prepend_scheme(if !adds_space {
+                    PrependScheme::Never
+                } else if class == Class::Llama && settings.get_or("legacy", false)? {
+                    PrependScheme::Always
+                } else {
+                    PrependScheme::First
+                });
+                let strip =
+                    (adds_space || class == Class::CodeLlama).then(|| Strip::new(' ', 1, 0));
+                Self {
+                    normalizer: None,
+                    pre_tokenizer: Some(spaces.into()),
+                    decoder: Some(sentence_piece_decoder(strip)?),
+                }
+            }
+            Class::Gemma => Self {
+                normalizer: Some(Replace::new(" ", SPACE).map_err(failed)?.into()),
+                pre_tokenizer: None,
+                decoder: Some(sentence_piece_decoder(None)?),
+            },
+        })
+    }
+}
+
+fn words(pattern: &str) -> Result<PreTokenizerWrapper> {
+    let is_inverted = false;
+    let split = Split::new(SplitPattern::Regex(pattern.to_owned()), Isolated, is_inverted);
+    Ok(split.map_err(failed)?.into())
+}
+
+fn sentence_piece_decoder(strip: Option<Strip>) -> Result<DecoderWrapper> {
+    let spaces = Replace::new(SPACE.to_string(), " ").map_err(failed)?;
+    let mut steps = vec![spaces.into(), ByteFallback::new().into(), Fuse::new().into()];
+    steps.extend(strip.map(DecoderWrapper::from));
+    Ok(decoders::sequence::Sequence::new(steps).into())
+}
+
+fn each_step(normalizer: Option<&NormalizerWrapper>) -> &[NormalizerWrapper] {
+    match normalizer {
+        Some(NormalizerWrapper::Sequence(steps)) => steps.as_ref(),
+        Some(step) => std::slice::from_ref(step),
+        None => &[],
+    }
+}
+
+/// Applies `fix_mistral_regex`, which mends the large vocabularies that Mistral converted with a
+/// wrong pattern before transformers 5.
+pub(super) fn mend_mistral(
+    tokenizer: &mut tokenizers::Tokenizer,
+    config: Option<&Settings>,
+) -> Result<()> {
+    let Some(config) = config else { return Ok(()) };
+    let version = config.get_or("transformers_version", String::new())?;
+    let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    let is_affected = matches!(&*model_type(Some(config))?, "mistral" | "ministral")
+        && major.is_none_or(|major| major < 5)
+        && tokenizer.get_vocab(true).len() > 100_000;
+    let rest = match tokenizer.get_pre_tokenizer().filter(|_| is_affected) {
+        None => return Ok(()),
+        Some(PreTokenizerWrapper::Sequence(steps)) => steps.clone().into_iter().skip(1).collect(),
+        Some(PreTokenizerWrapper::Metaspace(_)) => {
+            vec![ByteLevel::default().add_prefix_space(false).use_regex(false).into()]
+        }
+        Some(step) => vec![step.clone()],
+    };
+    let steps = [words(MISTRAL_WORD)?].into_iter().chain(rest).collect();
+    tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
+    Ok(())
+}
+
+impl Tokenizer {
+    /// Lowers the case of texts as sentence-transformers does: once special tokens have been found.
+    pub(crate) fn lower_case(&mut self) -> Result<()> {
+        let own = each_step(self.inner.get_normalizer());
+        if own.iter().any(|step| matches!(step, NormalizerWrapper::Lowercase(_))) {
+            return Ok(());
+        }
+        let steps = [Lowercase.into()].into_iter().chain(own.iter().cloned()).collect();
+        self.inner
+            .with_normalizer(Some(normalizers::Sequence::new(steps)))
+            .map(drop)
+            .map_err(failed)
+    }
+}

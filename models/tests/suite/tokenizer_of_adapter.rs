@@ -1,0 +1,90 @@
+//! The tokenizer and chat template that an adapter was saved with.
+
+use std::fs;
+
+use serde_json::json;
+use tempfile::TempDir;
+use tensorhal_models::{Adapter, Checkpoint, Message};
+
+use crate::support::*;
+
+const MODEL_TEMPLATE: &str = "model {{ eos_token }}";
+const ADAPTER_TEMPLATE: &str = "adapter {{ eos_token }}";
+const SETTINGS: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+
+fn with_text(folder: Altered, file: &str, text: impl ToString) -> Altered {
+    folder.with_bytes(file, |bytes| *bytes = text.to_string().into())
+}
+
+/// The model with its template in a file, and with it among the settings. Each has a special token
+/// that an adapter with a vocabulary of its own must not inherit.
+fn models() -> [Altered; 2] {
+    let model = || {
+        let special = json!({"additional_special_tokens": ["cat sat"]});
+        let model = with_text(Altered::of("chat"), "special_tokens_map.json", special);
+        with_text(model, "tokenizer.model", "the model's")
+    };
+    [
+        with_text(model(), TEMPLATE, MODEL_TEMPLATE),
+        model().without(TEMPLATE).with_json(SETTINGS, json!({"chat_template": MODEL_TEMPLATE})),
+    ]
+}
+
+fn adapter(files: &[(&str, String)]) -> Altered {
+    let adapter = Altered::of("chat+lora");
+    files.iter().fold(adapter, |adapter, (file, text)| with_text(adapter, file, text))
+}
+
+fn adapted(model: &Altered, adapter: &Altered) -> Checkpoint {
+    model.open().unwrap().with_tokenizer_of(&Adapter::open(adapter.folder.path()).unwrap())
+}
+
+/// The chat that it renders, and its tokens for a text.
+fn behaviour(checkpoint: &Checkpoint) -> (String, Vec<u32>) {
+    let tokenizer = checkpoint.tokenizer().unwrap();
+    let chat = tokenizer.render_chat(&[Message::new("user", "")]).unwrap();
+    (chat, tokenizer.encode("the cat sat").unwrap())
+}
+
+#[test]
+fn an_adapter_gives_what_it_has_and_the_model_the_rest_also_in_an_export() {
+    let own = Altered::of("chat").without(SETTINGS).with_bytes("tokenizer.json", |bytes| {
+        *bytes = fs::read(fixture("tokenizers/unigram/tokenizer.json")).unwrap();
+    });
+    let own_tokens = &own.open().unwrap().tokenizer().unwrap().encode("the cat sat").unwrap();
+    let vocabulary = || ("tokenizer.json", fs::read_to_string(own.path("tokenizer.json")).unwrap());
+    let template = || (TEMPLATE, ADAPTER_TEMPLATE.to_owned());
+    let end = || (SETTINGS, json!({"eos_token": "</s>"}).to_string());
+    let both = json!({"eos_token": "</s>", "chat_template": ADAPTER_TEMPLATE});
+    let both = || (SETTINGS, both.to_string());
+    let other_end = || (SETTINGS, json!({"eos_token": "<|begin|>"}).to_string());
+    let same_pieces = ("tokenizer.model", "the model's".to_owned());
+    for model in models() {
+        let model_tokens = &behaviour(&model.open().unwrap()).1;
+        let weights = load(model.folder.path(), &CPU);
+        for (files, chat, tokens) in [
+            (vec![], "model <|im_end|>", model_tokens),
+            (vec![template()], "adapter <|im_end|>", model_tokens),
+            (vec![other_end(), same_pieces.clone()], "model <|begin|>", model_tokens),
+            (vec![vocabulary(), end(), template()], "adapter </s>", own_tokens),
+            (vec![vocabulary(), both()], "adapter </s>", own_tokens),
+            (vec![vocabulary(), end()], "model </s>", own_tokens),
+        ] {
+            let adapter = adapter(&files);
+            let checkpoint = adapted(&model, &adapter);
+            let expected = (chat.to_owned(), tokens.clone());
+            assert_eq!(behaviour(&checkpoint), expected);
+            let export = TempDir::new().unwrap();
+            checkpoint.export(&weights, &export).unwrap();
+            assert_eq!(behaviour(&Checkpoint::open(&export).unwrap()), expected);
+        }
+    }
+}
+
+#[test]
+fn another_sentence_piece_vocabulary_is_refused_rather_than_passed_over() {
+    let [model, _] = models();
+    let adapter = adapter(&[("tokenizer.model", "the adapter's".to_owned())]);
+    assert_refused(adapted(&model, &adapter).tokenizer(), &["tokenizer.model", "save_pretrained"]);
+}
