@@ -15,7 +15,7 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    /// `model_settings` is the checkpoint's `config.json`.
+    /// `source` is the Transformer's, and `model_settings` is its `config.json`.
     pub(super) fn read(
         source: &Source,
         config: &Config,
