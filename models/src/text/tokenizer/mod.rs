@@ -40,6 +40,8 @@ pub struct Tokenizer {
     frame: PostProcessorWrapper,
     max_length: Option<usize>,
     context_length: Option<usize>,
+    /// Transformers' `all_special_ids`, which leaves out added tokens that no setting names.
+    special_ids: Vec<u32>,
     truncation_side: Side,
     gives_type_ids: bool,
     cleans_up_spaces: bool,
@@ -72,8 +74,7 @@ impl Tokenizer {
     }
 
     pub(super) fn is_special(&self, token: u32) -> bool {
-        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
-        added.get(&token).is_some_and(|token| token.special)
+        self.special_ids.contains(&token)
     }
 
     /// The source of its default chat template.

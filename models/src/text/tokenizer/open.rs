@@ -107,6 +107,7 @@ impl TokenizerFiles<'_> {
         Ok(Tokenizer {
             max_length: max_length(settings)?,
             context_length: None,
+            special_ids: special.ids_in(&inner),
             truncation_side: settings.get_or("truncation_side", described_side)?,
             gives_type_ids: inputs.map_or(class == Class::Bert, |names| {
                 names.iter().any(|name| name == "token_type_ids")

@@ -215,6 +215,11 @@ impl SpecialTokens {
             .collect()
     }
 
+    /// The ids of the named and extra tokens.
+    pub(super) fn ids_in(&self, tokenizer: &tokenizers::Tokenizer) -> Vec<u32> {
+        self.named_and_extra().filter_map(|token| tokenizer.token_to_id(&token.content)).collect()
+    }
+
     fn named_and_extra(&self) -> impl Iterator<Item = &Token> {
         self.named.tokens().map(|(_, token)| token).chain(&self.extra)
     }
