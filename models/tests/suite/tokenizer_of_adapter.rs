@@ -88,3 +88,17 @@ fn another_sentence_piece_vocabulary_is_refused_rather_than_passed_over() {
     let adapter = adapter(&[("tokenizer.model", "the adapter's".to_owned())]);
     assert_refused(adapted(&model, &adapter).tokenizer(), &["tokenizer.model", "save_pretrained"]);
 }
+
+#[test]
+fn an_export_keeps_versions_of_the_tokenizer_and_named_templates() {
+    let names = ["tokenizer.4.0.json", "additional_chat_templates/rag.jinja"];
+    let model =
+        Altered::of("chat").with_json(SETTINGS, json!({"fast_tokenizer_files": [names[0]]}));
+    fs::create_dir(model.path("additional_chat_templates")).unwrap();
+    let model = names.iter().fold(model, |model, name| with_text(model, name, name));
+    let export = TempDir::new().unwrap();
+    model.open().unwrap().export(&load(model.folder.path(), &CPU), &export).unwrap();
+    for name in names {
+        assert_eq!(fs::read_to_string(export.path().join(name)).unwrap(), name);
+    }
+}

@@ -74,47 +74,64 @@ impl<'a> TokenizerFiles<'a> {
 
     /// Adds the files that give an export this tokenizer and its chat template.
     pub(crate) fn add_to(self, files: &mut Companions) -> Result<()> {
+        if self.adapter.is_none() {
+            copy_tokenizer(self.model, files)?;
+            return copy_templates(self.model, files);
+        }
         let folder = self.folder()?;
+        for source in [folder.source].into_iter().chain(folder.above) {
+            copy_tokenizer(source, files)?;
+        }
         let templates = self.template_source()?;
-        let usual =
-            [DESCRIPTION, SPECIAL_TOKENS, ADDED_TOKENS, "vocab.txt", "vocab.json", "merges.txt"];
-        let names = usual.into_iter().chain(FOREIGN).map(str::to_owned);
-        for name in names.chain(folder.versions()?) {
-            for source in [folder.source].into_iter().chain(folder.above) {
-                files.copy(source, &name)?;
-            }
-        }
-        for name in template_names(templates)? {
-            files.copy(templates, &name)?;
-        }
+        copy_templates(templates, files)?;
 
         let mut settings = folder.settings.values;
         match Folder::of(templates)?.settings.values.get("chat_template") {
             Some(template) => settings.insert("chat_template".to_owned(), template.clone()),
             None => settings.shift_remove("chat_template"),
         };
-        if settings == Folder::of(folder.source)?.settings.values {
-            files.copy(folder.source, SETTINGS)?;
-        } else {
+        let copied = files.copied.get(SETTINGS).map(|path| Settings::read(path)).transpose()?;
+        if settings != copied.map(|copied| copied.values).unwrap_or_default() {
+            files.copied.remove(SETTINGS);
             files.rewritten.insert(SETTINGS, settings.into());
         }
         Ok(())
     }
 }
 
-/// Only a folder can be searched for templates with other names.
-fn template_names(source: &Source) -> Result<Vec<String>> {
-    let mut names: Vec<_> =
-        TEMPLATES.into_iter().chain(["chat_template.json"]).map(str::to_owned).collect();
+fn copy_tokenizer(source: &Source, files: &mut Companions) -> Result<()> {
+    let usual = [SETTINGS, DESCRIPTION, SPECIAL_TOKENS, ADDED_TOKENS];
+    for name in usual.into_iter().chain(["vocab.txt", "vocab.json", "merges.txt"]).chain(FOREIGN) {
+        files.copy(source, name)?;
+    }
+    let Some(settings) = files.copied.get(SETTINGS) else { return Ok(()) };
+    // Settings that cannot be read are still passed on, as the weights do not depend on them.
+    match Settings::read(settings).and_then(|settings| versions(&settings)) {
+        Ok(names) => names.iter().try_for_each(|name| files.copy(source, name))?,
+        Err(error) => log::warn!("{error}; it is copied as it is"),
+    }
+    Ok(())
+}
+
+/// Files such as `tokenizer.4.0.json`, each for the releases of transformers from that one on.
+fn versions(settings: &Settings) -> Result<Vec<String>> {
+    settings.get_or("fast_tokenizer_files", Vec::new())
+}
+
+fn copy_templates(source: &Source, files: &mut Companions) -> Result<()> {
+    for name in TEMPLATES.into_iter().chain(["chat_template.json"]) {
+        files.copy(source, name)?;
+    }
+    // Only a folder can be searched for templates with other names.
     let others = source.folder().map(|folder| folder.join(TEMPLATE_FOLDER));
-    if let Some(others) = others.filter(|others| others.is_dir()) {
-        for entry in fs::read_dir(&others).in_file(&others)? {
-            let name =
-                format!("{TEMPLATE_FOLDER}/{}", entry.in_file(&others)?.file_name().display());
-            names.extend(name.ends_with(".jinja").then_some(name));
+    let Some(others) = others.filter(|others| others.is_dir()) else { return Ok(()) };
+    for entry in fs::read_dir(&others).in_file(&others)? {
+        let name = format!("{TEMPLATE_FOLDER}/{}", entry.in_file(&others)?.file_name().display());
+        if name.ends_with(".jinja") {
+            files.copy(source, &name)?;
         }
     }
-    Ok(names)
+    Ok(())
 }
 
 impl<'a> Folder<'a> {
@@ -146,14 +163,9 @@ impl<'a> Folder<'a> {
         Ok(false)
     }
 
-    /// Files such as `tokenizer.4.0.json`, each for the releases of transformers from that one on.
-    fn versions(&self) -> Result<Vec<String>> {
-        self.settings.get_or("fast_tokenizer_files", Vec::new())
-    }
-
     /// `tokenizer.json`, or the version that takes its place.
     pub(super) fn description_name(&self) -> Result<String> {
-        let names = self.versions()?;
+        let names = versions(&self.settings)?;
         let versions = names.iter().filter_map(|name| {
             Some((name.split_once("tokenizer.")?.1.strip_suffix(".json")?, name.as_str()))
         });
