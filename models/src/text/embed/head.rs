@@ -75,7 +75,7 @@ impl Head {
                 Class::LayerNorm => {
                     Layer::layer_norm(&module.settings(source)?, module.weights(source)?, width)?
                 }
-                _ => Layer::Normalize,
+                _ => Layer::UnitLength,
             };
             width = layer.width_after(width);
             layers.push(layer);

@@ -13,8 +13,8 @@ const SMALLEST_LENGTH: f64 = 1e-12;
 #[derive(Debug)]
 pub(super) enum Layer {
     Dense(Box<Dense>),
-    LayerNorm { gamma: Weight, beta: Weight },
-    Normalize,
+    Norm { gamma: Weight, beta: Weight },
+    UnitLength,
 }
 
 #[derive(Debug)]
@@ -71,7 +71,7 @@ impl Layer {
         let gamma = weights.take("norm.weight", &[width])?;
         let beta = weights.take("norm.bias", &[width])?;
         weights.check_none_left()?;
-        Ok(Self::LayerNorm { gamma, beta })
+        Ok(Self::Norm { gamma, beta })
     }
 
     /// The width of the vectors that it gives for those of `width`.
@@ -83,13 +83,13 @@ impl Layer {
     pub(super) fn apply(&self, context: &Context, x: &Tensor) -> Result<Tensor> {
         match self {
             Self::Dense(dense) => dense.apply(&context.scope("dense"), x),
-            Self::LayerNorm { gamma, beta } => {
+            Self::Norm { gamma, beta } => {
                 let context = &context.scope("layer_norm");
                 let gamma = gamma.upload(context)?;
                 let beta = beta.upload(context)?;
                 Ok(context.layer_norm(x, &gamma, LAYER_NORM_EPS).beta(&beta).run()?)
             }
-            Self::Normalize => {
+            Self::UnitLength => {
                 let context = &context.scope("normalize");
                 let lengths = context.sqrt(&context.sum(&context.mul(x, x)?, 1)?)?.unsqueeze(1)?;
                 let smallest = context.full(&[1], x.dtype(), SMALLEST_LENGTH)?;
