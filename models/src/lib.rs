@@ -52,7 +52,7 @@ pub use setter::{
     ModelSetter, TaskHeadParameters,
 };
 pub use text::{
-    Classification, Classifier, Conversation, Dataset, Embedder, Generated, Generator, Message,
-    Prediction, Question, SentenceEmbedding, Stop, TextStream, Tokenizer, Verdict,
+    Classification, Classifier, Conversation, Dataset, Embedder, Generated, Message, Prediction,
+    Question, SentenceEmbedding, Stop, TextGenerator, TextStream, Tokenizer, Verdict,
 };
 pub use transformer::{Batch, Cache, GenerationOptions, MergeReport, Outputs, Reply, Transformer};

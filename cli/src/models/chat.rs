@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use tensorhal_models::{Generator, Message, Stop};
+use tensorhal_models::{Message, Stop, TextGenerator};
 
 use super::generate::{generated_json, show_piece};
 use super::lines::Lines;
@@ -35,7 +35,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let model = opened.load()?;
     let context_length = model.config().context_length;
 
-    let mut generator = Generator::new(context, &model, &tokenizer);
+    let mut generator = TextGenerator::new(context, &model, &tokenizer);
     let mut lines = Lines::open(Path::new("-"))?;
     hint("Each line is a message. Ctrl-D ends the conversation.\n");
     while let Some(text) = next_message(&mut lines)? {

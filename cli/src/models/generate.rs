@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use serde_json::{Value, json};
-use tensorhal_models::{Conversation, Generated, Generator, Message, Tokenizer};
+use tensorhal_models::{Conversation, Generated, Message, TextGenerator, Tokenizer};
 
 use super::sampling::Sampling;
 use super::{Model, Opened};
@@ -60,7 +60,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let prompt = arguments.encode_prompt(&tokenizer)?;
     let model = opened.load()?;
 
-    let mut generator = Generator::new(context, &model, &tokenizer);
+    let mut generator = TextGenerator::new(context, &model, &tokenizer);
     let show = |piece: &str| show_piece(piece, settings);
     let generated = if arguments.chat || arguments.messages.is_some() {
         generator.reply(&prompt, &options, show)?

@@ -65,11 +65,7 @@ impl Opened {
 
     fn load(&self) -> Result<Transformer> {
         let loading = self.context.scope(LOADING);
-        Ok(self
-            .checkpoint
-            .loader(&loading)
-            .dtype(self.dtype)
-            .adapter(self.adapter.as_ref())
-            .run()?)
+        let loader = self.checkpoint.loader(&loading).dtype(self.dtype);
+        Ok(loader.adapter(self.adapter.as_ref()).run()?)
     }
 }

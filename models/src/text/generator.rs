@@ -15,12 +15,12 @@ use crate::{Error, GenerationOptions, Reply, TextStream, Tokenizer, Transformer}
 /// rewrites earlier turns. The cache grows with the conversation.
 ///
 /// ```
-/// use tensorhal_models::{Checkpoint, Error, Generator, Message};
+/// use tensorhal_models::{Checkpoint, Error, TextGenerator, Message};
 ///
 /// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
 /// let (model, tokenizer) = (checkpoint.load(&cpu)?, checkpoint.tokenizer()?);
 /// let options = checkpoint.generation_options()?;
-/// let mut generator = Generator::new(&cpu, &model, &tokenizer);
+/// let mut generator = TextGenerator::new(&cpu, &model, &tokenizer);
 /// let mut messages = Vec::new();
 /// for text in ["Hello", "What day was I born?"] {
 ///     messages.push(Message::new("user", text));
@@ -32,14 +32,14 @@ use crate::{Error, GenerationOptions, Reply, TextStream, Tokenizer, Transformer}
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Generator<'a> {
+pub struct TextGenerator<'a> {
     context: &'a Context,
     model: &'a Transformer,
     tokenizer: &'a Tokenizer,
     last: Option<Sequence>,
 }
 
-/// What a [`Generator`] made of a prompt.
+/// What a [`TextGenerator`] made of a prompt.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Generated {
@@ -82,7 +82,7 @@ impl Stop {
     }
 }
 
-impl<'a> Generator<'a> {
+impl<'a> TextGenerator<'a> {
     /// It takes no memory until its first prompt.
     pub fn new(context: &'a Context, model: &'a Transformer, tokenizer: &'a Tokenizer) -> Self {
         Self { context, model, tokenizer, last: None }

@@ -18,7 +18,7 @@ pub(crate) use companions::Companions;
 pub use dataset::Dataset;
 pub(crate) use embed::transformer_source;
 pub use embed::{Embedder, SentenceEmbedding};
-pub use generator::{Generated, Generator, Stop};
+pub use generator::{Generated, Stop, TextGenerator};
 pub use message::{Conversation, Message};
 pub use question::{Question, Verdict};
 pub(crate) use tokenizer::TokenizerFiles;

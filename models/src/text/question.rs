@@ -6,7 +6,7 @@ use tokenizers::NormalizedString;
 use super::message::Extras;
 use crate::error::require;
 use crate::{
-    Config, Conversation, Dataset, Error, GenerationOptions, Generator, Message, Result, Stop,
+    Config, Conversation, Dataset, Error, GenerationOptions, Message, Result, Stop, TextGenerator,
     Tokenizer, Transformer,
 };
 
@@ -79,7 +79,7 @@ impl<'a> Question<'a> {
         model: &Transformer,
         options: &GenerationOptions,
     ) -> Result<Verdict> {
-        let mut generator = Generator::new(context, model, self.tokenizer);
+        let mut generator = TextGenerator::new(context, model, self.tokenizer);
         let generated = generator.reply(&self.prompt, options, |_| Ok::<_, Error>(()))?;
         let is_complete = matches!(generated.stop, Stop::EndToken | Stop::StopString);
         let reply = generated.text;

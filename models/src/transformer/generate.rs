@@ -56,7 +56,7 @@ pub(crate) fn check_prompt(prompt: &[u32], context_length: usize) -> Result<()> 
 }
 
 impl Transformer {
-    /// Continues `prompt`. For text, and to stop at strings, use a [`Generator`](crate::Generator).
+    /// Continues `prompt`. For text, and to stop at strings, use a [`TextGenerator`](crate::TextGenerator).
     pub fn generate<'a>(
         &'a self,
         context: &'a Context,
@@ -64,7 +64,7 @@ impl Transformer {
         options: &GenerationOptions,
     ) -> Result<Reply<'a>> {
         if !options.stop_strings.is_empty() {
-            log::warn!("stop_strings is left out, as only a Generator sees a reply's text");
+            log::warn!("stop_strings is left out, as only a TextGenerator sees a reply's text");
         }
         self.generate_after(context, &mut None, prompt, options)
     }

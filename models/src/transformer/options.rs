@@ -33,7 +33,7 @@ pub struct GenerationOptions {
     /// Any of these ends a reply, as its last token.
     pub end_tokens: Vec<u32>,
     /// The token that completes any of these is a reply's last. It takes a tokenizer to see them, so
-    /// a [`Generator`](crate::Generator) stops at them and
+    /// a [`TextGenerator`](crate::TextGenerator) stops at them and
     /// [`Transformer::generate`](crate::Transformer::generate) only warns.
     pub stop_strings: Vec<String>,
     /// Divides the logits. At 0, the default, the likeliest token is taken.

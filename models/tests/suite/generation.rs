@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, from_value, json};
 use tensorhal_models::{
-    Checkpoint, Error, Generated, GenerationOptions, Generator, Message, Question, Result, Stop,
+    Checkpoint, Error, Generated, GenerationOptions, Message, Question, Result, Stop, TextGenerator,
 };
 
 use crate::support::*;
@@ -32,7 +32,7 @@ fn each_setting_in_a_models_files_gives_the_tokens_of_transformers() {
         let mut options = altered.open().unwrap().generation_options().unwrap();
         options.max_tokens = options.max_tokens.min(16);
         let prompt = tokenizer.encode(case["prompt"].as_str().unwrap()).unwrap();
-        let mut generator = Generator::new(&CPU, &model, &tokenizer);
+        let mut generator = TextGenerator::new(&CPU, &model, &tokenizer);
         let generated = generator.continue_text(&prompt, &options, unseen).unwrap();
         assert_eq!(json!(generated.tokens), case["tokens"], "{case}");
         if !options.stop_strings.is_empty() {
@@ -68,7 +68,7 @@ fn settings_that_cannot_be_followed_are_errors() {
         let model = checkpoint.load(&CPU)?;
         let tokenizer = checkpoint.tokenizer()?;
         let options = checkpoint.generation_options()?;
-        Generator::new(&CPU, &model, &tokenizer).continue_text(&[1], &options, unseen)
+        TextGenerator::new(&CPU, &model, &tokenizer).continue_text(&[1], &options, unseen)
     };
     assert_refused(generate(json!({"bad_words_ids": [7]})), &["bad_words_ids"]);
     assert_refused(generate(json!({"forced_bos_token_id": 9999})), &["no token to choose"]);
@@ -96,7 +96,7 @@ fn a_generator_computes_only_what_a_prompt_does_not_share_on_every_device() {
     options.max_tokens = 3;
     for device in DEVICES.iter() {
         let model = checkpoint.load(device).unwrap();
-        let mut generator = Generator::new(device, &model, &tokenizer);
+        let mut generator = TextGenerator::new(device, &model, &tokenizer);
         let mut check = |prompt: &[u32], shared: usize| {
             let Generated { tokens, cached_tokens, .. } =
                 generator.continue_text(prompt, &options, unseen).unwrap();
@@ -121,7 +121,7 @@ fn a_generator_goes_on_after_an_error() {
     let tokenizer = checkpoint.tokenizer().unwrap();
     let options = checkpoint.generation_options().unwrap();
     let prompt = tokenizer.encode("The cat").unwrap();
-    let mut generator = Generator::new(&CPU, &model, &tokenizer);
+    let mut generator = TextGenerator::new(&CPU, &model, &tokenizer);
     let gone = |_: &str| Err(Error::new(tensorhal_models::ErrorKind::File, "gone"));
     assert_refused(generator.continue_text(&prompt, &options, gone), &["gone"]);
     assert_refused(generator.continue_text(&[3; 129], &options, unseen), &["context of 128"]);
