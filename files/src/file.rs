@@ -118,11 +118,12 @@ fn draft_for_new(target: &Path) -> io::Result<Draft> {
 }
 
 fn replacing(target: &Path, old: &Metadata) -> io::Result<Way> {
-    match (Draft::new_in(folder_of(target)), system::check_writable(target)) {
-        (_, Err(error)) if error.kind() == ErrorKind::ReadOnlyFilesystem => Err(error),
-        (Ok(draft), _) => inherit(old, &draft.file).map(|()| Way::Beside(draft)),
-        (Err(error), Ok(())) if is_barred(&error) => tempfile::tempfile().map(Way::Elsewhere),
-        (Err(error), _) => Err(error),
+    // A rename would replace a file that its owner has protected.
+    system::check_writable(target)?;
+    match Draft::new_in(folder_of(target)) {
+        Ok(draft) => inherit(old, &draft.file).map(|()| Way::Beside(draft)),
+        Err(error) if is_barred(&error) => tempfile::tempfile().map(Way::Elsewhere),
+        Err(error) => Err(error),
     }
 }
 

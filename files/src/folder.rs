@@ -36,9 +36,16 @@ impl FolderDraft {
     /// Fails unless files can be made there. It changes nothing. Links are followed, even to where
     /// there is nothing yet.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let target = Route::of(path)?.end;
-        if found_at(&target)?.is_some_and(|found| !found.is_dir()) {
-            return Err(io::Error::new(ErrorKind::NotADirectory, "expected a folder, got a file"));
+        let mut target = Route::of(path)?.end;
+        if let Some(found) = found_at(&target)? {
+            if !found.is_dir() {
+                return Err(io::Error::new(
+                    ErrorKind::NotADirectory,
+                    "expected a folder, got a file",
+                ));
+            }
+            // A path such as `..` may lead through a folder that the commit moves.
+            target = target.canonicalize()?;
         }
         let base = target.ancestors().find(|folder| folder.exists()).unwrap_or(&target).to_owned();
         Draft::new_in(&base)?;
@@ -55,8 +62,8 @@ impl FolderDraft {
         Ok(!self.target.exists() || contents(&self.target)?.is_empty())
     }
 
-    /// Fails if a commit would remove a [protected](crate::protect_inputs) input, or empty a volume
-    /// that is mounted within the folder. It searches all that the folder holds.
+    /// Fails if a commit would remove a [protected](crate::protect_inputs) input or the folder of
+    /// another output, or empty a volume that is mounted within the folder. It searches all that the folder holds.
     pub fn check_removable(&self) -> io::Result<()> {
         ledger::check_contents_spared(&self.target)?;
         let mut entries = WalkDir::new(&self.target).min_depth(1).into_iter().flatten();
@@ -148,4 +155,23 @@ fn exchange_contents(target: &Path, new: &Path, stage: TempDir) -> io::Result<()
         let problem = format!("it was written, but its old contents could not be removed: {error}");
         io::Error::new(error.kind(), problem)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exchange_that_fails_part_way_puts_the_old_contents_back() {
+        let target = tempfile::tempdir().unwrap();
+        fs::write(target.path().join("weights"), "old").unwrap();
+        let stage = hidden_name().tempdir_in(&target).unwrap();
+        // The new entries lie within an old one, so they are gone when their turn comes.
+        let new = target.path().join("new");
+        fs::create_dir_all(new.join("weights")).unwrap();
+
+        assert!(exchange_contents(target.path(), &new, stage).is_err());
+        assert_eq!(fs::read(target.path().join("weights")).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&target).unwrap().count(), 2);
+    }
 }

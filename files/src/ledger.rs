@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use crate::Inputs;
 use crate::overlap::{Key, keys, keys_relied_on, refusal};
+use crate::route::folder_of;
 
 /// `None` in a program that has not asked for it, which may well read a file and then replace it.
 static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
@@ -20,6 +21,8 @@ struct Ledger {
     /// The name of the output that each key belongs to.
     files: HashMap<Key, String>,
     places: HashMap<Key, String>,
+    /// The name of each file that is claimed, with the real path of the folder that it is to go in.
+    folders: Vec<(String, PathBuf)>,
 }
 
 impl Ledger {
@@ -65,6 +68,9 @@ pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
         ledger.inputs.check_spared(path)?;
         ledger.check_unclaimed(name, &keys)?;
         ledger.files.extend(keys.into_iter().map(|key| (key, name.to_owned())));
+        ledger
+            .folders
+            .extend(folder_of(path).canonicalize().map(|folder| (name.to_owned(), folder)));
         Ok(())
     })
 }
@@ -84,6 +90,13 @@ pub(crate) fn check_spared(output: &Path) -> io::Result<()> {
     consult(|ledger| ledger.inputs.check_spared(output))
 }
 
+/// `folder` is a real path.
 pub(crate) fn check_contents_spared(folder: &Path) -> io::Result<()> {
-    consult(|ledger| ledger.inputs.check_contents_spared(folder))
+    consult(|ledger| {
+        let is_within = |(_, other): &&(_, PathBuf)| other.starts_with(folder) && other != folder;
+        if let Some((name, _)) = ledger.folders.iter().find(is_within) {
+            return Err(refusal(format!("it holds the folder of {name}, which would be removed")));
+        }
+        ledger.inputs.check_contents_spared(folder)
+    })
 }

@@ -32,7 +32,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         }
         None => classifier.classify(context, &model, texts),
     };
-    input.answer_each(context, classify, |_, result| {
+    input.answer_each(context, classify, |result| {
         if settings.json {
             print(as_json(classifier.head(), &result))?;
         } else {

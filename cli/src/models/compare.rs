@@ -34,7 +34,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let mut opened = arguments.model.open(settings)?;
     let batch = super::inputs::read(&arguments.inputs)?;
     claim_failures(&arguments.out, opened.context.device())?;
-    // Loading is watched too: a cast of a weight can overflow, and a copy can be wrong.
+    // Loading is watched too, as a copy or a cast of a weight can be wrong.
     opened.context = opened.context.with_observer(comparison.clone());
     let ran = opened.load().and_then(|model| Ok(model.forward(&opened.context, &batch)?));
 

@@ -26,7 +26,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     input.answer_each(
         &opened.context,
         |texts| embedder.embed(&opened.context, &model, texts),
-        |_, SentenceEmbedding { values, tokens_cut, .. }| {
+        |SentenceEmbedding { values, tokens_cut, .. }| {
             if settings.json {
                 print(json!({"embedding": values, "tokens_cut": tokens_cut}))?;
             } else {

@@ -58,7 +58,7 @@ fn names_input(path: &Path) -> bool {
 }
 
 impl Input<'_> {
-    /// Has `compute` answer the texts a chunk at a time. `show` gets each text with its answer, in
+    /// Has `compute` answer the texts a chunk at a time. `show` gets each answer, in
     /// order, prints it, and returns how many of its tokens were cut.
     ///
     /// It stops at the first bad text, having shown all before it, or when the reader of standard
@@ -67,7 +67,7 @@ impl Input<'_> {
         mut self,
         context: &Context,
         compute: impl Fn(&[String]) -> tensorhal_models::Result<Vec<Answer>>,
-        mut show: impl FnMut(&str, Answer) -> Result<usize>,
+        mut show: impl FnMut(Answer) -> Result<usize>,
     ) -> Result<()> {
         let mut tally = Tally::of(&self);
         while !reader_has_gone() {
@@ -90,7 +90,7 @@ impl Input<'_> {
                 let alone = || compute(std::slice::from_ref(text)).map(|mut one| one.remove(0));
                 let answer = answers.next().map_or_else(alone, Ok);
                 let answer = answer.with_context(|| tally.to_string())?;
-                tally.count(show(text, answer)?);
+                tally.count(show(answer)?);
             }
             filled?;
             if context.memory().idle_bytes > MAX_IDLE_BYTES {

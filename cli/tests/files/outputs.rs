@@ -1,7 +1,9 @@
 //! Where outputs can go, and what an interruption leaves.
 
 use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
 
 use super::Workplace;
 
@@ -44,6 +46,21 @@ fn an_export_fills_the_working_folder() {
     );
 }
 
+#[test]
+fn an_export_may_be_named_through_a_folder_that_it_removes() {
+    let place = Workplace::with(&[("gpt2", "g"), ("qwen2", "old")]);
+    place.assert_script("mkdir old/logs");
+    place.assert_refused_early(
+        "export g --out old --overwrite --trace old/logs/t",
+        &["would be removed"],
+    );
+    place.assert_script(
+        "$T export g --out old/logs/.. --overwrite; test ! -e old/logs
+         mkdir old/logs; (cd old/logs; $T export ../../g --out .. --overwrite)
+         $T export g --out new; diff -r old new",
+    );
+}
+
 /// The export waits at a FIFO among the files that it copies, with its draft half written.
 #[test]
 fn a_signal_leaves_no_draft_and_keeps_the_old_contents() {
@@ -53,7 +70,16 @@ fn a_signal_leaves_no_draft_and_keeps_the_old_contents() {
     for out in ["old", "new/model"] {
         let script = format!("trap '' HUP; exec $T export g --out {out} --overwrite");
         let mut export = place.shell(&script).spawn().unwrap();
-        let _waiting = File::create(place.path("g/vocab.txt")).unwrap();
+        // Opening it without blocking fails until the export is reading it.
+        let mut options = File::options();
+        options.write(true).custom_flags(libc::O_NONBLOCK);
+        let _waiting = loop {
+            assert_eq!(export.try_wait().unwrap(), None);
+            match options.open(place.path("g/vocab.txt")) {
+                Ok(fifo) => break fifo,
+                Err(_) => std::thread::sleep(Duration::from_millis(5)),
+            }
+        };
         // One that was ignored, as under nohup, stays ignored.
         place.assert_script(&format!("kill -HUP {0}; kill -TERM {0}", export.id()));
         assert_eq!(export.wait().unwrap().signal(), Some(libc::SIGTERM));

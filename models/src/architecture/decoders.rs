@@ -7,6 +7,22 @@ use crate::{Config, Norm, Result};
 
 const USUAL_WINDOW: usize = 4096;
 
+/// What absent keys mean to one of Llama's descendants.
+#[derive(Clone, Copy)]
+struct Usual {
+    context_length: usize,
+    /// Or as many as the query heads, if those are fewer.
+    key_heads: usize,
+    /// Without one, the heads share out the width.
+    head_size: Option<usize>,
+}
+
+const LLAMA: Usual = Usual { context_length: 2048, key_heads: usize::MAX, head_size: None };
+const MISTRAL: Usual = Usual { context_length: 131_072, key_heads: 8, head_size: None };
+const QWEN2: Usual = Usual { context_length: 32_768, key_heads: 32, head_size: None };
+const QWEN3: Usual = Usual { head_size: Some(128), ..QWEN2 };
+const GEMMA3: Usual = Usual { context_length: 131_072, key_heads: 4, head_size: Some(256) };
+
 pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
     let config = sized(settings, ["n_embd", "n_layer", "n_head"])?;
     let length_key = in_force(settings, "max_position_embeddings", "n_positions");
@@ -23,18 +39,16 @@ pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
 }
 
 /// What Llama's descendants share, with no biases and no positions yet.
-fn llama_body(
-    settings: &Settings,
-    usual_length: usize,
-    usual_head_size: Option<usize>,
-) -> Result<Config> {
+fn llama_body(settings: &Settings, usual: Usual) -> Result<Config> {
     let mut config = sized(settings, USUAL_SIZES)?;
-    config.head_size = settings.get_or("head_dim", usual_head_size.unwrap_or(config.head_size))?;
-    config.context_length = settings.get_or("max_position_embeddings", usual_length)?;
+    config.head_size = settings.get_or("head_dim", usual.head_size.unwrap_or(config.head_size))?;
+    config.context_length = settings.get_or("max_position_embeddings", usual.context_length)?;
     // The layers are about to be listed, so their number has to be a sound one.
     config.validate().map_err(|error| settings.error(error))?;
+    let key_heads =
+        unless_null(settings, "num_key_value_heads", usual.key_heads.min(config.heads))?;
     Ok(Config {
-        key_heads: settings.get_or("num_key_value_heads", config.heads)?,
+        key_heads: key_heads.unwrap_or(config.heads),
         mlp_size: settings.get("intermediate_size")?,
         norm: Norm::Rms,
         eps: settings.get_or("rms_norm_eps", 1e-6)?,
@@ -47,12 +61,8 @@ fn llama_body(
 }
 
 /// As [`llama_body`], with all else that every descendant but Gemma reads alike.
-fn llama_like(
-    settings: &Settings,
-    usual_length: usize,
-    usual_head_size: Option<usize>,
-) -> Result<Config> {
-    let body = llama_body(settings, usual_length, usual_head_size)?;
+fn llama_like(settings: &Settings, usual: Usual) -> Result<Config> {
+    let body = llama_body(settings, usual)?;
     let rope = rope::of_all_layers(settings, &body)?;
     Ok(Config {
         context_length: rope::reach(&rope, body.context_length),
@@ -93,22 +103,22 @@ fn with_window(
 }
 
 pub(super) fn llama(settings: &Settings) -> Result<Config> {
-    let mut config = with_attention_bias(settings, llama_like(settings, 2048, None)?)?;
+    let mut config = with_attention_bias(settings, llama_like(settings, LLAMA)?)?;
     config.has_mlp_bias = settings.get_or("mlp_bias", false)?;
     with_window(settings, config, None, |_| false)
 }
 
 pub(super) fn mistral(settings: &Settings) -> Result<Config> {
     let window = unless_null(settings, "sliding_window", USUAL_WINDOW)?;
-    with_window(settings, llama_like(settings, 131_072, None)?, window, |_| true)
+    with_window(settings, llama_like(settings, MISTRAL)?, window, |_| true)
 }
 
 pub(super) fn qwen2(settings: &Settings) -> Result<Config> {
-    with_qwen_window(settings, Config { has_qkv_bias: true, ..llama_like(settings, 32_768, None)? })
+    with_qwen_window(settings, Config { has_qkv_bias: true, ..llama_like(settings, QWEN2)? })
 }
 
 pub(super) fn qwen3(settings: &Settings) -> Result<Config> {
-    let config = with_attention_bias(settings, llama_like(settings, 32_768, Some(128))?)?;
+    let config = with_attention_bias(settings, llama_like(settings, QWEN3)?)?;
     with_qwen_window(settings, Config { has_qk_norms: true, ..config })
 }
 
@@ -120,7 +130,7 @@ fn with_qwen_window(settings: &Settings, config: Config) -> Result<Config> {
 }
 
 pub(super) fn gemma3(settings: &Settings) -> Result<Config> {
-    let body = with_attention_bias(settings, llama_body(settings, 131_072, Some(256))?)?;
+    let body = with_attention_bias(settings, llama_body(settings, GEMMA3)?)?;
     let [full_rope, windowed_rope] = rope::by_layer_type(settings, &body)?;
     let is_causal = !settings.get_or("use_bidirectional_attention", false)?;
     let config = Config {

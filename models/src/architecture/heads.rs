@@ -28,6 +28,13 @@ pub(crate) fn find_heads(
     } else if promises("ForTokenClassification") {
         config.task_head = Some(token_head(family, settings)?);
     }
+    let is_of_task = |name: &String| name.starts_with("classifier.") || name.starts_with("score.");
+    if config.task_head.is_some() && !tensors.keys().any(is_of_task) {
+        // A model that is taken out of a classifier often keeps the classifier's settings.
+        let problem = "its architectures promise a head to classify with, but there is no tensor classifier.weight or score.weight";
+        log::warn!("{}", settings.error(problem));
+        config.task_head = None;
+    }
     if config.task_head.is_some() {
         // These are left over from pre-training, and transformers passes them over too.
         let beginnings = ["cls.", "lm_head.", "vocab_"];

@@ -1,7 +1,7 @@
 //! The rotary embedding in `config.json`. transformers 5 nests in `rope_parameters` what 4 kept in
 //! `rope_theta` and `rope_scaling`.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::config::MAX_SIZE;
 use crate::files::Settings;
@@ -9,13 +9,9 @@ use crate::{Config, Result, Rope, RopeScaling};
 
 const ORIGINAL_LENGTH: &str = "original_max_position_embeddings";
 
-fn nested(settings: &Settings, key: &str) -> Result<Settings> {
-    Ok(Settings { path: settings.path.clone(), values: settings.get_or(key, Map::new())? })
-}
-
 pub(super) fn of_all_layers(settings: &Settings, config: &Config) -> Result<Rope> {
     let key = if settings.is_set("rope_scaling") { "rope_scaling" } else { "rope_parameters" };
-    let mut parameters = nested(settings, key)?;
+    let mut parameters = settings.section(key)?;
     if parameters.values.values().any(Value::is_object) {
         return Err(settings.unsupported(key));
     }
@@ -28,13 +24,13 @@ pub(super) fn of_all_layers(settings: &Settings, config: &Config) -> Result<Rope
 
 /// Gemma 3's: that of the layers with full attention, and that of the windowed ones.
 pub(super) fn by_layer_type(settings: &Settings, config: &Config) -> Result<[Rope; 2]> {
-    let by_type = nested(settings, "rope_parameters")?;
+    let by_type = settings.section("rope_parameters")?;
     if by_type.values.keys().any(|key| !key.ends_with("_attention")) {
         return Err(settings.unsupported("rope_parameters"));
     }
-    let mut full = nested(&by_type, "full_attention")?;
-    let scaling = nested(settings, "rope_scaling")?;
-    let windowed = nested(&by_type, "sliding_attention")?;
+    let mut full = by_type.section("full_attention")?;
+    let scaling = settings.section("rope_scaling")?;
+    let windowed = by_type.section("sliding_attention")?;
     // Here transformers passes over both of these, which cannot be what their writer meant.
     if !scaling.is_set("rope_type") {
         scaling.insist_on::<String>("type", "default")?;

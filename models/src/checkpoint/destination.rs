@@ -31,7 +31,7 @@ impl Destination {
     fn check_replaceable(&self, draft: &FolderDraft, sources: &[PathBuf]) -> Result<()> {
         let Self { folder, overwrites } = self;
         if draft.is_vacant().in_file(folder)? {
-            return Ok(());
+            return draft.check_removable().in_file(folder);
         }
         let mut inputs = Inputs::default();
         sources.iter().filter(|source| source.exists()).for_each(|source| inputs.add(source));

@@ -1,8 +1,12 @@
 //! What a checkpoint has for working with text.
 
+use serde_json::Value;
+
 use super::Checkpoint;
 use crate::text::TokenizerFiles;
 use crate::{Adapter, Classifier, Embedder, GenerationOptions, Result, Tokenizer};
+
+const END: &str = "eos_token_id";
 
 impl Checkpoint {
     /// Its tokenizer, with its chat template if it has one.
@@ -44,6 +48,14 @@ impl Checkpoint {
     pub fn generation_options(&self) -> Result<GenerationOptions> {
         // As in transformers, `config.json` counts only when there is no other file.
         let own = self.source.settings("generation_config.json")?;
+        if let (Some(own), Some(config)) = (&own, &self.settings)
+            && own.optional::<Value>(END)?.is_none()
+            && config.optional::<Value>(END)?.is_some()
+        {
+            let problem =
+                format!("it has no {END}, and as in transformers that of config.json is left out");
+            log::warn!("{}", own.error(problem));
+        }
         let settings = own.as_ref().or(self.settings.as_ref());
         Ok(settings.map(GenerationOptions::read).transpose()?.unwrap_or_default())
     }

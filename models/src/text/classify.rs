@@ -5,6 +5,7 @@ use std::ops::Range;
 use tensorhal::Context;
 
 use super::batches::run_in_batches;
+use super::embed::apply_cross_encoder;
 use super::tokenizer::Encoded;
 use crate::error::require;
 use crate::files::Settings;
@@ -100,14 +101,11 @@ impl Classifier {
         settings: &Settings,
         config: &Config,
         head: &TaskHead,
-        tokenizer: Tokenizer,
+        mut tokenizer: Tokenizer,
     ) -> Result<Self> {
-        // sentence-transformers would put this before a cross-encoder's texts.
-        if let Some(prompts) = source.settings("config_sentence_transformers.json")? {
-            prompts.refuse_any_of(&["default_prompt_name"])?;
-        }
+        let limit = apply_cross_encoder(source, &mut tokenizer)?.or(tokenizer.max_length());
         Ok(Self {
-            max_tokens: tokenizer.max_length().unwrap_or(usize::MAX).min(config.context_length),
+            max_tokens: limit.unwrap_or(usize::MAX).min(config.context_length),
             tokenizer,
             head: head.clone(),
             scoring: Scoring::of(head, settings)?,

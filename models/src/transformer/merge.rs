@@ -6,9 +6,9 @@ use tensorhal::{Context, DType, Tensor};
 
 use super::Transformer;
 use super::adapted::Update;
-use crate::Result;
 use crate::config::{Kind, Part};
 use crate::error::require;
+use crate::{Result, overflow};
 
 /// A weight is widened to `f32` this many elements at a time.
 const BLOCK_ELEMENTS: usize = 1 << 20;
@@ -50,7 +50,8 @@ impl Transformer {
         self.merged_paths.append(&mut self.adapted.paths);
         let mut tally = Tally::default();
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
-            let merged = add(&self.context, &base(self, part)?, update, self.dtype, &mut tally)?;
+            let merged =
+                add(&self.context, part, &base(self, part)?, update, self.dtype, &mut tally)?;
             require!(
                 tally.error.is_finite(),
                 "merging takes {part} beyond the range of {}",
@@ -95,6 +96,7 @@ impl Transformer {
 
 fn add(
     context: &Context,
+    part: Part,
     base: &Tensor,
     update: &Update,
     dtype: DType,
@@ -110,7 +112,9 @@ fn add(
         let block = start..rows.min(start + step);
         let change = context.matmul(&update.up.slice(0, block.clone())?, &update.down)?;
         let (before, after) = (base.slice(0, block.clone())?, merged.slice(0, block)?);
-        context.assign(&after, &context.add(&context.cast(&before, DType::F32)?, &change)?)?;
+        let sum = context.add(&context.cast(&before, DType::F32)?, &change)?;
+        overflow::check_tensor(context, &format!("after merging, {part}"), &sum, dtype)?;
+        context.assign(&after, &sum)?;
 
         let widened = |x: &Tensor| context.cast(&context.cast(x, dtype)?, DType::F32);
         let moved = context.sub(&widened(&after)?, &widened(&before)?)?;

@@ -228,7 +228,7 @@ fn a_merge_measures_what_rounding_loses_and_refuses_to_overflow() {
     };
     assert!(merge(6.0, DType::BF16).unwrap() < 0.02 && merge(1e-3, DType::BF16).unwrap() > 0.9);
     assert!(merge(1e-3, DType::F32).unwrap() < 0.01);
-    assert_refused(merge(1e8, DType::F16), &["beyond the range of f16"]);
+    assert_refused(merge(1e8, DType::F16), &["after merging", "overflows f16"]);
 }
 
 #[test]

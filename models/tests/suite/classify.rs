@@ -73,3 +73,35 @@ fn logits_that_are_not_finite_are_an_error_and_not_a_label() {
     let results = checkpoint.classifier().unwrap().classify(&CPU, &model, &["a cat"]);
     assert_refused(results, &["logits are not finite"]);
 }
+
+#[test]
+fn a_cross_encoders_own_settings_are_applied_or_refused() {
+    let saved = |module: &str, settings: Value| {
+        let modules =
+            json!([{"path": "", "type": format!("sentence_transformers.models.{module}")}]);
+        let files = [
+            ("modules.json", modules),
+            ("config_sentence_transformers.json", json!({"model_type": "CrossEncoder"})),
+            ("sentence_bert_config.json", settings),
+        ];
+        let with_file = |altered: Altered, (name, value): (&str, Value)| {
+            altered.with_bytes(name, |bytes| *bytes = value.to_string().into())
+        };
+        let altered = files.into_iter().fold(Altered::of("bert-reranker"), with_file);
+        altered.open().unwrap().classifier()
+    };
+    let model = load(fixture("bert-reranker"), &CPU);
+    let short = saved("Transformer", json!({"max_seq_length": 4})).unwrap();
+    assert_eq!(short.classify(&CPU, &model, &["the cat sat"]).unwrap()[0].tokens_cut, 1);
+    assert_refused(saved("Dense", json!({})), &["Dense"]);
+    let chatting = json!({"modality_config": {"message": {"method": "forward"}}});
+    assert_refused(saved("Transformer", chatting), &["modality_config", "message"]);
+}
+
+#[test]
+fn a_model_that_only_kept_a_classifiers_settings_still_embeds() {
+    let stale = json!({"architectures": ["BertForSequenceClassification"]});
+    let altered = Altered::of("sentences").with_config(stale);
+    assert!(altered.open().unwrap().embedder().is_ok());
+    assert_refused(altered.open().unwrap().classifier(), &["no head"]);
+}

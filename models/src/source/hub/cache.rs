@@ -1,6 +1,6 @@
 //! One repository's place in the cache, laid out and locked as `huggingface_hub` does it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::{io, process};
@@ -9,6 +9,7 @@ use super::failure::Failure;
 use super::is_plain;
 use super::response::Remote;
 use super::verify::verify;
+use crate::files::Settings;
 
 #[derive(Debug)]
 pub(super) struct Cache {
@@ -26,14 +27,25 @@ impl Cache {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// Weights are the mark of a snapshot that has been used, and so may well be complete.
+    /// Weights, with all their shards, are the mark of a snapshot that has been used, and so may
+    /// well be complete.
     pub(super) fn has_weights(&self, commit: &str) -> bool {
-        let mut files = self.snapshot(commit).read_dir().into_iter().flatten().flatten();
-        files.any(|file| {
-            let path = file.path();
-            path.extension().is_some_and(|ending| ending == "safetensors" || ending == "bin")
-                && path.exists()
-        })
+        let snapshot = self.snapshot(commit);
+        let entries = snapshot.read_dir().into_iter().flatten().flatten();
+        let files = entries.map(|entry| entry.path()).filter(|path| path.exists());
+        let (indexes, others): (Vec<_>, Vec<_>) =
+            files.partition(|path| path.to_string_lossy().ends_with(".index.json"));
+        if indexes.is_empty() {
+            let mut endings = others.iter().filter_map(|path| path.extension());
+            return endings.any(|ending| ending == "safetensors" || ending == "bin");
+        }
+        let shards_of = |index: &PathBuf| {
+            Settings::glance_at(index)?.get::<BTreeMap<String, String>>("weight_map").ok()
+        };
+        indexes
+            .iter()
+            .filter_map(shards_of)
+            .any(|shards| shards.values().all(|shard| snapshot.join(shard).exists()))
     }
 
     fn reference(&self, revision: &str) -> PathBuf {
@@ -166,4 +178,25 @@ impl Cache {
 fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     tensorhal_files::write_whole(path, bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_branch_moves_only_to_a_commit_that_has_every_shard() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = Cache::new(root.path(), "owner/model");
+        let branch_after_storing = |commit: &str, file: &str, content: &str| {
+            write(&cache.snapshot(commit).join(file), content.as_bytes()).unwrap();
+            cache.record_commit("main", commit).unwrap();
+            cache.commit_of("main").unwrap()
+        };
+        let index = r#"{"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}"#;
+        assert_eq!(branch_after_storing("old", "model.safetensors", ""), "old");
+        assert_eq!(branch_after_storing("new", "model.safetensors.index.json", index), "old");
+        assert_eq!(branch_after_storing("new", "1.safetensors", ""), "old");
+        assert_eq!(branch_after_storing("new", "2.safetensors", ""), "new");
+    }
 }

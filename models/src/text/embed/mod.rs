@@ -2,6 +2,7 @@
 //!
 //! Every module and setting that changes them is used or refused by name when an embedder is opened.
 
+mod cross_encoder;
 mod encoder;
 mod export;
 mod head;
@@ -17,6 +18,7 @@ use std::num::NonZeroUsize;
 
 use tensorhal::{Context, DType};
 
+pub(crate) use cross_encoder::apply_cross_encoder;
 pub(crate) use modules::transformer_source;
 
 use super::TokenizerFiles;
