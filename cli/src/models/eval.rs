@@ -12,6 +12,8 @@ use crate::output::{note, print, print_indented};
 use crate::settings::positive;
 use crate::{Settings, Status};
 
+const MAX_QUOTED_CHARACTERS: usize = 500;
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -42,16 +44,20 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         let Verdict { reply, contains_answer, is_complete, .. } =
             question.ask(&opened.context, &model, &options)?;
         let (line, answer) = (conversation.line, question.answer());
+        let quotation = match answer.char_indices().nth(MAX_QUOTED_CHARACTERS) {
+            Some((end, _)) => format!("{:?}…", &answer[..end]),
+            None => format!("{answer:?}"),
+        };
         if settings.json {
             print(json!({
                 "line": line, "answer": answer,
                 "contains_answer": contains_answer, "response": reply,
             }))?;
         } else if contains_answer {
-            print(format_args!("✓ line {line}: the response contains {answer:?}"))?;
+            print(format_args!("✓ line {line}: the response contains {quotation}"))?;
         } else {
             let cut = if is_complete { "" } else { ", which ran out of tokens," };
-            print(format_args!("✗ line {line}: the response{cut} lacks {answer:?}"))?;
+            print(format_args!("✗ line {line}: the response{cut} lacks {quotation}"))?;
             print_indented(&reply)?;
         }
         passed += usize::from(contains_answer);

@@ -86,7 +86,7 @@ impl Checkpoint {
 
     /// What else its model needs in order to be used.
     fn companions(&self) -> Result<Companions> {
-        let mut files = Companions::of_embedder(&self.source)?;
+        let mut files = Companions::of_embedder(self.modules_source()?)?;
         files.copy(&self.source, "generation_config.json")?;
         self.tokenizer_files().add_to(&mut files)?;
         Ok(files)

@@ -58,6 +58,7 @@ impl<'a> Loader<'a> {
         let own = if self.adapter.is_none() { checkpoint.adapter()? } else { None };
         if let Some(given) = self.adapter
             && checkpoint.has_adapter()?
+            && given.source.to_string() != checkpoint.source.to_string()
         {
             log::warn!(
                 "{} has an adapter of its own; only {} is applied",

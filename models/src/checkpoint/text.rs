@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::Checkpoint;
-use crate::text::TokenizerFiles;
+use crate::source::Source;
+use crate::text::{TokenizerFiles, lists_modules};
 use crate::{Adapter, Classifier, Embedder, GenerationOptions, Result, Tokenizer};
 
 const END: &str = "eos_token_id";
@@ -15,7 +16,8 @@ impl Checkpoint {
     }
 
     /// Prefers the tokenizer and chat template that were saved with `adapter`, for all work with text
-    /// and in an export. Whichever of the two it lacks stays the checkpoint's.
+    /// and in an export, and likewise any modules of sentence-transformers. Whichever of these it
+    /// lacks stays the checkpoint's.
     #[must_use]
     pub fn with_tokenizer_of(self, adapter: &Adapter) -> Self {
         Self { adapter_source: Some(adapter.source.clone()), ..self }
@@ -23,6 +25,14 @@ impl Checkpoint {
 
     pub(super) fn tokenizer_files(&self) -> TokenizerFiles<'_> {
         TokenizerFiles { model: &self.source, adapter: self.adapter_source.as_ref() }
+    }
+
+    /// Where sentence-transformers' files are.
+    pub(super) fn modules_source(&self) -> Result<&Source> {
+        Ok(match &self.adapter_source {
+            Some(adapter) if lists_modules(adapter)? => adapter,
+            _ => &self.source,
+        })
     }
 
     /// Its tokenizer and its task's labels.
@@ -33,13 +43,18 @@ impl Checkpoint {
                  ForSequenceClassification or ForTokenClassification",
             ));
         };
-        Classifier::open(&self.source, settings, &self.config, head, self.tokenizer()?)
+        Classifier::open(self.modules_source()?, settings, &self.config, head, self.tokenizer()?)
     }
 
     /// Its tokenizer and pooling. A model without sentence-transformers' files is pooled as that
     /// library would pool it, with a warning.
     pub fn embedder(&self) -> Result<Embedder> {
-        Embedder::open(&self.source, &self.config, self.settings.as_ref(), self.tokenizer_files())
+        Embedder::open(
+            self.modules_source()?,
+            &self.config,
+            self.settings.as_ref(),
+            self.tokenizer_files(),
+        )
     }
 
     /// Greedy generation, with the model's own settings: its end tokens, stop strings, length and

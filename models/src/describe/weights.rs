@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::checkpoint::{hugging_face, megatron};
 use crate::files::{Stored, StoredTensors, no_such_tensor};
 use crate::source::Source;
+use crate::text::transformer_source;
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
 /// Stored tensors to be described. Their architecture need not be one that can be run.
@@ -54,7 +55,13 @@ impl Weights {
         if is_adapter {
             tensors = adapter::read_weights(&source)?;
         }
-        match hugging_face::find_weights(&source)? {
+        let mut own = hugging_face::find_weights(&source)?;
+        if own.is_none()
+            && let Some(within) = transformer_source(&source)?
+        {
+            own = hugging_face::find_weights(&within)?;
+        }
+        match own {
             Some(own) => tensors.extend(own),
             None if is_adapter => {}
             None => return Err(hugging_face::lacks_weights(&source)),

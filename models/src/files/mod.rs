@@ -17,7 +17,7 @@ use tensorhal::{Context, Tensor};
 pub use self::safetensors::save_tensors;
 pub(crate) use self::safetensors::write_tensors;
 pub(crate) use pickle::Value;
-pub(crate) use settings::{Settings, decode_text, read_json, read_text};
+pub(crate) use settings::{Settings, read_json, read_text, read_text_from};
 pub(crate) use stored::Stored;
 pub(crate) use torch::TorchFile;
 

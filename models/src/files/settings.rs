@@ -11,19 +11,25 @@ use tensorhal_files::InputStream;
 use crate::error::InFile;
 use crate::{Error, Result};
 
+const MAX_TEXT_MIB: u64 = 1024;
+
 /// A text file in UTF-8, or in UTF-16 with a byte-order mark, as Windows saves one. The mark goes.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    InputStream::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).in_file(path)?;
-    decode_text(&bytes, path)
+    read_text_from(InputStream::open(path).in_file(path)?, path, MAX_TEXT_MIB)
 }
 
-/// As [`read_text`], for the `bytes` that were read from `path`.
-pub(crate) fn decode_text(bytes: &[u8], path: &Path) -> Result<String> {
+/// As [`read_text`], for an `input` that errors call `path`.
+pub(crate) fn read_text_from(input: impl Read, path: &Path, max_mib: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    let mut input = input.take((max_mib << 20) + 1);
+    input.read_to_end(&mut bytes).in_file(path)?;
+    if input.limit() == 0 {
+        return Err(format!("it is beyond the limit of {max_mib} MiB")).in_file(path);
+    }
     let mut decoder = UTF_8.new_decoder();
     let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
     let mut text = String::with_capacity(room.ok_or("it is too large").in_file(path)?);
-    let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, true);
+    let (result, _) = decoder.decode_to_string_without_replacement(&bytes, &mut text, true);
     if result != DecoderResult::InputEmpty {
         let line = 1 + text.matches('\n').count();
         return Err(format!("line {line} is not {}", decoder.encoding().name())).in_file(path);
@@ -55,7 +61,7 @@ impl Settings {
 
     /// As [`read`](Self::read), for a file that does not become an input, and so may be replaced.
     pub(crate) fn glance_at(path: &Path) -> Option<Self> {
-        let text = decode_text(&std::fs::read(path).ok()?, path).ok()?;
+        let text = read_text_from(std::fs::File::open(path).ok()?, path, MAX_TEXT_MIB).ok()?;
         Some(Self { path: path.to_owned(), values: serde_json::from_str(&text).ok()? })
     }
 

@@ -81,7 +81,7 @@ impl Scoring {
     fn predict(self, logits: &[f32]) -> Result<Prediction> {
         require!(
             logits.iter().all(|logit| logit.is_finite()),
-            "the logits are not finite; in f16, the model may have overflowed"
+            "the logits are not finite: a weight is not, or the model overflows its dtype"
         );
         let peak = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
         let score = match self {

@@ -8,8 +8,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::error::InFile;
-use crate::files::{decode_text, read_text};
+use crate::files::{read_text, read_text_from};
 use crate::{Conversation, Error, Result};
+
+/// Room for the most that a chat template takes, even in UTF-16 or with escapes.
+const MAX_CONVERSATION_MIB: u64 = 64;
 
 /// One conversation or more, each of the form `{"messages": [{"role": …, "content": …}, …]}`.
 ///
@@ -24,11 +27,9 @@ pub struct Dataset {
 impl Conversation {
     /// Reads one conversation, as a [`Dataset`] has it or as a bare list of messages. Errors call the
     /// input `name`.
-    pub fn read(name: impl AsRef<Path>, mut input: impl Read) -> Result<Self> {
+    pub fn read(name: impl AsRef<Path>, input: impl Read) -> Result<Self> {
         let name = name.as_ref();
-        let mut bytes = Vec::new();
-        input.read_to_end(&mut bytes).in_file(name)?;
-        let text = decode_text(&bytes, name)?;
+        let text = read_text_from(input, name, MAX_CONVERSATION_MIB)?;
         let list = serde_json::from_str::<Vec<Value>>(&text).unwrap_or_default();
         if list.first().is_some_and(|first| first.get("role").is_some()) {
             return Self::from_json(json!({"messages": list}), 1).in_file(name);

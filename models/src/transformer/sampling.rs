@@ -32,7 +32,10 @@ impl Sampler {
 
     pub(super) fn choose(&mut self, mut logits: Vec<f32>, progress: Progress<'_>) -> Result<u32> {
         let is_sound = peak(&logits).is_finite() && !logits.iter().any(|logit| logit.is_nan());
-        require!(is_sound, "the logits are not finite; in f16, the model may have overflowed");
+        require!(
+            is_sound,
+            "the logits are not finite: a weight is not, or the model overflows its dtype"
+        );
         rules::apply(&self.options, progress, &mut logits);
         let peak = peak(&logits);
         require!(peak.is_finite(), "the model's generation settings leave no token to choose");

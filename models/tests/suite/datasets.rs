@@ -140,3 +140,9 @@ fn only_the_adapted_model_knows_the_birthday_on_every_device() {
             .contains_answer
     );
 }
+
+#[test]
+fn a_conversation_that_never_ends_is_refused() {
+    let endless = tensorhal_models::Conversation::read("endless", std::io::repeat(b' '));
+    assert_refused(endless, &["endless", "limit of 64 MiB"]);
+}

@@ -6,7 +6,7 @@ use std::fs;
 use serde::Deserialize;
 use serde_json::{Value, from_value, json};
 use tensorhal::{Context, DType, Tensor};
-use tensorhal_models::{Checkpoint, Result};
+use tensorhal_models::{Checkpoint, Result, Weights};
 
 use crate::support::*;
 
@@ -123,6 +123,7 @@ fn a_transformer_may_have_a_folder_of_its_own() {
         fs::rename(model.path(file), model.path("0_Transformer").join(file)).unwrap();
     }
     assert_matches("older file", model.open(), &CPU);
+    assert!(Weights::open(&model.folder).unwrap().names().any(|name| name.contains("layer.1")));
     let model = changed(model, &json!({"config.json": {"__version__": "1.2.0"}}));
     assert_export_matches("older file", &model);
 }

@@ -102,3 +102,34 @@ fn an_export_keeps_versions_of_the_tokenizer_and_named_templates() {
         assert_eq!(fs::read_to_string(export.path().join(name)).unwrap(), name);
     }
 }
+
+#[test]
+fn a_bare_copy_of_the_vocabulary_or_one_that_cannot_be_compared_leaves_the_models_tokenizer() {
+    let model = with_text(Altered::of("chat"), TEMPLATE, MODEL_TEMPLATE);
+    let copy = ("tokenizer.json", fs::read_to_string(model.path("tokenizer.json")).unwrap());
+    for file in [copy, ("tokenizer.model", "pieces".to_owned())] {
+        let adapter = adapter(&[file]);
+        assert_eq!(behaviour(&adapted(&model, &adapter)), behaviour(&model.open().unwrap()));
+    }
+}
+
+#[test]
+fn an_adapters_own_modules_are_used_also_in_an_export() {
+    let modules = json!([
+        {"path": "", "type": "sentence_transformers.models.Transformer"},
+        {"path": "pooling", "type": "sentence_transformers.models.Pooling"},
+    ]);
+    let adapter = adapter(&[("modules.json", modules.to_string())]);
+    fs::create_dir(adapter.path("pooling")).unwrap();
+    let both = json!({"embedding_dimension": 32, "pooling_mode": ["mean", "max"]});
+    let adapter = with_text(adapter, "pooling/config.json", both);
+    let model = Altered::of("chat");
+    let checkpoint = adapted(&model, &adapter);
+    let weights = checkpoint.load(&CPU).unwrap();
+    let export = TempDir::new().unwrap();
+    checkpoint.export(&weights, &export).unwrap();
+    for checkpoint in [checkpoint, Checkpoint::open(&export).unwrap()] {
+        let embeddings = checkpoint.embedder().unwrap().embed(&CPU, &weights, &["cat"]).unwrap();
+        assert_eq!(embeddings[0].values.len(), 2 * weights.config().hidden_size);
+    }
+}

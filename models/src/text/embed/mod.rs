@@ -19,7 +19,7 @@ use std::num::NonZeroUsize;
 use tensorhal::{Context, DType};
 
 pub(crate) use cross_encoder::apply_cross_encoder;
-pub(crate) use modules::transformer_source;
+pub(crate) use modules::{lists_modules, transformer_source};
 
 use super::TokenizerFiles;
 use super::batches::{name_of, run_in_batches};

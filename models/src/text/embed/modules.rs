@@ -104,6 +104,10 @@ impl Module {
     }
 }
 
+pub(crate) fn lists_modules(source: &Source) -> Result<bool> {
+    Ok(source.find(MODULES)?.is_some())
+}
+
 /// Where the Transformer of an embedder is, if it has a folder of its own, as older ones do.
 pub(crate) fn transformer_source(source: &Source) -> Result<Option<Source>> {
     let modules = Module::list(source)?.unwrap_or_default();

@@ -146,19 +146,35 @@ impl<'a> Folder<'a> {
         if above.is_some() { Ok(above) } else { self.source.find(name) }
     }
 
+    /// A copy of the model's vocabulary with no settings is no tokenizer of its own.
+    ///
     /// Older trainers saved only the SentencePiece file, which the model's `tokenizer.json` stands
-    /// for if the model has the same one.
+    /// for unless the model has another.
     fn has_vocabulary_other_than(&self, model: &Source) -> Result<bool> {
+        let source = self.source;
+        let read = |path: PathBuf| fs::read(&path).in_file(&path);
         for name in [&self.description_name()?, "vocab.txt", "vocab.json"] {
-            if self.source.find(name)?.is_some() {
+            let Some(own) = source.find(name)? else { continue };
+            if !self.settings.values.is_empty() {
                 return Ok(true);
             }
-        }
-        let read = |path: PathBuf| fs::read(&path).in_file(&path);
-        for name in FOREIGN {
-            if let Some(own) = self.source.find(name)? {
-                return Ok(Some(read(own)?) != model.find(name)?.map(read).transpose()?);
+            let differs = Some(read(own)?) != model.find(name)?.map(read).transpose()?;
+            if differs {
+                log::warn!(
+                    "{source} has its own {name} but no {SETTINGS}; that of {model} is not used with it"
+                );
             }
+            return Ok(differs);
+        }
+        for name in FOREIGN {
+            let Some(own) = source.find(name)? else { continue };
+            let Some(theirs) = model.find(name)? else {
+                log::warn!(
+                    "the {name} of {source} cannot be read, so the vocabulary of {model} is used"
+                );
+                return Ok(false);
+            };
+            return Ok(read(own)? != read(theirs)?);
         }
         Ok(false)
     }
