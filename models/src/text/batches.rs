@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 
 use super::tokenizer::Encoded;
 use crate::error::require;
-use crate::{Batch, Result};
+use crate::{Batch, Config, Result};
 
 /// A batch has about this many tokens, which bounds the memory.
 const BATCH_TOKENS: usize = 8192;
 
 /// A result for each of `texts`, in order. `run` gives one for each row of a batch.
 pub(super) fn run_in_batches<T>(
+    config: &Config,
     texts: &[Encoded],
     mut run: impl FnMut(&Batch) -> Result<Vec<T>>,
 ) -> Result<Vec<T>> {
@@ -24,9 +25,12 @@ pub(super) fn run_in_batches<T>(
     while let Some(&longest) = order.get(results.len()) {
         let indices =
             order[results.len()..].iter().take((BATCH_TOKENS / texts[longest].ids.len()).max(1));
-        let rows =
-            indices.clone().map(|&index| (&texts[index].ids[..], &texts[index].type_ids[..]));
-        results.extend(indices.zip(run(&Batch::with_types(rows))?));
+        let rows = indices.clone().map(|&index| &texts[index]);
+        let mut batch = Batch::new(&rows.clone().map(|text| &text.ids).collect::<Vec<_>>());
+        if config.token_types > 0 {
+            batch.set_types(rows.flat_map(|text| &text.type_ids).copied());
+        }
+        results.extend(indices.zip(run(&batch)?));
     }
     results.sort_by_key(|(index, _)| *index);
     Ok(results.into_iter().map(|(_, result)| result).collect())

@@ -151,16 +151,10 @@ impl Classifier {
             model.config().task_head.as_ref() == Some(&self.head),
             "the classifier is for another model"
         );
-        let encode = |(text, pair)| {
-            let mut encoded = self.tokenizer.encode_within(text, pair, self.max_tokens)?;
-            if model.config().token_types == 0 {
-                encoded.type_ids.fill(0);
-            }
-            Ok(encoded)
-        };
+        let encode = |(text, pair)| self.tokenizer.encode_within(text, pair, self.max_tokens);
         let texts = inputs.map(encode).collect::<Result<Vec<_>>>()?;
         let width = self.head.labels.len();
-        let logits = run_in_batches(&texts, |batch| {
+        let logits = run_in_batches(model.config(), &texts, |batch| {
             let logits = model.task_logits(context, &self.head, batch)?.to_f32_vec()?;
             let of_row = |(row, tokens): (usize, Range<usize>)| {
                 let rows =

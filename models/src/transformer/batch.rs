@@ -43,17 +43,6 @@ impl Batch {
         Self { width: rows.iter().map(Vec::len).max().unwrap_or(0), rows }
     }
 
-    /// As [`new`](Self::new), from each row's tokens and their types.
-    pub(crate) fn with_types<'a>(rows: impl Iterator<Item = (&'a [u32], &'a [u32])>) -> Self {
-        let (ids, types): (Vec<_>, Vec<_>) = rows.unzip();
-        let mut batch = Self::new(&ids);
-        for (token, &token_type) in batch.rows.iter_mut().flatten().zip(types.into_iter().flatten())
-        {
-            token.token_type = token_type.into();
-        }
-        batch
-    }
-
     /// Row-major `[rows, width]` tokens, as a tokenizer pads them. All are real until a
     /// [mask](Self::with_attention_mask) says otherwise.
     pub fn padded([rows, width]: [usize; 2], input_ids: &[i64]) -> Result<Self> {
@@ -87,6 +76,13 @@ impl Batch {
             }
         }
         Ok(self)
+    }
+
+    /// Gives each real token its type, row after row.
+    pub(crate) fn set_types(&mut self, types: impl Iterator<Item = u32>) {
+        for (token, token_type) in self.rows.iter_mut().flatten().zip(types) {
+            token.token_type = token_type.into();
+        }
     }
 
     pub(super) fn tokens(&self) -> impl Iterator<Item = &Token> {

@@ -90,15 +90,9 @@ impl Embedder {
         model: &Transformer,
         texts: &[impl AsRef<str>],
     ) -> Result<Vec<SentenceEmbedding>> {
-        let encode = |text| {
-            let mut encoded = self.encoder.encode(text)?;
-            if model.config().token_types == 0 {
-                encoded.type_ids.fill(0);
-            }
-            Ok(encoded)
-        };
+        let encode = |text| self.encoder.encode(text);
         let texts = texts.iter().map(AsRef::as_ref).map(encode).collect::<Result<Vec<_>>>()?;
-        let vectors = run_in_batches(&texts, |batch| {
+        let vectors = run_in_batches(model.config(), &texts, |batch| {
             let hidden = model.hidden_states(context, batch)?;
             self.head.apply(context, &hidden, &batch.spans(), self.prompt_tokens)
         })?;
