@@ -8,7 +8,7 @@ use encoding_rs::{Decoder, DecoderResult, UTF_8};
 
 use crate::destination::open_input;
 
-/// A tokenizer takes a few hundred times a text's size in memory.
+/// A line is held whole, so a file with no line endings has to be refused before it is all read.
 const MAX_LINE_BYTES: usize = 1 << 20;
 const BLOCK_BYTES: usize = 256 << 10;
 

@@ -104,21 +104,8 @@ impl Checkpoint {
         // A tied output layer has no recipe of its own.
         let embedding = &self.recipes[&(Part::WordEmbeddings, Kind::Weight)];
         let recipe = self.recipes.get(&(part, Kind::Weight)).unwrap_or(embedding);
-        self.in_order(context, part, recipe.assemble(context, DType::F32)?, QkvOrder::Stacked)
-    }
-
-    fn in_order(
-        &self,
-        context: &Context,
-        part: Part,
-        tensor: Tensor,
-        order: QkvOrder,
-    ) -> Result<Tensor> {
-        if part.is_qkv() {
-            self.config.reorder_qkv(context, tensor, self.qkv_order, order)
-        } else {
-            Ok(tensor)
-        }
+        let stored = recipe.assemble(context, DType::F32)?;
+        self.config.reorder_qkv(context, part, stored, self.qkv_order, QkvOrder::Stacked)
     }
 
     fn give_weights(&self, model: &mut (impl ModelSetter + ?Sized)) -> Result<()> {
@@ -129,7 +116,8 @@ impl Checkpoint {
         let read = |parameter @ (part, _)| -> Result<Option<Tensor>> {
             let Some(recipe) = self.recipes.get(&parameter) else { return Ok(None) };
             bar.inc(bytes_of(recipe));
-            self.in_order(&context, part, recipe.assemble(&context, dtype)?, order).map(Some)
+            let stored = recipe.assemble(&context, dtype)?;
+            self.config.reorder_qkv(&context, part, stored, self.qkv_order, order).map(Some)
         };
         let affine = |part| {
             Result::<_>::Ok(Affine::new(read((part, Kind::Weight))?, read((part, Kind::Bias))?))

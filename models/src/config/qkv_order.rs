@@ -2,6 +2,7 @@
 
 use tensorhal::{Context, Tensor};
 
+use super::Part;
 use crate::{Config, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,16 +14,17 @@ pub(crate) enum QkvOrder {
 }
 
 impl Config {
-    /// Copies `qkv` only if the two orders differ.
+    /// Copies `tensor` only if its `part` is a fused projection and the two orders differ.
     pub(crate) fn reorder_qkv(
         &self,
         context: &Context,
-        qkv: Tensor,
+        part: Part,
+        tensor: Tensor,
         from: QkvOrder,
         to: QkvOrder,
     ) -> Result<Tensor> {
-        if from == to {
-            return Ok(qkv);
+        if !part.is_qkv() || from == to {
+            return Ok(tensor);
         }
         let mut heads = self.interleaved_heads();
         if to == QkvOrder::Stacked {
@@ -32,7 +34,7 @@ impl Config {
         }
         let rows_of = |head| head * self.head_size..(head + 1) * self.head_size;
         let rows: Vec<_> = heads.into_iter().flat_map(rows_of).map(|row| row as i64).collect();
-        Ok(context.gather(&qkv, 0, &context.tensor(&[rows.len()], &rows)?)?)
+        Ok(context.gather(&tensor, 0, &context.tensor(&[rows.len()], &rows)?)?)
     }
 
     /// For each head in the interleaved order, its place in the stacked one.

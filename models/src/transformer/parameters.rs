@@ -95,12 +95,11 @@ impl Transformer {
         let context = &self.context;
         let transferred = context.transfer(&tensor)?;
         overflow::check_tensor(context, &format!("{part}.{kind}"), &transferred, self.dtype)?;
-        let mut converted = context.contiguous(&context.cast(&transferred, self.dtype)?)?;
+        let converted = context.contiguous(&context.cast(&transferred, self.dtype)?)?;
         drop((tensor, transferred));
-        if part.is_qkv() {
-            converted = self.config.reorder_qkv(context, converted, order, QkvOrder::Stacked)?;
-        }
-        self.kept_form(parameter, converted)
+        let stacked =
+            self.config.reorder_qkv(context, part, converted, order, QkvOrder::Stacked)?;
+        self.kept_form(parameter, stacked)
     }
 
     pub(super) fn kept_form(&self, parameter: Parameter, mut tensor: Tensor) -> Result<Tensor> {

@@ -1,18 +1,9 @@
 //! What sentence-transformers adds to a classifier that it saves as a `CrossEncoder`.
 
 use super::modules::{Class, MODEL_SETTINGS, Module, transformer_settings};
+use super::settings::ARGUMENTS;
 use crate::source::Source;
 use crate::{Result, Tokenizer};
-
-const UNSUPPORTED: [&str; 7] = [
-    "processing_kwargs",
-    "processor_kwargs",
-    "tokenizer_args",
-    "model_kwargs",
-    "model_args",
-    "config_kwargs",
-    "config_args",
-];
 
 /// Applies a cross-encoder's settings to `tokenizer`, and gives its limit on tokens if it has one.
 /// Any other module or setting that would change the logits is refused.
@@ -34,7 +25,7 @@ pub(crate) fn apply_cross_encoder(
         }
     }
     let Some((_, settings)) = transformer_settings(source)? else { return Ok(None) };
-    settings.refuse_any_of(&UNSUPPORTED)?;
+    settings.refuse_any_of(&ARGUMENTS)?;
     settings.section("modality_config")?.refuse_any_of(&["message"])?;
     if settings.is_set("do_lower_case") {
         tokenizer.lower_case()?;

@@ -134,11 +134,7 @@ impl Dense {
         let linear = context.linear(x, &weight).bias(bias.as_ref());
         let y = match self.nonlinearity {
             Nonlinearity::Fused(activation) => linear.activation(activation).run()?,
-            // As (1 + tanh(y/2)) / 2, in which nothing overflows.
-            Nonlinearity::Sigmoid => {
-                let tanh = context.tanh(&context.mul_scalar(&linear.run()?, 0.5)?)?;
-                context.mul_scalar(&context.add_scalar(&tanh, 1.0)?, 0.5)?
-            }
+            Nonlinearity::Sigmoid => context.sigmoid(&linear.run()?)?,
         };
         Ok(match &self.residual {
             Residual::None => y,

@@ -13,12 +13,15 @@ use crate::Result;
 use crate::files::Settings;
 use crate::source::Source;
 
-const USED: [&str; 12] = [
+const USED: [&str; 5] = [
     "transformer_task",
     "modality_config",
     "module_output_name",
     "max_seq_length",
     "do_lower_case",
+];
+/// Each of these holds arguments for the tokenizer, the model or its configuration.
+pub(super) const ARGUMENTS: [&str; 7] = [
     "processing_kwargs",
     "processor_kwargs",
     "tokenizer_args",
@@ -82,7 +85,7 @@ impl TransformerSettings {
         let Some((_, settings)) = transformer_settings(source)? else {
             return Ok(Self { modality: Modality::Text, ..Self::default() });
         };
-        settings.refuse_all_but(&[&USED[..], &WITHOUT_EFFECT].concat())?;
+        settings.refuse_all_but(&[&USED[..], &ARGUMENTS, &WITHOUT_EFFECT].concat())?;
         settings.insist_on::<String>("transformer_task", "feature-extraction")?;
 
         let mut tokenizer_arguments = arguments(&settings, "tokenizer_args", "processor_kwargs")?;
