@@ -40,7 +40,7 @@ pub use tensorhal_cpu::{CpuDriver, InstructionSet};
 pub use tensorhal_hal as hal;
 pub use tensorhal_hal::{
     Activation, Causal, DType, DeviceInfo, Error, ErrorKind, Format, Fusion, Fusions, Precision,
-    Result, bf16, f16,
+    Quantization, Result, bf16, f16,
 };
 pub use tensorhal_ops::{
     Context, Decline, Element, Fallback, Generator, MemoryUsage, Order, Padding, Route, Routes,

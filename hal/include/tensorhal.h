@@ -13,6 +13,7 @@ enum {
   TH_REVISION_FIRST = 1,
   TH_REVISION_REDUCED_PRECISION = 2,
   TH_REVISION_CONVOLUTION_AND_SORT = 3,
+  TH_REVISION_QUANTIZED_WEIGHTS = 4,
 };
 
 enum {
@@ -28,6 +29,18 @@ enum {
   TH_FORMAT_ND = 0,
   TH_FORMAT_NZ = 1,
   TH_FORMAT_PACKED = 2,
+  TH_FORMAT_QUANTIZED = 3,
+};
+
+enum {
+  TH_QUANTIZATION_Q8_0 = 0,
+  TH_QUANTIZATION_Q4_0 = 1,
+  TH_QUANTIZATION_Q4_1 = 2,
+  TH_QUANTIZATION_Q5_0 = 3,
+  TH_QUANTIZATION_Q5_1 = 4,
+  TH_QUANTIZATION_Q4_K = 5,
+  TH_QUANTIZATION_Q5_K = 6,
+  TH_QUANTIZATION_Q6_K = 7,
 };
 
 enum {
@@ -436,6 +449,11 @@ typedef struct ThTensor {
   uint32_t alignment;
   // The id that `packing` gave, and only for `TH_FORMAT_PACKED`.
   uint32_t packing_id;
+  // 1 if it is a weight in blocks, in `TH_FORMAT_QUANTIZED` or packed from that. This and what
+  // follows came with `TH_REVISION_QUANTIZED_WEIGHTS`: read them only if `size` reaches that far.
+  uint32_t is_quantized;
+  // A `TH_QUANTIZATION_x`, if it is quantised.
+  uint32_t quantization;
 } ThTensor;
 
 // An operation, its options and its operands. Options that it does not have are zero.

@@ -73,7 +73,12 @@ pub unsafe trait Device: Send + Sync {
     /// The private layout, if any, in which the device would like a linear layer's `[N, K]` weight.
     ///
     /// A device that returns one must accept [`Op::Copy`](crate::Op::Copy) between that layout
-    /// and contiguous ND, in both directions.
+    /// and contiguous ND, in both directions. For a quantised weight it must instead accept copies
+    /// to and from [`Format::Quantized`], and keep every bit of the blocks.
+    ///
+    /// A weight stays quantised if the device, given it in this layout or else as it is, offers
+    /// kernels for [`Op::Linear`](crate::Op::Linear) and for [`Op::Gather`](crate::Op::Gather) of its
+    /// rows. Otherwise the runtime decodes it.
     fn packing(&self, _weight: &TensorDesc) -> Option<Packing> {
         None
     }

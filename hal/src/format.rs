@@ -12,6 +12,12 @@ crate::named_enum! {
         /// A device's private layout for a weight; see [`Packing`].
         Packed = "packed" since FIRST,
     }
+    unlisted {
+        /// A weight `[N, K]` as rows of blocks, one after another, as a GGUF file holds it. It is
+        /// left out of [`ALL`](Self::ALL), since it also takes a
+        /// [`Quantization`](crate::Quantization).
+        Quantized = "quantized" since QUANTIZED_WEIGHTS,
+    }
 }
 
 /// The FRACTAL_NZ storage of one matrix: `[strips, padded_rows / 16, 16, strip_width]`.

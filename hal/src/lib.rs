@@ -89,6 +89,7 @@ mod memory;
 mod op;
 mod op_desc;
 mod options;
+mod quantization;
 mod revision;
 #[doc(hidden)]
 #[allow(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
@@ -110,34 +111,43 @@ pub use op_desc::OpDesc;
 pub use options::{
     Activation, BinaryOp, Causal, MathOp, Precision, Probability, Real, Reduction, Sweep, UnaryOp,
 };
+pub use quantization::Quantization;
 pub use revision::Revision;
 #[doc(inline)]
 pub use signature::slots;
 pub use tensor_desc::{MAX_RANK, TensorDesc};
 
 /// Gives a field-less enum `ALL`, `name`, `since`, `Display` and `FromStr` from one list.
+///
+/// Values under `unlisted` stay out of `ALL` and are not parsed. That is for those which would break
+/// a released program that tries each of `ALL`.
 macro_rules! named_enum {
     (
         $(#[$meta:meta])*
         $what:literal pub enum $name:ident {
             $($(#[$variant_meta:meta])* $variant:ident = $text:literal since $since:ident,)+
         }
+        $(unlisted {
+            $($(#[$extra_meta:meta])* $extra:ident = $extra_text:literal since $extra_since:ident,)+
+        })?
     ) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum $name {
             $($(#[$variant_meta])* $variant,)+
+            $($($(#[$extra_meta])* $extra,)+)?
         }
 
         impl $name {
-            /// Every value that this release knows.
+            /// Every value that this release knows, unless one says that it is left out.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
             /// The name used in flags, case files and messages.
             pub const fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)+
+                    $($(Self::$extra => $extra_text,)+)?
                 }
             }
 
@@ -146,6 +156,7 @@ macro_rules! named_enum {
             pub const fn since(self) -> $crate::Revision {
                 match self {
                     $(Self::$variant => $crate::Revision::$since,)+
+                    $($(Self::$extra => $crate::Revision::$extra_since,)+)?
                 }
             }
         }

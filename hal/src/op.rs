@@ -17,6 +17,10 @@ use crate::{Activation, BinaryOp, Causal, MathOp, Probability, Real, Reduction, 
 /// A later release may add variants, fields, and slots at the end. A device meets none of them until
 /// it states a newer [`Revision`](crate::Revision).
 ///
+/// A [quantised](crate::Quantization) input stands for the values that it decodes to, though a
+/// product need not round them to its type. Only a copy has a quantised output: a device is asked to
+/// [pack and unpack](crate::Device::packing) blocks, and only the CPU to make them from floats.
+///
 /// A `seed` is two `i64`s, a key and an offset. The *random word* of the element with row-major
 /// index `i` is word `i % 4` of Philox4x32-10, with that key and `(i / 4, offset)` as counter, each
 /// split into its low half and then its high half.

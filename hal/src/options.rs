@@ -39,13 +39,15 @@ crate::named_enum! {
 }
 
 crate::named_enum! {
-    /// How exactly `f32` matrices are multiplied.
+    /// How exactly `f32` matrices and quantised weights are multiplied.
     #[derive(Default)]
     "precision" pub enum Precision {
         /// Every bit of the inputs counts.
         #[default]
         Full = "full" since FIRST,
-        /// A device may round the inputs to TF32 or HF32 first.
+        /// A device may round the inputs to TF32 or HF32 first. Beside a quantised weight it may
+        /// round each 32 neighbours of the other factor to eight bits and a scale, or both factors
+        /// to 16-bit floats.
         Reduced = "reduced" since REDUCED_PRECISION,
     }
 }

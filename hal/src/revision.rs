@@ -6,7 +6,7 @@
 use std::fmt;
 
 use crate::signature::Presence;
-use crate::{DeviceInfo, Fusions, Op, OpDesc, TensorDesc};
+use crate::{DeviceInfo, Fusions, Op, OpDesc, Quantization, TensorDesc};
 
 /// A version of the operations and options that descriptors can express.
 ///
@@ -23,6 +23,8 @@ impl Revision {
     /// Adds [`Op::Math`] to [`Op::GatherElements`] with their fusions, and attention's window and
     /// soft cap.
     pub const CONVOLUTION_AND_SORT: Self = Self(3);
+    /// Adds weights that have a [`Quantization`](crate::Quantization).
+    pub const QUANTIZED_WEIGHTS: Self = Self(4);
     /// That of a custom operation, which no device is offered.
     pub(crate) const NEVER: Self = Self(u32::MAX);
 }
@@ -65,10 +67,11 @@ impl OpDesc {
 }
 
 impl TensorDesc {
-    /// The lowest revision that has its type and its format.
+    /// The lowest revision that has its type, its format and its quantisation.
     #[doc(hidden)]
     pub fn revision(&self) -> Revision {
-        self.dtype().since().max(self.format().since())
+        let of_blocks = self.quantization().map_or(Revision::FIRST, Quantization::since);
+        self.dtype().since().max(self.format().since()).max(of_blocks)
     }
 }
 

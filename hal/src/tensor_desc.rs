@@ -5,7 +5,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::{ALIGNMENT, DType, Error, ErrorKind, Format, NzLayout, Packing, Result};
+use crate::{ALIGNMENT, DType, Error, ErrorKind, Format, NzLayout, Packing, Quantization, Result};
 
 /// The most axes that a tensor can have, which is CANN's limit.
 pub const MAX_RANK: usize = 8;
@@ -26,7 +26,8 @@ pub struct TensorDesc {
 enum Layout {
     Strided(Dims),
     Nz,
-    Packed(Packing),
+    Quantized(Quantization),
+    Packed(Packing, Option<Quantization>),
 }
 
 impl TensorDesc {
@@ -82,7 +83,30 @@ impl TensorDesc {
         if isize::try_from(packing.bytes()).is_err() {
             return Err(too_large(dtype, &shape));
         }
-        Ok(Self::new(dtype, shape, Layout::Packed(packing), packing.bytes()))
+        Ok(Self::new(dtype, shape, Layout::Packed(packing, None), packing.bytes()))
+    }
+
+    /// A weight `[N, K]` in blocks that decode to the float type `dtype`. They must fill its rows.
+    pub fn quantized(dtype: DType, shape: &[usize], scheme: Quantization) -> Result<Self> {
+        let shape = checked_shape(dtype, shape)?;
+        let subject = format_args!("a {scheme} weight");
+        if !dtype.is_float() {
+            return Err(Error::mismatch(ErrorKind::InvalidDType, subject, "a float type", dtype));
+        }
+        let block = scheme.block_elements();
+        if !matches!(shape[..], [_, depth] if depth.is_multiple_of(block)) {
+            let expected = format!("shape [N, K] with K a multiple of {block}");
+            let actual = format_args!("{shape:?}");
+            return Err(Error::mismatch(ErrorKind::InvalidShape, subject, expected, actual));
+        }
+        let span_bytes = scheme.bytes_for(shape.iter().product());
+        Ok(Self::new(dtype, shape, Layout::Quantized(scheme), span_bytes))
+    }
+
+    /// The same weight, with any quantisation that it has, in a device's private layout.
+    pub fn with_packing(&self, packing: Packing) -> Result<Self> {
+        let packed = Self::packed(self.dtype, &self.shape, packing)?;
+        Ok(Self { layout: Layout::Packed(packing, self.quantization()), ..packed })
     }
 
     fn new(dtype: DType, shape: Dims, layout: Layout, span_bytes: usize) -> Self {
@@ -115,7 +139,17 @@ impl TensorDesc {
         match self.layout {
             Layout::Strided(_) => Format::Nd,
             Layout::Nz => Format::Nz,
-            Layout::Packed(_) => Format::Packed,
+            Layout::Quantized(_) => Format::Quantized,
+            Layout::Packed(..) => Format::Packed,
+        }
+    }
+
+    /// The scheme of its blocks, if the format is quantised or it was packed from that.
+    pub fn quantization(&self) -> Option<Quantization> {
+        match self.layout {
+            Layout::Quantized(scheme) => Some(scheme),
+            Layout::Packed(_, scheme) => scheme,
+            _ => None,
         }
     }
 
@@ -138,7 +172,7 @@ impl TensorDesc {
     /// The device's layout, if the format is packed.
     pub fn packing(&self) -> Option<Packing> {
         match self.layout {
-            Layout::Packed(packing) => Some(packing),
+            Layout::Packed(packing, _) => Some(packing),
             _ => None,
         }
     }

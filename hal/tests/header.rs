@@ -56,12 +56,14 @@ fn generate() -> String {
         ("FIRST", Revision::FIRST),
         ("REDUCED_PRECISION", Revision::REDUCED_PRECISION),
         ("CONVOLUTION_AND_SORT", Revision::CONVOLUTION_AND_SORT),
+        ("QUANTIZED_WEIGHTS", Revision::QUANTIZED_WEIGHTS),
     ];
     let revisions = revisions.map(|(name, number)| format!("  TH_REVISION_{name} = {number},\n"));
     let enums = [
         format!("\nenum {{\n{}}};\n", revisions.concat()),
         codes("DTYPE", DType::ALL),
-        codes("FORMAT", Format::ALL),
+        codes("FORMAT", abi::FORMATS),
+        codes("QUANTIZATION", Quantization::ALL),
         codes("FUSION", Fusion::ALL),
         codes("OP", &Vec::from_iter(OpKind::ALL.iter().map(|kind| kind.name()))),
         codes("UNARY", UnaryOp::ALL),

@@ -2,7 +2,7 @@
 //!
 //! A value's code is its position in its enum's `ALL`, so those lists only grow at the end.
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Format, Result};
 
 /// Changes only if the records ever have to change incompatibly.
 pub const TH_ABI_VERSION: u32 = 1;
@@ -31,6 +31,11 @@ pub const TH_ABSENT: ThStatus = 4;
 pub const TH_INVALID_OPTION: ThStatus = 5;
 /// The device cannot do what was asked. It is an error: `prepare` declines with `TH_DECLINED`.
 pub const TH_UNSUPPORTED: ThStatus = 6;
+
+/// By code, with those that `Format::ALL` leaves out.
+///
+/// cbindgen:ignore
+pub const FORMATS: &[Format] = &[Format::Nd, Format::Nz, Format::Packed, Format::Quantized];
 
 /// The value among `all` that has `code`.
 pub(super) fn decode<T: Copy>(all: &[T], code: u32) -> Result<T> {

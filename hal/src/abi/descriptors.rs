@@ -36,6 +36,8 @@ impl From<&TensorDesc> for ThTensor {
             span_bytes: desc.span_bytes() as u64,
             alignment: desc.alignment() as u32,
             packing_id: desc.packing().map_or(0, Packing::id),
+            is_quantized: desc.quantization().is_some().into(),
+            quantization: desc.quantization().map_or(0, |scheme| scheme as u32),
         }
     }
 }
@@ -54,14 +56,15 @@ impl ThTensor {
             sizes.iter().take(self.rank as usize).map(|&size| size as usize).collect::<Vec<_>>()
         };
         let (dtype, shape) = (decode(DType::ALL, self.dtype)?, axes(&self.shape));
-        let desc = match decode(Format::ALL, self.format)? {
+        let in_blocks =
+            || TensorDesc::quantized(dtype, &shape, decode(Quantization::ALL, self.quantization)?);
+        let packing = Packing::new(self.packing_id, self.span_bytes as usize);
+        let desc = match decode(FORMATS, self.format)? {
             Format::Nd => TensorDesc::strided(dtype, &shape, &axes(&self.strides)),
             Format::Nz => TensorDesc::nz(dtype, &shape),
-            Format::Packed => TensorDesc::packed(
-                dtype,
-                &shape,
-                Packing::new(self.packing_id, self.span_bytes as usize),
-            ),
+            Format::Quantized => in_blocks(),
+            Format::Packed if self.is_quantized != 0 => in_blocks()?.with_packing(packing),
+            Format::Packed => TensorDesc::packed(dtype, &shape, packing),
         };
         // A record that ends before its alignment promises only that of an element.
         Ok(desc?.at_offset((self.alignment as usize).max(dtype.bytes_for(1))))

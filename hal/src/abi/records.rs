@@ -86,6 +86,11 @@ pub struct ThTensor {
     pub alignment: u32,
     /// The id that `packing` gave, and only for `TH_FORMAT_PACKED`.
     pub packing_id: u32,
+    /// 1 if it is a weight in blocks, in `TH_FORMAT_QUANTIZED` or packed from that. This and what
+    /// follows came with `TH_REVISION_QUANTIZED_WEIGHTS`: read them only if `size` reaches that far.
+    pub is_quantized: u32,
+    /// A `TH_QUANTIZATION_x`, if it is quantised.
+    pub quantization: u32,
 }
 
 /// An operation, its options and its operands. Options that it does not have are zero.

@@ -29,6 +29,7 @@ impl OpDesc {
         }
         let operands = Operands::of(self).and_then(|operands| {
             operands.check_types()?;
+            operands.check_quantized_outputs(self.op())?;
             rules::check(*self.op(), &operands)
         });
         operands.map_err(|error| error.in_operation(self.op().name()))
@@ -115,6 +116,21 @@ impl<'a> Operands<'a> {
             }
         }
         Ok(operands)
+    }
+
+    /// Blocks are written whole, by a copy, and never turned into those of another scheme or type.
+    fn check_quantized_outputs(&self, op: &Op) -> Result<()> {
+        let blocks_of = |operand: &Operand<'_>| {
+            operand.desc.and_then(|desc| Some((desc.quantization()?, desc.dtype())))
+        };
+        for output in &self.outputs {
+            let Some(blocks @ (scheme, _)) = blocks_of(output) else { continue };
+            if *op != Op::Copy || blocks_of(&self.inputs[0]).is_some_and(|read| read != blocks) {
+                let actual = format_args!("a {scheme} weight");
+                return Err(output.wrong(ErrorKind::InvalidLayout, "no quantisation", actual));
+            }
+        }
+        Ok(())
     }
 
     fn check_types(&self) -> Result<()> {
