@@ -134,13 +134,17 @@ pub(crate) fn resized(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {
     shape
 }
 
-/// Refuses read-only memory, and a broadcast view, in which several elements share one place.
+/// Refuses read-only memory, quantised blocks, and a broadcast view, in which several elements share
+/// one place.
 pub(crate) fn writable(name: &str, tensor: &Tensor) -> Result<()> {
     let refuse = |actual: &str| {
         Err(Error::mismatch(ErrorKind::InvalidLayout, name, "a tensor that can be written", actual))
     };
     if tensor.storage().is_read_only() {
         return refuse("imported memory that is read-only, or whose elements overlap");
+    }
+    if let Some(scheme) = tensor.quantization() {
+        return refuse(&format!("a {scheme} weight"));
     }
     let strides = tensor.strides().unwrap_or_default();
     if tensor.shape().iter().zip(strides).all(|(&size, &stride)| size <= 1 || stride > 0) {

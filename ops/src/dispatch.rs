@@ -128,8 +128,18 @@ impl Context {
         }
         let Some(host) = self.runtime().host() else { return unsupported("it is the host") };
         let packed = OperandSet::matching(call.operands(), |t| t.format() == Format::Packed);
-        if !packed.is_empty() && is_single_step_copy(&call.describe(self.precision())) {
-            return unsupported("only it can read its packed weights");
+        if !packed.is_empty() && call.op == Op::Copy {
+            let (source, destination) = (call.input(0), call.outputs[0]);
+            let is_packing = destination.quantization().is_some();
+            // A device that packs blocks must unpack them, but need not decode them.
+            if let Some(weight) = source.filter(|x| {
+                x.quantization().is_some() && x.format() == Format::Packed && !is_packing
+            }) {
+                return self.assign(destination, &self.unpacked(weight)?).map(|()| Route::Host);
+            }
+            if is_single_step_copy(&call.describe(self.precision())) {
+                return unsupported("only it can read its packed weights");
+            }
         }
         if self.runtime().is_first_fallback(name) {
             log::warn!("{} declined {name} ({reason}), so it runs on the host", self.device());
@@ -163,6 +173,17 @@ impl Context {
         if at_risk.is_empty() { run(call) } else { self.with_converted(call, at_risk, run) }
     }
 
+    /// For an `operand` that is about to be converted. A copy asks for just that.
+    fn warn_of_expansion(&self, call: Call<'_>, operand: &Tensor) {
+        if let Some(scheme) = operand.quantization()
+            && call.op != Op::Copy
+            && self.runtime().is_first_fallback("an expansion")
+        {
+            let (device, name) = (self.device(), call.op.name());
+            log::warn!("{device} has no {name} of this {scheme} weight, so every call expands it");
+        }
+    }
+
     /// Runs `call` with fresh contiguous tensors standing in for the `chosen` operands.
     pub(crate) fn with_converted<T>(
         &self,
@@ -175,7 +196,10 @@ impl Context {
             position += 1;
             match (chosen.contains(position - 1), is_read) {
                 (false, _) => Ok(tensor.clone()),
-                (true, true) => self.copy_as(tensor, tensor.dtype()),
+                (true, true) => {
+                    self.warn_of_expansion(call, tensor);
+                    self.copy_as(tensor, tensor.dtype())
+                }
                 (true, false) => self.output_like(tensor),
             }
         };

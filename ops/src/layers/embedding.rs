@@ -35,13 +35,15 @@ impl Embedding {
     }
 
     /// A layer that shares the table `weight [entries, width]`. To tie it to a
-    /// [`Linear`](super::Linear), give it that layer's weight.
+    /// [`Linear`](super::Linear), give it that layer's weight. A quantised table is
+    /// [packed](Context::pack).
     pub fn from_tensors(context: &Context, weight: &Tensor) -> Result<Self> {
         context.operation("Embedding", || {
             check::float("weight", weight.dtype())?;
             check::sizes::<2>("weight", weight, "[entries, width]")?;
             context.check_ownership([weight])?;
-            Ok(Self { weight: weight.clone() })
+            let is_quantized = weight.quantization().is_some();
+            Ok(Self { weight: if is_quantized { context.pack(weight)? } else { weight.clone() } })
         })
     }
 

@@ -67,7 +67,8 @@ impl Linear {
 /// Packing copies on some devices and not on others, which must make no difference to a layer.
 fn packed_copy(context: &Context, weight: &Tensor) -> Result<Tensor> {
     let packed = context.pack(weight)?;
-    if !packed.is_same_view(weight) {
+    // Nothing can write to a quantised weight, so sharing one is as good as copying it.
+    if !packed.is_same_view(weight) || weight.quantization().is_some() {
         return Ok(packed);
     }
     // NZ is kept, because that is how a user asks for Ascend's NZ operators.

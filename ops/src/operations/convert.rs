@@ -8,7 +8,7 @@ use crate::{Context, Tensor, check};
 impl Context {
     /// Overwrites `destination` with `source`, converting type and format, packed weights included.
     ///
-    /// The shapes must be equal. The two may overlap.
+    /// The shapes must be equal. The two may overlap. A quantised weight cannot be overwritten.
     pub fn assign(&self, destination: &Tensor, source: &Tensor) -> Result<()> {
         self.operation("assign", || {
             check::shape("source", source, destination.shape())?;
@@ -23,14 +23,14 @@ impl Context {
     }
 
     /// `x` with storage of its own: `x` itself if nothing else shares it, and otherwise a
-    /// [`duplicate`](Self::duplicate).
+    /// copy, which is contiguous unless `x` is quantised.
     ///
     /// It is public only for `tensorhal-models`, which takes over freshly loaded weights with it.
     #[doc(hidden)]
     pub fn unshare(&self, x: Tensor) -> Result<Tensor> {
         self.operation("unshare", || {
             self.check_ownership([&x])?;
-            if x.is_sole_owner() { Ok(x) } else { self.copy_as(&x, x.dtype()) }
+            if x.is_sole_owner() { Ok(x) } else { self.copy_of_weight(&x) }
         })
     }
 
@@ -78,6 +78,9 @@ impl Context {
     ///
     /// Do this once, when the weight is loaded. The result keeps its type, works in every
     /// operation and can be read back. It is an alias if the device has no layout of its own.
+    ///
+    /// A quantised weight or embedding table keeps its blocks if the device has kernels for them at
+    /// this context's precision. Otherwise it is decoded here, once, with a warning.
     pub fn pack(&self, weight: &Tensor) -> Result<Tensor> {
         self.operation("pack", || {
             check::float("weight", weight.dtype())?;
@@ -86,11 +89,20 @@ impl Context {
                 return self.alias(weight);
             }
             let packing = self.runtime().queue()?.packing(weight.desc());
-            let Some(packing) = packing else { return self.alias(weight) };
-            let desc = TensorDesc::packed(weight.dtype(), weight.shape(), packing)?;
-            let packed = Tensor::allocate(self.runtime(), desc)?;
-            self.assign(&packed, weight)?;
-            Ok(packed)
+            let packed = packing.map(|packing| weight.desc().with_packing(packing)).transpose()?;
+            if let Some(scheme) = weight.quantization()
+                && let Err(reason) = self.takes_quantized(packed.as_ref().unwrap_or(weight.desc()))?
+            {
+                self.check_ownership([weight])?;
+                if self.runtime().is_first_fallback(scheme.name()) {
+                    let (device, dtype) = (self.device(), weight.dtype());
+                    log::warn!(
+                        "{device} declined {scheme} weights ({reason}), so they are expanded to {dtype}"
+                    );
+                }
+                return self.pack(&self.decoded(weight)?);
+            }
+            packed.map_or_else(|| self.alias(weight), |desc| self.copy_to(desc, weight))
         })
     }
 
@@ -116,6 +128,23 @@ impl Context {
         Ok(copy)
     }
 
+    /// A copy of `x` that `desc`, which has its shape, describes.
+    pub(crate) fn copy_to(&self, desc: TensorDesc, x: &Tensor) -> Result<Tensor> {
+        let copy = Tensor::allocate(self.runtime(), desc)?;
+        self.dispatch_primitive(Call::new(Op::Copy, &[Some(x)], &[&copy]))?;
+        Ok(copy)
+    }
+
+    /// A contiguous copy, unless that would expand a quantised weight.
+    pub(crate) fn copy_of_weight(&self, weight: &Tensor) -> Result<Tensor> {
+        if weight.quantization().is_none() {
+            return self.copy_as(weight, weight.dtype());
+        }
+        // No device need have a kernel for this.
+        let bytes = self.runtime().queue()?.read::<u8>(weight)?;
+        self.upload(weight.desc().clone(), &bytes)
+    }
+
     /// `x` as ND `f32`, which is what decompositions compute in.
     pub(crate) fn widen(&self, x: &Tensor) -> Result<Tensor> {
         self.cast(x, DType::F32)
@@ -130,11 +159,14 @@ impl Context {
         match format {
             Format::Nd => self.output(dtype, shape),
             Format::Nz => Tensor::allocate(self.runtime(), TensorDesc::nz(dtype, shape)?),
+            Format::Quantized => {
+                Err(check::wrong_option("format", "nd or nz (Context::quantize quantises)", format))
+            }
             _ => Err(check::wrong_option("format", "nd or nz (Context::pack packs)", format)),
         }
     }
 
-    fn alias(&self, x: &Tensor) -> Result<Tensor> {
+    pub(super) fn alias(&self, x: &Tensor) -> Result<Tensor> {
         self.check_ownership([x])?;
         Ok(x.clone())
     }

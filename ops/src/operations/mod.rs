@@ -18,6 +18,7 @@ mod math;
 mod matmul;
 pub(crate) mod norm;
 pub(crate) mod pad;
+mod quantize;
 pub(crate) mod random;
 mod reduce;
 pub(crate) mod residual_add;

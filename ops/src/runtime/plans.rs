@@ -144,7 +144,7 @@ fn plan(desc: &OpDesc, device: &dyn Device, prepare: &Prepare<'_>) -> Result<Pla
     Ok(Plan::Refused(Refusal { reason: reason.into(), cure: cheapest_cure(desc, accepts)? }))
 }
 
-fn ask(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Result<Box<dyn Kernel>, String>> {
+pub(super) fn ask(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Result<Box<dyn Kernel>, String>> {
     desc.validate()?;
     Ok(match prepare(desc)? {
         Offer::Kernel(kernel) => Ok(kernel),
@@ -182,7 +182,9 @@ fn is_plain(operand: &TensorDesc) -> bool {
 pub(crate) fn is_single_step_copy(desc: &OpDesc) -> bool {
     let casts = desc.operands().any(|operand| operand.dtype() != desc.outputs()[0].dtype());
     let rearranges = desc.operands().filter(|operand| !is_plain(operand)).count();
-    *desc.op() == Op::Copy && usize::from(casts) + rearranges <= 1
+    // Blocks that were decoded could not be written again as they were.
+    let writes_blocks = desc.outputs()[0].quantization().is_some();
+    *desc.op() == Op::Copy && (usize::from(casts) + rearranges <= 1 || writes_blocks)
 }
 
 fn converted(desc: &OpDesc, chosen: OperandSet) -> Result<OpDesc> {

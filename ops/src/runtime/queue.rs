@@ -12,7 +12,7 @@ use tensorhal_hal::{
 
 use super::host_copy::HostCopy;
 use super::indices::{self, ValueRange};
-use super::plans::{Key, Plan, Plans, Refusal};
+use super::plans::{self, Key, Plan, Plans, Refusal};
 use super::pool::{Block, block_size};
 use super::retired::Keeper;
 use super::{Runtime, custom, lock};
@@ -54,6 +54,17 @@ impl<'a> Queue<'a> {
     pub(crate) fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
         let needed = weight.revision().max(Format::Packed.since());
         (needed <= self.runtime.info.revision).then(|| self.runtime.device.packing(weight))?
+    }
+
+    /// Whether the device has a kernel for `desc` as it stands, or else its reason for having none.
+    pub(crate) fn would_run(
+        &self,
+        desc: OpDesc,
+        precision: Precision,
+    ) -> Result<Result<(), String>> {
+        let desc = desc.with_precision(self.known_precision(precision));
+        let offered = plans::ask(&desc, &|desc| prepare(self.runtime, desc))?;
+        Ok(offered.map(|unused| custom::drop_kernels(self.device(), unused)))
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Block> {
@@ -165,10 +176,9 @@ impl<'a> Queue<'a> {
 
     fn plan(&mut self, call: Call<'_>, precision: Precision) -> Result<Arc<Plan>> {
         let (runtime, key) = (self.runtime, self.key(call, precision));
-        let prepare = |desc: &OpDesc| match (call.custom, desc.too_new_for(runtime.info.revision)) {
-            (Some(definition), _) => custom::prepare(runtime, definition, desc),
-            (None, Some(reason)) => Ok(Offer::Declined(reason)),
-            (None, None) => runtime.device.prepare(desc),
+        let prepare = |desc: &OpDesc| match call.custom {
+            Some(definition) => custom::prepare(runtime, definition, desc),
+            None => prepare(runtime, desc),
         };
         self.plans.get(&key, &*runtime.device, &prepare)
     }
@@ -191,9 +201,13 @@ impl<'a> Queue<'a> {
     }
 
     fn key<'c>(&self, call: Call<'c>, precision: Precision) -> Key<'c> {
+        Key { call, precision: self.known_precision(precision) }
+    }
+
+    fn known_precision(&self, precision: Precision) -> Precision {
         // Reduced precision is only a permission, so a device that predates it loses nothing.
         let knows_precision = self.runtime.info.revision >= Revision::REDUCED_PRECISION;
-        Key { call, precision: if knows_precision { precision } else { Precision::Full } }
+        if knows_precision { precision } else { Precision::Full }
     }
 
     fn run(&self, kernel: &dyn Kernel, call: Call<'_>) -> Result<()> {
@@ -222,5 +236,12 @@ impl<'a> Queue<'a> {
             lock(&self.runtime.pool).put(block);
         }
         result
+    }
+}
+
+fn prepare(runtime: &Runtime, desc: &OpDesc) -> Result<Offer> {
+    match desc.too_new_for(runtime.info.revision) {
+        Some(reason) => Ok(Offer::Declined(reason)),
+        None => runtime.device.prepare(desc),
     }
 }

@@ -16,7 +16,8 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (dtype, shape, format, device) =
             (self.dtype(), self.shape(), self.format(), self.device());
-        write!(f, "Tensor({dtype} {shape:?}, {format}, on {device})")
+        let scheme = self.quantization().map(|scheme| format!(" {scheme}")).unwrap_or_default();
+        write!(f, "Tensor({dtype} {shape:?}, {format}{scheme}, on {device})")
     }
 }
 

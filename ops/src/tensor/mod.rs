@@ -5,9 +5,10 @@ mod element;
 mod transfer;
 mod views;
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use tensorhal_hal::{DType, Format, Region, Result, TensorDesc};
+use tensorhal_hal::{DType, Format, Quantization, Region, Result, TensorDesc};
 
 pub use element::Element;
 
@@ -78,6 +79,11 @@ impl Tensor {
         self.desc.format()
     }
 
+    /// The scheme of its blocks, if it is a quantised weight, packed or not.
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.desc.quantization()
+    }
+
     /// The stride of each axis in elements, if the format is ND.
     pub fn strides(&self) -> Option<&[usize]> {
         self.desc.strides()
@@ -116,6 +122,15 @@ impl Tensor {
             _ => self.offset_bytes + self.dtype().bytes_for(skip),
         };
         Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes }
+    }
+
+    /// Some of the rows of a weight in [`Format::Quantized`].
+    pub(crate) fn rows_of_blocks(&self, rows: Range<usize>) -> Result<Self> {
+        let scheme = self.quantization().filter(|_| self.format() == Format::Quantized);
+        let (scheme, depth) = (scheme.expect("the weight is in GGUF's layout"), self.shape()[1]);
+        let offset_bytes = self.offset_bytes + scheme.bytes_for(rows.start * depth);
+        let desc = TensorDesc::quantized(self.dtype(), &[rows.len(), depth], scheme)?;
+        Ok(Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes })
     }
 
     /// Whether there is no other clone or view of the storage, here or in another library.

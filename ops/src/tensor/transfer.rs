@@ -36,7 +36,7 @@ impl Context {
         })
     }
 
-    fn upload(&self, desc: TensorDesc, bytes: &[u8]) -> Result<Tensor> {
+    pub(crate) fn upload(&self, desc: TensorDesc, bytes: &[u8]) -> Result<Tensor> {
         let tensor = Tensor::allocate(self.runtime(), desc)?;
         self.runtime().queue()?.upload(&tensor, bytes)?;
         Ok(tensor)
@@ -44,14 +44,20 @@ impl Context {
 
     /// `tensor` on this context's device, or `tensor` itself if it is there already.
     ///
-    /// NZ stays NZ. A packed weight is packed anew if this device has a packing.
+    /// NZ stays NZ, and quantised blocks stay as they are. A packed weight is [packed](Self::pack)
+    /// anew.
     pub fn transfer(&self, tensor: &Tensor) -> Result<Tensor> {
         if self.check_ownership([tensor]).is_ok() {
             return Ok(tensor.clone());
         }
         self.operation("transfer", || {
-            let moved =
-                self.tensor_from_bytes(tensor.shape(), tensor.dtype(), &tensor.to_bytes()?)?;
+            let (shape, dtype) = (tensor.shape(), tensor.dtype());
+            let moved = match tensor.quantization() {
+                Some(scheme) => {
+                    self.quantized_from_bytes(shape, dtype, scheme, &tensor.to_quantized_bytes()?)?
+                }
+                None => self.tensor_from_bytes(shape, dtype, &tensor.to_bytes()?)?,
+            };
             match tensor.format() {
                 Format::Packed => self.pack(&moved),
                 format => self.to_format(&moved, format),
@@ -89,7 +95,7 @@ impl Tensor {
     }
 
     /// For the copies that reading needs, which no caller's policy or counts should concern.
-    pub(super) fn context(&self) -> Context {
+    pub(crate) fn context(&self) -> Context {
         Context::over(self.runtime().clone())
     }
 }
