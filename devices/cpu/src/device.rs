@@ -8,10 +8,10 @@ use tensorhal_hal::{
     Region, Result, TensorDesc,
 };
 
+use crate::kernels;
 use crate::memory::{Heap, pointer_to};
 use crate::simd::Isa;
 use crate::threads::ThreadPool;
-use crate::{kernels, layout};
 
 pub(crate) struct CpuDevice<S> {
     simd: S,
@@ -73,7 +73,7 @@ unsafe impl<S: Isa> Device for CpuDevice<S> {
     }
 
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
-        layout::packing(weight, S::PANEL_WIDTH)
+        kernels::packing::<S>(weight)
     }
 
     fn interop(&self) -> Option<&dyn Interop> {

@@ -11,6 +11,7 @@ mod index;
 mod integer;
 mod matmul;
 mod norm;
+mod quantized;
 mod reduce;
 mod rope;
 mod softmax;
@@ -18,14 +19,14 @@ mod sort;
 
 use std::sync::Arc;
 
-use tensorhal_hal::{DType, Format, Offer, Op, OpDesc, Revision, TensorDesc};
+use tensorhal_hal::{DType, Format, Offer, Op, OpDesc, Packing, Revision, TensorDesc};
 
 use crate::layout::Layout;
 use crate::plan::{CpuKernel, Plan};
 use crate::simd::Isa;
 use crate::threads::ThreadPool;
 
-pub(crate) const REVISION: Revision = Revision::CONVOLUTION_AND_SORT;
+pub(crate) const REVISION: Revision = Revision::QUANTIZED_WEIGHTS;
 
 /// A plan, or the reason for declining.
 type Prepared = Result<Plan, String>;
@@ -42,6 +43,9 @@ fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
         return Err(reason);
     }
     desc.operands().try_for_each(check_operand::<S>)?;
+    if desc.operands().any(|operand| operand.quantization().is_some()) {
+        return quantized::prepare(simd, desc, threads);
+    }
     let has_integers = desc.operands().any(|operand| operand.dtype().is_index());
     match *desc.op() {
         Op::Matmul { transpose_b, .. } => matmul::prepare_matmul(simd, desc, transpose_b, threads),
@@ -74,16 +78,21 @@ fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
     }
 }
 
+pub(crate) fn packing<S: Isa>(weight: &TensorDesc) -> Option<Packing> {
+    match weight.quantization() {
+        Some(_) => quantized::packing::<S>(weight),
+        None => crate::layout::packing(weight, S::PANEL_WIDTH),
+    }
+}
+
 fn check_operand<S: Isa>(operand: &TensorDesc) -> Result<(), String> {
     use DType::*;
     if !matches!(operand.dtype(), F32 | F16 | BF16 | I32 | I64 | Bool) {
         return Err(unknown(operand.dtype()));
     }
     match operand.format() {
-        Format::Nd | Format::Nz => Ok(()),
-        Format::Packed if operand.packing() == crate::layout::packing(operand, S::PANEL_WIDTH) => {
-            Ok(())
-        }
+        Format::Nd | Format::Nz | Format::Quantized => Ok(()),
+        Format::Packed if operand.packing() == packing::<S>(operand) => Ok(()),
         format => Err(format!("this {format} layout is not the CPU's")),
     }
 }

@@ -73,6 +73,29 @@ impl<'a> Operand<'a> {
         })
     }
 
+    /// Some of the bytes of a quantised weight.
+    #[inline]
+    pub(crate) fn bytes(self, range: Range<usize>) -> &'a [u8] {
+        // SAFETY: They lie within the operand. Whoever writes to it promises exclusive use.
+        unsafe { slice::from_raw_parts(self.start_of(&range), range.len()) }
+    }
+
+    /// # Safety
+    ///
+    /// While the slice lives, nothing else may touch those [bytes](Self::bytes).
+    #[inline]
+    pub(crate) unsafe fn bytes_mut(self, range: Range<usize>) -> &'a mut [u8] {
+        // SAFETY: They lie within the operand, and the caller promises exclusive use.
+        unsafe { slice::from_raw_parts_mut(self.start_of(&range), range.len()) }
+    }
+
+    #[inline]
+    fn start_of(self, bytes: &Range<usize>) -> *mut u8 {
+        let row = self.layout.columns();
+        assert!(row.is_dense() && bytes.start <= bytes.end && bytes.end <= row.size);
+        self.base.wrapping_add(bytes.start)
+    }
+
     /// # Safety
     ///
     /// No other thread may be using the operand.

@@ -110,7 +110,12 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    /// Quantised blocks have no address for each element, so they are laid out as their bytes.
     pub(crate) fn of(desc: &TensorDesc) -> Self {
+        if desc.quantization().is_some() {
+            let axes = vec![Axis::strided(1, 0), Axis::strided(desc.span_bytes(), 1)];
+            return Self { dtype: DType::Bool, coding: Coding::Bits, axes };
+        }
         let shape = desc.shape();
         let mut axes: Vec<_> = if let Some(strides) = desc.strides() {
             shape.iter().zip(strides).map(|(&size, &stride)| Axis::strided(size, stride)).collect()

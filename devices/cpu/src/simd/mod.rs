@@ -7,6 +7,7 @@
 //! `#[inline(always)]`, and loops are macros rather than functions that take closures.
 
 mod batch;
+mod byte_dot;
 mod element;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
@@ -22,6 +23,7 @@ pub(crate) mod x86;
 use std::ptr;
 
 pub(crate) use batch::{BATCH, lockstep, map_batches};
+pub(crate) use byte_dot::{ByteDot, SIGN_OF_EACH_BYTE};
 pub(crate) use element::{Bits16, Element, Flag, with_float};
 pub(crate) use fearless_simd::prelude::*;
 pub(crate) use fearless_simd_macros::simd;
@@ -40,6 +42,37 @@ pub(crate) trait Isa: Simd {
     const TILE_VECTORS: usize;
     /// The columns of a tile, and so of a panel of packed weights.
     const PANEL_WIDTH: usize = Self::TILE_VECTORS * Self::LANES;
+    /// The strips of a quantised weight, one or two, of which registers hold a group.
+    const BYTE_STRIPS: usize = 2;
+    /// The rows, at most four, whose dot products with those hide one another's latency.
+    const BYTE_ROWS: usize = 4;
+    /// Whether [`add_byte_products`](Self::add_byte_products) keeps two 16-bit sums in a lane.
+    const HAS_NARROW_DOTS: bool = false;
+    /// Whether it takes 128 from unsigned bytes that have all eight bits.
+    const CENTRES_BYTES: bool = false;
+
+    /// Whether this processor can run [`add_byte_products`](Self::add_byte_products).
+    fn has_byte_dots(self) -> bool {
+        false
+    }
+
+    /// One step of a [`ByteDot`].
+    #[inline(always)]
+    fn add_byte_products(
+        self,
+        _sums: Self::i32s,
+        _unsigned: Self::u32s,
+        _signed: Self::i32s,
+        _bits: u32,
+    ) -> Self::i32s {
+        unreachable!("{} multiplies only floats", Self::NAME)
+    }
+
+    /// Each lane's sum, from what [`add_byte_products`](Self::add_byte_products) keeps.
+    #[inline(always)]
+    fn finish_byte_dot(self, sums: Self::i32s) -> Self::i32s {
+        sums
+    }
 
     /// # Safety
     ///

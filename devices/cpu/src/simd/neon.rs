@@ -1,15 +1,46 @@
-//! NEON. The `f16` conversions are assembly because their intrinsics need a newer compiler.
+//! NEON. The `f16` conversions and the dot product are assembly because their intrinsics need a
+//! newer compiler.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
 
 use fearless_simd::Neon;
 
-use super::{Isa, SimdInto};
+use super::{Isa, SIGN_OF_EACH_BYTE, SimdInto};
 
 impl Isa for Neon {
     const NAME: &'static str = "neon";
     const TILE_VECTORS: usize = 4;
+    const CENTRES_BYTES: bool = true;
+
+    fn has_byte_dots(self) -> bool {
+        std::arch::is_aarch64_feature_detected!("dotprod")
+    }
+
+    #[inline(always)]
+    fn add_byte_products(
+        self,
+        sums: Self::i32s,
+        unsigned: Self::u32s,
+        signed: Self::i32s,
+        bits: u32,
+    ) -> Self::i32s {
+        // SDOT takes both factors as signed, which seven bits or fewer already are.
+        let centred = if bits == 8 { unsigned ^ SIGN_OF_EACH_BYTE } else { unsigned };
+        let mut sums = int32x4_t::from(sums);
+        // SAFETY: It touches only registers, and a processor that lacks the instruction traps.
+        unsafe {
+            asm!(
+                ".arch_extension dotprod",
+                "sdot {sums:v}.4s, {first:v}.16b, {second:v}.16b",
+                sums = inout(vreg) sums,
+                first = in(vreg) uint32x4_t::from(centred),
+                second = in(vreg) int32x4_t::from(signed),
+                options(pure, nomem, nostack),
+            );
+        }
+        sums.simd_into(self)
+    }
 
     #[inline(always)]
     unsafe fn load_f16(self, source: *const u16) -> Self::f32s {

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use fearless_simd::{Avx2, Avx512};
 
-use super::{Isa, MAX_LANES, SimdInto};
+use super::{Isa, MAX_LANES, SIGN_OF_EACH_BYTE, SimdInto};
 
 /// The AVX-512 token, if the processor has every feature behind it that a program can use.
 ///
@@ -29,6 +29,44 @@ pub(crate) fn detect_avx512() -> Option<Avx512> {
 impl Isa for Avx2 {
     const NAME: &'static str = "avx2";
     const TILE_VECTORS: usize = 2;
+    const BYTE_STRIPS: usize = 1;
+    const BYTE_ROWS: usize = 2;
+    const HAS_NARROW_DOTS: bool = true;
+    const CENTRES_BYTES: bool = true;
+
+    fn has_byte_dots(self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn add_byte_products(
+        self,
+        sums: Self::i32s,
+        unsigned: Self::u32s,
+        signed: Self::i32s,
+        bits: u32,
+    ) -> Self::i32s {
+        // SAFETY: The token proves AVX2.
+        unsafe {
+            let pairs = if bits == 8 {
+                // Two products of 255 by 127 would saturate, but two of 128 by 127 do not.
+                let centred = (unsigned ^ SIGN_OF_EACH_BYTE).into();
+                _mm256_maddubs_epi16(
+                    _mm256_abs_epi8(centred),
+                    _mm256_sign_epi8(signed.into(), centred),
+                )
+            } else {
+                _mm256_maddubs_epi16(unsigned.into(), signed.into())
+            };
+            _mm256_add_epi16(sums.into(), pairs).simd_into(self)
+        }
+    }
+
+    #[inline(always)]
+    fn finish_byte_dot(self, sums: Self::i32s) -> Self::i32s {
+        // SAFETY: The token proves AVX2.
+        unsafe { _mm256_madd_epi16(sums.into(), _mm256_set1_epi16(1)).simd_into(self) }
+    }
 
     #[inline(always)]
     unsafe fn load_f16(self, source: *const u16) -> Self::f32s {
@@ -135,6 +173,22 @@ impl Isa for Avx2 {
 impl Isa for Avx512 {
     const NAME: &'static str = "avx512";
     const TILE_VECTORS: usize = 4;
+
+    fn has_byte_dots(self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn add_byte_products(
+        self,
+        sums: Self::i32s,
+        unsigned: Self::u32s,
+        signed: Self::i32s,
+        _bits: u32,
+    ) -> Self::i32s {
+        // SAFETY: The token proves VNNI.
+        unsafe { _mm512_dpbusd_epi32(sums.into(), unsigned.into(), signed.into()).simd_into(self) }
+    }
 
     #[inline(always)]
     unsafe fn load_f16(self, source: *const u16) -> Self::f32s {

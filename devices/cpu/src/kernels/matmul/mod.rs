@@ -238,7 +238,7 @@ impl<S: Isa> Gemm<S> {
 }
 
 #[simd]
-fn finish_rows<S: Isa>(
+pub(super) fn finish_rows<S: Isa>(
     simd: S,
     sums: &mut RowsMut<'_>,
     product: Product,

@@ -1,0 +1,131 @@
+//! Copies into blocks, out of them and between their layouts, and the gathering of their rows.
+
+use tensorhal_hal::OpDesc;
+
+use super::{Weight, encode, required, schemes};
+use crate::kernels::layouts;
+use crate::layout::{Matrix, Operand};
+use crate::plan::Plan;
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::chunks;
+use crate::simd::Isa;
+
+/// So many elements of a strip stay in the first-level cache as floats.
+const DEPTH_AT_ONCE: usize = 256;
+
+/// Between two layouts of one scheme, a panel at a time.
+pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> Plan {
+    let (from, to) = (Weight::of(required(desc, 0)), Weight::of(&desc.outputs()[0]));
+    Plan {
+        layouts: layouts(desc),
+        tasks: from.rows.div_ceil(S::PANEL_WIDTH),
+        work: desc.outputs()[0].span_bytes() / size_of::<f32>(),
+        scratch: 0,
+        body: Box::new(move |frame, _, tasks| {
+            for rows in tasks.map(|panel| panel * S::PANEL_WIDTH..(panel + 1) * S::PANEL_WIDTH) {
+                let source = frame.input(0).bytes(from.bytes_of(rows.clone()));
+                // SAFETY: Panels are disjoint, and blocks are never written in place.
+                let destination = unsafe { frame.output().bytes_mut(to.bytes_of(rows)) };
+                match (from.is_packed, to.is_packed) {
+                    (false, true) => from.pack::<S>(source, destination),
+                    (true, false) => from.unpack::<S>(source, destination),
+                    _ => destination.copy_from_slice(source),
+                }
+            }
+        }),
+    }
+}
+
+/// From contiguous `f32`s to GGUF's layout, a row at a time.
+pub(super) fn encode(desc: &OpDesc) -> Plan {
+    let weight = Weight::of(&desc.outputs()[0]);
+    Plan {
+        layouts: layouts(desc),
+        tasks: weight.rows,
+        work: weight.rows * weight.depth,
+        scratch: 0,
+        body: Box::new(move |frame, _, tasks| {
+            for row in tasks {
+                let values = frame.input(0).line(row).stored(weight.depth);
+                // SAFETY: Rows are disjoint, and blocks are never written in place.
+                let blocks = unsafe { frame.output().bytes_mut(weight.bytes_of(row..row + 1)) };
+                encode::encode(weight.scheme, values, blocks);
+            }
+        }),
+    }
+}
+
+/// Into floats of any layout, a strip at a time.
+pub(super) fn decode<S: Isa>(simd: S, desc: &OpDesc) -> Plan {
+    let decoder = Decoder { simd, weight: Weight::of(required(desc, 0)) };
+    let Weight { rows, depth, .. } = decoder.weight;
+    Plan {
+        layouts: layouts(desc),
+        tasks: rows.div_ceil(S::LANES),
+        work: rows * depth,
+        scratch: room_for(decoder.buffer_lengths()),
+        body: Box::new(move |frame, scratch, tasks| {
+            for first in tasks.map(|strip| strip * S::LANES) {
+                let y = frame.output().matrix(0).block(first..rows.min(first + S::LANES), 0..depth);
+                // SAFETY: Strips are disjoint.
+                unsafe { decoder.write_rows(frame.input(0), first, &y, scratch) };
+            }
+        }),
+    }
+}
+
+/// Each row costs its whole strip, which is still little beside the layers that follow.
+pub(super) fn gather<S: Isa>(simd: S, desc: &OpDesc) -> Plan {
+    let decoder = Decoder { simd, weight: Weight::of(required(desc, 0)) };
+    let y = &desc.outputs()[0];
+    Plan {
+        layouts: layouts(desc),
+        tasks: y.shape()[0],
+        work: y.elements().saturating_mul(S::LANES),
+        scratch: room_for(decoder.buffer_lengths()),
+        body: Box::new(move |frame, scratch, tasks| {
+            for position in tasks {
+                let row = frame.input(1).matrix(0).integer(0, position) as usize;
+                let y = frame.output().line(position);
+                // SAFETY: Each position has its own row of the output.
+                unsafe { decoder.write_rows(frame.input(0), row, &y, scratch) };
+            }
+        }),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Decoder<S> {
+    simd: S,
+    weight: Weight,
+}
+
+impl<S: Isa> Decoder<S> {
+    /// For a strip and for its floats.
+    fn buffer_lengths(self) -> [usize; 2] {
+        [self.weight.room_for(S::LANES), DEPTH_AT_ONCE * S::LANES]
+    }
+
+    /// Fills `y` with the rows from `first` on, which must all be in one strip.
+    ///
+    /// # Safety
+    ///
+    /// No other thread may touch `y`.
+    unsafe fn write_rows(
+        self,
+        table: Operand<'_>,
+        first: usize,
+        y: &Matrix<'_>,
+        scratch: &mut [f32],
+    ) {
+        let (Self { simd, weight }, lane) = (self, first % S::LANES);
+        let [strip, floats] = carve(scratch, self.buffer_lengths());
+        let strip = weight.strips::<S>(table, first - lane..first - lane + S::LANES, strip);
+        for steps in chunks(weight.depth, DEPTH_AT_ONCE) {
+            schemes::decode(simd, weight.scheme, strip, steps.clone(), floats, S::LANES);
+            let across = y.block(0..y.height(), steps).transposed();
+            // SAFETY: The caller promises exclusive use.
+            unsafe { across.write(simd, &floats[lane..], S::LANES) };
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Kernels for weights in quantised blocks.
+//!
+//! They all work on *strips*: as many of a weight's rows as a vector has lanes, interleaved so that
+//! each row has a lane to itself. A packed weight is stored so, and one in GGUF's layout is
+//! rearranged a panel at a time. `schemes` reads a strip, and is the only decoder.
+
+mod activations;
+mod byte_product;
+mod copies;
+mod encode;
+mod product;
+mod schemes;
+mod strips;
+
+use tensorhal_hal::{Activation, DType, Format, Op, OpDesc, TensorDesc, slots};
+
+use super::{Prepared, required};
+use crate::simd::{Isa, math};
+use strips::Weight;
+pub(crate) use strips::packing;
+
+/// For a call with a quantised operand.
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
+    let (first, output) = (required(desc, 0), &desc.outputs()[0]);
+    let is_quantized = |operand: &TensorDesc| operand.quantization().is_some();
+    let is_only_weight = |slot| {
+        desc.operands().filter(|operand| is_quantized(operand)).count() == 1
+            && is_quantized(required(desc, slot))
+    };
+    match *desc.op() {
+        Op::Linear { activation, .. }
+            if is_only_weight(slots::linear::WEIGHT) && math::ACTIVATIONS.contains(&activation) =>
+        {
+            Ok(product::plan(simd, desc, activation, threads))
+        }
+        Op::Matmul { transpose_b: true, .. } if is_only_weight(slots::matmul::B) => {
+            Ok(product::plan(simd, desc, Activation::None, threads))
+        }
+        Op::Gather { axis: 0, .. } => Ok(copies::gather(simd, desc)),
+        Op::Copy if is_quantized(first) && is_quantized(output) => Ok(copies::rearrange::<S>(desc)),
+        // The values are rounded to the weight's type before any other.
+        Op::Copy if is_quantized(first) && first.dtype() == output.dtype() => {
+            Ok(copies::decode(simd, desc))
+        }
+        Op::Copy
+            if output.format() == Format::Quantized
+                && first.is_contiguous()
+                && first.dtype() == DType::F32 =>
+        {
+            Ok(copies::encode(desc))
+        }
+        _ => {
+            Err("the CPU takes quantised blocks only as a linear layer's weight or a table".into())
+        }
+    }
+}

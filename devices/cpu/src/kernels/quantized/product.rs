@@ -1,0 +1,172 @@
+//! The product of floats by a quantised weight.
+//!
+//! A task multiplies a band of rows by some of the weight's panels. Under reduced precision the band
+//! is rounded to bytes and multiplied as integers. Otherwise each panel is decoded, a block that
+//! fits the cache at a time, for the tiles of the product of floats.
+
+use tensorhal_hal::{Activation, OpDesc, Precision};
+
+use super::activations::{GROUP_ROOM, RoundedGroup, round_row};
+use super::schemes::{GROUP, decode, with_scheme};
+use super::{Weight, byte_product, required};
+use crate::kernels::layouts;
+use crate::kernels::matmul::{Ahead, Block, Product, TILE_HEIGHT, finish_rows, staging_pitch};
+use crate::layout::{Layout, Matrix, Rows, RowsMut, Tiling};
+use crate::plan::scratch::{carve, room_for};
+use crate::plan::sharing::{MULTIPLY_ADDS_PER_ELEMENT, chunks, even_part, tasks_for};
+use crate::plan::{Frame, Plan};
+use crate::simd::Isa;
+use crate::threads::Tasks;
+
+/// The sums of a band and a panel take at most this, so that they stay in the first-level cache.
+const SUMS_BYTES: usize = 16 << 10;
+/// Enough rows to pay for decoding a panel.
+const TALLEST_BAND_OF_FLOATS: usize = 264;
+/// How much of a panel is decoded at once: for a single tile of rows, which finds it in the
+/// first-level cache, and for more.
+const BLOCK_DEPTHS: [usize; 2] = [64, 512];
+
+pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, activation: Activation, threads: usize) -> Plan {
+    let (weight, mut layouts) = (Weight::of(required(desc, 1)), layouts(desc));
+    // One weight serves the whole batch, so the batch can become more rows.
+    let last = layouts.len() - 1;
+    let mut pair = [layouts[0].clone(), layouts[last].clone()];
+    Layout::coalesce(&mut pair, 1);
+    [layouts[0], layouts[last]] = pair;
+    let y = &layouts[last];
+
+    let rounds = desc.precision() == Precision::Reduced && simd.has_byte_dots();
+    let tallest = match rounds {
+        true => SUMS_BYTES / size_of::<f32>() / S::PANEL_WIDTH,
+        false => TALLEST_BAND_OF_FLOATS,
+    };
+    let rows = y.rows().size;
+    let height = even_part(rows, tallest, if rounds { S::BYTE_ROWS } else { TILE_HEIGHT });
+    let work = (y.matrices() * weight.rows)
+        .saturating_mul(weight.depth)
+        .saturating_mul(rows.div_ceil(MULTIPLY_ADDS_PER_ELEMENT));
+    let across = tasks_for(work, threads).div_ceil(y.matrices() * rows.div_ceil(height));
+    let tiling =
+        Tiling::new(y, height, even_part(weight.rows, weight.rows / across, S::PANEL_WIDTH));
+    let block_depth = BLOCK_DEPTHS[usize::from(rows > TILE_HEIGHT)];
+    let kernel = QuantizedProduct { simd, weight, tiling, rounds, block_depth, activation };
+    Plan {
+        tasks: tiling.count(),
+        work,
+        scratch: room_for(kernel.buffer_lengths()),
+        layouts,
+        body: Box::new(move |frame, scratch, tasks| kernel.run(frame, scratch, tasks)),
+    }
+}
+
+struct QuantizedProduct<S> {
+    simd: S,
+    weight: Weight,
+    /// Of `y`, into tasks.
+    tiling: Tiling,
+    /// Whether `x` is rounded to bytes.
+    rounds: bool,
+    block_depth: usize,
+    activation: Activation,
+}
+
+impl<S: Isa> QuantizedProduct<S> {
+    /// For the band, the floats of a row of it or of a block, a panel, the sums and the bias.
+    fn buffer_lengths(&self) -> [usize; 5] {
+        let (height, depth) = (self.tiling.height(), self.weight.depth);
+        let (pitch, floats) = match self.rounds {
+            true => (depth / GROUP * GROUP_ROOM, depth),
+            false => (staging_pitch::<S>(depth), self.block_depth * S::PANEL_WIDTH),
+        };
+        let panel = self.weight.room_for(S::PANEL_WIDTH);
+        [height.saturating_mul(pitch), floats, panel, height * S::PANEL_WIDTH, S::PANEL_WIDTH]
+    }
+
+    fn run(&self, frame: &Frame<'_>, scratch: &mut [f32], tasks: Tasks<'_>) {
+        let Self { simd, weight, .. } = *self;
+        let [band, floats, panel, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
+        let mut staged_band = None;
+        for tile in tasks.map(|task| self.tiling.tile(task)) {
+            let (height, this_band) = (tile.rows.len(), (tile.matrix, tile.rows.start));
+            if staged_band.replace(this_band) != Some(this_band) {
+                let x =
+                    frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), 0..weight.depth);
+                self.stage(&x, band, floats);
+            }
+            let y = tile.of(frame.output());
+            for columns in chunks(tile.columns.len(), S::PANEL_WIDTH) {
+                let (first, width) = (tile.columns.start + columns.start, columns.len());
+                let panel =
+                    weight.strips::<S>(frame.input(1), first..first + S::PANEL_WIDTH, panel);
+                let product = Product { height, depth: weight.depth, width, accumulate: false };
+                if self.rounds {
+                    let rows = self.rounded(band, height);
+                    with_scheme!(weight.scheme, |Q| {
+                        byte_product::multiply::<S, Q>(simd, rows, height, panel, sums)
+                    });
+                } else {
+                    self.multiply_floats(product, band, panel, floats, sums);
+                }
+                let bias = frame.optional_input(2).map(|bias| {
+                    bias.matrix(0).block(0..1, first..first + width).read(simd, bias_buffer, 0);
+                    &bias_buffer[..width]
+                });
+                let mut rows = RowsMut::new(sums, height, S::PANEL_WIDTH);
+                finish_rows(simd, &mut rows, product, bias, self.activation);
+                // SAFETY: Tiles are disjoint.
+                unsafe { y.block(0..height, columns).write(simd, sums, S::PANEL_WIDTH) };
+            }
+        }
+    }
+
+    fn rounded<'a>(&self, band: &'a mut [f32], height: usize) -> &'a mut [RoundedGroup] {
+        bytemuck::cast_slice_mut(&mut band[..height * self.weight.depth / GROUP * GROUP_ROOM])
+    }
+
+    fn stage(&self, x: &Matrix<'_>, band: &mut [f32], row_buffer: &mut [f32]) {
+        let (simd, height, depth) = (self.simd, x.height(), x.width());
+        if !self.rounds {
+            return x.read(simd, band, staging_pitch::<S>(depth));
+        }
+        let groups = self.rounded(band, height);
+        for index in 0..height {
+            let row = x.row(index);
+            let values = if row.is_flat_f32() {
+                row.stored(depth)
+            } else {
+                row.read(simd, row_buffer, 0);
+                &row_buffer[..depth]
+            };
+            with_scheme!(self.weight.scheme, |Q| {
+                round_row::<S, Q>(simd, values, &mut groups[index..], height)
+            });
+        }
+    }
+
+    fn multiply_floats(
+        &self,
+        product: Product,
+        band: &[f32],
+        panel: &[u8],
+        block: &mut [f32],
+        sums: &mut [f32],
+    ) {
+        let (simd, pitch) = (self.simd, staging_pitch::<S>(product.depth));
+        let mut sums = RowsMut::new(sums, product.height, S::PANEL_WIDTH);
+        for steps in chunks(product.depth, self.block_depth) {
+            for (index, strip) in panel.chunks(panel.len() / S::TILE_VECTORS).enumerate() {
+                let floats = &mut block[index * S::LANES..];
+                decode(simd, self.weight.scheme, strip, steps.clone(), floats, S::PANEL_WIDTH);
+            }
+            let part = Product { depth: steps.len(), accumulate: steps.start > 0, ..product };
+            let x = Rows { values: &band[steps.start..], pitch };
+            Block::copied::<S>(block, steps.len()).multiply(
+                simd,
+                part,
+                x,
+                &mut sums,
+                Ahead::NOTHING,
+            );
+        }
+    }
+}
