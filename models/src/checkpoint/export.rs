@@ -200,8 +200,7 @@ fn write_weights(
         }
     }
     write_tensors(file, path, entries, |(parameter, rows, is_transposed)| {
-        let whole = model.optional(parameter)?.expect("the configuration has the parameter");
-        let piece = context.contiguous(whole)?.slice(0, rows)?;
+        let piece = context.cast(&model.rows_of(parameter, rows)?, model.dtype())?;
         Ok(if is_transposed { piece.transpose(0, 1)? } else { piece })
     })
 }

@@ -8,6 +8,8 @@ mod export;
 pub(crate) mod hugging_face;
 mod load;
 pub(crate) mod megatron;
+#[allow(dead_code)]
+pub(crate) mod mixture;
 mod recipe;
 mod text;
 
@@ -69,6 +71,12 @@ impl Checkpoint {
     /// The dtype that it says its weights have.
     pub fn dtype(&self) -> DType {
         self.dtype
+    }
+
+    /// Whether any of its weights is stored in quantised blocks.
+    pub fn is_quantized(&self) -> bool {
+        let mut pieces = self.recipes.values().flat_map(|recipe| &recipe.pieces);
+        pieces.any(|piece| piece.quantization().is_some())
     }
 
     /// The adapter that lies beside its weights, if one does. [Loading](Self::load) applies it, as

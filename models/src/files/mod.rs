@@ -19,11 +19,11 @@ pub(crate) use self::safetensors::write_tensors;
 pub(crate) use pickle::Value;
 pub(crate) use settings::{Settings, read_json, read_text, read_text_from};
 pub(crate) use stored::Stored;
+pub(crate) use stored_type::StoredType;
 pub(crate) use torch::TorchFile;
 
 use crate::error::InFile;
 use crate::{Error, Result};
-use stored_type::StoredType;
 
 pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 
@@ -61,6 +61,7 @@ impl TensorFile {
     }
 
     /// Puts a tensor on a device. `f64` becomes `f32`, and integers of under 32 bits become `i32`.
+    /// A quantised matrix keeps its blocks, which decode to `f32`.
     pub fn load(&self, context: &Context, name: &str) -> Result<Tensor> {
         self.0.get(name).ok_or_else(|| no_such_tensor(name))?.load(context)
     }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tensorhal::{DType, bf16, f16};
+use tensorhal::{DType, Quantization, bf16, f16};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StoredType {
@@ -11,18 +11,40 @@ pub(crate) enum StoredType {
     I16,
     I8,
     U8,
+    /// A matrix whose rows are blocks.
+    #[cfg_attr(not(test), allow(dead_code))]
+    Quantized(Quantization),
     /// One that can be named and skipped, but not read.
     Other(String),
 }
 
 impl StoredType {
+    /// The size of a unit, which is a block or else an element.
     pub(super) fn bytes(&self) -> usize {
         match self {
             Self::Native(dtype) => dtype.bytes_for(1),
             Self::F64 => 8,
             Self::I16 => 2,
             Self::I8 | Self::U8 => 1,
+            Self::Quantized(scheme) => scheme.block_bytes(),
             Self::Other(_) => 0,
+        }
+    }
+
+    pub(super) fn bytes_for(&self, elements: usize) -> usize {
+        match self {
+            Self::Quantized(scheme) => scheme.bytes_for(elements),
+            _ => elements * self.bytes(),
+        }
+    }
+
+    /// `shape`, with its last axis counted in units.
+    pub(super) fn in_units(&self, shape: &[usize]) -> Vec<usize> {
+        match (self, shape) {
+            (Self::Quantized(scheme), &[rows, columns]) => {
+                vec![rows, columns / scheme.block_elements()]
+            }
+            _ => shape.to_vec(),
         }
     }
 

@@ -1,6 +1,8 @@
 //! Setting and reading a transformer's parameters.
 
-use tensorhal::{Context, DType, Format, Tensor};
+use std::ops::Range;
+
+use tensorhal::{Context, DType, Format, Quantization, Tensor};
 
 use super::Transformer;
 use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
@@ -27,6 +29,18 @@ impl Transformer {
     pub(crate) fn weight(&self, part: Part) -> Result<&Tensor> {
         self.optional((part, Kind::Weight))?
             .ok_or_else(|| Error::input(format!("this model has no {part}")))
+    }
+
+    /// Some rows of a parameter that the model has: their blocks, or else floats in ND.
+    pub(crate) fn rows_of(&self, parameter: Parameter, rows: Range<usize>) -> Result<Tensor> {
+        let whole = self.optional(parameter)?.expect("the configuration has the parameter");
+        Ok(self.context.contiguous(whole)?.slice(0, rows)?)
+    }
+
+    /// That of what [`rows_of`](Self::rows_of) gives.
+    #[allow(dead_code)]
+    pub(crate) fn scheme_of(&self, parameter: Parameter, _: &Range<usize>) -> Option<Quantization> {
+        self.parameters.get(&parameter)?.quantization()
     }
 
     /// What a norm multiplies by.

@@ -1,23 +1,25 @@
 //! A tensor where it lies in a file.
 
+mod read;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use tensorhal::hal::MAX_RANK;
-use tensorhal::{Context, DType, Tensor};
+use tensorhal::{DType, Quantization};
 use tensorhal_files::InputFile;
 
 use super::StoredType;
-use super::strided::Runs;
-use crate::error::InFile;
-use crate::{Error, Result, overflow};
+use crate::{Error, Result};
 
 /// A tensor is copied this much at a time, so that it is never in memory twice, and a block is still
 /// in the CPU's cache when it is uploaded.
 const BLOCK_BYTES: usize = 1 << 20;
 
-/// Every element lies within the file. Strides count elements.
+/// Every element lies within the file. Strides count [units](StoredType::bytes).
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
     file: Arc<InputFile>,
@@ -27,11 +29,20 @@ pub(crate) struct Stored {
     shape: Vec<usize>,
     strides: Vec<usize>,
     first_byte: usize,
+    pairing: Option<Pairing>,
+}
+
+/// In the file, each row of the first half of a head is followed by that of its second half.
+#[derive(Clone, Copy, Debug)]
+struct Pairing {
+    head_size: usize,
+    /// The view starts this many rows into the head that is at its first byte.
+    skipped_rows: usize,
 }
 
 impl Stored {
     /// A view of the bytes `within` the file, or why it is not one. Without strides it is row-major.
-    pub(super) fn new(
+    pub(crate) fn new(
         file: &Arc<InputFile>,
         name: &str,
         within: Range<usize>,
@@ -43,7 +54,16 @@ impl Stored {
         if shape.len() > MAX_RANK || elements.is_none_or(|count| count > usize::MAX >> 8) {
             return Err(format!("its shape has over {MAX_RANK} axes or too many elements"));
         }
-        let strides = strides.unwrap_or_else(|| row_major(&shape));
+        if let StoredType::Quantized(scheme) = stored_type {
+            let block = scheme.block_elements();
+            if !matches!(shape[..], [_, columns] if columns.is_multiple_of(block)) {
+                return Err(format!(
+                    "{scheme} needs a matrix whose rows are whole blocks of {block}, \
+                     but it has shape {shape:?}"
+                ));
+            }
+        }
+        let strides = strides.unwrap_or_else(|| row_major(&stored_type.in_units(&shape)));
         let stored = Self {
             file: file.clone(),
             name: name.into(),
@@ -51,12 +71,27 @@ impl Stored {
             shape,
             strides,
             first_byte: within.start,
+            pairing: None,
         };
         let fits = stored.strides.len() == stored.shape.len()
             && within.start <= within.end
             && within.end as u64 <= file.bytes()
             && stored.span_bytes() <= within.len();
         if fits { Ok(stored) } else { Err("it reaches beyond its storage".to_owned()) }
+    }
+
+    /// This whole tensor with its rows in transformers' order, if the file has them as llama.cpp's
+    /// converter leaves queries and keys: within each head, the two halves take turns.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(crate) fn with_paired_rows(self, head_size: usize) -> Result<Self> {
+        let is_whole_heads = |&rows: &usize| rows.is_multiple_of(head_size);
+        if head_size == 0 || head_size % 2 == 1 || !self.shape.first().is_some_and(is_whole_heads) {
+            let Self { name, shape, .. } = &self;
+            let problem =
+                format!("{name}, of shape {shape:?}, is not heads of {head_size} rows in pairs");
+            return Err(Error::in_file(self.path(), problem));
+        }
+        Ok(Self { pairing: Some(Pairing { head_size, skipped_rows: 0 }), ..self })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -71,11 +106,27 @@ impl Stored {
         self.shape.iter().product()
     }
 
+    /// The size of its elements in the file.
+    pub(crate) fn bytes(&self) -> usize {
+        self.stored_type.bytes_for(self.elements())
+    }
+
+    pub(crate) fn quantization(&self) -> Option<Quantization> {
+        if let StoredType::Quantized(scheme) = self.stored_type { Some(scheme) } else { None }
+    }
+
+    /// Whether `f32` holds each value exactly.
+    pub(crate) fn fits_f32(&self) -> bool {
+        self.quantization().is_some()
+            || self.stored_type.bytes() < 4
+            || self.stored_type == StoredType::Native(DType::F32)
+    }
+
     /// The type that it is read as.
     pub(crate) fn dtype(&self) -> Result<DType> {
         match &self.stored_type {
             StoredType::Native(dtype) => Ok(*dtype),
-            StoredType::F64 => Ok(DType::F32),
+            StoredType::F64 | StoredType::Quantized(_) => Ok(DType::F32),
             StoredType::Other(name) => Err(Error::in_file(
                 self.path(),
                 format_args!("tensors of type {name} are not supported"),
@@ -84,7 +135,7 @@ impl Stored {
         }
     }
 
-    /// Fails unless this tensor is floats of the `expected` shape.
+    /// Fails unless this tensor is floats, or blocks of them, of the `expected` shape.
     pub(crate) fn check_holds_floats(&self, expected: &[usize]) -> Result<()> {
         let name = &self.name;
         let problem = match (self.dtype(), self.shape()) {
@@ -104,7 +155,7 @@ impl Stored {
         if self.elements() == 0 {
             return 0;
         }
-        let axes = self.shape.iter().zip(&self.strides);
+        let axes = self.stored_type.in_units(&self.shape).into_iter().zip(&self.strides);
         let reaches = axes.map(|(size, &stride)| (size - 1).saturating_mul(stride));
         reaches.fold(1, usize::saturating_add).saturating_mul(self.stored_type.bytes())
     }
@@ -114,12 +165,20 @@ impl Stored {
         let mut view = self.clone();
         view.shape[0] = range.end.min(self.shape[0]).saturating_sub(range.start);
         if view.elements() > 0 {
-            view.first_byte += range.start * self.strides[0] * self.stored_type.bytes();
+            let mut passed_rows = range.start;
+            if let Some(Pairing { head_size, skipped_rows }) = &mut view.pairing {
+                passed_rows += *skipped_rows;
+                *skipped_rows = passed_rows % *head_size;
+                passed_rows -= *skipped_rows;
+            }
+            view.first_byte += passed_rows * self.strides[0] * self.stored_type.bytes();
         }
         view
     }
 
+    /// Not for blocks or paired rows.
     pub(crate) fn transposed(&self) -> Self {
+        debug_assert!(self.quantization().is_none() && self.pairing.is_none());
         let mut view = self.clone();
         view.shape.reverse();
         view.strides.reverse();
@@ -129,93 +188,12 @@ impl Stored {
     /// Runs of whole rows, for a tensor of one axis or more.
     pub(crate) fn blocks(&self) -> Vec<(Range<usize>, Self)> {
         let rows = self.shape[0];
-        let row_bytes = self.elements() / rows.max(1) * self.stored_type.bytes();
+        let row_bytes = self.bytes() / rows.max(1);
         let step = (BLOCK_BYTES / row_bytes.max(1)).max(1);
         let starts = (0..if self.elements() == 0 { 0 } else { rows }).step_by(step);
         starts
             .map(|start| (start..rows.min(start + step), self.rows(start..start + step)))
             .collect()
-    }
-
-    /// The row-major bytes, as they are stored. A `buffer` that is used again need not be allocated
-    /// or cleared again.
-    fn read<'a>(&self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
-        let bytes = self.elements() * self.stored_type.bytes();
-        buffer.try_reserve_exact(bytes.saturating_sub(buffer.len())).in_file(self.path())?;
-        buffer.resize(bytes, 0);
-        if bytes > 0 {
-            let runs = Runs::new(&self.shape, &self.strides, self.stored_type.bytes());
-            let read = self.file.read(|reader| runs.read(reader, self.first_byte, buffer));
-            read.flatten().in_file(self.path())?;
-        }
-        Ok(buffer)
-    }
-
-    /// `destination` is ND and has this shape. A value that is too large for its dtype is an error.
-    pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
-        let dtype = self.dtype()?;
-        let mut buffer = Vec::new();
-        let mut upload = |block: &Self| -> Result<Tensor> {
-            let elements = block.read(&mut buffer)?;
-            let largest = self.stored_type.largest_beyond(destination.dtype(), elements);
-            overflow::check_magnitude(&self.name, largest, destination.dtype())
-                .in_file(self.path())?;
-            let bytes = self.stored_type.to_native(elements);
-            Ok(context.tensor_from_bytes(&block.shape, dtype, &bytes)?)
-        };
-        match self.strides[..] {
-            [] => context.assign(destination, &upload(self)?)?,
-            // The device transposes faster than bytes can be picked out here.
-            [1, across] if across > 1 => {
-                self.transposed().assign(context, &destination.transpose(0, 1)?)?
-            }
-            _ => {
-                for (rows, block) in self.blocks() {
-                    context.assign(&destination.slice(0, rows)?, &upload(&block)?)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn load(&self, context: &Context) -> Result<Tensor> {
-        let tensor = context.zeros(&self.shape, self.dtype()?)?;
-        self.assign(context, &tensor)?;
-        Ok(tensor)
-    }
-
-    /// Whether `f32` holds each value exactly.
-    pub(crate) fn fits_f32(&self) -> bool {
-        self.stored_type.bytes() < 4 || self.stored_type == StoredType::Native(DType::F32)
-    }
-
-    /// Reads the values on the host, in row-major order.
-    pub(crate) fn for_each_value(&self, mut visit: impl FnMut(f64)) -> Result<()> {
-        self.dtype()?;
-        let blocks = if self.shape.is_empty() { vec![(0..1, self.clone())] } else { self.blocks() };
-        let mut buffer = Vec::new();
-        for (_, block) in blocks {
-            let elements = block.read(&mut buffer)?.chunks_exact(self.stored_type.bytes());
-            elements.for_each(|element| visit(self.stored_type.value(element)));
-        }
-        Ok(())
-    }
-
-    /// Whether two tensors of one axis or more have the same type, shape and bits.
-    pub(crate) fn equals(&self, other: &Self) -> Result<bool> {
-        if self.stored_type != other.stored_type
-            || self.shape != other.shape
-            || self.shape.is_empty()
-        {
-            return Ok(false);
-        }
-        let [mut own_buffer, mut other_buffer] = Default::default();
-        for ((_, own), (_, other)) in self.blocks().iter().zip(other.blocks()) {
-            if own.read(&mut own_buffer)? != other.read(&mut other_buffer)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 }
 

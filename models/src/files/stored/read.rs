@@ -1,0 +1,130 @@
+//! Reads a stored tensor: onto a device, or to be looked at on the host.
+
+use tensorhal::{Context, DType, Tensor};
+
+use super::{Pairing, Stored};
+use crate::error::InFile;
+use crate::files::strided::Runs;
+use crate::{Result, overflow};
+
+impl Stored {
+    /// Fills `result` with the row-major [bytes](Self::bytes), as they are stored.
+    pub(crate) fn read_into(&self, result: &mut [u8]) -> Result<()> {
+        if result.is_empty() {
+            return Ok(());
+        }
+        let units = self.stored_type.in_units(&self.shape);
+        let Some(Pairing { head_size, skipped_rows }) = self.pairing else {
+            return self.read_view(&units, &self.strides, result);
+        };
+        let (rows, step) = (units[0], self.strides[0]);
+        let heads = (skipped_rows + rows).div_ceil(head_size);
+        let shape = [&[heads, 2, head_size / 2], &units[1..]].concat();
+        let strides = [&[head_size * step, step, 2 * step], &self.strides[1..]].concat();
+        if heads * head_size == rows {
+            return self.read_view(&shape, &strides, result);
+        }
+        let row_bytes = result.len() / rows;
+        let mut whole_heads = vec![0; heads * head_size * row_bytes];
+        self.read_view(&shape, &strides, &mut whole_heads)?;
+        result.copy_from_slice(&whole_heads[skipped_rows * row_bytes..][..result.len()]);
+        Ok(())
+    }
+
+    fn read_view(&self, shape: &[usize], strides: &[usize], result: &mut [u8]) -> Result<()> {
+        let runs = Runs::new(shape, strides, self.stored_type.bytes());
+        let read = self.file.read(|reader| runs.read(reader, self.first_byte, result));
+        read.flatten().in_file(self.path())
+    }
+
+    /// A `buffer` that is used again need not be allocated or cleared again.
+    fn read<'a>(&self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+        let bytes = self.bytes();
+        buffer.try_reserve_exact(bytes.saturating_sub(buffer.len())).in_file(self.path())?;
+        buffer.resize(bytes, 0);
+        self.read_into(buffer)?;
+        Ok(buffer)
+    }
+
+    /// All of it at once, in the type that it is read as. Each value must fit `dtype`.
+    fn upload(&self, context: &Context, dtype: DType, buffer: &mut Vec<u8>) -> Result<Tensor> {
+        let (own_dtype, stored) = (self.dtype()?, self.read(buffer)?);
+        if let Some(scheme) = self.quantization() {
+            let blocks = context.quantized_from_bytes(&self.shape, own_dtype, scheme, stored)?;
+            overflow::check_tensor(context, &self.name, &blocks, dtype).in_file(self.path())?;
+            return Ok(blocks);
+        }
+        let largest = self.stored_type.largest_beyond(dtype, stored);
+        overflow::check_magnitude(&self.name, largest, dtype).in_file(self.path())?;
+        Ok(context.tensor_from_bytes(
+            &self.shape,
+            own_dtype,
+            &self.stored_type.to_native(stored),
+        )?)
+    }
+
+    /// `destination` is ND and has this shape. A value that is too large for its dtype is an error.
+    pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
+        self.dtype()?;
+        let mut buffer = Vec::new();
+        let mut upload = |block: &Self| block.upload(context, destination.dtype(), &mut buffer);
+        match self.strides[..] {
+            [] => context.assign(destination, &upload(self)?)?,
+            // The device transposes faster than bytes can be picked out here.
+            [1, across] if across > 1 => {
+                self.transposed().assign(context, &destination.transpose(0, 1)?)?
+            }
+            _ => {
+                for (rows, block) in self.blocks() {
+                    context.assign(&destination.slice(0, rows)?, &upload(&block)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Blocks stay blocks.
+    pub(crate) fn load(&self, context: &Context) -> Result<Tensor> {
+        if self.quantization().is_some() {
+            return self.upload(context, DType::F32, &mut Vec::new());
+        }
+        let tensor = context.zeros(&self.shape, self.dtype()?)?;
+        self.assign(context, &tensor)?;
+        Ok(tensor)
+    }
+
+    /// Reads the values on the host, in row-major order.
+    pub(crate) fn for_each_value(&self, mut visit: impl FnMut(f64)) -> Result<()> {
+        self.dtype()?;
+        let blocks = if self.shape.is_empty() { vec![(0..1, self.clone())] } else { self.blocks() };
+        let decoder = self.quantization().map(|_| tensorhal::open("cpu")).transpose()?;
+        let mut buffer = Vec::new();
+        for (_, block) in blocks {
+            if let Some(cpu) = &decoder {
+                let values = block.upload(cpu, DType::F32, &mut buffer)?.to_vec::<f32>()?;
+                values.into_iter().for_each(|value| visit(value.into()));
+            } else {
+                let elements = block.read(&mut buffer)?.chunks_exact(self.stored_type.bytes());
+                elements.for_each(|element| visit(self.stored_type.value(element)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether two tensors of one axis or more have the same type, shape and bits.
+    pub(crate) fn equals(&self, other: &Self) -> Result<bool> {
+        if self.stored_type != other.stored_type
+            || self.shape != other.shape
+            || self.shape.is_empty()
+        {
+            return Ok(false);
+        }
+        let [mut own_buffer, mut other_buffer] = Default::default();
+        for ((_, own), (_, other)) in self.blocks().iter().zip(other.blocks()) {
+            if own.read(&mut own_buffer)? != other.read(&mut other_buffer)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
