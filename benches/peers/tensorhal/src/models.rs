@@ -1,14 +1,13 @@
 //! Whole models.
 
-use tensorhal::{Context, DType, Tensor};
+use tensorhal::{Context, DType, Precision, Tensor};
 use tensorhal_models::{Batch, Cache, Checkpoint, TensorFile, Transformer};
 
 use crate::protocol::{Result, Work, Workload};
 use crate::stateless;
 
 pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn Work>> {
-    let checkpoint = Checkpoint::open(workload.folder.join("model"))?;
-    let model = checkpoint.loader(&context).dtype(workload.dtype.parse::<DType>()?).run()?;
+    let (context, model) = load(context, workload)?;
     let ids =
         TensorFile::open(workload.folder.join("inputs.safetensors"))?.load(&context, "ids")?;
     let width = ids.shape()[1];
@@ -28,6 +27,18 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
     }
     let tokens = ids[workload.lengths[0]..].to_vec();
     Ok(Box::new(Decoding { context, model, cache, prompt: batch, tokens }))
+}
+
+/// A GGUF file runs as the command line would run it: in its own type, at reduced precision.
+fn load(context: Context, workload: &Workload) -> Result<(Context, Transformer)> {
+    if workload.model.ends_with(".gguf") {
+        let context = context.with_precision(Precision::Reduced);
+        let model = Checkpoint::open(&workload.model)?.load(&context)?;
+        return Ok((context, model));
+    }
+    let checkpoint = Checkpoint::open(workload.folder.join("model"))?;
+    let model = checkpoint.loader(&context).dtype(workload.dtype.parse::<DType>()?).run()?;
+    Ok((context, model))
 }
 
 /// Feeds given tokens one at a time, so that rounding cannot send contenders different ways.

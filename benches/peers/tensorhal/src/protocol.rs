@@ -20,6 +20,8 @@ pub(crate) struct Workload {
     pub(crate) dtype: String,
     /// Holds `inputs.safetensors` and, for a model, the folder `model`.
     pub(crate) folder: PathBuf,
+    /// A GGUF file, which takes that folder's place, or else a name on the Hub.
+    pub(crate) model: String,
     pub(crate) axis: isize,
     pub(crate) batch: usize,
     pub(crate) heads: usize,
