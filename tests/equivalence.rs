@@ -41,7 +41,7 @@ fn check_everywhere(name: &str) {
         let saved: Vec<_> = report.failures().filter_map(save).collect();
         assert!(report.conforms(), "{report}\nsaved as {saved:?}");
         if device == "cpu" {
-            assert!(report.passed > 0, "{report}");
+            assert!(report.passed > 0 && report.checks[0].without_kernels.is_empty(), "{report}");
         }
         let allowed = allowed_on_host(device, name);
         let mut on_host = report.checks.iter().flat_map(|check| &check.on_host);
@@ -67,5 +67,5 @@ checks! {
     copy to_nz fill arange unary binary select reduce matmul gather scatter uniform
     activation gated_activation linear softmax layer_norm rms_norm residual_add rope dropout
     attention multi_head_attention math convolution sort cumulative_sum scatter_add
-    gather_elements hard_cases claimed_fusions sequences
+    gather_elements quantized hard_cases claimed_fusions sequences
 }

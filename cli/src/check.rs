@@ -156,6 +156,7 @@ fn check_json(check: &CheckReport) -> Value {
         "assisted": check.assisted,
         "set_aside": check.set_aside,
         "on_host": check.on_host,
+        "without_kernels": check.without_kernels,
     })
 }
 

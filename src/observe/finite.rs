@@ -26,7 +26,8 @@ impl Observer for FiniteGuard {
             (Op::Scatter { .. }, [Some(source), ..]) => std::slice::from_ref(source),
             _ => event.outputs,
         };
-        for result in results {
+        // Packed blocks are as they were given, and looking at them would expand them.
+        for result in results.iter().filter(|result| result.quantization().is_none()) {
             let size = largest_size(context, result)?;
             if size.is_finite() {
                 continue;

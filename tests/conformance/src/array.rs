@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tensorhal::hal::Driver;
-use tensorhal::{Context, CpuDriver, DType, Tensor, bf16, f16};
+use tensorhal::{Context, CpuDriver, DType, Quantization, Tensor, bf16, f16};
 
+use crate::reference::Blocks;
 use crate::{Error, Result};
 
 /// Fails unless the system can really supply `bytes`, which the CPU device knows. A `Vec` that is
@@ -42,6 +43,8 @@ fn encode<T, const BYTES: usize>(
 
 /// Row-major, little-endian elements with their type and shape. Clones share their bytes.
 ///
+/// A quantised weight stays in its blocks, and its values are those of the kit's own decoder.
+///
 /// ```
 /// use tensorhal::DType;
 /// use tensorhal_conformance::Array;
@@ -56,6 +59,7 @@ fn encode<T, const BYTES: usize>(
 pub struct Array {
     dtype: DType,
     shape: Vec<usize>,
+    blocks: Option<Blocks>,
     /// Often a whole file, shared by all its tensors.
     buffer: Arc<Vec<u8>>,
     range: Range<usize>,
@@ -69,13 +73,18 @@ impl Array {
         buffer: Arc<Vec<u8>>,
         range: Range<usize>,
     ) -> Self {
-        Self { dtype, shape, buffer, range }
+        Self { dtype, shape, blocks: None, buffer, range }
     }
 
     /// `bytes` must hold exactly the elements of `shape`.
     pub(crate) fn owning(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
         let range = 0..bytes.len();
         Self::within(dtype, shape.to_vec(), Arc::new(bytes), range)
+    }
+
+    /// `bytes` must hold exactly the blocks of a weight of `shape`.
+    pub(crate) fn of_blocks(dtype: DType, shape: &[usize], blocks: Blocks, bytes: Vec<u8>) -> Self {
+        Self { blocks: Some(blocks), ..Self::owning(dtype, shape, bytes) }
     }
 
     /// `values`, one for each element of `shape`, converted to `dtype`.
@@ -111,12 +120,20 @@ impl Array {
 
     /// Waits for a tensor and copies it to the host.
     pub fn download(tensor: &Tensor) -> Result<Self> {
-        Ok(Self::owning(tensor.dtype(), tensor.shape(), tensor.to_bytes()?))
+        let (dtype, shape) = (tensor.dtype(), tensor.shape());
+        Ok(match tensor.quantization().map(Blocks::of).transpose()? {
+            Some(blocks) => Self::of_blocks(dtype, shape, blocks, tensor.to_quantized_bytes()?),
+            None => Self::owning(dtype, shape, tensor.to_bytes()?),
+        })
     }
 
-    /// Copies the array to a device, as contiguous ND.
+    /// Copies the array to a device, as contiguous ND or as its blocks.
     pub fn upload(&self, context: &Context) -> Result<Tensor> {
-        Ok(context.tensor_from_bytes(&self.shape, self.dtype, self.bytes())?)
+        let (dtype, shape, bytes) = (self.dtype, self.shape(), self.bytes());
+        Ok(match self.quantization() {
+            Some(scheme) => context.quantized_from_bytes(shape, dtype, scheme, bytes)?,
+            None => context.tensor_from_bytes(shape, dtype, bytes)?,
+        })
     }
 
     /// The element type.
@@ -129,19 +146,35 @@ impl Array {
         &self.shape
     }
 
-    /// The stored elements.
+    /// The scheme of its blocks, if it is a quantised weight.
+    pub fn quantization(&self) -> Option<Quantization> {
+        self.blocks.map(|blocks| blocks.scheme)
+    }
+
+    /// Its type, shape and any scheme, in words.
+    pub(crate) fn outline(&self) -> String {
+        let scheme = self.quantization().map(|it| format!(" in {it}")).unwrap_or_default();
+        format!("{} {:?}{scheme}", self.dtype, self.shape)
+    }
+
+    /// The stored elements, or blocks.
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[self.range.clone()]
     }
 
     /// The elements in row-major order. Bools are 0 and 1, and integers beyond 2⁵³ are rounded.
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> + Clone {
-        (0..self.range.len() / self.dtype.bytes_for(1)).map(|index| self.value(index))
+        let count = match self.blocks {
+            Some(blocks) => self.range.len() / blocks.bytes * blocks.elements,
+            None => self.range.len() / self.dtype.bytes_for(1),
+        };
+        (0..count).map(|index| self.value(index))
     }
 
     /// As [`values`](Self::values), but many times faster, since the type is looked at once.
     pub(crate) fn to_vec(&self) -> Vec<f64> {
         match self.dtype {
+            _ if self.blocks.is_some() => self.values().collect(),
             DType::F32 => self.decode(|bytes| f32::from_le_bytes(bytes).into()),
             DType::F16 => self.decode(|bytes| f16::from_le_bytes(bytes).to_f32_const().into()),
             DType::BF16 => self.decode(|bytes| bf16::from_le_bytes(bytes).to_f32_const().into()),
@@ -154,6 +187,13 @@ impl Array {
     }
 
     pub(crate) fn value(&self, index: usize) -> f64 {
+        if let Some(value) = self.blocks.map(|blocks| blocks.decode(self.bytes(), index)) {
+            return f64::from(match self.dtype {
+                DType::F16 => f16::from_f32_const(value).to_f32_const(),
+                DType::BF16 => bf16::from_f32_const(value).to_f32_const(),
+                _ => value,
+            });
+        }
         match self.dtype {
             DType::F32 => f32::from_le_bytes(self.element(index)).into(),
             DType::F16 => f16::from_le_bytes(self.element(index)).into(),
@@ -174,17 +214,19 @@ impl Array {
     }
 }
 
-/// Equal in type, shape and every bit.
+/// Equal in type, shape, scheme and every bit.
 impl PartialEq for Array {
     fn eq(&self, other: &Self) -> bool {
-        self.dtype == other.dtype && self.shape == other.shape && self.bytes() == other.bytes()
+        (self.dtype, self.quantization()) == (other.dtype, other.quantization())
+            && self.shape == other.shape
+            && self.bytes() == other.bytes()
     }
 }
 
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let start: Vec<_> = self.values().take(8).collect();
-        write!(f, "{} {:?} starting {start:?}", self.dtype, self.shape)
+        write!(f, "{} starting {start:?}", self.outline())
     }
 }
 

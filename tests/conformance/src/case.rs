@@ -102,6 +102,9 @@ impl Case {
         for (name, placement) in &setup.layouts {
             let problem = match (input(name), placement) {
                 (None, _) => "is not an input",
+                (Some(own), Placement::Nz | Placement::View(_)) if own.quantization().is_some() => {
+                    "is quantised, so it is never in NZ or a view"
+                }
                 (own, Placement::SameAs(other)) if own != input(other) => {
                     "differs from the input that it is the same as"
                 }
@@ -128,13 +131,20 @@ impl Case {
 
     /// The verdict on the worst of `outputs`, or `None` if nothing is expected.
     pub(crate) fn judge(&self, outputs: &[(&str, Array)]) -> Option<Verdict> {
-        let scale = self.operation.judging().scale;
-        let verdicts = outputs.iter().filter_map(|(name, got)| {
-            Some(Verdict::new(name, got, self.expected(name)?, scale, self.tolerance))
-        });
-        let verdict = verdicts.max_by(|a, b| a.error.total_cmp(&b.error))?;
+        let mut verdict = self.worst(outputs, self.tolerance)?;
+        // Working it out takes as long as the reference does, so it waits until it is needed.
+        if !verdict.passed()
+            && self.tolerance.is_none()
+            && let Some(wider) = self.quantized_tolerance()
+        {
+            verdict = self.worst(outputs, Some(wider))?;
+        }
         if verdict.passed() && self.is_copy_that_changed_bits(&outputs[0].1) {
-            let reason = Some("y: the copy changed the bits of a NaN or of a zero".to_owned());
+            let changed = match outputs[0].1.quantization() {
+                Some(_) => "a block",
+                None => "a NaN or of a zero",
+            };
+            let reason = Some(format!("y: the copy changed the bits of {changed}"));
             return Some(Verdict { error: f64::INFINITY, reason, ..verdict });
         }
         if verdict.passed()
@@ -144,6 +154,17 @@ impl Case {
             return Some(Verdict { error: f64::INFINITY, reason, ..verdict });
         }
         Some(verdict)
+    }
+
+    fn worst(&self, outputs: &[(&str, Array)], tolerance: Option<f64>) -> Option<Verdict> {
+        let scale = self.operation.judging().scale;
+        let seen = |array: &Array| {
+            if self.may_lose_infinities() { infinities_as_nan(array) } else { array.clone() }
+        };
+        let verdicts = outputs.iter().filter_map(|(name, got)| {
+            Some(Verdict::new(name, &seen(got), &seen(self.expected(name)?), scale, tolerance))
+        });
+        verdicts.max_by(|a, b| a.error.total_cmp(&b.error))
     }
 
     fn zero_of_the_wrong_sign(&self, y: &Array) -> Option<usize> {
@@ -157,7 +178,8 @@ impl Case {
     /// The measure cannot tell one NaN or one zero from another, and a plain copy must.
     fn is_copy_that_changed_bits(&self, y: &Array) -> bool {
         let source = self.operation.judging().keeps_bits_of.and_then(|name| self.tensor(name));
-        source.is_some_and(|source| source.dtype() == y.dtype() && source != y)
+        let kind = |array: &Array| (array.dtype(), array.quantization());
+        source.is_some_and(|source| kind(source) == kind(y) && source != y)
     }
 
     /// The operation's name.
@@ -184,7 +206,17 @@ impl Case {
         self.tensors().filter(|(name, _)| !name.starts_with(EXPECTED))
     }
 
+    /// The first input that is a quantised weight.
+    pub(crate) fn quantized_input(&self) -> Option<(&str, &Array)> {
+        self.inputs().find(|(_, array)| array.quantization().is_some())
+    }
+
     pub(crate) fn expected(&self, output: &str) -> Option<&Array> {
         self.tensors.get(&format!("{EXPECTED}{output}"))
     }
+}
+
+fn infinities_as_nan(array: &Array) -> Array {
+    let values = array.values().map(|value| if value.is_finite() { value } else { f64::NAN });
+    Array::from_values(array.dtype(), array.shape(), values).expect("there is one for each element")
 }

@@ -55,7 +55,7 @@ fn largest_error(got: &Array, want: &Array, scale: Scale) -> f64 {
 }
 
 /// Of the finite values.
-fn rms(values: &[f64]) -> f64 {
+pub(crate) fn rms(values: &[f64]) -> f64 {
     let finite = values.iter().filter(|value| value.is_finite());
     let (count, squares) =
         finite.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value * value));

@@ -93,16 +93,19 @@ fn each<T, U, const COUNT: usize>(
     Ok(converted.try_into().unwrap_or_else(|_| unreachable!("there is one for each item")))
 }
 
-/// A tensor with guard bytes on either side.
+/// A tensor with guard bytes on either side, unless it is quantised and so cannot be a view.
 struct Guarded {
     inside: Tensor,
-    guards: [Tensor; 2],
+    guards: Vec<Tensor>,
     filler: u8,
 }
 
 impl Guarded {
     /// `array`, starting `shift` elements after an aligned address.
     fn around(context: &Context, array: &Array, shift: usize) -> Result<Self> {
+        if array.quantization().is_some() {
+            return Ok(Self { inside: array.upload(context)?, guards: Vec::new(), filler: 0 });
+        }
         let (dtype, count) = (array.dtype(), array.values().len());
         let filler = if dtype == DType::Bool { 1 } else { 0xff };
         let guard = vec![filler; GUARD_BYTES + dtype.bytes_for(shift)];
@@ -111,13 +114,17 @@ impl Guarded {
         let whole = context.tensor_from_bytes(&[2 * margin + count], dtype, &bytes)?;
         Ok(Self {
             inside: whole.slice(0, margin..margin + count)?.reshape(array.shape())?,
-            guards: [whole.slice(0, ..margin)?, whole.slice(0, margin + count..)?],
+            guards: vec![whole.slice(0, ..margin)?, whole.slice(0, margin + count..)?],
             filler,
         })
     }
 
     fn is_intact(&self) -> Result<bool> {
-        let [before, after] = &self.guards;
-        Ok([before.to_bytes()?, after.to_bytes()?].concat().iter().all(|&byte| byte == self.filler))
+        let guards = self.guards.iter().map(Tensor::to_bytes);
+        Ok(guards
+            .collect::<tensorhal::Result<Vec<_>>>()?
+            .concat()
+            .iter()
+            .all(|&byte| byte == self.filler))
     }
 }

@@ -34,12 +34,13 @@ impl Outcome {
 impl Case {
     /// Runs the case once for its outputs, and `repeat` more times for its speed.
     ///
-    /// Float inputs of rank 2 or more are first put in `format`, and weights are then packed. A
-    /// time leaves that out, and includes allocating the outputs and synchronising. A case saved by
-    /// the kit brings its own layouts and fusions.
+    /// Float inputs of rank 2 or more are first put in `format`, and weights are then packed, as
+    /// are quantised inputs. A time leaves that out, and includes allocating the outputs and
+    /// synchronising. A case saved by the kit brings its own layouts, fusions and precision.
     pub fn replay(&self, context: &Context, format: Format, repeat: usize) -> Result<Outcome> {
         let fusions = self.setup.fusion.as_deref().map_or(Ok(context.fusions()), str::parse)?;
-        let context = &context.with_fusions(fusions);
+        let precision = self.setup.precision.unwrap_or(context.precision());
+        let context = &context.with_fusions(fusions).with_precision(precision);
         Uploaded::new(self, context, format)
             .and_then(|inputs| self.measure(&inputs, context, repeat))
             .map_err(|error| error.in_operation(&self.name))
@@ -62,7 +63,6 @@ impl Case {
         }
         Ok(Outcome {
             verdict: self.judge(&outputs),
-
             outputs,
             median: median(times),
             routes: counted.routes(),

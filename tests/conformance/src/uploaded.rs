@@ -19,7 +19,7 @@ impl<'a> Uploaded<'a> {
         for (name, array) in case.inputs() {
             let tensor = match case.setup.layouts.get(name) {
                 Some(placement) => placement.place(context, array)?,
-                None => place_by_default(context, name, array, format)?,
+                None => place_by_default(context, case.op(), name, array, format)?,
             };
             tensors.insert(name, tensor);
         }
@@ -44,6 +44,7 @@ impl<'a> Uploaded<'a> {
 /// The layout of an input that the case does not place itself.
 fn place_by_default(
     context: &Context,
+    op: &str,
     name: &str,
     array: &Array,
     format: Format,
@@ -51,6 +52,9 @@ fn place_by_default(
     let tensor = array.upload(context)?;
     if !tensor.dtype().is_float() || tensor.rank() < 2 {
         return Ok(tensor);
+    }
+    if array.quantization().is_some() {
+        return Ok(if op == "pack" { tensor } else { context.pack(&tensor)? });
     }
     let tensor = context.to_format(&tensor, format)?;
     Ok(if name.ends_with("weight") && tensor.rank() == 2 { context.pack(&tensor)? } else { tensor })

@@ -1,7 +1,8 @@
-//! Ties the reference to PyTorch, through the results that `anchors/make.py` saved.
+//! Ties the reference to PyTorch and `gguf`, through the results that the scripts in `anchors` saved.
 
 use std::collections::BTreeSet;
 
+use tensorhal::Quantization;
 use tensorhal_conformance::{Case, Kit, relative_error};
 
 /// Both sides are `f64` results rounded to `f32`, so they differ by one rounding at most.
@@ -26,5 +27,17 @@ fn the_reference_gives_what_pytorch_gives_for_every_operation_that_pytorch_has()
     }
     // Random123's known answer anchors the first two instead, and the rest are not operations.
     let others: Vec<_> = Kit::check_names().filter(|name| !anchored.contains(*name)).collect();
-    assert_eq!(others, ["uniform", "dropout", "hard_cases", "claimed_fusions", "sequences"]);
+    let not_operations = ["quantized", "hard_cases", "claimed_fusions", "sequences"];
+    assert_eq!(others, [&["uniform", "dropout"][..], &not_operations].concat());
+}
+
+#[test]
+fn the_decoder_gives_exactly_what_the_gguf_package_gives_for_every_scheme() {
+    for &scheme in Quantization::ALL {
+        let path = format!("{}/anchors/blocks/{scheme}.safetensors", env!("CARGO_MANIFEST_DIR"));
+        let case = Case::load(path).unwrap();
+        let [blocks, want] = ["x", "expected.y"].map(|name| case.tensor(name).unwrap());
+        assert_eq!((blocks.quantization(), blocks.shape()), (Some(scheme), want.shape()));
+        assert_eq!(Vec::from_iter(blocks.values()), Vec::from_iter(want.values()), "{scheme}");
+    }
 }

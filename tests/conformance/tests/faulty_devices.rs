@@ -6,7 +6,7 @@ use tempfile::TempDir;
 use tensorhal::{DType, Drivers, Fallback, Format};
 use tensorhal_conformance::{Array, Case, Failure, Guard, Kit, Report};
 
-use support::{Altered, Prepare, Timing, faults};
+use support::{Altered, Prepare, Timing, faults, quantized};
 
 fn at_once(prepare: Prepare) -> Drivers {
     Altered { prepare, timing: Timing::AtOnce }.drivers()
@@ -20,23 +20,24 @@ fn fails_with(report: &Report, cause: &str) -> bool {
 /// saved case fails again on that device and passes on the CPU.
 #[track_caller]
 fn assert_caught(prepare: Prepare, check: &str, cause: &str) -> [Failure; 3] {
+    [1, 2, 3].map(|seed| catch(Kit::default().with_seed(seed).with_checks([check]), prepare, cause))
+}
+
+#[track_caller]
+fn catch(kit: Kit, prepare: Prepare, cause: &str) -> Failure {
     let (drivers, folder) = (at_once(prepare), TempDir::new().unwrap());
-    let catch = |seed| {
-        let report =
-            Kit::default().with_seed(seed).with_checks([check]).check(&drivers, "altered").unwrap();
-        let failure = report.failures().next().unwrap_or_else(|| panic!("missed:\n{report}"));
-        assert!(failure.to_string().contains(cause), "{report}");
-        if let Some(path) = report.save_failure(failure, folder.path()).unwrap() {
-            let case = Case::load(path).unwrap();
-            let passes = |device| {
-                let mut guard = Guard::open(&drivers, device, Fallback::Deny).unwrap();
-                guard.replay(&case, Format::Nd, 0).unwrap().verdict.unwrap().passed()
-            };
-            assert!(case.wants_guard() && !passes("altered") && passes("cpu"), "{report}");
-        }
-        failure.clone()
-    };
-    [1, 2, 3].map(catch)
+    let report = kit.check(&drivers, "altered").unwrap();
+    let failure = report.failures().next().unwrap_or_else(|| panic!("missed:\n{report}"));
+    assert!(failure.to_string().contains(cause), "{report}");
+    if let Some(path) = report.save_failure(failure, folder.path()).unwrap() {
+        let case = Case::load(path).unwrap();
+        let passes = |device| {
+            let mut guard = Guard::open(&drivers, device, Fallback::Deny).unwrap();
+            guard.replay(&case, Format::Nd, 0).unwrap().verdict.unwrap().passed()
+        };
+        assert!(case.wants_guard() && !passes("altered") && passes("cpu"), "{report}");
+    }
+    failure.clone()
 }
 
 fn largest_input(failures: &[Failure]) -> usize {
@@ -118,6 +119,35 @@ fn a_fallback_passing_as_native() {
         "claimed_fusions",
         "lists the fusion attention",
     );
+}
+
+/// With one random case, it is the clauses that catch these, and they are the same for every seed.
+#[test]
+fn mistakes_with_quantised_weights() {
+    let mistakes: [(Prepare, &str); 8] = [
+        (quantized::one_swapped_pair_of_nibbles, "in q4_0"),
+        (quantized::dropped_minimum, "in q4_k"),
+        (quantized::one_wrong_scale_index, "in q6_k"),
+        (quantized::one_dropped_fifth_bit, "in q5_1"),
+        (quantized::least_number_negated, "in q8_0"),
+        (quantized::subnormal_scale_flushed, "subnormal scales"),
+        (quantized::eight_bits_at_full_precision, "every bit of x counts"),
+        (quantized::unpacking_changes_a_nan, "changed the bits of a block"),
+    ];
+    for (prepare, cause) in mistakes {
+        catch(Kit::default().with_cases(1).with_checks(["quantized"]), prepare, cause);
+    }
+}
+
+#[test]
+fn weights_that_a_device_has_no_kernels_for_are_named_and_are_no_failure() {
+    let kit = Kit::default().with_checks(["quantized"]).with_fallback(Fallback::Deny);
+    let report = kit.check(&at_once(quantized::few_kernels), "altered").unwrap();
+    assert!(report.conforms() && report.passed > 0 && report.unsupported == 0, "{report}");
+    let named = "no kernels for: q8_0 in f32, q8_0 in bf16 at full precision, q4_0, q4_1, q5_0";
+    assert!(report.to_string().contains(named), "{report}");
+    let schemes = report.credits.iter().filter_map(|credit| credit.function.as_deref());
+    assert_eq!(Vec::from_iter(schemes.filter(|it| it.starts_with("q4"))), [""; 0]);
 }
 
 #[test]

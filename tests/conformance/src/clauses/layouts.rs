@@ -53,6 +53,7 @@ impl Sketch {
             Elements::Bits(bits) => {
                 self.bits(name, *dtype, shape, sources.iter().map(|&source| bits[source]))
             }
+            Elements::Blocks(..) => unreachable!("a quantised weight has no views"),
         };
         let placed = repeated.placing(tensor, view(tensor, |view| view.steps[axis] = 0));
         placed.about(&format!("{name} with a stride of 0 on axis {axis}")).if_possible()

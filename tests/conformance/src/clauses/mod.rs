@@ -13,6 +13,7 @@ mod layouts;
 pub(crate) mod lines;
 pub(crate) mod math;
 pub(crate) mod products;
+pub(crate) mod quantized;
 pub(crate) mod random;
 pub(crate) mod reductions;
 pub(crate) mod rows;
@@ -40,13 +41,13 @@ pub(crate) mod prelude {
 
 #[cfg(test)]
 mod tests {
-    use crate::operations::FAMILIES;
+    use crate::operations::{FAMILIES, QUANTIZED};
 
     /// A clause that is set aside in some type is not covered there, and nothing else would say so.
     #[test]
     fn every_operation_has_clauses_and_none_is_set_aside_unawares() {
         let mut lost = Vec::new();
-        for family in FAMILIES {
+        for family in FAMILIES.iter().chain(QUANTIZED) {
             let sketches = family.sketches();
             assert!(!sketches.is_empty(), "{} has no clauses", family.op);
             for sketch in sketches.into_iter().filter(|sketch| !sketch.may_be_set_aside) {

@@ -3,9 +3,10 @@
 use serde_json::Value;
 use tensorhal::{DType, Fusions};
 
-use crate::generate::noise;
+use crate::generate::{Filling, noise};
+use crate::reference::Blocks;
 use crate::setup::{Placement, Setup};
-use crate::{Array, Case, Result};
+use crate::{Array, Case, Result, default_tolerance};
 
 /// A case that can still be varied.
 #[derive(Clone)]
@@ -34,6 +35,7 @@ pub(crate) enum Elements {
     Values(Vec<f64>),
     /// For integers and NaNs that an `f64` would not keep.
     Bits(Vec<i64>),
+    Blocks(Blocks, Vec<u8>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +44,8 @@ enum Judged {
     IfStable,
     /// Within the tolerance, however far shaken inputs would move the result.
     Unshaken,
+    /// Likewise, and with no more than its type's tolerance although its weight is quantised.
+    WithoutLeeway,
     /// The reference, rounded to the output's type, and nothing else.
     Exactly,
 }
@@ -112,6 +116,30 @@ impl Sketch {
         self.put(Operand { name, dtype, shape: shape.to_vec(), elements })
     }
 
+    /// Adds or replaces a quantised weight.
+    pub(crate) fn blocks(
+        self,
+        name: &'static str,
+        dtype: DType,
+        shape: [usize; 2],
+        blocks: Blocks,
+        filling: Filling,
+    ) -> Self {
+        self.block_bytes(name, dtype, shape, blocks, filling.bytes(blocks, shape, 11))
+    }
+
+    pub(crate) fn block_bytes(
+        self,
+        name: &'static str,
+        dtype: DType,
+        shape: [usize; 2],
+        blocks: Blocks,
+        bytes: Vec<u8>,
+    ) -> Self {
+        let elements = Elements::Blocks(blocks, bytes);
+        self.put(Operand { name, dtype, shape: shape.to_vec(), elements })
+    }
+
     /// Makes the input `name` the very same tensor as `other`.
     pub(crate) fn alias(mut self, name: &'static str, other: &str) -> Self {
         self.setup.layouts.insert(name.to_owned(), Placement::SameAs(other.to_owned()));
@@ -134,6 +162,24 @@ impl Sketch {
     /// other inputs would be unstable.
     pub(crate) fn unshaken(self) -> Self {
         Self { judged: Judged::Unshaken, ..self }
+    }
+
+    pub(crate) fn without_leeway(self) -> Self {
+        Self { judged: Judged::WithoutLeeway, ..self }
+    }
+
+    /// Runs it only once, with its weight packed.
+    pub(crate) fn packed(mut self) -> Self {
+        self.setup.layouts.insert("weight".to_owned(), Placement::Packed);
+        self
+    }
+
+    /// The scheme and type of its quantised weight, if it has one.
+    pub(crate) fn quantized_weight(&self) -> Option<(Blocks, DType)> {
+        self.tensors.iter().find_map(|tensor| match tensor.elements {
+            Elements::Blocks(blocks, _) => Some((blocks, tensor.dtype)),
+            _ => None,
+        })
     }
 
     /// It is left out if its result underflows or overflows its type, or is unstable.
@@ -177,6 +223,10 @@ impl Sketch {
             _ if case.expected("y").is_some() => case.with_tolerance(0.0).map(Some),
             Judged::IfStable => case.with_reference_if_stable(),
             Judged::Unshaken => case.with_reference_if_it_fits(),
+            Judged::WithoutLeeway => {
+                let tolerance = default_tolerance(self.tensors[0].dtype);
+                case.with_tolerance(tolerance)?.with_reference_if_it_fits()
+            }
             Judged::Exactly => case.with_rounded_reference()?.with_tolerance(0.0).map(Some),
         }
     }
@@ -192,6 +242,9 @@ impl Operand {
                 let width = self.dtype.bytes_for(1);
                 let bytes = bits.iter().flat_map(|bits| bits.to_le_bytes().into_iter().take(width));
                 Ok(Array::owning(self.dtype, &self.shape, bytes.collect()))
+            }
+            Elements::Blocks(blocks, bytes) => {
+                Ok(Array::of_blocks(self.dtype, &self.shape, *blocks, bytes.clone()))
             }
         }
     }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
 use tensorhal::observe::{Event, Finish, FiniteGuard, Observer};
-use tensorhal::{Context, ErrorKind, Format};
+use tensorhal::{Context, ErrorKind, Format, Precision};
 
 use crate::{Array, Case, Error, Result};
 use observed::{Observed, observe};
@@ -19,7 +19,8 @@ use observed::{Observed, observe};
 /// That operation fails, as does the first to give NaN or infinity in the sense of
 /// [`FiniteGuard`]. Two results differ if they are further apart than their type's
 /// [tolerance](crate::default_tolerance), unless both are within it of the `f64` reference. A
-/// custom operation is only checked for being finite; [`check_custom`](crate::check_custom) is for it.
+/// product with a quantised weight has the wider tolerance of the less exact device. A custom
+/// operation is only checked for being finite; [`check_custom`](crate::check_custom) is for it.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -92,8 +93,10 @@ impl Comparison {
             outcome => outcome.map(|()| None)?,
         };
         let mut replayable = None;
-        if let Some(Observed { case, setup }) = observed {
+        if let Some(Observed { mut case, setup }) = observed {
             let theirs = case.replay(&self.other, Format::Nd, 0)?.outputs;
+            let precisions = [event.context.precision(), self.other.precision()];
+            case.setup.precision = precisions.into_iter().find(|&it| it == Precision::Reduced);
             finding = self.difference(event, &case, &theirs)?.or(finding);
             self.state().agreed += u64::from(finding.is_none());
             replayable = Some(case.expecting(&theirs).with_setup(setup)?);
@@ -114,7 +117,10 @@ impl Comparison {
         let mut ours = Vec::new();
         for (output, (name, like)) in event.outputs.iter().zip(theirs) {
             // A reduction's axis is still there in the output, and gone in a case.
-            let output = event.context.contiguous(output)?.reshape(like.shape())?;
+            let output = match output.quantization() {
+                Some(_) => (*output).clone(),
+                None => event.context.contiguous(output)?.reshape(like.shape())?,
+            };
             ours.push((*name, Array::download(&output)?));
         }
         let verdict = case.clone().expecting(theirs).judge(&ours);

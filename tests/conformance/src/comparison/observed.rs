@@ -31,15 +31,18 @@ pub(super) fn observe(event: &Event<'_>) -> Result<Option<Observed>> {
                 attrs["seed"] = words[0].cast_unsigned().into();
                 attrs["offset"] = words[1].cast_unsigned().into();
             }
-            (slot, Some(input)) => add(input_name(event.op, slot), Array::download(input)?, input),
+            (slot, Some(input)) => add(input_name(name, slot), Array::download(input)?, input),
         }
     }
     let y = event.outputs[0];
     if event.op.writes_part() {
         add("destination".to_owned(), Array::download(y)?, y);
-    } else if matches!(event.op, Op::Copy | Op::Fill { .. }) {
+    } else if matches!(name, "copy" | "fill") {
         let zeros = std::iter::repeat_n(0.0, y.elements());
         add("destination".to_owned(), Array::from_values(y.dtype(), y.shape(), zeros)?, y);
+    }
+    if arrays.iter().any(|(_, array)| array.quantization().is_some()) {
+        setup.precision = Some(event.context.precision());
     }
     Ok(Some(Observed { case: Case::new(name, &attrs.to_string(), arrays)?, setup }))
 }
@@ -48,6 +51,10 @@ fn name_and_options(event: &Event<'_>) -> Option<(&'static str, Value)> {
     let has = |slot: usize| event.inputs[slot].is_some();
     let shape = event.outputs[0].shape();
     let options = match event.op {
+        Op::Copy if event.outputs[0].quantization().is_some() => {
+            let is_packing = event.outputs[0].format() == Format::Packed;
+            return is_packing.then(|| ("pack", json!({})));
+        }
         Op::Arange => return Some(("arange", json!({"end": shape[0]}))),
         Op::RandomUniform => return Some(("uniform", json!({"shape": shape}))),
         Op::Copy | Op::Select | Op::Matmul { transpose_b: false, .. } => json!({}),
@@ -101,10 +108,10 @@ fn name_and_options(event: &Event<'_>) -> Option<(&'static str, Value)> {
 }
 
 /// What a case file calls the input in `slot`.
-fn input_name(op: Op, slot: &str) -> String {
+fn input_name(op: &str, slot: &str) -> String {
     match (op, slot) {
-        (Op::Copy | Op::Scatter { .. } | Op::ScatterAdd { .. }, "X") => "source".to_owned(),
-        (Op::ResidualAdd { .. }, "WHOLE" | "SHARED") => "attn_output".to_owned(),
+        ("copy" | "scatter" | "scatter_add", "X") => "source".to_owned(),
+        ("residual_add", "WHOLE" | "SHARED") => "attn_output".to_owned(),
         _ => slot.to_lowercase(),
     }
 }

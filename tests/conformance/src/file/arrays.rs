@@ -1,6 +1,6 @@
 //! Reads and writes named arrays in the safetensors format.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use safetensors::{Dtype, SafeTensorError};
 use tensorhal::DType;
 use tensorhal_files::{InputFile, write_whole};
 
+use super::Encoding;
 use crate::array::check_host_room;
 use crate::{Array, Error, Result};
 
@@ -70,22 +71,36 @@ impl ArrayFile {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
-    pub(super) fn read_arrays(&self) -> Result<Vec<(String, Array)>> {
+    /// `quantized` says what each tensor of bytes holds.
+    pub(super) fn read_arrays(
+        &self,
+        mut quantized: BTreeMap<String, Encoding>,
+    ) -> Result<Vec<(String, Array)>> {
         check_host_room(self.header.data_len())?;
         let mut data = vec![0; self.header.data_len()];
         let start = self.file.bytes() - data.len() as u64;
         self.file.read(|reader| reader.read_exact_at(&mut data, start))??;
         let (data, mut arrays) = (Arc::new(data), Vec::new());
         for (name, info) in self.header.tensors() {
+            let range = info.data_offsets.0..info.data_offsets.1;
+            if info.dtype == Dtype::U8
+                && let Some(encoding) = quantized.remove(&name)
+            {
+                let weight = encoding.read(&name, &info.shape, &data[range])?;
+                arrays.push((name, weight));
+                continue;
+            }
             let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
                 let (known, got) =
                     (DTYPES.map(|(stored, _)| stored.to_string()).join(", "), info.dtype);
                 return Err(Error::Invalid(format!("{name}: expected one of {known}, got {got}")));
             };
-            let range = info.data_offsets.0..info.data_offsets.1;
             arrays.push((name, Array::within(dtype, info.shape.clone(), data.clone(), range)));
         }
-        Ok(arrays)
+        match quantized.keys().next() {
+            Some(name) => Err(Error::Invalid(format!("setup: {name:?} is not a tensor of U8"))),
+            None => Ok(arrays),
+        }
     }
 }
 
@@ -102,7 +117,10 @@ pub(super) fn write<'a>(
         let Some(&(stored, _)) = DTYPES.iter().find(|(_, ours)| *ours == dtype) else {
             return Err(Error::Invalid(format!("{name}: a case file cannot hold {dtype}")));
         };
-        let view = TensorView::new(stored, array.shape().to_vec(), array.bytes());
+        let view = match Encoding::of(array) {
+            Some(it) => TensorView::new(Dtype::U8, it.stored_shape(array.shape()), array.bytes()),
+            None => TensorView::new(stored, array.shape().to_vec(), array.bytes()),
+        };
         views.push((name, view.map_err(refuse)?));
     }
     Ok(write_whole(path, &safetensors::serialize(views, metadata).map_err(refuse)?)?)

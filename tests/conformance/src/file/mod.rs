@@ -1,13 +1,15 @@
 //! Cases as safetensors files: the tensors under their names, and the rest as metadata.
 
 mod arrays;
+mod quantized;
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use crate::setup::Setup;
-use crate::{Case, Error, Outcome, Result};
+use crate::{Array, Case, Error, Outcome, Result};
 use arrays::ArrayFile;
+pub(crate) use quantized::Encoding;
 
 const OP: &str = "op";
 const ATTRS: &str = "attrs";
@@ -23,10 +25,11 @@ impl Case {
             let problem = format!("not a case file: expected the metadata entry {OP:?}, got none");
             return Err(Error::Invalid(problem));
         };
-        let setup = serde_json::from_str(file.entry(SETUP).unwrap_or("{}"))
+        let mut setup: Setup = serde_json::from_str(file.entry(SETUP).unwrap_or("{}"))
             .map_err(|error| Error::Invalid(format!("{SETUP}: {error}")))?;
         let attrs = file.entry(ATTRS).unwrap_or("{}");
-        let case = Self::new(op, attrs, file.read_arrays()?)?.with_setup(setup)?;
+        let arrays = file.read_arrays(std::mem::take(&mut setup.quantized))?;
+        let case = Self::new(op, attrs, arrays)?.with_setup(setup)?;
         let Some(text) = file.entry(TOLERANCE) else { return Ok(case) };
         let refuse = |_| Error::Invalid(format!("{TOLERANCE}: expected a number, got {text:?}"));
         case.with_tolerance(text.trim().parse().map_err(refuse)?)
@@ -51,11 +54,7 @@ impl Case {
         if let Some(tolerance) = self.tolerance {
             metadata.insert(TOLERANCE.to_owned(), tolerance.to_string());
         }
-        if self.setup != Setup::default() {
-            let setup = serde_json::to_string(&self.setup).map_err(std::io::Error::from)?;
-            metadata.insert(SETUP.to_owned(), setup);
-        }
-        arrays::write(path.as_ref(), self.tensors(), Some(metadata))
+        write(path.as_ref(), &Vec::from_iter(self.tensors()), metadata, &self.setup)
     }
 }
 
@@ -63,6 +62,22 @@ impl Outcome {
     /// Writes the outputs as a safetensors file, whole or not at all.
     #[doc(hidden)]
     pub fn save_outputs(&self, path: &Path) -> Result<()> {
-        arrays::write(path, self.outputs.iter().map(|(name, array)| (*name, array)), None)
+        let outputs: Vec<_> = self.outputs.iter().map(|(name, array)| (*name, array)).collect();
+        write(path, &outputs, HashMap::new(), &Setup::default())
     }
+}
+
+fn write(
+    path: &Path,
+    tensors: &[(&str, &Array)],
+    mut metadata: HashMap<String, String>,
+    setup: &Setup,
+) -> Result<()> {
+    let encoding = |&(name, array): &(&str, &Array)| Some((name.to_owned(), Encoding::of(array)?));
+    let setup = Setup { quantized: tensors.iter().filter_map(encoding).collect(), ..setup.clone() };
+    if setup != Setup::default() {
+        let setup = serde_json::to_string(&setup).map_err(std::io::Error::from)?;
+        metadata.insert(SETUP.to_owned(), setup);
+    }
+    arrays::write(path, tensors.iter().copied(), (!metadata.is_empty()).then_some(metadata))
 }

@@ -6,7 +6,9 @@
 use serde_json::Value;
 use tensorhal::DType;
 
+use super::Filling;
 use crate::array::strided_offsets;
+use crate::reference::Blocks;
 use crate::setup::{Placement, Setup, View};
 use crate::{Array, Case, Result};
 
@@ -194,6 +196,21 @@ impl<'a> Draft<'a> {
         let sources = strided_offsets(shape, &Vec::from_iter((0..shape.len()).map(stride)));
         let values = sources.into_iter().map(|position| value(noise(salt, position)));
         self.tensors.push((name, Array::from_values(dtype, shape, values)));
+        self.setup.layouts.insert(name.to_owned(), placement);
+    }
+
+    /// Adds a quantised weight, packed or not.
+    pub(crate) fn blocks(
+        &mut self,
+        name: &'static str,
+        dtype: DType,
+        shape: [usize; 2],
+        blocks: Blocks,
+        filling: Filling,
+    ) {
+        let bytes = filling.bytes(blocks, shape, (self.below(256) << 8 | 0x80) as u64);
+        self.tensors.push((name, Ok(Array::of_blocks(dtype, &shape, blocks, bytes))));
+        let placement = if self.rarely() { Placement::Nd } else { Placement::Packed };
         self.setup.layouts.insert(name.to_owned(), placement);
     }
 

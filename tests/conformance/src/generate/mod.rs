@@ -1,7 +1,9 @@
 //! What the kit's cases are made with: drafts for the random ones, and fixed ones that are hard.
 
+mod blocks;
 mod draft;
 mod hard;
 
+pub(crate) use blocks::Filling;
 pub(crate) use draft::{DTYPES, Draft, FLOATS, NUMBERS, ROLLS, noise};
 pub(crate) use hard::hard_cases;

@@ -73,8 +73,18 @@ impl Guard {
         self.has_strayed
     }
 
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
     pub(crate) fn is_working(&self) -> bool {
         is_working(&self.context)
+    }
+
+    /// Drops what was launched and found outside a replay, which the next would be blamed for.
+    pub(crate) fn forget(&self) {
+        self.finding.take();
+        self.take_launched();
     }
 
     /// The kernels that have been launched since this was last asked.
@@ -102,7 +112,7 @@ type Launched = Arc<Mutex<BTreeSet<KernelUse>>>;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KernelUse {
     pub(crate) operation: &'static str,
-    /// The function of a unary, binary, reduce or math.
+    /// The function of a unary, binary, reduce or math, or the scheme of a quantised operand.
     pub(crate) function: Option<&'static str>,
     /// That of the first input, or without one, of the output.
     pub(crate) dtype: &'static str,
@@ -116,7 +126,7 @@ impl KernelUse {
             Op::Binary(function) => Some(function.name()),
             Op::Math(function) => Some(function.name()),
             Op::Reduce { reduction, .. } => Some(reduction.name()),
-            _ => None,
+            _ => desc.operands().find_map(|operand| Some(operand.quantization()?.name())),
         };
         // A select's first input is its condition.
         let typed = desc.input(0).filter(|_| *desc.op() != Op::Select);

@@ -13,7 +13,8 @@ use crate::guard::KernelUse;
 pub struct Credit {
     /// The operation, as [`Op::name`](tensorhal::hal::Op::name) has it.
     pub operation: String,
-    /// The function of a unary, binary, reduce or math, such as `exp`.
+    /// The function of a unary, binary, reduce or math, such as `exp`, or the scheme of a quantised
+    /// operand, such as `q4_0`.
     pub function: Option<String>,
     /// The name of the type that it was given, or with no input, of the type that it wrote.
     pub dtype: String,

@@ -3,6 +3,7 @@
 mod claims;
 mod credit;
 mod report;
+mod schemes;
 mod search;
 mod sequences;
 mod settings;
@@ -13,13 +14,14 @@ use tensorhal::hal::Driver;
 
 use crate::Result;
 use crate::generate::hard_cases;
-use crate::operations::{FAMILIES, Family};
+use crate::operations::{FAMILIES, Family, QUANTIZED};
 pub use credit::Credit;
 pub use report::{CheckReport, Failure, Report};
 use search::Search;
 pub use settings::Kit;
 use subject::Subject;
 
+const QUANTIZED_WEIGHTS: &str = "quantized";
 const HARD_CASES: &str = "hard_cases";
 const CLAIMS: &str = "claimed_fusions";
 const SEQUENCES: &str = "sequences";
@@ -50,9 +52,10 @@ pub fn check(driver: impl Driver + 'static) -> Result<Report> {
 
 impl Kit {
     /// The name of each check: one for each operation, as a case file spells it, and then
-    /// `hard_cases`, `claimed_fusions` and `sequences`. Later releases may add more.
+    /// `quantized`, `hard_cases`, `claimed_fusions` and `sequences`. Later releases may add more.
     pub fn check_names() -> impl Iterator<Item = &'static str> {
-        FAMILIES.iter().map(|family| family.op).chain([HARD_CASES, CLAIMS, SEQUENCES])
+        let operations = FAMILIES.iter().map(|family| family.op);
+        operations.chain([QUANTIZED_WEIGHTS, HARD_CASES, CLAIMS, SEQUENCES])
     }
 
     /// Checks the device called `device`. What it gets wrong is in the report, not an error.
@@ -72,22 +75,21 @@ impl Kit {
         let mut report = Report::new(subject.plain(), self.seed);
         let listed = subject.plain().info().fusions.iter();
         let claimed: Vec<_> = listed.filter(|&fusion| self.fusions.contains(fusion)).collect();
-        let search = Search { seed: self.seed, cases: self.cases };
         for name in Self::check_names().filter(|name| self.includes(name)) {
             let mut check = CheckReport::new(name);
             match FAMILIES.iter().find(|family| family.op == name) {
-                Some(family) => {
-                    search.for_operation(family, &mut subject, &mut check)?;
-                    // A random case that fails has been shrunk, so it is the better report.
-                    if check.failures.is_empty() && self.has_clauses {
-                        try_clauses(family, &mut subject, &mut check)?;
+                Some(family) => self.try_family(family, &mut subject, &mut check)?,
+                None if name == QUANTIZED_WEIGHTS => {
+                    check.without_kernels = subject.weights_without_kernels();
+                    for family in QUANTIZED {
+                        self.try_family(family, &mut subject, &mut check)?;
                     }
                 }
                 None if name == HARD_CASES => try_hard_cases(&mut subject, &mut check)?,
                 None if name == CLAIMS => claims::try_each(&claimed, &mut subject, &mut check)?,
                 // Without guards, a device that writes astray could take the process down.
                 None if subject.has_strayed() => continue,
-                None => search.for_sequences(&subject, &mut check),
+                None => self.search().for_sequences(&subject, &mut check),
             }
             let is_lost = !check.failures.is_empty() && subject.is_lost();
             if is_lost && let Some(fatal) = check.failures.last_mut() {
@@ -106,11 +108,37 @@ impl Kit {
         report.credits = subject.ledger().credits();
         Ok(report)
     }
+
+    fn search(&self) -> Search {
+        Search { seed: self.seed, cases: self.cases }
+    }
+
+    /// Does nothing once the check has a failure.
+    fn try_family(
+        &self,
+        family: &Family,
+        subject: &mut Subject,
+        check: &mut CheckReport,
+    ) -> Result<()> {
+        if check.failures.is_empty() {
+            self.search().for_operation(family, subject, check)?;
+        }
+        // A random case that fails has been shrunk, so it is the better report.
+        if check.failures.is_empty() && self.has_clauses {
+            try_clauses(family, subject, check)?;
+        }
+        Ok(())
+    }
 }
 
 /// Stops at the first failure.
 fn try_clauses(family: &Family, subject: &mut Subject, check: &mut CheckReport) -> Result<()> {
     for sketch in family.sketches() {
+        if let Some((blocks, dtype)) = sketch.quantized_weight()
+            && !subject.keeps_blocks(blocks.scheme, dtype, sketch.setup.precision)
+        {
+            continue;
+        }
         let Some(case) = sketch.finish(family.op)? else { continue };
         match subject.examine_as_set_up(&case)? {
             Ok(work) => check.count(&work),

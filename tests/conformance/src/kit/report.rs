@@ -57,6 +57,9 @@ pub struct CheckReport {
     pub routes: Routes,
     /// The primitives that the host ran in them.
     pub on_host: BTreeSet<String>,
+    /// The quantised weights that were not tried, because the device has no kernels for them and
+    /// gets them decoded. Each is a scheme, with any type and precision that this is limited to.
+    pub without_kernels: Vec<String>,
     /// What the device got wrong. A check of random cases stops at its first failure.
     pub failures: Vec<Failure>,
 }
@@ -87,6 +90,7 @@ impl CheckReport {
             set_aside: 0,
             routes: Routes::default(),
             on_host: BTreeSet::new(),
+            without_kernels: Vec::new(),
             failures: Vec::new(),
         }
     }
@@ -171,11 +175,15 @@ impl Report {
         Ok(Some(path))
     }
 
-    /// What the device can do, and what it left to the host. Empty if it left nothing.
+    /// What the device can do, what it left to the host, and which weights it gets decoded. Empty if
+    /// it did everything itself.
     #[doc(hidden)]
     pub fn division_of_work(&self) -> String {
+        let decoded = self.checks.iter().filter(|check| !check.without_kernels.is_empty());
+        let decoded =
+            decoded.map(|it| format!("no kernels for: {}\n", it.without_kernels.join(", ")));
         if self.unsupported == 0 {
-            return String::new();
+            return decoded.collect();
         }
         let mut by_dtype = BTreeMap::<_, Vec<_>>::new();
         for Credit { operation, function, dtype, .. } in &self.credits {
@@ -189,7 +197,7 @@ impl Report {
         });
         let on_host = self.checks.iter().flat_map(|check| &check.on_host).map(String::as_str);
         let on_host = Vec::from_iter(BTreeSet::from_iter(on_host)).join(" ");
-        right.chain([format!("on the host: {on_host}\n")]).collect()
+        right.chain([format!("on the host: {on_host}\n")]).chain(decoded).collect()
     }
 
     /// The totals, in one line.
@@ -215,9 +223,7 @@ impl Failure {
     #[doc(hidden)]
     pub fn lines(&self) -> Vec<String> {
         let case = self.case.iter().map(|case| {
-            let inputs = case
-                .inputs()
-                .map(|(name, array)| format!(", {name} {} {:?}", array.dtype(), array.shape()));
+            let inputs = case.inputs().map(|(name, array)| format!(", {name} {}", array.outline()));
             format!("     {} {}{}", case.op(), case.attrs(), inputs.collect::<String>())
         });
         [format!("FAIL {}: {}", self.name, self.reason)].into_iter().chain(case).collect()

@@ -142,7 +142,14 @@ impl Trials<'_> {
     }
 
     fn examine(&mut self, draft: Draft<'_>, attrs: &serde_json::Value) -> TestCaseResult {
-        let Some(case) = draft.finish(self.family.op, attrs)?.with_reference_if_stable()? else {
+        let case = draft.finish(self.family.op, attrs)?;
+        if let Some((_, weight)) = case.quantized_input()
+            && let Some(scheme) = weight.quantization()
+            && !self.subject.keeps_blocks(scheme, weight.dtype(), case.setup.precision)
+        {
+            return Ok(());
+        }
+        let Some(case) = case.with_reference_if_stable()? else {
             self.check.set_aside += u64::from(self.smallest.is_none());
             return Err(TestCaseError::reject("rounding alone could exceed the tolerance"));
         };

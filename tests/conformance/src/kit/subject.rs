@@ -2,9 +2,10 @@
 
 use std::iter;
 
-use tensorhal::{Context, Drivers, Format, Fusions, Route};
+use tensorhal::{Context, DType, Drivers, Format, Fusions, Precision, Quantization, Route};
 
 use super::credit::{Ledger, Work};
+use super::schemes::Schemes;
 use super::{Failure, Kit};
 use crate::guard::is_working;
 use crate::setup::Placement;
@@ -21,6 +22,7 @@ pub(super) struct Subject {
     fusions: Fusions,
     identical_to_cpu: bool,
     ledger: Ledger,
+    schemes: Schemes,
 }
 
 /// One way of running a case, and what came of it.
@@ -39,6 +41,7 @@ impl Subject {
             fusions: kit.fusions,
             identical_to_cpu: kit.identical_to_cpu,
             ledger: Ledger::default(),
+            schemes: Schemes::default(),
         })
     }
 
@@ -53,6 +56,22 @@ impl Subject {
 
     pub(super) fn ledger(&self) -> &Ledger {
         &self.ledger
+    }
+
+    /// Asks the device which quantised weights it has kernels for, and names the others.
+    pub(super) fn weights_without_kernels(&mut self) -> Vec<String> {
+        self.schemes = Schemes::of(&self.guard);
+        self.schemes.declined()
+    }
+
+    /// Whether such a weight reaches the device's kernels, rather than being decoded beforehand.
+    pub(super) fn keeps_blocks(
+        &self,
+        scheme: Quantization,
+        dtype: DType,
+        precision: Option<Precision>,
+    ) -> bool {
+        self.schemes.keeps(scheme, dtype, precision.unwrap_or_default())
     }
 
     /// Whether a fault has ended the device's work for good, as one in a CUDA kernel does. Every
@@ -108,7 +127,8 @@ impl Subject {
         let mut first = None::<Run>;
         for &fusions in fusions {
             for (layout, case) in layouts {
-                let label = format!("{layout}, fusion {fusions}");
+                let precision = case.setup.precision.map(|it| format!(", {it} precision"));
+                let label = format!("{layout}, fusion {fusions}{}", precision.unwrap_or_default());
                 let run = match self.run(case.clone().with_fusions(fusions), label) {
                     Ok(run) => run,
                     Err(failure) => return Ok(Err(failure)),
@@ -186,9 +206,15 @@ fn failure(case: Case, reason: String) -> Box<Failure> {
     Box::new(Failure { name: case.op().to_owned(), reason, case: Some(case) })
 }
 
-/// The case in ND, in NZ, and in its own layouts if they are neither, each with a label.
+/// The case in ND, in NZ, and in its own layouts if they are neither, each with a label. A
+/// quantised weight has no NZ, and is packed instead.
 fn layouts_of(case: &Case) -> Vec<(&'static str, Case)> {
     let mut layouts = vec![("ND", all_in(case, Format::Nd)), ("NZ", all_in(case, Format::Nz))];
+    if let Some((name, _)) = case.quantized_input() {
+        let mut packed = layouts[0].1.clone();
+        packed.setup.layouts.insert(name.to_owned(), Placement::Packed);
+        layouts = vec![("not packed", layouts.swap_remove(0).1), ("packed", packed)];
+    }
     layouts.dedup_by(|(_, nz), (_, nd)| nz.setup == nd.setup);
     let is_new = layouts.iter().all(|(_, plain)| plain.setup != case.setup);
     if is_new && !case.setup.layouts.is_empty() {

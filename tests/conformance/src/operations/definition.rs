@@ -107,6 +107,16 @@ impl Family {
         }
     }
 
+    /// The same operation, with other random cases and clauses.
+    pub(super) const fn drawing(
+        self,
+        variants: usize,
+        generate: fn(&mut Draft<'_>, usize) -> Value,
+        clauses: &'static [Clauses],
+    ) -> Self {
+        Self { variants, generate, clauses, ..self }
+    }
+
     /// Its fixed cases, the plainest first.
     pub(crate) fn sketches(&self) -> Vec<Sketch> {
         let mut list = Vec::new();

@@ -52,7 +52,7 @@ impl Operation for Linear {
     }
 }
 
-pub(super) fn linear(x: &Values, weight: &Values, bias: &Option<Values>) -> Values {
+pub(crate) fn linear(x: &Values, weight: &Values, bias: &Option<Values>) -> Values {
     /// Rows of `x` that share one pass over the weight, which may not fit in the cache.
     const TOGETHER: usize = 16;
     let leading = &x.shape[..x.shape.len() - 1];

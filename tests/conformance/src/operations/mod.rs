@@ -22,6 +22,8 @@ mod linear;
 mod math;
 mod matmul;
 mod multi_head_attention;
+mod pack;
+mod quantized;
 mod reduce;
 mod residual_add;
 mod rms_norm;
@@ -36,9 +38,11 @@ mod unary;
 mod uniform;
 
 pub(crate) use definition::{AnyOperation, Family, Prepared};
-pub(crate) use options::parse;
+pub(crate) use linear::linear as product_with_transposed;
+pub(crate) use options::{by_name, parse};
+pub(crate) use quantized::QUANTIZED;
 
-/// Every operation, in the order in which they are checked.
+/// Every operation that has a check of its own, in the order in which they are checked.
 pub(crate) const FAMILIES: &[Family] = &[
     Family::of::<copy::Copy>(),
     Family::of::<to_nz::ToNz>(),

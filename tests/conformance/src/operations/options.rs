@@ -8,8 +8,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tensorhal::ErrorKind;
 
-use super::FAMILIES;
 use super::definition::{AnyOperation, Operation};
+use super::pack::Pack;
+use super::{FAMILIES, Family};
 use crate::{Error, Result};
 
 /// `attrs` is a JSON object.
@@ -17,7 +18,7 @@ pub(crate) fn parse(name: &str, attrs: &str) -> Result<Arc<dyn AnyOperation>> {
     let given: Map<String, Value> = serde_json::from_str(attrs).map_err(|error| {
         Error::Invalid(format!("attrs: expected a JSON object, got {attrs:?} ({error})"))
     })?;
-    let family = FAMILIES.iter().find(|family| family.op == name).ok_or_else(|| unknown(name))?;
+    let family = known().find(|family| family.op == name).ok_or_else(|| unknown(name))?;
     // The text is parsed again, because a map has already dropped a repeated option.
     let operation = (family.parse)(attrs)?;
     (family.check_options)(&given)
@@ -32,8 +33,13 @@ pub(super) fn parse_as<T: Operation>(attrs: &str) -> Result<Arc<dyn AnyOperation
     Ok(Arc::new(operation))
 }
 
+fn known() -> impl Iterator<Item = &'static Family> {
+    const PACK: &Family = &Family::of::<Pack>();
+    FAMILIES.iter().chain([PACK])
+}
+
 fn unknown(name: &str) -> Error {
-    let known: Vec<_> = FAMILIES.iter().map(|family| format!("`{}`", family.op)).collect();
+    let known: Vec<_> = known().map(|family| format!("`{}`", family.op)).collect();
     Error::Invalid(format!("op: unknown operation `{name}`, expected one of {}", known.join(", ")))
 }
 
@@ -52,7 +58,7 @@ pub(super) fn last_axis() -> isize {
     -1
 }
 
-pub(super) fn by_name<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+pub(crate) fn by_name<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
     String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)

@@ -3,6 +3,8 @@
 //! A reference shares no arithmetic, layout or random-number code with any device or decomposition,
 //! so one mistake cannot appear on both sides of a comparison. Nothing is rounded until the end.
 
+mod blocks;
+mod leeway;
 pub(crate) mod random;
 mod shake;
 mod stability;
@@ -12,6 +14,7 @@ use tensorhal::{Context, CpuDriver, DType, Drivers, Format};
 
 use crate::array::check_host_room;
 use crate::{Array, Case, Result};
+pub(crate) use blocks::Blocks;
 use shake::Shake;
 use values::Values;
 
@@ -64,7 +67,8 @@ impl Case {
         for ((&name, &dtype), values) in self.operation.outputs().iter().zip(dtypes).zip(results) {
             outputs.push((name, Array::from_values(dtype, &values.shape, values.data)?));
         }
-        Ok(self.expecting(&outputs))
+        let case = self.expecting(&outputs);
+        Ok(Self { tolerance: case.tolerance.or_else(|| case.quantized_tolerance()), ..case })
     }
 
     fn expected_dtype(&self, dtype: DType) -> DType {

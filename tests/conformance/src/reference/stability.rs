@@ -22,6 +22,8 @@ const SMALL_RESULT: usize = 256;
 const TINY: f64 = 1e-30;
 /// Below this, flushing the subnormal elements of an output could exceed the tolerance.
 const NEARLY_SUBNORMAL: f64 = 1e-32;
+/// A product with a quantised weight that needs more than this has cancelled, and shows little.
+const WIDEST_TOLERANCE: f64 = 0.15;
 
 impl Case {
     /// As [`with_reference`](Self::with_reference), or `None` if rounding alone could fail it.
@@ -31,7 +33,8 @@ impl Case {
         if case.tolerance == Some(0.0) || case.is_never_shaken || !dtype.is_float() {
             return Ok(Some(case));
         }
-        let is_stable = case.survives_rounding(dtype, TINY)?
+        let is_stable = case.is_telling()
+            && case.survives_rounding(dtype, TINY)?
             && (!case.has_constant_rows() || case.survives_shakes(dtype, Direction::ByValue)?)
             && case.survives_shakes(dtype, Direction::ByPosition)?;
         Ok(is_stable.then_some(case))
@@ -41,8 +44,12 @@ impl Case {
     pub(crate) fn with_reference_if_it_fits(self) -> Result<Option<Self>> {
         let dtypes = self.output_dtypes()?;
         let case = self.with_reference_in(&dtypes)?;
-        Ok((!dtypes[0].is_float() || case.survives_rounding(dtypes[0], NEARLY_SUBNORMAL)?)
-            .then_some(case))
+        let fits = !dtypes[0].is_float() || case.survives_rounding(dtypes[0], NEARLY_SUBNORMAL)?;
+        Ok((fits && case.is_telling()).then_some(case))
+    }
+
+    fn is_telling(&self) -> bool {
+        self.tolerance.is_none_or(|tolerance| tolerance <= WIDEST_TOLERANCE)
     }
 
     fn wanted(&self) -> Vec<&Array> {

@@ -189,7 +189,7 @@ pub(crate) fn f16_accumulation(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<O
 }
 
 /// Replaces an offered kernel's launch with `launch`, which is given the CPU and that kernel.
-fn around(
+pub(super) fn around(
     cpu: &Arc<dyn Device>,
     offer: Offer,
     launch: impl Fn(&dyn Device, &dyn Kernel, &mut Launch<'_>) -> Result<()> + Send + Sync + 'static,

@@ -1,0 +1,68 @@
+//! How much further from its reference a product with a quantised weight may be.
+//!
+//! A device need not round the weight to a 16-bit type, and at reduced precision it may round both
+//! factors. Each term of a sum is then off by at most a known amount, in either direction, and the
+//! tolerance grows by what such errors add up to. With `f32` at full precision it does not grow.
+
+use tensorhal::{DType, Precision};
+
+use super::values::Values;
+use crate::compare::rms;
+use crate::operations::product_with_transposed;
+use crate::{Array, Case, default_tolerance};
+
+/// In units of the root of the summed squares of the terms' largest errors. For errors that are
+/// spread evenly, that is seven standard deviations.
+const REACH: f64 = 4.0;
+/// No activation is steeper than this.
+const STEEPEST_ACTIVATION: f64 = 1.13;
+/// The neighbours that share a scale when they are rounded to eight bits.
+const NEIGHBOURS: usize = 32;
+/// The largest relative errors of rounding to `f16` and `bf16`.
+const F16_ROUNDING: f64 = 1.0 / 2048.0;
+const BF16_ROUNDING: f64 = 1.0 / 256.0;
+/// The error of rounding to a subnormal `f16`. A weight is a whole number of its steps, and has none.
+const F16_UNDERFLOW: f64 = 1.0 / (1 << 25) as f64;
+
+impl Case {
+    /// The factors, if this is a linear layer's product with a quantised weight.
+    fn quantized_product(&self) -> Option<(&Array, &Array)> {
+        let weight = self.tensor("weight").filter(|weight| weight.quantization().is_some())?;
+        (self.name == "linear").then_some((self.tensor("x")?, weight))
+    }
+
+    /// Eight bits and a scale cannot hold an infinity, so one may come out as NaN.
+    pub(crate) fn may_lose_infinities(&self) -> bool {
+        self.setup.precision == Some(Precision::Reduced) && self.quantized_product().is_some()
+    }
+
+    /// The tolerance, at most 1, of a valid product with a quantised weight that expects something.
+    pub(crate) fn quantized_tolerance(&self) -> Option<f64> {
+        let ((x, weight), want) = (self.quantized_product()?, self.expected("y")?.to_vec());
+        let dtype = x.dtype();
+        let is_reduced = self.setup.precision == Some(Precision::Reduced);
+        let of_weight = match dtype {
+            DType::F32 if !is_reduced => return None,
+            DType::F16 if !is_reduced => F16_ROUNDING,
+            _ => BF16_ROUNDING,
+        };
+        let x = Values::of(x);
+        let of_x = x.data.chunks(NEIGHBOURS).map(|neighbours| {
+            // Half a step of eight bits. Rounding to `bf16` moves a value by less.
+            let largest = neighbours.iter().fold(0.0, |largest, value| value.abs().max(largest));
+            if is_reduced { (largest / 254.0).max(F16_UNDERFLOW) } else { 0.0 }
+        });
+        let of_x: Vec<_> = of_x.collect();
+        let squares = product_with_transposed(
+            &x.map(|at, value| of_x[at / NEIGHBOURS].powi(2) + (value * of_weight).powi(2)),
+            &Values::of(weight).map(|_, value| value * value),
+            &None,
+        );
+        let whole = rms(&want);
+        let shares = squares.data.iter().zip(&want).filter(|(_, want)| want.is_finite());
+        // 0/0 is NaN, which `max` passes over.
+        let share = shares.map(|(square, want)| square.sqrt() / (want.abs() + whole));
+        let leeway = REACH * STEEPEST_ACTIVATION * share.fold(0.0, f64::max);
+        Some((default_tolerance(dtype) + leeway).min(1.0))
+    }
+}
