@@ -1,5 +1,6 @@
 //! Files of tensors and of settings. Nothing here knows about models.
 
+pub(crate) mod gguf;
 mod opening;
 mod pickle;
 mod safetensors;
@@ -27,7 +28,7 @@ use crate::{Error, Result};
 
 pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 
-/// The tensors in a safetensors file, or in a PyTorch file that holds a state dictionary. Opening
+/// The tensors in a safetensors or GGUF file, or in a PyTorch file of a state dictionary. Opening
 /// one reads only their descriptions. Once the file has been written into, loading is an error.
 ///
 /// ```
@@ -50,6 +51,8 @@ impl TensorFile {
         Ok(Self(if torch::recognises(&opening) {
             let torch = TorchFile::read(file, &opening)?;
             torch.tensors(torch.root()).in_file(path)?
+        } else if gguf::recognises(&opening) {
+            gguf::GgufFile::read(&file)?.tensors
         } else {
             self::safetensors::read(&file, &opening).in_file(path)?
         }))

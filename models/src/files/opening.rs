@@ -10,6 +10,7 @@ use crate::error::InFile;
 use crate::{Error, Result};
 
 const OPENING_BYTES: u64 = 1024;
+const GGML_MAGICS: [&[u8]; 4] = [b"lmgg", b"fmgg", b"tjgg", b"algg"];
 
 /// A file of tensors and its opening. Refuses, by name, what is commonly found in its place.
 pub(super) fn open(path: &Path) -> Result<(Arc<InputFile>, Vec<u8>)> {
@@ -31,6 +32,8 @@ fn impostor(opening: &[u8]) -> Option<&'static str> {
         Some("a Git LFS pointer; run `git lfs pull`")
     } else if text.starts_with(b"<!doc") || text.starts_with(b"<html") {
         Some("a web page, perhaps from a download that failed")
+    } else if GGML_MAGICS.iter().any(|magic| opening.starts_with(magic)) {
+        Some("a file in GGML's format from before GGUF; convert the model again")
     } else {
         None
     }

@@ -11,6 +11,7 @@ use tensorhal_files::note_input;
 
 use crate::error::InFile;
 use crate::files::Settings;
+use crate::files::gguf::Metadata;
 use crate::{Error, ErrorKind, Result};
 use hub::Repository;
 
@@ -27,6 +28,11 @@ pub(crate) struct Source {
 enum Place {
     Folder(PathBuf),
     Hub(Arc<Repository>),
+    /// A GGUF model holds all that it needs, so nothing beside it counts.
+    Gguf {
+        name: String,
+        metadata: Arc<Metadata>,
+    },
 }
 
 impl Source {
@@ -42,6 +48,19 @@ impl Source {
         let source = Self { place, subfolder: String::new(), found: Arc::default() };
         source.found().extend(source.folder().and_then(|folder| path::absolute(folder).ok()));
         Ok(source)
+    }
+
+    /// `paths` are those of its shards.
+    #[allow(dead_code)]
+    pub(crate) fn of_gguf(name: String, metadata: Metadata, paths: Vec<PathBuf>) -> Self {
+        let place = Place::Gguf { name, metadata: Arc::new(metadata) };
+        let found = paths.iter().filter_map(|path| path::absolute(path).ok()).collect();
+        Self { place, subfolder: String::new(), found: Arc::new(Mutex::new(found)) }
+    }
+
+    #[allow(dead_code)]
+    pub(crate) fn gguf(&self) -> Option<&Metadata> {
+        if let Place::Gguf { metadata, .. } = &self.place { Some(metadata) } else { None }
     }
 
     pub(crate) fn folder(&self) -> Option<&Path> {
@@ -84,6 +103,7 @@ impl Source {
         let path = match &self.place {
             Place::Folder(folder) => Some(folder.join(name)),
             Place::Hub(repository) => repository.fetch(name)?,
+            Place::Gguf { .. } => None,
         };
         let Some(path) = path else { return Ok(None) };
         // Even an absent file is an input: an output of its name would change the model.
@@ -124,7 +144,7 @@ impl Source {
             None => what.to_owned(),
         };
         match &self.place {
-            Place::Folder(_) => Error::file(format!("{self} has no {what}")),
+            Place::Folder(_) | Place::Gguf { .. } => Error::file(format!("{self} has no {what}")),
             Place::Hub(repository) => repository.lacks(what),
         }
     }
@@ -139,6 +159,7 @@ impl fmt::Display for Source {
         match &self.place {
             Place::Folder(folder) => folder.display().fmt(f),
             Place::Hub(repository) => f.write_str(&repository.name),
+            Place::Gguf { name, .. } => f.write_str(name),
         }
     }
 }

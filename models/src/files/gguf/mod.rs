@@ -1,0 +1,65 @@
+//! The GGUF container: metadata, a table of tensors, and then their bytes.
+
+#![allow(dead_code, unused_imports)]
+
+mod header;
+mod metadata;
+mod table;
+#[cfg(test)]
+mod tests;
+mod value;
+mod write;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tensorhal_files::InputFile;
+
+pub(crate) use metadata::Metadata;
+pub(crate) use write::{Planned, write};
+
+use super::{StoredTensors, opening};
+use crate::Result;
+use crate::error::InFile;
+use header::Header;
+
+const MAGIC: &[u8] = b"GGUF";
+const ALIGNMENT: &str = "general.alignment";
+const USUAL_ALIGNMENT: usize = 32;
+
+/// One file, which may be a shard of a model. Opening it reads only its header.
+#[derive(Debug)]
+pub(crate) struct GgufFile {
+    pub(crate) metadata: Metadata,
+    pub(crate) tensors: StoredTensors,
+}
+
+pub(super) fn recognises(opening: &[u8]) -> bool {
+    opening.starts_with(MAGIC)
+}
+
+impl GgufFile {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let (file, opening) = opening::open(path)?;
+        if !recognises(&opening) {
+            return Err("expected a GGUF file, got another kind of file").in_file(path);
+        }
+        Self::read(&file)
+    }
+
+    pub(super) fn read(file: &Arc<InputFile>) -> Result<Self> {
+        let path = file.path();
+        let header = file.read(|reader| Header::read(reader, file.bytes())).in_file(path)?;
+        let Header { bytes, entries, tensors } = header.in_file(path)?;
+        let header_bytes = bytes.len();
+        let metadata = Metadata { path: path.to_owned(), bytes, entries };
+        let alignment = metadata.get_or(ALIGNMENT, USUAL_ALIGNMENT as u32)? as usize;
+        if !alignment.is_power_of_two() {
+            let problem = format!("{ALIGNMENT}: expected a power of two, got {alignment}");
+            return Err(metadata.error(problem));
+        }
+        let data_start = header_bytes.next_multiple_of(alignment);
+        let tensors = table::locate(file, tensors, data_start, alignment).in_file(path)?;
+        Ok(Self { metadata, tensors })
+    }
+}
