@@ -60,7 +60,7 @@ enum Command {
     Generate(models::generate::Arguments),
     /// Hold a conversation, with each line of standard input as a message
     Chat(models::chat::Arguments),
-    /// Write a model as a Hugging Face folder, with any adapter merged
+    /// Write a model as a Hugging Face folder or a GGUF file, with any adapter merged
     Export(models::export::Arguments),
     /// Print statistics of each tensor in a file, a model or an adapter
     Describe(models::describe::Arguments),

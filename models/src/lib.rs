@@ -42,7 +42,7 @@ mod transformer;
 mod variables;
 
 pub use adapter::Adapter;
-pub use checkpoint::{Checkpoint, Exporter, Loader};
+pub use checkpoint::{Checkpoint, Exporter, GgufExporter, Loader};
 pub use config::{Config, HeadInput, Norm, Rope, RopeScaling, TaskHead};
 pub use describe::{Statistics, Weights};
 pub use error::{Error, ErrorKind, Result};

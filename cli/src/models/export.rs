@@ -12,16 +12,30 @@ use crate::{Settings, Status};
 pub(crate) struct Arguments {
     #[command(flatten)]
     model: Model,
-    /// The folder to write, which must be new or empty
-    #[arg(long, value_name = "DIR")]
+    /// The folder to write, which must be new or empty, or a file whose name ends in .gguf
+    #[arg(long, value_name = "DIR|F.gguf")]
     out: PathBuf,
-    /// Replace a model's folder that is there, with all that it holds
+    /// Replace a GGUF file that is there, or a model's folder with all that it holds
     #[arg(long)]
     overwrite: bool,
 }
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
-    let Opened { context, checkpoint, dtype, adapter } = &arguments.model.open(settings)?;
+    let Arguments { model, out, overwrite } = arguments;
+    let is_gguf = out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
+    let opened @ Opened { context, checkpoint, dtype, adapter, .. } = &model.open(settings)?;
+    if is_gguf {
+        let exporter = checkpoint.gguf_exporter(context, out).dtype(*dtype);
+        exporter.merge_adapter(adapter.as_ref()).overwrite(*overwrite).run()?;
+    } else {
+        write_folder(opened, arguments)?;
+    }
+    note(format_args!("Wrote {}", out.display()));
+    Ok(Status::Success)
+}
+
+fn write_folder(opened: &Opened, arguments: &Arguments) -> Result<()> {
+    let Opened { context, checkpoint, dtype, adapter } = opened;
     // An adapter in the model's folder is opened now, so that its files count as inputs.
     let own = if adapter.is_none() { checkpoint.adapter()? } else { None };
     checkpoint.claim_export(&arguments.out, arguments.overwrite)?;
@@ -30,7 +44,5 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         .dtype(*dtype)
         .merge_adapter(adapter.as_ref().or(own.as_ref()))
         .run()?;
-    checkpoint.exporter(&model, &arguments.out).overwrite(arguments.overwrite).run()?;
-    note(format_args!("Wrote {}", arguments.out.display()));
-    Ok(Status::Success)
+    Ok(checkpoint.exporter(&model, &arguments.out).overwrite(arguments.overwrite).run()?)
 }

@@ -25,7 +25,7 @@ use crate::observers::LOADING;
 
 #[derive(clap::Args)]
 struct Model {
-    /// A Hugging Face or Megatron folder, or a name on the Hugging Face Hub
+    /// A Hugging Face or Megatron folder, a GGUF file, or a name on the Hugging Face Hub
     #[arg(value_name = "MODEL")]
     name: PathBuf,
     /// f32, f16 or bf16 [default: the checkpoint's]

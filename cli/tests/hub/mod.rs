@@ -2,6 +2,7 @@
 
 mod absences;
 mod downloads;
+mod gguf;
 mod mock;
 mod requests;
 

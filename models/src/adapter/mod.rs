@@ -9,6 +9,9 @@ mod fit;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use tensorhal::{Context, DType, Tensor};
+
+use crate::error::require;
 use crate::files::{Settings, Stored, StoredTensors};
 use crate::source::Source;
 use crate::{Result, TensorFile};
@@ -47,6 +50,21 @@ pub(crate) struct Pair {
     pub(crate) factors: [(String, Stored); 2],
     pub(crate) is_embedding: bool,
     pub(crate) scale: f64,
+}
+
+impl Pair {
+    /// `up [rows, rank]` and `down [rank, columns]` in `f32`, whose product the weight changes by.
+    pub(crate) fn widened(&self, context: &Context) -> Result<[Tensor; 2]> {
+        let widen = |(name, stored): &(String, Stored)| {
+            let factor = context.cast(&stored.load(context)?, DType::F32)?;
+            let is_finite = factor.to_f32_vec()?.iter().all(|value| value.is_finite());
+            require!(is_finite, "{}: {name} holds NaN or infinity", stored.path().display());
+            Ok(if self.is_embedding { factor.transpose(0, 1)? } else { factor })
+        };
+        let (a, b) = (widen(&self.factors[0])?, widen(&self.factors[1])?);
+        let (up, down) = if self.is_embedding { (a, b) } else { (b, a) };
+        Ok([context.mul_scalar(&up, self.scale)?, context.contiguous(&down)?])
+    }
 }
 
 /// What a stored name says: its module, which of the two factors it is, and whether of an embedding.

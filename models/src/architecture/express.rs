@@ -17,21 +17,8 @@ pub(crate) fn settings_for(config: &Config) -> Option<Settings> {
         "layer_norm_epsilon": config.eps, "activation_function": activation,
         "tie_word_embeddings": config.is_tied, "bos_token_id": null, "eos_token_id": null,
     });
-    let scaling = match config.rope.as_ref().map(|rope| &rope.scaling) {
-        Some(RopeScaling::Linear(factor)) => json!({"rope_type": "linear", "factor": factor}),
-        Some(RopeScaling::Llama3 {
-            factor,
-            low_frequency_factor,
-            high_frequency_factor,
-            original_context_length,
-        }) => json!({
-            "rope_type": "llama3", "factor": factor,
-            "low_freq_factor": low_frequency_factor, "high_freq_factor": high_frequency_factor,
-            "original_max_position_embeddings": original_context_length,
-        }),
-        _ => Value::Null,
-    };
-    let llamas = ["Llama", "Mistral", "Qwen2"].map(|name| {
+    let scaling = config.rope.as_ref().map(|rope| scaling(&rope.scaling));
+    let llamas = ["Llama", "Mistral", "Qwen2", "Qwen3"].map(|name| {
         json!({
             "model_type": name.to_lowercase(), "architectures": [format!("{name}ForCausalLM")],
             "vocab_size": config.vocab_size, "hidden_size": config.hidden_size,
@@ -45,8 +32,64 @@ pub(crate) fn settings_for(config: &Config) -> Option<Settings> {
             "tie_word_embeddings": config.is_tied, "bos_token_id": null, "eos_token_id": null,
         })
     });
-    let candidates =
-        [gpt2].into_iter().chain(llamas).filter_map(|json| serde_json::from_value(json).ok());
+    let gemma = gemma3(config, llamas[0].clone());
+    let candidates = [gpt2]
+        .into_iter()
+        .chain(llamas)
+        .chain([gemma])
+        .filter_map(|json| serde_json::from_value(json).ok());
     let mut candidates = candidates.map(|values| Settings { path: "config.json".into(), values });
     candidates.find(|settings| parse(settings).is_ok_and(|(_, read)| read == *config))
+}
+
+fn gemma3(config: &Config, mut settings: Value) -> Value {
+    let layer_type = |layer| {
+        if config.windowed_layers.contains(&layer) { "sliding_attention" } else { "full_attention" }
+    };
+    for (key, value) in [
+        ("model_type", json!("gemma3_text")),
+        ("architectures", json!(["Gemma3ForCausalLM"])),
+        ("hidden_activation", settings["hidden_act"].clone()),
+        ("layer_types", (0..config.layers).map(layer_type).collect()),
+        // transformers needs a size even if no layer has the window.
+        (
+            "sliding_window",
+            json!(if config.window > 0 { config.window } else { config.context_length }),
+        ),
+        ("rope_local_base_freq", json!(config.windowed_rope.as_ref().map(|rope| rope.base))),
+        ("query_pre_attn_scalar", json!(config.score_scale.powi(-2).round() as u64)),
+        ("final_logit_softcapping", json!(config.logit_cap)),
+    ] {
+        settings[key] = value;
+    }
+    settings
+}
+
+fn scaling(scaling: &RopeScaling) -> Value {
+    match *scaling {
+        RopeScaling::None | RopeScaling::PerFrequency(_) => Value::Null,
+        RopeScaling::Linear(factor) => json!({"rope_type": "linear", "factor": factor}),
+        RopeScaling::Llama3 {
+            factor,
+            low_frequency_factor,
+            high_frequency_factor,
+            original_context_length,
+        } => json!({
+            "rope_type": "llama3", "factor": factor,
+            "low_freq_factor": low_frequency_factor, "high_freq_factor": high_frequency_factor,
+            "original_max_position_embeddings": original_context_length,
+        }),
+        RopeScaling::Yarn {
+            factor,
+            slow_turns,
+            fast_turns,
+            original_context_length,
+            has_whole_bounds,
+            attention_factor,
+        } => json!({
+            "rope_type": "yarn", "factor": factor, "beta_slow": slow_turns, "beta_fast": fast_turns,
+            "original_max_position_embeddings": original_context_length,
+            "truncate": has_whole_bounds, "attention_factor": attention_factor,
+        }),
+    }
 }

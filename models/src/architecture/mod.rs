@@ -5,6 +5,7 @@
 mod decoders;
 mod encoders;
 mod express;
+pub(crate) mod gguf;
 mod heads;
 mod keys;
 mod modules;

@@ -77,8 +77,9 @@ impl Checkpoint {
         settings.ok_or_else(|| {
             Error::input(format_args!(
                 "{} cannot be exported, because transformers would need it to be a GPT-2, \
-                 Llama, Mistral or Qwen2 (a pre-norm BERT and partial or interleaved rotary \
-                 embeddings are none of them)",
+                 Llama, Mistral, Qwen or Gemma 3 (a pre-norm BERT, partial or interleaved rotary \
+                 embeddings, a bias in the output layer and a rope_freqs.weight unlike Llama 3's \
+                 are none of them)",
                 self.source
             ))
         })
@@ -92,8 +93,15 @@ impl Checkpoint {
         Ok(files)
     }
 
+    pub(super) fn warn_of_decoding(&self) {
+        log::warn!(
+            "{} is quantised, so its weights are decoded, and are no nearer the original's for that",
+            self.source
+        );
+    }
+
     /// Its folder, and each file that has been read of it.
-    fn paths(&self) -> Vec<PathBuf> {
+    pub(super) fn paths(&self) -> Vec<PathBuf> {
         // A Megatron checkpoint's ranks are not found through its source.
         let pieces = self.recipes.values().flat_map(|recipe| &recipe.pieces);
         let weights: BTreeSet<_> = pieces.map(Stored::path).collect();
@@ -127,6 +135,9 @@ impl Exporter<'_> {
         companions.extend(adapter_files);
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
+        if checkpoint.is_quantized() {
+            checkpoint.warn_of_decoding();
+        }
         let folder = &destination.folder;
         for (name, json) in rewritten.into_iter().chain([(SETTINGS, Value::from(settings.values))])
         {

@@ -5,10 +5,11 @@
 
 mod destination;
 mod export;
+mod gguf;
 pub(crate) mod hugging_face;
 mod load;
+mod location;
 pub(crate) mod megatron;
-#[allow(dead_code)]
 pub(crate) mod mixture;
 mod recipe;
 mod text;
@@ -19,7 +20,9 @@ use std::path::Path;
 use tensorhal::DType;
 
 pub use export::Exporter;
+pub use gguf::GgufExporter;
 pub use load::Loader;
+pub(crate) use location::Location;
 
 use crate::config::{Parameter, QkvOrder};
 use crate::files::Settings;
@@ -27,7 +30,7 @@ use crate::source::Source;
 use crate::{Adapter, Config, Result, adapter};
 use recipe::Recipe;
 
-/// A Hugging Face or Megatron-LM checkpoint whose every tensor has been accounted for.
+/// A Hugging Face, GGUF or Megatron-LM checkpoint whose every tensor has been accounted for.
 /// Loading fails if a file of weights has been written into since it was opened.
 ///
 /// ```
@@ -53,13 +56,14 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Opens a folder, or else a model on the Hugging Face Hub such as `openai-community/gpt2`,
-    /// whose name may end in `@revision`.
+    /// Opens a folder or a GGUF file, or else a model on the Hugging Face Hub such as
+    /// `openai-community/gpt2`, `owner/name/file.gguf` or `owner/name:Q4_K_M`, whose name may end in
+    /// `@revision`. Any shard of a split GGUF model stands for all of it.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
-        let source = Source::open(name.as_ref())?;
-        match source.folder().filter(|folder| megatron::recognises(folder)) {
-            Some(folder) => megatron::open(folder),
-            None => hugging_face::open(source),
+        match Location::of(name.as_ref())? {
+            Location::HuggingFace(source) => hugging_face::open(source),
+            Location::Megatron(folder) => megatron::open(&folder),
+            Location::Gguf(model) => gguf::open(model),
         }
     }
 

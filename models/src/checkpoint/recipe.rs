@@ -10,8 +10,8 @@ pub(crate) struct Recipe {
     /// Joined along `axis`.
     pub(crate) pieces: Vec<Stored>,
     pub(super) axis: usize,
-    /// It is a gamma that was stored less one.
-    pub(super) is_zero_centred: bool,
+    /// Added to what is stored. Megatron may store a gamma less one, and GGUF has Gemma's with one more.
+    pub(super) offset: f64,
 }
 
 impl Recipe {
@@ -26,13 +26,13 @@ impl Recipe {
     }
 
     pub(super) fn assemble(&self, context: &Context, dtype: DType) -> Result<Tensor> {
-        let dtype = if self.is_zero_centred { DType::F32 } else { dtype };
+        let dtype = if self.offset == 0.0 { dtype } else { DType::F32 };
         let (tensor, mut start) = (context.zeros(&self.shape(), dtype)?, 0);
         for piece in &self.pieces {
             let end = start + piece.shape()[self.axis];
             piece.assign(context, &tensor.slice(self.axis as isize, start..end)?)?;
             start = end;
         }
-        Ok(if self.is_zero_centred { context.add_scalar(&tensor, 1.0)? } else { tensor })
+        Ok(if self.offset == 0.0 { tensor } else { context.add_scalar(&tensor, self.offset)? })
     }
 }

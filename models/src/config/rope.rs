@@ -38,6 +38,8 @@ pub enum RopeScaling {
         /// Multiplies the cosines and sines.
         attention_factor: f64,
     },
+    /// Each is divided by its own number, the fastest first, as a GGUF file may state.
+    PerFrequency(Vec<f64>),
 }
 
 /// A rotary position embedding, as [`Context::rope`](tensorhal::Context::rope) applies it.
@@ -71,6 +73,11 @@ impl Rope {
         let numbers = match self.scaling {
             RopeScaling::None => vec![base],
             RopeScaling::Linear(factor) => vec![base, factor],
+            RopeScaling::PerFrequency(ref divisors) => {
+                let (expected, actual) = (size / 2, divisors.len());
+                require!(actual == expected, "expected {expected} rotary divisors, got {actual}");
+                [&[base], &divisors[..]].concat()
+            }
             RopeScaling::Llama3 { factor, low_frequency_factor, high_frequency_factor, .. } => {
                 vec![base, factor, low_frequency_factor, high_frequency_factor]
             }

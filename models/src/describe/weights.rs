@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::checkpoint::{hugging_face, megatron};
-use crate::files::{Stored, StoredTensors, no_such_tensor};
-use crate::source::Source;
+use crate::checkpoint::{Location, hugging_face, megatron};
+use crate::files::{Stored, StoredTensors, gguf, no_such_tensor};
 use crate::text::transformer_source;
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
@@ -39,17 +38,24 @@ impl Weights {
         let is_named_as_file = name.extension().is_some_and(|ending| {
             ["safetensors", "bin", "pt", "pth"].iter().any(|known| ending == *known)
         });
-        if !name.is_dir() && (name.exists() || is_named_as_file) {
+        let is_gguf = gguf::has_its_ending(name) || gguf::is_at(name);
+        if !name.is_dir() && !is_gguf && (name.exists() || is_named_as_file) {
             return Ok(Self::whole(TensorFile::open(name)?.0));
         }
-        let source = Source::open(name)?;
-        if let Some(folder) = source.folder().filter(|folder| megatron::recognises(folder)) {
-            let recipes = megatron::open(folder)?.recipes.into_iter();
-            let joined = recipes.map(|((part, kind), recipe)| {
-                (format!("{part}.{kind}"), Joined { shape: recipe.shape(), pieces: recipe.pieces })
-            });
-            return Ok(Self(joined.collect()));
-        }
+        let source = match Location::of(name)? {
+            Location::HuggingFace(source) => source,
+            Location::Gguf(model) => return Ok(Self::whole(model.tensors)),
+            Location::Megatron(folder) => {
+                let recipes = megatron::open(&folder)?.recipes.into_iter();
+                let joined = recipes.map(|((part, kind), recipe)| {
+                    (
+                        format!("{part}.{kind}"),
+                        Joined { shape: recipe.shape(), pieces: recipe.pieces },
+                    )
+                });
+                return Ok(Self(joined.collect()));
+            }
+        };
         let mut tensors = StoredTensors::new();
         let is_adapter = source.find(adapter::CONFIG)?.is_some();
         if is_adapter {

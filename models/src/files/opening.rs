@@ -10,7 +10,7 @@ use crate::error::InFile;
 use crate::{Error, Result};
 
 const OPENING_BYTES: u64 = 1024;
-const GGML_MAGICS: [&[u8]; 4] = [b"lmgg", b"fmgg", b"tjgg", b"algg"];
+pub(super) const GGML_MAGICS: [&[u8]; 4] = [b"lmgg", b"fmgg", b"tjgg", b"algg"];
 
 /// A file of tensors and its opening. Refuses, by name, what is commonly found in its place.
 pub(super) fn open(path: &Path) -> Result<(Arc<InputFile>, Vec<u8>)> {

@@ -18,7 +18,7 @@ use crate::{Result, progress};
 const LENGTH_BYTES: usize = 8;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
-const OTHER_KIND: &str = "expected a safetensors or PyTorch file, got another kind of file";
+const OTHER_KIND: &str = "expected a safetensors, GGUF or PyTorch file, got another kind of file";
 const NATIVE: [(Dtype, DType); 6] = [
     (Dtype::F32, DType::F32),
     (Dtype::F16, DType::F16),

@@ -1,5 +1,6 @@
-//! Where the files of a model or an adapter come from: a folder, or the Hub.
+//! Where the files of a model or an adapter come from: a folder, the Hub, or a GGUF file.
 
+mod gguf;
 mod hub;
 
 use std::collections::BTreeSet;
@@ -8,6 +9,8 @@ use std::path::{self, Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tensorhal_files::note_input;
+
+pub(crate) use gguf::GgufModel;
 
 use crate::error::InFile;
 use crate::files::Settings;
@@ -37,28 +40,29 @@ enum Place {
 
 impl Source {
     pub(crate) fn open(name: &Path) -> Result<Self> {
-        let place = if name.is_dir() {
-            Place::Folder(name.to_owned())
+        if name.is_dir() {
+            Ok(Self::new(Place::Folder(name.to_owned()), &[name.to_owned()]))
         } else if name.exists() {
-            return Err(Error::in_file(name, "expected a model's folder, got a file"));
+            Err(Error::in_file(name, "expected a model's folder, got a file"))
         } else {
-            let repository = name.to_str().and_then(Repository::new);
-            Place::Hub(Arc::new(repository.ok_or("there is no such folder").in_file(name)?))
-        };
-        let source = Self { place, subfolder: String::new(), found: Arc::default() };
-        source.found().extend(source.folder().and_then(|folder| path::absolute(folder).ok()));
-        Ok(source)
+            name.to_str().and_then(Self::on_hub).ok_or("there is no such folder").in_file(name)
+        }
+    }
+
+    fn on_hub(name: &str) -> Option<Self> {
+        Some(Self::new(Place::Hub(Arc::new(Repository::new(name)?)), &[]))
     }
 
     /// `paths` are those of its shards.
-    #[allow(dead_code)]
     pub(crate) fn of_gguf(name: String, metadata: Metadata, paths: Vec<PathBuf>) -> Self {
-        let place = Place::Gguf { name, metadata: Arc::new(metadata) };
+        Self::new(Place::Gguf { name, metadata: Arc::new(metadata) }, &paths)
+    }
+
+    fn new(place: Place, paths: &[PathBuf]) -> Self {
         let found = paths.iter().filter_map(|path| path::absolute(path).ok()).collect();
         Self { place, subfolder: String::new(), found: Arc::new(Mutex::new(found)) }
     }
 
-    #[allow(dead_code)]
     pub(crate) fn gguf(&self) -> Option<&Metadata> {
         if let Place::Gguf { metadata, .. } = &self.place { Some(metadata) } else { None }
     }
@@ -87,6 +91,16 @@ impl Source {
 
     fn found(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
         self.found.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Those at the top of a folder, or all of a repository's, as far as they can be told. The Hub
+    /// is asked for its commit by way of the `likely` file.
+    fn file_names(&self, likely: &str) -> Result<BTreeSet<String>> {
+        match &self.place {
+            Place::Folder(folder) => Ok(names_in(folder)),
+            Place::Hub(repository) => repository.file_names(likely),
+            Place::Gguf { .. } => Ok(BTreeSet::new()),
+        }
     }
 
     /// The file at `name` within the checkpoint, if there is one.
@@ -152,6 +166,12 @@ impl Source {
     pub(crate) fn settings(&self, name: &str) -> Result<Option<Settings>> {
         self.find(name)?.map(|path| Settings::read(&path)).transpose()
     }
+}
+
+fn names_in(folder: &Path) -> BTreeSet<String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let files = entries.filter(|entry| !entry.path().is_dir());
+    files.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
 impl fmt::Display for Source {

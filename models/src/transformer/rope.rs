@@ -20,12 +20,13 @@ pub(super) struct Angles {
 
 impl Rope {
     /// In `f32`, like the angles, because models were trained with that rounding.
-    fn frequencies(&self) -> impl Iterator<Item = f32> {
+    pub(crate) fn frequencies(&self) -> impl Iterator<Item = f32> {
         (0..self.size).step_by(2).map(move |at| {
             let frequency = 1.0 / (self.base as f32).powf(at as f32 / self.size as f32);
             match self.scaling {
                 RopeScaling::None => frequency,
                 RopeScaling::Linear(factor) => frequency / factor as f32,
+                RopeScaling::PerFrequency(ref divisors) => frequency / divisors[at / 2] as f32,
                 RopeScaling::Llama3 {
                     factor,
                     low_frequency_factor,

@@ -72,6 +72,12 @@ fn a_safetensors_header() {
 }
 
 #[test]
+fn a_gguf_header() {
+    fuzz("gguf-qwen2", "tiny-Q5_1.gguf", 2300);
+    fuzz("gguf-split", "tiny-BF16-00001-of-00003.gguf", 1200);
+}
+
+#[test]
 fn a_configuration() {
     fuzz("qwen2", "config.json", usize::MAX);
     fuzz("llama3", "config.json", usize::MAX);

@@ -151,7 +151,7 @@ fn what_is_found_in_place_of_weights_is_named() {
             (&b""[..], "empty"),
             (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS"),
             (b"<!DOCTYPE html><html>", "web page"),
-            (b"GGUF\x03\0\0\0 and so on", "another kind of file"),
+            (b"ONNX\x03\0\0\0 and so on", "another kind of file"),
         ] {
             assert_refused(
                 Altered::of(name).with_bytes(file, |bytes| *bytes = contents.to_vec()).open(),

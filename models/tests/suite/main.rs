@@ -12,6 +12,8 @@ mod export;
 mod files;
 mod fuzz;
 mod generation;
+mod gguf;
+mod gguf_export;
 mod hugging_face;
 mod megatron;
 mod outputs;

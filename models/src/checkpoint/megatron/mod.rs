@@ -161,5 +161,5 @@ fn merge(
         }
     };
     let is_zero_centred = part.is_norm() && kind == Kind::Weight && args::is_zero_centred(args);
-    Ok(Recipe { pieces, axis: axis.unwrap_or(0), is_zero_centred })
+    Ok(Recipe { pieces, axis: axis.unwrap_or(0), offset: f64::from(is_zero_centred) })
 }

@@ -1,7 +1,5 @@
 //! The GGUF container: metadata, a table of tensors, and then their bytes.
 
-#![allow(dead_code, unused_imports)]
-
 mod header;
 mod metadata;
 mod table;
@@ -10,12 +8,15 @@ mod tests;
 mod value;
 mod write;
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use tensorhal_files::InputFile;
 
 pub(crate) use metadata::Metadata;
+pub(crate) use value::{Readable, Writable};
 pub(crate) use write::{Planned, write};
 
 use super::{StoredTensors, opening};
@@ -36,6 +37,18 @@ pub(crate) struct GgufFile {
 
 pub(super) fn recognises(opening: &[u8]) -> bool {
     opening.starts_with(MAGIC)
+}
+
+pub(crate) fn has_its_ending(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"))
+}
+
+/// Whether a file starts as GGUF or one of its forerunners does. It does not become an input.
+pub(crate) fn is_at(path: &Path) -> bool {
+    let mut magic = [0; MAGIC.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && (recognises(&magic) || opening::GGML_MAGICS.contains(&&magic[..]))
 }
 
 impl GgufFile {

@@ -25,7 +25,7 @@ pub(crate) fn write<Key>(
     file: &mut impl Write,
     metadata: &Metadata,
     tensors: &[Planned<Key>],
-    fetch: impl Fn(&Planned<Key>) -> Result<Vec<u8>>,
+    mut fetch: impl FnMut(&Planned<Key>) -> Result<Vec<u8>>,
 ) -> Result<()> {
     assert!(!metadata.has(ALIGNMENT), "files are written with the usual alignment");
     let mut header = MAGIC.to_vec();

@@ -9,7 +9,8 @@ use super::failure::Failure;
 use super::is_plain;
 use super::response::Remote;
 use super::verify::verify;
-use crate::files::Settings;
+use crate::files::{Settings, gguf};
+use crate::source::gguf::shard_names;
 
 #[derive(Debug)]
 pub(super) struct Cache {
@@ -35,6 +36,14 @@ impl Cache {
         let files = entries.map(|entry| entry.path()).filter(|path| path.exists());
         let (indexes, others): (Vec<_>, Vec<_>) =
             files.partition(|path| path.to_string_lossy().ends_with(".index.json"));
+        let is_whole_gguf = |path: &PathBuf| {
+            let shards = path.file_name().and_then(|name| shard_names(name.to_str()?));
+            gguf::has_its_ending(path)
+                && shards.iter().flatten().all(|shard| snapshot.join(shard).exists())
+        };
+        if others.iter().any(is_whole_gguf) {
+            return true;
+        }
         if indexes.is_empty() {
             let mut endings = others.iter().filter_map(|path| path.extension());
             return endings.any(|ending| ending == "safetensors" || ending == "bin");

@@ -44,7 +44,7 @@ pub(crate) struct Repository {
 }
 
 /// Safe as a part of a path and of an address.
-fn is_plain(part: &str) -> bool {
+pub(super) fn is_plain(part: &str) -> bool {
     !part.is_empty()
         && !part.starts_with(['.', '-'])
         && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

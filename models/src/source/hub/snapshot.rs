@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Repository;
 use super::failure::Failure;
 use super::retry::Patience;
+use crate::source::names_in;
 use crate::{Error, Result};
 
 /// Every model or adapter has one of these.
@@ -40,6 +41,12 @@ impl Repository {
         });
         let had_weights = self.cache.has_weights(&commit);
         Ok(self.snapshot.get_or_init(|| Snapshot { commit, listing, had_weights }))
+    }
+
+    /// Without a listing, those that are in the cache.
+    pub(in crate::source) fn file_names(&self, likely: &str) -> Result<BTreeSet<String>> {
+        let Snapshot { listing, commit, .. } = self.snapshot(likely)?;
+        Ok(listing.clone().unwrap_or_else(|| names_in(&self.cache.snapshot(commit))))
     }
 
     /// Asks which commit the revision is at. Without an answer, the cache's last one serves.

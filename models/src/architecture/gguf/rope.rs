@@ -1,0 +1,77 @@
+//! The rotary embedding in a GGUF file. Llama 3's scaling has no keys: what it divides each
+//! frequency by is a tensor.
+
+use super::keys::Keys;
+use crate::files::Stored;
+use crate::{Config, Result, Rope, RopeScaling};
+
+pub(crate) const DIVISORS: &str = "rope_freqs.weight";
+
+pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored>) -> Result<Rope> {
+    keys.insist_on("rope.dimension_count", config.head_size)?;
+    let plain = Rope::new(keys.get_or("rope.freq_base", 1e4)?, config.head_size);
+    let older_factor = keys.nonzero("rope.scale_linear")?;
+    let factor = keys.nonzero("rope.scaling.factor")?.or(older_factor).unwrap_or(1.0);
+    let original_context_length = keys.optional("rope.scaling.original_context_length")?;
+    let scaling = match keys.get_or("rope.scaling.type", "linear")? {
+        "linear" if factor != 1.0 => RopeScaling::Linear(factor),
+        "linear" | "none" => RopeScaling::None,
+        "yarn" => {
+            let stated = original_context_length.filter(|&length| length > 0);
+            yarn(keys, factor, stated.unwrap_or(config.context_length))?
+        }
+        _ => return Err(keys.unsupported("rope.scaling.type")),
+    };
+    if !matches!(scaling, RopeScaling::Yarn { .. }) {
+        keys.insist_on("rope.scaling.attn_factor", 1.0f64)?;
+    }
+    let Some(stored) = divisors else { return Ok(Rope { scaling, ..plain }) };
+    if scaling != RopeScaling::None {
+        let problem = format!("{DIVISORS} is not supported together with another rotary scaling");
+        return Err(keys.metadata.error(problem));
+    }
+    stored.check_holds_floats(&[config.head_size / 2])?;
+    let mut divisors = Vec::new();
+    stored.for_each_value(|divisor| divisors.push(divisor))?;
+    Ok(as_llama3(&plain, &divisors)
+        .unwrap_or(Rope { scaling: RopeScaling::PerFrequency(divisors), ..plain }))
+}
+
+/// The converter writes the `yarn_` keys of a model that has such settings, so they are used,
+/// though llama.cpp passes over them in these architectures.
+fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Result<RopeScaling> {
+    keys.insist_on("rope.scaling.yarn_ext_factor", 1.0f64)?;
+    let amplitude = keys.get_or("rope.scaling.yarn_attn_factor", yarn_amplitude(factor))?;
+    Ok(RopeScaling::Yarn {
+        factor,
+        slow_turns: keys.nonzero("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0),
+        fast_turns: keys.nonzero("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0),
+        original_context_length,
+        has_whole_bounds: keys.get_or("rope.scaling.yarn_truncate", true)?,
+        attention_factor: amplitude * keys.get_or("rope.scaling.attn_factor", 1.0)?,
+    })
+}
+
+pub(super) fn yarn_amplitude(factor: f64) -> f64 {
+    1.0 + 0.1 * factor.max(1.0).ln()
+}
+
+/// What `rope`'s scaling divides each frequency by.
+pub(super) fn divisors(rope: &Rope) -> Vec<f32> {
+    let plain = Rope::new(rope.base, rope.size);
+    plain.frequencies().zip(rope.frequencies()).map(|(plain, scaled)| plain / scaled).collect()
+}
+
+/// The published Llamas differ only in their factor. Knowing it lets them be exported to
+/// transformers, which has no way to state divisors.
+fn as_llama3(plain: &Rope, stored: &[f64]) -> Option<Rope> {
+    let scaling = RopeScaling::Llama3 {
+        factor: *stored.last()?,
+        low_frequency_factor: 1.0,
+        high_frequency_factor: 4.0,
+        original_context_length: 8192,
+    };
+    let rope = Rope { scaling, ..plain.clone() };
+    let is_near = |(own, stored): (f32, &f64)| (f64::from(own) / stored - 1.0).abs() < 1e-5;
+    divisors(&rope).into_iter().zip(stored).all(is_near).then_some(rope)
+}

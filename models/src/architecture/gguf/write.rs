@@ -1,0 +1,173 @@
+//! The keys from which llama.cpp computes the same model, if it has any.
+
+use tensorhal::Activation;
+
+use super::rope::{divisors, yarn_amplitude};
+use super::{
+    ARCHITECTURE, Architecture, USUAL_WINDOW_PERIOD, gemma_score_scale, windowed_by_period,
+};
+use crate::files::gguf::{Metadata, Writable};
+use crate::{Config, Norm, Rope, RopeScaling};
+
+pub(crate) struct Described {
+    pub(crate) architecture: Architecture,
+    /// Of the rotary embedding's frequencies, for a tensor of their own.
+    pub(crate) divisors: Option<Vec<f32>>,
+    /// It is cut to a sliding window that the architecture lacks, within which answers are the same.
+    pub(crate) context_length: usize,
+}
+
+/// Sets the architecture's keys in `metadata`, or tells what llama.cpp has no way to be told.
+pub(crate) fn describe(config: &Config, metadata: &mut Metadata) -> Result<Described, String> {
+    let architecture = nearest(config);
+    if let Some(lack) = lack(architecture, config) {
+        return Err(format!("llama.cpp's {} has no {lack}", architecture.name()));
+    }
+    let context_length = match config.window {
+        window if window == 0 || architecture == Architecture::Gemma3 => config.context_length,
+        window => window.min(config.context_length),
+    };
+    metadata.set(ARCHITECTURE, architecture.name());
+    let keys = &mut Keys { metadata, architecture };
+    for (name, size) in [
+        ("vocab_size", config.vocab_size),
+        ("block_count", config.layers),
+        ("context_length", context_length),
+        ("embedding_length", config.hidden_size),
+        ("feed_forward_length", config.mlp_size),
+        ("attention.head_count", config.heads),
+        ("attention.head_count_kv", config.key_heads),
+        ("attention.key_length", config.head_size),
+        ("attention.value_length", config.head_size),
+    ] {
+        keys.set(name, size as u32);
+    }
+    let is_rms = config.norm == Norm::Rms;
+    let eps_key = if is_rms { "layer_norm_rms_epsilon" } else { "layer_norm_epsilon" };
+    keys.set(&format!("attention.{eps_key}"), config.eps as f32);
+    if architecture == Architecture::Gemma3 {
+        keys.set_gemma(config);
+    }
+    let divisors = config.rope.as_ref().and_then(|rope| keys.set_rope(rope));
+    Ok(Described { architecture, divisors, context_length })
+}
+
+fn nearest(config: &Config) -> Architecture {
+    let has_qwen2_biases = config.has_qkv_bias && !config.has_projection_bias;
+    match &config.rope {
+        None => Architecture::Gpt2,
+        Some(_) if config.has_output_norms => Architecture::Gemma3,
+        Some(_) if config.has_qk_norms => Architecture::Qwen3,
+        // Llama takes any biases and any size of head, so it is what is left.
+        Some(rope)
+            if has_qwen2_biases
+                && !config.has_mlp_bias
+                && !needs_divisors(rope)
+                && config.heads * config.head_size == config.hidden_size =>
+        {
+            Architecture::Qwen2
+        }
+        Some(_) => Architecture::Llama,
+    }
+}
+
+fn needs_divisors(rope: &Rope) -> bool {
+    matches!(rope.scaling, RopeScaling::Llama3 { .. } | RopeScaling::PerFrequency(_))
+}
+
+/// The first thing that `config` has and `architecture` does not. Each setting that a checkpoint
+/// can change is either tested here or written.
+fn lack(architecture: Architecture, config: &Config) -> Option<&'static str> {
+    use Architecture::*;
+    let [is_gpt2, is_llama, is_gemma] = [Gpt2, Llama, Gemma3].map(|it| it == architecture);
+    let activation = if is_gpt2 || is_gemma { Activation::GeluTanh } else { Activation::Silu };
+    let has_biases = [config.has_qkv_bias, config.has_projection_bias, config.has_mlp_bias];
+    let is_scaled_alike = if is_gemma {
+        (config.score_scale / gemma_score_scale(config) - 1.0).abs() < 1e-6
+    } else {
+        config.scales_by_head_size && config.score_scale == 1.0
+    };
+    let ropes = || config.rope.iter().chain(&config.windowed_rope);
+    let scaling = config.rope.as_ref().map(|rope| &rope.scaling);
+    let has_own_blend = matches!(
+        scaling,
+        Some(&RopeScaling::Yarn { slow_turns, fast_turns, has_whole_bounds, .. })
+            if (slow_turns, fast_turns, has_whole_bounds) != (1.0, 32.0, true)
+    );
+    let is_stretched = matches!(scaling, Some(RopeScaling::Yarn { .. }));
+    let lacks = [
+        (!config.is_causal, "encoder"),
+        (config.task_head.is_some(), "head to classify with"),
+        (!config.has_output_layer, "model without an output layer"),
+        (config.layers == 0, "model without layers"),
+        (!config.is_pre_norm, "norms after the residual adds"),
+        ((config.norm == Norm::Layer) != is_gpt2, "such kind of norm"),
+        (config.activation != activation || config.is_gated == is_gpt2, "such activation"),
+        (is_gpt2 && has_biases.contains(&false), "layers without biases"),
+        (!is_gpt2 && !is_llama && config.has_projection_bias, "bias in the attention's output"),
+        (!is_gpt2 && !is_llama && config.has_mlp_bias, "biases in the MLP"),
+        (!is_gpt2 && architecture != Qwen2 && config.has_output_bias, "bias in the output layer"),
+        (is_gpt2 && config.heads * config.head_size != config.hidden_size, "such size of head"),
+        (!is_scaled_alike || config.scales_by_layer, "such scale of the attention's scores"),
+        (
+            ropes().any(|rope| rope.is_interleaved || rope.size != config.head_size),
+            "partial or interleaved rotary embedding",
+        ),
+        (!is_llama && ropes().any(needs_divisors), "rotary scaling of Llama 3's kind"),
+        (has_own_blend, "YaRN with its own beta_fast, beta_slow or truncate"),
+        (
+            config.windowed_rope.as_ref().is_some_and(|rope| rope.scaling != RopeScaling::None),
+            "rotary scaling in the windowed layers",
+        ),
+        // The context that YaRN reaches cannot be cut to the window.
+        (!is_gemma && config.window > 0 && is_stretched, "sliding window"),
+    ];
+    lacks.into_iter().find_map(|(is_lacking, what)| is_lacking.then_some(what))
+}
+
+struct Keys<'a> {
+    metadata: &'a mut Metadata,
+    architecture: Architecture,
+}
+
+impl Keys<'_> {
+    fn set(&mut self, name: &str, value: impl Writable) {
+        self.metadata.set(&format!("{}.{name}", self.architecture.name()), value);
+    }
+
+    fn set_gemma(&mut self, config: &Config) {
+        self.set("attention.sliding_window", config.window as u32);
+        if config.windowed_layers != windowed_by_period(config.layers, USUAL_WINDOW_PERIOD) {
+            let flags = (0..config.layers).map(|layer| config.windowed_layers.contains(&layer));
+            self.metadata.set_list("gemma3.attention.sliding_window_pattern", flags);
+        }
+        if let Some(rope) = &config.windowed_rope {
+            self.set("rope.freq_base_swa", rope.base as f32);
+        }
+        if let Some(cap) = config.logit_cap {
+            self.set("final_logit_softcapping", cap as f32);
+        }
+    }
+
+    /// Gives the divisors, if no keys can state the scaling.
+    fn set_rope(&mut self, rope: &Rope) -> Option<Vec<f32>> {
+        self.set("rope.dimension_count", rope.size as u32);
+        self.set("rope.freq_base", rope.base as f32);
+        let (name, factor) = match rope.scaling {
+            RopeScaling::None => return None,
+            RopeScaling::Llama3 { .. } | RopeScaling::PerFrequency(_) => {
+                return Some(divisors(rope));
+            }
+            RopeScaling::Linear(factor) => ("linear", factor),
+            RopeScaling::Yarn { factor, original_context_length, attention_factor, .. } => {
+                self.set("rope.scaling.original_context_length", original_context_length as u32);
+                let beyond_usual = attention_factor / yarn_amplitude(factor);
+                self.set("rope.scaling.attn_factor", beyond_usual as f32);
+                ("yarn", factor)
+            }
+        };
+        self.set("rope.scaling.type", name);
+        self.set("rope.scaling.factor", factor as f32);
+        None
+    }
+}
