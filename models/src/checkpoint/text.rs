@@ -3,8 +3,10 @@
 use serde_json::Value;
 
 use super::Checkpoint;
+use crate::files::Settings;
+use crate::files::gguf::Metadata;
 use crate::source::Source;
-use crate::text::{TokenizerFiles, lists_modules};
+use crate::text::{TokenizerFiles, generation_settings, lists_modules};
 use crate::{Adapter, Classifier, Embedder, GenerationOptions, Result, Tokenizer};
 
 const END: &str = "eos_token_id";
@@ -61,6 +63,21 @@ impl Checkpoint {
     /// penalties, and the top-k, top-p and min-p that count once a temperature is set. Any other
     /// setting that would change tokens is warned of, here or when it first matters.
     pub fn generation_options(&self) -> Result<GenerationOptions> {
+        let settings = self.generation_settings()?;
+        Ok(settings.as_ref().map(GenerationOptions::read).transpose()?.unwrap_or_default())
+    }
+
+    /// Sets all that a GGUF export says of text: the tokenizer, the templates and how to generate.
+    pub(super) fn describe_text(&self, metadata: &mut Metadata) -> Result<()> {
+        let generation =
+            if self.source.gguf().is_some() { None } else { self.generation_settings()? };
+        self.tokenizer_files().describe(self.config.vocab_size, generation.as_ref(), metadata)
+    }
+
+    fn generation_settings(&self) -> Result<Option<Settings>> {
+        if let Some(metadata) = self.source.gguf() {
+            return generation_settings(metadata).map(Some);
+        }
         // As in transformers, `config.json` counts only when there is no other file.
         let own = self.source.settings("generation_config.json")?;
         if let (Some(own), Some(config)) = (&own, &self.settings)
@@ -71,7 +88,6 @@ impl Checkpoint {
                 format!("it has no {END}, and as in transformers that of config.json is left out");
             log::warn!("{}", own.error(problem));
         }
-        let settings = own.as_ref().or(self.settings.as_ref());
-        Ok(settings.map(GenerationOptions::read).transpose()?.unwrap_or_default())
+        Ok(own.or_else(|| self.settings.clone()))
     }
 }

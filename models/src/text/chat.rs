@@ -43,8 +43,10 @@ struct Named {
 }
 
 impl Template {
+    /// `settings` reads those of the tokenizer in `source`.
     pub(super) fn find(
         source: &Source,
+        settings: impl FnOnce() -> Result<Option<Settings>>,
         special_tokens: BTreeMap<String, Value>,
     ) -> Result<Option<Self>> {
         let mut default = Named::in_file(source, "additional_chat_templates/default.jinja")?;
@@ -55,7 +57,7 @@ impl Template {
         // Any template in a file of its own hides all of those in the settings.
         if default.is_none()
             && tool_use.is_none()
-            && let Some(settings) = source.settings("tokenizer_config.json")?
+            && let Some(settings) = settings()?
         {
             default = Named::in_settings(&settings, "default");
             tool_use = Named::in_settings(&settings, "tool_use");
@@ -67,6 +69,10 @@ impl Template {
 
     pub(super) fn default_text(&self) -> Option<&str> {
         self.default.as_ref().map(|named| named.text.as_str())
+    }
+
+    pub(super) fn tool_use_text(&self) -> Option<&str> {
+        self.tool_use.as_ref().map(|named| named.text.as_str())
     }
 
     pub(super) fn render(

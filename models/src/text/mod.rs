@@ -21,5 +21,5 @@ pub(crate) use embed::{lists_modules, transformer_source};
 pub use generator::{Generated, Stop, TextGenerator};
 pub use message::{Conversation, Message};
 pub use question::{Question, Verdict};
-pub(crate) use tokenizer::TokenizerFiles;
 pub use tokenizer::{TextStream, Tokenizer};
+pub(crate) use tokenizer::{TokenizerFiles, generation_settings};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use tempfile::TempDir;
 use tensorhal::{DType, Precision, Quantization};
-use tensorhal_models::{Adapter, Checkpoint, Result};
+use tensorhal_models::{Adapter, Checkpoint, Error, Message, Result, TextGenerator};
 
 use crate::gguf::FILES;
 use crate::support::*;
@@ -57,6 +57,28 @@ fn shards_and_megatron_ranks_become_one_file_with_the_same_answers() {
         export(&fixture(name), &path, None).unwrap();
         assert!(error_of(&path, name) < TOLERANCE, "{name}");
     }
+}
+
+#[test]
+fn an_export_chats_as_its_checkpoint_does() {
+    let (_folder, path) = place();
+    export(&fixture("chat"), &path, None).unwrap();
+    let [original, exported] = [fixture("chat"), path].map(|path| {
+        let checkpoint = Checkpoint::open(&path).unwrap();
+        let (model, tokenizer) = (load(&path, &CPU), checkpoint.tokenizer().unwrap());
+        let options = checkpoint.generation_options().unwrap();
+        let prompt = tokenizer.encode_chat(&[Message::new("user", "Hello")]).unwrap();
+        let mut generator = TextGenerator::new(&CPU, &model, &tokenizer);
+        let reply = generator.reply(&prompt, &options, |_| Ok::<_, Error>(())).unwrap();
+        (
+            tokenizer.encode("Hello, 世界").unwrap(),
+            options.end_tokens,
+            prompt,
+            reply.text,
+            reply.stop,
+        )
+    });
+    assert_eq!(exported, original);
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl<'a> GgufExporter<'a> {
             return Err(refusal("it is an encoder or an embedder, not a decoder".to_owned()));
         }
         let described = describe(config, metadata).map_err(refusal)?;
-        metadata.set("tokenizer.ggml.model", "none");
+        checkpoint.describe_text(metadata)?;
         metadata.set("general.type", "model");
         metadata.set("general.file_type", file_type(dtype, self.scheme));
         metadata.set("general.quantization_version", QUANTIZATION_VERSION);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::Map;
 
+use super::gguf;
 use crate::Result;
 use crate::error::InFile;
 use crate::files::Settings;
@@ -14,7 +15,7 @@ use crate::text::Companions;
 pub(super) const DESCRIPTION: &str = "tokenizer.json";
 pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
-const SETTINGS: &str = "tokenizer_config.json";
+pub(super) const SETTINGS: &str = "tokenizer_config.json";
 /// The templates that transformers chooses among by itself.
 const TEMPLATES: [&str; 3] = [
     "chat_template.jinja",
@@ -74,7 +75,7 @@ impl<'a> TokenizerFiles<'a> {
 
     /// Adds the files that give an export this tokenizer and its chat template.
     pub(crate) fn add_to(self, files: &mut Companions) -> Result<()> {
-        if self.adapter.is_none() {
+        if self.adapter.is_none() && self.model.gguf().is_none() {
             copy_tokenizer(self.model, files)?;
             return copy_templates(self.model, files);
         }
@@ -90,6 +91,14 @@ impl<'a> TokenizerFiles<'a> {
             Some(template) => settings.insert("chat_template".to_owned(), template.clone()),
             None => settings.shift_remove("chat_template"),
         };
+        if let Some(metadata) = self.model.gguf() {
+            let generation = gguf::generation_settings(metadata)?.values;
+            files.rewritten.insert("generation_config.json", generation.into());
+        }
+        if let Some(description) = folder.source.gguf().and_then(|own| self.description_of(own)) {
+            files.rewritten.insert(DESCRIPTION, description);
+            settings.insert("tokenizer_class".to_owned(), "TokenizersBackend".into());
+        }
         let copied = files.copied.get(SETTINGS).map(|path| Settings::read(path)).transpose()?;
         if settings != copied.map(|copied| copied.values).unwrap_or_default() {
             files.copied.remove(SETTINGS);
@@ -137,13 +146,32 @@ fn copy_templates(source: &Source, files: &mut Companions) -> Result<()> {
 impl<'a> Folder<'a> {
     fn of(source: &'a Source) -> Result<Self> {
         let path = PathBuf::from(format!("{source}/{SETTINGS}"));
-        let settings = source.settings(SETTINGS)?.unwrap_or(Settings { path, values: Map::new() });
+        let settings = match source.gguf() {
+            Some(metadata) => gguf::tokenizer_settings(metadata)?,
+            None => source.settings(SETTINGS)?.unwrap_or(Settings { path, values: Map::new() }),
+        };
         Ok(Self { source, above: None, settings })
     }
 
     pub(super) fn find(&self, name: &str) -> Result<Option<PathBuf>> {
         let above = self.above.map(|above| above.find(name)).transpose()?.flatten();
         if above.is_some() { Ok(above) } else { self.source.find(name) }
+    }
+
+    /// Whether it has files that give a tokenizer, or that change a GGUF file's.
+    pub(super) fn has_own_files(&self) -> Result<bool> {
+        let description = self.description_name()?;
+        let names = match self.source.gguf() {
+            Some(metadata) if !gguf::has_tokenizer(metadata)? => Vec::new(),
+            Some(_) => vec![SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS],
+            None => [&[&description, "vocab.txt", "vocab.json"][..], &FOREIGN].concat(),
+        };
+        for name in names {
+            if self.find(name)?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A copy of the model's vocabulary with no settings is no tokenizer of its own.

@@ -6,6 +6,7 @@ use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
 
 use super::class::Class;
 use super::failed;
+use super::model::Pipeline;
 use super::special::SpecialTokens;
 use crate::Result;
 use crate::files::Settings;
@@ -18,7 +19,7 @@ pub(super) fn build(
     class: Class,
     settings: &Settings,
     special: &SpecialTokens,
-    tokenizer: &tokenizers::Tokenizer,
+    tokenizer: &Pipeline,
     described: Option<PostProcessorWrapper>,
 ) -> Result<PostProcessorWrapper> {
     let find = |name: &str| {

@@ -5,6 +5,8 @@ mod class;
 mod cut;
 mod files;
 mod frame;
+mod gguf;
+mod model;
 mod open;
 mod pieces;
 mod special;
@@ -14,15 +16,22 @@ mod stream;
 mod tests;
 mod vocabulary;
 
-use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Token};
+use std::collections::BTreeMap;
+
+use tokenizers::{Decoder, Encoding, PostProcessor, PostProcessorWrapper, Token};
 
 pub(crate) use cut::{Encoded, Side};
 pub(crate) use files::TokenizerFiles;
+pub(crate) use gguf::generation_settings;
 pub use stream::TextStream;
 
 use super::chat::{Ending, Template};
 use super::message::{Conversation, Extras, Message};
 use crate::{Error, Result};
+use model::{Model, Pipeline};
+
+/// Stands for a text among the tokens that go around it.
+const TEXT: u32 = u32::MAX;
 
 /// Turns text into tokens and back as transformers' `AutoTokenizer` does, from
 /// [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever its
@@ -36,12 +45,14 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Tokenizer {
     /// All but the post-processor, which would otherwise run on each piece of a text.
-    inner: tokenizers::Tokenizer,
+    inner: Pipeline,
     frame: PostProcessorWrapper,
     max_length: Option<usize>,
     context_length: Option<usize>,
     /// Transformers' `all_special_ids`, which leaves out added tokens that no setting names.
     special_ids: Vec<u32>,
+    /// By names such as `bos_token`.
+    named_ids: BTreeMap<String, u32>,
     truncation_side: Side,
     gives_type_ids: bool,
     cleans_up_spaces: bool,
@@ -70,7 +81,11 @@ impl Tokenizer {
 
     /// A token as the vocabulary spells it.
     pub(crate) fn token_text(&self, token: u32) -> Option<String> {
-        self.inner.id_to_token(token)
+        let own = match self.inner.get_model() {
+            Model::Gguf(vocabulary) => vocabulary.spelling(token),
+            Model::HuggingFace(_) => None,
+        };
+        own.or_else(|| self.inner.id_to_token(token))
     }
 
     pub(super) fn is_special(&self, token: u32) -> bool {
@@ -88,13 +103,16 @@ impl Tokenizer {
 
     /// The tokens of `text`, with those that the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        // An `Encoding` of a long text is large, so one token stands in for the text.
-        const TEXT: u32 = u32::MAX;
-        let stand_in = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
-        let framed = self.frame.process(stand_in, None, true).map_err(failed)?;
+        let framed = self.frame_ids()?;
         let bare = self.encode_bare(text)?;
-        let parts = framed.get_ids().chunks(1).map(|id| if id == [TEXT] { &bare } else { id });
+        let parts = framed.chunks(1).map(|id| if id == [TEXT] { &bare } else { id });
         Ok(parts.flatten().copied().collect())
+    }
+
+    /// An `Encoding` of a long text is large, so one token, `TEXT`, stands in for the text.
+    fn frame_ids(&self) -> Result<Vec<u32>> {
+        let stand_in = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
+        Ok(self.frame.process(stand_in, None, true).map_err(failed)?.get_ids().to_vec())
     }
 
     /// The prompt that asks for a reply to `messages`: their [transcript](Self::render_transcript),
@@ -137,7 +155,17 @@ impl Tokenizer {
     }
 
     fn decode_raw(&self, tokens: &[u32]) -> Result<String> {
-        self.inner.decode(tokens, true).map_err(failed)
+        let spellings: Vec<_> = tokens.iter().filter_map(|&token| self.spelling(token)).collect();
+        match self.decoder() {
+            Some(decoder) => decoder.decode(spellings).map_err(failed),
+            None => Ok(spellings.join(" ")),
+        }
+    }
+
+    /// A token as the decoder gets it, unless it is left out.
+    fn spelling(&self, token: u32) -> Option<String> {
+        let added = self.inner.get_added_vocabulary();
+        self.token_text(token).filter(|spelling| !added.is_special_token(spelling))
     }
 
     /// Applies `clean_up_tokenization_spaces`.

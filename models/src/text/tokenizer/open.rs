@@ -1,17 +1,19 @@
 //! Builds a tokenizer from its files as transformers' `AutoTokenizer.from_pretrained` does.
 
+use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use tokenizers::{Encoding, ModelWrapper, PostProcessor, TruncationDirection};
+use tokenizers::{Encoding, PostProcessor, TruncationDirection};
 
 use super::class::Class;
-use super::files::{Folder, TokenizerFiles};
+use super::files::{Folder, SETTINGS, TokenizerFiles};
+use super::model::{Model, Pipeline};
 use super::special::{NumberedToken, SpecialTokens};
 use super::steps::{Steps, mend_mistral};
 use super::vocabulary::{self, Description};
-use super::{Side, Tokenizer, failed, frame};
+use super::{Side, Tokenizer, failed, frame, gguf};
 use crate::error::InFile;
 use crate::files::{Settings, read_text};
 use crate::text::chat::Template;
@@ -54,12 +56,16 @@ impl TokenizerFiles<'_> {
         overrides: &Map<String, Value>,
     ) -> Result<Tokenizer> {
         let text = path.map(read_text).transpose()?;
+        let (embedded, described) = folder.source.gguf().map(gguf::read).transpose()?.unzip();
         let described = match path.zip(text.as_deref()) {
             Some((path, text)) => serde_json::from_str(text).in_file(path)?,
-            None => Description::default(),
+            None => described.unwrap_or_default(),
         };
         let config = folder.source.settings("config.json")?;
-        let class = Class::choose(&folder.settings, config.as_ref(), text.as_deref())?;
+        let class = match embedded {
+            Some(_) => Class::Generic,
+            None => Class::choose(&folder.settings, config.as_ref(), text.as_deref())?,
+        };
 
         let overrides = Settings { path: self.model.to_string().into(), values: overrides.clone() };
         overrides.refuse_any_of(&REDIRECTIONS)?;
@@ -76,12 +82,13 @@ impl TokenizerFiles<'_> {
         }
         let special = SpecialTokens::read(&folder, defaults, &described.added_tokens, &overrides)?;
         let unknown = special.text_of("unk_token").unwrap_or_default();
-        let model = match path {
-            Some(path) => {
+        let model = match (embedded, path) {
+            (Some(vocabulary), _) => Model::Gguf(vocabulary),
+            (None, Some(path)) => {
                 let model = described.model.ok_or("model is missing").in_file(path)?;
-                vocabulary::from_description(class, model, unknown).in_file(path)?
+                vocabulary::from_description(class, model, unknown).in_file(path)?.into()
             }
-            None => vocabulary::from_older_files(class, &folder, unknown)?,
+            (None, None) => vocabulary::from_older_files(class, &folder, unknown)?.into(),
         };
         let Description { normalizer, pre_tokenizer, decoder, .. } = described;
         let steps = Steps { normalizer, pre_tokenizer, decoder }.rebuilt_by(class, settings)?;
@@ -108,6 +115,7 @@ impl TokenizerFiles<'_> {
             max_length: max_length(settings)?,
             context_length: None,
             special_ids: special.ids_in(&inner),
+            named_ids: special.named_ids_in(&inner),
             truncation_side: settings.get_or("truncation_side", described_side)?,
             gives_type_ids: inputs.map_or(class == Class::Bert, |names| {
                 names.iter().any(|name| name == "token_type_ids")
@@ -115,21 +123,30 @@ impl TokenizerFiles<'_> {
             cleans_up_spaces: cleans_up_spaces(settings, inner.get_model())?,
             sanitizes_messages: settings.get_or("sanitize_control_tokens", false)?,
             infilling_marker: infilling_marker.map(str::to_owned),
-            template: Template::find(self.template_source()?, special.variables())?,
+            template: self.template(special.variables())?,
             inner,
             frame,
         })
+    }
+
+    pub(super) fn template(self, variables: BTreeMap<String, Value>) -> Result<Option<Template>> {
+        let source = self.template_source()?;
+        let settings = || match source.gguf() {
+            Some(metadata) => gguf::template_settings(metadata).map(Some),
+            None => source.settings(SETTINGS),
+        };
+        Template::find(source, settings, variables)
     }
 }
 
 fn assemble(
     class: Class,
-    model: ModelWrapper,
+    model: Model,
     steps: Steps,
     described: &[NumberedToken],
     special: &SpecialTokens,
-) -> tokenizers::Result<tokenizers::Tokenizer> {
-    let mut tokenizer = tokenizers::Tokenizer::new(model);
+) -> tokenizers::Result<Pipeline> {
+    let mut tokenizer = Pipeline::new(model);
     tokenizer.with_normalizer(steps.normalizer)?;
     tokenizer.with_pre_tokenizer(steps.pre_tokenizer).with_decoder(steps.decoder);
     if class == Class::Generic {
@@ -150,8 +167,8 @@ fn max_length(settings: &Settings) -> Result<Option<usize>> {
 }
 
 /// Byte pairs keep a text's own spaces, so transformers has to be told twice to remove any.
-fn cleans_up_spaces(settings: &Settings, model: &ModelWrapper) -> Result<bool> {
+fn cleans_up_spaces(settings: &Settings, model: &Model) -> Result<bool> {
     const INSISTS: &str = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
     Ok(settings.get_or("clean_up_tokenization_spaces", false)?
-        && (!matches!(model, ModelWrapper::BPE(_)) || settings.get_or(INSISTS, false)?))
+        && (!model.merges_pairs() || settings.get_or(INSISTS, false)?))
 }

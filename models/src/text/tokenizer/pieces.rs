@@ -7,7 +7,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use tokenizers::{ModelWrapper, Token};
+use tokenizers::Token;
 
 use super::{Tokenizer, failed};
 use crate::Result;
@@ -121,7 +121,7 @@ impl Tokenizer {
     /// Two encodings in byte pairs that share a token join there into the encoding of the whole.
     /// But a character that the vocabulary drops leaves the offsets short, and so of no use.
     fn joins_within_words(&self, piece: &Piece) -> bool {
-        matches!(self.inner.get_model(), ModelWrapper::BPE(_))
+        self.inner.get_model().merges_pairs()
             && piece.tokens.last().is_some_and(|last| last.offsets.1 == piece.bytes.end)
     }
 }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
 use super::files::{ADDED_TOKENS, Folder, SPECIAL_TOKENS};
+use super::model::Pipeline;
 use crate::Result;
 use crate::files::{Settings, read_json};
 
@@ -71,6 +72,12 @@ impl Token {
 }
 
 impl NumberedToken {
+    /// One that is found in a text just as it is spelt.
+    pub(super) fn verbatim(id: u32, text: &str, is_special: bool) -> Self {
+        let token = Token::special(text.to_owned());
+        Self { id, token: Token { special: is_special, normalized: Some(false), ..token } }
+    }
+
     pub(super) fn to_added(&self) -> AddedToken {
         self.token.to_added()
     }
@@ -216,8 +223,15 @@ impl SpecialTokens {
     }
 
     /// The ids of the named and extra tokens.
-    pub(super) fn ids_in(&self, tokenizer: &tokenizers::Tokenizer) -> Vec<u32> {
+    pub(super) fn ids_in(&self, tokenizer: &Pipeline) -> Vec<u32> {
         self.named_and_extra().filter_map(|token| tokenizer.token_to_id(&token.content)).collect()
+    }
+
+    pub(super) fn named_ids_in(&self, tokenizer: &Pipeline) -> BTreeMap<String, u32> {
+        let with_id = |(name, token): (&str, &Token)| {
+            Some((name.to_owned(), tokenizer.token_to_id(&token.content)?))
+        };
+        self.named.tokens().filter_map(with_id).collect()
     }
 
     fn named_and_extra(&self) -> impl Iterator<Item = &Token> {
@@ -225,7 +239,7 @@ impl SpecialTokens {
     }
 
     /// Adds them all. One that the vocabulary lacks gets the next id, whichever its file gives it.
-    pub(super) fn add_to(&self, tokenizer: &mut tokenizers::Tokenizer) -> tokenizers::Result<()> {
+    pub(super) fn add_to(&self, tokenizer: &mut Pipeline) -> tokenizers::Result<()> {
         let mut known: BTreeSet<_> = tokenizer.get_added_vocabulary().get_vocab().keys().collect();
         known.extend(self.numbered.values().map(|token| &token.content));
         let mut others = Vec::new();
@@ -235,10 +249,19 @@ impl SpecialTokens {
             }
         }
         let named: BTreeSet<_> = self.named.tokens().map(|(_, token)| &token.content).collect();
-        tokenizer.add_tokens(self.numbered.values().chain(others).map(|token| {
+        let tokens = self.numbered.values().chain(others).map(|token| {
             let special = token.special || named.contains(&token.content);
             Token { special, ..token.clone() }.to_added()
-        }))?;
+        });
+        let tokens: Vec<_> = tokens.collect();
+        let added = tokenizer.get_added_vocabulary().get_added_tokens_decoder();
+        let is_added = |token: &AddedToken| {
+            tokenizer.token_to_id(&token.content).and_then(|id| added.get(&id)) == Some(token)
+        };
+        // Even to add nothing new builds the matcher of them all again.
+        if !tokens.iter().all(is_added) {
+            tokenizer.add_tokens(tokens)?;
+        }
 
         let moved = self.numbered.iter().find_map(|(&listed, Token { content, .. })| {
             let id = tokenizer.token_to_id(content).filter(|&id| id != listed)?;
@@ -251,10 +274,7 @@ impl SpecialTokens {
     }
 
     /// Adds the special ones again without their options, as the class for Qwen2 does.
-    pub(super) fn add_plainly_to(
-        &self,
-        tokenizer: &mut tokenizers::Tokenizer,
-    ) -> tokenizers::Result<()> {
+    pub(super) fn add_plainly_to(&self, tokenizer: &mut Pipeline) -> tokenizers::Result<()> {
         let plain =
             self.named_and_extra().map(|token| Token::special(token.content.clone()).to_added());
         tokenizer.add_tokens(plain).map(drop)

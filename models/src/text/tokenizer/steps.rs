@@ -16,19 +16,20 @@ use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 use tokenizers::{DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper};
 
 use super::class::{Class, model_type};
+use super::model::Pipeline;
 use super::{Tokenizer, failed};
 use crate::Result;
 use crate::files::Settings;
 
 /// SentencePiece's sign for a space.
-const SPACE: char = '▁';
+pub(super) const SPACE: char = '▁';
 
-const QWEN2_WORD: &str = concat!(
+pub(super) const QWEN2_WORD: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*",
     r"|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 
-const MISTRAL_WORD: &str = concat!(
+pub(super) const MISTRAL_WORD: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
@@ -124,13 +125,13 @@ impl Steps {
     }
 }
 
-fn words(pattern: &str) -> Result<PreTokenizerWrapper> {
+pub(super) fn words(pattern: &str) -> Result<PreTokenizerWrapper> {
     let is_inverted = false;
     let split = Split::new(SplitPattern::Regex(pattern.to_owned()), Isolated, is_inverted);
     Ok(split.map_err(failed)?.into())
 }
 
-fn sentence_piece_decoder(strip: Option<Strip>) -> Result<DecoderWrapper> {
+pub(super) fn sentence_piece_decoder(strip: Option<Strip>) -> Result<DecoderWrapper> {
     let spaces = Replace::new(SPACE.to_string(), " ").map_err(failed)?;
     let mut steps = vec![spaces.into(), ByteFallback::new().into(), Fuse::new().into()];
     steps.extend(strip.map(DecoderWrapper::from));
@@ -147,10 +148,7 @@ fn each_step(normalizer: Option<&NormalizerWrapper>) -> &[NormalizerWrapper] {
 
 /// Applies `fix_mistral_regex`, which mends the large vocabularies that Mistral converted with a
 /// wrong pattern before transformers 5.
-pub(super) fn mend_mistral(
-    tokenizer: &mut tokenizers::Tokenizer,
-    config: Option<&Settings>,
-) -> Result<()> {
+pub(super) fn mend_mistral(tokenizer: &mut Pipeline, config: Option<&Settings>) -> Result<()> {
     let Some(config) = config else { return Ok(()) };
     let version = config.get_or("transformers_version", String::new())?;
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());

@@ -25,13 +25,6 @@ impl Tokenizer {
             uncleaned: String::new(),
         }
     }
-
-    /// A token as the decoder gets it, unless it is left out.
-    fn spelling(&self, token: u32) -> Option<String> {
-        let added = self.inner.get_added_vocabulary();
-        let spelling = added.simple_id_to_token(token).or_else(|| self.token_text(token));
-        spelling.filter(|spelling| !added.is_special_token(spelling))
-    }
 }
 
 /// Text that is decoded a token at a time, from [`Tokenizer::stream`].

@@ -22,14 +22,14 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 /// The texts, and the cases.
-fn table() -> (Vec<String>, Vec<Value>) {
+pub(super) fn table() -> (Vec<String>, Vec<Value>) {
     let text = fs::read_to_string(fixture("cases.jsonl")).unwrap();
     let mut rows = text.lines().map(|line| serde_json::from_str(line).unwrap());
     (from_value(rows.next().unwrap()).unwrap(), rows.collect())
 }
 
 /// A copy of `base`. Each of `files` takes the keys or the text given, or goes if it is null.
-fn altered(base: &str, files: &Value) -> TempDir {
+pub(super) fn altered(base: &str, files: &Value) -> TempDir {
     let folder = TempDir::new().unwrap();
     for entry in fs::read_dir(fixture(base)).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
@@ -109,7 +109,7 @@ fn each_kind() -> [Tokenizer; 7] {
 }
 
 #[track_caller]
-fn assert_refused<T: Debug>(result: Result<T>, words: &str) {
+pub(super) fn assert_refused<T: Debug>(result: Result<T>, words: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "{words:?} in {message}");
 }

@@ -13,6 +13,7 @@ use tokenizers::{
 use super::class::{Algorithm, Class};
 use super::files::{DESCRIPTION, FOREIGN, Folder};
 use super::special::NumberedToken;
+use super::steps::Steps;
 use crate::error::InFile;
 use crate::files::{read_json, read_text};
 use crate::{Error, Result};
@@ -32,6 +33,14 @@ pub(super) struct Description<'a> {
     pub(super) decoder: Option<DecoderWrapper>,
     pub(super) truncation: Option<TruncationParams>,
     pub(super) padding: Option<PaddingParams>,
+}
+
+impl Description<'_> {
+    /// With no model.
+    pub(super) fn of(steps: Steps, added_tokens: Vec<NumberedToken>) -> Self {
+        let Steps { normalizer, pre_tokenizer, decoder } = steps;
+        Self { added_tokens, normalizer, pre_tokenizer, decoder, ..Self::default() }
+    }
 }
 
 #[derive(Deserialize)]
