@@ -34,7 +34,7 @@ macro_rules! passed_by_value {
     )+};
 }
 
-passed_by_value!(bool, i8, i64, f64);
+passed_by_value!(bool, i8, i32, i64, f64);
 
 impl Argument for DType {
     type Raw = i32;
@@ -107,12 +107,12 @@ fn look_up_tensor(
     let Some(Descriptor::Tensor(tensor)) = look_up(handle, name, operands)? else {
         return Err(not_a("tensor", name));
     };
-    let width = tensor.dtype.bytes();
-    let length = tensor.storage_dims.iter().fold(width, |bytes, &dim| bytes.saturating_mul(dim));
-    let storage = Span { address: tensor.address, length };
+    let stored = tensor.storage_dims.iter().copied().fold(1, usize::saturating_mul);
+    let storage = Span { address: tensor.address, length: tensor.dtype.bytes_for(stored) };
     if tensor.view.count() > 0 {
         operands.storages.push(storage);
-        operands.largest_bytes = operands.largest_bytes.max(tensor.view.count() * width);
+        let viewed = tensor.dtype.bytes_for(tensor.view.count());
+        operands.largest_bytes = operands.largest_bytes.max(viewed);
     }
     Ok((tensor, storage))
 }
@@ -127,7 +127,7 @@ fn look_up_nd(handle: Handle, name: &'static str, operands: &mut Operands) -> Re
 
 fn strided(descriptor: TensorDescriptor, storage: Span, name: &'static str) -> Result<Tensor> {
     let TensorDescriptor { dtype, view, .. } = descriptor;
-    let (reached, stored) = (view.extent(), storage.length / dtype.bytes());
+    let (reached, stored) = (view.extent(), storage.length * 8 / dtype.width_in_bits());
     uphold!(reached <= stored, BAD_ARGUMENT, "{name} spans {reached} elements of {stored}");
     let tensor = Tensor { name, dtype, layout: view, storage };
     tensor.expect_rank(0..=8)?;
@@ -139,7 +139,8 @@ impl Argument for Tensor {
 
     fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
         let tensor = look_up_nd(handle, name, operands)?;
-        modelled!(tensor.dtype != DType::U8, "{name} of type U8");
+        let is_narrow = matches!(tensor.dtype, DType::U8 | DType::I8 | DType::I4);
+        modelled!(!is_narrow, "{name} of type {:?}", tensor.dtype);
         Ok(tensor)
     }
 }
@@ -152,6 +153,22 @@ impl Argument for PackedBits {
 
     fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
         look_up_nd(handle, name, operands).map(Self)
+    }
+}
+
+/// Quantised values, the only kind of tensor that may be `I8` or `I4`.
+pub(super) struct Quantized(pub(super) Tensor);
+
+impl Argument for Quantized {
+    type Raw = Handle;
+
+    fn receive(handle: Handle, name: &'static str, operands: &mut Operands) -> Result<Self> {
+        let tensor = look_up_nd(handle, name, operands)?;
+        modelled!(tensor.dtype != DType::I32, "four-bit values in words of 32");
+        tensor.expect_dtype(&[DType::I8, DType::I4])?;
+        // No page says what unit it has.
+        modelled!(tensor.dtype == DType::I8 || tensor.layout.offset == 0, "an offset into I4");
+        Ok(Self(tensor))
     }
 }
 

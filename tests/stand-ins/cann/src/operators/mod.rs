@@ -17,6 +17,7 @@ mod matmul;
 mod movement;
 mod norm;
 mod nz;
+mod quantized;
 mod reduce;
 pub(crate) mod refusals;
 mod rotary;

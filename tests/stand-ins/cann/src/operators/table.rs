@@ -1,6 +1,6 @@
 //! Every operator: its library, its C parameters in the header's order, and its implementation.
 
-use super::argument::{Argument, Nchw, Output, PackedBits};
+use super::argument::{Argument, Nchw, Output, PackedBits, Quantized};
 use super::attention::Attention;
 use super::attention_dropout::Dropout;
 use super::attention_mask::Sparsity;
@@ -9,6 +9,7 @@ use super::convolution::Convolution;
 use super::matmul::{self, Addend, Right};
 use super::norm::{self, AddLayerNorm};
 use super::nz::NzMatrix;
+use super::quantized::{self, WeightOnlyProduct};
 use super::{division, index, movement, reduce, rotary, sort, unary};
 use crate::call::Injected::Instead;
 use crate::call::{self, Out};
@@ -144,6 +145,17 @@ operators! { NN:
         bias: Tensor, left: Tensor, right: NzMatrix, beta: Scalar, alpha: Scalar, out: Output,
         math: i8
     ) => matmul::addmm(Addend { bias, beta, alpha }, left, Right::Nz(right), out, math);
+    WeightQuantBatchMatmulV2(
+        x: Tensor, weight: Quantized, scale: Tensor, offset: Option<Tensor>,
+        result_scale: Option<Tensor>, result_offset: Option<Tensor>, bias: Option<Tensor>,
+        group_size: i32, y: Output
+    ) => WeightOnlyProduct {
+        x, weight, scale, offset, result_scale, result_offset, bias, group_size, y,
+    }.plan();
+    AscendAntiQuant(
+        x: Quantized, scale: Tensor, offset: Option<Tensor>, dtype: i64, scales_twice: bool,
+        y: Output
+    ) => quantized::dequantize(x, scale, offset, dtype, scales_twice, y);
     Convolution(
         input: Nchw<Tensor>, weight: Nchw<Tensor>, bias: Option<Tensor>, stride: Vec<i64>,
         padding: Vec<i64>, dilation: Vec<i64>, is_transposed: bool,

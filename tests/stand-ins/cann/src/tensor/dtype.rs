@@ -16,6 +16,10 @@ pub(crate) enum DType {
     Bool,
     /// Only for packed bits: nothing computes on it.
     U8,
+    /// This and the next are only for quantised values.
+    I8,
+    /// Two to a byte, with the first in its low half.
+    I4,
 }
 
 /// What a conversion out of range yields: neither the wrapped nor the saturated value.
@@ -28,10 +32,14 @@ impl DType {
     pub(crate) const NUMBERS: &[Self] =
         &[Self::F32, Self::F16, Self::Bf16, Self::F64, Self::I32, Self::I64];
 
-    /// The type of a tensor descriptor, which alone may be `U8`.
+    /// The type of a tensor descriptor, which alone may be a number of eight bits or four.
     pub(crate) fn from_tensor_code(code: i32) -> Result<Self> {
-        const UINT8: i32 = 4;
-        if code == UINT8 { Ok(Self::U8) } else { Self::from_code(code) }
+        match code {
+            2 => Ok(Self::I8),
+            4 => Ok(Self::U8),
+            29 => Ok(Self::I4),
+            _ => Self::from_code(code),
+        }
     }
 
     pub(crate) fn from_code(code: i32) -> Result<Self> {
@@ -47,17 +55,26 @@ impl DType {
         })
     }
 
-    pub(crate) fn bytes(self) -> usize {
+    pub(crate) fn width_in_bits(self) -> usize {
         match self {
-            Self::Bool | Self::U8 => 1,
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 | Self::I32 => 4,
-            Self::F64 | Self::I64 => 8,
+            Self::I4 => 4,
+            Self::Bool | Self::U8 | Self::I8 => 8,
+            Self::F16 | Self::Bf16 => 16,
+            Self::F32 | Self::I32 => 32,
+            Self::F64 | Self::I64 => 64,
         }
     }
 
+    pub(crate) fn bytes(self) -> usize {
+        self.bytes_for(1)
+    }
+
+    pub(crate) fn bytes_for(self, elements: usize) -> usize {
+        elements.saturating_mul(self.width_in_bits()).div_ceil(8)
+    }
+
     pub(crate) fn is_float(self) -> bool {
-        !matches!(self, Self::I32 | Self::I64 | Self::Bool | Self::U8)
+        matches!(self, Self::F32 | Self::F16 | Self::Bf16 | Self::F64)
     }
 
     #[inline]
@@ -67,7 +84,7 @@ impl DType {
             Self::F16 => f16::from_bits(bits as u16).to_f32().into(),
             Self::Bf16 => bf16::from_bits(bits as u16).to_f32().into(),
             Self::F64 => f64::from_bits(bits),
-            Self::I32 | Self::I64 | Self::Bool | Self::U8 => self.integer(bits) as f64,
+            _ => self.integer(bits) as f64,
         }
     }
 
@@ -76,6 +93,8 @@ impl DType {
     pub(crate) fn integer(self, bits: u64) -> i64 {
         match self {
             Self::I32 => (bits as i32).into(),
+            Self::I8 => (bits as i8).into(),
+            Self::I4 => ((bits << 4) as i8 >> 4).into(),
             Self::Bool => (bits != 0).into(),
             _ => bits as i64,
         }

@@ -135,6 +135,7 @@ impl Tensor {
 impl Tensor {
     pub(crate) fn bits(&self) -> Result<Vec<u64>> {
         match self.dtype.bytes() {
+            _ if self.dtype == DType::I4 => self.gather_half_bytes(),
             1 => self.gather::<1>(),
             2 => self.gather::<2>(),
             4 => self.gather::<4>(),
@@ -183,6 +184,15 @@ impl Tensor {
                 wide[..BYTES].copy_from_slice(&elements[position]);
                 values.push(u64::from_le_bytes(wide));
             });
+        })?;
+        Ok(values)
+    }
+
+    fn gather_half_bytes(&self) -> Result<Vec<u64>> {
+        let mut values = Vec::with_capacity(self.count());
+        self.access(|bytes: &mut [[u8; 1]]| {
+            let half = |position: usize| bytes[position / 2][0] >> (position % 2 * 4) & 0xF;
+            self.layout.for_each(|position| values.push(half(position).into()));
         })?;
         Ok(values)
     }

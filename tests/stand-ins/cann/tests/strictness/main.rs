@@ -17,6 +17,7 @@ mod lines;
 mod process;
 mod products;
 mod protocol;
+mod quantized;
 mod runtime;
 mod settings;
 mod sorting;

@@ -10,12 +10,14 @@ use tempfile::TempDir;
 
 pub(crate) const F32: i32 = 0;
 pub(crate) const F16: i32 = 1;
+pub(crate) const I8: i32 = 2;
 pub(crate) const I32: i32 = 3;
 pub(crate) const U8: i32 = 4;
 pub(crate) const I64: i32 = 9;
 pub(crate) const F64: i32 = 11;
 pub(crate) const BOOL: i32 = 12;
 pub(crate) const BF16: i32 = 27;
+pub(crate) const I4: i32 = 29;
 pub(crate) const NZ: i32 = 29;
 pub(crate) const NULL: usize = 0;
 pub(crate) const INF: f64 = f64::INFINITY;
@@ -84,6 +86,7 @@ fn encode(dtype: i32, value: f64) -> Vec<u8> {
         F64 => value.to_le_bytes().into(),
         I32 => (value as i32).to_le_bytes().into(),
         I64 => (value as i64).to_le_bytes().into(),
+        I8 => vec![value as i8 as u8],
         _ => vec![value as u8],
     }
 }
