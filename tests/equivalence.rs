@@ -18,8 +18,10 @@ static DEVICES: LazyLock<Vec<Context>> =
 /// The primitives that a device may leave to the host in a check. A kernel that began to decline
 /// would otherwise go unnoticed, since the host's answers are right.
 fn allowed_on_host(device: &str, check: &str) -> &'static [&'static str] {
-    // CANN's random numbers are not those of the other devices.
     match (device.starts_with("npu"), check) {
+        // CANN reads blocks only once they are packed, and the kit also tries them as they are.
+        (true, "quantized") => &["copy"],
+        // CANN's random numbers are not those of the other devices.
         (true, "uniform" | "dropout" | "attention" | "multi_head_attention" | "hard_cases") => {
             &["random"]
         }

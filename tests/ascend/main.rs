@@ -13,6 +13,7 @@ mod loading;
 mod math;
 mod operators;
 mod products;
+mod quantized;
 mod refusals;
 mod runtime;
 mod sorting;

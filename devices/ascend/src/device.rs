@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use tensorhal_hal::{
     DType, Device, DeviceInfo, Error, ErrorKind, Format, Fusion, Fusions, Interop, Memory, Offer,
-    OpDesc, Platform, Region, Result, Revision,
+    OpDesc, Packing, Platform, Region, Result, Revision, TensorDesc,
 };
 
 use crate::fast_paths::{Paths, Verdicts};
 use crate::kernels;
 use crate::library::Cann;
+use crate::quantized::{Planes, Repack};
 use crate::queue::Queue;
 use crate::status::text;
 
@@ -32,7 +33,7 @@ impl AscendDevice {
             return Err(Error::mismatch(ErrorKind::DeviceAbsent, "NPU", expected, actual));
         }
         let queue = Arc::new(Queue::open(cann, number)?);
-        let mut info = DeviceInfo::new(part, Revision::CONVOLUTION_AND_SORT);
+        let mut info = DeviceInfo::new(part, Revision::QUANTIZED_WEIGHTS);
         info.memory_bytes = Some(queue.bind()?.total_memory()?);
         info.dtypes =
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
@@ -103,6 +104,9 @@ unsafe impl Device for AscendDevice {
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
         op.validate()?;
+        if let Some(kernel) = Repack::of(op, &self.queue) {
+            return Ok(Offer::Kernel(Box::new(kernel)));
+        }
         let mut planned = kernels::plan(op, &self.queue, Paths::Fast);
         if let Some(path) = planned.as_ref().ok().and_then(|plan| plan.fast_path)
             && !self.verdicts.confirm(path, &self.queue)?
@@ -113,6 +117,10 @@ unsafe impl Device for AscendDevice {
             Ok(plan) => Offer::Kernel(Box::new(plan)),
             Err(reason) => Offer::Declined(reason.into()),
         })
+    }
+
+    fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
+        Planes::for_weight(weight).ok().map(Planes::packing)
     }
 
     fn interop(&self) -> Option<&dyn Interop> {

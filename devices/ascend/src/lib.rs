@@ -16,6 +16,7 @@ mod kernels;
 mod library;
 mod memory;
 mod plan;
+mod quantized;
 mod queue;
 mod status;
 mod sys;

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tensorhal_hal::{DType, ErrorKind, Result};
+use tensorhal_hal::{DType, ErrorKind, Quantization, Result};
 
 use crate::queue::Queue;
 
@@ -20,6 +20,8 @@ pub(crate) enum FastPath {
     DropoutBits(DType),
     /// A product of this 16-bit type reaches an `f32` result without being rounded on the way.
     UnroundedProduct(DType),
+    /// CANN reads a weight of this scheme as the host packs it, whether or not its axes are aligned.
+    PackedBlocks(Quantization),
 }
 
 impl fmt::Display for FastPath {
@@ -27,6 +29,7 @@ impl fmt::Display for FastPath {
         match self {
             Self::DropoutBits(dtype) => write!(f, "dropout inside flash attention in {dtype}"),
             Self::UnroundedProduct(dtype) => write!(f, "the product of {dtype} into f32"),
+            Self::PackedBlocks(scheme) => write!(f, "its operators for {scheme} weights"),
         }
     }
 }

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use tensorhal_cpu::fill_keep_bits;
 use tensorhal_hal::slots::attention::SEED;
-use tensorhal_hal::{Causal, DType, Op, OpDesc, Probability, Result, TensorDesc, bf16, f16};
+use tensorhal_hal::{
+    Activation, Causal, DType, Op, OpDesc, Probability, Quantization, Result, TensorDesc, bf16, f16,
+};
 
 use super::runner::run;
 use super::{FastPath, Paths};
+use crate::quantized::{GROUP, Planes};
 use crate::queue::Queue;
 
 pub(super) fn agrees_with_safe_route(path: FastPath, queue: &Arc<Queue>) -> Result<bool> {
@@ -17,6 +20,7 @@ pub(super) fn agrees_with_safe_route(path: FastPath, queue: &Arc<Queue>) -> Resu
             Ok(dropout_agrees(queue, dtype, 16)? && dropout_agrees(queue, dtype, 13)?)
         }
         FastPath::UnroundedProduct(dtype) => product_agrees(queue, dtype),
+        FastPath::PackedBlocks(scheme) => blocks_agree(queue, scheme),
     }
 }
 
@@ -74,6 +78,39 @@ fn product_agrees(queue: &Arc<Queue>, dtype: DType) -> Result<bool> {
     let product = TensorDesc::contiguous(DType::F32, &[16, 16])?;
     let desc = OpDesc::new(Op::matmul(true), vec![Some(side.clone()), Some(side)], vec![product]);
     Ok(run(queue, Paths::Fast, &desc, &[&a, &b])? == run(queue, Paths::Safe, &desc, &[&a, &b])?)
+}
+
+/// A product by the identity is the decoded weight, which the host knows. Neither axis fills a multiple
+/// of 32 bytes in four bits, and the first scales are subnormal, as those of small weights are.
+fn blocks_agree(queue: &Arc<Queue>, scheme: Quantization) -> Result<bool> {
+    const WIDTH: usize = 5;
+    const DEPTH: usize = 3 * GROUP;
+
+    let matrix = |shape: [usize; 2]| TensorDesc::contiguous(DType::F16, &shape);
+    let weight = TensorDesc::quantized(DType::F16, &[WIDTH, DEPTH], scheme)?;
+    let planes = Planes::for_weight(&weight).expect("only a packed weight takes this path");
+    let weight = Some(weight.with_packing(planes.packing())?);
+    let (bits, count) = (planes.whole.bits(), WIDTH * DEPTH);
+    let whole = |at: usize| ((at * 37 % 251) as u8).cast_signed() >> (8 - bits);
+    let scale = |group: usize| 2f32.powi(group as i32 - 18);
+    let wholes = (0..count).step_by(8 / bits).map(|at| match bits {
+        4 => whole(at) & 0xF | whole(at + 1) << 4,
+        _ => whole(at),
+    });
+    let scales = encode(&matrix([WIDTH, DEPTH / GROUP])?, scale);
+    let packed: Vec<u8> = wholes.map(i8::cast_unsigned).chain(scales).collect();
+
+    let square = matrix([DEPTH, DEPTH])?;
+    let identity = encode(&square, |at| f32::from(at / DEPTH == at % DEPTH));
+    let factors = vec![Some(square), weight.clone(), None];
+    let product = OpDesc::new(Op::linear(Activation::None), factors, vec![matrix([DEPTH, WIDTH])?]);
+    let columns = decode(DType::F16, &run(queue, Paths::Fast, &product, &[&identity, &packed])?);
+    let copy = OpDesc::new(Op::Copy, vec![weight], vec![matrix([WIDTH, DEPTH])?]);
+    let rows = decode(DType::F16, &run(queue, Paths::Fast, &copy, &[&packed])?);
+    Ok((0..count).all(|at| {
+        let value = f32::from(whole(at)) * scale(at / GROUP);
+        rows[at] == value && columns[at % DEPTH * WIDTH + at / DEPTH] == value
+    }))
 }
 
 fn encode(desc: &TensorDesc, value_at: impl Fn(usize) -> f32) -> Vec<u8> {

@@ -77,7 +77,7 @@ impl Planner {
             BinaryOp::Add => self.add(a, b),
             BinaryOp::Sub => self.sub(a, b),
             BinaryOp::Mul => self.mul(a, b),
-            BinaryOp::Div => self.zip(a.dtype, a, b, |this, other, out| Div { this, other, out }),
+            BinaryOp::Div => self.div(a, b),
             BinaryOp::Max | BinaryOp::Min => {
                 let b_wins =
                     if function == BinaryOp::Max { self.less(a, b) } else { self.less(b, a) };
@@ -111,6 +111,10 @@ impl Planner {
 
     pub(super) fn mul(&mut self, a: View, b: View) -> View {
         self.zip(a.dtype, a, b, |this, other, out| Mul { this, other, out })
+    }
+
+    pub(super) fn div(&mut self, a: View, b: View) -> View {
+        self.zip(a.dtype, a, b, |this, other, out| Div { this, other, out })
     }
 
     pub(super) fn equal(&mut self, a: View, b: View) -> View {

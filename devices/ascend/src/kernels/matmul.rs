@@ -9,7 +9,7 @@ use crate::sys::DataType;
 use crate::sys::operators::{Addmm, AddmmWeightNz, Matmul, MatmulWeightNz};
 
 /// The values of `cubeMathType`. The second lets `f32` inputs be rounded to HF32.
-const KEEP_DTYPE: i8 = 0;
+pub(super) const KEEP_DTYPE: i8 = 0;
 const ALLOW_HF32: i8 = 1;
 
 const MAX_MATMUL_RANK: usize = 6;
@@ -91,7 +91,7 @@ fn unrounded(
 }
 
 /// `x [.., depth]` with the leading axes merged.
-fn rows_of(planner: &mut Planner, x: View, depth: usize) -> View {
+pub(super) fn rows_of(planner: &mut Planner, x: View, depth: usize) -> View {
     if x.rank() == 2 { x } else { planner.reshape(x, &[x.elements() / depth, depth]) }
 }
 

@@ -8,13 +8,15 @@ mod index;
 mod math;
 mod matmul;
 mod norm;
+mod packed_weight;
 mod reduce;
 mod rope;
 mod sort;
+mod weight_only;
 
 use std::sync::Arc;
 
-use tensorhal_hal::{Format, Op, OpDesc, TensorDesc};
+use tensorhal_hal::{Activation, Format, Op, OpDesc, TensorDesc};
 
 use crate::fast_paths::Paths;
 use crate::plan::{Buffer, Plan, Planner, Reason, View};
@@ -31,6 +33,16 @@ pub(crate) fn plan(desc: &OpDesc, queue: &Arc<Queue>, paths: Paths) -> Result<Pl
 fn add_steps(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
     let operands = Operands(desc);
     let result = match *desc.op() {
+        Op::Copy if operands.is_quantized(0) => return packed_weight::decode(planner, operands),
+        Op::Gather { axis, .. } if operands.is_quantized(0) => {
+            packed_weight::gather(planner, operands, axis)?
+        }
+        Op::Matmul { transpose_b: true, .. } if operands.is_quantized(1) => {
+            weight_only::product(planner, operands, None, Activation::None)?
+        }
+        Op::Linear { activation, .. } if operands.is_quantized(1) => {
+            weight_only::product(planner, operands, operands.optional(2)?, activation)?
+        }
         Op::Copy => return copy::copy(planner, operands),
         Op::Fill { value, .. } => return copy::fill(planner, operands, value.get()),
         Op::Scatter { axis, .. } => return index::scatter(planner, operands, axis),
@@ -91,6 +103,10 @@ struct Operands<'a>(&'a OpDesc);
 impl<'a> Operands<'a> {
     fn input_desc(self, slot: usize) -> Result<&'a TensorDesc, Reason> {
         self.0.input(slot).ok_or_else(|| format!("input {slot} is missing").into())
+    }
+
+    fn is_quantized(self, slot: usize) -> bool {
+        self.0.input(slot).is_some_and(|desc| desc.quantization().is_some())
     }
 
     fn input(self, slot: usize) -> Result<View, Reason> {

@@ -68,7 +68,7 @@ macro_rules! passed_by_value {
     )+};
 }
 
-passed_by_value! { bool i8 i64 f64 DataType }
+passed_by_value! { bool i8 i32 i64 f64 DataType }
 
 impl Argument for &'static CStr {
     type Raw = *const c_char;
@@ -149,6 +149,42 @@ impl Argument for NzWeight {
             format: StorageFormat::NZ,
             storage: &signed(&storage),
             address: frame.region(view.buffer).address(),
+        };
+        Ok(frame.keep(descriptors::Tensor::new(frame.cann, &layout)?))
+    }
+}
+
+/// A matrix of whole numbers of eight bits or four, which other operators move as words of 32.
+#[derive(Clone, Copy)]
+pub(crate) struct Wholes {
+    /// Contiguous, from a multiple of [`ALIGNMENT`](Self::ALIGNMENT) bytes.
+    pub(crate) words: View,
+    pub(crate) dtype: DataType,
+    pub(crate) is_transposed: bool,
+}
+
+impl Wholes {
+    pub(crate) const ALIGNMENT: usize = 32;
+}
+
+impl Argument for Wholes {
+    type Raw = *mut AclTensor;
+
+    /// No page says what an offset into four-bit values counts, so the address is that of the first.
+    fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
+        let Self { words, dtype, is_transposed } = *self;
+        let shape = words.shape.with(1, words.shape[1] * words.dtype.bits() / dtype.bits());
+        let stored = View::new(words.buffer, dtype, &shape);
+        let view = if is_transposed { stored.transposed(0, 1) } else { stored };
+        let skipped_bytes = words.offset * words.dtype.bytes();
+        let layout = TensorLayout {
+            dtype,
+            shape: &signed(&view.shape),
+            strides: &signed(&view.strides),
+            offset: 0,
+            format: StorageFormat::ND,
+            storage: &signed(&shape),
+            address: frame.region(words.buffer).address() + skipped_bytes as u64,
         };
         Ok(frame.keep(descriptors::Tensor::new(frame.cann, &layout)?))
     }

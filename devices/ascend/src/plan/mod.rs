@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use tensorhal_hal::{Kernel, Launch, Region, Result};
 
-pub(crate) use arguments::{Argument, Frame, Integers, Nchw, NzWeight, Scalar};
+pub(crate) use arguments::{Argument, Frame, Integers, Nchw, NzWeight, Scalar, Wholes};
 use constants::Resident;
 pub(crate) use constants::{Constant, Constants};
 pub(crate) use drop_mask::DropMask;

@@ -22,12 +22,17 @@ pub(crate) struct Planner {
     paths: Paths,
     fast_path: Option<FastPath>,
     temporaries: Vec<Temporary>,
+    /// The numbers of the scratch temporaries that later steps may need, oldest first.
+    in_use: Vec<usize>,
+    /// The numbers of the others.
+    spare: Vec<usize>,
     steps: Vec<Box<dyn Operator>>,
 }
 
 impl Planner {
     pub(crate) fn new(paths: Paths) -> Self {
-        Self { paths, fast_path: None, temporaries: Vec::new(), steps: Vec::new() }
+        let (in_use, spare) = (Vec::new(), Vec::new());
+        Self { paths, fast_path: None, temporaries: Vec::new(), in_use, spare, steps: Vec::new() }
     }
 
     /// Whether the plan may rest on `path`, which it is then taken to do. It has one at most.
@@ -45,7 +50,23 @@ impl Planner {
 
     pub(crate) fn temporary(&mut self, dtype: DataType, shape: &[usize]) -> View {
         let bytes = elements_in(shape).saturating_mul(dtype.bytes());
-        self.add_temporary(Temporary::Scratch { bytes }, dtype, shape)
+        let fits = |&number: &usize| matches!(self.temporaries[number], Temporary::Scratch { bytes: held } if held >= bytes);
+        let number = match self.spare.iter().position(fits) {
+            Some(at) => self.spare.remove(at),
+            None => {
+                self.temporaries.push(Temporary::Scratch { bytes });
+                self.temporaries.len() - 1
+            }
+        };
+        self.in_use.push(number);
+        View::new(Buffer::Temporary(number), dtype, shape)
+    }
+
+    /// Adds steps whose temporaries no later step reads, so that later ones may take their place.
+    pub(crate) fn briefly(&mut self, add_steps: impl FnOnce(&mut Self)) {
+        let older = self.in_use.len();
+        add_steps(self);
+        self.spare.splice(..0, self.in_use.drain(older..));
     }
 
     fn add_temporary(&mut self, temporary: Temporary, dtype: DataType, shape: &[usize]) -> View {

@@ -50,12 +50,14 @@ enums! {
     DataType as aclDataType {
         F32 = 0 as ACL_FLOAT,
         F16 = 1 as ACL_FLOAT16,
+        I8 = 2 as ACL_INT8,
         I32 = 3 as ACL_INT32,
         U8 = 4 as ACL_UINT8,
         I64 = 9 as ACL_INT64,
         F64 = 11 as ACL_DOUBLE,
         BOOL = 12 as ACL_BOOL,
         BF16 = 27 as ACL_BF16,
+        I4 = 29 as ACL_INT4,
     }
     StorageFormat as aclFormat {
         NCHW = 0 as ACL_FORMAT_NCHW,
@@ -90,16 +92,26 @@ impl DataType {
         })
     }
 
-    pub(crate) fn bytes(self) -> usize {
+    /// For an operator that takes a type as a plain number.
+    pub(crate) fn code(self) -> i64 {
+        self.0.into()
+    }
+
+    pub(crate) fn bits(self) -> usize {
         match self {
-            Self::BOOL | Self::U8 => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::F32 | Self::I32 => 4,
-            _ => 8,
+            Self::I4 => 4,
+            Self::BOOL | Self::I8 | Self::U8 => 8,
+            Self::F16 | Self::BF16 => 16,
+            Self::F32 | Self::I32 => 32,
+            _ => 64,
         }
     }
 
+    pub(crate) fn bytes(self) -> usize {
+        self.bits().div_ceil(8)
+    }
+
     pub(crate) fn is_float(self) -> bool {
-        !matches!(self, Self::U8 | Self::I32 | Self::I64 | Self::BOOL)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 }

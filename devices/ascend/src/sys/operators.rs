@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use tensorhal_hal::Result;
 
 use super::{AclOpExecutor, DataType, Status};
-use crate::plan::{Argument, Frame, Integers, Nchw, NzWeight, Scalar, View};
+use crate::plan::{Argument, Frame, Integers, Nchw, NzWeight, Scalar, View, Wholes};
 
 /// A first phase, whose real type only its [`Operator`] knows.
 pub(crate) type FirstPhase = unsafe extern "C" fn();
@@ -134,6 +134,14 @@ operators! {
     AddmmWeightNz {
         this: View, mat1: View, mat2: NzWeight, beta: Scalar, alpha: Scalar, out: View,
         cube_math_type: i8,
+    }
+    WeightQuantBatchMatmulV2 {
+        x: View, weight: Wholes, antiquant_scale: View, antiquant_offset: Option<View>,
+        quant_scale: Option<View>, quant_offset: Option<View>, bias: Option<View>,
+        antiquant_group_size: i32, y: View,
+    }
+    AscendAntiQuant {
+        x: Wholes, scale: View, offset: Option<View>, dst_type: i64, sqrt_mode: bool, y: View,
     }
     Convolution {
         input: Nchw, weight: Nchw, bias: Option<View>, stride: Integers, padding: Integers,

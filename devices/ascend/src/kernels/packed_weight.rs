@@ -1,0 +1,118 @@
+//! A quantised weight that has been packed: its rows, and the values that they decode to.
+
+use std::ops::Range;
+
+use super::Operands;
+use crate::fast_paths::FastPath;
+use crate::plan::{Buffer, Planner, Reason, View, Wholes};
+use crate::quantized::{GROUP, Planes};
+use crate::sys::DataType;
+use crate::sys::operators::AscendAntiQuant;
+
+/// A weight is decoded in so many bands, so that the floats take less room than the blocks do.
+const BANDS: usize = 32;
+
+#[derive(Clone, Copy)]
+pub(super) struct PackedWeight {
+    /// `[N, K]`
+    pub(super) wholes: Wholes,
+    /// `[N, K / 32]`
+    pub(super) scales: View,
+}
+
+impl PackedWeight {
+    pub(super) fn of(
+        planner: &mut Planner,
+        operands: Operands<'_>,
+        slot: usize,
+    ) -> Result<Self, Reason> {
+        let (desc, buffer) = (operands.input_desc(slot)?, Buffer::Input(slot));
+        let planes = Planes::of(desc)?;
+        if desc.alignment() < Wholes::ALIGNMENT {
+            return Err("the packed weight is not aligned".into());
+        }
+        if !planner.takes(FastPath::PackedBlocks(planes.scheme)) {
+            return Err(format!("this CANN failed a trial of {} weights", planes.scheme).into());
+        }
+        let (rows, groups) = (desc.shape()[0], desc.shape()[1] / GROUP);
+        let row_words = groups * planes.group_bytes() / DataType::I32.bytes();
+        let words = View::new(buffer, DataType::I32, &[rows, row_words]);
+        let offset = planes.scales_offset_bytes() / DataType::F16.bytes();
+        let scales = View { offset, ..View::new(buffer, DataType::F16, &[rows, groups]) };
+        Ok(Self { wholes: Wholes { words, dtype: planes.whole, is_transposed: false }, scales })
+    }
+
+    /// `[N, K]`
+    pub(super) fn sizes(self) -> [usize; 2] {
+        [self.scales.shape[0], self.scales.shape[1] * GROUP]
+    }
+
+    /// Cuts it into `count` pieces or fewer, each with the range of its rows. Each starts aligned.
+    pub(super) fn pieces(self, count: usize) -> impl Iterator<Item = (Range<usize>, Self)> {
+        let [all, _] = self.sizes();
+        let step = all.div_ceil(count).next_multiple_of(Wholes::ALIGNMENT);
+        (0..all).step_by(step).map(move |first| {
+            let rows = first..all.min(first + step);
+            (rows.clone(), self.picked(|plane| plane.sliced(0, rows.clone())))
+        })
+    }
+
+    pub(super) fn bands(self) -> impl Iterator<Item = (Range<usize>, Self)> {
+        self.pieces(BANDS)
+    }
+
+    /// The rows that `pick` takes from each plane.
+    fn picked(self, mut pick: impl FnMut(View) -> View) -> Self {
+        let wholes = Wholes { words: pick(self.wholes.words), ..self.wholes };
+        Self { wholes, scales: pick(self.scales) }
+    }
+
+    /// Its values in `dtype`, rounded once.
+    pub(super) fn decoded(self, planner: &mut Planner, dtype: DataType) -> View {
+        // This operator's scales run along the wrong axis, so it only widens.
+        let (x, scale) = (self.wholes, planner.full(DataType::F32, &[1], 1.0));
+        let dst_type = DataType::F16.code();
+        let wholes = planner.compute(DataType::F16, &self.sizes(), |y| AscendAntiQuant {
+            x,
+            scale,
+            offset: None,
+            dst_type,
+            sqrt_mode: false,
+            y,
+        });
+        let [wholes, scales] = [wholes, self.scales].map(|factor| match dtype {
+            DataType::F16 => factor,
+            _ => planner.widen(factor),
+        });
+        let values = planner.mul(wholes.split(1, GROUP), scales.unsqueezed(2));
+        let values = planner.cast(values, dtype);
+        planner.reshape(values, &self.sizes())
+    }
+}
+
+pub(super) fn gather(
+    planner: &mut Planner,
+    operands: Operands<'_>,
+    axis: usize,
+) -> Result<View, Reason> {
+    let (table, index) = (PackedWeight::of(planner, operands, 0)?, operands.input(1)?);
+    if axis != 0 {
+        return Err("only the rows of a quantised weight can be picked".into());
+    }
+    let rows = table.picked(|plane| planner.gather(plane, 0, index));
+    Ok(rows.decoded(planner, operands.output(0)?.dtype))
+}
+
+pub(super) fn decode(planner: &mut Planner, operands: Operands<'_>) -> Result<(), Reason> {
+    let (weight, output) = (PackedWeight::of(planner, operands, 0)?, operands.output(0)?);
+    if DataType::of(operands.input_desc(0)?.dtype()) != Some(output.dtype) {
+        return Err("blocks decode only to their own type".into());
+    }
+    for (rows, band) in weight.bands() {
+        planner.briefly(|planner| {
+            let values = band.decoded(planner, output.dtype);
+            planner.copy(output.sliced(0, rows), values);
+        });
+    }
+    Ok(())
+}
