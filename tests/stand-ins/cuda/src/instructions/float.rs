@@ -1,13 +1,13 @@
-//! Arithmetic on `f32`, and on `f64` with rounding to nearest.
+//! Arithmetic on `f32`, and on `f64` with rounding to nearest. Pairs of 16-bit floats have only `fma`.
 //!
 //! An `.approx` or `.full` form gives the host's result, which is within the documented error.
 
 use super::Decoder;
 use super::lanewise::{Scalar, Shareable, map};
-use super::rounding::{Format, Rounding, canonical, flush};
+use super::rounding::{Brain, Format, Half, Rounding, canonical, flush};
 use crate::machine::Action;
 use crate::ptx::Parsed;
-use crate::ptx::Type::{F32, F64};
+use crate::ptx::Type::{B32, Bf16x2, F16x2, F32, F64};
 
 /// Takes the type, and says whether it is `f64`.
 fn is_double(op: &mut Decoder) -> Parsed<bool> {
@@ -88,12 +88,35 @@ pub(super) fn mul(op: &mut Decoder) -> Parsed<Action> {
 }
 
 pub(super) fn fma(op: &mut Decoder) -> Parsed<Action> {
-    if is_double(op)? {
-        op.require(&["rn"])?;
-        return op.ternary(f64::mul_add);
+    let ty = op.ty(&[F16x2, Bf16x2, F32, F64])?;
+    if ty == F32 {
+        let rounding = Rounding::take(op).ok_or("expected a rounding")?;
+        return rounded(
+            op,
+            rounding,
+            |[a, b, c]| a.mul_add(b, c),
+            |to, [a, b, c]| to.sum(a * b, c),
+        );
     }
-    let rounding = Rounding::take(op).ok_or("expected a rounding")?;
-    rounded(op, rounding, |[a, b, c]| a.mul_add(b, c), |to, [a, b, c]| to.sum(a * b, c))
+    op.require(&["rn"])?;
+    match ty {
+        F16x2 => paired_fma::<Half>(op),
+        Bf16x2 => paired_fma::<Brain>(op),
+        _ => op.ternary(f64::mul_add),
+    }
+}
+
+/// Each half of a word is worked out alone and rounded once. Subnormals are kept.
+fn paired_fma<F: Format>(op: &mut Decoder) -> Parsed<Action> {
+    let result = op.destination()?;
+    let sources = [op.source(B32)?, op.source(B32)?, op.source(B32)?];
+    Ok(map(result, sources, |words: [u64; 3]| {
+        let [low, high] = [0, 16].map(|shift| {
+            let [a, b, c] = words.map(|word| F::widen(word >> shift & 0xffff));
+            F::narrow(Rounding::Nearest.sum(a * b, c), Rounding::Nearest)
+        });
+        high << 16 | low
+    }))
 }
 
 pub(super) fn div(op: &mut Decoder) -> Parsed<Action> {

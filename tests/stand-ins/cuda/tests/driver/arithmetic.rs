@@ -100,6 +100,22 @@ fn floats_round_flush_and_saturate_as_told() {
 }
 
 #[test]
+fn pairs_of_16_bit_floats_are_fused_half_by_half() {
+    let fma = |ty: &str, [a, b, c]: [u32; 3]| {
+        format!(
+            "mov.b32 %r1, {a}; mov.b32 %r2, {b}; mov.b32 %r3, {c}; fma.rn.{ty} %r0, %r1, %r2, %r3"
+        )
+    };
+    check(&[
+        // 2 · 3 - 1 above, and (1 + e)² - (1 + 2e) below, which is zero if the product is rounded.
+        (&fma("f16x2", [0x4000_3c01, 0x4200_3c01, 0xbc00_bc02]), 0x4500_0010),
+        (&fma("bf16x2", [0x4000_3f81, 0x4040_3f81, 0xbf80_bf82]), 0x40a0_3880),
+        // An overflow above, and 2048 + 3 below, which is a tie.
+        (&fma("f16x2", [0x7bff_6800, 0x4000_3c00, 0x0000_4200]), 0x7c00_6802),
+    ]);
+}
+
+#[test]
 fn conversions_round_once_and_clamp() {
     check(&[
         ("cvt.rni.s32.f32 %r0, 2.5", 2),
