@@ -38,6 +38,8 @@ LEAST_WARPS = {
     "sort.sort_wide": 16,
     "convolution.convolve_four_filters": 24,
     "scatter_add.scatter_add_i64": 24,
+    "quantized_product.wide_*": 16,
+    "quantized_product.narrow_*": 24,
     "gemm.gemm": 28,
     "*": 32,
 }

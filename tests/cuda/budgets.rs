@@ -2,11 +2,14 @@
 //! ways shows here without one.
 
 use stand_in_cuda::Controls;
-use stand_in_cuda::Counter::{GlobalRequests, GlobalSectors, SharedBankConflicts, SharedRequests};
-use tensorhal::{Activation, Causal, Context, DType, Result, Seed, Tensor};
+use stand_in_cuda::Counter::{
+    BytesRead, GlobalRequests, GlobalSectors, SharedBankConflicts, SharedRequests,
+};
+use tensorhal::{Activation, Causal, Context, DType, Quantization, Result, Seed, Tensor};
 
 use crate::accelerator::random;
-use crate::{counted, gpu, on_stand_ins};
+use crate::quantized::packed_weight;
+use crate::{FLOATS, counted, gpu, on_stand_ins};
 
 const COUNTING: (&str, &str) = ("STAND_IN_CUDA_COUNT_REQUESTS", "1");
 const SECTOR_BYTES: u64 = 32;
@@ -122,6 +125,31 @@ fn a_linear_layer_of_one_row_reads_its_weight_once() {
         // Each block of four results also reads the row, and writes one sector.
         let row_sectors = 2048 * 2 / SECTOR_BYTES;
         assert_eq!(found.sectors, 64 * row_sectors + 16 * (row_sectors + 1));
+    });
+}
+
+#[test]
+fn a_linear_layer_of_one_row_reads_each_quantised_byte_once_in_whole_sectors() {
+    on_stand_ins(&[COUNTING], |controls| {
+        let gpu = gpu();
+        for (&scheme, dtype) in Quantization::ALL.iter().flat_map(|it| FLOATS.map(|of| (it, of))) {
+            // The small blocks end in a short stage.
+            let (strips, depth) = (2, 512 + scheme.block_elements());
+            let x = random(&gpu, dtype, &[1, depth]);
+            let weight = packed_weight(&gpu, scheme, dtype, [16 * strips, depth]);
+            gpu.synchronize().unwrap();
+            let work = || gpu.linear(&x, &weight).run().and_then(|_| gpu.synchronize());
+            let [bytes, sectors] = counted(controls, [BytesRead, GlobalSectors], work);
+
+            // For each strip, eight lanes read each element of `x` together, 16 bytes at a time,
+            // which takes an `f32`'s sector twice. Then 16 results are written.
+            let file_bytes = scheme.bytes_for(weight.elements());
+            let x_bytes = strips * dtype.bytes_for(depth);
+            let x_passes = if dtype == DType::F32 { 2 } else { 1 };
+            let moved = file_bytes + x_passes * x_bytes + dtype.bytes_for(16 * strips);
+            let expected = [file_bytes + 8 * x_bytes, moved].map(|bytes| bytes as u64);
+            assert_eq!([bytes, sectors * SECTOR_BYTES], expected, "{scheme} {dtype}");
+        }
     });
 }
 

@@ -17,13 +17,15 @@ impl Family {
     pub(crate) const CONVOLUTION: Self = Self("convolution.");
     pub(crate) const LIMITED_ATTENTION: Self = Self("attention_limited_");
     pub(crate) const MATH: Self = Self("math.");
+    pub(crate) const QUANTIZED: Self = Self("quantized_");
     pub(crate) const SCAN: Self = Self("scan.");
     pub(crate) const SCATTER_ADD: Self = Self("scatter_add.");
     pub(crate) const SORT: Self = Self("sort.");
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::CONVOLUTION,
         Self::LIMITED_ATTENTION,
         Self::MATH,
+        Self::QUANTIZED,
         Self::SCAN,
         Self::SCATTER_ADD,
         Self::SORT,

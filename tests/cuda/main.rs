@@ -17,6 +17,7 @@ mod limited_attention;
 mod loading;
 mod math;
 mod other_library;
+mod quantized;
 mod runtime;
 mod sizes;
 mod sort;

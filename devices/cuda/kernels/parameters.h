@@ -25,6 +25,23 @@ constexpr static const uintptr_t TRANSPOSE_TILE = 64;
 /// The floats after the sums in each part of a row.
 constexpr static const uintptr_t PARTIAL_TAIL = 4;
 
+/// The neighbours in a line that share a scale, or two in Q6_K.
+constexpr static const uintptr_t GROUP = 32;
+
+/// The lines that a packed weight keeps together, which are the rows of one `mma`.
+constexpr static const uintptr_t STRIP_LINES = 16;
+
+/// The groups of a strip that a warp fetches at a time. They are whole blocks of every scheme.
+constexpr static const uintptr_t STAGE_GROUPS = 8;
+
+/// The most warps that share a strip.
+constexpr static const uintptr_t STRIP_WARPS = 8;
+
+/// The rows that a block of a product takes, and those that a block of a wide one does.
+constexpr static const uintptr_t NARROW_ROWS = 8;
+
+constexpr static const uintptr_t WIDE_ROWS = 32;
+
 /// The type of an operand's elements.
 enum class Element : int32_t {
   F32,
@@ -98,6 +115,16 @@ enum class ReduceFunction : int32_t {
   Max,
   Min,
   ArgMax,
+};
+
+/// Schemes whose blocks are arranged alike.
+enum class SchemeFamily : int32_t {
+  /// A block is one group.
+  Simple,
+  /// Q4_K and Q5_K, with a six-bit scale and minimum for each group.
+  Nested,
+  /// Q6_K, with a scale for each half of a group.
+  Halved,
 };
 
 struct AttentionSizes {
@@ -448,4 +475,59 @@ struct GemmCall {
   int64_t depth;
   ActivationFunction function;
   bool is_b_transposed;
+};
+
+/// An element is `scale · (quant - zero) + offset`. Eight-bit quants are signed instead.
+struct Scheme {
+  SchemeFamily family;
+  int32_t bits;
+  int32_t zero;
+  bool has_offset;
+  /// A block has 2 to this power groups.
+  int32_t group_shift;
+  int32_t block_bytes;
+  /// The part of a block that is not quants.
+  int32_t header_bytes;
+};
+
+/// A quantised weight.
+struct Blocks {
+  uint64_t address;
+  Scheme scheme;
+  int64_t lines;
+  /// Of one line.
+  int32_t groups;
+  int64_t line_bytes;
+  /// In strips, and not as GGUF has it.
+  bool is_packed;
+};
+
+/// A copy between the two layouts, in either direction.
+struct RearrangeCall {
+  Blocks plain;
+  Blocks packed;
+  /// The groups of a line for packing, and its blocks for unpacking.
+  Divisor units;
+};
+
+/// Row `r` of `y` is the line `indices[r]`, or if there are no indices, `first_line + r`.
+struct DecodeCall {
+  Space space;
+  Blocks weight;
+  Operand indices;
+  Operand y;
+  int64_t first_line;
+};
+
+/// `function(x * weight^T + bias)`, in the space of `y`. The rows of `x` have just one stride.
+struct QuantizedProductCall {
+  Space space;
+  Operand x;
+  Blocks weight;
+  Operand bias;
+  Operand y;
+  ActivationFunction function;
+  int32_t stage_bytes;
+  /// Each warp's share of the shared memory.
+  int32_t warp_bytes;
 };

@@ -65,7 +65,7 @@ impl CudaDevice {
             Some(blas) => format!("{card}, cuBLASLt {}", blas.version()),
             None => format!("{card}, without cuBLASLt"),
         };
-        let mut info = DeviceInfo::new(name, Revision::CONVOLUTION_AND_SORT);
+        let mut info = DeviceInfo::new(name, Revision::QUANTIZED_WEIGHTS);
         info.memory_bytes = Some(memory_bytes as u64);
         info.dtypes =
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
@@ -113,9 +113,12 @@ unsafe impl Device for CudaDevice {
     }
 
     /// cuBLASLt wants plain rows, so an NZ or strided weight is converted once rather than on
-    /// every call.
+    /// every call. Quantised blocks go into strips.
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
-        (!weight.is_contiguous()).then(|| row_major(weight))
+        match weight.quantization() {
+            Some(_) => kernels::in_strips(weight),
+            None => (!weight.is_contiguous()).then(|| row_major(weight)),
+        }
     }
 
     fn interop(&self) -> Option<&dyn Interop> {

@@ -68,6 +68,8 @@ modules! {
     MATH = "math",
     MATVEC = "matvec",
     NORM = "norm",
+    QUANTIZED_COPY = "quantized_copy",
+    QUANTIZED_PRODUCT = "quantized_product",
     RANDOM = "random",
     REDUCE = "reduce",
     SCAN = "scan",

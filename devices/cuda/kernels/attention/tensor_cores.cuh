@@ -1,6 +1,7 @@
 // Attention's two products for 16-bit floats, on tensor cores that each warp drives by itself.
 #pragma once
 
+#include "../mma.cuh"
 #include "tile.cuh"
 
 template <class T, int HEAD_, int LINES_, int KEYS_>
@@ -61,20 +62,9 @@ struct TensorCores {
   static INLINE void accumulate(Fragments<LINES, COLUMNS>& into, int n,
                                 const uint4 (&left)[LINES / 2], uint4 right) {
     UNROLLED for (int m = 0; m < LINES / 2; m++) {
-      multiply_add(into.pairs[2 * m][n], into.pairs[2 * m + 1][n], left[m], right.x, right.y);
-      multiply_add(into.pairs[2 * m][n + 1], into.pairs[2 * m + 1][n + 1], left[m], right.z,
-                   right.w);
+      multiply_add<T>(into.pairs[2 * m][n], into.pairs[2 * m + 1][n], left[m], right.x, right.y);
+      multiply_add<T>(into.pairs[2 * m][n + 1], into.pairs[2 * m + 1][n + 1], left[m], right.z,
+                      right.w);
     }
-  }
-
-  static INLINE void multiply_add(float2& upper, float2& lower, uint4 a, u32 b0, u32 b1) {
-#define MMA(type)                                                                     \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)           \
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
-    if constexpr (is_same<T, f16>) MMA("f16");
-    else MMA("bf16");
-#undef MMA
   }
 };

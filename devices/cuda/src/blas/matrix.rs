@@ -1,12 +1,12 @@
 //! A stack of matrices in the library's column-major terms, in which a row-major matrix is its own
 //! transpose. So `y = a · b` is computed as `yᵀ = bᵀ · aᵀ`.
 
-use crate::layout::{Axis, Slot, View};
+use crate::layout::{Axis, Place, View};
 use crate::parameters::Element;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix {
-    pub(super) slot: Slot,
+    pub(super) place: Place,
     pub(super) element: Element,
     alignment: usize,
     pub(super) count: i32,
@@ -25,7 +25,7 @@ impl Matrix {
             let leading = if lines.size == 1 { line.size } else { lines.stride };
             ((line.size == 1 || line.stride == 1) && leading >= line.size).then_some(())?;
             Some(Self {
-                slot: view.slot,
+                place: view.place(),
                 element: view.element,
                 alignment: view.alignment(),
                 // Some of its kernels put the stack on a grid axis that ends at 65,535.

@@ -17,7 +17,7 @@ use tensorhal_hal::{ErrorKind, Result};
 
 use super::descriptors::{Layout, Operation, Preference};
 use super::{Blas, Matrix};
-use crate::layout::Slot;
+use crate::layout::{Place, Slot};
 use crate::plan::{Addresses, Step};
 use crate::queue::Bound;
 use crate::status::checked;
@@ -38,7 +38,7 @@ pub(crate) struct Problem {
     pub(crate) b: Matrix,
     pub(crate) y: Matrix,
     /// Contiguous and of `y`'s type, with its alignment.
-    pub(crate) bias: Option<(Slot, usize)>,
+    pub(crate) bias: Option<(Place, usize)>,
     pub(crate) epilogue: Epilogue,
     pub(crate) allows_tf32: bool,
 }
@@ -183,11 +183,11 @@ impl Product {
     unsafe fn queue_on_library(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
         let Problem { a, b, y, bias, .. } = self.problem;
         let mut operation = self.operation.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((slot, _)) = bias {
-            operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, addresses.of(slot))?;
+        if let Some((place, _)) = bias {
+            operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, place.at(addresses))?;
         }
         let pointer = |address: u64| without_provenance_mut(address as usize);
-        let [a, b, y] = [a, b, y].map(|matrix| pointer(addresses.of(matrix.slot)));
+        let [a, b, y] = [a, b, y].map(|matrix| pointer(matrix.place.at(addresses)));
         let workspace = self
             .workspace
             .map_or(0, |slot| addresses.of(slot).next_multiple_of(WORKSPACE_ALIGNMENT as u64));

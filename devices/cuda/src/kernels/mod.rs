@@ -7,6 +7,7 @@ mod elementwise;
 mod index;
 mod matmul;
 mod norm;
+mod quantized;
 mod random;
 mod reduce;
 mod rope;
@@ -21,6 +22,7 @@ use tensorhal_hal::{Activation, Offer, Op, OpDesc, Real, Result};
 use crate::parameters::ActivationFunction;
 use crate::plan::{Limits, Planner, Planning, Stop};
 use crate::queue::Queue;
+pub(crate) use quantized::in_strips;
 
 const UNKNOWN: Stop = Stop::Declined("it has no kernel for this");
 
@@ -34,6 +36,9 @@ pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>, limits: Limits) -> Resu
 }
 
 fn plan(planner: &mut Planner<'_>) -> Planning {
+    if planner.desc.operands().any(|operand| operand.quantization().is_some()) {
+        return quantized::plan(planner);
+    }
     match *planner.desc.op() {
         Op::Copy => copy::copy(planner),
         Op::Fill { value, .. } => copy::fill(planner, value.get()),

@@ -7,9 +7,9 @@ use tensorhal_hal::{DType, Packing, TensorDesc};
 pub(crate) use walk::{Columns, Planned, merged, walk};
 
 use crate::parameters::Element;
-use crate::plan::{Planning, Stop};
+use crate::plan::{Addresses, Planning, Stop};
 
-/// The one packing, which is contiguous ND.
+/// The one packing of floats, which is contiguous ND.
 pub(crate) fn row_major(weight: &TensorDesc) -> Packing {
     Packing::new(0, weight.dtype().bytes_for(weight.elements()))
 }
@@ -19,6 +19,19 @@ pub(crate) enum Slot {
     Input(usize),
     Output(usize),
     Scratch(usize),
+}
+
+/// Where a view's first element is.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    slot: Slot,
+    offset_bytes: usize,
+}
+
+impl Place {
+    pub(crate) fn at(self, addresses: &Addresses<'_>) -> u64 {
+        addresses.of(self.slot) + self.offset_bytes as u64
+    }
 }
 
 /// One axis of a tensor, or of several that are walked together.
@@ -49,6 +62,9 @@ pub(crate) struct View {
 
 impl View {
     pub(crate) fn new(slot: Slot, desc: &TensorDesc) -> Planning<Self> {
+        if desc.quantization().is_some() {
+            return Err(Stop::Declined("this operand cannot be quantised"));
+        }
         let element = match desc.dtype() {
             DType::F32 => Element::F32,
             DType::F16 => Element::F16,
@@ -98,6 +114,10 @@ impl View {
     /// A power of two that divides the address of the first element.
     pub(crate) fn alignment(&self) -> usize {
         1 << (self.slot_alignment | self.offset_bytes()).trailing_zeros()
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        Place { slot: self.slot, offset_bytes: self.offset_bytes() }
     }
 
     fn offset_bytes(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Fits several views to one space with as few axes as they allow, which saves kernels a division
 //! for each axis that goes.
 
-use super::{Axis, Slot, View};
+use super::{Axis, Place, View};
 use crate::parameters::{Access, CHUNK, Divisor, Element, MAX_ROW_AXES, Operand, Space};
 use crate::plan::Addresses;
 
@@ -21,19 +21,18 @@ pub(crate) enum Columns {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Planned {
     operand: Operand,
-    /// With the bytes from its start.
-    slot: Option<(Slot, usize)>,
+    place: Option<Place>,
 }
 
 impl Planned {
     pub(crate) fn at(&self, addresses: &Addresses<'_>) -> Operand {
-        let address = self.slot.map_or(0, |(slot, offset)| addresses.of(slot) + offset as u64);
+        let address = self.place.map_or(0, |place| place.at(addresses));
         Operand { address, ..self.operand }
     }
 
     /// Whether it is absent, or ND with whole chunks that are aligned vectors.
     pub(crate) fn is_plain_vector(&self) -> bool {
-        self.slot.is_none()
+        self.place.is_none()
             || (self.operand.access == Access::Vector && self.operand.strip_stride == 0)
     }
 
@@ -72,7 +71,7 @@ impl Planned {
                 _ => Access::Single,
             },
         };
-        Self { operand, slot: Some((view.slot, view.offset_bytes())) }
+        Self { operand, place: Some(view.place()) }
     }
 }
 

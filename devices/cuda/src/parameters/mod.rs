@@ -6,10 +6,12 @@
 mod attention;
 mod convolution;
 mod lines;
+mod quantized;
 
 pub use attention::*;
 pub use convolution::*;
 pub use lines::*;
+pub use quantized::*;
 
 /// The most axes before the last.
 pub const MAX_ROW_AXES: usize = 8;

@@ -40,6 +40,8 @@ pub(crate) struct Planner<'a> {
     pub(crate) limits: Limits,
     names: Vec<String>,
     scratch_bytes: Vec<usize>,
+    /// The slots of scratch from this one on are free to be given again.
+    scratch_in_use: usize,
     steps: Vec<Box<dyn Step>>,
 }
 
@@ -51,6 +53,7 @@ impl<'a> Planner<'a> {
             limits,
             names: Vec::new(),
             scratch_bytes: Vec::new(),
+            scratch_in_use: 0,
             steps: Vec::new(),
         }
     }
@@ -74,13 +77,26 @@ impl<'a> Planner<'a> {
 
     /// The slot that [`scratch`](Self::scratch) will give next.
     pub(crate) fn next_scratch(&self) -> Slot {
-        Slot::Scratch(self.scratch_bytes.len())
+        Slot::Scratch(self.scratch_in_use)
     }
 
     pub(crate) fn scratch(&mut self, bytes: usize) -> Slot {
         let slot = self.next_scratch();
-        self.scratch_bytes.push(bytes);
+        match self.scratch_bytes.get_mut(self.scratch_in_use) {
+            Some(reserved) => *reserved = bytes.max(*reserved),
+            None => self.scratch_bytes.push(bytes),
+        }
+        self.scratch_in_use += 1;
         slot
+    }
+
+    /// Later steps may use the same scratch as those that `plan` adds.
+    pub(crate) fn with_passing_scratch(
+        &mut self,
+        plan: impl FnOnce(&mut Self) -> Planning,
+    ) -> Planning {
+        let in_use = self.scratch_in_use;
+        plan(self).map(|()| self.scratch_in_use = in_use)
     }
 
     pub(crate) fn scratch_view(&mut self, desc: &TensorDesc) -> Planning<View> {

@@ -20,13 +20,13 @@ const BIAS_ALIGNMENT: usize = 16;
 
 /// `y = function(a · b + bias)`
 #[derive(Clone)]
-struct Product {
-    a: View,
-    b: View,
-    y: View,
-    bias: Option<View>,
-    function: ActivationFunction,
-    is_b_transposed: bool,
+pub(super) struct Product {
+    pub(super) a: View,
+    pub(super) b: View,
+    pub(super) y: View,
+    pub(super) bias: Option<View>,
+    pub(super) function: ActivationFunction,
+    pub(super) is_b_transposed: bool,
 }
 
 pub(super) fn matmul(
@@ -39,14 +39,14 @@ pub(super) fn matmul(
     Product { a, b, y, bias, function, is_b_transposed }.plan(planner)
 }
 
-/// `y = a · b`, as a step of another operation. Each view starts where its slot does.
+/// `y = a · b`, as a step of another operation.
 pub(super) fn multiply(planner: &mut Planner<'_>, a: View, b: View, y: View) -> Planning {
     let function = ActivationFunction::None;
     Product { a, b, y, bias: None, function, is_b_transposed: false }.plan(planner)
 }
 
 impl Product {
-    fn plan(&self, planner: &mut Planner<'_>) -> Planning {
+    pub(super) fn plan(&self, planner: &mut Planner<'_>) -> Planning {
         let is_planned = self.plan_as_matvec(planner, 1)?
             || (planner.bound.queue.blas.is_some() && self.plan_on_cublas(planner)?)
             || self.plan_as_matvec(planner, FEW_ROWS)?;
@@ -101,7 +101,9 @@ impl Product {
             on_library.function = ActivationFunction::None;
         }
         let Some([a, b, y]) = on_library.matrices()? else {
-            let is_plain = |desc: &TensorDesc| desc.is_contiguous() || desc.packing().is_some();
+            let is_plain = |desc: &TensorDesc| {
+                desc.is_contiguous() || desc.packing().is_some() || desc.quantization().is_some()
+            };
             return match planner.desc.operands().all(is_plain) {
                 true => Ok(false),
                 false => Err(Stop::Declined("cuBLASLt cannot follow these strides")),
@@ -111,7 +113,7 @@ impl Product {
             a,
             b,
             y,
-            bias: on_library.bias.as_ref().map(|bias| (bias.slot, bias.alignment())),
+            bias: on_library.bias.as_ref().map(|bias| (bias.place(), bias.alignment())),
             epilogue: epilogue.unwrap_or(Epilogue::None),
             allows_tf32: planner.desc.precision() == Precision::Reduced
                 && self.a.element == Element::F32,
