@@ -8,7 +8,12 @@ import torch
 
 Tensors = dict[str, torch.Tensor]
 
-DTYPE_NAMES = {torch.float16: "F16", torch.bfloat16: "BF16", torch.float32: "F32"}
+DTYPE_NAMES = {
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.float32: "F32",
+    torch.uint8: "U8",
+}
 
 
 def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str]) -> None:

@@ -24,8 +24,8 @@ from workloads import Maker
 
 KIT = Path(__file__).resolve().parent
 TENSORHAL = KIT / "tensorhal"
-#: In the order that they run, with the seconds that each may take. Those add up to eight minutes.
-STEPS = {"probes": 20, "times": 160, "check": 80, "sanitizer": 170, "cpu": 50}
+#: In the order that they run, with the seconds that each may take. Those add up to nine minutes.
+STEPS = {"probes": 20, "times": 160, "quantized": 60, "check": 80, "sanitizer": 170, "cpu": 50}
 #: A stand-in is thousands of times slower than a GPU.
 REHEARSAL_PATIENCE = 10
 CHECKS_AT_ONCE = 4
@@ -136,6 +136,11 @@ class Trial:
         operations = (partial(timer.of_operation, workload) for workload in maker.for_a_gpu())
         bf16 = replace(maker, dtype=torch.bfloat16)
         self.table("times", timer, chain(operations, [lambda: timer.of_decoding(Llama(bf16))]))
+
+    def quantized(self) -> None:
+        timer, maker = self.timer_and_maker("cuda")
+        rows = (partial(timer.of_operation, workload) for workload in maker.quantized_products())
+        self.table("quantized", timer, rows)
 
     def cpu(self) -> None:
         timer, maker = self.timer_and_maker("cpu")

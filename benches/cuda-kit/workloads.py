@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from blocks import Blocks, random_blocks
 from files import DTYPE_NAMES, Tensors, save_tensors
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -29,14 +30,19 @@ class Workload:
     other_peers: dict[str, Peer] = field(default_factory=dict)
     #: How the inputs lie in memory, where that is not plain ND.
     layouts: dict[str, object] = field(default_factory=dict)
+    #: The inputs that we get in blocks. `tensors` has the values that those decode to.
+    quantized: dict[str, Blocks] = field(default_factory=dict)
 
     def save(self, path: Path, with_expected: bool) -> None:
         tensors = dict(self.tensors)
         if with_expected and self.comparable:
             tensors["expected.y"] = self.peer({name: x.float() for name, x in tensors.items()})
         metadata = {"op": self.op, "attrs": json.dumps(self.attrs)}
+        tensors |= {name: blocks.data for name, blocks in self.quantized.items()}
         if self.layouts:
-            metadata["tensorhal.setup"] = json.dumps({"layouts": self.layouts})
+            encodings = {name: blocks.encoding() for name, blocks in self.quantized.items()}
+            setup = {"layouts": self.layouts, "quantized": encodings}
+            metadata["tensorhal.setup"] = json.dumps(setup)
         save_tensors(path, tensors, metadata)
 
 
@@ -147,6 +153,26 @@ class Maker:
         if rows == 1:
             return replace(workload, traffic_bytes=tensors["weight"].nbytes)
         return replace(workload, flops=2.0 * rows * depth * width)
+
+    def quantized_linear(self, scheme: str, rows: int, depth: int, width: int) -> Workload:
+        """PyTorch multiplies by the decoded weight."""
+        depth, width = max(depth // self.shrink, 256), width // self.shrink**2
+        weight = random_blocks(scheme, width, depth, self.dtype, self.device)
+        tensors = {"x": self.uniform(rows, depth), "weight": weight.values}
+        name = self.named(f"Linear {rows}×{depth}×{width}, {scheme}")
+        workload = Workload(name, "linear", {}, tensors, lambda x: F.linear(x["x"], x["weight"]))
+        workload = replace(workload, layouts={"weight": "packed"}, quantized={"weight": weight})
+        if rows <= 8:
+            return replace(workload, traffic_bytes=weight.data.nbytes)
+        return replace(workload, flops=2.0 * rows * depth * width)
+
+    def quantized_products(self) -> Iterator[Workload]:
+        for scheme in ("q8_0", "q4_0", "q5_0", "q4_k", "q6_k"):
+            yield self.quantized_linear(scheme, 1, 4096, 14336)
+        # 64 and 65 rows lie on either side of the change to cuBLASLt.
+        for rows in (8, 32, 64, 65, 512):
+            yield self.quantized_linear("q4_k", rows, 4096, 14336)
+        yield replace(self, dtype=torch.float32).quantized_linear("q4_0", 1, 4096, 14336)
 
     def elementwise(self) -> Iterator[Workload]:
         rows, width = 8192 // self.shrink**2, 4096
