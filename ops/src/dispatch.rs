@@ -51,6 +51,10 @@ impl Context {
                 }
             }
             self.runtime().queue()?.check_indices(call)?;
+            // These two hand a weight as it is to a product or a gather, which warn if need be.
+            if !matches!(call.op, Op::Linear { .. } | Op::Rope { .. }) {
+                call.operands().for_each(|it| self.warn_of_expansion(call.op.name(), it));
+            }
             decompose().map(|()| Route::Decomposed)
         })
     }
@@ -173,13 +177,12 @@ impl Context {
         if at_risk.is_empty() { run(call) } else { self.with_converted(call, at_risk, run) }
     }
 
-    /// For an `operand` that is about to be converted. A copy asks for just that.
-    fn warn_of_expansion(&self, call: Call<'_>, operand: &Tensor) {
+    /// For an `operand` that the operation `name` is about to turn into floats, unasked.
+    pub(crate) fn warn_of_expansion(&self, name: &str, operand: &Tensor) {
         if let Some(scheme) = operand.quantization()
-            && call.op != Op::Copy
             && self.runtime().is_first_fallback("an expansion")
         {
-            let (device, name) = (self.device(), call.op.name());
+            let device = self.device();
             log::warn!("{device} has no {name} of this {scheme} weight, so every call expands it");
         }
     }
@@ -197,7 +200,10 @@ impl Context {
             match (chosen.contains(position - 1), is_read) {
                 (false, _) => Ok(tensor.clone()),
                 (true, true) => {
-                    self.warn_of_expansion(call, tensor);
+                    // A copy asks for just that.
+                    if call.op != Op::Copy {
+                        self.warn_of_expansion(call.op.name(), tensor);
+                    }
                     self.copy_as(tensor, tensor.dtype())
                 }
                 (true, false) => self.output_like(tensor),

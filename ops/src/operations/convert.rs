@@ -147,6 +147,7 @@ impl Context {
 
     /// `x` as ND `f32`, which is what decompositions compute in.
     pub(crate) fn widen(&self, x: &Tensor) -> Result<Tensor> {
+        self.warn_of_expansion("kernel for such a use", x);
         self.cast(x, DType::F32)
     }
 

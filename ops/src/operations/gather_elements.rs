@@ -25,6 +25,7 @@ impl Context {
             let mut x = x.clone();
             for (other, &size) in indices.shape().iter().enumerate() {
                 if other != axis && size < x.shape()[other] {
+                    self.warn_of_expansion("gather_elements", &x);
                     x = self.to_format(&x, Format::Nd)?.slice(other as isize, ..size)?;
                 }
             }

@@ -24,6 +24,7 @@ impl Context {
             let mut start = 0;
             for part in parts {
                 let end = start + part.shape()[position];
+                self.warn_of_expansion("concatenate", part);
                 self.assign(&joined.slice(axis, start..end)?, part)?;
                 start = end;
             }
@@ -43,6 +44,7 @@ impl Context {
         self.operation("stack", || {
             let raised = parts.iter().enumerate().map(|(number, part)| {
                 check::shape(&format!("part {number}"), part, parts[0].shape())?;
+                self.warn_of_expansion("stack", part);
                 self.to_format(part, Format::Nd)?.unsqueeze(axis)
             });
             let raised = raised.collect::<Result<Vec<_>>>()?;

@@ -47,6 +47,7 @@ impl Context {
                 let inside = *before..before + x.shape()[axis];
                 frames.push(frames[axis - first_axis].slice(axis as isize, inside)?);
             }
+            self.warn_of_expansion("pad", x);
             self.assign(&frames[widths.len()], x)?;
             // From the inside out, so that corners copy what the inner axes have been given.
             for (number, &widths) in widths.iter().enumerate().rev() {

@@ -8,7 +8,7 @@ use tensorhal_hal::{DType, Probability, Result};
 use super::MultiheadAttention;
 use crate::layers::Linear;
 use crate::operations::setters;
-use crate::{Context, Generator, Tensor, check};
+use crate::{Context, Generator, check};
 
 const NAME: &str = "MultiheadAttention";
 
@@ -134,11 +134,18 @@ impl MultiheadAttentionBuilder {
             self.validate()?;
             let [width, features] = self.weight_shapes()[0];
             check::shape("in_proj_weight", in_proj.weight(), &[width.saturating_mul(3), features])?;
-            let weight = context.contiguous(in_proj.weight())?;
+            let weight = match in_proj.weight().quantization() {
+                Some(_) => context.unpacked(in_proj.weight())?,
+                None => context.contiguous(in_proj.weight())?,
+            };
             let third = |number: usize| {
-                let rows = |tensor: &Tensor| tensor.slice(0, number * width..(number + 1) * width);
-                let bias = in_proj.bias().map(rows).transpose()?;
-                Linear::from_tensors(context, &rows(&weight)?, bias.as_ref())
+                let rows = number * width..(number + 1) * width;
+                let bias = in_proj.bias().map(|bias| bias.slice(0, rows.clone())).transpose()?;
+                let part = match weight.quantization() {
+                    Some(_) => context.copy_of_weight(&weight.rows_of_blocks(rows)?)?,
+                    None => weight.slice(0, rows)?,
+                };
+                Linear::from_tensors(context, &part, bias.as_ref())
             };
             self.build_from(context, [third(0)?, third(1)?, third(2)?, out_proj])
         })
