@@ -9,6 +9,7 @@ mod program_of_0_1;
 #[test]
 #[cfg(feature = "plugins")]
 fn a_plugin_of_0_1_loads_describes_itself_and_conforms() {
+    use tensorhal::Quantization::Q4_0;
     use tensorhal::{DType, Drivers, ErrorKind, Fusion};
 
     let folder = tempfile::TempDir::new().unwrap();
@@ -54,6 +55,16 @@ fn a_plugin_of_0_1_loads_describes_itself_and_conforms() {
     let report = kit.check(&drivers, "relic").unwrap();
     assert!(report.conforms() && report.routes.decomposed > 0, "{report}");
     assert_eq!(relic.stream(), None);
+
+    // Quantised weights reach it decoded, which is no fallback and no fault.
+    let strict = relic.with_fallback(tensorhal::Fallback::Deny);
+    let blocks = strict.quantize(&strict.tensor(&[1, 32], &[-8.0f32; 32]).unwrap(), Q4_0).unwrap();
+    let weight = strict.pack(&blocks).unwrap();
+    assert_eq!((weight.quantization(), weight.to_f32_vec().unwrap()), (None, vec![-8.0; 32]));
+    let kit = kit.with_checks(["quantized"]).with_fallback(tensorhal::Fallback::Deny);
+    let report = kit.check(&drivers, "relic").unwrap();
+    assert!(report.conforms() && report.passed + report.unsupported == 0, "{report}");
+    assert_eq!(report.checks[0].without_kernels.len(), tensorhal::Quantization::ALL.len());
 }
 
 /// A plugin is offered whatever is no newer than its revision. So all that the header of 0.1 lacks
@@ -84,6 +95,9 @@ fn exactly_what_a_plugin_of_0_1_knows_has_a_revision_of_0_1() {
         "FUNCTION": MathOp, "REDUCTION": Reduction,
         "ACTIVATION": Activation, "CAUSAL": Causal, "PRECISION": Precision
     );
+
+    assert_each_dated!("QUANTIZATION": Quantization);
+    assert_dated("FORMAT", Format::Quantized.name(), Format::Quantized.since());
 
     // The inputs and outputs of each operation of 0.1, by its code.
     let inputs = [1, 0, 0, 1, 2, 3, 1, 2, 2, 2, 1, 1, 1, 2, 3, 1, 5, 5, 6, 4, 2, 7];

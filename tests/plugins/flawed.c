@@ -50,6 +50,15 @@ ThStatus watching_prepare(void *device, const ThOp *op, void **kernel, ThError *
     return toy_prepare(device, op, kernel, error);
 }
 
+/* Makes it visible that a quantised weight was shown. */
+ThStatus weighing_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
+    for (uint32_t n = 0; n < op->input_count; n++) {
+        const ThTensor *input = op->inputs[n];
+        if (input && input->is_quantized) return toy_refuse(error, TH_FAULT, "saw a quantised weight");
+    }
+    return toy_prepare(device, op, kernel, error);
+}
+
 /* Asks for scratch in records of other sizes than today's. Zero is what a careless plugin of the
  * first release leaves. */
 ThStatus resizing_launch(void *kernel, const ThLaunch *call, ThError *error) {

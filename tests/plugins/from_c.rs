@@ -6,7 +6,9 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use tensorhal::hal::{Offer, Op, OpDesc, TensorDesc};
-use tensorhal::{Context, DType, Drivers, ErrorKind, Format, Fusions, Precision, Result};
+use tensorhal::{
+    Context, DType, Drivers, ErrorKind, Fallback, Format, Fusions, Precision, Quantization, Result,
+};
 use tensorhal_conformance::{AttentionSettings, AttentionTest, Kit};
 
 use crate::{assert_says, load};
@@ -70,6 +72,19 @@ fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
         outcome.passed() && routes.native > 0 && routes.decomposed > 0 && routes.host > 0,
         "{outcome:?}"
     );
+}
+
+#[test]
+fn the_example_is_never_shown_a_quantised_weight() {
+    let toy = open_flawed("table->prepare = weighing_prepare").unwrap();
+    let x = toy.tensor(&[1, 32], &[-8.0f32; 32]).unwrap();
+    let blocks = toy.quantize(&x, Quantization::Q4_0).unwrap();
+    let strict = toy.with_fallback(Fallback::Deny);
+    let packed = strict.pack(&blocks).unwrap();
+    assert_eq!(strict.add(&x, &packed).unwrap().to_f32_vec().unwrap(), [-16.0; 32]);
+    for weight in [&packed, &blocks] {
+        assert_eq!(toy.linear(&x, weight).run().unwrap().to_f32_vec().unwrap(), [2048.0]);
+    }
 }
 
 #[test]

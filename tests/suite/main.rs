@@ -22,6 +22,7 @@ mod layers;
 mod memory;
 mod observers;
 mod operations;
+mod quantized;
 mod refusals;
 mod reopening;
 mod support;

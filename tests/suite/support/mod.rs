@@ -2,6 +2,7 @@
 
 pub(crate) mod exact;
 pub(crate) mod spy;
+pub(crate) mod warnings;
 
 use std::sync::LazyLock;
 
