@@ -13,14 +13,17 @@ use crate::{assert_says, load};
 #[test]
 fn the_exported_cpu_passes_the_kit_with_identical_bits_and_routes() {
     let drivers = load(&library_path()).unwrap();
-    let kit = Kit::from_env().unwrap().without_clauses().identical_to_cpu();
+    // Only the table is new here: tests/equivalence.rs gives the same kernels every case.
+    let kit = Kit::from_env().unwrap().with_cases(8).without_clauses().identical_to_cpu();
     let check = |device| kit.check(&drivers, device).unwrap();
     let (exported, built_in) = std::thread::scope(|scope| {
         let built_in = scope.spawn(|| check("cpu"));
         (check("exported:0"), built_in.join().unwrap())
     });
-    assert!(exported.conforms() && exported.passed > 2000, "{exported}");
+    assert!(exported.conforms() && exported.passed > 500, "{exported}");
     assert_eq!((exported.passed, exported.routes), (built_in.passed, built_in.routes));
+    let quantized = exported.checks.iter().find(|check| check.name == "quantized").unwrap();
+    assert!(quantized.passed > 0 && quantized.without_kernels.is_empty(), "{exported}");
 }
 
 #[test]
