@@ -63,7 +63,7 @@ class Speed:
                 DEPARTURES[kind],
                 lambda form: min(time(peer(form), kind)["median"] for _ in range(model.trials)),
             )
-            check_agreement(our_logits, their_logits)
+            check_agreement(our_logits, their_logits, steps or 1)
 
             answers: dict[Contender, list[dict[str, float]]] = {ours: [], peer(form): []}
             ceilings = []
@@ -88,8 +88,10 @@ def time(worker: Contender, kind: str) -> dict[str, float]:
     return dict(worker.ask("time", form=kind, seconds=0))
 
 
-def check_agreement(our_logits: Path, their_logits: Path) -> None:
-    ours, theirs = np.fromfile(our_logits, "<f4"), np.fromfile(their_logits, "<f4")
-    share = np.std(ours - theirs) / np.std(theirs) if ours.size == theirs.size else np.inf
+def check_agreement(our_logits: Path, their_logits: Path, tokens: int) -> None:
+    files = our_logits, their_logits
+    ours, theirs = (np.fromfile(file, "<f4").reshape(tokens, -1) for file in files)
+    # Token by token, since a shift of all of one's logits changes no probability.
+    share = np.mean(np.std(ours - theirs, axis=1) / np.std(theirs, axis=1))
     if not share <= DISAGREEMENT:
         raise Refusal(f"our logits differ from llama.cpp's by {share:.2f} of their spread")
