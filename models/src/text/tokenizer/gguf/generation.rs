@@ -72,10 +72,12 @@ pub(super) fn describe(settings: &Settings, metadata: &mut Metadata) -> Result<(
     if let Some(ids) = settings.optional::<Vec<i32>>("suppress_tokens")? {
         metadata.set_list(keys::SUPPRESSED, ids);
     }
+    let tokens = Tokens::read(metadata)?;
+    let count = tokens.texts.len();
+    // Without an end of text, llama.cpp would take token 11 for it.
+    let mut known = if metadata.has(keys::EOS) { tokens.ends()? } else { Vec::new() };
     for end in settings.one_or_more::<u32>("eos_token_id")?.unwrap_or_default() {
-        let tokens = Tokens::read(metadata)?;
-        let is_token = tokens.texts.is_empty() || (end as usize) < tokens.texts.len();
-        if !is_token || metadata.has(keys::EOS) && tokens.ends()?.contains(&end) {
+        if count > 0 && end as usize >= count || known.contains(&end) {
             continue;
         }
         let Some(key) = keys::ENDS.into_iter().find(|key| !metadata.has(key)) else {
@@ -83,6 +85,7 @@ pub(super) fn describe(settings: &Settings, metadata: &mut Metadata) -> Result<(
             break;
         };
         metadata.set(key, end);
+        known.push(end);
     }
     Ok(())
 }

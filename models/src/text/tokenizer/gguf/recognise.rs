@@ -1,14 +1,16 @@
 //! Says in GGUF's terms how a Hugging Face tokenizer splits text, or what GGUF has no terms for.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use serde_json::{Value, json};
-use tokenizers::models::bpe::BPE;
 use tokenizers::{Model, ModelWrapper};
 
 use super::keys;
 use super::words::{DIGIT, GPT2_WORD, TABLE};
+use crate::Result;
 use crate::files::gguf::Metadata;
+use crate::files::read_json;
 use crate::text::tokenizer::model::Pipeline;
 use crate::text::tokenizer::steps::SPACE;
 
@@ -47,7 +49,10 @@ pub(super) fn describe(
             return Err(format!("a space within the merge of {left:?} and {right:?}"));
         }
         metadata.set(keys::MODEL, keys::BYTE_PAIRS);
-        metadata.set(keys::PRE_TOKENIZER, name_of_pre_tokenizer(&steps, model)?);
+        if model.byte_fallback && model.token_to_id("<0x00>").is_some() {
+            return Err("byte_fallback in a byte-level vocabulary".to_owned());
+        }
+        metadata.set(keys::PRE_TOKENIZER, name_of_pre_tokenizer(&steps, model.ignore_merges)?);
         metadata
             .set_list(keys::MERGES, merges.iter().map(|(left, right)| format!("{left} {right}")));
         return Ok(None);
@@ -95,7 +100,21 @@ fn flatten(mut step: Value) -> Vec<Value> {
     }
 }
 
-fn name_of_pre_tokenizer(steps: &[Value], model: &BPE) -> Result<&'static str, Obstacle> {
+/// Transformers' class for GPT-2 puts GPT-2's pattern in place of that of `tokenizer.json`, which
+/// the model was trained with. An export names the latter, as files from llama.cpp's converter do.
+pub(super) fn prefer_described(path: &Path, metadata: &mut Metadata) -> Result<()> {
+    if metadata.optional(keys::PRE_TOKENIZER)? != Some("gpt-2") {
+        return Ok(());
+    }
+    let steps = flatten(read_json::<Value>(path)?["pre_tokenizer"].take());
+    let ignores_merges = false;
+    if let Ok(name) = name_of_pre_tokenizer(&steps, ignores_merges) {
+        metadata.set(keys::PRE_TOKENIZER, name);
+    }
+    Ok(())
+}
+
+fn name_of_pre_tokenizer(steps: &[Value], ignores_merges: bool) -> Result<&'static str, Obstacle> {
     let mut patterns = Vec::new();
     for (index, step) in steps.iter().enumerate() {
         let is_last = index + 1 == steps.len();
@@ -106,7 +125,7 @@ fn name_of_pre_tokenizer(steps: &[Value], model: &BPE) -> Result<&'static str, O
         };
         match (step["type"].as_str(), step["pattern"]["Regex"].as_str()) {
             (Some("ByteLevel"), _) if is_last && step["add_prefix_space"] == false => {
-                patterns.extend((step["use_regex"] == true).then(|| GPT2_WORD.to_owned()));
+                patterns.extend((step["use_regex"] != false).then(|| GPT2_WORD.to_owned()));
             }
             (Some("Digits"), _) if step["individual_digits"] == true => patterns.push(DIGIT.into()),
             (Some("Split"), Some(pattern)) if isolates(pattern) => {
@@ -115,10 +134,6 @@ fn name_of_pre_tokenizer(steps: &[Value], model: &BPE) -> Result<&'static str, O
             _ => return Err(format!("the step {:.200}", step.to_string())),
         }
     }
-    if model.byte_fallback && model.token_to_id("<0x00>").is_some() {
-        return Err("byte_fallback in a byte-level vocabulary".to_owned());
-    }
-    let ignores_merges = model.ignore_merges;
     let row =
         TABLE.iter().find(|row| row.patterns == patterns && row.ignores_merges == ignores_merges);
     row.map(|row| row.names[0]).ok_or_else(|| {

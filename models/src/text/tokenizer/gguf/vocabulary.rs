@@ -45,6 +45,7 @@ impl Vocabulary {
         let lines = metadata.list::<&str>(keys::MERGES)?;
         let mut merges = AHashMap::with_capacity(lines.len());
         let mut joined = String::new();
+        let mut id = 0;
         for (rank, line) in (0..).zip(lines) {
             let refuse = |problem: &str| {
                 metadata.error(format_args!("{}[{rank}] = \"{line:.80}\" {problem}", keys::MERGES))
@@ -59,7 +60,10 @@ impl Vocabulary {
             joined.clear();
             joined.extend([left, right]);
             let pair = (id_of(left)?, id_of(right)?);
-            merges.entry(pair).or_insert(Merge { rank, id: id_of(&joined)? });
+            // Merges mostly come in the order of their tokens, and a search misses the cache.
+            let mut near = (id..kinds.len() as u32).take(2);
+            id = near.find(|&id| texts.get(id) == joined).map_or_else(|| id_of(&joined), Ok)?;
+            merges.entry(pair).or_insert(Merge { rank, id });
         }
         Ok(Self { texts, kinds, rule: Rule::Listed { merges, ignores_merges } })
     }

@@ -46,6 +46,9 @@ impl TokenizerFiles<'_> {
                     "GGUF cannot express the tokenizer of {source}: it has {obstacle}"
                 ))
             })?;
+            if let Some(path) = folder.find(&folder.description_name()?)? {
+                recognise::prefer_described(&path, metadata)?;
+            }
         } else if !metadata.has(keys::MODEL) {
             log::warn!("{} has no tokenizer, so the export takes only token ids", self.model);
             metadata.set(keys::MODEL, keys::NO_MODEL);

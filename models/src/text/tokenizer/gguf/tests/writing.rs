@@ -78,11 +78,16 @@ fn class(name: &str) -> Value {
 fn a_tokenizer_is_the_same_in_gguf_and_back_in_a_folder() {
     let legacy =
         json!({"tokenizer_config.json": {"tokenizer_class": "LlamaTokenizer", "legacy": true}});
+    let older = |name| {
+        let mut files = class(name);
+        files["tokenizer.json"] = Value::Null;
+        files
+    };
     let cases = [
         ("byte_level", json!({}), "smollm"),
-        ("byte_level", class("GPT2Tokenizer"), "gpt-2"),
+        ("byte_level", older("GPT2Tokenizer"), "gpt-2"),
         ("byte_level", class("Qwen2Tokenizer"), "qwen2"),
-        ("byte_level", class("RobertaTokenizer"), "gpt-2"),
+        ("byte_level", older("RobertaTokenizer"), "gpt-2"),
         ("byte_fallback", json!({}), "default"),
         ("byte_fallback", class("LlamaTokenizer"), "default"),
         ("byte_fallback", legacy, "default"),
@@ -95,6 +100,12 @@ fn a_tokenizer_is_the_same_in_gguf_and_back_in_a_folder() {
         let back = through_json(TokenizerFiles { model: &source_of(&metadata), adapter: None });
         assert_eq!(behaviour(&back), behaviour(&original), "{files}");
     }
+}
+
+#[test]
+fn the_class_for_gpt2_does_not_hide_the_pre_tokenizer_of_the_file() {
+    let (_, metadata) = export("byte_level", &class("GPT2Tokenizer"), json!({})).unwrap();
+    assert_eq!(metadata.get::<&str>(keys::PRE_TOKENIZER).unwrap(), "smollm");
 }
 
 #[test]
