@@ -83,6 +83,14 @@ pub unsafe trait Device: Send + Sync {
         None
     }
 
+    /// A power of two, if any weight that is cut at multiples of that many rows, into parts of at
+    /// least as many, is [packed](Self::packing) as those parts would be, one after another. It can
+    /// then be packed as it is read, and is never in memory twice.
+    #[doc(hidden)]
+    fn rows_packed_together(&self) -> Option<usize> {
+        None
+    }
+
     /// What lets other code work on the device's memory and queue: a program's own kernels, and
     /// libraries that exchange tensors. Without it, their data is copied through the host.
     fn interop(&self) -> Option<&dyn Interop> {

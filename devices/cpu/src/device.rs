@@ -76,6 +76,10 @@ unsafe impl<S: Isa> Device for CpuDevice<S> {
         kernels::packing::<S>(weight)
     }
 
+    fn rows_packed_together(&self) -> Option<usize> {
+        Some(S::PANEL_WIDTH)
+    }
+
     fn interop(&self) -> Option<&dyn Interop> {
         Some(self)
     }

@@ -17,6 +17,8 @@ mod layout;
 mod memory;
 mod plan;
 mod simd;
+#[cfg(target_os = "linux")]
+mod slab;
 mod system_memory;
 mod threads;
 

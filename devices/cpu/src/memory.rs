@@ -8,12 +8,14 @@ use std::sync::{Mutex, PoisonError};
 use memmap2::MmapMut;
 use tensorhal_hal::{ALIGNMENT, Error, ErrorKind, Memory, Region, Result};
 
+#[cfg(target_os = "linux")]
+use crate::slab::{Slabs, Slice};
 use crate::system_memory;
 
 /// From this size a block is mapped, so that freeing it really returns it to the system.
 const MAPPED_BYTES: usize = 256 << 10;
 /// Weights are read a few percent faster from huge pages, which must be aligned.
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// The system is asked how much is left each time this much more has been allocated, and this
 /// much is left over. It promises more than it has, and kills the process that touches it.
 const CHECK_BYTES: usize = 32 << 20;
@@ -26,6 +28,8 @@ enum Block {
     Allocated(Vec<u8>),
     /// With where in the mapping it starts.
     Mapped(MmapMut, usize),
+    #[cfg(target_os = "linux")]
+    Sliced(Slice),
 }
 
 impl Block {
@@ -50,6 +54,8 @@ impl Block {
         let start = match self {
             Self::Allocated(bytes) => bytes.as_mut_ptr(),
             Self::Mapped(mapping, start) => mapping[*start..].as_mut_ptr(),
+            #[cfg(target_os = "linux")]
+            Self::Sliced(slice) => slice.start(),
         };
         start.expose_provenance().next_multiple_of(ALIGNMENT) as u64
     }
@@ -65,6 +71,18 @@ struct State {
     blocks: HashMap<u64, Block>,
     held_bytes: usize,
     unchecked_bytes: usize,
+    #[cfg(target_os = "linux")]
+    slabs: Slabs,
+}
+
+impl State {
+    fn new_block(&mut self, bytes: usize) -> Option<Block> {
+        #[cfg(target_os = "linux")]
+        if let Some(slice) = self.slabs.cut(bytes) {
+            return Some(Block::Sliced(slice));
+        }
+        Block::new(bytes)
+    }
 }
 
 impl Heap {
@@ -83,7 +101,7 @@ impl Heap {
             check_room(bytes, state.held_bytes)?;
             state.unchecked_bytes = 0;
         }
-        let Some(mut block) = Block::new(bytes) else {
+        let Some(mut block) = state.new_block(bytes) else {
             let reason = format!("out of memory: {bytes} bytes were refused");
             return Err(Error::new(ErrorKind::OutOfMemory, reason));
         };

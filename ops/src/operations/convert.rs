@@ -88,22 +88,30 @@ impl Context {
             if weight.is_empty() || weight.format() == Format::Packed {
                 return self.alias(weight);
             }
-            let packing = self.runtime().queue()?.packing(weight.desc());
-            let packed = packing.map(|packing| weight.desc().with_packing(packing)).transpose()?;
-            if let Some(scheme) = weight.quantization()
-                && let Err(reason) = self.takes_quantized(packed.as_ref().unwrap_or(weight.desc()))?
-            {
-                self.check_ownership([weight])?;
-                if self.runtime().is_first_fallback(scheme.name()) {
-                    let (device, dtype) = (self.device(), weight.dtype());
-                    log::warn!(
-                        "{device} declined {scheme} weights ({reason}), so they are expanded to {dtype}"
-                    );
-                }
-                return self.pack(&self.decoded(weight)?);
-            }
-            packed.map_or_else(|| self.alias(weight), |desc| self.copy_to(desc, weight))
+            self.check_ownership([weight])?;
+            let kept = self.kept_layout(weight.desc())?;
+            let is_expanded = kept.quantization() != weight.quantization();
+            let source = if is_expanded { self.decoded(weight)? } else { weight.clone() };
+            if kept.packing().is_some() { self.copy_to(kept, &source) } else { Ok(source) }
         })
+    }
+
+    /// What [`pack`](Self::pack) makes of a `weight` that is not packed.
+    pub(super) fn kept_layout(&self, weight: &TensorDesc) -> Result<TensorDesc> {
+        let packing = self.runtime().queue()?.packing(weight);
+        let kept = packing.map_or_else(|| Ok(weight.clone()), |own| weight.with_packing(own))?;
+        if let Some(scheme) = weight.quantization()
+            && let Err(reason) = self.takes_quantized(&kept)?
+        {
+            let (device, dtype) = (self.device(), weight.dtype());
+            if self.runtime().is_first_fallback(scheme.name()) {
+                log::warn!(
+                    "{device} declined {scheme} weights ({reason}), so they are expanded to {dtype}"
+                );
+            }
+            return self.kept_layout(&TensorDesc::contiguous(dtype, weight.shape())?);
+        }
+        Ok(kept)
     }
 
     /// The storage that `x [.., M, N]` has in NZ, padding included, as a new ND tensor.

@@ -13,6 +13,7 @@ mod gather_elements;
 mod index;
 mod join;
 pub(crate) mod linear;
+mod load;
 mod logic;
 mod math;
 mod matmul;

@@ -12,7 +12,7 @@ use tensorhal_hal::{
 use crate::{Context, Tensor, check};
 
 /// The host works on about this many elements at a time, so that it never holds a weight as floats.
-const BAND_ELEMENTS: usize = 1 << 20;
+pub(super) const BAND_ELEMENTS: usize = 1 << 20;
 
 impl Context {
     /// A float `weight [N, K]` in the blocks of `scheme`, which must fill its rows. It keeps its type.
@@ -43,10 +43,8 @@ impl Context {
             };
             let (host, mut bytes) = (self.on_host(), Vec::with_capacity(desc.span_bytes()));
             for rows in bands(weight) {
-                let band = host.widen(&host.transfer(&floats.slice(0, rows)?)?)?;
-                host.check_range(&band)?;
-                let blocks = TensorDesc::quantized(DType::F32, band.shape(), scheme)?;
-                bytes.extend(host.copy_to(blocks, &band)?.to_quantized_bytes()?);
+                let band = host.transfer(&floats.slice(0, rows)?)?;
+                bytes.extend(host.encoded(&band, scheme)?.to_quantized_bytes()?);
             }
             self.upload(desc, &bytes)
         })
@@ -110,6 +108,13 @@ impl Context {
         self.copy_to(TensorDesc::quantized(weight.dtype(), weight.shape(), scheme)?, weight)
     }
 
+    /// A band of a weight as blocks that decode to `f32`. This context is the host's.
+    pub(super) fn encoded(&self, band: &Tensor, scheme: Quantization) -> Result<Tensor> {
+        let values = self.cast(band, DType::F32)?;
+        self.check_range(&values)?;
+        self.copy_to(TensorDesc::quantized(DType::F32, band.shape(), scheme)?, &values)
+    }
+
     fn check_range(&self, values: &Tensor) -> Result<()> {
         let magnitudes = self.abs(values)?.reshape(&[values.elements()])?;
         let largest = self.max(&magnitudes, 0)?.to_vec::<f32>()?[0];
@@ -120,7 +125,7 @@ impl Context {
         Err(check::wrong_option("weight", expected, largest))
     }
 
-    fn on_host(&self) -> Self {
+    pub(super) fn on_host(&self) -> Self {
         Self::over(self.runtime().host().unwrap_or(self.runtime()).clone())
     }
 }

@@ -7,6 +7,7 @@
 //! which are never held across a call. Dropping a tensor never takes a queue's.
 
 mod custom;
+mod filling;
 mod fork;
 mod host;
 mod host_copy;
@@ -22,6 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tensorhal_hal::{Device, DeviceInfo, Platform, Result};
 
 pub use custom::{HostInput, HostOutput, Threads};
+pub(crate) use filling::ReadRows;
 use fork::Inheritance;
 pub(crate) use fork::lock_unless_orphaned;
 use plans::Plans;

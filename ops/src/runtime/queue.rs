@@ -56,6 +56,10 @@ impl<'a> Queue<'a> {
         (needed <= self.runtime.info.revision).then(|| self.runtime.device.packing(weight))?
     }
 
+    pub(crate) fn rows_packed_together(&self) -> Option<usize> {
+        self.runtime.device.rows_packed_together().filter(|rows| rows.is_power_of_two())
+    }
+
     /// Whether the device has a kernel for `desc` as it stands, or else its reason for having none.
     pub(crate) fn would_run(
         &self,

@@ -124,13 +124,18 @@ impl Tensor {
         Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes }
     }
 
+    /// What `desc` describes, `offset_bytes` after this tensor's start.
+    pub(crate) fn part(&self, desc: TensorDesc, offset_bytes: usize) -> Self {
+        let offset_bytes = self.offset_bytes + offset_bytes;
+        Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes }
+    }
+
     /// Some of the rows of a weight in [`Format::Quantized`].
     pub(crate) fn rows_of_blocks(&self, rows: Range<usize>) -> Result<Self> {
         let scheme = self.quantization().filter(|_| self.format() == Format::Quantized);
         let (scheme, depth) = (scheme.expect("the weight is in GGUF's layout"), self.shape()[1]);
-        let offset_bytes = self.offset_bytes + scheme.bytes_for(rows.start * depth);
         let desc = TensorDesc::quantized(self.dtype(), &[rows.len(), depth], scheme)?;
-        Ok(Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes })
+        Ok(self.part(desc, scheme.bytes_for(rows.start * depth)))
     }
 
     /// Whether there is no other clone or view of the storage, here or in another library.

@@ -1,0 +1,91 @@
+//! Blocks of middling size, cut one after another from slabs of huge pages.
+//!
+//! Most of a small model's weights are smaller than a huge page. In mappings of their own they would
+//! fault in 4 KiB at a time, which takes longer than reading them. No part of a slab is given out
+//! twice, so each is zero when it is cut.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
+use tensorhal_hal::ALIGNMENT;
+
+use crate::memory::HUGE_PAGE;
+
+const SLAB_BYTES: usize = 64 << 20;
+/// A smaller block is not worth a huge page, and a larger one is nearly all huge pages by itself.
+const SLICE_BYTES: Range<usize> = 128 << 10..16 << 20;
+/// The largest ordinary page that Linux has on any of our processors.
+const PAGE: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct Slabs {
+    /// The newest, with the part of it that has not been cut.
+    open: Option<(Arc<MmapRaw>, Range<usize>)>,
+}
+
+impl Slabs {
+    /// `None` if a block of this size is better had elsewhere, or there is no room for a slab.
+    pub(crate) fn cut(&mut self, bytes: usize) -> Option<Slice> {
+        if !SLICE_BYTES.contains(&bytes) {
+            return None;
+        }
+        let bytes = bytes.next_multiple_of(ALIGNMENT);
+        if self.open.as_ref().is_none_or(|(_, rest)| rest.len() < bytes) {
+            let slab = MmapRaw::from(MmapMut::map_anon(SLAB_BYTES + HUGE_PAGE).ok()?);
+            let start = slab.as_ptr().addr().next_multiple_of(HUGE_PAGE) - slab.as_ptr().addr();
+            // Only a hint: without huge pages the blocks are slower, and still right.
+            let _ = slab.advise_range(Advice::HugePage, start, SLAB_BYTES);
+            self.open = Some((Arc::new(slab), start..start + SLAB_BYTES));
+        }
+        let (slab, rest) = self.open.as_mut()?;
+        rest.start += bytes;
+        Some(Slice { slab: slab.clone(), within: rest.start - bytes..rest.start })
+    }
+}
+
+/// Dropping it returns its whole pages to the system. A slab is unmapped with its last slice.
+pub(crate) struct Slice {
+    slab: Arc<MmapRaw>,
+    within: Range<usize>,
+}
+
+impl Slice {
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.slab.as_mut_ptr().wrapping_add(self.within.start)
+    }
+}
+
+impl Drop for Slice {
+    fn drop(&mut self) {
+        let before = self.start().addr().next_multiple_of(PAGE) - self.start().addr();
+        let (start, bytes) =
+            (self.within.start + before, (self.within.len() - before) / PAGE * PAGE);
+        // Otherwise the system would fill the gap again, to make a huge page of its neighbours.
+        let _ = self.slab.advise_range(Advice::NoHugePage, start, bytes);
+        // SAFETY: These pages lie within this slice, which nothing uses again.
+        let _ =
+            unsafe { self.slab.unchecked_advise_range(UncheckedAdvice::DontNeed, start, bytes) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slice_is_zero_and_outlives_its_neighbours_and_its_slab_being_full() {
+        let (mut slabs, mut kept) = (Slabs::default(), Vec::new());
+        for bytes in [130 << 10, 200_001, 15 << 20].repeat(6) {
+            let [before, slice, after] = [bytes; 3].map(|bytes| slabs.cut(bytes).unwrap());
+            let ends = [slice.start(), slice.start().wrapping_add(bytes - 1)];
+            assert!(ends[0].addr().is_multiple_of(ALIGNMENT));
+            // SAFETY: Both lie within the slice.
+            assert_eq!(ends.map(|end| unsafe { end.replace(7) }), [0; 2]);
+            drop((before, after));
+            kept.push((slice, ends));
+        }
+        // SAFETY: The slices have been kept.
+        assert!(kept.iter().all(|(_, ends)| ends.map(|end| unsafe { end.read() }) == [7; 2]));
+    }
+}
