@@ -33,7 +33,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     ensure!(
-        !settings.observers.are_asked_for() && settings.precision == Precision::Full,
+        !settings.observers.are_asked_for()
+            && settings.precision.is_none_or(|given| given == Precision::Full),
         "check runs its own cases, NaNs among them, between guards and at full precision, so it \
          takes no --profile, --trace, --check-finite or --precision"
     );
@@ -115,7 +116,7 @@ fn conclude(
             None
         });
         if let Some(path) = &path {
-            let flags = settings.flags_for(&found.device);
+            let flags = settings.flags_for(&found.device, Precision::Full);
             show(settings, format_args!("     tensorhal run {} {flags}", quoted(path)));
         }
         *status = (*status).max(Status::CheckFailed);

@@ -21,9 +21,10 @@ pub(crate) struct Settings {
     /// The fused kernels to use [default: all; `mha` also runs with none]
     #[arg(long, global = true, value_name = "all|none|NAME,…")]
     pub(crate) fusion: Option<Fusions>,
-    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32
-    #[arg(long, global = true, value_name = "full|reduced", default_value_t)]
-    pub(crate) precision: Precision,
+    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32, and round
+    /// activations to 8 bits beside quantised weights [default: full, but reduced for those weights]
+    #[arg(long, global = true, value_name = "full|reduced")]
+    pub(crate) precision: Option<Precision>,
     /// CPU threads [default: one for each usable core]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<usize>,
@@ -109,13 +110,13 @@ impl Settings {
     }
 
     /// The flags that open `device` again as it is open now, as a shell would take them.
-    pub(crate) fn flags_for(&self, device: &str) -> String {
+    pub(crate) fn flags_for(&self, device: &str, precision: Precision) -> String {
         let mut flags = vec![format!("--device {device}")];
         flags.extend(self.plugin.iter().map(|path| format!("--plugin {}", quoted(path))));
         flags.extend(self.instruction_set.map(|set| format!("--instruction-set {set}")));
         flags.extend(self.deny_fallback.then(|| "--deny-fallback".to_owned()));
-        if self.precision != Precision::Full {
-            flags.push(format!("--precision {}", self.precision));
+        if precision != Precision::Full {
+            flags.push(format!("--precision {precision}"));
         }
         flags.join(" ")
     }
@@ -123,7 +124,7 @@ impl Settings {
     fn apply(&self, context: &Context) -> Context {
         let context = context.with_fallback(self.fallback()).with_blocking(self.blocking);
         let context = context.with_fusions(self.fusion.unwrap_or(Fusions::all()));
-        self.observers.attach_to(context.with_precision(self.precision))
+        self.observers.attach_to(context.with_precision(self.precision.unwrap_or_default()))
     }
 }
 

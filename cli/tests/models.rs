@@ -41,6 +41,26 @@ fn forward_writes_each_output_of_an_exported_model() {
 }
 
 #[test]
+fn quantised_weights_run_at_reduced_precision_unless_told_otherwise() {
+    let (folder, cpu) = (TempDir::new().unwrap(), tensorhal::open("cpu").unwrap());
+    let ids = cpu.tensor(&[1, 3], &[5i64, 6, 7]).unwrap();
+    save_tensors(folder.path().join("in"), [("input_ids", &ids)]).unwrap();
+    let logits = |flags: &str| {
+        let (folder, out) = (folder.path().display(), folder.path().join("out"));
+        let run =
+            in_fixtures(&format!("forward chat --inputs {folder}/in --out {folder}/out {flags}"));
+        assert_eq!(run.status, 0, "{}", run.stderr);
+        let logits = TensorFile::open(out).unwrap().load(&cpu, "logits").unwrap();
+        (logits.to_vec::<f32>().unwrap(), run.stderr)
+    };
+    let (usual, warnings) = logits("--quantize q4_k");
+    assert_eq!(warnings.matches("kept in q5_0").count(), 1, "{warnings}");
+    assert_eq!(usual, logits("--quantize q4_k --precision reduced").0);
+    assert_ne!(usual, logits("--quantize q4_k --precision full").0);
+    in_fixtures("generate chat --prompt Hello --quantize q3_k").assert_refused(&["q3_k", "q4_0"]);
+}
+
+#[test]
 fn generate_streams_the_text_that_its_json_reports() {
     let command = "generate chat --chat --prompt Hello --max-tokens 40";
     let line = in_fixtures(&format!("{command} --json")).lines().remove(0);
@@ -48,6 +68,7 @@ fn generate_streams_the_text_that_its_json_reports() {
     assert!(
         line["tokens"].as_array().unwrap().len() > 1
             && line["decode_tokens_per_s"].as_f64().unwrap() > 0.0
+            && line["prefill_tokens_per_s"].as_f64().unwrap() > 0.0
     );
     assert_eq!(in_fixtures(command).stdout, format!("{}\n", line["text"].as_str().unwrap()));
 

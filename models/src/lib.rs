@@ -37,6 +37,7 @@ mod overflow;
 mod progress;
 mod setter;
 mod source;
+mod spans;
 mod text;
 mod transformer;
 mod variables;

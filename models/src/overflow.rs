@@ -1,7 +1,7 @@
 //! Casts that would turn a finite weight into infinity. They are found from the values that go in,
 //! because some devices saturate instead.
 
-use tensorhal::{Context, DType, Tensor};
+use tensorhal::{Context, DType, Quantization, Tensor, f16};
 
 use crate::Result;
 use crate::error::require;
@@ -41,4 +41,35 @@ pub(crate) fn check_tensor(
         [0.0, f64::INFINITY].map(|value| context.full(&[], tensor.dtype(), value));
     let finite = context.select(&context.less(&magnitudes, &infinity?)?, &magnitudes, &zero?)?;
     check_magnitude(name, context.max(&finite, 0)?.to_f32_vec()?[0].into(), dtype)
+}
+
+/// As [`check_magnitude`], for what `blocks` decode to. Only their scales are read, unless one is
+/// far larger than a trained model has.
+pub(crate) fn check_blocks(
+    name: &str,
+    scheme: Quantization,
+    blocks: &[u8],
+    dtype: DType,
+) -> Result<()> {
+    /// No value is more than so many times its block's larger scale.
+    const MOST_STEPS: f64 = 4096.0;
+    let safe_scale = limit(dtype) / MOST_STEPS;
+    if safe_scale > f16::MAX.to_f64() {
+        return Ok(());
+    }
+    let scales = match scheme {
+        Quantization::Q8_0 | Quantization::Q4_0 | Quantization::Q5_0 => 0..2,
+        Quantization::Q6K => scheme.block_bytes() - 2..scheme.block_bytes(),
+        _ => 0..4,
+    };
+    // Magnitudes are ordered as their bits are.
+    let safe_bits = f16::from_f64(safe_scale / 2.0).to_bits();
+    let is_safe = |scale: &[u8; 2]| u16::from_le_bytes(*scale) & !(1 << 15) <= safe_bits;
+    let mut each = blocks.chunks_exact(scheme.block_bytes());
+    if each.all(|block| block[scales.clone()].as_chunks().0.iter().all(is_safe)) {
+        return Ok(());
+    }
+    let cpu = tensorhal::open("cpu")?;
+    let shape = [blocks.len() / scheme.block_bytes(), scheme.block_elements()];
+    check_tensor(&cpu, name, &cpu.quantized_from_bytes(&shape, DType::F32, scheme, blocks)?, dtype)
 }

@@ -13,12 +13,16 @@ pub struct Affine {
     pub weight: Option<Tensor>,
     /// For a norm, its beta.
     pub bias: Option<Tensor>,
+    /// In place of the `weight` of `qkv` or `fc1`: its rows in several tensors, one after another,
+    /// each of which has its own quantisation or none. A checkpoint gives these only to a model that
+    /// [takes them](ModelSetter::takes_quantized_weights).
+    pub weight_parts: Vec<Tensor>,
 }
 
 impl Affine {
     /// Each may be a tensor or `None`.
     pub fn new(weight: impl Into<Option<Tensor>>, bias: impl Into<Option<Tensor>>) -> Self {
-        Self { weight: weight.into(), bias: bias.into() }
+        Self { weight: weight.into(), bias: bias.into(), weight_parts: Vec::new() }
     }
 }
 
@@ -97,7 +101,7 @@ pub struct TaskHeadParameters {
 ///
 /// Each tensor is copied, and may have any float dtype, device and format. An absent one leaves its
 /// parameter alone. Shapes must match exactly, no value may overflow the model's dtype, and a refused
-/// call changes nothing.
+/// call changes nothing. A [`Transformer`](crate::Transformer) keeps a quantised tensor's blocks.
 ///
 /// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint that
 /// needs one is refused for a model that does not ask for it, so no weight is ever passed over.
@@ -166,6 +170,12 @@ pub trait ModelSetter {
     /// Whether [`set_layer`](Self::set_layer) heeds [`LayerParameters::is_qkv_stacked`], so that a
     /// fused projection can come in the order in which it is stored. By default it does not.
     fn takes_stacked_qkv(&self) -> bool {
+        false
+    }
+
+    /// Whether it keeps quantised tensors as they are, and heeds [`Affine::weight_parts`]. By default
+    /// it does not, and a checkpoint decodes its quantised weights for it, with a warning.
+    fn takes_quantized_weights(&self) -> bool {
         false
     }
 

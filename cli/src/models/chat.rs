@@ -26,13 +26,15 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let tokenizer = opened.tokenizer()?;
-    let options = arguments.sampling.options(checkpoint)?;
     let mut messages: Vec<_> =
         arguments.system.iter().map(|text| Message::new("system", text)).collect();
-    // A template that is missing, or takes no system message, is found before anything is typed.
-    tokenizer.render_chat(&[&messages[..], &[Message::new("user", "Hello")]].concat())?;
-    let model = opened.load()?;
+    let (model, (tokenizer, options)) = opened.load_beside(|| {
+        let tokenizer = opened.tokenizer()?;
+        let options = arguments.sampling.options(checkpoint)?;
+        // A template that is missing, or takes no system message, is found before anything is typed.
+        tokenizer.render_chat(&[&messages[..], &[Message::new("user", "Hello")]].concat())?;
+        Ok((tokenizer, options))
+    })?;
     let context_length = model.config().context_length;
 
     let mut generator = TextGenerator::new(context, &model, &tokenizer);
@@ -49,7 +51,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         );
         let reply = generator.reply(&prompt, &options, |piece| show_piece(piece, settings))?;
         if settings.json {
-            let mut line = generated_json(&reply);
+            let mut line = generated_json(&prompt, &reply);
             line["prompt_tokens"] = prompt.len().into();
             line["cached_tokens"] = reply.cached_tokens.into();
             print(line)?;

@@ -60,7 +60,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         let then = found.as_ref().map_or(String::new(), |found| format!(", then {}", found.reason));
         print(format_args!("{agreed} operations agree on {device} and {against}{then}"))?;
         if let Some(path) = case {
-            let flags = settings.flags_for(device);
+            let flags = settings.flags_for(device, opened.context.precision());
             print(format_args!("replay it with: tensorhal run {} {flags}", quoted(path)))?;
         }
     }

@@ -59,6 +59,10 @@ fn print_text(name: &str, statistics: &Statistics, arguments: &Arguments) -> Res
 
 fn to_json(name: &str, statistics: &Statistics, with_norms: bool) -> Value {
     let mut line = json!({"name": name, "shape": statistics.shape});
+    if let Some(scheme) = statistics.quantization {
+        line["quantization"] = scheme.name().into();
+        line["bytes"] = statistics.quantized_bytes().into();
+    }
     let norms = statistics.named_norms().filter(|_| with_norms);
     for (key, value) in statistics.named_figures().chain(norms) {
         line[key] = value.into();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Model, Opened};
 use crate::output::note;
@@ -23,9 +23,10 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Arguments { model, out, overwrite } = arguments;
     let is_gguf = out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
-    let opened @ Opened { context, checkpoint, dtype, adapter, .. } = &model.open(settings)?;
+    let opened @ Opened { context, checkpoint, dtype, quantize, adapter } =
+        &model.open(settings)?;
     if is_gguf {
-        let exporter = checkpoint.gguf_exporter(context, out).dtype(*dtype);
+        let exporter = checkpoint.gguf_exporter(context, out).dtype(*dtype).quantize(*quantize);
         exporter.merge_adapter(adapter.as_ref()).overwrite(*overwrite).run()?;
     } else {
         write_folder(opened, arguments)?;
@@ -35,14 +36,11 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 }
 
 fn write_folder(opened: &Opened, arguments: &Arguments) -> Result<()> {
-    let Opened { context, checkpoint, dtype, adapter } = opened;
+    let Opened { context, checkpoint, quantize, adapter, .. } = opened;
+    ensure!(quantize.is_none(), "a folder holds floats; with --quantize, --out must end in .gguf");
     // An adapter in the model's folder is opened now, so that its files count as inputs.
     let own = if adapter.is_none() { checkpoint.adapter()? } else { None };
     checkpoint.claim_export(&arguments.out, arguments.overwrite)?;
-    let model = checkpoint
-        .loader(context)
-        .dtype(*dtype)
-        .merge_adapter(adapter.as_ref().or(own.as_ref()))
-        .run()?;
+    let model = opened.loader(context).merge_adapter(adapter.as_ref().or(own.as_ref())).run()?;
     Ok(checkpoint.exporter(&model, &arguments.out).overwrite(arguments.overwrite).run()?)
 }

@@ -55,10 +55,12 @@ fn read_conversation(path: &Path) -> Result<Conversation> {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
-    let tokenizer = opened.tokenizer()?;
-    let options = arguments.sampling.options(checkpoint)?;
-    let prompt = arguments.encode_prompt(&tokenizer)?;
-    let model = opened.load()?;
+    let (model, (tokenizer, options, prompt)) = opened.load_beside(|| {
+        let tokenizer = opened.tokenizer()?;
+        let options = arguments.sampling.options(checkpoint)?;
+        let prompt = arguments.encode_prompt(&tokenizer)?;
+        Ok((tokenizer, options, prompt))
+    })?;
 
     let mut generator = TextGenerator::new(context, &model, &tokenizer);
     let show = |piece: &str| show_piece(piece, settings);
@@ -68,7 +70,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         generator.continue_text(&prompt, &options, show)?
     };
     if settings.json {
-        print(generated_json(&generated))?;
+        print(generated_json(&prompt, &generated))?;
     } else {
         print("")?;
         let rate = decode_rate(&generated).map(|rate| format!(" at {rate:.1} a second"));
@@ -88,11 +90,17 @@ pub(super) fn show_piece(piece: &str, settings: &Settings) -> Result<()> {
     if settings.json { Ok(()) } else { print_generated(piece) }
 }
 
-pub(super) fn generated_json(generated: &Generated) -> Value {
+pub(super) fn generated_json(prompt: &[u32], generated: &Generated) -> Value {
     json!({
         "text": generated.text, "tokens": generated.tokens,
         "decode_tokens_per_s": decode_rate(generated), "stop": generated.stop.name(),
+        "prefill_tokens_per_s": prefill_rate(prompt, generated),
     })
+}
+
+fn prefill_rate(prompt: &[u32], generated: &Generated) -> Option<f64> {
+    let computed = prompt.len() - generated.cached_tokens;
+    (!generated.tokens.is_empty()).then(|| computed as f64 / generated.prefill_time.as_secs_f64())
 }
 
 /// The first token's time is the prompt's.

@@ -17,8 +17,8 @@ mod texts;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use tensorhal::{Context, DType};
-use tensorhal_models::{Adapter, Checkpoint, Tokenizer, Transformer};
+use tensorhal::{Context, DType, Precision, Quantization};
+use tensorhal_models::{Adapter, Checkpoint, Loader, Tokenizer, Transformer};
 
 use crate::Settings;
 use crate::observers::LOADING;
@@ -28,9 +28,12 @@ struct Model {
     /// A Hugging Face or Megatron folder, a GGUF file, or a name on the Hugging Face Hub
     #[arg(value_name = "MODEL")]
     name: PathBuf,
-    /// f32, f16 or bf16 [default: the checkpoint's]
+    /// f32, f16 or bf16 [default: the checkpoint's, but f32 for quantised weights]
     #[arg(long)]
     dtype: Option<DType>,
+    /// Quantise the weights while loading: q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k or q6_k
+    #[arg(long, value_name = "SCHEME")]
+    quantize: Option<Quantization>,
     /// A PEFT LoRA adapter: a folder, or a name on the Hub
     #[arg(long)]
     adapter: Option<PathBuf>,
@@ -41,18 +44,22 @@ struct Opened {
     context: Context,
     checkpoint: Checkpoint,
     dtype: Option<DType>,
+    quantize: Option<Quantization>,
     adapter: Option<Adapter>,
 }
 
 impl Model {
     fn open(&self, settings: &Settings) -> Result<Opened> {
-        let context = settings.open()?;
+        let mut context = settings.open()?;
         let mut checkpoint = Checkpoint::open(&self.name)?;
         let adapter = self.adapter.as_ref().map(Adapter::open).transpose()?;
         if let Some(adapter) = &adapter {
             checkpoint = checkpoint.with_tokenizer_of(adapter);
         }
-        Ok(Opened { context, checkpoint, dtype: self.dtype, adapter })
+        if settings.precision.is_none() && (self.quantize.is_some() || checkpoint.is_quantized()) {
+            context = context.with_precision(Precision::Reduced);
+        }
+        Ok(Opened { context, checkpoint, dtype: self.dtype, quantize: self.quantize, adapter })
     }
 }
 
@@ -63,9 +70,17 @@ impl Opened {
         Ok(self.checkpoint.tokenizer()?.with_context_length(context_length))
     }
 
+    fn loader<'a>(&'a self, context: &'a Context) -> Loader<'a> {
+        let loader = self.checkpoint.loader(context).dtype(self.dtype).quantize(self.quantize);
+        loader.adapter(self.adapter.as_ref())
+    }
+
     fn load(&self) -> Result<Transformer> {
-        let loading = self.context.scope(LOADING);
-        let loader = self.checkpoint.loader(&loading).dtype(self.dtype);
-        Ok(loader.adapter(self.adapter.as_ref()).run()?)
+        Ok(self.loader(&self.context.scope(LOADING)).run()?)
+    }
+
+    /// Does `work` meanwhile. A large vocabulary takes as long to build as the weights do to read.
+    fn load_beside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Transformer, T)> {
+        self.loader(&self.context.scope(LOADING)).run_beside(work)
     }
 }

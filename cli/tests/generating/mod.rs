@@ -76,7 +76,8 @@ fn chat_replies_as_generate_does_and_computes_only_new_tokens() {
     let mut messages = vec![json!({"role": "system", "content": "Hi"})];
     let mut last_prompt = 0;
     for (text, line) in ["Hello", "What day was I born?", "Hello"].iter().zip(chat.lines()) {
-        assert_keys(&line, "text tokens decode_tokens_per_s stop prompt_tokens cached_tokens");
+        let of_generate = "text tokens decode_tokens_per_s stop prefill_tokens_per_s";
+        assert_keys(&line, &format!("{of_generate} prompt_tokens cached_tokens"));
         messages.push(json!({"role": "user", "content": text}));
         let conversation = json!({"messages": messages}).to_string();
         let alone = with_input(&format!("generate chat --messages - {flags}"), &conversation);

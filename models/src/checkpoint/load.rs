@@ -1,14 +1,17 @@
 //! Puts a checkpoint's weights into a model.
 
-use tensorhal::{Context, DType, Tensor};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{panic, thread};
 
-use super::Checkpoint;
+use tensorhal::{Context, DType, Quantization};
+
+use super::reading::Delivery;
 use super::recipe::Recipe;
-use crate::config::{Kind, LayerPart, Part, QkvOrder};
-use crate::{
-    Adapter, Affine, EmbeddingParameters, ExtraNormParameters, LayerParameters, LmHeadParameters,
-    ModelSetter, Result, TaskHeadParameters, Transformer, progress,
-};
+use super::{Checkpoint, mixture};
+use crate::config::{Kind, Part, QkvOrder};
+use crate::files::Stored;
+use crate::{Adapter, Error, ModelSetter, Result, Transformer};
 
 /// A load with options, from [`Checkpoint::loader`]. Set them, then [`run`](Self::run).
 ///
@@ -28,15 +31,29 @@ pub struct Loader<'a> {
     checkpoint: &'a Checkpoint,
     context: &'a Context,
     dtype: Option<DType>,
+    quantization: Option<Quantization>,
     /// In place of the checkpoint's own.
     adapter: Option<&'a Adapter>,
     merges: bool,
 }
 
 impl<'a> Loader<'a> {
-    /// The model's dtype. The default is the checkpoint's own.
+    /// The model's dtype. The default is the checkpoint's own, or `f32` if it is to be quantised.
     pub fn dtype(self, dtype: impl Into<Option<DType>>) -> Self {
         Self { dtype: dtype.into(), ..self }
+    }
+
+    /// Quantises the weights as they are read, after any adapter has been merged into them.
+    ///
+    /// Each gets the scheme that llama.cpp's quantiser would give it: the output layer has a finer
+    /// one, `Q4K` and `Q5K` stand for its mixtures Q4_K_M and Q5_K_M, and rows that are not whole
+    /// blocks fall back to smaller blocks or to floats, with a warning. Quantising a weight a second
+    /// time is warned of too.
+    ///
+    /// Such a model is fastest when it is loaded and run at
+    /// [reduced precision](tensorhal::Precision::Reduced).
+    pub fn quantize(self, scheme: impl Into<Option<Quantization>>) -> Self {
+        Self { quantization: scheme.into(), ..self }
     }
 
     /// An adapter to [apply](Transformer::set_adapter), in place of the checkpoint's
@@ -54,7 +71,30 @@ impl<'a> Loader<'a> {
 
     /// Reads the weights.
     pub fn run(self) -> Result<Transformer> {
-        let Self { checkpoint, context, .. } = self;
+        self.load(&AtomicBool::new(false))
+    }
+
+    /// For the command: reads the weights while this thread does `work`, such as building a
+    /// tokenizer. If that fails, its error is the result, and the rest of the weights are not read.
+    #[doc(hidden)]
+    pub fn run_beside<T, E: From<Error>>(
+        self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(Transformer, T), E> {
+        let is_abandoned = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let loading = thread::Builder::new().spawn_scoped(scope, || self.load(&is_abandoned));
+            let made = work().inspect_err(|_| is_abandoned.store(true, Relaxed))?;
+            let model = match loading {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+                Err(_) => self.load(&is_abandoned),
+            };
+            Ok((model?, made))
+        })
+    }
+
+    fn load(&self, is_abandoned: &AtomicBool) -> Result<Transformer> {
+        let Self { checkpoint, context, quantization, .. } = *self;
         let own = if self.adapter.is_none() { checkpoint.adapter()? } else { None };
         if let Some(given) = self.adapter
             && checkpoint.has_adapter()?
@@ -66,13 +106,30 @@ impl<'a> Loader<'a> {
                 given.source
             );
         }
-        let dtype = self.dtype.unwrap_or(checkpoint.dtype);
+        if let Some(asked) = quantization {
+            mixture::warn_of_fallbacks(&checkpoint.config, asked);
+            if checkpoint.is_requantized_by(asked) {
+                log::warn!(
+                    "{} is quantised already; quantising it again to {asked} adds a second error, \
+                     which starting from its float weights would not",
+                    checkpoint.source
+                );
+            }
+        }
+        let dtype = self.dtype.unwrap_or(quantization.map_or(checkpoint.dtype, |_| DType::F32));
         let mut model = Transformer::new(context, checkpoint.config.clone(), dtype)?;
-        checkpoint.give_weights(&mut model)?;
+        let qkv_order = QkvOrder::Stacked;
+        let delivery = Delivery { qkv_order, is_packed: true, quantization, is_abandoned };
+        checkpoint.give_weights(&mut model, delivery)?;
         if let Some(adapter) = self.adapter.or(own.as_ref()) {
             model.set_adapter(adapter)?;
             if self.merges {
-                model.merge_adapter_into(|_, part| checkpoint.widened_weight(context, part))?;
+                model
+                    .check_mergeable(|part| Ok(checkpoint.recipe_of_weight(part).quantization()))?;
+                model.merge_adapter_into(quantization, |_, part| {
+                    let recipe = checkpoint.recipe_of_weight(part);
+                    checkpoint.assemble(context, part, recipe, DType::F32, qkv_order)
+                })?;
             }
         }
         Ok(model)
@@ -87,7 +144,14 @@ impl Checkpoint {
 
     /// As [`load`](Self::load), with options.
     pub fn loader<'a>(&'a self, context: &'a Context) -> Loader<'a> {
-        Loader { checkpoint: self, context, dtype: None, adapter: None, merges: false }
+        Loader {
+            checkpoint: self,
+            context,
+            dtype: None,
+            quantization: None,
+            adapter: None,
+            merges: false,
+        }
     }
 
     /// Gives `model` every weight, a layer at a time. A setter cannot take an
@@ -96,87 +160,42 @@ impl Checkpoint {
         if self.has_adapter()? {
             log::warn!("{} has an adapter, which load_into leaves out", self.source);
         }
-        self.give_weights(model)
+        if self.is_quantized() && !model.takes_quantized_weights() {
+            log::warn!(
+                "{} is quantised and the model does not take such weights, so they are expanded to {}",
+                self.source,
+                model.dtype()
+            );
+        }
+        let delivery = Delivery {
+            qkv_order: if model.takes_stacked_qkv() {
+                self.qkv_order
+            } else {
+                QkvOrder::Interleaved
+            },
+            is_packed: false,
+            quantization: None,
+            is_abandoned: &AtomicBool::new(false),
+        };
+        self.give_weights(model, delivery)
     }
 
-    /// A stored weight in `f32`, with its rows as a [`Transformer`] keeps them.
-    fn widened_weight(&self, context: &Context, part: Part) -> Result<Tensor> {
-        // A tied output layer has no recipe of its own.
+    /// A tied output layer has the embedding's.
+    fn recipe_of_weight(&self, part: Part) -> &Recipe {
         let embedding = &self.recipes[&(Part::WordEmbeddings, Kind::Weight)];
-        let recipe = self.recipes.get(&(part, Kind::Weight)).unwrap_or(embedding);
-        let stored = recipe.assemble(context, DType::F32)?;
-        self.config.reorder_qkv(context, part, stored, self.qkv_order, QkvOrder::Stacked)
+        self.recipes.get(&(part, Kind::Weight)).unwrap_or(embedding)
     }
 
-    fn give_weights(&self, model: &mut (impl ModelSetter + ?Sized)) -> Result<()> {
-        let order = if model.takes_stacked_qkv() { self.qkv_order } else { QkvOrder::Interleaved };
-        let (context, dtype) = (model.context().with_new_counts(), model.dtype());
-        let bytes_of = |recipe: &Recipe| dtype.bytes_for(recipe.elements()) as u64;
-        let bar = progress::bar("Loading", self.recipes.values().map(bytes_of).sum());
-        let read = |parameter @ (part, _)| -> Result<Option<Tensor>> {
-            let Some(recipe) = self.recipes.get(&parameter) else { return Ok(None) };
-            bar.inc(bytes_of(recipe));
-            let stored = recipe.assemble(&context, dtype)?;
-            self.config.reorder_qkv(&context, part, stored, self.qkv_order, order).map(Some)
-        };
-        let affine = |part| {
-            Result::<_>::Ok(Affine::new(read((part, Kind::Weight))?, read((part, Kind::Bias))?))
-        };
-        let has = |part| {
-            [Kind::Weight, Kind::Bias].iter().any(|&kind| self.recipes.contains_key(&(part, kind)))
-        };
-
-        // The two large tables go first, while there is room for an argument beside its parameter.
-        model.set_embeddings(EmbeddingParameters {
-            word: affine(Part::WordEmbeddings)?.weight,
-            position: affine(Part::PositionEmbeddings)?.weight,
-            token_type: affine(Part::TokenTypeEmbeddings)?.weight,
-            norm: affine(Part::EmbeddingNorm)?,
-        })?;
-        context.release_memory()?;
-        if has(Part::OutputLayer) {
-            model.set_output_layer(affine(Part::OutputLayer)?)?;
-        }
-        for index in 0..self.config.layers {
-            context.release_memory()?;
-            let of = |part| affine(Part::Layer(index, part));
-            let layer = LayerParameters {
-                attention_norm: of(LayerPart::AttentionNorm)?,
-                qkv: of(LayerPart::Qkv)?,
-                is_qkv_stacked: order == QkvOrder::Stacked,
-                projection: of(LayerPart::Projection)?,
-                mlp_norm: of(LayerPart::MlpNorm)?,
-                fc1: of(LayerPart::Fc1)?,
-                fc2: of(LayerPart::Fc2)?,
-            };
-            model.set_layer(index, layer)?;
-            if self.config.has_qk_norms || self.config.has_output_norms {
-                let norms = ExtraNormParameters {
-                    query_norm: of(LayerPart::QueryNorm)?,
-                    key_norm: of(LayerPart::KeyNorm)?,
-                    attention_output_norm: of(LayerPart::AttentionOutputNorm)?,
-                    mlp_output_norm: of(LayerPart::MlpOutputNorm)?,
-                };
-                model.set_extra_norms(index, norms)?;
-            }
-        }
-        if has(Part::FinalNorm) {
-            model.set_final_norm(affine(Part::FinalNorm)?)?;
-        }
-        if has(Part::LmHeadDense) {
-            let (dense, norm) = (affine(Part::LmHeadDense)?, affine(Part::LmHeadNorm)?);
-            model.set_lm_head(LmHeadParameters { dense, norm })?;
-        }
-        if has(Part::Pooler) {
-            model.set_pooler(affine(Part::Pooler)?)?;
-        }
-        if has(Part::BinaryHead) {
-            model.set_binary_head(affine(Part::BinaryHead)?)?;
-        }
-        if has(Part::TaskOutput) {
-            let dense = affine(Part::TaskDense)?;
-            model.set_task_head(TaskHeadParameters { dense, output: affine(Part::TaskOutput)? })?;
-        }
-        Ok(context.release_memory()?)
+    /// Whether quantising to `asked` would change the scheme of a weight that has one.
+    fn is_requantized_by(&self, asked: Quantization) -> bool {
+        let mut weights = self.recipes.iter().filter(|((_, kind), _)| *kind == Kind::Weight);
+        weights.any(|(&(part, _), recipe)| {
+            recipe.quantization().is_some()
+                && mixture::groups(&self.config, part, asked).into_iter().any(|(rows, scheme)| {
+                    let mut stored = Stored::rows_among(&recipe.pieces, rows);
+                    stored
+                        .any(|piece| piece.quantization().zip(scheme).is_some_and(|(a, b)| a != b))
+                })
+        })
     }
 }

@@ -4,9 +4,11 @@
 use std::ops::Range;
 
 use tensorhal::Quantization::{self, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
+use tensorhal::{Context, ErrorKind, Tensor};
 
-use crate::Config;
+use crate::architecture::Family;
 use crate::config::{Kind, LayerPart, Part};
+use crate::{Config, Error, Result};
 
 /// The scheme for the `rows` of `part`'s weight that are one tensor to transformers, or `None` if
 /// they stay floats. `Q4K` and `Q5K` stand for the mixtures Q4_K_M and Q5_K_M.
@@ -29,7 +31,7 @@ pub(crate) fn scheme_for(
 }
 
 /// What they would get if any block filled their rows.
-pub(super) fn wanted_for(
+fn wanted_for(
     config: &Config,
     part: Part,
     rows: &Range<usize>,
@@ -58,4 +60,83 @@ pub(super) fn wanted_for(
 fn is_sensitive(layer: usize, layers: usize) -> bool {
     let middle = layers / 8..7 * layers / 8;
     !middle.contains(&layer) || (layer - middle.start) % 3 == 2
+}
+
+/// The rows of `part`'s weight, cut wherever their scheme may change.
+fn pieces(config: &Config, part: Part) -> Vec<Range<usize>> {
+    match config.shape_of((part, Kind::Weight)) {
+        Some(_) if part.is_qkv() => {
+            let pieces = Family::of(config).pieces(config, (part, Kind::Weight));
+            pieces.into_iter().map(|piece| piece.rows).collect()
+        }
+        whole => Vec::from_iter(whole.map(|shape| 0..shape[0])),
+    }
+}
+
+/// The rows of `part`'s weight, in the fewest groups that each have one scheme or none.
+pub(super) fn groups(
+    config: &Config,
+    part: Part,
+    asked: Quantization,
+) -> Vec<(Range<usize>, Option<Quantization>)> {
+    let (pieces, scheme) = (pieces(config, part), |rows: &_| scheme_for(config, part, rows, asked));
+    let runs = pieces.chunk_by(|first, second| scheme(first) == scheme(second));
+    runs.map(|run| (run[0].start..run[run.len() - 1].end, scheme(&run[0]))).collect()
+}
+
+/// The [`groups`] of the ND `weight` of `part`, or all of it as it is if no scheme is `asked` for.
+pub(crate) fn quantized(
+    context: &Context,
+    config: &Config,
+    part: Part,
+    weight: Tensor,
+    asked: Option<Quantization>,
+) -> Result<Vec<Tensor>> {
+    let Some(asked) = asked else { return Ok(vec![weight]) };
+    // A tied output layer becomes a weight of its own when an adapter is merged into it.
+    let is_tied = config.is_tied && part != Part::OutputLayer;
+    let groups = groups(&Config { is_tied, ..config.clone() }, part, asked);
+    let quantize = |(rows, scheme): (_, Option<_>)| {
+        let floats = weight.slice(0, rows)?;
+        scheme.map_or(Ok(floats.clone()), |scheme| context.quantize(&floats, scheme))
+    };
+    groups
+        .into_iter()
+        .map(|group| quantize(group).map_err(|error| blame(part, error.into())))
+        .collect()
+}
+
+/// Names the weight, if `error` is that it holds a value that no block can.
+pub(super) fn blame(part: Part, error: Error) -> Error {
+    match error.operation_error().map(tensorhal::Error::kind) {
+        Some(ErrorKind::InvalidOption) => {
+            Error::input(format_args!("{part}.weight cannot be quantised: {error}"))
+        }
+        _ => error,
+    }
+}
+
+/// Says, once for the model, what the weights get whose rows are not whole blocks of their scheme.
+pub(super) fn warn_of_fallbacks(config: &Config, asked: Quantization) {
+    let mut changes = Vec::new();
+    for part in config.parts() {
+        for rows in pieces(config, part) {
+            let given = scheme_for(config, part, &rows, asked);
+            let Some(wanted) = wanted_for(config, part, &rows, asked) else { continue };
+            // An output layer that falls back still has more bits than were asked for.
+            let is_lost = given != Some(wanted) && (wanted == asked || given.is_none());
+            let given = given.map_or("floats", Quantization::name);
+            if is_lost && !changes.contains(&given) {
+                changes.push(given);
+            }
+        }
+    }
+    if !changes.is_empty() {
+        log::warn!(
+            "the rows of some weights are not whole blocks of {asked}, which has {} elements to a \
+             block, so they are kept in {}",
+            asked.block_elements(),
+            changes.join(" or ")
+        );
+    }
 }

@@ -11,6 +11,7 @@ mod load;
 mod location;
 pub(crate) mod megatron;
 pub(crate) mod mixture;
+mod reading;
 mod recipe;
 mod text;
 
@@ -79,8 +80,7 @@ impl Checkpoint {
 
     /// Whether any of its weights is stored in quantised blocks.
     pub fn is_quantized(&self) -> bool {
-        let mut pieces = self.recipes.values().flat_map(|recipe| &recipe.pieces);
-        pieces.any(|piece| piece.quantization().is_some())
+        self.recipes.values().any(|recipe| recipe.quantization().is_some())
     }
 
     /// The adapter that lies beside its weights, if one does. [Loading](Self::load) applies it, as

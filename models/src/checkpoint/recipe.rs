@@ -1,6 +1,6 @@
 //! How one parameter is put together from stored tensors.
 
-use tensorhal::{Context, DType, Tensor};
+use tensorhal::{Context, DType, Quantization, Tensor};
 
 use crate::Result;
 use crate::files::Stored;
@@ -15,8 +15,21 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
-    pub(super) fn elements(&self) -> usize {
-        self.pieces.iter().map(Stored::elements).sum()
+    /// Its size in its files.
+    pub(super) fn bytes(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.bytes() as u64).sum()
+    }
+
+    /// That of its first piece that is quantised.
+    pub(super) fn quantization(&self) -> Option<Quantization> {
+        self.pieces.iter().find_map(Stored::quantization)
+    }
+
+    /// Whether it is just the [plain rows](Stored::is_plain_rows) of its pieces.
+    pub(super) fn is_plain_rows(&self) -> bool {
+        (self.axis == 0 || self.pieces.len() == 1)
+            && self.offset == 0.0
+            && self.pieces.iter().all(Stored::is_plain_rows)
     }
 
     pub(crate) fn shape(&self) -> Vec<usize> {

@@ -96,6 +96,11 @@ impl Part {
     pub(crate) fn is_qkv(self) -> bool {
         matches!(self, Self::Layer(_, LayerPart::Qkv))
     }
+
+    /// Whether it may be several projections of one input.
+    pub(crate) fn is_fused(self) -> bool {
+        matches!(self, Self::Layer(_, LayerPart::Qkv | LayerPart::Fc1))
+    }
 }
 
 impl Config {
@@ -152,6 +157,12 @@ impl Config {
             Kind::Weight => exists.then_some(weight),
             Kind::Bias => (exists && has_bias).then(|| vec![weight[0]]),
         }
+    }
+
+    /// Rows can be looked up in a packed table too, so a tied one is kept only in that form.
+    pub(crate) fn is_multiplied(&self, (part, kind): Parameter) -> bool {
+        let is_output = part == Part::WordEmbeddings && self.is_tied && self.has_output_layer;
+        kind == Kind::Weight && !part.is_norm() && (!part.is_embedding() || is_output)
     }
 
     /// Every part that a model of this depth could have.

@@ -1,5 +1,7 @@
 //! The two orders of the rows of a fused query, key and value projection.
 
+use std::ops::Range;
+
 use tensorhal::{Context, Tensor};
 
 use super::Part;
@@ -23,8 +25,21 @@ impl Config {
         from: QkvOrder,
         to: QkvOrder,
     ) -> Result<Tensor> {
+        let Some(runs) = self.reordered_rows(part, from, to) else { return Ok(tensor) };
+        let rows: Vec<_> = runs.into_iter().flatten().map(|row| row as i64).collect();
+        Ok(context.gather(&tensor, 0, &context.tensor(&[rows.len()], &rows)?)?)
+    }
+
+    /// Where the rows of each head lie in the order `from`, listed in the order `to`. It is `None`
+    /// unless `part` is a fused projection and the two differ.
+    pub(crate) fn reordered_rows(
+        &self,
+        part: Part,
+        from: QkvOrder,
+        to: QkvOrder,
+    ) -> Option<Vec<Range<usize>>> {
         if !part.is_qkv() || from == to {
-            return Ok(tensor);
+            return None;
         }
         let mut heads = self.interleaved_heads();
         if to == QkvOrder::Stacked {
@@ -33,8 +48,7 @@ impl Config {
             heads = inverse;
         }
         let rows_of = |head| head * self.head_size..(head + 1) * self.head_size;
-        let rows: Vec<_> = heads.into_iter().flat_map(rows_of).map(|row| row as i64).collect();
-        Ok(context.gather(&tensor, 0, &context.tensor(&[rows.len()], &rows)?)?)
+        Some(heads.into_iter().map(rows_of).collect())
     }
 
     /// For each head in the interleaved order, its place in the stacked one.

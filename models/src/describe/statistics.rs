@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensorhal::{DType, Tensor};
+use tensorhal::{DType, Quantization, Tensor};
 
 use crate::Result;
 
@@ -30,6 +30,8 @@ const RUN: usize = 4096;
 pub struct Statistics {
     /// The tensor's shape.
     pub shape: Vec<usize>,
+    /// The scheme of its blocks, if it is quantised. The figures are of what those decode to.
+    pub quantization: Option<Quantization>,
     /// The mean.
     pub mean: f64,
     /// The sample standard deviation, which divides by one less than the count.
@@ -56,14 +58,20 @@ impl Statistics {
     /// Those of a tensor of any type, device and format. It is downloaded, and summed in `f64`.
     pub fn of(tensor: &Tensor) -> Result<Self> {
         let shape = tensor.shape();
-        Ok(match tensor.dtype() {
+        let figures = match tensor.dtype() {
             DType::I32 => Self::of_values(shape, tensor.to_vec::<i32>()?),
             DType::I64 => {
                 let values = tensor.to_vec::<i64>()?.into_iter().map(|value| value as f64);
                 Self::of_values(shape, values.collect())
             }
             _ => Self::of_values(shape, tensor.to_f32_vec()?),
-        })
+        };
+        Ok(Self { quantization: tensor.quantization(), ..figures })
+    }
+
+    /// The size of its blocks, if it is quantised.
+    pub fn quantized_bytes(&self) -> Option<usize> {
+        Some(self.quantization?.bytes_for(self.shape.iter().product()))
     }
 
     pub(super) fn of_values<T: Copy + Into<f64>>(shape: &[usize], mut values: Vec<T>) -> Self {
@@ -87,6 +95,7 @@ impl Statistics {
         let variance = sum(&|value| (value - mean).powi(2)) / (count - 1.0).max(0.0);
         Self {
             shape: shape.to_vec(),
+            quantization: None,
             mean: mean * unit,
             std: variance.sqrt() * unit,
             min,
@@ -136,6 +145,9 @@ impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (decimals, has_norms) = (f.precision().unwrap_or(USUAL_DECIMALS), f.alternate());
         write!(f, "shape: {:?}", self.shape)?;
+        if let Some((scheme, bytes)) = self.quantization.zip(self.quantized_bytes()) {
+            write!(f, "\nquantization: {scheme}\nbytes: {bytes}")?;
+        }
         let norms = self.named_norms().filter(|_| has_norms);
         for (name, value) in self.named_figures().chain(norms) {
             write!(f, "\n{name}: {value:.decimals$}")?;

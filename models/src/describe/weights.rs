@@ -113,6 +113,7 @@ impl Joined {
         for piece in &self.pieces {
             piece.for_each_value(|value| values.push(narrow(value)))?;
         }
-        Ok(Statistics::of_values(&self.shape, values))
+        let quantization = self.pieces[0].quantization();
+        Ok(Statistics { quantization, ..Statistics::of_values(&self.shape, values) })
     }
 }

@@ -19,7 +19,7 @@ pub use self::safetensors::save_tensors;
 pub(crate) use self::safetensors::write_tensors;
 pub(crate) use pickle::Value;
 pub(crate) use settings::{Settings, read_json, read_text, read_text_from};
-pub(crate) use stored::Stored;
+pub(crate) use stored::{Form, Stored};
 pub(crate) use stored_type::StoredType;
 pub(crate) use torch::TorchFile;
 

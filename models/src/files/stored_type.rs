@@ -12,7 +12,6 @@ pub(crate) enum StoredType {
     I8,
     U8,
     /// A matrix whose rows are blocks.
-    #[cfg_attr(not(test), allow(dead_code))]
     Quantized(Quantization),
     /// One that can be named and skipped, but not read.
     Other(String),

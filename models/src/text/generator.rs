@@ -52,6 +52,8 @@ pub struct Generated {
     pub stop: Stop,
     /// How many of the prompt's tokens were in the cache, and so were not computed.
     pub cached_tokens: usize,
+    /// From the start to the first new token, in which the rest of the prompt was computed.
+    pub prefill_time: Duration,
     /// From the first new token to the last, which leaves out the time of the prompt.
     pub decode_time: Duration,
 }
@@ -139,7 +141,7 @@ fn read<E: From<Error>>(
         if piece.is_empty() { Ok(()) } else { show(&piece) }
     };
     let mut tokens = Vec::new();
-    let mut first_came = None;
+    let (start, mut first_came) = (Instant::now(), None);
     let stop = loop {
         let Some(token) = reply.next().transpose()? else {
             let is_at_limit = tokens.len() == options.max_tokens;
@@ -155,7 +157,8 @@ fn read<E: From<Error>>(
             break Stop::StopString;
         }
     };
+    let prefill_time = first_came.map(|first| first - start).unwrap_or_default();
     let decode_time = first_came.map(|first| first.elapsed()).unwrap_or_default();
     add(stream.finish()?)?;
-    Ok(Generated { text, tokens, stop, cached_tokens, decode_time })
+    Ok(Generated { text, tokens, stop, cached_tokens, prefill_time, decode_time })
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use tensorhal::{Context, DType, Tensor};
+use tensorhal::{Context, DType, Quantization, Tensor};
 
 use super::Transformer;
+use super::keeping::heights;
 use crate::adapter::{Copied, Fitted};
 use crate::config::Part;
 use crate::error::require;
+use crate::spans::overlaps;
 use crate::{Adapter, Result};
 
 #[derive(Debug, Default)]
@@ -74,7 +76,7 @@ impl Transformer {
                 (a, b) => (b.clone(), a.clone()),
             };
             let up =
-                context.zeros(&[self.weight(part)?.shape()[0], down.shape()[0]], DType::F32)?;
+                context.zeros(&[heights(self.weight(part)?).sum(), down.shape()[0]], DType::F32)?;
             context.assign(&up.slice(0, rows)?, &context.mul_scalar(&own_up, pair.scale)?)?;
             let mut update = Update { up, down: context.contiguous(&down)? };
             if let Some(earlier) = adapted.updates.remove(&part) {
@@ -103,12 +105,10 @@ impl Transformer {
     }
 }
 
-/// Either side may have been rounded to 16 bits.
+/// Either side may have been rounded to 16 bits, and the model's may have been quantised.
 fn holds(model: &Transformer, Copied { parameter, piece, stored }: Copied<'_>) -> Result<bool> {
-    let (context, Some(own)) = (&model.context, model.optional(parameter)?) else {
-        return Ok(false);
-    };
-    if stored.shape() != piece.shape {
+    let (context, groups) = (&model.context, model.groups(parameter)?);
+    if groups.is_empty() || stored.shape() != piece.shape {
         return Ok(false);
     }
     let rounding = |dtype| match dtype {
@@ -116,15 +116,37 @@ fn holds(model: &Transformer, Copied { parameter, piece, stored }: Copied<'_>) -
         DType::F16 => 2f32.powi(-11),
         _ => 0.0,
     };
-    let (slack, f16_step) = (rounding(own.dtype()) + rounding(stored.dtype()?), 2f32.powi(-24));
-    let is_near = |(a, b): (f32, f32)| (a - b).abs() <= slack * a.abs().max(b.abs()) + f16_step;
+    let (slack, f16_step) = (rounding(model.dtype) + rounding(stored.dtype()?), 2f32.powi(-24));
     let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
-    for (rows, block) in stored.blocks() {
-        let [start, end] = [rows.start, rows.end].map(|row| (piece.rows.start + row) as i64);
-        let own = context.gather(own, 0, &context.arange(start..end)?)?.to_f32_vec()?;
-        if !own.into_iter().zip(block.load(context)?.to_f32_vec()?).all(is_near) {
-            return Ok(false);
+    let mut first_row = 0;
+    for (group, own_rows) in overlaps(heights(groups), piece.rows.clone()) {
+        let (group, copy) = (&groups[group], stored.rows(first_row..first_row + own_rows.len()));
+        first_row += own_rows.len();
+        let scheme = group.quantization();
+        let width = group.elements() / group.shape()[0];
+        let is_near = |(own, copy): (&[f32], &[f32])| {
+            let largest = || copy.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+            let noise = scheme.map_or(0.0, |scheme| quantization_noise(scheme) * largest());
+            let allowed = |a: f32, b: f32| slack * a.abs().max(b.abs()) + f16_step + noise;
+            own.iter().zip(copy).all(|(&a, &b)| (a - b).abs() <= allowed(a, b))
+        };
+        for (rows, block) in copy.blocks() {
+            let [start, end] = [rows.start, rows.end].map(|row| (own_rows.start + row) as i64);
+            let own = context.gather(group, 0, &context.arange(start..end)?)?.to_f32_vec()?;
+            let copy = block.load(context)?.to_f32_vec()?;
+            if !own.chunks(width).zip(copy.chunks(width)).all(is_near) {
+                return Ok(false);
+            }
         }
     }
     Ok(true)
+}
+
+/// Two of the scheme's steps, as a share of the largest magnitude in a row. A quantiser that clips
+/// the largest values to fit the rest better is out by more than one.
+fn quantization_noise(scheme: Quantization) -> f32 {
+    let whole_bits = 8 * scheme.block_bytes() / scheme.block_elements();
+    // The scales of these take a whole bit for each element.
+    let bits = whole_bits - usize::from(matches!(scheme, Quantization::Q4_1 | Quantization::Q5_1));
+    4.0 / (1u32 << bits) as f32
 }

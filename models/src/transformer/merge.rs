@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-use tensorhal::{Context, DType, Tensor};
+use tensorhal::{Context, DType, Quantization, Tensor};
 
 use super::Transformer;
 use super::adapted::Update;
-use crate::config::{Kind, Part};
+use super::keeping::heights;
+use crate::checkpoint::mixture;
+use crate::config::{Kind, Part, QkvOrder};
 use crate::error::require;
-use crate::{Result, overflow};
+use crate::{Error, Result, overflow};
 
 /// A weight is widened to `f32` this many elements at a time.
 const BLOCK_ELEMENTS: usize = 1 << 20;
@@ -37,27 +39,46 @@ impl Transformer {
     ///
     /// Tied embeddings are untied if either is adapted, so the other stays as it was. After an error,
     /// what has not been merged is still applied, so the model's answers are the same.
+    ///
+    /// It is refused if a weight that it changes is quantised. A [`Loader`](crate::Loader) can merge
+    /// into floats and then quantise them.
     pub fn merge_adapter(&mut self) -> Result<MergeReport> {
-        self.merge_adapter_into(|model, part| Ok(model.context.contiguous(model.weight(part)?)?))
+        self.check_mergeable(|part| Ok(self.weight(part)?.iter().find_map(Tensor::quantization)))?;
+        self.merge_adapter_into(None, |model, part| {
+            model.rows_of((part, Kind::Weight), 0..heights(model.weight(part)?).sum())
+        })
     }
 
-    /// `base` gives each weight in ND, and may know it more precisely than the model does.
+    /// Fails if `scheme_of` any weight that the adapter changes is not `None`.
+    pub(crate) fn check_mergeable(
+        &self,
+        scheme_of: impl Fn(Part) -> Result<Option<Quantization>>,
+    ) -> Result<()> {
+        self.adapted.updates.keys().try_for_each(|&part| match scheme_of(part)? {
+            None => Ok(()),
+            Some(scheme) => Err(Error::input(format_args!(
+                "an adapter cannot be merged into {part}, which is in {scheme}: rounding would lose \
+                 most of it; apply it unmerged, or merge it into the float model and quantise that"
+            ))),
+        })
+    }
+
+    /// `base` gives each weight in ND, and may know it more precisely than the model does. The sum
+    /// is quantised if a scheme is `asked` for.
     pub(crate) fn merge_adapter_into(
         &mut self,
+        asked: Option<Quantization>,
         base: impl Fn(&Self, Part) -> Result<Tensor>,
     ) -> Result<MergeReport> {
         require!(!self.adapted.updates.is_empty(), "the model has no adapter to merge");
         self.merged_paths.append(&mut self.adapted.paths);
         let mut tally = Tally::default();
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
-            let merged =
-                add(&self.context, part, &base(self, part)?, update, self.dtype, &mut tally)?;
-            require!(
-                tally.error.is_finite(),
-                "merging takes {part} beyond the range of {}",
-                self.dtype
-            );
-            let merged = self.kept_form((part, Kind::Weight), merged)?;
+            let (context, dtype) = (&self.context, asked.map_or(self.dtype, |_| DType::F32));
+            let merged = add(context, part, &base(self, part)?, update, dtype, &mut tally)?;
+            require!(tally.error.is_finite(), "merging takes {part} beyond the range of {dtype}");
+            let merged = mixture::quantized(context, &self.config, part, merged, asked)?;
+            let merged = self.converted((part, Kind::Weight), merged, QkvOrder::Stacked)?;
             if matches!(part, Part::WordEmbeddings | Part::OutputLayer) {
                 self.untie()?;
             }
@@ -86,7 +107,7 @@ impl Transformer {
     /// The two share their memory until the caller replaces one.
     fn untie(&mut self) -> Result<()> {
         if self.config.is_tied && self.config.has_output_layer {
-            let shared = self.weight(Part::WordEmbeddings)?.clone();
+            let shared = self.weight(Part::WordEmbeddings)?.to_vec();
             self.parameters.insert((Part::OutputLayer, Kind::Weight), shared);
             self.config.is_tied = false;
         }

@@ -7,10 +7,12 @@ mod cache;
 mod forward;
 mod generate;
 mod heads;
+mod keeping;
 mod merge;
 mod options;
 mod parameters;
 mod pass;
+mod projection;
 mod rope;
 mod rules;
 mod sampling;
@@ -42,8 +44,9 @@ pub struct Transformer {
     context: Context,
     config: Config,
     dtype: DType,
-    /// A fused projection has all its queries' rows, then its keys', then its values'.
-    parameters: BTreeMap<Parameter, Tensor>,
+    /// A fused projection has all its queries' rows, then its keys', then its values'. It is
+    /// several groups of rows if their quantisations differ, and any other parameter is one.
+    parameters: BTreeMap<Parameter, Vec<Tensor>>,
     /// With zero-centred norms, one more than each weight. The weights are kept as well, because
     /// rounding the sum would change an export.
     offset_gammas: BTreeMap<Part, Tensor>,

@@ -1,51 +1,40 @@
 //! Setting and reading a transformer's parameters.
 
-use std::ops::Range;
-
-use tensorhal::{Context, DType, Format, Quantization, Tensor};
+use tensorhal::{Context, DType, Tensor};
 
 use super::Transformer;
 use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
 use crate::error::require;
 use crate::{
     Affine, EmbeddingParameters, Error, ExtraNormParameters, LayerParameters, LmHeadParameters,
-    ModelSetter, Result, TaskHeadParameters, overflow,
+    ModelSetter, Result, TaskHeadParameters,
 };
 
 impl Transformer {
-    /// `None` if the configuration has no such parameter. A tied output layer gives the embedding.
-    pub(crate) fn optional(&self, parameter @ (part, kind): Parameter) -> Result<Option<&Tensor>> {
+    /// Its groups of rows, or none if the configuration has no such parameter. A tied output layer
+    /// gives the embedding.
+    pub(super) fn groups(&self, parameter @ (part, kind): Parameter) -> Result<&[Tensor]> {
         if parameter == (Part::OutputLayer, Kind::Weight) && self.config.is_tied {
-            return self.optional((Part::WordEmbeddings, kind));
+            return self.groups((Part::WordEmbeddings, kind));
         }
-        let tensor = self.parameters.get(&parameter);
+        let groups = self.parameters.get(&parameter);
         require!(
-            tensor.is_some() || self.config.shape_of(parameter).is_none(),
+            groups.is_some() || self.config.shape_of(parameter).is_none(),
             "the parameter {part}.{kind} was never set"
         );
-        Ok(tensor)
+        Ok(groups.map_or(&[], Vec::as_slice))
     }
 
-    pub(crate) fn weight(&self, part: Part) -> Result<&Tensor> {
-        self.optional((part, Kind::Weight))?
-            .ok_or_else(|| Error::input(format!("this model has no {part}")))
-    }
-
-    /// Some rows of a parameter that the model has: their blocks, or else floats in ND.
-    pub(crate) fn rows_of(&self, parameter: Parameter, rows: Range<usize>) -> Result<Tensor> {
-        let whole = self.optional(parameter)?.expect("the configuration has the parameter");
-        Ok(self.context.contiguous(whole)?.slice(0, rows)?)
-    }
-
-    /// That of what [`rows_of`](Self::rows_of) gives.
-    #[allow(dead_code)]
-    pub(crate) fn scheme_of(&self, parameter: Parameter, _: &Range<usize>) -> Option<Quantization> {
-        self.parameters.get(&parameter)?.quantization()
+    /// The groups of rows of a weight that the model must have.
+    pub(super) fn weight(&self, part: Part) -> Result<&[Tensor]> {
+        let groups = self.groups((part, Kind::Weight))?;
+        require!(!groups.is_empty(), "this model has no {part}");
+        Ok(groups)
     }
 
     /// What a norm multiplies by.
     pub(super) fn gamma(&self, norm: Part) -> Result<&Tensor> {
-        self.offset_gammas.get(&norm).map_or_else(|| self.weight(norm), Ok)
+        self.offset_gammas.get(&norm).map_or_else(|| Ok(&self.weight(norm)?[0]), Ok)
     }
 
     fn set(&mut self, given: impl IntoIterator<Item = (Part, Affine)>) -> Result<()> {
@@ -59,32 +48,45 @@ impl Transformer {
         order: QkvOrder,
     ) -> Result<()> {
         let mut arguments = Vec::new();
-        for (part, Affine { weight, bias }) in given {
-            let present = [(Kind::Weight, weight), (Kind::Bias, bias)].into_iter();
-            arguments.extend(present.filter_map(|(kind, tensor)| Some(((part, kind), tensor?))));
-        }
-        for (parameter @ (part, kind), tensor) in &arguments {
-            let (dtype, actual) = (tensor.dtype(), tensor.shape());
-            let expected = self.config.shape_of(*parameter);
-            let expected =
-                expected.ok_or_else(|| Error::input(format!("this model has no {part}.{kind}")))?;
+        for (part, Affine { weight, bias, mut weight_parts }) in given {
             require!(
-                expected == actual,
-                "{part}.{kind}: expected shape {expected:?}, got {actual:?}"
+                weight_parts.is_empty() || (part.is_fused() && weight.is_none()),
+                "{part}: only qkv and fc1 take weight_parts, and only in place of a weight"
             );
-            require!(dtype.is_float(), "{part}.{kind}: expected floats, got {dtype}");
+            weight_parts.extend(weight);
+            let both =
+                [((part, Kind::Weight), weight_parts), ((part, Kind::Bias), Vec::from_iter(bias))];
+            arguments.extend(both.into_iter().filter(|(_, tensors)| !tensors.is_empty()));
         }
-        let converted = arguments
-            .into_iter()
-            .map(|(parameter, tensor)| Ok((parameter, self.converted(parameter, tensor, order)?)));
-        for (parameter @ (part, kind), tensor) in converted.collect::<Result<Vec<_>>>()? {
+        arguments.iter().try_for_each(|(parameter, tensors)| self.check(*parameter, tensors))?;
+        let converted = arguments.into_iter().map(|(parameter, tensors)| {
+            Ok((parameter, self.converted(parameter, tensors, order)?))
+        });
+        for (parameter @ (part, kind), groups) in converted.collect::<Result<Vec<_>>>()? {
             if self.config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight {
-                self.offset_gammas.insert(part, self.context.add_scalar(&tensor, 1.0)?);
+                self.offset_gammas.insert(part, self.context.add_scalar(&groups[0], 1.0)?);
             }
-            match self.parameters.get(&parameter) {
-                Some(existing) => self.set_tensor(existing, Some(&tensor))?,
-                None => _ = self.parameters.insert(parameter, tensor),
+            match (self.parameters.get(&parameter).map(Vec::as_slice), &groups[..]) {
+                (Some([old]), [new]) if old.quantization().or(new.quantization()).is_none() => {
+                    self.set_tensor(old, Some(new))?
+                }
+                _ => _ = self.parameters.insert(parameter, groups),
             }
+        }
+        Ok(())
+    }
+
+    fn check(&self, parameter @ (part, kind): Parameter, tensors: &[Tensor]) -> Result<()> {
+        let expected = self.config.shape_of(parameter);
+        let expected =
+            expected.ok_or_else(|| Error::input(format!("this model has no {part}.{kind}")))?;
+        let shapes: Vec<_> = tensors.iter().map(Tensor::shape).collect();
+        let fits = shapes.iter().all(|shape| shape.get(1..) == Some(&expected[1..]))
+            && shapes.iter().map(|shape| shape[0]).sum::<usize>() == expected[0];
+        let actual = || shapes.iter().map(|shape| format!("{shape:?}")).collect::<Vec<_>>();
+        require!(fits, "{part}.{kind}: expected shape {expected:?}, got {}", actual().join(" + "));
+        for dtype in tensors.iter().map(Tensor::dtype) {
+            require!(dtype.is_float(), "{part}.{kind}: expected floats, got {dtype}");
         }
         Ok(())
     }
@@ -97,37 +99,6 @@ impl Transformer {
         let layers = self.config.layers;
         require!(index < layers, "this model has {layers} layers, so none numbered {index}");
         Ok(parts.map(|(part, affine)| (Part::Layer(index, part), affine)))
-    }
-
-    /// An argument as the model keeps it, in memory that the caller has no handle on.
-    fn converted(
-        &self,
-        parameter @ (part, kind): Parameter,
-        tensor: Tensor,
-        order: QkvOrder,
-    ) -> Result<Tensor> {
-        let context = &self.context;
-        let transferred = context.transfer(&tensor)?;
-        overflow::check_tensor(context, &format!("{part}.{kind}"), &transferred, self.dtype)?;
-        let converted = context.contiguous(&context.cast(&transferred, self.dtype)?)?;
-        drop((tensor, transferred));
-        let stacked =
-            self.config.reorder_qkv(context, part, converted, order, QkvOrder::Stacked)?;
-        self.kept_form(parameter, stacked)
-    }
-
-    pub(super) fn kept_form(&self, parameter: Parameter, mut tensor: Tensor) -> Result<Tensor> {
-        if self.is_multiplied(parameter) {
-            tensor = self.context.pack(&tensor)?;
-        }
-        Ok(if tensor.format() == Format::Packed { tensor } else { self.context.unshare(tensor)? })
-    }
-
-    /// Rows can be looked up in a packed table too, so a tied one is kept only in that form.
-    fn is_multiplied(&self, (part, kind): Parameter) -> bool {
-        let is_output =
-            part == Part::WordEmbeddings && self.config.is_tied && self.config.has_output_layer;
-        kind == Kind::Weight && !part.is_norm() && (!part.is_embedding() || is_output)
     }
 }
 
@@ -154,12 +125,10 @@ impl ModelSetter for Transformer {
         ])
     }
 
-    fn set_output_word_embeddings(&mut self, table: Affine) -> Result<()> {
+    fn set_output_word_embeddings(&mut self, mut table: Affine) -> Result<()> {
+        let bias = table.bias.take();
         let part = if self.config.is_tied { Part::WordEmbeddings } else { Part::OutputLayer };
-        self.set([
-            (part, Affine::new(table.weight, None)),
-            (Part::OutputLayer, Affine::new(None, table.bias)),
-        ])
+        self.set([(part, table), (Part::OutputLayer, Affine::new(None, bias))])
     }
 
     fn set_layer(&mut self, index: usize, layer: LayerParameters) -> Result<()> {
@@ -176,6 +145,10 @@ impl ModelSetter for Transformer {
     }
 
     fn takes_stacked_qkv(&self) -> bool {
+        true
+    }
+
+    fn takes_quantized_weights(&self) -> bool {
         true
     }
 

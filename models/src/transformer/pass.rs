@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use tensorhal::{Activation, Context, DType, Tensor};
+use tensorhal::{Activation, Context, Tensor};
 
-use super::attention::{Attention, indices};
+use super::attention::Attention;
 use super::{Batch, Cache, Transformer};
 use crate::config::{Kind, LayerPart, Part};
 use crate::{Config, Norm, Result};
@@ -87,13 +87,18 @@ impl Pass<'_> {
     fn attend(&self, attention: &Attention<'_>, layer: usize, x: &Tensor) -> Result<Tensor> {
         let Config { heads, key_heads, head_size, has_qk_norms, .. } = self.model.config;
         let part = |part| Part::Layer(layer, part);
-        let qkv = self.linear(part(LayerPart::Qkv), x, Activation::None)?;
-        let qkv = qkv.reshape(&[x.shape()[0], heads + 2 * key_heads, head_size])?;
-        let of_heads = |range: Range<usize>| qkv.slice(1, range)?.transpose(0, 1);
+        let qkv = self.project(part(LayerPart::Qkv), x, Activation::None)?;
+        let context = self.within(part(LayerPart::Qkv));
+        let of_heads = |range: Range<usize>| -> Result<Tensor> {
+            let columns = qkv.columns(&context, range.start * head_size..range.end * head_size)?;
+            Ok(columns.reshape(&[x.shape()[0], range.len(), head_size])?.transpose(0, 1)?)
+        };
         let keys_end = heads + key_heads;
-        let (q, k) = if has_qk_norms {
-            let q = self.norm(part(LayerPart::QueryNorm), &of_heads(0..heads)?, None)?;
-            let k = self.norm(part(LayerPart::KeyNorm), &of_heads(heads..keys_end)?, None)?;
+        let (q, k) = if has_qk_norms || !qkv.has_together(0..keys_end * head_size) {
+            let normed =
+                |norm, y| if has_qk_norms { self.norm(part(norm), &y, None) } else { Ok(y) };
+            let q = normed(LayerPart::QueryNorm, of_heads(0..heads)?)?;
+            let k = normed(LayerPart::KeyNorm, of_heads(heads..keys_end)?)?;
             (attention.rotate(layer, q)?, attention.rotate(layer, k)?)
         } else {
             // They are neighbours, so one launch rotates both.
@@ -107,9 +112,10 @@ impl Pass<'_> {
     fn mlp(&self, layer: usize, x: &Tensor) -> Result<Tensor> {
         let (config, fc1) = (&self.model.config, Part::Layer(layer, LayerPart::Fc1));
         let inner = if config.is_gated {
-            let both = self.linear(fc1, x, Activation::None)?;
-            let (gate, up) = (both.slice(1, ..config.mlp_size)?, both.slice(1, config.mlp_size..)?);
-            self.within(fc1).gated_activation(&gate, &up, config.activation)?
+            let (both, context) = (self.project(fc1, x, Activation::None)?, self.within(fc1));
+            let gate = both.columns(&context, 0..config.mlp_size)?;
+            let up = both.columns(&context, config.mlp_size..2 * config.mlp_size)?;
+            context.gated_activation(&gate, &up, config.activation)?
         } else {
             self.linear(fc1, x, config.activation)?
         };
@@ -121,31 +127,8 @@ impl Pass<'_> {
         self.context.scope(format_args!("{part:#}"))
     }
 
-    fn bias(&self, part: Part) -> Result<Option<&Tensor>> {
-        self.model.optional((part, Kind::Bias))
-    }
-
-    fn look_up(&self, part: Part, rows: impl Iterator<Item = usize>) -> Result<Tensor> {
-        let context = &self.within(part);
-        let rows = indices(context, rows)?;
-        let found = context.gather(self.model.weight(part)?, 0, &rows)?;
-        match self.model.adapted.updates.get(&part) {
-            Some(update) => {
-                updated(context, &found, &update.of_rows(context, &rows)?, Activation::None)
-            }
-            None => Ok(found),
-        }
-    }
-
-    pub(super) fn linear(&self, part: Part, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let context = &self.within(part);
-        let linear = context.linear(x, self.model.weight(part)?).bias(self.bias(part)?);
-        match self.model.adapted.updates.get(&part) {
-            Some(update) => {
-                updated(context, &linear.run()?, &update.of_product(context, x)?, activation)
-            }
-            None => Ok(linear.activation(activation).run()?),
-        }
+    pub(super) fn bias(&self, part: Part) -> Result<Option<&Tensor>> {
+        Ok(self.model.groups((part, Kind::Bias))?.first())
     }
 
     pub(super) fn norm(&self, part: Part, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
@@ -196,18 +179,4 @@ fn position_rows(config: &Config, batch: &Batch, ranges: &[Range<usize>]) -> Vec
         }
     }
     rows
-}
-
-/// `activation(base + change)`, for an adapter's `change` in `f32`.
-fn updated(
-    context: &Context,
-    base: &Tensor,
-    change: &Tensor,
-    activation: Activation,
-) -> Result<Tensor> {
-    let mut sum = context.add(&context.cast(base, DType::F32)?, change)?;
-    if activation != Activation::None {
-        sum = context.activation(&sum, activation)?;
-    }
-    Ok(context.cast(&sum, base.dtype())?)
 }

@@ -18,6 +18,7 @@ mod hugging_face;
 mod megatron;
 mod outputs;
 mod overflow;
+mod quantized;
 mod setter;
 mod support;
 mod text;

@@ -166,6 +166,40 @@ fn somebody_elses_model_gets_the_fused_projection_in_megatrons_order() {
 }
 
 #[test]
+fn somebody_elses_model_gets_quantised_weights_as_floats() {
+    /// Keeps the first layer's arguments.
+    struct FirstLayer(Transformer, Option<LayerParameters>);
+
+    #[rustfmt::skip]
+    impl ModelSetter for FirstLayer {
+        fn context(&self) -> &Context { &CPU }
+        fn dtype(&self) -> DType { DType::F32 }
+        fn has_position_embeddings(&self) -> bool { false }
+        fn set_embeddings(&mut self, all: EmbeddingParameters) -> Result<()> { self.0.set_embeddings(all) }
+        fn set_output_word_embeddings(&mut self, _: Affine) -> Result<()> { Ok(()) }
+        fn set_layer(&mut self, index: usize, layer: LayerParameters) -> Result<()> {
+            self.1.get_or_insert(layer.clone());
+            self.0.set_layer(index, layer)
+        }
+        fn set_final_norm(&mut self, norm: Affine) -> Result<()> { self.0.set_final_norm(norm) }
+        fn set_output_layer(&mut self, layer: Affine) -> Result<()> { self.0.set_output_layer(layer) }
+        fn set_pooler(&mut self, _: Affine) -> Result<()> { Ok(()) }
+        fn set_lm_head(&mut self, _: LmHeadParameters) -> Result<()> { Ok(()) }
+        fn set_binary_head(&mut self, _: Affine) -> Result<()> { Ok(()) }
+    }
+
+    let checkpoint = Checkpoint::open(fixture("gguf-llama3")).unwrap();
+    let inner = Transformer::new(&CPU, checkpoint.config().clone(), DType::F32).unwrap();
+    let mut model = FirstLayer(inner, None);
+    checkpoint.load_into(&mut model).unwrap();
+    let LayerParameters { qkv, fc1, fc2, is_qkv_stacked: false, .. } = model.1.unwrap() else {
+        panic!("it was given the stacked order");
+    };
+    assert!([qkv, fc1, fc2].iter().all(|given| given.weight.as_ref().unwrap().is_contiguous()));
+    assert!(error_on("gguf-llama3", &model.0, &CPU) < TOLERANCE);
+}
+
+#[test]
 fn somebody_elses_model_is_refused_weights_that_it_would_pass_over() {
     for (name, rows, method) in
         [("qwen3", 64, "set_extra_norms"), ("bert-reranker", 72, "set_task_head")]

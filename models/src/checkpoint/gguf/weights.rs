@@ -203,9 +203,8 @@ fn recipe(checkpoint: &Checkpoint, parameter: Parameter) -> &Recipe {
 }
 
 fn widened(checkpoint: &Checkpoint, context: &Context, parameter: Parameter) -> Result<Tensor> {
-    let Checkpoint { config, qkv_order, .. } = checkpoint;
-    let stored = recipe(checkpoint, parameter).assemble(context, DType::F32)?;
-    config.reorder_qkv(context, parameter.0, stored, *qkv_order, QkvOrder::Stacked)
+    let recipe = recipe(checkpoint, parameter);
+    checkpoint.assemble(context, parameter.0, recipe, DType::F32, QkvOrder::Stacked)
 }
 
 /// Either side may have been rounded to 16 bits.

@@ -1,5 +1,6 @@
 //! A tensor where it lies in a file.
 
+mod load;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -12,11 +13,13 @@ use tensorhal::hal::MAX_RANK;
 use tensorhal::{DType, Quantization};
 use tensorhal_files::InputFile;
 
+pub(crate) use load::Form;
+
 use super::StoredType;
+use crate::spans::overlaps;
 use crate::{Error, Result};
 
-/// A tensor is copied this much at a time, so that it is never in memory twice, and a block is still
-/// in the CPU's cache when it is uploaded.
+/// A tensor is looked at or rearranged this much at a time, so that it is never in memory twice.
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// Every element lies within the file. Strides count [units](StoredType::bytes).
@@ -82,7 +85,6 @@ impl Stored {
 
     /// This whole tensor with its rows in transformers' order, if the file has them as llama.cpp's
     /// converter leaves queries and keys: within each head, the two halves take turns.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) fn with_paired_rows(self, head_size: usize) -> Result<Self> {
         let is_whole_heads = |&rows: &usize| rows.is_multiple_of(head_size);
         if head_size == 0 || head_size % 2 == 1 || !self.shape.first().is_some_and(is_whole_heads) {
@@ -174,6 +176,12 @@ impl Stored {
             view.first_byte += passed_rows * self.strides[0] * self.stored_type.bytes();
         }
         view
+    }
+
+    /// `range` of the rows of `pieces`, which lie end to end.
+    pub(crate) fn rows_among(pieces: &[Self], range: Range<usize>) -> impl Iterator<Item = Self> {
+        let met = overlaps(pieces.iter().map(|piece| piece.shape[0]), range);
+        met.map(|(number, rows)| pieces[number].rows(rows))
     }
 
     /// Not for blocks or paired rows.

@@ -1,11 +1,9 @@
-//! Reads a stored tensor: onto a device, or to be looked at on the host.
-
-use tensorhal::{Context, DType, Tensor};
+//! Reads a stored tensor on the host.
 
 use super::{Pairing, Stored};
+use crate::Result;
 use crate::error::InFile;
 use crate::files::strided::Runs;
-use crate::{Result, overflow};
 
 impl Stored {
     /// Fills `result` with the row-major [bytes](Self::bytes), as they are stored.
@@ -38,59 +36,12 @@ impl Stored {
     }
 
     /// A `buffer` that is used again need not be allocated or cleared again.
-    fn read<'a>(&self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+    pub(super) fn read<'a>(&self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         let bytes = self.bytes();
         buffer.try_reserve_exact(bytes.saturating_sub(buffer.len())).in_file(self.path())?;
         buffer.resize(bytes, 0);
         self.read_into(buffer)?;
         Ok(buffer)
-    }
-
-    /// All of it at once, in the type that it is read as. Each value must fit `dtype`.
-    fn upload(&self, context: &Context, dtype: DType, buffer: &mut Vec<u8>) -> Result<Tensor> {
-        let (own_dtype, stored) = (self.dtype()?, self.read(buffer)?);
-        if let Some(scheme) = self.quantization() {
-            let blocks = context.quantized_from_bytes(&self.shape, own_dtype, scheme, stored)?;
-            overflow::check_tensor(context, &self.name, &blocks, dtype).in_file(self.path())?;
-            return Ok(blocks);
-        }
-        let largest = self.stored_type.largest_beyond(dtype, stored);
-        overflow::check_magnitude(&self.name, largest, dtype).in_file(self.path())?;
-        Ok(context.tensor_from_bytes(
-            &self.shape,
-            own_dtype,
-            &self.stored_type.to_native(stored),
-        )?)
-    }
-
-    /// `destination` is ND and has this shape. A value that is too large for its dtype is an error.
-    pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
-        self.dtype()?;
-        let mut buffer = Vec::new();
-        let mut upload = |block: &Self| block.upload(context, destination.dtype(), &mut buffer);
-        match self.strides[..] {
-            [] => context.assign(destination, &upload(self)?)?,
-            // The device transposes faster than bytes can be picked out here.
-            [1, across] if across > 1 => {
-                self.transposed().assign(context, &destination.transpose(0, 1)?)?
-            }
-            _ => {
-                for (rows, block) in self.blocks() {
-                    context.assign(&destination.slice(0, rows)?, &upload(&block)?)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Blocks stay blocks.
-    pub(crate) fn load(&self, context: &Context) -> Result<Tensor> {
-        if self.quantization().is_some() {
-            return self.upload(context, DType::F32, &mut Vec::new());
-        }
-        let tensor = context.zeros(&self.shape, self.dtype()?)?;
-        self.assign(context, &tensor)?;
-        Ok(tensor)
     }
 
     /// Reads the values on the host, in row-major order.
@@ -101,7 +52,7 @@ impl Stored {
         let mut buffer = Vec::new();
         for (_, block) in blocks {
             if let Some(cpu) = &decoder {
-                let values = block.upload(cpu, DType::F32, &mut buffer)?.to_vec::<f32>()?;
+                let values = block.load(cpu)?.to_vec::<f32>()?;
                 values.into_iter().for_each(|value| visit(value.into()));
             } else {
                 let elements = block.read(&mut buffer)?.chunks_exact(self.stored_type.bytes());

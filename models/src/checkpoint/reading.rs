@@ -1,0 +1,179 @@
+//! Reads a checkpoint's parameters in the form that a model takes, and gives them to it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use indicatif::ProgressBar;
+use tensorhal::{Context, DType, Quantization, Tensor};
+
+use super::recipe::Recipe;
+use super::{Checkpoint, mixture};
+use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
+use crate::error::require;
+use crate::files::{Form, Stored};
+use crate::{
+    Affine, EmbeddingParameters, ExtraNormParameters, LayerParameters, LmHeadParameters,
+    ModelSetter, Result, TaskHeadParameters, progress,
+};
+
+/// How weights are to reach a model.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery<'a> {
+    pub(super) qkv_order: QkvOrder,
+    /// As a [`Transformer`](crate::Transformer) keeps them, so that it has nothing to copy.
+    pub(super) is_packed: bool,
+    /// Only with the stacked order.
+    pub(super) quantization: Option<Quantization>,
+    pub(super) is_abandoned: &'a AtomicBool,
+}
+
+struct Reading<'a> {
+    checkpoint: &'a Checkpoint,
+    delivery: Delivery<'a>,
+    context: Context,
+    dtype: DType,
+    keeps_blocks: bool,
+    bar: ProgressBar,
+}
+
+impl Reading<'_> {
+    fn affine(&self, part: Part) -> Result<Affine> {
+        let mut weights = self.parameter((part, Kind::Weight))?;
+        let only = if weights.len() == 1 { weights.pop() } else { None };
+        let bias = self.parameter((part, Kind::Bias))?.pop();
+        Ok(Affine { weight_parts: weights, ..Affine::new(only, bias) })
+    }
+
+    /// Its groups of rows, or none if the checkpoint has no such parameter.
+    fn parameter(&self, parameter @ (part, kind): Parameter) -> Result<Vec<Tensor>> {
+        let Some(recipe) = self.checkpoint.recipes.get(&parameter) else { return Ok(Vec::new()) };
+        require!(!self.delivery.is_abandoned.load(Relaxed), "loading was abandoned");
+        self.bar.inc(recipe.bytes());
+        let asked = self.delivery.quantization.filter(|_| kind == Kind::Weight);
+        let may_be_in_parts = self.keeps_blocks && part.is_fused() && kind == Kind::Weight;
+        let is_of_one_type = recipe.pieces.iter().all(|piece| piece.has_type_of(&recipe.pieces[0]));
+        if recipe.is_plain_rows() && (is_of_one_type || may_be_in_parts) {
+            return self.by_rows(parameter, recipe, asked);
+        }
+        let Self { checkpoint, context, .. } = self;
+        let dtype = asked.map_or(self.dtype, |_| DType::F32);
+        let floats = checkpoint.assemble(context, part, recipe, dtype, self.delivery.qkv_order)?;
+        mixture::quantized(context, &checkpoint.config, part, floats, asked)
+    }
+
+    /// Each row goes from the file straight to its place.
+    fn by_rows(
+        &self,
+        parameter @ (part, _): Parameter,
+        recipe: &Recipe,
+        asked: Option<Quantization>,
+    ) -> Result<Vec<Tensor>> {
+        let Checkpoint { config, qkv_order, .. } = self.checkpoint;
+        let all_rows = 0..recipe.shape()[0];
+        let order = config.reordered_rows(part, *qkv_order, self.delivery.qkv_order);
+        let order = order.unwrap_or_else(|| vec![all_rows.clone()]).into_iter();
+        let pieces: Vec<_> =
+            order.flat_map(|rows| Stored::rows_among(&recipe.pieces, rows)).collect();
+        let groups = asked.map(|asked| mixture::groups(config, part, asked));
+        let mut tensors = Vec::new();
+        for (rows, scheme) in groups.unwrap_or_else(|| vec![(all_rows, None)]) {
+            let group: Vec<_> = Stored::rows_among(&pieces, rows).collect();
+            for run in group.chunk_by(Stored::has_type_of) {
+                let scheme = scheme.or(run[0].quantization()).filter(|_| self.keeps_blocks);
+                let is_packed = self.delivery.is_packed
+                    && (config.is_multiplied(parameter) || scheme.is_some());
+                let form = Form { dtype: self.dtype, scheme, is_packed };
+                let loaded = Stored::load_rows(run, &self.context, form);
+                tensors.push(loaded.map_err(|error| mixture::blame(part, error))?);
+            }
+        }
+        Ok(tensors)
+    }
+}
+
+impl Checkpoint {
+    /// A parameter of `part` as ND floats.
+    pub(super) fn assemble(
+        &self,
+        context: &Context,
+        part: Part,
+        recipe: &Recipe,
+        dtype: DType,
+        order: QkvOrder,
+    ) -> Result<Tensor> {
+        let stored = recipe.assemble(context, dtype)?;
+        self.config.reorder_qkv(context, part, stored, self.qkv_order, order)
+    }
+
+    pub(super) fn give_weights(
+        &self,
+        model: &mut (impl ModelSetter + ?Sized),
+        delivery: Delivery<'_>,
+    ) -> Result<()> {
+        let reading = Reading {
+            checkpoint: self,
+            delivery,
+            context: model.context().with_new_counts(),
+            dtype: model.dtype(),
+            keeps_blocks: model.takes_quantized_weights(),
+            bar: progress::bar("Loading", self.recipes.values().map(Recipe::bytes).sum()),
+        };
+        let (context, affine) = (&reading.context, |part| reading.affine(part));
+        let has = |part| {
+            [Kind::Weight, Kind::Bias].iter().any(|&kind| self.recipes.contains_key(&(part, kind)))
+        };
+
+        // The two large tables go first, while there is room for an argument beside its parameter.
+        model.set_embeddings(EmbeddingParameters {
+            word: affine(Part::WordEmbeddings)?.weight,
+            position: affine(Part::PositionEmbeddings)?.weight,
+            token_type: affine(Part::TokenTypeEmbeddings)?.weight,
+            norm: affine(Part::EmbeddingNorm)?,
+        })?;
+        if has(Part::OutputLayer) {
+            context.release_memory()?;
+            model.set_output_layer(affine(Part::OutputLayer)?)?;
+        }
+        context.release_memory()?;
+        for index in 0..self.config.layers {
+            let of = |part| affine(Part::Layer(index, part));
+            let layer = LayerParameters {
+                attention_norm: of(LayerPart::AttentionNorm)?,
+                qkv: of(LayerPart::Qkv)?,
+                is_qkv_stacked: delivery.qkv_order == QkvOrder::Stacked,
+                projection: of(LayerPart::Projection)?,
+                mlp_norm: of(LayerPart::MlpNorm)?,
+                fc1: of(LayerPart::Fc1)?,
+                fc2: of(LayerPart::Fc2)?,
+            };
+            model.set_layer(index, layer)?;
+            if self.config.has_qk_norms || self.config.has_output_norms {
+                let norms = ExtraNormParameters {
+                    query_norm: of(LayerPart::QueryNorm)?,
+                    key_norm: of(LayerPart::KeyNorm)?,
+                    attention_output_norm: of(LayerPart::AttentionOutputNorm)?,
+                    mlp_output_norm: of(LayerPart::MlpOutputNorm)?,
+                };
+                model.set_extra_norms(index, norms)?;
+            }
+        }
+        if has(Part::FinalNorm) {
+            model.set_final_norm(affine(Part::FinalNorm)?)?;
+        }
+        if has(Part::LmHeadDense) {
+            let (dense, norm) = (affine(Part::LmHeadDense)?, affine(Part::LmHeadNorm)?);
+            model.set_lm_head(LmHeadParameters { dense, norm })?;
+        }
+        if has(Part::Pooler) {
+            model.set_pooler(affine(Part::Pooler)?)?;
+        }
+        if has(Part::BinaryHead) {
+            model.set_binary_head(affine(Part::BinaryHead)?)?;
+        }
+        if has(Part::TaskOutput) {
+            let dense = affine(Part::TaskDense)?;
+            model.set_task_head(TaskHeadParameters { dense, output: affine(Part::TaskOutput)? })?;
+        }
+        Ok(context.release_memory()?)
+    }
+}

@@ -1,0 +1,17 @@
+//! Ranges over pieces that lie end to end.
+
+use std::ops::Range;
+
+/// Each piece that `range` meets, by its number, with the part of it that is met.
+pub(crate) fn overlaps(
+    sizes: impl IntoIterator<Item = usize>,
+    range: Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut end = 0;
+    sizes.into_iter().enumerate().filter_map(move |(number, size)| {
+        let start = end;
+        end += size;
+        let met = range.start.max(start)..range.end.min(end);
+        (!met.is_empty()).then(|| (number, met.start - start..met.end - start))
+    })
+}
