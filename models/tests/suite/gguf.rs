@@ -132,7 +132,7 @@ fn a_folder_gives_its_one_model_or_the_one_with_a_tag() {
     assert_eq!(width("").unwrap(), 256);
     put(qwen, "a-F16.GGUF");
     assert_refused(width(""), &["several", "a-F16.GGUF, a.BF16.gguf"]);
-    assert_eq!([":bf16", ":F16"].map(|tag| width(tag).unwrap()), [256, 32]);
+    assert_eq!([":bf16", ":F16", ":a-F16.GGUF"].map(|tag| width(tag).unwrap()), [256, 32, 32]);
     assert_refused(width(":Q8_0"), &["no GGUF file for Q8_0", "a-F16.GGUF, a.BF16.gguf"]);
     assert_refused(width("/absent.gguf"), &["absent.gguf: there is no such file"]);
     // As Ollama keeps its files.

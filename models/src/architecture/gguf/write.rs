@@ -99,6 +99,10 @@ fn lack(architecture: Architecture, config: &Config) -> Option<&'static str> {
         (!config.is_causal, "encoder"),
         (config.task_head.is_some(), "head to classify with"),
         (!config.has_output_layer, "model without an output layer"),
+        (
+            config.parameters().any(|(it, _)| architecture.tensor_names(it).is_empty()),
+            "such embeddings or head",
+        ),
         (config.layers == 0, "model without layers"),
         (!config.is_pre_norm, "norms after the residual adds"),
         ((config.norm == Norm::Layer) != is_gpt2, "such kind of norm"),

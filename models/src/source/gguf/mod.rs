@@ -31,10 +31,11 @@ impl GgufModel {
         let text = name.to_str().unwrap_or_default();
         let (place, revision) = text.split_at(text.find('@').unwrap_or(text.len()));
         let open = |place: &str| Source::open(Path::new(&format!("{place}{revision}")));
-        if let Some((place, tag)) = place.rsplit_once(':').filter(|(_, tag)| is_plain(tag))
-            && !gguf::has_its_ending(Path::new(tag))
-        {
+        if let Some((place, tag)) = place.rsplit_once(':').filter(|(_, tag)| is_plain(tag)) {
             let source = open(place)?;
+            if gguf::has_its_ending(Path::new(tag)) {
+                return Self::within(&source, tag).map(Some);
+            }
             // Every repository has this file, so even a mirror names the commit for it.
             let models = names::models(&source.file_names(".gitattributes")?);
             return Self::chosen(&source, &models, Some(tag)).map(Some);
