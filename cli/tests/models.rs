@@ -61,6 +61,22 @@ fn quantised_weights_run_at_reduced_precision_unless_told_otherwise() {
 }
 
 #[test]
+fn an_export_to_gguf_replies_as_the_model_does_when_it_is_quantised_while_loading() {
+    let folder = TempDir::new().unwrap();
+    let file = format!("{}/chat.gguf", folder.path().display());
+    let export = |out: &str| in_fixtures(&format!("export chat --quantize q8_0 --out {out}"));
+    assert_eq!(export(&file).status, 0);
+    export(&file).assert_refused(&["exists already"]);
+    export(&format!("{file}.folder")).assert_refused(&[".gguf"]);
+    in_fixtures(&format!("export {file} --out {file} --overwrite")).assert_refused(&["an input"]);
+    let reply =
+        |model: &str| in_fixtures(&format!("generate {model} --chat --prompt Hello")).stdout;
+    let from_file = reply(&file);
+    assert!(from_file.len() > 1);
+    assert_eq!(from_file, reply("chat --quantize q8_0"));
+}
+
+#[test]
 fn generate_streams_the_text_that_its_json_reports() {
     let command = "generate chat --chat --prompt Hello --max-tokens 40";
     let line = in_fixtures(&format!("{command} --json")).lines().remove(0);

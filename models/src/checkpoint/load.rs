@@ -95,17 +95,7 @@ impl<'a> Loader<'a> {
 
     fn load(&self, is_abandoned: &AtomicBool) -> Result<Transformer> {
         let Self { checkpoint, context, quantization, .. } = *self;
-        let own = if self.adapter.is_none() { checkpoint.adapter()? } else { None };
-        if let Some(given) = self.adapter
-            && checkpoint.has_adapter()?
-            && given.source.to_string() != checkpoint.source.to_string()
-        {
-            log::warn!(
-                "{} has an adapter of its own; only {} is applied",
-                checkpoint.source,
-                given.source
-            );
-        }
+        let own = checkpoint.adapter_unless(self.adapter)?;
         if let Some(asked) = quantization {
             mixture::warn_of_fallbacks(&checkpoint.config, asked);
             if checkpoint.is_requantized_by(asked) {
@@ -180,8 +170,17 @@ impl Checkpoint {
         self.give_weights(model, delivery)
     }
 
+    /// Its own adapter, unless another is `given`.
+    pub(super) fn adapter_unless(&self, given: Option<&Adapter>) -> Result<Option<Adapter>> {
+        let Some(Adapter { source, .. }) = given else { return self.adapter() };
+        if self.has_adapter()? && source.to_string() != self.source.to_string() {
+            log::warn!("{} has an adapter of its own; only {source} is applied", self.source);
+        }
+        Ok(None)
+    }
+
     /// A tied output layer has the embedding's.
-    fn recipe_of_weight(&self, part: Part) -> &Recipe {
+    pub(super) fn recipe_of_weight(&self, part: Part) -> &Recipe {
         let embedding = &self.recipes[&(Part::WordEmbeddings, Kind::Weight)];
         self.recipes.get(&(part, Kind::Weight)).unwrap_or(embedding)
     }

@@ -9,7 +9,6 @@ use super::Transformer;
 use super::keeping::heights;
 use crate::adapter::{Copied, Fitted};
 use crate::config::Part;
-use crate::error::require;
 use crate::spans::overlaps;
 use crate::{Adapter, Result};
 
@@ -60,25 +59,17 @@ impl Transformer {
     /// keeps the old keys and values.
     pub fn set_adapter(&mut self, adapter: &Adapter) -> Result<()> {
         let (context, mut adapted) = (&self.context, Adapted::default());
-        for Fitted { part, rows, pair } in
-            adapter.fit(&self.config, |copied| holds(self, copied))?
-        {
-            let mut widened = Vec::new();
+        let is_held =
+            |copied: Copied<'_>| holds(context, self.groups(copied.parameter)?, self.dtype, copied);
+        for Fitted { part, rows, pair } in adapter.fit(&self.config, is_held)? {
+            let [own_up, down] = pair.widened(context)?;
             for (name, stored) in &pair.factors {
-                let factor = stored.load(context)?;
-                let is_finite = factor.to_f32_vec()?.iter().all(|value| value.is_finite());
-                require!(is_finite, "{}: {name} holds NaN or infinity", stored.path().display());
-                widened.push(context.cast(&factor, DType::F32)?);
-                adapted.weights.insert(name.clone(), factor);
+                adapted.weights.insert(name.clone(), stored.load(context)?);
             }
-            let (own_up, down) = match (&widened[0], &widened[1]) {
-                (a, b) if pair.is_embedding => (a.transpose(0, 1)?, b.transpose(0, 1)?),
-                (a, b) => (b.clone(), a.clone()),
-            };
             let up =
                 context.zeros(&[heights(self.weight(part)?).sum(), down.shape()[0]], DType::F32)?;
-            context.assign(&up.slice(0, rows)?, &context.mul_scalar(&own_up, pair.scale)?)?;
-            let mut update = Update { up, down: context.contiguous(&down)? };
+            context.assign(&up.slice(0, rows)?, &own_up)?;
+            let mut update = Update { up, down };
             if let Some(earlier) = adapted.updates.remove(&part) {
                 update = earlier.joined(context, &update)?;
             }
@@ -105,9 +96,14 @@ impl Transformer {
     }
 }
 
-/// Either side may have been rounded to 16 bits, and the model's may have been quantised.
-fn holds(model: &Transformer, Copied { parameter, piece, stored }: Copied<'_>) -> Result<bool> {
-    let (context, groups) = (&model.context, model.groups(parameter)?);
+/// Whether a weight's `groups` of rows, which were rounded to `dtype` and may have been quantised,
+/// have the values of a copy, which may have been rounded too.
+pub(crate) fn holds(
+    context: &Context,
+    groups: &[Tensor],
+    dtype: DType,
+    Copied { piece, stored, .. }: Copied<'_>,
+) -> Result<bool> {
     if groups.is_empty() || stored.shape() != piece.shape {
         return Ok(false);
     }
@@ -116,7 +112,7 @@ fn holds(model: &Transformer, Copied { parameter, piece, stored }: Copied<'_>) -
         DType::F16 => 2f32.powi(-11),
         _ => 0.0,
     };
-    let (slack, f16_step) = (rounding(model.dtype) + rounding(stored.dtype()?), 2f32.powi(-24));
+    let (slack, f16_step) = (rounding(dtype) + rounding(stored.dtype()?), 2f32.powi(-24));
     let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
     let mut first_row = 0;
     for (group, own_rows) in overlaps(heights(groups), piece.rows.clone()) {

@@ -22,6 +22,7 @@ use std::path::PathBuf;
 
 use tensorhal::{Context, DType, Tensor};
 
+pub(crate) use adapted::holds;
 pub use batch::Batch;
 pub use cache::Cache;
 pub use forward::Outputs;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 use tempfile::TempDir;
 use tensorhal::{DType, Precision, Quantization};
-use tensorhal_models::{Adapter, Checkpoint, Error, Message, Result, TextGenerator};
+use tensorhal_models::{Adapter, Batch, Checkpoint, Error, Message, Result, TextGenerator};
 
 use crate::gguf::FILES;
 use crate::support::*;
@@ -79,6 +79,19 @@ fn an_export_chats_as_its_checkpoint_does() {
         )
     });
     assert_eq!(exported, original);
+}
+
+#[test]
+fn quantising_into_a_file_is_quantising_while_loading() {
+    let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
+    let batch = Batch::new(&[[5, 60, 7, 200]]);
+    for scheme in [Quantization::Q8_0, Quantization::Q4_0, Quantization::Q5K] {
+        let (_folder, path) = place();
+        checkpoint.gguf_exporter(&CPU, &path).quantize(scheme).run().unwrap();
+        let models = [load(&path, &CPU), checkpoint.loader(&CPU).quantize(scheme).run().unwrap()];
+        let [read, loaded] = models.map(|it| it.forward(&CPU, &batch).unwrap().logits.unwrap());
+        assert!(difference(&read, &loaded) < TOLERANCE, "{scheme}");
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use tensorhal_files::{FileDraft, claim_file};
 use super::destination::check_replaceable;
 use super::weights::Weights;
 use crate::architecture::gguf::{Described, describe};
+use crate::checkpoint::mixture::warn_of_fallbacks;
 use crate::error::{InFile, require};
 use crate::files::gguf::{self, Metadata};
 use crate::text::lists_modules;
@@ -90,7 +91,7 @@ impl<'a> GgufExporter<'a> {
         require!(dtype.is_float(), "a model's dtype: expected f32, f16 or bf16, got {dtype}");
         let mut metadata = Metadata::new(path);
         let described = self.describe(dtype, &mut metadata)?;
-        let own = if self.adapter.is_none() { checkpoint.adapter()? } else { None };
+        let own = checkpoint.adapter_unless(self.adapter)?;
         let adapter = self.adapter.or(own.as_ref());
         let context = &context.with_precision(Precision::Full);
         let mut weights = Weights::new(checkpoint, context, adapter)?;
@@ -101,6 +102,9 @@ impl<'a> GgufExporter<'a> {
         claim_file(&format!("the export to {}", path.display()), path).in_file(path)?;
         check_replaceable(path, overwrites, &sources)?;
         let mut draft = FileDraft::create(path).in_file(path)?;
+        if let Some(asked) = scheme {
+            warn_of_fallbacks(&checkpoint.config, asked);
+        }
         if plan.iter().any(|planned| weights.decodes(planned)) {
             checkpoint.warn_of_decoding();
         }

@@ -14,6 +14,7 @@ use crate::config::{Kind, Parameter, Part, QkvOrder};
 use crate::error::require;
 use crate::files::gguf::Planned;
 use crate::files::{Stored, StoredType};
+use crate::transformer::holds;
 use crate::{Adapter, Checkpoint, Config, Error, Result, overflow};
 
 /// A weight is adapted and rounded about this many elements at a time.
@@ -51,7 +52,7 @@ impl<'a> Weights<'a> {
     ) -> Result<Self> {
         let (mut config, mut updates) = (checkpoint.config.clone(), BTreeMap::new());
         if let Some(adapter) = adapter {
-            let fitted = adapter.fit(&config, |copied| holds(checkpoint, context, copied))?;
+            let fitted = adapter.fit(&config, |copied| is_held(checkpoint, context, copied))?;
             for Fitted { part, rows, pair } in fitted {
                 config.is_tied &= !matches!(part, Part::WordEmbeddings | Part::OutputLayer);
                 updates.insert((part, rows.start), pair);
@@ -196,10 +197,8 @@ impl<'a> Weights<'a> {
     }
 }
 
-/// A tied output layer has the embedding's.
-fn recipe(checkpoint: &Checkpoint, parameter: Parameter) -> &Recipe {
-    let embedding = &checkpoint.recipes[&(Part::WordEmbeddings, Kind::Weight)];
-    checkpoint.recipes.get(&parameter).unwrap_or(embedding)
+fn recipe(checkpoint: &Checkpoint, parameter @ (part, _): Parameter) -> &Recipe {
+    checkpoint.recipes.get(&parameter).unwrap_or_else(|| checkpoint.recipe_of_weight(part))
 }
 
 fn widened(checkpoint: &Checkpoint, context: &Context, parameter: Parameter) -> Result<Tensor> {
@@ -207,14 +206,11 @@ fn widened(checkpoint: &Checkpoint, context: &Context, parameter: Parameter) -> 
     checkpoint.assemble(context, parameter.0, recipe, DType::F32, QkvOrder::Stacked)
 }
 
-/// Either side may have been rounded to 16 bits.
-fn holds(checkpoint: &Checkpoint, context: &Context, copied: Copied<'_>) -> Result<bool> {
-    let Copied { parameter, piece, stored } = copied;
-    if stored.shape() != piece.shape {
-        return Ok(false);
-    }
-    let own = widened(checkpoint, context, parameter)?.slice(0, piece.rows.clone())?;
-    let copy = if piece.is_transposed { stored.transposed() } else { stored.clone() };
-    let is_near = |(a, b): (f32, f32)| (a - b).abs() <= a.abs() / 128.0 + 2f32.powi(-24);
-    Ok(own.to_f32_vec()?.into_iter().zip(copy.load(context)?.to_f32_vec()?).all(is_near))
+fn is_held(checkpoint: &Checkpoint, context: &Context, copied: Copied<'_>) -> Result<bool> {
+    let recipe = recipe(checkpoint, copied.parameter);
+    let groups = match recipe.quantization() {
+        Some(_) => recipe.pieces.iter().map(|piece| piece.load(context)).collect::<Result<_>>()?,
+        None => vec![widened(checkpoint, context, copied.parameter)?],
+    };
+    holds(context, &groups, recipe.pieces[0].dtype()?, copied)
 }
