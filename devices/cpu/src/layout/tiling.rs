@@ -17,6 +17,7 @@ pub(crate) struct Tiling {
     height: usize,
     width: usize,
     are_interleaved: bool,
+    runs_down: bool,
 }
 
 pub(crate) struct Tile {
@@ -36,6 +37,7 @@ impl Tiling {
             height: height.clamp(1, rows),
             width: width.clamp(1, columns),
             are_interleaved: false,
+            runs_down: false,
         }
     }
 
@@ -54,7 +56,10 @@ impl Tiling {
             if layouts.iter().all(is_streamed) { 1 } else { SQUARE_HEIGHT.min(rows) };
         let width =
             (TILE_ELEMENTS / least_height.next_power_of_two()).min(layouts[0].columns().size);
-        Self::new(&layouts[0], TILE_ELEMENTS / width, width)
+        // Packing a weight reads columns and writes panels, and both lie in memory from top to bottom.
+        let runs_down = layouts.iter().any(Layout::is_column_major)
+            && layouts.iter().all(|layout| layout.is_column_major() || layout.columns().is_cut());
+        Self { runs_down, ..Self::new(&layouts[0], TILE_ELEMENTS / width, width) }
     }
 
     /// Tiles of whole rows.
@@ -80,7 +85,8 @@ impl Tiling {
         self.matrices * self.rows.div_ceil(self.height) * self.columns.div_ceil(self.width)
     }
 
-    /// Tiles are numbered across, then down, and then, unless they are interleaved, by matrix.
+    /// Tiles are numbered across and then down, or else the other way, and then, unless they are
+    /// interleaved, by matrix.
     #[inline]
     pub(crate) fn tile(&self, number: usize) -> Tile {
         let (across, down) = (self.columns.div_ceil(self.width), self.rows.div_ceil(self.height));
@@ -88,7 +94,10 @@ impl Tiling {
             true => (number % self.matrices, number / self.matrices),
             false => (number / (across * down), number % (across * down)),
         };
-        let (row, column) = (place / across * self.height, place % across * self.width);
+        let (row, column) = match self.runs_down {
+            true => (place % down * self.height, place / down * self.width),
+            false => (place / across * self.height, place % across * self.width),
+        };
         Tile {
             matrix,
             rows: row..self.rows.min(row + self.height),
