@@ -265,6 +265,21 @@ fn an_adapter_is_merged_before_quantising_and_never_after() {
 }
 
 #[test]
+fn an_adapters_copy_of_a_table_is_known_in_spite_of_quantisation() {
+    let mut model = quantized(&Altered::of("chat"), &CPU, Q4_0);
+    let table = &tensors(fixture("chat/model.safetensors"))["model.embed_tokens.weight"];
+    let mut with_copy = |factor| {
+        let adapter = Altered::of("chat+lora").with_tensors("adapter_model.safetensors", |all| {
+            let name = "base_model.model.model.embed_tokens.weight".to_owned();
+            all.insert(name, CPU.mul_scalar(table, factor).unwrap());
+        });
+        model.set_adapter(&Adapter::open(&adapter.folder).unwrap())
+    };
+    with_copy(1.0).unwrap();
+    assert_refused(with_copy(1.05), &["differs from the model's own"]);
+}
+
+#[test]
 fn statistics_tell_a_weights_scheme_and_true_size() {
     let weight = CPU.quantize(&CPU.full(&[2, 64], DType::F16, -8.0).unwrap(), Q4_0).unwrap();
     let text = format!("{:.1}", Statistics::of(&CPU.pack(&weight).unwrap()).unwrap());
