@@ -37,7 +37,8 @@ impl<S: Isa> ByteDot<S> {
             (self.running, self.terms) = (S::i32s::splat(simd, 0), 0);
         }
         let signed = S::i32s::splat(simd, signed);
-        self.running = simd.add_byte_products(self.running, unsigned, signed, self.bits);
+        let sums = simd.add_byte_products(self.running, unsigned, signed, self.bits);
+        self.running = simd.settle(sums.bitcast()).bitcast();
         self.terms += 1;
     }
 

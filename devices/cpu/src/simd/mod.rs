@@ -140,6 +140,18 @@ pub(crate) trait Isa: Simd {
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 
+    /// Likewise, to the first level.
+    #[inline(always)]
+    fn prefetch_near(self, address: *const u8) {
+        // SAFETY: Every x86-64 processor has the instruction, and it never faults.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        self.prefetch(address);
+    }
+
     /// Stores around the caches, where an ordinary store would first read the line it overwrites.
     ///
     /// # Safety

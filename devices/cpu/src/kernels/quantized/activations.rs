@@ -38,28 +38,47 @@ pub(super) fn round_row<S: Isa, Q: Scheme>(
     groups: &mut [RoundedGroup],
     pitch: usize,
 ) {
-    for (index, values) in row.as_chunks::<GROUP>().0.iter().enumerate() {
-        // Compared as bits, NaN is the largest, and so reaches the scale and the product.
-        let mut range = S::u32s::splat(simd, LEAST_RANGE.to_bits());
-        for values in values.chunks_exact(S::LANES) {
-            range = range.max(S::f32s::from_slice(simd, values).abs().to_bits());
+    // A vector's worth of groups take each step together. One alone would wait for every result.
+    for (batch, all_values) in row.as_chunks::<GROUP>().0.chunks(S::LANES).enumerate() {
+        let mut ranges = [LEAST_RANGE; MAX_LANES];
+        for (range, values) in ranges.iter_mut().zip(all_values) {
+            // Compared as bits, NaN is the largest, and so reaches the scale and the product.
+            let mut largest = S::u32s::splat(simd, LEAST_RANGE.to_bits());
+            for values in values.chunks_exact(S::LANES) {
+                largest = largest.max(S::f32s::from_slice(simd, values).abs().to_bits());
+            }
+            *range = f32::from_bits(largest.reduce_max());
         }
-        let scale = f32::from_bits(range.reduce_max()) / 127.0;
-        let (inverse, mut wholes) = (scale.recip(), [0; GROUP]);
-        let mut halves = [S::i32s::splat(simd, 0); 2];
-        for start in (0..GROUP).step_by(S::LANES) {
-            let scaled = S::f32s::from_slice(simd, &values[start..][..S::LANES]) * inverse;
-            let whole = scaled.round_ties_even().to_int::<S::i32s>();
-            whole.store_slice(&mut wholes[start..][..S::LANES]);
-            halves[if Q::HAS_HALVES { 2 * start / GROUP } else { 0 }] += whole;
+        let scales = S::f32s::from_slice(simd, &ranges[..S::LANES]) / 127.0;
+        let inverses = simd.splat(1.0) / scales;
+        for (index, values) in all_values.iter().enumerate() {
+            let group = &mut groups[(batch * S::LANES + index) * pitch];
+            round_group::<S, Q>(simd, values, scales[index], inverses[index], group);
         }
-        let sums = [halves[0].reduce_sum(), halves[1].reduce_sum()];
-        let group = &mut groups[index * pitch];
-        for (byte, whole) in bytemuck::bytes_of_mut(&mut group.quads).iter_mut().zip(wholes) {
-            *byte = whole as u8;
-        }
-        group.scale = scale;
-        group.sum = scale * sums[0] as f32;
-        group.starts = [sums[0].wrapping_mul(-Q::ZERO), sums[1].wrapping_mul(-Q::ZERO)];
     }
+}
+
+#[inline(always)]
+fn round_group<S: Isa, Q: Scheme>(
+    simd: S,
+    values: &[f32; GROUP],
+    scale: f32,
+    inverse: f32,
+    group: &mut RoundedGroup,
+) {
+    let (zero, vectors) = (S::i32s::splat(simd, 0), GROUP / S::LANES);
+    let (mut wholes, mut halves) = ([zero; QUADS], [zero; 2]);
+    for (index, values) in values.chunks_exact(S::LANES).enumerate() {
+        let scaled = S::f32s::from_slice(simd, values) * inverse;
+        wholes[index] = scaled.round_ties_even().to_int();
+        halves[if Q::HAS_HALVES { 2 * index / vectors } else { 0 }] += wholes[index];
+    }
+    let all_bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut group.quads);
+    for (bytes, &[a, b, c, d]) in all_bytes.chunks_mut(4 * S::LANES).zip(wholes.as_chunks().0) {
+        bytes.copy_from_slice(&a.narrow(b).narrow(c.narrow(d)).as_slice()[..bytes.len()]);
+    }
+    let sums = [halves[0].reduce_sum(), halves[1].reduce_sum()];
+    group.scale = scale;
+    group.sum = scale * sums[0] as f32;
+    group.starts = [sums[0].wrapping_mul(-Q::ZERO), sums[1].wrapping_mul(-Q::ZERO)];
 }

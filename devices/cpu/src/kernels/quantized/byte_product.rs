@@ -1,21 +1,23 @@
 //! The innermost loops of a product under reduced precision: dot products of bytes.
 //!
-//! A group of the weight is unpacked into registers once, and every row of the other factor passes
-//! over it. The sums stay in the first-level cache. So one loop serves one row, a few and many.
+//! For several rows, a group of the weight is unpacked into registers once, every row passes over
+//! it, and the sums stay in the first-level cache. A single row keeps its sums in registers instead.
+//! Both do the same arithmetic, so a row's result does not depend on the rows beside it.
 
 use super::activations::RoundedGroup;
-use super::schemes::{Blocks, Group, QUADS, Scheme};
+use super::schemes::{
+    Group, MOST_STRIPS_IN_A_PANEL, QUADS, Scheme, ask_ahead, eight_times, group_in,
+};
 use crate::simd::*;
 
-/// The most strips that any instruction set holds in registers.
+// The most that any instruction set takes together, for the lengths of arrays.
 const MOST_STRIPS: usize = 2;
-/// How far ahead of its use each strip is asked for.
-const LEAD_BYTES: usize = 2048;
+const MOST_ROWS: usize = 4;
 
-/// Multiplies `height` rows by a `panel` of strips, into `sums [height, PANEL_WIDTH]`.
+/// Multiplies `height` rows by a `panel`, into `sums [height, PANEL_WIDTH]`.
 ///
 /// `rows` has the first group of every row, then the second of every row, and so on.
-#[simd]
+#[inline]
 pub(super) fn multiply<S: Isa, Q: Scheme>(
     simd: S,
     rows: &[RoundedGroup],
@@ -23,79 +25,158 @@ pub(super) fn multiply<S: Isa, Q: Scheme>(
     panel: &[u8],
     sums: &mut [f32],
 ) {
-    let (sums, strip_bytes) = (&mut sums[..height * S::PANEL_WIDTH], panel.len() / S::TILE_VECTORS);
+    match height {
+        1 => multiply_row::<S, Q>(simd, rows, panel, sums),
+        _ => multiply_rows::<S, Q>(simd, rows, height, panel, sums),
+    }
+}
+
+#[simd]
+fn multiply_row<S: Isa, Q: Scheme>(simd: S, row: &[RoundedGroup], panel: &[u8], sums: &mut [f32]) {
+    let mut totals = [simd.splat(0.0); MOST_STRIPS_IN_A_PANEL];
+    let all_blocks = panel.chunks_exact(S::PANEL_WIDTH * Q::BYTES);
+    for (blocks, groups) in all_blocks.zip(row.chunks_exact(Q::GROUPS)) {
+        // With a group's number a constant, half of the shifts go, and the rest are cheaper.
+        eight_times!(|INDEX| {
+            if const { INDEX < Q::GROUPS } {
+                add_group::<S, Q>(simd, &groups[INDEX], blocks, INDEX, &mut totals);
+            }
+        });
+    }
+    for (total, sums) in totals.iter().zip(sums[..S::PANEL_WIDTH].chunks_exact_mut(S::LANES)) {
+        total.store_slice(sums);
+    }
+}
+
+#[inline(always)]
+fn add_group<S: Isa, Q: Scheme>(
+    simd: S,
+    x: &RoundedGroup,
+    blocks: &[u8],
+    index: usize,
+    totals: &mut [S::f32s; MOST_STRIPS_IN_A_PANEL],
+) {
+    for (strip, total) in totals[..S::TILE_VECTORS].iter_mut().enumerate() {
+        ask_ahead::<S, Q>(simd, blocks, strip, index);
+        let weight = group_in::<S, Q>(simd, blocks, strip, index);
+        let mut dots = start_dots::<S, Q>(simd, x);
+        eight_times!(|STEP| {
+            add_quad::<S, Q>(simd, &mut dots, &weight, x, STEP);
+        });
+        *total = add_scaled::<S, Q>(simd, *total, dots, &weight, x);
+    }
+}
+
+#[simd]
+fn multiply_rows<S: Isa, Q: Scheme>(
+    simd: S,
+    rows: &[RoundedGroup],
+    height: usize,
+    panel: &[u8],
+    sums: &mut [f32],
+) {
+    let together = if Q::HAS_HALVES { S::BYTE_ROWS / 2 } else { S::BYTE_ROWS };
+    let sums = &mut sums[..height * S::PANEL_WIDTH];
     sums.fill(0.0);
     for (index, rows) in rows.chunks_exact(height).enumerate() {
         for first in (0..S::TILE_VECTORS).step_by(S::BYTE_STRIPS) {
-            let strip = |at: usize| &panel[(first + at % S::BYTE_STRIPS) * strip_bytes..];
-            let weights =
-                [unpack::<S, Q>(simd, strip(0), index), unpack::<S, Q>(simd, strip(1), index)];
-            let mut sums = sums.chunks_exact_mut(S::PANEL_WIDTH);
-            let mut together = rows.chunks_exact(S::BYTE_ROWS);
-            for rows in &mut together {
-                add_products::<S, Q>(simd, rows, &weights, &mut sums, first);
+            let last = first + S::BYTE_STRIPS - 1;
+            for strip in first..last + 1 {
+                ask_ahead::<S, Q>(simd, panel, strip, index);
             }
-            for row in together.remainder() {
-                add_products::<S, Q>(simd, std::slice::from_ref(row), &weights, &mut sums, first);
+            let weights = [
+                group_in::<S, Q>(simd, panel, first, index),
+                group_in::<S, Q>(simd, panel, last, index),
+            ];
+            let (sums, whole) = (sums[first * S::LANES..].as_mut_ptr(), height - height % together);
+            for (turn, rows) in rows.chunks_exact(together).enumerate() {
+                let start = turn * together * S::PANEL_WIDTH;
+                // SAFETY: Each row has its sums, and the strips are among the panel's.
+                unsafe { add_products::<S, Q>(simd, rows, &weights, sums.add(start)) };
+            }
+            for row in whole..height {
+                let (rows, start) = (std::slice::from_ref(&rows[row]), row * S::PANEL_WIDTH);
+                // SAFETY: Likewise.
+                unsafe { add_products::<S, Q>(simd, rows, &weights, sums.add(start)) };
             }
         }
     }
 }
 
+/// Adds one group's products to the sums of `rows`.
+///
+/// # Safety
+///
+/// `sums` must have the strips' columns for each row, `PANEL_WIDTH` apart. A check here would be a
+/// branch, behind which the compiler moves the arithmetic and spills it.
 #[inline(always)]
-fn unpack<S: Isa, Q: Scheme>(simd: S, strip: &[u8], index: usize) -> Group<S> {
-    let (blocks, within) = (Blocks::of::<Q>(simd, strip, index / Q::GROUPS), index % Q::GROUPS);
-    let share = S::LANES * Q::BYTES / Q::GROUPS;
-    for line in 0..share.div_ceil(CACHE_LINE) {
-        simd.prefetch(
-            blocks.as_ptr().wrapping_add(LEAD_BYTES + within * share + line * CACHE_LINE),
-        );
-    }
-    Q::group(blocks, within)
-}
-
-/// Adds one group's products to the next of `sums`, for each of up to four `rows`.
-#[inline(always)]
-fn add_products<'a, S: Isa, Q: Scheme>(
+unsafe fn add_products<S: Isa, Q: Scheme>(
     simd: S,
     rows: &[RoundedGroup],
     weights: &[Group<S>; MOST_STRIPS],
-    sums: &mut impl Iterator<Item = &'a mut [f32]>,
-    first_strip: usize,
+    sums: *mut f32,
 ) {
-    let parts = if Q::HAS_HALVES { 2 } else { 1 };
-    let mut products = [[simd.splat(0.0); MOST_STRIPS]; 4];
-    for part in 0..parts {
-        let mut dots = [[ByteDot::new(simd, 0, Q::BITS); MOST_STRIPS]; 4];
-        for (dots, row) in dots.iter_mut().zip(rows) {
-            let start = if Q::HAS_OFFSET { 0 } else { row.starts[part] };
-            *dots = [ByteDot::new(simd, start, Q::BITS); MOST_STRIPS];
-        }
-        for quad in part * QUADS / parts..(part + 1) * QUADS / parts {
-            for (dots, row) in dots.iter_mut().zip(rows) {
-                for strip in 0..S::BYTE_STRIPS {
-                    dots[strip].add(simd, weights[strip].quads[quad], row.quads[quad]);
-                }
-            }
-        }
-        for (products, dots) in products.iter_mut().zip(&dots).take(rows.len()) {
+    let mut dots = [[start_dots::<S, Q>(simd, &rows[0]); MOST_STRIPS]; MOST_ROWS];
+    for (dots, x) in dots.iter_mut().zip(rows) {
+        *dots = [start_dots::<S, Q>(simd, x); MOST_STRIPS];
+    }
+    eight_times!(|STEP| {
+        for (dots, x) in dots.iter_mut().zip(rows) {
             for strip in 0..S::BYTE_STRIPS {
-                let (dot, scale) = (dots[strip].total(simd), weights[strip].scales[part]);
-                products[strip] = match part {
-                    0 => dot * scale,
-                    _ => dot.mul_add(scale, products[strip]),
-                };
+                add_quad::<S, Q>(simd, &mut dots[strip], &weights[strip], x, STEP);
             }
         }
-    }
-    for ((row, products), sums) in rows.iter().zip(&products).zip(sums) {
+    });
+    for (row, (dots, x)) in dots.iter().zip(rows).enumerate() {
         for strip in 0..S::BYTE_STRIPS {
-            let place = &mut sums[(first_strip + strip) * S::LANES..][..S::LANES];
-            let mut sum = products[strip].mul_add(row.scale, S::f32s::from_slice(simd, place));
-            if Q::HAS_OFFSET {
-                sum = weights[strip].offset.mul_add(row.sum, sum);
+            // SAFETY: The caller vouches for the sums.
+            unsafe {
+                let place = sums.add(row * S::PANEL_WIDTH + strip * S::LANES);
+                let sum = f32::load(simd, place);
+                f32::store(
+                    simd,
+                    place,
+                    add_scaled::<S, Q>(simd, sum, dots[strip], &weights[strip], x),
+                );
             }
-            sum.store_slice(place);
         }
     }
+}
+
+/// For each half of a group. The second is used only if the halves have different scales.
+type Dots<S> = [ByteDot<S>; 2];
+
+#[inline(always)]
+fn start_dots<S: Isa, Q: Scheme>(simd: S, x: &RoundedGroup) -> Dots<S> {
+    let [first, second] = if Q::HAS_OFFSET { [0; 2] } else { x.starts };
+    [ByteDot::new(simd, first, Q::BITS), ByteDot::new(simd, second, Q::BITS)]
+}
+
+/// Steps go to each half in turn, so that neither waits for its own last one.
+#[inline(always)]
+fn add_quad<S: Isa, Q: Scheme>(
+    simd: S,
+    dots: &mut Dots<S>,
+    weight: &Group<S>,
+    x: &RoundedGroup,
+    step: usize,
+) {
+    let (half, quad) = (step % 2, step % 2 * (QUADS / 2) + step / 2);
+    dots[if Q::HAS_HALVES { half } else { 0 }].add(simd, weight.quads[quad], x.quads[quad]);
+}
+
+#[inline(always)]
+fn add_scaled<S: Isa, Q: Scheme>(
+    simd: S,
+    sum: S::f32s,
+    [first, second]: Dots<S>,
+    weight: &Group<S>,
+    x: &RoundedGroup,
+) -> S::f32s {
+    let mut product = first.total(simd) * weight.scales[0];
+    if Q::HAS_HALVES {
+        product = second.total(simd).mul_add(weight.scales[1], product);
+    }
+    let sum = if Q::HAS_OFFSET { weight.offset.mul_add(x.sum, sum) } else { sum };
+    product.mul_add(x.scale, sum)
 }

@@ -2,7 +2,7 @@
 
 use tensorhal_hal::OpDesc;
 
-use super::{Weight, encode, required, schemes};
+use super::{Weight, encode, floats, required};
 use crate::kernels::layouts;
 use crate::layout::{Matrix, Operand};
 use crate::plan::Plan;
@@ -10,8 +10,8 @@ use crate::plan::scratch::{carve, room_for};
 use crate::plan::sharing::chunks;
 use crate::simd::Isa;
 
-/// So many elements of a strip stay in the first-level cache as floats.
-const DEPTH_AT_ONCE: usize = 256;
+/// So many elements of a panel stay in the first-level cache as floats.
+const DEPTH_AT_ONCE: usize = 64;
 
 /// Between two layouts of one scheme, a panel at a time.
 pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> Plan {
@@ -22,10 +22,10 @@ pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> Plan {
         work: desc.outputs()[0].span_bytes() / size_of::<f32>(),
         scratch: 0,
         body: Box::new(move |frame, _, tasks| {
-            for rows in tasks.map(|panel| panel * S::PANEL_WIDTH..(panel + 1) * S::PANEL_WIDTH) {
-                let source = frame.input(0).bytes(from.bytes_of(rows.clone()));
+            for panel in tasks {
+                let source = frame.input(0).bytes(from.bytes_of::<S>(panel));
                 // SAFETY: Panels are disjoint, and blocks are never written in place.
-                let destination = unsafe { frame.output().bytes_mut(to.bytes_of(rows)) };
+                let destination = unsafe { frame.output().bytes_mut(to.bytes_of::<S>(panel)) };
                 match (from.is_packed, to.is_packed) {
                     (false, true) => from.pack::<S>(source, destination),
                     (true, false) => from.unpack::<S>(source, destination),
@@ -47,27 +47,31 @@ pub(super) fn encode(desc: &OpDesc) -> Plan {
         body: Box::new(move |frame, _, tasks| {
             for row in tasks {
                 let values = frame.input(0).line(row).stored(weight.depth);
+                let bytes = row * weight.row_bytes()..(row + 1) * weight.row_bytes();
                 // SAFETY: Rows are disjoint, and blocks are never written in place.
-                let blocks = unsafe { frame.output().bytes_mut(weight.bytes_of(row..row + 1)) };
+                let blocks = unsafe { frame.output().bytes_mut(bytes) };
                 encode::encode(weight.scheme, values, blocks);
             }
         }),
     }
 }
 
-/// Into floats of any layout, a strip at a time.
+/// Into floats of any layout, a panel at a time.
 pub(super) fn decode<S: Isa>(simd: S, desc: &OpDesc) -> Plan {
     let decoder = Decoder { simd, weight: Weight::of(required(desc, 0)) };
     let Weight { rows, depth, .. } = decoder.weight;
     Plan {
         layouts: layouts(desc),
-        tasks: rows.div_ceil(S::LANES),
+        tasks: rows.div_ceil(S::PANEL_WIDTH),
         work: rows * depth,
         scratch: room_for(decoder.buffer_lengths()),
         body: Box::new(move |frame, scratch, tasks| {
-            for first in tasks.map(|strip| strip * S::LANES) {
-                let y = frame.output().matrix(0).block(first..rows.min(first + S::LANES), 0..depth);
-                // SAFETY: Strips are disjoint.
+            for first in tasks.map(|panel| panel * S::PANEL_WIDTH) {
+                let y = frame
+                    .output()
+                    .matrix(0)
+                    .block(first..rows.min(first + S::PANEL_WIDTH), 0..depth);
+                // SAFETY: Panels are disjoint.
                 unsafe { decoder.write_rows(frame.input(0), first, &y, scratch) };
             }
         }),
@@ -101,12 +105,12 @@ struct Decoder<S> {
 }
 
 impl<S: Isa> Decoder<S> {
-    /// For a strip and for its floats.
+    /// For a panel and for its floats.
     fn buffer_lengths(self) -> [usize; 2] {
-        [self.weight.room_for(S::LANES), DEPTH_AT_ONCE * S::LANES]
+        [self.weight.room::<S>(), DEPTH_AT_ONCE * S::PANEL_WIDTH]
     }
 
-    /// Fills `y` with the rows from `first` on, which must all be in one strip.
+    /// Fills `y` with the rows from `first` on, which are one row or the first of a panel.
     ///
     /// # Safety
     ///
@@ -118,14 +122,16 @@ impl<S: Isa> Decoder<S> {
         y: &Matrix<'_>,
         scratch: &mut [f32],
     ) {
-        let (Self { simd, weight }, lane) = (self, first % S::LANES);
-        let [strip, floats] = carve(scratch, self.buffer_lengths());
-        let strip = weight.strips::<S>(table, first - lane..first - lane + S::LANES, strip);
+        let Self { simd, weight } = self;
+        let [panel, staged] = carve(scratch, self.buffer_lengths());
+        let panel = weight.panel::<S>(table, first / S::PANEL_WIDTH, panel);
+        let place = first % S::PANEL_WIDTH;
+        let strips = place / S::LANES..(place + y.height()).div_ceil(S::LANES);
         for steps in chunks(weight.depth, DEPTH_AT_ONCE) {
-            schemes::decode(simd, weight.scheme, strip, steps.clone(), floats, S::LANES);
+            floats::decode(simd, weight.scheme, panel, strips.clone(), steps.clone(), staged);
             let across = y.block(0..y.height(), steps).transposed();
             // SAFETY: The caller promises exclusive use.
-            unsafe { across.write(simd, &floats[lane..], S::LANES) };
+            unsafe { across.write(simd, &staged[place..], S::PANEL_WIDTH) };
         }
     }
 }

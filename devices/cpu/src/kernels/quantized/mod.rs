@@ -1,23 +1,24 @@
 //! Kernels for weights in quantised blocks.
 //!
 //! They all work on *strips*: as many of a weight's rows as a vector has lanes, interleaved so that
-//! each row has a lane to itself. A packed weight is stored so, and one in GGUF's layout is
-//! rearranged a panel at a time. `schemes` reads a strip, and is the only decoder.
+//! each row has a lane to itself. A few strips make a panel. A packed weight is stored in panels,
+//! and one in GGUF's layout is rearranged a panel at a time. `schemes` is the only decoder.
 
 mod activations;
 mod byte_product;
 mod copies;
 mod encode;
+mod floats;
+mod panels;
 mod product;
 mod schemes;
-mod strips;
 
 use tensorhal_hal::{Activation, DType, Format, Op, OpDesc, TensorDesc, slots};
 
 use super::{Prepared, required};
 use crate::simd::{Isa, math};
-use strips::Weight;
-pub(crate) use strips::packing;
+use panels::Weight;
+pub(crate) use panels::packing;
 
 /// For a call with a quantised operand.
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {

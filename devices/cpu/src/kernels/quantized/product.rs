@@ -7,8 +7,8 @@
 use tensorhal_hal::{Activation, OpDesc, Precision};
 
 use super::activations::{GROUP_ROOM, RoundedGroup, round_row};
-use super::schemes::{GROUP, decode, with_scheme};
-use super::{Weight, byte_product, required};
+use super::schemes::{GROUP, with_scheme};
+use super::{Weight, byte_product, floats, required};
 use crate::kernels::layouts;
 use crate::kernels::matmul::{Ahead, Block, Product, TILE_HEIGHT, finish_rows, staging_pitch};
 use crate::layout::{Layout, Matrix, Rows, RowsMut, Tiling};
@@ -20,11 +20,13 @@ use crate::threads::Tasks;
 
 /// The sums of a band and a panel take at most this, so that they stay in the first-level cache.
 const SUMS_BYTES: usize = 16 << 10;
+/// Up to this many rows, decoding in registers for each beats storing the floats once.
+const ROWS_ONE_BY_ONE: usize = 2;
 /// Enough rows to pay for decoding a panel.
 const TALLEST_BAND_OF_FLOATS: usize = 264;
 /// How much of a panel is decoded at once: for a single tile of rows, which finds it in the
 /// first-level cache, and for more.
-const BLOCK_DEPTHS: [usize; 2] = [64, 512];
+const BLOCK_DEPTHS: [usize; 2] = [128, 512];
 
 pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, activation: Activation, threads: usize) -> Plan {
     let (weight, mut layouts) = (Weight::of(required(desc, 1)), layouts(desc));
@@ -78,26 +80,25 @@ impl<S: Isa> QuantizedProduct<S> {
             true => (depth / GROUP * GROUP_ROOM, depth),
             false => (staging_pitch::<S>(depth), self.block_depth * S::PANEL_WIDTH),
         };
-        let panel = self.weight.room_for(S::PANEL_WIDTH);
+        let panel = self.weight.room::<S>();
         [height.saturating_mul(pitch), floats, panel, height * S::PANEL_WIDTH, S::PANEL_WIDTH]
     }
 
     fn run(&self, frame: &Frame<'_>, scratch: &mut [f32], tasks: Tasks<'_>) {
         let Self { simd, weight, .. } = *self;
-        let [band, floats, panel, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
+        let [band, staged, panel, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
         let mut staged_band = None;
         for tile in tasks.map(|task| self.tiling.tile(task)) {
             let (height, this_band) = (tile.rows.len(), (tile.matrix, tile.rows.start));
             if staged_band.replace(this_band) != Some(this_band) {
                 let x =
                     frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), 0..weight.depth);
-                self.stage(&x, band, floats);
+                self.stage(&x, band, staged);
             }
             let y = tile.of(frame.output());
             for columns in chunks(tile.columns.len(), S::PANEL_WIDTH) {
                 let (first, width) = (tile.columns.start + columns.start, columns.len());
-                let panel =
-                    weight.strips::<S>(frame.input(1), first..first + S::PANEL_WIDTH, panel);
+                let panel = weight.panel::<S>(frame.input(1), first / S::PANEL_WIDTH, panel);
                 let product = Product { height, depth: weight.depth, width, accumulate: false };
                 if self.rounds {
                     let rows = self.rounded(band, height);
@@ -105,7 +106,7 @@ impl<S: Isa> QuantizedProduct<S> {
                         byte_product::multiply::<S, Q>(simd, rows, height, panel, sums)
                     });
                 } else {
-                    self.multiply_floats(product, band, panel, floats, sums);
+                    self.multiply_floats(product, band, panel, staged, sums);
                 }
                 let bias = frame.optional_input(2).map(|bias| {
                     bias.matrix(0).block(0..1, first..first + width).read(simd, bias_buffer, 0);
@@ -152,12 +153,19 @@ impl<S: Isa> QuantizedProduct<S> {
         sums: &mut [f32],
     ) {
         let (simd, pitch) = (self.simd, staging_pitch::<S>(product.depth));
+        let scheme = self.weight.scheme;
+        if self.tiling.height() <= ROWS_ONE_BY_ONE {
+            for (row, sums) in
+                band.chunks(pitch).zip(sums.chunks_mut(S::PANEL_WIDTH)).take(product.height)
+            {
+                let row = &row[..product.depth];
+                with_scheme!(scheme, |Q| floats::multiply_row::<S, Q>(simd, row, panel, sums));
+            }
+            return;
+        }
         let mut sums = RowsMut::new(sums, product.height, S::PANEL_WIDTH);
         for steps in chunks(product.depth, self.block_depth) {
-            for (index, strip) in panel.chunks(panel.len() / S::TILE_VECTORS).enumerate() {
-                let floats = &mut block[index * S::LANES..];
-                decode(simd, self.weight.scheme, strip, steps.clone(), floats, S::PANEL_WIDTH);
-            }
+            floats::decode(simd, scheme, panel, 0..S::TILE_VECTORS, steps.clone(), block);
             let part = Product { depth: steps.len(), accumulate: steps.start > 0, ..product };
             let x = Rows { values: &band[steps.start..], pitch };
             Block::copied::<S>(block, steps.len()).multiply(

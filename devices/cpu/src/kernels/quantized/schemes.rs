@@ -11,6 +11,8 @@ use crate::simd::*;
 pub(super) const GROUP: usize = 32;
 /// A quad is four neighbouring elements, a byte each, which fill a lane.
 pub(super) const QUADS: usize = GROUP / 4;
+/// The most strips that any instruction set has in a panel, for the lengths of arrays.
+pub(super) const MOST_STRIPS_IN_A_PANEL: usize = 4;
 
 /// A group of each row in a strip. An element is `scale · (byte - ZERO) + offset`.
 #[derive(Clone, Copy)]
@@ -41,6 +43,39 @@ pub(super) trait Scheme {
     fn group<S: Isa>(blocks: Blocks<'_, S>, index: usize) -> Group<S>;
 }
 
+/// Where in a panel the rows of a `strip` have their blocks of number `block`.
+#[inline(always)]
+pub(super) fn place_of<S: Isa, Q: Scheme>(strip: usize, block: usize) -> Range<usize> {
+    let start = (block * S::TILE_VECTORS + strip) * S::LANES * Q::BYTES;
+    start..start + S::LANES * Q::BYTES
+}
+
+/// The group of number `index` along the rows of one of a `panel`'s strips.
+#[inline(always)]
+pub(super) fn group_in<S: Isa, Q: Scheme>(
+    simd: S,
+    panel: &[u8],
+    strip: usize,
+    index: usize,
+) -> Group<S> {
+    let bytes = &panel[place_of::<S, Q>(strip, index / Q::GROUPS)];
+    Q::group(Blocks { simd, bytes }, index % Q::GROUPS)
+}
+
+/// Asks for as much as a group of a strip uses up, further on in the weight. Without that, memory
+/// delivers the schemes with large blocks at a third of the speed.
+#[inline(always)]
+pub(super) fn ask_ahead<S: Isa, Q: Scheme>(simd: S, panel: &[u8], strip: usize, index: usize) {
+    const LEAD_BYTES: usize = 4096;
+    let share = S::LANES * Q::BYTES / Q::GROUPS;
+    // The first group of a block already reads all over it.
+    let lead = S::PANEL_WIDTH * Q::BYTES + LEAD_BYTES;
+    let start = panel.as_ptr().wrapping_add((index * S::TILE_VECTORS + strip) * share + lead);
+    for line in 0..share.div_ceil(CACHE_LINE) {
+        simd.prefetch_near(start.wrapping_add(line * CACHE_LINE));
+    }
+}
+
 /// One block of each row in a strip. Places are those in a block of its own, in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct Blocks<'a, S> {
@@ -48,22 +83,11 @@ pub(super) struct Blocks<'a, S> {
     bytes: &'a [u8],
 }
 
-impl<'a, S: Isa> Blocks<'a, S> {
-    #[inline(always)]
-    pub(super) fn of<Q: Scheme>(simd: S, strip: &'a [u8], block: usize) -> Self {
-        let length = S::LANES * Q::BYTES;
-        Self { simd, bytes: &strip[block * length..][..length] }
-    }
-
-    #[inline(always)]
-    pub(super) fn as_ptr(self) -> *const u8 {
-        self.bytes.as_ptr()
-    }
-
+impl<S: Isa> Blocks<'_, S> {
     #[inline(always)]
     fn float(self, at: usize) -> S::f32s {
         let halves = &self.bytes[at * S::LANES..][..2 * S::LANES];
-        // SAFETY: That is a vector's worth, at an even distance into an aligned strip.
+        // SAFETY: That is a vector's worth, at an even distance into an aligned panel.
         unsafe { f16::load(self.simd, halves.as_ptr().cast()) }
     }
 
@@ -220,40 +244,13 @@ macro_rules! with_scheme {
 }
 pub(super) use with_scheme;
 
-/// Decodes the elements `steps`, which are whole groups, of a strip. Each step becomes a vector in
-/// `floats`, `pitch` after the one before.
-#[inline]
-pub(super) fn decode<S: Isa>(
-    simd: S,
-    scheme: Quantization,
-    strip: &[u8],
-    steps: Range<usize>,
-    floats: &mut [f32],
-    pitch: usize,
-) {
-    with_scheme!(scheme, |Q| decode_as::<S, Q>(simd, strip, steps, floats, pitch))
+/// Writes `$body` out for each `$index` of a group's quads, or of a block's groups. A loop this long
+/// may be left a loop, whose vectors then live in memory.
+macro_rules! eight_times {
+    (|$index:ident| $body:block) => { eight_times!($index, $body, 0 1 2 3 4 5 6 7) };
+    ($index:ident, $body:block, $($value:literal)+) => {$({
+        const $index: usize = $value;
+        $body
+    })+};
 }
-
-#[simd]
-fn decode_as<S: Isa, Q: Scheme>(
-    simd: S,
-    strip: &[u8],
-    steps: Range<usize>,
-    floats: &mut [f32],
-    pitch: usize,
-) {
-    let indices = steps.start / GROUP..steps.end / GROUP;
-    for (index, floats) in indices.zip(floats.chunks_mut(GROUP * pitch)) {
-        let blocks = Blocks::of::<Q>(simd, strip, index / Q::GROUPS);
-        let group = Q::group(blocks, index % Q::GROUPS);
-        for (place, quad) in group.quads.into_iter().enumerate() {
-            let scale = group.scales[2 * place / QUADS];
-            for byte in 0..4 {
-                let whole = ((quad >> (8 * byte as u32)) & 0xff).bitcast::<S::i32s>() - Q::ZERO;
-                let scaled = whole.to_float::<S::f32s>() * scale;
-                let value = if Q::HAS_OFFSET { scaled + group.offset } else { scaled };
-                value.store_slice(&mut floats[(4 * place + byte) * pitch..][..S::LANES]);
-            }
-        }
-    }
-}
+pub(super) use eight_times;

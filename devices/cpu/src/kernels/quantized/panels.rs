@@ -1,0 +1,151 @@
+//! The packed layout of a quantised weight, and the way to it from GGUF's and back.
+//!
+//! A panel is its rows' first blocks, strip by strip, then their second, and so on, so a product
+//! reads the whole weight as one stream. Among a strip's blocks, a field that is `n` bytes into a
+//! block is `n · LANES` bytes in, with one value for each row: 16 bits of a scale, or 32 of anything
+//! else. So one load brings the same four bytes of every row, which is what the processors' dot
+//! products of bytes take. Rows of zeros fill the last panel.
+
+use std::ops::Range;
+
+use tensorhal_hal::{Format, Packing, Quantization, TensorDesc};
+
+use super::schemes::{Scheme, place_of, with_scheme};
+use crate::layout::Operand;
+use crate::simd::Isa;
+
+/// Its id is the rows in a panel.
+pub(crate) fn packing<S: Isa>(weight: &TensorDesc) -> Option<Packing> {
+    let (scheme, &[rows, depth]) = (weight.quantization()?, weight.shape()) else { return None };
+    let bytes = rows.checked_next_multiple_of(S::PANEL_WIDTH)?.checked_mul(scheme.bytes_for(depth));
+    Some(Packing::new(S::PANEL_WIDTH as u32, bytes?))
+}
+
+/// A quantised operand, whose layout is a row of bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Weight {
+    pub(super) scheme: Quantization,
+    pub(super) rows: usize,
+    pub(super) depth: usize,
+    pub(super) is_packed: bool,
+}
+
+impl Weight {
+    pub(super) fn of(desc: &TensorDesc) -> Self {
+        let scheme = desc.quantization().expect("the operand is quantised");
+        let (rows, depth) = (desc.shape()[0], desc.shape()[1]);
+        Self { scheme, rows, depth, is_packed: desc.format() == Format::Packed }
+    }
+
+    pub(super) fn row_bytes(self) -> usize {
+        self.scheme.bytes_for(self.depth)
+    }
+
+    /// Where the rows of a panel lie. Only a packed weight has any after its last.
+    pub(super) fn bytes_of<S: Isa>(self, panel: usize) -> Range<usize> {
+        let (first, end) = (panel * S::PANEL_WIDTH, (panel + 1) * S::PANEL_WIDTH);
+        let end = if self.is_packed { end } else { end.min(self.rows) };
+        first * self.row_bytes()..end * self.row_bytes()
+    }
+
+    /// The `f32`s of scratch that [`panel`](Self::panel) needs.
+    pub(super) fn room<S: Isa>(self) -> usize {
+        let rows = if self.is_packed { 0 } else { S::PANEL_WIDTH };
+        self.row_bytes().saturating_mul(rows) / size_of::<f32>()
+    }
+
+    /// A panel in the packed layout: where it lies, or else in `buffer`.
+    #[inline]
+    pub(super) fn panel<'a, S: Isa>(
+        self,
+        operand: Operand<'a>,
+        index: usize,
+        buffer: &'a mut [f32],
+    ) -> &'a [u8] {
+        let stored = operand.bytes(self.bytes_of::<S>(index));
+        if self.is_packed {
+            return stored;
+        }
+        let panel = bytemuck::cast_slice_mut(&mut buffer[..self.room::<S>()]);
+        self.pack::<S>(stored, panel);
+        panel
+    }
+
+    /// Fills `panel` with the `rows` in GGUF's layout, and then with zeros.
+    pub(super) fn pack<S: Isa>(self, rows: &[u8], panel: &mut [u8]) {
+        if rows.len() < panel.len() {
+            panel.fill(0);
+        }
+        with_scheme!(self.scheme, |Q| pack::<S, Q>(rows, self.row_bytes(), panel));
+    }
+
+    /// Fills `rows` with the first of those in `panel`.
+    pub(super) fn unpack<S: Isa>(self, panel: &[u8], rows: &mut [u8]) {
+        with_scheme!(self.scheme, |Q| unpack::<S, Q>(panel, self.row_bytes(), rows));
+    }
+}
+
+fn pack<S: Isa, Q: Scheme>(rows: &[u8], row_bytes: usize, panel: &mut [u8]) {
+    for (strip, rows) in rows.chunks(S::LANES * row_bytes).enumerate() {
+        let count = (rows.len() / row_bytes).min(S::LANES);
+        for index in 0..row_bytes / Q::BYTES {
+            let blocks = &mut panel[place_of::<S, Q>(strip, index)];
+            for lane in 0..count {
+                let block = &rows[lane * row_bytes + index * Q::BYTES..][..Q::BYTES];
+                each_field::<S, Q>(lane, |own, packed| blocks[packed].copy_from_slice(&block[own]));
+            }
+            if let Some(at) = Q::FIFTH_BITS {
+                reorder_bits(&mut blocks[at * S::LANES..][..4 * S::LANES], TO_QUADS);
+            }
+        }
+    }
+}
+
+fn unpack<S: Isa, Q: Scheme>(panel: &[u8], row_bytes: usize, rows: &mut [u8]) {
+    for (number, row) in rows.chunks_exact_mut(row_bytes).enumerate() {
+        let (strip, lane) = (number / S::LANES, number % S::LANES);
+        for (index, block) in row.chunks_exact_mut(Q::BYTES).enumerate() {
+            let blocks = &panel[place_of::<S, Q>(strip, index)];
+            each_field::<S, Q>(lane, |own, packed| block[own].copy_from_slice(&blocks[packed]));
+            if let Some(at) = Q::FIFTH_BITS {
+                reorder_bits(&mut block[at..][..4], FROM_QUADS);
+            }
+        }
+    }
+}
+
+/// Gives each field's bytes in a block of its own, and in `lane` of a strip's blocks.
+#[inline(always)]
+fn each_field<S: Isa, Q: Scheme>(lane: usize, mut visit: impl FnMut(Range<usize>, Range<usize>)) {
+    let mut fields = |within: Range<usize>, bytes: usize| {
+        for field in 0..within.len() / bytes {
+            let own = within.start + field * bytes;
+            let packed = own * S::LANES + lane % S::LANES * bytes;
+            visit(own..own + bytes, packed..packed + bytes);
+        }
+    };
+    fields(0..Q::WORDS.start, 2);
+    fields(Q::WORDS, 4);
+    fields(Q::WORDS.end..Q::BYTES, 2);
+}
+
+/// Swaps that move bit `4 · quad + byte` of a word to `8 · byte + quad`, from where one shift takes
+/// a quad's four. Each is of two bits in the number of a position.
+const TO_QUADS: [[u32; 2]; 4] = [[0, 2], [1, 3], [2, 4], [3, 4]];
+const FROM_QUADS: [[u32; 2]; 4] = [TO_QUADS[3], TO_QUADS[2], TO_QUADS[1], TO_QUADS[0]];
+
+#[inline(always)]
+fn reorder_bits(words: &mut [u8], swaps: [[u32; 2]; 4]) {
+    const POSITIONS_WITH_BIT: [u32; 5] =
+        [0xaaaa_aaaa, 0xcccc_cccc, 0xf0f0_f0f0, 0xff00_ff00, 0xffff_0000];
+    for bytes in words.as_chunks_mut().0 {
+        let mut word = u32::from_le_bytes(*bytes);
+        for [low, high] in swaps {
+            let moving = POSITIONS_WITH_BIT[low as usize] & !POSITIONS_WITH_BIT[high as usize];
+            let distance = (1 << high) - (1 << low);
+            let differing = (word ^ word >> distance) & moving;
+            word ^= differing | differing << distance;
+        }
+        *bytes = word.to_le_bytes();
+    }
+}
