@@ -99,7 +99,7 @@ impl<S: Isa> Blocks<'_, S> {
     /// From each byte of a word, `count` bits that start at `first`, moved to start at `to`.
     #[inline(always)]
     fn bits(self, at: usize, first: usize, count: usize, to: usize) -> S::u32s {
-        let (word, mask) = (self.word(at), 0x0101_0101 * ((1 << count) - 1) << to);
+        let (word, mask) = (self.word(at), (0x0101_0101 * ((1 << count) - 1)) << to);
         // A rotation would do, but only AVX-512 has one.
         ((word << to.saturating_sub(first) as u32) >> first.saturating_sub(to) as u32) & mask
     }
