@@ -15,8 +15,8 @@ use crate::memory::HUGE_PAGE;
 const SLAB_BYTES: usize = 64 << 20;
 /// A smaller block is not worth a huge page, and a larger one is nearly all huge pages by itself.
 const SLICE_BYTES: Range<usize> = 128 << 10..16 << 20;
-/// The largest ordinary page that Linux has on any of our processors.
-const PAGE: usize = 64 << 10;
+/// The largest ordinary page that Linux has on this kind of processor.
+const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
 
 #[derive(Default)]
 pub(crate) struct Slabs {

@@ -46,7 +46,10 @@ fn nearest(value: f32, lowest: i32, highest: i32) -> i32 {
 
 /// The first value of the largest magnitude.
 fn extreme(values: &[f32]) -> f32 {
-    values.iter().fold(0.0, |found, &value| if value.abs() > found.abs() { value } else { found })
+    // As bits, magnitudes are in the same order, and the compiler may compare several at once.
+    let magnitude = |value: &f32| value.abs().to_bits();
+    let largest = values.iter().map(magnitude).max().filter(|&largest| largest > 0);
+    values.iter().copied().find(|value| Some(magnitude(value)) == largest).unwrap_or(0.0)
 }
 
 fn range(values: &[f32]) -> (f32, f32) {
