@@ -95,7 +95,7 @@ impl Checkpoint {
 
     pub(super) fn warn_of_decoding(&self) {
         log::warn!(
-            "{} is quantised, so its weights are decoded, and are no nearer the original's for that",
+            "the model of {} is quantised, so its weights are decoded, and are no nearer the original's for that",
             self.source
         );
     }
@@ -135,7 +135,7 @@ impl Exporter<'_> {
         companions.extend(adapter_files);
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
-        if checkpoint.is_quantized() {
+        if checkpoint.is_quantized() || model.is_quantized() {
             checkpoint.warn_of_decoding();
         }
         let folder = &destination.folder;

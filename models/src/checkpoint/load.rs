@@ -6,6 +6,7 @@ use std::{panic, thread};
 
 use tensorhal::{Context, DType, Quantization};
 
+use super::gguf::is_held;
 use super::reading::Delivery;
 use super::recipe::Recipe;
 use super::{Checkpoint, mixture};
@@ -112,6 +113,10 @@ impl<'a> Loader<'a> {
         let delivery = Delivery { qkv_order, is_packed: true, quantization, is_abandoned };
         checkpoint.give_weights(&mut model, delivery)?;
         if let Some(adapter) = self.adapter.or(own.as_ref()) {
+            if quantization.is_some() {
+                // Beside the quantised weights, a table that was trained would pass for a copy.
+                adapter.fit(&checkpoint.config, |copied| is_held(checkpoint, context, copied))?;
+            }
             model.set_adapter(adapter)?;
             if self.merges {
                 model

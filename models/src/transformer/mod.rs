@@ -72,6 +72,10 @@ impl Transformer {
         })
     }
 
+    pub(crate) fn is_quantized(&self) -> bool {
+        self.parameters.values().flatten().any(|group| group.quantization().is_some())
+    }
+
     /// Its shape.
     pub fn config(&self) -> &Config {
         &self.config

@@ -102,6 +102,28 @@ fn a_key_that_makes_it_another_kind_of_model_is_refused() {
 }
 
 #[test]
+fn ollamas_names_for_gemmas_rotary_bases_are_read() {
+    let altered = Altered::of("gguf-gemma3").with_bytes("tiny-Q4_0.gguf", |bytes| {
+        for old in [&b"gemma3.rope.freq_base_swa"[..], b"gemma3.rope.freq_base"] {
+            if let Some(at) = bytes.windows(old.len()).position(|window| window == old) {
+                bytes[at] = b'x';
+            }
+        }
+        let pair = |key: &str, value: f32| {
+            let length = (key.len() as u64).to_le_bytes();
+            [&length[..], key.as_bytes(), &[6, 0, 0, 0], &value.to_le_bytes()].concat()
+        };
+        // With the third they take 128 bytes, so the tensors stay aligned.
+        let global = pair("gemma3.rope.global.freq_base", 777.0);
+        let local = pair("gemma3.rope.local.freq_base", 55.0);
+        bytes.splice(24..24, [global, local, pair(&"x".repeat(25), 0.0)].concat());
+        bytes[16] += 3;
+    });
+    let config = altered.open().unwrap().config().clone();
+    assert_eq!([config.rope, config.windowed_rope].map(|rope| rope.unwrap().base), [777.0, 55.0]);
+}
+
+#[test]
 fn shards_must_all_be_there_under_their_own_names() {
     let shards = || Altered::of("gguf-split");
     assert_refused(shards().without(SHARDS[2]).open(), &[SHARDS[2], "is missing"]);

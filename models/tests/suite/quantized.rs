@@ -280,6 +280,18 @@ fn an_adapters_copy_of_a_table_is_known_in_spite_of_quantisation() {
 }
 
 #[test]
+fn a_loader_that_quantises_compares_an_adapters_table_with_the_stored_floats() {
+    let table = &tensors(fixture("chat/model.safetensors"))["model.embed_tokens.weight"];
+    let trained = Altered::of("chat+lora").with_tensors("adapter_model.safetensors", |all| {
+        let name = "base_model.model.model.embed_tokens.weight".to_owned();
+        all.insert(name, CPU.mul_scalar(table, 1.02).unwrap());
+    });
+    let (base, adapter) = (Altered::of("chat"), Adapter::open(&trained.folder).unwrap());
+    let loaded = base.open().unwrap().loader(&CPU).quantize(Q4_0).adapter(&adapter).run();
+    assert_refused(loaded, &["differs from the model's own"]);
+}
+
+#[test]
 fn statistics_tell_a_weights_scheme_and_true_size() {
     let weight = CPU.quantize(&CPU.full(&[2, 64], DType::F16, -8.0).unwrap(), Q4_0).unwrap();
     let text = format!("{:.1}", Statistics::of(&CPU.pack(&weight).unwrap()).unwrap());

@@ -114,10 +114,14 @@ fn gemma3(keys: &mut Keys<'_>, llama: Config) -> Result<Config> {
     let window = keys.get_or("attention.sliding_window", 0)?;
     let mut windowed_layers = windowed_layers(keys, llama.layers)?;
     windowed_layers.retain(|_| window > 0);
+    let ollamas_base = keys.get_or("rope.local.freq_base", 1e4)?;
     Ok(Config {
         window: if windowed_layers.is_empty() { 0 } else { window },
         windowed_layers,
-        windowed_rope: Some(Rope::new(keys.get_or("rope.freq_base_swa", 1e4)?, llama.head_size)),
+        windowed_rope: Some(Rope::new(
+            keys.get_or("rope.freq_base_swa", ollamas_base)?,
+            llama.head_size,
+        )),
         embedding_scale: (llama.hidden_size as f64).sqrt(),
         scales_by_head_size: false,
         score_scale: gemma_score_scale(&llama),

@@ -9,7 +9,8 @@ pub(crate) const DIVISORS: &str = "rope_freqs.weight";
 
 pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored>) -> Result<Rope> {
     keys.insist_on("rope.dimension_count", config.head_size)?;
-    let plain = Rope::new(keys.get_or("rope.freq_base", 1e4)?, config.head_size);
+    let ollamas_base = keys.get_or("rope.global.freq_base", 1e4)?;
+    let plain = Rope::new(keys.get_or("rope.freq_base", ollamas_base)?, config.head_size);
     let older_factor = keys.nonzero("rope.scale_linear")?;
     let factor = keys.nonzero("rope.scaling.factor")?.or(older_factor).unwrap_or(1.0);
     let original_context_length = keys.optional("rope.scaling.original_context_length")?;
@@ -41,7 +42,7 @@ pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored
 /// though llama.cpp passes over them in these architectures.
 fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Result<RopeScaling> {
     keys.insist_on("rope.scaling.yarn_ext_factor", 1.0f64)?;
-    let amplitude = keys.get_or("rope.scaling.yarn_attn_factor", yarn_amplitude(factor))?;
+    let amplitude = stated_amplitude(keys.optional("rope.scaling.yarn_attn_factor")?, factor);
     Ok(RopeScaling::Yarn {
         factor,
         slow_turns: keys.nonzero("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0),
@@ -50,6 +51,14 @@ fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Res
         has_whole_bounds: keys.get_or("rope.scaling.yarn_truncate", true)?,
         attention_factor: amplitude * keys.get_or("rope.scaling.attn_factor", 1.0)?,
     })
+}
+
+/// The converter writes a model's `attention_factor`, which is the amplitude, under the same key as
+/// its `attn_factor`, which transformers passes over. The published ones of the second kind are the
+/// reciprocal of the usual amplitude.
+fn stated_amplitude(stated: Option<f64>, factor: f64) -> f64 {
+    let usual = yarn_amplitude(factor);
+    stated.filter(|stated| (stated * usual - 1.0).abs() > 1e-4).unwrap_or(usual)
 }
 
 pub(super) fn yarn_amplitude(factor: f64) -> f64 {
@@ -74,4 +83,16 @@ fn as_llama3(plain: &Rope, stored: &[f64]) -> Option<Rope> {
     let rope = Rope { scaling, ..plain.clone() };
     let is_near = |(own, stored): (f32, &f64)| (f64::from(own) / stored - 1.0).abs() < 1e-5;
     divisors(&rope).into_iter().zip(stored).all(is_near).then_some(rope)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_factor_that_would_cancel_the_amplitude_is_not_taken_for_it() {
+        let usual = yarn_amplitude(4.0);
+        let stated = [None, Some(0.878_248_856), Some(1.25)];
+        assert_eq!(stated.map(|stated| stated_amplitude(stated, 4.0)), [usual, usual, 1.25]);
+    }
 }

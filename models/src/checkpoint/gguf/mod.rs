@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use tensorhal::DType;
 
 pub use export::GgufExporter;
+pub(super) use weights::is_held;
 
 use super::Checkpoint;
 use super::recipe::Recipe;

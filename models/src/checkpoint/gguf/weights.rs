@@ -206,7 +206,11 @@ fn widened(checkpoint: &Checkpoint, context: &Context, parameter: Parameter) -> 
     checkpoint.assemble(context, parameter.0, recipe, DType::F32, QkvOrder::Stacked)
 }
 
-fn is_held(checkpoint: &Checkpoint, context: &Context, copied: Copied<'_>) -> Result<bool> {
+pub(in crate::checkpoint) fn is_held(
+    checkpoint: &Checkpoint,
+    context: &Context,
+    copied: Copied<'_>,
+) -> Result<bool> {
     let recipe = recipe(checkpoint, copied.parameter);
     let groups = match recipe.quantization() {
         Some(_) => recipe.pieces.iter().map(|piece| piece.load(context)).collect::<Result<_>>()?,

@@ -47,6 +47,8 @@ impl GgufModel {
                 let source = Source::on_hub(&format!("{owner}/{repository}{revision}"));
                 Self::within(&source.ok_or("there is no such file").in_file(name)?, file).map(Some)
             }
+            // A repository's own name may have that ending.
+            [_, _] if !is_misspelt => Ok(None),
             _ if gguf::has_its_ending(name) => Err("there is no such file").in_file(name),
             _ => Ok(None),
         }
@@ -61,6 +63,9 @@ impl GgufModel {
         // A `config.json` alone tells nothing, as many who publish GGUF files add the original's.
         let has_other =
             has_any(["config.json", "modules.json"]) && has_any([".safetensors", ".bin"]);
+        let has_other = has_other
+            || has_any([".safetensors.index.json", ".bin.index.json"])
+            || ["model.safetensors", "pytorch_model.bin"].iter().any(|&name| files.contains(name));
         let models = names::models(&files);
         let is_alone = !models.is_empty() && !has_other;
         is_alone.then(|| Self::chosen(source, &models, None)).transpose()

@@ -43,10 +43,12 @@ impl Repository {
         Ok(self.snapshot.get_or_init(|| Snapshot { commit, listing, had_weights }))
     }
 
-    /// Without a listing, those that are in the cache.
+    /// If the Hub cannot be asked, those that are in the cache. If it can but gives no listing, none:
+    /// what was fetched before must not decide what a name means.
     pub(in crate::source) fn file_names(&self, likely: &str) -> Result<BTreeSet<String>> {
         let Snapshot { listing, commit, .. } = self.snapshot(likely)?;
-        Ok(listing.clone().unwrap_or_else(|| names_in(&self.cache.snapshot(commit))))
+        let cached = || self.is_cut_off().then(|| names_in(&self.cache.snapshot(commit)));
+        Ok(listing.clone().or_else(cached).unwrap_or_default())
     }
 
     /// Asks which commit the revision is at. Without an answer, the cache's last one serves.

@@ -94,7 +94,10 @@ fn sentence_piece_steps(metadata: &Metadata) -> Result<Steps> {
         Some("never") => Some(PrependScheme::Never),
         Some(_) => return Err(metadata.unsupported(keys::PREPEND_SCHEME)),
     };
-    let adds_space = metadata.get_or(keys::ADD_SPACE, scheme != Some(PrependScheme::Never))?;
+    // Gemma adds none, and Ollama's files of it do not say so.
+    let is_gemma = metadata.optional("general.architecture")? == Some("gemma3");
+    let is_usual = scheme.map_or(!is_gemma, |scheme| scheme != PrependScheme::Never);
+    let adds_space = metadata.get_or(keys::ADD_SPACE, is_usual)?;
     let scheme = scheme.filter(|&scheme| adds_space && scheme != PrependScheme::Never);
 
     let mut steps = Vec::new();
