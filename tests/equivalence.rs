@@ -42,8 +42,9 @@ fn check_everywhere(name: &str) {
         let save = |failure| report.save_failure(failure, &folder).unwrap();
         let saved: Vec<_> = report.failures().filter_map(save).collect();
         assert!(report.conforms(), "{report}\nsaved as {saved:?}");
-        if device == "cpu" {
-            assert!(report.passed > 0 && report.checks[0].without_kernels.is_empty(), "{report}");
+        assert!(device != "cpu" || report.passed > 0, "{report}");
+        if device == "cpu" || device.starts_with("cuda") {
+            assert!(report.checks[0].without_kernels.is_empty(), "{report}");
         }
         let allowed = allowed_on_host(device, name);
         let mut on_host = report.checks.iter().flat_map(|check| &check.on_host);
