@@ -31,7 +31,11 @@ fn allowed_on_host(device: &str, check: &str) -> &'static [&'static str] {
 
 /// Runs one check of the kit on each device, and on the CPU with each instruction set.
 fn check_everywhere(name: &str) {
-    let kit = Kit::from_env().unwrap().with_checks([name]);
+    let mut kit = Kit::from_env().unwrap().with_checks([name]);
+    if std::env::var_os("TENSORHAL_CASES").is_none() {
+        // Half of the kit's own number keeps a first run short. CI asks for all of them.
+        kit = kit.with_cases(16);
+    }
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures");
     let with_set =
         |set| (Drivers::new().with_cpu(CpuDriver::new().with_instruction_set(set)), "cpu");
