@@ -87,7 +87,8 @@ fn a_failure_is_saved_as_a_case_that_the_printed_command_replays() {
 #[test]
 fn the_lines_and_the_report_keep_their_keys() {
     const DEVICE: &str = "device present name seed passed unsupported failed routes failures";
-    const CHECK: &str = "check passed unsupported failed routes assisted set_aside on_host";
+    const CHECK: &str =
+        "check passed unsupported failed routes assisted set_aside on_host without_kernels";
     let folder = with_toy("return a - b;", "return b - a;");
     let flags = "--plugin toy.so --only binary --cases 8 --seed 0 --json --report report.json";
     let run = tensorhal(folder.path(), &format!("check {flags}"));

@@ -138,7 +138,7 @@ fn a_bad_file_is_named_and_does_not_stop_the_others() {
         (file_with(vast_product, 0), "out of memory"),
         (with_setup(json!({"layouts": {"z": "nz"}})), "is not an input"),
         (with_setup(json!({"fusion": "fast"})), "fast"),
-        (with_setup(json!({"precision": "tf32"})), "`precision`"),
+        (with_setup(json!({"rounding": "tf32"})), "`rounding`"),
         (with_layout(json!("blocked")), "`blocked`"),
         (with_layout(json!({"same_as": "x"})), "another alias"),
         (with_view(1, 1), "each axis once"),
