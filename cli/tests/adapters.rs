@@ -44,15 +44,14 @@ fn export_warns_when_rounding_loses_the_update() {
     fs::copy(original.join("adapter_model.safetensors"), faint.join("adapter_model.safetensors"))
         .unwrap();
     fs::write(faint.join("adapter_config.json"), r#"{"r": 4, "lora_alpha": 0.001}"#).unwrap();
-    let run = in_fixtures(&format!(
-        "export gpt2 --dtype bf16 --adapter {0} --out {0}/merged",
-        faint.display()
-    ));
-    assert!(
-        run.status == 0 && run.stderr.contains("warning: rounding to bf16 loses"),
-        "{}",
-        run.stderr
-    );
+    for out in ["merged", "merged.gguf"] {
+        let adapter = faint.display();
+        let run = in_fixtures(&format!(
+            "export gpt2 --dtype bf16 --adapter {adapter} --out {adapter}/{out}"
+        ));
+        let warns = run.stderr.contains("warning: rounding to bf16 loses");
+        assert!(run.status == 0 && warns, "{}", run.stderr);
+    }
 }
 
 #[test]

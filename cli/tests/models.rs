@@ -55,7 +55,7 @@ fn quantised_weights_run_at_reduced_precision_unless_told_otherwise() {
     };
     let (usual, warnings) = logits("--quantize q4_k");
     assert_eq!(warnings.matches("kept in q5_0").count(), 1, "{warnings}");
-    assert_eq!(usual, logits("--quantize q4_k --precision reduced").0);
+    assert_eq!(usual, logits("--quantize Q4_K_M --precision reduced").0);
     assert_ne!(usual, logits("--quantize q4_k --precision full").0);
     in_fixtures("generate chat --prompt Hello --quantize q3_k").assert_refused(&["q3_k", "q4_0"]);
 }

@@ -56,7 +56,9 @@ fn largest_size(context: &Context, tensor: &Tensor) -> Result<f32> {
     if !tensor.dtype().is_float() || tensor.is_empty() {
         return Ok(0.0);
     }
-    let sizes = context.abs(tensor)?.reshape(&[tensor.elements()])?;
+    // A quantised weight is decoded here only to explain a failure, which needs no warning.
+    let decoded = tensor.quantization().map(|_| context.contiguous(tensor)).transpose()?;
+    let sizes = context.abs(decoded.as_ref().unwrap_or(tensor))?.reshape(&[tensor.elements()])?;
     Ok(context.max(&sizes, 0)?.to_f32_vec()?[0])
 }
 

@@ -61,7 +61,10 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         print(format_args!("{agreed} operations agree on {device} and {against}{then}"))?;
         if let Some(path) = case {
             let flags = settings.flags_for(device, opened.context.precision());
-            print(format_args!("replay it with: tensorhal run {} {flags}", quoted(path)))?;
+            // Both devices may give the same NaN, which a case file would then expect.
+            let is_finite = found.as_ref().is_none_or(|found| found.error.is_finite());
+            let guard = if is_finite { "" } else { " --check-finite" };
+            print(format_args!("replay it with: tensorhal run {} {flags}{guard}", quoted(path)))?;
         }
     }
     // A case that could not be saved is reported only now, so that the finding is not lost.

@@ -32,7 +32,7 @@ struct Model {
     #[arg(long)]
     dtype: Option<DType>,
     /// Quantise the weights while loading: q8_0, q4_0, q4_1, q5_0, q5_1, q4_k, q5_k or q6_k
-    #[arg(long, value_name = "SCHEME")]
+    #[arg(long, value_name = "SCHEME", value_parser = scheme)]
     quantize: Option<Quantization>,
     /// A PEFT LoRA adapter: a folder, or a name on the Hub
     #[arg(long)]
@@ -82,5 +82,14 @@ impl Opened {
     /// Does `work` meanwhile. A large vocabulary takes as long to build as the weights do to read.
     fn load_beside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Transformer, T)> {
         self.loader(&self.context.scope(LOADING)).run_beside(work)
+    }
+}
+
+/// Also as llama.cpp spells it, whose Q4_K_M and Q5_K_M are what `q4_k` and `q5_k` give.
+fn scheme(name: &str) -> tensorhal::Result<Quantization> {
+    match name.to_lowercase().as_str() {
+        "q4_k_m" => Ok(Quantization::Q4K),
+        "q5_k_m" => Ok(Quantization::Q5K),
+        name => name.parse(),
     }
 }

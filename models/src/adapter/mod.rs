@@ -5,6 +5,7 @@
 
 mod config;
 mod fit;
+mod loss;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,6 +18,7 @@ use crate::source::Source;
 use crate::{Result, TensorFile};
 use config::LoraConfig;
 pub(crate) use fit::{Copied, Fitted};
+pub(crate) use loss::MergeLoss;
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
 pub(crate) const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];

@@ -7,6 +7,7 @@ use tensorhal::{Context, DType, Quantization, Tensor};
 use super::Transformer;
 use super::adapted::Update;
 use super::keeping::heights;
+use crate::adapter::MergeLoss;
 use crate::checkpoint::mixture;
 use crate::config::{Kind, Part, QkvOrder};
 use crate::error::require;
@@ -14,8 +15,6 @@ use crate::{Error, Result, overflow};
 
 /// A weight is widened to `f32` this many elements at a time.
 const BLOCK_ELEMENTS: usize = 1 << 20;
-/// Rounding that loses more than this share of an update gets a warning.
-const TOLERABLE_LOSS: f64 = 0.1;
 
 /// What became of a merge.
 #[derive(Clone, Debug)]
@@ -24,13 +23,6 @@ pub struct MergeReport {
     /// How far the change in the weights is from the adapter's update, over the size of that update,
     /// both as L2 norms. It is 0 if rounding lost nothing, and 1 if the weights did not move.
     pub lost_share: f64,
-}
-
-/// Sums of squares.
-#[derive(Default)]
-struct Tally {
-    update: f64,
-    error: f64,
 }
 
 impl Transformer {
@@ -72,11 +64,11 @@ impl Transformer {
     ) -> Result<MergeReport> {
         require!(!self.adapted.updates.is_empty(), "the model has no adapter to merge");
         self.merged_paths.append(&mut self.adapted.paths);
-        let mut tally = Tally::default();
+        let mut loss = MergeLoss::default();
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
             let (context, dtype) = (&self.context, asked.map_or(self.dtype, |_| DType::F32));
-            let merged = add(context, part, &base(self, part)?, update, dtype, &mut tally)?;
-            require!(tally.error.is_finite(), "merging takes {part} beyond the range of {dtype}");
+            let merged = add(context, part, &base(self, part)?, update, dtype, &mut loss)?;
+            require!(loss.is_finite(), "merging takes {part} beyond the range of {dtype}");
             let merged = mixture::quantized(context, &self.config, part, merged, asked)?;
             let merged = self.converted((part, Kind::Weight), merged, QkvOrder::Stacked)?;
             if matches!(part, Part::WordEmbeddings | Part::OutputLayer) {
@@ -87,17 +79,7 @@ impl Transformer {
         }
         self.remove_adapter();
         self.context.release_memory()?;
-
-        let lost_share = if tally.update > 0.0 { (tally.error / tally.update).sqrt() } else { 0.0 };
-        if lost_share > TOLERABLE_LOSS {
-            log::warn!(
-                "rounding to {} loses {:.0}% of the adapter's update; merge in a wider dtype, \
-                 or apply it unmerged",
-                self.dtype,
-                100.0 * lost_share
-            );
-        }
-        Ok(MergeReport { lost_share })
+        Ok(MergeReport { lost_share: loss.report(self.dtype) })
     }
 
     pub(crate) fn merged_paths(&self) -> &[PathBuf] {
@@ -121,14 +103,10 @@ fn add(
     base: &Tensor,
     update: &Update,
     dtype: DType,
-    tally: &mut Tally,
+    loss: &mut MergeLoss,
 ) -> Result<Tensor> {
     let (rows, columns) = (base.shape()[0], base.shape()[1]);
     let (merged, step) = (context.zeros(base.shape(), dtype)?, BLOCK_ELEMENTS.div_ceil(columns));
-    let sum_of_squares = |x: &Tensor| -> Result<f64> {
-        let by_row = context.sum(&context.mul(x, x)?, 1)?.to_f32_vec()?;
-        Ok(by_row.into_iter().map(f64::from).sum())
-    };
     for start in (0..rows).step_by(step) {
         let block = start..rows.min(start + step);
         let change = context.matmul(&update.up.slice(0, block.clone())?, &update.down)?;
@@ -136,11 +114,7 @@ fn add(
         let sum = context.add(&context.cast(&before, DType::F32)?, &change)?;
         overflow::check_tensor(context, &format!("after merging, {part}"), &sum, dtype)?;
         context.assign(&after, &sum)?;
-
-        let widened = |x: &Tensor| context.cast(&context.cast(x, dtype)?, DType::F32);
-        let moved = context.sub(&widened(&after)?, &widened(&before)?)?;
-        tally.error += sum_of_squares(&context.sub(&moved, &change)?)?;
-        tally.update += sum_of_squares(&change)?;
+        loss.add(context, [&before, &after], &change)?;
     }
     Ok(merged)
 }

@@ -109,6 +109,7 @@ impl<'a> GgufExporter<'a> {
             checkpoint.warn_of_decoding();
         }
         gguf::write(&mut draft, &metadata, &plan, |planned| weights.bytes(planned))?;
+        weights.loss.report(dtype);
         // A file may have come there meanwhile.
         check_replaceable(path, overwrites, &sources)?;
         draft.commit().in_file(path)

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tensorhal::{Context, DType, Quantization, Tensor};
 
-use crate::adapter::{Copied, Fitted, Pair};
+use crate::adapter::{Copied, Fitted, MergeLoss, Pair};
 use crate::architecture::Family;
 use crate::architecture::gguf::{DIVISORS, Described};
 use crate::checkpoint::mixture::scheme_for;
@@ -42,6 +42,8 @@ pub(super) struct Weights<'a> {
     updates: BTreeMap<(Part, usize), &'a Pair>,
     /// The parameter that was read last, which may have more pieces to give.
     held: Option<(Parameter, Tensor)>,
+    /// In the weights that stay floats.
+    pub(super) loss: MergeLoss,
 }
 
 impl<'a> Weights<'a> {
@@ -58,7 +60,7 @@ impl<'a> Weights<'a> {
                 updates.insert((part, rows.start), pair);
             }
         }
-        Ok(Self { checkpoint, context, config, updates, held: None })
+        Ok(Self { checkpoint, context, config, updates, held: None, loss: MergeLoss::default() })
     }
 
     pub(super) fn plan(
@@ -177,10 +179,12 @@ impl<'a> Weights<'a> {
         let rows = piece.rows.len();
         let step = BAND_ELEMENTS.div_ceil(floats.elements() / rows);
         for band in (0..rows).step_by(step).map(|start| start..rows.min(start + step)) {
-            let mut values = floats.slice(0, band.clone())?;
-            if let Some([up, down]) = &update {
-                values = context.add(&values, &context.matmul(&up.slice(0, band)?, down)?)?;
-            }
+            let stored = floats.slice(0, band.clone())?;
+            let change =
+                update.as_ref().map(|[up, down]| context.matmul(&up.slice(0, band)?, down));
+            let change = change.transpose()?;
+            let values =
+                change.as_ref().map_or(Ok(stored.clone()), |it| context.add(&stored, it))?;
             bytes.extend(match *stored_type {
                 StoredType::Quantized(scheme) => context
                     .quantize(&values, scheme)
@@ -188,7 +192,11 @@ impl<'a> Weights<'a> {
                     .to_quantized_bytes()?,
                 StoredType::Native(dtype) => {
                     overflow::check_tensor(context, name, &values, dtype)?;
-                    context.cast(&values, dtype)?.to_bytes()?
+                    let rounded = context.cast(&values, dtype)?;
+                    if let Some(change) = &change {
+                        self.loss.add(context, [&stored, &rounded], change)?;
+                    }
+                    rounded.to_bytes()?
                 }
                 _ => unreachable!("only floats and blocks are planned"),
             });

@@ -1,0 +1,52 @@
+//! How much of an adapter's update is lost when the merged weights are rounded.
+
+use tensorhal::{Context, DType, Tensor};
+
+use crate::Result;
+
+/// Rounding that loses more than this share of an update gets a warning.
+const TOLERABLE_SHARE: f64 = 0.1;
+
+/// Sums of squares.
+#[derive(Default)]
+pub(crate) struct MergeLoss {
+    update: f64,
+    error: f64,
+}
+
+impl MergeLoss {
+    /// Counts some rows, which `change` took from `before` to the rounded `after`.
+    pub(crate) fn add(
+        &mut self,
+        context: &Context,
+        [before, after]: [&Tensor; 2],
+        change: &Tensor,
+    ) -> Result<()> {
+        let sum_of_squares = |x: &Tensor| -> Result<f64> {
+            let by_row = context.sum(&context.mul(x, x)?, 1)?.to_f32_vec()?;
+            Ok(by_row.into_iter().map(f64::from).sum())
+        };
+        let widened = |x: &Tensor| context.cast(&context.cast(x, after.dtype())?, DType::F32);
+        let moved = context.sub(&widened(after)?, &widened(before)?)?;
+        self.error += sum_of_squares(&context.sub(&moved, change)?)?;
+        self.update += sum_of_squares(change)?;
+        Ok(())
+    }
+
+    pub(crate) fn is_finite(&self) -> bool {
+        self.error.is_finite()
+    }
+
+    /// The share that rounding to `dtype` lost, with a warning if it is much.
+    pub(crate) fn report(&self, dtype: DType) -> f64 {
+        let share = if self.update > 0.0 { (self.error / self.update).sqrt() } else { 0.0 };
+        if share > TOLERABLE_SHARE {
+            log::warn!(
+                "rounding to {dtype} loses {:.0}% of the adapter's update; merge in a wider dtype, \
+                 or apply it unmerged",
+                100.0 * share
+            );
+        }
+        share
+    }
+}
