@@ -19,8 +19,6 @@ COLUMNS = [
     *("File", "llama.cpp", "tensorhal", "Ours ÷ llama.cpp"),
     *("llama.cpp on our export", "Our `--quantize`"),
 ]
-#: The others are mixes, which are llama.cpp's to choose.
-OUR_SCHEMES = ("Q8_0", "Q4_0")
 
 
 class Quality:
@@ -42,8 +40,6 @@ class Quality:
     def cells(self, model: Model, scheme: str) -> list[str]:
         theirs, ours = self.of_llama_cpp(model.file(scheme)), self.of_ours(model.file(scheme))
         cells = [f"{theirs:#.3g}", f"{ours:#.3g}", f"{ours / theirs:.2f}×"]
-        if scheme not in OUR_SCHEMES:
-            return [*cells, "none", "none"]
         quantize, export = ["--quantize", scheme.lower()], self.scratch / f"{scheme}.gguf"
         call([*self.ours, "export", self.folder, *quantize, "--out", export])
         divergences = self.of_llama_cpp(export), self.of_ours(self.folder, *quantize)

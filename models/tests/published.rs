@@ -3,7 +3,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tensorhal::{Context, DType};
+use tensorhal::{Context, DType, Precision, Quantization};
 use tensorhal_models::{Batch, Checkpoint, Message, Transformer};
 
 fn read<T: DeserializeOwned>(value: &Value) -> T {
@@ -144,4 +144,31 @@ fn gpt2_gives_its_32_greedy_tokens() {
 #[ignore = "downloads a model"]
 fn smollm2_gives_its_32_greedy_tokens() {
     assert_generates("HuggingFaceTB/SmolLM2-135M-Instruct", 134.5e6);
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn quantised_smollm2_is_as_near_the_original_as_llama_cpp_is() {
+    let context = &tensorhal::open("cpu").unwrap().with_precision(Precision::Reduced);
+    let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
+    let story = std::fs::read_to_string("../benches/peers/quality.txt").unwrap();
+    let ids = checkpoint.tokenizer().unwrap().encode(&story).unwrap();
+    let probabilities = |scheme: Option<Quantization>| {
+        let model = checkpoint.loader(context).dtype(DType::F32).quantize(scheme).run().unwrap();
+        let logits = model.forward(context, &Batch::new(&[&ids])).unwrap().logits.unwrap();
+        context.add_scalar(&context.softmax(&logits, -1).unwrap(), 1e-30).unwrap()
+    };
+    let original = probabilities(None);
+    let divergence = |scheme| -> tensorhal::Result<f32> {
+        let ratios = context.div(&original, &probabilities(Some(scheme)))?;
+        let by_token = context.sum(&context.mul(&original, &context.log(&ratios)?)?, -1)?;
+        Ok(context.mean(&by_token, -1)?.to_f32_vec()?[0])
+    };
+    // llama.cpp's mean KL divergences on its own files, from `benches/peers/run quantized`.
+    for (scheme, theirs) in
+        [(Quantization::Q8_0, 0.00374), (Quantization::Q4_0, 0.215), (Quantization::Q4K, 0.0585)]
+    {
+        let ours = divergence(scheme).unwrap();
+        assert!((ours / theirs - 1.0).abs() < 0.15, "{scheme}: {ours} beside {theirs}");
+    }
 }
