@@ -22,6 +22,8 @@ use tensorhal_ops::Context;
 pub struct Drivers {
     cpu: CpuDriver,
     accelerators: Vec<Box<dyn Driver>>,
+    /// Built-in drivers that came after release 0.1, whose names a program may already be using.
+    replaceable: Vec<&'static str>,
 }
 
 impl Drivers {
@@ -35,7 +37,15 @@ impl Drivers {
         let npu = tensorhal_ascend::AscendDriver::new();
         #[cfg(not(feature = "npu"))]
         let npu = crate::not_built::NotBuilt("npu");
-        Self { cpu: CpuDriver::new(), accelerators: vec![Box::new(cuda), Box::new(npu)] }
+        #[cfg(feature = "vulkan")]
+        let vulkan = tensorhal_vulkan::VulkanDriver::new();
+        #[cfg(not(feature = "vulkan"))]
+        let vulkan = crate::not_built::NotBuilt("vulkan");
+        Self {
+            cpu: CpuDriver::new(),
+            accelerators: vec![Box::new(cuda), Box::new(npu), Box::new(vulkan)],
+            replaceable: vec!["vulkan"],
+        }
     }
 
     /// Uses these settings for `cpu`, and for the host fallback of every other device.
@@ -46,9 +56,14 @@ impl Drivers {
 
     /// Adds a driver, whose devices are then called `<its name>:N`.
     ///
-    /// The name must be new, and made of ASCII letters, digits, `-` and `_`.
+    /// The name must be new, and made of ASCII letters, digits, `-` and `_`. It may also be
+    /// `vulkan`, and the driver then takes the place of the built-in one.
     pub fn register(&mut self, driver: impl Driver + 'static) -> Result<()> {
         let name = driver.name();
+        if self.replaceable.contains(&name) {
+            self.replaceable.retain(|&built_in| built_in != name);
+            self.accelerators.retain(|built_in| built_in.name() != name);
+        }
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
         let expected = if name.is_empty() || !name.chars().all(is_allowed) {
             "letters, digits, - and _"

@@ -23,6 +23,7 @@
 //! | `npu` | Ascend NPUs, as `npu:N` |
 //! | `plugins`, the default | `Drivers::load_plugin` |
 //! | `trace` | `observe::Trace`, which writes a timeline for Perfetto |
+//! | `vulkan` | GPUs of any vendor, as `vulkan:N` |
 //!
 //! A program can add [operations of its own](custom), [observe] each one as it runs, and share
 //! [memory](foreign) with other libraries. To add a device, implement the traits in [`hal`] and [register](Drivers::register) its driver, or
@@ -35,7 +36,7 @@ mod drivers;
 #[cfg(feature = "mpi")]
 #[allow(unsafe_code)]
 mod mpi;
-#[cfg(not(all(feature = "cuda", feature = "npu")))]
+#[cfg(not(all(feature = "cuda", feature = "npu", feature = "vulkan")))]
 mod not_built;
 pub mod observe;
 

@@ -30,6 +30,7 @@ fn print_json(device: &str, info: &DeviceInfo) -> Result<()> {
         "device": device,
         "present": true,
         "name": info.name,
+        "software": info.is_software,
         "memory_bytes": info.memory_bytes,
         "dtypes": names(&info.dtypes),
         "formats": names(&info.formats),

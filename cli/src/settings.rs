@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use tensorhal::{
     Context, CpuDriver, Drivers, ErrorKind, Fallback, Format, Fusions, InstructionSet, Precision,
 };
-use tensorhal_conformance::check_required;
+use tensorhal_conformance::{check_required, unless_unrequired_software};
 
 use crate::observers::Observers;
 use crate::output::quoted;
@@ -16,7 +16,7 @@ use crate::ranks::Rank;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Settings {
-    /// cpu, cuda:N, npu:N or <plugin name>:N; a model is split between several, as in cuda:0,cuda:1
+    /// cpu, cuda:N, npu:N, vulkan:N or <plugin name>:N; a model is split between several, as in cuda:0,cuda:1
     /// [default: cpu, but every device for `devices`, `mha` and `check`]
     #[arg(long, global = true)]
     pub(crate) device: Option<String>,
@@ -124,9 +124,15 @@ impl Settings {
     }
 
     /// As [`open_each`](Self::open_each), for a test. Only absence excuses a device from it, and
-    /// not even that if `TENSORHAL_REQUIRE` names the device.
+    /// not even that if `TENSORHAL_REQUIRE` names the device. A software driver must be named, there
+    /// or by `--device`.
     pub(crate) fn open_each_for_test(&self) -> Result<Vec<Opened>> {
-        let devices = self.open_each()?;
+        let mut devices = self.open_each()?;
+        if self.device.is_none() {
+            for (_, opened) in &mut devices {
+                *opened = opened.clone().and_then(unless_unrequired_software);
+            }
+        }
         check_required(&self.drivers)?;
         let mut errors = devices.iter().filter_map(|(_, opened)| opened.as_ref().err());
         match errors.find(|error| error.kind() != ErrorKind::DeviceAbsent) {

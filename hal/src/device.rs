@@ -235,6 +235,12 @@ pub struct DeviceInfo {
     pub revision: Revision,
     /// The device's memory, if known.
     pub memory_bytes: Option<u64>,
+    /// The largest block that it can allocate, if that is less than its memory. The runtime rounds
+    /// sizes up so that it can reuse blocks, but not beyond this.
+    pub max_block_bytes: Option<u64>,
+    /// Whether it only imitates an accelerator on the processor, so that its times mean nothing.
+    /// Tests of every device leave it out unless it is asked for.
+    pub is_software: bool,
     /// The element types that its kernels take.
     pub dtypes: Vec<DType>,
     /// The formats that its kernels take.
@@ -253,6 +259,8 @@ impl DeviceInfo {
             name: name.into(),
             revision,
             memory_bytes: None,
+            max_block_bytes: None,
+            is_software: false,
             dtypes: vec![DType::F32],
             formats: vec![Format::Nd],
             fusions: Fusions::none(),

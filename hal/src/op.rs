@@ -3,6 +3,11 @@
 use crate::signature::{self, OpKind, Signature, Writing};
 use crate::{Activation, BinaryOp, Causal, MathOp, Probability, Real, Reduction, Sweep, UnaryOp};
 
+/// Up to this many rows, the built-in devices give each row of a linear layer the bits that it would
+/// get alone. A prompt then decodes to the same tokens whichever others share its batch.
+#[doc(hidden)]
+pub const DECODING_ROWS: usize = 64;
+
 /// An operation and its options.
 ///
 /// Each variant lists its inputs in slot order; `?` marks an optional one, and

@@ -24,6 +24,9 @@ FIELD(ThDeviceInfo, memory_bytes, 16, 8);
 FIELD(ThDeviceInfo, dtypes, 24, 8);
 FIELD(ThDeviceInfo, formats, 32, 8);
 FIELD(ThDeviceInfo, fusions, 40, 8);
+FIELD(ThDeviceInfo, max_block_bytes, 48, 8);
+FIELD(ThDeviceInfo, is_software, 56, 4);
+FIELD(ThDeviceInfo, reserved, 60, 4);
 
 FIELD(ThRegion, size, 0, 4);
 FIELD(ThRegion, reserved, 4, 4);
@@ -100,6 +103,15 @@ FIELD(ThPlugin, release_kernel, 112, 8);
 FIELD(ThPlugin, kernel_name, 120, 8);
 FIELD(ThPlugin, packing, 128, 8);
 FIELD(ThPlugin, stream, 136, 8);
+FIELD(ThPlugin, record, 144, 8);
+FIELD(ThPlugin, replay, 152, 8);
+FIELD(ThPlugin, release_recording, 160, 8);
+
+FIELD(ThSteps, size, 0, 4);
+FIELD(ThSteps, reserved, 4, 4);
+FIELD(ThSteps, count, 8, 8);
+FIELD(ThSteps, context, 16, 8);
+FIELD(ThSteps, launch, 24, 8);
 
 CODE(TH_REVISION_FIRST, 1);
 CODE(TH_REVISION_REDUCED_PRECISION, 2);

@@ -42,6 +42,14 @@ fn a_name_that_clashes_or_cannot_be_typed_is_refused() {
 }
 
 #[test]
+fn a_program_may_still_call_its_own_driver_vulkan() {
+    let mut drivers = Drivers::new();
+    drivers.register(Pair("vulkan")).unwrap();
+    assert!(drivers.open("vulkan:1").unwrap().info().name.contains("CPU"));
+    assert_eq!(drivers.register(Pair("vulkan")).unwrap_err().kind(), ErrorKind::InvalidOption);
+}
+
+#[test]
 fn a_missing_device_is_named() {
     for name in ["gpu", "cpu:1", "cpu:x", "cpu:", "npu:99", "cuda:-1"] {
         let error = tensorhal::open(name).unwrap_err();

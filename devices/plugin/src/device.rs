@@ -1,47 +1,20 @@
 //! A plugin's device as a [`Device`].
 
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use tensorhal_hal::abi::{
     TH_DECLINED, TH_OK, ThDeviceInfo, ThError, ThRegion, ThTensor, with_op_record,
 };
 use tensorhal_hal::{
-    ALIGNMENT, Device, DeviceInfo, Error, ErrorKind, Interop, Memory, Offer, OpDesc, Packing,
-    Platform, Region, Result, Revision, TensorDesc,
+    ALIGNMENT, Device, DeviceInfo, Error, ErrorKind, Interop, LaunchStep, Memory, Offer, OpDesc,
+    Packing, Platform, Recording, Region, Result, Revision, TensorDesc,
 };
 
+use crate::handle::Handle;
 use crate::kernel::PluginKernel;
+use crate::recording::PluginRecording;
 use crate::table::{Table, read_text, slot};
-
-/// An open device. Its kernels share it, so it is closed after the last of them is released.
-pub(crate) struct Handle {
-    pub(crate) table: Table,
-    device: *mut c_void,
-    /// The runtime already makes one call at a time. This keeps that promise to the plugin for
-    /// other callers too. It is re-entrant because asking for scratch may allocate during a launch.
-    turn: ReentrantMutex<()>,
-}
-
-// SAFETY: The interface lets any thread use a device.
-unsafe impl Send for Handle {}
-// SAFETY: Every call takes its turn.
-unsafe impl Sync for Handle {}
-
-impl Handle {
-    pub(crate) fn take_turn(&self) -> ReentrantMutexGuard<'_, ()> {
-        self.turn.lock()
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        // SAFETY: The device is open, and no kernel is left.
-        unsafe { slot!(self.table, close)(self.device) }
-    }
-}
 
 pub(crate) struct PluginDevice {
     handle: Arc<Handle>,
@@ -55,7 +28,8 @@ impl PluginDevice {
         ThError::check("open", |error| unsafe {
             slot!(table, open)(table.0.driver, index, &raw mut device, error)
         })?;
-        let handle = Arc::new(Handle { table, device, turn: ReentrantMutex::new(()) });
+        // SAFETY: The device was just opened.
+        let handle = unsafe { Handle::new(table, device) };
 
         let mut record = ThDeviceInfo::cleared();
         // SAFETY: The device is open, and its name stays valid while it is.
@@ -181,6 +155,16 @@ unsafe impl Device for PluginDevice {
 
     fn interop(&self) -> Option<&dyn Interop> {
         Some(self)
+    }
+
+    unsafe fn record(
+        &self,
+        steps: usize,
+        launch: &mut LaunchStep<'_>,
+    ) -> Result<Option<Box<dyn Recording>>> {
+        // SAFETY: The caller's promise is passed on.
+        let recording = unsafe { PluginRecording::record(&self.handle, steps, launch) }?;
+        Ok(recording.map(|recording| Box::new(recording) as _))
     }
 }
 

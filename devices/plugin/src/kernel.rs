@@ -9,7 +9,7 @@ use tensorhal_hal::abi::{Record, TH_OK, ThError, ThLaunch, ThRegion, ThStatus, r
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 use tensorhal_hal::{Kernel, Launch, OpDesc, Result};
 
-use crate::device::Handle;
+use crate::handle::Handle;
 use crate::table::{read_text, slot};
 
 /// A launch is described on the stack.

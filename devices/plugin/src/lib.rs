@@ -5,8 +5,10 @@
 
 mod device;
 mod driver;
+mod handle;
 mod kernel;
 mod library;
+mod recording;
 mod table;
 
 pub use driver::PluginDriver;

@@ -82,6 +82,9 @@ impl ThDeviceInfo {
             dtypes: 0,
             formats: 0,
             fusions: 0,
+            max_block_bytes: 0,
+            is_software: 0,
+            reserved: 0,
         }
     }
 
@@ -94,6 +97,9 @@ impl ThDeviceInfo {
             dtypes: to_mask(DType::ALL, |dtype| info.dtypes.contains(&dtype)),
             formats: to_mask(Format::ALL, |format| info.formats.contains(&format)),
             fusions: to_mask(Fusion::ALL, |fusion| info.fusions.contains(fusion)),
+            max_block_bytes: info.max_block_bytes.unwrap_or(0),
+            is_software: info.is_software.into(),
+            reserved: 0,
         }
     }
 
@@ -103,6 +109,8 @@ impl ThDeviceInfo {
             name,
             revision: Revision(self.revision),
             memory_bytes: Some(self.memory_bytes).filter(|&bytes| bytes > 0),
+            max_block_bytes: Some(self.max_block_bytes).filter(|&bytes| bytes > 0),
+            is_software: self.is_software != 0,
             dtypes: from_mask(DType::ALL, self.dtypes).collect(),
             formats: from_mask(Format::ALL, self.formats).collect(),
             fusions: from_mask(Fusion::ALL, self.fusions).fold(Fusions::none(), Fusions::with),

@@ -44,6 +44,13 @@ pub struct ThDeviceInfo {
     pub formats: u64,
     /// Bit `TH_FUSION_x` is set for each fusion that it has kernels for.
     pub fusions: u64,
+    /// The largest block that `alloc` can give, or 0 if only the memory limits it. Set this and what
+    /// follows only if `size` reaches that far.
+    pub max_block_bytes: u64,
+    /// 1 if it only imitates an accelerator on the processor.
+    pub is_software: u32,
+    /// Zero.
+    pub reserved: u32,
 }
 
 /// A range of bytes within a block from `alloc`.
@@ -186,6 +193,26 @@ pub struct ThLaunch {
     /// Null, or by input slot: the bytes of that region in host memory, at any alignment, or a null
     /// pointer if the host does not know them. Read it only if `size` reaches this far.
     pub host_copies: *const *const c_void,
+}
+
+/// The launches of a graph, which have all run once already. Valid until the call that it was passed
+/// to returns.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct ThSteps {
+    /// The size of this record.
+    pub size: u32,
+    /// Zero.
+    pub reserved: u32,
+    /// How many steps there are.
+    pub count: u64,
+    /// The first argument of `launch`.
+    pub context: *mut c_void,
+    /// Calls the plugin's own `launch` for one step, on this thread, with the operands and scratch
+    /// that it had before.
+    pub launch: Option<
+        unsafe extern "C" fn(context: *mut c_void, step: u64, error: *mut ThError) -> ThStatus,
+    >,
 }
 
 /// The `size` of a record of this release.

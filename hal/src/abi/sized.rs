@@ -3,7 +3,7 @@
 use std::mem::{self, offset_of};
 use std::ptr;
 
-use super::{ThDeviceInfo, ThError, ThLaunch, ThOp, ThRegion, ThTensor};
+use super::{ThDeviceInfo, ThError, ThLaunch, ThOp, ThRegion, ThSteps, ThTensor};
 use crate::{Error, ErrorKind, Result};
 
 /// A record that starts with its size.
@@ -107,4 +107,5 @@ records! {
     ThTensor: needs span_bytes, first ended with packing_id;
     ThOp: needs outputs, first ended with reserved;
     ThLaunch: needs outputs, first ended with scratch;
+    ThSteps: needs launch, first ended with launch;
 }

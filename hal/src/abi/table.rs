@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use super::{ThDeviceInfo, ThError, ThLaunch, ThOp, ThRegion, ThStatus, ThTensor};
+use super::{ThDeviceInfo, ThError, ThLaunch, ThOp, ThRegion, ThStatus, ThSteps, ThTensor};
 
 /// The type of `tensorhal_plugin`, the one symbol that a plugin exports.
 ///
@@ -122,4 +122,27 @@ pub struct ThPlugin {
     >,
     /// The vendor's handle on the device's queue, on which a program's own kernels may queue work.
     pub stream: Option<unsafe extern "C" fn(device: *mut c_void) -> u64>,
+
+    /// Launches every step, keeping what they queue in a `recording` and running none of it. After
+    /// `TH_DECLINED` or an error, the host replays them one by one. However it ends, the device must
+    /// be left ready for ordinary work. It is used only with both of the next two slots.
+    pub record: Option<
+        unsafe extern "C" fn(
+            device: *mut c_void,
+            steps: *const ThSteps,
+            recording: *mut *mut c_void,
+            error: *mut ThError,
+        ) -> ThStatus,
+    >,
+    /// Queues a recording's work. `steps` is for launching again any step that read a host copy. After
+    /// a refusal, which says that nothing was queued, the host launches the steps one by one.
+    pub replay: Option<
+        unsafe extern "C" fn(
+            recording: *mut c_void,
+            steps: *const ThSteps,
+            error: *mut ThError,
+        ) -> ThStatus,
+    >,
+    /// Frees a recording that no queued work uses. Its kernels and its memory outlive it.
+    pub release_recording: Option<unsafe extern "C" fn(recording: *mut c_void)>,
 }

@@ -46,7 +46,7 @@ impl Arena {
 
     pub(super) fn take(&self, bytes: usize) -> Option<Block> {
         let _pool = lock(&self.runtime.pool);
-        lock(&self.idle).get_mut(&block_size(bytes))?.pop()
+        lock(&self.idle).get_mut(&block_size(bytes, self.runtime.info.max_block_bytes))?.pop()
     }
 }
 

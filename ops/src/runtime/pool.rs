@@ -38,10 +38,11 @@ pub(super) struct Pool {
 }
 
 /// The size of the block that serves a request.
-pub(super) fn block_size(bytes: usize) -> usize {
+pub(super) fn block_size(bytes: usize, max_block_bytes: Option<u64>) -> usize {
     let bytes = bytes.clamp(1, isize::MAX as usize);
     let step = (1 << bytes.ilog2()) / SIZES_PER_DOUBLING;
-    bytes.next_multiple_of(step.max(SMALLEST_BLOCK))
+    let rounded = bytes.next_multiple_of(step.max(SMALLEST_BLOCK));
+    max_block_bytes.map_or(rounded, |most| most.clamp(bytes as u64, rounded as u64) as usize)
 }
 
 impl Pool {
@@ -107,9 +108,15 @@ mod tests {
     #[test]
     fn a_block_fits_its_request_and_wastes_little() {
         for bytes in [1, 255, 257, 4097, 1_000_003, 1 << 30, (1 << 30) + 1, isize::MAX as usize] {
-            let size = block_size(bytes);
+            let size = block_size(bytes, None);
             assert!(size >= bytes && size - bytes < (bytes / 8).max(SMALLEST_BLOCK), "{bytes}");
         }
+    }
+
+    #[test]
+    fn rounding_never_makes_a_block_too_large_for_the_device() {
+        let sizes = [1000, 4100, 4200, 4201].map(|bytes| block_size(bytes, Some(4200)));
+        assert_eq!(sizes, [1024, 4200, 4200, 4201]);
     }
 
     #[test]

@@ -83,7 +83,7 @@ impl<'a> Queue<'a> {
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Block> {
         let Runtime { pool, device, .. } = self.runtime;
-        let size = block_size(bytes);
+        let size = block_size(bytes, self.runtime.info.max_block_bytes);
         let (idle_bytes, idle_limit) = {
             let mut pool = lock(pool);
             if let Some(memory) = pool.take(size) {

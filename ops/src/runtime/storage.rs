@@ -50,7 +50,7 @@ impl Storage {
         let arena = capture::arena(runtime).and_then(|arena| arena.for_dtype(dtype));
         // A warm call takes only the pool's lock, and so never waits for another's kernel.
         let idle = arena.as_ref().and_then(|arena| arena.take(bytes)).or_else(|| {
-            let size = block_size(bytes);
+            let size = block_size(bytes, runtime.info.max_block_bytes);
             lock(&runtime.pool).take(size).map(|memory| Block { memory, size })
         });
         let block = idle.map_or_else(|| runtime.queue()?.allocate(bytes), Ok)?;

@@ -60,4 +60,9 @@ pub use survey::present_devices;
 
 // Hidden items are for tensorhal's own command and tests, and may change in any release.
 #[doc(hidden)]
-pub use {guard::Guard, replay::median, survey::check_required, tensorhal_files::write_whole};
+pub use {
+    guard::Guard,
+    replay::median,
+    survey::{check_required, unless_unrequired_software},
+    tensorhal_files::write_whole,
+};

@@ -26,12 +26,28 @@ pub fn check_required(drivers: &Drivers) -> Result<()> {
     Ok(())
 }
 
+/// Whether `TENSORHAL_REQUIRE` would have `names` mean `device`.
+pub(crate) fn is_among(names: &[String], device: &str) -> bool {
+    names.iter().any(|name| name.trim_end_matches(":0") == device.trim_end_matches(":0"))
+}
+
+/// Makes a software driver absent from a test of every device, unless `TENSORHAL_REQUIRE` names it.
+/// It is slow, and its pass would be taken for that of a GPU.
+pub fn unless_unrequired_software(context: Context) -> tensorhal::Result<Context> {
+    if !context.info().is_software || is_among(&required_names(), context.device()) {
+        return Ok(context);
+    }
+    let name = &context.info().name;
+    let reason = format!("{name} is tested only if it is asked for, or {REQUIRE} names it");
+    Err(tensorhal::Error::new(ErrorKind::DeviceAbsent, reason))
+}
+
 /// Every device that opens, for a test that should run on all of them.
 ///
 /// Each absent one is reported with its reason on standard error, where a test harness does not
 /// capture it. Absence is an error for the devices named in `TENSORHAL_REQUIRE`, such as
 /// `npu,cuda:1`. Set that on a machine that has the hardware, where passing on the CPU alone would
-/// be a false comfort.
+/// be a false comfort. A software driver counts as absent unless it is named there.
 ///
 /// ```
 /// let devices = tensorhal_conformance::present_devices(&tensorhal::Drivers::new())?;
@@ -42,7 +58,7 @@ pub fn present_devices(drivers: &Drivers) -> Result<Vec<Context>> {
     check_required(drivers)?;
     let mut present = Vec::new();
     for (name, opened) in drivers.open_all() {
-        match opened {
+        match opened.and_then(unless_unrequired_software) {
             Ok(context) => present.push(context),
             // A device that is there and fails to open is not absent.
             Err(reason) if reason.kind() != ErrorKind::DeviceAbsent => return Err(reason.into()),

@@ -25,9 +25,6 @@ use crate::plan::{Limits, Planner, Planning, Stop};
 use crate::queue::Queue;
 pub(crate) use quantized::in_strips;
 
-/// Up to this many rows, a linear layer gives each the bits that it would give it alone.
-const DECODING_ROWS: usize = 64;
-
 const UNKNOWN: Stop = Stop::Declined("it has no kernel for this");
 
 pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>, limits: Limits) -> Result<Offer> {

@@ -1,6 +1,8 @@
 //! Presents a Rust driver as a C table.
 
 mod device;
+mod handle;
+mod recording;
 mod slots;
 
 use std::ffi::CString;

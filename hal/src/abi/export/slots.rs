@@ -6,46 +6,20 @@
 
 #![allow(clippy::missing_safety_doc, reason = "the module states the one contract")]
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{c_char, c_void};
 use std::slice;
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
-use super::c_string;
 use super::device::{ExportedDevice, ExportedKernel};
+use super::handle::{Named, exported, into_handle, named, release};
+use super::{c_string, recording};
 use crate::abi::descriptors::pointers;
 use crate::abi::failure::stop_panics;
 use crate::abi::*;
 use crate::signature::{MAX_INPUTS, MAX_OUTPUTS};
-use crate::{Driver, Error, ErrorKind, Launch, Memory, Offer, Region};
-
-/// A driver, device or kernel, with the name that C is given a pointer to.
-struct Named<T> {
-    object: T,
-    name: CString,
-}
-
-fn into_handle<T>(name: CString, object: T) -> *mut c_void {
-    Box::into_raw(Box::new(Named { object, name })).cast()
-}
-
-unsafe fn named<'a, T>(handle: *mut c_void) -> &'a Named<T> {
-    // SAFETY: The handle came from `into_handle`, for this type.
-    unsafe { &*handle.cast::<Named<T>>() }
-}
-
-unsafe fn exported<'a>(handle: *mut c_void) -> &'a ExportedDevice {
-    // SAFETY: The module's contract.
-    unsafe { &named(handle).object }
-}
-
-unsafe extern "C" fn release<T>(handle: *mut c_void) {
-    // SAFETY: The handle came from `into_handle`, for this type, and is not used again.
-    let object = unsafe { Box::from_raw(handle.cast::<Named<T>>()) };
-    // The slot cannot fail, and the panic hook has already reported a panic.
-    let _ = stop_panics(|| drop(object));
-}
+use crate::{Driver, Error, ErrorKind, Launch, Memory, Offer, Recording, Region};
 
 pub(super) fn table_for(driver: Box<dyn Driver>) -> ThPlugin {
     let driver = into_handle(c_string(driver.name()), driver);
@@ -70,6 +44,9 @@ pub(super) fn table_for(driver: Box<dyn Driver>) -> ThPlugin {
         kernel_name: Some(kernel_name),
         packing: Some(packing),
         stream: Some(stream),
+        record: Some(recording::record),
+        replay: Some(recording::replay),
+        release_recording: Some(release::<Box<dyn Recording>>),
     }
 }
 

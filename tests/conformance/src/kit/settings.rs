@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use tensorhal::{Fallback, Fusions};
 
-use crate::survey::required_names;
+use crate::survey::{is_among, required_names};
 use crate::{Error, Result};
 
 /// The settings of a conformance check. The [crate's introduction](crate) has an example.
@@ -120,8 +120,7 @@ impl Kit {
     }
 
     pub(super) fn requires(&self, device: &str) -> bool {
-        let device = device.trim_end_matches(":0");
-        self.required.iter().any(|name| name.trim_end_matches(":0") == device)
+        is_among(&self.required, device)
     }
 
     pub(super) fn includes(&self, check: &str) -> bool {

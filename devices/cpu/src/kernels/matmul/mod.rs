@@ -6,7 +6,7 @@
 //! from memory at its own size. The bias, the activation and the one rounding follow every few
 //! tiles.
 //!
-//! Up to [`BATCH_ROWS`] rows share one order of sums, so a row's result does not depend on the rows
+//! Up to [`DECODING_ROWS`] rows share one order of sums, so a row's result does not depend on the rows
 //! beside it.
 
 mod ahead;
@@ -21,7 +21,7 @@ mod stream;
 mod tile;
 mod tiny;
 
-use tensorhal_hal::{Activation, DType, Format, OpDesc};
+use tensorhal_hal::{Activation, DECODING_ROWS, DType, Format, OpDesc};
 
 use super::{Prepared, layouts, required, unknown};
 use crate::layout::Layout;
@@ -40,8 +40,6 @@ pub(super) use tile::TILE_HEIGHT;
 
 /// The rows that are finished and written together.
 pub(super) const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
-/// The most prompts that are decoded together.
-const BATCH_ROWS: usize = 64;
 /// The most columns of a product that counts as thin: those of a few low-rank adapters.
 const THIN: usize = 64;
 /// Enough rows to pay for transposing `b`.
@@ -88,7 +86,7 @@ fn plan<S: Isa>(
     let (depth, y) = (a.columns().size, &layouts[layouts.len() - 1]);
     let rows = y.rows().size;
     let is_weight = Layout::of(required(desc, factors[1])).matrices() == 1;
-    let is_batch = is_weight && y.matrices() * rows <= BATCH_ROWS;
+    let is_batch = is_weight && y.matrices() * rows <= DECODING_ROWS;
     if activation == Activation::None && !is_batch && tiny::suits::<S>(&layouts) {
         return tiny::plan(simd, layouts);
     }

@@ -3,9 +3,10 @@
 //! They stay off cuBLASLt, whose order of summing changes with the number of rows. Here only the
 //! weight's shape decides it, so a sequence gets the same bits in a batch as it gets alone.
 
+use tensorhal_hal::DECODING_ROWS;
+
 use super::Product;
 use super::gemm::last_size;
-use crate::kernels::DECODING_ROWS;
 use crate::layout::{Columns, Planned, walk};
 use crate::modules::Module;
 use crate::parameters::{CHUNK, Element, MATVEC_WARPS, MatvecCall, NARROW_ROWS, STRIP_LINES};

@@ -1,10 +1,9 @@
 //! Linear layers. A few rows read the strips directly. More are bound by arithmetic, so bands of the
 //! weight are decoded to scratch and multiplied as floats.
 
-use tensorhal_hal::{DType, TensorDesc};
+use tensorhal_hal::{DECODING_ROWS, DType, TensorDesc};
 
 use super::{MISPLACED, Weight, bands, copies};
-use crate::kernels::DECODING_ROWS;
 use crate::kernels::copy::copy_view;
 use crate::kernels::matmul::Product;
 use crate::layout::{Columns, Planned, View, walk};

@@ -1,0 +1,52 @@
+//! Launches recorded once in secondary command buffers, which a replay adds to the batch.
+
+use std::sync::{Arc, Mutex};
+
+use tensorhal_hal::{LaunchStep, Recording, Result};
+
+use crate::commands::Commands;
+use crate::status::lock;
+use crate::stream::Stream;
+
+pub(crate) struct Graph {
+    parts: Vec<Commands>,
+    stream: Arc<Mutex<Stream>>,
+}
+
+impl Graph {
+    pub(crate) fn record(
+        stream: &Arc<Mutex<Stream>>,
+        steps: usize,
+        launch: &mut LaunchStep<'_>,
+    ) -> Result<Self> {
+        lock(stream).start_recording();
+        let _even_after_a_panic = EndRecording(stream);
+        (0..steps).try_for_each(launch)?;
+        let parts = lock(stream).end_recording()?;
+        Ok(Self { parts, stream: stream.clone() })
+    }
+}
+
+/// A stream that was left recording would run nothing again.
+struct EndRecording<'a>(&'a Mutex<Stream>);
+
+impl Drop for EndRecording<'_> {
+    fn drop(&mut self) {
+        _ = lock(self.0).end_recording();
+    }
+}
+
+// SAFETY: The parts hold every dispatch in order, with barriers. No kernel reads a host copy.
+unsafe impl Recording for Graph {
+    unsafe fn replay(&self, _: &mut LaunchStep<'_>) -> Result<()> {
+        let mut stream = lock(&self.stream);
+        // SAFETY: The runtime keeps the graph and its memory while its work is queued.
+        self.parts.iter().try_for_each(|part| unsafe { stream.replay(part) })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        lock(&self.stream).drain_after_failure();
+    }
+}

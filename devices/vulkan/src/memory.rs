@@ -1,0 +1,99 @@
+//! Blocks of device memory. A driver may allow as few as 4,096 allocations, so small blocks are cut
+//! from slabs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ash::vk;
+use range_alloc::RangeAllocator;
+use tensorhal_hal::{ALIGNMENT, Error, ErrorKind, Memory, Region, Result};
+
+use crate::buffer::{Buffer, Purpose};
+use crate::gpu::Gpu;
+
+const SLAB_BYTES: usize = 64 << 20;
+/// A larger block has a buffer to itself, so that at most a quarter of a slab is left unusable.
+const LARGEST_IN_SLAB: usize = SLAB_BYTES / 4;
+/// A cache line, on the cards with the longest.
+const BLOCK_ALIGNMENT: usize = 4 * ALIGNMENT;
+
+struct Slab {
+    buffer: Buffer,
+    /// Of device addresses.
+    free_ranges: RangeAllocator<u64>,
+    is_shared: bool,
+}
+
+pub(crate) struct Heap {
+    /// By address.
+    slabs: BTreeMap<u64, Slab>,
+    gpu: Arc<Gpu>,
+}
+
+impl Heap {
+    pub(crate) fn new(gpu: Arc<Gpu>) -> Self {
+        Self { slabs: BTreeMap::new(), gpu }
+    }
+
+    /// It leaves room to align a block within its buffer.
+    pub(crate) fn max_block_bytes(&self) -> usize {
+        let card = &self.gpu.card;
+        let largest = card.max_allocation_bytes.min(card.memory_bytes().unwrap_or(u64::MAX));
+        (largest.min(isize::MAX as u64) as usize / BLOCK_ALIGNMENT).saturating_sub(1)
+            * BLOCK_ALIGNMENT
+    }
+
+    pub(crate) fn alloc(&mut self, bytes: usize) -> Result<Memory> {
+        if bytes > self.max_block_bytes() {
+            let expected = format!("at most {} bytes", self.max_block_bytes());
+            return Err(Error::mismatch(
+                ErrorKind::OutOfMemory,
+                "one block of memory",
+                expected,
+                bytes,
+            ));
+        }
+        let bytes = bytes.max(1).next_multiple_of(BLOCK_ALIGNMENT);
+        let is_small = bytes <= LARGEST_IN_SLAB;
+        loop {
+            let mut shared = self.slabs.values_mut().filter(|slab| is_small && slab.is_shared);
+            if let Some(range) =
+                shared.find_map(|slab| slab.free_ranges.allocate_range(bytes as u64).ok())
+            {
+                return Ok(Memory::new(range.start, bytes));
+            }
+            // The last of a card's memory may be too little for a slab, and enough for the block.
+            if !is_small || self.add_slab(SLAB_BYTES).map(|slab| slab.is_shared = true).is_err() {
+                let range = self.add_slab(bytes)?.free_ranges.allocate_range(bytes as u64);
+                return Ok(Memory::new(range.expect("the slab was made to fit").start, bytes));
+            }
+        }
+    }
+
+    fn add_slab(&mut self, bytes: usize) -> Result<&mut Slab> {
+        let buffer = Buffer::new(&self.gpu, Purpose::Tensors, bytes + BLOCK_ALIGNMENT)?;
+        let start = buffer.address.next_multiple_of(BLOCK_ALIGNMENT as u64);
+        let free_ranges = RangeAllocator::new(start..start + bytes as u64);
+        Ok(self.slabs.entry(start).or_insert(Slab { buffer, free_ranges, is_shared: false }))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Device::free`](tensorhal_hal::Device::free).
+    pub(crate) unsafe fn free(&mut self, memory: Memory) {
+        let Some((&start, slab)) = self.slabs.range_mut(..=memory.address()).next_back() else {
+            return;
+        };
+        slab.free_ranges.free_range(memory.address()..memory.address() + memory.bytes() as u64);
+        if slab.free_ranges.is_empty() {
+            self.slabs.remove(&start);
+        }
+    }
+
+    /// The buffer that holds `region`, and how many bytes into it the region begins.
+    pub(crate) fn locate(&self, region: Region) -> (vk::Buffer, u64) {
+        let slab = self.slabs.range(..=region.address()).next_back();
+        let (_, Slab { buffer, .. }) = slab.expect("a region lies within a live block");
+        (buffer.handle, region.address() - buffer.address)
+    }
+}
