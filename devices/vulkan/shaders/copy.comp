@@ -27,7 +27,8 @@ float float_from(int64_t value) {
   } else {
     kept |= uint(twice_rest != 0);
   }
-  return float(kept) * intBitsToFloat(dropped + 127 << 23) * (value < 0 ? -1.0 : 1.0);
+  uint sign = uint(value >> 32) & SIGN_BIT;
+  return uintBitsToFloat(floatBitsToUint(float(kept)) + (dropped << 23) | sign);
 }
 
 // Truncates and saturates.
