@@ -49,7 +49,7 @@ fn check_everywhere(name: &str) {
         let saved: Vec<_> = report.failures().filter_map(save).collect();
         assert!(report.conforms(), "{report}\nsaved as {saved:?}");
         assert!(device != "cpu" || report.passed > 0, "{report}");
-        if device == "cpu" || device.starts_with("cuda") {
+        if !device.starts_with("npu") {
             assert!(report.checks[0].without_kernels.is_empty(), "{report}");
         }
         let allowed = allowed_on_host(device, name);

@@ -4,7 +4,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tensorhal::group::Group;
-use tensorhal::{Context, DType, Precision, Quantization};
+use tensorhal::{Context, DType, Drivers, Fallback, Precision, Quantization};
+use tensorhal_conformance::present_devices;
 use tensorhal_models::{Batch, Checkpoint, GenerationOptions, Message, Transformer};
 
 fn read<T: DeserializeOwned>(value: &Value) -> T {
@@ -190,5 +191,22 @@ fn quantised_smollm2_is_as_near_the_original_as_llama_cpp_is() {
     {
         let ours = divergence(scheme).unwrap();
         assert!((ours / theirs - 1.0).abs() < 0.15, "{scheme}: {ours} beside {theirs}");
+    }
+}
+
+#[test]
+#[ignore = "downloads a model"]
+fn smollm2_gives_the_same_greedy_tokens_on_vulkan() {
+    let devices = present_devices(&Drivers::new()).unwrap();
+    let name = "HuggingFaceTB/SmolLM2-135M-Instruct";
+    let (_, checkpoint, _, expected) = load(name, 134.5e6);
+    let prompt: Vec<u32> = read(&expected["prompt_ids"]);
+    let mut generation = checkpoint.generation_options().unwrap();
+    generation.max_tokens = 32;
+    for context in devices.iter().filter(|context| context.device().starts_with("vulkan")) {
+        let context = context.with_fallback(Fallback::Deny);
+        let model = checkpoint.loader(&context).dtype(DType::F32).run().unwrap();
+        let tokens = model.generate(&context, &prompt, &generation).unwrap().map(Result::unwrap);
+        assert_eq!(Vec::from_iter(tokens), read::<[u32; 32]>(&expected["new_ids"]));
     }
 }
