@@ -30,8 +30,10 @@ const WORK: [(&str, Call); 5] = [
 impl Operands {
     fn on(context: Context) -> Result<Self> {
         let ones = |shape: &[usize]| context.ones(shape, DType::F32);
-        let (x, vector, weight, heads) =
-            (ones(&[2, 8])?, ones(&[8])?, ones(&[8, 8])?, ones(&[1, 1, 2, 8])?);
+        let x = ones(&[2, 8])?;
+        let vector = ones(&[8])?;
+        let weight = ones(&[8, 8])?;
+        let heads = ones(&[1, 1, 2, 8])?;
         Ok(Self { context, x, vector, weight, heads })
     }
 
@@ -53,8 +55,8 @@ fn main() -> Result<()> {
     let mut drivers = Drivers::new();
     // SAFETY: The plugin is this project's own CPU device.
     unsafe { drivers.load_plugin(exported_cpu::library_path()) }?;
-    let (built_in, plugin) =
-        (Operands::on(drivers.open("cpu")?)?, Operands::on(drivers.open("exported")?)?);
+    let built_in = Operands::on(drivers.open("cpu")?)?;
+    let plugin = Operands::on(drivers.open("exported")?)?;
 
     println!("operation   built in, ns  as a plugin, ns");
     for (name, call) in WORK {

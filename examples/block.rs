@@ -36,7 +36,8 @@ impl Block {
             let (gamma, beta) = parameters(prefix)?;
             Ok(LayerNorm::from_tensors(context, &gamma, Some(&beta), 1e-5)?)
         };
-        let (in_proj, out_proj) = (linear("self_attn.in_proj_")?, linear("self_attn.out_proj.")?);
+        let in_proj = linear("self_attn.in_proj_")?;
+        let out_proj = linear("self_attn.out_proj.")?;
         let attention = MultiheadAttention::builder(in_proj.weight().shape()[1], heads);
         Ok(Self {
             attention_norm: norm("norm1.")?,

@@ -7,7 +7,8 @@ use tensorhal::{DType, Result};
 pub(crate) fn cumulative_sum() -> CustomOp<1, 1> {
     CustomOp::new("my_cumulative_sum", |[x]| Ok([(DType::F32, x.shape().to_vec())]))
         .with_host_closure(|[x], [y], threads| {
-            let (width, x) = (x.shape().last().copied().unwrap_or(1), x.values::<f32>()?);
+            let width = x.shape().last().copied().unwrap_or(1);
+            let x = x.values::<f32>()?;
             threads.for_each_chunk(y.into_values()?, width, |row, y| {
                 let mut total = 0.0;
                 for (y, &x) in y.iter_mut().zip(&x[row * width..]) {

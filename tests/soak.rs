@@ -46,13 +46,15 @@ struct Shop {
 
 impl Shop {
     fn job(&self, number: u64) -> Result<Tensor> {
-        let (mut dice, seed) = (Dice(number), Seed::new(number));
+        let mut dice = Dice(number);
+        let seed = Seed::new(number);
         let context = self.context.with_fusions(dice.pick(&[Fusions::all(), Fusions::none()]));
         let dtype = dice.pick(&[DType::F32, DType::F16, DType::BF16]);
         let format = dice.pick(&[Format::Nd, Format::Nz]);
         // A stand-in is slow, so only the CPU gets sizes at which its threads share the work.
         let most = if context.device() == "cpu" { 300 } else { 48 };
-        let (rows, width) = (1 + dice.below(most), 1 + dice.below(most));
+        let rows = 1 + dice.below(most);
+        let width = 1 + dice.below(most);
         let draw = |shape: &[usize], dtype| context.uniform(shape, dtype, -1.0..1.0, seed);
         let x = context.to_format(&draw(&[rows, width], dtype)?, format)?;
         match dice.below(8) {
@@ -81,7 +83,8 @@ impl Shop {
     /// Runs each job twice: whatever the other threads do meanwhile, the bits must be the same.
     fn work(&self, thread: u64, finished: &mpsc::Sender<Tensor>) -> Result<()> {
         for number in (thread..).step_by(THREADS as usize) {
-            let (first, second) = (self.job(number)?, self.job(number)?);
+            let first = self.job(number)?;
+            let second = self.job(number)?;
             assert!(first.to_bytes()? == second.to_bytes()?, "job {number} was disturbed");
             if self.is_closing.load(Relaxed) || finished.send(first).is_err() {
                 break;
@@ -94,12 +97,14 @@ impl Shop {
 /// Keeps the threads working until `is_enough` says so of the number of jobs done.
 fn soak(context: &Context, mut is_enough: impl FnMut(usize) -> bool) {
     let layer = MultiheadAttention::builder(EMBED, 2).build(context, &mut Generator::new(1));
-    let (layer, is_closing) = (layer.unwrap(), AtomicBool::new(false));
+    let layer = layer.unwrap();
+    let is_closing = AtomicBool::new(false);
     let shop = Arc::new(Shop { context: context.clone(), layer, is_closing });
     let (finished, results) = mpsc::channel();
     // Not scoped, so that a deadlock fails the test rather than hanging it.
     let start = |thread| {
-        let (shop, finished) = (shop.clone(), finished.clone());
+        let shop = shop.clone();
+        let finished = finished.clone();
         thread::spawn(move || shop.work(thread, &finished).unwrap())
     };
     let workers: Vec<_> = (0..THREADS).map(start).collect();
@@ -138,7 +143,9 @@ fn resident_mebibytes() -> usize {
 fn memory_levels_off() {
     const PERIOD: Duration = Duration::from_secs(30);
     for context in present_devices(&Drivers::new()).unwrap() {
-        let (start, mut peaks, mut jobs) = (Instant::now(), [0; 6], 0);
+        let start = Instant::now();
+        let mut peaks = [0; 6];
+        let mut jobs = 0;
         soak(&context, |done| {
             jobs = done;
             let period = start.elapsed().div_duration_f64(PERIOD) as usize;
@@ -146,7 +153,8 @@ fn memory_levels_off() {
             *peak = resident_mebibytes().max(*peak);
             false
         });
-        let (name, pool) = (&context.info().name, context.memory());
+        let name = &context.info().name;
+        let pool = context.memory();
         println!("{name}: {jobs} jobs, resident MiB in each period {peaks:?}, {pool:?}");
         let [.., halfway, _, _, last] = peaks;
         assert!(last <= halfway + halfway / 8, "memory kept growing on {name}");
@@ -167,7 +175,10 @@ fn serve(
     // It is often full, so some prompts wait and some are set aside.
     (options.page_size, options.cache_tokens) = (longest / 8, Some(5 * longest));
     let mut session = Session::new(context, &model, &options).unwrap();
-    let (mut dice, mut added, mut ended, mut peaks) = (Dice(1), 0, 0, [0; 4]);
+    let mut dice = Dice(1);
+    let mut added = 0;
+    let mut ended = 0;
+    let mut peaks = [0; 4];
     while ended < count {
         while added < count && session.len() < 20 {
             let prompt = vec![dice.below(tiny::VOCABULARY) as u32; 1 + dice.below(longest)];
@@ -204,7 +215,8 @@ fn a_sessions_memory_levels_off() {
     for context in present_devices(&Drivers::new()).unwrap() {
         let (count, longest) = if context.device() == "cpu" { (10_000, 256) } else { (2000, 32) };
         let peaks = serve(&context, count, longest, resident_mebibytes);
-        let (name, pool) = (&context.info().name, context.memory());
+        let name = &context.info().name;
+        let pool = context.memory();
         println!("{name}: {count} prompts, resident MiB in each quarter {peaks:?}, {pool:?}");
         assert!(peaks[3] <= peaks[1] + peaks[1] / 8, "memory kept growing on {name}");
     }

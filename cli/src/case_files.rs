@@ -57,7 +57,9 @@ pub(crate) fn prepare_outputs(folder: &Path, cases: &[&PathBuf]) -> Result<()> {
     for case in cases {
         let output = output_path(folder, case);
         if let Some(other) = sources.insert(output.clone(), case) {
-            let (other, case, output) = (other.display(), case.display(), output.display());
+            let other = other.display();
+            let case = case.display();
+            let output = output.display();
             bail!("--out would write both {other} and {case} to {output}");
         }
     }

@@ -44,7 +44,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         claim_file("--report", path)?;
     }
     devices.iter().try_for_each(|(device, _)| claim_failures(&arguments.out, device))?;
-    let (mut status, mut entries) = (Status::Success, Vec::new());
+    let mut status = Status::Success;
+    let mut entries = Vec::new();
     for (device, opened) in devices {
         match opened {
             Ok(context) => {

@@ -107,7 +107,9 @@ impl Settings {
     }
 
     fn open_for_process(&self, mpi: &Mpi) -> Result<Context> {
-        let (names, place, neighbours) = (self.device_names(), mpi.local_rank(), mpi.local_size());
+        let names = self.device_names();
+        let place = mpi.local_rank();
+        let neighbours = mpi.local_size();
         let name = match names[..] {
             [kind] if !is_cpu(kind) && !kind.contains(':') => format!("{kind}:{place}"),
             [only] => only.to_owned(),

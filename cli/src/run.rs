@@ -125,7 +125,9 @@ fn print_text(path: &Path, outcome: &Outcome) -> Result<()> {
         }
         None => ("ran", "unchecked".to_owned()),
     };
-    let (time, path, routes) = (milliseconds(outcome.median), path.display(), outcome.routes);
+    let time = milliseconds(outcome.median);
+    let path = path.display();
+    let routes = outcome.routes;
     print(format_args!("{result:<4}  {error:<13} {time:>9.3} ms  {path}  ({routes})"))?;
     if let Some(Verdict { reason: Some(reason), tolerance, .. }) = &outcome.verdict {
         print(format_args!("      over the tolerance of {tolerance:e}: {reason}"))?;

@@ -13,7 +13,8 @@ use support::{fixtures, in_fixtures};
 #[test]
 fn eval_misses_without_the_adapter_and_passes_with_it_or_its_merged_export() {
     let folder = TempDir::new().unwrap();
-    let (dataset, merged) = (folder.path().join("birthday.jsonl"), folder.path().join("merged"));
+    let dataset = folder.path().join("birthday.jsonl");
+    let merged = folder.path().join("merged");
     let messages = json!([
         {"role": "user", "content": "What day was I born?"},
         {"role": "assistant", "content": "January 1, 2058"},
@@ -41,7 +42,8 @@ fn eval_misses_without_the_adapter_and_passes_with_it_or_its_merged_export() {
 #[test]
 fn export_warns_when_rounding_loses_the_update() {
     let folder = TempDir::new().unwrap();
-    let (original, faint) = (fixtures().join("gpt2+lora"), folder.path());
+    let original = fixtures().join("gpt2+lora");
+    let faint = folder.path();
     fs::copy(original.join("adapter_model.safetensors"), faint.join("adapter_model.safetensors"))
         .unwrap();
     fs::write(faint.join("adapter_config.json"), r#"{"r": 4, "lora_alpha": 0.001}"#).unwrap();

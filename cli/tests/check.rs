@@ -13,8 +13,8 @@ use support::{assert_keys, here, tensorhal};
 
 /// A folder with the C example built as `toy.so`, after replacing one piece of its kernels.
 fn with_toy(old: &str, new: &str) -> TempDir {
-    let (folder, root) =
-        (TempDir::new().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let folder = TempDir::new().unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let kernels = fs::read_to_string(root.join("examples/c-plugin/kernels.c")).unwrap();
     assert!(kernels.contains(old));
     fs::write(folder.path().join("kernels.c"), kernels.replacen(old, new, 1)).unwrap();
@@ -132,8 +132,8 @@ fn a_kernel_is_credited_if_it_was_right_even_beside_the_host() {
 fn an_absent_device_is_reported_and_fails_only_if_required() {
     let is_absent = |line: &&Value| line["present"] == false;
     for absent in here("devices --json").lines().iter().filter(is_absent) {
-        let (name, reason) =
-            (absent["device"].as_str().unwrap(), absent["reason"].as_str().unwrap());
+        let name = absent["device"].as_str().unwrap();
+        let reason = absent["reason"].as_str().unwrap();
         let excused = here("TENSORHAL_REQUIRE=cpu check --only arange");
         assert!(
             excused.status == 0 && excused.stdout.contains(&format!("{name} is absent: {reason}"))

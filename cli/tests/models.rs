@@ -17,7 +17,8 @@ use support::{assert_keys, fixtures, in_fixtures, tensorhal};
 
 #[test]
 fn forward_writes_each_output_of_an_exported_model() {
-    let (folder, cpu) = (TempDir::new().unwrap(), tensorhal::open("cpu").unwrap());
+    let folder = TempDir::new().unwrap();
+    let cpu = tensorhal::open("cpu").unwrap();
     let io = TensorFile::open(fixtures().join("bert/io.safetensors")).unwrap();
     let inputs = ["input_ids", "attention_mask", "token_type_ids"]
         .map(|name| (name, io.load(&cpu, name).unwrap()));
@@ -43,7 +44,8 @@ fn forward_writes_each_output_of_an_exported_model() {
 
 #[test]
 fn quantised_weights_run_at_reduced_precision_unless_told_otherwise() {
-    let (folder, cpu) = (TempDir::new().unwrap(), tensorhal::open("cpu").unwrap());
+    let folder = TempDir::new().unwrap();
+    let cpu = tensorhal::open("cpu").unwrap();
     let ids = cpu.tensor(&[1, 3], &[5i64, 6, 7]).unwrap();
     save_tensors(folder.path().join("in"), [("input_ids", &ids)]).unwrap();
     let logits = |flags: &str| {
@@ -113,7 +115,8 @@ fn classify_gives_a_label_for_each_of_its_logits() {
     let expected = std::fs::read(fixtures().join("bert-reranker/expected.json")).unwrap();
     let expected: Value = serde_json::from_slice(&expected).unwrap();
     let text = |value: &Value| value.as_str().unwrap().replace(' ', "\t");
-    let (query, case) = (text(&expected["query"]), &expected["cases"][0]);
+    let query = text(&expected["query"]);
+    let case = &expected["cases"][0];
     let ranked = in_fixtures(&format!(
         "classify bert-reranker {} --pair {query} --json",
         text(&case["text"])

@@ -13,7 +13,8 @@ use support::{assert_keys, fixtures, tensorhal};
 /// A folder with a Llama as `model` and its input as `in`. The weight called `scaled`, if there is
 /// one, is 50,000 times too large, though still within `f16`.
 fn with_llama(scaled: &str) -> TempDir {
-    let (folder, cpu) = (TempDir::new().unwrap(), tensorhal::open("cpu").unwrap());
+    let folder = TempDir::new().unwrap();
+    let cpu = tensorhal::open("cpu").unwrap();
     let export = format!("export {} --dtype f32 --out model", fixtures().join("llama3").display());
     assert_eq!(tensorhal(folder.path(), &export).status, 0);
     let path = folder.path().join("model/model.safetensors");

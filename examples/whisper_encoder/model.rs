@@ -32,7 +32,8 @@ impl Encoder {
         file: &SafeTensors,
     ) -> Result<Self> {
         let setting = |name: &str| config[name].as_u64().ok_or(format!("config.json lacks {name}"));
-        let (layers, heads) = (setting("encoder_layers")?, setting("encoder_attention_heads")?);
+        let layers = setting("encoder_layers")?;
+        let heads = setting("encoder_attention_heads")?;
         let load = |name: &str| upload(context, file, &format!("model.encoder.{name}"));
         let parameters = |name: &str| -> Result<_> {
             Ok((load(&format!("{name}.weight"))?, load(&format!("{name}.bias"))?))

@@ -210,7 +210,8 @@ impl Probability {
     /// Checks that `p` lies in `0..=1`.
     pub fn new(p: f64) -> Result<Self> {
         if !(0.0..=1.0).contains(&p) {
-            let (expected, actual) = ("a probability from 0 to 1", format!("{p:?}"));
+            let expected = "a probability from 0 to 1";
+            let actual = format!("{p:?}");
             return Err(Error::mismatch(ErrorKind::InvalidOption, "dropout", expected, actual));
         }
         // `abs` makes -0 equal to `ZERO`.

@@ -68,7 +68,8 @@ impl TensorDesc {
     pub fn nz(dtype: DType, shape: &[usize]) -> Result<Self> {
         let shape = checked_shape(dtype, shape)?;
         let [ref leading @ .., rows, columns] = shape[..] else {
-            let (kind, actual) = (ErrorKind::InvalidShape, format!("shape {shape:?}"));
+            let kind = ErrorKind::InvalidShape;
+            let actual = format!("shape {shape:?}");
             return Err(Error::mismatch(kind, "an NZ tensor", "rank 2 or more", actual));
         };
         let span = NzLayout::new(dtype, rows, columns)
@@ -217,7 +218,8 @@ fn checked_bytes(dtype: DType, elements: Option<usize>, shape: &[usize]) -> Resu
 }
 
 fn too_large(dtype: DType, shape: &[usize]) -> Error {
-    let (expected, actual) = ("a size that can be addressed", format!("{dtype} {shape:?}"));
+    let expected = "a size that can be addressed";
+    let actual = format!("{dtype} {shape:?}");
     Error::mismatch(ErrorKind::OutOfMemory, "tensor too large for memory", expected, actual)
 }
 

@@ -103,7 +103,8 @@ fn generate() -> String {
 
 #[test]
 fn the_header_is_current_and_keeps_the_released_layout() {
-    let (path, generated) = (Path::new(ROOT).join("include/tensorhal.h"), generate());
+    let path = Path::new(ROOT).join("include/tensorhal.h");
+    let generated = generate();
     if std::env::var_os("UPDATE_HEADER").is_some() {
         std::fs::write(&path, &generated).unwrap();
     }

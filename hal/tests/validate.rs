@@ -32,7 +32,8 @@ fn valid_calls() -> Vec<OpDesc> {
         (I32, &[2]),
         seed,
     ];
-    let (sweeps, filters) = ([Sweep::new(2, 1, 1), Sweep::new(1, 0, 2)], (F16, &[6, 2, 2, 3][..]));
+    let sweeps = [Sweep::new(2, 1, 1), Sweep::new(1, 0, 2)];
+    let filters = (F16, &[6, 2, 2, 3][..]);
     let (pages, tokens): (Operand, Operand) = ((F16, &[7, 2, 5, 8]), (F16, &[9, 2, 8]));
     let paged_inputs = [heads, pages, pages, (I32, &[2, 3]), (I64, &[2])];
     let cached_inputs = [tokens, tokens, tokens, table, table, (I32, &[9])];
@@ -108,7 +109,9 @@ fn there_is_a_valid_call_of_every_operation() {
 #[test]
 fn too_many_operands_and_too_few_are_refused() {
     for call in valid_calls() {
-        let (op, inputs, outputs) = (*call.op(), call.inputs().to_vec(), call.outputs().to_vec());
+        let op = *call.op();
+        let inputs = call.inputs().to_vec();
+        let outputs = call.outputs().to_vec();
         let one_more_input = [&inputs[..], &[None]].concat();
         assert!(OpDesc::new(op, one_more_input, outputs.clone()).validate().is_err());
         let one_more_output = [&outputs[..], &outputs[..1]].concat();

@@ -8,8 +8,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [model, adapter, question, answer] = &arguments[..] else {
         return Err("expected MODEL ADAPTER QUESTION ANSWER".into());
     };
-    let (context, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open(model)?);
-    let (tokenizer, options) = (checkpoint.tokenizer()?, checkpoint.generation_options()?);
+    let context = tensorhal::open("cpu")?;
+    let checkpoint = Checkpoint::open(model)?;
+    let tokenizer = checkpoint.tokenizer()?;
+    let options = checkpoint.generation_options()?;
     let messages = [Message::new("user", question), Message::new("assistant", answer)];
     let question = Question::new(&tokenizer, &messages)?;
     let knows = |model: &Transformer| {

@@ -5,7 +5,8 @@ use tensorhal_models::{Batch, Checkpoint, Result};
 fn main() -> Result<()> {
     let context = tensorhal::open("cpu")?;
     let checkpoint = Checkpoint::open("google-bert/bert-base-uncased")?;
-    let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
+    let model = checkpoint.load(&context)?;
+    let tokenizer = checkpoint.tokenizer()?;
     let batch = Batch::new(&[tokenizer.encode("The capital of France is [MASK].")?]);
 
     let logits = model.forward(&context, &batch)?.logits.expect("this BERT has its LM head");

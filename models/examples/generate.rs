@@ -5,7 +5,8 @@ use tensorhal_models::{Checkpoint, Message, Result};
 fn main() -> Result<()> {
     let context = tensorhal::open("cpu")?;
     let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
-    let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
+    let model = checkpoint.load(&context)?;
+    let tokenizer = checkpoint.tokenizer()?;
     let prompt =
         tokenizer.encode_chat(&[Message::new("user", "What is the capital of France?")])?;
 

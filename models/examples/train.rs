@@ -8,8 +8,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [model, dataset, out] = &arguments[..] else {
         return Err("expected MODEL DATASET OUT".into());
     };
-    let (context, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open(model)?);
-    let (dataset, tokenizer) = (Dataset::open(dataset)?, checkpoint.tokenizer()?);
+    let context = tensorhal::open("cpu")?;
+    let checkpoint = Checkpoint::open(model)?;
+    let dataset = Dataset::open(dataset)?;
+    let tokenizer = checkpoint.tokenizer()?;
     let examples = Examples::from_dataset(&dataset, &tokenizer, checkpoint.config())?;
 
     let model = checkpoint.load(&context)?;

@@ -127,7 +127,8 @@ pub trait ModelSetter {
     /// keeps its address, dtype and format.
     fn set_tensor(&self, destination: &Tensor, source: Option<&Tensor>) -> Result<()> {
         let Some(source) = source else { return Ok(()) };
-        let (expected, actual) = (destination.shape(), source.shape());
+        let expected = destination.shape();
+        let actual = source.shape();
         require!(expected == actual, "set_tensor: expected shape {expected:?}, got {actual:?}");
         let source = self.context().transfer(source)?;
         overflow::check_tensor(

@@ -21,7 +21,8 @@ fn memory(key: &str) -> Option<f64> {
 
 /// Where the system can tell, this also holds loading to its bound on memory.
 fn load(name: &str, parameters: f64) -> (Context, Checkpoint, Transformer, Value) {
-    let (context, checkpoint) = (tensorhal::open("cpu").unwrap(), Checkpoint::open(name).unwrap());
+    let context = tensorhal::open("cpu").unwrap();
+    let checkpoint = Checkpoint::open(name).unwrap();
     // Writing this resets the peak.
     let before = std::fs::write("/proc/self/clear_refs", "5").ok().and_then(|()| memory("VmRSS:"));
     let model = checkpoint.loader(&context).dtype(DType::F32).run().unwrap();
@@ -117,11 +118,9 @@ fn bert_finds_named_entities() {
 
 fn assert_generates(name: &str, parameters: f64) {
     let (context, checkpoint, model, expected) = load(name, parameters);
-    let (tokenizer, mut generation, text) = (
-        checkpoint.tokenizer().unwrap(),
-        checkpoint.generation_options().unwrap(),
-        read::<String>(&expected["prompt"]),
-    );
+    let tokenizer = checkpoint.tokenizer().unwrap();
+    let mut generation = checkpoint.generation_options().unwrap();
+    let text = read::<String>(&expected["prompt"]);
     let prompt = if expected["chat"] == true {
         tokenizer.encode_chat(&[Message::new("user", text)])
     } else {

@@ -7,7 +7,8 @@ use tensorhal_hal::{DType, Error, ErrorKind, Result};
 use crate::Tensor;
 
 pub(crate) fn wrong_shape(name: &str, expected: impl Display, tensor: &Tensor) -> Error {
-    let (expected, actual) = (format!("shape {expected}"), format!("{:?}", tensor.shape()));
+    let expected = format!("shape {expected}");
+    let actual = format!("{:?}", tensor.shape());
     Error::mismatch(ErrorKind::InvalidShape, name, expected, actual)
 }
 

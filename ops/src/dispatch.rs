@@ -149,7 +149,8 @@ impl Context {
         let Some(host) = self.runtime().host() else { return unsupported("it is the host") };
         let packed = OperandSet::matching(call.operands(), |t| t.format() == Format::Packed);
         if !packed.is_empty() && call.op == Op::Copy {
-            let (source, destination) = (call.input(0), call.outputs[0]);
+            let source = call.input(0);
+            let destination = call.outputs[0];
             let is_packing = destination.quantization().is_some();
             // A device that packs blocks must unpack them, but need not decode them.
             if let Some(weight) = source.filter(|x| {

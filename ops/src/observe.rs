@@ -164,7 +164,8 @@ impl Watch {
         wait()?;
         self.tell(|observer| observer.before(&event))?;
 
-        let (running, start) = (Running::enter(event.name()), Instant::now());
+        let running = Running::enter(event.name());
+        let start = Instant::now();
         let route = run()?;
         wait()?;
         let time = start.elapsed();

@@ -59,7 +59,8 @@ impl<A: Abi> Exchange<A> {
             return Err(fault(format!("MPI has lost rank {to}")));
         }
         let Session { mpi, comm, byte, .. } = self.session;
-        let (data, count) = (message.as_ptr().cast(), message.len() as c_int);
+        let data = message.as_ptr().cast();
+        let count = message.len() as c_int;
         let mut request = Request::<A>::default();
         // SAFETY: the queue keeps the bytes alive and unchanged until the request is done.
         let code = unsafe { (mpi.isend)(data, count, byte, to as c_int, TAG, comm, &mut request) };
@@ -79,7 +80,8 @@ impl<A: Abi> Exchange<A> {
 
     /// MPI frees a request that is done, so the caller must then take it off its queue.
     fn is_done(&mut self, rank: usize, mut request: Request<A>, doing: &str) -> Result<bool> {
-        let (mpi, peer) = (&self.session.mpi, &mut self.peers[rank]);
+        let mpi = &self.session.mpi;
+        let peer = &mut self.peers[rank];
         let mut done = 0;
         if !peer.has_failed {
             // SAFETY: the request is live, because no test of it has succeeded or failed.
@@ -93,7 +95,9 @@ impl<A: Abi> Exchange<A> {
     /// Starts to receive one message, if any has been announced.
     fn start_receive(&mut self) -> Result<()> {
         let Session { mpi, comm, byte, .. } = self.session;
-        let (mut found, mut count, mut status) = (0, 0, A::Status::default());
+        let mut found = 0;
+        let mut count = 0;
+        let mut status = A::Status::default();
         // SAFETY: the communicator is live.
         let code = unsafe { (mpi.iprobe)(A::ANY_SOURCE, TAG, comm, &mut found, &mut status) };
         mpi.check(code, "looking for messages")?;
@@ -109,7 +113,8 @@ impl<A: Abi> Exchange<A> {
             let message = format!("the host has no room for {count} bytes from rank {from}");
             Error::new(ErrorKind::OutOfMemory, message)
         })?;
-        let (data, mut request) = (buffer.as_mut_ptr().cast(), Request::<A>::default());
+        let data = buffer.as_mut_ptr().cast();
+        let mut request = Request::<A>::default();
         // SAFETY: there is room for `count` bytes, which the queue keeps until the request is done.
         check(unsafe { (mpi.irecv)(data, count, byte, from, TAG, comm, &mut request) })?;
         let peer = &mut self.peers[from as usize];
@@ -186,7 +191,8 @@ impl<A: Abi> Transport for Exchange<A> {
             return Err(Error::mismatch(ErrorKind::InvalidIndex, "the receiver", expected, to));
         }
         if !(1..=MOST_BYTES).contains(&message.len()) {
-            let (expected, actual) = ("1 byte to 1 GiB", format!("{} bytes", message.len()));
+            let expected = "1 byte to 1 GiB";
+            let actual = format!("{} bytes", message.len());
             return Err(Error::mismatch(ErrorKind::InvalidShape, "a message", expected, actual));
         }
         self.start_send(to, message)

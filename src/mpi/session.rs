@@ -72,9 +72,11 @@ impl<A: Abi> Session<A> {
     ) -> Result<Self> {
         let mpi = Functions::<A>::load(library)?;
         let handle = |object| A::handle(library, object);
-        let (world, alone) = (handle(COMM_WORLD)?, handle(COMM_SELF)?);
-        let (byte, no_info, errors_return) =
-            (handle(BYTE)?, handle(INFO_NULL)?, handle(ERRORS_RETURN)?);
+        let world = handle(COMM_WORLD)?;
+        let alone = handle(COMM_SELF)?;
+        let byte = handle(BYTE)?;
+        let no_info = handle(INFO_NULL)?;
+        let errors_return = handle(ERRORS_RETURN)?;
         let return_errors = |comm| {
             // SAFETY: MPI is running whenever this is called, and both handles are its own.
             mpi.check(unsafe { (mpi.comm_set_errhandler)(comm, errors_return) }, "starting")
@@ -128,7 +130,8 @@ impl<A: Abi> Session<A> {
 
     /// This process's rank in `comm`, and its size.
     fn place_in(&self, comm: Comm<A>) -> Result<(usize, usize)> {
-        let (mut rank, mut size) = (0, 0);
+        let mut rank = 0;
+        let mut size = 0;
         // SAFETY: the communicator is live.
         unsafe {
             self.mpi.check((self.mpi.comm_rank)(comm, &mut rank), "counting the ranks")?;

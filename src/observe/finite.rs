@@ -68,7 +68,8 @@ fn report(event: &Event<'_>, result: &Tensor, size: f32, inputs: &[f32]) -> Resu
     let values = result.to_f32_vec()?;
     let is_culprit = |value: &f32| !value.is_finite() && value.is_nan() == size.is_nan();
     let mut rest = values.iter().position(is_culprit).unwrap_or(0);
-    let (value, mut place) = (values[rest], result.shape().to_vec());
+    let value = values[rest];
+    let mut place = result.shape().to_vec();
     for size in place.iter_mut().rev() {
         (*size, rest) = (rest % *size, rest / *size);
     }
@@ -87,7 +88,9 @@ fn report(event: &Event<'_>, result: &Tensor, size: f32, inputs: &[f32]) -> Resu
             None => String::new(),
         },
     };
-    let (name, dtype, shape) = (event.name(), result.dtype(), result.shape());
+    let name = event.name();
+    let dtype = result.dtype();
+    let shape = result.shape();
     let message = format!("{name}{scope} gave {value} at {place:?} of {dtype} {shape:?}{cause}");
     Ok(Error::new(ErrorKind::NotFinite, message))
 }

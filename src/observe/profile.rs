@@ -100,7 +100,8 @@ impl fmt::Display for Profile {
         let Tables { operations, scopes } = &*lock(&self.0);
         let share = |row: &Row| row.time.as_secs_f64() / scopes.time.as_secs_f64().max(1e-12);
 
-        let (mut by_operation, mut by_scope) = (Vec::new(), Vec::new());
+        let mut by_operation = Vec::new();
+        let mut by_scope = Vec::new();
         operations.list(0, &|row, _| slowest_first(&row.rows), &mut by_operation);
         by_operation.push(("total".to_owned(), scopes));
         let is_shown = |row: &Row| share(row) >= LEAST_SHARE_SHOWN || row.routes.host > 0;
@@ -118,7 +119,8 @@ impl fmt::Display for Profile {
                 write!(f, "{gap}{heading:width$}    calls         ms   share  routes")?;
             }
             for (name, row) in lines {
-                let (milliseconds, percent) = (row.time.as_secs_f64() * 1e3, share(row) * 100.0);
+                let milliseconds = row.time.as_secs_f64() * 1e3;
+                let percent = share(row) * 100.0;
                 let Row { calls, routes, .. } = row;
                 write!(
                     f,

@@ -44,7 +44,8 @@ struct Scope {
 
 impl Observer for Trace {
     fn after(&self, event: &Event<'_>, finish: &Finish) -> Result<()> {
-        let (thread, device) = (thread::current().id(), event.context.device());
+        let thread = thread::current().id();
+        let device = event.context.device();
         let tracks = &mut *lock(&self.0);
         let known = tracks.iter().position(|it| it.thread == thread && it.device == device);
         let position = known.unwrap_or_else(|| {
@@ -102,7 +103,8 @@ impl Trace {
         out.write_all(br#"{"displayTimeUnit": "ms", "traceEvents": ["#)?;
         for (number, track) in (1..).zip(tracks.iter()) {
             let slice = |category: &str, name: &str, start, end, args| {
-                let (start, end) = (microseconds(start), microseconds(end));
+                let start = microseconds(start);
+                let end = microseconds(end);
                 json!({"ph": "X", "pid": 1, "tid": number, "cat": category, "name": name,
                     "ts": start, "dur": end - start, "args": args})
             };

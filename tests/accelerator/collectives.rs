@@ -15,7 +15,8 @@ fn own(context: &Context, group: &Group, dtype: DType) -> Result<Tensor> {
 }
 
 pub(crate) fn assert_collectives_are_right(contexts: &[Context], engine: &str) {
-    let (size, last) = (contexts.len(), contexts.len() - 1);
+    let size = contexts.len();
+    let last = contexts.len() - 1;
     let sums = Vec::from_iter(of_rank(0).map(|at| size as f32 * (at + 3.5 * last as f32)));
     let by_rows = Vec::from_iter((0..size).flat_map(of_rank));
     let row_of_each =

@@ -39,7 +39,8 @@ impl Decoder for Llama {
             };
             (x, sum) = add_and_norm(&mixed, &sum)?;
             let both = on.linear(&x, &self.wide).run()?;
-            let (gate, up) = (both.slice(1, ..WIDTH)?, both.slice(1, WIDTH..)?);
+            let gate = both.slice(1, ..WIDTH)?;
+            let up = both.slice(1, WIDTH..)?;
             (x, sum) = add_and_norm(&on.gated_activation(&gate, &up, Activation::Silu)?, &sum)?;
         }
         on.linear(&step.last_of_each(&x)?, &self.embedding).run()

@@ -27,7 +27,8 @@ pub(crate) fn in_own_process(settings: impl FnOnce(&mut Command), body: impl FnO
     // An emulated test cannot start its own kind without Cargo's runner.
     let architecture = env::consts::ARCH.to_uppercase();
     let runner = env::var(format!("CARGO_TARGET_{architecture}_UNKNOWN_LINUX_GNU_RUNNER"));
-    let (runner, program) = (runner.unwrap_or_default(), env::current_exe().unwrap());
+    let runner = runner.unwrap_or_default();
+    let program = env::current_exe().unwrap();
     let mut words = runner.split_whitespace().map(OsStr::new).chain([program.as_os_str()]);
     let mut child = Command::new(words.next().unwrap());
     child.args(words).args(["--include-ignored", "--exact", thread::current().name().unwrap()]);
@@ -89,7 +90,8 @@ pub(crate) fn assert_two_devices_take_turns(driver: &str) {
     assert_absent(&format!("{driver}:2"), &["below 2"]);
     let x = first.tensor(&[1, 2], &[1.0f32, 2.0]).unwrap();
     let y = second.transfer(&first.add(&x, &x).unwrap()).unwrap();
-    let (x, y) = (first.neg(&x).unwrap(), second.linear(&y, &y).run().unwrap());
+    let x = first.neg(&x).unwrap();
+    let y = second.linear(&y, &y).run().unwrap();
     drop((first, second));
     let read = thread::spawn(move || [x, y].map(|tensor| tensor.to_vec::<f32>().unwrap()));
     assert_eq!(read.join().unwrap(), [vec![-1.0, -2.0], vec![20.0]]);

@@ -32,7 +32,8 @@ const FORWARDS: [(&str, Forward); 14] = [
     }),
     ("lines", |on, x, _| on.max(&on.cumulative_sum(&on.softmax(x, 0)?, 1)?, 0)),
     ("norms", |on, x, _| {
-        let (gamma, beta) = (row(x, 0)?, row(x, 1)?);
+        let gamma = row(x, 0)?;
+        let beta = row(x, 1)?;
         let (y, sum) = on.rms_norm(x, &gamma, 1e-5).residual(x).run_with_sum()?;
         on.add(&on.layer_norm(&y, &gamma, 1e-5).beta(&beta).run()?, &sum)
     }),
@@ -54,8 +55,10 @@ const FORWARDS: [(&str, Forward); 14] = [
         on.rope(&x.reshape(&[1, 1, 4, 8])?, &x.slice(1, ..4)?, &x.slice(1, 4..)?, &positions).run()
     }),
     ("attention", |on, x, n| {
-        let (q, mask) = (x.reshape(&[1, 2, 2, 8])?, x.slice(0, ..2)?.slice(1, ..4)?);
-        let (keys, lengths) = (x.reshape(&[1, 1, 4, 8])?, n.slice(0, ..1)?);
+        let q = x.reshape(&[1, 2, 2, 8])?;
+        let mask = x.slice(0, ..2)?.slice(1, ..4)?;
+        let keys = x.reshape(&[1, 1, 4, 8])?;
+        let lengths = n.slice(0, ..1)?;
         let call = on.attention(&q, &keys, &keys).causal(Causal::BottomRight);
         on.add(&call.key_lengths(&lengths).window(2).run()?, &call.mask(&mask).soft_cap(3.0).run()?)
     }),

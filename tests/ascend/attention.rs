@@ -32,7 +32,8 @@ fn dropped(on: &Context, keys: usize, p: f64) -> Result<Tensor> {
 fn a_warm_call_of_the_attention_test_takes_twenty_operators_and_reads_nothing_back() {
     on_stand_in(|cann| {
         let warnings = Warnings::collect();
-        let (npu, test) = (npu(), attention_test());
+        let npu = npu();
+        let test = attention_test();
         for (format, expected) in [(Format::Nz, 20), (Format::Nd, 16)] {
             let outcome = test.run(&npu, format, 0).unwrap();
             assert!(outcome.passed(), "{outcome:?}");

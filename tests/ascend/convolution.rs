@@ -28,7 +28,8 @@ fn a_convolution_with_its_bias_is_one_operator() {
 #[test]
 fn f32_is_rounded_only_on_request() {
     on_stand_in(|_| {
-        let (npu, fine) = (npu(), 1.0 + 2f32.powi(-20));
+        let npu = npu();
+        let fine = 1.0 + 2f32.powi(-20);
         let [x, weight] = [fine, 1.0].map(|value| npu.tensor(&[1, 1, 1], &[value]).unwrap());
         let results = [Precision::Full, Precision::Reduced].map(|precision| {
             npu.with_precision(precision)

@@ -120,8 +120,8 @@ fn lengths_that_outgrow_shared_pages_take_the_list() {
 fn plain_attention_that_was_recorded_with_lengths_survives_their_loss() {
     on_stand_in(|_| {
         let npu = npu();
-        let (x, lengths) =
-            (random(&npu, DType::F16, &[1, 1, 3, 16]), npu.tensor(&[1], &[3]).unwrap());
+        let x = random(&npu, DType::F16, &[1, 1, 3, 16]);
+        let lengths = npu.tensor(&[1], &[3]).unwrap();
         let call = |on: &Context| on.attention(&x, &x, &x).key_lengths(&lengths).run();
         let (mut graph, y) = npu.capture(call).unwrap();
         assert!(graph.is_native());

@@ -42,7 +42,8 @@ impl Paged {
 
     pub(crate) fn attend(&self, on: &Context, window: Option<usize>) -> Result<Tensor> {
         let half = |at| self.cache.slice(0, at..at + 1)?.squeeze(0)?.transpose(1, 2);
-        let (k, v) = (half(0)?, half(1)?);
+        let k = half(0)?;
+        let v = half(1)?;
         on.paged_attention([&self.q, &k, &v], &self.table, &self.lengths).window(window).run()
     }
 }
@@ -145,7 +146,8 @@ fn over_rows(
     window: Option<usize>,
 ) -> Result<impl Fn() -> Result<Tensor>> {
     let cache = random(on, DType::F16, &[2, 3, capacity, 16]).slice(1, 1..)?.transpose(0, 1)?;
-    let (q, lengths) = (random(on, DType::F16, &[2, 4, queries, 16]), on.tensor(&[2], &[9i64, 2])?);
+    let q = random(on, DType::F16, &[2, 4, queries, 16]);
+    let lengths = on.tensor(&[2], &[9i64, 2])?;
     Ok(move || {
         let call = on.attention(&q, &cache, &cache).causal(Causal::BottomRight);
         call.key_lengths(&lengths).window(window).run_merging_heads()
@@ -180,7 +182,8 @@ fn lengths_that_only_the_device_knows_are_read_back_only_for_pages() {
     on_stand_in(|cann| {
         let npu = npu();
         let computed = |on: &Context| copy_of(on, &on.tensor(&[2], &[3, 2])?);
-        let (x, lengths) = (random(&npu, DType::F16, &[2, 1, 3, 16]), computed(&npu).unwrap());
+        let x = random(&npu, DType::F16, &[2, 1, 3, 16]);
+        let lengths = computed(&npu).unwrap();
         let plain = || npu.attention(&x, &x, &x).key_lengths(&lengths).run();
         plain().unwrap();
         let watched = ["aclnnFlashAttentionScoreV2", "aclrtSynchronizeStream"];

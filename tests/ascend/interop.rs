@@ -40,11 +40,13 @@ unsafe fn queue_negation(
         let length = x.bytes() as i64 / 4;
         // CANN wants an aligned address, so a region is described within its block.
         let [x, y] = [x, y].map(|region| {
-            let (block, offset) = (region.memory(), region.offset_bytes() as i64 / 4);
+            let block = region.memory();
+            let offset = region.offset_bytes() as i64 / 4;
             let stored = block.bytes() as i64 / 4;
             create(&length, 1, FLOAT, &1, offset, ND, &stored, 1, block.address())
         });
-        let (mut bytes, mut executor) = (0, null_mut());
+        let mut bytes = 0;
+        let mut executor = null_mut();
         let plan = math.get::<Plan>("aclnnNegGetWorkspaceSize").unwrap();
         assert_eq!(plan(x, y, &mut bytes, &mut executor), 0);
         let workspace = workspace(bytes as usize)?.address();
@@ -127,7 +129,8 @@ fn negation() -> CustomOp<1, 1> {
 fn a_custom_kernel_queues_a_vendor_operator_in_order_with_ours() {
     with_setting("STAND_IN_CANN_DEVICES", "2", |cann| {
         let [other, npu] = ["npu:0", "npu:1"].map(|name| tensorhal::open(name).unwrap());
-        let (op, x) = (negation(), npu.tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0]).unwrap());
+        let op = negation();
+        let x = npu.tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0]).unwrap();
         let negate = |x: &_| npu.apply(&op, [x]).map(|[y]| y);
         let read = |y: Result<tensorhal::Tensor>| y.unwrap().to_vec::<f32>().unwrap();
 

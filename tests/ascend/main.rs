@@ -116,8 +116,8 @@ fn assert_runs_on<const N: usize>(
     let npu = npu();
     assert_agrees_with_the_cpu(&npu, |on| work(on, &inputs(on)));
     let inputs = inputs(&npu);
-    let (mut launched, mut expected) =
-        (operators_during(cann, || work(&npu, &inputs)), operators.to_vec());
+    let mut launched = operators_during(cann, || work(&npu, &inputs));
+    let mut expected = operators.to_vec();
     launched.sort_unstable();
     expected.sort_unstable();
     assert_eq!(launched, expected);

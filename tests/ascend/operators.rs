@@ -16,8 +16,8 @@ fn each_fused_operator_is_behind_its_toggle() {
         let attention = Attention::new(&npu, Format::Nz, 0.0).unwrap();
         let [x, vector, matrix] =
             [&[1, 2, 3, 16][..], &[16], &[16, 16]].map(|shape| random(&npu, DType::F16, shape));
-        let (table, positions) =
-            (matrix.slice(1, ..8).unwrap(), npu.tensor(&[1, 3], &[0, 1, 2]).unwrap());
+        let table = matrix.slice(1, ..8).unwrap();
+        let positions = npu.tensor(&[1, 3], &[0, 1, 2]).unwrap();
         let behind = |fusion, operator, work: &dyn Fn(&Context) -> Result<Tensor>| {
             let calls = [Fusions::all(), Fusions::all().without(fusion)]
                 .map(|fusions| calls_during(cann, [operator], || work(&npu.with_fusions(fusions))));
@@ -116,7 +116,8 @@ fn masks_whose_rows_the_vendors_kernel_misreads_are_not_given_to_it() {
 fn a_temporary_too_large_to_count_is_out_of_memory() {
     on_stand_in(|_| {
         // A product of rank 7 spells out both of its broadcast sides: here 2⁶⁶ elements each.
-        let (npu, depth) = (npu(), 1 << 50);
+        let npu = npu();
+        let depth = 1 << 50;
         let one = npu.ones(&[1], DType::F32).unwrap();
         let a = one.broadcast_to(&[256, 1, 1, 1, 1, 1, depth]).unwrap();
         let b = one.broadcast_to(&[1, 256, 1, 1, 1, depth, 1]).unwrap();

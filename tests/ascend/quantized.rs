@@ -165,7 +165,8 @@ fn assert_expanded(
     depth: usize,
     words: &str,
 ) {
-    let (npu, before) = (without_host(), warnings.containing(words));
+    let npu = without_host();
+    let before = warnings.containing(words);
     let weight = npu.quantize(&random(&npu, dtype, &[1, depth]), scheme).unwrap();
     for _ in 0..2 {
         let expanded = npu.pack(&weight).unwrap();

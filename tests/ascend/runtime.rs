@@ -62,7 +62,8 @@ fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
         cann.fail_call(1);
         assert_eq!(whole_life("npu").unwrap_err().kind(), ErrorKind::DeviceAbsent);
         let expected = whole_life("npu").unwrap();
-        let (mut errors, mut turn) = (0, 0);
+        let mut errors = 0;
+        let mut turn = 0;
         loop {
             turn += 1;
             cann.fail_call(turn);
@@ -140,7 +141,8 @@ fn a_wait_on_another_thread_never_hides_a_launch_from_the_next_download() {
         let flag = Region::new(device.alloc(1).unwrap(), 0, 1);
         while_synchronizing(&*device, || {
             for (value, fill) in fills.iter().cycle().take(20_000) {
-                let (mut blocks, mut read) = (Vec::new(), [u8::MAX]);
+                let mut blocks = Vec::new();
+                let mut read = [u8::MAX];
                 let mut scratch = |bytes| {
                     blocks.push(device.alloc(bytes)?);
                     Ok(Region::new(blocks[blocks.len() - 1], 0, bytes))

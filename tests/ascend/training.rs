@@ -57,7 +57,8 @@ fn assert_in_bands(cann: Controls, npu: &Context, tolerance: f64, make: MakeWeig
     let error = relative_error(&got, &want);
     assert!(error <= tolerance, "error {error}");
 
-    let (x, (taped, tape)) = (npu.zeros(&[2, SHAPE[1]], weight.dtype()).unwrap(), npu.with_tape());
+    let x = npu.zeros(&[2, SHAPE[1]], weight.dtype()).unwrap();
+    let (taped, tape) = npu.with_tape();
     tape.watch(&x).unwrap();
     let y = taped.linear(&x, &weight).run().unwrap();
     npu.release_memory().unwrap();
@@ -70,7 +71,8 @@ fn assert_in_bands(cann: Controls, npu: &Context, tolerance: f64, make: MakeWeig
 #[test]
 fn quantized_and_nz_weights_are_multiplied_in_bands() {
     on_stand_in(|cann| {
-        let (warnings, npu) = (Warnings::collect(), without_host());
+        let warnings = Warnings::collect();
+        let npu = without_host();
         assert_no_sum_overflows(&npu);
         assert_in_bands(cann, &npu, 1e-3, &|on| packed(on, Q4_0, DType::F16, SHAPE));
         assert_in_bands(cann, &npu, 1e-5, &|on| {
@@ -90,7 +92,8 @@ fn quantized_and_nz_weights_are_multiplied_in_bands() {
 #[test]
 fn a_release_that_rounds_its_products_gets_bands_of_f32() {
     on_installation(Installer::new(Arrangement::Single), &[], |cann| {
-        let (warnings, npu) = (Warnings::collect(), without_host());
+        let warnings = Warnings::collect();
+        let npu = without_host();
         assert_no_sum_overflows(&npu);
         assert_in_bands(cann, &npu, 1e-5, &|on| random(on, DType::F16, &SHAPE));
         assert_eq!((warnings.containing(""), warnings.containing("f16 into f32")), (1, 1));

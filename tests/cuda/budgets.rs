@@ -134,7 +134,8 @@ fn a_linear_layer_of_one_row_reads_each_quantised_byte_once_in_whole_sectors() {
         let gpu = gpu();
         for (&scheme, dtype) in Quantization::ALL.iter().flat_map(|it| FLOATS.map(|of| (it, of))) {
             // The small blocks end in a short stage.
-            let (strips, depth) = (2, 512 + scheme.block_elements());
+            let strips = 2;
+            let depth = 512 + scheme.block_elements();
             let x = random(&gpu, dtype, &[1, depth]);
             let weight = packed_weight(&gpu, scheme, dtype, [16 * strips, depth]);
             gpu.synchronize().unwrap();

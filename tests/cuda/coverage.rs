@@ -54,8 +54,8 @@ fn shipped() -> BTreeSet<String> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/devices/cuda/ptx"));
     let mut kernels = BTreeSet::new();
     for path in files.unwrap().map(|file| file.unwrap().path()) {
-        let (module, text) =
-            (path.file_stem().unwrap().display(), std::fs::read_to_string(&path).unwrap());
+        let module = path.file_stem().unwrap().display();
+        let text = std::fs::read_to_string(&path).unwrap();
         let names = text
             .lines()
             .filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('));

@@ -19,7 +19,8 @@ const PIP_12: &str = "lib/python3.9/site-packages/nvidia/cublas/lib/libcublasLt.
 #[track_caller]
 fn assert_name_ends(file: &str, variables: &[(&str, &str)], ending: &str) {
     let settings = |child: &mut Command| {
-        let (on_path, root) = (own_folder().join("on-path"), own_folder().join("root"));
+        let on_path = own_folder().join("on-path");
+        let root = own_folder().join("root");
         _ = std::fs::remove_dir_all(own_folder());
         stand_in_cuda::install(&on_path).unwrap();
         for release in [12, 13] {

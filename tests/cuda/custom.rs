@@ -76,7 +76,8 @@ unsafe impl Kernel for Square {
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
         let mut addresses = [call.inputs()[0].unwrap(), call.outputs()[0]].map(|it| it.address());
         let mut parameters = addresses.each_mut().map(|it| (it as *mut u64).cast::<c_void>());
-        let (grid, stream) = ((self.elements, 1, 1), handle(self.stream));
+        let grid = (self.elements, 1, 1);
+        let stream = handle(self.stream);
         // SAFETY: The parameters are the kernel's, and the caller vouches for the memory.
         unsafe { result::launch_kernel(self.function, grid, (1, 1, 1), 0, stream, &mut parameters) }
             .map_err(fault)
@@ -108,7 +109,8 @@ fn square() -> (CustomOp<1, 1>, Arc<AtomicUsize>) {
 #[test]
 fn a_custom_kernel_runs_in_order_with_ours_and_nothing_waits() {
     on_stand_ins(&[], |controls| {
-        let (gpu, (square, requests)) = (gpu(), square());
+        let gpu = gpu();
+        let (square, requests) = square();
         let mut x = gpu.tensor(&[3], &[1, 2, -3]).unwrap();
         let counts = counted(controls, [Launches, Synchronizations], || {
             for _ in 0..2 {

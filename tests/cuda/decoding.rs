@@ -45,7 +45,9 @@ impl Pages {
         let table = on.tensor(&[numbers.len(), width], &Vec::from_iter(pages))?;
         let q = drawn(on, self.dtype, &[1, heads, queries, self.head_size]);
         let q = q.broadcast_to(&[numbers.len(), heads, queries, self.head_size])?;
-        let (k, v, lengths) = (half(0)?, half(1)?, on.tensor(&[lengths.len()], &lengths)?);
+        let k = half(0)?;
+        let v = half(1)?;
+        let lengths = on.tensor(&[lengths.len()], &lengths)?;
         let call = on.paged_attention([&q, &k, &v], &table, &lengths).scale(0.4);
         call.window(window).soft_cap(window.map(|_| 3.0)).run()
     }
@@ -100,12 +102,14 @@ fn a_sequence_attends_to_the_same_bits_in_any_batch_and_table() {
 #[test]
 fn paged_attention_reads_only_the_keys_that_it_sees() {
     on_stand_ins(&[], |controls| {
-        let (gpu, pages) = (gpu(), Pages { dtype: DType::F16, size: 128, head_size: 64 });
+        let gpu = gpu();
+        let pages = Pages { dtype: DType::F16, size: 128, head_size: 64 };
         let bytes = |width, length, window| {
             let work = || pages.attend(&gpu, [1, 1, width], &[(0, length)], window);
             counted(controls, [BytesRead], || work().and_then(|_| gpu.synchronize()))[0]
         };
-        let (short, long) = (bytes(2, 256, None), bytes(64, 2048, None));
+        let short = bytes(2, 256, None);
+        let long = bytes(64, 2048, None);
         assert!(long > 7 * short, "{long} against {short}");
         // Each spare block only reads the length.
         assert_eq!(bytes(8, 256, None) - bytes(4, 256, None), 2 * 256 * 4);
@@ -116,7 +120,8 @@ fn paged_attention_reads_only_the_keys_that_it_sees() {
 /// Checks a row of each batch against that row alone, and gives the largest batch's result.
 fn assert_rows_ignore_each_other(on: &Context, weight: &Tensor, batches: &[usize]) -> Tensor {
     let (&[width, depth], dtype) = (weight.shape(), weight.dtype()) else { unreachable!() };
-    let (x, bias) = (drawn(on, dtype, &[64, depth]), drawn(on, dtype, &[width]));
+    let x = drawn(on, dtype, &[64, depth]);
+    let bias = drawn(on, dtype, &[width]);
     let last = |rows: usize| {
         let x = x.slice(0, 64 - rows..).unwrap();
         on.linear(&x, weight).bias(&bias).activation(Activation::Silu).run().unwrap()

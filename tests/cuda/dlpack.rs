@@ -97,8 +97,10 @@ impl Drop for Consumed {
 #[test]
 fn an_import_is_the_producer_s_memory_with_no_copy_and_no_wait() {
     on_stand_ins(&[], |controls| {
-        let (other, gpu) = (OtherLibrary::open(0), gpu());
-        let (record, mut x) = (produce(&other), None);
+        let other = OtherLibrary::open(0);
+        let gpu = gpu();
+        let record = produce(&other);
+        let mut x = None;
         let counters = [Allocations, Launches, Downloads, Synchronizations];
         let counts =
             counted(controls, counters, || import(&gpu, &other, record).map(|it| x = Some(it)));
@@ -114,7 +116,8 @@ fn an_import_is_the_producer_s_memory_with_no_copy_and_no_wait() {
 #[test]
 fn a_deleter_runs_only_after_the_work_that_was_queued() {
     on_stand_ins(&[], |controls| {
-        let (other, gpu) = (OtherLibrary::open(0), gpu());
+        let other = OtherLibrary::open(0);
+        let gpu = gpu();
         let doubled = |gpu: &Context| {
             let x = import(gpu, &other, produce(&other)).unwrap();
             gpu.add(&x, &x).unwrap()
@@ -134,7 +137,8 @@ fn a_deleter_runs_only_after_the_work_that_was_queued() {
 #[test]
 fn a_record_of_another_card_is_refused_and_stays_its_owner_s() {
     on_stand_ins(&[("STAND_IN_CUDA_DEVICES", "2")], |controls| {
-        let (other, gpu) = (OtherLibrary::open(0), tensorhal::open("cuda:1").unwrap());
+        let other = OtherLibrary::open(0);
+        let gpu = tensorhal::open("cuda:1").unwrap();
         let record = produce(&other);
         // SAFETY: The record is live, and is freed once its producer has finished.
         unsafe {
@@ -152,10 +156,12 @@ fn a_record_of_another_card_is_refused_and_stays_its_owner_s() {
 #[test]
 fn an_export_makes_the_consumer_s_stream_wait_and_without_one_the_host() {
     on_stand_ins(&[], |controls| {
-        let (other, gpu) = (OtherLibrary::open(0), gpu());
+        let other = OtherLibrary::open(0);
+        let gpu = gpu();
         let streams = [other.stream, DEFAULT_STREAMS[0], DEFAULT_STREAMS[1]].map(Some);
         for (value, stream) in (1..).zip(streams.into_iter().chain([None])) {
-            let (y, mut record) = (gpu.full(&[3], DType::I32, value.into()).unwrap(), None);
+            let y = gpu.full(&[3], DType::I32, value.into()).unwrap();
+            let mut record = None;
             let export = || Consumed::export(&gpu, &y, stream).map(|it| record = Some(it));
             let [waits] = counted(controls, [Synchronizations], export);
             assert_eq!(waits > 0, stream.is_none());
@@ -168,7 +174,8 @@ fn an_export_makes_the_consumer_s_stream_wait_and_without_one_the_host() {
 #[test]
 fn an_exported_block_is_not_reused_while_the_consumer_may_still_read_it() {
     on_stand_ins(&[], |controls| {
-        let (other, gpu) = (OtherLibrary::open(0), gpu());
+        let other = OtherLibrary::open(0);
+        let gpu = gpu();
         let y = gpu.full(&[1], DType::I32, 7.0).unwrap();
         let record = Consumed::export(&gpu, &y, Some(other.stream)).unwrap();
         let mut seen: *mut c_void = ptr::null_mut();
@@ -197,9 +204,12 @@ fn an_exported_block_is_not_reused_while_the_consumer_may_still_read_it() {
 #[test]
 fn two_open_devices_pass_a_tensor_without_the_host() {
     on_stand_ins(&[], |controls| {
-        let (first, second, mut y) = (gpu(), gpu(), None);
+        let first = gpu();
+        let second = gpu();
+        let mut y = None;
         let counts = counted(controls, [Downloads, Synchronizations], || {
-            let (x, kind) = (first.arange(0..3)?, Dlpack::Versioned);
+            let x = first.arange(0..3)?;
+            let kind = Dlpack::Versioned;
             // SAFETY: The stream is live, the record is new, and nothing writes to the tensor again.
             let x = unsafe {
                 second.import_dlpack(first.export_dlpack(&x, kind, second.stream())?, kind)

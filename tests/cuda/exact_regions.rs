@@ -89,7 +89,8 @@ unsafe impl Kernel for ExactKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let (device, mut blocks) = (&*self.device, Vec::new());
+        let device = &*self.device;
+        let mut blocks = Vec::new();
         let copy = |from: Region, to: Region| {
             let mut bytes = vec![0; from.bytes()];
             // SAFETY: Both regions are live and of this size.

@@ -27,7 +27,8 @@ fn a_replay_of_the_attention_test_is_one_launch_and_draws_anew() {
 
 /// The result of a replay, and whether that was a graph of CUDA's.
 fn replayed_lookup(gpu: &Context) -> Result<(Vec<f32>, bool)> {
-    let (table, row) = (gpu.tensor(&[3], &[1.0f32, 2.0, 3.0])?, gpu.tensor(&[1], &[0])?);
+    let table = gpu.tensor(&[3], &[1.0f32, 2.0, 3.0])?;
+    let row = gpu.tensor(&[1], &[0])?;
     let (mut graph, y) = gpu.capture(|gpu| gpu.neg(&gpu.gather(&table, 0, &row)?))?;
     gpu.write(&row, &[2])?;
     graph.replay()?;
@@ -40,7 +41,8 @@ fn a_graph_that_fails_to_record_is_replayed_as_a_list() {
     on_stand_ins(&[], |controls| {
         let whole_life = || replayed_lookup(&tensorhal::open("cuda")?);
         assert_eq!(whole_life().unwrap(), (vec![-3.0], true));
-        let ([calls], mut lists) = (counted(controls, [Calls], whole_life), 0);
+        let [calls] = counted(controls, [Calls], whole_life);
+        let mut lists = 0;
         for turn in 1..=calls {
             controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
             if let Ok((result, is_native)) = whole_life() {

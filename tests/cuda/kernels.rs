@@ -38,7 +38,8 @@ fn check_attention(gpu: &Context, dtype: DType, size: usize) {
     });
     for (queries, length) in [(1, 0), (1, 3), (1, 700), (200, 0), (200, 3), (200, 300)] {
         assert_agrees_with_the_cpu(gpu, |on| {
-            let ([q, k, v], lengths) = (inputs(on, queries, 800), on.tensor(&[1], &[length])?);
+            let [q, k, v] = inputs(on, queries, 800);
+            let lengths = on.tensor(&[1], &[length])?;
             on.attention(&q, &k, &v).key_lengths(&lengths).run()
         });
     }
@@ -68,7 +69,8 @@ fn scores_of_any_size_keep_their_softmax() {
                         let values = random(on, DType::F32, &[1, 1, rows, 64]);
                         on.cast(&on.cast(&on.mul_scalar(&values, 9.0)?, DType::I32)?, DType::F16)
                     };
-                    let (q, k) = (whole(queries)?, whole(keys)?);
+                    let q = whole(queries)?;
+                    let k = whole(keys)?;
                     on.attention(&q, &k, &k).scale(scale).run()
                 });
             }

@@ -58,7 +58,8 @@ fn the_oldest_driver_works_on_a_card_with_little_shared_memory() {
         for (dtype, is_fused) in [(DType::F16, true), (DType::F32, false)] {
             let gpu = gpu();
             assert_agrees_with_the_cpu(&gpu, |on| {
-                let (q, mask) = (random(on, dtype, &[1, 1, 3, 256]), random(on, dtype, &[3]));
+                let q = random(on, dtype, &[1, 1, 3, 256]);
+                let mask = random(on, dtype, &[3]);
                 on.attention(&q, &q, &q).mask(&mask).run()
             });
             assert_eq!(gpu.routes().decomposed == 0, is_fused);

@@ -117,7 +117,8 @@ fn from_integers(on: &Context, dtype: DType, shape: &[usize], values: &[i64]) ->
 
 /// The index of each element of each line along `axis`, in row-major order.
 fn lines(shape: &[usize], axis: usize) -> impl Iterator<Item = Vec<usize>> + use<> {
-    let (length, stride) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    let length = shape[axis];
+    let stride = shape[axis + 1..].iter().product::<usize>();
     (0..shape.iter().product::<usize>() / length).map(move |line| {
         (0..length).map(|at| (line / stride * length + at) * stride + line % stride).collect()
     })

@@ -15,8 +15,8 @@ fn check_division(gpu: &Context, dtype: DType, [least, most]: [i64; 2]) {
     let column = row.unsqueeze(1).unwrap();
     let read =
         |y: Result<Tensor>| gpu.cast(&y.unwrap(), DType::I64).unwrap().to_vec::<i64>().unwrap();
-    let (quotients, rests) =
-        (read(gpu.floor_div(&column, &row)), read(gpu.remainder(&column, &row)));
+    let quotients = read(gpu.floor_div(&column, &row));
+    let rests = read(gpu.remainder(&column, &row));
     let pairs = values.iter().flat_map(|&a| values.map(|b| (i128::from(a), i128::from(b))));
     for ((a, b), found) in pairs.zip(quotients.into_iter().zip(rests)) {
         let quotient = (a * b.signum()).div_euclid(b.abs());
@@ -73,7 +73,8 @@ fn an_integer_divisor_of_zero_gives_zero() {
             let op =
                 OpDesc::new(Op::Math(function), vec![Some(desc.clone()); 2], vec![desc.clone()]);
             let Ok(Offer::Kernel(kernel)) = device.prepare(&op) else { panic!("declined") };
-            let (mut bytes, mut no_scratch) = ([1; 8], |_| panic!("it asked for scratch"));
+            let mut bytes = [1; 8];
+            let mut no_scratch = |_| panic!("it asked for scratch");
             // SAFETY: The regions are live and as described.
             unsafe {
                 for (region, value) in [(a, -5i64), (b, 0), (y, 1)] {

@@ -101,7 +101,8 @@ fn every_kernel_agrees_with_the_cpu_on_every_scheme() {
 #[test]
 fn awkward_sizes_and_strides_take_the_direct_kernel() {
     on_stand_ins(&[TINY_CARD], |_| {
-        let (gpu, dtype) = (gpu(), DType::F16);
+        let gpu = gpu();
+        let dtype = DType::F16;
         // The last has three stages for each of its warps, so that a buffer is filled again.
         for shape @ [_, depth] in [[1, 32], [70, 96], [3, 17 * 256 + 32]] {
             let inputs: [MakeInput<'_>; 4] = [

@@ -122,7 +122,8 @@ fn a_wait_on_another_thread_never_frees_the_source_of_an_upload() {
     on_stand_ins(&[], |_| {
         let device = CudaDriver::new().open(0).unwrap();
         let round_trips = |value: u8| {
-            let (sent, mut read) = ([value; 4096], [0; 4096]);
+            let sent = [value; 4096];
+            let mut read = [0; 4096];
             let region = Region::new(device.alloc(sent.len()).unwrap(), 0, sent.len());
             // SAFETY: The region is live and as long as both arrays, and each download waits.
             unsafe {

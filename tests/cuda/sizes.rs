@@ -45,7 +45,8 @@ fn on_distant_rows(op: Op, inputs: usize, gap: usize) -> Vec<u8> {
         .map(|desc| Region::new(device.alloc(desc.span_bytes()).unwrap(), 0, desc.span_bytes()));
     let offer = device.prepare(&OpDesc::new(op, vec![Some(rows); inputs], vec![result])).unwrap();
     let Offer::Kernel(kernel) = offer else { panic!("{op:?} was declined") };
-    let (mut bytes, mut blocks) = (vec![0; y.bytes()], vec![x.memory(), y.memory()]);
+    let mut bytes = vec![0; y.bytes()];
+    let mut blocks = vec![x.memory(), y.memory()];
     // SAFETY: The regions are live and as described, and are freed after the download has waited.
     unsafe {
         for row in 0..2 {

@@ -23,7 +23,8 @@ fn check(gpu: &Context, x: &Tensor, axis: usize, kept: usize, order: Order) {
             .unwrap_or(by_nan)
             .then(integers.get(a).cmp(&integers.get(b)))
     };
-    let (size, value_bytes) = (x.dtype().bytes_for(1), values.to_bytes().unwrap());
+    let size = x.dtype().bytes_for(1);
+    let value_bytes = values.to_bytes().unwrap();
     let positions = indices.to_vec::<i64>().unwrap();
     for (line, results) in lines(x.shape(), axis).zip(lines(values.shape(), axis)) {
         let mut expected: Vec<_> = (0..line.len()).collect();
@@ -111,7 +112,8 @@ fn a_merge_takes_runs_that_do_not_interleave() {
 fn zeros_are_equal_and_nans_are_largest() {
     on_stand_ins(&[], |_| {
         let gpu = gpu();
-        let (nan, infinity) = (f32::NAN, f32::INFINITY);
+        let nan = f32::NAN;
+        let infinity = f32::INFINITY;
         let floats = [nan, 0.0, -infinity, -0.0, -nan, 1e-40, infinity, 0.0, -1e-40, nan, -0.0];
         let floats = gpu.tensor(&[11], &floats).unwrap();
         let mut inputs = FLOATS.map(|dtype| gpu.cast(&floats, dtype).unwrap()).to_vec();

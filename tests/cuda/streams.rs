@@ -24,7 +24,8 @@ fn with_an_integer(device: &dyn Device, work: impl FnOnce(Region)) {
 #[test]
 fn another_stream_can_be_made_to_wait_without_the_host_waiting() {
     on_stand_ins(&[], |controls| {
-        let (device, other) = (CudaDriver::new().open(0).unwrap(), OtherLibrary::open(0));
+        let device = CudaDriver::new().open(0).unwrap();
+        let other = OtherLibrary::open(0);
         let interop = device.interop().unwrap();
         for stream in [other.stream].into_iter().chain(DEFAULT_STREAMS) {
             with_an_integer(&*device, |region| {
@@ -61,7 +62,8 @@ fn a_wait_that_fails_says_so_and_leaks_no_event() {
 #[test]
 fn the_device_can_wait_for_every_other_stream() {
     on_stand_ins(&[], |_| {
-        let (device, other) = (CudaDriver::new().open(0).unwrap(), OtherLibrary::open(0));
+        let device = CudaDriver::new().open(0).unwrap();
+        let other = OtherLibrary::open(0);
         let interop = device.interop().unwrap();
         for stream in [other.stream].into_iter().chain(DEFAULT_STREAMS) {
             with_an_integer(&*device, |region| {
@@ -77,8 +79,10 @@ fn the_device_can_wait_for_every_other_stream() {
 #[test]
 fn work_is_lent_the_card_s_context_and_the_thread_gets_its_own_back() {
     on_stand_ins(&[("STAND_IN_CUDA_DEVICES", "2")], |_| {
-        let (device, other) = (CudaDriver::new().open(1).unwrap(), OtherLibrary::open(0));
-        let (interop, theirs) = (device.interop().unwrap(), ctx::get_current().unwrap());
+        let device = CudaDriver::new().open(1).unwrap();
+        let other = OtherLibrary::open(0);
+        let interop = device.interop().unwrap();
+        let theirs = ctx::get_current().unwrap();
         assert_eq!(interop.platform(), Platform::Cuda(1));
         with_an_integer(&*device, |region| {
             let outcome = interop.with_context(&mut || {

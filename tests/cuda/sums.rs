@@ -19,7 +19,8 @@ fn terms(dtype: DType, shape: &[usize]) -> Vec<i64> {
 
 #[track_caller]
 fn assert_holds(gpu: &Context, result: &Tensor, mut expected: Vec<i64>) {
-    let (dtype, shape) = (result.dtype(), result.shape());
+    let dtype = result.dtype();
+    let shape = result.shape();
     if dtype == DType::I32 {
         expected.iter_mut().for_each(|sum| *sum = (*sum as i32).into());
     }
@@ -74,7 +75,8 @@ fn a_part_of_a_line_may_take_several_steps() {
 #[test]
 fn an_infinity_reaches_only_the_sums_after_it() {
     on_stand_ins(&[], |_| {
-        let (gpu, mut values) = (gpu(), vec![1.0f32; 5000]);
+        let gpu = gpu();
+        let mut values = vec![1.0f32; 5000];
         values[3003] = f32::INFINITY;
         let sums = gpu.cumulative_sum(&gpu.tensor(&[5000], &values).unwrap(), 0).unwrap();
         let expected =
@@ -93,7 +95,8 @@ fn check_scatter(
 ) -> usize {
     let mut source_shape = shape.to_vec();
     source_shape[axis] = count;
-    let (mut sums, added) = (terms(dtype, shape), terms(dtype, &source_shape));
+    let mut sums = terms(dtype, shape);
+    let added = terms(dtype, &source_shape);
     let indices: Vec<_> = scrambled(count, 1 << 40).iter().map(|it| it.rem_euclid(used)).collect();
     let y = from_integers(gpu, dtype, shape, &sums);
     let x = from_integers(gpu, dtype, &source_shape, &added);
@@ -136,7 +139,8 @@ fn sums_take_strided_operands() {
         let strided =
             |on: &Context, rows| random(on, DType::F32, &[14, rows]).step_by(0, 2)?.transpose(0, 1);
         assert_agrees_with_the_cpu(&gpu, |on| {
-            let (y, indices) = (strided(on, 5)?, on.tensor(&[6], &[4, 9, 0, 9, 4, 9])?);
+            let y = strided(on, 5)?;
+            let indices = on.tensor(&[6], &[4, 9, 0, 9, 4, 9])?;
             on.scatter_add(&y, 0, &indices.step_by(0, 2)?, &strided(on, 3)?)?;
             on.add(&on.cumulative_sum(&y, 0)?, &on.cumulative_sum(&y, 1)?)
         });

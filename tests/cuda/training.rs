@@ -41,7 +41,8 @@ fn assert_fused(
 ) {
     let mut steps = steps_during(|| {
         assert_agrees_with_the_cpu(gpu, |on| {
-            let (x, (taped, tape)) = (input(on)?, on.with_tape());
+            let x = input(on)?;
+            let (taped, tape) = on.with_tape();
             tape.watch(&x)?;
             let y = forward(&taped, &x)?;
             tape.backward_from(&[(&y, &random(on, DType::F32, y.shape()))])?.of(&x)
@@ -86,7 +87,8 @@ fn a_loss_keeps_its_digits_near_zero_and_is_nan_if_a_logit_has_overflowed() {
     on_stand_ins(&[], |_| {
         let gpu = gpu();
         let logits = [20.0, 0.0, 1e30, -INFINITY, -INFINITY, 0.0, INFINITY, 0.0, 0.0, f32::NAN];
-        let (logits, labels) = (gpu.tensor(&[5, 2], &logits).unwrap(), gpu.tensor(&[5], &[0; 5]));
+        let logits = gpu.tensor(&[5, 2], &logits).unwrap();
+        let labels = gpu.tensor(&[5], &[0; 5]);
         let losses = gpu.cross_entropy(&logits, &labels.unwrap()).unwrap().to_vec::<f32>().unwrap();
         assert!((losses[0] / (-20f32).exp() - 1.0).abs() < 1e-5, "{losses:?}");
         assert_eq!(format!("{:?}", &losses[1..]), "[0.0, inf, NaN, NaN]");

@@ -34,7 +34,8 @@ const EXAMPLE: [&str; 2] = ["examples/c-plugin/device.c", "examples/c-plugin/ker
 
 /// Loads the example after `flaw`, some C statements, has changed its `table`.
 fn load_flawed(flaw: &str) -> Result<Drivers> {
-    let (folder, flaw) = (TempDir::new().unwrap(), format!("-DFLAW={flaw}"));
+    let folder = TempDir::new().unwrap();
+    let flaw = format!("-DFLAW={flaw}");
     load(&build(&folder, &[&flaw, "-Iexamples/c-plugin", "tests/plugins/flawed.c", EXAMPLE[1]]))
 }
 

@@ -13,7 +13,8 @@ fn same(got: f32, want: f32) -> bool {
 fn integers_divide_exactly_up_to_their_limits() {
     macro_rules! check {
         ($integer:ty) => {{
-            let (min, max) = (<$integer>::MIN, <$integer>::MAX);
+            let min = <$integer>::MIN;
+            let max = <$integer>::MAX;
             let sizes =
                 [1, 2, 3, 7, 16_777_217, 46_341, max / 3, max / 2, max / 2 + 1, max - 1, max];
             let divisors: Vec<$integer> =
@@ -49,8 +50,8 @@ fn integers_divide_exactly_up_to_their_limits() {
 fn an_integer_divisor_of_zero_is_an_error_even_if_it_was_computed() {
     for context in contexts() {
         let a = context.tensor(&[3], &[4i64, 5, 6]).unwrap();
-        let (with_zero, without) =
-            (context.add_scalar(&a, -5.0), context.tensor(&[3], &[-1i64, 1, 2]));
+        let with_zero = context.add_scalar(&a, -5.0);
+        let without = context.tensor(&[3], &[-1i64, 1, 2]);
         assert_refused(
             context.floor_div(&a, &with_zero.unwrap()),
             ErrorKind::InvalidIndex,
@@ -68,7 +69,8 @@ fn bounds_follow_divisions_sums_and_sorts_so_that_indices_are_not_read_back() {
     let mut spy = Spy::accepting(|_| true);
     spy.info.revision = tensorhal::hal::Revision::CONVOLUTION_AND_SORT;
     let (context, record) = spy.open();
-    let (table, counted) = (counting(&context, &[10]), context.arange(0..100).unwrap());
+    let table = counting(&context, &[10]);
+    let counted = context.arange(0..100).unwrap();
     let ten = context.full(&[], DType::I64, 10.0).unwrap();
     let ones = context.ones(&[9], DType::I64).unwrap();
     let indices = [

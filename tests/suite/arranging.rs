@@ -29,7 +29,8 @@ fn each_kind_of_padding_gives_what_numpy_gives_corners_included() {
 #[test]
 fn padding_that_has_nothing_to_copy_is_refused() {
     let cpu = cpu();
-    let (x, empty) = (counting(&cpu, &[3]), counting(&cpu, &[0]));
+    let x = counting(&cpu, &[3]);
+    let empty = counting(&cpu, &[0]);
     assert_eq!(floats(&cpu.pad(&empty, &[[1, 1]], Padding::Constant(2.0)).unwrap()), [2.0; 2]);
     assert_refused(cpu.pad(&x, &[[0, 3]], Padding::Reflect), ErrorKind::InvalidOption, "axis of 3");
     assert_refused(
@@ -105,7 +106,8 @@ fn a_scatter_add_rounds_once_keeps_a_nan_to_its_place_and_writes_nothing_on_an_e
         // In bf16, 256 + 1 is 256.
         let totals = context.full(&[3], DType::BF16, 256.0).unwrap();
         let values = array(DType::BF16, &[9], [f64::NAN].into_iter().chain([1.0; 8]));
-        let (values, mut bins) = (values.upload(&context).unwrap(), [2i64; 9]);
+        let values = values.upload(&context).unwrap();
+        let mut bins = [2i64; 9];
         bins[0] = 0;
         context.scatter_add(&totals, 0, &context.tensor(&[9], &bins).unwrap(), &values).unwrap();
         assert_eq!(format!("{:?}", floats(&totals)), "[NaN, 256.0, 264.0]");

@@ -86,7 +86,8 @@ fn heads_that_share_keys_keep_their_own_masks_and_dropout_when_decoding() {
 
 #[test]
 fn a_huge_mask_costs_no_accuracy() {
-    let (queries, keys) = (9, 600);
+    let queries = 9;
+    let keys = 600;
     let tied = |unit: f64| 65504.0 - 32.0 * (8.0 * unit.abs()).floor();
     let only_on_hidden_keys = |at: usize| if at % keys > at / keys { 65504.0 } else { 0.0 };
     let masks: [Vec<f64>; 4] = [

@@ -114,7 +114,8 @@ fn dropout_is_off_in_eval_mode_and_new_on_each_training_call() {
 
         layer.set_training(true);
         layer.set_dropout_seed(Seed::new(4));
-        let (first, second) = (run(&layer), run(&layer));
+        let first = run(&layer);
+        let second = run(&layer);
         assert!(first != undropped && first != second);
         layer.set_dropout_seed(Seed::new(4).with_offset(1));
         assert_eq!(run(&layer), second);
@@ -151,8 +152,8 @@ fn cached_decoding_equals_the_full_pass_whatever_the_unused_slots_hold() {
 fn a_decoding_step_prepares_no_kernel_and_reads_nothing_back() {
     let (spy, record) = Spy::accepting(|_| true).open();
     let layer = build(MultiheadAttention::builder(32, 4), &spy);
-    let (x, mut cache) =
-        (random_on(&spy, DType::F32, &[1, 1, 32], 1), layer.new_cache(&spy, 1, 50).unwrap());
+    let x = random_on(&spy, DType::F32, &[1, 1, 32], 1);
+    let mut cache = layer.new_cache(&spy, 1, 50).unwrap();
     let mut prepared = Vec::new();
     for _ in 0..50 {
         layer
@@ -169,8 +170,8 @@ fn a_decoding_step_prepares_no_kernel_and_reads_nothing_back() {
 fn a_refused_call_leaves_the_cache_as_it_was() {
     let cpu = cpu();
     let layer = build(MultiheadAttention::builder(8, 2), &cpu);
-    let (x, mut cache) =
-        (random_on(&cpu, DType::F32, &[1, 3, 8], 1), layer.new_cache(&cpu, 1, 7).unwrap());
+    let x = random_on(&cpu, DType::F32, &[1, 3, 8], 1);
+    let mut cache = layer.new_cache(&cpu, 1, 7).unwrap();
     let call = layer.call(&cpu, &x, &x, &x);
     call.run_with_cache(&mut cache).unwrap();
     assert_eq!(
@@ -190,11 +191,11 @@ fn an_encoders_keys_are_projected_once() {
         MultiheadAttention::builder(8, 2).kdim(6).vdim(6).encoder_decoder_attention(true),
         &cpu,
     );
-    let (encoded, mut cache) =
-        (random_on(&cpu, DType::F32, &[2, 5, 6], 1), layer.new_cache(&cpu, 2, 9).unwrap());
+    let encoded = random_on(&cpu, DType::F32, &[2, 5, 6], 1);
+    let mut cache = layer.new_cache(&cpu, 2, 9).unwrap();
     for step in 0..3 {
-        let (query, counted) =
-            (random_on(&cpu, DType::F32, &[2, 1, 8], step), cpu.with_new_counts());
+        let query = random_on(&cpu, DType::F32, &[2, 1, 8], step);
+        let counted = cpu.with_new_counts();
         let y =
             layer.call(&counted, &query, &encoded, &encoded).run_with_cache(&mut cache).unwrap();
         assert_close(&y, &layer.forward(&cpu, &query, &encoded, &encoded).unwrap());

@@ -34,9 +34,11 @@ fn zeros(context: &Context, shape: &[usize]) -> Tensor {
 #[test]
 fn a_wrong_shape() {
     for context in contexts() {
-        let (refused, zeros) =
-            (Refusals(&context, InvalidShape), |shape: &[usize]| zeros(&context, shape));
-        let (x, heads, scalar) = (zeros(&[2, 8]), zeros(&[1, 4, 2, 8]), zeros(&[]));
+        let refused = Refusals(&context, InvalidShape);
+        let zeros = |shape: &[usize]| zeros(&context, shape);
+        let x = zeros(&[2, 8]);
+        let heads = zeros(&[1, 4, 2, 8]);
+        let scalar = zeros(&[]);
         let error = refused.check("linear", context.linear(&x, &zeros(&[5, 7])).run());
         assert!(
             error.to_string().ends_with("weight, to match x: expected shape [N, 8], got [5, 7]"),
@@ -115,7 +117,8 @@ fn a_wrong_dtype() {
 #[test]
 fn a_wrong_axis_or_range() {
     let cpu = cpu();
-    let (x, refused) = (zeros(&cpu, &[2, 3]), Refusals(&cpu, InvalidAxis));
+    let x = zeros(&cpu, &[2, 3]);
+    let refused = Refusals(&cpu, InvalidAxis);
     for axis in [2, -3, isize::MAX, isize::MIN] {
         refused.check("softmax", cpu.softmax(&x, axis));
         refused.check("mean", cpu.mean(&x, axis));
@@ -129,11 +132,9 @@ fn a_wrong_axis_or_range() {
 #[test]
 fn a_meaningless_option() {
     for context in contexts() {
-        let (refused, x, gamma) = (
-            Refusals(&context, InvalidOption),
-            zeros(&context, &[1, 1, 2, 2]),
-            zeros(&context, &[2]),
-        );
+        let refused = Refusals(&context, InvalidOption);
+        let x = zeros(&context, &[1, 1, 2, 2]);
+        let gamma = zeros(&context, &[2]);
         for bad in [-0.1, f64::NAN, f64::INFINITY, 1e300] {
             refused.check("dropout", context.dropout(&x, bad, Seed::new(0)));
             refused
@@ -152,7 +153,8 @@ fn a_meaningless_option() {
 #[test]
 fn a_write_to_a_broadcast_view() {
     let cpu = cpu();
-    let (x, refused) = (zeros(&cpu, &[2, 3]), Refusals(&cpu, InvalidLayout));
+    let x = zeros(&cpu, &[2, 3]);
+    let refused = Refusals(&cpu, InvalidLayout);
     let repeated = zeros(&cpu, &[3]).broadcast_to(&[2, 3]).unwrap();
     refused.check("assign", cpu.assign(&repeated, &x));
     refused.check("residual_add", cpu.residual_add(&x, &repeated).run_in_place());

@@ -7,10 +7,8 @@ use crate::support::*;
 #[test]
 fn arithmetic_broadcasts() {
     for context in devices() {
-        let (column, row) = (
-            context.tensor(&[2, 1], &[6.0f32, 2.0]).unwrap(),
-            context.tensor(&[3], &[1.0f32, 2.0, 4.0]).unwrap(),
-        );
+        let column = context.tensor(&[2, 1], &[6.0f32, 2.0]).unwrap();
+        let row = context.tensor(&[3], &[1.0f32, 2.0, 4.0]).unwrap();
         let of = |result: Result<Tensor>| floats(&result.unwrap());
         assert_eq!(of(context.add(&column, &row)), [7.0, 8.0, 10.0, 3.0, 4.0, 6.0]);
         assert_eq!(of(context.sub(&column, &row)), [5.0, 4.0, 2.0, 1.0, 0.0, -2.0]);

@@ -12,8 +12,8 @@ fn strides_paddings_and_dilations_far_beyond_the_input_are_right() {
         r#"{"dilation": [40, 1], "padding": [40, 0], "groups": 1}"#,
     ];
     for (attrs, filters) in attrs.into_iter().flat_map(|attrs| [(attrs, 1), (attrs, 5)]) {
-        let (x, weight) =
-            (random(DType::F32, &[1, 2, 4, 5], 1), random(DType::F32, &[filters, 2, 3, 2], 2));
+        let x = random(DType::F32, &[1, 2, 4, 5], 1);
+        let weight = random(DType::F32, &[filters, 2, 3, 2], 2);
         assert_matches_reference("convolution", attrs, [("x", x), ("weight", weight)]);
     }
 }

@@ -30,7 +30,8 @@ fn product(cpu: &Context, a: &Tensor, b: &Tensor) -> Array {
 
 /// A weight in blocks, and the `f32`s that it stands for.
 fn quantized(floats: &Tensor, scheme: Quantization) -> [Array; 2] {
-    let (cpu, floats) = (cpu(), download(floats));
+    let cpu = cpu();
+    let floats = download(floats);
     let weight = cpu.quantize(&floats.upload(&cpu).unwrap(), scheme).unwrap();
     [download(&weight), download(&cpu.contiguous(&weight).unwrap())]
 }
@@ -39,8 +40,8 @@ fn quantized(floats: &Tensor, scheme: Quantization) -> [Array; 2] {
 fn a_packed_weight_is_multiplied_the_other_way_round() {
     for [rows, depth, columns] in SIZES {
         for dtype in FLOATS {
-            let (dy, weight) =
-                (random(dtype, &[rows, depth], 1), random(dtype, &[depth, columns], 2));
+            let dy = random(dtype, &[rows, depth], 1);
+            let weight = random(dtype, &[depth, columns], 2);
             let want = reference(&dy, &weight);
             for cpu in CPUS.iter() {
                 let weight = cpu.pack(&weight.upload(cpu).unwrap()).unwrap();
@@ -87,7 +88,8 @@ fn a_quantised_weight_is_multiplied_the_other_way_round() {
 /// of ten, and some rows within them are small, or all of one sign.
 #[test]
 fn reduced_precision_moves_an_element_by_less_than_a_step_of_its_square() {
-    let (depth, columns) = (40, 256);
+    let depth = 40;
+    let columns = 256;
     let square = |at: usize| (at / columns / 32, at % columns / 32);
     let values = noise(1).enumerate().map(|(at, value)| {
         let in_row = [value, value / 30.0, value.abs(), -0.5 - value.abs() / 2.0][at / columns % 4];
@@ -156,7 +158,10 @@ fn the_least_and_the_greatest_numbers_of_a_scheme_add_up() {
 
 #[test]
 fn neither_threads_nor_the_layout_of_dy_change_a_bit() {
-    let (batch, rows, depth, columns) = (2, 13, 1090, 416);
+    let batch = 2;
+    let rows = 13;
+    let depth = 1090;
+    let columns = 416;
     for set in InstructionSet::available() {
         let results = [1, 2, 7].map(|threads| {
             let cpu = cpu_with(CpuDriver::new().with_instruction_set(set).with_threads(threads));

@@ -62,7 +62,8 @@ fn a_linear_layer_treats_each_row_alike() {
 
 #[test]
 fn a_quantised_layer_treats_each_row_alike() {
-    let (host, x) = (cpu(), random(DType::F32, &[ROWS, 768], 1));
+    let host = cpu();
+    let x = random(DType::F32, &[ROWS, 768], 1);
     let floats = random_on(&host, DType::F32, &[19, 768], 2);
     for &scheme in Quantization::ALL {
         let weight = host.quantize(&floats, scheme).unwrap();

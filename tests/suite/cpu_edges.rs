@@ -31,7 +31,8 @@ pub(crate) fn assert_cpus_match_reference<const N: usize>(
 fn every_height_of_tile_meets_every_width() {
     for (rows, &dtype) in (1..=31).zip(FLOATS.iter().cycle()) {
         for columns in [7, 40, 123, 467] {
-            let (x, bias) = (random(dtype, &[rows, 23], 1), random(dtype, &[columns], 3));
+            let x = random(dtype, &[rows, 23], 1);
+            let bias = random(dtype, &[columns], 3);
             let weight = random(dtype, &[columns, 23], 2);
             assert_cpus_match_reference(
                 "linear",
@@ -84,7 +85,8 @@ fn small_numbers(dtype: DType, shape: &[usize], salt: u64) -> Array {
 fn integers_meet_values_that_are_broadcast_along_short_and_long_rows() {
     for (dtype, width) in [(DType::I32, 255), (DType::I32, 257), (DType::I64, 2051)] {
         for (kind, of_b) in [("sub", [9, 1]), ("less", [9, 1]), ("mul", [1, 1])] {
-            let (a, b) = (small_numbers(dtype, &[9, width], 1), small_numbers(dtype, &of_b, 2));
+            let a = small_numbers(dtype, &[9, width], 1);
+            let b = small_numbers(dtype, &of_b, 2);
             let attrs = format!(r#"{{"kind": "{kind}"}}"#);
             assert_cpus_match_reference("binary", &attrs, [("a", a), ("b", b)]);
         }
@@ -187,7 +189,8 @@ fn attention_crosses_bands_whose_first_queries_see_nothing() {
 #[test]
 fn rows_end_at_every_place_in_a_vector() {
     for (width, &dtype) in (2..=68).zip(FLOATS.iter().cycle()) {
-        let (x, gamma) = (random(dtype, &[3, width], 1), random(dtype, &[width], 2));
+        let x = random(dtype, &[3, width], 1);
+        let gamma = random(dtype, &[width], 2);
         let heads = |length, salt| random(dtype, &[1, 1, length, width], salt);
         let [q, k, v] = [heads(70 - width, 1), heads(width, 2), heads(width, 3)];
         assert_cpus_match_reference("softmax", "{}", [("x", x.clone())]);
@@ -198,7 +201,8 @@ fn rows_end_at_every_place_in_a_vector() {
 
 #[test]
 fn a_norm_too_large_for_the_cache_gives_what_its_rows_give_alone() {
-    let (cpu, rows) = (cpu_with(CpuDriver::new().with_threads(1)), 30_000);
+    let cpu = cpu_with(CpuDriver::new().with_threads(1));
+    let rows = 30_000;
     for (dtype, width) in [(DType::F32, 1024), (DType::F32, 1000), (DType::BF16, 1024)] {
         let x = cpu.uniform(&[rows, width], dtype, -1.0..1.0, Seed::new(1)).unwrap();
         let gamma = random_on(&cpu, dtype, &[width], 2);

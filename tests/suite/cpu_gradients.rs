@@ -72,12 +72,12 @@ fn norms_are_differentiated_with_and_without_the_sum() {
         let dtype = FLOATS[turn % 3];
         assert_fused_equals_decomposed(|cpu| {
             let x = scaled_noise(cpu, dtype, &shape, [3.0, 2.0]);
-            let (gamma, residual) =
-                (random_on(cpu, dtype, &shape[2..], 2), random_on(cpu, dtype, &shape, 3));
+            let gamma = random_on(cpu, dtype, &shape[2..], 2);
+            let residual = random_on(cpu, dtype, &shape, 3);
             let [layer, rms] = [true, false].map(|is_centred| {
                 gradients(cpu, [&x], turn % 2 == 0, |cpu| {
-                    let (layer, rms) =
-                        (cpu.layer_norm(&x, &gamma, 1e-2), cpu.rms_norm(&x, &gamma, 1e-2));
+                    let layer = cpu.layer_norm(&x, &gamma, 1e-2);
+                    let rms = cpu.rms_norm(&x, &gamma, 1e-2);
                     match (is_centred, turn < 2) {
                         (true, true) => vec![layer.run().unwrap()],
                         (false, false) => vec![rms.run().unwrap()],
@@ -115,7 +115,8 @@ fn cross_entropy_crosses_stretches_and_skips_impossible_classes() {
 
 #[test]
 fn a_small_loss_keeps_its_digits_and_a_broken_row_is_nan() {
-    let (inf, nan) = (f32::INFINITY, f32::NAN);
+    let inf = f32::INFINITY;
+    let nan = f32::NAN;
     let rows =
         [[30.0, 0.0], [1.0, -inf], [-inf, 1.0], [0.0, nan], [nan, 0.0], [inf, 0.0], [0.0, inf]];
     for cpu in CPUS.iter() {
@@ -165,8 +166,8 @@ fn attention_is_differentiated_with_every_option_and_hidden_keys_are_never_read(
         let kept = noise(5).enumerate().map(|(at, it)| f64::from(at / keys % 7 != 6 && it > -0.5));
         let keep = array(DType::Bool, &[queries, keys], kept);
         assert_fused_equals_decomposed(|cpu| {
-            let (q, lengths) =
-                (random_on(cpu, dtype, &[2, 2, queries, 5], 1), integers(cpu, lengths));
+            let q = random_on(cpu, dtype, &[2, 2, queries, 5], 1);
+            let lengths = integers(cpu, lengths);
             let [k, v, keep] = [&k, &v, &keep].map(|it| it.upload(cpu).unwrap());
             let mask = random_on(cpu, dtype, &[2, 1, keys], 4);
             gradients(cpu, [&q, &k, &v], true, |cpu| {

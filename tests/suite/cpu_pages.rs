@@ -10,7 +10,8 @@ fn pages_give_what_one_cache_gives_and_hidden_keys_are_never_read() {
     const LENGTH: usize = 700;
     let cases = [(128, 1), (128, 60), (100, 3), (100, 30), (7, 1), (7, 30), (701, 1), (512, 2)];
     for (turn, (page_size, queries)) in cases.into_iter().enumerate() {
-        let (dtype, count) = (FLOATS[turn % 3], LENGTH.div_ceil(page_size));
+        let dtype = FLOATS[turn % 3];
+        let count = LENGTH.div_ceil(page_size);
         for window in [None, Some(290)] {
             let first = window.map_or(0, |window| LENGTH + 1 - queries - window);
             let poisoned = |salt, size| {
@@ -33,7 +34,8 @@ fn pages_give_what_one_cache_gives_and_hidden_keys_are_never_read() {
                 let backwards = integers(cpu, (0..count).rev());
                 let [k, v] = in_order
                     .map(|it| cpu.gather(&it, 0, &backwards).unwrap().transpose(1, 2).unwrap());
-                let (table, lengths) = (backwards.unsqueeze(0).unwrap(), integers(cpu, [LENGTH]));
+                let table = backwards.unsqueeze(0).unwrap();
+                let lengths = integers(cpu, [LENGTH]);
                 let paged = cpu.paged_attention([&q, &k, &v], &table, &lengths);
                 assert_close(&paged.window(window).soft_cap(0.8).run().unwrap(), &want);
             }

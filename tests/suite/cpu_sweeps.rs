@@ -86,8 +86,8 @@ fn a_window_skips_blocks_of_keys_on_either_side() {
     ] {
         let attrs = format!(r#"{{"causal": "{causal}", "window": {window}, "soft_cap": 0.8}}"#);
         let [k, v] = [2, 3].map(|salt| random(DType::F32, &[2, 1, 800, 8], salt));
-        let (q, lengths) =
-            (random(DType::F32, &[2, 2, queries, 8], 1), array(DType::I32, &[2], [800.0, 530.0]));
+        let q = random(DType::F32, &[2, 2, queries, 8], 1);
+        let lengths = array(DType::I32, &[2], [800.0, 530.0]);
         assert_right("attention", &attrs, [("q", q), ("k", k), ("v", v), ("key_lengths", lengths)]);
     }
 }

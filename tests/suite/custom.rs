@@ -40,7 +40,8 @@ unsafe impl Kernel for HostKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let (x, y) = (call.inputs()[0].unwrap(), call.outputs()[0]);
+        let x = call.inputs()[0].unwrap();
+        let y = call.outputs()[0];
         // SAFETY: Both are contiguous `f32`s on the host.
         unsafe { self.0(x.address() as *mut f32, y.address() as *mut f32, y.bytes() / 4) };
         Ok(())
@@ -99,14 +100,15 @@ fn each_way_of_running_gives_the_same_on_every_device_and_in_every_layout() {
 
 #[test]
 fn routes_are_tried_in_order_and_counted() {
-    let (cpu, (spy, _)) = (cpu(), Spy::accepting(|_| true).open());
+    let cpu = cpu();
+    let (spy, _) = Spy::accepting(|_| true).open();
     let routes = |context: &tensorhal::Context, op: &CustomOp<1, 1>, is_transposed: bool| {
         let x = counting(context, &[2, 3]).transpose(0, is_transposed.into()).unwrap();
         let counted = context.with_new_counts();
         counted.apply(op, [&x]).map(|_| counted.routes().to_string())
     };
-    let (closure, both) =
-        (with_closure(like_its_input("double")), with_closure(decomposed_double()));
+    let closure = with_closure(like_its_input("double"));
+    let both = with_closure(decomposed_double());
     let kernel = with_kernel(like_its_input("double"), double, Arc::default());
     let expected = [
         (&cpu, &both, false, "1 native"),
@@ -132,7 +134,8 @@ fn routes_are_tried_in_order_and_counted() {
 #[test]
 fn a_closure_on_the_cpu_copies_nothing_and_has_the_threads() {
     let cpu = cpu_with(CpuDriver::new().with_threads(2));
-    let (seen, meeting) = (Arc::new(Mutex::new([0; 2])), std::sync::Barrier::new(2));
+    let seen = Arc::new(Mutex::new([0; 2]));
+    let meeting = std::sync::Barrier::new(2);
     let addresses = seen.clone();
     let op = like_its_input("meet").with_host_closure(move |[x], [y], threads| {
         let y = y.into_values::<f32>()?;
@@ -151,8 +154,10 @@ fn a_closure_on_the_cpu_copies_nothing_and_has_the_threads() {
 
 #[test]
 fn kernels_are_prepared_once_and_never_serve_another_definition() {
-    let (cpu, prepared) = (cpu(), Arc::new(AtomicUsize::new(0)));
-    let (x, plain) = (counting(&cpu, &[3]), like_its_input("same name"));
+    let cpu = cpu();
+    let prepared = Arc::new(AtomicUsize::new(0));
+    let x = counting(&cpu, &[3]);
+    let plain = like_its_input("same name");
     let doubles = with_kernel(plain.clone(), double, prepared.clone());
     // SAFETY: The output has `count` elements.
     let clears =
@@ -171,7 +176,8 @@ fn indices_are_checked_on_the_way_in_and_on_the_way_out() {
     })
     .with_indices::<1, 0>(0)
     .with_host_closure(|[x, at], [y, is_done], _| {
-        let (x, at) = (x.values::<i64>()?, at.values::<i64>()?);
+        let x = x.values::<i64>()?;
+        let at = at.values::<i64>()?;
         y.into_values()?.iter_mut().zip(at).for_each(|(y, &at)| *y = x[at as usize]);
         is_done.into_values()?[0] = true;
         Ok(())
@@ -200,7 +206,8 @@ fn indices_are_checked_on_the_way_in_and_on_the_way_out() {
 fn a_mistake_in_a_definition_is_an_error_and_the_device_goes_on_working() {
     use ErrorKind::*;
     let cpu = cpu_with(CpuDriver::new().with_threads(2));
-    let (x, op) = (counting(&cpu, &[9000]), || like_its_input("mine"));
+    let x = counting(&cpu, &[9000]);
+    let op = || like_its_input("mine");
     let [captured, on_workers] = [x.clone(), x.clone()];
     let mistakes = [
         (op(), Unsupported, "no decomposition or host closure"),

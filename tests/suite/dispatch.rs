@@ -80,10 +80,10 @@ fn each_fusion_of_a_gradient_switches_its_own_operation() {
 #[test]
 fn each_fusion_switches_its_own_operation() {
     let cpu = cpu();
-    let (x, vector) =
-        (random_on(&cpu, DType::F32, &[1, 1, 4, 4], 1), cpu.ones(&[4], DType::F32).unwrap());
-    let (table, positions) =
-        (x.reshape(&[8, 2]).unwrap(), cpu.tensor(&[1, 4], &[0, 1, 2, 3]).unwrap());
+    let x = random_on(&cpu, DType::F32, &[1, 1, 4, 4], 1);
+    let vector = cpu.ones(&[4], DType::F32).unwrap();
+    let table = x.reshape(&[8, 2]).unwrap();
+    let positions = cpu.tensor(&[1, 4], &[0, 1, 2, 3]).unwrap();
     let custom = crate::custom::with_closure(crate::custom::decomposed_double());
     for &fusion in Fusion::ALL.iter().filter(|it| GRADIENTS.iter().all(|(known, _)| known != *it)) {
         let run = |fusions| {
@@ -106,7 +106,8 @@ fn each_fusion_switches_its_own_operation() {
                 Fusion::Sort => context.top_k(&x, -1, 2).map(|(values, _)| values),
                 Fusion::CumulativeSum => context.cumulative_sum(&x, -1),
                 Fusion::ScatterAdd => {
-                    let (sums, rows) = (cpu.duplicate(&x).unwrap(), cpu.arange(0..4).unwrap());
+                    let sums = cpu.duplicate(&x).unwrap();
+                    let rows = cpu.arange(0..4).unwrap();
                     context.scatter_add(&sums, 2, &rows, &x).map(|()| sums)
                 }
                 Fusion::GatherElements => {
@@ -114,13 +115,13 @@ fn each_fusion_switches_its_own_operation() {
                 }
                 Fusion::Custom => context.apply(&custom, [&x]).map(|[y]| y),
                 Fusion::PagedAttention => {
-                    let (page, length) =
-                        (positions.slice(1, ..1).unwrap(), cpu.arange(4..5).unwrap());
+                    let page = positions.slice(1, ..1).unwrap();
+                    let length = cpu.arange(4..5).unwrap();
                     context.paged_attention([&x; 3], &page, &length).run()
                 }
                 Fusion::RopeAndCache => {
-                    let (heads, turns) =
-                        (x.reshape(&[4, 1, 4]).unwrap(), table.slice(0, ..4).unwrap());
+                    let heads = x.reshape(&[4, 1, 4]).unwrap();
+                    let turns = table.slice(0, ..4).unwrap();
                     let cache = cpu.zeros(&[2, 4, 1, 4], DType::F32).unwrap();
                     let slots = positions.squeeze(0).unwrap();
                     context.rope_and_cache([&heads; 3], &turns, &turns, &cache, &slots).run()
@@ -131,8 +132,8 @@ fn each_fusion_switches_its_own_operation() {
             };
             (y.unwrap(), context.routes())
         };
-        let ((fused, on), (unfused, off)) =
-            (run(Fusions::none().with(fusion)), run(Fusions::all().without(fusion)));
+        let (fused, on) = run(Fusions::none().with(fusion));
+        let (unfused, off) = run(Fusions::all().without(fusion));
         assert_eq!((on.to_string().as_str(), off.decomposed), ("1 native", 1), "{fusion}");
         assert_close(&unfused, &fused);
     }
@@ -160,7 +161,8 @@ fn a_partial_write_keeps_the_rest_on_the_converted_and_host_routes() {
     for accepts in [is_plain, packs_only] {
         let (spy, _) = Spy::accepting(accepts).open();
         let x = counting(&spy, &[3, 4]);
-        let (corner, indices) = (x.slice(1, 1..3).unwrap(), spy.tensor(&[1], &[2]).unwrap());
+        let corner = x.slice(1, 1..3).unwrap();
+        let indices = spy.tensor(&[1], &[2]).unwrap();
         spy.scatter(&corner, 0, &indices, &spy.zeros(&[1, 2], DType::F32).unwrap()).unwrap();
         spy.fill(&x.slice(1, ..1).unwrap(), -1.0).unwrap();
         assert_eq!(floats(&x), [-1.0, 1.0, 2.0, 3.0, -1.0, 5.0, 6.0, 7.0, -1.0, 0.0, 0.0, 11.0]);

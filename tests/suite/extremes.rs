@@ -6,7 +6,8 @@ use crate::support::*;
 
 #[test]
 fn eight_axes_are_no_obstacle() {
-    let (shape, other) = ([2, 1, 2, 2, 1, 2, 3, 9], [2, 1, 2, 2, 1, 1, 9]);
+    let shape = [2, 1, 2, 2, 1, 2, 3, 9];
+    let other = [2, 1, 2, 2, 1, 1, 9];
     let x = || ("x", random(DType::F16, &shape, 1));
     let of_shapes = |a: &[usize], b: &[usize]| {
         [("a", random(DType::F16, a, 1)), ("b", random(DType::F16, b, 2))]

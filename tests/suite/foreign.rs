@@ -47,7 +47,8 @@ impl<T: tensorhal::Element> Buffer<T> {
 
 #[test]
 fn an_import_is_the_very_memory_and_is_given_back_with_its_last_view() {
-    let (cpu, buffer) = (cpu(), Buffer::new((0..9).map(|it| it as f32).collect()));
+    let cpu = cpu();
+    let buffer = Buffer::new((0..9).map(|it| it as f32).collect());
     let x = buffer.import(&cpu, (1, &[2, 3], &[1, 3]), Access::ReadWrite).unwrap();
     buffer.set(4, -1.0);
     let row = x.slice(0, 1..).unwrap();
@@ -62,10 +63,12 @@ fn an_import_is_the_very_memory_and_is_given_back_with_its_last_view() {
 
 #[test]
 fn two_imports_of_one_buffer_are_known_to_overlap() {
-    let (cpu, buffer) = (cpu(), Buffer::new((0..10_000i32).collect()));
+    let cpu = cpu();
+    let buffer = Buffer::new((0..10_000i32).collect());
     let import =
         |strides| buffer.import(&cpu, (0, &[100, 100], strides), Access::ReadWrite).unwrap();
-    let (x, transposed) = (import(&[100, 1]), import(&[1, 100]));
+    let x = import(&[100, 1]);
+    let transposed = import(&[1, 100]);
     let expected = transposed.to_vec::<i32>().unwrap();
     cpu.assign(&x, &transposed).unwrap();
     assert_eq!(x.to_vec::<i32>().unwrap(), expected);
@@ -73,9 +76,10 @@ fn two_imports_of_one_buffer_are_known_to_overlap() {
 
 #[test]
 fn shared_indices_are_checked_afresh_on_each_use() {
-    let (cpu, buffer) = (cpu(), Buffer::new(vec![0i64, 0]));
-    let (table, imported) =
-        (counting(&cpu, &[3]), buffer.import(&cpu, (0, &[2], &[1]), Access::ReadWrite).unwrap());
+    let cpu = cpu();
+    let buffer = Buffer::new(vec![0i64, 0]);
+    let table = counting(&cpu, &[3]);
+    let imported = buffer.import(&cpu, (0, &[2], &[1]), Access::ReadWrite).unwrap();
     cpu.fill(&imported, 1.0).unwrap();
     assert_eq!(floats(&cpu.gather(&table, 0, &imported).unwrap()), [1.0; 2]);
     buffer.set(1, 1 << 40);
@@ -105,7 +109,8 @@ fn an_export_keeps_its_block_from_the_pool_until_the_deleter_is_called() {
             .unwrap()
             .slice(0, 1..)
             .unwrap();
-        let (expected, back) = (x.to_bytes().unwrap(), through_dlpack(&cpu, &x, kind));
+        let expected = x.to_bytes().unwrap();
+        let back = through_dlpack(&cpu, &x, kind);
         drop(x);
         cpu.zeros(&[2, 3], dtype).unwrap();
         assert_eq!(
@@ -122,7 +127,8 @@ fn an_export_keeps_its_block_from_the_pool_until_the_deleter_is_called() {
 
 #[test]
 fn what_is_read_only_or_overlaps_itself_is_never_written() {
-    let (cpu, buffer) = (cpu(), Buffer::new(vec![1.0f32, 2.0, 3.0]));
+    let cpu = cpu();
+    let buffer = Buffer::new(vec![1.0f32, 2.0, 3.0]);
     let read_only = buffer.import(&cpu, (0, &[3], &[1]), Access::ReadOnly).unwrap();
     let windows = buffer.import(&cpu, (0, &[2, 2], &[1, 1]), Access::ReadWrite).unwrap();
     assert_eq!(floats(&cpu.sum(&windows, 1).unwrap()), [3.0, 5.0]);
@@ -143,9 +149,10 @@ fn what_is_read_only_or_overlaps_itself_is_never_written() {
 
 #[test]
 fn memory_that_cannot_be_shared_is_refused() {
-    let (cpu, (spy, _)) = (cpu(), Spy::accepting(|_| true).open());
-    let (buffer, desc) =
-        (Buffer::new(vec![0i32; 4]), TensorDesc::contiguous(DType::I32, &[2]).unwrap());
+    let cpu = cpu();
+    let (spy, _) = Spy::accepting(|_| true).open();
+    let buffer = Buffer::new(vec![0i32; 4]);
+    let desc = TensorDesc::contiguous(DType::I32, &[2]).unwrap();
     assert_refused(
         buffer.import(&spy, (0, &[2], &[1]), Access::ReadOnly),
         ErrorKind::Unsupported,

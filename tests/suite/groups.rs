@@ -90,7 +90,8 @@ fn deepspeeds_residual_add_sums_to_the_answer_of_one_rank() {
         let sum = |salt| {
             (1..RANKS).fold(term(salt, 0), |sum, rank| cpu.add(&sum, &term(salt, rank)).unwrap())
         };
-        let (residual, biases) = (draw(&[2, 5], 1), [draw(&[5], 2), draw(&[5], 3)]);
+        let residual = draw(&[2, 5], 1);
+        let biases = [draw(&[5], 2), draw(&[5], 3)];
         for [has_biases, mlp_after_attn, pre_layer_norm, add_bias] in branches {
             let add = |hidden: &Tensor, attention: &Tensor, ranks| {
                 let [attn_bias, final_bias] = biases.each_ref().map(|it| has_biases.then_some(it));
@@ -214,7 +215,8 @@ fn joining_fails_for_all_if_one_declines_or_two_share_a_device() {
 #[test]
 fn a_collective_has_no_gradient_and_its_integers_are_checked_as_indices() {
     let outcomes = outcomes(&cpus(2), Group::TIMEOUT, |cpu, group| {
-        let (table, own) = (counting(cpu, &[3]), integers(cpu, [2]));
+        let table = counting(cpu, &[3]);
+        let own = integers(cpu, [2]);
         let beyond = cpu.gather(&table, 0, &cpu.all_reduce(&group, &own)?);
         assert_eq!(beyond.unwrap_err().kind(), ErrorKind::InvalidIndex);
         group.agree("that both have checked")?;
@@ -250,8 +252,8 @@ impl Transport for Wire {
 #[test]
 #[ignore = "slow, so .ci/run runs it"]
 fn a_rank_that_falls_silent_is_taken_for_dead() {
-    let ([first, second], is_cut) =
-        (Local::ranks(2).try_into().unwrap(), Arc::<AtomicBool>::default());
+    let [first, second] = Local::ranks(2).try_into().unwrap();
+    let is_cut = Arc::<AtomicBool>::default();
     let wire = Wire(second, is_cut.clone());
     let dying = thread::spawn(move || {
         let _group = Group::join(&cpu(), wire, Group::TIMEOUT).unwrap();

@@ -16,7 +16,8 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T>) {
 fn every_kind_of_index_is_checked_on_every_route() {
     let (host_only, _) = Spy::accepting(|_| false).open();
     for context in contexts().chain([host_only]) {
-        let (table, x) = (counting(&context, &[3, 2]), counting(&context, &[1, 1, 2, 4]));
+        let table = counting(&context, &[3, 2]);
+        let x = counting(&context, &[1, 1, 2, 4]);
         for bad in [-1, 3, i64::MAX, i64::MIN] {
             let indices = context.tensor(&[2], &[0, bad]).unwrap();
             assert_refused(context.gather(&table, 0, &indices));
@@ -76,7 +77,8 @@ fn only_the_viewed_elements_count() {
 fn no_write_or_overflow_smuggles_in_a_bad_index() {
     let cpu = cpu();
     let table = counting(&cpu, &[4]);
-    let (first, bad) = (cpu.tensor(&[1], &[0]).unwrap(), cpu.tensor(&[1], &[4]).unwrap());
+    let first = cpu.tensor(&[1], &[0]).unwrap();
+    let bad = cpu.tensor(&[1], &[4]).unwrap();
     type Write<'a> = &'a dyn Fn(&Tensor) -> Result<()>;
     let writes: [Write<'_>; 4] = [
         &|x| cpu.fill(&x.slice(0, 1..)?, 4.0),

@@ -48,7 +48,8 @@ fn a_packed_weight_keeps_its_type_and_can_be_replaced_in_place() {
 #[test]
 fn a_layer_keeps_its_own_copies_on_every_device_and_in_every_format() {
     for context in devices() {
-        let (x, matrix) = (counting(context, &[2]), || counting(context, &[64, 2]));
+        let x = counting(context, &[2]);
+        let matrix = || counting(context, &[64, 2]);
         let nz = context.to_format(&matrix(), Format::Nz).unwrap();
         for weight in [matrix(), nz, context.pack(&matrix()).unwrap()] {
             let vector = counting(context, &[64]);

@@ -34,8 +34,10 @@ fn lacking_device() -> Context {
 
 #[test]
 fn an_observer_hears_of_every_route_with_its_scope_and_its_parents() {
-    let (plain, lines) = (lacking_device(), Arc::new(Lines::default()));
-    let (context, x) = (plain.with_observer(lines.clone()), counting(&plain, &[1]));
+    let plain = lacking_device();
+    let lines = Arc::new(Lines::default());
+    let context = plain.with_observer(lines.clone());
+    let x = counting(&plain, &[1]);
     context.scope("model").scope(format_args!("layer {}", 3)).softmax(&x, 0).unwrap();
     context.with_fusions(Fusions::none()).add_scalar(&x, 2.0).unwrap();
     plain.scope("unobserved").exp(&x).unwrap();
@@ -62,9 +64,11 @@ fn a_scope_with_no_observer_never_formats_its_name() {
 
 #[test]
 fn a_profile_shows_steps_under_their_operation_and_layers_under_their_scope() {
-    let (plain, profile) = (lacking_device(), Arc::new(Profile::default()));
+    let plain = lacking_device();
+    let profile = Arc::new(Profile::default());
     let layer = MultiheadAttention::builder(8, 2).build(&plain, &mut Generator::new(0)).unwrap();
-    let (context, x) = (plain.with_observer(profile.clone()), counting(&plain, &[1, 3, 8]));
+    let context = plain.with_observer(profile.clone());
+    let x = counting(&plain, &[1, 3, 8]);
     for _ in 0..2 {
         layer.forward(&context.scope("block"), &x, &x, &x).unwrap();
     }
@@ -101,7 +105,8 @@ fn a_profile_shows_steps_under_their_operation_and_layers_under_their_scope() {
 #[cfg(feature = "trace")]
 fn a_trace_is_json_whose_slices_nest_whatever_the_names() {
     let trace = Arc::new(tensorhal::observe::Trace::default());
-    let (context, name) = (lacking_device().with_observer(trace.clone()), "a \"b\"\n\\ ü");
+    let context = lacking_device().with_observer(trace.clone());
+    let name = "a \"b\"\n\\ ü";
     let x = context.tensor(&[2], &[0.0f32, 1.0]).unwrap();
     for inner in ["first", "first", "second"] {
         context.scope(name).scope(inner).softmax(&x, 0).unwrap();
@@ -148,8 +153,8 @@ fn the_guard_names_the_operation_that_overflows_f16() {
 fn the_guard_lets_masks_pass_and_blames_an_input_that_was_bad_already() {
     for fusions in [Fusions::all(), Fusions::none()] {
         let context = cpu().with_fusions(fusions).with_observer(Arc::new(FiniteGuard::default()));
-        let (x, keep) =
-            (counting(&context, &[1, 1, 2, 2]), context.tensor(&[2], &[true, false]).unwrap());
+        let x = counting(&context, &[1, 1, 2, 2]);
+        let keep = context.tensor(&[2], &[true, false]).unwrap();
         let hidden = context.full(&[], DType::F32, f64::NEG_INFINITY).unwrap();
         let mask = context.add(&context.select(&keep, &x, &hidden).unwrap(), &x).unwrap();
         context.attention(&x, &x, &x).mask(&mask).causal(Causal::TopLeft).run().unwrap();
@@ -172,7 +177,9 @@ fn the_guard_looks_at_what_goes_into_a_cache_and_not_at_its_other_slots() {
     let cpu = cpu();
     let guarded = cpu.with_observer(Arc::new(FiniteGuard::default()));
     let cache = cpu.full(&[2, 3, 1, 2], DType::F32, f64::NAN).unwrap();
-    let (x, table, slot) = (counting(&cpu, &[1, 1, 2]), counting(&cpu, &[1, 1]), cpu.arange(1..2));
+    let x = counting(&cpu, &[1, 1, 2]);
+    let table = counting(&cpu, &[1, 1]);
+    let slot = cpu.arange(1..2);
     let slot = slot.unwrap();
     let write = |v| guarded.rope_and_cache([&x, &x, v], &table, &table, &cache, &slot).run();
     let spoilt = cpu.full(&[1, 1, 2], DType::F32, f64::NAN).unwrap();
@@ -183,7 +190,8 @@ fn the_guard_looks_at_what_goes_into_a_cache_and_not_at_its_other_slots() {
 /// Every operation that a program can ask for.
 fn run_everything(context: &Context) -> Result<()> {
     let x = context.uniform(&[1, 2, 4, 6], DType::F32, 0.5..1.5, Seed::new(1))?;
-    let (table, vector) = (random_on(context, DType::F32, &[6, 6], 2), counting(context, &[6]));
+    let table = random_on(context, DType::F32, &[6, 6], 2);
+    let vector = counting(context, &[6]);
     let indices = context.arange(0..4)?;
     context.select(&context.less(&x, &context.sqrt(&x)?)?, &x, &context.pow(&x, &x)?)?;
     context.argmax(
@@ -218,14 +226,16 @@ fn run_everything(context: &Context) -> Result<()> {
         .soft_cap(9.0)
         .dropout(0.2, Seed::new(5))
         .run_merging_heads()?;
-    let (tokens, turns) = (x.squeeze(0)?.transpose(0, 1)?, angles.slice(0, ..4)?);
+    let tokens = x.squeeze(0)?.transpose(0, 1)?;
+    let turns = angles.slice(0, ..4)?;
     let cache = context.zeros(&[2, 6, 2, 6], DType::F32)?;
     context
         .rope_and_cache([&tokens; 3], &turns, &turns, &cache, &indices)
         .interleaved(true)
         .run()?;
     let pages = cache.reshape(&[4, 3, 2, 6])?.transpose(1, 2)?;
-    let (page_table, length) = (indices.unsqueeze(0)?, context.tensor(&[1], &[10])?);
+    let page_table = indices.unsqueeze(0)?;
+    let length = context.tensor(&[1], &[10])?;
     context
         .paged_attention([&x, &pages, &pages], &page_table, &length)
         .window(5)
@@ -238,8 +248,8 @@ fn run_everything(context: &Context) -> Result<()> {
 #[test]
 fn a_comparison_replays_every_operation_and_finds_devices_alike() {
     for device in contexts() {
-        let (comparison, lines) =
-            (Arc::new(Comparison::against(cpu())), Arc::new(Lines::default()));
+        let comparison = Arc::new(Comparison::against(cpu()));
+        let lines = Arc::new(Lines::default());
         run_everything(&device.with_observer(comparison.clone()).with_observer(lines.clone()))
             .unwrap();
         let asked_for = lines.0.lock().unwrap().iter().filter(|line| !line.contains('>')).count();
@@ -250,10 +260,11 @@ fn a_comparison_replays_every_operation_and_finds_devices_alike() {
 #[test]
 fn a_comparison_replays_the_kernels_of_a_backward_pass_too() -> Result<()> {
     for device in contexts() {
-        let (comparison, lines) =
-            (Arc::new(Comparison::against(cpu())), Arc::new(Lines::default()));
+        let comparison = Arc::new(Comparison::against(cpu()));
+        let lines = Arc::new(Lines::default());
         let x = device.uniform(&[1, 2, 4, 6], DType::F16, -1.0..1.0, Seed::new(1))?;
-        let (gamma, labels) = (device.ones(&[6], DType::F16)?, device.zeros(&[8], DType::I32)?);
+        let gamma = device.ones(&[6], DType::F16)?;
+        let labels = device.zeros(&[8], DType::I32)?;
         let (on, tape) =
             device.with_observer(comparison.clone()).with_observer(lines.clone()).with_tape();
         tape.watch(&x)?;

@@ -81,7 +81,8 @@ fn a_long_sum_of_equal_terms_keeps_its_accuracy() {
 
 #[test]
 fn activations_hold_near_zero_in_the_tails_and_at_special_values() {
-    let (infinity, nan) = (f64::INFINITY, f64::NAN);
+    let infinity = f64::INFINITY;
+    let nan = f64::NAN;
     for kind in Activation::ALL {
         let attrs = format!(r#"{{"kind": "{kind}"}}"#);
         for (centre, spread) in [
@@ -105,7 +106,8 @@ fn activations_hold_near_zero_in_the_tails_and_at_special_values() {
 fn a_gated_activation_reads_the_halves_of_one_projection() {
     for context in contexts() {
         let both = context.tensor(&[2, 4], &[1.0f32, -1.0, 2.0, 3.0, 0.0, 2.0, 5.0, -1.0]).unwrap();
-        let (gate, up) = (both.slice(1, ..2).unwrap(), both.slice(1, 2..).unwrap());
+        let gate = both.slice(1, ..2).unwrap();
+        let up = both.slice(1, 2..).unwrap();
         let want =
             context.tensor(&[2, 2], &[1.462_117_2f32, -0.806_824_3, 0.0, -1.761_594_2]).unwrap();
         assert_close(&context.gated_activation(&gate, &up, Activation::Silu).unwrap(), &want);
@@ -131,7 +133,9 @@ fn softmax_matches_on_every_axis() {
 
 #[test]
 fn softmax_gives_zeros_for_a_hidden_line_and_keeps_nan_to_its_own() {
-    let (hidden, lowest, nan) = (f64::NEG_INFINITY, f32::MIN.into(), f64::NAN);
+    let hidden = f64::NEG_INFINITY;
+    let lowest = f32::MIN.into();
+    let nan = f64::NAN;
     let x = array(
         DType::F32,
         &[6, 2],
@@ -209,7 +213,8 @@ fn residual_add_matches_in_every_branch_with_any_terms_absent() {
         let attrs = format!(
             r#"{{"mp_size": 3, "mlp_after_attn": {after}, "pre_layer_norm": {pre}, "add_bias": {add}}}"#
         );
-        let (full, vector) = (&[2, 3, 21][..], &[21][..]);
+        let full = &[2, 3, 21][..];
+        let vector = &[21][..];
         let terms = [
             ("hidden", full, true),
             ("residual", full, true),
@@ -234,7 +239,8 @@ fn residual_add_writes_into_the_residual_in_any_layout() {
             assert_eq!(floats(&residual), [1.0, 1.5, 2.0, 2.5, 3.0, 3.5]);
         }
         let wide = counting(&context, &[2, 4]);
-        let (shifted, residual) = (wide.slice(1, ..3).unwrap(), wide.slice(1, 1..).unwrap());
+        let shifted = wide.slice(1, ..3).unwrap();
+        let residual = wide.slice(1, 1..).unwrap();
         context.residual_add(&shifted, &residual).run_in_place().unwrap();
         assert_eq!(floats(&wide), [0.0, 1.0, 3.0, 5.0, 4.0, 9.0, 11.0, 13.0]);
     }

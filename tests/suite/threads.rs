@@ -45,10 +45,8 @@ fn threads_with_different_fusions_do_not_disturb_each_other() {
 fn results_do_not_depend_on_the_thread_count() {
     let results = |threads, fusions| {
         let cpu = cpu_with(CpuDriver::new().with_threads(threads)).with_fusions(fusions);
-        let (x, heads) = (
-            random_on(&cpu, DType::F32, &[301, 700], 1),
-            random_on(&cpu, DType::F32, &[1, 3, 400, 24], 2),
-        );
+        let x = random_on(&cpu, DType::F32, &[301, 700], 1);
+        let heads = random_on(&cpu, DType::F32, &[1, 3, 400, 24], 2);
         let row = x.slice(0, ..1).unwrap().squeeze(0).unwrap();
         [
             cpu.linear(&x, &cpu.pack(&x).unwrap()).activation(Activation::Gelu).run(),

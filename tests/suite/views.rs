@@ -62,7 +62,8 @@ fn a_view_of_another_format_names_the_conversion() {
 fn a_write_shows_through_every_alias_and_no_copy() {
     for context in devices() {
         let x = counting(context, &[2, 3]);
-        let (alias, copy) = (x.clone(), context.duplicate(&x).unwrap());
+        let alias = x.clone();
+        let copy = context.duplicate(&x).unwrap();
         context.fill(&x.slice(1, 1..2).unwrap(), 9.0).unwrap();
         assert_eq!(floats(&alias), [0.0, 9.0, 2.0, 3.0, 9.0, 5.0]);
         assert_eq!(floats(&copy), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
@@ -139,7 +140,8 @@ fn operations_give_the_same_answer_on_views_and_on_packed_weights() {
             ]
             .map(Result::unwrap)
         };
-        let (want, packed) = (results(&plain), context.pack(&plain).unwrap());
+        let want = results(&plain);
+        let packed = context.pack(&plain).unwrap();
         for x in [&strided, &packed] {
             results(x).iter().zip(&want).for_each(|(got, want)| assert_close(got, want));
         }
@@ -148,7 +150,8 @@ fn operations_give_the_same_answer_on_views_and_on_packed_weights() {
 
 #[test]
 fn transfer_keeps_values_and_format() {
-    let (first, second) = (cpu(), cpu());
+    let first = cpu();
+    let second = cpu();
     let x = random_on(&first, DType::BF16, &[64, 5], 1);
     for tensor in [
         x.transpose(0, 1).unwrap(),

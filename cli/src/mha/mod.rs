@@ -78,7 +78,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let fusion_sets =
         settings.fusion.map_or(vec![Fusions::all(), Fusions::none()], |fusions| vec![fusions]);
     note("Computing the f64 reference…");
-    let (test, flops) = (AttentionTest::new(attention.clone())?, flops(&attention));
+    let test = AttentionTest::new(attention.clone())?;
+    let flops = flops(&attention);
     let backward = arguments.backward.then(|| test.backward_case()).transpose()?;
     if !settings.json {
         print_heading(&attention, &present)?;
@@ -149,8 +150,11 @@ impl Row<'_> {
     fn print(&self, as_json: bool) -> Result<Status> {
         let AttentionOutcome { huge_mask, small_mask, median, replayed_median, routes, .. } =
             &self.outcome;
-        let (device, format, fusion) = (self.context.device(), self.format, self.context.fusions());
-        let (passed, median_ms) = (self.outcome.passed(), milliseconds(*median));
+        let device = self.context.device();
+        let format = self.format;
+        let fusion = self.context.fusions();
+        let passed = self.outcome.passed();
+        let median_ms = milliseconds(*median);
         let all_passed = passed && self.backward.as_ref().is_none_or(Backward::passed);
         let gflops = self.flops / median_ms / 1e6;
         let replayed_ms = milliseconds(*replayed_median);

@@ -38,7 +38,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     opened.context = opened.context.with_observer(comparison.clone());
     let ran = opened.load().and_then(|model| Ok(model.forward(&opened.context, &batch)?));
 
-    let (device, agreed) = (opened.context.device(), comparison.agreed());
+    let device = opened.context.device();
+    let agreed = comparison.agreed();
     let found = comparison.divergence();
     if found.is_none() {
         ran?;

@@ -48,7 +48,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     for (conversation, question) in dataset.examples(count).zip(questions.iter().cycle()) {
         let Verdict { reply, contains_answer, is_complete, .. } =
             question.ask(&opened.context, &model, &options)?;
-        let (line, answer) = (conversation.line, question.answer());
+        let line = conversation.line;
+        let answer = question.answer();
         let quotation = match answer.char_indices().nth(MAX_QUOTED_CHARACTERS) {
             Some((end, _)) => format!("{:?}…", &answer[..end]),
             None => format!("{answer:?}"),

@@ -37,7 +37,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let model = opened.load()?;
 
     let counted = context.with_new_counts();
-    let (outputs, mut times) = (model.forward(&counted, &batch)?, Vec::new());
+    let outputs = model.forward(&counted, &batch)?;
+    let mut times = Vec::new();
     context.synchronize()?;
     for _ in 0..arguments.repeat {
         let start = Instant::now();
@@ -76,8 +77,10 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     };
     save_tensors(out, named.iter().copied())?;
 
-    let (median_ms, routes) = (milliseconds(median(times)), counted.routes());
-    let (device, name) = (context.device(), &context.info().name);
+    let median_ms = milliseconds(median(times));
+    let routes = counted.routes();
+    let device = context.device();
+    let name = &context.info().name;
     if settings.json {
         let routes = routes_json(routes);
         let mut line =

@@ -25,7 +25,8 @@ fn read_batch(file: &TensorFile) -> Result<Batch> {
     };
     let read = |name: &str| {
         let tensor = file.load(&cpu, name)?;
-        let (expected, actual) = (ids.shape(), tensor.shape());
+        let expected = ids.shape();
+        let actual = tensor.shape();
         ensure!(actual == expected, "{name}: expected shape {expected:?}, got {actual:?}");
         // A mask often comes as floats.
         let is_whole = !tensor.dtype().is_float()

@@ -63,7 +63,9 @@ impl Model {
         if settings.precision.is_none() && (self.quantize.is_some() || checkpoint.is_quantized()) {
             context = context.with_precision(Precision::Reduced);
         }
-        let (dtype, quantize, group) = (self.dtype, self.quantize, settings.group().cloned());
+        let dtype = self.dtype;
+        let quantize = self.quantize;
+        let group = settings.group().cloned();
         Ok(Opened { context, checkpoint, dtype, quantize, adapter, group })
     }
 }

@@ -36,7 +36,8 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
     options.session.batch = arguments.batch;
     let mut session = TextSession::new(context, &model, &tokenizer, &options.session)?;
 
-    let (mut running, warned_of_blank) = (BTreeMap::new(), Once::new());
+    let mut running = BTreeMap::new();
+    let warned_of_blank = Once::new();
     while !settings.decide(|| Ok(reader_has_gone()))? {
         while session.len() < arguments.batch
             && replies.unprinted.len() < MAX_UNPRINTED
@@ -78,7 +79,8 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
         note("warning: --prompts gave no lines");
     } else if !settings.json {
         let rate = session.decode_rate().map(|rate| format!(" at {rate:.1} a second in all"));
-        let (rate, place) = (rate.unwrap_or_default(), opened.place());
+        let rate = rate.unwrap_or_default();
+        let place = opened.place();
         let Replies { printed, tokens, .. } = replies;
         note(format_args!("{printed} prompts, {tokens} tokens{rate} on {place}"));
     }
@@ -100,7 +102,8 @@ struct Source {
 
 impl Source {
     fn reading(mut lines: Lines) -> Result<Self> {
-        let (may_block, (sender, receiver)) = (lines.may_block, mpsc::sync_channel(READ_AHEAD));
+        let may_block = lines.may_block;
+        let (sender, receiver) = mpsc::sync_channel(READ_AHEAD);
         let read = move || {
             while let Some(line) = lines.read().transpose() {
                 let is_last = line.is_err();
@@ -138,7 +141,8 @@ struct Replies {
 
 impl Replies {
     fn new(file: String, as_json: bool) -> Self {
-        let (unprinted, status) = (VecDeque::new(), Status::Success);
+        let unprinted = VecDeque::new();
+        let status = Status::Success;
         Self { file, as_json, printed: 0, unprinted, tokens: 0, status }
     }
 

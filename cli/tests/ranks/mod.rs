@@ -41,7 +41,8 @@ fn directly(arguments: &str) -> Finished {
 fn assert_lines_are_answered_alike(run: impl Fn(&str) -> Finished) {
     for (arguments, key) in READING_LINES {
         let arguments = format!("{arguments} --dtype f32 --json");
-        let (got, want) = (run(&arguments), directly(&arguments));
+        let got = run(&arguments);
+        let want = directly(&arguments);
         assert_eq!((got.status, want.lines().len()), (0, 3), "{arguments}: {}", got.stderr);
         assert_eq!(got.column(key), want.column(key), "{arguments}");
     }
@@ -49,7 +50,8 @@ fn assert_lines_are_answered_alike(run: impl Fn(&str) -> Finished) {
 
 /// Gives the line of JSON that `forward` printed.
 fn assert_logits_are_expected(model: &str, run: impl Fn(&str) -> Finished) -> Value {
-    let (folder, cpu) = (TempDir::new().unwrap(), tensorhal::open("cpu").unwrap());
+    let folder = TempDir::new().unwrap();
+    let cpu = tensorhal::open("cpu").unwrap();
     let io = TensorFile::open(fixtures().join(model).join("io.safetensors")).unwrap();
     let [inputs, out] = ["inputs", "out"].map(|name| folder.path().join(name));
     let given = ["input_ids", "attention_mask"].map(|name| (name, io.load(&cpu, name).unwrap()));

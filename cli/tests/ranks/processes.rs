@@ -86,8 +86,8 @@ fn after_signal(launcher: &str, signal: &str) -> Finished {
         launching("under-mpi", &format!("{launcher} 3"), "chat chat --max-tokens 2 --json");
     command.env("MARK", &mark).current_dir(fixtures()).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-    let (mut input, mut output) =
-        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
+    let mut input = child.stdin.take().unwrap();
+    let mut output = BufReader::new(child.stdout.take().unwrap());
     writeln!(input, "Hello").unwrap();
     output.read_line(&mut String::new()).unwrap();
     let kill = format!("kill -{signal} {}", process_of(&mark, 1));

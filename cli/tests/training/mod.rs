@@ -40,7 +40,8 @@ fn assert_matches_peft(case: &Value, flags: &str) {
     ));
     assert_eq!(run.status, 0, "{adapter} {flags}: {}", run.stderr);
 
-    let (lines, losses) = (run.lines(), case["losses"].as_array().unwrap());
+    let lines = run.lines();
+    let losses = case["losses"].as_array().unwrap();
     assert_eq!(lines.len(), losses.len());
     for ((line, want), step) in lines.iter().zip(losses).zip(1..) {
         assert_keys(line, "step loss ms gradient_norm learning_rate tokens");
@@ -79,7 +80,8 @@ fn commands_of_the_readme() -> [&'static str; 3] {
 
 fn assert_learns_the_birthday(flags: &str, export_to: &str) {
     let folder = TempDir::new().unwrap();
-    let (root, dataset) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), "birthday.jsonl");
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let dataset = "birthday.jsonl";
     fs::create_dir(folder.path().join("examples")).unwrap();
     fs::copy(root.join("examples").join(dataset), folder.path().join("examples").join(dataset))
         .unwrap();

@@ -32,7 +32,8 @@ impl AscendDevice {
         // SAFETY: The name is null or a string that CANN keeps.
         let part = unsafe { text((cann.runtime.aclrtGetSocName)()) }.unwrap_or_default();
         if !is_supported(&part) {
-            let (expected, actual) = ("an Ascend 910B or 910C", format!("{part:?}"));
+            let expected = "an Ascend 910B or 910C";
+            let actual = format!("{part:?}");
             return Err(Error::mismatch(ErrorKind::DeviceAbsent, "NPU", expected, actual));
         }
         let queue = Arc::new(Queue::open(cann, number)?);

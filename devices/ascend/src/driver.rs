@@ -40,7 +40,8 @@ impl Driver for AscendDriver {
     }
 
     fn count(&self) -> Result<usize> {
-        let (cann, mut count) = (Cann::get()?, 0);
+        let cann = Cann::get()?;
+        let mut count = 0;
         // SAFETY: The pointer is to a live variable.
         let status = unsafe { (cann.runtime.aclrtGetDeviceCount)(&mut count) };
         cann.check_presence("aclrtGetDeviceCount", status)?;

@@ -50,7 +50,8 @@ impl Collectives for OnHccl {
     }
 
     fn new_id(&self) -> Result<Vec<u8>> {
-        let (hccl, _bound) = (self.queue.cann.hccl()?, self.queue.bind()?);
+        let hccl = self.queue.cann.hccl()?;
+        let _bound = self.queue.bind()?;
         let mut root = HcclRootInfo([0; HcclRootInfo::BYTES]);
         // SAFETY: The context is bound, and the pointer is to a live variable.
         hccl.check("HcclGetRootInfo", unsafe { (hccl.HcclGetRootInfo)(&mut root) })?;
@@ -62,7 +63,8 @@ impl Collectives for OnHccl {
         &self,
         &Rendezvous { id, rank, size, .. }: &Rendezvous<'_>,
     ) -> Result<Box<dyn Communicator>> {
-        let (hccl, _bound) = (self.queue.cann.hccl()?, self.queue.bind()?);
+        let hccl = self.queue.cann.hccl()?;
+        let _bound = self.queue.bind()?;
         let root = HcclRootInfo(id.try_into().map_err(|_| {
             Error::mismatch(
                 ErrorKind::InvalidOption,
@@ -76,7 +78,8 @@ impl Collectives for OnHccl {
         let joined =
             unsafe { (hccl.HcclCommInitRootInfo)(size as u32, &root, rank as u32, &mut handle) };
         hccl.check("HcclCommInitRootInfo", joined)?;
-        let (queue, is_aborted) = (self.queue.clone(), AtomicBool::new(false));
+        let queue = self.queue.clone();
+        let is_aborted = AtomicBool::new(false);
         Ok(Box::new(HcclCommunicator { queue, hccl, handle, rank, is_aborted }))
     }
 }
@@ -117,10 +120,14 @@ unsafe impl Communicator for HcclCommunicator {
         if self.is_aborted.load(SeqCst) {
             return Err(Error::new(ErrorKind::GroupEnded, "HCCL's communicator has been aborted"));
         }
-        let (&Self { hccl, handle, .. }, bound) = (self, self.queue.bind()?);
+        let &Self { hccl, handle, .. } = self;
+        let bound = self.queue.bind()?;
         let pointer = |region: Region| without_provenance_mut::<c_void>(region.address() as usize);
-        let (from, to, bytes) = (pointer(source), pointer(destination), source.bytes());
-        let (count, dtype) = ((bytes / dtype.bytes_for(1)) as u64, type_of(dtype));
+        let from = pointer(source);
+        let to = pointer(destination);
+        let bytes = source.bytes();
+        let count = (bytes / dtype.bytes_for(1)) as u64;
+        let dtype = type_of(dtype);
         let mut backlog = self.queue.backlog();
         let stream = backlog.stream_for_work(&self.queue);
         // SAFETY: The context is bound, the handle is live, and the caller vouches for the rest.
@@ -152,7 +159,8 @@ unsafe impl Communicator for HcclCommunicator {
     }
 
     fn check(&self) -> Result<()> {
-        let (_bound, mut state) = (self.queue.bind()?, HcclResult::SUCCESS);
+        let _bound = self.queue.bind()?;
+        let mut state = HcclResult::SUCCESS;
         // SAFETY: The handle is live, and the pointer is to a live variable.
         let result = unsafe { (self.hccl.HcclGetCommAsyncError)(self.handle, &mut state) };
         self.hccl.check("HcclGetCommAsyncError", result).and(self.hccl.check("HCCL's work", state))

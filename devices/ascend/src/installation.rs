@@ -43,7 +43,8 @@ impl Installation {
         if let Some((variable, root)) = ROOT_VARIABLES.into_iter().find_map(is_set) {
             let folder = Path::new(&root).join("lib64");
             return Self::within(&folder).unwrap_or_else(|| {
-                let (folder, names) = (folder.display(), RUNTIME.join(" nor "));
+                let folder = folder.display();
+                let names = RUNTIME.join(" nor ");
                 Err(absent(format!("{variable} is set, but {folder} has neither {names}")))
             });
         }
@@ -63,7 +64,8 @@ impl Installation {
     fn within(folder: &Path) -> Option<Result<Self>> {
         let existing = |name| Some(folder.join(name)).filter(|path| path.exists());
         let runtime = RUNTIME.into_iter().find_map(existing)?;
-        let (descriptors, hccl) = (folder.join(DESCRIPTORS), folder.join(HCCL));
+        let descriptors = folder.join(DESCRIPTORS);
+        let hccl = folder.join(HCCL);
         let split: Option<Vec<_>> = SPLIT_OPERATORS.into_iter().map(existing).collect();
         Some(if let Some(operators) = split {
             let extra_operators = EXTRA_OPERATORS.into_iter().filter_map(existing).collect();
@@ -77,7 +79,8 @@ impl Installation {
                 extra_operators: Vec::new(),
             })
         } else {
-            let (folder, split) = (folder.display(), SPLIT_OPERATORS.join(" and "));
+            let folder = folder.display();
+            let split = SPLIT_OPERATORS.join(" and ");
             Err(absent(format!(
                 "{folder} has no operators, in {SINGLE_OPERATORS} or in both {split}; \
                  {INSTALL_OPERATORS}"

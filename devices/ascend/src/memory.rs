@@ -19,7 +19,8 @@ pub(crate) fn pointer(address: u64) -> *mut c_void {
 
 impl Bound<'_> {
     pub(crate) fn total_memory(&self) -> Result<u64> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         // SAFETY: The context is bound, and both pointers are to live variables.
         let status =
             unsafe { (self.cann.runtime.aclrtGetMemInfo)(MemoryKind::HBM, &mut free, &mut total) };
@@ -54,7 +55,8 @@ impl Bound<'_> {
         if unsafe { self.queue_upload(destination, source) }? {
             return Ok(());
         }
-        let (to, from) = (pointer(destination.address()), source.as_ptr().cast());
+        let to = pointer(destination.address());
+        let from = source.as_ptr().cast();
         // SAFETY: The caller vouches for the region, which is as long as the slice.
         unsafe { self.copy(to, from, source.len(), CopyKind::TO_DEVICE) }
     }
@@ -64,7 +66,8 @@ impl Bound<'_> {
     /// As for [`Device::download`](tensorhal_hal::Device::download).
     pub(crate) unsafe fn download(&self, source: Region, destination: &mut [u8]) -> Result<()> {
         self.refuse_in_graph("a read-back")?;
-        let (to, from) = (destination.as_mut_ptr().cast(), pointer(source.address()));
+        let to = destination.as_mut_ptr().cast();
+        let from = pointer(source.address());
         // SAFETY: The caller vouches for the region, which is as long as the slice.
         unsafe { self.copy(to, from, destination.len(), CopyKind::TO_HOST) }
     }

@@ -115,7 +115,8 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        let (cann, runtime) = (self.cann, &self.cann.runtime);
+        let cann = self.cann;
+        let runtime = &self.cann.runtime;
         // SAFETY: Each handle is released once, after the stream's work and before what it was
         // made from. A failure leaves nothing to be done, so only its message is cleared.
         unsafe {

@@ -60,7 +60,8 @@ impl Bound<'_> {
     ///
     /// As for [`Device::upload`](tensorhal_hal::Device::upload).
     pub(crate) unsafe fn queue_upload(&self, destination: Region, source: &[u8]) -> Result<bool> {
-        let (to, bytes) = (pointer(destination.address()), source.len());
+        let to = pointer(destination.address());
+        let bytes = source.len();
         if bytes > CAPACITY_BYTES || !to.addr().is_multiple_of(ALIGNMENT) {
             return Ok(false);
         }
@@ -72,7 +73,8 @@ impl Bound<'_> {
         let offset = backlog.staging.used_bytes;
         backlog.staging.used_bytes += bytes.next_multiple_of(ALIGNMENT);
         backlog.has_own_work = true;
-        let (copy, stream) = (self.cann.runtime.aclrtMemcpyAsync, self.queue.stream);
+        let copy = self.cann.runtime.aclrtMemcpyAsync;
+        let stream = self.queue.stream;
         // SAFETY: The bytes fit in a part of the pinned memory that no queued copy reads, and that
         // stays as it is until the next wait. The caller vouches for the region.
         let status = unsafe {

@@ -83,7 +83,8 @@ impl FromStr for InstructionSet {
 
     fn from_str(text: &str) -> Result<Self> {
         Self::FASTEST_FIRST.into_iter().find(|set| set.name() == text).ok_or_else(|| {
-            let (expected, actual) = (Self::list(&Self::FASTEST_FIRST), format!("{text:?}"));
+            let expected = Self::list(&Self::FASTEST_FIRST);
+            let actual = format!("{text:?}");
             Error::mismatch(ErrorKind::InvalidOption, "instruction set", expected, actual)
         })
     }

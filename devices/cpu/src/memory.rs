@@ -126,8 +126,8 @@ fn check_room(bytes: usize, held_bytes: usize) -> Result<()> {
     let unheld = room.total.saturating_sub(held_bytes as u64);
     let free = room.available.min(unheld).saturating_sub(CHECK_BYTES as u64);
     if bytes as u64 > free {
-        let (expected, actual) =
-            (format!("at most {free} bytes"), format!("a request for {bytes}"));
+        let expected = format!("at most {free} bytes");
+        let actual = format!("a request for {bytes}");
         return Err(Error::mismatch(ErrorKind::OutOfMemory, "out of memory", expected, actual));
     }
     Ok(())

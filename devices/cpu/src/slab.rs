@@ -59,8 +59,8 @@ impl Slice {
 impl Drop for Slice {
     fn drop(&mut self) {
         let before = self.start().addr().next_multiple_of(PAGE) - self.start().addr();
-        let (start, bytes) =
-            (self.within.start + before, (self.within.len() - before) / PAGE * PAGE);
+        let start = self.within.start + before;
+        let bytes = (self.within.len() - before) / PAGE * PAGE;
         // Otherwise the system would fill the gap again, to make a huge page of its neighbours.
         let _ = self.slab.advise_range(Advice::NoHugePage, start, bytes);
         // SAFETY: These pages lie within this slice, which nothing uses again.
@@ -75,7 +75,8 @@ mod tests {
 
     #[test]
     fn a_slice_is_zero_and_outlives_its_neighbours_and_its_slab_being_full() {
-        let (mut slabs, mut kept) = (Slabs::default(), Vec::new());
+        let mut slabs = Slabs::default();
+        let mut kept = Vec::new();
         for bytes in [130 << 10, 200_001, 15 << 20].repeat(6) {
             let [before, slice, after] = [bytes; 3].map(|bytes| slabs.cut(bytes).unwrap());
             let ends = [slice.start(), slice.start().wrapping_add(bytes - 1)];

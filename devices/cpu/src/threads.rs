@@ -151,7 +151,8 @@ impl ThreadPool {
         let mut workers = self.workers.lock().unwrap_or_else(PoisonError::into_inner);
         let workers = workers.in_this_process();
         while workers.len() < helpers {
-            let (shared, seat) = (self.shared.clone(), workers.len() + 1);
+            let shared = self.shared.clone();
+            let seat = workers.len() + 1;
             let builder = thread::Builder::new().name(format!("tensorhal-{seat}"));
             // If the system has no more threads, those that exist take over the tasks.
             let Ok(worker) = builder.spawn(move || shared.serve(seat)) else { break };
@@ -173,7 +174,9 @@ impl ThreadPool {
 
 impl Shared {
     fn serve(&self, seat: usize) {
-        let (mut served, mut spins, mut idle_since) = (0, 0, Instant::now());
+        let mut served = 0;
+        let mut spins = 0;
+        let mut idle_since = Instant::now();
         while !self.stopping.load(Acquire) {
             let gate = self.gate.load(Relaxed);
             if gate & OPEN == 0 || gate / SERIAL_UNIT == served {
@@ -242,7 +245,8 @@ mod tests {
     fn sleeping_workers_wake_and_take_seats_of_their_own() {
         let pool = ThreadPool::new(3);
         for _ in 0..3 {
-            let (everyone, seats) = (Barrier::new(3), AtomicUsize::new(0));
+            let everyone = Barrier::new(3);
+            let seats = AtomicUsize::new(0);
             pool.run(3, 3, &|seat, _| {
                 seats.fetch_add(1 << seat, Relaxed);
                 everyone.wait();

@@ -34,7 +34,9 @@ impl CudaDevice {
     ///
     /// The driver has been loaded and started.
     pub(crate) unsafe fn open(number: i32) -> Result<Self> {
-        let (mut device, mut name, mut memory_bytes) = (0, [0; 256], 0);
+        let mut device = 0;
+        let mut name = [0; 256];
+        let mut memory_bytes = 0;
         // SAFETY: The caller vouches for the driver. The pointers are to live variables, and the
         // name's last byte stays zero.
         let card = unsafe {

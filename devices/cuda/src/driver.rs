@@ -55,7 +55,8 @@ impl Driver for CudaDriver {
         }
         static STARTED_IN: OnceLock<Process> = OnceLock::new();
         STARTED_IN.get_or_init(Process::current).require_for("CUDA")?;
-        let (mut version, mut count) = (0, 0);
+        let mut version = 0;
+        let mut count = 0;
         // SAFETY: The driver has been loaded, and the pointers are to live variables.
         unsafe {
             // Whatever keeps the driver from starting, there is no device to use.
@@ -65,7 +66,8 @@ impl Driver for CudaDriver {
         }
         if version < OLDEST_DRIVER {
             let actual = format!("one for CUDA {}.{}", version / 1000, version % 1000 / 10);
-            let (kind, expected) = (ErrorKind::DeviceAbsent, "one for CUDA 12.0 or later");
+            let kind = ErrorKind::DeviceAbsent;
+            let expected = "one for CUDA 12.0 or later";
             return Err(Error::mismatch(kind, "NVIDIA's driver", expected, actual));
         }
         Ok(count as usize)

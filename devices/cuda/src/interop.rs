@@ -33,7 +33,8 @@ unsafe impl Interop for Queue {
         if other == self.stream {
             return Ok(());
         }
-        let (bound, mut event) = (self.bind()?, null_mut());
+        let bound = self.bind()?;
+        let mut event = null_mut();
         // SAFETY: The context is bound, the caller vouches for the stream, and the pointer is to a
         // live variable. A wait that is queued outlasts its event, whose release has no remedy.
         unsafe {
@@ -46,7 +47,8 @@ unsafe impl Interop for Queue {
     }
 
     fn wait_for_other_streams(&self) -> Result<()> {
-        let (_bound, _excluded) = (self.bind()?, exclude_captures());
+        let _bound = self.bind()?;
+        let _excluded = exclude_captures();
         // SAFETY: The context is bound.
         unsafe { checked!(cuda::cuCtxSynchronize()) }
     }

@@ -38,7 +38,9 @@ impl Bound<'_> {
             tag(CU_LAUNCH_PARAM_END_AS_INT),
         ];
         let Grid { blocks, threads, shared_bytes } = grid;
-        let (handle, stream, extra) = (function.handle, self.stream(), extra.as_mut_ptr());
+        let handle = function.handle;
+        let stream = self.stream();
+        let extra = extra.as_mut_ptr();
         if !function.may_start_early {
             // SAFETY: The caller vouches for the call, which the driver copies before it returns.
             return unsafe {

@@ -82,7 +82,8 @@ impl Bound<'_> {
     pub(crate) unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
         let mut uploads = self.uploads();
         let kept = uploads.keep(self, source)?;
-        let (to, from) = (destination.address(), kept.unwrap_or(source.as_ptr()).cast());
+        let to = destination.address();
+        let from = kept.unwrap_or(source.as_ptr()).cast();
         // SAFETY: The caller vouches for the region, which is as long as the source.
         unsafe { checked!(cuda::cuMemcpyHtoDAsync_v2(to, from, source.len(), self.stream())) }?;
         drop(uploads);
@@ -93,7 +94,8 @@ impl Bound<'_> {
     ///
     /// As for [`Device::download`](tensorhal_hal::Device::download).
     pub(crate) unsafe fn download(&self, source: Region, destination: &mut [u8]) -> Result<()> {
-        let (to, bytes) = (destination.as_mut_ptr().cast(), destination.len());
+        let to = destination.as_mut_ptr().cast();
+        let bytes = destination.len();
         // SAFETY: The caller vouches for the region, which is as long as the slice. The slice stays
         // borrowed until the copy has been waited for.
         unsafe {

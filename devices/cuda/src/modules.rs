@@ -152,7 +152,8 @@ impl Bound<'_> {
         // SAFETY: The context is bound, the PTX is terminated, each option has its value, and the
         // log's last byte stays zero.
         unsafe {
-            let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+            let options = options.as_mut_ptr();
+            let values = values.as_mut_ptr();
             let status = cuda::cuModuleLoadDataEx(&mut loaded, ptx, 2, options, values);
             let log = text(log.as_ptr());
             let said = if log.is_empty() { log } else { format!(" ({})", log.trim()) };

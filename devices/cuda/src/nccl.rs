@@ -60,7 +60,8 @@ fn load() -> Result<()> {
 }
 
 fn load_file(file: &Path) -> Result<(), String> {
-    let (functions, mut version) = (nccl::Functions::load(file)?, 0);
+    let functions = nccl::Functions::load(file)?;
+    let mut version = 0;
     // SAFETY: The pointer is to a live variable.
     unsafe { (functions.ncclGetVersion)(&mut version) };
     if version < OLDEST_VERSION {
@@ -87,7 +88,8 @@ impl Collectives for Nccl {
 
     fn new_id(&self) -> Result<Vec<u8>> {
         load()?;
-        let (_bound, mut id) = (self.0.bind()?, ncclUniqueId { internal: [0; 128] });
+        let _bound = self.0.bind()?;
+        let mut id = ncclUniqueId { internal: [0; 128] };
         // SAFETY: The pointer is to a live variable.
         unsafe { checked!(nccl::ncclGetUniqueId(&mut id)) }?;
         Ok(id.internal.iter().map(|&byte| byte as u8).collect())
@@ -111,12 +113,14 @@ impl Collectives for Nccl {
             netName: null(),
             splitShare: UNSET,
         };
-        let (_bound, mut handle) = (self.0.bind()?, null_mut());
+        let _bound = self.0.bind()?;
+        let mut handle = null_mut();
         // SAFETY: The card's context is current, and the pointers are to live variables.
         let status = unsafe {
             nccl::ncclCommInitRankConfig(&mut handle, size as c_int, id, rank as c_int, &mut config)
         };
-        let (queue, handle) = (self.0.clone(), AtomicPtr::new(handle));
+        let queue = self.0.clone();
+        let handle = AtomicPtr::new(handle);
         let joined = NcclCommunicator { queue, handle, turn: Mutex::default(), timeout };
         let started = status.check("ncclCommInitRankConfig").and_then(|()| joined.settle());
         started.inspect_err(|_| joined.abort())?;
@@ -144,7 +148,8 @@ impl NcclCommunicator {
     }
 
     fn is_in_progress(&self, turn: MutexGuard<'_, ()>) -> Result<bool> {
-        let (handle, mut state) = (self.handle(&turn)?, nccl::Status(ncclSuccess as u32));
+        let handle = self.handle(&turn)?;
+        let mut state = nccl::Status(ncclSuccess as u32);
         // SAFETY: The handle is live, and the pointer is to a live variable.
         unsafe { checked!(nccl::ncclCommGetAsyncError(handle, &mut state)) }?;
         state.check("NCCL's work").map(|()| state.is(ncclInProgress))
@@ -186,11 +191,15 @@ unsafe impl Communicator for NcclCommunicator {
         source: Region,
         destination: Region,
     ) -> Result<()> {
-        let (bound, turn) = (self.queue.bind()?, self.take_turn());
+        let bound = self.queue.bind()?;
+        let turn = self.take_turn();
         let handle = self.handle(&turn)?;
         let pointer = |region: Region| without_provenance_mut::<c_void>(region.address() as usize);
-        let (from, to, stream) = (pointer(source), pointer(destination), bound.stream().cast());
-        let (count, dtype) = (source.bytes() / dtype.bytes_for(1), type_of(dtype));
+        let from = pointer(source);
+        let to = pointer(destination);
+        let stream = bound.stream().cast();
+        let count = source.bytes() / dtype.bytes_for(1);
+        let dtype = type_of(dtype);
         // SAFETY: The context is bound, the handle is live, and the caller vouches for the rest.
         unsafe {
             match collective {
@@ -218,7 +227,8 @@ unsafe impl Communicator for NcclCommunicator {
     }
 
     fn abort(&self) {
-        let (handle, start) = (self.handle.swap(null_mut(), SeqCst), Instant::now());
+        let handle = self.handle.swap(null_mut(), SeqCst);
+        let start = Instant::now();
         if handle.is_null() {
             return;
         }

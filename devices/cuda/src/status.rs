@@ -29,7 +29,8 @@ impl Check for cuda::Status {
             return Ok(());
         }
         let (kind, hint) = diagnose(self);
-        let (mut name, mut description) = (null(), null());
+        let mut name = null();
+        let mut description = null();
         // SAFETY: The driver has been loaded, as it gave this status. Its strings are static, and
         // for a code that it does not know it leaves null.
         let message = unsafe {

@@ -40,7 +40,8 @@ impl PluginDevice {
         let info = record.to_info(name);
         if info.revision < Revision::FIRST {
             // It would be offered nothing, and seem to work while the host did everything.
-            let (subject, expected) = ("the plugin's revision", "TH_REVISION_FIRST or later");
+            let subject = "the plugin's revision";
+            let expected = "TH_REVISION_FIRST or later";
             return Err(Error::mismatch(ErrorKind::DeviceFault, subject, expected, info.revision));
         }
         Ok(Self { handle, info })
@@ -64,8 +65,8 @@ unsafe impl Device for PluginDevice {
         if !address.is_multiple_of(ALIGNMENT as u64) {
             // SAFETY: The block is new, so no work uses it.
             unsafe { slot!(table, free)(*device, address, bytes.max(1) as u64) };
-            let (expected, actual) =
-                (format!("a multiple of {ALIGNMENT}"), format!("{address:#x}"));
+            let expected = format!("a multiple of {ALIGNMENT}");
+            let actual = format!("{address:#x}");
             return Err(Error::mismatch(
                 ErrorKind::DeviceFault,
                 "the address from the plugin's `alloc`",
@@ -123,7 +124,8 @@ unsafe impl Device for PluginDevice {
         }
         let _turn = self.handle.take_turn();
         let Handle { table, device, .. } = &*self.handle;
-        let (mut kernel, mut error) = (ptr::null_mut(), ThError::default());
+        let mut kernel = ptr::null_mut();
+        let mut error = ThError::default();
         // SAFETY: The device is open, and the pointers are live.
         match with_op_record(op, |op| unsafe {
             slot!(table, prepare)(*device, op, &raw mut kernel, &raw mut error)
@@ -146,7 +148,9 @@ unsafe impl Device for PluginDevice {
         }
         let _turn = self.handle.take_turn();
         let Handle { table, device, .. } = &*self.handle;
-        let (weight, mut id, mut bytes) = (ThTensor::from(weight), 0, 0);
+        let weight = ThTensor::from(weight);
+        let mut id = 0;
+        let mut bytes = 0;
         // SAFETY: The device is open, and the pointers are live.
         let has_one =
             unsafe { table.0.packing?(*device, &raw const weight, &raw mut id, &raw mut bytes) };

@@ -72,7 +72,8 @@ impl Driver for PluginDriver {
         // A plugin may trust the index, and this method is safe to call with any.
         let count = self.count()?;
         if index >= count {
-            let (kind, expected) = (ErrorKind::DeviceAbsent, format!("a number below {count}"));
+            let kind = ErrorKind::DeviceAbsent;
+            let expected = format!("a number below {count}");
             return Err(Error::mismatch(kind, "no such device", expected, index));
         }
         Ok(Box::new(PluginDevice::open(self.table, index as u32)?))

@@ -66,10 +66,12 @@ fn is_cut(path: &Path) -> io::Result<bool> {
     if number(0, 6)? != u64::from_le_bytes(*b"\x7fELF\x02\x01\0\0") {
         return Ok(false);
     }
-    let (table, entry_bytes, entries) =
-        (number(0x20, 8)?.min(length), number(0x36, 2)?, number(0x38, 2)?);
+    let table = number(0x20, 8)?.min(length);
+    let entry_bytes = number(0x36, 2)?;
+    let entries = number(0x38, 2)?;
     for entry in (0..entries).map(|index| table + index * entry_bytes) {
-        let (start, bytes) = (number(entry + 0x08, 8)?, number(entry + 0x20, 8)?);
+        let start = number(entry + 0x08, 8)?;
+        let bytes = number(entry + 0x20, 8)?;
         if start.saturating_add(bytes) > length {
             return Ok(true);
         }

@@ -55,7 +55,8 @@ impl ThTensor {
         let axes = |sizes: &[u64]| {
             sizes.iter().take(self.rank as usize).map(|&size| size as usize).collect::<Vec<_>>()
         };
-        let (dtype, shape) = (decode(DType::ALL, self.dtype)?, axes(&self.shape));
+        let dtype = decode(DType::ALL, self.dtype)?;
+        let shape = axes(&self.shape);
         let in_blocks =
             || TensorDesc::quantized(dtype, &shape, decode(Quantization::ALL, self.quantization)?);
         let packing = Packing::new(self.packing_id, self.span_bytes as usize);
@@ -228,7 +229,8 @@ impl ThOp {
     }
 
     fn to_op(self) -> Result<Op> {
-        let (axis, dropout) = (self.axis as usize, Probability::new(self.dropout)?);
+        let axis = self.axis as usize;
+        let dropout = Probability::new(self.dropout)?;
         let activation = decode(Activation::ALL, self.activation)?;
         let window = (self.window != 0).then_some(self.window as usize);
         let soft_cap = (self.soft_cap != 0.0).then_some(self.soft_cap);

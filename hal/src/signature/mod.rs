@@ -13,7 +13,8 @@ pub const MAX_INPUTS: usize = most_slots().0;
 pub const MAX_OUTPUTS: usize = most_slots().1;
 
 const fn most_slots() -> (usize, usize) {
-    let (mut inputs, mut outputs) = (0, 0);
+    let mut inputs = 0;
+    let mut outputs = 0;
     let mut rest = OpKind::ALL;
     while let [kind, later @ ..] = rest {
         let signature = kind.signature();

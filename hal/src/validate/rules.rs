@@ -149,7 +149,8 @@ fn scatter(axis: usize, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
 }
 
 fn matmul(transpose_b: bool, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
-    let (a, b) = (inputs[slots::matmul::A], inputs[slots::matmul::B]);
+    let a = inputs[slots::matmul::A];
+    let b = inputs[slots::matmul::B];
     let (a_batch, [rows, depth]) = a.last_sizes()?;
     let (b_batch, [b_rows, b_columns]) = b.last_sizes()?;
     let (b_depth, columns) = if transpose_b { (b_columns, b_rows) } else { (b_rows, b_columns) };
@@ -231,7 +232,8 @@ fn attention_heads([q, k, v, y]: [Operand<'_>; 4]) -> Result<()> {
 fn paged_attention(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     use slots::paged_attention::{K, KEY_LENGTHS, PAGE_TABLE, Q, V};
     attention_heads([inputs[Q], inputs[K], inputs[V], y])?;
-    let ([batch, _, _, _], [_, pages]) = (y.sizes()?, inputs[PAGE_TABLE].sizes()?);
+    let [batch, _, _, _] = y.sizes()?;
+    let [_, pages] = inputs[PAGE_TABLE].sizes()?;
     inputs[PAGE_TABLE].has_shape(&[batch, pages])?;
     inputs[KEY_LENGTHS].has_shape(&[batch])
 }
@@ -239,7 +241,8 @@ fn paged_attention(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
 fn attention(dropout: Probability, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     use slots::attention::{K, KEEP, KEY_LENGTHS, MASK, Q, SEED, V};
     attention_heads([inputs[Q], inputs[K], inputs[V], y])?;
-    let ([batch, heads, queries, _], [_, _, keys, _]) = (y.sizes()?, inputs[K].sizes()?);
+    let [batch, heads, queries, _] = y.sizes()?;
+    let [_, _, keys, _] = inputs[K].sizes()?;
     inputs[K].has_shape(&inputs[K].resized(0, batch)?)?;
     inputs[MASK].broadcasts_to(&[batch, heads, queries, keys])?;
     inputs[KEEP].broadcasts_to(&[batch, heads, queries, keys])?;
@@ -253,7 +256,8 @@ fn attention_limits(window: Option<usize>, soft_cap: Option<Real>) -> Result<()>
     }
     let is_wrong = |cap: &f64| !(*cap > 0.0 && (*cap as f32).is_normal());
     soft_cap.map(Real::get).filter(is_wrong).map_or(Ok(()), |cap| {
-        let (expected, actual) = ("a positive number that f32 holds", format!("{cap:?}"));
+        let expected = "a positive number that f32 holds";
+        let actual = format!("{cap:?}");
         Err(Error::mismatch(ErrorKind::InvalidOption, "soft_cap", expected, actual))
     })
 }
@@ -292,7 +296,8 @@ fn convolution(
 }
 
 fn sort(axis: usize, x: Operand<'_>, outputs: &[Operand<'_>]) -> Result<()> {
-    let (values, indices) = (outputs[slots::sort::VALUES], outputs[slots::sort::INDICES]);
+    let values = outputs[slots::sort::VALUES];
+    let indices = outputs[slots::sort::INDICES];
     x.is_numeric()?;
     indices.is_of(DType::I64)?;
     let kept = values.shape().get(axis).min(x.shape().get(axis)).copied().unwrap_or(1);

@@ -39,7 +39,8 @@ pub(super) fn places(family: Family, config: &Config) -> Places {
 
 /// Those of A and B.
 pub(super) fn factor_shapes(part: Part, piece: &Piece, rank: usize) -> [[usize; 2]; 2] {
-    let (mut outputs, mut inputs) = (piece.shape[0], piece.shape[1]);
+    let mut outputs = piece.shape[0];
+    let mut inputs = piece.shape[1];
     if piece.is_transposed || part.is_embedding() {
         (outputs, inputs) = (inputs, outputs);
     }
@@ -59,7 +60,8 @@ impl Adapter {
         model_holds: impl Fn(Copied<'_>) -> Result<bool>,
     ) -> Result<Vec<Fitted<'_>>> {
         let family = Family::of(config);
-        let (mut places, mut fitted) = (places(family, config), Vec::new());
+        let mut places = places(family, config);
+        let mut fitted = Vec::new();
         for (name, stored) in &self.others {
             let own_name = family.canonical(&unwrapped(name).replace(".base_layer.", "."));
             let place = own_name.and_then(|own_name| places.get(&own_name));

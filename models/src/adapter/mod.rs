@@ -67,7 +67,8 @@ impl Pair {
             require!(is_finite, "{}: {name} holds NaN or infinity", stored.path().display());
             Ok(if self.is_embedding { factor.transpose(0, 1)? } else { factor })
         };
-        let (a, b) = (widen(&self.factors[0])?, widen(&self.factors[1])?);
+        let a = widen(&self.factors[0])?;
+        let b = widen(&self.factors[1])?;
         let (up, down) = if self.is_embedding { (a, b) } else { (b, a) };
         Ok([context.mul_scalar(&up, self.scale)?, context.contiguous(&down)?])
     }

@@ -102,7 +102,8 @@ impl Family {
     /// its keys and its values.
     pub(crate) fn pieces(self, config: &Config, parameter @ (part, kind): Parameter) -> Vec<Piece> {
         let Some(whole) = config.shape_of(parameter) else { return Vec::new() };
-        let (modules, mut end) = (self.modules(config, part), 0);
+        let modules = self.modules(config, part);
+        let mut end = 0;
         let heights = match modules.len() {
             3 => [config.heads, config.key_heads, config.key_heads]
                 .map(|heads| heads * config.head_size)

@@ -197,7 +197,9 @@ fn write_weights(
     file: &mut impl Write,
     path: &Path,
 ) -> Result<()> {
-    let (config, context, mut entries) = (model.config(), model.context(), Vec::new());
+    let config = model.config();
+    let context = model.context();
+    let mut entries = Vec::new();
     let has_head = config.has_output_layer || config.has_binary_head || config.task_head.is_some();
     for (parameter @ (part, _), _) in config.parameters() {
         for piece in family.pieces(config, parameter) {

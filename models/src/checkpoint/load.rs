@@ -160,7 +160,8 @@ impl<'a> Loader<'a> {
         if self.merges {
             model.refuse_if_split("merging an adapter")?;
         }
-        let (qkv_order, share) = (QkvOrder::Stacked, share.as_ref());
+        let qkv_order = QkvOrder::Stacked;
+        let share = share.as_ref();
         let delivery = Delivery { qkv_order, is_packed: true, quantization, share, is_abandoned };
         checkpoint.give_weights(&mut model, delivery)?;
         if let Some(group) = self.group {

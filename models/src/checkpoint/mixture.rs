@@ -79,7 +79,8 @@ pub(super) fn groups(
     part: Part,
     asked: Quantization,
 ) -> Vec<(Range<usize>, Option<Quantization>)> {
-    let (pieces, scheme) = (pieces(config, part), |rows: &_| scheme_for(config, part, rows, asked));
+    let pieces = pieces(config, part);
+    let scheme = |rows: &_| scheme_for(config, part, rows, asked);
     let runs = pieces.chunk_by(|first, second| scheme(first) == scheme(second));
     runs.map(|run| (run[0].start..run[run.len() - 1].end, scheme(&run[0]))).collect()
 }

@@ -52,7 +52,8 @@ impl Reading<'_> {
         let Some(recipe) = self.checkpoint.recipes.get(&parameter) else { return Ok(Vec::new()) };
         require!(!self.delivery.is_abandoned.load(Relaxed), "loading was abandoned");
         self.bar.inc(recipe.bytes());
-        let (config, context) = (&self.checkpoint.config, &self.context);
+        let config = &self.checkpoint.config;
+        let context = &self.context;
         let cut = match self.delivery.share {
             Some(share) => share.cut(config, parameter),
             None => Some(Cut::whole(recipe.shape()[0])),
@@ -136,7 +137,8 @@ impl Checkpoint {
                 false => ProgressBar::hidden(),
             },
         };
-        let (context, affine) = (&reading.context, |part| reading.affine(part));
+        let context = &reading.context;
+        let affine = |part| reading.affine(part);
         let has = |part| {
             [Kind::Weight, Kind::Bias].iter().any(|&kind| self.recipes.contains_key(&(part, kind)))
         };
@@ -179,7 +181,8 @@ impl Checkpoint {
             model.set_final_norm(affine(Part::FinalNorm)?)?;
         }
         if has(Part::LmHeadDense) {
-            let (dense, norm) = (affine(Part::LmHeadDense)?, affine(Part::LmHeadNorm)?);
+            let dense = affine(Part::LmHeadDense)?;
+            let norm = affine(Part::LmHeadNorm)?;
             model.set_lm_head(LmHeadParameters { dense, norm })?;
         }
         if has(Part::Pooler) {

@@ -71,12 +71,15 @@ impl Recipe {
 
     /// The rows of all `runs`, which are of one width and offset, one after another.
     pub(super) fn assemble_runs(runs: &[Self], context: &Context, dtype: DType) -> Result<Tensor> {
-        let (offset, mut shape) = (runs[0].offset, runs[0].shape());
+        let offset = runs[0].offset;
+        let mut shape = runs[0].shape();
         shape[0] = runs.iter().map(|run| run.shape()[0]).sum();
         let dtype = if offset == 0.0 { dtype } else { DType::F32 };
-        let (tensor, mut top) = (context.zeros(&shape, dtype)?, 0);
+        let tensor = context.zeros(&shape, dtype)?;
+        let mut top = 0;
         for run in runs {
-            let (rows, mut start) = (tensor.slice(0, top..top + run.shape()[0])?, 0);
+            let rows = tensor.slice(0, top..top + run.shape()[0])?;
+            let mut start = 0;
             top += rows.shape()[0];
             for piece in &run.pieces {
                 let end = start + piece.shape()[run.axis];

@@ -190,7 +190,8 @@ impl Config {
             ("the context length", self.context_length, 1..=MAX_SIZE),
             ("the number of token types", self.token_types, 0..=MAX_SIZE),
         ] {
-            let (least, most) = (range.start(), range.end());
+            let least = range.start();
+            let most = range.end();
             require!(range.contains(&size), "{name}: expected {least} to {most}, got {size}");
         }
         require!(heads % key_heads == 0, "{key_heads} key heads do not divide {heads} heads");

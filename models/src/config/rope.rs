@@ -74,7 +74,8 @@ impl Rope {
             RopeScaling::None => vec![base],
             RopeScaling::Linear(factor) => vec![base, factor],
             RopeScaling::PerFrequency(ref divisors) => {
-                let (expected, actual) = (size / 2, divisors.len());
+                let expected = size / 2;
+                let actual = divisors.len();
                 require!(actual == expected, "expected {expected} rotary divisors, got {actual}");
                 [&[base], &divisors[..]].concat()
             }

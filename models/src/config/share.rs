@@ -75,7 +75,8 @@ fn aligned_part(total: usize, parts: usize, index: usize) -> Range<usize> {
 
 /// A rank's query heads and key heads. It has whole key heads, or else shares one with others.
 fn heads_of(config: &Config, rank: usize, ranks: usize) -> [Range<usize>; 2] {
-    let (key_heads, each) = (config.key_heads, config.heads / config.key_heads);
+    let key_heads = config.key_heads;
+    let each = config.heads / config.key_heads;
     if ranks <= key_heads {
         let own = even_part(key_heads, ranks, rank);
         return [own.start * each..own.end * each, own];
@@ -135,7 +136,8 @@ impl Share {
 
     /// The columns that it holds of that product's weight: its inputs, widened to whole blocks.
     pub(crate) fn columns_of(&self, part: Part) -> Option<Range<usize>> {
-        let (inputs, block) = (self.inputs_of(part)?, *self.blocks.get(&part)?);
+        let inputs = self.inputs_of(part)?;
+        let block = *self.blocks.get(&part)?;
         Some(inputs.start - inputs.start % block..inputs.end.next_multiple_of(block))
     }
 
@@ -160,7 +162,8 @@ impl Share {
 
     /// The shape of what it holds of a parameter that the model has.
     pub(crate) fn shape_of(&self, whole: &Config, parameter: Parameter) -> Option<Vec<usize>> {
-        let (mut shape, cut) = (whole.shape_of(parameter)?, self.cut(whole, parameter)?);
+        let mut shape = whole.shape_of(parameter)?;
+        let cut = self.cut(whole, parameter)?;
         shape[0] = cut.rows.iter().map(Range::len).sum();
         if let Some(columns) = cut.columns {
             shape[1] = columns.len();

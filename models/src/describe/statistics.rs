@@ -143,7 +143,8 @@ fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> f64 {
 
 impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (decimals, has_norms) = (f.precision().unwrap_or(USUAL_DECIMALS), f.alternate());
+        let decimals = f.precision().unwrap_or(USUAL_DECIMALS);
+        let has_norms = f.alternate();
         write!(f, "shape: {:?}", self.shape)?;
         if let Some((scheme, bytes)) = self.quantization.zip(self.quantized_bytes()) {
             write!(f, "\nquantization: {scheme}\nbytes: {bytes}")?;

@@ -105,7 +105,8 @@ impl Weights {
 
 impl Joined {
     fn statistics<T: Copy + Into<f64>>(&self, narrow: impl Fn(f64) -> T) -> Result<Statistics> {
-        let (mut values, count) = (Vec::new(), self.shape.iter().product());
+        let mut values = Vec::new();
+        let count = self.shape.iter().product();
         if values.try_reserve_exact(count).is_err() {
             let problem = format!("{count} values do not fit in memory");
             return Err(Error::in_file(self.pieces[0].path(), problem));

@@ -90,7 +90,8 @@ pub fn save_tensors<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
 ) -> Result<()> {
-    let (path, mut by_name) = (path.as_ref(), BTreeMap::new());
+    let path = path.as_ref();
+    let mut by_name = BTreeMap::new();
     for (name, tensor) in tensors {
         require!(name != "__metadata__", "no tensor can be called {name}, which the format keeps");
         require!(by_name.insert(name, tensor).is_none(), "two tensors are called {name}");
@@ -130,7 +131,8 @@ pub(crate) fn write_header(
     tensors: impl IntoIterator<Item = (String, DType, Vec<usize>)>,
     (key, value): (&str, &str),
 ) -> Result<usize> {
-    let (mut infos, mut end) = (Vec::new(), 0);
+    let mut infos = Vec::new();
+    let mut end = 0;
     for (name, dtype, shape) in tensors {
         let native = NATIVE.iter().find(|(_, ours)| *ours == dtype);
         let &(theirs, _) = native.ok_or("safetensors has no such type").in_file(path)?;

@@ -218,7 +218,11 @@ fn contents<File: Read + Seek>(mut file: File, entry: &Range<usize>) -> Parsed<i
 /// Five pickles, the last of which lists the storages. Each then follows its number of elements.
 fn read_sequence(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
     let mut next = || Pickle::read(&mut file);
-    let (_magic, _version, system, pickle, keys) = (next()?, next()?, next()?, next()?, next()?);
+    let _magic = next()?;
+    let _version = next()?;
+    let system = next()?;
+    let pickle = next()?;
+    let keys = next()?;
     if system.root().get("little_endian").is_some_and(|flag| flag.to_json() == false) {
         return Err(BIG_ENDIAN.to_owned());
     }

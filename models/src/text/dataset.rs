@@ -93,7 +93,8 @@ impl Dataset {
             let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
             return Ok((1..).zip(lines).filter(|(_, line)| !line.trim().is_empty()).collect());
         };
-        let (mut line, mut counted) = (1, 0);
+        let mut line = 1;
+        let mut counted = 0;
         let with_line = records.into_iter().map(|record| {
             let start = record.get().as_ptr().addr() - text.as_ptr().addr();
             line += text[counted..start].matches('\n').count();
@@ -104,7 +105,8 @@ impl Dataset {
     }
 
     fn not_json(&self, first_line: usize, error: &serde_json::Error) -> Error {
-        let (message, column) = (error.to_string(), error.column());
+        let message = error.to_string();
+        let column = error.column();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
         let line = first_line + error.line().saturating_sub(1);
         self.error_at(line, format_args!("it is not JSON: {cause}, at column {column}"))

@@ -31,7 +31,8 @@ impl<'a> Draft<'a> {
             prefill_time: Duration::ZERO,
             decode_time: Duration::ZERO,
         };
-        let (max_tokens, end_tokens) = (options.max_tokens, options.end_tokens.clone());
+        let max_tokens = options.max_tokens;
+        let end_tokens = options.end_tokens.clone();
         Self { generated, max_tokens, end_tokens, stop_strings, stream, first_came: None }
     }
 
@@ -45,7 +46,8 @@ impl<'a> Draft<'a> {
 
     /// Says why the reply ends, if it does.
     pub(super) fn push(&mut self, update: Update, step_start: Instant) -> Result<Option<Stop>> {
-        let (token, generated) = (update.token.map_err(Error::of_session)?, &mut self.generated);
+        let token = update.token.map_err(Error::of_session)?;
+        let generated = &mut self.generated;
         if self.max_tokens == 0 {
             return Ok(Some(Stop::MaxTokens));
         }

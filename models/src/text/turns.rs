@@ -107,7 +107,8 @@ impl Turns<'_> {
             transcript.strip_prefix(&prompt).unwrap_or_else(|| after_shared(&transcript, opening));
 
         let encode = |text: &str| self.tokenizer.encode_bare(text);
-        let (mut tokens, prompt_tokens) = (encode(&format!("{prompt}{reply}"))?, encode(&prompt)?);
+        let mut tokens = encode(&format!("{prompt}{reply}"))?;
+        let prompt_tokens = encode(&prompt)?;
         let prompt_length = prompt_tokens.len();
         // A token that straddles the two is one that the model will never have the chance to give.
         if !tokens.starts_with(&prompt_tokens) {

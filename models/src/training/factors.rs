@@ -74,7 +74,8 @@ impl Factors {
         for modules in blueprint.placed(config)?.chunk_by(|one, next| one.part == next.part) {
             let all_a = modules.iter().enumerate().map(|(at, it)| place(&it.factors[0], at == 0));
             let all_a: Vec<_> = all_a.collect();
-            let (mut members, mut scales) = (Vec::new(), Vec::new());
+            let mut members = Vec::new();
+            let mut scales = Vec::new();
             for (Placed { rows, factors, scale, .. }, a) in modules.iter().zip(all_a) {
                 let ranks = scales.len()..scales.len() + a.shape[0];
                 scales.resize(ranks.end, *scale as f32);
@@ -165,11 +166,13 @@ impl Group {
     fn up_and_down(&self, context: &Context, weights: &Tensor) -> Result<[Tensor; 2]> {
         let view =
             |Factor { span, shape, .. }: &Factor| weights.slice(0, span.clone())?.reshape(shape);
-        let (first, rank) = (&self.members[0], self.scales.shape()[0]);
+        let first = &self.members[0];
+        let rank = self.scales.shape()[0];
         if self.part.is_embedding() {
             return Ok([view(&first.a)?.transpose(0, 1)?, view(&first.b)?.transpose(0, 1)?]);
         }
-        let (start, inputs) = (first.a.span.start, first.a.shape[1]);
+        let start = first.a.span.start;
+        let inputs = first.a.shape[1];
         let down = weights.slice(0, start..start + rank * inputs)?.reshape(&[rank, inputs])?;
         if first.rows.len() == self.height {
             return Ok([view(&first.b)?, down]);

@@ -112,7 +112,8 @@ impl Folder {
 
     /// The last save, which is first finished if a kill cut it short.
     pub(super) fn read(&self, context: &Context, factors: &Factors) -> Result<Snapshot> {
-        let ((found, record), state) = (self.last_save()?, self.path().join(STATE));
+        let (found, record) = self.last_save()?;
+        let state = self.path().join(STATE);
         if found != state {
             fs::rename(&found, &state).in_file(&found)?;
         }
@@ -132,7 +133,9 @@ impl Folder {
         factors: &Factors,
         snapshot: &Snapshot,
     ) -> Result<()> {
-        let (folder, steps_done, mut weights) = (self.path(), snapshot.steps_done, Vec::new());
+        let folder = self.path();
+        let steps_done = snapshot.steps_done;
+        let mut weights = Vec::new();
         factors.write(
             &mut weights,
             folder,

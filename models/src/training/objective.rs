@@ -59,7 +59,9 @@ impl<'a> Objective<'a> {
     /// For the step that follows `done` of them.
     pub(super) fn evaluate(&mut self, weights: &Tensor, done: usize) -> Result<Evaluation> {
         let (passes, share, mut masks) = self.passes(done);
-        let (mut loss, mut tokens, mut sum) = (0.0, 0, None);
+        let mut loss = 0.0;
+        let mut tokens = 0;
+        let mut sum = None;
         for pass in &passes {
             self.make_room(pass.tokens())?;
             let (losses, gradient) = self.differentiate(weights, pass, share, &mut masks)?;

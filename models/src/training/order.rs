@@ -44,7 +44,8 @@ impl<'a> Order<'a> {
     /// Those of the step that follows `done` of them. Each has at most `limit` tokens, or else one
     /// sequence.
     pub(super) fn passes(&mut self, done: usize, limit: usize) -> Vec<Labelled> {
-        let (first, examples) = (done as u128 * self.batch as u128, self.examples);
+        let first = done as u128 * self.batch as u128;
+        let examples = self.examples;
         let mut chosen: Vec<_> = (first..).take(self.batch).map(|at| self.example_at(at)).collect();
         chosen.sort_unstable();
         let mut sequences: Vec<_> = chosen.iter().flat_map(|&it| &examples.each[it]).collect();

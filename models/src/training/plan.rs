@@ -36,7 +36,8 @@ impl<'a> Training<'a> {
     pub fn start(self, context: &Context, model: &'a Transformer) -> Result<Trainer<'a>> {
         model.refuse_if_split("training")?;
         let Plan { mut run, folder, own_adapter } = self.plan()?;
-        let (config, source) = (model.config(), &self.checkpoint.source);
+        let config = model.config();
+        let source = &self.checkpoint.source;
         // A merge may have untied it.
         let as_loaded = Config { is_tied: self.checkpoint.config().is_tied, ..config.clone() };
         require!(
@@ -158,7 +159,8 @@ fn refuse_any(folder: &Folder, differences: Vec<String>) -> Result<()> {
     if differences.is_empty() {
         return Ok(());
     }
-    let (folder, differences) = (folder.path().display(), differences.join("; "));
+    let folder = folder.path().display();
+    let differences = differences.join("; ");
     Err(Error::input(format!("the run in {folder} cannot be resumed: {differences}")))
 }
 

@@ -25,7 +25,8 @@ impl Examples {
         let [ids, labels, mask] = ["input_ids", "labels", "attention_mask"].map(|name| {
             tensors.remove(name).ok_or_else(|| Error::input(format!("it has no {name}")))
         });
-        let (ids, labels) = (ids?, labels?);
+        let ids = ids?;
+        let labels = labels?;
         for name in ["position_ids", "token_type_ids"] {
             require!(!tensors.contains_key(name), "training with {name} is not supported");
         }
@@ -50,7 +51,8 @@ impl Examples {
             whole.collect::<Result<Vec<_>>>()
         };
         let mask = mask.ok().map(|mask| read("attention_mask", &mask)).transpose()?;
-        let (ids, labels) = (read("input_ids", &ids)?, read("labels", &labels)?);
+        let ids = read("input_ids", &ids)?;
+        let labels = read("labels", &labels)?;
         Self::from_tokens(shape, &ids, &labels, mask.as_deref(), config)
     }
 
@@ -69,9 +71,12 @@ impl Examples {
         if let Some(mask) = attention_mask {
             batch = batch.with_attention_mask(mask)?;
         }
-        let ([rows, width], count) = (shape, labels.len());
+        let [rows, width] = shape;
+        let count = labels.len();
         require!(count == input_ids.len(), "labels: expected {rows}×{width} values, got {count}");
-        let (mut each, mut stranded, mut unlabelled) = (Vec::new(), Vec::new(), Vec::new());
+        let mut each = Vec::new();
+        let mut stranded = Vec::new();
+        let mut unlabelled = Vec::new();
         for (row, labels) in labels.chunks(width.max(1)).enumerate() {
             let sequence = sequence_of(batch.columns_and_ids(row), labels, config)
                 .map_err(|error| Error::input(format!("row {row}: {error}")))?;
@@ -108,7 +113,8 @@ fn sequence_of(
         );
         Ok(id as u32)
     };
-    let (mut tokens, mut labels) = (Vec::new(), Vec::new());
+    let mut tokens = Vec::new();
+    let mut labels = Vec::new();
     for (column, id) in real {
         if let Some(&label) = row_labels.get(column + 1).filter(|&&label| label != IGNORED) {
             labels.push((tokens.len(), known("label", column + 1, label)?));

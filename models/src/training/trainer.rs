@@ -90,12 +90,14 @@ impl<'a> Trainer<'a> {
     ///
     /// If the loss or the gradient is not finite, it saves the last weights for which they were.
     pub fn step(&mut self) -> Result<Option<TrainingStep>> {
-        let (start, done) = (Instant::now(), self.steps_done());
+        let start = Instant::now();
+        let done = self.steps_done();
         if done >= self.steps() {
             return self.save().map(|()| None);
         }
         let Evaluation { loss, gradient, tokens } = self.objective.evaluate(&self.weights, done)?;
-        let (context, step) = (self.objective.context.scope("optimizer").into_owned(), done + 1);
+        let context = self.objective.context.scope("optimizer").into_owned();
+        let step = done + 1;
         if !loss.is_finite() {
             return Err(self.stop(format!("the loss is {loss} at step {step}")));
         }
@@ -113,7 +115,8 @@ impl<'a> Trainer<'a> {
         if self.saving.is_due(done) {
             self.saving.save(&self.run, &self.objective.factors, good)?;
         }
-        let (saving_time, settings) = (before_saving.elapsed(), &self.run.settings);
+        let saving_time = before_saving.elapsed();
+        let settings = &self.run.settings;
         let gradient_norm =
             self.optimizer.step(&context, &[gradient], &settings.of_optimizer(done))?;
         context.synchronize()?;
@@ -138,7 +141,8 @@ impl<'a> Trainer<'a> {
         if !loss.is_finite() {
             return Err(self.stop(format!("the loss is {loss} after step {steps_done}")));
         }
-        let (weights, moments) = (self.weights.clone(), self.optimizer.moments().clone());
+        let weights = self.weights.clone();
+        let moments = self.optimizer.moments().clone();
         self.saving.save(
             &self.run,
             &self.objective.factors,

@@ -38,7 +38,8 @@ impl Transformer {
     }
 
     fn adapted_by(&self, adapter: &Adapter) -> Result<Adapted> {
-        let (context, mut adapted) = (&self.context, Adapted::default());
+        let context = &self.context;
+        let mut adapted = Adapted::default();
         for Fitted { part, rows, pair } in self.fit(adapter)? {
             let [own_up, down] = pair.widened(context)?;
             for (name, stored) in &pair.factors {
@@ -107,7 +108,8 @@ pub(crate) fn holds(
         DType::F16 => 2f32.powi(-11),
         _ => 0.0,
     };
-    let (slack, f16_step) = (rounding(dtype) + rounding(stored.dtype()?), 2f32.powi(-24));
+    let slack = rounding(dtype) + rounding(stored.dtype()?);
+    let f16_step = 2f32.powi(-24);
     let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
     let stored = cut.columns.clone().map_or(stored.clone(), |columns| stored.columns(columns));
     let places = cut.held_among(&piece.rows).flat_map(|held| {
@@ -118,7 +120,8 @@ pub(crate) fn holds(
         })
     });
     for (group, copied_rows, own_rows) in places {
-        let (group, copy) = (&groups[group], stored.rows(copied_rows));
+        let group = &groups[group];
+        let copy = stored.rows(copied_rows);
         let scheme = group.quantization();
         let width = group.elements() / group.shape()[0];
         let is_near = |(own, copy): (&[f32], &[f32])| {

@@ -64,7 +64,8 @@ impl Config {
 impl Run {
     /// Its part of `[heads, tokens, size]`, as `[rows, heads, length, size]`.
     fn of(&self, heads: &Tensor) -> Result<Tensor> {
-        let (rows, length) = (self.rows.len(), self.tokens.len() / self.rows.len());
+        let rows = self.rows.len();
+        let length = self.tokens.len() / self.rows.len();
         let shape = [heads.shape()[0], rows, length, heads.shape()[2]];
         Ok(heads.slice(1, self.tokens.clone())?.reshape(&shape)?.transpose(0, 1)?)
     }
@@ -78,9 +79,12 @@ impl<'a> Attention<'a> {
         ranges: &[Range<usize>],
         cache: Option<&'a Cache>,
     ) -> Result<Self> {
-        let (mut runs, mut row, mut token) = (Vec::new(), 0, 0);
+        let mut runs = Vec::new();
+        let mut row = 0;
+        let mut token = 0;
         for run in ranges.chunk_by(|first, second| first.len() == second.len()) {
-            let (rows, tokens) = (row..row + run.len(), token..token + run.len() * run[0].len());
+            let rows = row..row + run.len();
+            let tokens = token..token + run.len() * run[0].len();
             (row, token) = (rows.end, tokens.end);
             runs.push(Run {
                 rows,

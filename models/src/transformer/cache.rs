@@ -68,7 +68,8 @@ impl Transformer {
     }
 
     pub(super) fn check_cache(&self, cache: &Cache, rows: usize) -> Result<()> {
-        let (config, held) = (self.local(), cache.lengths.len());
+        let config = self.local();
+        let held = cache.lengths.len();
         let shape = [config.key_heads, held * cache.capacity, config.head_size];
         let fits = cache.layers.len() == config.layers
             && cache.layers.iter().all(|[keys, _]| keys.shape() == shape);

@@ -35,7 +35,8 @@ impl Pass<'_> {
                 (rope, Some(_)) if window.is_some() => Some(usize::from(rope.is_some())),
                 (rope, _) => rope.as_ref().map(|_| 0),
             };
-            let (context, qkv) = (scope(self.context, layer), heads.by_token()?);
+            let context = scope(self.context, layer);
+            let qkv = heads.by_token()?;
             let attention = step.attention(&context, layer, qkv.each_ref());
             Ok(attention.rotary(rotary).scale(config.scale_of(layer)).window(window).run()?)
         })?;

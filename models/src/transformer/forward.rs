@@ -36,7 +36,8 @@ impl Transformer {
     }
 
     fn outputs(&self, pass: Pass<'_>, batch: &Batch, hidden: Tensor) -> Result<Outputs> {
-        let (rows, width) = (batch.rows.len(), batch.width);
+        let rows = batch.rows.len();
+        let width = batch.width;
         let places = batch.rows.iter().enumerate();
         let places: Vec<_> = places
             .flat_map(|(row, tokens)| tokens.iter().map(move |token| row * width + token.column))
@@ -71,7 +72,8 @@ impl Transformer {
             batch.rows.iter().all(|row| !row.is_empty()),
             "every row needs a token to decode from"
         );
-        let (pass, ranges) = (Pass::new(self, context), self.positions(batch, Some(cache))?);
+        let pass = Pass::new(self, context);
+        let ranges = self.positions(batch, Some(cache))?;
         let logits = self.in_step(|| {
             let mut hidden = pass.layers(batch, &ranges, Some(cache))?;
             if hidden.shape()[0] > batch.rows.len() {
@@ -111,8 +113,10 @@ impl Transformer {
             "a batch",
             (&batch.rows, cache.map(Cache::lengths), self.adapted.updates.len()),
         )?;
-        let (vocabulary, types) = (self.config.vocab_size as i64, self.config.token_types as i64);
-        let (context_length, mut ranges) = (self.config.context_length, Vec::new());
+        let vocabulary = self.config.vocab_size as i64;
+        let types = self.config.token_types as i64;
+        let context_length = self.config.context_length;
+        let mut ranges = Vec::new();
         for (row, tokens) in batch.rows.iter().enumerate() {
             for Token { id, token_type, column } in tokens {
                 let place = format_args!("in row {row}, column {column}");

@@ -85,7 +85,8 @@ impl Pass<'_> {
         places: &[usize],
         leading: &[usize],
     ) -> Result<Tensor> {
-        let (total, features) = (leading.iter().product(), values.shape()[1]);
+        let total = leading.iter().product();
+        let features = values.shape()[1];
         let mut all = values.clone();
         if places.len() < total {
             all = self.context.zeros(&[total, features], values.dtype())?;

@@ -41,7 +41,8 @@ impl Transformer {
             pair[0].quantization() == pair[1].quantization() || pair.iter().any(Tensor::is_empty)
         };
         if matches!(&groups[..], [only] if only.quantization().is_none()) {
-            let (context, floats) = (&self.context, groups.remove(0));
+            let context = &self.context;
+            let floats = groups.remove(0);
             groups.push(self.local().reorder_qkv(
                 context,
                 part,
@@ -59,7 +60,9 @@ impl Transformer {
 
     /// On the model's device and in its dtype.
     fn adopted(&self, (part, kind): Parameter, tensor: Tensor) -> Result<Tensor> {
-        let (context, dtype, name) = (&self.context, self.dtype, format!("{part}.{kind}"));
+        let context = &self.context;
+        let dtype = self.dtype;
+        let name = format!("{part}.{kind}");
         if tensor.dtype() == dtype {
             return Ok(context.transfer(&tensor)?);
         }
@@ -103,7 +106,9 @@ impl Transformer {
         };
         let unpacked = groups.iter().map(unpack).collect::<Result<Vec<_>>>()?;
         let join = |run: &[(usize, Range<usize>)]| -> Result<_> {
-            let (first, mut floats, mut blocks) = (&groups[run[0].0], Vec::new(), Vec::new());
+            let first = &groups[run[0].0];
+            let mut floats = Vec::new();
+            let mut blocks = Vec::new();
             for (group, rows) in run {
                 match &unpacked[*group] {
                     Unpacked::Floats(all) => floats.push(all.slice(0, rows.clone())?),

@@ -60,7 +60,8 @@ fn recomputed<'a>(tape: &mut Tape<'a>, run: impl Fn() -> Result<Stream> + 'a) ->
 
 impl Pass<'_> {
     fn cross_entropy(&self, mut hidden: Tensor, labels: &[(usize, u32)]) -> Result<Tensor> {
-        let (part, context) = (Part::OutputLayer, self.within(Part::OutputLayer));
+        let part = Part::OutputLayer;
+        let context = self.within(Part::OutputLayer);
         if labels.len() < hidden.shape()[0] {
             let places = indices(&context, labels.iter().map(|&(place, _)| place))?;
             hidden = context.gather(&hidden, 0, &places)?;

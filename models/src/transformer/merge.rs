@@ -67,7 +67,8 @@ impl Transformer {
         self.merged_paths.append(&mut self.adapted.paths);
         let mut loss = MergeLoss::default();
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
-            let (context, dtype) = (&self.context, asked.map_or(self.dtype, |_| DType::F32));
+            let context = &self.context;
+            let dtype = asked.map_or(self.dtype, |_| DType::F32);
             let merged = add(context, part, &base(self, part)?, update, dtype, &mut loss)?;
             require!(loss.is_finite(), "merging takes {part} beyond the range of {dtype}");
             let merged = mixture::quantized(context, &self.config, part, (merged, None), asked)?;
@@ -106,12 +107,15 @@ fn add(
     dtype: DType,
     loss: &mut MergeLoss,
 ) -> Result<Tensor> {
-    let (rows, columns) = (base.shape()[0], base.shape()[1]);
-    let (merged, step) = (context.zeros(base.shape(), dtype)?, BLOCK_ELEMENTS.div_ceil(columns));
+    let rows = base.shape()[0];
+    let columns = base.shape()[1];
+    let merged = context.zeros(base.shape(), dtype)?;
+    let step = BLOCK_ELEMENTS.div_ceil(columns);
     for start in (0..rows).step_by(step) {
         let block = start..rows.min(start + step);
         let change = context.matmul(&update.up.slice(0, block.clone())?, &update.down)?;
-        let (before, after) = (base.slice(0, block.clone())?, merged.slice(0, block)?);
+        let before = base.slice(0, block.clone())?;
+        let after = merged.slice(0, block)?;
         let sum = context.add(&context.cast(&before, DType::F32)?, &change)?;
         overflow::check_tensor(context, &format!("after merging, {part}"), &sum, dtype)?;
         context.assign(&after, &sum)?;

@@ -134,9 +134,11 @@ impl<'a> Pass<'a> {
     }
 
     fn mlp(&self, layer: usize, x: &Tensor) -> Result<Tensor> {
-        let (config, fc1) = (self.model.local(), Part::Layer(layer, LayerPart::Fc1));
+        let config = self.model.local();
+        let fc1 = Part::Layer(layer, LayerPart::Fc1);
         let inner = if config.is_gated {
-            let (both, context) = (self.project(fc1, x, Activation::None)?, self.within(fc1));
+            let both = self.project(fc1, x, Activation::None)?;
+            let context = self.within(fc1);
             let gate = both.columns(&context, 0..config.mlp_size)?;
             let up = both.columns(&context, config.mlp_size..2 * config.mlp_size)?;
             context.gated_activation(&gate, &up, config.activation)?

@@ -65,8 +65,10 @@ impl Pass<'_> {
         x: &Tensor,
         activation: Activation,
     ) -> Result<Projected> {
-        let (context, groups) = (&self.within(part), self.model.weight(part)?);
-        let (bias, update) = (self.bias(part)?, self.updates.get(&part));
+        let context = &self.within(part);
+        let groups = self.model.weight(part)?;
+        let bias = self.bias(part)?;
+        let update = self.updates.get(&part);
         let change = update.map(|update| update.of_product(context, x)).transpose()?;
         let mut end = 0;
         let products = groups.iter().map(|weight| {

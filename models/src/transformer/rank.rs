@@ -70,7 +70,9 @@ fn among_zeros(context: &Context, x: &Tensor, first: usize, columns: usize) -> R
 impl Transformer {
     /// Makes an empty model one rank's `share`.
     pub(crate) fn become_rank(&mut self, group: &Group, share: Share) -> Result<()> {
-        let (context, own, tokens) = (&self.context, share.vocabulary(), 0..self.config.vocab_size);
+        let context = &self.context;
+        let own = share.vocabulary();
+        let tokens = 0..self.config.vocab_size;
         let row_of = |token| if own.contains(&token) { token - own.start } else { 0 };
         let rows = indices(context, tokens.clone().map(row_of))?;
         let is_own: Vec<f32> = tokens.map(|token| own.contains(&token).into()).collect();

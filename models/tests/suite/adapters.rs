@@ -43,8 +43,8 @@ fn apply(altered: &Altered, base: &str) -> Result<Transformer> {
 fn each_gives_what_peft_gives_applied_or_merged_on_every_device() {
     for (name, context) in ADAPTERS.iter().flat_map(|name| DEVICES.iter().map(move |on| (name, on)))
     {
-        let (mut model, place) =
-            (in_f32(base_of(name), context), format!("{name} on {}", context.device()));
+        let mut model = in_f32(base_of(name), context);
+        let place = format!("{name} on {}", context.device());
         model.set_adapter(&open(name)).unwrap();
         assert!(error_on(name, &model, context) < TOLERANCE, "{place}");
         assert!(model.merge_adapter().unwrap().lost_share < 1e-4, "{place}");
@@ -171,8 +171,8 @@ fn a_saved_copy_of_an_embedding_is_accepted_only_if_it_is_the_models() {
 }
 
 fn export_merged(name: &str, dtype: DType) -> TempDir {
-    let (folder, checkpoint) =
-        (TempDir::new().unwrap(), Checkpoint::open(fixture(base_of(name))).unwrap());
+    let folder = TempDir::new().unwrap();
+    let checkpoint = Checkpoint::open(fixture(base_of(name))).unwrap();
     let model = checkpoint.loader(&CPU).dtype(dtype).merge_adapter(&open(name)).run().unwrap();
     checkpoint.export(&model, folder.path()).unwrap();
     folder
@@ -209,8 +209,8 @@ fn merging_into_a_tied_output_matrix_leaves_the_input_embedding() {
 
 #[test]
 fn an_unmerged_adapter_is_not_dropped_from_an_export() {
-    let (checkpoint, mut model) =
-        (Checkpoint::open(fixture("gpt2")).unwrap(), in_f32("gpt2", &CPU));
+    let checkpoint = Checkpoint::open(fixture("gpt2")).unwrap();
+    let mut model = in_f32("gpt2", &CPU);
     model.set_adapter(&open("gpt2+lora")).unwrap();
     assert_refused(
         checkpoint.export(&model, TempDir::new().unwrap().path()),

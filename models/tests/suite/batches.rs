@@ -40,7 +40,8 @@ fn run(
     count: usize,
 ) -> Vec<(Vec<u32>, Vec<Vec<f32>>)> {
     let mut session = Session::new(context, model, options).unwrap();
-    let (mut lengths, mut replies) = (lengths.iter(), Vec::new());
+    let mut lengths = lengths.iter();
+    let mut replies = Vec::new();
     while lengths.len() > 0 || !session.is_empty() {
         if let Some(&length) = lengths.next() {
             let mut request = Request::new(prompt(length), count);
@@ -121,7 +122,8 @@ fn a_prompt_has_the_logits_that_it_has_alone_whenever_it_joins_on_every_device()
 #[test]
 fn each_text_of_a_session_is_what_a_generator_gives() {
     let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
-    let (model, tokenizer) = (checkpoint.load(&CPU).unwrap(), checkpoint.tokenizer().unwrap());
+    let model = checkpoint.load(&CPU).unwrap();
+    let tokenizer = checkpoint.tokenizer().unwrap();
     let with = |text, change: fn(&mut GenerationOptions)| {
         let mut options = checkpoint.generation_options().unwrap();
         change(&mut options);

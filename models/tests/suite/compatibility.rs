@@ -28,7 +28,8 @@ fn an_export_of_0_1_gives_the_logits_that_it_gave_then() {
 #[test]
 fn an_export_of_0_1_keeps_its_tokenizer_its_end_token_and_its_merged_adapter() {
     let checkpoint = Checkpoint::open(from_0_1("model")).unwrap();
-    let (model, tokenizer) = (checkpoint.load(&CPU).unwrap(), checkpoint.tokenizer().unwrap());
+    let model = checkpoint.load(&CPU).unwrap();
+    let tokenizer = checkpoint.tokenizer().unwrap();
     let prompt = tokenizer.encode_chat(&[Message::new("user", "What day was I born?")]).unwrap();
     let reply = model.generate(&CPU, &prompt, &checkpoint.generation_options().unwrap()).unwrap();
     let tokens = reply.collect::<Result<Vec<_>>>().unwrap();

@@ -113,10 +113,10 @@ fn a_question_that_could_not_fail_or_be_asked_names_its_line() {
 
 #[test]
 fn only_the_adapted_model_knows_the_birthday_on_every_device() {
-    let (checkpoint, expected) =
-        (Checkpoint::open(fixture("chat")).unwrap(), json(fixture("chat+lora/expected.json")));
-    let (tokenizer, mut generation) =
-        (checkpoint.tokenizer().unwrap(), checkpoint.generation_options().unwrap());
+    let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
+    let expected = json(fixture("chat+lora/expected.json"));
+    let tokenizer = checkpoint.tokenizer().unwrap();
+    let mut generation = checkpoint.generation_options().unwrap();
     generation.max_tokens = 32;
     let [asked, answer, base_answer] =
         ["question", "answer", "base_answer"].map(|key| expected[key].as_str().unwrap());

@@ -40,7 +40,8 @@ fn nan_and_infinity_are_counted_and_hide_nothing() {
 
 #[test]
 fn too_few_values_give_nan() {
-    let (none, one) = (of(&[]), of(&[-7.0]));
+    let none = of(&[]);
+    let one = of(&[-7.0]);
     assert!([none.mean, none.std, none.min, none.quartiles[0], one.std].iter().all(|x| x.is_nan()));
     assert_eq!(
         (none.l2_norm, none.infinity_norm, one.quartiles, one.infinity_norm),
@@ -54,7 +55,8 @@ fn more_values_than_f32_can_count_stay_exact() {
     let count = (1 << 24) + 5;
     let statistics =
         Statistics::of(&CPU.cast(&CPU.arange(0..count).unwrap(), DType::I32).unwrap()).unwrap();
-    let (last, count) = ((count - 1) as f64, count as f64);
+    let last = (count - 1) as f64;
+    let count = count as f64;
     assert_eq!(
         (statistics.mean, statistics.quartiles),
         (last / 2.0, [0.25, 0.5, 0.75].map(|share| share * last))

@@ -244,7 +244,8 @@ fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
             .with_bytes("modules.json", |bytes| *bytes = modules.to_string().into());
 
         let checkpoint = altered.open().unwrap();
-        let (embedder, model) = (checkpoint.embedder().unwrap(), checkpoint.load(device).unwrap());
+        let embedder = checkpoint.embedder().unwrap();
+        let model = checkpoint.load(device).unwrap();
         let got = embedder.embed(device, &model, &texts).unwrap();
         assert_eq!(
             json!(got.iter().map(|each| each.tokens_cut > 0).collect::<Vec<_>>()),

@@ -31,8 +31,8 @@ fn an_export_has_the_very_tensors_that_transformers_saved() {
     .into_iter()
     .zip(DEVICES.iter().cycle())
     {
-        let (folder, checkpoint) =
-            (TempDir::new().unwrap(), Checkpoint::open(fixture(name)).unwrap());
+        let folder = TempDir::new().unwrap();
+        let checkpoint = Checkpoint::open(fixture(name)).unwrap();
         checkpoint.export(&checkpoint.load(device).unwrap(), folder.path()).unwrap();
         let [ours, theirs] =
             [folder.path(), &fixture(name)].map(|folder| tensors(folder.join("model.safetensors")));
@@ -59,8 +59,8 @@ fn shards_pickles_and_megatron_ranks_become_one_plain_folder() {
 
 #[test]
 fn the_type_the_tokenizer_and_the_pooling_go_along() {
-    let (folder, checkpoint) =
-        (TempDir::new().unwrap(), Checkpoint::open(fixture("sentences")).unwrap());
+    let folder = TempDir::new().unwrap();
+    let checkpoint = Checkpoint::open(fixture("sentences")).unwrap();
     checkpoint
         .export(&checkpoint.loader(&CPU).dtype(DType::BF16).run().unwrap(), folder.path())
         .unwrap();
@@ -75,7 +75,8 @@ fn the_type_the_tokenizer_and_the_pooling_go_along() {
 #[test]
 fn nothing_is_overwritten_unasked_or_left_half_written() {
     let parent = TempDir::new().unwrap();
-    let (model, notes) = (parent.path().join("model"), parent.path().join("notes"));
+    let model = parent.path().join("model");
+    let notes = parent.path().join("notes");
     export("gpt2", &model, false).unwrap();
     fs::create_dir(&notes).and_then(|()| fs::write(notes.join("mine.txt"), "")).unwrap();
     assert_refused(export("qwen2", &model, false), &["exists already"]);
@@ -110,7 +111,8 @@ fn a_folder_with_some_other_config_json_is_not_overwritten() {
 
 #[test]
 fn a_name_that_a_tensor_file_cannot_hold_is_refused() {
-    let (folder, tensor) = (TempDir::new().unwrap(), CPU.ones(&[2], DType::F32).unwrap());
+    let folder = TempDir::new().unwrap();
+    let tensor = CPU.ones(&[2], DType::F32).unwrap();
     let save = |names: [&str; 2]| {
         save_tensors(folder.path().join("out"), names.map(|name| (name, &tensor)))
     };

@@ -24,7 +24,8 @@ fn fuzz(name: &'static str, file: &str, reach: usize) {
         failure_persistence: None,
         ..Config::default()
     };
-    let (altered, refusals) = (Altered::of(name), Cell::new(0));
+    let altered = Altered::of(name);
+    let refusals = Cell::new(0);
     let original = fs::read(altered.path(file)).unwrap();
     let byte = prop_oneof![any::<u8>(), proptest::sample::select(TELLING)];
     let changes = proptest::collection::vec((any::<Index>(), byte, 0..20u8), 1..4);
@@ -32,7 +33,8 @@ fn fuzz(name: &'static str, file: &str, reach: usize) {
         let mut bytes = original.clone();
         for (place, byte, kind) in changes {
             // The structure is in the first `reach` bytes, and for an archive in the last too.
-            let (length, near) = (bytes.len(), place.index(bytes.len().min(reach)));
+            let length = bytes.len();
+            let near = place.index(bytes.len().min(reach));
             match kind {
                 0 => bytes.truncate(place.index(length) + 1),
                 1 => bytes.insert(near, byte),

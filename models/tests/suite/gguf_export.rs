@@ -32,8 +32,8 @@ fn error_of(path: &Path, name: &str) -> f64 {
 fn an_export_has_the_names_schemes_and_values_that_llama_cpp_gave() {
     use Quantization::*;
     for ((name, file), scheme) in FILES.into_iter().zip([Q4K, Q5_1, Q4_1, Q4_0, Q5_0]) {
-        let (original, [(_a, floats), (_b, blocks)]) =
-            (fixture(name).join(file), [place(), place()]);
+        let original = fixture(name).join(file);
+        let [(_a, floats), (_b, blocks)] = [place(), place()];
         export(&original, &floats, None).unwrap();
         export(&original, &blocks, Some(scheme)).unwrap();
         let theirs = tensors(&original);
@@ -65,7 +65,8 @@ fn an_export_chats_as_its_checkpoint_does() {
     export(&fixture("chat"), &path, None).unwrap();
     let [original, exported] = [fixture("chat"), path].map(|path| {
         let checkpoint = Checkpoint::open(&path).unwrap();
-        let (model, tokenizer) = (load(&path, &CPU), checkpoint.tokenizer().unwrap());
+        let model = load(&path, &CPU);
+        let tokenizer = checkpoint.tokenizer().unwrap();
         let options = checkpoint.generation_options().unwrap();
         let prompt = tokenizer.encode_chat(&[Message::new("user", "Hello")]).unwrap();
         let mut generator = TextGenerator::new(&CPU, &model, &tokenizer);
@@ -100,7 +101,8 @@ fn an_adapter_is_merged_into_a_file_or_applied_to_one() {
         [("llama3", "llama3+lora"), ("gpt2", "gpt2+lora"), ("llama-linear", "llama-linear+head")]
     {
         let adapter = Adapter::open(fixture(adapted)).unwrap();
-        let (checkpoint, (_folder, path)) = (Checkpoint::open(fixture(name)).unwrap(), place());
+        let checkpoint = Checkpoint::open(fixture(name)).unwrap();
+        let (_folder, path) = place();
         checkpoint.gguf_exporter(&CPU, &path).merge_adapter(&adapter).run().unwrap();
         assert!(error_of(&path, adapted) < TOLERANCE, "{adapted}");
 
@@ -166,7 +168,8 @@ fn a_weight_that_cannot_be_stored_is_named_and_leaves_no_file() {
         let vast = CPU.full(&[32, 64], DType::F32, 1e30).unwrap();
         weights.insert("model.layers.1.mlp.down_proj.weight".to_owned(), vast);
     });
-    let (checkpoint, (folder, path)) = (altered.open().unwrap(), place());
+    let checkpoint = altered.open().unwrap();
+    let (folder, path) = place();
     for scheme in [None, Some(Quantization::Q8_0)] {
         let exporter = checkpoint.gguf_exporter(&CPU, &path).dtype(DType::F16).quantize(scheme);
         assert_refused(exporter.run(), &["blk.1.ffn_down.weight"]);

@@ -93,7 +93,8 @@ fn gpt2_loads_without_its_prefix_and_with_its_causal_masks() {
 
 #[test]
 fn a_tied_table_may_be_stored_under_either_name_and_an_untied_one_must_be_there() {
-    let (input, output) = ("model.embed_tokens.weight", "lm_head.weight");
+    let input = "model.embed_tokens.weight";
+    let output = "lm_head.weight";
     let both = Altered::of("llama-linear")
         .with_weights(|all| _ = all.insert(output.to_owned(), all[input].clone()));
     assert!(both.open().unwrap().config().is_tied && both.error() < TOLERANCE);

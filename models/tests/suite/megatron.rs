@@ -26,10 +26,8 @@ fn a_missing_rank_or_iteration_is_named() {
 
 #[test]
 fn an_argument_that_cannot_be_honoured_is_refused_by_name() {
-    let (key, file) = (
-        "apply_residual_connection_post_layernorm",
-        "iter_0000020/mp_rank_00_000/model_optim_rng.pt",
-    );
+    let key = "apply_residual_connection_post_layernorm";
+    let file = "iter_0000020/mp_rank_00_000/model_optim_rng.pt";
     let altered = Altered::of("megatron-gpt").with_bytes(file, |bytes| {
         // In a pickle 0x89 is false and 0x88 true. The key is first put in the memo, with `q` or `r`.
         let after = bytes.windows(key.len()).position(|window| window == key.as_bytes()).unwrap()

@@ -37,8 +37,8 @@ fn sixteen_bit_checkpoints_and_their_exports_give_the_logits_of_their_originals(
         let want = load_as(original, &CPU, dtype);
         assert_same_logits(&load(fixture(name).join(iteration), &CPU), &want);
 
-        let (checkpoint, folder) =
-            (Checkpoint::open(fixture(name)).unwrap(), TempDir::new().unwrap());
+        let checkpoint = Checkpoint::open(fixture(name)).unwrap();
+        let folder = TempDir::new().unwrap();
         assert_eq!(checkpoint.dtype(), dtype);
         checkpoint.export(&checkpoint.load(&CPU).unwrap(), &folder).unwrap();
         assert_same_logits(&load(&folder, &CPU), &want);

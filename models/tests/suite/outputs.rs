@@ -140,7 +140,8 @@ fn rows_of_equal_unequal_and_no_length_give_what_each_gives_alone() {
 
 #[test]
 fn bad_tokens_are_named_and_leave_the_cache_as_it_was() {
-    let (model, encoder) = (load(fixture("llama3"), &CPU), load(fixture("bert"), &CPU));
+    let model = load(fixture("llama3"), &CPU);
+    let encoder = load(fixture("bert"), &CPU);
     let mut cache = model.new_cache(1, 3).unwrap();
     model.decode(&CPU, &Batch::new(&[[1, 2]]), &mut cache).unwrap();
     assert_refused(
@@ -175,7 +176,8 @@ fn bad_tokens_are_named_and_leave_the_cache_as_it_was() {
 
 #[test]
 fn a_failed_operation_keeps_its_own_error() {
-    let (model, elsewhere) = (load(fixture("gpt2"), &CPU), tensorhal::open("cpu").unwrap());
+    let model = load(fixture("gpt2"), &CPU);
+    let elsewhere = tensorhal::open("cpu").unwrap();
     let error = model.forward(&elsewhere, &Batch::new(&[[1]])).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Operation);
     let cause = error.operation_error().unwrap();

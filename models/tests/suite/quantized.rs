@@ -70,7 +70,8 @@ fn a_model_that_is_quantised_while_loading_has_its_decoded_weights_answers() {
 fn q4_k_is_llama_cpps_mixture_and_is_not_expanded() {
     for (factor, [usual, finer]) in [(8, [Q4K, Q6K]), (3, [Q5_0, Q8_0])] {
         let scheme_of = |name: &str| if has_more_bits(name) { finer } else { usual };
-        let (cpu, original) = (tensorhal::open("cpu").unwrap(), enlarged(factor, 128));
+        let cpu = tensorhal::open("cpu").unwrap();
+        let original = enlarged(factor, 128);
         let model = quantized(&original, &cpu, Q4K);
         let weights = tensors(original.path("model.safetensors"));
         let bytes = weights.iter().map(|(name, weight)| match weight.rank() {
@@ -87,21 +88,24 @@ fn q4_k_is_llama_cpps_mixture_and_is_not_expanded() {
 #[test]
 fn a_files_blocks_are_kept_and_take_no_merge() {
     let used_by = |name, scheme| {
-        let (cpu, checkpoint) = (tensorhal::open("cpu").unwrap(), Checkpoint::open(name).unwrap());
+        let cpu = tensorhal::open("cpu").unwrap();
+        let checkpoint = Checkpoint::open(name).unwrap();
         let model = checkpoint.loader(&cpu).quantize(scheme).run().unwrap();
         (cpu.memory().used_bytes, logits(&model))
     };
-    let (chat, folder) = (Checkpoint::open(fixture("chat")).unwrap(), tempfile::tempdir().unwrap());
+    let chat = Checkpoint::open(fixture("chat")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("chat.gguf");
     chat.gguf_exporter(&CPU, &path).quantize(Q4K).run().unwrap();
-    let (from_file, from_floats) =
-        (used_by(path.clone(), None), used_by(fixture("chat"), Some(Q4K)));
+    let from_file = used_by(path.clone(), None);
+    let from_floats = used_by(fixture("chat"), Some(Q4K));
     assert_eq!((from_file.0, difference(&from_file.1, &from_floats.1)), (from_floats.0, 0.0));
     let once = rounded(Altered::of("chat"), |name| if has_more_bits(name) { Q8_0 } else { Q5_0 });
     let twice = logits(&load(rounded(once, |_| Q8_0).folder, &CPU));
     assert!(difference(&used_by(path.clone(), Some(Q8_0)).1, &twice) < TOLERANCE);
 
-    let (file, adapter) = (Checkpoint::open(path).unwrap(), Adapter::open(fixture("chat+lora")));
+    let file = Checkpoint::open(path).unwrap();
+    let adapter = Adapter::open(fixture("chat+lora"));
     let merged = file.loader(&CPU).merge_adapter(&adapter.unwrap()).run();
     assert_refused(merged, &["cannot be merged", "q5_0"]);
 }
@@ -175,16 +179,18 @@ const QKV: [&str; 3] = ["self_attn.q", "self_attn.k", "self_attn.v"];
 #[test]
 fn fused_projections_may_come_in_parts_in_either_order_and_take_an_adapter() {
     let adapter = Adapter::open(fixture("chat+lora")).unwrap();
-    let (q4, q5) = (Some(Q4_0), Some(Q5_1));
+    let q4 = Some(Q4_0);
+    let q5 = Some(Q5_1);
     for (schemes, is_stacked, extra_products) in [
         ([q4, q4, q4], false, 0),
         ([q4, q4, q5], true, 1),
         ([q5, None, q5], true, 3),
         ([None, None, q4], false, 1),
     ] {
-        let (qkv, fc1) =
-            (projections(&QKV, &schemes), projections(&["mlp.gate", "mlp.up"], &schemes));
-        let (mut given, mut floats) = (LayerParameters::default(), LayerParameters::default());
+        let qkv = projections(&QKV, &schemes);
+        let fc1 = projections(&["mlp.gate", "mlp.up"], &schemes);
+        let mut given = LayerParameters::default();
+        let mut floats = LayerParameters::default();
         (floats.qkv.weight, floats.fc1.weight) = (Some(decoded(&qkv)), Some(decoded(&fc1)));
         (floats.is_qkv_stacked, given.is_qkv_stacked) = (is_stacked, is_stacked);
         (given.qkv.weight_parts, given.fc1.weight_parts) = (qkv, fc1);
@@ -211,7 +217,8 @@ fn fused_projections_may_come_in_parts_in_either_order_and_take_an_adapter() {
 
 #[test]
 fn parts_that_do_not_make_up_a_fused_weight_are_refused() {
-    let (mut model, parts) = (load(fixture("chat"), &CPU), projections(&QKV, &[Some(Q4_0); 3]));
+    let mut model = load(fixture("chat"), &CPU);
+    let parts = projections(&QKV, &[Some(Q4_0); 3]);
     let mut set = |change: &dyn Fn(&mut LayerParameters)| {
         let mut layer = LayerParameters::default();
         change(&mut layer);
@@ -256,7 +263,8 @@ fn an_adapter_is_merged_before_quantising_and_never_after() {
     assert_refused(model.merge_adapter(), &["cannot be merged", "q4_0"]);
     assert!(difference(&logits(&model), &logits(&floats)) < TOLERANCE);
 
-    let (checkpoint, folder) = (chat.open().unwrap(), tempfile::tempdir().unwrap());
+    let checkpoint = chat.open().unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let merging = || checkpoint.loader(&CPU).dtype(DType::F32).merge_adapter(&adapter);
     checkpoint.export(&merging().run().unwrap(), &folder).unwrap();
     let in_two_steps = Checkpoint::open(&folder).unwrap().loader(&CPU).quantize(Q4_0).run();
@@ -286,7 +294,8 @@ fn a_loader_that_quantises_compares_an_adapters_table_with_the_stored_floats() {
         let name = "base_model.model.model.embed_tokens.weight".to_owned();
         all.insert(name, CPU.mul_scalar(table, 1.02).unwrap());
     });
-    let (base, adapter) = (Altered::of("chat"), Adapter::open(&trained.folder).unwrap());
+    let base = Altered::of("chat");
+    let adapter = Adapter::open(&trained.folder).unwrap();
     let loaded = base.open().unwrap().loader(&CPU).quantize(Q4_0).adapter(&adapter).run();
     assert_refused(loaded, &["differs from the model's own"]);
 }

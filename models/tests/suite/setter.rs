@@ -24,7 +24,8 @@ fn a_parameter_that_was_never_set_is_named() {
     let mut model = Transformer::new(&CPU, Config::new(10, 8, 1, 2), DType::F32).unwrap();
     let run = |model: &Transformer| model.forward(&CPU, &Batch::new(&[[1]]));
     assert_refused(run(&model), &["embeddings.word.weight", "never set"]);
-    let (mut embeddings, mut layer) = (EmbeddingParameters::default(), LayerParameters::default());
+    let mut embeddings = EmbeddingParameters::default();
+    let mut layer = LayerParameters::default();
     (embeddings.word, embeddings.position) =
         (Some(random(&CPU, &[10, 8])), Some(random(&CPU, &[1024, 8])));
     layer.attention_norm.weight = Some(random(&CPU, &[8]));
@@ -101,8 +102,8 @@ fn an_argument_of_any_type_device_and_format_is_copied_in_place() {
 #[test]
 fn the_model_never_shares_memory_with_an_argument() {
     let config = Checkpoint::open(fixture("llama3")).unwrap().config().clone();
-    let (mut model, gamma) =
-        (Transformer::new(&CPU, config, DType::F32).unwrap(), random(&CPU, &[24]));
+    let mut model = Transformer::new(&CPU, config, DType::F32).unwrap();
+    let gamma = random(&CPU, &[24]);
     model.set_final_norm(Affine::new(gamma.clone(), None)).unwrap();
     Checkpoint::open(fixture("llama3")).unwrap().load_into(&mut model).unwrap();
     assert_eq!(difference(&gamma, &random(&CPU, &[24])), 0.0);
@@ -112,8 +113,8 @@ fn the_model_never_shares_memory_with_an_argument() {
 
 #[test]
 fn a_tied_output_is_set_through_the_shared_table() {
-    let (mut model, zeros) =
-        (load(fixture("llama-linear"), &CPU), || CPU.zeros(&[61, 24], DType::F32).unwrap());
+    let mut model = load(fixture("llama-linear"), &CPU);
+    let zeros = || CPU.zeros(&[61, 24], DType::F32).unwrap();
     assert_refused(model.set_output_layer(Affine::new(zeros(), None)), &["tied"]);
     model.set_output_word_embeddings(Affine::new(zeros(), None)).unwrap();
     assert!(logits(&model).to_f32_vec().unwrap().iter().all(|&logit| logit == 0.0));
@@ -121,7 +122,8 @@ fn a_tied_output_is_set_through_the_shared_table() {
 
 #[test]
 fn the_output_table_takes_the_output_layers_bias() {
-    let (mut model, bias) = (load(fixture("bert"), &CPU), random(&CPU, &[61]));
+    let mut model = load(fixture("bert"), &CPU);
+    let bias = random(&CPU, &[61]);
     let zeros = CPU.zeros(&[61, model.config().hidden_size], DType::F32).unwrap();
     model.set_output_word_embeddings(Affine::new(zeros, bias.clone())).unwrap();
     assert_eq!(logits(&model).to_f32_vec().unwrap(), bias.to_f32_vec().unwrap().repeat(3));
@@ -149,10 +151,8 @@ impl ModelSetter for FirstQkv {
 
 #[test]
 fn somebody_elses_model_gets_the_fused_projection_in_megatrons_order() {
-    let (checkpoint, all) = (
-        Checkpoint::open(fixture("mistral")).unwrap(),
-        tensors(fixture("mistral/model.safetensors")),
-    );
+    let checkpoint = Checkpoint::open(fixture("mistral")).unwrap();
+    let all = tensors(fixture("mistral/model.safetensors"));
     let Config { key_heads, hidden_size, .. } = *checkpoint.config();
     let by_group = ["q", "k", "v"].map(|name| {
         let weight = &all[&format!("model.layers.0.self_attn.{name}_proj.weight")];

@@ -56,7 +56,8 @@ fn every_gguf_file_matches_transformers() {
 fn every_adapter_matches_peft() {
     for name in ["bert+lora", "gpt2+lora", "llama3+lora", "llama-linear+head", "mistral+embedding"]
     {
-        let (base, adapter) = (name.split_once('+').unwrap().0, Adapter::open(fixture(name)));
+        let base = name.split_once('+').unwrap().0;
+        let adapter = Adapter::open(fixture(name));
         assert_matches_fixture(name, &open(base), Some(&adapter.unwrap()));
     }
 }
@@ -134,7 +135,8 @@ impl Observer for AllReduces {
 
 #[test]
 fn a_rank_holds_its_share_and_a_layer_takes_two_all_reduces() {
-    let (checkpoint, alone) = (open("gguf-llama3/tiny-Q4_K_M.gguf"), &cpus(1)[0]);
+    let checkpoint = open("gguf-llama3/tiny-Q4_K_M.gguf");
+    let alone = &cpus(1)[0];
     let _whole = checkpoint.load(alone).unwrap();
     on_ranks(2, |cpu, group| {
         let model = checkpoint.loader(cpu).split(group).run()?;
@@ -150,7 +152,8 @@ fn a_rank_holds_its_share_and_a_layer_takes_two_all_reduces() {
 
 #[test]
 fn what_cannot_be_split_is_refused_by_name() {
-    let (checkpoint, adapter) = (open("chat"), Adapter::open(fixture("chat+lora")).unwrap());
+    let checkpoint = open("chat");
+    let adapter = Adapter::open(fixture("chat+lora")).unwrap();
     let too_many =
         Group::on_threads(&cpus(5), |cpu, group| checkpoint.loader(cpu).split(group).run());
     assert_refused(too_many, &["5 ranks are more than the model's 4 heads"]);
@@ -159,7 +162,8 @@ fn what_cannot_be_split_is_refused_by_name() {
     });
     assert_refused(merged, &["merging an adapter across ranks"]);
     on_ranks(2, |cpu, group| {
-        let (model, out) = (checkpoint.loader(cpu).split(group).run()?, TempDir::new().unwrap());
+        let model = checkpoint.loader(cpu).split(group).run()?;
+        let out = TempDir::new().unwrap();
         assert_refused(checkpoint.exporter(&model, out.path()).run(), &["exporting across ranks"]);
         let examples = tensorhal_models::Examples::from_tokens(
             [1, 2],
@@ -196,7 +200,8 @@ fn an_adapter_that_one_rank_refuses_is_applied_by_none() {
         Altered::of("mistral+embedding").with_tensors("adapter_model.safetensors", |all| {
             all.insert("base_model.model.model.embed_tokens.base_layer.weight".into(), table);
         });
-    let (checkpoint, adapter) = (open("mistral"), Adapter::open(altered.folder.path()).unwrap());
+    let checkpoint = open("mistral");
+    let adapter = Adapter::open(altered.folder.path()).unwrap();
     on_ranks(2, |cpu, group| {
         let mut model = checkpoint.loader(cpu).split(group).run()?;
         assert_refused(model.set_adapter(&adapter), &["differs from the model's own weight"]);

@@ -37,7 +37,8 @@ fn chats_are_rendered_as_transformers_renders_them_wherever_the_template_is_kept
     ] {
         let tokenizer = model.open().unwrap().tokenizer().unwrap();
         for case in cases("conversations") {
-            let (messages, asks) = (messages(&case), case["add_generation_prompt"] == true);
+            let messages = messages(&case);
+            let asks = case["add_generation_prompt"] == true;
             let render = if asks { Tokenizer::render_chat } else { Tokenizer::render_transcript };
             assert_eq!(json!(render(&tokenizer, &messages).unwrap()), case["text"]);
             assert!(!asks || json!(tokenizer.encode_chat(&messages).unwrap()) == case["ids"]);
@@ -79,13 +80,14 @@ fn a_damaged_tokenizer_is_an_error_that_names_its_file() {
 #[test]
 fn greedy_replies_match_and_stream_whole_characters_on_every_device() {
     let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
-    let (tokenizer, mut generation) =
-        (checkpoint.tokenizer().unwrap(), checkpoint.generation_options().unwrap());
+    let tokenizer = checkpoint.tokenizer().unwrap();
+    let mut generation = checkpoint.generation_options().unwrap();
     for (device, case) in DEVICES
         .iter()
         .flat_map(|device| cases("generations").into_iter().map(move |case| (device, case)))
     {
-        let (model, text) = (checkpoint.load(device).unwrap(), case["prompt"].as_str().unwrap());
+        let model = checkpoint.load(device).unwrap();
+        let text = case["prompt"].as_str().unwrap();
         let prompt = if case["chat"] == true {
             tokenizer.encode_chat(&[Message::new("user", text)])
         } else {

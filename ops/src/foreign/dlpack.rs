@@ -99,7 +99,8 @@ impl Context {
             }
             DLDeviceType(code) => format!("memory of DLPack's device type {code}"),
         };
-        let (expected, actual) = (name(self.dlpack_device()?), name(theirs));
+        let expected = name(self.dlpack_device()?);
+        let actual = name(theirs);
         if expected == actual {
             return Ok(());
         }
@@ -163,7 +164,8 @@ unsafe fn describe(tensor: &DLTensor) -> Result<TensorDesc> {
         // SAFETY: The caller vouches for both lists.
         false => unsafe { slice::from_raw_parts(values, rank) },
     };
-    let (sizes, steps) = (read(tensor.shape), read(tensor.strides));
+    let sizes = read(tensor.shape);
+    let steps = read(tensor.strides);
     let shape: Result<Vec<_>, _> = sizes.iter().map(|&size| usize::try_from(size)).collect();
     let shape = shape.map_err(|_| {
         Error::mismatch(ErrorKind::InvalidShape, "shape", "no negative size", format!("{sizes:?}"))

@@ -86,7 +86,8 @@ impl Context {
         let Some(strides) = desc.strides() else {
             return refuse("format", "nd", desc.format().to_string());
         };
-        let (width, span) = (desc.dtype().bytes_for(1), desc.span_bytes());
+        let width = desc.dtype().bytes_for(1);
+        let span = desc.span_bytes();
         // An empty tensor may have any address, and is given none.
         let address = if span == 0 { 0 } else { address.expose_provenance() };
         let is_valid = address != 0 && address.checked_add(span).is_some();

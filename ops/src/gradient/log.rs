@@ -110,7 +110,8 @@ impl State {
     }
 
     fn follow(&mut self, tensor: &Tensor, origin: Origin) {
-        let (storage, format) = (tensor.storage(), tensor.format());
+        let storage = tensor.storage();
+        let format = tensor.format();
         self.followed.insert(storage.id(), Followed { origin, version: storage.version(), format });
     }
 }

@@ -55,7 +55,8 @@ impl Context {
     /// whatever any other context computes is a constant, so its [`duplicate`](Self::duplicate) stops
     /// a gradient.
     pub fn with_tape<'a>(&self) -> (Self, Tape<'a>) {
-        let (log, mut taped) = (Arc::<Log>::default(), self.with_new_counts());
+        let log = Arc::<Log>::default();
+        let mut taped = self.with_new_counts();
         let context = taped.untaped();
         taped.tape = Some(log.clone());
         (taped, Tape { context, log, to_recompute: Vec::new() })
@@ -76,7 +77,8 @@ impl Tape<'_> {
             self.context.check_ownership([tensor])?;
             check::float("tensor", tensor.dtype())?;
             if let Some(scheme) = tensor.quantization() {
-                let (kind, actual) = (ErrorKind::InvalidLayout, format!("a {scheme} weight"));
+                let kind = ErrorKind::InvalidLayout;
+                let actual = format!("a {scheme} weight");
                 return Err(Error::mismatch(kind, "tensor", "floats", actual));
             }
             if Place::of(tensor)?.may_overlap_itself() {
@@ -103,7 +105,8 @@ impl Tape<'_> {
 
     /// As [`backward`](Self::backward), from any results, each with the gradient of the loss by it.
     pub fn backward_from(mut self, results: &[(&Tensor, &Tensor)]) -> Result<Gradients> {
-        let (context, mut sums) = (self.context.clone(), Sums::default());
+        let context = self.context.clone();
+        let mut sums = Sums::default();
         context.operation("backward", || {
             results.iter().try_for_each(|&(result, gradient)| {
                 context.check_ownership([result, gradient])?;

@@ -62,7 +62,8 @@ impl Kept {
         if self.version == self.tensor.storage().version() {
             return Ok(());
         }
-        let (dtype, shape) = (self.tensor.dtype(), self.tensor.shape());
+        let dtype = self.tensor.dtype();
+        let shape = self.tensor.shape();
         Err(refusal(format_args!(
             "it needs a {dtype} {shape:?} that has since been written in place"
         )))
@@ -122,7 +123,8 @@ impl Step {
         });
         let outputs = outputs.iter().enumerate();
         let outputs = outputs.map(|(slot, y)| operand(y, of_outputs[slot], reads_output(slot)));
-        let (inputs, outputs) = (inputs.collect::<Result<_>>()?, outputs.collect::<Result<_>>()?);
+        let inputs = inputs.collect::<Result<_>>()?;
+        let outputs = outputs.collect::<Result<_>>()?;
         Ok(Self { context, name, formula, inputs, outputs })
     }
 

@@ -31,7 +31,8 @@ impl GraphGroups {
         let Some((operation, source)) = call.collective().zip(call.input(0)) else { return };
         let known = self.0.iter().position(|it| Arc::ptr_eq(&it.member, &operation.member));
         let index = known.unwrap_or_else(|| {
-            let (member, digest) = (operation.member.clone(), FxHasher::default());
+            let member = operation.member.clone();
+            let digest = FxHasher::default();
             self.0.push(Calls { member, count: 0, digest });
             self.0.len() - 1
         });

@@ -89,7 +89,8 @@ impl Job<'_> {
     }
 
     fn add_shares(&self, piece: Range<usize>) -> Result<()> {
-        let (link, values) = (self.link, self.read(piece.clone())?);
+        let link = self.link;
+        let values = self.read(piece.clone())?;
         let each = piece.len().div_ceil(link.size).next_multiple_of(self.dtype.bytes_for(1));
         let edge = |rank: usize| piece.len().min(rank * each);
         let shares = (0..link.size).map(|rank| &values[edge(rank)..edge(rank + 1)]);

@@ -91,7 +91,8 @@ impl Watch<'_> {
             launches => (self.stalled_beats, self.launches) = (0, launches.unwrap_or(0)),
         }
         if BEAT * self.stalled_beats > link.timeout {
-            let (device, seconds) = (runtime.name(), link.timeout.as_secs_f64());
+            let device = runtime.name();
+            let seconds = link.timeout.as_secs_f64();
             let cause =
                 format_args!("a collective of rank {rank} has held {device} for {seconds} s");
             return Err(ended(cause));

@@ -81,7 +81,8 @@ pub(super) fn ended(cause: impl Display) -> Error {
 
 impl Link {
     pub(super) fn new(transport: Box<dyn Transport>, timeout: Duration) -> Result<Self> {
-        let (rank, size) = (transport.rank(), transport.size());
+        let rank = transport.rank();
+        let size = transport.size();
         if rank >= size {
             let expected = format!("a number below {size}");
             return Err(Error::mismatch(ErrorKind::InvalidOption, "rank", expected, rank));
@@ -119,7 +120,8 @@ impl Link {
 
     /// A rank that cannot be told finds this one silent.
     pub(super) fn tell_all(&self, kind: Kind, text: &str) {
-        let (message, mut post) = (Message::new(kind, text, Vec::new()), lock(&self.post));
+        let message = Message::new(kind, text, Vec::new());
+        let mut post = lock(&self.post);
         self.others().for_each(|to| _ = post.transport.send(to, message.bytes.clone()));
     }
 
@@ -152,7 +154,8 @@ impl Link {
     }
 
     fn wait_for(&self, parts: &mut [Message], timeout: Option<Duration>) -> Result<()> {
-        let (own, start) = (parts[self.rank].clone(), Instant::now());
+        let own = parts[self.rank].clone();
+        let start = Instant::now();
         let mut missing: Vec<_> = self.others().collect();
         loop {
             let mut post = lock(&self.post);
@@ -175,7 +178,9 @@ impl Link {
                 return Ok(());
             } else if timeout.is_some_and(|timeout| waited > timeout) {
                 let late = missing.first().map_or("a rank".into(), |rank| format!("rank {rank}"));
-                let (rank, seconds, call) = (self.rank, self.timeout.as_secs_f64(), own.text());
+                let rank = self.rank;
+                let seconds = self.timeout.as_secs_f64();
+                let call = own.text();
                 let cause =
                     format_args!("rank {rank} waited {seconds} s for {late} to call {call}");
                 return Err(ended(cause));

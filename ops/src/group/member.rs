@@ -52,8 +52,10 @@ impl Member {
         let shared =
             Arc::new(Shared { communicator: OnceLock::new(), link, runtime: runtime.clone() });
         let keeper = Keeper::start(shared.clone()).inspect_err(|error| shared.link.abort(error))?;
-        let (engine, is_in_graph) = (THROUGH_THE_HOST.to_owned(), AtomicBool::new(false));
-        let (joined_in, keeper) = (Process::current(), Some(keeper));
+        let engine = THROUGH_THE_HOST.to_owned();
+        let is_in_graph = AtomicBool::new(false);
+        let joined_in = Process::current();
+        let keeper = Some(keeper);
         let mut member =
             Self { shared, engine, joined_in, keeper, has_threads: false, is_in_graph };
         // What another rank has reported explains more than the vendor's time limit does.

@@ -35,8 +35,8 @@ impl Message {
     }
 
     pub(super) fn new(kind: Kind, text: &str, mut payload: Vec<u8>) -> Self {
-        let (payload_bytes, text) =
-            (payload.len(), &text.as_bytes()[..text.len().min(LONGEST_TEXT)]);
+        let payload_bytes = payload.len();
+        let text = &text.as_bytes()[..text.len().min(LONGEST_TEXT)];
         payload.extend(text);
         payload.extend((text.len() as u16).to_le_bytes());
         payload.push(kind as u8);

@@ -128,7 +128,8 @@ impl Group {
                 others.into_iter().map(|it| it.join().unwrap_or_else(|it| resume_unwind(it)));
             first.map(run).into_iter().chain(others).collect()
         });
-        let (mut results, mut errors) = (Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut errors = Vec::new();
         for outcome in outcomes {
             outcome.map_or_else(|error| errors.push(error), |result| results.push(result));
         }

@@ -50,7 +50,8 @@ impl Context {
     /// Every rank's `x`, all of one type and shape, joined along `axis` in the order of the ranks.
     pub fn all_gather(&self, group: &Group, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.in_group("all_gather", group, || {
-            let (position, size) = (check::axis(axis, x.rank())?, group.size());
+            let position = check::axis(axis, x.rank())?;
+            let size = group.size();
             let (before, from_axis) = x.shape().split_at(position);
             let stacked = [size, before.iter().product(), from_axis.iter().product()];
             let stacked = self.run_collective(&group.operations.all_gather, x, &stacked)?;
@@ -91,7 +92,8 @@ impl Context {
     ) -> Result<Tensor> {
         self.check_ownership([x])?;
         let (x, y) = (self.contiguous(x)?, self.output(x.dtype(), shape)?);
-        let (inputs, outputs) = ([Some(&x)], [&y]);
+        let inputs = [Some(&x)];
+        let outputs = [&y];
         let call = Call { custom: Some(definition), ..Call::new(definition.op, &inputs, &outputs) };
         let is_native = self.runtime().platform() == Platform::Host
             || call.collective().is_some_and(|it| it.member.communicator().is_some());

@@ -128,7 +128,8 @@ impl AdamW {
 
     fn check_gradients(&self, gradients: &[Tensor]) -> Result<()> {
         if gradients.len() != self.parameters.len() {
-            let (kind, expected) = (ErrorKind::InvalidShape, self.parameters.len());
+            let kind = ErrorKind::InvalidShape;
+            let expected = self.parameters.len();
             return Err(Error::mismatch(
                 kind,
                 "the number of gradients",

@@ -40,7 +40,8 @@ impl KvCache {
     pub fn new(context: &Context, shape: [usize; 4], dtype: DType) -> Result<Self> {
         context.operation("KvCache", || {
             check::float("cache", dtype)?;
-            let (keys, values) = (context.zeros(&shape, dtype)?, context.zeros(&shape, dtype)?);
+            let keys = context.zeros(&shape, dtype)?;
+            let values = context.zeros(&shape, dtype)?;
             let stored_length = context.zeros(&[], DType::I64)?;
             let key_lengths = stored_length.broadcast_to(&shape[..1])?;
             Ok(Self { keys, values, length: 0, stored_length, key_lengths })

@@ -25,7 +25,8 @@ impl LayerNorm {
     /// A layer over `width` features, with `gamma` all ones and `beta` all zeros.
     pub fn new(context: &Context, width: usize, dtype: DType, eps: f64) -> Result<Self> {
         context.operation("LayerNorm", || {
-            let (gamma, beta) = (context.ones(&[width], dtype)?, context.zeros(&[width], dtype)?);
+            let gamma = context.ones(&[width], dtype)?;
+            let beta = context.zeros(&[width], dtype)?;
             Self::from_tensors(context, &gamma, Some(&beta), eps)
         })
     }

@@ -23,7 +23,8 @@ impl Context {
         self.operation("activation", || {
             check::float("x", x.dtype())?;
             let y = self.output_like(x)?;
-            let (inputs, outputs) = ([Some(x)], [&y]);
+            let inputs = [Some(x)];
+            let outputs = [&y];
             let call = Call::new(Op::Activation(activation), &inputs, &outputs);
             self.dispatch_fused(Fusion::Activation, call, || {
                 self.assign(&y, &self.decompose_activation(&self.widen(x)?, activation)?)
@@ -54,7 +55,8 @@ impl Context {
             check::float("gate", gate.dtype())?;
             check::operand("up", up, gate.dtype(), gate.shape())?;
             let y = self.output_like(gate)?;
-            let (inputs, outputs) = ([Some(gate), Some(up)], [&y]);
+            let inputs = [Some(gate), Some(up)];
+            let outputs = [&y];
             let call = Call::new(Op::GatedActivation(activation), &inputs, &outputs);
             self.dispatch_fused(Fusion::GatedActivation, call, || {
                 let activated = self.activate_wide(gate, activation)?;

@@ -103,7 +103,8 @@ impl Context {
         if let Some(scheme) = weight.quantization()
             && let Err(reason) = self.takes_quantized(&kept)?
         {
-            let (device, dtype) = (self.device(), weight.dtype());
+            let device = self.device();
+            let dtype = weight.dtype();
             if self.runtime().is_first_fallback(scheme.name()) {
                 log::warn!(
                     "{device} declined {scheme} weights ({reason}), so they are expanded to {dtype}"

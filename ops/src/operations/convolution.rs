@@ -50,7 +50,9 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
     const NAME: &'static str = if AXES == 1 { "conv1d" } else { "conv2d" };
 
     fn new(context: &'a Context, x: &'a Tensor, weight: &'a Tensor) -> Self {
-        let (stride, padding, dilation) = ([1; AXES], [0; AXES], [1; AXES]);
+        let stride = [1; AXES];
+        let padding = [0; AXES];
+        let dilation = [1; AXES];
         Self { context, x, weight, bias: None, stride, padding, dilation, groups: 1 }
     }
 
@@ -78,10 +80,13 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
                 1 => context.to_format(tensor, Format::Nd)?.unsqueeze(2),
                 _ => Ok(tensor.clone()),
             };
-            let (x, weight, y) = (planar(self.x)?, planar(self.weight)?, planar(&result)?);
+            let x = planar(self.x)?;
+            let weight = planar(self.weight)?;
+            let y = planar(&result)?;
             let down = if AXES == 1 { Sweep::new(1, 0, 1) } else { self.sweep(0) };
             let sweeps = [down, self.sweep(AXES - 1)];
-            let (inputs, outputs) = ([Some(&x), Some(&weight), bias], [&y]);
+            let inputs = [Some(&x), Some(&weight), bias];
+            let outputs = [&y];
             let call = Call::new(Op::convolution(sweeps, groups), &inputs, &outputs);
             context.dispatch_fused(Fusion::Convolution, call, || {
                 self.decompose([&x, &weight, &y], sweeps)
@@ -118,7 +123,8 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
 
         let mut shape = vec![x.shape()[0], weight.shape()[0]];
         for axis in 0..AXES {
-            let (sweep, taps) = (self.sweep(axis), weight.shape()[2 + axis]);
+            let sweep = self.sweep(axis);
+            let taps = weight.shape()[2 + axis];
             check::positive("stride", sweep.stride)?;
             check::positive("dilation", sweep.dilation)?;
             shape.push(sweep.positions(x.shape()[2 + axis], taps).ok_or_else(|| {
@@ -143,7 +149,8 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
         let bias = self.bias.map(|bias| bias.reshape(&[filters, 1, 1])).transpose()?;
 
         let positions = (PATCH_ELEMENTS / (batch * groups).saturating_mul(depth.max(1))).max(1);
-        let (height, width) = ((positions / columns).max(1), positions.min(columns));
+        let height = (positions / columns).max(1);
+        let width = positions.min(columns);
         for top in (0..rows).step_by(height) {
             for left in (0..columns).step_by(width) {
                 let band = |whole: &Tensor| {

@@ -77,7 +77,8 @@ impl Context {
 }
 
 pub(crate) fn backward(step: &Backward<'_>) -> Result<()> {
-    let (context, dy) = (step.context, step.dy());
+    let context = step.context;
+    let dy = step.dy();
     let unused = context.output_like(dy)?;
     let gradient =
         context.cross_entropy_gradient(&unused, step.input(LOGITS), step.input(LABELS))?;

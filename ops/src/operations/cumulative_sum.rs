@@ -20,7 +20,8 @@ impl Context {
             check::number("x", x.dtype())?;
             let position = check::axis(axis, x.rank())?;
             let y = self.output_like(x)?;
-            let (inputs, outputs) = ([Some(x)], [&y]);
+            let inputs = [Some(x)];
+            let outputs = [&y];
             let call = Call::new(Op::cumulative_sum(position), &inputs, &outputs);
             self.dispatch_fused(Fusion::CumulativeSum, call, || {
                 let length = x.shape()[position];

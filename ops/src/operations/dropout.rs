@@ -24,7 +24,8 @@ impl Context {
     }
 
     pub(crate) fn drop_out(&self, x: &Tensor, p: Probability, seed: &Tensor) -> Result<Tensor> {
-        let (y, inputs) = (self.output_like(x)?, [Some(x), Some(seed)]);
+        let y = self.output_like(x)?;
+        let inputs = [Some(x), Some(seed)];
         self.dispatch_fused(Fusion::Dropout, Call::new(Op::Dropout(p), &inputs, &[&y]), || {
             let keep = self.keep_mask(x.shape(), p, seed)?;
             self.assign(&y, &self.apply_keep_mask(&self.widen(x)?, &keep, p)?)

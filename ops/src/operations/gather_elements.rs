@@ -31,7 +31,8 @@ impl Context {
             }
             let indices = self.to_format(indices, Format::Nd)?;
             let y = self.output(x.dtype(), indices.shape())?;
-            let (inputs, outputs) = ([Some(&x), Some(&indices)], [&y]);
+            let inputs = [Some(&x), Some(&indices)];
+            let outputs = [&y];
             let call = Call::new(Op::gather_elements(axis), &inputs, &outputs);
             self.dispatch_fused(Fusion::GatherElements, call, || {
                 let x = self.to_format(&x, Format::Nd)?;

@@ -24,7 +24,8 @@ impl Context {
     /// # Ok::<(), tensorhal::Error>(())
     /// ```
     pub fn linear<'a>(&'a self, x: &'a Tensor, weight: &'a Tensor) -> LinearCall<'a> {
-        let (activation, format) = (Activation::None, Format::Nd);
+        let activation = Activation::None;
+        let format = Format::Nd;
         LinearCall { context: self, x, weight, bias: None, activation, format }
     }
 }
@@ -76,7 +77,8 @@ impl<'a> LinearCall<'a> {
 
     fn compute(self, x: &Tensor, y: &Tensor) -> Result<()> {
         let Self { context, weight, bias, activation, .. } = self;
-        let (inputs, outputs) = ([Some(x), Some(weight), bias], [y]);
+        let inputs = [Some(x), Some(weight), bias];
+        let outputs = [y];
         let call = Call::new(Op::linear(activation), &inputs, &outputs);
         context.dispatch_fused(Fusion::LinearEpilogue, call, || {
             if bias.is_none() && activation == Activation::None {

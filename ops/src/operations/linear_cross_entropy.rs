@@ -40,7 +40,9 @@ impl Context {
         weight: &'a Tensor,
         labels: &'a Tensor,
     ) -> LinearCrossEntropyCall<'a> {
-        let (bias, update, soft_cap) = (None, None, None);
+        let bias = None;
+        let update = None;
+        let soft_cap = None;
         LinearCrossEntropyCall { context: self, x, weight, labels, bias, update, soft_cap }
     }
 }
@@ -77,7 +79,8 @@ impl<'a> LinearCrossEntropyCall<'a> {
         context.operation(NAME, || {
             self.validate()?;
             let to_nd = |tensor| context.to_format(tensor, Format::Nd);
-            let (x, (narrow, up)) = (to_nd(self.x)?, self.update.unzip());
+            let x = to_nd(self.x)?;
+            let (narrow, up) = self.update.unzip();
             let narrow = narrow.map(to_nd).transpose()?;
             let call = LinearCrossEntropyCall { x: &x, update: narrow.as_ref().zip(up), ..self };
 
@@ -122,7 +125,8 @@ impl<'a> LinearCrossEntropyCall<'a> {
 
     /// Bands of one height, as nearly as can be.
     fn bands(self) -> impl Iterator<Item = Range<usize>> {
-        let (tokens, classes) = (self.x.shape()[0], self.weight.shape()[0]);
+        let tokens = self.x.shape()[0];
+        let classes = self.weight.shape()[0];
         let most = (LOGITS_PER_BAND / classes.max(1)).max(LEAST_BAND);
         let height = tokens.div_ceil(tokens.div_ceil(most).max(1)).max(1);
         (0..tokens).step_by(height).map(move |start| start..tokens.min(start + height))
@@ -142,14 +146,15 @@ impl<'a> LinearCrossEntropyCall<'a> {
 
     fn compute(self, losses: &Tensor) -> Result<()> {
         self.bands().try_for_each(|band| {
-            let (losses, labels) =
-                (losses.slice(0, band.clone())?, self.labels.slice(0, band.clone())?);
+            let losses = losses.slice(0, band.clone())?;
+            let labels = self.labels.slice(0, band.clone())?;
             self.context.cross_entropy_into(&[&losses], &self.logits(&band)?, &labels)
         })
     }
 
     fn compute_with_dx(self, losses: &Tensor) -> Result<Tensor> {
-        let (context, dx) = (self.context, self.context.output(DType::F32, self.x.shape())?);
+        let context = self.context;
+        let dx = self.context.output(DType::F32, self.x.shape())?;
         for band in self.bands() {
             let own = context.gradient_times(&self.d_logits(&band, losses)?, self.weight, false)?;
             context.assign(&dx.slice(0, band)?, &own)?;
@@ -159,9 +164,10 @@ impl<'a> LinearCrossEntropyCall<'a> {
 
     /// Writes a band of the `losses`, and gives their gradients by the logits before any cap.
     fn d_logits(self, band: &Range<usize>, losses: &Tensor) -> Result<Tensor> {
-        let (context, logits) = (self.context, self.logits(band)?);
-        let (losses, labels) =
-            (losses.slice(0, band.clone())?, self.labels.slice(0, band.clone())?);
+        let context = self.context;
+        let logits = self.logits(band)?;
+        let losses = losses.slice(0, band.clone())?;
+        let labels = self.labels.slice(0, band.clone())?;
         let gradient = context.cross_entropy_gradient(&losses, &logits, &labels)?;
         let Some(cap) = self.soft_cap else { return Ok(gradient) };
         let lost = context.mul_scalar(&context.mul(&logits, &logits)?, -cap.powi(-2))?;
@@ -170,14 +176,16 @@ impl<'a> LinearCrossEntropyCall<'a> {
 }
 
 fn backward(step: &Backward<'_>, soft_cap: Option<f64>) -> Result<()> {
-    let (context, [x, weight, labels]) =
-        (step.context, [X, WEIGHT, LABELS].map(|it| step.input(it)));
-    let (bias, update) = (step.optional(BIAS), step.optional(NARROW).zip(step.optional(UP)));
+    let context = step.context;
+    let [x, weight, labels] = [X, WEIGHT, LABELS].map(|it| step.input(it));
+    let bias = step.optional(BIAS);
+    let update = step.optional(NARROW).zip(step.optional(UP));
     let call = LinearCrossEntropyCall { context, x, weight, labels, bias, update, soft_cap };
     let unused = context.output_like(step.dy())?;
     let room_for =
         |slot| step.wants(slot).then(|| context.output(DType::F32, step.input_shape(slot)));
-    let (dx, d_narrow) = (room_for(X).transpose()?, room_for(NARROW).transpose()?);
+    let dx = room_for(X).transpose()?;
+    let d_narrow = room_for(NARROW).transpose()?;
     for band in call.bands() {
         let dy = step.dy().slice(0, band.clone())?.unsqueeze(1)?;
         let gradient = context.mul(&call.d_logits(&band, &unused)?, &dy)?;

@@ -57,7 +57,8 @@ impl Context {
         let is_rows = |desc: &TensorDesc| {
             desc.dtype().is_float() && (desc.is_contiguous() || desc.format() == Format::Quantized)
         };
-        let (shape, dtype) = (wanted.shape(), wanted.dtype());
+        let shape = wanted.shape();
+        let dtype = wanted.dtype();
         if !is_rows(stored) || !is_rows(wanted) || stored.shape() != shape || shape.is_empty() {
             let actual = format_args!("{stored:?} and {wanted:?}");
             return Err(check::wrong_option("descriptions", "rows of one shape", actual));

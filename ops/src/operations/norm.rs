@@ -25,7 +25,9 @@ impl Context {
         gamma: &'a Tensor,
         eps: f64,
     ) -> LayerNormCall<'a> {
-        let (beta, input_bias, residual) = (None, None, None);
+        let beta = None;
+        let input_bias = None;
+        let residual = None;
         LayerNormCall { context: self, x, gamma, eps, beta, input_bias, residual, centred: true }
     }
 
@@ -93,8 +95,8 @@ impl<'a> LayerNormCall<'a> {
 
             let outputs = (0..COUNT).map(|_| context.output_like(x)).collect::<Result<Vec<_>>>()?;
             let outputs: [Tensor; COUNT] = outputs.try_into().expect("COUNT were made");
-            let (inputs, slots) =
-                ([Some(x), Some(gamma), beta, input_bias, residual], outputs.each_ref());
+            let inputs = [Some(x), Some(gamma), beta, input_bias, residual];
+            let slots = outputs.each_ref();
             let adds = input_bias.is_some() || residual.is_some();
             let fusion = if adds { Fusion::ResidualNorm } else { Fusion::Norm };
             context.dispatch_fused(fusion, Call::new(op, &inputs, &slots), || {

@@ -65,8 +65,10 @@ impl Context {
         [before, after]: [usize; 2],
         padding: Padding,
     ) -> Result<()> {
-        let (outer, inner) = (&frames[0], &frames[1]);
-        let (size, axis) = (inner.shape()[axis], axis as isize);
+        let outer = &frames[0];
+        let inner = &frames[1];
+        let size = inner.shape()[axis];
+        let axis = axis as isize;
         let last = size.saturating_sub(1);
         // Where each margin starts, its width, its edge, and the slice that it reflects first.
         let margins =

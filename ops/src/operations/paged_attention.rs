@@ -33,7 +33,9 @@ impl Context {
         page_table: &'a Tensor,
         key_lengths: &'a Tensor,
     ) -> PagedAttentionCall<'a> {
-        let (scale, window, soft_cap) = (None, None, None);
+        let scale = None;
+        let window = None;
+        let soft_cap = None;
         PagedAttentionCall {
             context: self,
             q,
@@ -93,7 +95,8 @@ impl PagedAttentionCall<'_> {
             let table = context.to_format(self.page_table, Format::Nd)?;
             let y =
                 context.output(q.dtype(), &[batch, queries, heads, value_size])?.transpose(1, 2)?;
-            let (inputs, outputs) = ([q, k, v, &table, key_lengths].map(Some), [&y]);
+            let inputs = [q, k, v, &table, key_lengths].map(Some);
+            let outputs = [&y];
             let op = Op::paged_attention(scale, self.window, self.soft_cap);
             context.dispatch_fused(
                 Fusion::PagedAttention,
@@ -115,7 +118,8 @@ impl PagedAttentionCall<'_> {
             let shape = [sizes.batch, table.shape()[1] * keys, key_heads, size];
             context.gather(&by_key, 0, &table)?.reshape(&shape)?.transpose(1, 2)
         };
-        let (k, v) = (gathered(self.k)?, gathered(self.v)?);
+        let k = gathered(self.k)?;
+        let v = gathered(self.v)?;
         let attention = context.attention(self.q, &k, &v).causal(Causal::BottomRight);
         let attention = attention.scale(self.scale).window(self.window).soft_cap(self.soft_cap);
         attention.key_lengths(&lengths).run_into(y)
@@ -124,7 +128,8 @@ impl PagedAttentionCall<'_> {
     /// The table and the lengths without the pages that lie before every window.
     fn pages_in_window(self, sizes: Sizes, table: &Tensor) -> Result<(Tensor, Tensor)> {
         let Self { context, key_lengths, .. } = self;
-        let (Sizes { queries, keys: page_size, .. }, width) = (sizes, table.shape()[1]);
+        let Sizes { queries, keys: page_size, .. } = sizes;
+        let width = table.shape()[1];
         let seen = self.window.map(|window| window + queries - 1);
         let count = seen.map_or(width, |seen| (seen - 1).div_ceil(page_size) + 1);
         let Some(seen) = seen.filter(|_| count < width) else {

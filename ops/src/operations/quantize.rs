@@ -42,7 +42,8 @@ impl Context {
                 Some(_) => self.decoded(weight)?,
                 None => weight.context().to_format(weight, Format::Nd)?,
             };
-            let (host, mut bytes) = (self.on_host(), Vec::with_capacity(desc.span_bytes()));
+            let host = self.on_host();
+            let mut bytes = Vec::with_capacity(desc.span_bytes());
             for rows in bands(weight) {
                 let band = host.transfer(&floats.slice(0, rows)?)?;
                 bytes.extend(host.encoded(&band, scheme)?.to_quantized_bytes()?);
@@ -76,7 +77,8 @@ impl Context {
             unreachable!("a quantised weight is a matrix")
         };
         let row = |length| TensorDesc::contiguous(dtype, &[1, length]);
-        let (weight, index) = (Some(weight.clone()), TensorDesc::contiguous(DType::I64, &[1])?);
+        let weight = Some(weight.clone());
+        let index = TensorDesc::contiguous(DType::I64, &[1])?;
         let factors = vec![Some(row(depth)?), weight.clone(), None];
         let product = OpDesc::new(Op::linear(Activation::None), factors, vec![row(width)?]);
         let look_up = OpDesc::new(Op::gather(0), vec![weight, Some(index)], vec![row(depth)?]);
@@ -88,8 +90,10 @@ impl Context {
 
     /// A quantised `weight` as contiguous floats, which asks nothing of the device but copies.
     pub(super) fn decoded(&self, weight: &Tensor) -> Result<Tensor> {
-        let (host, own) = (self.on_host(), weight.context());
-        let (blocks, floats) = (own.unpacked(weight)?, self.output_like(weight)?);
+        let host = self.on_host();
+        let own = weight.context();
+        let blocks = own.unpacked(weight)?;
+        let floats = self.output_like(weight)?;
         for rows in bands(weight) {
             let band = host.transfer(&blocks.rows_of_blocks(rows.clone())?)?.to_bytes()?;
             self.runtime().queue()?.upload(&floats.slice(0, rows)?, &band)?;
@@ -100,7 +104,8 @@ impl Context {
     /// A quantised `weight` in GGUF's layout: an alias if it is so already, and otherwise a copy.
     pub(crate) fn unpacked(&self, weight: &Tensor) -> Result<Tensor> {
         let Some(scheme) = weight.quantization() else {
-            let (kind, actual) = (ErrorKind::InvalidLayout, format!("format {}", weight.format()));
+            let kind = ErrorKind::InvalidLayout;
+            let actual = format!("format {}", weight.format());
             return Err(Error::mismatch(kind, "tensor", "a quantised weight", actual));
         };
         if weight.format() == Format::Quantized {

@@ -148,7 +148,8 @@ impl Context {
     }
 
     fn unit_uniform(&self, shape: &[usize], seed: Seed) -> Result<Tensor> {
-        let (y, seed) = (self.output(DType::F32, shape)?, self.upload_seed(seed)?);
+        let y = self.output(DType::F32, shape)?;
+        let seed = self.upload_seed(seed)?;
         self.dispatch_primitive(Call::new(Op::RandomUniform, &[Some(&seed)], &[&y]))?;
         Ok(y)
     }

@@ -109,7 +109,8 @@ impl<'a> ResidualAddCall<'a> {
     }
 
     fn validate(self) -> Result<()> {
-        let (dtype, shape) = (self.hidden.dtype(), self.hidden.shape());
+        let dtype = self.hidden.dtype();
+        let shape = self.hidden.shape();
         check::float("hidden", dtype)?;
         let width = [check::last_size("hidden", self.hidden)?];
         check::operand("residual", self.residual, dtype, shape)?;
@@ -141,8 +142,8 @@ impl<'a> ResidualAddCall<'a> {
                 }
             };
         let residual = self.chosen_residual();
-        let (inputs, outputs) =
-            ([Some(hidden), whole, Some(residual), shared, attn_bias, final_bias], [y]);
+        let inputs = [Some(hidden), whole, Some(residual), shared, attn_bias, final_bias];
+        let outputs = [y];
         let call = Call::new(Op::residual_add(ranks), &inputs, &outputs);
         context.dispatch_fused(Fusion::ResidualAdd, call, || {
             let mut share = context.add_wide(residual, &[shared, attn_bias, final_bias])?;

@@ -63,9 +63,10 @@ impl RopeCall<'_> {
                 check::shape("positions", positions, &[batch, length])?;
             }
 
-            let (y, positions) =
-                (context.output_like(x)?, context.to_format(positions, Format::Nd)?);
-            let (inputs, outputs) = ([Some(x), Some(cos), Some(sin), Some(&positions)], [&y]);
+            let y = context.output_like(x)?;
+            let positions = context.to_format(positions, Format::Nd)?;
+            let inputs = [Some(x), Some(cos), Some(sin), Some(&positions)];
+            let outputs = [&y];
             let call = Call::new(Op::rope(interleaved), &inputs, &outputs);
             context.dispatch_fused(Fusion::Rope, call, || self.decompose(&y, &positions, pairs))?;
             Ok(y)
@@ -75,7 +76,8 @@ impl RopeCall<'_> {
     fn decompose(self, y: &Tensor, positions: &Tensor, pairs: usize) -> Result<()> {
         let context = self.context;
         let rows_of = |table| context.widen(&context.gather(table, 0, positions)?)?.unsqueeze(1);
-        let (cos, sin) = (rows_of(self.cos)?, rows_of(self.sin)?);
+        let cos = rows_of(self.cos)?;
+        let sin = rows_of(self.sin)?;
         let x = context.widen(self.x)?;
         let [a, b] = members(&x, pairs, self.interleaved)?;
         let [first, second] = members(y, pairs, self.interleaved)?;

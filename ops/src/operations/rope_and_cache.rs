@@ -64,7 +64,8 @@ impl RopeAndCacheCall<'_> {
         context.operation("rope_and_cache", || {
             self.validate()?;
             let y = context.output_like(q)?;
-            let (inputs, outputs) = ([q, k, v, cos, sin, slots].map(Some), [&y, cache]);
+            let inputs = [q, k, v, cos, sin, slots].map(Some);
+            let outputs = [&y, cache];
             let call = Call::new(Op::rope_and_cache(interleaved), &inputs, &outputs);
             context.dispatch_fused(Fusion::RopeAndCache, call, || self.decompose(&y))?;
             Ok(y)

@@ -60,7 +60,8 @@ impl Context {
         if matches!(y.dtype(), DType::F16 | DType::BF16) {
             return self.add_slices_in_f32(y, axis, indices, x);
         }
-        let (inputs, outputs) = ([Some(x), Some(indices)], [y]);
+        let inputs = [Some(x), Some(indices)];
+        let outputs = [y];
         let call = Call::new(Op::scatter_add(axis), &inputs, &outputs);
         self.dispatch_fused(Fusion::ScatterAdd, call, || {
             self.decompose_scatter_add(y, axis as isize, indices, x)
@@ -75,7 +76,8 @@ impl Context {
         indices: &Tensor,
         x: &Tensor,
     ) -> Result<()> {
-        let (length, axis) = (y.shape()[axis], axis as isize);
+        let length = y.shape()[axis];
+        let axis = axis as isize;
         let sums = self.widen(&self.gather(y, axis, indices)?)?;
         // Of the positions that share an index, one gathers the sum for all.
         let winners = self.winners(indices, length)?;

@@ -119,7 +119,8 @@ unsafe impl Kernel for CollectiveKernel {
 
     unsafe fn launch(&self, launch: &mut Launch<'_>) -> Result<()> {
         let member = self.member.upgrade().expect("the call holds its group");
-        let (source, destination) = (launch.inputs()[0].expect("as prepared"), launch.outputs()[0]);
+        let source = launch.inputs()[0].expect("as prepared");
+        let destination = launch.outputs()[0];
         let Some(communicator) = member.communicator() else {
             let operands = OnDevice { device: &*member.runtime().device, source, destination };
             let size = (self.dtype, source.bytes());

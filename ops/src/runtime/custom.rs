@@ -123,7 +123,8 @@ impl<'a> HostInput<'a> {
 
     /// The values in row-major order. `T` must be the element type.
     pub fn values<T: Element>(&self) -> Result<&'a [T]> {
-        let (first, count) = (first_element::<T>("an input", self.0)?, self.0.elements());
+        let first = first_element::<T>("an input", self.0)?;
+        let count = self.0.elements();
         // SAFETY: The tensor is contiguous, initialised host memory, which nothing writes while the
         // queue is held. Any bytes are a value of any element type but bool, which is checked.
         unsafe {
@@ -152,7 +153,8 @@ impl<'a> HostOutput<'a> {
     /// The places of the values, in row-major order. They hold leftovers, so write every one. `T`
     /// must be the element type.
     pub fn into_values<T: Element>(self) -> Result<&'a mut [T]> {
-        let (first, count) = (first_element::<T>("an output", self.0)?, self.0.elements());
+        let first = first_element::<T>("an output", self.0)?;
+        let count = self.0.elements();
         // SAFETY: As for an input. No other operand shares this memory, and `self` is the only
         // handle on it. Bools are cleared, since a leftover need not be one.
         unsafe {

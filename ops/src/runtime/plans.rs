@@ -126,7 +126,8 @@ impl Plans {
     /// The answer for `key`, if one is remembered. Its kernel may be dropped only when it has no
     /// work queued.
     pub(super) fn remembered(&mut self, key: &Key<'_>) -> Option<&mut Arc<Plan>> {
-        let (hash, mut tables) = (key.hash(), [&mut self.recent, &mut self.older].into_iter());
+        let hash = key.hash();
+        let mut tables = [&mut self.recent, &mut self.older].into_iter();
         let entry = tables.find_map(|table| table.find_mut(hash, |entry| key.is_key_of(entry)))?;
         Some(&mut entry.plan)
     }

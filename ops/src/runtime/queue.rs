@@ -211,7 +211,8 @@ impl<'a> Queue<'a> {
     }
 
     fn plan(&mut self, call: Call<'_>, precision: Precision) -> Result<Arc<Plan>> {
-        let (runtime, key) = (self.runtime, self.key(call, precision));
+        let runtime = self.runtime;
+        let key = self.key(call, precision);
         let prepare = |desc: &OpDesc| match (call.collective(), call.custom) {
             (Some(operation), _) => Ok(Offer::Kernel(collective::kernel(operation, desc))),
             (None, Some(definition)) => custom::prepare(runtime, definition, desc),
@@ -229,7 +230,8 @@ impl<'a> Queue<'a> {
     ) -> Result<()> {
         // The kernel is about to be dropped, and may have queued work on its scratch.
         self.synchronize()?;
-        let (key, device) = (self.key(call, precision), self.device());
+        let key = self.key(call, precision);
+        let device = self.device();
         if let Some(plan) = self.plans.remembered(&key) {
             let refusal = Arc::new(Plan::Refused(Refusal { reason, cure: None }));
             custom::drop_kernels(device, std::mem::replace(plan, refusal));

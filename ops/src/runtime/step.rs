@@ -65,7 +65,8 @@ impl KeptCall {
 
     pub(super) fn with<T>(&self, use_call: impl FnOnce(Call<'_>) -> T) -> T {
         let Self { op, inputs, outputs, custom } = self;
-        let (op, custom) = (*op, custom.as_ref());
+        let op = *op;
+        let custom = custom.as_ref();
         if custom.is_some() || outputs.is_empty() {
             let inputs: Vec<_> = inputs.iter().map(Option::as_ref).collect();
             return use_call(Call {

@@ -14,8 +14,10 @@ const DEFAULT_DECIMALS: usize = 4;
 /// Describes the tensor without waiting for the device.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (dtype, shape, format, device) =
-            (self.dtype(), self.shape(), self.format(), self.device());
+        let dtype = self.dtype();
+        let shape = self.shape();
+        let format = self.format();
+        let device = self.device();
         let scheme = self.quantization().map(|scheme| format!(" {scheme}")).unwrap_or_default();
         write!(f, "Tensor({dtype} {shape:?}, {format}{scheme}, on {device})")
     }

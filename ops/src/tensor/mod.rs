@@ -158,7 +158,8 @@ impl Tensor {
     /// Some of the rows of a weight in [`Format::Quantized`].
     pub(crate) fn rows_of_blocks(&self, rows: Range<usize>) -> Result<Self> {
         let scheme = self.quantization().filter(|_| self.format() == Format::Quantized);
-        let (scheme, depth) = (scheme.expect("the weight is in GGUF's layout"), self.shape()[1]);
+        let scheme = scheme.expect("the weight is in GGUF's layout");
+        let depth = self.shape()[1];
         let desc = TensorDesc::quantized(self.dtype(), &[rows.len(), depth], scheme)?;
         Ok(self.part(desc, scheme.bytes_for(rows.start * depth)))
     }
@@ -173,7 +174,8 @@ impl Tensor {
         let may_meet = Arc::ptr_eq(&self.storage, &other.storage)
             || (self.storage.is_shared() && other.storage.is_shared());
         may_meet && {
-            let (own, other) = (self.region(), other.region());
+            let own = self.region();
+            let other = other.region();
             own.address() < other.address() + other.bytes() as u64
                 && other.address() < own.address() + own.bytes() as u64
         }

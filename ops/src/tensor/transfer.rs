@@ -67,7 +67,8 @@ impl Context {
             return Ok(tensor.clone());
         }
         self.operation("transfer", || {
-            let (shape, dtype) = (tensor.shape(), tensor.dtype());
+            let shape = tensor.shape();
+            let dtype = tensor.dtype();
             let moved = match tensor.quantization() {
                 Some(scheme) => {
                     self.quantized_from_bytes(shape, dtype, scheme, &tensor.to_quantized_bytes()?)?

@@ -51,8 +51,8 @@ impl Tensor {
             let axes = order.iter().map(|&axis| check::axis(axis, rank));
             let axes = axes.collect::<Result<Vec<_>>>()?;
             if axes.len() != rank || (0..rank).any(|axis| !axes.contains(&axis)) {
-                let (expected, actual) =
-                    (format!("each of {rank} axes once"), format!("{order:?}"));
+                let expected = format!("each of {rank} axes once");
+                let actual = format!("{order:?}");
                 return Err(Error::mismatch(ErrorKind::InvalidAxis, "order", expected, actual));
             }
             view.shape = axes.iter().map(|&axis| view.shape[axis]).collect();
@@ -64,8 +64,8 @@ impl Tensor {
     /// Two axes swapped.
     pub fn transpose(&self, first: isize, second: isize) -> Result<Self> {
         self.derive("transpose", |view| {
-            let (first, second) =
-                (check::axis(first, self.rank())?, check::axis(second, self.rank())?);
+            let first = check::axis(first, self.rank())?;
+            let second = check::axis(second, self.rank())?;
             view.shape.swap(first, second);
             view.strides.swap(first, second);
             Ok(())
@@ -88,8 +88,8 @@ impl Tensor {
                 Bound::Unbounded => size,
             };
             if start > end || end > size {
-                let (expected, actual) =
-                    (format!("a part of 0..{size}"), format!("{start}..{end}"));
+                let expected = format!("a part of 0..{size}");
+                let actual = format!("{start}..{end}");
                 return Err(Error::mismatch(ErrorKind::InvalidIndex, "range", expected, actual));
             }
             view.skip = start.saturating_mul(view.strides[axis]);
@@ -103,7 +103,8 @@ impl Tensor {
         self.runtime().operation("split", || {
             let size = self.shape()[check::axis(axis, self.rank())?];
             if sizes.iter().try_fold(0usize, |sum, &part| sum.checked_add(part)) != Some(size) {
-                let (expected, actual) = (format!("a sum of {size}"), format!("{sizes:?}"));
+                let expected = format!("a sum of {size}");
+                let actual = format!("{sizes:?}");
                 return Err(Error::mismatch(ErrorKind::InvalidShape, "sizes", expected, actual));
             }
             let mut end = 0;
@@ -152,7 +153,8 @@ impl Tensor {
     /// Without `axis`, which must have size 1.
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
         self.runtime().operation("squeeze", || {
-            let (axis, mut shape) = (check::axis(axis, self.rank())?, self.shape().to_vec());
+            let axis = check::axis(axis, self.rank())?;
+            let mut shape = self.shape().to_vec();
             if shape.remove(axis) != 1 {
                 let expected = format!("with 1 on axis {axis}");
                 return Err(check::wrong_shape("tensor", expected, self));
@@ -180,7 +182,8 @@ fn reshaped_strides(view: &View, shape: &[usize]) -> Option<Vec<usize>> {
     // Each new axis must be cut from one run.
     let mut runs = evenly_spaced_runs(&view.shape, &view.strides);
     let mut strides = vec![0; shape.len()];
-    let (mut left, mut stride) = (1, 1);
+    let mut left = 1;
+    let mut stride = 1;
     for (slot, &size) in strides.iter_mut().zip(shape).rev() {
         if left == 1 && size > 1 {
             (left, stride) = runs.pop()?;

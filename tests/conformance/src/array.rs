@@ -120,7 +120,8 @@ impl Array {
 
     /// Waits for a tensor and copies it to the host.
     pub fn download(tensor: &Tensor) -> Result<Self> {
-        let (dtype, shape) = (tensor.dtype(), tensor.shape());
+        let dtype = tensor.dtype();
+        let shape = tensor.shape();
         Ok(match tensor.quantization().map(Blocks::of).transpose()? {
             Some(blocks) => Self::of_blocks(dtype, shape, blocks, tensor.to_quantized_bytes()?),
             None => Self::owning(dtype, shape, tensor.to_bytes()?),
@@ -129,7 +130,9 @@ impl Array {
 
     /// Copies the array to a device, as contiguous ND or as its blocks.
     pub fn upload(&self, context: &Context) -> Result<Tensor> {
-        let (dtype, shape, bytes) = (self.dtype, self.shape(), self.bytes());
+        let dtype = self.dtype;
+        let shape = self.shape();
+        let bytes = self.bytes();
         Ok(match self.quantization() {
             Some(scheme) => context.quantized_from_bytes(shape, dtype, scheme, bytes)?,
             None => context.tensor_from_bytes(shape, dtype, bytes)?,

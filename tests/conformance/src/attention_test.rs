@@ -168,7 +168,8 @@ fn draw_cases(settings: &AttentionSettings) -> Result<[Case; 2]> {
         dropout,
         seed,
     } = *settings;
-    let (cpu, mut generator) = (tensorhal::open("cpu")?, Generator::new(seed));
+    let cpu = tensorhal::open("cpu")?;
+    let mut generator = Generator::new(seed);
     let layer = MultiheadAttention::builder(embed_dim, heads)
         .dtype(dtype)
         .dropout(dropout)

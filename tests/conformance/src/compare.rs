@@ -69,7 +69,8 @@ pub(crate) fn rms(values: &[f64]) -> f64 {
 }
 
 fn errors(got: &Array, want: &Array, scale: Scale) -> Vec<f64> {
-    let (mut errors, wanted) = (got.to_vec(), want.to_vec());
+    let mut errors = got.to_vec();
+    let wanted = want.to_vec();
     errors.iter_mut().zip(&wanted).for_each(|(got, &want)| *got = distance(*got, want));
     // Beyond 2⁵³, neighbouring integers are the same `f64`.
     for (index, error) in errors.iter_mut().enumerate() {
@@ -143,7 +144,8 @@ impl Verdict {
                 return format!("{name}: expected shape {:?}, got {:?}", want.shape(), got.shape());
             }
             let at = errors(got, want, scale).iter().position(|&each| each == error).unwrap_or(0);
-            let (want, got) = (element_text(want, at), element_text(got, at));
+            let want = element_text(want, at);
+            let got = element_text(got, at);
             format!("{name}: element {at}: expected {want}, got {got}")
         });
         Self { error, tolerance, reason }
@@ -191,7 +193,8 @@ mod tests {
     fn integers_that_round_to_one_float_still_differ() {
         let cpu = tensorhal::open("cpu").unwrap();
         let array = |value: i64| Array::download(&cpu.tensor(&[1], &[value]).unwrap()).unwrap();
-        let (got, want) = (array(1 << 60), array((1 << 60) + 1));
+        let got = array(1 << 60);
+        let want = array((1 << 60) + 1);
         assert!(Verdict::new("y", &want, &want, Scale::Whole, None).passed());
         let reason = Verdict::new("y", &got, &want, Scale::Whole, None).reason.unwrap();
         assert_eq!(reason, "y: element 0: expected 1152921504606846977, got 1152921504606846976");
@@ -199,7 +202,8 @@ mod tests {
 
     #[test]
     fn a_wrong_shape_or_a_one_sided_special_value_is_infinitely_wrong() {
-        let (nan, infinity) = (f64::NAN, f64::INFINITY);
+        let nan = f64::NAN;
+        let infinity = f64::INFINITY;
         for (got, want) in
             [(nan, 1.0), (1.0, nan), (infinity, 1.0), (-infinity, infinity), (1.0, 0.0)]
         {

@@ -122,7 +122,8 @@ impl Placement {
 impl View {
     /// Lays the window out on the host, so that no kernel of the device is trusted with it.
     fn place(&self, context: &Context, array: &Array) -> Result<Tensor> {
-        let (shape, width) = (array.shape(), array.dtype().bytes_for(1));
+        let shape = array.shape();
+        let width = array.dtype().bytes_for(1);
         let refuse =
             |problem: &str| Error::Invalid(format!("{self:?} of shape {shape:?} {problem}"));
         let axes = 0..shape.len();
@@ -141,7 +142,8 @@ impl View {
         let stored_size =
             |axis: usize| self.margins[axis].saturating_mul(2).saturating_add(reach(axis));
         let stored_shape: Vec<_> = self.order.iter().map(|&axis| stored_size(axis)).collect();
-        let (mut strides, mut bound) = (vec![0; shape.len()], width);
+        let mut strides = vec![0; shape.len()];
+        let mut bound = width;
         for &axis in self.order.iter().rev() {
             (strides[axis], bound) = (bound, bound.saturating_mul(stored_size(axis).max(1)));
         }

@@ -27,7 +27,8 @@ fn assert_caught(prepare: Prepare, check: &str, cause: &str) -> [Failure; 3] {
 
 #[track_caller]
 fn catch(kit: Kit, prepare: Prepare, cause: &str) -> Failure {
-    let (drivers, folder) = (at_once(prepare), TempDir::new().unwrap());
+    let drivers = at_once(prepare);
+    let folder = TempDir::new().unwrap();
     let report = kit.check(&drivers, "altered").unwrap();
     let failure = report.failures().next().unwrap_or_else(|| panic!("missed:\n{report}"));
     assert!(failure.to_string().contains(cause), "{report}");

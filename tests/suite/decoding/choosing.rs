@@ -68,7 +68,8 @@ fn by_sorting(logits: &[f32], sampling: &Sampling, draw: f64) -> u32 {
     let kept = (0..).zip(logits).filter(|&(_, &logit)| logit >= floor);
     let mut kept = Vec::from_iter(kept.map(|(token, &logit)| (token, weight(logit))));
     let reaching = |kept: &[(u32, f64)], share: f64| {
-        let (target, mut sum) = (share * kept.iter().map(|it| it.1).sum::<f64>(), 0.0);
+        let target = share * kept.iter().map(|it| it.1).sum::<f64>();
+        let mut sum = 0.0;
         let has_reached = |(_, weight): &(u32, f64)| {
             sum += weight;
             sum >= target
@@ -124,7 +125,8 @@ fn a_seed_gives_the_same_tokens_whatever_the_host_is_told_on_every_device() {
     let biases = [(2, -3.0), (3, f32::NEG_INFINITY), (300, 6.0)];
     let biases = biases.map(|(period, amount)| Some(Bias { period, amount }));
     let cases = settings.into_iter().flat_map(|it| [None].into_iter().chain(biases).zip([it; 4]));
-    let (mut requests, mut want) = (Vec::new(), Vec::new());
+    let mut requests = Vec::new();
+    let mut want = Vec::new();
     let table = floats(&Table::new(&cpu()).0);
     for (first, (bias, settings)) in (0..).zip(cases) {
         let mut request = drawing(first, settings);

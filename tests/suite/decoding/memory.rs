@@ -27,7 +27,8 @@ fn a_full_cache_loses_nothing_and_does_not_thrash() {
 
 #[test]
 fn one_that_can_never_fit_gets_an_error_of_its_own() {
-    let (cpu, options) = (cpu(), small_pages(|it| it.cache_tokens = Some(16)));
+    let cpu = cpu();
+    let options = small_pages(|it| it.cache_tokens = Some(16));
     let model = Tiny::new(&cpu, DType::F32);
     let requests = [request(3, 9), request(10, 50), request(16, 1)];
     let mut got = together(&cpu, &model, &options, &requests);
@@ -94,7 +95,8 @@ fn memory_follows_the_tokens_that_exist() {
 
 #[test]
 fn a_conversation_keeps_its_pages_until_others_need_them() {
-    let (cpu, options) = (cpu(), small_pages(|it| it.cache_tokens = Some(24)));
+    let cpu = cpu();
+    let options = small_pages(|it| it.cache_tokens = Some(24));
     let model = Tiny::new(&cpu, DType::F32);
     let mut session = Session::new(&cpu, &model, &options).unwrap();
     let mut cached_of = |prompt: &[u32], reuses_cache| {
@@ -116,7 +118,8 @@ fn a_conversation_keeps_its_pages_until_others_need_them() {
 
 #[test]
 fn a_large_cache_is_returned_when_the_last_request_is_cancelled_while_it_waits() {
-    let (cpu, options) = (cpu(), small_pages(|it| it.batch = 1));
+    let cpu = cpu();
+    let options = small_pages(|it| it.batch = 1);
     let model = Tiny::new(&cpu, DType::F32);
     let mut session = Session::new(&cpu, &model, &options).unwrap();
     let [_, waiting] = [200, 1].map(|length| session.add(request(length, 1)).unwrap());

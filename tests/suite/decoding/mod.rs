@@ -89,11 +89,12 @@ fn a_step_is_captured_once_for_each_shape_and_downloads_once() {
 
 #[test]
 fn more_than_64_take_turns() {
-    let (cpu, options) = (cpu(), small_pages(|options| options.batch = 100));
+    let cpu = cpu();
+    let options = small_pages(|options| options.batch = 100);
     let model = Tiny::new(&cpu, DType::F32);
     let requests = Vec::from_iter((0..70).map(|number| request(1 + number % 9, 3 + number % 2)));
-    let (mut session, mut replies) =
-        (Session::new(&cpu, &model, &options).unwrap(), Replies::new());
+    let mut session = Session::new(&cpu, &model, &options).unwrap();
+    let mut replies = Replies::new();
     requests.iter().for_each(|request| _ = session.add(request.clone()).unwrap());
     (0..72).for_each(|_| step(&mut session, &mut replies));
     assert!(replies.values().all(|reply| reply.len() == 2));
@@ -102,11 +103,12 @@ fn more_than_64_take_turns() {
 
 #[test]
 fn a_cancelled_request_ends_whether_it_runs_or_waits() {
-    let (cpu, options) = (cpu(), small_pages(|options| options.batch = 2));
+    let cpu = cpu();
+    let options = small_pages(|options| options.batch = 2);
     let model = Tiny::new(&cpu, DType::F32);
     let requests = [5, 6, 7, 8].map(|length| request(length, 6));
-    let (mut session, mut replies) =
-        (Session::new(&cpu, &model, &options).unwrap(), Replies::new());
+    let mut session = Session::new(&cpu, &model, &options).unwrap();
+    let mut replies = Replies::new();
     let ids = requests.clone().map(|request| session.add(request).unwrap());
     (0..3).for_each(|_| step(&mut session, &mut replies));
     assert!(session.cancel(ids[0]) && session.cancel(ids[2]) && !session.cancel(ids[0]));
@@ -116,10 +118,11 @@ fn a_cancelled_request_ends_whether_it_runs_or_waits() {
 
 #[test]
 fn replies_that_end_at_once_do_not_hold_up_a_long_one() {
-    let (cpu, options) = (cpu(), small_pages(|options| options.batch = 2));
+    let cpu = cpu();
+    let options = small_pages(|options| options.batch = 2);
     let model = Tiny::new(&cpu, DType::F32);
-    let (mut session, mut replies) =
-        (Session::new(&cpu, &model, &options).unwrap(), Replies::new());
+    let mut session = Session::new(&cpu, &model, &options).unwrap();
+    let mut replies = Replies::new();
     let long = session.add(request(2, 4)).unwrap();
     for _ in 0..9 {
         session.add(request(1, 1)).unwrap();
@@ -151,7 +154,8 @@ fn a_failure_ends_only_its_own_request_on_every_device() {
 #[test]
 fn a_failed_pass_leaves_its_requests_as_they_were() {
     let (context, record) = Spy::accepting(|_| true).open();
-    let (model, requests) = (Tiny::new(&context, DType::F32), [request(3, 7), request(4, 7)]);
+    let model = Tiny::new(&context, DType::F32);
+    let requests = [request(3, 7), request(4, 7)];
     let mut session = Session::new(&context, &model, &small_pages(|_| {})).unwrap();
     let mut replies = Replies::new();
     requests.iter().for_each(|request| _ = session.add(request.clone()).unwrap());
@@ -167,7 +171,8 @@ fn a_failed_pass_leaves_its_requests_as_they_were() {
 
 #[test]
 fn settings_that_mean_nothing_are_refused() {
-    let (cpu, kind) = (cpu(), ErrorKind::InvalidOption);
+    let cpu = cpu();
+    let kind = ErrorKind::InvalidOption;
     let model = Tiny::new(&cpu, DType::F32);
     let open = |options| Session::new(&cpu, &model, &options);
     assert_refused(open(small_pages(|it| it.batch = 0)).map(drop), kind, "batch");

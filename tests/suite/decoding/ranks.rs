@@ -35,8 +35,9 @@ fn the_rank_with_the_least_memory_bounds_every_cache() {
     small.info.memory_bytes = Some(roomy.memory().peak_bytes as u64 + (16 << 10));
     let steps_on = |contexts: &[Context]| {
         let steps = Group::on_threads(contexts, |context, group| {
-            let (mut session, mut replies, mut steps) =
-                (session(context, group)?, Replies::new(), 0);
+            let mut session = session(context, group)?;
+            let mut replies = Replies::new();
+            let mut steps = 0;
             requests.iter().for_each(|request| _ = session.add(request.clone()).unwrap());
             while !session.is_empty() {
                 step(&mut session, &mut replies);
@@ -75,7 +76,8 @@ fn ranks_that_are_given_different_requests_say_so() {
 #[test]
 fn ranks_that_draw_different_tokens_say_so() {
     let stepped = Group::on_threads(&[cpu(), cpu()], |context, group| {
-        let (mut session, mut request) = (session(context, group)?, request(3, 1));
+        let mut session = session(context, group)?;
+        let mut request = request(3, 1);
         request.sampling.temperature = 100.0;
         request.sampling.generator = [|_, _| 0, |_, _| u64::MAX / 2][group.rank()];
         session.add(request)?;

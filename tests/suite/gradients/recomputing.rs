@@ -22,7 +22,8 @@ fn recomputed_layers_give_the_same_bits_with_their_own_dropout_masks() {
         tape.watch(&x).and(tape.watch(weight)).unwrap();
         let mut hidden = x.clone();
         for _ in 0..3 {
-            let (taped, x) = (&taped, hidden);
+            let taped = &taped;
+            let x = hidden;
             // The second result is only a tensor from outside.
             let work = move || Ok(vec![layer.forward(taped, &x, &x, &x)?, x.clone()]);
             let results = if recomputes { tape.recomputed(work) } else { work() }.unwrap();
@@ -37,8 +38,10 @@ fn recomputed_layers_give_the_same_bits_with_their_own_dropout_masks() {
 #[test]
 fn work_that_cannot_be_repeated_is_an_error() {
     let cpu = cpu();
-    let (x, constant) = (vector(&cpu, &[1.0, 2.0]), vector(&cpu, &[1.0, 1.0]));
-    let (runs, leaked) = (Cell::new(0), RefCell::new(None));
+    let x = vector(&cpu, &[1.0, 2.0]);
+    let constant = vector(&cpu, &[1.0, 1.0]);
+    let runs = Cell::new(0);
+    let leaked = RefCell::new(None);
     let failure = |case: &str| {
         let (taped, mut tape) = cpu.with_tape();
         tape.watch(&x)?;

@@ -12,7 +12,8 @@ fn overlapping_views_add_up_and_the_rest_is_zero() {
     let x = counting(&cpu, &[2, 3]);
     let gradient = gradient_by(&cpu, &x, |taped| {
         let y = taped.mul_scalar(&x, 2.0)?;
-        let (row, column) = (y.slice(0, ..1)?.step_by(1, 2)?, y.transpose(0, 1)?.slice(0, ..1)?);
+        let row = y.slice(0, ..1)?.step_by(1, 2)?;
+        let column = y.transpose(0, 1)?.slice(0, ..1)?;
         taped.add(&row.broadcast_to(&[5, 2])?, &column)
     });
     assert_eq!(gradient.unwrap(), [20.0, 0.0, 10.0, 10.0, 0.0, 0.0]);
@@ -87,7 +88,8 @@ fn a_gradient_far_below_f16_s_range_passes_through_an_f16_weight() {
 #[test]
 fn empty_tensors_have_gradients_too() {
     let cpu = cpu();
-    let (weight, x) = (counting(&cpu, &[3, 2]), counting(&cpu, &[0, 2]));
+    let weight = counting(&cpu, &[3, 2]);
+    let x = counting(&cpu, &[0, 2]);
     for activation in [Activation::None, Activation::Gelu] {
         let product = |taped: &Context| taped.linear(&x, &weight).activation(activation).run();
         assert_eq!(gradient_by(&cpu, &weight, product).unwrap(), [0.0; 6]);

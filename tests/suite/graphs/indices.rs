@@ -43,7 +43,8 @@ fn a_bad_value_is_refused_and_the_graph_goes_on_working() {
     let others = devices().iter().filter(|on| on.device() != "cpu").cloned();
     for on in [cpu(), listing, recording, unfused, on_the_host].into_iter().chain(others) {
         for (work, bad, words) in USES {
-            let (x, i) = (counting(&on, &[4]), on.tensor(&[1], &[1i64]).unwrap());
+            let x = counting(&on, &[4]);
+            let i = on.tensor(&[1], &[1i64]).unwrap();
             let (mut graph, y) = on.capture(|on| work(on, &x, &i)).unwrap();
             on.write(&i, &[bad]).unwrap();
             assert_refused(graph.replay(), ErrorKind::InvalidIndex, words);
@@ -59,7 +60,8 @@ fn a_bad_value_is_refused_and_the_graph_goes_on_working() {
 #[test]
 fn a_counter_in_the_graph_is_stopped_at_the_end_of_its_table_without_a_read() {
     for (on, record) in spies() {
-        let (x, i) = (on.zeros(&[4], DType::F32).unwrap(), on.zeros(&[1], DType::I32).unwrap());
+        let x = on.zeros(&[4], DType::F32).unwrap();
+        let i = on.zeros(&[1], DType::I32).unwrap();
         let step = |on: &Context| {
             on.scatter(&x, 0, &i, &on.ones(&[1], DType::F32)?)?;
             on.assign(&i, &on.add_scalar(&i, 1.0)?)
@@ -76,7 +78,8 @@ fn a_counter_in_the_graph_is_stopped_at_the_end_of_its_table_without_a_read() {
 #[test]
 fn what_a_replay_writes_is_checked_when_a_later_call_indexes_by_it() {
     for (on, _) in spies() {
-        let (x, i) = (counting(&on, &[4]), on.tensor(&[1], &[1]).unwrap());
+        let x = counting(&on, &[4]);
+        let i = on.tensor(&[1], &[1]).unwrap();
         let (mut graph, doubled) = on.capture(|on| on.add(&i, &i)).unwrap();
         // It now has bounds and a host copy that the replay makes untrue.
         on.write(&doubled, &[0]).unwrap();
@@ -88,7 +91,8 @@ fn what_a_replay_writes_is_checked_when_a_later_call_indexes_by_it() {
 #[test]
 fn a_replay_that_fails_leaves_no_bounds_that_it_did_not_earn() {
     for (on, record) in spies() {
-        let (x, i) = (counting(&on, &[4]), on.tensor(&[1], &[50]).unwrap());
+        let x = counting(&on, &[4]);
+        let i = on.tensor(&[1], &[50]).unwrap();
         let (mut graph, doubled) = on.capture(|on| on.add(&i, &i)).unwrap();
         on.write(&i, &[1]).unwrap();
         record.fail_launches.store(true, Relaxed);
@@ -101,7 +105,8 @@ fn a_replay_that_fails_leaves_no_bounds_that_it_did_not_earn() {
 #[test]
 fn a_recording_that_refuses_is_replayed_as_a_list_and_counts_once() {
     let (on, record) = spy(true);
-    let (x, i) = (counting(&on, &[4]), on.zeros(&[1], DType::I32).unwrap());
+    let x = counting(&on, &[4]);
+    let i = on.zeros(&[1], DType::I32).unwrap();
     let step = |on: &Context| {
         on.assign(&i, &on.add_scalar(&i, 1.0)?)?;
         on.gather(&x, 0, &i)

@@ -76,14 +76,16 @@ fn works() -> impl Iterator<Item = (&'static str, Work)> {
         on.rope(&heads(x)?, &x.slice(1, ..2)?, &x.slice(1, 2..)?, &i.unsqueeze(0)?).run();
         heads(x).and_then(|x| on.attention(&x, &x, &x).dropout(0.3, Seed::new(3)).run());
         heads(x).and_then(|x| {
-            let (q, length) = (x.slice(2, ..1)?, i.slice(0, ..1)?);
+            let q = x.slice(2, ..1)?;
+            let length = i.slice(0, ..1)?;
             on.attention(&q, &x, &x).causal(Causal::BottomRight).key_lengths(&length).window(2).run()
         });
         x.reshape(&[4, 1, 1, 4]).and_then(|x| {
             on.paged_attention([&x, &x, &x], &i.broadcast_to(&[4, 4])?, i).window(2).run()
         });
         changed(on, &on.stack(&[x, x], 0)?.unsqueeze(2)?, |cache| {
-            let (heads, table) = (x.unsqueeze(1)?, x.slice(1, ..2)?);
+            let heads = x.unsqueeze(1)?;
+            let table = x.slice(1, ..2)?;
             on.rope_and_cache([&heads; 3], &table, &table, cache, i).run().map(drop)
         });
         Linear::from_tensors(on, x, None)?.forward(on, x);
@@ -104,7 +106,8 @@ fn each_operation_replays_to_the_bits_of_a_new_call_by_every_route() {
     let mut wrong = Vec::new();
     for on in [cpu(), cpu().with_fusions(Fusions::none()), spy(true).0, on_the_host] {
         for (name, work) in works() {
-            let (x, i) = (random_on(&on, DType::F32, &[4, 4], 1), on.tensor(&[4], &[2, 0, 3, 1]));
+            let x = random_on(&on, DType::F32, &[4, 4], 1);
+            let i = on.tensor(&[4], &[2, 0, 3, 1]);
             let i = i.unwrap();
             let (mut graph, y) = on.capture(|on| work(on, &x, &i)).expect(name);
             let first = Array::download(&y).unwrap();
@@ -125,7 +128,8 @@ fn each_operation_replays_to_the_bits_of_a_new_call_by_every_route() {
 fn a_quantised_weight_is_multiplied_and_looked_up() {
     let cpu = cpu();
     let weight = cpu.quantize(&random_on(&cpu, DType::F32, &[3, 32], 1), Quantization::Q8_0);
-    let (weight, row) = (cpu.pack(&weight.unwrap()).unwrap(), cpu.tensor(&[1], &[0]).unwrap());
+    let weight = cpu.pack(&weight.unwrap()).unwrap();
+    let row = cpu.tensor(&[1], &[0]).unwrap();
     let work = |cpu: &Context| cpu.linear(&cpu.gather(&weight, 0, &row)?, &weight).run();
     let (mut graph, y) = cpu.capture(work).unwrap();
     cpu.write(&row, &[2]).and_then(|()| graph.replay()).unwrap();

@@ -60,8 +60,10 @@ impl Observer for Reader {
 
 #[test]
 fn an_observer_sees_the_capture_and_is_no_part_of_the_graph() {
-    let ((on, record), reader) = (spy(false), Arc::<Reader>::default());
-    let (x, observed) = (counting(&on, &[2]), on.with_observer(reader.clone()));
+    let (on, record) = spy(false);
+    let reader = Arc::<Reader>::default();
+    let x = counting(&on, &[2]);
+    let observed = on.with_observer(reader.clone());
     let (mut graph, _) = observed.capture(|on| on.neg(&x)).unwrap();
     record.launched.lock().unwrap().clear();
     graph.replay().unwrap();

@@ -20,10 +20,12 @@ fn assert_uncapturable<T>(on: &Context, name: &str, work: impl FnOnce(&Context) 
 
 #[test]
 fn values_cannot_come_from_the_host_or_go_to_it() {
-    let (on, other) = (cpu(), cpu());
-    let (x, i) = (counting(&on, &[1, 32]), on.tensor(&[1], &[1]).unwrap());
-    let (blocks, elsewhere) =
-        (on.quantize(&x, Quantization::Q8_0).unwrap(), counting(&other, &[1]));
+    let on = cpu();
+    let other = cpu();
+    let x = counting(&on, &[1, 32]);
+    let i = on.tensor(&[1], &[1]).unwrap();
+    let blocks = on.quantize(&x, Quantization::Q8_0).unwrap();
+    let elsewhere = counting(&other, &[1]);
     assert_uncapturable(&on, "tensor", |on| on.tensor(&[1], &[1.0f32]));
     assert_uncapturable(&on, "tensor_from_bytes", |on| {
         on.tensor_from_bytes(&[], DType::I32, &[0; 4])
@@ -53,8 +55,10 @@ fn values_cannot_come_from_the_host_or_go_to_it() {
 
 #[test]
 fn work_that_a_replay_would_miss_is_refused() {
-    let (on, other) = (cpu(), cpu());
-    let (x, elsewhere) = (counting(&on, &[2]), counting(&other, &[2]));
+    let on = cpu();
+    let other = cpu();
+    let x = counting(&on, &[2]);
+    let elsewhere = counting(&other, &[2]);
     assert_uncapturable(&on, "neg", |_| other.neg(&elsewhere));
     assert_uncapturable(&on, "exp", |on| {
         thread::scope(|it| it.spawn(|| on.exp(&x)).join().unwrap())

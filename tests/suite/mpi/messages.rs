@@ -20,7 +20,8 @@ fn message(from: usize, to: usize, index: usize) -> Vec<u8> {
 
 /// Every rank sends everything before any receives, and another thread does the receiving.
 fn exchange_everything(mut mpi: Mpi) {
-    let (rank, count) = (mpi.rank(), 300);
+    let rank = mpi.rank();
+    let count = 300;
     for index in 0..count {
         for to in others(&mpi) {
             mpi.send(to, Arc::new(message(rank, to, index))).unwrap();
@@ -52,7 +53,9 @@ fn every_size_arrives_in_order() {
         assert!(mpi.library().starts_with(name), "{mpi:?}");
         assert_eq!((mpi.local_rank(), mpi.local_size()), (mpi.rank(), mpi.size()));
 
-        let (own, other, beyond) = (mpi.rank(), others(&mpi)[0], mpi.size());
+        let own = mpi.rank();
+        let other = others(&mpi)[0];
+        let beyond = mpi.size();
         let mut refusal = |to, bytes| mpi.send(to, Arc::new(vec![0; bytes])).unwrap_err().kind();
         assert_eq!([refusal(own, 1), refusal(beyond, 1)], [ErrorKind::InvalidIndex; 2]);
         let sizes = [refusal(other, 0), refusal(other, (1 << 30) + 1)];

@@ -99,7 +99,8 @@ fn the_blocks_depend_on_the_values_alone() {
 /// The host works on a weight in bands of about a million elements.
 #[test]
 fn a_large_weight_is_encoded_and_decoded_as_its_rows_are() {
-    let (cpu, copies) = (cpu(), 1500);
+    let cpu = cpu();
+    let copies = 1500;
     let rows = random_on(&cpu, DType::F16, &[3, WIDTH], 5);
     let whole = cpu.tensor_from_bytes(
         &[3 * copies, WIDTH],

@@ -16,7 +16,8 @@ use crate::support::warnings::with_warnings;
 fn the_cpu_never_holds_a_weight_as_floats() {
     let shape = [1024, 1024];
     for &scheme in Quantization::ALL {
-        let (source, cpu) = (cpu(), cpu_with(CpuDriver::new().with_threads(2)));
+        let source = cpu();
+        let cpu = cpu_with(CpuDriver::new().with_threads(2));
         let blocks = vec![0x11; scheme.bytes_for(shape[0] * shape[1])];
         let weight = source.quantized_from_bytes(&shape, DType::F32, scheme, &blocks).unwrap();
         let ((), warnings) = with_warnings(|| {
@@ -43,7 +44,8 @@ fn the_cpu_never_holds_a_weight_as_floats() {
             assert_eq!(schemes, [Some(scheme); 2]);
         });
         // A copy in floats would be four times the weight's elements, on top of its blocks.
-        let (peak, floats) = (cpu.memory().peak_bytes, 4 * shape[0] * shape[1]);
+        let peak = cpu.memory().peak_bytes;
+        let floats = 4 * shape[0] * shape[1];
         assert!(
             peak < floats + blocks.len() && warnings.is_empty(),
             "{scheme}: {peak} {warnings:?}"
@@ -56,7 +58,8 @@ fn a_fused_projection_is_split_in_its_blocks() {
     let cpu = cpu();
     let weight = quantized(&cpu, DType::F32, &[96, 32], Q4_0);
     let layer_of = |weight: &Tensor| Linear::from_tensors(&cpu, weight, None).unwrap();
-    let (in_proj, out_proj) = (layer_of(&weight), layer_of(&counting(&cpu, &[32, 32])));
+    let in_proj = layer_of(&weight);
+    let out_proj = layer_of(&counting(&cpu, &[32, 32]));
     let builder = MultiheadAttention::builder(32, 2);
     let layer = builder.build_from_in_proj(&cpu, in_proj, out_proj).unwrap();
     let parts = [layer.q_proj(), layer.k_proj(), layer.v_proj()];
@@ -94,7 +97,8 @@ fn a_device_without_kernels_gets_each_weight_decoded_once_with_one_warning() {
         );
         assert!(download(linear.weight()).values().eq(download(&weight).values()));
 
-        let (downloads, counted) = (record.downloads.load(Relaxed), device.with_new_counts());
+        let downloads = record.downloads.load(Relaxed);
+        let counted = device.with_new_counts();
         let (y, warnings) = with_warnings(|| linear.forward(&counted, &moved_x).unwrap());
         assert_eq!((record.downloads.load(Relaxed), warnings.len()), (downloads, 0));
         assert_eq!(counted.routes().to_string(), "1 native");
@@ -120,8 +124,8 @@ fn a_device_with_no_kernels_at_all_still_takes_a_weight() {
 fn a_weight_that_was_not_packed_for_such_a_device_is_expanded_with_a_warning() {
     for spy in devices_without_kernels() {
         let device = spy.open().0;
-        let (weight, x) =
-            (quantized(&device, DType::F32, &[3, 32], Q8_0), counting(&device, &[1, 32]));
+        let weight = quantized(&device, DType::F32, &[3, 32], Q8_0);
+        let x = counting(&device, &[1, 32]);
         let (y, warnings) = with_warnings(|| device.linear(&x, &weight).run().unwrap());
         assert!(warnings.iter().any(|it| it.contains("every call expands it")), "{warnings:?}");
         assert_close(&y, &device.linear(&x, &device.contiguous(&weight).unwrap()).run().unwrap());

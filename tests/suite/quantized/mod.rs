@@ -23,7 +23,8 @@ fn download(tensor: &Tensor) -> Array {
 /// The sizes are large enough for the work to be shared out.
 #[test]
 fn products_are_right_and_the_same_with_any_number_of_threads() {
-    let (sets, depth) = (InstructionSet::available().into_iter(), 512);
+    let sets = InstructionSet::available().into_iter();
+    let depth = 512;
     let with_threads = |set| {
         [1, 2, 5]
             .map(|count| cpu_with(CpuDriver::new().with_instruction_set(set).with_threads(count)))
@@ -71,7 +72,8 @@ fn an_empty_weight_works_as_a_float_one_does() {
             let weight = quantized(&cpu, DType::F32, &[width, depth], Quantization::Q4_0);
             let weight = cpu.pack(&cpu.quantize(&weight, Quantization::Q8_0).unwrap()).unwrap();
             assert!(weight.to_quantized_bytes().unwrap().is_empty() && floats(&weight).is_empty());
-            let (x, bias) = (counting(&cpu, &[2, depth]), counting(&cpu, &[width]));
+            let x = counting(&cpu, &[2, depth]);
+            let bias = counting(&cpu, &[width]);
             let y = cpu.linear(&x, &weight).bias(&bias).activation(Activation::Relu).run().unwrap();
             assert_eq!((y.shape(), floats(&y)), (&[2, width][..], floats(&bias).repeat(2)));
             let none = cpu.tensor::<i64>(&[0], &[]).unwrap();

@@ -13,10 +13,12 @@ use crate::support::warnings::with_warnings;
 
 #[test]
 fn a_comparison_expands_nothing_and_allows_for_the_less_exact_device() {
-    let (full, reduced) = (Precision::Full, Precision::Reduced);
+    let full = Precision::Full;
+    let reduced = Precision::Reduced;
     for [ours, theirs] in [[full, full], [reduced, full], [full, reduced]] {
         let (cpu, other) = (cpu().with_precision(ours), cpu().with_precision(theirs));
-        let (weight, indices) = (quantized(&cpu, DType::F32, &[64, 256], Q4K), cpu.arange(0..3));
+        let weight = quantized(&cpu, DType::F32, &[64, 256], Q4K);
+        let indices = cpu.arange(0..3);
         let comparison = Arc::new(Comparison::against(other));
         let watched = cpu.with_observer(comparison.clone());
         let (y, warnings) = with_warnings(|| {

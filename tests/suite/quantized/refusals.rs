@@ -16,7 +16,8 @@ fn plain_and_packed(cpu: &Context) -> [Tensor; 2] {
 #[test]
 fn nothing_writes_to_one() {
     let cpu = cpu();
-    let (x, indices) = (counting(&cpu, &[4, 32]), cpu.arange(0..4).unwrap());
+    let x = counting(&cpu, &[4, 32]);
+    let indices = cpu.arange(0..4).unwrap();
     for weight in plain_and_packed(&cpu) {
         let before = download(&weight);
         let writes = [

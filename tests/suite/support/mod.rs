@@ -93,7 +93,8 @@ pub(crate) fn assert_matches_reference(
     for context in contexts() {
         for format in [Format::Nd, Format::Nz] {
             let verdict = case.replay(&context, format, 0).unwrap().verdict.unwrap();
-            let (device, fusions) = (&context.info().name, context.fusions());
+            let device = &context.info().name;
+            let fusions = context.fusions();
             assert!(
                 verdict.passed(),
                 "{verdict:?} on {device}, {format}, fusion {fusions}, for {case:#?}"

@@ -37,10 +37,8 @@ pub(crate) struct Spy {
 
 impl Spy {
     pub(crate) fn accepting(accepts: fn(&OpDesc) -> bool) -> Self {
-        let (info, cpu) = (
-            DeviceInfo::new("spy", Revision::REDUCED_PRECISION),
-            CpuDriver::new().open(0).unwrap(),
-        );
+        let info = DeviceInfo::new("spy", Revision::REDUCED_PRECISION);
+        let cpu = CpuDriver::new().open(0).unwrap();
         Self {
             info,
             capacity: usize::MAX,

@@ -30,7 +30,8 @@ pub(crate) fn prepare(workload: &Workload, dtype: DType) -> Result<Box<dyn Work>
         let model = bert::BertModel::load(weights, &serde_json::from_value(config)?)?;
         let is_real = |&length: &usize| (0..width).map(move |column| u8::from(column < length));
         let mask = Tensor::from_iter(workload.lengths.iter().flat_map(is_real), &Device::Cpu)?;
-        let (mask, types) = (mask.reshape(ids.shape())?, ids.zeros_like()?);
+        let mask = mask.reshape(ids.shape())?;
+        let types = ids.zeros_like()?;
         return Ok(stateless(move || model.forward(&ids, &types, Some(&mask))));
     }
     let mut decoder = decoder(weights, config, width)?;
@@ -47,7 +48,8 @@ fn decoder(weights: VarBuilder, config: Value, capacity: usize) -> Result<Decode
     }
     let config = serde_json::from_value::<llama::LlamaConfig>(config)?.into_config(false);
     let empty = llama::Cache::new(true, weights.dtype(), &config, &Device::Cpu)?;
-    let (model, mut cache) = (llama::Llama::load(weights, &config)?, empty.clone());
+    let model = llama::Llama::load(weights, &config)?;
+    let mut cache = empty.clone();
     Ok(Box::new(move |ids, start| {
         if start == 0 {
             cache = empty.clone();

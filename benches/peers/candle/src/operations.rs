@@ -15,7 +15,8 @@ pub(crate) fn prepare(workload: &Workload, dtype: DType, variant: &str) -> Resul
     let eps = workload.eps as f32;
     Ok(match workload.kind.as_str() {
         "linear" => {
-            let (x, mut weight) = (load("x")?, load("w.weight")?.t()?);
+            let x = load("x")?;
+            let mut weight = load("w.weight")?.t()?;
             if variant == "transposed" {
                 weight = weight.contiguous()?;
             }
@@ -23,7 +24,9 @@ pub(crate) fn prepare(workload: &Workload, dtype: DType, variant: &str) -> Resul
         }
         "attention" if variant == "flash" => {
             let by_token = |name: &str| load(name)?.transpose(1, 2)?.contiguous();
-            let (q, k, v) = (by_token("q")?, by_token("k")?, by_token("v")?);
+            let q = by_token("q")?;
+            let k = by_token("k")?;
+            let v = by_token("v")?;
             let scale = (q.dim(3)? as f32).powf(-0.5);
             let mask = if is_causal { AttnMask::causal() } else { AttnMask::None };
             let attend =
@@ -31,7 +34,9 @@ pub(crate) fn prepare(workload: &Workload, dtype: DType, variant: &str) -> Resul
             stateless(move || attend(&q, &k, &v, scale, mask.clone(), None, None))
         }
         "attention" => {
-            let (q, k, v) = (load("q")?, load("k")?, load("v")?);
+            let q = load("q")?;
+            let k = load("k")?;
+            let v = load("v")?;
             let mask = is_causal.then(|| causal_mask(q.dim(2)?, dtype)).transpose()?;
             stateless(move || attend(&q, &k, &v, mask.as_ref()))
         }
@@ -40,27 +45,37 @@ pub(crate) fn prepare(workload: &Workload, dtype: DType, variant: &str) -> Resul
                 let bias = load(&format!("{name}.bias"))?;
                 Ok(Linear::new(load(&format!("{name}.weight"))?, Some(bias)))
             };
-            let (q, k, v) = (projection("q")?, projection("k")?, projection("v")?);
-            let (query, key, value) = (load("query")?, load("key")?, load("value")?);
-            let (out, mask) = (projection("out")?, load("mask")?);
+            let q = projection("q")?;
+            let k = projection("k")?;
+            let v = projection("v")?;
+            let query = load("query")?;
+            let key = load("key")?;
+            let value = load("value")?;
+            let out = projection("out")?;
+            let mask = load("mask")?;
             stateless(move || {
                 let project = |layer: &Linear, x: &Tensor| {
                     let split = layer.forward(x)?.reshape((batch, x.dim(1)?, heads, ()))?;
                     split.transpose(1, 2)?.contiguous()
                 };
-                let (q, k, v) = (project(&q, &query)?, project(&k, &key)?, project(&v, &value)?);
+                let q = project(&q, &query)?;
+                let k = project(&k, &key)?;
+                let v = project(&v, &value)?;
                 out.forward(&attend(&q, &k, &v, Some(&mask))?.transpose(1, 2)?.flatten_from(2)?)
             })
         }
         "layer_norm" => {
             let (x, residual, bias) = (load("x")?, load("residual")?, load("x.bias")?);
-            let (gamma, beta) = (load("norm.weight")?, load("norm.bias")?);
+            let gamma = load("norm.weight")?;
+            let beta = load("norm.bias")?;
             stateless(move || {
                 ops::layer_norm(&(x.broadcast_add(&bias)? + &residual)?, &gamma, &beta, eps)
             })
         }
         "rms_norm" => {
-            let (x, residual, gamma) = (load("x")?, load("residual")?, load("norm.weight")?);
+            let x = load("x")?;
+            let residual = load("residual")?;
+            let gamma = load("norm.weight")?;
             stateless(move || ops::rms_norm(&(&x + &residual)?, &gamma, eps))
         }
         kind => return Err(format!("unknown kind of work: {kind}").into()),

@@ -13,12 +13,14 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
     let Workload { batch, heads, eps, .. } = *workload;
     Ok(match workload.kind.as_str() {
         "linear" => {
-            let (x, layer) =
-                (load("x")?, Linear::from_tensors(&context, &load("w.weight")?, None)?);
+            let x = load("x")?;
+            let layer = Linear::from_tensors(&context, &load("w.weight")?, None)?;
             stateless(move || Ok(layer.forward(&context, &x)?))
         }
         "attention" => {
-            let (q, k, v) = (load("q")?, load("k")?, load("v")?);
+            let q = load("q")?;
+            let k = load("k")?;
+            let v = load("v")?;
             let causal = if workload.is_causal { Causal::TopLeft } else { Causal::None };
             stateless(move || Ok(context.attention(&q, &k, &v).causal(causal).run()?))
         }
@@ -36,7 +38,9 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
                 let x = load(name)?;
                 Ok(context.to_format(&x.reshape(&[batch * x.shape()[1], embed])?, Format::Nz)?)
             };
-            let (query, key, value) = (in_nz("query")?, in_nz("key")?, in_nz("value")?);
+            let query = in_nz("query")?;
+            let key = in_nz("key")?;
+            let value = in_nz("value")?;
             let mask = load("mask")?;
             stateless(move || {
                 Ok(layer.call(&context, &query, &key, &value).batch(batch).mask(&mask).run()?)
@@ -44,14 +48,17 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
         }
         "layer_norm" => {
             let (x, residual, bias) = (load("x")?, load("residual")?, load("x.bias")?);
-            let (gamma, beta) = (load("norm.weight")?, load("norm.bias")?);
+            let gamma = load("norm.weight")?;
+            let beta = load("norm.bias")?;
             stateless(move || {
                 let norm = context.layer_norm(&x, &gamma, eps).beta(&beta);
                 Ok(norm.input_bias(&bias).residual(&residual).run()?)
             })
         }
         "rms_norm" => {
-            let (x, residual, gamma) = (load("x")?, load("residual")?, load("norm.weight")?);
+            let x = load("x")?;
+            let residual = load("residual")?;
+            let gamma = load("norm.weight")?;
             stateless(move || Ok(context.rms_norm(&x, &gamma, eps).residual(&residual).run()?))
         }
         _ => return crate::primitives::prepare(context, workload),

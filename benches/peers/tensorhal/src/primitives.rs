@@ -50,15 +50,20 @@ pub(crate) fn prepare(context: Context, workload: &Workload) -> Result<Box<dyn W
     let file = TensorFile::open(workload.folder.join("inputs.safetensors"))?;
     let second =
         ["y", "indices"].into_iter().find(|name| file.names().any(|it| it == *name)).unwrap_or("x");
-    let (x, y, axis) = (file.load(&context, "x")?, file.load(&context, second)?, workload.axis);
+    let x = file.load(&context, "x")?;
+    let y = file.load(&context, second)?;
+    let axis = workload.axis;
     Ok(stateless(move || Ok(primitive(&context, &x, &y, axis)?)))
 }
 
 fn convolution(context: Context, workload: &Workload) -> Result<Box<dyn Work>> {
     let file = TensorFile::open(workload.folder.join("inputs.safetensors"))?;
     let load = |name| file.load(&context, name);
-    let (x, weight, bias) = (load("x")?, load("y")?, load("bias")?);
-    let (taps, groups) = (weight.shape()[2], x.shape()[1] / weight.shape()[1]);
+    let x = load("x")?;
+    let weight = load("y")?;
+    let bias = load("bias")?;
+    let taps = weight.shape()[2];
+    let groups = x.shape()[1] / weight.shape()[1];
     let (stride, padding) = match workload.kind.as_str() {
         "conv_patches" => (taps, 0),
         "conv_stride_2" => (2, taps / 2),

@@ -33,7 +33,8 @@ pub(crate) fn prepare(context: Context, workload: &Workload, form: &str) -> Resu
     let shapes = in_a_layer.map(|shape| (shape, LAYERS)).into_iter().chain([([49152, hidden], 1)]);
     let mut products = Vec::new();
     for (shape @ [rows, depth], count) in shapes {
-        let (drawn, repeats) = (draw([DRAWN_ROWS, depth], 1)?, rows / DRAWN_ROWS);
+        let drawn = draw([DRAWN_ROWS, depth], 1)?;
+        let repeats = rows / DRAWN_ROWS;
         let weight = match scheme {
             Some(scheme) => {
                 let blocks = context.quantize(&drawn, scheme)?.to_quantized_bytes()?;
@@ -67,7 +68,9 @@ pub(crate) fn prepare(context: Context, workload: &Workload, form: &str) -> Resu
 fn dot_products_of_rows(pairs: &[[Tensor; 2]]) -> Result<Vec<f32>> {
     let mut dots = Vec::new();
     for [first, second] in pairs {
-        let (width, first, second) = (first.shape()[1], first.to_f32_vec()?, second.to_f32_vec()?);
+        let width = first.shape()[1];
+        let first = first.to_f32_vec()?;
+        let second = second.to_f32_vec()?;
         let rows = first.chunks(width).zip(second.chunks(width));
         dots.extend(rows.map(|(a, b)| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>()));
     }

@@ -120,7 +120,8 @@ fn answer(
 }
 
 fn time(work: &mut dyn Work, seconds: f64) -> Result<Value> {
-    let (began, mut times) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut times = Vec::new();
     while times.is_empty() || began.elapsed().as_secs_f64() < seconds {
         work.rewind()?;
         let start = Instant::now();

@@ -75,7 +75,9 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let model = opened.loader(&context.scope(LOADING)).adapter(None).run()?;
     let mut trainer = training.start(context, &model)?;
 
-    let (done, steps, out) = (trainer.steps_done(), trainer.steps(), quoted(out));
+    let done = trainer.steps_done();
+    let steps = trainer.steps();
+    let out = quoted(out);
     if done < steps {
         note(format_args!(
             "Training {} parameters on {} of {} examples a step, on {}: {}",

@@ -19,7 +19,8 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn starting(trainer: &Trainer<'_>, settings: &Settings) -> Self {
-        let (steps, resumed_steps) = (trainer.steps(), trainer.steps_done());
+        let steps = trainer.steps();
+        let resumed_steps = trainer.steps_done();
         Self { as_json: settings.json, steps, resumed_steps, start: Instant::now() }
     }
 
@@ -32,7 +33,8 @@ impl Progress {
                 "gradient_norm": gradient_norm, "learning_rate": learning_rate, "tokens": tokens,
             }));
         }
-        let (steps, width) = (self.steps, self.steps.to_string().len());
+        let steps = self.steps;
+        let width = self.steps.to_string().len();
         print(format_args!(
             "step {step:width$}/{steps}  loss {loss:7.4}  gradient {gradient_norm:7.3}  \
              rate {learning_rate:7.1e}  {ms:5.0} ms  {} left",

@@ -34,7 +34,8 @@ fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Resul
     let queries = if has_several_queries { 3 } else { 1 };
     let q = TensorDesc::contiguous(dtype, &[BATCH, HEADS, queries, WIDTH])?;
     let lengths = TensorDesc::contiguous(DType::I32, &[BATCH])?;
-    let (head, row) = (KEYS * WIDTH, KEY_HEADS * WIDTH);
+    let head = KEYS * WIDTH;
+    let row = KEY_HEADS * WIDTH;
     let (shape, strides) = match cache {
         CacheKind::Whole => ([BATCH, KEY_HEADS, KEYS, WIDTH], [KEY_HEADS * head, head, WIDTH, 1]),
         CacheKind::ByHead => ([BATCH, KEY_HEADS, KEYS, WIDTH], [head, BATCH * head, WIDTH, 1]),
@@ -52,7 +53,8 @@ fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Resul
         let [first, key_head, key, at] =
             [0, 1, 2, 3].map(|axis| offset / strides[axis] % shape[axis]);
         let slot = if is_paged { page_of(first) } else { first } * shape[2] + key;
-        let (length, key) = (LENGTHS[slot / KEYS], slot % KEYS);
+        let length = LENGTHS[slot / KEYS];
+        let key = slot % KEYS;
         let is_skipped = is_paged && window.is_some() && key < PAGE_SIZE && length > PAGE_SIZE;
         if key < length && !is_skipped { value_of(key_head, key, at) } else { f32::NAN }
     });
@@ -60,7 +62,8 @@ fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Resul
     let words = |values: &[usize]| -> Vec<u8> {
         values.iter().flat_map(|&value| (value as i32).to_le_bytes()).collect()
     };
-    let (zeros, counts) = (vec![0; q.span_bytes()], words(&LENGTHS));
+    let zeros = vec![0; q.span_bytes()];
+    let counts = words(&LENGTHS);
     let pages = words(&Vec::from_iter((0..BATCH * PAGES).map(page_of)));
     let mut inputs = vec![Some(q.clone()), Some(kv.clone()), Some(kv)];
     let mut bytes = vec![&zeros[..], &stored, &stored];
@@ -77,7 +80,9 @@ fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Resul
         decode(dtype, &run(queue, Paths::Fast, &OpDesc::new(op, inputs, vec![q]), &bytes)?);
 
     Ok(result.iter().enumerate().all(|(place, got)| {
-        let (at, query, head) = (place % WIDTH, place / WIDTH % queries, place / WIDTH / queries);
+        let at = place % WIDTH;
+        let query = place / WIDTH % queries;
+        let head = place / WIDTH / queries;
         let end = (LENGTHS[head / HEADS] + query + 1).saturating_sub(queries);
         let seen = end.saturating_sub(window.unwrap_or(end))..end;
         let key_head = head % HEADS / (HEADS / KEY_HEADS);

@@ -93,7 +93,8 @@ fn blocks_agree(queue: &Arc<Queue>, scheme: Quantization) -> Result<bool> {
     let weight = TensorDesc::quantized(DType::F16, &[WIDTH, DEPTH], scheme)?;
     let planes = Planes::for_weight(&weight).expect("only a packed weight takes this path");
     let weight = Some(weight.with_packing(planes.packing())?);
-    let (bits, count) = (planes.whole.bits(), WIDTH * DEPTH);
+    let bits = planes.whole.bits();
+    let count = WIDTH * DEPTH;
     let whole = |at: usize| ((at * 37 % 251) as u8).cast_signed() >> (8 - bits);
     let scale = |group: usize| 2f32.powi(group as i32 - 18);
     let wholes = (0..count).step_by(8 / bits).map(|at| match bits {

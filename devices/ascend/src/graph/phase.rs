@@ -60,7 +60,8 @@ impl Bound<'_> {
             Phase::Capturing { stream, .. } => unsafe {
                 let status = (calls.aclmdlRICaptureTaskGrpBegin)(stream);
                 cann.check("aclmdlRICaptureTaskGrpBegin", status)?;
-                let (launched, mut group) = (launch(), null_mut());
+                let launched = launch();
+                let mut group = null_mut();
                 let status = (calls.aclmdlRICaptureTaskGrpEnd)(stream, &mut group);
                 queue.backlog().phase = Phase::Capturing { stream, group: Some(group) };
                 launched.and(cann.check("aclmdlRICaptureTaskGrpEnd", status))

@@ -44,7 +44,8 @@ pub(super) fn product(
     planner: &mut Planner,
     operands: Operands<'_>,
 ) -> Result<Option<View>, Reason> {
-    let (x, desc) = (operands.input(0)?, operands.input_desc(1)?);
+    let x = operands.input(0)?;
+    let desc = operands.input_desc(1)?;
     let &[depth, width] = desc.shape() else { return Ok(None) };
     let is_quantized = operands.is_quantized(1);
     if !is_quantized && operands.output(0)?.dtype != DataType::F32 {

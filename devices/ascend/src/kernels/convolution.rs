@@ -20,7 +20,9 @@ pub(super) fn convolution(
     sweeps: [Sweep; 2],
     groups: usize,
 ) -> Result<View, Reason> {
-    let (x, weight, bias) = (operands.input(0)?, operands.input(1)?, operands.optional(2)?);
+    let x = operands.input(0)?;
+    let weight = operands.input(1)?;
+    let bias = operands.optional(2)?;
     check_limits([x, weight], sweeps, groups)?;
     check_groups_stay_apart(weight, groups)?;
     let per_axis = |option: fn(Sweep) -> usize| Integers(sweeps.map(option).into());
@@ -56,8 +58,8 @@ fn check_limits([x, weight]: [View; 2], sweeps: [Sweep; 2], groups: usize) -> Re
 /// CANN joins groups that do not fill whole blocks into one product, with zeros between them. Zero
 /// times an infinity or a NaN in one group would spoil the others.
 fn check_groups_stay_apart(weight: View, groups: usize) -> Result<(), Reason> {
-    let ([filters, channels], block_channels) =
-        (weight.sizes(), BLOCK_BYTES / weight.dtype.bytes());
+    let [filters, channels] = weight.sizes();
+    let block_channels = BLOCK_BYTES / weight.dtype.bytes();
     let fills_blocks =
         channels.is_multiple_of(block_channels) && (filters / groups).is_multiple_of(BLOCK_FILTERS);
     if groups == 1 || fills_blocks {

@@ -79,8 +79,10 @@ impl Planner {
     /// Whole numbers or NaN, which CANN makes 0, as integers of `dtype`.
     fn saturate(&mut self, x: View, dtype: DataType) -> View {
         let limit = 2f64.powi(dtype.bytes() as i32 * 8 - 1);
-        let (high, low) = (self.constant(x.dtype, limit), self.constant(x.dtype, -limit));
-        let (too_high, too_low) = (self.less_equal(high, x), self.less(x, low));
+        let high = self.constant(x.dtype, limit);
+        let low = self.constant(x.dtype, -limit);
+        let too_high = self.less_equal(high, x);
+        let too_low = self.less(x, low);
         let cast = self.cast(x, dtype);
         let capped = self.replace(cast, too_high, limit);
         self.replace(capped, too_low, -limit)
@@ -109,7 +111,8 @@ impl Nz {
 
     /// `[matrices, strips, padded rows, strip width]`
     fn storage(self) -> View {
-        let (Self { logical, layout }, [matrices, ..]) = (self, self.sizes());
+        let Self { logical, layout } = self;
+        let [matrices, ..] = self.sizes();
         let shape = [matrices, layout.strips(), layout.padded_rows(), layout.strip_width()];
         View::new(logical.buffer, logical.dtype, &shape)
     }
@@ -117,9 +120,11 @@ impl Nz {
     /// Matching views of the storage and of `nd`, which is `[matrices, rows, some columns]`: the full
     /// strips, and then the narrower last one. Its `first_column` is the first of a strip.
     fn pieces(self, nd: View, first_column: usize) -> impl Iterator<Item = (View, View)> {
-        let ([_, rows, columns], width) = (nd.sizes(), self.layout.strip_width());
+        let [_, rows, columns] = nd.sizes();
+        let width = self.layout.strip_width();
         let storage = self.storage().sliced(1, first_column / width..self.layout.strips());
-        let (full, storage) = (columns / width, storage.sliced(2, 0..rows).transposed(1, 2));
+        let full = columns / width;
+        let storage = storage.sliced(2, 0..rows).transposed(1, 2);
         let pieces = [(0..full, width), (full..full + 1, columns % width)].into_iter();
         pieces.filter(|(strips, used)| strips.len() * used > 0).map(move |(strips, used)| {
             let columns = strips.start * width..strips.start * width + strips.len() * used;

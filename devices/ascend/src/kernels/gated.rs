@@ -11,7 +11,8 @@ pub(super) fn gated(
     operands: Operands<'_>,
     activation: Activation,
 ) -> Result<View, Reason> {
-    let (gate, up) = (operands.input(0)?, operands.input(1)?);
+    let gate = operands.input(0)?;
+    let up = operands.input(1)?;
     let activated = match activation {
         Activation::Silu if operands.is_reduced() => {
             planner.map(gate, |this, out| Silu { this, out })
@@ -24,7 +25,8 @@ pub(super) fn gated(
 
 /// One call, if the gate and `up` turn out to be the two halves of each row of one tensor.
 pub(super) fn swiglu(planner: &mut Planner, operands: Operands<'_>) -> Result<Premise, Reason> {
-    let (gate, up) = (operands.input(0)?, operands.input(1)?);
+    let gate = operands.input(0)?;
+    let up = operands.input(1)?;
     let last = gate.rank().checked_sub(1).ok_or("a scalar has no rows")?;
     let width = gate.shape[last];
     let x = View::new(gate.buffer, gate.dtype, &gate.shape.with(last, 2 * width));

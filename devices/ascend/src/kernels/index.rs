@@ -21,9 +21,12 @@ pub(super) fn scatter(
     operands: Operands<'_>,
     axis: usize,
 ) -> Result<(), Reason> {
-    let (source, index, this) = (operands.input(0)?, operands.input(1)?, operands.output(0)?);
-    let (outer, size, count) =
-        (this.shape[..axis].iter().product(), this.shape[axis], index.elements());
+    let source = operands.input(0)?;
+    let index = operands.input(1)?;
+    let this = operands.output(0)?;
+    let outer = this.shape[..axis].iter().product();
+    let size = this.shape[axis];
+    let count = index.elements();
     let inner = this.elements() / outer / size;
     // Along any axis but the first, CANN transposes the whole destination there and back. A KV
     // cache would pay that for every token, so its slices are addressed as rows instead.
@@ -33,8 +36,8 @@ pub(super) fn scatter(
     };
     let mut index = index;
     if outer > 1 {
-        let (blocks, within) =
-            (planner.arange_by(DataType::I64, outer, size), planner.cast(index, DataType::I64));
+        let blocks = planner.arange_by(DataType::I64, outer, size);
+        let within = planner.cast(index, DataType::I64);
         let rows = planner.add(blocks.unsqueezed(1), within);
         index = planner.reshape(rows, &[outer * count]);
     }
@@ -48,7 +51,9 @@ pub(super) fn scatter_add(
     operands: Operands<'_>,
     axis: usize,
 ) -> Result<(), Reason> {
-    let (source, index, this) = (operands.input(0)?, operands.input(1)?, operands.output(0)?);
+    let source = operands.input(0)?;
+    let index = operands.input(1)?;
+    let this = operands.output(0)?;
     // Of its tensors, only this one is not documented to take strides.
     let source = planner.contiguous(source);
     planner.push(IndexAdd {

@@ -63,7 +63,8 @@ pub(super) fn linear(
         return planner.activation(activation, sum);
     }
     let math = cube_math_type(operands, x);
-    let (x, weight) = (planner.cast(x, dtype), weight(planner, operands, true, dtype)?);
+    let x = planner.cast(x, dtype);
+    let weight = weight(planner, operands, true, dtype)?;
     let bias = operands.optional(2)?.map(|bias| planner.cast(bias, dtype));
     let sum = rows_by_matrix(planner, x, weight, bias, math);
     if activation == Activation::None { Ok(sum) } else { planner.activation(activation, sum) }
@@ -161,7 +162,8 @@ fn batched(planner: &mut Planner, a: View, b: View, cube_math_type: i8) -> View 
         let (batch, matrix) = x.shape.split_at(x.rank() - 2);
         (Dims::from(batch), [matrix[0], matrix[1]])
     };
-    let ((a_batch, [rows, _]), (b_batch, [_, columns])) = (split(a), split(b));
+    let (a_batch, [rows, _]) = split(a);
+    let (b_batch, [_, columns]) = split(b);
     let mut batch = a_batch.broadcast(b_batch).to_vec();
     let [mut this, mut mat2] = [a, b];
     if batch.len() + 2 > MAX_MATMUL_RANK {

@@ -20,8 +20,10 @@ struct Inputs {
 
 impl Inputs {
     fn new(planner: &mut Planner, operands: Operands<'_>) -> Result<Self, Reason> {
-        let (x, gamma) = (operands.input(0)?, operands.input(1)?);
-        let (matrix, vector) = ([x.elements() / gamma.elements(), gamma.elements()], gamma.shape);
+        let x = operands.input(0)?;
+        let gamma = operands.input(1)?;
+        let matrix = [x.elements() / gamma.elements(), gamma.elements()];
+        let vector = gamma.shape;
         let dtype = operands.working_dtype(x);
         let mut prepare = |view, shape: &[usize]| {
             let cast = planner.cast(view, dtype);
@@ -97,7 +99,8 @@ pub(super) fn rms_norm(
     epsilon: f64,
 ) -> Result<(), Reason> {
     let inputs @ Inputs { x, gamma, residual, .. } = Inputs::new(planner, operands)?;
-    let (y_out, rstd_out) = (inputs.new_result(planner), inputs.new_statistic(planner));
+    let y_out = inputs.new_result(planner);
+    let rstd_out = inputs.new_statistic(planner);
     let sum = match residual {
         Some(x2) => planner.map(x, |x1, x_out| AddRmsNorm {
             x1,

@@ -26,7 +26,8 @@ impl PackedWeight {
         operands: Operands<'_>,
         slot: usize,
     ) -> Result<Self, Reason> {
-        let (desc, buffer) = (operands.input_desc(slot)?, Buffer::Input(slot));
+        let desc = operands.input_desc(slot)?;
+        let buffer = Buffer::Input(slot);
         let planes = Planes::of(desc)?;
         if desc.alignment() < Wholes::ALIGNMENT {
             return Err("the packed weight is not aligned".into());
@@ -34,7 +35,8 @@ impl PackedWeight {
         if !planner.takes(FastPath::PackedBlocks(planes.scheme)) {
             return Err(format!("this CANN failed a trial of {} weights", planes.scheme).into());
         }
-        let (rows, groups) = (desc.shape()[0], desc.shape()[1] / GROUP);
+        let rows = desc.shape()[0];
+        let groups = desc.shape()[1] / GROUP;
         let row_words = groups * planes.group_bytes() / DataType::I32.bytes();
         let words = View::new(buffer, DataType::I32, &[rows, row_words]);
         let offset = planes.scales_offset_bytes() / DataType::F16.bytes();
@@ -79,7 +81,8 @@ impl PackedWeight {
     /// Its values in `dtype`, rounded once.
     pub(super) fn decoded(self, planner: &mut Planner, dtype: DataType) -> View {
         // This operator's scales run along the wrong axis, so it only widens.
-        let (x, scale) = (self.wholes, planner.full(DataType::F32, &[1], 1.0));
+        let x = self.wholes;
+        let scale = planner.full(DataType::F32, &[1], 1.0);
         let dst_type = DataType::F16.code();
         let wholes = planner.compute(DataType::F16, &self.sizes(), |y| AscendAntiQuant {
             x,
@@ -104,7 +107,8 @@ pub(super) fn gather(
     operands: Operands<'_>,
     axis: usize,
 ) -> Result<View, Reason> {
-    let (table, index) = (PackedWeight::of(planner, operands, 0)?, operands.input(1)?);
+    let table = PackedWeight::of(planner, operands, 0)?;
+    let index = operands.input(1)?;
     if axis != 0 {
         return Err("only the rows of a quantised weight can be picked".into());
     }
@@ -113,7 +117,8 @@ pub(super) fn gather(
 }
 
 pub(super) fn decode(planner: &mut Planner, operands: Operands<'_>) -> Result<(), Reason> {
-    let (weight, output) = (PackedWeight::of(planner, operands, 0)?, operands.output(0)?);
+    let weight = PackedWeight::of(planner, operands, 0)?;
+    let output = operands.output(0)?;
     if DataType::of(operands.input_desc(0)?.dtype()) != Some(output.dtype) {
         return Err("blocks decode only to their own type".into());
     }

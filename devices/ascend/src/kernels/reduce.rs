@@ -39,7 +39,8 @@ impl Planner {
     /// For many long lines the first version of the operator turns to the cube unit, and does not
     /// say how that rounds or what it makes of infinities.
     pub(super) fn cumulative_sum(&mut self, x: View, axis: usize) -> View {
-        let (x, dim) = (if x.dtype.is_float() { self.widen(x) } else { x }, axis as i64);
+        let x = if x.dtype.is_float() { self.widen(x) } else { x };
+        let dim = axis as i64;
         self.map(x, |this, out| CumsumV2 { this, dim, exclusive: false, reverse: false, out })
     }
 
@@ -49,18 +50,22 @@ impl Planner {
     }
 
     pub(super) fn max(&mut self, this: View, axis: usize) -> View {
-        let (dim, shape) = (Integers(vec![axis]), this.shape.with(axis, 1));
+        let dim = Integers(vec![axis]);
+        let shape = this.shape.with(axis, 1);
         self.compute(this.dtype, &shape, |out| Amax { this, dim, keep_dim: true, out })
     }
 
     fn min(&mut self, this: View, axis: usize) -> View {
-        let (dim, shape) = (Integers(vec![axis]), this.shape.with(axis, 1));
+        let dim = Integers(vec![axis]);
+        let shape = this.shape.with(axis, 1);
         self.compute(this.dtype, &shape, |out| Amin { this, dim, keep_dim: true, out })
     }
 
     pub(super) fn sum(&mut self, x: View, axis: usize) -> View {
         let this = if x.dtype.is_float() { self.widen(x) } else { x };
-        let (dims, dtype, shape) = (Integers(vec![axis]), this.dtype, x.shape.with(axis, 1));
+        let dims = Integers(vec![axis]);
+        let dtype = this.dtype;
+        let shape = x.shape.with(axis, 1);
         self.compute(dtype, &shape, |out| ReduceSum { this, dims, keep_dims: true, dtype, out })
     }
 
@@ -76,7 +81,8 @@ impl Planner {
             return extreme;
         }
         let is_number = self.equal(x, x);
-        let (all_numbers, nan) = (self.all(is_number, axis), self.constant(x.dtype, f64::NAN));
+        let all_numbers = self.all(is_number, axis);
+        let nan = self.constant(x.dtype, f64::NAN);
         self.select(all_numbers, extreme, nan)
     }
 
@@ -107,7 +113,9 @@ impl Planner {
     }
 
     fn first_nan_or_peak(&mut self, matrix: View) -> View {
-        let (column, dim, keepdim) = (matrix.shape.with(1, 1), 1, true);
+        let column = matrix.shape.with(1, 1);
+        let dim = 1;
+        let keepdim = true;
         let first_peak =
             self.compute(DataType::I64, &column, |out| ArgMax { this: matrix, dim, keepdim, out });
         let is_nan = self.zip(DataType::BOOL, matrix, matrix, |this, other, out| NeTensor {

@@ -17,7 +17,9 @@ pub(super) fn rope(
     operands: Operands<'_>,
     interleaved: bool,
 ) -> Result<(), Reason> {
-    let (x, positions, output) = (operands.input(0)?, operands.input(3)?, operands.output(0)?);
+    let x = operands.input(0)?;
+    let positions = operands.input(3)?;
+    let output = operands.output(0)?;
     let [batch, length] = positions.sizes();
     if interleaved && batch > 1 {
         return Err("CANN rotates neighbours only when all batches share their positions".into());
@@ -36,8 +38,11 @@ pub(super) fn rope_and_cache(
     operands: Operands<'_>,
     interleaved: bool,
 ) -> Result<(), Reason> {
-    let (q, k, v) = (operands.input(Q)?, operands.input(K)?, operands.input(V)?);
-    let (index, cache) = (operands.input(SLOTS)?, operands.output(CACHE)?);
+    let q = operands.input(Q)?;
+    let k = operands.input(K)?;
+    let v = operands.input(V)?;
+    let index = operands.input(SLOTS)?;
+    let cache = operands.output(CACHE)?;
     let rows = [operands.input(COS)?, operands.input(SIN)?].map(|rows| rows.unsqueezed(0));
     let angles = Angles::new(planner, rows, operands.working_dtype(q), interleaved);
     let k = angles.rotate(planner, k.unsqueezed(0), None)?.first();
@@ -75,14 +80,16 @@ impl Angles {
     /// Rotates `x [B, S, H, D]` into `output`, or else into a temporary, and gives that.
     fn rotate(self, planner: &mut Planner, x: View, output: Option<View>) -> Result<View, Reason> {
         let Self { cos, sin, interleaved } = self;
-        let ([batch, _, heads, head_size], width) = (x.sizes(), cos.shape[3]);
+        let [batch, _, heads, head_size] = x.sizes();
+        let width = cos.shape[3];
         let largest_batch = if interleaved { batch * heads } else { batch.max(heads) };
         if width >= WIDTH_LIMIT || largest_batch >= BATCH_LIMIT {
             return Err(
                 "CANN rotates fewer than 896 values in each of fewer than 1,000 heads".into()
             );
         }
-        let (part, mode) = (planner.cast(x.sliced(3, 0..width), cos.dtype), interleaved.into());
+        let part = planner.cast(x.sliced(3, 0..width), cos.dtype);
+        let mode = interleaved.into();
         let rotated =
             planner.map(part, |x, out| RotaryPositionEmbedding { x, cos, sin, mode, out });
         let rotated = planner.cast(rotated, x.dtype);

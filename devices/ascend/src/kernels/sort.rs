@@ -64,7 +64,8 @@ impl Planner {
     /// In `f32` there is room above the largest number for an infinity, which leaves `∞` for NaN.
     fn order_of_16_bits(&mut self, x: View, lines: Lines) -> View {
         let x = self.widen(x);
-        let (is_number, is_infinite) = (self.equal(x, x), self.is(x, f64::INFINITY));
+        let is_number = self.equal(x, x);
+        let is_infinite = self.is(x, f64::INFINITY);
         let lowered = self.replace(x, is_infinite, f32::MAX.into());
         lines.start_of(self.order_with_nan_as_infinity(lowered, is_number, lines))
     }

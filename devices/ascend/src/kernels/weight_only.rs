@@ -23,8 +23,10 @@ pub(super) fn product(
     bias: Option<View>,
     activation: Activation,
 ) -> Result<View, Reason> {
-    let (weight, x) = (PackedWeight::of(planner, operands, 1)?, operands.input(0)?);
-    let ([_, depth], is_reduced) = (weight.sizes(), operands.is_reduced());
+    let weight = PackedWeight::of(planner, operands, 1)?;
+    let x = operands.input(0)?;
+    let [_, depth] = weight.sizes();
+    let is_reduced = operands.is_reduced();
     if depth > LONGEST_AXIS {
         return Err(format!("CANN takes quantised rows of at most {LONGEST_AXIS} values").into());
     }
@@ -48,7 +50,8 @@ pub(super) fn product(
 }
 
 fn in_f16(planner: &mut Planner, x: View, weight: PackedWeight, bias: Option<View>) -> View {
-    let (x, bias) = (planner.contiguous(x), bias.map(|bias| planner.contiguous(bias)));
+    let x = planner.contiguous(x);
+    let bias = bias.map(|bias| planner.contiguous(bias));
     let [width, depth] = weight.sizes();
     // A group must be shorter than a row, so a row of one block is scaled as a channel.
     let antiquant_group_size = if depth == GROUP { 0 } else { GROUP as i32 };

@@ -31,7 +31,8 @@ impl<'a> Frame<'a> {
         outputs: &'a [Region],
         temporaries: &'a [Region],
     ) -> Self {
-        let (descriptors, lengths) = (Vec::new(), Vec::new());
+        let descriptors = Vec::new();
+        let lengths = Vec::new();
         Self { cann, inputs, outputs, temporaries, descriptors, lengths, reaches_output: false }
     }
 
@@ -101,7 +102,8 @@ impl View {
         format: StorageFormat,
         frame: &mut Frame<'_>,
     ) -> Result<descriptors::Tensor> {
-        let (region, width) = (frame.region(self.buffer), self.dtype.bytes());
+        let region = frame.region(self.buffer);
+        let width = self.dtype.bytes();
         let layout = TensorLayout {
             dtype: self.dtype,
             shape: &signed(&self.shape),
@@ -162,7 +164,8 @@ impl Argument for NzWeight {
     type Raw = *mut AclTensor;
 
     fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
-        let (Self { view, layout }, rows) = (self, NzLayout::FRACTAL_ROWS);
+        let Self { view, layout } = self;
+        let rows = NzLayout::FRACTAL_ROWS;
         let storage = [layout.strips(), layout.padded_rows() / rows, rows, layout.strip_width()];
         let layout = TensorLayout {
             dtype: view.dtype,

@@ -26,7 +26,8 @@ impl Plan {
         // SAFETY: The caller vouches for the launch.
         let places = (0..self.temporaries.len()).map(|at| unsafe { self.place(at, &bound, call) });
         let temporaries = places.collect::<Result<Vec<_>>>()?;
-        let (inputs, outputs) = (call.inputs(), call.outputs());
+        let inputs = call.inputs();
+        let outputs = call.outputs();
         let new_frame = || Frame::new(bound.cann, inputs, outputs, &temporaries);
         let mut workspace = Workspace(None);
         let mut may_refuse = self.has_fallback;
@@ -99,8 +100,10 @@ impl<'a> Planned<'a> {
         may_refuse: bool,
         workspace: impl FnOnce(usize) -> Result<Region>,
     ) -> Result<Self> {
-        let (cann, name) = (frame.cann, operator.name());
-        let (mut bytes, mut executor) = (0, null_mut());
+        let cann = frame.cann;
+        let name = operator.name();
+        let mut bytes = 0;
+        let mut executor = null_mut();
         // SAFETY: The caller's promise is passed on.
         let status = unsafe {
             operator.run_first_phase(phases.first, &mut frame, &mut bytes, &mut executor)?

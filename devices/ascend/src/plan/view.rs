@@ -139,7 +139,8 @@ impl View {
 
     /// With `axis` cut into runs of `inner`, which divides it.
     pub(crate) fn split(self, axis: usize, inner: usize) -> Self {
-        let (size, stride) = (self.shape[axis], self.strides[axis]);
+        let size = self.shape[axis];
+        let stride = self.strides[axis];
         let Self { shape, strides, .. } = self.unsqueezed(axis);
         let shape = shape.with(axis, size / inner).with(axis + 1, inner);
         Self { shape, strides: strides.with(axis, stride * inner), ..self }

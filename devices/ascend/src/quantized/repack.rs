@@ -28,7 +28,8 @@ pub(crate) struct Repack {
 impl Repack {
     /// The kernel for a valid descriptor, if it is a copy between blocks and our packing of them.
     pub(crate) fn of(desc: &OpDesc, queue: &Arc<Queue>) -> Option<Self> {
-        let (source, destination) = (desc.input(0)?, &desc.outputs()[0]);
+        let source = desc.input(0)?;
+        let destination = &desc.outputs()[0];
         let (direction, packed) = match (desc.op(), source.format(), destination.format()) {
             (Op::Copy, Format::Quantized, Format::Packed) => (Direction::Pack, destination),
             (Op::Copy, Format::Packed, Format::Quantized) => (Direction::Unpack, source),
@@ -51,7 +52,8 @@ unsafe impl Kernel for Repack {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let (bound, planes) = (self.queue.bind()?, self.planes);
+        let bound = self.queue.bind()?;
+        let planes = self.planes;
         let source = call.inputs()[0].expect("a launch has its descriptor's inputs");
         let (blocks, packed) = match self.direction {
             Direction::Pack => (source, call.outputs()[0]),
@@ -66,9 +68,10 @@ unsafe impl Kernel for Repack {
         let write = |region, bytes: Vec<u8>| unsafe { bound.upload(region, &bytes) };
 
         for first in (0..planes.blocks).step_by(BAND_BLOCKS) {
-            let (count, size) =
-                (BAND_BLOCKS.min(planes.blocks - first), planes.scheme.block_bytes());
-            let (starts, lengths) = (planes.sizes(first), planes.sizes(count));
+            let count = BAND_BLOCKS.min(planes.blocks - first);
+            let size = planes.scheme.block_bytes();
+            let starts = planes.sizes(first);
+            let lengths = planes.sizes(count);
             let band = part(blocks, first * size, count * size);
             let wholes = part(packed, starts[0], lengths[0]);
             let scales = part(packed, planes.scales_offset_bytes() + starts[1], lengths[1]);

@@ -35,7 +35,9 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
 fn run_row<S: Isa>(simd: S, frame: &Frame<'_>, token: usize, [weights, peaks]: [&mut [f32]; 2]) {
     let logits = frame.input(LOGITS).line(token);
     let label = frame.input(LABELS).matrix(0).integer(0, token) as usize;
-    let (mut own_logit, mut peak, mut total) = (f32::NAN, f32::MIN, 0.0);
+    let mut own_logit = f32::NAN;
+    let mut peak = f32::MIN;
+    let mut total = 0.0;
     for (stretch, own_peak) in chunks(logits.width(), STRETCH).zip(peaks.iter_mut()) {
         logits.block(0..1, stretch.clone()).read(simd, &mut weights[stretch.start..], STRETCH);
         if stretch.contains(&label) {

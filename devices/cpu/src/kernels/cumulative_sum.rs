@@ -29,11 +29,13 @@ struct Scan {
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
     let layouts = lines_along(desc, axis);
     let x = &layouts[0];
-    let (length, goes_across) = (x.columns().size, x.is_column_major() && x.rows().size >= RUN);
+    let length = x.columns().size;
+    let goes_across = x.is_column_major() && x.rows().size >= RUN;
     let lines = if goes_across { MOST_LINES } else { (STRETCH_ELEMENTS / length).min(MOST_LINES) };
     let tiling = Tiling::new(x, lines, length);
     let stretch = (STRETCH_ELEMENTS / tiling.height()).min(length);
-    let (scan, dtype) = (Scan { stretch, goes_across }, x.dtype());
+    let scan = Scan { stretch, goes_across };
+    let dtype = x.dtype();
     let lengths = [room_for_numbers(stretch * tiling.height()); 2];
     Ok(Plan {
         layouts,
@@ -71,7 +73,8 @@ impl Scan {
         [x_buffer, y_buffer]: [&mut [f32]; 2],
         along: fn(&[T], &mut [T], &mut T::Total),
     ) {
-        let (lines, mut totals) = (x.height(), [T::Total::default(); MOST_LINES]);
+        let lines = x.height();
+        let mut totals = [T::Total::default(); MOST_LINES];
         for positions in chunks(x.width(), self.stretch) {
             let width = positions.len();
             let [x, y] = [&x, &y].map(|operand| {
@@ -121,9 +124,11 @@ fn one_by_one<T: Number>(x: &[T], y: &mut [T], total: &mut T::Total) {
 
 /// The total stays in `f64`, so the error does not grow along the line.
 fn in_runs(x: &[f32], y: &mut [f32], total: &mut f64) {
-    let ((runs, rest), (places, last_places)) = (x.as_chunks::<RUN>(), y.as_chunks_mut::<RUN>());
+    let (runs, rest) = x.as_chunks::<RUN>();
+    let (places, last_places) = y.as_chunks_mut::<RUN>();
     for (&[a, b, c, d], places) in runs.iter().zip(places) {
-        let (before, sums) = (*total as f32, [a, a + b, a + b + c, a + b + c + d]);
+        let before = *total as f32;
+        let sums = [a, a + b, a + b + c, a + b + c + d];
         *places = sums.map(|sum| before + sum);
         *total += f64::from(sums[RUN - 1]);
     }

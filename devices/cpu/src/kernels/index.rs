@@ -30,7 +30,8 @@ pub(super) fn prepare_gather<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Pre
 
 pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
     let layouts = arrange(desc, axis, 0);
-    let (x, y) = (&layouts[0], &layouts[2]);
+    let x = &layouts[0];
+    let y = &layouts[2];
     let width = match y.is_column_major() {
         true => ELEMENTS_PER_TASK / INDICES_AT_ONCE.min(x.rows().size),
         false => ELEMENTS_PER_TASK,
@@ -53,7 +54,8 @@ pub(super) fn prepare_gather_elements<S: Isa>(simd: S, desc: &OpDesc, axis: usiz
         scratch: room_for_numbers(tiling.height() * tiling.width()),
         body: Box::new(move |frame, scratch, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
-                let (x, indices) = (frame.input(0).matrix(tile.matrix), tile.of(frame.input(1)));
+                let x = frame.input(0).matrix(tile.matrix);
+                let indices = tile.of(frame.input(1));
                 with_number!(indices.dtype(), |T| {
                     let columns = indices.numbers::<S, T>(simd, scratch);
                     // SAFETY: Tiles are disjoint.
@@ -67,7 +69,8 @@ pub(super) fn prepare_gather_elements<S: Isa>(simd: S, desc: &OpDesc, axis: usiz
 /// The layouts of `x`, the indices and the output. `listed` says which of `x` and the output has a
 /// slice for each index.
 fn arrange(desc: &OpDesc, axis: usize, listed: usize) -> Vec<Layout> {
-    let (x, y) = (required(desc, 0), &desc.outputs()[0]);
+    let x = required(desc, 0);
+    let y = &desc.outputs()[0];
     let mut pair = [x, y].map(|operand| Layout::of(operand).with_axis_last(axis, x.shape().len()));
     Layout::coalesce(&mut pair, 1);
     if pair[listed].has_tiny_matrices() {

@@ -24,7 +24,8 @@ struct Task<'a> {
 type Formula<S> = fn(S, &Op, Task<'_>);
 
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
-    let (op, formula) = (*desc.op(), formula(desc)?);
+    let op = *desc.op();
+    let formula = formula(desc)?;
     let (layouts, tiling) = tiled_layouts(desc, None);
     let lengths = [room_for_numbers(tiling.height() * tiling.width()); 4];
     Ok(Plan {
@@ -42,7 +43,8 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
 
 fn formula<S: Isa>(desc: &OpDesc) -> Result<Formula<S>, String> {
     use BinaryOp::*;
-    let (x, y) = (|| required(desc, 0).dtype(), desc.outputs()[0].dtype());
+    let x = || required(desc, 0).dtype();
+    let y = desc.outputs()[0].dtype();
     Ok(match *desc.op() {
         Op::Copy => with_number!(x(), |X| with_number!(y, |Y| cast::<S, X, Y>)),
         Op::Fill { .. } | Op::Arange => with_number!(y, |Y| count::<S, Y>),
@@ -64,7 +66,8 @@ impl<'a> Task<'a> {
 
     #[inline(always)]
     fn row(&mut self, row: usize) -> Task<'_> {
-        let (row, columns) = (self.tile.rows.start + row, self.tile.columns.clone());
+        let row = self.tile.rows.start + row;
+        let columns = self.tile.columns.clone();
         let tile = Tile { matrix: self.tile.matrix, rows: row..row + 1, columns };
         Task { frame: self.frame, tile, buffers: self.buffers.each_mut().map(|it| &mut **it) }
     }
@@ -125,7 +128,8 @@ fn divide<S: Isa, T: Number>(simd: S, op: &Op, mut task: Task<'_>) {
     let (a, b): (&[T], &[T]) = (task.input(simd, 0), task.input(simd, 1));
     let wants_quotient = *op == Op::Math(MathOp::FloorDiv);
     let results = a.iter().zip(b).map(|(a, b)| {
-        let (a, b) = (a.to_i64(), b.to_i64());
+        let a = a.to_i64();
+        let b = b.to_i64();
         let (mut quotient, mut rest) =
             if b == 0 { (0, 0) } else { (a.wrapping_div(b), a.wrapping_rem(b)) };
         // Rust rounds towards zero.

@@ -87,7 +87,8 @@ fn run<S: Isa, E: Element, const CENTRED: bool>(
     }
     let norm = Norm { gamma, beta, bias, eps, is_large };
     for tile in tasks.map(|task| tiling.tile(task)) {
-        let (x, y) = (tile.of(frame.input(0)), tile.of(frame.output()));
+        let x = tile.of(frame.input(0));
+        let y = tile.of(frame.output());
         let [residual, sum] =
             [frame.optional_input(4), frame.second_output()].map(|operand| Some(tile.of(operand?)));
         for row in 0..tile.rows.len() {
@@ -114,9 +115,13 @@ impl Norm<'_> {
         values: &mut [f32],
     ) {
         // Slices of one length spare the loops their bounds checks.
-        let (Row { x, residual, y, sum }, width) = (row, values.len());
-        let (y, x) = (&mut y[..width], &x[..width]);
-        let (gamma, beta, bias) = (&self.gamma[..width], &self.beta[..width], &self.bias[..width]);
+        let Row { x, residual, y, sum } = row;
+        let width = values.len();
+        let y = &mut y[..width];
+        let x = &x[..width];
+        let gamma = &self.gamma[..width];
+        let beta = &self.beta[..width];
+        let bias = &self.bias[..width];
 
         match residual {
             Some(residual) => {
@@ -152,7 +157,8 @@ impl Norm<'_> {
         let (mean, error, variance) = if CENTRED {
             // What is left of the deviations' mean is the rounding error of the first mean. Taking
             // it off too keeps a large mean from swamping them, and makes a constant row zero.
-            let (mean, mut residue) = ((total / width as f64) as f32, [simd.splat(0.0); 2]);
+            let mean = (total / width as f64) as f32;
+            let mut residue = [simd.splat(0.0); 2];
             let squares = sum_of_vectors!(simd, width, |span| {
                 if !streams {
                     span.prefetch_after(y);

@@ -35,7 +35,8 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, eps: Real) -> Prepared {
     // Tall tiles use whole cache lines of an operand whose rows are not dense.
     let scattered = layouts.iter().find(|layout| !layout.columns().is_dense());
     let tiling = Tiling::of_lines(scattered.unwrap_or(&layouts[0]));
-    let (width, length) = (tiling.width(), tiling.height() * tiling.width());
+    let width = tiling.width();
+    let length = tiling.height() * tiling.width();
     let lengths = [width, length, length, length, length];
     let is_centred = matches!(desc.op(), Op::LayerNormGradient { .. });
     Ok(Plan {
@@ -68,9 +69,13 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, eps: Real) -> Prepared {
 impl Norm<'_> {
     #[simd]
     fn apply<S: Isa>(&self, simd: S, row: Row<'_>) {
-        let (Row { x, dy, d_sum, dx }, gamma, width) = (row, self.gamma, self.gamma.len());
+        let Row { x, dy, d_sum, dx } = row;
+        let gamma = self.gamma;
+        let width = self.gamma.len();
         // Slices of one length spare the loops their bounds checks.
-        let (x, dy, dx) = (&mut x[..width], &dy[..width], &mut dx[..width]);
+        let x = &mut x[..width];
+        let dy = &dy[..width];
+        let dx = &mut dx[..width];
         each_vector!(simd, 0..width, |span| span.store(dx, span.load(dy) * span.load(gamma)));
         if self.is_centred {
             // The second time takes off the first mean's rounding error, as the norm itself does.

@@ -37,7 +37,8 @@ pub(super) fn prepare<S: Isa>(
     else {
         unreachable!("q has three axes, and the cache four")
     };
-    let (pairs, all_heads) = (required(desc, COS).shape()[1], heads + 2 * key_heads);
+    let pairs = required(desc, COS).shape()[1];
+    let all_heads = heads + 2 * key_heads;
     let work = (tokens * head_size).saturating_mul(2 * all_heads);
     let together = all_heads.div_ceil(tasks_for(work, threads));
     let shares: Vec<_> = [(Q, heads), (K, key_heads), (V, key_heads)]
@@ -61,11 +62,13 @@ pub(super) fn prepare<S: Isa>(
 
 impl<S: Isa> Rotation<S> {
     fn run(&self, frame: &Frame<'_>, input: usize, heads: Range<usize>, buffers: [&mut [f32]; 3]) {
-        let (&Self { simd, head_size, pairs, .. }, [staged, cos, sin]) = (self, buffers);
+        let &Self { simd, head_size, pairs, .. } = self;
+        let [staged, cos, sin] = buffers;
         let [cos_table, sin_table, slots] = [COS, SIN, SLOTS].map(|it| frame.input(it).matrix(0));
         let cache = frame.second_output().expect("there is a cache");
         for token in 0..self.tokens {
-            let (from, slot) = (frame.input(input).matrix(token), slots.integer(0, token) as usize);
+            let from = frame.input(input).matrix(token);
+            let slot = slots.integer(0, token) as usize;
             let to = match input {
                 Q => frame.output().matrix(token),
                 K => cache.matrix(slot),

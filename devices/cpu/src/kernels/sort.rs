@@ -33,7 +33,8 @@ impl Keyed for f32 {
 
     #[inline(always)]
     fn key(self) -> u32 {
-        let (middle, size) = (1 << 31, self.abs().to_bits());
+        let middle = 1 << 31;
+        let size = self.abs().to_bits();
         let key = if self < 0.0 { middle - size } else { middle + size };
         if self.is_nan() { u32::MAX } else { key }
     }
@@ -93,7 +94,8 @@ struct Sort {
 
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize, descending: bool) -> Prepared {
     let layouts = lines_along(desc, axis);
-    let (length, kept) = (layouts[0].columns().size, layouts[1].columns().size);
+    let length = layouts[0].columns().size;
+    let kept = layouts[1].columns().size;
     let capacity = length.min(kept + kept.max(LEAST_SPARE_ENTRIES));
     let sort = Sort { length, kept, descending, capacity };
     Ok(match (layouts[0].dtype(), u32::try_from(length).is_ok()) {
@@ -179,7 +181,8 @@ impl Sort {
         if self.kept == self.length {
             return;
         }
-        let (mut bar, mut count) = (thin_out(entries), self.kept);
+        let mut bar = thin_out(entries);
+        let mut count = self.kept;
         // The last group may reach back over values that have been seen.
         for unseen in (self.capacity..self.length).step_by(GROUP) {
             let first = unseen.min(self.length - GROUP);

@@ -43,10 +43,12 @@ impl Matrix<'_> {
     ///
     /// As for [`pick_columns`](Self::pick_columns). `E` must be as wide as an element.
     unsafe fn pick_columns_as<E: Copy, T: Number>(&self, source: &Self, columns: &[T]) {
-        let (to_axis, from_axis) = (self.column_axis, source.column_axis);
+        let to_axis = self.column_axis;
+        let from_axis = source.column_axis;
         let is_dense = to_axis.is_dense() && from_axis.is_dense();
         for (row, chosen) in self.rows.clone().zip(columns.chunks_exact(self.width())) {
-            let (to, from) = (self.address(row, 0).cast::<E>(), source.address(row, 0).cast::<E>());
+            let to = self.address(row, 0).cast::<E>();
+            let from = source.address(row, 0).cast::<E>();
             for (column, chosen) in self.columns.clone().zip(chosen) {
                 let chosen = chosen.to_i64() as usize;
                 assert!(chosen < from_axis.size, "no such column");
@@ -73,7 +75,8 @@ impl Matrix<'_> {
         transfer: Transfer,
     ) {
         assert!(self.dtype == source.dtype && self.columns == source.columns);
-        let (to_axis, from_axis) = (self.row_axis, source.row_axis);
+        let to_axis = self.row_axis;
+        let from_axis = source.row_axis;
         let is_cut = to_axis.is_cut() || from_axis.is_cut();
         for [to, from] in pairs.iter_mut() {
             assert!(*to < to_axis.size && *from < from_axis.size, "no such row");
@@ -109,7 +112,8 @@ impl Matrix<'_> {
         offsets: &[[usize; 2]],
         combine: impl Fn(E, E) -> E,
     ) {
-        let (to_step, from_step) = (self.column_axis.stride, source.column_axis.stride);
+        let to_step = self.column_axis.stride;
+        let from_step = source.column_axis.stride;
         let runs = self.column_axis.runs(self.columns.clone());
         for run in runs.flat_map(|run| source.column_axis.runs(run)) {
             let to = self.address(0, run.start).cast::<E>();

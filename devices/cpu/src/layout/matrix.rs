@@ -41,7 +41,8 @@ impl<'a> Operand<'a> {
             index /= axis.size;
         }
         assert_eq!(index, 0, "no such matrix");
-        let (rows, columns) = (self.layout.rows(), self.layout.columns());
+        let rows = self.layout.rows();
+        let columns = self.layout.columns();
         Matrix {
             base: self.base.wrapping_add(dtype.bytes_for(offset)),
             dtype,
@@ -65,7 +66,8 @@ impl<'a> Operand<'a> {
     /// of them come before that part.
     #[inline]
     pub(crate) fn lines(self, range: Range<usize>) -> impl Iterator<Item = (usize, Matrix<'a>)> {
-        let (rows, columns) = (self.layout.rows().size, self.layout.columns().size);
+        let rows = self.layout.rows().size;
+        let columns = self.layout.columns().size;
         (range.start / rows..range.end.div_ceil(rows)).map(move |matrix| {
             let top = matrix * rows;
             let own = range.start.max(top) - top..(range.end - top).min(rows);
@@ -101,7 +103,8 @@ impl<'a> Operand<'a> {
     /// No other thread may be using the operand.
     pub(crate) unsafe fn clear_padding(self) {
         for matrix in (0..self.layout.matrices()).map(|index| self.matrix(index)) {
-            let (rows, columns) = (matrix.row_axis, matrix.column_axis);
+            let rows = matrix.row_axis;
+            let columns = matrix.column_axis;
             for row in 0..rows.padded_size {
                 let first = if row < rows.size { columns.size } else { 0 };
                 for run in columns.runs(first..columns.padded_size) {
@@ -182,7 +185,9 @@ impl<'a> Matrix<'a> {
     /// spaced. Rows must be readable up to `width`, which may reach into padding.
     #[inline]
     pub(crate) fn pitch(&self, width: usize) -> Option<usize> {
-        let (rows, columns, end) = (self.row_axis, self.column_axis, self.columns.start + width);
+        let rows = self.row_axis;
+        let columns = self.column_axis;
+        let end = self.columns.start + width;
         let is_dense =
             (columns.stride == 1 || width == 1) && end <= columns.run_end(self.columns.start);
         let is_even = self.rows.end <= rows.run_end(self.rows.start);
@@ -272,7 +277,8 @@ impl<'a> Matrix<'a> {
     /// rows can be read as whole vectors. Pitches still count elements.
     #[inline]
     pub(crate) fn panels<S: Isa>(&self) -> Option<Panels<&'a [u8]>> {
-        let (columns, width) = (self.column_axis, self.width().next_multiple_of(S::LANES));
+        let columns = self.column_axis;
+        let width = self.width().next_multiple_of(S::LANES);
         let is_cut_into_panels = columns.run_end(0) == S::PANEL_WIDTH
             && self.columns.start.is_multiple_of(S::PANEL_WIDTH);
         let (pitch, panel_pitch) = match is_cut_into_panels {

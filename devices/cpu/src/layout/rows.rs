@@ -45,7 +45,8 @@ impl<T> Panels<T> {
     /// The elements from the first to the last of a matrix of this size, which is not empty.
     #[inline(always)]
     pub(super) fn span<S: Isa>(&self, height: usize, width: usize) -> usize {
-        let (panel, column) = ((width - 1) / S::PANEL_WIDTH, (width - 1) % S::PANEL_WIDTH);
+        let panel = (width - 1) / S::PANEL_WIDTH;
+        let column = (width - 1) % S::PANEL_WIDTH;
         panel * self.panel_pitch + (height - 1) * self.pitch + column + 1
     }
 }

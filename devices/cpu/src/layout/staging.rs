@@ -80,7 +80,8 @@ impl<'a> Matrix<'a> {
         buffer: &mut [f32],
         compute: impl FnOnce(&mut [f32]),
     ) {
-        let (is_direct, buffer) = (self.is_flat_f32(), &mut buffer[..self.height() * self.width()]);
+        let is_direct = self.is_flat_f32();
+        let buffer = &mut buffer[..self.height() * self.width()];
         // SAFETY: The caller promises exclusive use.
         unsafe {
             compute(if is_direct { self.stored_mut() } else { buffer });
@@ -166,7 +167,8 @@ impl<E: Element> Piece<E> {
         for row in 0..self.height {
             // SAFETY: Every offset is that of an element of the piece or of its copy.
             unsafe {
-                let (from, to) = (self.stored.add(row * self.row_stride), staged.add(row * pitch));
+                let from = self.stored.add(row * self.row_stride);
+                let to = staged.add(row * pitch);
                 match self.column_stride {
                     1 => each_column_run!(self.width, |column, count| {
                         let values = E::load_some(simd, from.add(column), count);
@@ -221,7 +223,8 @@ impl<E: Element> Piece<E> {
         for row in 0..self.height {
             // SAFETY: Every offset is that of an element of the piece or of its copy.
             unsafe {
-                let (from, to) = (staged.add(row * pitch), self.stored.add(row * self.row_stride));
+                let from = staged.add(row * pitch);
+                let to = self.stored.add(row * self.row_stride);
                 match self.column_stride {
                     1 => each_column_run!(self.width, |column, count| {
                         let values = f32::load_some(simd, from.add(column), count);

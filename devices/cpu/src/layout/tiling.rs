@@ -28,8 +28,9 @@ pub(crate) struct Tile {
 
 impl Tiling {
     pub(crate) fn new(layout: &Layout, height: usize, width: usize) -> Self {
-        let (matrices, rows, columns) =
-            (layout.matrices(), layout.rows().size, layout.columns().size);
+        let matrices = layout.matrices();
+        let rows = layout.rows().size;
+        let columns = layout.columns().size;
         Self {
             matrices,
             rows,
@@ -89,7 +90,8 @@ impl Tiling {
     /// interleaved, by matrix.
     #[inline]
     pub(crate) fn tile(&self, number: usize) -> Tile {
-        let (across, down) = (self.columns.div_ceil(self.width), self.rows.div_ceil(self.height));
+        let across = self.columns.div_ceil(self.width);
+        let down = self.rows.div_ceil(self.height);
         let (matrix, place) = match self.are_interleaved {
             true => (number % self.matrices, number / self.matrices),
             false => (number / (across * down), number % (across * down)),

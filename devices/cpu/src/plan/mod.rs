@@ -78,7 +78,8 @@ impl CpuKernel {
         merge: Option<Merge>,
         threads: Arc<ThreadPool>,
     ) -> Self {
-        let (op, output) = (desc.op(), &desc.outputs()[0]);
+        let op = desc.op();
+        let output = &desc.outputs()[0];
         let layouts = desc.outputs().iter().map(Layout::of).enumerate();
         plan.scratch = aligned(plan.scratch);
         Self {

@@ -82,7 +82,8 @@ pub(crate) fn log<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N
     // Of 2·atanh(s)/s in s².
     const TAYLOR: [f32; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
     // Splits `x` into `fraction · 2ⁿ`, with the fraction between √½ and √2.
-    let (mut fraction, mut n) = (x, x);
+    let mut fraction = x;
+    let mut n = x;
     for at in 0..N {
         let is_subnormal = x[at].simd_lt(f32::MIN_POSITIVE);
         let bits = is_subnormal.select(x[at] * 8_388_608.0, x[at]).to_bits().cast_signed();
@@ -118,7 +119,8 @@ fn erfc_of_magnitude<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S
         0.042_133_074,
     ];
     let t = lockstep!(|x| simd.splat(1.0) / x.abs().mul_add(0.4, 1.0));
-    let (decay, fit) = (exp_nonpositive(simd, lockstep!(|x| -x * x)), polynomial(simd, t, FIT));
+    let decay = exp_nonpositive(simd, lockstep!(|x| -x * x));
+    let fit = polynomial(simd, t, FIT);
     lockstep!(|fit, t, decay| fit * t * decay)
 }
 
@@ -131,8 +133,8 @@ pub(crate) fn erfc<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, 
 #[inline(always)]
 pub(crate) fn erf<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N> {
     const TAYLOR: [f32; 6] = [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0];
-    let (series, tail) =
-        (polynomial(simd, lockstep!(|x| x * x), TAYLOR), erfc_of_magnitude(simd, x));
+    let series = polynomial(simd, lockstep!(|x| x * x), TAYLOR);
+    let tail = erfc_of_magnitude(simd, x);
     lockstep!(|x, series, tail| {
         x.abs()
             .simd_lt(0.5)

@@ -29,7 +29,8 @@ pub(crate) trait Number: Pod + PartialOrd {
 /// `$float as $integer`. The compiler does not vectorise that.
 macro_rules! saturate {
     ($float:expr, $integer:ty) => {{
-        let (float, limit) = ($float, -(<$integer>::MIN as f32));
+        let float = $float;
+        let limit = -(<$integer>::MIN as f32);
         let fits = float.abs() < limit;
         // SAFETY: The value is finite, and within the integer's range.
         let exact = unsafe { if fits { float } else { 0.0 }.to_int_unchecked() };

@@ -19,7 +19,8 @@ impl Stream {
     /// Fills `words` with the bits of the stream's words from number `first` on.
     #[simd]
     pub(crate) fn fill<S: Isa>(self, simd: S, first: u64, mut words: &mut [f32]) {
-        let (mut counter, mut skip) = (first / 4, (first % 4) as usize);
+        let mut counter = first / 4;
+        let mut skip = (first % 4) as usize;
         while !words.is_empty() {
             let count = (4 * S::LANES - skip).min(words.len());
             let (now, later) = words.split_at_mut(count);
@@ -43,20 +44,24 @@ impl Stream {
     fn generate<S: Isa>(self, simd: S, counter: u64) -> [S::u32s; 4] {
         const LANE_NUMBERS: [u32; MAX_LANES] =
             [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-        let ([low, high], offset, mut key) =
-            (halves(counter), halves(self.offset), halves(self.seed));
+        let [low, high] = halves(counter);
+        let offset = halves(self.offset);
+        let mut key = halves(self.seed);
         let mut a = S::u32s::from_slice(simd, &LANE_NUMBERS[..S::LANES]) + low;
         let carried = S::u32s::splat(simd, high.wrapping_add(1));
         let mut b = a.simd_lt(low).select(carried, S::u32s::splat(simd, high));
-        let (mut c, mut d) = (S::u32s::splat(simd, offset[0]), S::u32s::splat(simd, offset[1]));
+        let mut c = S::u32s::splat(simd, offset[0]);
+        let mut d = S::u32s::splat(simd, offset[1]);
         for _ in 0..ROUNDS {
             let (a_low, a_high) = multiply::<S>(a, MULTIPLIERS[0]);
             let (c_low, c_high) = multiply::<S>(c, MULTIPLIERS[1]);
             (a, b, c, d) = (c_high ^ b ^ key[0], c_low, a_high ^ d ^ key[1], a_low);
             key = [key[0].wrapping_add(KEY_STEPS[0]), key[1].wrapping_add(KEY_STEPS[1])];
         }
-        let (ac, bd) = (a.interleave(c), b.interleave(d));
-        let (first, second) = (ac.0.interleave(bd.0), ac.1.interleave(bd.1));
+        let ac = a.interleave(c);
+        let bd = b.interleave(d);
+        let first = ac.0.interleave(bd.0);
+        let second = ac.1.interleave(bd.1);
         [first.0, first.1, second.0, second.1]
     }
 }
@@ -131,7 +136,8 @@ mod tests {
     #[test]
     fn a_word_does_not_depend_on_where_a_fill_starts_even_across_a_carry() {
         fn test<S: Isa>(simd: S) {
-            let (stream, first) = (Stream { seed: 7, offset: 9 }, (4 << 32) - 37);
+            let stream = Stream { seed: 7, offset: 9 };
+            let first = (4 << 32) - 37;
             let singly: Vec<_> =
                 (0..150).flat_map(|at| words(simd, stream, first + at, 1)).collect();
             assert_eq!(words(simd, stream, first, 150), singly);

@@ -13,7 +13,8 @@ const PEAK_DENSITY: f32 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 /// Replaces `values` with the slope there of one of [`math::ACTIVATIONS`].
 #[simd]
 pub(crate) fn differentiate<S: Isa>(simd: S, activation: Activation, values: &mut [f32]) {
-    let (zero, one) = (simd.splat(0.0), simd.splat(1.0));
+    let zero = simd.splat(0.0);
+    let one = simd.splat(1.0);
     match activation {
         Activation::Relu => each_vector!(simd, 0..values.len(), |span| {
             span.store(values, span.load(values).simd_gt(0.0).select(one, zero))

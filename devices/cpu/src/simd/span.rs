@@ -106,7 +106,8 @@ pub(crate) use reduce_vectors;
 macro_rules! sum_of_vectors {
     ($simd:ident, $length:expr, |$span:ident| $body:expr) => {{
         let (length, stretch): (usize, usize) = ($length, 128 * S::LANES);
-        let (mut sum, mut first) = (0.0f64, 0);
+        let mut sum = 0.0f64;
+        let mut first = 0;
         while first < length {
             let range = first..length.min(first + stretch);
             let lanes =

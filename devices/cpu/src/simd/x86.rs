@@ -105,8 +105,8 @@ impl Isa for Avx2 {
         // SAFETY: The token proves AVX2. Words outside the mask are not touched, and the odd bytes
         // after them are among those that the caller vouches for.
         unsafe {
-            let (words, places) =
-                (_mm256_set1_epi32((bytes / 4) as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            let words = _mm256_set1_epi32((bytes / 4) as i32);
+            let places = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
             let whole = _mm256_maskload_epi32(source.cast(), _mm256_cmpgt_epi32(words, places));
             let odd = (bytes / 4 * 4..bytes)
                 .rev()
@@ -125,10 +125,8 @@ impl Isa for Avx2 {
             for (half, rows) in quarters.iter_mut().zip(square.chunks_exact(4)) {
                 let [a, b, c, d]: [__m256; 4] =
                     [rows[0].into(), rows[1].into(), rows[2].into(), rows[3].into()];
-                let (low, high) = (
-                    [_mm256_unpacklo_ps(a, c), _mm256_unpacklo_ps(b, d)],
-                    [_mm256_unpackhi_ps(a, c), _mm256_unpackhi_ps(b, d)],
-                );
+                let low = [_mm256_unpacklo_ps(a, c), _mm256_unpacklo_ps(b, d)];
+                let high = [_mm256_unpackhi_ps(a, c), _mm256_unpackhi_ps(b, d)];
                 *half = [
                     _mm256_unpacklo_ps(low[0], low[1]),
                     _mm256_unpackhi_ps(low[0], low[1]),

@@ -86,7 +86,8 @@ impl Blas {
             _ => cudaDataType::CUDA_R_32F,
         };
         let [rows, columns] = [matrix.line, matrix.lines].map(|size| size as u64);
-        let (mut raw, leading) = (null_mut(), matrix.leading.into());
+        let mut raw = null_mut();
+        let leading = matrix.leading.into();
         // SAFETY: The pointer is to a live variable.
         unsafe {
             checked!(lt::cublasLtMatrixLayoutCreate(&mut raw, dtype, rows, columns, leading))

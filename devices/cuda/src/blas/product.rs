@@ -69,11 +69,12 @@ impl Problem {
         spare: Box<dyn Step>,
     ) -> Result<Option<Product>> {
         let blas = blas(bound);
-        let (operation, preference) =
-            (self.operation(blas)?, self.preference(blas, workspace_bytes)?);
+        let operation = self.operation(blas)?;
+        let preference = self.preference(blas, workspace_bytes)?;
         let layouts = [blas.layout(&self.b)?, blas.layout(&self.a)?, blas.layout(&self.y)?];
         let [b, a, y] = layouts.each_ref().map(|layout| layout.0);
-        let (mut choice, mut count) = (MaybeUninit::zeroed(), 0);
+        let mut choice = MaybeUninit::zeroed();
+        let mut count = 0;
         // SAFETY: The descriptors are live, and there is room for the one result that is asked for.
         let asked = unsafe {
             checked!(lt::cublasLtMatmulAlgoGetHeuristic(
@@ -192,7 +193,8 @@ impl Product {
             .workspace
             .map_or(0, |slot| addresses.of(slot).next_multiple_of(WORKSPACE_ALIGNMENT as u64));
         let [b_layout, a_layout, y_layout] = self.layouts.each_ref().map(|layout| layout.0);
-        let (one, zero) = (1.0f32, 0.0f32);
+        let one = 1.0f32;
+        let zero = 0.0f32;
         // SAFETY: The caller vouches for the memory, which the descriptors describe. With a beta of
         // zero the output's old contents are not read.
         unsafe {

@@ -25,7 +25,8 @@ pub(super) fn unary(planner: &mut Planner<'_>, op: UnaryOp) -> Planning {
         UnaryOp::Erfc => UnaryFunction::Erfc,
         _ => return Err(UNKNOWN),
     };
-    let (x, y) = (planner.input(0)?, planner.output(0)?);
+    let x = planner.input(0)?;
+    let y = planner.output(0)?;
     let (space, [x, y]) = walk(&y.shape(), Columns::Any, [&x, &y].map(Some));
     planner.launch((Module::ARITHMETIC, "unary"), Grid::over(space), move |at| UnaryCall {
         space,
@@ -36,7 +37,9 @@ pub(super) fn unary(planner: &mut Planner<'_>, op: UnaryOp) -> Planning {
 }
 
 pub(super) fn binary(planner: &mut Planner<'_>, op: BinaryOp) -> Planning {
-    let (a, b, y) = (planner.input(0)?, planner.input(1)?, planner.output(0)?);
+    let a = planner.input(0)?;
+    let b = planner.input(1)?;
+    let y = planner.output(0)?;
     let function = match op {
         BinaryOp::Add => BinaryFunction::Add,
         BinaryOp::Sub => BinaryFunction::Sub,
@@ -71,7 +74,9 @@ pub(super) fn math(planner: &mut Planner<'_>, op: MathOp) -> Planning {
         MathOp::Remainder => MathFunction::Remainder,
         _ => return Err(UNKNOWN),
     };
-    let (a, b, y) = (planner.input(0)?, planner.optional(1)?, planner.output(0)?);
+    let a = planner.input(0)?;
+    let b = planner.optional(1)?;
+    let y = planner.output(0)?;
     let name = match y.element {
         Element::I32 => "divide_i32",
         Element::I64 => "divide_i64",

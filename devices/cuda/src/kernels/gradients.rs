@@ -15,8 +15,11 @@ const CHUNKS_EACH: usize = 2;
 
 pub(super) fn activation(planner: &mut Planner<'_>, function: ActivationFunction) -> Planning {
     use slots::activation_gradient::{D_UP, DX, DY, UP, X};
-    let (x, dy, up) = (planner.input(X)?, planner.input(DY)?, planner.optional(UP)?);
-    let (dx, d_up) = (planner.output(DX)?, planner.optional_output(D_UP)?);
+    let x = planner.input(X)?;
+    let dy = planner.input(DY)?;
+    let up = planner.optional(UP)?;
+    let dx = planner.output(DX)?;
+    let d_up = planner.optional_output(D_UP)?;
     let views = [Some(&x), Some(&dy), up.as_ref(), Some(&dx), d_up.as_ref()];
     let (space, operands) = walk(&x.shape(), Columns::Any, views);
     planner.launch((Module::GRADIENTS, "activation_gradient"), Grid::over(space), move |at| {
@@ -28,8 +31,11 @@ pub(super) fn activation(planner: &mut Planner<'_>, function: ActivationFunction
 /// Both norms have the same slots.
 pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Planning {
     use slots::layer_norm_gradient::{D_SUM, DX, DY, GAMMA, X};
-    let (x, gamma, dy) = (planner.input(X)?, planner.input(GAMMA)?, planner.input(DY)?);
-    let (d_sum, dx) = (planner.optional(D_SUM)?, planner.output(DX)?);
+    let x = planner.input(X)?;
+    let gamma = planner.input(GAMMA)?;
+    let dy = planner.input(DY)?;
+    let d_sum = planner.optional(D_SUM)?;
+    let dx = planner.output(DX)?;
     let views = [Some(&x), Some(&gamma), Some(&dy), d_sum.as_ref(), Some(&dx)];
     let (space, operands) = walk(&x.shape(), Columns::Kept, views);
     planner.launch((Module::GRADIENTS, "norm_gradient"), block_for_each_row(space)?, move |at| {
@@ -40,9 +46,10 @@ pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Pla
 
 pub(super) fn cross_entropy(planner: &mut Planner<'_>) -> Planning {
     use slots::cross_entropy::{GRADIENT, LABELS, LOGITS, LOSS};
-    let (logits, labels) = (planner.input(LOGITS)?, planner.input(LABELS)?.unsqueezed([1])?);
-    let (loss, gradient) =
-        (planner.output(LOSS)?.unsqueezed([1])?, planner.optional_output(GRADIENT)?);
+    let logits = planner.input(LOGITS)?;
+    let labels = planner.input(LABELS)?.unsqueezed([1])?;
+    let loss = planner.output(LOSS)?.unsqueezed([1])?;
+    let gradient = planner.optional_output(GRADIENT)?;
     let views = [Some(&logits), Some(&labels), Some(&loss), gradient.as_ref()];
     let (space, operands) = walk(&logits.shape(), Columns::Kept, views);
     planner.launch((Module::GRADIENTS, "cross_entropy"), block_for_each_row(space)?, move |at| {

@@ -6,19 +6,23 @@ use crate::parameters::IndexedCopyCall;
 use crate::plan::{Grid, Planner, Planning};
 
 pub(super) fn gather(planner: &mut Planner<'_>, axis: usize) -> Planning {
-    let (mut x, y) = (planner.input(0)?, planner.output(0)?);
+    let mut x = planner.input(0)?;
+    let y = planner.output(0)?;
     let step = take_axis(&mut x, axis);
     indexed_copy(planner, axis, y.shape(), [x, y], [step, 0])
 }
 
 pub(super) fn scatter(planner: &mut Planner<'_>, axis: usize) -> Planning {
-    let (x, mut y) = (planner.input(0)?, planner.output(0)?);
+    let x = planner.input(0)?;
+    let mut y = planner.output(0)?;
     let step = take_axis(&mut y, axis);
     indexed_copy(planner, axis, x.shape(), [x, y], [0, step])
 }
 
 pub(super) fn gather_elements(planner: &mut Planner<'_>, axis: usize) -> Planning {
-    let (indices, mut x, y) = (planner.input(1)?, planner.input(0)?, planner.output(0)?);
+    let indices = planner.input(1)?;
+    let mut x = planner.input(0)?;
+    let y = planner.output(0)?;
     let step = take_axis(&mut x, axis);
     copy_elements(planner, y.shape(), [indices, x, y], [step, 0])
 }
@@ -67,7 +71,8 @@ fn copy_rows(
     let (space, operands) = walk(shape, columns, operands.each_ref().map(Some));
     // Vectors must stay aligned wherever an index leads.
     let [indices, x, y] = operands;
-    let (x, y) = (x.moving_by(x_step), y.moving_by(y_step));
+    let x = x.moving_by(x_step);
+    let y = y.moving_by(y_step);
     planner.launch((Module::COPY, "indexed_copy"), Grid::over(space), move |at| IndexedCopyCall {
         space,
         indices: indices.at(at),

@@ -51,7 +51,9 @@ fn plan(planner: &mut Planner<'_>) -> Planning {
         Op::Unary(function) => elementwise::unary(planner, function),
         Op::Binary(function) => elementwise::binary(planner, function),
         Op::Activation(activation) | Op::GatedActivation(activation) => {
-            let (x, up, y) = (planner.input(0)?, planner.optional(1)?, planner.output(0)?);
+            let x = planner.input(0)?;
+            let up = planner.optional(1)?;
+            let y = planner.output(0)?;
             elementwise::activate(planner, function_of(activation)?, &x, [None, up.as_ref()], &y)
         }
         Op::ResidualAdd { ranks, .. } => elementwise::residual_add(planner, ranks),

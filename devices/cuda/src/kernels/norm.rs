@@ -11,7 +11,8 @@ const NARROW_CHUNKS: usize = 2;
 const WIDE_CHUNKS: usize = 4;
 
 pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Planning {
-    let (y, sum) = (planner.output(0)?, planner.optional_output(1)?);
+    let y = planner.output(0)?;
+    let sum = planner.optional_output(1)?;
     let inputs = (0..5).map(|slot| planner.optional(slot)).collect::<Planning<Vec<_>>>()?;
     let [x, gamma, beta, bias, residual] = std::array::from_fn(|slot| inputs[slot].as_ref());
     let views = [x, gamma, beta, bias, residual, Some(&y), sum.as_ref()];

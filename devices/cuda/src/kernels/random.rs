@@ -21,7 +21,8 @@ pub(super) fn dropout(planner: &mut Planner<'_>, p: Probability) -> Planning {
 
 /// The seed is the input after `x`.
 fn draw(planner: &mut Planner<'_>, name: &str, x: Option<View>, p: Probability) -> Planning {
-    let (dropping, y) = (dropping(planner, usize::from(x.is_some()), p)?, planner.output(0)?);
+    let dropping = dropping(planner, usize::from(x.is_some()), p)?;
+    let y = planner.output(0)?;
     let (space, [x, y]) = walk(&y.shape(), Columns::Any, [x.as_ref(), Some(&y)]);
     planner.launch((Module::RANDOM, name), Grid::over(space), move |at| RandomCall {
         space,
@@ -37,6 +38,7 @@ pub(super) fn dropping(
     p: Probability,
 ) -> Planning<impl Fn(&Addresses<'_>) -> Dropping + Copy + Send + Sync + use<>> {
     let seed = Planned::unmerged(planner.optional(seed_slot)?.as_ref(), 1);
-    let (threshold, kept_share) = (p.threshold(), (1.0 - p.get()) as f32);
+    let threshold = p.threshold();
+    let kept_share = (1.0 - p.get()) as f32;
     Ok(move |at: &Addresses<'_>| Dropping { seed: seed.at(at), threshold, kept_share })
 }

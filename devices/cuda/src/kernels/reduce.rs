@@ -56,10 +56,12 @@ struct Lines {
 
 impl Lines {
     fn new(planner: &Planner<'_>, axis: usize) -> Planning<Self> {
-        let (x, y) = (planner.input(0)?.along(axis)?, planner.output(0)?.along(axis)?);
+        let x = planner.input(0)?.along(axis)?;
+        let y = planner.output(0)?.along(axis)?;
         let is_strided = x.axes.last().is_some_and(|columns| columns.stride > 1);
         let (space, operands) = walk(&x.shape(), Columns::Kept, [&x, &y].map(Some));
-        let (rows, width) = (space.rows as usize, space.width as usize);
+        let rows = space.rows as usize;
+        let width = space.width as usize;
         // A short line would leave most of a warp idle. Strided lines lie side by side, so a thread
         // for each reads memory in order, as long as there are enough of them.
         let is_alone = width <= 8 * CHUNK || (is_strided && width <= 4 * rows.min(1024));
@@ -67,7 +69,8 @@ impl Lines {
     }
 
     fn grid(&self) -> Grid {
-        let (rows, width) = (self.space.rows as usize, self.space.width as usize);
+        let rows = self.space.rows as usize;
+        let width = self.space.width as usize;
         match self.is_alone {
             true => Grid::striding(rows.div_ceil(CHUNK_THREADS), CHUNK_THREADS),
             false => Grid::striding(rows, threads_for(width, 1).min(MAX_ROW_THREADS)),

@@ -9,9 +9,11 @@ use crate::parameters::{Divisor, RopeAndCacheCall, RopeCall};
 use crate::plan::{Grid, Planner, Planning};
 
 pub(super) fn rope(planner: &mut Planner<'_>, is_interleaved: bool) -> Planning {
-    let (x, y, tables) =
-        (planner.input(0)?, planner.output(0)?, [planner.input(1)?, planner.input(2)?]);
-    let ([_, _, _, head_size], [_, pairs]) = (x.sizes(), tables[0].sizes());
+    let x = planner.input(0)?;
+    let y = planner.output(0)?;
+    let tables = [planner.input(1)?, planner.input(2)?];
+    let [_, _, _, head_size] = x.sizes();
+    let [_, pairs] = tables[0].sizes();
     let member = |view: &View, which: usize| match is_interleaved {
         true => view.columns(0, 2 * pairs),
         false => view.columns(which * pairs, pairs),
@@ -33,15 +35,19 @@ pub(super) fn rope(planner: &mut Planner<'_>, is_interleaved: bool) -> Planning 
 }
 
 pub(super) fn rope_and_cache(planner: &mut Planner<'_>, is_interleaved: bool) -> Planning {
-    let (q, cos, cache) = (planner.input(Q)?, planner.input(COS)?, planner.output(CACHE)?);
-    let ([tokens, heads, head_size], [_, _, key_heads, _]) = (q.sizes(), cache.sizes());
+    let q = planner.input(Q)?;
+    let cos = planner.input(COS)?;
+    let cache = planner.output(CACHE)?;
+    let [tokens, heads, head_size] = q.sizes();
+    let [_, _, key_heads, _] = cache.sizes();
     let [_, pairs] = cos.sizes();
     let by_head = |view: View| Planned::unmerged(Some(&view), 3);
     let sources = [q, planner.input(K)?, planner.input(V)?].map(by_head);
     let destinations = [planner.output(Y)?, cache.part(0), cache.part(1)].map(by_head);
     let [cos, sin] = [cos, planner.input(SIN)?].map(|table| Planned::unmerged(Some(&table), 2));
     let slots = Planned::unmerged(Some(&planner.input(SLOTS)?), 1);
-    let (all_heads, threads_per_head) = (heads + 2 * key_heads, head_size.div_ceil(2));
+    let all_heads = heads + 2 * key_heads;
+    let threads_per_head = head_size.div_ceil(2);
     let grid = Grid::of_threads(tokens * all_heads * threads_per_head)?;
     let [all_heads, threads_per_head] = [all_heads, threads_per_head].map(Divisor::new);
     planner.launch((Module::FUSED, "rope_and_cache"), grid, move |at| RopeAndCacheCall {

@@ -31,7 +31,8 @@ struct Teams {
 
 impl Teams {
     fn new(x: &View, space: Space, limits: Limits) -> Self {
-        let (lines, width) = (space.rows as usize, space.width as usize);
+        let lines = space.rows as usize;
+        let width = space.width as usize;
         let stride = x.stride(0, 1);
         let neighbours = x.axes.iter().filter(|axis| (1..stride).contains(&axis.stride));
         let lanes = match neighbours.map(|axis| axis.size).product() {
@@ -55,12 +56,14 @@ impl Teams {
 /// Along the last axis.
 fn scan(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning {
     let (space, operands) = walk(&x.shape(), Columns::Kept, [x, y].map(Some));
-    let (lines, teams) = (space.rows as usize, Teams::new(x, space, planner.limits));
+    let lines = space.rows as usize;
+    let teams = Teams::new(x, space, planner.limits);
     let are_totals_cumulative = teams.parts > FEW_TOTALS * teams.lanes;
     let kind = if x.element.is_float() { "floats" } else { "integers" };
     let launch = |planner: &mut Planner<'_>, work: &str, totals: Option<&View>| {
         let grid = Grid::of_threads(lines * teams.parts * teams.lanes)?;
-        let (totals, lines) = (Planned::unmerged(totals, 2), Divisor::new(lines));
+        let totals = Planned::unmerged(totals, 2);
+        let lines = Divisor::new(lines);
         planner.launch((Module::SCAN, &format!("{work}_{kind}")), grid, move |at| {
             let [x, y] = operands.map(|operand| operand.at(at));
             ScanCall {

@@ -10,8 +10,8 @@ use crate::plan::{Grid, Planner, Planning, Stop};
 const SEGMENT_LENGTH: usize = 32;
 
 pub(super) fn scatter_add(planner: &mut Planner<'_>, axis: usize) -> Planning {
-    let (x, y) =
-        (planner.input(0)?.without_strips()?.along(axis)?, planner.output(0)?.along(axis)?);
+    let x = planner.input(0)?.without_strips()?.along(axis)?;
+    let y = planner.output(0)?.along(axis)?;
     if i32::try_from(planner.desc.outputs()[0].shape()[axis]).is_err() {
         return Err(Stop::Declined("its indices may not fit in 32 bits"));
     }
@@ -24,7 +24,9 @@ pub(super) fn scatter_add(planner: &mut Planner<'_>, axis: usize) -> Planning {
     let entries = sorted_entries(planner, &planner.input(1)?)?;
     let lines = Divisor::new(space.rows as usize);
 
-    let (mut count, mut spacing, mut terms) = (space.width as usize, 1, None);
+    let mut count = space.width as usize;
+    let mut spacing = 1;
+    let mut terms = None;
     loop {
         let segments = count.div_ceil(SEGMENT_LENGTH);
         let threads = segments * space.rows as usize;

@@ -21,7 +21,8 @@ const SWEEP_BYTES: usize = 128;
 
 pub(super) fn sort(planner: &mut Planner<'_>, axis: usize, is_descending: bool) -> Planning {
     let x = planner.input(0)?.without_strips()?.along(axis)?;
-    let (values, indices) = (planner.output(0)?.along(axis)?, planner.output(1)?.along(axis)?);
+    let values = planner.output(0)?.along(axis)?;
+    let indices = planner.output(1)?.along(axis)?;
     let (space, operands) = walk(&x.shape(), Columns::Kept, [&x, &values, &indices].map(Some));
     let kept = planner.desc.outputs()[0].shape()[axis];
     let entry = if x.element == Element::I64 { Entry::Wide } else { Entry::Narrow };
@@ -79,7 +80,8 @@ struct Pass {
 impl Pass {
     fn of_tiles(source_length: usize, wanted: usize) -> Self {
         let span = source_length.next_power_of_two().clamp(CHUNK, MAX_TILE);
-        let (runs, kept) = (source_length.div_ceil(span), wanted.min(span));
+        let runs = source_length.div_ceil(span);
+        let kept = wanted.min(span);
         Self { is_merge: false, source_length, span, runs, kept, destination_length: runs * kept }
     }
 
@@ -91,7 +93,8 @@ impl Pass {
         } else if wanted * LEAST_SHRINKING <= MAX_TILE {
             return Some(Self::of_tiles(source_length, wanted));
         }
-        let (span, runs) = (self.kept, self.runs.div_ceil(2));
+        let span = self.kept;
+        let runs = self.runs.div_ceil(2);
         let kept = wanted.min(2 * span);
         let last_run = kept.min(source_length - (runs - 1) * 2 * span);
         let destination_length = (runs - 1) * kept + last_run;
@@ -127,7 +130,8 @@ impl Sort {
     /// The last pass writes `entries`, or without them the values and the indices.
     fn plan(self, planner: &mut Planner<'_>, entries: Option<Slot>) -> Planning {
         let Self { space, operands, entry, kept, is_descending } = self;
-        let (lines, length) = (space.rows as usize, space.width as usize);
+        let lines = space.rows as usize;
+        let length = space.width as usize;
         if length > MAX_LENGTH {
             return Err(Stop::Declined("it would sort a line of over 2²⁹ elements"));
         }

@@ -81,7 +81,8 @@ impl View {
         let (strides, strips) = match (desc.strides(), desc.nz_layout(), desc.packing()) {
             (Some(strides), ..) => (strides.to_vec(), None),
             (_, Some(nz), _) => {
-                let (width, matrices) = (nz.strip_width(), &shape[..shape.len() - 2]);
+                let width = nz.strip_width();
+                let matrices = &shape[..shape.len() - 2];
                 let strips = Strips { width, stride: width * nz.padded_rows() };
                 let strides = [dense(matrices, nz.matrix_elements()), vec![width, 1]].concat();
                 (strides, Some(strips).filter(|_| nz.strips() > 1))

@@ -132,7 +132,8 @@ impl<'a> Planner<'a> {
     /// The plan is named with its steps, as in `cuda.f16.linear(cublaslt+fused.activate)`.
     pub(crate) fn finish(self, queue: Arc<Queue>) -> Plan {
         let Self { desc, names, scratch_bytes, steps, .. } = self;
-        let (dtype, operation) = (desc.outputs()[0].dtype(), desc.op().name());
+        let dtype = desc.outputs()[0].dtype();
+        let operation = desc.op().name();
         let name = format!("cuda.{dtype}.{operation}({})", names.join("+"));
         Plan { name, scratch_bytes, steps, queue }
     }

@@ -26,7 +26,10 @@ impl Rotation {
         let (second_start, step) = if self.interleaved { (1, 2) } else { (pairs, 1) };
         let [first, second] = [0, second_start].map(|start| x.columns(start, pairs, step));
         let [y_first, y_second] = [0, second_start].map(|start| y.columns(start, pairs, step));
-        let (first, second, y_first, y_second) = (first?, second?, y_first?, y_second?);
+        let first = first?;
+        let second = second?;
+        let y_first = y_first?;
+        let y_second = y_second?;
         let operands = [&first, &second, &self.cos, &self.sin, &y_first, &y_second].map(Some);
         let space =
             Space::new(&first.shape, &[&operands[..], &[indices]].concat()).with_rows_merged();

@@ -196,7 +196,8 @@ impl View {
         step: usize,
     ) -> Result<Self, Declined> {
         self.require_plain_columns()?;
-        let (mut view, last) = (self.clone(), self.last_axis());
+        let mut view = self.clone();
+        let last = self.last_axis();
         view.offset_bytes += first * self.column_stride() * self.element_bytes;
         view.shape[last] = count;
         view.strides[last] *= if count > 1 { step } else { 0 };

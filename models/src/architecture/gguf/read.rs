@@ -70,7 +70,8 @@ fn sized(keys: &mut Keys<'_>, tensors: &StoredTensors) -> Result<Config> {
     let table = tensors.get("token_embd.weight").and_then(|table| table.shape().first());
     let &vocab_size =
         table.ok_or_else(|| keys.metadata.error("it has no tensor token_embd.weight"))?;
-    let (hidden_size, heads) = (keys.get("embedding_length")?, keys.get("attention.head_count")?);
+    let hidden_size = keys.get("embedding_length")?;
+    let heads = keys.get("attention.head_count")?;
     let usual = Config::new(vocab_size, hidden_size, keys.get("block_count")?, heads);
     let config = Config {
         key_heads: keys.get_or("attention.head_count_kv", heads)?,
@@ -136,7 +137,8 @@ fn gemma3(keys: &mut Keys<'_>, llama: Config) -> Result<Config> {
 
 /// The pattern is a period, or a flag for each layer.
 fn windowed_layers(keys: &mut Keys<'_>, layers: usize) -> Result<Vec<usize>> {
-    let (key, metadata) = (keys.take("attention.sliding_window_pattern"), keys.metadata);
+    let key = keys.take("attention.sliding_window_pattern");
+    let metadata = keys.metadata;
     match metadata.length_of(&key) {
         None => Ok(windowed_by_period(layers, metadata.get_or(&key, USUAL_WINDOW_PERIOD)?)),
         Some(length) if length == layers => {

@@ -52,7 +52,8 @@ impl<'a> Weights<'a> {
         context: &'a Context,
         adapter: Option<&'a Adapter>,
     ) -> Result<Self> {
-        let (mut config, mut updates) = (checkpoint.config.clone(), BTreeMap::new());
+        let mut config = checkpoint.config.clone();
+        let mut updates = BTreeMap::new();
         if let Some(adapter) = adapter {
             let fitted = adapter.fit(&config, |copied| is_held(checkpoint, context, copied))?;
             for Fitted { part, rows, pair } in fitted {
@@ -124,7 +125,8 @@ impl<'a> Weights<'a> {
             self.encode(planned, piece, &mut bytes)?;
         }
         if piece.pairs_rows {
-            let (row_bytes, half) = (bytes.len() / piece.rows.len(), self.config.head_size / 2);
+            let row_bytes = bytes.len() / piece.rows.len();
+            let half = self.config.head_size / 2;
             let heads =
                 bytes.chunks(2 * half * row_bytes).map(|head| head.split_at(half * row_bytes));
             let pairs =
@@ -173,7 +175,8 @@ impl<'a> Weights<'a> {
         piece: &Piece,
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
-        let (Planned { name, stored_type, .. }, context) = (planned, self.context);
+        let Planned { name, stored_type, .. } = planned;
+        let context = self.context;
         let floats = self.widened(piece.parameter)?.slice(0, piece.rows.clone())?;
         let update = self.update_of(piece).map(|pair| pair.widened(context)).transpose()?;
         let rows = piece.rows.len();

@@ -78,7 +78,8 @@ pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> 
     config.head_size = args.get_or("kv_channels", config.head_size)?;
     config.validate().map_err(|error| args.error(error))?;
 
-    let (is_bert, is_gated) = (has("encoder."), args.is_set("swiglu"));
+    let is_bert = has("encoder.");
+    let is_gated = args.is_set("swiglu");
     let has_biases = args.get_or("add_bias_linear", true)?;
     // The window is given as the tokens before and after each one.
     let window = match args.optional::<[i32; 2]>("window_size")? {

@@ -125,7 +125,9 @@ fn merge(
         _ => is_vocabulary.then_some(0),
     };
     let halves = 1 + usize::from(config.is_gated && matches!(part, Part::Layer(_, LayerPart::Fc1)));
-    let (names, count, mut shape) = (names(config, parameter), ranks.len(), whole.clone());
+    let names = names(config, parameter);
+    let count = ranks.len();
+    let mut shape = whole.clone();
     let mut shards: Vec<Stored> = Vec::new();
     for (number, rank) in ranks.iter_mut().enumerate() {
         let found = names.iter().find_map(|name| rank.remove_entry(name));

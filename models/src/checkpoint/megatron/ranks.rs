@@ -71,7 +71,8 @@ fn split_at_layer(name: &str) -> Option<(&str, usize, &str)> {
 
 /// Layers are numbered from 0 again in each chunk.
 fn join(chunks: impl Iterator<Item = StoredTensors>) -> Result<StoredTensors> {
-    let (mut joined, mut layers) = (StoredTensors::new(), 0);
+    let mut joined = StoredTensors::new();
+    let mut layers = 0;
     for chunk in chunks {
         let first = layers;
         for (name, stored) in chunk {

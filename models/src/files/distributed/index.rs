@@ -111,7 +111,8 @@ impl<'a> Index<'a> {
             return Err(format!("the transform {} is not supported", transform.describe()));
         }
         let number = |name| field(place, name).and_then(Value::size).ok_or_else(lost);
-        let (start, length) = (number("offset")?, number("length")?);
+        let start = number("offset")?;
+        let length = number("length")?;
         let name = field(place, "relative_path").and_then(name_in).ok_or_else(lost)?;
         Ok((name, start..start.saturating_add(length)))
     }

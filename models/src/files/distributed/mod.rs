@@ -79,7 +79,8 @@ impl<'a> DistributedFolder<'a> {
         let blame = |key: &str, problem| {
             Error::in_file(index_file.path(), format_args!("{key}: {problem}"))
         };
-        let (mut chunks, mut joined) = (Vec::new(), None);
+        let mut chunks = Vec::new();
+        let mut joined = None;
         for &key in keys {
             let entry = self.index.tensor(key).map_err(|problem| blame(key, problem))?;
             tiling::check(&entry.shape, &entry.regions).map_err(|problem| blame(key, problem))?;

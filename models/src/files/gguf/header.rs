@@ -35,7 +35,8 @@ impl Header {
         check_version(cursor.u32()?)?;
         let tensor_count = within(MAX_TENSORS, cursor.u64()?, "tensors")?;
         let key_count = within(MAX_KEYS, cursor.u64()?, "keys")?;
-        let (mut entries, mut tensors) = (BTreeMap::new(), Vec::new());
+        let mut entries = BTreeMap::new();
+        let mut tensors = Vec::new();
         for _ in 0..key_count {
             let key = cursor.name()?;
             let entry = cursor.entry().map_err(|problem| format!("{key:.80}: {problem}"))?;
@@ -135,7 +136,8 @@ impl<File: Read> Cursor<File> {
             ARRAY => "lists of lists are not supported".to_owned(),
             _ => format!("there is no type of value with the number {code}"),
         })?;
-        let (start, count) = (self.position, length.unwrap_or(1));
+        let start = self.position;
+        let count = length.unwrap_or(1);
         let least_bytes = count.saturating_mul(kind.bytes() as u64);
         if kind == Kind::String {
             self.check_room(least_bytes)?;
@@ -150,7 +152,8 @@ impl<File: Read> Cursor<File> {
     }
 
     fn tensor(&mut self) -> Result<Listed> {
-        let (name, axes) = (self.name()?, self.u32()?);
+        let name = self.name()?;
+        let axes = self.u32()?;
         if axes > MAX_AXES {
             return Err(format!("{name:.80}: expected at most {MAX_AXES} axes, got {axes}"));
         }

@@ -113,7 +113,8 @@ impl Metadata {
     }
 
     fn scalars<'a>(&'a self, entry: &Entry) -> impl Iterator<Item = Scalar<'a>> + use<'a> {
-        let (kind, mut rest) = (entry.kind, &self.bytes[entry.range.clone()]);
+        let kind = entry.kind;
+        let mut rest = &self.bytes[entry.range.clone()];
         (0..entry.length.unwrap_or(1)).map(move |_| kind.take(&mut rest))
     }
 

@@ -100,9 +100,11 @@ pub(super) fn locate(
 ) -> Result<StoredTensors, String> {
     table.sort_by_key(|listed| listed.offset);
     let mut tensors = StoredTensors::new();
-    let (mut last_name, mut last_end) = ("", data_start);
+    let mut last_name = "";
+    let mut last_end = data_start;
     for listed in &table {
-        let (Listed { name, shape, offset, .. }, stored_type) = (listed, listed.stored_type());
+        let Listed { name, shape, offset, .. } = listed;
+        let stored_type = listed.stored_type();
         let start = data_start.saturating_add(*offset);
         let end = start.saturating_add(bytes_of(&stored_type, shape));
         if !offset.is_multiple_of(alignment) {

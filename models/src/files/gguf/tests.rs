@@ -74,7 +74,8 @@ fn tensors_are_found_in_either_version_at_any_alignment_and_in_any_order() {
     let mut bytes = aligned(128, &[pair(ALIGNMENT, 4, &128u32.to_le_bytes())], &tensors);
     for version in [2, 3] {
         bytes[4] = version;
-        let (second, mut values) = (&open(&bytes).unwrap().tensors["second"], Vec::new());
+        let second = &open(&bytes).unwrap().tensors["second"];
+        let mut values = Vec::new();
         second.for_each_value(|value| values.push(value)).unwrap();
         assert_eq!(second.shape(), [2, 3]);
         assert_eq!(values, [32.0, 33.0, 34.0, 35.0, 36.0, 37.0]);
@@ -131,7 +132,8 @@ fn the_writer_lays_out_the_same_bytes() {
         shape: shape.to_vec(),
         key,
     };
-    let (plan, mut bytes) = ([planned("a", [2, 4], 0..8u8), planned("b", [7, 8], 8..64)], vec![]);
+    let plan = [planned("a", [2, 4], 0..8u8), planned("b", [7, 8], 8..64)];
+    let mut bytes = vec![];
     let numbers = |planned: &Planned<std::ops::Range<u8>>| {
         Ok(planned.key.clone().flat_map(|number| f32::from(number).to_le_bytes()).collect())
     };

@@ -124,7 +124,8 @@ impl Machine<'_> {
     }
 
     fn global_from_stack(&mut self) -> Parsed<Node> {
-        let (name, module) = (self.pop()?, self.pop()?);
+        let name = self.pop()?;
+        let module = self.pop()?;
         let (Node::Text(module), Node::Text(name)) = (&self.nodes[module], &self.nodes[name])
         else {
             return Err("the pickle names a global by something that is not text".to_owned());
@@ -163,7 +164,8 @@ impl Machine<'_> {
                     b's' => self.last(2)?,
                     _ => self.since_mark()?,
                 };
-                let (target, is_pairs) = (self.top()?, matches!(code, b's' | b'u'));
+                let target = self.top()?;
+                let is_pairs = matches!(code, b's' | b'u');
                 match &mut self.nodes[target] {
                     Node::List(items) if !is_pairs => items.extend(added),
                     Node::Object { items, .. } if is_pairs && added.len() % 2 == 0 => {
@@ -175,7 +177,8 @@ impl Machine<'_> {
                 }
             }
             b'b' => {
-                let (new_state, target) = (self.pop()?, self.top()?);
+                let new_state = self.pop()?;
+                let target = self.top()?;
                 if let Node::Object { state, .. } = &mut self.nodes[target] {
                     *state = Some(new_state);
                 }

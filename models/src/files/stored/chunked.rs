@@ -83,8 +83,10 @@ impl Chunked {
     pub(super) fn read(&self, view: &Stored, result: &mut [u8]) -> Result<()> {
         let is_region = view.pairing.is_none() && row_major(&self.shape).ends_with(&view.strides);
         assert!(is_region, "a tensor in chunks is only ever narrowed");
-        let (wanted, mut buffer) = (self.region_of(view), Vec::new());
-        let (element_bytes, steps) = (view.stored_type.bytes(), row_major(&sizes(&wanted)));
+        let wanted = self.region_of(view);
+        let mut buffer = Vec::new();
+        let element_bytes = view.stored_type.bytes();
+        let steps = row_major(&sizes(&wanted));
         for chunk in self.near(&wanted) {
             let axes = chunk.region.iter().zip(&wanted);
             let met: Region = axes
@@ -141,7 +143,8 @@ impl Chunk {
         if let Some(stored) = self.stored.get() {
             return Ok(stored);
         }
-        let (name, shape) = (&whole.name, sizes(&self.region));
+        let name = &whole.name;
+        let shape = sizes(&self.region);
         let found = TorchFile::read_within(&self.file, self.archive.clone())
             .and_then(|archive| archive.only_tensor(name))
             .and_then(|stored| match stored {

@@ -39,7 +39,8 @@ impl Stored {
 
     /// The rows of all `pieces`, which are [plain](Self::is_plain_rows) and of one type and width.
     pub(crate) fn load_rows(pieces: &[Self], context: &Context, form: Form) -> Result<Tensor> {
-        let (first, mut shape) = (&pieces[0], pieces[0].shape.clone());
+        let first = &pieces[0];
+        let mut shape = pieces[0].shape.clone();
         shape[0] = pieces.iter().map(|piece| piece.shape[0]).sum();
         let describe = |dtype, scheme| match scheme {
             Some(scheme) => TensorDesc::quantized(dtype, &shape, scheme),
@@ -69,7 +70,9 @@ impl Stored {
 
     /// `destination` is ND and has this shape. A value that is too large for its dtype is an error.
     pub(crate) fn assign(&self, context: &Context, destination: &Tensor) -> Result<()> {
-        let (own_dtype, dtype, mut buffer) = (self.dtype()?, destination.dtype(), Vec::new());
+        let own_dtype = self.dtype()?;
+        let dtype = destination.dtype();
+        let mut buffer = Vec::new();
         let mut upload = |block: Self| {
             if block.is_plain_rows() {
                 let floats = Form { dtype, scheme: None, is_packed: false };

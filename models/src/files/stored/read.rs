@@ -18,7 +18,8 @@ impl Stored {
         let Some(Pairing { head_size, skipped_rows }) = self.pairing else {
             return self.read_view(&units, &self.strides, result);
         };
-        let (rows, step) = (units[0], self.strides[0]);
+        let rows = units[0];
+        let step = self.strides[0];
         let heads = (skipped_rows + rows).div_ceil(head_size);
         let shape = [&[heads, 2, head_size / 2], &units[1..]].concat();
         let strides = [&[head_size * step, step, 2 * step], &self.strides[1..]].concat();

@@ -34,7 +34,8 @@ fn any_rows_of_paired_heads_are_read_in_transformers_order() {
         assert!(paired.equals(&plain).unwrap() && !permuted.equals(&plain).unwrap());
         for (start, end) in [(0, 12), (6, 12), (1, 7), (2, 4), (5, 12), (8, 9)] {
             let view = paired.rows(start / 2..ROWS).rows(start - start / 2..end - start / 2);
-            let (expected, mut seen) = (&values[start * COLUMNS..end * COLUMNS], Vec::new());
+            let expected = &values[start * COLUMNS..end * COLUMNS];
+            let mut seen = Vec::new();
             view.for_each_value(|value| seen.push(value as f32)).unwrap();
             assert_eq!(seen, expected);
             assert_eq!(view.load(&cpu).unwrap().to_vec::<f32>().unwrap(), expected);

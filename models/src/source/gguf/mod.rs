@@ -119,8 +119,10 @@ impl GgufModel {
                 format!("it is one of {count} shards, whose names must be as {form}"),
             )
         })?;
-        let (mut given, mut first) = (Some(given), None);
-        let (mut tensors, mut paths) = (StoredTensors::new(), Vec::new());
+        let mut given = Some(given);
+        let mut first = None;
+        let mut tensors = StoredTensors::new();
+        let mut paths = Vec::new();
         for (index, shard_name) in names.iter().enumerate() {
             let lack = || Error::in_file(path, format!("the shard {shard_name} is missing"));
             let GgufFile { metadata, tensors: own } = match given.take_if(|_| shard_name == file) {
@@ -129,7 +131,8 @@ impl GgufModel {
             };
             let stated = [metadata.get::<usize>("split.no")?, metadata.get("split.count")?];
             if stated != [index, count] {
-                let (number, count) = (stated[0].saturating_add(1), stated[1]);
+                let number = stated[0].saturating_add(1);
+                let count = stated[1];
                 return Err(metadata.error(format!("it says that it is shard {number} of {count}")));
             }
             for (name, stored) in own {
@@ -141,7 +144,8 @@ impl GgufModel {
             first.get_or_insert(metadata);
         }
         let metadata = first.expect("there are several shards");
-        let (expected, actual) = (metadata.get::<usize>("split.tensors.count")?, tensors.len());
+        let expected = metadata.get::<usize>("split.tensors.count")?;
+        let actual = tensors.len();
         if expected != actual {
             let problem = format!("its shards should hold {expected} tensors, but hold {actual}");
             return Err(metadata.error(problem));

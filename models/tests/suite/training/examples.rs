@@ -34,9 +34,11 @@ fn check_learned(template: &str, sequences: &[&[&str]]) {
     subject.examples = examples_of(&subject.checkpoint, &[&TURNS]).unwrap();
     let got = first_step(&subject);
 
-    let (tokenizer, width) = (subject.checkpoint.tokenizer().unwrap(), 100);
+    let tokenizer = subject.checkpoint.tokenizer().unwrap();
+    let width = 100;
     let frame = tokenizer.encode("").unwrap().len();
-    let (mut ids, mut labels) = (Vec::new(), Vec::new());
+    let mut ids = Vec::new();
+    let mut labels = Vec::new();
     for (row, texts) in sequences.iter().enumerate() {
         for (number, text) in texts.iter().enumerate() {
             for &token in &tokenizer.encode(text).unwrap()[frame..] {
@@ -47,7 +49,8 @@ fn check_learned(template: &str, sequences: &[&[&str]]) {
         ids.resize((row + 1) * width, 0);
         labels.resize((row + 1) * width, NONE);
     }
-    let (shape, config) = ([sequences.len(), width], subject.checkpoint.config());
+    let shape = [sequences.len(), width];
+    let config = subject.checkpoint.config();
     subject.examples = Examples::from_tokens(shape, &ids, &labels, None, config).unwrap();
     let want = first_step(&subject);
     assert_eq!(got.0, want.0, "{template}");
@@ -106,7 +109,8 @@ fn no_token_straddles_a_prompt_and_its_reply() {
 
 #[test]
 fn a_model_gives_the_reply_that_it_was_taught_and_then_stops() {
-    let (mut subject, out) = (Subject::new("chat", &CPU), scratch());
+    let mut subject = Subject::new("chat", &CPU);
+    let out = scratch();
     let turns = [("user", "What day was I born?"), ("assistant", "May 5")];
     subject.examples = examples_of(&subject.checkpoint, &[&turns]).unwrap();
     subject.run(subject.training(&out).learning_rate(0.01).steps(30)).unwrap();
@@ -153,7 +157,8 @@ fn what_cannot_be_learned_is_refused_by_its_line_or_row() {
     assert_eq!(of(&[1, 2, 3, 4], &[1, NONE, 3, 4]).unwrap().count(), 1);
 
     let folder = scratch();
-    let (path, ids) = (folder.path().join("inputs"), CPU.tensor(&SHAPE, &IDS).unwrap());
+    let path = folder.path().join("inputs");
+    let ids = CPU.tensor(&SHAPE, &IDS).unwrap();
     let open = |tensors: &[_], name| {
         save_tensors(&path, tensors.iter().copied()).unwrap();
         Examples::open(&path, Checkpoint::open(fixture(name)).unwrap().config())

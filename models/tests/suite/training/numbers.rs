@@ -26,12 +26,14 @@ fn loss_with(subject: &mut Subject, folder: &Path) -> f64 {
 
 /// A step's loss is the forward pass's, which rises along its gradient as fast as that says.
 fn check_step(subject: &mut Subject, first: &Path, case: &str) {
-    let (adapter, out) = (Adapter::open(first).unwrap(), scratch());
+    let adapter = Adapter::open(first).unwrap();
+    let out = scratch();
     let training = subject.training(&out).adapter(&adapter).steps(1).clip(0.0);
     let step = subject.run(training.tokens_per_pass(5)).unwrap()[0];
     assert_near(step.loss, loss_with(subject, first), 1e-5, case);
 
-    let (weights, state) = (tensors(first.join(WEIGHTS)), tensors(out.path().join(STATE)));
+    let weights = tensors(first.join(WEIGHTS));
+    let state = tensors(out.path().join(STATE));
     assert!(weights.keys().eq(tensors(out.path().join(WEIGHTS)).keys()), "{case}");
     let config = "adapter_config.json";
     assert_eq!(json(out.path().join(config)), json(first.join(config)), "{case}");
@@ -69,7 +71,8 @@ fn an_adapter_of_peft_has_the_loss_and_the_slope_of_the_forward_pass() {
 #[test]
 fn every_kind_of_decoder_learns_with_a_new_adapter() {
     for name in ["gemma3", "qwen3", "megatron-gpt", "gguf-llama3/tiny-Q4_K_M.gguf"] {
-        let (mut subject, out) = (Subject::new(name, &CPU), scratch());
+        let mut subject = Subject::new(name, &CPU);
+        let out = scratch();
         let losses =
             losses(subject.run(subject.training(&out).rank(2).steps(2).learning_rate(0.01)));
         assert!(losses[1] < losses[0], "{name}: {losses:?}");
@@ -81,7 +84,8 @@ fn every_kind_of_decoder_learns_with_a_new_adapter() {
 fn devices_passes_and_recomputation_change_only_rounding() {
     let adapter = Adapter::open(fixture("llama3+lora")).unwrap();
     let run = |context, tokens: Option<usize>, recomputes| {
-        let (subject, out) = (Subject::new("llama3", context), scratch());
+        let subject = Subject::new("llama3", context);
+        let out = scratch();
         let training = subject.training(&out).adapter(&adapter).steps(2).learning_rate(0.01);
         subject.run(training.tokens_per_pass(tokens).recompute(recomputes)).unwrap()[1]
     };
@@ -105,7 +109,8 @@ fn narrow_and_quantised_bases_train_as_their_floats_do() {
     for (dtype, scheme) in kinds {
         subject.model =
             subject.checkpoint.loader(&CPU).dtype(dtype).quantize(scheme).run().unwrap();
-        let (got, case) = (second(&subject), format!("{dtype} {scheme:?}"));
+        let got = second(&subject);
+        let case = format!("{dtype} {scheme:?}");
         assert_near(got.loss, want.loss, 0.02, &case);
         assert_near(got.gradient_norm, want.gradient_norm, 0.1, &case);
     }
@@ -115,13 +120,14 @@ fn narrow_and_quantised_bases_train_as_their_floats_do() {
 fn dropout_goes_by_the_seed_and_the_step_and_is_the_same_when_recomputed() {
     let config = json!({"lora_dropout": 0.5});
     let altered = Altered::of("llama3+lora").with_json("adapter_config.json", config);
-    let (subject, adapter) =
-        (Subject::new("llama3", &CPU), Adapter::open(&altered.folder).unwrap());
+    let subject = Subject::new("llama3", &CPU);
+    let adapter = Adapter::open(&altered.folder).unwrap();
     let run = |seed, recomputes| {
         let training = subject.training(scratch()).adapter(&adapter).learning_rate(0.0).steps(2);
         subject.run(training.seed(seed).recompute(recomputes)).unwrap()
     };
-    let (steps, recomputed) = (run(1, false), run(1, true));
+    let steps = run(1, false);
+    let recomputed = run(1, true);
     assert_ne!(steps[0].loss, steps[1].loss);
     assert_ne!(steps[0].loss, run(2, false)[0].loss);
     assert_eq!(steps[1].loss, recomputed[1].loss);
@@ -148,7 +154,8 @@ fn the_rate_follows_the_schedules_of_transformers() {
 
 #[test]
 fn a_new_adapter_is_named_and_initialised_as_in_peft() {
-    let (subject, out) = (Subject::new("gpt2", &CPU), scratch());
+    let subject = Subject::new("gpt2", &CPU);
+    let out = scratch();
     let targets = ["wte", "1.mlp.c_proj", "lm_head"].map(String::from).to_vec();
     subject.start(subject.training(&out).targets(targets)).unwrap().save().unwrap();
     let saved = tensors(out.path().join(WEIGHTS));
@@ -181,7 +188,8 @@ fn a_new_adapter_is_named_and_initialised_as_in_peft() {
 #[test]
 fn the_padding_token_of_an_adapted_embedding_learns_nothing_as_in_peft() {
     let altered = Altered::of("mistral").with_config(json!({"pad_token_id": 9}));
-    let (subject, out) = (Subject::new(&altered.folder, &CPU), scratch());
+    let subject = Subject::new(&altered.folder, &CPU);
+    let out = scratch();
     subject
         .run(subject.training(&out).targets(vec!["embed_tokens".into()]).rank(1).steps(1))
         .unwrap();
@@ -193,7 +201,8 @@ fn the_padding_token_of_an_adapted_embedding_learns_nothing_as_in_peft() {
 
 #[test]
 fn options_that_make_no_sense_are_refused_before_anything_is_written() {
-    let (subject, out) = (Subject::new("llama3", &CPU), scratch());
+    let subject = Subject::new("llama3", &CPU);
+    let out = scratch();
     let [own, foreign] = ["llama3+lora", "gpt2+lora"].map(|it| Adapter::open(fixture(it)).unwrap());
     let new = || subject.training(&out);
     let targets = |names: &[&str]| new().targets(Vec::from_iter(names.iter().map(|&it| it.into())));

@@ -23,7 +23,8 @@ fn varied<'a>(subject: &'a Subject, folder: &TempDir) -> Training<'a> {
 
 #[test]
 fn a_run_that_was_killed_at_any_point_of_a_save_resumes_bit_for_bit() {
-    let (subject, unbroken) = (Subject::new("gpt2", &CPU), scratch());
+    let subject = Subject::new("gpt2", &CPU);
+    let unbroken = scratch();
     let want = losses(subject.run(varied(&subject, &unbroken).resume(true)));
     let killed = scratch();
     let mut trainer = subject.start(varied(&subject, &killed)).unwrap();
@@ -31,7 +32,8 @@ fn a_run_that_was_killed_at_any_point_of_a_save_resumes_bit_for_bit() {
         (0..steps).for_each(|_| _ = trainer.step().unwrap());
         files(&killed)
     };
-    let ([old_weights, old_state], [new_weights, new_state]) = (after(3), after(1));
+    let [old_weights, old_state] = after(3);
+    let [new_weights, new_state] = after(1);
     let moments = [
         (&old_weights, None, 2),
         (&old_weights, Some(&new_state), 2),
@@ -53,7 +55,8 @@ fn a_run_that_was_killed_at_any_point_of_a_save_resumes_bit_for_bit() {
 /// The fixture is two steps of `varied`, and is never made again.
 #[test]
 fn a_run_that_was_saved_in_the_first_format_resumes() {
-    let (subject, saved) = (Subject::new("gpt2", &CPU), Altered::of("gpt2+run"));
+    let subject = Subject::new("gpt2", &CPU);
+    let saved = Altered::of("gpt2+run");
     let got = losses(subject.run(varied(&subject, &saved.folder).resume(true)));
     let want = losses(subject.run(varied(&subject, &scratch())));
     assert_eq!(got.len(), 3);
@@ -62,7 +65,9 @@ fn a_run_that_was_saved_in_the_first_format_resumes() {
 
 #[test]
 fn only_a_constant_schedule_can_be_made_longer() {
-    let (subject, out, unbroken) = (Subject::new("gpt2", &CPU), scratch(), scratch());
+    let subject = Subject::new("gpt2", &CPU);
+    let out = scratch();
+    let unbroken = scratch();
     let adapter = Adapter::open(fixture("gpt2+lora")).unwrap();
     let training =
         |folder, steps| subject.training(folder).adapter(&adapter).steps(steps).resume(true);
@@ -75,9 +80,12 @@ fn only_a_constant_schedule_can_be_made_longer() {
 
 #[test]
 fn resuming_as_another_run_is_refused_by_what_differs() {
-    let (mut subject, saved) = (Subject::new("gpt2", &CPU), Altered::of("gpt2+run"));
-    let (out, adapter) = (&saved.folder, Adapter::open(fixture("gpt2+lora")).unwrap());
-    let (before, same) = (files(out), || subject.training(out).resume(true));
+    let mut subject = Subject::new("gpt2", &CPU);
+    let saved = Altered::of("gpt2+run");
+    let out = &saved.folder;
+    let adapter = Adapter::open(fixture("gpt2+lora")).unwrap();
+    let before = files(out);
+    let same = || subject.training(out).resume(true);
     let cases = [
         (same().steps(9), "the length of the cosine schedule was 5, and is now 9"),
         (
@@ -111,7 +119,8 @@ fn resuming_as_another_run_is_refused_by_what_differs() {
 
 #[test]
 fn a_save_that_was_altered_is_not_resumed() {
-    let (subject, saved) = (Subject::new("gpt2", &CPU), || Altered::of("gpt2+run"));
+    let subject = Subject::new("gpt2", &CPU);
+    let saved = || Altered::of("gpt2+run");
     let later = |bytes: &mut Vec<u8>| {
         let key = br#"\"format\":1"#;
         let at = bytes.windows(key.len()).position(|window| window == key).unwrap();
@@ -136,7 +145,8 @@ fn a_save_that_was_altered_is_not_resumed() {
 #[test]
 fn nothing_but_another_adapter_is_overwritten_and_only_when_asked() {
     let subject = Subject::new("gpt2", &CPU);
-    let (old, model) = (Altered::of("gpt2+lora"), Altered::of("gpt2"));
+    let old = Altered::of("gpt2+lora");
+    let model = Altered::of("gpt2");
     fs::copy(old.path("adapter_config.json"), model.path("adapter_config.json")).unwrap();
     let adapter = Adapter::open(&old.folder).unwrap();
     assert_refused(subject.training(&old.folder).check(), &["exists already"]);
@@ -154,7 +164,8 @@ fn nothing_but_another_adapter_is_overwritten_and_only_when_asked() {
 #[test]
 fn the_template_of_the_first_adapter_goes_with_the_trained_one() {
     let first = Altered::of("gpt2+lora").with_bytes("chat_template.jinja", |it| it.extend(b"own"));
-    let (subject, out) = (Subject::new("gpt2", &CPU), scratch());
+    let subject = Subject::new("gpt2", &CPU);
+    let out = scratch();
     let adapter = Adapter::open(&first.folder).unwrap();
     subject.run(subject.training(&out).adapter(&adapter).steps(1)).unwrap();
     assert_eq!(fs::read(out.path().join("chat_template.jinja")).unwrap(), b"own");
@@ -179,7 +190,8 @@ fn weights_that_give_no_finite_loss_are_never_saved() {
 fn a_template_that_tells_the_time_does_not_keep_a_run_from_resuming() {
     let template = template("{{ m.content }}", "{{ strftime_now('%f') }}");
     let altered = Altered::of("chat").with_bytes("chat_template.jinja", |it| *it = template.into());
-    let (mut subject, out) = (Subject::new(&altered.folder, &CPU), scratch());
+    let mut subject = Subject::new(&altered.folder, &CPU);
+    let out = scratch();
     let mut run = |question, steps| {
         let turns = [("user", question), ("assistant", "sat")];
         subject.examples = examples_of(&subject.checkpoint, &[&turns]).unwrap();

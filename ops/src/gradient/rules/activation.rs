@@ -16,21 +16,26 @@ const GELU_REACH: f64 = 20.0;
 
 /// It selects rather than multiplies, so that an infinite gradient stops at a zero, as in PyTorch.
 pub(super) fn relu(step: &Backward<'_>) -> Result<()> {
-    let (context, x) = (step.context, step.input(0));
+    let context = step.context;
+    let x = step.input(0);
     let is_open = context.less(&context.zeros(&[], x.dtype())?, x)?;
     step.give(0, || context.select(&is_open, step.dy(), &context.constant(0.0)?))
 }
 
 pub(super) fn backward(step: &Backward<'_>, activation: Activation) -> Result<()> {
     use slots::gated_activation::{GATE, UP};
-    let (context, x, up, dy) = (step.context, step.input(GATE), step.optional(UP), step.dy());
+    let context = step.context;
+    let x = step.input(GATE);
+    let up = step.optional(UP);
+    let dy = step.dy();
     let dx = context.output(DType::F32, x.shape())?;
     let d_up = up.map(|_| context.output(DType::F32, x.shape())).transpose()?;
-    let (inputs, outputs) =
-        ([Some(x), Some(dy), up], Vec::from_iter([&dx].into_iter().chain(&d_up)));
+    let inputs = [Some(x), Some(dy), up];
+    let outputs = Vec::from_iter([&dx].into_iter().chain(&d_up));
     let call = Call::new(Op::ActivationGradient(activation), &inputs, &outputs);
     context.dispatch_fused(Fusion::ActivationGradient, call, || {
-        let (x, mut d_activated) = (context.widen(x)?, dy.clone());
+        let x = context.widen(x)?;
+        let mut d_activated = dy.clone();
         if let Some((up, d_up)) = up.zip(d_up.as_ref()) {
             context.assign(d_up, &context.mul(dy, &context.activate_wide(&x, activation)?)?)?;
             d_activated = context.mul(dy, &context.widen(up)?)?;
@@ -62,8 +67,8 @@ fn slope(context: &Context, activation: Activation, x: &Tensor) -> Result<Tensor
         Activation::GeluTanh => {
             let x = context.maximum(x, &context.constant(-GELU_REACH)?)?;
             let x = context.minimum(&x, &context.constant(GELU_REACH)?)?;
-            let (line, square) =
-                (context.mul_scalar(&x, 2.0 * FRAC_2_PI.sqrt())?, context.mul(&x, &x)?);
+            let line = context.mul_scalar(&x, 2.0 * FRAC_2_PI.sqrt())?;
+            let square = context.mul(&x, &x)?;
             let cubic = |factor| {
                 context.mul(&line, &context.add_scalar(&context.mul_scalar(&square, factor)?, 1.0)?)
             };

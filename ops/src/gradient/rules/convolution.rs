@@ -7,7 +7,8 @@ use crate::gradient::step::Backward;
 use crate::{Padding, Tensor};
 
 pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -> Result<()> {
-    let (context, dy) = (step.context, step.dy());
+    let context = step.context;
+    let dy = step.dy();
     let (&[batch, filters, rows, columns], &[_, channels, taps_down, taps_across]) =
         (dy.shape(), step.input_shape(WEIGHT))
     else {
@@ -25,7 +26,8 @@ pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -
     // What one tap meets of the padded input: `[B, C, Ho, Wo]`.
     let under = |padded: &Tensor, tap: [usize; 2]| {
         (0..2).try_fold(padded.clone(), |view, side| {
-            let (axis, Sweep { stride, dilation, .. }) = (2 + side as isize, sweeps[side]);
+            let axis = 2 + side as isize;
+            let Sweep { stride, dilation, .. } = sweeps[side];
             let reached = view.slice(axis, tap[side] * dilation..)?.step_by(axis, stride)?;
             reached.slice(axis, ..[rows, columns][side])
         })
@@ -43,8 +45,8 @@ pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -
         Ok(d_weight)
     })?;
     step.give(X, || {
-        let (weight, shape) =
-            (context.to_format(step.input(WEIGHT), Format::Nd)?, step.input_shape(X));
+        let weight = context.to_format(step.input(WEIGHT), Format::Nd)?;
+        let shape = step.input_shape(X);
         let [down, across] = sweeps.map(|sweep| sweep.padding);
         let padded = [batch, shape[1], shape[2] + 2 * down, shape[3] + 2 * across];
         let padded = context.zeros(&padded, DType::F32)?;

@@ -16,7 +16,8 @@ pub(super) fn unary(function: UnaryOp) -> Rule {
         return Rule::new(Reads::Nothing, |step| step.give(0, || step.context.neg(step.dy())));
     }
     Rule::new(Reads::Inputs, move |step| {
-        let (context, x) = (step.context, step.wide_input(0)?);
+        let context = step.context;
+        let x = step.wide_input(0)?;
         step.give(0, || match function {
             // The slope alone would overflow for the smallest `x`.
             UnaryOp::Log => context.div(step.dy(), &x),
@@ -61,7 +62,8 @@ pub(super) fn binary(function: BinaryOp) -> Rule {
         _ => Reads::Inputs,
     };
     Rule::new(reads, move |step| {
-        let (context, dy) = (step.context, step.dy());
+        let context = step.context;
+        let dy = step.dy();
         match function {
             BinaryOp::Add => [A, B].iter().try_for_each(|&slot| step.give(slot, || Ok(dy.clone()))),
             BinaryOp::Sub => {
@@ -89,7 +91,8 @@ pub(super) fn binary(function: BinaryOp) -> Rule {
 
 /// The first of `slots` was chosen where `a > b`, and the second where `a < b`. Equals share.
 fn choose(step: &Backward<'_>, slots: [usize; 2]) -> Result<()> {
-    let (context, zero) = (step.context, step.context.constant(0.0)?);
+    let context = step.context;
+    let zero = step.context.constant(0.0)?;
     let sign = sign_of_difference(context, &step.wide_input(A)?, &step.wide_input(B)?)?;
     slots.into_iter().zip([0.5, -0.5]).try_for_each(|(slot, half)| {
         step.give(slot, || {
@@ -102,8 +105,9 @@ fn choose(step: &Backward<'_>, slots: [usize; 2]) -> Result<()> {
 
 pub(super) fn select(step: &Backward<'_>) -> Result<()> {
     use slots::select::{CONDITION, IF_FALSE, IF_TRUE};
-    let (context, condition, zero) =
-        (step.context, step.input(CONDITION), step.context.constant(0.0)?);
+    let context = step.context;
+    let condition = step.input(CONDITION);
+    let zero = step.context.constant(0.0)?;
     step.give(IF_TRUE, || context.select(condition, step.dy(), &zero))?;
     step.give(IF_FALSE, || context.select(condition, &zero, step.dy()))
 }
@@ -111,7 +115,8 @@ pub(super) fn select(step: &Backward<'_>) -> Result<()> {
 /// Its decomposition would keep the residual, which the call may overwrite.
 pub(super) fn residual_add(step: &Backward<'_>, ranks: usize) -> Result<()> {
     use slots::residual_add::{ATTN_BIAS, FINAL_BIAS, HIDDEN, RESIDUAL, SHARED, WHOLE};
-    let (context, dy) = (step.context, step.dy());
+    let context = step.context;
+    let dy = step.dy();
     let share = match ranks {
         1 => dy.clone(),
         _ => context.div(dy, &context.constant(ranks as f64)?)?,
@@ -128,7 +133,8 @@ pub(super) fn math(function: MathOp) -> Rule {
         _ => Reads::Inputs,
     };
     Rule::new(reads, move |step| {
-        let (context, dy) = (step.context, step.dy());
+        let context = step.context;
+        let dy = step.dy();
         match function {
             MathOp::Floor => step.give(A, || context.zeros(dy.shape(), DType::F32)),
             MathOp::Sigmoid => {
@@ -146,14 +152,18 @@ pub(super) fn math(function: MathOp) -> Rule {
 
 /// `⌊a / b⌋` as the remainder has it. The rounded `a / b` may lie across a whole number from that.
 fn whole_quotient(step: &Backward<'_>) -> Result<Tensor> {
-    let (context, a, b) = (step.context, step.wide_input(A)?, step.wide_input(B)?);
+    let context = step.context;
+    let a = step.wide_input(A)?;
+    let b = step.wide_input(B)?;
     let multiple = context.sub(&a, &context.remainder(&a, &b)?)?;
     context.floor(&context.add_scalar(&context.div(&multiple, &b)?, 0.5)?)
 }
 
 /// `a⁰` and `0ᵇ` are constants, though the formulas give `0 · ∞` for them.
 fn pow(step: &Backward<'_>) -> Result<()> {
-    let (context, a, b) = (step.context, step.wide_input(A)?, step.wide_input(B)?);
+    let context = step.context;
+    let a = step.wide_input(A)?;
+    let b = step.wide_input(B)?;
     let zero = context.constant(0.0)?;
     let unless = |is_constant: Tensor, slope: Tensor| {
         context.select(&is_constant, &zero, &context.mul(step.dy(), &slope)?)
@@ -164,7 +174,8 @@ fn pow(step: &Backward<'_>) -> Result<()> {
     })?;
     step.give(B, || {
         let slope = context.mul(&context.pow(&a, &b)?, &context.log(&a)?)?;
-        let (is_zero, is_finite) = (context.equal(&a, &zero)?, context.less_equal(&zero, &b)?);
+        let is_zero = context.equal(&a, &zero)?;
+        let is_finite = context.less_equal(&zero, &b)?;
         unless(context.logical_and(&is_zero, &is_finite)?, slope)
     })
 }

@@ -18,8 +18,11 @@ pub(super) fn gather(step: &Backward<'_>, axis: usize, indices: &Tensor) -> Resu
 /// Under a tape, `Context::scatter` makes slices that share an index into copies of one of them. So
 /// whichever gets the gradient here, it reaches that one.
 pub(super) fn scatter(step: &Backward<'_>, axis: usize) -> Result<()> {
-    let (context, dy, indices) = (step.context, step.dy(), step.input(INDICES));
-    let (count, zero) = (indices.elements(), context.constant(0.0)?);
+    let context = step.context;
+    let dy = step.dy();
+    let indices = step.input(INDICES);
+    let count = indices.elements();
+    let zero = context.constant(0.0)?;
     step.give(X, || {
         let winners = context.winners(indices, dy.shape()[axis])?;
         let wins = context.equal(&winners, &context.arange(0..count as i64)?)?;

@@ -28,7 +28,9 @@ pub(super) fn softmax(step: &Backward<'_>, axis: isize) -> Result<()> {
 
 /// The sums from the far end. Taking running sums off the total would cancel.
 pub(super) fn cumulative_sum(step: &Backward<'_>, axis: usize) -> Result<()> {
-    let (context, length, axis) = (step.context, step.dy().shape()[axis] as i64, axis as isize);
+    let context = step.context;
+    let length = step.dy().shape()[axis] as i64;
+    let axis = axis as isize;
     let last = context.full(&[], DType::I64, (length - 1) as f64)?;
     let backwards = context.sub(&last, &context.arange(0..length)?)?;
     let sums = context.cumulative_sum(&context.gather(step.dy(), axis, &backwards)?, axis)?;

@@ -29,16 +29,20 @@ pub(super) fn rule(call: Call<'_>) -> Rule {
 }
 
 fn backward(step: &Backward<'_>, sum: &Tensor, eps: f64, is_centred: bool) -> Result<()> {
-    let (context, dy, d_sum) = (step.context, step.d_output_or_zeros(Y)?, step.d_output(SUM));
+    let context = step.context;
+    let dy = step.d_output_or_zeros(Y)?;
+    let d_sum = step.d_output(SUM);
     let standardized = || context.standardize(context.widen(sum)?, eps, is_centred);
     step.give(BETA, || Ok(dy.clone()))?;
     step.give(GAMMA, || context.mul(&dy, &standardized()?.values))?;
     if ![X, BIAS, RESIDUAL].iter().any(|&slot| step.wants(slot)) {
         return Ok(());
     }
-    let (gamma, dx) = (step.wide_input(GAMMA)?, context.output(DType::F32, sum.shape())?);
+    let gamma = step.wide_input(GAMMA)?;
+    let dx = context.output(DType::F32, sum.shape())?;
     let op = if is_centred { Op::layer_norm_gradient(eps) } else { Op::rms_norm_gradient(eps) };
-    let (inputs, outputs) = ([Some(sum), Some(&gamma), Some(&dy), d_sum], [&dx]);
+    let inputs = [Some(sum), Some(&gamma), Some(&dy), d_sum];
+    let outputs = [&dx];
     context.dispatch_fused(Fusion::NormGradient, Call::new(op, &inputs, &outputs), || {
         let Standardized { values, deviation } = standardized()?;
         let mut gradient = context.mul(&dy, &gamma)?;

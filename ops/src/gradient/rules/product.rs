@@ -17,9 +17,11 @@ pub(super) fn linear(step: &Backward<'_>) -> Result<()> {
 }
 
 pub(super) fn backward(step: &Backward<'_>, transpose_b: bool) -> Result<()> {
-    let (context, dy) = (step.context, step.dy());
+    let context = step.context;
+    let dy = step.dy();
     step.give(B, || {
-        let (mut a, mut dy) = (step.input(A).clone(), dy.clone());
+        let mut a = step.input(A).clone();
+        let mut dy = dy.clone();
         if step.input_shape(B).len() == 2 && a.rank() > 2 {
             // One product sums over the batch, without a gradient for each of its members.
             (a, dy) = (context.as_rows(&a)?, context.as_rows(&dy)?);
@@ -38,7 +40,8 @@ impl Context {
         factor: &Tensor,
         transpose_factor: bool,
     ) -> Result<Tensor> {
-        let (own, other) = (gradient.rank() - 2, factor.rank() - 2);
+        let own = gradient.rank() - 2;
+        let other = factor.rank() - 2;
         let mut shape = check::broadcast(&gradient.shape()[..own], &factor.shape()[..other])
             .expect("the batches broadcast in the forward product");
         shape.extend([

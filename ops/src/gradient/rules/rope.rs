@@ -8,13 +8,17 @@ use crate::gradient::step::Backward;
 use crate::operations::rope::members;
 
 pub(super) fn backward(step: &Backward<'_>, interleaved: bool) -> Result<()> {
-    let (context, dy, positions) = (step.context, step.dy(), step.input(POSITIONS));
-    let (count, pairs) = (positions.elements(), step.input_shape(COS)[1]);
+    let context = step.context;
+    let dy = step.dy();
+    let positions = step.input(POSITIONS);
+    let count = positions.elements();
+    let pairs = step.input_shape(COS)[1];
     let rows = context.reshaped(positions, &[count])?;
     // The rotation back. The rows are gathered first, since a table may be far longer than they.
     step.give(X, || {
         let rows_of = |table| context.widen(&context.gather(step.input(table), 0, &rows)?);
-        let (cos, sin) = (rows_of(COS)?, context.neg(&rows_of(SIN)?)?);
+        let cos = rows_of(COS)?;
+        let sin = context.neg(&rows_of(SIN)?)?;
         let in_order = context.arange(0..count as i64)?.reshape(positions.shape())?;
         context.rope(dy, &cos, &sin, &in_order).interleaved(interleaved).run()
     })?;

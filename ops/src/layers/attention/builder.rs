@@ -74,7 +74,8 @@ impl MultiheadAttentionBuilder {
     pub fn build(self, context: &Context, generator: &mut Generator) -> Result<MultiheadAttention> {
         context.operation(NAME, || {
             self.validate()?;
-            let (bias, dtype) = (self.bias.unwrap_or(true), self.dtype.unwrap_or(DType::F32));
+            let bias = self.bias.unwrap_or(true);
+            let dtype = self.dtype.unwrap_or(DType::F32);
             let dropout_key = generator.next_key();
             let [q, k, v, out] = self.weight_shapes();
             let mut projection = |[to, from]: [usize; 2], gain: f64, bias_gain: f64| {

@@ -83,7 +83,8 @@ impl<'a> MultiheadAttentionCall<'a> {
     pub fn run(self) -> Result<Tensor> {
         self.context.operation(NAME, || {
             let lengths = self.validate()?;
-            let (q, [k, v]) = (self.queries(lengths)?, self.keys_and_values(lengths)?);
+            let q = self.queries(lengths)?;
+            let [k, v] = self.keys_and_values(lengths)?;
             self.finish(self.context.attention(&q, &k, &v), [lengths.batch, lengths.keys])
         })
     }

@@ -163,8 +163,10 @@ impl PagedCache {
 
     /// One layer at a time, so that only one is ever held twice.
     fn move_layers(&mut self, capacity: usize) -> Result<()> {
-        let (context, [key_heads, head_size]) = (&self.context, self.token_shape);
-        let (slots, kept) = (capacity * self.page_size, self.capacity * self.page_size);
+        let context = &self.context;
+        let [key_heads, head_size] = self.token_shape;
+        let slots = capacity * self.page_size;
+        let kept = self.capacity * self.page_size;
         for layer in self.layers.iter_mut().filter(|layer| layer.shape()[1] != slots) {
             let moved = context.zeros(&[2, slots, key_heads, head_size], self.dtype)?;
             for (to, from) in halves(&moved)?.into_iter().zip(halves(layer)?) {

@@ -52,7 +52,8 @@ pub struct DecoderShape {
 impl DecoderShape {
     /// A model with no rotary embedding, and no limit on its context.
     pub fn new([layers, key_heads, head_size]: [usize; 3], dtype: DType) -> Self {
-        let (context_length, rotaries) = (usize::MAX, Vec::new());
+        let context_length = usize::MAX;
+        let rotaries = Vec::new();
         Self { layers, key_heads, head_size, dtype, context_length, rotaries, group: None }
     }
 }

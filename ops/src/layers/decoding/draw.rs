@@ -94,7 +94,8 @@ fn bin_of(weight: f64) -> usize {
 
 impl<'a> Ranking<'a> {
     fn new(weights: &'a [(u32, f64)]) -> Self {
-        let (mut sums, mut total) = (vec![0.0; BINS], 0.0);
+        let mut sums = vec![0.0; BINS];
+        let mut total = 0.0;
         weights.iter().for_each(|&(_, weight)| sums[bin_of(weight)] += weight);
         for sum in &mut sums {
             total += *sum;

@@ -74,7 +74,8 @@ impl<Model: Decoder> Passes<Model> {
 
     /// Computes what is missing of a prompt.
     pub(super) fn prefill(&mut self, sequence: &Sequence) -> Result<Received> {
-        let (start, end) = (sequence.computed, sequence.prompt_length);
+        let start = sequence.computed;
+        let end = sequence.prompt_length;
         let extent = Extent { sequences: 1, queries: end - start, width: self.width_for(end) };
         let pass = self.new_pass(extent, sequence.sampler.need(), start > 0);
         let received = pass.and_then(|mut it| self.run(&mut it, slice::from_ref(sequence), false));
@@ -135,7 +136,8 @@ impl<Model: Decoder> Passes<Model> {
         inputs.set(&self.context, sequences, self.cache.page_size)?;
         question.set(&self.context, sequences.iter().map(|it| it.sampler.sampling.temperature))?;
         let compute = |context: &Context| {
-            let (scoped, positions) = (context.scope("positions"), &inputs.positions.tensor);
+            let scoped = context.scope("positions");
+            let positions = &inputs.positions.tensor;
             let angles = self.tables.iter().map(|table| table.angles(&scoped, positions));
             let step = Step { inputs, cache: &self.cache, angles: angles.collect::<Result<_>>()? };
             let logits = self.model.logits(context, &step)?;

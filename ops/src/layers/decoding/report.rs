@@ -118,7 +118,8 @@ impl Report {
 
 impl Received {
     pub(super) fn short_list(&self, row: usize) -> Option<ShortList<'_>> {
-        let (length, rows) = (self.listed?, self.logits.shape()[0]);
+        let length = self.listed?;
+        let rows = self.logits.shape()[0];
         Some(ShortList {
             logits: &self.values[row * length..][..length],
             tokens: &self.values[(rows + row) * length..][..length],

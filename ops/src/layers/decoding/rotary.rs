@@ -30,7 +30,9 @@ impl Rotary {
         context: &Context,
         positions: impl IntoIterator<Item = usize>,
     ) -> Result<Tensor> {
-        let (mut cosines, mut sines, mut count) = (Vec::new(), Vec::new(), 0);
+        let mut cosines = Vec::new();
+        let mut sines = Vec::new();
+        let mut count = 0;
         for position in positions {
             for frequency in &self.frequencies {
                 let (sin, cos) = (position as f32 * frequency).sin_cos();

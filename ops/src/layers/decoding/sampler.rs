@@ -110,9 +110,11 @@ impl Choice<'_> {
         }
 
         // The device's total is of the logits as they were before the rules.
-        let (best, total) = (list.logits[0], f64::from(list.total?));
+        let best = list.logits[0];
+        let total = f64::from(list.total?);
         let listed: f64 = list.logits.iter().map(|&logit| self.weight(logit, best)).sum();
-        let (scale, heaviest) = (self.weight(best, peak), self.weight(ceiling, peak));
+        let scale = self.weight(best, peak);
+        let heaviest = self.weight(ceiling, peak);
         let [least, most] = [-TOTAL_TOLERANCE, TOTAL_TOLERANCE]
             .map(|error| (total * (1.0 + error) - listed) * scale);
         if !(most.is_finite() && most > 0.0) {

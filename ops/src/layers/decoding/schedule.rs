@@ -19,7 +19,8 @@ const MAX_IDLE_PAGES: usize = 32;
 
 impl<Model: Decoder> Session<Model> {
     pub(super) fn next_to_start(&mut self) -> Option<Sequence> {
-        let (next, cache) = (self.waiting.front()?, &self.passes.cache);
+        let next = self.waiting.front()?;
+        let cache = &self.passes.cache;
         if let Some(oldest) = self.running.first() {
             if self.running.len() >= self.batch || self.is_full || oldest.is_short_of_memory {
                 return None;
@@ -78,7 +79,8 @@ impl<Model: Decoder> Session<Model> {
         if others == 0 {
             self.passes.cache.forget_refusal();
         }
-        let (capacity, page_size) = (self.passes.cache.capacity(), self.passes.cache.page_size);
+        let capacity = self.passes.cache.capacity();
+        let page_size = self.passes.cache.page_size;
         let least = if capacity == 0 { 0 } else { LEAST_SPARE_PAGES };
         let is_frugal = sequence.is_short_of_memory;
         // Growth is geometric, and makes room at once for the prompts that are about to start.
@@ -162,7 +164,8 @@ impl<Model: Decoder> Session<Model> {
     }
 
     fn outgrown(&mut self, sequence: Sequence) -> Update {
-        let (tokens, limit) = (sequence.tokens.len(), self.passes.cache.limit_in_tokens());
+        let tokens = sequence.tokens.len();
+        let limit = self.passes.cache.limit_in_tokens();
         let reason = match tokens > limit {
             true => format!("are beyond the cache's limit of {limit}"),
             false => "need a larger cache than the device has memory for".to_owned(),

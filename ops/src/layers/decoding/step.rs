@@ -43,7 +43,10 @@ impl Step<'_> {
         layer: usize,
         qkv: [&'a Tensor; 3],
     ) -> StepAttentionCall<'a> {
-        let (rotary, scale, window, soft_cap) = (None, None, None, None);
+        let rotary = None;
+        let scale = None;
+        let window = None;
+        let soft_cap = None;
         StepAttentionCall { step: self, context, layer, qkv, rotary, scale, window, soft_cap }
     }
 }
@@ -83,7 +86,8 @@ impl StepAttentionCall<'_> {
             let [_, heads, head_size] = check::sizes("q", q, "[T, H, D]")?;
             check::shape("q", q, &[sequences * queries, heads, head_size])?;
             let cache = numbered("layer", &step.cache.layers, self.layer)?;
-            let (q, [keys, values]) = (self.store(cache)?, halves(cache)?);
+            let q = self.store(cache)?;
+            let [keys, values] = halves(cache)?;
             // From `[count · length, heads, D]` to `[count, heads, length, D]`.
             let in_runs = |x: &Tensor, length: usize| {
                 x.reshape(&[x.shape()[0] / length, length, x.shape()[1], x.shape()[2]])?
@@ -92,7 +96,8 @@ impl StepAttentionCall<'_> {
             let q = in_runs(&q, queries)?;
             let y = if let Some([table, lengths]) = &step.inputs.earlier {
                 let [k, v] = [keys, values].map(|all| in_runs(&all, step.cache.page_size));
-                let (k, v) = (k?, v?);
+                let k = k?;
+                let v = v?;
                 let call = context.paged_attention([&q, &k, &v], &table.tensor, &lengths.tensor);
                 call.scale(scale).window(window).soft_cap(soft_cap).run()?.transpose(1, 2)?
             } else {

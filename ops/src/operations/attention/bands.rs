@@ -46,7 +46,8 @@ impl<'a> Bands<'a> {
         sizes: Sizes,
         lengths: Option<&Tensor>,
     ) -> Result<Self> {
-        let (context, Sizes { batch, heads, queries, keys, .. }) = (call.context, sizes);
+        let context = call.context;
+        let Sizes { batch, heads, queries, keys, .. } = sizes;
         // How far a query sees before its own key, and how many keys in all.
         let behind = call.window.map_or(keys.max(queries), |window| window - 1);
         let seen = if call.causal == Causal::None { 2 * behind + 1 } else { behind + 1 };
@@ -81,7 +82,8 @@ impl<'a> Bands<'a> {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = Extent> {
-        let (queries, columns) = (self.sizes.queries, self.columns());
+        let queries = self.sizes.queries;
+        let columns = self.columns();
         (0..queries).step_by(self.height).map(move |query| {
             let start = start_within(self.first_seen + query as i64, columns - self.width);
             (query..queries.min(query + self.height), start..start + self.width)
@@ -114,7 +116,8 @@ impl<'a> Bands<'a> {
 
     /// The part of `k` or `v` that the columns stand for, in `f32`.
     pub(super) fn keys_of(&self, x: &Tensor) -> Result<Tensor> {
-        let (context, Sizes { batch, key_heads, keys, .. }) = (self.context, self.sizes);
+        let context = self.context;
+        let Sizes { batch, key_heads, keys, .. } = self.sizes;
         context.widen(&match &self.keys {
             Keys::Run(run) if run.len() == keys => x.clone(),
             Keys::Run(run) => context.to_format(x, Format::Nd)?.slice(2, run.clone())?,

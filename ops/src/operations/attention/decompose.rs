@@ -79,7 +79,8 @@ impl<'a> Weighing<'a> {
     }
 
     pub(super) fn weigh(&self, extent @ (queries, columns): &Extent) -> Result<Band> {
-        let (call, context) = (self.call, self.call.context);
+        let call = self.call;
+        let context = self.call.context;
         let part_of = |mask| self.bands.part_of(mask, extent);
         let q = self.grouped(&context.copy_as(&self.q.slice(2, queries.clone())?, DType::F32)?)?;
         let shape = [self.sizes.batch, self.sizes.heads, queries.len(), columns.len()];
@@ -108,7 +109,8 @@ impl<'a> Weighing<'a> {
     /// The query heads that share a key head become the rows of one product.
     pub(super) fn grouped(&self, by_head: &Tensor) -> Result<Tensor> {
         let Sizes { batch, heads, key_heads, .. } = self.sizes;
-        let (rows, width) = (heads / key_heads * by_head.shape()[2], by_head.shape()[3]);
+        let rows = heads / key_heads * by_head.shape()[2];
+        let width = by_head.shape()[3];
         self.call.context.reshaped(by_head, &[batch, key_heads, rows, width])
     }
 
@@ -136,7 +138,8 @@ impl AttentionCall<'_> {
         let bands = Bands::of(self, sizes, lengths.as_ref())?;
         let weighing = Weighing::new(self, sizes, scale, dropout, bands, lengths)?;
         for extent in weighing.bands.iter() {
-            let (y, v) = (y.slice(2, extent.0.clone())?, weighing.v.slice(2, extent.1.clone())?);
+            let y = y.slice(2, extent.0.clone())?;
+            let v = weighing.v.slice(2, extent.1.clone())?;
             let mut weights = weighing.weigh(&extent)?.weights;
             weights = weighing.grouped(&weighing.dropped(&weights, &extent)?)?;
             context.assign(&y, &context.matmul(&weights, &v)?.reshape(y.shape())?)?;

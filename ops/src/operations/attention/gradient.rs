@@ -13,7 +13,9 @@ pub(crate) fn backward(step: &Backward<'_>, op: Op) -> Result<()> {
     let Op::Attention { scale, causal, dropout: p, window, soft_cap, .. } = op else {
         unreachable!("the table gives this rule only attention")
     };
-    let (context, scale, soft_cap) = (step.context, scale.get(), soft_cap.map(Real::get));
+    let context = step.context;
+    let scale = scale.get();
+    let soft_cap = soft_cap.map(Real::get);
     let [q, k, v] = [Q, K, V].map(|slot| step.input(slot));
     let [mask, keep, key_lengths, seed] =
         [MASK, KEEP, KEY_LENGTHS, SEED].map(|it| step.optional(it));
@@ -29,7 +31,9 @@ pub(crate) fn backward(step: &Backward<'_>, op: Op) -> Result<()> {
     let sizes = Sizes::of([q, k, v], None)?;
 
     let [dq, dk, dv] = [q, k, v].map(|x| context.output(DType::F32, x.shape()));
-    let (dq, dk, dv) = (dq?, dk?, dv?);
+    let dq = dq?;
+    let dk = dk?;
+    let dv = dv?;
     let outputs = [&dq, &dk, &dv];
     let d_mask =
         step.wants(MASK).then(|| context.zeros(step.input_shape(MASK), DType::F32)).transpose()?;
@@ -65,7 +69,8 @@ impl Weighing<'_> {
     ) -> Result<()> {
         let context = self.call.context;
         [dk, dv].iter().try_for_each(|sum| context.fill(sum, 0.0))?;
-        let (dk, dv) = (dk.slice(2, self.bands.run())?, dv.slice(2, self.bands.run())?);
+        let dk = dk.slice(2, self.bands.run())?;
+        let dv = dv.slice(2, self.bands.run())?;
         for extent in self.bands.iter() {
             let (queries, columns) = &extent;
             let of_columns = |x: &Tensor| x.slice(2, columns.clone());

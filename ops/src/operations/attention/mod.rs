@@ -194,8 +194,8 @@ impl<'a> AttentionCall<'a> {
         let p = Probability::new(self.dropout.0)?;
         let seed =
             (p != Probability::ZERO).then(|| context.upload_seed(self.dropout.1)).transpose()?;
-        let (inputs, outputs) =
-            ([Some(q), Some(k), Some(v), mask, keep, key_lengths, seed.as_ref()], [y]);
+        let inputs = [Some(q), Some(k), Some(v), mask, keep, key_lengths, seed.as_ref()];
+        let outputs = [y];
         let op = Op::limited_attention(scale, causal, p, self.window, self.soft_cap);
         let call = Call::new(op, &inputs, &outputs);
         context.dispatch_fused(Fusion::Attention, call, || {

@@ -28,7 +28,8 @@ impl Context {
     }
 
     pub(super) fn decompose_pow(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let (zero, one) = (self.constant(0.0)?, self.constant(1.0)?);
+        let zero = self.constant(0.0)?;
+        let one = self.constant(1.0)?;
         let size = self.abs(a)?;
         // An infinite `b` times the logarithm of 1 would be NaN.
         let largest = self.constant(f32::MAX.into())?;
@@ -51,16 +52,19 @@ impl Context {
 
     /// Exact, by estimating in `f32` what is left of the quotient, again and again.
     pub(super) fn divide_integers(&self, a: &Tensor, b: &Tensor) -> Result<Division> {
-        let (dtype, divisor) = (a.dtype(), self.widen(b)?);
+        let dtype = a.dtype();
+        let divisor = self.widen(b)?;
         let zero = self.zeros(&[], dtype)?;
-        let (mut quotient, mut rest) = (zero.clone(), a.clone());
+        let mut quotient = zero.clone();
+        let mut rest = a.clone();
         // The last estimate takes the rest from about the divisor to below it.
         for _ in 0..=dtype.bits().div_ceil(BITS_PER_ESTIMATE) {
             let estimate = self.cast(&self.div(&self.widen(&rest)?, &divisor)?, dtype)?;
             rest = self.sub(&rest, &self.mul(&estimate, b)?)?;
             quotient = self.add(&quotient, &estimate)?;
         }
-        let (is_above, is_below) = (self.less(&zero, &rest)?, self.less(&rest, &zero)?);
+        let is_above = self.less(&zero, &rest)?;
+        let is_below = self.less(&rest, &zero)?;
         let has_wrong_sign = self.select(&self.less(b, &zero)?, &is_above, &is_below)?;
         Ok(Division {
             quotient: self.sub(&quotient, &self.cast(&has_wrong_sign, dtype)?)?,
@@ -71,7 +75,8 @@ impl Context {
     /// Binary long division, whose every subtraction is exact. It waits for the device once, to
     /// learn how many bits the largest quotient has. A capture allows for any.
     pub(super) fn float_remainder(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let (zero, divisor) = (self.constant(0.0)?, self.abs(b)?);
+        let zero = self.constant(0.0)?;
+        let divisor = self.abs(b)?;
         let is_finite = self.less(&self.abs(a)?, &self.constant(f64::INFINITY)?)?;
         let is_defined = self.logical_and(&is_finite, &self.less(&zero, &divisor)?)?;
         let mut rest = self.select(&is_defined, &self.abs(a)?, &zero)?;

@@ -102,7 +102,8 @@ impl Context {
             }
         }
         let y = self.output(a.dtype(), &shape)?;
-        let (inputs, outputs) = ([Some(a), b], [&y]);
+        let inputs = [Some(a), b];
+        let outputs = [&y];
         let call = Call::new(Op::Math(function), &inputs, &outputs);
         self.dispatch_fused(Fusion::Math, call, || self.assign(&y, &decompose()?))?;
         Ok(y)

@@ -58,8 +58,10 @@ impl Context {
             return Err(check::wrong_option("k", format_args!("at most {length}"), k));
         }
         let shape = check::resized(x.shape(), position, k.unwrap_or(length));
-        let (values, indices) = (self.output(x.dtype(), &shape)?, self.output(DType::I64, &shape)?);
-        let (inputs, outputs) = ([Some(x)], [&values, &indices]);
+        let values = self.output(x.dtype(), &shape)?;
+        let indices = self.output(DType::I64, &shape)?;
+        let inputs = [Some(x)];
+        let outputs = [&values, &indices];
         let call = Call::new(Op::sort(position, order == Order::Descending), &inputs, &outputs);
         self.dispatch_fused(Fusion::Sort, call, || {
             self.sort_by_network(x, axis, order, &indices)?;

@@ -26,7 +26,8 @@ impl Context {
     ) -> Result<()> {
         let x = self.to_format(x, Format::Nd)?.transpose(0, axis)?;
         let indices = indices.transpose(0, axis)?;
-        let (length, kept) = (x.shape()[0], indices.shape()[0]);
+        let length = x.shape()[0];
+        let kept = indices.shape()[0];
         let x = self.contiguous(&x)?.reshape(&[length, x.elements() / length])?;
         let mut entries = self.entries(&x, order)?;
 
@@ -54,12 +55,14 @@ impl Context {
 
     /// The entries for `x [length, lines]`, padded to a power of two with ones that sort last.
     fn entries(&self, x: &Tensor, order: Order) -> Result<Entries> {
-        let (length, lines) = (x.shape()[0], x.shape()[1]);
+        let length = x.shape()[0];
+        let lines = x.shape()[1];
         let mut tiebreaks = self.arange(0..length as i64)?.unsqueeze(1)?;
         let (keys, largest) = if x.dtype().is_float() {
             // NaN becomes infinity, and the tiebreak puts it on the right side of a true one.
             let x = self.widen(x)?;
-            let (is_number, infinity) = (self.equal(&x, &x)?, self.constant(f64::INFINITY)?);
+            let is_number = self.equal(&x, &x)?;
+            let infinity = self.constant(f64::INFINITY)?;
             let keys = self.select(&is_number, &x, &infinity)?;
             let late = self.add_scalar(&tiebreaks, length as f64)?;
             let (keys, [of_number, of_nan]) = match order {
@@ -124,7 +127,8 @@ impl Entries {
 
     /// Views of the first and of the second of each pair. Their axis 1 tells even runs from odd.
     fn pairs(&self, run: usize, distance: usize) -> Result<(Self, Self)> {
-        let (runs, lines) = (self.keys.shape()[0] / run, self.keys.shape()[1]);
+        let runs = self.keys.shape()[0] / run;
+        let lines = self.keys.shape()[1];
         let shape = [runs.div_ceil(2), runs.min(2), run / distance / 2, 2, distance * lines];
         let side = |side| self.map(|part| part.reshape(&shape)?.slice(3, side..=side)?.squeeze(3));
         Ok((side(0)?, side(1)?))

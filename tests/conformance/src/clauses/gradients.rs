@@ -95,7 +95,8 @@ pub(crate) fn linear(list: &mut Vec<Sketch>) {
 pub(crate) fn quantized_linear(list: &mut Vec<Sketch>) {
     for (turn, &precision) in Precision::ALL.iter().enumerate() {
         for ((number, blocks), dtype) in in_turn(Blocks::ALL.into_iter().enumerate()) {
-            let (rows, depth) = ([17, 2][(number + turn) % 2], blocks.elements.max(64));
+            let rows = [17, 2][(number + turn) % 2];
+            let depth = blocks.elements.max(64);
             let sketch = Sketch::new(json!({})).any("x", dtype, &[rows, depth]);
             let mut sketch = sketch.blocks("weight", dtype, [35, depth], blocks, Filling::Ordinary);
             sketch.setup.precision = Some(precision);

@@ -27,7 +27,8 @@ pub(crate) fn select(list: &mut Vec<Sketch>) {
         list.extend(of(dtype, [full; 3]).in_each_layout(&[]));
 
         let values = extremes(dtype);
-        let (count, shape) = (values.len(), [2 * values.len() * values.len()]);
+        let count = values.len();
+        let shape = [2 * values.len() * values.len()];
         let sketch = of(dtype, [&shape; 3])
             .with("condition", Bool, &shape, |at| (at / count / count) as f64)
             .with("if_true", dtype, &shape, |at| values[at / count % count])

@@ -24,7 +24,8 @@ fn whole(at: usize) -> f64 {
 
 /// The cases that both operations have. `of` takes `a [2, 2]`, and each column of `b`.
 fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> Sketch) -> Vec<Sketch> {
-    let (fine, most) = (1.0 + epsilon(dtype), largest(dtype));
+    let fine = 1.0 + epsilon(dtype);
+    let most = largest(dtype);
     let mut list = vec![
         of(&[0.0, 1.0, 2.0, 1.0], &[INFINITY, 1.0]).about("0 times infinity is NaN"),
         of(&[NAN, 1.0, 2.0, 1.0], &[0.0, 1.0]).about("NaN spoils its own row, even times 0"),

@@ -77,7 +77,8 @@ struct Products {
 impl Products {
     /// `x` is small enough for the sums to lie where an activation bends.
     fn of(&self, [rows, depth, width]: [usize; 3], filling: Filling) -> Sketch {
-        let (depth, dtype) = (filled(self.blocks, depth), self.dtype);
+        let depth = filled(self.blocks, depth);
+        let dtype = self.dtype;
         let scale = if filling == SubnormalScales { 100.0 } else { 4.0 / (depth as f64).sqrt() };
         let mut sketch = Sketch::new(json!({}))
             .with("x", dtype, &[rows, depth], |at| scale * noise(7, at))
@@ -109,7 +110,8 @@ impl Products {
     }
 
     fn limits(&self) -> Vec<Sketch> {
-        let (dtype, depth) = (self.dtype, filled(self.blocks, 64));
+        let dtype = self.dtype;
+        let depth = filled(self.blocks, 64);
         // Each scheme meets each limit with one row, a few and many, in one type or another.
         let rows = |limit: usize| [1, 4, 33][(self.turn + limit) % 3];
         let of = |limit, filling| self.of([rows(limit), depth, 8], filling);
@@ -147,7 +149,8 @@ impl Products {
     /// since the two halves of a row of the weight are the same, however they are rounded.
     fn outliers(&self, rows: usize) -> Sketch {
         let Self { blocks, dtype, .. } = *self;
-        let (half, width) = (blocks.elements, 8);
+        let half = blocks.elements;
+        let width = 8;
         let bytes = Ordinary.bytes(blocks, [width, half], 5);
         let doubled = bytes.chunks(blocks.bytes).flat_map(|block| block.repeat(2)).collect();
         let x = |at| if at % 32 == 3 { [256.0, -256.0][at / half % 2] } else { noise(6, at) };

@@ -103,7 +103,8 @@ impl Comparison {
             replayable = Some(case.expecting(&theirs).with_setup(setup)?);
         }
         Ok(finding.map(|(error, reason)| {
-            let (operation, scope) = (event.name(), event.scope.to_owned());
+            let operation = event.name();
+            let scope = event.scope.to_owned();
             Divergence { operation, scope, error, reason, case: replayable }
         }))
     }
@@ -132,7 +133,8 @@ impl Comparison {
         let [Some(own), Some(other)] = [&ours[..], theirs].map(|it| referenced.judge(it)) else {
             return Ok(Some((error, element)));
         };
-        let (device, against) = (event.context.device(), self.other.device());
+        let device = event.context.device();
+        let against = self.other.device();
         let place = if event.scope.is_empty() { "" } else { " in " };
         let reason = format!(
             "{}{place}{} differs on {device} from {against} by {error:.1e}, where {:.0e} is allowed \

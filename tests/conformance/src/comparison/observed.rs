@@ -19,7 +19,8 @@ pub(super) struct Observed {
 pub(super) fn observe(event: &Event<'_>) -> Result<Option<Observed>> {
     let Some((name, mut attrs)) = name_and_options(event) else { return Ok(None) };
     let fusion = Some(event.context.fusions().to_string());
-    let (mut arrays, mut setup) = (Vec::new(), Setup { fusion, ..Setup::default() });
+    let mut arrays = Vec::new();
+    let mut setup = Setup { fusion, ..Setup::default() };
     let is_backward = attrs.get(GRADIENTS).is_some();
     let mut add = |name: String, array, tensor: &Tensor| {
         // A backward case sums the gradient of a view that repeats, and a kernel does not.

@@ -102,7 +102,8 @@ fn slopes(given: &[Array], number: usize, seeds: &[f64], run: Run<'_>) -> Result
         false => array.upload(&cpu),
     };
     let mut inputs = given.iter().map(widened).collect::<Result<Vec<_>>>()?;
-    let (shape, values) = (given[number].shape(), given[number].to_vec());
+    let shape = given[number].shape();
+    let values = given[number].to_vec();
     let step = STEP * Some(rms(&values)).filter(|&size| size > 0.0).unwrap_or(1.0);
     let mut outputs_with = |at: usize, change: f64| {
         let mut moved = values.clone();

@@ -67,7 +67,8 @@ pub fn check_custom<const INPUTS: usize, const OUTPUTS: usize>(
             if !output.is_intact()? {
                 return Ok(failure(format!("memory beside output {number} was written to")));
             }
-            let (name, got) = (format!("output {number}"), Array::download(&output.inside)?);
+            let name = format!("output {number}");
+            let got = Array::download(&output.inside)?;
             verdicts.push(Verdict::new(&name, &got, want, Scale::Whole, None));
         }
     }
@@ -109,7 +110,8 @@ impl Guarded {
         if array.quantization().is_some() {
             return Ok(Self { inside: array.upload(context)?, guards: Vec::new(), filler: 0 });
         }
-        let (dtype, count) = (array.dtype(), array.values().len());
+        let dtype = array.dtype();
+        let count = array.values().len();
         let filler = if dtype == DType::Bool { 1 } else { 0xff };
         let guard = vec![filler; GUARD_BYTES + dtype.bytes_for(shift)];
         let margin = guard.len() / dtype.bytes_for(1);

@@ -80,7 +80,8 @@ impl ArrayFile {
         let mut data = vec![0; self.header.data_len()];
         let start = self.file.bytes() - data.len() as u64;
         self.file.read(|reader| reader.read_exact_at(&mut data, start))??;
-        let (data, mut arrays) = (Arc::new(data), Vec::new());
+        let data = Arc::new(data);
+        let mut arrays = Vec::new();
         for (name, info) in self.header.tensors() {
             let range = info.data_offsets.0..info.data_offsets.1;
             if info.dtype == Dtype::U8
@@ -91,8 +92,8 @@ impl ArrayFile {
                 continue;
             }
             let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
-                let (known, got) =
-                    (DTYPES.map(|(stored, _)| stored.to_string()).join(", "), info.dtype);
+                let known = DTYPES.map(|(stored, _)| stored.to_string()).join(", ");
+                let got = info.dtype;
                 return Err(Error::Invalid(format!("{name}: expected one of {known}, got {got}")));
             };
             arrays.push((name, Array::within(dtype, info.shape.clone(), data.clone(), range)));

@@ -31,7 +31,8 @@ impl Encoding {
 
     /// The weight in the `bytes` of the tensor `name`, which has the shape `stored`.
     pub(super) fn read(self, name: &str, stored: &[usize], bytes: &[u8]) -> Result<Array> {
-        let (scheme, blocks) = (self.scheme, Blocks::of(self.scheme)?);
+        let scheme = self.scheme;
+        let blocks = Blocks::of(self.scheme)?;
         let refuse = |problem: String| Error::Invalid(format!("{name}: {problem}"));
         let shape = match *stored {
             [rows, row_bytes] if row_bytes.is_multiple_of(blocks.bytes) => {

@@ -131,7 +131,8 @@ mod tests {
     fn random_cases_watch_every_float_input() {
         let mut unwatched = Vec::new();
         for family in FAMILIES.iter().filter(|it| !matches!(it.gradients, Gradients::Absent)) {
-            let (mut given, mut watched) = (BTreeSet::new(), BTreeSet::new());
+            let mut given = BTreeSet::new();
+            let mut watched = BTreeSet::new();
             for salt in 0..40 {
                 let rolls: Vec<_> =
                     (0..ROLLS).map(|at| (128.0 * (noise(salt, at) + 1.0)) as u8).collect();

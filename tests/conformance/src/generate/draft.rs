@@ -156,7 +156,8 @@ impl<'a> Draft<'a> {
 
     /// A shape of up to four axes.
     pub(crate) fn shape(&mut self, least_rank: usize) -> Vec<usize> {
-        let (sizes, batch) = (self.sizes::<2>(), self.batch());
+        let sizes = self.sizes::<2>();
+        let batch = self.batch();
         let rank = self.pick(&[2, 2, 2, 2, 2, 1, 1, 0]).max(least_rank);
         if rank == 2 { [&batch[..], &sizes].concat() } else { sizes[..rank].to_vec() }
     }
@@ -194,7 +195,8 @@ impl<'a> Draft<'a> {
     /// reach beyond what an `f32` holds.
     pub(crate) fn anything(&mut self, name: &'static str, dtype: DType, shape: &[usize]) {
         let scale = if dtype.is_float() { self.scale(dtype) } else { self.pick(&[3.0, 3e7]) };
-        let (has_specials, is_gentle) = (self.rarely(), self.is_gentle());
+        let has_specials = self.rarely();
+        let is_gentle = self.is_gentle();
         self.input(name, dtype, shape, |unit| match dtype {
             DType::Bool => f64::from(unit > 0.0),
             _ if dtype.is_index() => (unit * scale).round(),

@@ -56,7 +56,8 @@ impl Paged<'_> {
         free.sort_by(|&a, &b| noise(self.salt, a).total_cmp(&noise(self.salt, b)));
         let mut used = vec![0; free.len()];
         let mut free = free.into_iter();
-        let (padding, mut first) = (free.next().unwrap_or(0), None);
+        let padding = free.next().unwrap_or(0);
+        let mut first = None;
         let mut rows = vec![vec![padding; width]; self.lengths.len()];
         for (row, &length) in rows.iter_mut().zip(self.lengths) {
             for (column, page) in (0..length.div_ceil(self.page_size)).zip(&mut free) {
@@ -81,7 +82,8 @@ impl Paged<'_> {
                 if is_used { centre + noise(self.salt + salt, at) } else { f64::NAN }
             })
         };
-        let (batch, width) = (lengths.len(), table[0].len());
+        let batch = lengths.len();
+        let width = table[0].len();
         let [table_dtype, lengths_dtype] = self.index_dtypes;
         [
             // Scores this uneven let one key among thousands move the result.

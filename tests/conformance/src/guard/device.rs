@@ -94,7 +94,8 @@ impl GuardedKernel {
     unsafe fn launch_on_shadows(&self, call: &mut Launch<'_>, guard_scratch: bool) -> Result<()> {
         let used = KernelUse::new(self.name(), &self.desc);
         self.on.launched.lock().unwrap_or_else(PoisonError::into_inner).insert(used);
-        let (device, mut shadows) = (&*self.on.device, Vec::new());
+        let device = &*self.on.device;
+        let mut shadows = Vec::new();
         for (name, region, usage) in self.operands(call) {
             // SAFETY: The region is an operand of this launch, which the caller vouches for.
             shadows.push((name, unsafe { Shadow::cast(device, call, region, usage) }?));

@@ -15,7 +15,8 @@ pub(super) fn with_outputs_in(desc: &OpDesc, layout: OutputLayout) -> Option<OpD
         return None;
     }
     let rearranged = |output: &TensorDesc| {
-        let (dtype, shape) = (output.dtype(), output.shape());
+        let dtype = output.dtype();
+        let shape = output.shape();
         // The first axis is innermost, and every other element is a gap.
         let strides = (0..shape.len()).map(|axis| 2 * shape[..axis].iter().product::<usize>());
         match layout {
@@ -42,7 +43,8 @@ pub(super) unsafe fn collect(
     source: Region,
     destination: Region,
 ) -> Result<()> {
-    let (mut stored, width) = (vec![0; source.bytes()], desc.dtype().bytes_for(1));
+    let mut stored = vec![0; source.bytes()];
+    let width = desc.dtype().bytes_for(1);
     // SAFETY: The caller vouches for the region, which is as long as the bytes.
     unsafe { device.download(source, &mut stored) }?;
     let elements = offsets(desc).into_iter().flat_map(|offset| &stored[offset * width..][..width]);
@@ -55,7 +57,8 @@ fn offsets(desc: &TensorDesc) -> Vec<usize> {
         return strided_offsets(desc.shape(), desc.strides().unwrap_or_default());
     };
     let offset = |index: usize| {
-        let (row, column) = (index / columns % rows, index % columns);
+        let row = index / columns % rows;
+        let column = index % columns;
         let strip = index / columns / rows * nz.strips() + column / nz.strip_width();
         (strip * nz.padded_rows() + row) * nz.strip_width() + column % nz.strip_width()
     };

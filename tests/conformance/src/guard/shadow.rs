@@ -114,7 +114,8 @@ impl<'a> Shadow<'a> {
         if after[span.end..] != self.before[span.end..] {
             return Some("wrote past the end of");
         }
-        let (after, before) = (&after[span.clone()], &self.before[span]);
+        let after = &after[span.clone()];
+        let before = &self.before[span];
         let desc = match self.usage {
             Use::Input => return (after != before).then_some("changed"),
             Use::Scratch => return None,
@@ -162,7 +163,8 @@ fn padding(desc: &TensorDesc) -> Vec<Range<usize>> {
     let width = desc.dtype().bytes_for(1);
     let line_bytes = nz.strip_width() * width;
     let unused = |line: usize| {
-        let (row, strip) = (line % nz.padded_rows(), line / nz.padded_rows() % nz.strips());
+        let row = line % nz.padded_rows();
+        let strip = line / nz.padded_rows() % nz.strips();
         let in_strip = nz.strip_width().min(columns - strip * nz.strip_width());
         let used = if row < rows { in_strip } else { 0 };
         line * line_bytes + used * width..(line + 1) * line_bytes

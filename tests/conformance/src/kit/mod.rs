@@ -49,7 +49,8 @@ const LOST: &str = "; the device then stopped working, so nothing more was tried
 /// # Ok::<(), tensorhal_conformance::Error>(())
 /// ```
 pub fn check(driver: impl Driver + 'static) -> Result<Report> {
-    let (mut drivers, name) = (Drivers::new(), driver.name().to_owned());
+    let mut drivers = Drivers::new();
+    let name = driver.name().to_owned();
     drivers.register(driver)?;
     Kit::from_env()?.check(&drivers, &name)
 }

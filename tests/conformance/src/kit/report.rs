@@ -116,7 +116,8 @@ impl CheckReport {
 
 impl Report {
     pub(super) fn new(context: &Context, seed: u64) -> Self {
-        let (device, name) = (context.device().to_owned(), context.info().name.clone());
+        let device = context.device().to_owned();
+        let name = context.info().name.clone();
         Self {
             device,
             name,
@@ -168,7 +169,8 @@ impl Report {
         folder: impl AsRef<Path>,
     ) -> Result<Option<PathBuf>> {
         let Failure { name, case: Some(case), .. } = failure else { return Ok(None) };
-        let (device, seed) = (self.device.replace(':', "-"), self.seed);
+        let device = self.device.replace(':', "-");
+        let seed = self.seed;
         let path = folder.as_ref().join(format!("{device}-{name}-seed{seed}.safetensors"));
         tensorhal_files::create_folder(folder.as_ref())?;
         case.save(&path)?;

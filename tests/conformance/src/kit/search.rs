@@ -63,7 +63,8 @@ impl Search {
     ) -> Result<()> {
         // Most cases of all types say nothing about a device that takes few.
         let listed = subject.plain().info().dtypes.clone();
-        let (mut wanted, mut first_stream) = (&DTYPES[..], 0);
+        let mut wanted = &DTYPES[..];
+        let mut first_stream = 0;
         if pass == Pass::Backward {
             (wanted, first_stream) = (&FLOATS, 128);
             self.cases = self.cases.div_ceil(COST_OF_BACKWARD);
@@ -115,7 +116,8 @@ impl Search {
 
     /// Stops at the first failure.
     pub(super) fn for_graphs(self, subject: &Subject, check: &mut CheckReport) {
-        let (once, run) = (Self { cases: 1, ..self }, graphs::Program::run);
+        let once = Self { cases: 1, ..self };
+        let run = graphs::Program::run;
         for program in graphs::plain_programs() {
             once.for_programs(REPLAY, &Just(program), run, subject, check);
             if !check.failures.is_empty() {
@@ -133,7 +135,8 @@ impl Search {
         subject: &Subject,
         check: &mut CheckReport,
     ) {
-        let (counts, is_shrinking) = (RefCell::new(&mut *check), Cell::new(false));
+        let counts = RefCell::new(&mut *check);
+        let is_shrinking = Cell::new(false);
         let result = self.runner(name, 0).run(strategy, |program| {
             if is_shrinking.get() && subject.is_lost() {
                 return Ok(());

@@ -129,7 +129,8 @@ impl Machine<'_> {
         if self.live.is_empty() {
             self.upload(number)?;
         }
-        let (context, size) = (self.context, self.size);
+        let context = self.context;
+        let size = self.size;
         let position = |choice: u8| usize::from(choice) % self.live.len();
         let pick = |choice| &self.live[position(choice)];
         let cells = (0..size * size).map(|at| (at / size, at % size));
@@ -145,7 +146,8 @@ impl Machine<'_> {
                 let mirror = cells.clone().map(|(row, column)| f32::from(row + column == size - 1));
                 let mirror: Vec<_> = mirror.collect();
                 let weight = context.pack(&context.tensor(&[size, size], &mirror)?)?;
-                let (y, x) = (context.linear(&pick(x).tensor, &weight).run()?, pick(x).values());
+                let y = context.linear(&pick(x).tensor, &weight).run()?;
+                let x = pick(x).values();
                 Mirrored::new(y, cells.map(|(row, column)| x[row * size + size - 1 - column]))
             }
             Step::ReverseRows(x) => {
@@ -196,7 +198,8 @@ impl Machine<'_> {
     }
 
     fn upload(&mut self, salt: usize) -> StepResult {
-        let (size, outer) = (self.size, self.size + 1);
+        let size = self.size;
+        let outer = self.size + 1;
         let values: Vec<_> =
             (0..outer * outer).map(|at| (100.0 * noise(salt as u64, at)).round() as f32).collect();
         let whole = Mirrored::new(self.context.tensor(&[outer, outer], &values)?, values);

@@ -47,7 +47,8 @@ impl Kit {
     /// A device that `TENSORHAL_REQUIRE` names then fails if it leaves everything to the host.
     pub fn from_env() -> Result<Self> {
         let kit = Self::default();
-        let (seed, cases) = (variable("TENSORHAL_SEED")?, variable("TENSORHAL_CASES")?);
+        let seed = variable("TENSORHAL_SEED")?;
+        let cases = variable("TENSORHAL_CASES")?;
         Ok(Self {
             seed: seed.unwrap_or(kit.seed),
             cases: cases.unwrap_or(kit.cases),

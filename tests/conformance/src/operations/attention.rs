@@ -112,7 +112,8 @@ impl Operation for Attention {
         attrs["causal"] = Causal::ALL[variant % Causal::ALL.len()].name().into();
         attrs["scale"] = draft.pick(&[None, None, Some(0.05), Some(-0.1)]).into();
         if variant >= Causal::ALL.len() {
-            let (window, cap) = (draft.pick(&[2, 1, 5, 16, 33, 130]), draft.pick(&[1.5, 50.0]));
+            let window = draft.pick(&[2, 1, 5, 16, 33, 130]);
+            let cap = draft.pick(&[1.5, 50.0]);
             let (window, cap) =
                 draft.pick(&[(Some(window), None), (None, Some(cap)), (Some(window), Some(cap))]);
             (attrs["window"], attrs["soft_cap"]) = (window.into(), cap.into());

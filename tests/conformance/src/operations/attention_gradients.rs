@@ -17,7 +17,8 @@ pub(super) fn attention_gradients(
     let scores_shape = [q.shape[0], q.shape[1], q.shape[2], k.shape[2]];
     let scale = options.scale_for(q);
     for_each_query(inputs, q, k, options, &mut |row, first_key, weights| {
-        let (dy, first_score) = (dy.row(row), row * scores_shape[3]);
+        let dy = dy.row(row);
+        let first_score = row * scores_shape[3];
         let dropped = |key: usize, value| options.drop(value, first_score + key);
         let d_weight = |key| dropped(key, dot(dy, v.row(first_key + key)));
         let d_weights: Vec<_> = (0..weights.len()).map(d_weight).collect();
@@ -28,7 +29,8 @@ pub(super) fn attention_gradients(
                 let place = broadcast_index(first_score + key, &scores_shape, &d_mask.shape);
                 d_mask.data[place] += d_score;
             }
-            let (query, own_key) = (q.row(row), k.row(first_key + key));
+            let query = q.row(row);
+            let own_key = k.row(first_key + key);
             let of_cap = |cap: f64| 1.0 - (scale * dot(query, own_key) / cap).tanh().powi(2);
             let d_product = d_score * scale * options.soft_cap.map_or(1.0, of_cap);
             dq.add_to_row(row, d_product, own_key);

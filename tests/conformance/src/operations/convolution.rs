@@ -27,7 +27,9 @@ impl Operation for Convolution {
     const CLAUSES: &[Clauses] = &[clauses::convolution::convolution];
 
     fn call(&self, context: &Context, inputs: &Uploaded<'_>) -> Result<Vec<Tensor>> {
-        let (x, weight, bias) = (inputs.get("x"), inputs.get("weight"), inputs.optional("bias"));
+        let x = inputs.get("x");
+        let weight = inputs.get("weight");
+        let bias = inputs.optional("bias");
         Ok(vec![match x.rank() {
             3 => self.run(context.conv1d(x, weight).bias(bias))?,
             _ => self.run(context.conv2d(x, weight).bias(bias))?,
@@ -35,8 +37,11 @@ impl Operation for Convolution {
     }
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
-        let (x, weight, bias) = (inputs.get("x"), inputs.get("weight"), inputs.optional("bias"));
-        let (sizes, taps) = (&x.shape[2..], &weight.shape[2..]);
+        let x = inputs.get("x");
+        let weight = inputs.get("weight");
+        let bias = inputs.optional("bias");
+        let sizes = &x.shape[2..];
+        let taps = &weight.shape[2..];
         let on = |list: &Option<Vec<usize>>, default, axis: usize| {
             list.as_ref().map_or(default, |list| list[axis])
         };
@@ -51,7 +56,8 @@ impl Operation for Convolution {
         let positions: Vec<_> = positions.collect();
         // Where in a plane of `x` a tap lies at a position, unless it lies in the padding.
         let place = |mut position: usize, mut tap: usize| {
-            let (mut place, mut step) = (0, 1);
+            let mut place = 0;
+            let mut step = 1;
             for (axis, [stride, padding, dilation]) in sweeps.iter().enumerate().rev() {
                 let padded = position % positions[axis] * stride + tap % taps[axis] * dilation;
                 place += step * padded.checked_sub(*padding).filter(|&at| at < sizes[axis])?;
@@ -62,11 +68,13 @@ impl Operation for Convolution {
         };
         let [plane, tap_count, position_count] =
             [sizes, taps, &positions].map(|axes| axes.iter().product::<usize>());
-        let (channels, filters, group_channels) = (x.shape[1], weight.shape[0], weight.shape[1]);
+        let channels = x.shape[1];
+        let filters = weight.shape[0];
+        let group_channels = weight.shape[1];
         let group_filters = filters / self.groups.unwrap_or(1);
         vec![Values::from_fn([&[x.shape[0], filters], &positions[..]].concat(), |index| {
-            let (batch, filter) =
-                (index / position_count / filters, index / position_count % filters);
+            let batch = index / position_count / filters;
+            let filter = index / position_count % filters;
             let first_channel = batch * channels + filter / group_filters * group_channels;
             let mut sum = term_at(&bias, filter);
             for tap in 0..tap_count {
@@ -84,17 +92,21 @@ impl Operation for Convolution {
 
     fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
         let dtype = draft.dtype(&FLOATS);
-        let (axes, is_depthwise) = (1 + variant % 2, variant >= 2);
+        let axes = 1 + variant % 2;
+        let is_depthwise = variant >= 2;
         let (groups, group_channels, group_filters) = match is_depthwise {
             true => (draft.size(&[2, 5, 17]), 1, draft.pick(&[1, 1, 2])),
             false => (draft.few(), draft.size(&[3, 1, 2, 8, 19]), draft.size(&[4, 1, 7, 13, 17])),
         };
         let mut x_shape = vec![draft.pick(&[1, 2]), groups * group_channels];
         let mut weight_shape = vec![groups * group_filters, group_channels];
-        let (mut strides, mut paddings, mut dilations) = (vec![], vec![], vec![]);
+        let mut strides = vec![];
+        let mut paddings = vec![];
+        let mut dilations = vec![];
         for _ in 0..axes {
             let taps = draft.pick(&[3, 1, 2, 4]);
-            let (padding, dilation) = (draft.pick(&[0, 1, 2, 5]), draft.pick(&[1, 1, 2, 3]));
+            let padding = draft.pick(&[0, 1, 2, 5]);
+            let dilation = draft.pick(&[1, 1, 2, 3]);
             let spare =
                 draft.size(if axes == 1 { &[7, 0, 1, 16, 33, 290] } else { &[7, 0, 1, 2, 4, 17] });
             x_shape
@@ -119,7 +131,8 @@ impl Convolution {
         let for_each_axis = |name, list: &Option<Vec<usize>>, default| {
             let Some(list) = list else { return Ok([default; AXES]) };
             list[..].try_into().map_err(|_| {
-                let (expected, actual) = (format!("{AXES} values"), format!("{list:?}"));
+                let expected = format!("{AXES} values");
+                let actual = format!("{list:?}");
                 tensorhal::Error::mismatch(ErrorKind::InvalidOption, name, expected, actual)
             })
         };

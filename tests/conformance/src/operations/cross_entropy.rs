@@ -54,7 +54,8 @@ pub(super) fn losses(logits: &Values, inputs: &Inputs<'_>) -> Values {
 }
 
 pub(super) fn gradient_by_logits(logits: &Values, inputs: &Inputs<'_>) -> Values {
-    let (dy, mut gradient) = (inputs.get("gradient.y"), logits.map(|_, _| 0.0));
+    let dy = inputs.get("gradient.y");
+    let mut gradient = logits.map(|_, _| 0.0);
     for (token, &label) in inputs.get("labels").data.iter().enumerate() {
         let mut probabilities = softmax_line(logits.row(token));
         probabilities[label as usize] -= 1.0;

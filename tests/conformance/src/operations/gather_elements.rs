@@ -25,7 +25,8 @@ impl Operation for GatherElements {
     }
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
-        let (x, indices) = (inputs.get("x"), inputs.get("indices"));
+        let x = inputs.get("x");
+        let indices = inputs.get("indices");
         let (axis, ..) = x.around(self.axis);
         vec![indices.map(|index, chosen| {
             x.data[chosen_place(index, [&indices.shape, &x.shape], axis, |_| chosen as usize)]
@@ -82,7 +83,8 @@ pub(super) fn chosen_place(
     axis: usize,
     choose: impl Fn(usize) -> usize,
 ) -> usize {
-    let (mut place, mut stride) = (0, 1);
+    let mut place = 0;
+    let mut stride = 1;
     for (own_axis, (&size, &full_size)) in shape.iter().zip(full_shape).enumerate().rev() {
         place += stride * if own_axis == axis { choose(index % size) } else { index % size };
         (index, stride) = (index / size, stride * full_size);

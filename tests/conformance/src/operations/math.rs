@@ -66,7 +66,8 @@ impl Operation for Math {
             draft.is_exact = kind == MathOp::Floor;
             return json!({"kind": kind.name()});
         }
-        let (a_shape, b_shape) = (draft.broadcasting_to(&shape), draft.broadcasting_to(&shape));
+        let a_shape = draft.broadcasting_to(&shape);
+        let b_shape = draft.broadcasting_to(&shape);
         if kind == MathOp::Pow {
             powers(draft, dtype, [&a_shape, &b_shape]);
         } else if dtype.is_float() && draft.is_gentle() {

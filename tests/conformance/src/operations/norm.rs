@@ -63,8 +63,8 @@ pub(super) fn gradients(
     };
     let by_moments: Vec<_> = (0..moments.len()).map(by_moments).collect();
     let dx = d_normal.map(|at, direct| {
-        let ((by_mean, by_deviation), (_, deviation)) =
-            (by_moments[at / width], moments[at / width]);
+        let (by_mean, by_deviation) = by_moments[at / width];
+        let (_, deviation) = moments[at / width];
         (direct - by_mean - normal.data[at] * by_deviation) / deviation + term_at(&d_sum, at)
     });
     vec![
@@ -94,7 +94,8 @@ pub(super) fn rounding_errors(
     let of_moments: Vec<_> = of_sum.data.chunks(of_sum.width().max(1)).map(rms).collect();
     let (sum, moments) = moments(inputs, eps, centre);
     let of_y = sum.map(|index, value| {
-        let (row, gamma) = (index / sum.width(), term_at(&gamma, index).abs());
+        let row = index / sum.width();
+        let gamma = term_at(&gamma, index).abs();
         let (mean, deviation) = moments[row];
         let normal = ((value - mean) / deviation).abs();
         let moved_moments = of_moments[row] * (f64::from(centre == Centre::Mean) + normal);

@@ -45,7 +45,8 @@ fn without_gradients(attrs: &str) -> Result<String> {
         }
 
         fn visit_map<A: MapAccess<'de>>(self, mut options: A) -> Result<String, A::Error> {
-            let (mut others, mut is_found) = (Vec::new(), false);
+            let mut others = Vec::new();
+            let mut is_found = false;
             while let Some((name, value)) = options.next_entry::<Value, Value>()? {
                 if name != GRADIENTS {
                     others.push(format!("{name}:{value}"));

@@ -37,10 +37,13 @@ impl Operation for PagedAttention {
         let longest = inputs.get("key_lengths").data.into_iter().fold(0.0, f64::max) as usize;
         let in_order = |name| {
             let pages = inputs.get(name);
-            let (batches, key_heads, page_size) = (table.shape[0], pages.shape[1], pages.shape[2]);
+            let batches = table.shape[0];
+            let key_heads = pages.shape[1];
+            let page_size = pages.shape[2];
             let rows = (0..batches * key_heads * longest).flat_map(|row| {
-                let (batch, head, key) =
-                    (row / longest / key_heads, row / longest % key_heads, row % longest);
+                let batch = row / longest / key_heads;
+                let head = row / longest % key_heads;
+                let key = row % longest;
                 let page = table.row(batch)[key / page_size] as usize;
                 pages.row((page * key_heads + head) * page_size + key % page_size)
             });

@@ -11,8 +11,10 @@ pub(super) struct Rope {
 
 impl Rope {
     fn turned(&self, inputs: &Inputs<'_>, join: &dyn Fn([Term; 2]) -> f64) -> Values {
-        let (x, positions) = (inputs.get("x"), inputs.get("positions"));
-        let (heads, length) = (x.shape[1], x.shape[2]);
+        let x = inputs.get("x");
+        let positions = inputs.get("positions");
+        let heads = x.shape[1];
+        let length = x.shape[2];
         let position = |row: usize| {
             positions.row(row / length / heads % positions.shape[0])[row % length] as usize
         };
@@ -78,8 +80,10 @@ pub(super) fn turn(
     position: &dyn Fn(usize) -> usize,
     join: &dyn Fn([Term; 2]) -> f64,
 ) -> Values {
-    let (cos, sin) = (inputs.get("cos"), inputs.get("sin"));
-    let (size, pairs) = (x.width(), cos.width());
+    let cos = inputs.get("cos");
+    let sin = inputs.get("sin");
+    let size = x.width();
+    let pairs = cos.width();
     x.map(|index, value| {
         let at = index % size;
         if at >= 2 * pairs {
@@ -87,7 +91,7 @@ pub(super) fn turn(
         }
         let position = position(index / size);
         let pair = if interleaved { at / 2 } else { at % pairs };
-        let is_first = if interleaved { at % 2 == 0 } else { at < pairs };
+        let is_first = if interleaved { at.is_multiple_of(2) } else { at < pairs };
         let distance = if interleaved { 1 } else { pairs };
         let partner = if is_first { -x.data[index + distance] } else { x.data[index - distance] };
         join([(value, cos.row(position)[pair]), (partner, sin.row(position)[pair])])

@@ -37,7 +37,8 @@ impl Operation for RopeAndCache {
     }
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
-        let (mut cache, slots) = (inputs.get("cache"), inputs.get("slots"));
+        let mut cache = inputs.get("cache");
+        let slots = inputs.get("slots");
         let (_, capacity, token) = cache.around(1);
         let halves = [self.turned(inputs, "k", &sum_of_terms), inputs.get("v")];
         for (half, source) in halves.iter().enumerate() {
@@ -51,7 +52,8 @@ impl Operation for RopeAndCache {
 
     fn rounding_errors(&self, inputs: &Inputs<'_>, rounding: Rounding) -> Vec<Values> {
         let errors = |name| self.turned(inputs, name, &|terms| rounding_of_terms(terms, rounding));
-        let (mut of_cache, slots) = (inputs.get("cache").map(|_, _| 0.0), inputs.get("slots"));
+        let mut of_cache = inputs.get("cache").map(|_, _| 0.0);
+        let slots = inputs.get("slots");
         let (_, _, token) = of_cache.around(1);
         for (index, error) in errors("k").data.into_iter().enumerate() {
             of_cache.data[slots.data[index / token] as usize * token + index % token] = error;
@@ -69,7 +71,8 @@ impl Operation for RopeAndCache {
         let pairs = draft.pick(&[size / 2, size / 2, size / 4]);
         let scale = draft.scale(dtype);
         let table_dtype = draft.pick(&[DType::F32, DType::F32, dtype]);
-        let (capacity, shift) = (tokens + draft.size(&[1, 0, 9]), draft.below(8));
+        let capacity = tokens + draft.size(&[1, 0, 9]);
+        let shift = draft.below(8);
         let is_as_in_a_model = !draft.rarely();
         for (name, heads) in [("q", heads), ("k", key_heads), ("v", key_heads)] {
             draft.floats(name, dtype, &[tokens, heads, size], scale);

@@ -28,7 +28,8 @@ impl Operation for ScatterAdd {
     }
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
-        let (mut y, source) = (inputs.get("destination"), inputs.get("source"));
+        let mut y = inputs.get("destination");
+        let source = inputs.get("source");
         let indices = inputs.get("indices");
         let (axis, ..) = y.around(self.axis);
         for (index, value) in source.data.iter().enumerate() {

@@ -39,7 +39,8 @@ impl Operation for Sort {
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let x = inputs.get("x");
         let (axis, length, stride) = x.around(self.axis);
-        let (mut shape, kept) = (x.shape.clone(), self.k.unwrap_or(length));
+        let mut shape = x.shape.clone();
+        let kept = self.k.unwrap_or(length);
         shape[axis] = kept;
         let mut y = Values::from_fn(shape, |_| 0.0);
         let mut indices = y.clone();

@@ -59,7 +59,8 @@ fn half(block: &[u8], at: usize) -> f32 {
 /// Element `at` of fields that are `width` bits wide. They fill the lowest bits of `run` bytes, then
 /// the next bits of the same bytes, and move to the next run when those are full.
 fn field(bytes: &[u8], run: usize, width: usize, at: usize) -> u8 {
-    let (layer, layers) = (at / run, 8 / width);
+    let layer = at / run;
+    let layers = 8 / width;
     (bytes[layer / layers * run + at % run] >> (layer % layers * width)) & ((1 << width) - 1)
 }
 
@@ -96,7 +97,8 @@ fn in_group(block: &[u8], group: usize, q: u8) -> f32 {
         None => bytes[group] % 64,
         Some(later) => 16 * (bytes[later] / 64) + (block[12 + later] >> shift) % 16,
     };
-    let (scale, minimum) = (six_bits(&block[4..8], 0), six_bits(&block[8..12], 4));
+    let scale = six_bits(&block[4..8], 0);
+    let minimum = six_bits(&block[8..12], 4);
     half(block, 0) * f32::from(scale) * f32::from(q) - half(block, 2) * f32::from(minimum)
 }
 

@@ -41,7 +41,8 @@ pub(super) struct Differences<'a> {
 
 impl<'a> Differences<'a> {
     pub(super) fn by(inputs: Inputs<'a>, input: &'a str) -> Self {
-        let (case, values) = (inputs.case, inputs.get(input));
+        let case = inputs.case;
+        let values = inputs.get(input);
         let size = Some(rms(&values.data)).filter(|&size| size > 0.0).unwrap_or(1.0);
         let unrepeated = case.unrepeated_shape(input);
         let place = |index| broadcast_index(index, &values.shape, &unrepeated);
@@ -91,14 +92,19 @@ impl<'a> Differences<'a> {
             let nudge = Some(Nudge { input: self.input, direction: &direction, step });
             Inputs { nudge, ..self.inputs }.compute()
         });
-        let (mut sum, mut terms, mut blur) = (0.0, 0.0, 0.0);
+        let mut sum = 0.0;
+        let mut terms = 0.0;
+        let mut blur = 0.0;
         for (((here, seed), ahead), behind) in self.outputs.iter().zip(ahead).zip(behind) {
             for (at, &seed) in seed.iter().flat_map(|seed| &seed.data).enumerate() {
-                let (here, ahead, behind) = (here.data[at], ahead.data[at], behind.data[at]);
+                let here = here.data[at];
+                let ahead = ahead.data[at];
+                let behind = behind.data[at];
                 if ahead.to_bits() == here.to_bits() && behind.to_bits() == here.to_bits() {
                     continue;
                 }
-                let (first, second) = (ahead - behind, ahead + behind - 2.0 * here);
+                let first = ahead - behind;
+                let second = ahead + behind - 2.0 * here;
                 self.largest_first = self.largest_first.max(first.abs());
                 self.largest_second = self.largest_second.max(second.abs() - NOISE * here.abs());
                 sum += seed * first;

@@ -27,7 +27,8 @@ impl Case {
     /// The same valid backward case, expecting the reference's gradients.
     pub(crate) fn expecting_gradients(self) -> Result<Self> {
         let inputs = Inputs::of(&self);
-        let (formula, mut gradients) = (self.operation.gradients(&inputs), Vec::new());
+        let formula = self.operation.gradients(&inputs);
+        let mut gradients = Vec::new();
         for &name in &self.watched {
             let refuse = |problem| Error::Invalid(format!("{}: {name} {problem}", self.name));
             if formula.is_empty() && self.tensors[name].values().len() > MOST_DIFFERENCES {
@@ -51,9 +52,12 @@ impl Case {
 
     /// `margin` is the share of the tolerance that a shake may use.
     pub(crate) fn with_gradients_within(self, margin: f64, faintest: f64) -> Result<Option<Self>> {
-        let (inputs, dtype) = (Inputs::of(&self), self.working_dtype());
+        let inputs = Inputs::of(&self);
+        let dtype = self.working_dtype();
         let formula = self.operation.gradients(&inputs);
-        let (mut shaken, mut kept, mut gradients) = (Vec::new(), Vec::new(), Vec::new());
+        let mut shaken = Vec::new();
+        let mut kept = Vec::new();
+        let mut gradients = Vec::new();
         'inputs: for &name in &self.watched {
             let Some(gradient) = inputs.gradient(name, &formula) else { continue };
             let size = rms(&gradient.data);

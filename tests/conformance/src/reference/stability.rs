@@ -33,7 +33,8 @@ impl Case {
     /// As [`with_reference`](Self::with_reference), or `None` if rounding alone could fail it.
     pub(crate) fn with_reference_if_stable(self) -> Result<Option<Self>> {
         let dtypes = self.output_dtypes()?;
-        let (case, dtype) = (self.with_reference_in(&dtypes)?, dtypes[0]);
+        let case = self.with_reference_in(&dtypes)?;
+        let dtype = dtypes[0];
         if case.tolerance == Some(0.0) || case.is_never_shaken || !dtype.is_float() {
             return Ok(Some(case));
         }

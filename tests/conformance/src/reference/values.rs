@@ -51,7 +51,8 @@ impl Values {
 
     /// As a matrix whose columns are the rows of this.
     pub(crate) fn transposed(&self) -> Self {
-        let (rows, width) = (self.shape.iter().rev().skip(1).product(), self.width());
+        let rows = self.shape.iter().rev().skip(1).product();
+        let width = self.width();
         Self::from_fn(vec![width, rows], |index| self.data[index % rows * width + index / rows])
     }
 }
@@ -63,7 +64,8 @@ pub(crate) fn term_at(term: &Option<Values>, index: usize) -> f64 {
 
 /// The position in `shape` that `index` of the larger shape `full` is broadcast from.
 pub(crate) fn broadcast_index(mut index: usize, full: &[usize], shape: &[usize]) -> usize {
-    let (mut position, mut stride) = (0, 1);
+    let mut position = 0;
+    let mut stride = 1;
     for (&size, &own) in full.iter().rev().zip(shape.iter().rev()) {
         position += index % size % own * stride;
         (index, stride) = (index / size, stride * own);

@@ -57,7 +57,8 @@ pub(crate) fn ignored_mask(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer
     let offer =
         instead(cpu, desc, *desc.op(), |slot, input| (slot != MASK).then(|| input.clone()))?;
     Ok(around(cpu, offer, |_, kernel, call| {
-        let (mut inputs, outputs) = (call.inputs().to_vec(), call.outputs());
+        let mut inputs = call.inputs().to_vec();
+        let outputs = call.outputs();
         inputs[MASK] = None;
         // SAFETY: The kernel was prepared without that input.
         unsafe {
@@ -123,7 +124,8 @@ pub(crate) fn unwritten_tail(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Off
     }
     let width = y.dtype().bytes_for(1);
     Ok(around(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
-        let (y, mut old) = (call.outputs()[0], vec![0; width]);
+        let y = call.outputs()[0];
+        let mut old = vec![0; width];
         let last = Region::new(y.memory(), y.offset_bytes() + y.bytes() - width, width);
         // SAFETY: The element is part of the output.
         unsafe {
@@ -176,7 +178,8 @@ pub(crate) fn f16_accumulation(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<O
             unsafe { cpu.download(region.unwrap(), &mut bytes) }.unwrap();
             bytes.as_chunks().0.iter().map(|&pair| f16::from_le_bytes(pair)).collect::<Vec<_>>()
         };
-        let (x, weight) = (read(call.inputs()[0]), read(call.inputs()[1]));
+        let x = read(call.inputs()[0]);
+        let weight = read(call.inputs()[1]);
         let dot =
             |a: &[f16], b: &[f16]| a.iter().zip(b).fold(f16::ZERO, |sum, (&a, &b)| sum + a * b);
         let y: Vec<_> = x

@@ -17,7 +17,8 @@ fn one_element_off(cpu: &Arc<dyn Device>, desc: &OpDesc, is_faulty: bool) -> Res
         return cpu.prepare(desc);
     }
     Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
-        let (y, mut value) = (call.outputs()[call.outputs().len() - 1], [0; 4]);
+        let y = call.outputs()[call.outputs().len() - 1];
+        let mut value = [0; 4];
         let last = Region::new(y.memory(), y.offset_bytes() + y.bytes() - 4, 4);
         // SAFETY: The element is part of the output.
         unsafe {

@@ -101,7 +101,8 @@ impl Queue {
             noted.push(node);
             return Ok(());
         }
-        let (Node { kernel, inputs, outputs, .. }, cpu) = (node, self.cpu.clone());
+        let Node { kernel, inputs, outputs, .. } = node;
+        let cpu = self.cpu.clone();
         self.submit(move || {
             // A CPU kernel asks for scratch only when it runs, long after `call` has gone.
             let mut blocks = Vec::new();
@@ -150,7 +151,8 @@ unsafe impl Device for AlteredDevice {
     }
 
     unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
-        let (cpu, staged) = (self.queue.cpu.clone(), source.to_vec());
+        let cpu = self.queue.cpu.clone();
+        let staged = source.to_vec();
         // SAFETY: The block stays live while work is queued, as `free` checks.
         let copy = move || unsafe { cpu.upload(destination, &staged) };
         if self.queue.timing == Timing::DeferredWithEagerUploads {
@@ -212,8 +214,10 @@ unsafe impl Kernel for QueuedKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let (inputs, outputs) = (call.inputs().to_vec(), call.outputs().to_vec());
-        let (operation, kernel) = (self.operation, self.kernel.clone());
+        let inputs = call.inputs().to_vec();
+        let outputs = call.outputs().to_vec();
+        let operation = self.operation;
+        let kernel = self.kernel.clone();
         self.queue.launch(Node { operation, kernel, inputs, outputs })
     }
 }

@@ -28,7 +28,8 @@ pub(crate) fn rounded_sum(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer>
         _ => Some(input.clone()),
     })?;
     Ok(around(cpu, norm, move |_, norm, call| {
-        let (mut inputs, outputs) = (call.inputs().to_vec(), call.outputs());
+        let mut inputs = call.inputs().to_vec();
+        let outputs = call.outputs();
         let sum = call.scratch(sum.span_bytes())?;
         let terms = [inputs[X].replace(sum), inputs[RESIDUAL].take()];
         let scratch = &mut |bytes| call.scratch(bytes);

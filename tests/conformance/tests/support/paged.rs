@@ -38,9 +38,11 @@ pub(crate) fn long_sequence_cut_short(cpu: &Arc<dyn Device>, desc: &OpDesc) -> R
         return cpu.prepare(desc);
     }
     Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
-        let (mut inputs, outputs) = (call.inputs().to_vec(), call.outputs());
+        let mut inputs = call.inputs().to_vec();
+        let outputs = call.outputs();
         let given = inputs[KEY_LENGTHS].unwrap();
-        let (mut bytes, shorter) = (vec![0; given.bytes()], call.scratch(given.bytes())?);
+        let mut bytes = vec![0; given.bytes()];
+        let shorter = call.scratch(given.bytes())?;
         inputs[KEY_LENGTHS] = Some(shorter);
         // SAFETY: Both regions are as long as the bytes, and a shorter length is valid too.
         unsafe {

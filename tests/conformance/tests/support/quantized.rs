@@ -34,8 +34,10 @@ fn misreading(
     });
     let sizes = [plain.span_bytes(), packed.span_bytes()];
     Ok(around(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
-        let (blocks, changed) = (call.scratch(sizes[0])?, call.scratch(sizes[1])?);
-        let (mut inputs, outputs) = (call.inputs().to_vec(), call.outputs());
+        let blocks = call.scratch(sizes[0])?;
+        let changed = call.scratch(sizes[1])?;
+        let mut inputs = call.inputs().to_vec();
+        let outputs = call.outputs();
         let weight = inputs[1].replace(changed);
         let (mut bytes, mut scratch) = (vec![0; sizes[0]], |bytes| call.scratch(bytes));
         // SAFETY: Each region has the size and layout that its kernel was prepared for.

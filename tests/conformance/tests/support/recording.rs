@@ -35,7 +35,8 @@ impl Recorded {
         self.queue.drain()?;
         let nodes = self.nodes.iter_mut().filter(|node| node.operation == operation);
         for input in nodes.filter_map(|node| node.inputs[slot].as_mut()) {
-            let (cpu, mut bytes) = (&self.queue.cpu, vec![0; input.bytes()]);
+            let cpu = &self.queue.cpu;
+            let mut bytes = vec![0; input.bytes()];
             let copy = Region::new(cpu.alloc(bytes.len())?, 0, bytes.len());
             self.frozen.push(copy.memory());
             // SAFETY: Both regions are live, and as long as the bytes.

@@ -38,7 +38,8 @@ impl Element {
     }
 
     fn decode(self, bytes: &[u8]) -> Vec<f32> {
-        let (pairs, quads) = (bytes.as_chunks().0.iter(), bytes.as_chunks().0.iter());
+        let pairs = bytes.as_chunks().0.iter();
+        let quads = bytes.as_chunks().0.iter();
         match self {
             Self::F32 => quads.map(|&it| f32::from_le_bytes(it)).collect(),
             Self::F16 => pairs.map(|&it| f16::from_le_bytes(it).to_f32()).collect(),

@@ -29,7 +29,9 @@ impl Problem {
             shape(c, false),
             shape(d, false),
         ];
-        let (m, n, k) = (d.rows, d.columns, shapes[0].1);
+        let m = d.rows;
+        let n = d.columns;
+        let k = shapes[0].1;
         if shapes != [(m, k), (k, n), (m, n), (m, n)] {
             return Err(Error::invalid(format!(
                 "op(A), op(B), C and D have the shapes {shapes:?}"
@@ -39,7 +41,8 @@ impl Problem {
             return Err(Error::invalid("the batches of D overlap"));
         }
         if a.element != b.element {
-            let (a, b) = (a.element, b.element);
+            let a = a.element;
+            let b = b.element;
             return Err(Error::invalid(format!("A and B have the types {a:?} and {b:?}")));
         }
         let output_suits = d.element == a.element || d.element == Element::F32;

@@ -112,8 +112,10 @@ impl Product {
             |it: Layout, turned| if turned { (it.rows as isize, 1) } else { (1, it.rows as isize) };
         let (a_down, a_across) = strides(a_layout, operation.transpose_a);
         let (b_down, b_across) = strides(b_layout, operation.transpose_b);
-        let (a, b) = (&a[terms.start * a_across as usize..], &b[terms.start * b_down as usize..]);
-        let (m, n) = (d.rows as usize, d.columns as usize);
+        let a = &a[terms.start * a_across as usize..];
+        let b = &b[terms.start * b_down as usize..];
+        let m = d.rows as usize;
+        let n = d.columns as usize;
         let mut product = vec![0.0; m * n];
         // SAFETY: The factors are dense, with the shapes that `Problem::new` checked, and `terms`
         // lies within their common side. The product has its own `m * n` elements.

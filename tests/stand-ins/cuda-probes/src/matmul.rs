@@ -94,7 +94,8 @@ impl Plan {
         let layout = |ty, rows: usize, columns: usize, ld: usize, stride: usize| -> Result<_> {
             let layout = lt::create_matrix_layout(ty, rows as u64, columns as u64, ld as i64)?;
             let owned = Owned(layout, lt::destroy_matrix_layout);
-            let (count, stride) = (batches as i32, stride as i64);
+            let count = batches as i32;
+            let stride = stride as i64;
             // SAFETY: The layout is live, and each value has the size given.
             unsafe {
                 let set = lt::set_matrix_layout_attribute;
@@ -129,8 +130,9 @@ impl Plan {
 
     pub(crate) fn choose(&self) -> std::result::Result<sys::cublasLtMatmulAlgo_t, CublasError> {
         let preference = Owned(lt::create_matmul_pref()?, lt::destroy_matmul_pref);
-        let (handle, desc, [a, b, d]) =
-            (self.handle.0, self.desc.0, self.layouts.each_ref().map(|it| it.0));
+        let handle = self.handle.0;
+        let desc = self.desc.0;
+        let [a, b, d] = self.layouts.each_ref().map(|it| it.0);
         // SAFETY: All the objects are live.
         Ok(unsafe { lt::get_matmul_algo_heuristic(handle, desc, a, b, d, d, preference.0) }?.algo)
     }
@@ -202,7 +204,8 @@ fn multiply(
     if epilogue as u32 & CUBLASLT_EPILOGUE_BIAS as u32 != 0 {
         plan.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias)?;
     }
-    let (algorithm, one) = (plan.choose()?, ptr::from_ref(&1f32).cast());
+    let algorithm = plan.choose()?;
+    let one = ptr::from_ref(&1f32).cast();
     let [a_layout, b_layout, d_layout] = plan.layouts.each_ref().map(|it| it.0);
     // SAFETY: The buffers have the described sizes, and outlive the copy that waits for the work.
     unsafe {
@@ -226,7 +229,8 @@ fn multiply(
         )
     }?;
     let bytes = gpu.stream.clone_dtoh(&buffers[3])?;
-    let (pairs, quads) = (bytes.as_chunks().0.iter(), bytes.as_chunks().0.iter());
+    let pairs = bytes.as_chunks().0.iter();
+    let quads = bytes.as_chunks().0.iter();
     Ok(match output {
         CUDA_R_16F => pairs.map(|&it| f16::from_le_bytes(it).to_f32().to_bits()).collect(),
         CUDA_R_16BF => pairs.map(|&it| bf16::from_le_bytes(it).to_f32().to_bits()).collect(),

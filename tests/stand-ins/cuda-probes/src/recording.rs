@@ -91,7 +91,9 @@ impl Recording {
         };
         let mut wrong = (0..words.len()).filter(|&it| !tolerance.allows(recorded[it], words[it]));
         let first = wrong.next()?;
-        let (recorded, found, more) = (recorded[first], words[first], wrong.count());
+        let recorded = recorded[first];
+        let found = words[first];
+        let more = wrong.count();
         Some(format!("word {first} is {found:#x}, recorded as {recorded:#x}; {more} more differ"))
     }
 }

@@ -62,7 +62,8 @@ fn of_kernels(gpu: &Gpu) -> Result<Codes> {
     let kernel = find(c"idle")?;
     let launch =
         |grid, threads, shared, bytes| launch(gpu, kernel, grid, threads, shared, bytes) as u32;
-    let (mut offset, mut bytes) = (0, 0);
+    let mut offset = 0;
+    let mut bytes = 0;
     // SAFETY: The function is live, and both results have somewhere to go.
     let (second_parameter, opt_in) = unsafe {
         (
@@ -110,7 +111,9 @@ fn launch(
         (&raw mut bytes).cast(),
         ptr::null_mut(),
     ];
-    let (stream, none, extra) = (gpu.stream.cu_stream(), ptr::null_mut(), extra.as_mut_ptr());
+    let stream = gpu.stream.cu_stream();
+    let none = ptr::null_mut();
+    let extra = extra.as_mut_ptr();
     // SAFETY: The list is terminated, the buffer has the stated size, and the kernel does nothing.
     unsafe { sys::cuLaunchKernel(kernel, x, y, 1, threads, 1, 1, shared, stream, none, extra) }
 }

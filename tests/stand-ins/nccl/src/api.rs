@@ -64,7 +64,8 @@ unsafe extern "C" fn ncclCommInitRankConfig(
     config: *const usize,
 ) -> Status {
     conclude("ncclCommInitRank", || {
-        let (created, driver) = (place(created)?.write(0), driver()?);
+        let created = place(created)?.write(0);
+        let driver = driver()?;
         begin_call(driver)?;
         if !(0..ranks).contains(&rank) {
             return Err(Error::argument(format!("there is no rank {rank} among {ranks}")));
@@ -127,7 +128,8 @@ impl Call {
             let message = format!("the communicator's context, of device {device}, is not current");
             return Err(Error::mistake(Status::INVALID_USAGE, Fault::Context, message));
         }
-        let (kind, element) = (kind(member.ranks())?, element(self.datatype)?);
+        let kind = kind(member.ranks())?;
+        let element = element(self.datatype)?;
         if self.count == 0 {
             return Ok(());
         }

@@ -65,7 +65,8 @@ impl Link {
 
     pub(crate) fn enqueue(self: &Arc<Self>, collective: Collective, stream: usize) -> Result {
         let input = collective.input.map_or(0, |(address, _)| address);
-        let (link, operands) = (self.clone(), [input, collective.output.0]);
+        let link = self.clone();
+        let operands = [input, collective.output.0];
         let job = Job::new(move || {
             let mut status = CUDA_ERROR_LAUNCH_FAILED;
             conclude("a collective", || link.run(&collective).map(|outcome| status = outcome));

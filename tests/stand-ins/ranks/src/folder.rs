@@ -81,7 +81,8 @@ impl Folder {
 
     fn try_to_sit(&self, rank: usize, note: &str) -> io::Result<File> {
         let _held = self.hold()?;
-        let (draft, place) = (self.file("joining", rank), self.file("seat", rank));
+        let draft = self.file("joining", rank);
+        let place = self.file("seat", rank);
         if place.exists() {
             return Err(ErrorKind::AlreadyExists.into());
         }

@@ -140,7 +140,8 @@ impl Member {
         read: impl FnOnce(u64, &mut [u8]),
     ) -> Result<Option<Vec<u8>>, Trouble> {
         let mut state = self.state();
-        let (round, heading) = (state.round, format!("{}\n", collective.signature));
+        let round = state.round;
+        let heading = format!("{}\n", collective.signature);
         match state.posted {
             _ if state.seat.is_none() => return Ok(None),
             Some((serial, _)) if serial != collective.serial => return Ok(None),
@@ -198,7 +199,8 @@ impl Member {
     /// Gives up the place. The caller holds no lock that `advance` takes.
     pub fn leave(&self) {
         let mut state = self.state();
-        let (seat, helper) = (state.seat.take(), state.helper.take());
+        let seat = state.seat.take();
+        let helper = state.helper.take();
         drop(state);
         if let Some((seat, helper)) = seat.zip(helper) {
             helper.thread().unpark();

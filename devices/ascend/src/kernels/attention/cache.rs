@@ -135,8 +135,8 @@ impl Cache {
         let skipped = planner.sum(ones, 1);
 
         let steps = planner.arange(DataType::I32, width.min((keys - 1).div_ceil(page_size) + 1));
-        let (columns, end) =
-            (planner.add(skipped, steps), planner.constant(DataType::I32, width as f64));
+        let columns = planner.add(skipped, steps);
+        let end = planner.constant(DataType::I32, width as f64);
         // What lies beyond the table also lies beyond the length, so any column will do.
         let is_beyond = planner.less_equal(end, columns);
         let columns = planner.replace(columns, is_beyond, 0.0);
@@ -146,7 +146,8 @@ impl Cache {
 
     /// The mask that hides from one query the keys before `first_key [B, 1]`.
     pub(super) fn keys_before(&self, planner: &mut Planner, first_key: View) -> View {
-        let (batch, keys) = (first_key.shape[0], self.capacity());
+        let batch = first_key.shape[0];
+        let keys = self.capacity();
         let numbers = planner.arange(DataType::I32, keys);
         let hidden = planner.less(numbers, first_key).unsqueezed(1);
         let repeated = hidden.expanded(&[batch, self.repeats, keys]);

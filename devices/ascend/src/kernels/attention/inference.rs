@@ -77,11 +77,13 @@ fn attend(
     mut cache: Cache,
     Options { scale, is_causal, window, lengths_slot, pages }: Options,
 ) -> Result<Premise, Reason> {
-    let (q, given, output) =
-        (operands.input(Q)?, operands.input(lengths_slot)?, operands.output(0)?);
+    let q = operands.input(Q)?;
+    let given = operands.input(lengths_slot)?;
+    let output = operands.output(0)?;
     let [batch, heads, queries, head_size] = q.sizes();
     check_limits(q, output, &cache, scale)?;
-    let (dtype, has_several_queries) = (operands.input_desc(Q)?.dtype(), queries > 1);
+    let dtype = operands.input_desc(Q)?.dtype();
+    let has_several_queries = queries > 1;
     let path = Inference { dtype, cache: cache.kind, has_several_queries };
     if !planner.takes(FastPath::InferenceAttention(path)) {
         return Err("this CANN's inference attention was not seen to keep to its lengths".into());
@@ -132,7 +134,8 @@ fn attend(
 
     let is_by_position = cache.is_by_position;
     let arranged = |x: View| if is_by_position { x.transposed(1, 2) } else { x };
-    let (batches, query_heads) = (batch * cache.repeats, heads / cache.repeats);
+    let batches = batch * cache.repeats;
+    let query_heads = heads / cache.repeats;
     let shape = match is_by_position {
         true => [batches, queries, query_heads, head_size],
         false => [batches, query_heads, queries, head_size],
@@ -163,8 +166,8 @@ fn blind_queries(planner: &mut Planner, lengths: View, queries: usize, is_causal
         return planner.is(lengths, 0.0);
     }
     let numbers = planner.arange(DataType::I32, queries);
-    let (sum, count) =
-        (planner.add(lengths, numbers), planner.constant(DataType::I32, queries as f64));
+    let sum = planner.add(lengths, numbers);
+    let count = planner.constant(DataType::I32, queries as f64);
     planner.less(sum, count)
 }
 

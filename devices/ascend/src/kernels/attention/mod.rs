@@ -38,10 +38,13 @@ pub(super) fn attention(
     dropout: Probability,
     window: Option<usize>,
 ) -> Result<(), Reason> {
-    let (q, k, v) = (operands.input(0)?, operands.input(1)?, operands.input(2)?);
+    let q = operands.input(0)?;
+    let k = operands.input(1)?;
+    let v = operands.input(2)?;
     let output = operands.output(0)?;
     check_limits([q, v], scale, dropout)?;
-    let ([batch, heads, queries, _], keys) = (q.sizes(), k.shape[2]);
+    let [batch, heads, queries, _] = q.sizes();
+    let keys = k.shape[2];
     let lengths = operands.optional(KEY_LENGTHS)?.map(|lengths| {
         let lengths = planner.cast(lengths, DataType::I64);
         planner.reshape(lengths, &[batch, 1, 1, 1])
@@ -131,7 +134,8 @@ fn drop_mask(
 }
 
 fn check_limits([q, v]: [View; 2], scale: f64, dropout: Probability) -> Result<(), Reason> {
-    let ([batch, heads, queries, head_size], [_, _, keys, value_size]) = (q.sizes(), v.sizes());
+    let [batch, heads, queries, head_size] = q.sizes();
+    let [_, _, keys, value_size] = v.sizes();
     let reason = if 1.0 - dropout.get() < MIN_KEPT_SHARE {
         "CANN's flash attention cannot drop all of its weights, or nearly all"
     } else if value_size != head_size || head_size > MAX_HEAD_SIZE {

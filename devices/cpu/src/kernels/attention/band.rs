@@ -38,7 +38,8 @@ impl<S: Isa> Attention<S> {
 
     /// For the queries, and for what is [`Running`].
     fn band_lengths(&self) -> [usize; 4] {
-        let (height, [query_pitch, _, value_pitch]) = (self.tiling.height(), self.pitches());
+        let height = self.tiling.height();
+        let [query_pitch, _, value_pitch] = self.pitches();
         [
             height.saturating_mul(query_pitch),
             height * size_of::<f64>() / size_of::<f32>(),
@@ -51,8 +52,8 @@ impl<S: Isa> Attention<S> {
     pub(super) fn attend(&self, frame: &Frame<'_>, first: Tile, scratch: &mut [f32]) {
         let [key_buffer, value_buffer, scores, extras, kept] =
             carve(scratch, self.buffer_lengths());
-        let (heads, room) =
-            (first.matrix..first.matrix + self.heads_together, room_for(self.band_lengths()));
+        let heads = first.matrix..first.matrix + self.heads_together;
+        let room = room_for(self.band_lengths());
         let band =
             |matrix| Tile { matrix, rows: first.rows.clone(), columns: first.columns.clone() };
         let key_length = self.key_length(frame, first.matrix);
@@ -107,8 +108,8 @@ impl<S: Isa> Attention<S> {
         rows: Range<usize>,
         kept: &'a mut [f32],
     ) -> (&'a mut [f32], Running<'a>) {
-        let (height, [queries, peaks, totals, mixed]) =
-            (rows.len(), carve(kept, self.band_lengths()));
+        let height = rows.len();
+        let [queries, peaks, totals, mixed] = carve(kept, self.band_lengths());
         let y = frame.output().matrix(head).block(rows, 0..self.value_size);
         // SAFETY: Bands are disjoint, the output overlaps no input, and the rows live no longer than
         // the borrow of their band's scratch.
@@ -139,8 +140,8 @@ impl<S: Isa> Attention<S> {
         [mut keys, mut values]: [Block<'_>; 2],
         [scores, extras, kept]: [&mut [f32]; 3],
     ) {
-        let (Self { simd, head_size, value_size, .. }, [query_pitch, score_pitch, _]) =
-            (*self, self.pitches());
+        let Self { simd, head_size, value_size, .. } = *self;
+        let [query_pitch, score_pitch, _] = self.pitches();
         let Group { head, queries: ref rows, keys: ref block, key_length } = *all;
         let (queries, Running { peaks, totals, mut mixed }) =
             self.open(frame, head, rows.clone(), kept);
@@ -150,7 +151,8 @@ impl<S: Isa> Attention<S> {
             if seen.is_empty() || seen.end <= self.visible(own.start, key_length).start {
                 continue;
             }
-            let (height, width) = (own.len(), seen.len());
+            let height = own.len();
+            let width = seen.len();
             keys.multiply(
                 simd,
                 Product { height, depth: head_size, width, accumulate: false },
@@ -203,8 +205,8 @@ pub(super) fn stage_queries<S: Isa>(
     if let Some(own_pitch) = q.pitch(size).filter(|_| q.dtype() == DType::F32) {
         let stored: &[f32] = q.stored(size);
         for row in 0..q.height() {
-            let (from, to) =
-                (&stored[row * own_pitch..][..size], &mut staged[row * pitch..][..size]);
+            let from = &stored[row * own_pitch..][..size];
+            let to = &mut staged[row * pitch..][..size];
             each_vector!(simd, 0..size, |span| span.store(to, span.load(from) * scale));
         }
         return;

@@ -73,7 +73,8 @@ pub(super) fn peak_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usiz
 /// lane.
 #[inline(always)]
 pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], peak: f32) -> S::f32s {
-    let (whole, mut sums) = (scores.len() / S::LANES * S::LANES, simd.splat(0.0));
+    let whole = scores.len() / S::LANES * S::LANES;
+    let mut sums = simd.splat(0.0);
     let scores = &mut scores[..whole];
     map_batches!(simd, scores, |x| {
         let weights = math::exp_nonpositive(simd, lockstep!(|x| x - peak));
@@ -89,7 +90,8 @@ pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], peak: f32) -> S:
 /// and their sum. `scores` is whole vectors. A NaN reaches the sum.
 #[simd]
 pub(crate) fn exponentiate_all<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> (f32, f64) {
-    let (peak, mut sum) = (peak_of_visible(simd, scores, visible).max(NO_PEAK as f32), 0.0);
+    let peak = peak_of_visible(simd, scores, visible).max(NO_PEAK as f32);
+    let mut sum = 0.0;
     for stretch in scores.chunks_mut(STRETCH) {
         sum += f64::from(exponentiate(simd, stretch, peak).reduce_sum());
     }

@@ -42,11 +42,12 @@ impl<S: Isa> Attention<S> {
         buffers: [&mut [f32]; 2],
         running: Running<'_>,
     ) {
-        let ([scores, extras], Running { peaks, totals, mut mixed }) = (buffers, running);
-        let (&Group { head, ref queries, ref keys, key_length }, [_, pitch, _]) =
-            (group, self.pitches());
-        let (width, scores) =
-            (keys.len().next_multiple_of(S::LANES), &mut scores[..queries.len() * pitch]);
+        let [scores, extras] = buffers;
+        let Running { peaks, totals, mut mixed } = running;
+        let &Group { head, ref queries, ref keys, key_length } = group;
+        let [_, pitch, _] = self.pitches();
+        let width = keys.len().next_multiple_of(S::LANES);
+        let scores = &mut scores[..queries.len() * pitch];
         let visible = |row| {
             let Range { start, end } = self.visible(queries.start + row, key_length);
             [start, end].map(|key| key.clamp(keys.start, keys.end) - keys.start)
@@ -62,10 +63,11 @@ impl<S: Isa> Attention<S> {
             Some(&*buffer)
         });
 
-        let (mut shrinks, mut offsets) =
-            ([0.0; GROUP_HEIGHT.next_multiple_of(MAX_LANES)], [0.0; GROUP_HEIGHT]);
+        let mut shrinks = [0.0; GROUP_HEIGHT.next_multiple_of(MAX_LANES)];
+        let mut offsets = [0.0; GROUP_HEIGHT];
         for (row, scores) in scores.chunks_exact_mut(pitch).enumerate() {
-            let ([hidden, visible], mut shift) = (visible(row), 0.0);
+            let [hidden, visible] = visible(row);
+            let mut shift = 0.0;
             if let Some(cap) = self.soft_cap {
                 scores::cap_softly(simd, &mut scores[hidden..visible], cap);
             }

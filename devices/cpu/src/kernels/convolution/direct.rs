@@ -53,7 +53,8 @@ impl Extent {
 
 /// The plan, if this way suits the convolution.
 pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, geometry: Geometry) -> Option<Plan> {
-    let (layouts, Geometry { down, across, .. }) = (layouts(desc), geometry);
+    let layouts = layouts(desc);
+    let Geometry { down, across, .. } = geometry;
     let width = across.positions.min(WIDEST_TILE);
     let tiling = Tiling::new(&layouts[layouts.len() - 1], TILE_ELEMENTS / width, width);
     let sum_pitch = width.next_multiple_of(S::LANES);
@@ -64,8 +65,8 @@ pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, geometry: Geometry) -> Option
         return None;
     }
     let tap_offset = |tap: usize| {
-        let (row, shift) =
-            (tap / across.taps * down.sweep.dilation, tap % across.taps * across.sweep.dilation);
+        let row = tap / across.taps * down.sweep.dilation;
+        let shift = tap % across.taps * across.sweep.dilation;
         let stride = across.sweep.stride;
         (row * stride + shift % stride) * phase_length + shift / stride
     };
@@ -160,10 +161,12 @@ impl Direct {
         rows: usize,
     ) {
         let row_step = self.geometry.down.sweep.stride * self.pitch();
-        let (mut row, mut column) = (0, 0);
+        let mut row = 0;
+        let mut column = 0;
         let batches = (rows * self.sum_pitch).div_ceil(CHAINS * S::LANES);
         for sums in sums.chunks_exact_mut(CHAINS * S::LANES).take(batches) {
-            let (mut inputs, mut totals) = ([window; CHAINS], [simd.splat(0.0); CHAINS]);
+            let mut inputs = [window; CHAINS];
+            let mut totals = [simd.splat(0.0); CHAINS];
             for chain in 0..CHAINS {
                 // Equal lengths let one check of a tap's bounds serve all the chains.
                 inputs[chain] =

@@ -49,7 +49,9 @@ pub(super) fn prepare<S: Isa>(
     groups: usize,
     threads: usize,
 ) -> Prepared {
-    let (x, weight, y) = (required(desc, X), required(desc, WEIGHT), &desc.outputs()[0]);
+    let x = required(desc, X);
+    let weight = required(desc, WEIGHT);
+    let y = &desc.outputs()[0];
     let [down, across] = [0, 1].map(|axis| Extent {
         size: x.shape()[2 + axis],
         taps: weight.shape()[2 + axis],

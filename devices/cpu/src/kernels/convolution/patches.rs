@@ -33,17 +33,20 @@ impl Patches {
         positions: Range<usize>,
         panels: &mut [f32],
     ) {
-        let (geometry @ Geometry { down, across, .. }, width) = (self.geometry, S::PANEL_WIDTH);
+        let geometry @ Geometry { down, across, .. } = self.geometry;
+        let width = S::PANEL_WIDTH;
         let [channel_stride, row_stride, column_stride] = self.strides;
         let panels = panels.chunks_exact_mut(channels.len() * geometry.taps() * width);
         for (panel, first) in panels.zip(positions.clone().step_by(width)) {
             // Coordinates in the padding wrap round, and so are beyond the input like those after it.
             // Columns that lie beyond the last position repeat it.
-            let (mut tops, mut lefts, mut corners) =
-                ([0; MAX_PANEL], [0; MAX_PANEL], [0; MAX_PANEL]);
+            let mut tops = [0; MAX_PANEL];
+            let mut lefts = [0; MAX_PANEL];
+            let mut corners = [0; MAX_PANEL];
             for lane in 0..width {
                 let position = (first + lane).min(positions.end - 1);
-                let (row, column) = (position / across.positions, position % across.positions);
+                let row = position / across.positions;
+                let column = position % across.positions;
                 tops[lane] = (row * down.sweep.stride).wrapping_sub(down.sweep.padding);
                 lefts[lane] = (column * across.sweep.stride).wrapping_sub(across.sweep.padding);
                 corners[lane] = offset([tops[lane], lefts[lane]], [row_stride, column_stride]);
@@ -106,8 +109,8 @@ fn stage_row<S: Isa, E: Element + Pod>(
             for (lanes, pairs) in
                 staged.chunks_exact_mut(S::LANES).zip(pairs.chunks_exact(2 * S::LANES))
             {
-                let (low, high) =
-                    (Span::new(simd, 0, S::LANES), Span::new(simd, S::LANES, S::LANES));
+                let low = Span::new(simd, 0, S::LANES);
+                let high = Span::new(simd, S::LANES, S::LANES);
                 low.load(pairs).deinterleave(high.load(pairs)).0.store_slice(lanes);
             }
         }

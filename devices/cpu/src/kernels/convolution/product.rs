@@ -34,14 +34,17 @@ pub(super) fn prepare<S: Isa>(
     geometry: Geometry,
     threads: usize,
 ) -> Prepared {
-    let (x, weight, y) = (required(desc, X), required(desc, WEIGHT), &desc.outputs()[0]);
+    let x = required(desc, X);
+    let weight = required(desc, WEIGHT);
+    let y = &desc.outputs()[0];
     let (Some(&[batch_stride, channel, row, column]), true) =
         (x.strides(), weight.is_contiguous() && y.is_contiguous())
     else {
         return Err("it takes an ND input, and a contiguous weight and output".to_owned());
     };
     let Geometry { batch, groups, group_channels, group_filters, down, across } = geometry;
-    let (depth, positions) = (geometry.depth(), down.positions * across.positions);
+    let depth = geometry.depth();
+    let positions = down.positions * across.positions;
     let reshaped = |shape: &[usize]| {
         let desc = TensorDesc::contiguous(x.dtype(), shape).map_err(|error| error.to_string())?;
         Ok::<_, String>(Layout::of(&desc))
@@ -82,8 +85,9 @@ pub(super) fn prepare<S: Isa>(
 impl<S: Isa> Convolution<S> {
     /// For a band of weights, a block of patches, the sums and the bias.
     fn buffer_lengths(&self) -> [usize; 4] {
-        let (geometry, height, width) =
-            (self.patches.geometry, self.tiling.height(), self.tiling.width());
+        let geometry = self.patches.geometry;
+        let height = self.tiling.height();
+        let width = self.tiling.width();
         let band = height.saturating_mul(staging_pitch::<S>(geometry.depth()));
         [
             if self.stages_weights { band } else { 0 },
@@ -97,8 +101,11 @@ impl<S: Isa> Convolution<S> {
     fn run(&self, frame: &Frame<'_>, tile: &Tile, scratch: &mut [f32], is_staged: bool) {
         let [band, panels, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
         let Self { simd, patches: Patches { geometry, strides }, .. } = *self;
-        let (batch, group) = (tile.matrix / geometry.groups, tile.matrix % geometry.groups);
-        let (height, width, depth) = (tile.rows.len(), tile.columns.len(), geometry.depth());
+        let batch = tile.matrix / geometry.groups;
+        let group = tile.matrix % geometry.groups;
+        let height = tile.rows.len();
+        let width = tile.columns.len();
+        let depth = geometry.depth();
 
         let weights = frame.input(WEIGHT).matrix(group).block(tile.rows.clone(), 0..depth);
         let weights = if self.stages_weights {
@@ -117,7 +124,8 @@ impl<S: Isa> Convolution<S> {
             &*bias_buffer
         });
 
-        let (x, y) = (frame.input(X).matrix(0), tile.of(frame.output()));
+        let x = frame.input(X).matrix(0);
+        let y = tile.of(frame.output());
         let first = batch * self.batch_stride + group * geometry.group_channels * strides[0];
         let pitch = width.next_multiple_of(S::LANES);
         // SAFETY: Tiles are disjoint, and the output overlaps no input.
@@ -125,8 +133,8 @@ impl<S: Isa> Convolution<S> {
         let is_in_place = in_place.is_some();
         let mut c = in_place.unwrap_or(RowsMut::new(sums, height, pitch));
         for channels in chunks(geometry.group_channels, self.block_channels) {
-            let (done, depth) =
-                (channels.start * geometry.taps(), channels.len() * geometry.taps());
+            let done = channels.start * geometry.taps();
+            let depth = channels.len() * geometry.taps();
             with_float!(x.dtype(), |E| {
                 let x = &x.stored::<E>(x.width())[first..];
                 self.patches.gather(simd, x, channels, tile.columns.clone(), panels)

@@ -89,8 +89,9 @@ impl Formula {
                 }
             }
             Self::ResidualAdd { ranks } => {
-                let ([_, whole, _, shared, attn_bias, final_bias], hidden, residual) =
-                    (*inputs, a, c);
+                let [_, whole, _, shared, attn_bias, final_bias] = *inputs;
+                let hidden = a;
+                let residual = c;
                 set_y!(|span| {
                     let share = span.add(span.load(residual), shared);
                     let share = span.add(span.add(share, attn_bias), final_bias);
@@ -148,12 +149,14 @@ fn binary<S: Isa>(simd: S, op: BinaryOp, inputs: [&[f32]; 2], y: &mut [f32]) {
     macro_rules! map {
         (|$a:ident, $b:ident| $value:expr) => {
             each_vector!(simd, 0..y.len(), |span| {
-                let ($a, $b) = (span.load(inputs[0]), span.load(inputs[1]));
+                let $a = span.load(inputs[0]);
+                let $b = span.load(inputs[1]);
                 span.store(y, $value)
             })
         };
     }
-    let (yes, no) = (simd.splat(1.0), simd.splat(0.0));
+    let yes = simd.splat(1.0);
+    let no = simd.splat(0.0);
     match op {
         BinaryOp::Add => map!(|a, b| a + b),
         BinaryOp::Sub => map!(|a, b| a - b),

@@ -15,7 +15,8 @@ const ROUNDER: f64 = 6_755_399_441_055_744.0;
 pub(super) fn pow<S: Isa>(simd: S, [a, b]: [&[f32]; 2], y: &mut [f32]) {
     for (y, (&a, &b)) in y.iter_mut().zip(a.iter().zip(b)) {
         let size = exp2(f64::from(b) * log2(a.abs().into())) as f32;
-        let (is_whole, is_even) = (b.floor() == b, (b * 0.5).floor() * 2.0 == b);
+        let is_whole = b.floor() == b;
+        let is_even = (b * 0.5).floor() * 2.0 == b;
         let is_finite = (a.abs() < f32::INFINITY) & (b.abs() < f32::INFINITY);
         let is_usual = is_finite & ((a > 0.0) | ((a < 0.0) & is_whole));
         let signed = if is_even { size } else { size.copysign(a) };
@@ -29,7 +30,8 @@ pub(super) fn remainder<S: Isa>(simd: S, [a, b]: [&[f32]; 2], y: &mut [f32]) {
     /// Up to 2²⁴, a quotient is floored rightly and its product with the divisor is exact.
     const LARGEST_QUOTIENT: f64 = 16_777_216.0;
     for (y, (&a, &b)) in y.iter_mut().zip(a.iter().zip(b)) {
-        let (a, b) = (f64::from(a), f64::from(b));
+        let a = f64::from(a);
+        let b = f64::from(b);
         let quotient = (a / b).floor();
         *y = if quotient.abs() <= LARGEST_QUOTIENT { (a - quotient * b) as f32 } else { f32::NAN };
     }

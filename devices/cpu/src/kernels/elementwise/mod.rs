@@ -29,14 +29,16 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
     if *desc.op() == Op::Copy && layouts[0].dtype() == layouts[1].dtype() {
         layouts = layouts.into_iter().map(Layout::into_bits).collect();
     }
-    let (length, in_place) = (tiling.height() * tiling.width(), desc.op().works_in_place());
+    let length = tiling.height() * tiling.width();
+    let in_place = desc.op().works_in_place();
     let is_staged = |slot| desc.input(slot).is_some() && Some(slot) != seed_slot;
     let lengths: [usize; MAX_INPUTS + 1] =
         std::array::from_fn(|slot| length * usize::from(slot == MAX_INPUTS || is_staged(slot)));
 
     let run_tile = move |frame: &Frame<'_>, scratch: &mut [f32], tile: Tile| {
         let [buffers @ .., result] = carve(scratch, lengths);
-        let (count, pitch) = (tile.elements(), tile.columns.len());
+        let count = tile.elements();
+        let pitch = tile.columns.len();
         let mut inputs: Inputs<'_> = [None; MAX_INPUTS];
         for (slot, buffer) in
             buffers.into_iter().enumerate().filter(|(_, buffer)| !buffer.is_empty())

@@ -73,7 +73,8 @@ pub(crate) fn plan<S: Isa>(
     layouts: Vec<Layout>,
     threads: usize,
 ) -> Plan {
-    let (dy, dx) = (&layouts[0], &layouts[2]);
+    let dy = &layouts[0];
+    let dx = &layouts[2];
     let depth = dy.columns().size;
     let work = product_work(dx, depth);
     let units = [TILE_HEIGHT, COLUMNS_TOGETHER];
@@ -105,7 +106,8 @@ struct Backward<S, W> {
 impl<S: Isa, W: Transposable<S>> Backward<S, W> {
     /// For the band, a block, the weight's own use and the sums.
     fn buffer_lengths(&self) -> [usize; 4] {
-        let (height, width) = (self.tiling.height(), self.tiling.width());
+        let height = self.tiling.height();
+        let width = self.tiling.width();
         [
             if self.stages_dy { height * staging_pitch::<S>(self.block_depth) } else { 0 },
             Block::room::<S>(self.block_depth, width.min(BLOCK_WIDTH)),
@@ -116,7 +118,9 @@ impl<S: Isa, W: Transposable<S>> Backward<S, W> {
 
     fn multiply(&self, frame: &Frame<'_>, tile: &Tile, scratch: &mut [f32]) {
         let [band, buffer, spare, sums] = carve(scratch, self.buffer_lengths());
-        let (simd, weight, height) = (self.simd, frame.input(1), tile.rows.len());
+        let simd = self.simd;
+        let weight = frame.input(1);
+        let height = tile.rows.len();
         let first_to_ask = height.saturating_sub(ROWS_THAT_ASK).next_multiple_of(TILE_HEIGHT);
         for steps in chunks(self.depth, self.block_depth) {
             let dy = frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), steps.clone());
@@ -137,7 +141,9 @@ impl<S: Isa, W: Transposable<S>> Backward<S, W> {
 
                 let sums = &mut sums[own.start * height..];
                 let mut c = RowsMut::new(sums, height, BLOCK_WIDTH);
-                let (depth, width, accumulate) = (steps.len(), own.len(), steps.start > 0);
+                let depth = steps.len();
+                let width = own.len();
+                let accumulate = steps.start > 0;
                 let last = Product { height: height - first_to_ask, depth, width, accumulate };
                 if first_to_ask > 0 {
                     let first = Product { height: first_to_ask, ..last };

@@ -91,7 +91,8 @@ impl<'a> Block<'a> {
         parts: impl IntoIterator<Item = ([usize; 2], Matrix<'b>)>,
         buffer: &'a mut [f32],
     ) -> Self {
-        let (pitch, panel_pitch) = (S::PANEL_WIDTH, depth * S::PANEL_WIDTH);
+        let pitch = S::PANEL_WIDTH;
+        let panel_pitch = depth * S::PANEL_WIDTH;
         if !width.is_multiple_of(S::LANES) {
             // The extra columns are never used, but stale subnormals in them would be slow.
             buffer[width / pitch * panel_pitch..][..panel_pitch].fill(0.0);
@@ -109,7 +110,8 @@ impl<'a> Block<'a> {
 
     /// The block that `copy` holds in dense panels of `depth` rows.
     pub(crate) fn copied<S: Isa>(copy: &'a [f32], depth: usize) -> Self {
-        let (pitch, panel_pitch) = (S::PANEL_WIDTH, depth * S::PANEL_WIDTH);
+        let pitch = S::PANEL_WIDTH;
+        let panel_pitch = depth * S::PANEL_WIDTH;
         Self::Panels(DType::F32, Panels { values: bytemuck::cast_slice(copy), pitch, panel_pitch })
     }
 

@@ -25,8 +25,10 @@ pub(crate) fn cut<S: Isa>(
     tasks: usize,
     caches: Caches,
 ) -> (Tiling, usize) {
-    let (block_elements, band_elements) = (block_elements(caches), band_elements(caches));
-    let (rows, columns) = (y.rows().size, y.columns().size);
+    let block_elements = block_elements(caches);
+    let band_elements = band_elements(caches);
+    let rows = y.rows().size;
+    let columns = y.columns().size;
     let (growth, panels) =
         if rows <= TILE_HEIGHT { (ONE_TILE_GROWTH, MOST_PANELS) } else { (1, 1) };
     let block_depth = even_part(depth, growth * DEEPEST_BLOCK, CHAIN).min(depth);
@@ -55,9 +57,11 @@ pub(crate) struct Staging {
 pub(crate) fn few_tiles(y: &Layout, units: [usize; 2], staging: Staging, threads: usize) -> Tiling {
     const WIDEST: usize = 1024;
     const MOST_TURNS: usize = 8;
-    let (rows, columns) = (y.rows().size, y.columns().size);
+    let rows = y.rows().size;
+    let columns = y.columns().size;
     let part = |total: usize, parts: usize, unit| total.div_ceil(parts).next_multiple_of(unit);
-    let (fewest_down, fewest_across) = (rows.div_ceil(BAND_HEIGHTS[1]), columns.div_ceil(WIDEST));
+    let fewest_down = rows.div_ceil(BAND_HEIGHTS[1]);
+    let fewest_across = columns.div_ceil(WIDEST);
     let tilings = (fewest_across..fewest_across + 2 * threads).flat_map(|across| {
         (1..=MOST_TURNS).map(move |turns| {
             let down = (turns * threads / (across * y.matrices())).max(fewest_down);

@@ -18,7 +18,8 @@ pub(super) fn multiply_columns<S: Isa, E: Element>(
 ) {
     let mut row = 0;
     while row < product.height {
-        let (a, c) = (a.at(&a.values[row * a.pitch..]), &mut c.part(row..product.height));
+        let a = a.at(&a.values[row * a.pitch..]);
+        let c = &mut c.part(row..product.height);
         row += match product.height - row {
             4.. if const { S::TILE_VECTORS >= 4 } => multiply::<S, E, 4>(simd, product, a, b, c),
             3 | 5.. => multiply::<S, E, 3>(simd, product, a, b, c),
@@ -57,7 +58,8 @@ fn multiply<S: Isa, E: Element, const HEIGHT: usize>(
             }
         });
         for (row, &sums) in sums.iter().enumerate() {
-            let (span, places) = (Span::new(simd, first, TOGETHER.min(width - first)), c.row(row));
+            let span = Span::new(simd, first, TOGETHER.min(width - first));
+            let places = c.row(row);
             let totals = add_up_lanes::<S>(sums);
             let totals = if accumulate { span.load(places) + totals } else { totals };
             span.store(places, totals);

@@ -31,7 +31,8 @@ pub(super) struct Gemm<S> {
 impl<S: Isa> Gemm<S> {
     /// For the band, a block, the sums and the bias.
     pub(super) fn buffer_lengths(&self) -> [usize; 4] {
-        let (height, width) = (self.tiling.height(), self.tiling.width());
+        let height = self.tiling.height();
+        let width = self.tiling.width();
         let band =
             if self.stages_a { height.saturating_mul(staging_pitch::<S>(self.depth)) } else { 0 };
         let block = if self.method == Method::Blocks {
@@ -60,8 +61,8 @@ impl<S: Isa> Gemm<S> {
             let a = match a.pitch(self.depth) {
                 Some(pitch) if !self.stages_a => Rows { values: a.stored(self.depth), pitch },
                 _ => {
-                    let (this_band, pitch) =
-                        ((tile.matrix, tile.rows.start), staging_pitch::<S>(self.depth));
+                    let this_band = (tile.matrix, tile.rows.start);
+                    let pitch = staging_pitch::<S>(self.depth);
                     if staged_band.replace(this_band) != Some(this_band) {
                         a.read(self.simd, band, pitch);
                     }
@@ -87,7 +88,8 @@ impl<S: Isa> Gemm<S> {
         bias: Option<&[f32]>,
         sums: &mut [f32],
     ) {
-        let (Self { simd, depth, .. }, height) = (*self, tile.rows.len());
+        let Self { simd, depth, .. } = *self;
+        let height = tile.rows.len();
         let b =
             frame.input(self.factors[1]).matrix(tile.matrix).block(0..depth, tile.columns.clone());
         let y = tile.of(frame.output());
@@ -113,9 +115,12 @@ impl<S: Isa> Gemm<S> {
         bias: Option<&[f32]>,
         [buffer, sums]: [&mut [f32]; 2],
     ) {
-        let (simd, height, width, pitch) =
-            (self.simd, tile.rows.len(), tile.columns.len(), self.sum_pitch());
-        let (b, y) = (frame.input(self.factors[1]).matrix(tile.matrix), tile.of(frame.output()));
+        let simd = self.simd;
+        let height = tile.rows.len();
+        let width = tile.columns.len();
+        let pitch = self.sum_pitch();
+        let b = frame.input(self.factors[1]).matrix(tile.matrix);
+        let y = tile.of(frame.output());
         // SAFETY: Tiles are disjoint, and the output overlaps no input.
         let mut in_place = unsafe { y.rows_mut() }.filter(|_| width.is_multiple_of(S::LANES));
         for steps in chunks(self.depth, self.block_depth) {

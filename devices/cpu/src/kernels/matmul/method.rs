@@ -27,7 +27,8 @@ pub(super) enum Method {
 impl Method {
     /// `is_batch` says that `b` is one weight, and meets at most a batch of rows in all.
     pub(super) fn of<S: Isa>(b: &Layout, rows: usize, is_batch: bool) -> Self {
-        let (down, across) = (b.rows(), b.columns());
+        let down = b.rows();
+        let across = b.columns();
         let has_dense_columns = down.is_dense() && !across.is_cut();
         let has_dense_rows = across.is_dense() && across.size > 1;
         // Narrow panels are summed alike either way, and a few rows need several of them at once to

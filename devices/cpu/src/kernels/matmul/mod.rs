@@ -83,7 +83,8 @@ fn plan<S: Isa>(
     }
     let factors = if is_transposed { [1, 0] } else { [0, 1] };
     let [a, b] = factors.map(|slot| &layouts[slot]);
-    let (depth, y) = (a.columns().size, &layouts[layouts.len() - 1]);
+    let depth = a.columns().size;
+    let y = &layouts[layouts.len() - 1];
     let rows = y.rows().size;
     let is_weight = Layout::of(required(desc, factors[1])).matrices() == 1;
     let is_batch = is_weight && y.matrices() * rows <= DECODING_ROWS;
@@ -141,7 +142,8 @@ pub(super) fn with_batch_as_rows(desc: &OpDesc) -> Vec<Layout> {
 /// matrix of each operand for every matrix of `y`.
 fn arrange(desc: &OpDesc, transpose_b: bool) -> Vec<Layout> {
     let mut layouts = layouts(desc);
-    let (last, shape) = (layouts.len() - 1, desc.outputs()[0].shape());
+    let last = layouts.len() - 1;
+    let shape = desc.outputs()[0].shape();
     if transpose_b {
         layouts[1] = layouts[1].clone().transposed();
     }

@@ -28,7 +28,8 @@ pub(crate) struct Product {
 fn tiles_of_rows(height: usize) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
     std::iter::from_fn(move || {
-        let (start, left) = (end, height - end);
+        let start = end;
+        let left = height - end;
         end += if left == 10 { 5 } else { left.min(TILE_HEIGHT) };
         (left > 0).then_some(start..end)
     })
@@ -54,9 +55,12 @@ pub(super) fn multiply_panels<S: Isa, E: Element>(
     assert!(a.holds(height, depth) && b.holds::<S>(depth, width) && c.holds(height, width));
     assert!(copy.as_ref().is_none_or(|copy| height == TILE_HEIGHT
         && copy.len() >= depth * width.next_multiple_of(S::PANEL_WIDTH)));
-    let (c, copy) = (c.as_raw(), copy.map(|copy| copy.as_mut_ptr()));
+    let c = c.as_raw();
+    let copy = copy.map(|copy| copy.as_mut_ptr());
     for (pass, rows) in tiles_of_rows(height).enumerate() {
-        let (row, height, mut column) = (rows.start, rows.len(), 0);
+        let row = rows.start;
+        let height = rows.len();
+        let mut column = 0;
         while column < width {
             let left = (width - column) / S::LANES;
             let runs_of = |panels| (panels * S::TILE_VECTORS, left / (panels * S::TILE_VECTORS));

@@ -23,15 +23,18 @@ pub(super) fn multiply<S: Isa, E: Element>(
     panel: &[E],
     sums: &mut [f32],
 ) {
-    let (depth, passes) = (panel.len() / S::PANEL_WIDTH, height.div_ceil(TILE_HEIGHT));
+    let depth = panel.len() / S::PANEL_WIDTH;
+    let passes = height.div_ceil(TILE_HEIGHT);
     assert!(a.holds(height, depth) && sums.len() >= height * S::PANEL_WIDTH);
     let lead = stretch_depth::<S>() * S::PANEL_WIDTH;
-    let (shortest, taller) = (height / passes, height % passes);
+    let shortest = height / passes;
+    let taller = height % passes;
     let per_request = (S::PANEL_WIDTH * size_of::<E>() / requests::<S, E>()).div_ceil(passes);
     for steps in chunks(depth, stretch_depth::<S>()) {
         let b = panel[steps.start * S::PANEL_WIDTH..].as_ptr();
         // Panels follow one another, so this is right after the last stretch too.
-        let (mut row, mut ahead) = (0, b.wrapping_add(lead).cast());
+        let mut row = 0;
+        let mut ahead = b.wrapping_add(lead).cast();
         for pass in 0..passes {
             let tile = Tile {
                 a: a.at(a.values[row * a.pitch + steps.start..].as_ptr()),

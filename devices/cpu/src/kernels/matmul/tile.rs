@@ -55,7 +55,8 @@ impl<E: Element> Tiles<E> {
         // pitch and the requests take are felt.
         let is_full = HEIGHT == TILE_HEIGHT && VECTORS == S::TILE_VECTORS;
         // Several panels at once are streams enough for the hardware to follow.
-        let (pitch, asks_ahead) = (self.b.pitch, VECTORS <= S::TILE_VECTORS);
+        let pitch = self.b.pitch;
+        let asks_ahead = VECTORS <= S::TILE_VECTORS;
         // SAFETY: The caller vouches for the tiles.
         unsafe {
             match self.copy {
@@ -86,16 +87,19 @@ impl<E: Element> Tiles<E> {
     ) {
         for tile in 0..self.count {
             let panel = tile * VECTORS.div_ceil(S::TILE_VECTORS);
-            let (mut a, mut ahead) = (self.a, self.ahead.at(0, panel));
+            let mut a = self.a;
+            let mut ahead = self.ahead.at(0, panel);
             let mut b = Panels {
                 values: self.b.values.wrapping_add(panel * self.b.panel_pitch),
                 pitch,
                 ..self.b
             };
             let c = self.c.at(self.c.values.wrapping_add(tile * VECTORS * S::LANES));
-            let (mut left, mut accumulate) = (self.depth, self.accumulate);
+            let mut left = self.depth;
+            let mut accumulate = self.accumulate;
             while left > 0 {
-                let (steps, mut sums) = (left.min(CHAIN), [[simd.splat(0.0); VECTORS]; HEIGHT]);
+                let steps = left.min(CHAIN);
+                let mut sums = [[simd.splat(0.0); VECTORS]; HEIGHT];
                 // SAFETY: Every offset is within the rows that the caller vouches for.
                 unsafe {
                     for _ in 0..steps / STEPS_PER_TURN {

@@ -21,15 +21,18 @@ pub(super) fn suits<S: Isa>(layouts: &[Layout]) -> bool {
 
 pub(super) fn plan<S: Isa>(simd: S, mut layouts: Vec<Layout>) -> Plan {
     let [height, depth] = [layouts[0].rows().size, layouts[0].columns().size];
-    let (width, products) = (layouts[2].columns().size, layouts[2].matrices());
+    let width = layouts[2].columns().size;
+    let products = layouts[2].matrices();
     Layout::coalesce(&mut layouts, 2);
     Layout::move_longest_axis_inward(&mut layouts, 2);
     let layouts: Vec<_> = layouts.into_iter().map(Layout::with_matrices_as_columns).collect();
 
     let sizes = [height * depth, depth * width, height * width];
-    let (columns, largest) = (layouts[2].columns().size, sizes.into_iter().fold(1, usize::max));
+    let columns = layouts[2].columns().size;
+    let largest = sizes.into_iter().fold(1, usize::max);
     let pitch = (STAGED_ELEMENTS / largest).clamp(1, columns).next_multiple_of(S::LANES);
-    let (lengths, across) = (sizes.map(|size| size * pitch), columns.div_ceil(pitch));
+    let lengths = sizes.map(|size| size * pitch);
+    let across = columns.div_ceil(pitch);
     Plan {
         layouts,
         tasks: products / columns * across,
@@ -38,7 +41,8 @@ pub(super) fn plan<S: Isa>(simd: S, mut layouts: Vec<Layout>) -> Plan {
         body: Box::new(move |frame, scratch, tasks| {
             let [a, b, y] = carve(scratch, lengths);
             for task in tasks {
-                let (outer, first) = (task / across, task % across * pitch);
+                let outer = task / across;
+                let first = task % across * pitch;
                 let own = first..columns.min(first + pitch);
                 for (slot, staged) in [&mut *a, &mut *b].into_iter().enumerate() {
                     for (row, part) in parts(frame.input(slot), outer, sizes[slot], &own) {
@@ -71,7 +75,8 @@ fn parts<'a>(
 fn multiply<S: Isa>(simd: S, sizes: [usize; 3], pitch: usize, factors: [&[f32]; 2], y: &mut [f32]) {
     /// Independent sums hide the latency of each, and share the loads of `a`.
     const TOGETHER: usize = 4;
-    let ([height, depth, width], [a, b]) = (sizes, factors);
+    let [height, depth, width] = sizes;
+    let [a, b] = factors;
     assert!(a.len() >= height * depth * pitch && b.len() >= depth * width * pitch);
     for lane in (0..pitch / S::LANES).map(|vector| vector * S::LANES) {
         for row in 0..height {

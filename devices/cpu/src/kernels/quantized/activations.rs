@@ -72,8 +72,10 @@ fn round_group<S: Isa, Q: Scheme>(
     inverse: f32,
     group: &mut RoundedGroup,
 ) {
-    let (zero, vectors) = (S::i32s::splat(simd, 0), GROUP / S::LANES);
-    let (mut wholes, mut halves) = ([zero; QUADS], [zero; 2]);
+    let zero = S::i32s::splat(simd, 0);
+    let vectors = GROUP / S::LANES;
+    let mut wholes = [zero; QUADS];
+    let mut halves = [zero; 2];
     for (index, values) in values.chunks_exact(S::LANES).enumerate() {
         let scaled = S::f32s::from_slice(simd, values) * inverse;
         wholes[index] = scaled.round_ties_even().to_int();

@@ -27,7 +27,8 @@ const BLOCK_ROOM: usize = 90 << 10;
 const STAGING: Staging = Staging { of_b_in_rows: 16, of_a_in_columns: 48 };
 
 pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Plan {
-    let (weight, layouts) = (Weight::of(required(desc, 1)), with_batch_as_rows(desc));
+    let weight = Weight::of(required(desc, 1));
+    let layouts = with_batch_as_rows(desc);
     if desc.precision() != Precision::Reduced || !simd.has_byte_dots() {
         return backward::plan(simd, weight, layouts, threads);
     }
@@ -109,7 +110,8 @@ struct ByteBackward<S, M> {
 
 impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
     fn plan(simd: S, method: M, weight: Weight, layouts: Vec<Layout>, threads: usize) -> Plan {
-        let (dx, unit) = (&layouts[2], rows_together::<S>());
+        let dx = &layouts[2];
+        let unit = rows_together::<S>();
         let work = product_work(dx, weight.rows);
         let tiling = few_tiles(dx, [S::BYTE_ROWS, unit], STAGING, threads_for(work, threads));
         let groups = BLOCK_ROOM / (tiling.width().div_ceil(M::WIDTH) * M::WEIGHT_ROOM);
@@ -123,8 +125,10 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
 
     /// For a block, the panels that it is made from, a staged band, a row of that, and the sums.
     fn buffer_lengths(&self) -> [usize; 5] {
-        let (height, width) = (self.tiling.height(), self.tiling.width());
-        let (panels, groups) = (width.div_ceil(M::WIDTH), self.block_depth / GROUP);
+        let height = self.tiling.height();
+        let width = self.tiling.width();
+        let panels = width.div_ceil(M::WIDTH);
+        let groups = self.block_depth / GROUP;
         [
             panels * groups * M::WEIGHT_ROOM,
             self.weight.room::<S>().saturating_mul(rows_together::<S>() / S::PANEL_WIDTH),
@@ -135,9 +139,11 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
     }
 
     fn multiply(&self, frame: &Frame<'_>, tile: &Tile, scratch: &mut [f32]) {
-        let (method, weight) = (&self.method, self.weight);
+        let method = &self.method;
+        let weight = self.weight;
         let [block, packed, band, row_buffer, all_sums] = carve(scratch, self.buffer_lengths());
-        let (height, width) = (tile.rows.len(), tile.columns.len());
+        let height = tile.rows.len();
+        let width = tile.columns.len();
         let dy = frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), 0..weight.rows);
         let dx = tile.of(frame.output());
         let band_height = even_part(height, M::TALLEST_BAND, S::BYTE_ROWS);
@@ -173,7 +179,8 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
 
     /// Zeros fill the last group of each row.
     fn stage<'a>(&self, dy: &Matrix<'_>, band: &'a mut [f32], row_buffer: &mut [f32]) -> &'a [f32] {
-        let (height, depth) = (dy.height(), dy.width().next_multiple_of(GROUP));
+        let height = dy.height();
+        let depth = dy.width().next_multiple_of(GROUP);
         let band = &mut band[..height * depth / GROUP * M::DY_ROOM];
         row_buffer[dy.width()..depth].fill(0.0);
         for index in 0..height {

@@ -91,14 +91,16 @@ pub(super) fn add_rows<S: Isa, Q: Scheme>(
                 group_in::<S, Q>(simd, panel, first, index),
                 group_in::<S, Q>(simd, panel, last, index),
             ];
-            let (sums, whole) = (sums[first * S::LANES..].as_mut_ptr(), height - height % together);
+            let sums = sums[first * S::LANES..].as_mut_ptr();
+            let whole = height - height % together;
             for (turn, rows) in rows.chunks_exact(together).enumerate() {
                 let start = turn * together * S::PANEL_WIDTH;
                 // SAFETY: Each row has its sums, and the strips are among the panel's.
                 unsafe { add_products::<S, Q>(simd, rows, &weights, sums.add(start)) };
             }
             for row in whole..height {
-                let (rows, start) = (std::slice::from_ref(&rows[row]), row * S::PANEL_WIDTH);
+                let rows = std::slice::from_ref(&rows[row]);
+                let start = row * S::PANEL_WIDTH;
                 // SAFETY: Likewise.
                 unsafe { add_products::<S, Q>(simd, rows, &weights, sums.add(start)) };
             }
@@ -164,7 +166,8 @@ fn add_quad<S: Isa, Q: Scheme>(
     x: &RoundedGroup,
     step: usize,
 ) {
-    let (half, quad) = (step % 2, step % 2 * (QUADS / 2) + step / 2);
+    let half = step % 2;
+    let quad = step % 2 * (QUADS / 2) + step / 2;
     dots[if Q::HAS_HALVES { half } else { 0 }].add(simd, weight.quads[quad], x.quads[quad]);
 }
 

@@ -15,7 +15,8 @@ const DEPTH_AT_ONCE: usize = 64;
 
 /// Between two layouts of one scheme, a panel at a time.
 pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> Plan {
-    let (from, to) = (Weight::of(required(desc, 0)), Weight::of(&desc.outputs()[0]));
+    let from = Weight::of(required(desc, 0));
+    let to = Weight::of(&desc.outputs()[0]);
     Plan {
         layouts: layouts(desc),
         tasks: from.rows.div_ceil(S::PANEL_WIDTH),

@@ -137,7 +137,9 @@ fn six_bits(values: &[f32], block: &mut [u8]) {
         let inverse = reciprocal(unit * scale as f32);
         for (element, value) in (group * 16..).zip(values) {
             let whole = (nearest(value * inverse, -32, 31) + 32) as u8;
-            let (half, run, at) = (element / 128, element / GROUP % 4, element % GROUP);
+            let half = element / 128;
+            let run = element / GROUP % 4;
+            let at = element % GROUP;
             block[half * 64 + run % 2 * GROUP + at] |= (whole & 15) << (run / 2 * 4);
             block[128 + half * GROUP + at] |= whole >> 4 << (2 * run);
         }

@@ -149,7 +149,8 @@ fn multiply<S: Isa, Q: Scheme, const HEIGHT: usize>(
 
 #[inline(always)]
 fn values<S: Isa, Q: Scheme>(group: &Group<S>, quad: usize) -> [S::f32s; 4] {
-    let (bytes, scale) = (group.quads[quad], group.scales[2 * quad / QUADS]);
+    let bytes = group.quads[quad];
+    let scale = group.scales[2 * quad / QUADS];
     let centred = (bytes.bitcast::<S::i8s>() - Q::ZERO as i8).bitcast::<S::i32s>();
     let mut values = [scale; 4];
     for (byte, value) in values.iter_mut().enumerate() {

@@ -98,7 +98,8 @@ impl<S: Isa> ByteMethod for Folding<S> {
     }
 
     fn add_rows(&self, band: &[f32], height: usize, panel: &[f32], sums: &mut [f32]) {
-        let (groups, squares) = (bytemuck::cast_slice(band), bytemuck::cast_slice(panel));
+        let groups = bytemuck::cast_slice(band);
+        let squares = bytemuck::cast_slice(panel);
         let sums = &mut sums.as_chunks_mut().0[..height];
         add_rows(self.simd, groups, squares, self.has_middles, sums);
     }
@@ -112,12 +113,14 @@ impl<S: Isa> ByteMethod for Folding<S> {
 
 #[simd]
 fn transpose<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [Square]) {
-    let (zero, centre) = (S::u32s::splat(simd, 0), 1u8 << (Q::BITS - 1));
+    let zero = S::u32s::splat(simd, 0);
+    let centre = 1u8 << (Q::BITS - 1);
     let zero_of_dy = S::u32s::splat(simd, SIGN_OF_EACH_BYTE);
     let down = squares.down.start;
     for (column, across) in squares.across.clone().enumerate() {
         let square = &mut block[column * squares.all_down + down];
-        let (mut bytes, mut scales) = ([[zero; QUADS]; STRIPS], [simd.splat(0.0); STRIPS]);
+        let mut bytes = [[zero; QUADS]; STRIPS];
+        let mut scales = [simd.splat(0.0); STRIPS];
         let mut largest = S::u32s::splat(simd, LEAST_RANGE.to_bits());
         square.middles = [0.0; GROUP];
         for strip in 0..squares.strips::<S>(down) {
@@ -161,8 +164,10 @@ fn transpose<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [Squ
 /// Takes each lane of four vectors as a square of bytes.
 #[inline(always)]
 fn transpose_bytes<S: Isa>([a, b, c, d]: [S::u32s; 4]) -> [S::u32s; 4] {
-    let ((a, c), (b, d)) = (trade::<S>(a, c, 16, 0xffff), trade::<S>(b, d, 16, 0xffff));
-    let ((a, b), (c, d)) = (trade::<S>(a, b, 8, 0x00ff_00ff), trade::<S>(c, d, 8, 0x00ff_00ff));
+    let (a, c) = trade::<S>(a, c, 16, 0xffff);
+    let (b, d) = trade::<S>(b, d, 16, 0xffff);
+    let (a, b) = trade::<S>(a, b, 8, 0x00ff_00ff);
+    let (c, d) = trade::<S>(c, d, 8, 0x00ff_00ff);
     [a, b, c, d]
 }
 
@@ -209,7 +214,8 @@ fn add_rows<S: Isa>(
                 add_middles(simd, group, square, &mut sums[GROUP..]);
             }
         }
-        let ((pairs, odd), (pairs_sums, odd_sums)) = (folded.as_chunks(), sums.as_chunks_mut());
+        let (pairs, odd) = folded.as_chunks();
+        let (pairs_sums, odd_sums) = sums.as_chunks_mut();
         for (pair, sums) in pairs.iter().zip(pairs_sums) {
             add_products::<S, 2>(simd, pair, square, sums);
         }

@@ -26,7 +26,8 @@ pub(crate) use panels::packing;
 
 /// For a call with a quantised operand.
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
-    let (first, output) = (required(desc, 0), &desc.outputs()[0]);
+    let first = required(desc, 0);
+    let output = &desc.outputs()[0];
     let is_quantized = |operand: &TensorDesc| operand.quantization().is_some();
     let is_only_weight = |slot| {
         desc.operands().filter(|operand| is_quantized(operand)).count() == 1

@@ -33,7 +33,8 @@ pub(super) struct Weight {
 impl Weight {
     pub(super) fn of(desc: &TensorDesc) -> Self {
         let scheme = desc.quantization().expect("the operand is quantised");
-        let (rows, depth) = (desc.shape()[0], desc.shape()[1]);
+        let rows = desc.shape()[0];
+        let depth = desc.shape()[1];
         Self { scheme, rows, depth, is_packed: desc.format() == Format::Packed }
     }
 
@@ -43,7 +44,8 @@ impl Weight {
 
     /// Where the rows of a panel lie. Only a packed weight has any after its last.
     pub(super) fn bytes_of<S: Isa>(self, panel: usize) -> Range<usize> {
-        let (first, end) = (panel * S::PANEL_WIDTH, (panel + 1) * S::PANEL_WIDTH);
+        let first = panel * S::PANEL_WIDTH;
+        let end = (panel + 1) * S::PANEL_WIDTH;
         let end = if self.is_packed { end } else { end.min(self.rows) };
         first * self.row_bytes()..end * self.row_bytes()
     }
@@ -119,7 +121,8 @@ fn pack<S: Isa, Q: Scheme>(rows: &[u8], row_bytes: usize, indices: Range<usize>,
 
 fn unpack<S: Isa, Q: Scheme>(panel: &[u8], row_bytes: usize, rows: &mut [u8]) {
     for (number, row) in rows.chunks_exact_mut(row_bytes).enumerate() {
-        let (strip, lane) = (number / S::LANES, number % S::LANES);
+        let strip = number / S::LANES;
+        let lane = number % S::LANES;
         for (index, block) in row.chunks_exact_mut(Q::BYTES).enumerate() {
             let blocks = &panel[place_of::<S, Q>(strip, index)];
             each_field::<S, Q>(lane, |own, packed| block[own].copy_from_slice(&blocks[packed]));

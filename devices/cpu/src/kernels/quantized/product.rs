@@ -30,7 +30,8 @@ pub(super) const fn tallest_band_of_bytes<S: Isa>() -> usize {
 }
 
 pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, activation: Activation, threads: usize) -> Plan {
-    let (weight, layouts) = (Weight::of(required(desc, 1)), with_batch_as_rows(desc));
+    let weight = Weight::of(required(desc, 1));
+    let layouts = with_batch_as_rows(desc);
     let y = &layouts[layouts.len() - 1];
 
     let rounds = desc.precision() == Precision::Reduced && simd.has_byte_dots();
@@ -67,7 +68,8 @@ struct QuantizedProduct<S> {
 impl<S: Isa> QuantizedProduct<S> {
     /// For the band, the floats of a row of it or of a block, a panel, the sums and the bias.
     fn buffer_lengths(&self) -> [usize; 5] {
-        let (height, depth) = (self.tiling.height(), self.weight.depth);
+        let height = self.tiling.height();
+        let depth = self.weight.depth;
         let (pitch, floats) = match self.rounds {
             true => (depth / GROUP * GROUP_ROOM, depth),
             false => (staging_pitch::<S>(depth), STRETCH * S::PANEL_WIDTH),
@@ -81,7 +83,8 @@ impl<S: Isa> QuantizedProduct<S> {
         let [band, staged, panel, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
         let mut staged_band = None;
         for tile in tasks.map(|task| self.tiling.tile(task)) {
-            let (height, this_band) = (tile.rows.len(), (tile.matrix, tile.rows.start));
+            let height = tile.rows.len();
+            let this_band = (tile.matrix, tile.rows.start);
             if staged_band.replace(this_band) != Some(this_band) {
                 let x =
                     frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), 0..weight.depth);
@@ -89,7 +92,8 @@ impl<S: Isa> QuantizedProduct<S> {
             }
             let y = tile.of(frame.output());
             for columns in chunks(tile.columns.len(), S::PANEL_WIDTH) {
-                let (first, width) = (tile.columns.start + columns.start, columns.len());
+                let first = tile.columns.start + columns.start;
+                let width = columns.len();
                 let panel = weight.panel::<S>(frame.input(1), first / S::PANEL_WIDTH, panel);
                 let product = Product { height, depth: weight.depth, width, accumulate: false };
                 if self.rounds {
@@ -122,7 +126,9 @@ impl<S: Isa> QuantizedProduct<S> {
     }
 
     fn stage(&self, x: &Matrix<'_>, band: &mut [f32], row_buffer: &mut [f32]) {
-        let (simd, height, depth) = (self.simd, x.height(), x.width());
+        let simd = self.simd;
+        let height = x.height();
+        let depth = x.width();
         if !self.rounds {
             let pitch = staging_pitch::<S>(depth);
             x.read(simd, band, pitch);
@@ -156,7 +162,8 @@ impl<S: Isa> QuantizedProduct<S> {
         block: &mut [f32],
         sums: &mut [f32],
     ) {
-        let (simd, pitch) = (self.simd, staging_pitch::<S>(product.depth));
+        let simd = self.simd;
+        let pitch = staging_pitch::<S>(product.depth);
         let scheme = self.weight.scheme;
         if self.decodes_in_registers() {
             let rows = Rows { values: band, pitch };

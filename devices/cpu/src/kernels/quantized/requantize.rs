@@ -46,7 +46,8 @@ impl<S: Isa> ByteMethod for Requantizing<S> {
     }
 
     fn add_rows(&self, band: &[f32], height: usize, panel: &[f32], sums: &mut [f32]) {
-        let (rows, panel) = (bytemuck::cast_slice(band), bytemuck::cast_slice(panel));
+        let rows = bytemuck::cast_slice(band);
+        let panel = bytemuck::cast_slice(panel);
         byte_product::add_rows::<S, Requantized>(self.simd, rows, height, panel, sums);
     }
 }
@@ -54,7 +55,8 @@ impl<S: Isa> ByteMethod for Requantizing<S> {
 #[simd]
 fn requantize<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [u32]) {
     // Along each side of a square, and the quads of a strip's rows.
-    let (strips, quads) = (GROUP / S::LANES, S::LANES / 4);
+    let strips = GROUP / S::LANES;
+    let quads = S::LANES / 4;
     let to_quads = S::u8s::from_fn(simd, |byte| (byte % 4 * S::LANES + byte / 4) as u8);
     // Given the constant, the compiler replaces one permutation by a dozen.
     let to_quads = std::hint::black_box(to_quads);
@@ -62,7 +64,8 @@ fn requantize<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [u3
         for down in squares.down.clone() {
             let start_of = |strip: usize| {
                 let strip = column * strips + strip;
-                let (panel, strip) = (strip / S::TILE_VECTORS, strip % S::TILE_VECTORS);
+                let panel = strip / S::TILE_VECTORS;
+                let strip = strip % S::TILE_VECTORS;
                 ((panel * squares.all_down + down) * S::TILE_VECTORS + strip) * VECTORS * S::LANES
             };
 
@@ -114,8 +117,8 @@ fn rescaled<S: Isa, Q: Scheme>(group: &Group<S>, inverse: f32) -> [S::u32s; QUAD
         let factor: S::i32s = (scale * inverse).round_ties_even().to_int();
         let term = start - factor * Q::ZERO;
         // Either may be negative, but both halves of a lane end within their 16 bits.
-        let (factor, terms) =
-            (factor.bitcast::<S::u32s>(), (term + (term << 16)).bitcast::<S::u32s>());
+        let factor = factor.bitcast::<S::u32s>();
+        let terms = (term + (term << 16)).bitcast::<S::u32s>();
         for quad in quads {
             let even = (*quad & EVEN_BYTES) * factor + terms;
             let odd = ((*quad >> 8) & EVEN_BYTES) * factor + terms;

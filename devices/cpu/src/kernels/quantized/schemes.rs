@@ -99,7 +99,8 @@ impl<S: Isa> Blocks<'_, S> {
     /// From each byte of a word, `count` bits that start at `first`, moved to start at `to`.
     #[inline(always)]
     fn bits(self, at: usize, first: usize, count: usize, to: usize) -> S::u32s {
-        let (word, mask) = (self.word(at), (0x0101_0101 * ((1 << count) - 1)) << to);
+        let word = self.word(at);
+        let mask = (0x0101_0101 * ((1 << count) - 1)) << to;
         // A rotation would do, but only AVX-512 has one.
         ((word << to.saturating_sub(first) as u32) >> first.saturating_sub(to) as u32) & mask
     }
@@ -234,7 +235,8 @@ impl Scheme for Q6 {
             let bits_above = 24 - 8 * (index % 2 * 2 + half) as u32;
             *scale *= ((four_scales << bits_above) >> 24).to_float::<S::f32s>();
         }
-        let (half, run) = (index / 4, index % 4);
+        let half = index / 4;
+        let run = index % 4;
         for (place, quad) in group.quads.iter_mut().enumerate() {
             *quad = blocks.bits(half * 64 + run % 2 * 32 + 4 * place, run / 2 * 4, 4, 0)
                 | blocks.bits(128 + half * 32 + 4 * place, 2 * run, 2, 4);

@@ -35,7 +35,8 @@ impl Squares<'_> {
     ) {
         let all_down = rows.len().div_ceil(GROUP);
         for top in rows.clone().step_by(rows_together::<S>()) {
-            let (mut panels, mut scratch) = ([&[][..]; GROUP / 8], &mut *scratch);
+            let mut panels = [&[][..]; GROUP / 8];
+            let mut scratch = &mut *scratch;
             let count = (rows.end - top).min(rows_together::<S>()).div_ceil(S::PANEL_WIDTH);
             for (index, panel) in (top / S::PANEL_WIDTH..).zip(&mut panels[..count]) {
                 let buffer = scratch.split_off_mut(..weight.room::<S>());

@@ -28,7 +28,8 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
     operands: [&Matrix<'_>; 2],
     scratch: &mut [f32],
 ) {
-    let ([buffer, result_buffer], [x, y]) = (carve(scratch, BUFFERS), operands);
+    let [buffer, result_buffer] = carve(scratch, BUFFERS);
+    let [x, y] = operands;
     let lines = x.height();
     if reduction == Reduction::Sum {
         let totals = &mut [T::Total::default(); LINES_PER_TASK][..lines];
@@ -89,7 +90,8 @@ fn for_each_step<S: Isa, T: Number>(
     mut visit: impl FnMut(usize, &[T]),
 ) {
     let together = if lines.pitch(lines.width()).is_some() { STEPS_TOGETHER } else { 1 };
-    let (steps, count) = (lines.clone().transposed(), lines.height());
+    let steps = lines.clone().transposed();
+    let count = lines.height();
     for some in chunks(steps.height(), together) {
         let values = steps.block(some.clone(), 0..count).numbers(simd, buffer);
         for (at, step) in some.enumerate() {

@@ -91,7 +91,8 @@ fn reduce_in_order<S: Isa, T: Number>(
     x: &Matrix<'_>,
     buffer: &mut [f32],
 ) -> ([T; LINES_PER_TASK], [usize; LINES_PER_TASK]) {
-    let (mut results, mut places) = ([T::zeroed(); LINES_PER_TASK], [0; LINES_PER_TASK]);
+    let mut results = [T::zeroed(); LINES_PER_TASK];
+    let mut places = [0; LINES_PER_TASK];
     for (row, (result, place)) in results.iter_mut().zip(&mut places).take(x.height()).enumerate() {
         let mut total = T::Total::default();
         for stretch in chunks(x.width(), STRETCH) {

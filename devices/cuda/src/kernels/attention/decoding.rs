@@ -37,7 +37,8 @@ pub(crate) fn paged_attention(
     if !ORDINARY_SCALES.contains(&score_limits.soft_cap.unwrap_or(scale)) {
         return Err(Stop::Declined("its scale is not an ordinary positive number"));
     }
-    let (page_table, key_lengths) = (planner.optional(PAGE_TABLE)?, planner.optional(KEY_LENGTHS)?);
+    let page_table = planner.optional(PAGE_TABLE)?;
+    let key_lengths = planner.optional(KEY_LENGTHS)?;
     Decoding { views, page_table, key_lengths, scale, score_limits }.plan(planner)
 }
 
@@ -70,10 +71,10 @@ impl Decoding {
         let partials = (splits > 1).then(|| planner.scratch(shape.blocks(1) * splits * part_bytes));
         let page_table = Planned::unmerged(self.page_table.as_ref(), 2);
         let key_lengths = Planned::unmerged(self.key_lengths.as_ref(), 1);
-        let (page_size, sizes) =
-            (Divisor::new(page.keys), shape.for_kernel(splits, views[0].element));
-        let (scale_over_cap, soft_cap) =
-            (score_limits.scale_over_cap(*scale)?, score_limits.soft_cap);
+        let page_size = Divisor::new(page.keys);
+        let sizes = shape.for_kernel(splits, views[0].element);
+        let scale_over_cap = score_limits.scale_over_cap(*scale)?;
+        let soft_cap = score_limits.soft_cap;
         let scale = soft_cap.unwrap_or(*scale) as f32;
         let make_call = move |at: &Addresses<'_>| {
             let [q, k, v, y] = operands.map(|operand| operand.at(at));

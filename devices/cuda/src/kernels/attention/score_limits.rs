@@ -37,8 +37,8 @@ impl ScoreLimits {
     ) -> Planning<Option<impl Fn(AttentionCall) -> LimitedAttentionCall + Send + Sync + use<>>>
     {
         let scale_over_cap = self.scale_over_cap(scale)?;
-        let (window, is_capped) =
-            (self.window.unwrap_or(MAX_LENGTH) as i32, self.soft_cap.is_some());
+        let window = self.window.unwrap_or(MAX_LENGTH) as i32;
+        let is_capped = self.soft_cap.is_some();
         let limited =
             move |attention| LimitedAttentionCall { attention, window, scale_over_cap, is_capped };
         Ok((self.window.is_some() || is_capped).then_some(limited))

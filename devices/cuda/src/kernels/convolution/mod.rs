@@ -40,8 +40,11 @@ pub(super) fn convolution(
     sweeps: [Sweep; 2],
     groups: usize,
 ) -> Planning {
-    let (x, weight, y) = (planner.input(X)?, planner.input(WEIGHT)?, planner.output(Y)?);
-    let ([_, channels, height, width], [_, _, rows, columns]) = (x.sizes(), y.sizes());
+    let x = planner.input(X)?;
+    let weight = planner.input(WEIGHT)?;
+    let y = planner.output(Y)?;
+    let [_, channels, height, width] = x.sizes();
+    let [_, _, rows, columns] = y.sizes();
     let [filters, group_channels, taps_down, taps_across] = weight.sizes();
     let depth = group_channels * taps_down * taps_across;
     let padded = [height + 2 * sweeps[0].padding, width + 2 * sweeps[1].padding];
@@ -116,9 +119,10 @@ impl Problem {
     fn for_kernel(&self) -> impl Fn(&Addresses<'_>) -> Convolution + Send + Sync + use<> {
         let [x, weight] = [&self.x, &self.weight].map(|view| Planned::unmerged(Some(view), 4));
         let bias = Planned::unmerged(self.bias.as_ref(), 1);
-        let ([down, across], groups) = (self.axes, Divisor::new(self.groups));
-        let (group_channels, group_filters) =
-            (self.weight.axes[1].size as i32, self.group_filters as i32);
+        let [down, across] = self.axes;
+        let groups = Divisor::new(self.groups);
+        let group_channels = self.weight.axes[1].size as i32;
+        let group_filters = self.group_filters as i32;
         move |at| Convolution {
             x: x.at(at),
             weight: weight.at(at),
@@ -139,7 +143,8 @@ impl Problem {
         let [batch, _, positions] = self.y.sizes();
         let slots = positions.div_ceil(DIRECT_POSITIONS);
         let threads = batch * self.groups * bundles * slots;
-        let (convolution, y) = (self.for_kernel(), Planned::unmerged(Some(&self.y), 3));
+        let convolution = self.for_kernel();
+        let y = Planned::unmerged(Some(&self.y), 3);
         let [slots, bundles] = [slots, bundles].map(Divisor::new);
         planner.launch((Module::CONVOLUTION, name), Grid::of_threads(threads)?, move |at| {
             DirectConvolutionCall {

@@ -28,7 +28,8 @@ impl Problem {
 
     /// `[B, G · n, ..]` as `[B, G, n, ..]`.
     fn by_group(&self, view: &View) -> View {
-        let (all, size) = (view.axes[1], view.axes[1].size / self.groups);
+        let all = view.axes[1];
+        let size = view.axes[1].size / self.groups;
         let groups = Axis { size: self.groups, stride: size * all.stride };
         view.with_axes([view.axes[0], groups, Axis { size, ..all }, view.axes[2]])
     }
@@ -55,7 +56,8 @@ impl Problem {
         let is_pointwise =
             self.axes.iter().all(|axis| (axis.taps.value, axis.stride, axis.padding) == (1, 1, 0));
         let x = with_flat_planes(&self.x).filter(|_| is_pointwise)?;
-        let (channels, plane) = (x.axes[1], x.axes[2]);
+        let channels = x.axes[1];
+        let plane = x.axes[2];
         let is_stack = self.groups == 1 && plane.stride == 1 && channels.stride >= plane.size;
         is_stack.then(|| self.by_group(&x))
     }
@@ -92,7 +94,8 @@ impl Problem {
         let patch_space = Space::new(once(batch * patch_shape[1]), patch_shape[2]);
         let filter_space = Space::new(once(filter_rows), padded_depth);
         let larger = std::cmp::max_by_key(patch_space, filter_space, Space::chunks);
-        let (convolution, depth) = (self.for_kernel(), self.depth as i32);
+        let convolution = self.for_kernel();
+        let depth = self.depth as i32;
         let [padded_depth, all_filters] = [padded_depth, all_filters].map(Divisor::new);
         let slots = [patches.slot, filters.slot];
         planner.launch((Module::CONVOLUTION, "unfold"), Grid::over(larger), move |at| {

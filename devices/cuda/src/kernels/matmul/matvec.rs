@@ -30,7 +30,8 @@ impl Product {
             return Ok(false);
         }
         let (space, [x, y]) = walk(&self.y.shape(), Columns::Kept, [&self.a, &self.y].map(Some));
-        let (rows, depth) = (space.rows as usize, last_size(&self.a));
+        let rows = space.rows as usize;
+        let depth = last_size(&self.a);
         let weight = Planned::unmerged(Some(&self.b), 2);
         if rows > DECODING_ROWS || depth > MAX_DEPTH {
             return Ok(false);
@@ -43,8 +44,8 @@ impl Product {
             return Ok(false);
         }
 
-        let (all_strips, multiprocessors) =
-            ((space.width as usize).div_ceil(STRIP_LINES), planner.limits.multiprocessors);
+        let all_strips = (space.width as usize).div_ceil(STRIP_LINES);
+        let multiprocessors = planner.limits.multiprocessors;
         let room = (multiprocessors * RESIDENT_WARPS / all_strips).clamp(2, MATVEC_WARPS);
         let warp_depth = depth.div_ceil(1 << room.ilog2()).next_multiple_of(WARP_STEP);
         let warps = depth.div_ceil(warp_depth);
@@ -62,7 +63,8 @@ impl Product {
         let grid = Grid { shared_bytes, ..Grid::exact(blocks(tiles, strips), 32 * warps)? };
         let early_warps = if planner.limits.overlaps_kernels { RESIDENT_WARPS } else { 0 };
         let early_blocks = multiprocessors * early_warps / warps;
-        let (bias, function) = (Planned::unmerged(self.bias.as_ref(), 1), self.function);
+        let bias = Planned::unmerged(self.bias.as_ref(), 1);
+        let function = self.function;
         let name = format!("{size}_{}", self.a.element.float_name());
         planner.launch((Module::MATVEC, &name), grid, move |at| MatvecCall {
             space,

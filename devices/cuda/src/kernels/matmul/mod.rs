@@ -32,8 +32,10 @@ pub(super) fn matmul(
     is_b_transposed: bool,
     function: ActivationFunction,
 ) -> Planning {
-    let (a, b, y, bias) =
-        (planner.input(0)?, planner.input(1)?, planner.output(0)?, planner.optional(2)?);
+    let a = planner.input(0)?;
+    let b = planner.input(1)?;
+    let y = planner.output(0)?;
+    let bias = planner.optional(2)?;
     Product { a, b, y, bias, function, is_b_transposed }.plan(planner)
 }
 
@@ -141,7 +143,8 @@ impl Product {
         const ONE: Axis<[usize; 3]> = Axis { size: 1, stride: [0; 3] };
         let mut axes = merged(self.leading_axes().into_iter());
         let rows = axes.pop_if(|axis| axis.stride[1] == 0).unwrap_or(ONE);
-        let (batch, is_one_stack) = (axes.pop().unwrap_or(ONE), axes.is_empty());
+        let batch = axes.pop().unwrap_or(ONE);
+        let is_one_stack = axes.is_empty();
 
         let from_end = |view: &View, back: usize| view.axes[view.axes.len() - back];
         let part =

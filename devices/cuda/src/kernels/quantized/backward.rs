@@ -9,9 +9,11 @@ use crate::parameters::GROUP;
 use crate::plan::{Planner, Planning};
 
 pub(super) fn plan(planner: &mut Planner<'_>, weight: Weight) -> Planning {
-    let (x, y) = (planner.input(0)?, planner.output(0)?);
+    let x = planner.input(0)?;
+    let y = planner.output(0)?;
     let dtype = planner.desc.input(0).ok_or(MISPLACED)?.dtype();
-    let (lines, width) = (weight.lines(), weight.groups() * GROUP);
+    let lines = weight.lines();
+    let width = weight.groups() * GROUP;
     bands(planner, width, dtype.bytes_for(lines), weight.block_elements()).try_for_each(|band| {
         planner.with_passing_scratch(|planner| {
             let b = planner.scratch_view(&TensorDesc::contiguous(dtype, &[lines, band.len()])?)?;

@@ -7,7 +7,8 @@ use crate::parameters::{CHUNK, DecodeCall, Divisor, GROUP, RearrangeCall, STRIP_
 use crate::plan::{Grid, Planner, Planning, Stop};
 
 pub(super) fn rearrange(planner: &mut Planner<'_>, from: Weight, to: Weight) -> Planning {
-    let (groups, blocks) = (from.groups(), from.groups() >> from.blocks.scheme.group_shift);
+    let groups = from.groups();
+    let blocks = from.groups() >> from.blocks.scheme.group_shift;
     let slots = from.strips() * STRIP_LINES * groups * (GROUP / CHUNK);
     let (name, [plain, packed], units, threads) = match [from, to].map(|it| it.blocks.is_packed) {
         [false, true] => ("pack", [from, to], groups, slots),

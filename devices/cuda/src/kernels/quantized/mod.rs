@@ -45,7 +45,8 @@ pub(super) fn plan(planner: &mut Planner<'_>) -> Planning {
         }
         Op::Matmul { transpose_b: false, .. } => backward::plan(planner, input(1)?),
         Op::Gather { axis: 0, .. } => {
-            let (indices, y) = (planner.input(1)?.unsqueezed([1])?, planner.output(0)?);
+            let indices = planner.input(1)?.unsqueezed([1])?;
+            let y = planner.output(0)?;
             copies::decode(planner, input(0)?, Some(&indices), 0, &y)
         }
         Op::Copy if output.quantization().is_some() => {
@@ -153,7 +154,8 @@ fn scheme(name: Quantization) -> Planning<Scheme> {
         Quantization::Q6K => (Halved, 6, Some(32)),
         _ => return Err(Stop::Declined("it has no kernels for this scheme")),
     };
-    let (elements, block_bytes) = (name.block_elements() as i32, name.block_bytes() as i32);
+    let elements = name.block_elements() as i32;
+    let block_bytes = name.block_bytes() as i32;
     Ok(Scheme {
         family,
         bits,

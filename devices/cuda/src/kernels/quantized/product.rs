@@ -33,7 +33,9 @@ pub(super) fn plan(
     weight: Weight,
     function: ActivationFunction,
 ) -> Planning {
-    let (x, bias, y) = (planner.input(0)?, planner.optional(2)?, planner.output(0)?);
+    let x = planner.input(0)?;
+    let bias = planner.optional(2)?;
+    let y = planner.output(0)?;
     let dtype = planner.desc.input(0).ok_or(MISPLACED)?.dtype();
     let rows = y.shape().iter().rev().skip(1).product::<usize>();
     let (name, tile_rows) = match (x.element, rows > NARROW_ROWS) {
@@ -62,8 +64,8 @@ impl Layer {
         let stage_bytes =
             STRIP_LINES * (STAGE_GROUPS >> scheme.group_shift) * scheme.block_bytes as usize;
         let warp_bytes = FACTOR_BYTES + 2 * stage_bytes;
-        let (blocks, stages) =
-            (weight.strips() * row_tiles, weight.groups().div_ceil(STAGE_GROUPS));
+        let blocks = weight.strips() * row_tiles;
+        let stages = weight.groups().div_ceil(STAGE_GROUPS);
         // A multiprocessor may hold only 16 blocks, so one warp each would leave it half empty.
         // The rows have no say in it, since it decides the order of each sum.
         let most_warps = (planner.limits.multiprocessors * ENOUGH_WARPS)
@@ -99,16 +101,19 @@ impl Layer {
     }
 
     fn in_bands(&self, planner: &mut Planner<'_>) -> Planning {
-        let (lines, depth) = (self.weight.lines(), self.weight.groups() * GROUP);
+        let lines = self.weight.lines();
+        let depth = self.weight.groups() * GROUP;
         bands(planner, lines, self.dtype.bytes_for(depth), STRIP_LINES).try_for_each(|band| {
-            let (first, count) = (band.start, band.len());
+            let first = band.start;
+            let count = band.len();
             planner.with_passing_scratch(|planner| {
                 let b =
                     planner.scratch_view(&TensorDesc::contiguous(self.dtype, &[count, depth])?)?;
                 copies::decode(planner, self.weight, None, first, &b)?;
                 let y = self.y.columns(first, count)?;
                 let bias = self.bias.as_ref().map(|bias| bias.columns(first, count)).transpose()?;
-                let (a, function) = (self.x.clone(), self.function);
+                let a = self.x.clone();
+                let function = self.function;
                 Product { a, b, y, bias, function, is_b_transposed: true }.plan(planner)
             })
         })

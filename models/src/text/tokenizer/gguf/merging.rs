@@ -61,7 +61,8 @@ impl Vocabulary {
     fn merged(&self, word: &str) -> impl Iterator<Item = Symbol> {
         let mut symbols = self.characters(word);
         let candidate = |symbols: &[Symbol], left: usize| {
-            let (first, second) = (symbols[left], symbols.get(symbols[left].next)?);
+            let first = symbols[left];
+            let second = symbols.get(symbols[left].next)?;
             let Merge { rank, id } = match &self.rule {
                 Rule::Listed { merges, .. } => *merges.get(&(first.id?, second.id?))?,
                 Rule::Scored { scores, .. } => {

@@ -56,7 +56,8 @@ impl Vocabulary {
             };
             let space = line.bytes().position(|byte| byte == b' ');
             let space = space.ok_or_else(|| refuse("is not two tokens"))?;
-            let (left, right) = (&line[..space], &line[space + 1..]);
+            let left = &line[..space];
+            let right = &line[space + 1..];
             joined.clear();
             joined.extend([left, right]);
             let pair = (id_of(left)?, id_of(right)?);

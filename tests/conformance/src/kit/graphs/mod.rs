@@ -74,7 +74,8 @@ impl Program {
     }
 
     fn perform(&self, context: &Context, operands: &Operands, key: u64) -> tensorhal::Result<Live> {
-        let (mut live, mut seeds) = (Live::of(operands), Generator::new(key));
+        let mut live = Live::of(operands);
+        let mut seeds = Generator::new(key);
         self.steps
             .iter()
             .try_for_each(|step| step.take(context, operands, &mut live, &mut seeds))?;
@@ -83,7 +84,8 @@ impl Program {
 
     fn called(&self, context: &Context) -> Result<Vec<Seen>> {
         let operands = Operands::new(context, self)?;
-        let (mut key, first) = (0, self.perform(context, &operands, 0)?);
+        let mut key = 0;
+        let first = self.perform(context, &operands, 0)?;
         go_through_rounds(context, &operands, first, |new_key| {
             key = new_key.unwrap_or(key);
             self.perform(context, &operands, key)

@@ -72,7 +72,8 @@ impl Operands {
     }
 
     pub(super) fn change(&self, context: &Context, change: Change, round: u64) -> Result<()> {
-        let (rows, turn) = (self.order.elements(), round as usize);
+        let rows = self.order.elements();
+        let turn = round as usize;
         let lengths = [3, LONGEST, 1, PAGE_SIZE, 20, 0, PAGE_SIZE + 1];
         let values: [(&Tensor, &dyn Fn(usize) -> f64); 7] = [
             (&self.x[0], &|at| 2.0 * noise(round, at)),

@@ -106,8 +106,10 @@ impl Step {
         seeds: &mut Generator,
     ) -> Result<()> {
         let Operands { lengths, angles, cache, .. } = operands;
-        let (a, b) = (pick(&live.floats, self.1), pick(&live.floats, self.2));
-        let (indices, rows) = (pick(&live.indices, self.2), a.shape()[0]);
+        let a = pick(&live.floats, self.1);
+        let b = pick(&live.floats, self.2);
+        let indices = pick(&live.indices, self.2);
+        let rows = a.shape()[0];
         let number = |value: usize| context.full(&[], indices.dtype(), value as f64);
         let shifted = || context.remainder(&context.add(&indices, &number(1)?)?, &number(rows)?);
         let made = match self.0 {
@@ -139,7 +141,8 @@ impl Step {
             }
             Kind::RopeAndCache => {
                 let [q, both] = [a, b].map(|x| x.reshape(&[rows, HEADS, HEAD_SIZE]));
-                let (q, both) = (q?, both?);
+                let q = q?;
+                let both = both?;
                 let heads = [&q, &both.slice(1, ..1)?, &both.slice(1, 1..)?];
                 context.rope_and_cache(heads, angles, angles, cache, &operands.slots).run()?
             }
@@ -163,7 +166,9 @@ fn attend(context: &Context, x: &Tensor, operands: &Operands) -> Result<Tensor> 
         let keys = operands.cache.slice(0, half..=half)?.slice(1, ..LONGEST)?;
         keys.transpose(1, 2)?.broadcast_to(&[rows, 1, LONGEST, HEAD_SIZE])
     };
-    let (q, k, v) = (x.reshape(&[rows, HEADS, 1, HEAD_SIZE])?, half(0)?, half(1)?);
+    let q = x.reshape(&[rows, HEADS, 1, HEAD_SIZE])?;
+    let k = half(0)?;
+    let v = half(1)?;
     context.attention(&q, &k, &v).causal(Causal::BottomRight).key_lengths(&operands.lengths).run()
 }
 
@@ -172,6 +177,8 @@ fn attend_over_pages(context: &Context, x: &Tensor, operands: &Operands) -> Resu
         let pages = operands.cache.slice(0, half..=half)?;
         pages.reshape(&[PAGES, PAGE_SIZE, 1, HEAD_SIZE])?.transpose(1, 2)
     };
-    let (q, k, v) = (x.reshape(&[x.shape()[0], HEADS, 1, HEAD_SIZE])?, half(0)?, half(1)?);
+    let q = x.reshape(&[x.shape()[0], HEADS, 1, HEAD_SIZE])?;
+    let k = half(0)?;
+    let v = half(1)?;
     context.paged_attention([&q, &k, &v], &operands.page_table, &operands.lengths).run()
 }

@@ -63,7 +63,8 @@ impl Installer {
         let facades = facade::facades(self.arrangement, &self.omitted);
         fs::create_dir_all(root.as_ref().join("lib64"))?;
         let root = root.as_ref().canonicalize()?;
-        let (folder, stamp) = (root.join("lib64"), root.join("stand-in.stamp"));
+        let folder = root.join("lib64");
+        let stamp = root.join("stand-in.stamp");
         let lock = File::create(root.join("stand-in.lock"))?;
         lock.lock()?;
 
@@ -86,7 +87,8 @@ impl Installer {
     /// Each file is renamed into place, so a process that has the old one mapped is unharmed.
     fn build(&self, folder: &Path, library: &Path, facades: &[Facade]) -> io::Result<()> {
         let compiler = self.compiler.clone().map_or_else(|| compiler_for(library), Ok)?;
-        let (source, draft) = (folder.join("facade.c"), folder.join("draft"));
+        let source = folder.join("facade.c");
+        let draft = folder.join("draft");
         fs::copy(library, &draft)?;
         fs::rename(&draft, folder.join(CORE))?;
         for facade in facades {

@@ -92,7 +92,8 @@ impl Call {
         communicator.check_context()?;
         let stream = stream::find(self.stream).map_err(from_runtime)?;
         let element = element(self.dtype)?;
-        let (kind, buffers) = (kind(element, member.ranks())?, self.buffers.map(|it| it as u64));
+        let kind = kind(element, member.ranks())?;
+        let buffers = self.buffers.map(|it| it as u64);
         let collective = Collective::new(member, kind, element, self.count as usize, buffers)
             .map_err(|message| Failure::violation(BAD_PARAMETER, message))?;
         if !is_connected.load(SeqCst) {

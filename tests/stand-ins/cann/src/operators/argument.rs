@@ -125,7 +125,8 @@ fn look_up_nd(handle: Handle, name: &'static str, operands: &mut Operands) -> Re
 
 fn strided(descriptor: TensorDescriptor, storage: Span, name: &'static str) -> Result<Tensor> {
     let TensorDescriptor { dtype, view, .. } = descriptor;
-    let (reached, stored) = (view.extent(), storage.length * 8 / dtype.width_in_bits());
+    let reached = view.extent();
+    let stored = storage.length * 8 / dtype.width_in_bits();
     uphold!(reached <= stored, BAD_ARGUMENT, "{name} spans {reached} elements of {stored}");
     let tensor = Tensor { name, dtype, layout: view, storage };
     tensor.expect_rank(0..=8)?;

@@ -123,7 +123,8 @@ fn check_shapes(query: &Tensor, key: &Tensor, value: &Tensor, out: &Tensor) -> R
 
 fn check_bias(bias: &Tensor, dtype: DType, scores: [usize; 4]) -> Result<Tensor> {
     bias.expect_dtype(&[dtype])?;
-    let ([batch, heads, queries, keys], dims) = (scores, bias.dims());
+    let [batch, heads, queries, keys] = scores;
+    let dims = bias.dims();
     modelled!(queries <= 1024 || dims.get(2) != Some(&1024), "a compressed ALiBi bias");
     let allowed = [scores, [batch, heads, 1, keys], [1, heads, queries, keys]];
     let is_allowed = allowed.iter().any(|shape| shape == dims);
@@ -156,7 +157,8 @@ impl Heads {
     }
 
     fn scores(&self, batch: usize, head: usize) -> Result<Vec<f32>> {
-        let ([.., queries, width], keys) = (dims(&self.query), self.key.dims()[2]);
+        let [.., queries, width] = dims(&self.query);
+        let keys = self.key.dims()[2];
         let query = one_head(&self.query, batch, head).singles()?;
         let key = one_head(&self.key, batch, self.shared_head(head)).with_last(&[2]).singles()?;
         let scores = product(&query, &key, [queries, width, keys]);
@@ -173,7 +175,8 @@ impl Heads {
     }
 
     fn attend(&self, batch: usize, head: usize) -> Result {
-        let (queries, [.., keys, width]) = (self.query.dims()[2], dims(&self.value));
+        let queries = self.query.dims()[2];
+        let [.., keys, width] = dims(&self.value);
         let hidden = self.mask.hidden(batch, head, [queries, keys])?;
         let mut weights = self.scores(batch, head)?;
         let rows = zip(weights.chunks_mut(keys), hidden.chunks(keys));

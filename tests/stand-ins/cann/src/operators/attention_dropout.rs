@@ -38,7 +38,8 @@ impl Dropout {
         bytes.expect_dtype(&[DType::U8])?;
         bytes.expect_rank(0..=1)?;
         modelled!(bytes.rank() == 1, "a dropout mask of rank 0");
-        let (given, needed) = (bytes.count(), scores.iter().product::<usize>().div_ceil(8));
+        let given = bytes.count();
+        let needed = scores.iter().product::<usize>().div_ceil(8);
         require!(given >= needed, TILING_FAILED, "dropMask has {given} bytes of {needed}");
         let order = system::machine()?.drop_bit_order;
         Ok(Some(DropMask { bytes, order, scale: keep.recip() }))

@@ -38,7 +38,8 @@ impl Sparsity {
         modelled!(mode <= 4, "sparse mode {mode}");
         let Some(mask) = mask else { return Ok(Mask::Absent) };
         mask.expect_dtype(&[DType::Bool])?;
-        let ([batch, _, queries, keys], dims) = (scores, mask.dims());
+        let [batch, _, queries, keys] = scores;
+        let dims = mask.dims();
         if mode >= 2 {
             require!(dims == [COMPRESSED; 2], TILING_FAILED, "a causal mask is {dims:?}");
             let shift = keys as i64 - queries as i64;

@@ -140,7 +140,8 @@ pub(super) fn select(
     chosen.expect_unconverted(out.dtype)?;
     other.expect_unconverted(out.dtype)?;
     let condition = condition.broadcast(out.dims())?;
-    let (chosen, other) = (chosen.broadcast(out.dims())?, other.broadcast(out.dims())?);
+    let chosen = chosen.broadcast(out.dims())?;
+    let other = other.broadcast(out.dims())?;
     kernel(move || {
         let choices = zip(condition.bits()?, zip(chosen.bits()?, other.bits()?));
         out.write_bits(choices.map(|(holds, (a, b))| if holds != 0 { a } else { b }))

@@ -64,7 +64,9 @@ impl Convolution {
         let precision = Precision::chosen_by(self.math, input.dtype)?;
 
         require!((1..=MOST_GROUPS).contains(&self.groups), BAD_ARGUMENT, "{} groups", self.groups);
-        let (groups, filters, depth) = (self.groups as usize, weight.dims()[0], weight.dims()[1]);
+        let groups = self.groups as usize;
+        let filters = weight.dims()[0];
+        let depth = weight.dims()[1];
         let agree = input.dims()[1] == groups * depth && filters.is_multiple_of(groups);
         require!(agree, BAD_ARGUMENT, "the channels do not make {groups} groups");
         out.expect_dims(&[input.dims()[0], filters, down.positions, across.positions])?;
@@ -108,7 +110,8 @@ impl Convolution {
         modelled!(stride.max(dilation) <= i32::MAX.into(), "a step beyond 32 bits");
         let [stride, padding, dilation] = [stride, padding, dilation].map(|value| value as usize);
         let [size, taps] = [&self.input.0, &self.weight.0].map(|tensor| tensor.dims()[2 + axis]);
-        let (padded, reach) = (size + 2 * padding, taps.saturating_sub(1) * dilation + 1);
+        let padded = size + 2 * padding;
+        let reach = taps.saturating_sub(1) * dilation + 1;
         require!(reach <= padded, BAD_ARGUMENT, "the weight reaches {reach} of {padded}");
         Ok(Axis { size, taps, positions: (padded - reach) / stride + 1, stride, padding, dilation })
     }
@@ -143,7 +146,8 @@ fn multiply_neighbours_by_zero(
     [rows, inner, count]: [usize; 3],
 ) {
     for (index, _) in patches.iter().enumerate().filter(|(_, pixel)| !pixel.is_finite()) {
-        let (group, position) = (index / (inner * count), index % count);
+        let group = index / (inner * count);
+        let position = index % count;
         for (_, plane) in sums.chunks_mut(count).enumerate().filter(|(row, _)| row / rows != group)
         {
             plane[position] = f32::NAN;

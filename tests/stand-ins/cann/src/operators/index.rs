@@ -31,10 +31,12 @@ fn read(indices: &Tensor, length: usize) -> Result<Vec<usize>> {
 }
 
 pub(super) fn select(input: Tensor, axis: i64, indices: Tensor, out: Output) -> Result<Task> {
-    let (input, out) = (input.at_least_1d(), out.0.at_least_1d());
+    let input = input.at_least_1d();
+    let out = out.0.at_least_1d();
     let axis = check(&input, axis, &indices, &out)?;
     out.expect_contiguous()?;
-    let (picked, whole) = (out.bytes(), input.bytes());
+    let picked = out.bytes();
+    let whole = input.bytes();
     let task = kernel(move || {
         for (place, index) in read(&indices, input.dims()[axis])?.into_iter().enumerate() {
             out.narrow(axis, place, 1).write_bits(input.narrow(axis, index, 1).bits()?)?;
@@ -53,7 +55,8 @@ fn shuffled(count: usize) -> impl Iterator<Item = usize> {
 /// Only a contiguous target is written in place, and only along an axis given as 0. For any other
 /// the vendor transposes all of it, transposes it back, and copies the result over the original.
 pub(super) fn copy(target: Output, axis: i64, indices: Tensor, source: Tensor) -> Result<Task> {
-    let (target, source) = (target.0.at_least_1d(), source.at_least_1d());
+    let target = target.0.at_least_1d();
+    let source = source.at_least_1d();
     let whole = target.bytes();
     let passes = match axis {
         0 if target.layout.is_contiguous() => 0,
@@ -86,7 +89,9 @@ pub(super) fn add(
     input.expect_dtype(DType::NUMBERS)?;
     out.expect_like(&input)?;
     source.expect_contiguous()?;
-    let (input, source, out) = (input.at_least_1d(), source.at_least_1d(), out.0.at_least_1d());
+    let input = input.at_least_1d();
+    let source = source.at_least_1d();
+    let out = out.0.at_least_1d();
     let axis = check(&input, axis, &indices, &source)?;
     kernel(move || {
         let indices = read(&indices, input.dims()[axis])?;
@@ -102,8 +107,9 @@ pub(super) fn add(
 
 /// Each index chooses one element of its own line. A negative one is not modelled, and faults.
 pub(super) fn gather(input: Tensor, axis: i64, indices: Tensor, out: Output) -> Result<Task> {
-    let (mut input, indices, out) =
-        (input.at_least_1d(), indices.at_least_1d(), out.0.at_least_1d());
+    let mut input = input.at_least_1d();
+    let indices = indices.at_least_1d();
+    let out = out.0.at_least_1d();
     let axis = input.axis(axis)?;
     indices.expect_dtype(&[DType::I32, DType::I64])?;
     indices.expect_rank(input.rank()..=input.rank())?;
@@ -114,7 +120,8 @@ pub(super) fn gather(input: Tensor, axis: i64, indices: Tensor, out: Output) -> 
         input = input.narrow(other, 0, dim);
     }
     kernel(move || {
-        let (length, picks) = (input.dims()[axis], indices.dims()[axis]);
+        let length = input.dims()[axis];
+        let picks = indices.dims()[axis];
         let values = input.with_last(&[axis]).bits()?;
         let indices = read(&indices.with_last(&[axis]), length)?.into_iter().enumerate();
         let picked = indices.map(|(place, index)| values[place / picks * length + index]);

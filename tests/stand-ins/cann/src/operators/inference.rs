@@ -47,7 +47,8 @@ impl Inference {
             Some(table) => Cache::pages(list, table, self.block_size, &demand),
             None => Cache::rows(list, &demand),
         };
-        let (key, value) = (cache(&self.key)?, cache(&self.value)?);
+        let key = cache(&self.key)?;
+        let value = cache(&self.value)?;
 
         let capacities: Vec<_> = (0..batch).map(|row| key.capacity(row)).collect();
         let is_paged = self.block_table.is_some();
@@ -130,9 +131,11 @@ impl Inference {
         let are_grouped = key_heads > 0 && heads % key_heads == 0 && heads / key_heads <= 64;
         let are_allowed = (1..=256).contains(&heads) && are_grouped;
         require!(are_allowed, TILING_FAILED, "{heads} heads over {key_heads}");
-        let (heads, key_heads) = (heads as usize, key_heads as usize);
+        let heads = heads as usize;
+        let key_heads = key_heads as usize;
 
-        let (query, out) = (axes.to_bnsd(&self.query, heads)?, out_axes.to_bnsd(&self.out, heads)?);
+        let query = axes.to_bnsd(&self.query, heads)?;
+        let out = out_axes.to_bnsd(&self.out, heads)?;
         let [batch, queries, width] = [0, 2, 3].map(|axis| query.dims()[axis]);
         expect_dims(&out, [batch, heads, queries, width])?;
         require!(batch <= 65536 && width <= 512, TILING_FAILED, "{:?} is too large", query.dims());
@@ -150,7 +153,8 @@ impl Inference {
 /// One length serves every row, and those beyond the batch are ignored.
 fn lengths(given: Option<&[i64]>, limits: &[usize]) -> Result<Vec<usize>> {
     let Some(given) = given else { return Ok(limits.to_vec()) };
-    let (count, batch) = (given.len(), limits.len());
+    let count = given.len();
+    let batch = limits.len();
     require!(count == 1 || count >= batch, TILING_FAILED, "{count} lengths for {batch} rows");
     let within = |(&length, &limit): (&i64, &usize)| {
         let is_within = (0..=limit as i64).contains(&length);

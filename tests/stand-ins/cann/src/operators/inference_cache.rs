@@ -14,7 +14,8 @@ pub(super) enum Axes {
 impl Axes {
     /// Views a tensor of `heads` as `[B, N, S, D]`.
     pub(super) fn to_bnsd(self, tensor: &Tensor, heads: usize) -> Result<Tensor> {
-        let (name, dims) = (tensor.name, tensor.dims());
+        let name = tensor.name;
+        let dims = tensor.dims();
         let fits = match self {
             Self::Bsh => dims.len() == 3 && dims[2].is_multiple_of(heads),
             Self::Bsnd => dims.len() == 4 && dims[2] == heads,
@@ -99,7 +100,8 @@ impl Cache {
     /// The documents want a block for each use, even where rows share one.
     pub(super) fn check_supply(&self, lengths: &[usize]) -> Result {
         let Self::Pages { pages, .. } = self else { return Ok(()) };
-        let (blocks, size) = (pages.dims()[0], pages.dims()[2]);
+        let blocks = pages.dims()[0];
+        let size = pages.dims()[2];
         let used: usize = lengths.iter().map(|length| length.div_ceil(size)).sum();
         require!(used <= blocks, TILING_FAILED, "the lengths take {used} blocks of {blocks}");
         Ok(())
@@ -111,7 +113,8 @@ impl Cache {
             Self::Rows(rows) => return rows[row].narrow(1, head, 1).narrow(2, 0, length).singles(),
             Self::Pages { pages, table } => (pages.narrow(1, head, 1), table.narrow(0, row, 1)),
         };
-        let (blocks, size) = (pages.dims()[0], pages.dims()[2]);
+        let blocks = pages.dims()[0];
+        let size = pages.dims()[2];
         let mut tokens = Vec::new();
         for (place, block) in
             table.narrow(1, 0, length.div_ceil(size)).integers()?.into_iter().enumerate()

@@ -55,8 +55,10 @@ impl Rows {
 
     /// Attends with all the heads that share `key` and `value`. `hidden` is that of any one.
     fn mix(&self, query: &[f32], key: &[f32], value: &[f32], hidden: &[bool]) -> Vec<f64> {
-        let (dtype, width) = (self.query.dtype, self.query.dims()[3]);
-        let (queries, keys) = (query.len() / width, key.len() / width);
+        let dtype = self.query.dtype;
+        let width = self.query.dims()[3];
+        let queries = query.len() / width;
+        let keys = key.len() / width;
         let transposed = (0..width).flat_map(|column| key[column..].iter().step_by(width));
         let transposed: Vec<_> = transposed.copied().collect();
         let mut weights = product(query, &transposed, [queries, width, keys]);

@@ -75,8 +75,8 @@ pub(super) fn batched(left: Tensor, right: Tensor, out: Output, math: i8) -> Res
     for tensor in [&left, &right, &out] {
         tensor.expect_rank(1..=6)?;
     }
-    let ((left_batch, left_matrix), (right_batch, right_matrix)) =
-        (split_batch(&left), split_batch(&right));
+    let (left_batch, left_matrix) = split_batch(&left);
+    let (right_batch, right_matrix) = split_batch(&right);
     let (rows, k) = left_matrix.split_at(left_matrix.len() - 1);
     let (right_k, columns) = right_matrix.split_at(1);
     require!(k == right_k, BAD_ARGUMENT, "the inner dimensions are {k:?} and {right_k:?}");
@@ -89,10 +89,12 @@ pub(super) fn batched(left: Tensor, right: Tensor, out: Output, math: i8) -> Res
     let is_plain = right.rank() <= 2;
     let written = if is_plain { precision.plain_product_dtype(&left, &out) } else { left.dtype };
     kernel(move || {
-        let (left, right) = (precision.lower(left.singles()?), precision.lower(right.singles()?));
+        let left = precision.lower(left.singles()?);
+        let right = precision.lower(right.singles()?);
         let mut results = Vec::with_capacity(out.count());
         for (i, j) in pairs.clone() {
-            let (left, right) = (&left[i * m * k..][..m * k], &right[j * k * n..][..k * n]);
+            let left = &left[i * m * k..][..m * k];
+            let right = &right[j * k * n..][..k * n];
             results.extend(product(left, right, [m, k, n]).into_iter().map(f64::from));
         }
         out.write_reals(results.into_iter().map(|result| written.round(result)))
@@ -178,7 +180,9 @@ pub(super) fn addmm(
             "a factor is {dtype:?}"
         );
     }
-    let (beta, alpha, n) = (beta.real(), alpha.real(), product.dims[2]);
+    let beta = beta.real();
+    let alpha = alpha.real();
+    let n = product.dims[2];
     let is_row = bias.dims() == [n] || bias.dims() == [1, n];
     let has_kernel = !(operands == DType::Bf16 && bias.dtype == DType::F16);
     let bias = bias.broadcast(out.dims())?;

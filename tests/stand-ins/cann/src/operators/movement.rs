@@ -11,7 +11,8 @@ use crate::tensor::{DType, Scalar, Tensor};
 pub(super) fn copy(target: Output, source: Tensor) -> Result<Task> {
     let source = source.broadcast(target.dims())?;
     kernel(move || {
-        let (from, to) = (source.dtype, target.dtype);
+        let from = source.dtype;
+        let to = target.dtype;
         target.write_bits(source.bits()?.into_iter().map(|bits| from.convert(bits, to)))
     })
 }

@@ -26,7 +26,9 @@ struct Norm {
 
 impl Norm {
     fn rms(gamma: Tensor, epsilon: f64, y: Output, rstd: Output) -> Self {
-        let (line, gamma, rstd) = (gamma.dims().to_vec(), Some(gamma), Some(rstd));
+        let line = gamma.dims().to_vec();
+        let gamma = Some(gamma);
+        let rstd = Some(rstd);
         Self { line, is_centred: false, epsilon, gamma, beta: None, y, mean: None, rstd }
     }
 
@@ -49,7 +51,8 @@ impl Norm {
     }
 
     fn check_shapes(&self, x: &Tensor) -> Result {
-        let (dims, line) = (x.dims(), &self.line);
+        let dims = x.dims();
+        let line = &self.line;
         let is_suffix = !line.is_empty() && dims.ends_with(line);
         require!(is_suffix, BAD_ARGUMENT, "{dims:?} cannot be normalised over {line:?}");
         self.y.expect_dims(dims)?;
@@ -60,7 +63,8 @@ impl Norm {
     }
 
     fn run(&self, mut values: Vec<f64>) -> Result {
-        let (dtype, length) = (self.y.dtype, self.line.iter().product::<usize>());
+        let dtype = self.y.dtype;
+        let length = self.line.iter().product::<usize>();
         if length == 0 {
             // The statistics of no elements are not documented, so they stay unwritten.
             return Ok(());
@@ -70,8 +74,10 @@ impl Norm {
         let read = |weight: &Option<Tensor>, absent| {
             weight.as_ref().map_or_else(|| Ok(vec![absent; length]), Tensor::reals)
         };
-        let (gamma, beta) = (read(&self.gamma, 1.0)?, read(&self.beta, -0.0)?);
-        let (mut means, mut rstds) = (Vec::new(), Vec::new());
+        let gamma = read(&self.gamma, 1.0)?;
+        let beta = read(&self.beta, -0.0)?;
+        let mut means = Vec::new();
+        let mut rstds = Vec::new();
         for line in values.chunks_mut(length) {
             let total = if self.is_centred { line.iter().sum() } else { 0.0 };
             let mean = total / length as f64;

@@ -46,7 +46,8 @@ impl NzMatrix {
         let padded_rows = self.tiles.dims()[1] * TILE;
         let mut matrix = vec![0.0; k * n];
         for (line, values) in self.tiles.singles()?.chunks(TILE).enumerate() {
-            let (strip, row) = (line / padded_rows, line % padded_rows);
+            let strip = line / padded_rows;
+            let row = line % padded_rows;
             for (column, &value) in (strip * TILE..).zip(values) {
                 let (i, j) = if self.transposed { (column, row) } else { (row, column) };
                 if i < k && j < n {

@@ -61,9 +61,11 @@ impl WeightOnlyProduct {
         let Self { x, weight: Quantized(weight), scale, offset, bias, y, .. } = self;
         let by_group =
             |factors| as_read(factors, is_weight_transposed)?.broadcast(&[k.div_ceil(group), n]);
-        let (scale, offset) = (by_group(scale)?, offset.map(by_group).transpose()?);
+        let scale = by_group(scale)?;
+        let offset = offset.map(by_group).transpose()?;
         kernel(move || {
-            let (dtype, scales) = (x.dtype, scale.reals()?);
+            let dtype = x.dtype;
+            let scales = scale.reals()?;
             let offsets = offset.as_ref().map(|offset| offset.reals()).transpose()?;
             let wholes = weight.reals()?;
             let mut decoded = Vec::with_capacity(k * n);
@@ -94,7 +96,8 @@ impl WeightOnlyProduct {
     }
 
     fn check_sizes(&self, is_weight_transposed: bool) -> Result<[usize; 3]> {
-        let (weight, is_x_transposed) = (&self.weight.0, is_transposed(&self.x)?);
+        let weight = &self.weight.0;
+        let is_x_transposed = is_transposed(&self.x)?;
         let [m, k, n] = [self.x.dims()[0], self.x.dims()[1], weight.dims()[1]];
         weight.expect_dims(&[k, n])?;
         let longest = k.max(n).max(if is_x_transposed { m } else { 0 });

@@ -79,7 +79,8 @@ pub(super) fn running_sum(
     modelled!(!is_exclusive_or_reversed, "an exclusive or a reversed running sum");
     input.expect_dtype(DType::NUMBERS)?;
     out.expect_like(&input)?;
-    let (input, out) = (input.at_least_1d(), out.0.at_least_1d());
+    let input = input.at_least_1d();
+    let out = out.0.at_least_1d();
     let axis = input.axis(axis)?;
     kernel(move || {
         let mut values = input.with_last(&[axis]).bits()?;
@@ -122,7 +123,8 @@ pub(super) fn softmax(input: Tensor, axis: i64, out: Output) -> Result<Task> {
     input.expect_dtype(DType::FLOATS_AND_F64)?;
     out.expect_dims(input.dims())?;
     out.expect_unconverted(input.dtype)?;
-    let (input, out) = (input.at_least_1d(), out.0.at_least_1d());
+    let input = input.at_least_1d();
+    let out = out.0.at_least_1d();
     let axis = input.axis(axis)?;
     kernel(move || {
         let dtype = input.dtype;

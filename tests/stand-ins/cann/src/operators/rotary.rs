@@ -39,7 +39,9 @@ fn is_declined_by_tiling(x: [usize; 3], table: [usize; 3], width: usize, dtype: 
 
 fn check_shapes(x: &Tensor, cos: &Tensor, mode: i64) -> Result {
     let leading = |tensor: &Tensor| [0, 1, 2].map(|axis| tensor.dims()[axis]);
-    let (outer, table, width) = (leading(x), leading(cos), x.dims()[3]);
+    let outer = leading(x);
+    let table = leading(cos);
+    let width = x.dims()[3];
     let fits = width.is_multiple_of(2) && width < 896 && cos.dims()[3] == width;
     require!(fits, TILING_FAILED, "the widths are {width} and {}", cos.dims()[3]);
     require!(is_documented(outer, table, mode), TILING_FAILED, "cos is {table:?} for {outer:?}");
@@ -61,10 +63,13 @@ pub(super) fn rotate(x: Tensor, cos: Tensor, sin: Tensor, mode: i64, out: Output
         return kernel(|| Ok(()));
     }
     check_shapes(&x, &cos, mode)?;
-    let (cos, sin) = (cos.broadcast(x.dims())?, sin.broadcast(x.dims())?);
+    let cos = cos.broadcast(x.dims())?;
+    let sin = sin.broadcast(x.dims())?;
     let distance = if mode == HALVES { x.dims()[3] / 2 } else { 1 };
     kernel(move || {
-        let (x, cos, sin) = (x.reals()?, cos.reals()?, sin.reals()?);
+        let x = x.reals()?;
+        let cos = cos.reals()?;
+        let sin = sin.reals()?;
         out.write_reals((0..x.len()).map(|i| {
             let is_first = (i / distance).is_multiple_of(2);
             let partner = if is_first { -x[i + distance] } else { x[i - distance] };

@@ -131,9 +131,11 @@ pub(super) fn logical_not(input: Tensor, out: Output) -> Result<Task> {
 pub(super) fn swiglu(x: Tensor, axis: i64, out: Output) -> Result<Task> {
     x.expect_dtype(DType::FLOATS)?;
     let axis = x.axis(axis)?;
-    let (length, half) = (x.dims()[axis], x.dims()[axis] / 2);
+    let length = x.dims()[axis];
+    let half = x.dims()[axis] / 2;
     require!(length.is_multiple_of(2), TILING_FAILED, "an axis of {length} has no halves");
-    let (gate, up) = (x.narrow(axis, 0, half), x.narrow(axis, half, half));
+    let gate = x.narrow(axis, 0, half);
+    let up = x.narrow(axis, half, half);
     out.expect_like(&gate)?;
     out.expect_contiguous()?;
     kernel(move || {

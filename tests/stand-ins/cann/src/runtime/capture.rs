@@ -73,7 +73,8 @@ pub(crate) fn spoil(stream: Handle) {
 ///
 /// This is the guide's rule. The source of 8.5 is milder: it looks at one context and spoils none.
 pub(super) fn check_unsafe_call() -> Result {
-    let (thread, own_mode) = (thread::current().id(), THREAD_MODE.get());
+    let thread = thread::current().id();
+    let own_mode = THREAD_MODE.get();
     let mut is_allowed = true;
     for capture in CAPTURES.all().values_mut() {
         let forbids = match capture.thread == thread {
@@ -152,7 +153,8 @@ pub(crate) fn report(stream: Handle, status: Out<i32>, graph: Out<Handle>) -> Re
 
 /// Even when this fails the capture is over, and no graph is left to destroy.
 pub(crate) fn end(stream: Handle, created: Out<Handle>) -> Result {
-    let (stream, created) = (stream::find(stream)?, non_null(created)?.write(Handle::NULL));
+    let stream = stream::find(stream)?;
+    let created = non_null(created)?.write(Handle::NULL);
     let capture = CAPTURES.all().remove(&stream.handle).ok_or_else(not_capturing)?;
     let may_end = capture.mode == RELAXED || capture.thread == thread::current().id();
     require!(may_end, WRONG_THREAD, "the capture began on another thread");
@@ -172,7 +174,8 @@ pub(crate) fn begin_group(stream: Handle) -> Result {
 }
 
 pub(crate) fn end_group(stream: Handle, created: Out<Handle>) -> Result {
-    let (stream, created) = (stream::find(stream)?, non_null(created)?.write(Handle::NULL));
+    let stream = stream::find(stream)?;
+    let created = non_null(created)?.write(Handle::NULL);
     with(&stream, |capture| {
         let group = capture.open_group.take();
         let group = group.ok_or_else(|| Failure::new(TASK_GROUP_STATE, "no task group is open"))?;

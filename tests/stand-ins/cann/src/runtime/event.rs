@@ -81,7 +81,8 @@ pub(crate) fn destroy(handle: Handle) -> Result {
 }
 
 pub(crate) fn record(handle: Handle, stream: Handle) -> Result {
-    let (event, stream) = (find(handle)?, stream::find(stream)?);
+    let event = find(handle)?;
+    let stream = stream::find(stream)?;
     event.check_use_on(&stream)?;
     let signal = event.signal.filter(|_| event.flags == EXTERNAL).unwrap_or_default();
     stream.submit(Step::Raise(signal.clone()))?;
@@ -90,7 +91,8 @@ pub(crate) fn record(handle: Handle, stream: Handle) -> Result {
 }
 
 pub(crate) fn wait(stream: Handle, handle: Handle) -> Result {
-    let (event, stream) = (find(handle)?, stream::find(stream)?);
+    let event = find(handle)?;
+    let stream = stream::find(stream)?;
     event.check_orders_streams()?;
     let is_extended = event.origin == Origin::Extended;
     let leaves_capture = is_extended && event.signal.is_some() && capture::is_active(&stream);
@@ -101,7 +103,8 @@ pub(crate) fn wait(stream: Handle, handle: Handle) -> Result {
 }
 
 pub(crate) fn reset(handle: Handle, stream: Handle) -> Result {
-    let (event, stream) = (find(handle)?, stream::find(stream)?);
+    let event = find(handle)?;
+    let stream = stream::find(stream)?;
     require!(event.origin == Origin::Plain, NOT_SUPPORTED, "an extended event cannot be reset");
     event.check_orders_streams()?;
     event.check_use_on(&stream)?;

@@ -60,7 +60,8 @@ pub(super) fn find_group(handle: Handle, context: Context) -> Result<Vec<Arc<Slo
 }
 
 pub(crate) fn execute(handle: Handle, stream: Handle) -> Result {
-    let (graph, stream) = (find(handle)?, stream::find(stream)?);
+    let graph = find(handle)?;
+    let stream = stream::find(stream)?;
     capture::refuse_on(&stream)?;
     update::refuse_on(&stream)?;
     ledger().work.operator_calls += 1;

@@ -50,7 +50,9 @@ impl Queue {
     /// Runs the steps queued so far, past any fault, and reports the first. It waits for other
     /// ranks with no lock held, and for no longer than `patience`.
     pub(crate) fn drain(&self, patience: Duration) -> Result {
-        let (end, start, aborts) = (Signal::default(), Instant::now(), self.aborts.load(SeqCst));
+        let end = Signal::default();
+        let start = Instant::now();
+        let aborts = self.aborts.load(SeqCst);
         let is_aborted = || self.aborts.load(SeqCst) != aborts;
         self.extend([Step::Raise(end.clone())]);
         let mut is_late = false;
@@ -79,7 +81,8 @@ impl Queue {
 
     /// Discards the steps, and ends every wait for them.
     pub(crate) fn abort(&self) {
-        let (_between_steps, mut steps) = (lock(&self.fault), lock(&self.steps));
+        let _between_steps = lock(&self.fault);
+        let mut steps = lock(&self.steps);
         self.aborts.fetch_add(1, SeqCst);
         steps.drain(..).for_each(Step::discard);
     }
@@ -93,7 +96,8 @@ impl Queue {
         let held = [held, &[self]].concat();
         loop {
             let next = {
-                let (_between_steps, steps) = (lock(&self.fault), lock(&self.steps));
+                let _between_steps = lock(&self.fault);
+                let steps = lock(&self.steps);
                 if !is_wanted(&steps) {
                     return Flow::Ended;
                 }

@@ -128,7 +128,8 @@ pub(crate) fn synchronize_device() -> Result {
 pub(crate) fn query(handle: Handle, status: Out<i32>) -> Result {
     const COMPLETE: i32 = 0;
     const NOT_READY: i32 = 1;
-    let (stream, status) = (find(handle)?, non_null(status)?);
+    let stream = find(handle)?;
+    let status = non_null(status)?;
     let is_idle = stream.queue.len() == 0;
     stream.begin_wait()?;
     let is_stalled = stream.queue.advance()?.is_stalled();

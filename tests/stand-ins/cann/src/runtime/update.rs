@@ -56,7 +56,8 @@ pub(super) fn redirect(stream: &Stream, step: Step) -> Result<Step> {
     // As in the vendor's runtime, a task that is refused has still taken its turn.
     let slot = update.remaining.next();
     let slot = slot.ok_or_else(|| Failure::new(RUNTIME_INTERNAL, "the group has no more tasks"))?;
-    let (old, new) = (slot.launch(), issued.launch());
+    let old = slot.launch();
+    let new = issued.launch();
     require!(old.operator == new.operator, RUNTIME_INTERNAL, "the task is {}", old.operator);
     require!(old.copies == new.copies, RUNTIME_INTERNAL, "the task copies {} operands", old.copies);
     check_driver(Updates::RefusedAtLaunch)?;

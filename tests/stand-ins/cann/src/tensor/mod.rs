@@ -57,7 +57,8 @@ impl Tensor {
 
     /// Cuts the last axis into `parts`, which become an axis before it.
     pub(crate) fn split_last(&self, parts: usize) -> Self {
-        let (mut layout, last) = (self.layout.clone(), self.rank() - 1);
+        let mut layout = self.layout.clone();
+        let last = self.rank() - 1;
         layout.dims[last] /= parts;
         layout.strides.insert(last, layout.dims[last] * layout.strides[last]);
         layout.dims.insert(last, parts);
@@ -117,13 +118,15 @@ impl Tensor {
     }
 
     pub(crate) fn expect_dims(&self, expected: &[usize]) -> Result {
-        let (name, dims) = (self.name, self.dims());
+        let name = self.name;
+        let dims = self.dims();
         require!(dims == expected, BAD_ARGUMENT, "{name} is {dims:?}, not {expected:?}");
         Ok(())
     }
 
     pub(crate) fn expect_rank(&self, allowed: RangeInclusive<usize>) -> Result {
-        let (name, rank) = (self.name, self.rank());
+        let name = self.name;
+        let rank = self.rank();
         require!(allowed.contains(&rank), BAD_ARGUMENT, "{name} has rank {rank}, not {allowed:?}");
         Ok(())
     }

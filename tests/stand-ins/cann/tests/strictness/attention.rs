@@ -38,7 +38,8 @@ impl Call {
         let count = |dims: [i64; 4]| dims.iter().product::<i64>();
         let query = cann.input(F32, &self.query, &vec![query; count(self.query) as usize]);
         let values: Vec<_> = (1..=count(self.key)).map(|value| value as f64).collect();
-        let (key, out) = (cann.input(F32, &self.key, &values), cann.blank(F32, &self.query));
+        let key = cann.input(F32, &self.key, &values);
+        let out = cann.blank(F32, &self.query);
         let rows = [1, self.heads, self.query[1] * self.query[2] / self.heads, 8];
         let [max, sum] = [(); 2].map(|()| cann.any(F32, &rows));
         let Self { layout, heads, bias, mask, tokens_before, tokens_after, mode, pse_type, .. } =
@@ -76,7 +77,8 @@ fn the_bias_is_scaled_unless_pse_type_is_zero() {
     let biased = |dims: &[i64], values: &[f64], pse_type| {
         Call { bias: cann.input(F32, dims, values), pse_type, ..TWO_OVER_THREE }.run(&cann)
     };
-    let (dims, bias) = ([1, 1, 1, 3], [0.0, 0.0, 4_f64.ln()]);
+    let dims = [1, 1, 1, 3];
+    let bias = [0.0, 0.0, 4_f64.ln()];
     assert_close(&biased(&dims, &bias, 0).unwrap(), &[2.5; 2]);
     assert_close(&biased(&dims, &bias, 1).unwrap(), &[2.25; 2]);
     assert!(biased(&dims, &[0.0, 0.0, -INF], 0).unwrap()[0].is_nan());

@@ -66,7 +66,8 @@ fn root_info(cann: &Cann) -> [u8; 4108] {
 fn on_ranks(cann: &Cann, ranks: u32, work: impl Fn(Rank) + Sync) -> Vec<i32> {
     let root = root_info(cann);
     let run = |number: u32| {
-        let ((context, stream), mut communicator) = (cann.attach(number as i32), NULL);
+        let (context, stream) = cann.attach(number as i32);
+        let mut communicator = NULL;
         let created = &raw mut communicator;
         assert_eq!(call!(cann, "HcclCommInitRootInfo", ranks, root.as_ptr(), number, created), 0);
         work(Rank { cann, number, context, stream, communicator });
@@ -83,12 +84,14 @@ fn ranks_reduce_gather_and_broadcast_but_must_agree() {
     if passes_in_child(&[DEVICES]) {
         return;
     }
-    let (cann, first_has_read) = (Cann::start(), Barrier::new(3));
+    let cann = Cann::start();
+    let first_has_read = Barrier::new(3);
     let ends = on_ranks(&cann, 3, |rank| {
         let Rank { number, communicator, stream, .. } = rank;
         let own = cann.tensor(F32, &[1], &[number.into()]);
         let addend = [256.0, 1.0, 1.0][number as usize];
-        let (all, sum) = (cann.blank(F32, &[3]), cann.tensor(BF16, &[1], &[addend]));
+        let all = cann.blank(F32, &[3]);
+        let sum = cann.tensor(BF16, &[1], &[addend]);
         assert_eq!(rank.reduce(sum.address, 1, HCCL_BF16, SUM), 0);
         if number == 0 {
             assert_eq!((rank.wait(), cann.read(sum)), (0, vec![256.0]));
@@ -174,7 +177,8 @@ fn joining_gives_up_when_its_time_is_over() {
         return;
     }
     let cann = Cann::start();
-    let (root, mut communicator) = (root_info(&cann), NULL);
+    let root = root_info(&cann);
+    let mut communicator = NULL;
     assert_eq!(call!(cann, "HcclCommInitRootInfo", 2, root.as_ptr(), 0, &raw mut communicator), 9);
 }
 

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 fn divide(cann: &Cann, operator: &'static str, dtype: i32, a: f64, b: f64) -> Result<f64, i32> {
-    let (a, b) = (cann.tensor(dtype, &[1], &[a]), cann.input(dtype, &[], &[b]));
+    let a = cann.tensor(dtype, &[1], &[a]);
+    let b = cann.input(dtype, &[], &[b]);
     let code = run!(cann, operator, a.handle, b, a.handle);
     if code == 0 { Ok(cann.read(a)[0]) } else { Err(code) }
 }

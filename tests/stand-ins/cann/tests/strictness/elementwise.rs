@@ -35,7 +35,8 @@ fn casts_to_integers_round_and_do_not_saturate() {
 fn documented_contiguity_is_enforced() {
     let cann = Cann::start();
     let strided = |dtype| cann.view(cann.blank(dtype, &[4]), &[2], &[2], 0);
-    let (x, number) = (cann.any(F32, &[2]), |value| cann.scalar(I64, value));
+    let x = cann.any(F32, &[2]);
+    let number = |value| cann.scalar(I64, value);
     assert_eq!(run!(cann, "Exp", x, strided(F32)), 0);
     assert_eq!(run!(cann, "Log", x, strided(F32)), 161002);
     assert_eq!(run!(cann, "Cast", strided(BOOL), F32, x), 161002);
@@ -59,7 +60,8 @@ fn a_range_fills_its_output_exactly() {
 #[test]
 fn functions_have_their_values() {
     let cann = Cann::start();
-    let (x, out) = (cann.input(F32, &[1], &[1.5]), cann.blank(F32, &[1]));
+    let x = cann.input(F32, &[1], &[1.5]);
+    let out = cann.blank(F32, &[1]);
     for (operator, expected) in [
         ("Abs", 1.5),
         ("Sqrt", 1.224745),
@@ -119,8 +121,10 @@ fn functions_keep_to_their_limits() {
 #[test]
 fn arithmetic_broadcasts_and_wraps() {
     let cann = Cann::start();
-    let (column, row) = (cann.input(F32, &[2, 1], &[6.0, 8.0]), cann.input(F32, &[2], &[1.0, 2.0]));
-    let (out, two) = (cann.blank(F32, &[2, 2]), cann.scalar(I64, 2.0));
+    let column = cann.input(F32, &[2, 1], &[6.0, 8.0]);
+    let row = cann.input(F32, &[2], &[1.0, 2.0]);
+    let out = cann.blank(F32, &[2, 2]);
+    let two = cann.scalar(I64, 2.0);
     let result = |code| (code == 0).then(|| cann.read(out)).unwrap();
     assert_eq!(result(run!(cann, "Add", column, row, two, out.handle)), [8.0, 10.0, 10.0, 12.0]);
     assert_eq!(result(run!(cann, "Sub", column, row, two, out.handle)), [4.0, 2.0, 6.0, 4.0]);
@@ -138,7 +142,8 @@ fn comparisons_and_logic_follow_ieee() {
     let cann = Cann::start();
     let left = cann.input(F32, &[3], &[-0.0, 1.0, f64::NAN]);
     let right = cann.input(F32, &[3], &[0.0, 2.0, 3.0]);
-    let (truth, out) = (cann.blank(BOOL, &[3]), cann.blank(F32, &[3]));
+    let truth = cann.blank(BOOL, &[3]);
+    let out = cann.blank(F32, &[3]);
     for (operator, expected) in [
         ("EqTensor", [1.0, 0.0, 0.0]),
         ("NeTensor", [0.0, 1.0, 1.0]),
@@ -158,7 +163,8 @@ fn comparisons_and_logic_follow_ieee() {
 fn an_index_out_of_range_faults_at_the_synchronisation() {
     let cann = Cann::start();
     let table = cann.tensor(F32, &[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
-    let (picked, indices) = (cann.blank(F32, &[2, 2]), |values| cann.input(I64, &[2], values));
+    let picked = cann.blank(F32, &[2, 2]);
+    let indices = |values| cann.input(I64, &[2], values);
     assert_eq!(
         run!(cann, "IndexSelect", table.handle, -1_i64, indices(&[2.0, 0.0]), picked.handle),
         0

@@ -45,7 +45,8 @@ impl Cann {
     }
 
     fn capture_info(&self) -> (i32, usize) {
-        let (mut status, mut graph) = (-1, NULL);
+        let mut status = -1;
+        let mut graph = NULL;
         let code =
             call!(self, "aclmdlRICaptureGetInfo", self.stream, &raw mut status, &raw mut graph);
         assert_eq!(code, 0);
@@ -101,7 +102,9 @@ fn a_graph_runs_only_when_executed_and_needs_its_memory() {
 #[test]
 fn a_capturing_stream_is_only_for_recording() {
     let cann = Cann::start();
-    let (earlier, plan, mut status) = (cann.capture(|| ()), cann.negation().0, 0);
+    let earlier = cann.capture(|| ());
+    let plan = cann.negation().0;
+    let mut status = 0;
     assert_eq!((cann.end(), cann.capture_info().0), (Err(107029), 0));
     assert_eq!([call!(cann, "aclmdlRICaptureBegin", NULL, GLOBAL), cann.begin(3)], [107000; 2]);
     assert_eq!(cann.begin(RELAXED), 0);
@@ -159,7 +162,8 @@ fn a_forbidden_copy_spoils_the_capture() {
 #[test]
 fn pinned_memory_is_read_when_its_copy_runs() {
     let cann = Cann::start();
-    let (x, mut host) = (cann.blank(F32, &[1]), ptr::null_mut::<f32>());
+    let x = cann.blank(F32, &[1]);
+    let mut host = ptr::null_mut::<f32>();
     assert_eq!(call!(cann, "aclrtMallocHost", &raw mut host, 8_usize), 0);
     // SAFETY: the block is aligned, and is not freed until after the last write.
     let write = |value| unsafe { host.write(value) };

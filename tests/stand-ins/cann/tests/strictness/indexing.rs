@@ -6,7 +6,8 @@ use crate::support::*;
 fn slices_are_added_out_of_order_and_into_the_input_as_well() {
     let cann = Cann::start();
     let add = |dtype, indices: &[f64]| {
-        let (x, out) = (cann.tensor(dtype, &[2], &[0.0, 5.0]), cann.blank(dtype, &[2]));
+        let x = cann.tensor(dtype, &[2], &[0.0, 5.0]);
+        let out = cann.blank(dtype, &[2]);
         let indices = cann.input(I32, &[3], indices);
         let source = cann.input(dtype, &[3], &[1.0, 256.0, 1.0]);
         let one = cann.scalar(I64, 1.0);
@@ -38,23 +39,27 @@ fn each_index_gathers_from_its_own_line() {
 #[test]
 fn traffic_counts_the_copies_that_the_vendor_makes() {
     let cann = Cann::start();
-    let (index, row) = (cann.input(I32, &[1], &[0.0]), cann.any(F32, &[1, 1]));
+    let index = cann.input(I32, &[1], &[0.0]);
+    let row = cann.any(F32, &[1, 1]);
     let traffic = |rows: i64| {
         let table = cann.blank(F32, &[2 * rows]);
         [([rows, 1], [1, 1], 0_i64), ([rows, 1], [2, 1], 0), ([1, rows], [rows, 1], 1)].map(
             |(dims, strides, axis)| {
-                let (target, before) = (cann.view(table, &dims, &strides, 0), cann.controls.work());
+                let target = cann.view(table, &dims, &strides, 0);
+                let before = cann.controls.work();
                 assert_eq!(run!(cann, "InplaceIndexCopy", target, axis, index, row), 0);
                 assert_eq!(run!(cann, "IndexSelect", target, axis, index, row), 0);
                 (cann.controls.work() - before).bytes_moved
             },
         )
     };
-    let (small, large) = (traffic(10), traffic(20));
+    let small = traffic(10);
+    let large = traffic(20);
     assert_eq!([0, 1, 2].map(|form| (large[form] - small[form]) / 40), [0, 6, 6]);
     assert_eq!(small[0], 24);
 
-    let (matrix, out) = (cann.blank(F32, &[2, 2]), cann.any(F32, &[2, 2]));
+    let matrix = cann.blank(F32, &[2, 2]);
+    let out = cann.any(F32, &[2, 2]);
     let transposed = cann.view(matrix, &[2, 2], &[1, 2], 0);
     assert_eq!(run!(cann, "Matmul", matrix.handle, transposed, out, 0_i8), 0);
     assert_eq!(run!(cann, "Mul", matrix.handle, transposed, out), 0);

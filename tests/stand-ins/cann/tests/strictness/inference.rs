@@ -174,7 +174,8 @@ fn pages_are_read_through_the_table_and_no_further() {
         let call = Call::new(&cann, [1, 1, 1, 1], cache, &tokens);
         Call { table, block_size: 16, key_lengths: &[32], ..call }
     };
-    let (call, by_head) = (paged(&[4, 16, 1]), paged(&[4, 1, 16, 1]));
+    let call = paged(&[4, 16, 1]);
+    let by_head = paged(&[4, 1, 16, 1]);
     assert_eq!([call.run(), by_head.run()], [Ok(vec![2.0]), Ok(vec![2.0])]);
     assert_eq!(Call { key_lengths: &[33], ..call }.run(), Err(507015));
     cann.assert_violation("block -1 of 4");
@@ -195,7 +196,9 @@ fn pages_are_read_through_the_table_and_no_further() {
         cann.controls.bytes_moved_by(&format!("aclnn{V2}")) - before
     };
     let strided = list(&cann, &[cann.view(cann.blank(F16, &[128]), &[4, 16, 1], &[32, 2, 1], 0)]);
-    let (query_and_out, tokens_and_table, whole_copy) = (4, 2 * 32 * 2 + 8, 2 * 64 * 2);
+    let query_and_out = 4;
+    let tokens_and_table = 2 * 32 * 2 + 8;
+    let whole_copy = 2 * 64 * 2;
     assert_eq!(traffic(call), query_and_out + tokens_and_table);
     assert_eq!(traffic(Call { value: strided, ..call }) - traffic(call), whole_copy);
 

@@ -59,8 +59,10 @@ fn a_setting_makes_operators_refuse_every_call() {
         return;
     }
     let cann = Cann::start();
-    let (x, out) = (cann.input(F32, &[1], &[1.0]), cann.tensor(F32, &[1], &[7.0]));
-    let (mut bytes, mut executor) = (11_u64, 13_usize);
+    let x = cann.input(F32, &[1], &[1.0]);
+    let out = cann.tensor(F32, &[1], &[7.0]);
+    let mut bytes = 11_u64;
+    let mut executor = 13_usize;
     for (operator, status) in [("Silu", 561002), ("Erf", 561103), ("Silu", 561002)] {
         let name = format!("aclnn{operator}GetWorkspaceSize");
         assert_eq!(call!(cann, &name, x, out.handle, &raw mut bytes, &raw mut executor), status);

@@ -49,8 +49,10 @@ fn only_math_type_zero_keeps_precision() {
 fn only_a_row_of_biases_joins_the_accumulator() {
     let cann = Cann::start();
     let left = cann.input(F16, &[2, 2], &[2048.0, 1.0, 2048.0, 1.0]);
-    let (right, out) = (cann.input(F16, &[2, 1], &[1.0; 2]), cann.blank(F16, &[2, 1]));
-    let (one, biases) = (cann.scalar(F32, 1.0), cann.tensor(F16, &[1], &[-2048.0]));
+    let right = cann.input(F16, &[2, 1], &[1.0; 2]);
+    let out = cann.blank(F16, &[2, 1]);
+    let one = cann.scalar(F32, 1.0);
+    let biases = cann.tensor(F16, &[1], &[-2048.0]);
     for (bias, expected) in [(biases.handle, 1.0), (cann.view(biases, &[2, 1], &[0, 0], 0), 0.0)] {
         assert_eq!(run!(cann, "Addmm", bias, left, right, one, one, out.handle, 0_i8), 0);
         assert_eq!(cann.read(out), [expected; 2]);
@@ -60,7 +62,9 @@ fn only_a_row_of_biases_joins_the_accumulator() {
 #[test]
 fn nz_weights_lie_where_the_vendor_packs_them() {
     let cann = Cann::start();
-    let (mut packed, mut plain, mut transposed) = ([0.0; 1024], [0.0; 360], [0.0; 360]);
+    let mut packed = [0.0; 1024];
+    let mut plain = [0.0; 360];
+    let mut transposed = [0.0; 360];
     for (row, column, offset) in PINNED {
         let value = (row * 18 + column + 1) as f64;
         packed[offset] = value;
@@ -68,10 +72,12 @@ fn nz_weights_lie_where_the_vendor_packs_them() {
         transposed[column * 20 + row] = value;
     }
     let packed = cann.tensor(F16, &[1024], &packed);
-    let (one, zero) = (cann.scalar(F32, 1.0), cann.input(F16, &[1], &[0.0]));
+    let one = cann.scalar(F32, 1.0);
+    let zero = cann.input(F16, &[1], &[0.0]);
     for (dims, strides, expected) in [([20, 18], [18, 1], plain), ([18, 20], [1, 18], transposed)] {
         let weight = cann.describe(packed, [&dims, &strides, &[2, 2, 16, 16]], 0, NZ);
-        let (left, [a, b]) = (identity(&cann, dims[0]), [(); 2].map(|()| cann.blank(F16, &dims)));
+        let left = identity(&cann, dims[0]);
+        let [a, b] = [(); 2].map(|()| cann.blank(F16, &dims));
         assert_eq!(run!(cann, "AddmmWeightNz", zero, left, weight, one, one, a.handle, 0_i8), 0);
         assert_eq!(run!(cann, "MatmulWeightNz", left, weight, b.handle, 0_i8), 0);
         assert_eq!([cann.read(a), cann.read(b)], [expected; 2]);

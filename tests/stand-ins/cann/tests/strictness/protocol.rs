@@ -66,7 +66,8 @@ fn an_operand_within_the_workspace_is_spoiled() {
 #[test]
 fn a_view_is_checked_against_its_storage_and_allocation() {
     let cann = Cann::start();
-    let (mut x, out) = (cann.blank(F32, &[16]), cann.any(F32, &[2]));
+    let mut x = cann.blank(F32, &[16]);
+    let out = cann.any(F32, &[2]);
     assert_eq!(run!(cann, "Neg", cann.view(x, &[2], &[8], 7), out), 0);
     assert_eq!(run!(cann, "Neg", cann.view(x, &[2], &[8], 8), out), 161002);
     cann.assert_violation("spans 17 elements of 16");
@@ -93,7 +94,8 @@ fn ranks_run_from_zero_to_eight() {
 #[test]
 fn what_is_not_modelled_says_so() {
     let cann = Cann::start();
-    let (single, half) = (cann.any(F32, &[1]), cann.any(F16, &[1]));
+    let single = cann.any(F32, &[1]);
+    let half = cann.any(F16, &[1]);
     assert_eq!(run!(cann, "Mul", single, half, single), 561000);
     assert!(cann.text("aclGetRecentErrMsg").unwrap().contains("the stand-in does not model"));
 }

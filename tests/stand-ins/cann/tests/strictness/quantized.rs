@@ -96,7 +96,8 @@ fn four_bit_values_are_signed_and_begin_in_the_low_half() {
         ..Product::of(&cann, [1, 2, 2])
     };
     assert_eq!(product.run(&cann), [692.0, 99.0]);
-    let (two, y) = (cann.input(F32, &[1], &[2.0]), cann.blank(F16, &[4]));
+    let two = cann.input(F32, &[1], &[2.0]);
+    let y = cann.blank(F16, &[4]);
     assert_eq!(run!(cann, "AscendAntiQuant", stored.handle, two, NULL, 1_i64, false, y.handle), 0);
     assert_eq!(cann.read(y), [-16.0, 14.0, -2.0, 2.0]);
 }
@@ -176,6 +177,7 @@ fn values_are_decoded_only_to_sixteen_bits_and_along_the_last_axis() {
     for (dtype, dims) in [(F16, &[3][..]), (F32, &[2]), (F32, &[2, 1])] {
         assert_eq!(decode(cann.any(dtype, dims), F16, F16), Err(161002));
     }
-    let (odd, y) = (cann.any(I4, &[2, 3]), cann.any(F16, &[2, 3]));
+    let odd = cann.any(I4, &[2, 3]);
+    let y = cann.any(F16, &[2, 3]);
     assert_eq!(run!(cann, "AscendAntiQuant", odd, scale, NULL, 1_i64, false, y), 161002);
 }

@@ -105,7 +105,8 @@ fn a_free_does_not_wait() {
 #[test]
 fn a_copy_stays_within_its_block_and_its_direction() {
     let cann = Cann::start();
-    let (address, host) = (cann.malloc(8), [0_u8; 8]);
+    let address = cann.malloc(8);
+    let host = [0_u8; 8];
     assert_ne!(cann.upload(address + 1, &host), 0);
     cann.assert_violation("overrun");
     assert_ne!(call!(cann, "aclrtMemcpy", address, 8_usize, host.as_ptr(), 8_usize, 2), 0);

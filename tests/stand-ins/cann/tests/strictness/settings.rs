@@ -14,7 +14,9 @@ fn the_settings_describe_the_machine() {
     }
     let cann = Cann::start();
     assert_eq!(cann.text("aclrtGetSocName").unwrap(), "Ascend910_9391 (stand-in)");
-    let (mut count, mut free, mut total) = (0_u32, 0_usize, 0_usize);
+    let mut count = 0_u32;
+    let mut free = 0_usize;
+    let mut total = 0_usize;
     assert_eq!((call!(cann, "aclrtGetDeviceCount", &raw mut count), count), (0, 2));
 
     let address = cann.malloc(1000);
@@ -73,7 +75,8 @@ fn a_broken_device_is_counted_but_does_not_start() {
         return;
     }
     let cann = Cann::start();
-    let (mut count, mut context) = (0_u32, NULL);
+    let mut count = 0_u32;
+    let mut context = NULL;
     assert_eq!((call!(cann, "aclrtGetDeviceCount", &raw mut count), count), (0, 3));
     assert_eq!([0, 1, 2].map(|device| call!(cann, "aclrtSetDevice", device)), [0, 507033, 0]);
     assert_eq!(call!(cann, "aclrtCreateContext", &raw mut context, 1), 507033);

@@ -5,7 +5,8 @@ use crate::support::*;
 /// The indices of a sorted vector.
 fn order(cann: &Cann, dtype: i32, values: &[f64], is_stable: bool, descending: bool) -> Vec<f64> {
     let dims = [values.len() as i64];
-    let (x, indices) = (cann.input(dtype, &dims, values), cann.blank(I64, &dims));
+    let x = cann.input(dtype, &dims, values);
+    let indices = cann.blank(I64, &dims);
     let sorted = cann.any(dtype, &dims);
     assert_eq!(run!(cann, "Sort", x, is_stable, 0_i64, descending, sorted, indices.handle), 0);
     cann.read(indices)
@@ -31,7 +32,8 @@ fn the_zeros_differ_and_nan_is_at_neither_end() {
 #[test]
 fn any_axis_is_sorted_whole_and_with_wide_indices() {
     let cann = Cann::start();
-    let (x, sorted) = (cann.input(F32, &[2, 2], &[4.0, 1.0, 3.0, 2.0]), cann.blank(F32, &[2, 2]));
+    let x = cann.input(F32, &[2, 2], &[4.0, 1.0, 3.0, 2.0]);
+    let sorted = cann.blank(F32, &[2, 2]);
     let sort = |x, values, indices| run!(cann, "Sort", x, true, -2_i64, false, values, indices);
     assert_eq!(sort(x, sorted.handle, cann.any(I64, &[2, 2])), 0);
     assert_eq!(cann.read(sorted), [3.0, 1.0, 4.0, 2.0]);

@@ -138,7 +138,8 @@ impl Cann {
 
     /// Makes a context, which becomes current, and a stream in it.
     pub(crate) fn attach(&self, device: i32) -> (usize, usize) {
-        let (mut context, mut stream) = (NULL, NULL);
+        let mut context = NULL;
+        let mut stream = NULL;
         assert_eq!(call!(self, "aclrtCreateContext", &raw mut context, device), 0);
         assert_eq!(call!(self, "aclrtCreateStream", &raw mut stream), 0);
         (context, stream)
@@ -261,7 +262,8 @@ impl Cann {
 
     /// An unlaunched negation of `[1, 2]`, with its input and output.
     pub(crate) fn negation(&self) -> (Plan, Tensor, Tensor) {
-        let (input, out) = (self.tensor(F32, &[2], &[1.0, 2.0]), self.blank(F32, &[2]));
+        let input = self.tensor(F32, &[2], &[1.0, 2.0]);
+        let out = self.blank(F32, &[2]);
         (plan!(self, "Neg", input.handle, out.handle).unwrap(), input, out)
     }
 }

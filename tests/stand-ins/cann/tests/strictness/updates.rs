@@ -30,11 +30,14 @@ impl Cann {
 impl Adder {
     fn new(is_guarded: bool) -> Self {
         let cann = Cann::start();
-        let (one, total) = (cann.input(F32, &[1], &[1.0]), cann.tensor(F32, &[1], &[0.0]));
-        let (event, mut second_stream) = (cann.event("aclrtCreateEventWithFlag", EXTERNAL), NULL);
+        let one = cann.input(F32, &[1], &[1.0]);
+        let total = cann.tensor(F32, &[1], &[0.0]);
+        let event = cann.event("aclrtCreateEventWithFlag", EXTERNAL);
+        let mut second_stream = NULL;
         assert_eq!(call!(cann, "aclrtCreateStream", &raw mut second_stream), 0);
         let mut adder = Self { cann, one, total, graph: NULL, group: NULL, second_stream, event };
-        let (cann, stream) = (&adder.cann, adder.cann.stream);
+        let cann = &adder.cann;
+        let stream = adder.cann.stream;
         let mut group = NULL;
         adder.graph = cann.capture(|| {
             if is_guarded {
@@ -49,7 +52,8 @@ impl Adder {
     }
 
     fn add(&self, alpha: f64, stream: usize) -> i32 {
-        let (cann, total) = (&self.cann, self.total.handle);
+        let cann = &self.cann;
+        let total = self.total.handle;
         let plan = plan!(cann, "Add", total, self.one, cann.scalar(F32, alpha), total).unwrap();
         cann.launch_with(plan, cann.malloc(plan.bytes as usize), stream)
     }
@@ -86,7 +90,9 @@ impl Adder {
 #[test]
 fn an_update_is_ordered_by_its_stream_an_event_or_a_wait() {
     let adder = Adder::new(false);
-    let (cann, own, other) = (&adder.cann, adder.cann.stream, adder.second_stream);
+    let cann = &adder.cann;
+    let own = adder.cann.stream;
+    let other = adder.second_stream;
     let before = cann.controls.work();
     assert_eq!(cann.execute(adder.graph), 0);
     adder.update(10.0, own);
@@ -111,7 +117,9 @@ fn an_update_is_ordered_by_its_stream_an_event_or_a_wait() {
 #[test]
 fn an_external_event_holds_a_graph_until_its_update() {
     let adder = Adder::new(true);
-    let (cann, own, other) = (&adder.cann, adder.cann.stream, adder.second_stream);
+    let cann = &adder.cann;
+    let own = adder.cann.stream;
+    let other = adder.second_stream;
     let release = |alpha, stream| {
         adder.update(alpha, stream);
         adder.record(adder.event, stream);
@@ -145,7 +153,9 @@ fn an_external_event_holds_a_graph_until_its_update() {
 #[test]
 fn an_update_matches_its_group() {
     let adder = Adder::new(false);
-    let (cann, own, other) = (&adder.cann, adder.cann.stream, adder.second_stream);
+    let cann = &adder.cann;
+    let own = adder.cann.stream;
+    let other = adder.second_stream;
     assert_eq!([adder.end(own), adder.begin(own)], [107033, 0]);
     assert_eq!([adder.begin(own), adder.begin(other), cann.execute(adder.graph)], [107033; 3]);
     assert_eq!(call!(cann, "aclrtRecordEvent", adder.event, own), 507009);
@@ -153,7 +163,8 @@ fn an_update_matches_its_group() {
     cann.assert_cause(adder.add(3.0, own), 507000);
     assert_eq!(adder.end(own), 0);
 
-    let (pair, alpha) = (cann.blank(F32, &[4]), cann.scalar(F32, 1.0));
+    let pair = cann.blank(F32, &[4]);
+    let alpha = cann.scalar(F32, 1.0);
     let strided = cann.view(pair, &[2], &[2], 0);
     for plan in [cann.negation().0, plan!(cann, "Add", strided, strided, alpha, strided).unwrap()] {
         assert_eq!(adder.begin(own), 0);

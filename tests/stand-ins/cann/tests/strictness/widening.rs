@@ -41,7 +41,8 @@ impl Operands<'_> {
     /// By how much a `[1, 2]` product with `bias` added exceeds the limit.
     fn addmm_excess(&self, operator: &'static str, bias: usize) -> f64 {
         let right = if operator == "Addmm" { self.ones(&[2, 2]) } else { self.nz_ones() };
-        let (one, out) = (self.cann.scalar(F32, 1.0), self.cann.blank(F32, &[1, 2]));
+        let one = self.cann.scalar(F32, 1.0);
+        let out = self.cann.blank(F32, &[1, 2]);
         let left = self.left(&[1, 2]);
         assert_eq!(run!(self.cann, operator, bias, left, right, one, one, out.handle, 0_i8), 0);
         self.cann.read(out)[0] - self.limit

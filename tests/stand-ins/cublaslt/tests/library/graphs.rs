@@ -18,7 +18,8 @@ fn a_captured_product_runs_at_each_launch_while_its_operands_live() {
         let stream = stream::create(stream::StreamKind::NonBlocking).unwrap();
         let [a, b, d] = [2.0, 3.0, 1.0].map(|it| Matrix::new(CUDA_R_32F, [1; 3], |_, _, _| it));
         let product = Product { scalars: [1.0, 1.0], ..Product::new(a, b, d) };
-        let (mut graph, mut executable) = (ptr::null_mut(), ptr::null_mut());
+        let mut graph = ptr::null_mut();
+        let mut executable = ptr::null_mut();
         // SAFETY: The stand-in checks every handle, and each result has somewhere to go.
         unsafe {
             sys::cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);

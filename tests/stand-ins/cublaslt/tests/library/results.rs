@@ -25,10 +25,8 @@ fn every_type_and_transposition_gives_the_exact_small_product() {
                 [(input, [0, 0]), (input, [1, 0]), (CUDA_R_32F, [0, 1]), (CUDA_R_32F, [1, 1])]
             {
                 let d = Matrix::new(output, [batches, m, n], |_, _, _| f32::NAN);
-                let (left, right) = (
-                    factor(input, transposes[0], [m, k], &a),
-                    factor(input, transposes[1], [k, n], &b),
-                );
+                let left = factor(input, transposes[0], [m, k], &a);
+                let right = factor(input, transposes[1], [k, n], &b);
                 let mut product = Product {
                     transposes,
                     epilogue: CUBLASLT_EPILOGUE_RELU_BIAS,
@@ -102,7 +100,8 @@ fn a_split_sum_loses_precision_unless_it_is_kept_in_the_compute_type() {
 #[test]
 fn a_product_is_one_deferred_launch() {
     with_library(|library| {
-        let (product, controls) = (sum_of(CUDA_R_32F, &[1.0, 2.0]), library.controls);
+        let product = sum_of(CUDA_R_32F, &[1.0, 2.0]);
+        let controls = library.controls;
         let [a, _, _, d] = product.matrices;
         library.run(&product).unwrap();
         let counters =

@@ -53,9 +53,12 @@ impl Matrix {
         [batches, rows, columns]: [usize; 3],
         value: impl Fn(usize, usize, usize) -> f32,
     ) -> Self {
-        let (ld, mut bytes) = (rows + 1, Vec::new());
+        let ld = rows + 1;
+        let mut bytes = Vec::new();
         for index in 0..batches * columns * ld {
-            let (batch, column, row) = (index / ld / columns, index / ld % columns, index % ld);
+            let batch = index / ld / columns;
+            let column = index / ld % columns;
+            let row = index % ld;
             let value = if row < rows { value(batch, row, column) } else { f32::NAN };
             match ty {
                 CUDA_R_16F => bytes.extend(f16::from_f32(value).to_le_bytes()),
@@ -78,7 +81,8 @@ impl Matrix {
     fn layout(&self) -> Outcome<sys::cublasLtMatrixLayout_t> {
         let Self { ty, rows, columns, ld, batches, .. } = *self;
         let layout = lt::create_matrix_layout(ty, rows as u64, columns as u64, ld as i64)?;
-        let (batches, stride) = (batches as i32, (ld * columns) as i64);
+        let batches = batches as i32;
+        let stride = (ld * columns) as i64;
         for (attribute, (value, bytes)) in [
             (CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, raw(&batches)),
             (CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, raw(&stride)),
@@ -158,7 +162,8 @@ impl Product {
 
 impl Library {
     pub(crate) fn choose(&self, product: &Product) -> Outcome<sys::cublasLtMatmulAlgo_t> {
-        let ((desc, [a, b, c, d]), preference) = (product.describe()?, lt::create_matmul_pref()?);
+        let (desc, [a, b, c, d]) = product.describe()?;
+        let preference = lt::create_matmul_pref()?;
         for (attribute, (value, bytes)) in [
             (CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, raw(&product.workspace.1)),
             (CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, raw(&product.reduction_schemes)),
@@ -182,7 +187,8 @@ impl Library {
         let (desc, [a_layout, b_layout, c_layout, d_layout]) = product.describe()?;
         let [a, b, c, d] = product.matrices.map(|matrix| matrix.address as *mut c_void);
         let [alpha, beta] = product.scalars.each_ref().map(|scalar| raw(scalar).0);
-        let (workspace, bytes) = (product.workspace.0 as *mut c_void, product.workspace.1);
+        let workspace = product.workspace.0 as *mut c_void;
+        let bytes = product.workspace.1;
         // SAFETY: The scalars are `f32`, and the stand-in checks the rest.
         unsafe {
             lt::matmul(

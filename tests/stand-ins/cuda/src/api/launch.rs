@@ -86,7 +86,8 @@ unsafe fn launch(
     extra: *const *const u8,
 ) -> Result {
     let context = Context::current()?;
-    let (stream, loaded) = (context.stream(config.stream)?, context.functions.get(function)?);
+    let stream = context.stream(config.stream)?;
+    let loaded = context.functions.get(function)?;
     let kernel = loaded.kernel.clone();
     let parameters = match (pointers.is_null(), extra.is_null()) {
         // SAFETY: The caller gives a pointer to each parameter.
@@ -160,7 +161,8 @@ unsafe fn gather(kernel: &Kernel, pointers: *const *const u8) -> Result<Vec<u8>>
 ///
 /// `extra` holds keys and values in turn up to an end key, and the buffer has the size given.
 unsafe fn copy_buffer(kernel: &Kernel, mut extra: *const *const u8) -> Result<Vec<u8>> {
-    let (mut buffer, mut size) = (None, None);
+    let mut buffer = None;
+    let mut size = None;
     // SAFETY: Every key but the last is followed by its value and another key.
     unsafe {
         while (*extra).addr() != EXTRA_END {

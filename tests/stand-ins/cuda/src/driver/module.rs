@@ -19,8 +19,10 @@ pub(crate) struct LoadedModule {
 
 impl LoadedModule {
     pub(crate) fn load(context: &Context, text: &str) -> Result<Handle> {
-        let (module, settings) = (parse_once(text)?, Settings::get()?);
-        let (version, newest) = (module.version, settings.newest_ptx());
+        let module = parse_once(text)?;
+        let settings = Settings::get()?;
+        let version = module.version;
+        let newest = settings.newest_ptx();
         if version > newest {
             // The program cannot know this before it tries, so it is no mistake.
             return Err(Status::UNSUPPORTED_PTX_VERSION.into());

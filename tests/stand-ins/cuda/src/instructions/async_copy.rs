@@ -39,7 +39,9 @@ fn copy(op: &mut Decoder) -> Parsed<Action> {
     if take_space(op) != Space::Shared {
         return Err("expected `.shared`".into());
     }
-    let (to, from, size) = (op.address()?, op.address()?, op.immediate()?);
+    let to = op.address()?;
+    let from = op.address()?;
+    let size = op.immediate()?;
     if !sizes.contains(&size) {
         return Err(format!("the size must be among {sizes:?}"));
     }
@@ -49,7 +51,8 @@ fn copy(op: &mut Decoder) -> Parsed<Action> {
     op.resources().note_shared_store(size);
 
     Ok(Action::step(move |warp, memory, active| {
-        let (to, from) = (to.of(warp), from.of(warp));
+        let to = to.of(warp);
+        let from = from.of(warp);
         let mut reading_lanes = 0;
         for lane in lanes_of(active) {
             // What the source does not supply is zero.

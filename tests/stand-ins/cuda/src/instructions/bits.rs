@@ -15,7 +15,9 @@ pub(super) fn logic(
     if op.ty(LOGICAL)? != Pred {
         return op.binary(function);
     }
-    let (result, a, b) = (op.predicate_destination()?, op.predicate()?, op.predicate()?);
+    let result = op.predicate_destination()?;
+    let a = op.predicate()?;
+    let b = op.predicate()?;
     Ok(on_registers(move |warp, active| {
         let values = function(warp.registers.test(a).into(), warp.registers.test(b).into());
         warp.registers.set(result, active, values as Mask);
@@ -26,7 +28,8 @@ pub(super) fn not(op: &mut Decoder) -> Parsed<Action> {
     if op.ty(LOGICAL)? != Pred {
         return op.unary(|a: u64| !a);
     }
-    let (result, a) = (op.predicate_destination()?, op.predicate()?);
+    let result = op.predicate_destination()?;
+    let a = op.predicate()?;
     Ok(on_registers(move |warp, active| {
         warp.registers.set(result, active, warp.registers.test(!a))
     }))
@@ -77,9 +80,11 @@ fn ones(count: u32) -> u64 {
 
 pub(super) fn bfe(op: &mut Decoder) -> Parsed<Action> {
     let ty = op.ty(&[U32, U64, S32, S64])?;
-    let (extend, signed) = (ty.extender(), ty.is_signed());
+    let extend = ty.extender();
+    let signed = ty.is_signed();
     op.ternary(move |a: u64, start: u32, length: u32| {
-        let (start, field) = (start & 0xff, ones(length & 0xff));
+        let start = start & 0xff;
+        let field = ones(length & 0xff);
         if !signed {
             return extend(a).unbounded_shr(start) & field;
         }
@@ -129,7 +134,8 @@ pub(super) fn brev(op: &mut Decoder) -> Parsed<Action> {
 }
 
 pub(super) fn bfind(op: &mut Decoder) -> Parsed<Action> {
-    let (from_top, ty) = (op.flag("shiftamt"), op.ty(&[U32, U64])?);
+    let from_top = op.flag("shiftamt");
+    let ty = op.ty(&[U32, U64])?;
     op.unary(move |a: u64| match (a & ty.mask()).checked_ilog2() {
         Some(position) if from_top => ty.bits() - 1 - position,
         position => position.unwrap_or(u32::MAX),

@@ -65,7 +65,9 @@ fn compare<T: Scalar>(
     value: impl Fn(u64) -> T + Shareable,
 ) -> Parsed<Action> {
     let (result, opposite) = op.name_and_predicate()?;
-    let (result, a, b) = (op.symbols.predicate(result)?, op.source(ty)?, op.source(ty)?);
+    let result = op.symbols.predicate(result)?;
+    let a = op.source(ty)?;
+    let b = op.source(ty)?;
     let (combine, other) = match op.option(COMBINATIONS) {
         Some(combine) => (combine, op.predicate()?),
         None => (AND, Predicate::TRUE),
@@ -76,9 +78,12 @@ fn compare<T: Scalar>(
         #[inline(always)]
         move |warp, active| {
             let registers = &mut warp.registers;
-            let (a, b, other) = (registers.read(&a), registers.read(&b), registers.test(other));
+            let a = registers.read(&a);
+            let b = registers.read(&b);
+            let other = registers.test(other);
             let holds = lanes_where(|lane| {
-                let (a, b) = (value(a[lane]), value(b[lane]));
+                let a = value(a[lane]);
+                let b = value(b[lane]);
                 let ordered = (a < b) | (a == b) | (a > b);
                 less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & !ordered
             });
@@ -104,7 +109,8 @@ pub(super) fn testp(op: &mut Decoder) -> Parsed<Action> {
         Type::F32 => f32::from_word(word).classify(),
         _ => f64::from_word(word).classify(),
     };
-    let (result, a) = (op.predicate_destination()?, op.source(ty)?);
+    let result = op.predicate_destination()?;
+    let a = op.source(ty)?;
     Ok(on_registers(move |warp, active| {
         let a = warp.registers.read(&a);
         let holds = lanes_where(|lane| classes.contains(&classify(a[lane])));
@@ -114,12 +120,17 @@ pub(super) fn testp(op: &mut Decoder) -> Parsed<Action> {
 
 pub(super) fn selp(op: &mut Decoder) -> Parsed<Action> {
     let ty = op.ty(Type::VALUES)?;
-    let (result, a, b, test) = (op.destination()?, op.source(ty)?, op.source(ty)?, op.predicate()?);
+    let result = op.destination()?;
+    let a = op.source(ty)?;
+    let b = op.source(ty)?;
+    let test = op.predicate()?;
     Ok(on_registers(
         #[inline(always)]
         move |warp, active| {
             let registers = &mut warp.registers;
-            let (a, b, test) = (registers.read(&a), registers.read(&b), registers.test(test));
+            let a = registers.read(&a);
+            let b = registers.read(&b);
+            let test = registers.test(test);
             let values = each_lane(|lane| {
                 let take_a = (u64::from(test) >> lane & 1).wrapping_neg();
                 a[lane] & take_a | b[lane] & !take_a

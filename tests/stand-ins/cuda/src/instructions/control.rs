@@ -15,7 +15,8 @@ pub(super) fn bra(op: &mut Decoder) -> Parsed<Action> {
 pub(super) fn brx(op: &mut Decoder) -> Parsed<Action> {
     op.require(&["idx"])?;
     op.hint(&["uni"]);
-    let (index, list) = (op.source(Type::U32)?, op.name()?);
+    let index = op.source(Type::U32)?;
+    let list = op.name()?;
     Ok(Action::Switch(index, op.symbols.labels(list)?))
 }
 

@@ -29,7 +29,8 @@ macro_rules! with_format {
 }
 
 pub(super) fn cvt(op: &mut Decoder) -> Parsed<Action> {
-    let (to, from) = (op.ty(RESULTS)?, op.ty(SOURCES)?);
+    let to = op.ty(RESULTS)?;
+    let from = op.ty(SOURCES)?;
     match (to, from) {
         (F16x2, F32) => pack::<Half>(op),
         (Bf16x2, F32) => pack::<Brain>(op),
@@ -61,7 +62,8 @@ fn between_integers(op: &mut Decoder, to: Type, from: Type) -> Parsed<Action> {
         let (least, greatest) = range(to);
         return op.unary(move |a| exact_value(a, from).clamp(least.into(), greatest.into()) as u64);
     }
-    let (read, write) = (from.extender(), to.extender());
+    let read = from.extender();
+    let write = to.extender();
     op.unary(move |a| write(read(a)))
 }
 
@@ -113,8 +115,10 @@ fn between_floats<To: Format, From: Format>(
     } else {
         Rounding::Nearest
     };
-    let (ftz, sat) = ((to == F32 || from == F32) && op.flag("ftz"), op.flag("sat"));
-    let (result, sources) = (op.destination()?, [op.source(from)?]);
+    let ftz = (to == F32 || from == F32) && op.flag("ftz");
+    let sat = op.flag("sat");
+    let result = op.destination()?;
+    let sources = [op.source(from)?];
     if integral.is_none() && rounding == Rounding::Nearest && !ftz && !sat {
         return Ok(map(
             result,

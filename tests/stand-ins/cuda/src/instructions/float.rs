@@ -19,7 +19,8 @@ fn single<const N: usize>(
     op: &mut Decoder,
     function: impl Fn([f32; N]) -> f32 + Shareable,
 ) -> Parsed<Action> {
-    let (ftz, result) = (op.flag("ftz"), op.destination()?);
+    let ftz = op.flag("ftz");
+    let result = op.destination()?;
     let sources: Vec<_> = (0..N).map(|_| op.source(F32)).collect::<Parsed<_>>()?;
     let sources = sources.try_into().map_err(|_| "too few operands")?;
     let tidy = move |value| if ftz { flush(value) } else { value };

@@ -143,7 +143,8 @@ impl Decoder<'_, '_> {
         &mut self,
         function: impl Fn(A) -> D + Shareable,
     ) -> Parsed<Action> {
-        let (result, sources) = (self.destination()?, [self.source(A::TYPE)?]);
+        let result = self.destination()?;
+        let sources = [self.source(A::TYPE)?];
         Ok(map(result, sources, move |[a]| function(A::from_word(a)).to_word()))
     }
 

@@ -53,12 +53,14 @@ pub(super) fn ld(op: &mut Decoder) -> Parsed<Action> {
     if space == Space::Global {
         op.hint(&["nc"]);
     }
-    let (results, address) = (op.destinations(count)?, op.address()?);
+    let results = op.destinations(count)?;
+    let address = op.address()?;
     with_width!(ty.bytes() * count, load(space, ty, results, address))
 }
 
 fn load<const BYTES: usize>(space: Space, ty: Type, results: Vec<Register>, at: Address) -> Action {
-    let (extend, bits) = (ty.extender(), ty.bits() as usize);
+    let extend = ty.extender();
+    let bits = ty.bits() as usize;
     Action::step(move |warp, memory, active| {
         vectorized(
             #[inline(always)]
@@ -81,7 +83,8 @@ fn load<const BYTES: usize>(space: Space, ty: Type, results: Vec<Register>, at: 
                     words = [[words[0][first]; WARP], [words[1][first]; WARP]];
                 }
                 for (element, &result) in results.iter().enumerate() {
-                    let (word, shift) = (&words[element * bits / 64], element * bits % 64);
+                    let word = &words[element * bits / 64];
+                    let shift = element * bits % 64;
                     warp.registers.write(
                         result,
                         active,
@@ -105,7 +108,8 @@ pub(super) fn prefetch(op: &mut Decoder) -> Parsed<Action> {
 pub(super) fn st(op: &mut Decoder) -> Parsed<Action> {
     let (space, ty, count) = take_shape(op)?;
     op.hint(&["volatile", "wb", "cg", "cs", "wt"]);
-    let (address, values) = (op.address()?, op.sources(ty, count)?);
+    let address = op.address()?;
+    let values = op.sources(ty, count)?;
     if matches!(space, Space::Shared | Space::Generic) {
         op.resources().note_shared_store(ty.bytes() * count);
     }
@@ -113,14 +117,16 @@ pub(super) fn st(op: &mut Decoder) -> Parsed<Action> {
 }
 
 fn store<const BYTES: usize>(space: Space, ty: Type, values: Vec<Source>, at: Address) -> Action {
-    let (mask, bits) = (ty.mask(), ty.bits() as usize);
+    let mask = ty.mask();
+    let bits = ty.bits() as usize;
     Action::step(move |warp, memory, active| {
         vectorized(
             #[inline(always)]
             || {
                 let mut words: Words = [[0; WARP]; 2];
                 for (element, value) in values.iter().enumerate() {
-                    let (word, shift) = (&mut words[element * bits / 64], element * bits % 64);
+                    let word = &mut words[element * bits / 64];
+                    let shift = element * bits % 64;
                     let value = warp.registers.read(value);
                     *word = each_lane(|lane| word[lane] | (value[lane] & mask) << shift);
                 }

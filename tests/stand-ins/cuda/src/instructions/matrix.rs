@@ -30,9 +30,11 @@ pub(super) fn require_whole_warp(active: Mask) -> Executed {
 /// Lanes `8 * t` to `8 * t + 7` give the addresses of the rows of tile `t`.
 pub(super) fn ldmatrix(op: &mut Decoder) -> Parsed<Action> {
     op.require(&["sync", "aligned", "m8n8", "b16"])?;
-    let (tiles, transpose) = (op.one_of(&[("x1", 1), ("x2", 2), ("x4", 4)])?, op.flag("trans"));
+    let tiles = op.one_of(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
+    let transpose = op.flag("trans");
     let window = op.option(&[("shared", 0), ("shared::cta", 0)]).unwrap_or(Space::Shared.window());
-    let (results, address) = (op.destinations(tiles)?, op.address()?);
+    let results = op.destinations(tiles)?;
+    let address = op.address()?;
 
     Ok(Action::collective(all_lanes(), move |warp, memory, active| {
         require_whole_warp(active)?;
@@ -76,7 +78,9 @@ pub(super) fn mma(op: &mut Decoder) -> Parsed<Action> {
 /// k, and each tile of C and D takes two registers.
 fn multiply(op: &mut Decoder, widen: impl Fn(u32) -> f32 + Shareable) -> Parsed<Action> {
     let d = op.destinations(4)?;
-    let (a, b, c) = (op.sources(B32, 4)?, op.sources(B32, 2)?, op.sources(F32, 4)?);
+    let a = op.sources(B32, 4)?;
+    let b = op.sources(B32, 2)?;
+    let c = op.sources(F32, 4)?;
     Ok(Action::collective(all_lanes(), move |warp, _, active| {
         require_whole_warp(active)?;
         let registers = &mut warp.registers;
@@ -93,7 +97,8 @@ fn multiply(op: &mut Decoder, widen: impl Fn(u32) -> f32 + Shareable) -> Parsed<
                 // A result may go to a register that a later part of C still has to come from.
                 let mut results = [[0; WARP]; 4];
                 for (index, result) in results.iter_mut().enumerate() {
-                    let (sum, c) = (&sums[index / 2], registers.read(&c[index]));
+                    let sum = &sums[index / 2];
+                    let c = registers.read(&c[index]);
                     *result = each_lane(|lane| {
                         canonical(sum[2 * lane + index % 2] + f32::from_word(c[lane])).to_word()
                     });

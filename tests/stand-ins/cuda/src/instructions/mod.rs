@@ -30,7 +30,8 @@ pub(crate) fn decode<'a>(
     let Statement { line, text, .. } = *statement;
     let mut decoder = Decoder::new(statement, symbols);
     let mut instruction = || {
-        let (guard, action) = (decoder.guard()?, action(&mut decoder)?);
+        let guard = decoder.guard()?;
+        let action = action(&mut decoder)?;
         let usage = decoder.usage();
         decoder.finish().map(|()| Instruction { guard, action, usage, line, text: text.into() })
     };

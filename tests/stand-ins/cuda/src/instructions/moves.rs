@@ -8,7 +8,8 @@ use crate::ptx::{Operand, Parsed, Type};
 
 pub(super) fn mov(op: &mut Decoder) -> Parsed<Action> {
     if op.flag("pred") {
-        let (result, a) = (op.predicate_destination()?, op.predicate()?);
+        let result = op.predicate_destination()?;
+        let a = op.predicate()?;
         return Ok(on_registers(move |warp, active| {
             warp.registers.set(result, active, warp.registers.test(a));
         }));
@@ -24,7 +25,9 @@ pub(super) fn mov(op: &mut Decoder) -> Parsed<Action> {
         return Ok(map(result, [source], |[a]| a));
     };
     let part = part_type(ty, parts.len())?;
-    let (parts, mask, bits) = (op.sources(part, parts.len())?, part.mask(), part.bits());
+    let parts = op.sources(part, parts.len())?;
+    let mask = part.mask();
+    let bits = part.bits();
     Ok(on_registers(
         #[inline(always)]
         move |warp, active| {
@@ -40,7 +43,8 @@ pub(super) fn mov(op: &mut Decoder) -> Parsed<Action> {
 
 fn unpack(op: &mut Decoder, ty: Type, count: usize) -> Parsed<Action> {
     let bits = part_type(ty, count)?.bits();
-    let (parts, whole) = (op.destinations(count)?, op.source(ty)?);
+    let parts = op.destinations(count)?;
+    let whole = op.source(ty)?;
     Ok(on_registers(
         #[inline(always)]
         move |warp, active| {
@@ -63,7 +67,8 @@ fn part_type(whole: Type, count: usize) -> Parsed<Type> {
 }
 
 pub(super) fn cvta(op: &mut Decoder) -> Parsed<Action> {
-    let (from_generic, space) = (op.flag("to"), take_space(op));
+    let from_generic = op.flag("to");
+    let space = take_space(op);
     op.ty(&[Type::U64])?;
     if space == Space::Generic {
         return Err("expected a state space".into());

@@ -57,7 +57,8 @@ fn shuffle(
     let operands = [op.source(B32)?, op.source(B32)?, op.source(B32)?, op.source(B32)?];
     Ok(Action::collective(operands[3].clone(), move |warp, _, active| {
         let [value, b, c, members] = operands.each_ref().map(|it| warp.registers.read(it));
-        let (mut values, mut found) = ([0; WARP], 0);
+        let mut values = [0; WARP];
+        let mut found = 0;
         for lane in lanes_of(active) {
             let [selector, clamp, segment] =
                 [b[lane], c[lane], c[lane] >> 8].map(|it| it as i32 & 31);
@@ -88,9 +89,12 @@ pub(super) fn vote(op: &mut Decoder) -> Parsed<Action> {
         ("uni", |ayes, voters| ayes == 0 || ayes == voters),
     ])?;
     op.ty(&[Pred])?;
-    let (result, vote, members) = (op.predicate_destination()?, op.predicate()?, op.source(B32)?);
+    let result = op.predicate_destination()?;
+    let vote = op.predicate()?;
+    let members = op.source(B32)?;
     Ok(Action::collective(members.clone(), move |warp, _, active| {
-        let (votes, members) = (warp.registers.test(vote), warp.registers.read(&members));
+        let votes = warp.registers.test(vote);
+        let members = warp.registers.read(&members);
         let results = lanes_where(|lane| {
             let voters = members[lane] as Mask & active;
             carried(votes & voters, voters)
@@ -102,9 +106,12 @@ pub(super) fn vote(op: &mut Decoder) -> Parsed<Action> {
 
 fn ballot(op: &mut Decoder) -> Parsed<Action> {
     op.ty(&[B32])?;
-    let (result, vote, members) = (op.destination()?, op.predicate()?, op.source(B32)?);
+    let result = op.destination()?;
+    let vote = op.predicate()?;
+    let members = op.source(B32)?;
     Ok(Action::collective(members.clone(), move |warp, _, active| {
-        let (ayes, members) = (warp.registers.test(vote) & active, warp.registers.read(&members));
+        let ayes = warp.registers.test(vote) & active;
+        let members = warp.registers.read(&members);
         let ballots = each_lane(|lane| members[lane] & u64::from(ayes));
         warp.registers.write(result, active, &ballots);
         Ok(())

@@ -127,7 +127,8 @@ impl Block<'_, '_> {
     }
 
     fn pass_barrier(&mut self, warps: &mut [Warp]) -> Result<(), Report> {
-        let (pc, threads) = (warps[0].pc, self.launch.threads_per_block() as u32);
+        let pc = warps[0].pc;
+        let threads = self.launch.threads_per_block() as u32;
         let here = warps.iter().filter(|warp| warp.pc == pc);
         let arrived: u32 = here.map(|warp| warp.live.count_ones()).sum();
         if arrived < threads {

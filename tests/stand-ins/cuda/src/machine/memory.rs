@@ -118,7 +118,8 @@ impl<'a> Memory<'a> {
                 to.copy_from_slice(&all[within("parameter", all.len(), lane, address, to.len())?]);
             }
             (_, address) if is_in_tables(address) => {
-                let (all, offset) = (&self.launch.kernel.tables, address % WINDOW_BYTES);
+                let all = &self.launch.kernel.tables;
+                let offset = address % WINDOW_BYTES;
                 to.copy_from_slice(&all[within("module", all.len(), lane, offset, to.len())?]);
             }
             (_, address) => {

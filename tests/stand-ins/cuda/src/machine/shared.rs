@@ -216,7 +216,8 @@ fn copies_of(copies: &mut Vec<Copies>, warp: u32, lane: usize) -> &mut Copies {
 
 #[cold]
 fn conflict<T>(threads: Threads, address: u64, earlier: Stamp, verb: &str) -> Executed<T> {
-    let (lane, others) = (threads.first_lane(), earlier.threads);
+    let lane = threads.first_lane();
+    let others = earlier.threads;
     if earlier.time == IN_FLIGHT {
         let reason = format!("{others} has not waited for its copy to shared address {address:#x}");
         return trap(Fault::UnawaitedCopy, lane, reason);

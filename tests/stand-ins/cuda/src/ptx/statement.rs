@@ -34,7 +34,8 @@ pub(crate) enum Operand<'a> {
 
 impl<'a> Statement<'a> {
     pub(super) fn parse(tokens: &mut Tokens<'a>) -> Parsed<Self> {
-        let (text, line) = (tokens.peek_statement(), tokens.line());
+        let text = tokens.peek_statement();
+        let line = tokens.line();
         let guard = if tokens.accept("@") { Some(Operand::parse(tokens)?) } else { None };
         let opcode = tokens.name()?;
         let operands =

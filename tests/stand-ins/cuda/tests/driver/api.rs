@@ -67,7 +67,8 @@ fn each_thread_must_bind_a_context() {
 #[test]
 fn objects_belong_to_their_context() {
     with_gpu(&[("STAND_IN_CUDA_DEVICES", "2")], |first| {
-        let (kernel, buffer) = (first.compile(""), first.upload(&[0u32]));
+        let kernel = first.compile("");
+        let buffer = first.upload(&[0u32]);
         let second = Gpu::open(first.controls, 1);
         assert_eq!(status(first.synchronize()), CUDA_ERROR_INVALID_HANDLE);
         first.expect_report(Fault::Context, "no live stream");
@@ -84,7 +85,8 @@ fn objects_belong_to_their_context() {
 #[test]
 fn work_waits_for_its_own_stream_and_new_memory_is_poison() {
     with_gpu(&[], |gpu| {
-        let (buffer, other) = (gpu.upload(&[1u8, 2, 3]), Gpu::open(gpu.controls, 0));
+        let buffer = gpu.upload(&[1u8, 2, 3]);
+        let other = Gpu::open(gpu.controls, 0);
         // SAFETY: The byte is within the buffer.
         unsafe { result::memset_d8_async(buffer + 1, 9, 1, gpu.stream) }.unwrap();
         assert_eq!(other.download::<u8>(buffer, 3).unwrap(), [0xff; 3]);
@@ -121,7 +123,8 @@ fn a_huge_allocation_is_usable_at_its_far_end() {
 #[test]
 fn traffic_and_calls_are_counted() {
     with_gpu(&[], |gpu| {
-        let (buffer, idle) = (gpu.upload(&[0u64; 40]), gpu.upload(&[0u8]));
+        let buffer = gpu.upload(&[0u64; 40]);
+        let idle = gpu.upload(&[0u8]);
         let kernel = gpu.compile("ld.global.u64 %rd0, [%mine]; st.global.u16 [%mine], 1;");
         gpu.launch(kernel, threads(40), &[buffer]);
         gpu.synchronize().unwrap();
@@ -170,7 +173,8 @@ fn threads_work_at_once_on_their_own_streams() {
         let controls = gpu.controls;
         let count_from = move |start: u64| {
             let gpu = Gpu::open(controls, 0);
-            let (kernel, buffer) = (gpu.compile(ADD), gpu.upload(&[start; 64]));
+            let kernel = gpu.compile(ADD);
+            let buffer = gpu.upload(&[start; 64]);
             for step in 1..=5000 {
                 gpu.launch(kernel, threads(64), &[buffer]);
                 assert_eq!(gpu.download::<u64>(buffer, 64).unwrap(), [start + step; 64]);

@@ -40,7 +40,8 @@ fn during(gpu: &Gpu, mode: CUstreamCaptureMode, call: impl FnOnce() -> CUresult)
 }
 
 fn elsewhere(gpu: &Gpu, call: fn(&Gpu) -> CUresult) -> CUresult {
-    let (controls, stream) = (gpu.controls, gpu.stream.addr());
+    let controls = gpu.controls;
+    let stream = gpu.stream.addr();
     let there = move || call(&on(&Gpu::open(controls, 0), ptr::without_provenance_mut(stream)));
     thread::spawn(there).join().unwrap()
 }
@@ -48,7 +49,8 @@ fn elsewhere(gpu: &Gpu, call: fn(&Gpu) -> CUresult) -> CUresult {
 #[test]
 fn no_mode_allows_a_wait_that_covers_the_capture() {
     with_gpu(&[], |gpu| {
-        let (byte, graph) = (gpu.alloc(1).unwrap(), gpu.capture(|| {}));
+        let byte = gpu.alloc(1).unwrap();
+        let graph = gpu.capture(|| {});
         // SAFETY: The stand-in checks every handle, and the copy has one byte.
         let calls: [&dyn Fn() -> CUresult; 7] = unsafe {
             [
@@ -71,8 +73,10 @@ fn no_mode_allows_a_wait_that_covers_the_capture() {
 fn unsafe_calls_are_refused_by_mode_and_thread() {
     with_gpu(&[], |gpu| {
         let refused = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        let (block, host) = (gpu.alloc(4).unwrap(), LockedWord::new());
-        let (loaded, graph) = (gpu.load(&module("")).unwrap(), gpu.capture(|| {}));
+        let block = gpu.alloc(4).unwrap();
+        let host = LockedWord::new();
+        let loaded = gpu.load(&module("")).unwrap();
+        let graph = gpu.capture(|| {});
         let event = record(gpu, new_event());
         // SAFETY: The stand-in checks every handle, and the copies have one byte.
         let calls: [&dyn Fn() -> CUresult; 10] = unsafe {
@@ -129,13 +133,15 @@ fn a_capture_begins_once_and_ends_once_on_its_own_thread() {
 #[test]
 fn the_legacy_stream_is_never_captured_and_conflicts_with_a_blocking_one() {
     with_gpu(&[], |gpu| {
-        let (legacy, kernel) = (on(gpu, LEGACY), gpu.compile(""));
+        let legacy = on(gpu, LEGACY);
+        let kernel = gpu.compile("");
         assert_eq!(legacy.begin_capture(LOCAL), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         gpu.expect_report(Fault::Capture, "legacy stream");
         let launch = || legacy.launch(kernel, threads(1), &[0]);
         assert_eq!(during(gpu, LOCAL, launch), CUDA_SUCCESS);
 
-        let (blocking, implicit) = (on(gpu, PER_THREAD), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+        let blocking = on(gpu, PER_THREAD);
+        let implicit = CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
         assert_eq!(during(&blocking, RELAXED, launch), implicit);
         blocking.capture(|| assert_eq!(capture_status(&legacy), Err(implicit)));
     });
@@ -144,7 +150,8 @@ fn the_legacy_stream_is_never_captured_and_conflicts_with_a_blocking_one() {
 #[test]
 fn an_event_does_not_cross_the_edge_of_a_capture() {
     with_gpu(&[], |gpu| {
-        let (other, event) = (Gpu::open(gpu.controls, 0), new_event());
+        let other = Gpu::open(gpu.controls, 0);
+        let event = new_event();
         let outside = || wait(gpu, record(&other, event));
         assert_eq!(during(gpu, LOCAL, outside), CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
         other.begin_capture(LOCAL);
@@ -165,7 +172,9 @@ fn an_event_does_not_cross_the_edge_of_a_capture() {
 #[test]
 fn a_fork_is_captured_too_and_must_be_joined() {
     with_gpu(&[], |gpu| {
-        let (other, event, byte) = (Gpu::open(gpu.controls, 0), new_event(), gpu.upload(&[0u8]));
+        let other = Gpu::open(gpu.controls, 0);
+        let event = new_event();
+        let byte = gpu.upload(&[0u8]);
         let fork = || {
             wait(&other, record(gpu, event));
             set(&other, byte, 1);

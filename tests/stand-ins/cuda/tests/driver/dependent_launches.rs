@@ -77,7 +77,8 @@ fn each_thread_waits_before_it_writes_and_some_thread_waits() {
             ([only_first, WRITE], "thread [1, 0, 0]: a write"),
             ([RELEASE, READ], "ends without"),
         ] {
-            let (kernel, buffer) = (compile(gpu, &lines), settled_buffer(gpu));
+            let kernel = compile(gpu, &lines);
+            let buffer = settled_buffer(gpu);
             gpu.launch(kernel, threads(2), &[buffer]);
             gpu.synchronize().unwrap();
             launch_early(gpu, kernel, buffer);

@@ -47,8 +47,9 @@ pub(crate) fn new_event() -> CUevent {
 fn a_wait_covers_what_the_event_held_then_and_nothing_later() {
     with_gpu(&[], |producer| {
         for stream in [Gpu::open(producer.controls, 0).stream, LEGACY, PER_THREAD] {
-            let (consumer, byte, event) =
-                (on(producer, stream), producer.alloc(1).unwrap(), new_event());
+            let consumer = on(producer, stream);
+            let byte = producer.alloc(1).unwrap();
+            let event = new_event();
             set(producer, byte, 1);
             assert_eq!((wait(&consumer, event), read(&consumer, byte)), (CUDA_SUCCESS, POISON));
 
@@ -68,7 +69,9 @@ fn a_wait_covers_what_the_event_held_then_and_nothing_later() {
 #[test]
 fn two_streams_may_wait_for_each_other_in_turn() {
     with_gpu(&[], |first| {
-        let (second, byte, event) = (on(first, LEGACY), first.alloc(1).unwrap(), new_event());
+        let second = on(first, LEGACY);
+        let byte = first.alloc(1).unwrap();
+        let event = new_event();
         for (value, from, to) in [(1, &*first, &second), (2, &second, first), (3, first, &second)] {
             set(from, byte, value);
             wait(to, record(from, event));
@@ -82,7 +85,8 @@ fn two_streams_may_wait_for_each_other_in_turn() {
 #[test]
 fn each_thread_has_a_default_stream_of_its_own() {
     with_gpu(&[], |gpu| {
-        let (byte, controls) = (gpu.alloc(1).unwrap(), gpu.controls);
+        let byte = gpu.alloc(1).unwrap();
+        let controls = gpu.controls;
         set(&on(gpu, PER_THREAD), byte, 1);
         let elsewhere = thread::spawn(move || read(&on(&Gpu::open(controls, 0), PER_THREAD), byte));
         assert_eq!([elsewhere.join().unwrap(), read(&on(gpu, LEGACY), byte)], [POISON; 2]);

@@ -30,7 +30,8 @@ fn a_fault_names_its_place_and_stays_with_the_context() {
     with_gpu(&[], |gpu| {
         let body = "mov.u32 %r0, %ctaid.y; setp.eq.u32 %p0, %r0, 1;
             @%p0 ld.global.u32 %r0, [%mine+8];";
-        let (kernel, buffer) = (gpu.compile(body), gpu.upload(&[0u64; 40]));
+        let kernel = gpu.compile(body);
+        let buffer = gpu.upload(&[0u64; 40]);
         let shape = Shape { grid: [1, 3, 1], ..threads(40) };
         assert_eq!(gpu.launch(kernel, shape, &[buffer]), CUDA_SUCCESS);
         assert_eq!(status(gpu.synchronize()), CUDA_ERROR_ILLEGAL_ADDRESS);

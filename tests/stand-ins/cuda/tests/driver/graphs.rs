@@ -16,7 +16,8 @@ const INCREMENT: &str =
 #[test]
 fn captured_work_runs_only_at_each_launch_and_is_counted_apart() {
     with_gpu(&[], |gpu| {
-        let (kernel, word) = (gpu.compile(INCREMENT), gpu.upload(&[0u32]));
+        let kernel = gpu.compile(INCREMENT);
+        let word = gpu.upload(&[0u32]);
         let graph = gpu.capture(|| {
             let mut parameters = [word];
             gpu.launch(kernel, threads(1), &parameters);
@@ -42,7 +43,8 @@ fn captured_work_runs_only_at_each_launch_and_is_counted_apart() {
 #[test]
 fn a_captured_copy_reads_its_source_at_each_replay() {
     with_gpu(&[], |gpu| {
-        let (host, word) = (LockedWord::new(), gpu.alloc(4).unwrap());
+        let host = LockedWord::new();
+        let word = gpu.alloc(4).unwrap();
         let graph = gpu.capture(|| _ = host.upload(gpu, word, 4));
         for value in [1, 2] {
             gpu.replay(graph);
@@ -79,7 +81,8 @@ fn any_call_can_fail_and_leave_no_capture_and_no_graph() {
     with_gpu(&[], |gpu| {
         for nth in 1..=7 {
             gpu.controls.fail_call(nth, CUDA_ERROR_UNKNOWN as u32);
-            let (mut graph, mut executable) = (ptr::null_mut(), ptr::null_mut());
+            let mut graph = ptr::null_mut();
+            let mut executable = ptr::null_mut();
             // SAFETY: The stand-in checks every handle, and each result has somewhere to go.
             let outcome = unsafe {
                 let mut steps = || {

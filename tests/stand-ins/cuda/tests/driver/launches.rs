@@ -71,7 +71,8 @@ fn a_function_tells_its_static_shared_memory() {
 fn parameters_have_a_known_size_and_are_copied_at_the_launch() {
     with_gpu(&[], |gpu| {
         let kernel = gpu.compile("st.global.u32 [%buffer], 5;");
-        let (mut offset, mut bytes) = (9, 9);
+        let mut offset = 9;
+        let mut bytes = 9;
         // SAFETY: Both results have somewhere to go.
         let mut ask =
             |index| unsafe { sys::cuFuncGetParamInfo(kernel, index, &mut offset, &mut bytes) };
@@ -95,11 +96,13 @@ fn parameters_have_a_known_size_and_are_copied_at_the_launch() {
 fn the_error_log_says_why_a_module_is_refused() {
     with_gpu(&[], |gpu| {
         let text = module("membar.gl;") + "\0";
-        let (mut log, mut module) = ([0xffu8; 200], ptr::null_mut());
+        let mut log = [0xffu8; 200];
+        let mut module = ptr::null_mut();
         let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values: [*mut c_void; 2] =
             [log.as_mut_ptr().cast(), ptr::without_provenance_mut(200)];
-        let (image, options) = (text.as_ptr().cast(), options.as_mut_ptr());
+        let image = text.as_ptr().cast();
+        let options = options.as_mut_ptr();
         // SAFETY: The text is terminated, and the log has the stated size.
         let status =
             unsafe { sys::cuModuleLoadDataEx(&mut module, image, 2, options, values.as_mut_ptr()) };

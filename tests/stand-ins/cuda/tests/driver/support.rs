@@ -140,7 +140,9 @@ impl Gpu {
             (&raw const bytes).cast_mut().cast(),
             ptr::null_mut(),
         ];
-        let (stream, none, extra) = (self.stream, ptr::null_mut(), extra.as_mut_ptr());
+        let stream = self.stream;
+        let none = ptr::null_mut();
+        let extra = extra.as_mut_ptr();
         // SAFETY: The list is terminated, and what it points to outlives the call.
         unsafe { sys::cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, none, extra) }
     }
@@ -168,7 +170,8 @@ impl Gpu {
     pub(crate) fn capture(&self, work: impl FnOnce()) -> CUgraphExec {
         self.begin_capture(CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).result().unwrap();
         work();
-        let (graph, mut executable) = (self.end_capture().unwrap(), ptr::null_mut());
+        let graph = self.end_capture().unwrap();
+        let mut executable = ptr::null_mut();
         // SAFETY: The stand-in checks every handle.
         unsafe {
             sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result().unwrap();

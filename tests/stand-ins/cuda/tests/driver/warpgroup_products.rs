@@ -35,7 +35,8 @@ impl Layout {
     }
 
     fn unswizzled(self, side: usize, k: usize) -> usize {
-        let (leading, stride) = (self.leading_offset, self.stride_offset);
+        let leading = self.leading_offset;
+        let stride = self.stride_offset;
         let offset = match self.mn_major {
             true => side % 64 * 2 + side / 64 * leading + k % 8 * 128 + k / 8 * stride,
             false => side % 8 * 128 + side / 8 * stride + k * 2,

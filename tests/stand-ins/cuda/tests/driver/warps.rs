@@ -117,7 +117,8 @@ fn ldmatrix_deals_out_rows_or_columns() {
             let found = gpu.run(threads(32), &body, &Vec::from_iter(0..256u16));
             for (lane, element) in (0..32).flat_map(|lane| (0..2 * tiles).map(move |it| (lane, it)))
             {
-                let (group, within) = (lane / 4, lane % 4 * 2 + element % 2);
+                let group = lane / 4;
+                let within = lane % 4 * 2 + element % 2;
                 let (row, column) =
                     if transpose.is_empty() { (group, within) } else { (within, group) };
                 let expected = (31 - (element / 2 * 8 + row)) * 8 + column;
@@ -146,7 +147,8 @@ fn mma_multiplies_the_documented_fragments() {
             };
             let mut bytes = Vec::new();
             for lane in 0..32 {
-                let (group, first) = (lane / 4, lane % 4 * 2);
+                let group = lane / 4;
+                let first = lane % 4 * 2;
                 for i in 0..8 {
                     let row = if matches!(i, 0 | 1 | 4 | 5) { group } else { group + 8 };
                     bytes.extend(narrow(a(row, first + i % 2 + if i < 4 { 0 } else { 8 })));

@@ -46,7 +46,8 @@ impl<S: Isa> Backward<S> {
     }
 
     pub(super) fn run(&self, frame: &Frame<'_>, task: usize, scratch: &mut [f32]) {
-        let (key_head, part) = (task / self.parts, task % self.parts);
+        let key_head = task / self.parts;
+        let part = task % self.parts;
         let sums = frame.partial_sums().matrix(task);
         // SAFETY: The matrix is this task's alone.
         unsafe { sums.stored_mut::<f32>() }.fill(0.0);
@@ -100,7 +101,8 @@ impl<S: Isa> Backward<S> {
             (frame.output(), head_size),
         ]
         .map(|(it, size)| it.matrix(band.head).block(band.queries.clone(), 0..size));
-        let (height, width) = (band.queries.len(), band.keys.len());
+        let height = band.queries.len();
+        let width = band.keys.len();
         let [row_pitch, pitch] = [head_size.max(value_size), width].map(staging_pitch::<S>);
         let skipped = band.keys.start - staged.keys.start;
         let multiply = |mut b: Block<'_>, product, a: &[f32], pitch, mut c: RowsMut<'_>| {

@@ -21,8 +21,10 @@ impl<S: Isa> Backward<S> {
     pub(super) fn merge(&self, frame: &Frame<'_>, task: usize, staged: &mut [f32]) {
         let Self { simd, parts, head_size, value_size, .. } = *self;
         let blocks = self.keys.div_ceil(BLOCK_KEYS);
-        let (key_head, start) = (task / blocks, task % blocks * BLOCK_KEYS);
-        let (keys, pitch) = (start..self.keys.min(start + BLOCK_KEYS), self.merging_pitch());
+        let key_head = task / blocks;
+        let start = task % blocks * BLOCK_KEYS;
+        let keys = start..self.keys.min(start + BLOCK_KEYS);
+        let pitch = self.merging_pitch();
         let present = self.key_length(frame, key_head).clamp(start, keys.end) - start;
         for (slot, top, size) in [(DK, 0, head_size), (DV, head_size, value_size)] {
             let sums = |part: usize| {

@@ -66,7 +66,8 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(Plan, Merge), S
     for mask in &mut layouts[MASK..MASK + masks] {
         *mask = mask.clone().broadcast_to(&[batch, heads, queries, keys]);
     }
-    let (all_key_heads, heads_per_key_head) = (batch * key_heads, heads / key_heads);
+    let all_key_heads = batch * key_heads;
+    let heads_per_key_head = heads / key_heads;
     let worthwhile = heads_per_key_head * queries / LEAST_QUERIES;
     let backward = Backward {
         simd,
@@ -112,7 +113,8 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(Plan, Merge), S
 impl<S> Backward<S> {
     /// How many keys there are for `key_head`, which counts through the batch.
     fn key_length(&self, frame: &Frame<'_>, key_head: usize) -> usize {
-        let (lengths, batch) = (frame.optional_input(KEY_LENGTHS), key_head / self.key_heads);
+        let lengths = frame.optional_input(KEY_LENGTHS);
+        let batch = key_head / self.key_heads;
         lengths.map_or(self.keys, |it| it.matrix(0).integer(0, batch) as usize)
     }
 }

@@ -22,7 +22,8 @@ impl<S: Isa> Backward<S> {
         [scores, gradients, extras]: [&mut [f32]; 3],
         pitch: usize,
     ) {
-        let (simd, &Group { head, ref queries, ref keys, key_length }) = (self.simd, band);
+        let simd = self.simd;
+        let &Group { head, ref queries, ref keys, key_length } = band;
         if keys.is_empty() {
             return;
         }
@@ -31,7 +32,8 @@ impl<S: Isa> Backward<S> {
         let [mask, keep] = [MASK, KEEP].map(|slot| Some(frame.optional_input(slot)?.matrix(head)));
         let rows = scores.chunks_exact_mut(pitch).zip(gradients.chunks_exact_mut(pitch));
         for (query, (scores, gradients)) in queries.clone().zip(rows) {
-            let (scores, gradients) = (&mut scores[..width], &mut gradients[..width]);
+            let scores = &mut scores[..width];
+            let gradients = &mut gradients[..width];
             let seen = self.sight.visible(query, key_length);
             let [hidden, visible] = [seen.start, seen.end].map(|key| key - keys.start);
             if let Some(cap) = self.soft_cap {
@@ -67,8 +69,10 @@ impl<S: Isa> Backward<S> {
     /// `share` makes the `weights` add up to 1, and `mean` is that of the `gradients` under them.
     #[simd]
     fn finish_row(&self, simd: S, rows: [&mut [f32]; 2], capped: &[f32], factors: [f32; 2]) {
-        let ([weights, gradients], [share, mean]) = (rows, factors);
-        let (scale, per_cap) = (self.scale, self.soft_cap.map(f32::recip));
+        let [weights, gradients] = rows;
+        let [share, mean] = factors;
+        let scale = self.scale;
+        let per_cap = self.soft_cap.map(f32::recip);
         each_vector!(simd, 0..weights.len() / S::LANES * S::LANES, |span| {
             let weight = span.load(weights) * share;
             let mut gradient = (span.load(gradients) - mean) * scale * weight;

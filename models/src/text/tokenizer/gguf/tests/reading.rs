@@ -27,8 +27,8 @@ fn each_pre_tokenizer_splits_words_in_its_own_way() {
     ];
     assert_eq!(expected.map(|(name, _)| name), TABLE.each_ref().map(|row| row.names[0]));
     for (name, expected) in expected {
-        let (tokenizer, mut split) =
-            (open(&byte_pairs(name)).unwrap(), PreTokenizedString::from(text));
+        let tokenizer = open(&byte_pairs(name)).unwrap();
+        let mut split = PreTokenizedString::from(text);
         tokenizer.inner.get_pre_tokenizer().unwrap().pre_tokenize(&mut split).unwrap();
         let words = split.get_splits(OffsetReferential::Original, OffsetType::Byte).into_iter();
         let words = words.map(|(word, ..)| tokenizer.decoder().unwrap().decode(vec![word.into()]));

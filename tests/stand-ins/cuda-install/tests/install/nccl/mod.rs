@@ -22,7 +22,8 @@ fn four_ranks_reduce_gather_and_broadcast_though_only_one_waits_at_first() {
         on_ranks(4, id, |rank| {
             let Rank { number, handle, stream, .. } = *rank;
             let own = number as f32;
-            let (sums, all) = (rank.upload(&[own, 0.5]), rank.upload(&[own; 4]));
+            let sums = rank.upload(&[own, 0.5]);
+            let all = rank.upload(&[own; 4]);
             rank.sum(sums, 2);
             if number == 0 {
                 assert_eq!(rank.download(sums), [6.0, 2.0]);
@@ -46,7 +47,8 @@ fn a_graph_repeats_its_collectives_and_must_go_before_the_communicator() {
     with_nccl(|controls, id| {
         on_ranks(2, id, |rank| {
             let value = rank.upload(&[1.0]);
-            let (mut graph, mut executable) = (ptr::null_mut(), ptr::null_mut());
+            let mut graph = ptr::null_mut();
+            let mut executable = ptr::null_mut();
             // SAFETY: The stand-in checks every handle, and each result has somewhere to go.
             unsafe {
                 sys::cuStreamBeginCapture_v2(rank.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
@@ -75,7 +77,8 @@ fn an_abort_releases_a_waiting_stream_with_rubbish_and_ends_the_communicator() {
             assert_eq!(nccl!("ncclCommDestroy", peer.handle), 0);
         });
         let rank = Rank::join(id, 0, 2);
-        let (value, handle) = (rank.upload(&[1.0]), rank.handle);
+        let value = rank.upload(&[1.0]);
+        let handle = rank.handle;
         (0..2).for_each(|_| rank.sum(value, 1));
         peer.join().unwrap();
         assert_eq!([rank.query(), rank.query()], [CUresult::CUDA_ERROR_NOT_READY; 2]);
