@@ -1,4 +1,4 @@
-"""Checks and times tensorhal's CUDA device on this machine's GPU. Needs only PyTorch.
+"""Checks and times tensorhal's CUDA and Vulkan devices on this machine's GPU. Needs only PyTorch.
 
 Each step writes to the results folder as it goes, and runs whether or not the last one passed.
 """
@@ -17,6 +17,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from llama import Llama
@@ -25,7 +26,7 @@ from workloads import Maker
 
 KIT = Path(__file__).resolve().parent
 TENSORHAL = KIT / "tensorhal"
-#: In the order that they run, with the seconds that each may take. Those add up to 9½ minutes.
+#: In the order that they run, with the seconds that each may take. Those add up to 12½ minutes.
 STEPS = {
     "probes": 20,
     "times": 130,
@@ -34,6 +35,7 @@ STEPS = {
     "quantized": 50,
     "check": 70,
     "sanitizer": 140,
+    "vulkan": 180,
     "cpu": 40,
 }
 #: A stand-in is thousands of times slower than a GPU.
@@ -89,10 +91,10 @@ class Trial:
         print(f"{name}: {last_line}\n", end="", flush=True)
         return output
 
-    def check_command(self, name: str, cases: int) -> list[str | Path]:
-        device = ["--device", "cuda", "--deny-fallback"]
+    def check_command(self, name: str, cases: int, device: str = "cuda") -> list[str | Path]:
+        flags = ["--device", device, "--deny-fallback"]
         files = ["--report", f"{self.results / name}.json", "--out", str(self.results / "failures")]
-        return [TENSORHAL, "check", *device, *files, "--cases", str(cases)]
+        return [TENSORHAL, "check", *flags, *files, "--cases", str(cases)]
 
     def probes(self) -> None:
         self.run("probes", KIT / "cuda-probes", "record", self.results / "probes.json")
@@ -100,17 +102,21 @@ class Trial:
         compare: list[str | Path] = [KIT / "cuda-probes", "compare", KIT / "stand-in-probes.json"]
         self.run("probes-compared", *compare, excuse="differences:")
 
-    def check(self) -> None:
+    def check_each(self, device: str) -> list[dict[str, Any]]:
         """Each check has a process of its own, because a kernel's fault ends all work in one."""
 
         def run_one(check: str) -> None:
-            command = self.check_command(f"check-{check}", 2 if self.is_rehearsal else 32)
-            self.run(f"check-{check}", *command, "--only", check)
+            name = f"check-{device}-{check}"
+            command = self.check_command(name, 2 if self.is_rehearsal else 32, device)
+            self.run(name, *command, "--only", check)
 
         with ThreadPoolExecutor(CHECKS_AT_ONCE) as pool:
             list(pool.map(run_one, listed("checks.txt")))
-        reports = [json.loads(path.read_text()) for path in self.results.glob("check-*.json")]
-        devices = [report["devices"][0] for report in reports]
+        reports = self.results.glob(f"check-{device}-*.json")
+        return [json.loads(path.read_text())["devices"][0] for path in reports]
+
+    def check(self) -> None:
+        devices = self.check_each("cuda")
         # A plan is named with its kernels, as in `cuda.f16.linear(cublaslt+fused.activate)`.
         plans = chain.from_iterable(device["kernels"] for device in devices)
         launched = {name for plan in plans for name in plan.partition("(")[2][:-1].split("+")}
@@ -141,6 +147,20 @@ class Trial:
             runs = [pool.submit(run_under, tool, *part) for tool in TOOLS for part in parts]
         for run in runs:
             run.result()
+
+    def vulkan(self) -> None:
+        listing = self.run("devices", TENSORHAL, "devices", "--json").splitlines()
+        # A Vulkan driver may print lines of its own.
+        devices = [json.loads(line) for line in listing if line.startswith("{")]
+        best = next(it for it in devices if it["device"].startswith("vulkan"))
+        if not best["present"] or (best["software"] and not self.is_rehearsal):
+            print(f"not run: {best.get('reason') or best['name']}")
+            return
+        passed = sum(device["passed"] for device in self.check_each("vulkan"))
+        print(f"{passed} cases passed on {best['name']}")
+        timer, maker = self.timer_and_maker("cuda")
+        timer = replace(timer, device="vulkan", beside="cuda", repeat=min(timer.repeat, 10))
+        self.table("vulkan", timer, (partial(timer.of_operation, it) for it in maker.for_vulkan()))
 
     def times(self) -> None:
         timer, maker = self.timer_and_maker("cuda")

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,8 @@ class Timer:
     repeat: int
     #: The size of the copy that shows how fast memory is.
     copy_bytes: int
+    #: Another of our devices, on which each operation is timed too.
+    beside: str | None = None
 
     @cached_property
     def bytes_per_us(self) -> float:
@@ -130,7 +132,15 @@ class Timer:
                 answers.extend(self.ask("run", case, "--repeat", str(self.repeat)))
                 return 1e3 * float(answers[-1]["median_ms"])
 
-            times = self.in_turns({"ours": our_us}, peers)
+            def other_us(device: str) -> float:
+                other = replace(self, device=device)
+                [answer] = other.ask("run", case, "--repeat", str(self.repeat))
+                return 1e3 * float(answer["median_ms"])
+
+            ours: dict[str, Callable[[], float]] = {"ours": our_us}
+            if self.beside:
+                ours[f"ours on {self.beside}"] = partial(other_us, self.beside)
+            times = self.in_turns(ours, peers)
         copy_us = workload.traffic_bytes / self.bytes_per_us
         checked = answers[0]
         return Row(

@@ -259,6 +259,15 @@ class Maker:
         yield self.convolution(128, groups=1)
         yield self.convolution(128, groups=128)
 
+    def for_vulkan(self) -> Iterator[Workload]:
+        """One for each of the main shaders."""
+        yield self.attention_test(dropout=0.0)
+        yield self.norm("layer_norm", 16384, 4096)
+        yield self.causal_attention(4, 32, 1024, 128)
+        yield self.paged_attention(16, 32, 8, 2048)
+        yield from (self.linear(rows, 4096, 14336) for rows in (1, 2048))
+        yield self.quantized_linear("q4_0", 1, 4096, 14336)
+
     def for_a_cpu(self) -> Iterator[Workload]:
         f32 = replace(self, dtype=torch.float32)
         yield f32.attention_test(dropout=0.0)

@@ -1,6 +1,7 @@
 #version 460
-// Flash attention, with masks, dropout and pages. The scores of 32 rows and 32 keys exist at a time.
-// Threads form an 8 x 8 grid: each has four rows, and four keys or four columns of the values.
+// Flash attention, with masks, dropout and pages. The scores of 32 rows and 32 keys exist at a
+// time. Threads form an 8 x 8 grid: each has four rows, and four keys or four columns of the
+// values.
 
 #include "include/prelude.glsl"
 
@@ -42,7 +43,8 @@ struct Keys {
 };
 
 uvec4 offsets_in_pages(uint operand, uvec4 pages, uint key_head, uvec4 places) {
-  return pages * operands[operand].outer_strides[0] + key_head * operands[operand].outer_strides[1] +
+  return pages * operands[operand].outer_strides[0] +
+         key_head * operands[operand].outer_strides[1] +
          places * operands[operand].outer_strides[2];
 }
 
@@ -52,7 +54,8 @@ Keys keys_at(Tile tile, uint first_key, uint end_key) {
   if (is_present(PAGE_TABLE)) {
     uint table_row = tile.batch * operands[PAGE_TABLE].outer_strides[0];
     [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-      pages[lane] = load_index(PAGE_TABLE, table_row + column_offset(PAGE_TABLE, places[lane] / options.page_size));
+      pages[lane] = load_index(
+          PAGE_TABLE, table_row + column_offset(PAGE_TABLE, places[lane] / options.page_size));
     }
     places %= options.page_size;
   }
@@ -76,7 +79,8 @@ mat4 scaled_scores(Rows rows, Keys keys) {
   scores = transpose(scores) * options.scale;
   if (options.soft_cap > 0.0) {
     [[unroll]] for (uint key = 0; key < 4; key++) {
-      scores[key] = options.soft_cap * hyperbolic_tangent(quotient(scores[key], vec4(options.soft_cap)));
+      scores[key] =
+          options.soft_cap * hyperbolic_tangent(quotient(scores[key], vec4(options.soft_cap)));
     }
   }
   return scores;
@@ -91,9 +95,12 @@ mat4 masks_of(Rows rows, Chunk keys, uint key_length) {
   if (is_present(MASK) || is_present(KEEP)) {
     [[dont_unroll]] for (uint row = 0; row < 4; row++) {
       Chunk chunk = Chunk(keys.column, row < rows.count ? keys.count : 0);
-      vec4 mask = is_present(MASK) ? load_own_or_f32(MASK, ELEMENT, offsets_of(MASK, rows)[row], chunk) : vec4(0);
+      vec4 mask = is_present(MASK)
+                      ? load_own_or_f32(MASK, ELEMENT, offsets_of(MASK, rows)[row], chunk)
+                      : vec4(0);
       if (is_present(KEEP)) {
-        mask = mix(vec4(-INFINITY), mask, bvec4(load_bits(KEEP, BOOL, offsets_of(KEEP, rows)[row], chunk).low));
+        mask = mix(vec4(-INFINITY), mask,
+                   bvec4(load_bits(KEEP, BOOL, offsets_of(KEEP, rows)[row], chunk).low));
       }
       masks = pushed(masks, mask);
     }
@@ -108,7 +115,9 @@ mat4 masks_of(Rows rows, Chunk keys, uint key_length) {
   return masks;
 }
 
-vec4 largest_column(mat4 matrix) { return max(max(matrix[0], matrix[1]), max(matrix[2], matrix[3])); }
+vec4 largest_column(mat4 matrix) {
+  return max(max(matrix[0], matrix[1]), max(matrix[2], matrix[3]));
+}
 
 // Adds the masks, less their peak among this thread's keys.
 Peaks apply_masks(inout mat4 scores, mat4 masks) {
@@ -125,10 +134,12 @@ Peaks peaks_of_rows(Peaks earlier, Peaks own) {
   thread_peaks[down()][across()] = own;
   barrier();
   vec4 shift = earlier.shift;
-  for (uint other = 0; other < TILE / 4; other++) shift = max(shift, thread_peaks[down()][other].shift);
+  for (uint other = 0; other < TILE / 4; other++)
+    shift = max(shift, thread_peaks[down()][other].shift);
   // With the shift settled first, each peak is rounded just as its weight's score will be.
   Peaks peaks = higher(Peaks(shift, vec4(-INFINITY)), earlier);
-  for (uint other = 0; other < TILE / 4; other++) peaks = higher(peaks, thread_peaks[down()][other]);
+  for (uint other = 0; other < TILE / 4; other++)
+    peaks = higher(peaks, thread_peaks[down()][other]);
   return peaks;
 }
 
@@ -147,10 +158,13 @@ void apply_dropout(inout mat4 weights, Rows rows, uint first_key) {
 mat4 weighted_sums[VALUE_SLICES];
 
 void add_values(Rows rows, Keys keys, mat4 weights, vec4 fading) {
-  [[unroll]] for (uint key = 0; key < 4; key++) row_factor[4 * across() + key][down()] = weights[key];
+  [[unroll]] for (uint key = 0; key < 4; key++)
+    row_factor[4 * across() + key][down()] = weights[key];
   for (uint slice = 0; slice * TILE < width; slice++) {
-    mat4 v = load_block(V, ELEMENT, keys.value_offsets, keys.count, chunk_at(slice * TILE + 4 * across(), width));
-    [[unroll]] for (uint key = 0; key < 4; key++) column_factor[4 * down() + key][across()] = v[key];
+    mat4 v = load_block(V, ELEMENT, keys.value_offsets, keys.count,
+                        chunk_at(slice * TILE + 4 * across(), width));
+    [[unroll]] for (uint key = 0; key < 4; key++)
+      column_factor[4 * down() + key][across()] = v[key];
     mat4 added = multiply_factors(rows);
     // Constant indices keep the sums in registers.
     [[unroll]] for (uint each = 0; each < VALUE_SLICES; each++) {
@@ -174,16 +188,19 @@ void store_results(Rows rows, uint tile_number, uint split, Peaks peaks, vec4 to
   vec4 share = reciprocal_or_zero(total * options.kept_share);
   for (uint slice = 0; slice * TILE < width; slice++) {
     mat4 sums = weighted_sums[0];
-    [[unroll]] for (uint each = 1; each < VALUE_SLICES; each++) sums = each == slice ? weighted_sums[each] : sums;
+    [[unroll]] for (uint each = 1; each < VALUE_SLICES; each++)
+      sums = each == slice ? weighted_sums[each] : sums;
     Chunk chunk = chunk_at(slice * TILE + 4 * across(), width);
     for (uint row = 0; row < rows.count; row++) {
       uint partial = partial_offset(tile_number, 4 * down() + row, split);
       if (!is_present(PARTIALS)) {
         store_floats(Y, ELEMENT, offsets_of(Y, rows)[row], chunk, sums[0] * share[row]);
       } else if (chunk.count > 0) {
-        FourWords(address_of(PARTIALS, F32, partial + 4 + chunk.column)).value = floatBitsToUint(sums[0]);
+        FourWords(address_of(PARTIALS, F32, partial + 4 + chunk.column)).value =
+            floatBitsToUint(sums[0]);
         vec4 state = vec4(peaks.shift[row], peaks.score[row], total[row], 0);
-        if (chunk.column == 0) FourWords(address_of(PARTIALS, F32, partial)).value = floatBitsToUint(state);
+        if (chunk.column == 0)
+          FourWords(address_of(PARTIALS, F32, partial)).value = floatBitsToUint(state);
       }
       sums = pushed(sums, vec4(0));
     }
@@ -199,12 +216,14 @@ void main() {
 
   uint last_row = min(tile.first_row + TILE, rows_per_group()) - 1;
   uvec4 first, end;
-  find_visible(uvec2(tile.first_row, last_row).xyyy / options.heads_per_group, key_length, first, end);
+  find_visible(uvec2(tile.first_row, last_row).xyyy / options.heads_per_group, key_length, first,
+               end);
   // A chunk of a mask begins at a multiple of four.
   uint split_start = first.x / 4 * 4 + split * options.split_keys;
   uint split_end = min(split_start + options.split_keys, end.y);
 
-  [[unroll]] for (uint slice = 0; slice < VALUE_SLICES; slice++) weighted_sums[slice] = mat4(0);
+  [[unroll]] for (uint slice = 0; slice < VALUE_SLICES; slice++)
+    weighted_sums[slice] = mat4(0);
   Peaks peaks = no_peaks();
   vec4 own_total = vec4(0);
   for (uint first_key = split_start; first_key < split_end; first_key += TILE) {
@@ -217,7 +236,8 @@ void main() {
     peaks = peaks_of_rows(earlier, own_peaks);
     vec4 fading = weights_of(earlier.score, earlier.shift, peaks);
     mat4 weights;
-    [[unroll]] for (uint key = 0; key < 4; key++) weights[key] = weights_of(scores[key], own_peaks.shift, peaks);
+    [[unroll]] for (uint key = 0; key < 4; key++)
+      weights[key] = weights_of(scores[key], own_peaks.shift, peaks);
     own_total = own_total * fading + ((weights[0] + weights[1]) + (weights[2] + weights[3]));
 
     if (is_present(SEED)) apply_dropout(weights, rows, own_keys.column);

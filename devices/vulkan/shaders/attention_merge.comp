@@ -31,5 +31,6 @@ void main() {
     total = total * fading + state.z * weight;
     sums = sums * fading + load_partial(split, 4 + chunk.column) * weight;
   }
-  store_floats(Y, ELEMENT, offsets_of(Y, rows).x, chunk, sums * reciprocal_or_zero(total * options.kept_share));
+  store_floats(Y, ELEMENT, offsets_of(Y, rows).x, chunk,
+               sums * reciprocal_or_zero(total * options.kept_share));
 }

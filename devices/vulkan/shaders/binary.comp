@@ -13,7 +13,8 @@ layout(constant_id = 1) const uint FUNCTION = 0;
 #include "include/elementwise.glsl"
 #include "include/math.glsl"
 
-const uint ADD = 0, SUB = 1, MUL = 2, DIV = 3, MAX = 4, MIN = 5, EQUAL = 6, LESS = 7, LESS_EQUAL = 8;
+const uint ADD = 0, SUB = 1, MUL = 2, DIV = 3, MAX = 4, MIN = 5, EQUAL = 6, LESS = 7,
+           LESS_EQUAL = 8;
 
 vec4 combine(vec4 a, vec4 b) {
   switch (FUNCTION) {
@@ -36,7 +37,8 @@ i64vec4 combine(i64vec4 a, i64vec4 b) {
   }
 }
 
-#define COMPARE(a, b) (FUNCTION == EQUAL ? equal(a, b) : FUNCTION == LESS ? lessThan(a, b) : lessThanEqual(a, b))
+#define COMPARE(a, b) \
+  (FUNCTION == EQUAL ? equal(a, b) : FUNCTION == LESS ? lessThan(a, b) : lessThanEqual(a, b))
 
 void main() {
   Chunk chunk;

@@ -53,14 +53,16 @@ void convert_floats(Chunk chunk) {
     // On the bits, so that a subnormal is true even on a device that flushes it.
     store_saturated(chunk, i64vec4(floatBitsToUint(x) & ~SIGN_BIT));
   } else {
-    store_saturated(chunk, i64vec4(integer_from(x.x), integer_from(x.y), integer_from(x.z), integer_from(x.w)));
+    store_saturated(
+        chunk, i64vec4(integer_from(x.x), integer_from(x.y), integer_from(x.z), integer_from(x.w)));
   }
 }
 
 void convert_integers(Chunk chunk) {
   i64vec4 x = load_integers(X, SOURCE, chunk);
   if (is_float(DESTINATION)) {
-    store_floats(Y, DESTINATION, chunk, vec4(float_from(x.x), float_from(x.y), float_from(x.z), float_from(x.w)));
+    store_floats(Y, DESTINATION, chunk,
+                 vec4(float_from(x.x), float_from(x.y), float_from(x.z), float_from(x.w)));
   } else {
     store_saturated(chunk, x);
   }

@@ -1,9 +1,9 @@
 #version 460
 // The product of a few rows with a float or quantised weight, which is bound by reading the weight.
 //
-// A team of threads streams four rows of the weight, and uses each value for up to four rows of `a`.
-// A row's sums are made in the same order whichever rows are beside it, so it gets the bits that it
-// would get alone.
+// A team of threads streams four rows of the weight, and uses each value for up to four rows of
+// `a`. A row's sums are made in the same order whichever rows are beside it, so it gets the bits
+// that it would get alone.
 
 #include "include/prelude.glsl"
 
@@ -51,15 +51,18 @@ void main() {
     [[unroll]] for (uint row = 0; row < ROWS; row++) {
       if (first_row + row >= options.rows) continue;
       mat2x4 x = load_eight(A, ELEMENT, first_row + row, depth);
-      [[unroll]] for (uint column = 0; column < 4; column++) sums[row][column] += dot_of_eight(x, weights[column]);
+      [[unroll]] for (uint column = 0; column < 4; column++)
+        sums[row][column] += dot_of_eight(x, weights[column]);
     }
   }
 
-  [[unroll]] for (uint row = 0; row < ROWS; row++) partial_sums[row][thread] = sums[row];
+  [[unroll]] for (uint row = 0; row < ROWS; row++)
+    partial_sums[row][thread] = sums[row];
   barrier();
   if (member < ROWS) {
     vec4 total = vec4(0);
-    for (uint other = 0; other < TEAM; other++) total += partial_sums[member][thread - member + other];
+    for (uint other = 0; other < TEAM; other++)
+      total += partial_sums[member][thread - member + other];
     finish(first_row + member, first_column, total);
   }
 }

@@ -15,7 +15,8 @@ layout(constant_id = 1) const bool IS_CENTRED = false;
 #include "include/teams.glsl"
 
 vec4 load_sum(Chunk chunk) {
-  precise vec4 sum = load_floats(X, ELEMENT, chunk) + load_addend(BIAS, ELEMENT, chunk) + load_addend(RESIDUAL, ELEMENT, chunk);
+  precise vec4 sum = load_floats(X, ELEMENT, chunk) + load_addend(BIAS, ELEMENT, chunk) +
+                     load_addend(RESIDUAL, ELEMENT, chunk);
   return sum;
 }
 
@@ -24,13 +25,13 @@ void main() {
   float mean = 0.0;
   if (IS_CENTRED) {
     vec4 sums = vec4(0);
-    FOR_OWN_CHUNKS(chunk) sums += load_sum(chunk);
+    FOR_OWN_CHUNKS (chunk) sums += load_sum(chunk);
     mean = across_team(SUM, vec2(sum_of(sums))).x / float(width);
   }
 
   vec4 deviations = vec4(0);
   vec4 squares = vec4(0);
-  FOR_OWN_CHUNKS(chunk) {
+  FOR_OWN_CHUNKS (chunk) {
     precise vec4 deviation = mix(vec4(0), load_sum(chunk) - mean, filled_lanes(chunk));
     deviations += deviation;
     squares += deviation * deviation;
@@ -42,10 +43,12 @@ void main() {
   float variance = moments.y - mean_error * mean_error;
   float scale = inversesqrt((variance < 0.0 ? 0.0 : variance) + options.eps);
 
-  FOR_OWN_CHUNKS(chunk) {
+  FOR_OWN_CHUNKS (chunk) {
     vec4 sum = load_sum(chunk);
     if (is_present(Y_SUM)) store_floats(Y_SUM, ELEMENT, chunk, sum);
     precise vec4 normalised = (sum - mean - mean_error) * scale;
-    store_floats(Y, ELEMENT, chunk, normalised * load_floats(GAMMA, ELEMENT, chunk) + load_addend(BETA, ELEMENT, chunk));
+    store_floats(
+        Y, ELEMENT, chunk,
+        normalised * load_floats(GAMMA, ELEMENT, chunk) + load_addend(BETA, ELEMENT, chunk));
   }
 }

@@ -16,7 +16,8 @@ const uint TILE = 64, DEPTH = 16, HALF_TILE = TILE / 2;
 shared vec4 slices[2][DEPTH][TILE / 4 + 1];
 
 // Each thread brings one block. A line is a row of `a`, or a column of `b`.
-void load_slice(uint factor, uint element, bool has_depth_across, uint first_line, uint end_line, uint first_depth) {
+void load_slice(uint factor, uint element, bool has_depth_across, uint first_line, uint end_line,
+                uint first_depth) {
   uint thread = gl_LocalInvocationID.x;
   uint depth = 4 * (has_depth_across ? thread % (DEPTH / 4) : thread / (TILE / 4));
   uint line = 4 * (has_depth_across ? thread / (DEPTH / 4) : thread % (TILE / 4));
@@ -25,10 +26,12 @@ void load_slice(uint factor, uint element, bool has_depth_across, uint first_lin
   Chunk down = has_depth_across ? lines : depths;
   Chunk across = has_depth_across ? depths : lines;
 
-  uvec4 offsets = row_offsets[factor] + (down.column + uvec4(0, 1, 2, 3)) * operands[factor].row_stride;
+  uvec4 offsets =
+      row_offsets[factor] + (down.column + uvec4(0, 1, 2, 3)) * operands[factor].row_stride;
   mat4 block = load_block(factor, element, offsets, down.count, across);
   if (has_depth_across) block = transpose(block);
-  [[unroll]] for (uint step = 0; step < 4; step++) slices[factor][depth + step][line / 4] = block[step];
+  [[unroll]] for (uint step = 0; step < 4; step++)
+    slices[factor][depth + step][line / 4] = block[step];
 }
 
 void main() {
@@ -41,7 +44,8 @@ void main() {
   uint own_column = gl_LocalInvocationID.x % 8 * 4;
 
   mat4 sums[4] = {mat4(0), mat4(0), mat4(0), mat4(0)};
-  for (uint first_depth = options.first_depth; first_depth < options.end_depth; first_depth += DEPTH) {
+  for (uint first_depth = options.first_depth; first_depth < options.end_depth;
+       first_depth += DEPTH) {
     load_slice(A, ELEMENT, options.a_has_depth_across, first_row, options.rows, first_depth);
     load_slice(B, B_ELEMENT, options.b_has_depth_across, first_column, width, first_depth);
     barrier();
@@ -62,7 +66,8 @@ void main() {
 
   // The epilogue is too long to unroll. It indexes a copy, so that the sums can stay in registers.
   vec4 results[16];
-  [[unroll]] for (uint at = 0; at < 16; at++) results[at] = sums[at / 4][at % 4];
+  [[unroll]] for (uint at = 0; at < 16; at++)
+    results[at] = sums[at / 4][at % 4];
   [[dont_unroll]] for (uint at = 0; at < 16; at++) {
     uint row = first_row + at / 8 * HALF_TILE + own_row + at % 4;
     finish(row, first_column + at / 4 % 2 * HALF_TILE + own_column, results[at]);

@@ -21,7 +21,8 @@ void main() {
   if (ELEMENT == BOOL) {
     store_integers(Y, BOOL, chunk, i64vec4(kept));
   } else if (is_present(X)) {
-    store_floats(Y, ELEMENT, chunk, mix(vec4(0), load_floats(X, ELEMENT, chunk) / options.kept_share, kept));
+    store_floats(Y, ELEMENT, chunk,
+                 mix(vec4(0), load_floats(X, ELEMENT, chunk) / options.kept_share, kept));
   } else {
     store_floats(Y, ELEMENT, chunk, vec4(words >> 8) * (1.0 / 16777216.0));
   }

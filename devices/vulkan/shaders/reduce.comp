@@ -2,7 +2,8 @@
 // One pass of a reduction along the columns. It leaves `parts` results for each row, and passes
 // follow each other until one is left. So no sum is long, and neither is any thread's loop.
 //
-// Part `p` takes columns `p`, `p + parts` and so on, so neighbouring parts read neighbouring columns.
+// Part `p` takes columns `p`, `p + parts` and so on, so neighbouring parts read neighbouring
+// columns.
 
 #include "include/prelude.glsl"
 
@@ -33,7 +34,8 @@ Item load_item(uint column) {
   if (REDUCTION == ARG_MAX && is_present(X_COLUMNS)) {
     column = load_index(X_COLUMNS, row_offsets[X_COLUMNS] + column_offset(X_COLUMNS, column));
   }
-  return Item(floats_from(SOURCE, bits.xxxx).x, integers_from(SOURCE, Bits(bits.xxxx, bits.yyyy)).x, column);
+  return Item(floats_from(SOURCE, bits.xxxx).x, integers_from(SOURCE, Bits(bits.xxxx, bits.yyyy)).x,
+              column);
 }
 
 // NaN beats every number.
@@ -51,11 +53,13 @@ Item combine(Item a, Item b) {
 
 void store_item(uint part, Item item) {
   if (is_present(Y)) {
-    uvec2 bits = is_float(SOURCE) ? words_from(DESTINATION, vec4(item.real)).xx : unpackUint2x32(uint64_t(item.whole));
+    uvec2 bits = is_float(SOURCE) ? words_from(DESTINATION, vec4(item.real)).xx
+                                  : unpackUint2x32(uint64_t(item.whole));
     store_element(Y, DESTINATION, row_offsets[Y] + column_offset(Y, part), bits);
   }
   if (REDUCTION == ARG_MAX) {
-    store_element(Y_COLUMNS, I64, row_offsets[Y_COLUMNS] + column_offset(Y_COLUMNS, part), uvec2(item.column, 0));
+    store_element(Y_COLUMNS, I64, row_offsets[Y_COLUMNS] + column_offset(Y_COLUMNS, part),
+                  uvec2(item.column, 0));
   }
 }
 

@@ -17,6 +17,7 @@ void main() {
   bvec4 condition = bvec4(load_bits(CONDITION, BOOL, row_offsets[CONDITION], chunk).low);
   Bits if_true = load_bits(IF_TRUE, ELEMENT, row_offsets[IF_TRUE], chunk);
   Bits if_false = load_bits(IF_FALSE, ELEMENT, row_offsets[IF_FALSE], chunk);
-  Bits chosen = Bits(mix(if_false.low, if_true.low, condition), mix(if_false.high, if_true.high, condition));
+  Bits chosen =
+      Bits(mix(if_false.low, if_true.low, condition), mix(if_false.high, if_true.high, condition));
   store_bits(Y, ELEMENT, row_offsets[Y], chunk, chosen);
 }

@@ -14,7 +14,8 @@ layout(constant_id = 1) const uint FUNCTION = 0;
 #include "include/math.glsl"
 #include "include/sine.glsl"
 
-const uint NEG = 0, ABS = 1, SQRT = 2, EXP = 3, LOG = 4, SIN = 5, COS = 6, TANH = 7, ERF = 8, ERFC = 9;
+const uint NEG = 0, ABS = 1, SQRT = 2, EXP = 3, LOG = 4, SIN = 5, COS = 6, TANH = 7, ERF = 8,
+           ERFC = 9;
 
 vec4 apply(vec4 x) {
   switch (FUNCTION) {

@@ -6,7 +6,8 @@
 // split of one tile.
 
 // The outer axes are batch, head and query. Keys and values have page, key head and key instead.
-const uint Q = 0, K = 1, V = 2, MASK = 3, KEEP = 4, KEY_LENGTHS = 5, SEED = 6, PAGE_TABLE = 7, Y = 8;
+const uint Q = 0, K = 1, V = 2, MASK = 3, KEEP = 4, KEY_LENGTHS = 5, SEED = 6, PAGE_TABLE = 7,
+           Y = 8;
 // With several splits, each leaves a row here for `attention_merge.comp`: a chunk with its shift,
 // its peak and the sum of its weights, and then its weighted sums.
 const uint PARTIALS = 9, OPERANDS = 10;
@@ -52,7 +53,8 @@ Tile tile_at(uint number) {
   uint tiles_per_group = divide_up(rows_per_group(), TILE);
   uint key_heads = outer_sizes[1] / options.heads_per_group;
   uint group = (options.first_tile + number) / tiles_per_group;
-  return Tile(group / key_heads, group % key_heads, (options.first_tile + number) % tiles_per_group * TILE);
+  return Tile(group / key_heads, group % key_heads,
+              (options.first_tile + number) % tiles_per_group * TILE);
 }
 
 // Up to four neighbouring rows of a tile.
@@ -66,11 +68,13 @@ struct Rows {
 Rows rows_at(Tile tile, uint first) {
   uvec4 rows = tile.first_row + first + uvec4(0, 1, 2, 3);
   uvec4 heads = tile.key_head * options.heads_per_group + rows % options.heads_per_group;
-  return Rows(chunk_at(rows.x, rows_per_group()).count, tile.batch, heads, rows / options.heads_per_group);
+  return Rows(chunk_at(rows.x, rows_per_group()).count, tile.batch, heads,
+              rows / options.heads_per_group);
 }
 
 uvec4 offsets_of(uint operand, Rows rows) {
-  return rows.batch * operands[operand].outer_strides[0] + rows.heads * operands[operand].outer_strides[1] +
+  return rows.batch * operands[operand].outer_strides[0] +
+         rows.heads * operands[operand].outer_strides[1] +
          rows.queries * operands[operand].outer_strides[2];
 }
 
@@ -88,7 +92,8 @@ uvec4 saturating_sub(uvec4 a, uint b) { return a - min(a, b); }
 // The first key that each query sees, and the one after its last. Both move forward with the query.
 void find_visible(uvec4 queries, uint key_length, out uvec4 first, out uvec4 end) {
   uvec4 after_own = queries + 1;
-  if (options.causal == BOTTOM_RIGHT) after_own = saturating_sub(after_own + key_length, query_count());
+  if (options.causal == BOTTOM_RIGHT)
+    after_own = saturating_sub(after_own + key_length, query_count());
   first = min(saturating_sub(after_own, options.window), key_length);
   end = min(options.causal == NOT_CAUSAL ? queries + options.window : after_own, key_length);
 }

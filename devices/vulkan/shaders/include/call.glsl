@@ -46,7 +46,8 @@ bool is_present(uint operand) { return operands[operand].address != 0; }
 uint row_offsets[OPERANDS];
 
 void seek_row(uint row) {
-  [[unroll]] for (uint operand = 0; operand < OPERANDS; operand++) row_offsets[operand] = 0;
+  [[unroll]] for (uint operand = 0; operand < OPERANDS; operand++)
+    row_offsets[operand] = 0;
   for (uint axis = outer_rank; axis-- > 0;) {
     uint index = row % outer_sizes[axis];
     row /= outer_sizes[axis];

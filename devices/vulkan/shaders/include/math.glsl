@@ -52,7 +52,8 @@ vec4 logarithm(vec4 x) {
   // log(fraction) = 2 atanh(s)
   vec4 s = (fraction - 1.0) / (fraction + 1.0);
   vec4 square = s * s;
-  vec4 series = 2.0 + square * (2.0 / 3 + square * (2.0 / 5 + square * (2.0 / 7 + square * (2.0 / 9))));
+  vec4 series =
+      2.0 + square * (2.0 / 3 + square * (2.0 / 5 + square * (2.0 / 7 + square * (2.0 / 9))));
   precise vec4 result = doublings * LN_2_HIGH + (doublings * LN_2_LOW + s * series);
   result = where_less(x, INFINITY, result, x);
   result = mix(result, vec4(NAN), greaterThan(given, uvec4(SIGN_BIT)));
@@ -61,7 +62,9 @@ vec4 logarithm(vec4 x) {
 
 vec4 hyperbolic_tangent(vec4 x) {
   vec4 square = x * x;
-  vec4 series = 1.0 + square * (-1.0 / 3 + square * (2.0 / 15 + square * (-17.0 / 315 + square * (62.0 / 2835))));
+  vec4 series =
+      1.0 +
+      square * (-1.0 / 3 + square * (2.0 / 15 + square * (-17.0 / 315 + square * (62.0 / 2835))));
   vec4 decay = exponential(-2.0 * abs(x));
   return where_less(abs(x), 0.3, x * series, with_sign_of(x, (1.0 - decay) / (1.0 + decay)));
 }
@@ -72,7 +75,8 @@ vec4 erfc_of_magnitude(vec4 x) {
                        0.19076546,  0.20253582,  0.22635585,  0.22563913};
   vec4 t = 1.0 / (1.0 + 0.4 * min(abs(x), 16.0));
   vec4 fit = vec4(FIT[0]);
-  [[unroll]] for (int term = 1; term < FIT.length(); term++) fit = fit * t + FIT[term];
+  [[unroll]] for (int term = 1; term < FIT.length(); term++)
+    fit = fit * t + FIT[term];
   return fit * t * exponential(-x * x);
 }
 
@@ -84,6 +88,10 @@ vec4 erfc(vec4 x) {
 vec4 erf(vec4 x) {
   const float TWO_OVER_SQRT_PI = 1.12837917;
   vec4 square = x * x;
-  vec4 series = 1.0 + square * (-1.0 / 3 + square * (1.0 / 10 + square * (-1.0 / 42 + square * (1.0 / 216 - square / 1320))));
-  return where_less(abs(x), 0.5, TWO_OVER_SQRT_PI * x * series, with_sign_of(x, 1.0 - erfc_of_magnitude(x)));
+  vec4 series =
+      1.0 +
+      square * (-1.0 / 3 +
+                square * (1.0 / 10 + square * (-1.0 / 42 + square * (1.0 / 216 - square / 1320))));
+  return where_less(abs(x), 0.5, TWO_OVER_SQRT_PI * x * series,
+                    with_sign_of(x, 1.0 - erfc_of_magnitude(x)));
 }

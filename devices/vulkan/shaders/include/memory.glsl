@@ -58,7 +58,8 @@ Bits load_bits(uint operand, uint element, uint row_offset, Chunk chunk) {
     }
   } else {
     [[dont_unroll]] for (uint lane = 0; lane < chunk.count; lane++) {
-      uvec2 loaded = load_element(operand, element, offset + lane * operands[operand].column_stride);
+      uvec2 loaded =
+          load_element(operand, element, offset + lane * operands[operand].column_stride);
       bvec4 is_lane = equal(uvec4(0, 1, 2, 3), uvec4(lane));
       bits = Bits(mix(bits.low, loaded.xxxx, is_lane), mix(bits.high, loaded.yyyy, is_lane));
     }

@@ -2,7 +2,8 @@
 
 // The key and then the offset, each as its low and high word.
 uvec4 load_seed(uint operand) {
-  return uvec4(load_element(operand, I64, 0), load_element(operand, I64, operands[operand].row_stride));
+  return uvec4(load_element(operand, I64, 0),
+               load_element(operand, I64, operands[operand].row_stride));
 }
 
 uvec4 philox(uvec4 seed, uint64_t block) {
@@ -23,7 +24,9 @@ uvec4 random_words(uvec4 seed, uint64_t first) {
   uint skipped = uint(first) % 4;
   if (skipped == 0) return words;
   uvec4 next = philox(seed, (first >> 2) + 1);
-  return skipped == 1 ? uvec4(words.yzw, next.x) : skipped == 2 ? uvec4(words.zw, next.xy) : uvec4(words.w, next.xyz);
+  return skipped == 1   ? uvec4(words.yzw, next.x)
+         : skipped == 2 ? uvec4(words.zw, next.xy)
+                        : uvec4(words.w, next.xyz);
 }
 
 // `kept_share` is 1 - p. When that is 0, the threshold is 2^32, which no word holds.

@@ -81,13 +81,16 @@ ivec4 numbers_at(uint scheme, uint64_t block, uint index) {
   if (scheme >= Q4_K) {
     uint group = index / 32;
     uint low_start = block_bytes(scheme) - 128;
-    numbers = four_bytes_at(scheme, block, low_start + group / 2 * 32 + index % 32) >> group % 2 * 4 & 15;
-    if (scheme == Q5_K) numbers |= (four_bytes_at(scheme, block, 16 + index % 32) >> group & 1) << 4;
+    numbers =
+        four_bytes_at(scheme, block, low_start + group / 2 * 32 + index % 32) >> group % 2 * 4 & 15;
+    if (scheme == Q5_K)
+      numbers |= (four_bytes_at(scheme, block, 16 + index % 32) >> group & 1) << 4;
   } else {
     uint low_start = block_bytes(scheme) - 16;
     numbers = four_bytes_at(scheme, block, low_start + index % 16) >> index / 16 * 4 & 15;
     if (scheme >= Q5_0) {
-      numbers |= (uvec4(word_at(scheme, block, low_start - 4) >> index) >> uvec4(0, 1, 2, 3) & 1) << 4;
+      numbers |= (uvec4(word_at(scheme, block, low_start - 4) >> index) >> uvec4(0, 1, 2, 3) & 1)
+                 << 4;
     }
   }
   return ivec4(numbers) - (scheme == Q4_0 ? 8 : scheme == Q5_0 ? 16 : 0);

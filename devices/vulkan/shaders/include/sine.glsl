@@ -2,9 +2,11 @@
 
 // Word `index` of the binary fraction 1 / (2 pi), after five words of leading zeros.
 uint inverse_turn_word(uint index) {
-  const uint WORDS[] = {0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u, 0x36d8a566u, 0x4f10e410u, 0x7f9458eau};
+  const uint WORDS[] = {0x28be60dbu, 0x9391054au, 0x7f09d5f4u, 0x7d4d3770u,
+                        0x36d8a566u, 0x4f10e410u, 0x7f9458eau};
   uint word = 0;
-  [[unroll]] for (uint at = 0; at < WORDS.length(); at++) word = index == at + 5 ? WORDS[at] : word;
+  [[unroll]] for (uint at = 0; at < WORDS.length(); at++)
+    word = index == at + 5 ? WORDS[at] : word;
   return word;
 }
 
@@ -21,7 +23,8 @@ uint64_t fraction_of_turn(float magnitude) {
   uint64_t significand = bits & 0x7fffff | 0x800000;
   // The magnitude is significand * 2^(exponent field - 150), and the leading zeros are 160 bits.
   uint first_bit = (bits >> 23) + 10;
-  return (significand * inverse_turn_bits(first_bit) << 32) + significand * inverse_turn_bits(first_bit + 32) +
+  return (significand * inverse_turn_bits(first_bit) << 32) +
+         significand * inverse_turn_bits(first_bit + 32) +
          (significand * inverse_turn_bits(first_bit + 64) >> 32);
 }
 
@@ -35,7 +38,8 @@ float shifted_sine(float magnitude, uint quarter_turns) {
   uint quarter = quarter_turns + (magnitude < QUARTER_PI ? 0 : uint(nearest_quarter));
 
   float square = rest * rest;
-  float sine = rest * (1.0 - square / 6 * (1.0 - square / 20 * (1.0 - square / 42 * (1.0 - square / 72))));
+  float sine =
+      rest * (1.0 - square / 6 * (1.0 - square / 20 * (1.0 - square / 42 * (1.0 - square / 72))));
   float cosine = 1.0 - square / 2 * (1.0 - square / 12 * (1.0 - square / 30 * (1.0 - square / 56)));
   float value = quarter % 2 == 0 ? sine : cosine;
   return magnitude < INFINITY ? (quarter % 4 < 2 ? value : -value) : NAN;
@@ -43,7 +47,8 @@ float shifted_sine(float magnitude, uint quarter_turns) {
 
 vec4 shifted_sines(vec4 x, uint quarter_turns) {
   vec4 result;
-  [[unroll]] for (uint lane = 0; lane < 4; lane++) result[lane] = shifted_sine(abs(x[lane]), quarter_turns);
+  [[unroll]] for (uint lane = 0; lane < 4; lane++)
+    result[lane] = shifted_sine(abs(x[lane]), quarter_turns);
   return result;
 }
 

@@ -21,7 +21,8 @@ uvec4 round_off(uvec4 words, uint count) {
 uvec4 f16_magnitudes(uvec4 magnitudes) {
   const uint BIAS_DIFFERENCE = 112u << 23, SMALLEST_NORMAL = 113u << 23, F16_INFINITY = 0x7c00;
   uvec4 normal = min(round_off(magnitudes - BIAS_DIFFERENCE, 13), F16_INFINITY);
-  uvec4 subnormal = uvec4(roundEven(uintBitsToFloat(min(magnitudes, SMALLEST_NORMAL)) * 16777216.0));
+  uvec4 subnormal =
+      uvec4(roundEven(uintBitsToFloat(min(magnitudes, SMALLEST_NORMAL)) * 16777216.0));
   return mix(normal, subnormal, lessThan(magnitudes, uvec4(SMALLEST_NORMAL)));
 }
 
