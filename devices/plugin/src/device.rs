@@ -55,7 +55,7 @@ unsafe impl Device for PluginDevice {
     }
 
     fn alloc(&self, bytes: usize) -> Result<Memory> {
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         let mut address = 0;
         // SAFETY: The device is open, and the pointers are live.
@@ -78,14 +78,14 @@ unsafe impl Device for PluginDevice {
     }
 
     unsafe fn free(&self, memory: Memory) {
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         // SAFETY: The caller's promise is the one that the slot asks for.
         unsafe { slot!(table, free)(*device, memory.address(), memory.bytes() as u64) }
     }
 
     unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         let region = ThRegion::from(destination);
         // SAFETY: The caller's promise is the one that the slot asks for.
@@ -95,7 +95,7 @@ unsafe impl Device for PluginDevice {
     }
 
     unsafe fn download(&self, source: Region, destination: &mut [u8]) -> Result<()> {
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         let region = ThRegion::from(source);
         // SAFETY: The caller's promise is the one that the slot asks for.
@@ -110,7 +110,7 @@ unsafe impl Device for PluginDevice {
     }
 
     fn synchronize(&self) -> Result<()> {
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         // SAFETY: The device is open.
         ThError::check("synchronize", |error| unsafe { slot!(table, synchronize)(*device, error) })
@@ -122,7 +122,7 @@ unsafe impl Device for PluginDevice {
         if let Some(reason) = op.too_new_for(self.info.revision) {
             return Ok(Offer::Declined(reason));
         }
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         let mut kernel = ptr::null_mut();
         let mut error = ThError::default();
@@ -146,15 +146,15 @@ unsafe impl Device for PluginDevice {
         if weight.elements() == 0 || weight.revision() > self.info.revision {
             return None;
         }
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         let weight = ThTensor::from(weight);
         let mut id = 0;
         let mut bytes = 0;
         // SAFETY: The device is open, and the pointers are live.
-        let has_one =
+        let has_packing =
             unsafe { table.0.packing?(*device, &raw const weight, &raw mut id, &raw mut bytes) };
-        (has_one != 0).then(|| Packing::new(id, bytes as usize))
+        (has_packing != 0).then(|| Packing::new(id, bytes as usize))
     }
 
     fn interop(&self) -> Option<&dyn Interop> {
@@ -179,7 +179,7 @@ unsafe impl Interop for PluginDevice {
     }
 
     fn stream(&self) -> u64 {
-        let _turn = self.handle.take_turn();
+        let _guard = self.handle.lock();
         let Handle { table, device, .. } = &*self.handle;
         // SAFETY: The device is open.
         table.0.stream.map_or(0, |stream| unsafe { stream(*device) })

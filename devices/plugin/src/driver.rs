@@ -19,7 +19,7 @@ pub struct PluginDriver {
 impl PluginDriver {
     /// Loads the shared library at `path`.
     ///
-    /// A file that is missing, cut short, no plugin or made for another ABI is an error.
+    /// A file that is missing, truncated, not a plugin or built for another ABI is an error.
     ///
     /// # Safety
     ///

@@ -7,18 +7,20 @@ use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
 use crate::table::{Table, slot};
 
-/// An open device. Its kernels and recordings share it, so it is closed after the last of them is released.
+/// An open device. Its kernels and recordings share it, so it is closed after the last of them is
+/// released.
 pub(crate) struct Handle {
     pub(crate) table: Table,
     pub(crate) device: *mut c_void,
     /// The runtime already makes one call at a time. This keeps that promise to the plugin for
-    /// other callers too. It is re-entrant because asking for scratch may allocate during a launch.
-    turn: ReentrantMutex<()>,
+    /// other callers too. It is re-entrant because a request for scratch may allocate during a
+    /// launch.
+    lock: ReentrantMutex<()>,
 }
 
 // SAFETY: The interface lets any thread use a device.
 unsafe impl Send for Handle {}
-// SAFETY: Every call takes its turn.
+// SAFETY: Every call holds the lock.
 unsafe impl Sync for Handle {}
 
 impl Handle {
@@ -26,11 +28,11 @@ impl Handle {
     ///
     /// `device` came from the table's `open`, and is owned by nothing else.
     pub(crate) unsafe fn new(table: Table, device: *mut c_void) -> Arc<Self> {
-        Arc::new(Self { table, device, turn: ReentrantMutex::new(()) })
+        Arc::new(Self { table, device, lock: ReentrantMutex::new(()) })
     }
 
-    pub(crate) fn take_turn(&self) -> ReentrantMutexGuard<'_, ()> {
-        self.turn.lock()
+    pub(crate) fn lock(&self) -> ReentrantMutexGuard<'_, ()> {
+        self.lock.lock()
     }
 }
 

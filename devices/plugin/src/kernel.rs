@@ -12,28 +12,28 @@ use tensorhal_hal::{Kernel, Launch, OpDesc, Result};
 use crate::handle::Handle;
 use crate::table::{read_text, slot};
 
-/// A launch is described on the stack.
+/// Bounds the arrays of a launch record, so that a launch allocates nothing.
 const MAX_OPERANDS: usize = MAX_INPUTS + MAX_OUTPUTS;
 
 pub(crate) struct PluginKernel {
-    device: Arc<Handle>,
+    handle: Arc<Handle>,
     kernel: *mut c_void,
     name: String,
 }
 
 // SAFETY: The interface lets any thread use a kernel.
 unsafe impl Send for PluginKernel {}
-// SAFETY: Every call takes the device's turn.
+// SAFETY: Every call holds the device's lock.
 unsafe impl Sync for PluginKernel {}
 
 impl PluginKernel {
     /// # Safety
     ///
-    /// `kernel` came from `device`'s `prepare` for `op`, and is owned by nothing else.
-    pub(crate) unsafe fn new(device: Arc<Handle>, kernel: *mut c_void, op: &OpDesc) -> Self {
+    /// `kernel` came from this device's `prepare` for `op`, and is owned by nothing else.
+    pub(crate) unsafe fn new(handle: Arc<Handle>, kernel: *mut c_void, op: &OpDesc) -> Self {
         // SAFETY: The kernel is live, and so is its name.
-        let name = device.table.0.kernel_name.and_then(|name| unsafe { read_text(name(kernel)) });
-        Self { device, kernel, name: name.unwrap_or_else(|| op.op().name().to_owned()) }
+        let name = handle.table.0.kernel_name.and_then(|name| unsafe { read_text(name(kernel)) });
+        Self { handle, kernel, name: name.unwrap_or_else(|| op.op().name().to_owned()) }
     }
 }
 
@@ -66,19 +66,19 @@ unsafe impl Kernel for PluginKernel {
             scratch: Some(scratch),
             host_copies: host_copies.as_ptr(),
         };
-        let _turn = self.device.take_turn();
+        let _guard = self.handle.lock();
         // SAFETY: The caller's promise is the one that the slot asks for, and the record is live.
         ThError::check("launch", |error| unsafe {
-            slot!(self.device.table, launch)(self.kernel, &raw const record, error)
+            slot!(self.handle.table, launch)(self.kernel, &raw const record, error)
         })
     }
 }
 
 impl Drop for PluginKernel {
     fn drop(&mut self) {
-        let _turn = self.device.take_turn();
+        let _guard = self.handle.lock();
         // SAFETY: The kernel is ours, and its device is still open.
-        unsafe { slot!(self.device.table, release_kernel)(self.kernel) }
+        unsafe { slot!(self.handle.table, release_kernel)(self.kernel) }
     }
 }
 

@@ -11,14 +11,14 @@ use crate::handle::Handle;
 use crate::table::slot;
 
 pub(crate) struct PluginRecording {
-    device: Arc<Handle>,
+    handle: Arc<Handle>,
     recording: *mut c_void,
     steps: usize,
 }
 
 // SAFETY: The interface lets any thread use a recording.
 unsafe impl Send for PluginRecording {}
-// SAFETY: Every call takes the device's turn.
+// SAFETY: Every call holds the device's lock.
 unsafe impl Sync for PluginRecording {}
 
 impl PluginRecording {
@@ -26,26 +26,26 @@ impl PluginRecording {
     ///
     /// As for [`Device::record`](tensorhal_hal::Device::record).
     pub(crate) unsafe fn record(
-        device: &Arc<Handle>,
+        handle: &Arc<Handle>,
         steps: usize,
         mut launch: &mut LaunchStep<'_>,
     ) -> Result<Option<Self>> {
-        let table = &device.table.0;
+        let table = &handle.table.0;
         let is_complete = table.replay.is_some() && table.release_recording.is_some();
         let Some(record) = table.record.filter(|_| is_complete) else { return Ok(None) };
-        let _turn = device.take_turn();
+        let _guard = handle.lock();
         let mut recording = ptr::null_mut();
         let mut error = ThError::default();
         // SAFETY: The caller's promise is the one that the slot asks for, and the pointers are live.
         match unsafe {
             record(
-                device.device,
+                handle.device,
                 &steps_record(steps, &mut launch),
                 &raw mut recording,
                 &raw mut error,
             )
         } {
-            TH_OK => Ok(Some(Self { device: device.clone(), recording, steps })),
+            TH_OK => Ok(Some(Self { handle: handle.clone(), recording, steps })),
             TH_DECLINED => Ok(None),
             status => Err(error.to_error("record", status)),
         }
@@ -55,24 +55,24 @@ impl PluginRecording {
 // SAFETY: Whoever loaded the plugin vouched that it keeps the same contract, in C.
 unsafe impl Recording for PluginRecording {
     unsafe fn replay(&self, mut launch: &mut LaunchStep<'_>) -> Result<()> {
-        let _turn = self.device.take_turn();
+        let _guard = self.handle.lock();
         let steps = steps_record(self.steps, &mut launch);
         // SAFETY: The caller's promise is the one that the slot asks for, and the record is live.
         ThError::check("replay", |error| unsafe {
-            slot!(self.device.table, replay)(self.recording, &steps, error)
+            slot!(self.handle.table, replay)(self.recording, &steps, error)
         })
     }
 }
 
 impl Drop for PluginRecording {
     fn drop(&mut self) {
-        let _turn = self.device.take_turn();
+        let _guard = self.handle.lock();
         // SAFETY: The recording is ours, and its device is still open.
-        unsafe { slot!(self.device.table, release_recording)(self.recording) }
+        unsafe { slot!(self.handle.table, release_recording)(self.recording) }
     }
 }
 
-/// It is valid for as long as `launch` stays where it is.
+/// The record is valid for as long as `launch` stays where it is.
 fn steps_record(count: usize, launch: &mut &mut LaunchStep<'_>) -> ThSteps {
     let context = ptr::from_mut(launch).cast();
     ThSteps {

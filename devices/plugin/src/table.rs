@@ -7,7 +7,7 @@ use std::ptr;
 use tensorhal_hal::abi::{TH_ABI_VERSION, ThPlugin};
 
 /// Everything before the first optional slot.
-const LEAST_BYTES: usize = offset_of!(ThPlugin, kernel_name);
+const MIN_TABLE_BYTES: usize = offset_of!(ThPlugin, kernel_name);
 
 /// A copy of a plugin's table in which every required slot is set.
 #[derive(Clone, Copy, Debug)]
@@ -38,9 +38,9 @@ impl Table {
                 "incompatible ABI: expected version {TH_ABI_VERSION}, got {version}"
             ));
         }
-        if (size as usize) < LEAST_BYTES {
+        if (size as usize) < MIN_TABLE_BYTES {
             return Err(format!(
-                "incompatible ABI: expected a table of at least {LEAST_BYTES} bytes, got {size}"
+                "incompatible ABI: expected a table of at least {MIN_TABLE_BYTES} bytes, got {size}"
             ));
         }
         // Only whole slots are copied. Those that an older table lacks stay null.
