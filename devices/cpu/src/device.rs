@@ -4,14 +4,14 @@ use std::ptr;
 use std::sync::Arc;
 
 use tensorhal_hal::{
-    DType, Device, DeviceInfo, Format, Fusions, Interop, Memory, Offer, OpDesc, Packing, Platform,
-    Region, Result, TensorDesc,
+    DType, Device, DeviceInfo, Error, ErrorKind, Format, Fusions, Interop, Memory, Offer, OpDesc,
+    Packing, Platform, Region, Result, TensorDesc,
 };
 
 use crate::kernels;
 use crate::memory::{Heap, pointer_to};
 use crate::simd::Isa;
-use crate::threads::ThreadPool;
+use crate::threads::{Panic, ThreadPool};
 
 pub(crate) struct CpuDevice<S> {
     simd: S,
@@ -93,6 +93,9 @@ unsafe impl<S: Isa> Interop for CpuDevice<S> {
     }
 
     fn share_tasks(&self, count: usize, task: &(dyn Fn(usize) + Sync)) -> Result<()> {
-        self.threads.run(count, count, &|_, tasks| tasks.for_each(task))
+        let outcome = self.threads.run(count, count, &|_, tasks| tasks.for_each(task));
+        outcome.map_err(|Panic { message }| {
+            Error::new(ErrorKind::DeviceFault, format!("a task panicked: {message}"))
+        })
     }
 }

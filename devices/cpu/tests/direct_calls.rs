@@ -31,14 +31,43 @@ fn an_invalid_descriptor_is_an_error_and_not_a_panic() {
     }
 }
 
-/// Runs `op` on `f32` operands of these shapes, and returns its outputs in row-major order. If they
-/// `are_scattered`, each is column-major with a gap after every element, which must stay as it is.
-fn run(op: Op, inputs: &[Option<&[usize]>], outputs: &[&[usize]], are_scattered: bool) -> Vec<f32> {
+#[test]
+fn a_panic_in_a_kernel_is_an_error_with_its_message_and_the_kernels_name() {
+    let tensors = [(DType::F32, &[2, 4][..]), (DType::I32, &[1]), (DType::F32, &[1, 4])];
+    let [x, indices, y] =
+        tensors.map(|(dtype, shape)| TensorDesc::contiguous(dtype, shape).unwrap());
+    let device = CpuDriver::new().open(0).unwrap();
+    let alloc = |bytes| device.alloc(bytes).map(|memory| Region::new(memory, 0, bytes));
+    let inputs = [&x, &indices].map(|desc| Some(alloc(desc.span_bytes()).unwrap()));
+    let outputs = [alloc(y.span_bytes()).unwrap()];
+    let desc = OpDesc::new(Op::gather(0), vec![Some(x), Some(indices)], vec![y]);
+    let Offer::Kernel(kernel) = device.prepare(&desc).unwrap() else { panic!("it is declined") };
+    // SAFETY: The regions are live and apart, and fit their descriptors. The index is out of range,
+    // which the CPU's gather asserts on before it reads.
+    let launched = unsafe {
+        device.upload(inputs[1].unwrap(), &2i32.to_ne_bytes()).unwrap();
+        kernel.launch(&mut Launch::new(&inputs, &outputs, &mut { alloc }))
+    };
+    let error = launched.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DeviceFault);
+    let expected = format!("kernel {} panicked: no such row", kernel.name());
+    assert!(error.to_string().starts_with(&expected), "{error}");
+}
+
+#[derive(Clone, Copy)]
+enum Strides {
+    Contiguous,
+    /// Column-major with a gap after every element, which must stay as it is.
+    Scattered,
+}
+
+/// Runs `op` on `f32` operands of these shapes, and returns its outputs in row-major order.
+fn run(op: Op, inputs: &[Option<&[usize]>], outputs: &[&[usize]], strides: Strides) -> Vec<f32> {
     const GAP: f32 = 1e30;
     let describe = |dtype, shape: &[usize]| {
-        let strides = (0..shape.len()).map(|axis| match are_scattered {
-            true => 2 * shape[..axis].iter().product::<usize>(),
-            false => shape[axis + 1..].iter().product(),
+        let strides = (0..shape.len()).map(|axis| match strides {
+            Strides::Scattered => 2 * shape[..axis].iter().product::<usize>(),
+            Strides::Contiguous => shape[axis + 1..].iter().product(),
         });
         TensorDesc::strided(dtype, shape, &strides.collect::<Vec<_>>()).unwrap()
     };
@@ -91,7 +120,9 @@ fn gradients_are_the_same_in_operands_of_any_strides() {
     let [x, width, height]: [&[usize]; 3] = [&[37, 70], &[70], &[37]];
     let [q, k]: [&[usize]; 2] = [&[2, 4, 50, 19], &[2, 2, 270, 19]];
     let check = |op, inputs: &[_], outputs: &[_]| {
-        assert!(run(op, inputs, outputs, true) == run(op, inputs, outputs, false), "{op:?}");
+        let [scattered, contiguous] = [Strides::Scattered, Strides::Contiguous]
+            .map(|strides| run(op, inputs, outputs, strides));
+        assert!(scattered == contiguous, "{op:?}");
     };
     check(Op::ActivationGradient(Activation::Silu), &[Some(x); 3], &[x; 2]);
     check(Op::layer_norm_gradient(0.1), &[x, width, x, x].map(Some), &[x]);

@@ -8,11 +8,11 @@ pub(crate) mod sharing;
 use std::slice;
 use std::sync::Arc;
 
-use tensorhal_hal::{Kernel, Launch, OpDesc, Result, TensorDesc};
+use tensorhal_hal::{Error, ErrorKind, Kernel, Launch, OpDesc, Result, TensorDesc};
 
 use crate::layout::{Layout, Operand, Tile, Tiling};
 use crate::memory::pointer_to;
-use crate::threads::{Tasks, ThreadPool};
+use crate::threads::{Panic, Tasks, ThreadPool};
 pub(crate) use frame::Frame;
 use scratch::aligned;
 use sharing::threads_for;
@@ -64,10 +64,10 @@ pub(crate) struct CpuKernel {
     plan: Plan,
     /// With the layout of its partial sums.
     merge: Option<(Merge, Layout)>,
-    seats: usize,
+    threads: usize,
     /// The slot and own layout of each output that has padding which this kernel must clear.
     padded_outputs: Vec<(usize, Layout)>,
-    threads: Arc<ThreadPool>,
+    pool: Arc<ThreadPool>,
 }
 
 impl CpuKernel {
@@ -76,7 +76,7 @@ impl CpuKernel {
         desc: &OpDesc,
         mut plan: Plan,
         merge: Option<Merge>,
-        threads: Arc<ThreadPool>,
+        pool: Arc<ThreadPool>,
     ) -> Self {
         let op = desc.op();
         let output = &desc.outputs()[0];
@@ -84,7 +84,7 @@ impl CpuKernel {
         plan.scratch = aligned(plan.scratch);
         Self {
             name: format!("{isa}.{}.{}", output.dtype(), op.name()),
-            seats: threads_for(plan.work, threads.threads()).min(plan.tasks),
+            threads: threads_for(plan.work, pool.threads()).min(plan.tasks),
             padded_outputs: layouts
                 .filter(|(slot, layout)| !op.writes_part_of(*slot) && layout.has_padding())
                 .collect(),
@@ -93,8 +93,15 @@ impl CpuKernel {
                 let layout = Layout::of(&merge.partial_sums);
                 (merge, layout)
             }),
-            threads,
+            pool,
         }
+    }
+
+    #[cold]
+    fn panic_error(&self, Panic { message }: Panic) -> Error {
+        let name = &self.name;
+        let reason = format!("kernel {name} panicked: {message}; please report this as a bug");
+        Error::new(ErrorKind::DeviceFault, reason)
     }
 }
 
@@ -113,17 +120,18 @@ unsafe impl Kernel for CpuKernel {
             // SAFETY: The layout is the output's own, and no task has started.
             unsafe { Operand::new(call.outputs()[*slot], layout).clear_padding() };
         }
-        let bytes = length.saturating_mul(self.seats * size_of::<f32>());
+        let bytes = length.saturating_mul(self.threads * size_of::<f32>());
         let scratch = if bytes == 0 { None } else { Some(call.scratch(bytes)?) };
         let run = |frame: &Frame<'_>, tasks: usize, body: &Body| {
-            self.threads.run(self.seats, tasks, &|seat, tasks| {
+            let outcome = self.pool.run(self.threads, tasks, &|thread_index, tasks| {
                 let scratch = scratch.map_or(&mut [][..], |region| {
                     let start = pointer_to(region).cast::<f32>();
-                    // SAFETY: Each seat has its own part of the region, which the heap initialised.
-                    unsafe { slice::from_raw_parts_mut(start.add(seat * length), *length) }
+                    // SAFETY: Each thread has its own part of the region, which the heap initialised.
+                    unsafe { slice::from_raw_parts_mut(start.add(thread_index * length), *length) }
                 });
                 body(frame, scratch, tasks);
-            })
+            });
+            outcome.map_err(|panic| self.panic_error(panic))
         };
         let Some((merge, layout)) = &self.merge else { return run(&frame, *tasks, body) };
         let region = call.scratch(merge.partial_sums.span_bytes())?;
