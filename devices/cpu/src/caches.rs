@@ -3,19 +3,19 @@
 /// In bytes. A cache that several logical processors share counts as one's part of it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caches {
-    pub(crate) second_level: usize,
+    pub(crate) l2: usize,
     pub(crate) last_level: usize,
 }
 
 impl Caches {
     /// For a processor that does not tell. Blocks that are too small cost little, and ones that are
     /// too large cost much.
-    const MODEST: Self = Self { second_level: 512 << 10, last_level: 4 << 20 };
+    const DEFAULT: Self = Self { l2: 512 << 10, last_level: 4 << 20 };
 
     pub(crate) fn of_this_processor() -> Self {
         // Under a hypervisor, each question takes microseconds. One answer for all threads would
         // need a lock, which a fork could leave held.
-        thread_local!(static CACHES: Caches = detect().unwrap_or(Caches::MODEST));
+        thread_local!(static CACHES: Caches = detect().unwrap_or(Caches::DEFAULT));
         CACHES.with(|caches| *caches)
     }
 }
@@ -28,7 +28,7 @@ fn detect() -> Option<Caches> {
         lines * cache.coherency_line_size() / cache.max_cores_for_cache()
     };
     Some(Caches {
-        second_level: bytes(caches.iter().find(|cache| cache.level() == 2)?),
+        l2: bytes(caches.iter().find(|cache| cache.level() == 2)?),
         last_level: bytes(caches.iter().max_by_key(|cache| cache.level())?),
     })
 }

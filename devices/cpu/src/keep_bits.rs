@@ -4,7 +4,7 @@ use fearless_simd::Fallback;
 use tensorhal_hal::Probability;
 
 use crate::simd::Isa;
-use crate::simd::philox::Stream;
+use crate::simd::philox::RandomStream;
 
 /// The words that are drawn at a time, which stay in the first cache.
 const BATCH_WORDS: usize = 2048;
@@ -14,7 +14,7 @@ const BATCH_WORDS: usize = 2048;
 /// It is public only for tensorhal's own devices, and may change in any release.
 #[doc(hidden)]
 pub fn fill_keep_bits(bits: &mut [u8], key: u64, offset: u64, p: Probability) {
-    let stream = Stream { seed: key, offset };
+    let stream = RandomStream { seed: key, offset };
     #[cfg(target_arch = "x86_64")]
     if let Some(simd) = fearless_simd::Level::new().as_avx2() {
         return pack(simd, stream, p, bits);
@@ -26,7 +26,7 @@ pub fn fill_keep_bits(bits: &mut [u8], key: u64, offset: u64, p: Probability) {
     pack(Fallback::new(), stream, p, bits);
 }
 
-fn pack<S: Isa>(simd: S, stream: Stream, p: Probability, bits: &mut [u8]) {
+fn pack<S: Isa>(simd: S, stream: RandomStream, p: Probability, bits: &mut [u8]) {
     let threshold = p.threshold();
     let mut words = [0.0; BATCH_WORDS];
     for (batch, bytes) in bits.chunks_mut(BATCH_WORDS / 8).enumerate() {

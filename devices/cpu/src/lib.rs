@@ -13,9 +13,9 @@ mod driver;
 mod instruction_set;
 mod keep_bits;
 mod kernels;
+mod launch;
 mod layout;
 mod memory;
-mod plan;
 mod simd;
 #[cfg(target_os = "linux")]
 mod slab;

@@ -24,7 +24,7 @@ pub(crate) fn pointer_to(region: Region) -> *mut u8 {
     std::ptr::with_exposed_provenance_mut(region.address() as usize)
 }
 
-enum Block {
+enum Allocation {
     Allocated(Vec<u8>),
     /// With where in the mapping it starts.
     Mapped(MmapMut, usize),
@@ -32,7 +32,7 @@ enum Block {
     Sliced(Slice),
 }
 
-impl Block {
+impl Allocation {
     fn new(bytes: usize) -> Option<Self> {
         if bytes < MAPPED_BYTES {
             // Even an empty block starts within its vector, so no two share an address.
@@ -68,7 +68,7 @@ pub(crate) struct Heap {
 
 #[derive(Default)]
 struct State {
-    blocks: HashMap<u64, Block>,
+    allocations: HashMap<u64, Allocation>,
     held_bytes: usize,
     unchecked_bytes: usize,
     #[cfg(target_os = "linux")]
@@ -76,18 +76,21 @@ struct State {
 }
 
 impl State {
-    fn new_block(&mut self, bytes: usize) -> Option<Block> {
+    fn allocate(&mut self, bytes: usize) -> Option<Allocation> {
         #[cfg(target_os = "linux")]
-        if let Some(slice) = self.slabs.cut(bytes) {
-            return Some(Block::Sliced(slice));
+        if let Some(slice) = self.slabs.allocate(bytes) {
+            return Some(Allocation::Sliced(slice));
         }
-        Block::new(bytes)
+        Allocation::new(bytes)
     }
 }
 
 impl Heap {
     pub(crate) fn new() -> Self {
-        Self { capacity: system_memory::measure().map(|room| room.total), state: Mutex::default() }
+        Self {
+            capacity: system_memory::measure().map(|system| system.total),
+            state: Mutex::default(),
+        }
     }
 
     pub(crate) fn capacity(&self) -> Option<u64> {
@@ -98,33 +101,33 @@ impl Heap {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         state.unchecked_bytes = state.unchecked_bytes.saturating_add(bytes);
         if state.unchecked_bytes >= CHECK_BYTES {
-            check_room(bytes, state.held_bytes)?;
+            check_available(bytes, state.held_bytes)?;
             state.unchecked_bytes = 0;
         }
-        let Some(mut block) = state.new_block(bytes) else {
+        let Some(mut allocation) = state.allocate(bytes) else {
             let reason = format!("out of memory: {bytes} bytes were refused");
             return Err(Error::new(ErrorKind::OutOfMemory, reason));
         };
-        let address = block.address();
-        state.blocks.insert(address, block);
+        let address = allocation.address();
+        state.allocations.insert(address, allocation);
         state.held_bytes += bytes;
         Ok(Memory::new(address, bytes))
     }
 
     pub(crate) fn free(&self, memory: Memory) {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if state.blocks.remove(&memory.address()).is_some() {
+        if state.allocations.remove(&memory.address()).is_some() {
             state.held_bytes -= memory.bytes();
         }
     }
 }
 
 /// Fails if the system could not back `bytes` more, beside the `held_bytes` of this heap.
-fn check_room(bytes: usize, held_bytes: usize) -> Result<()> {
-    let Some(room) = system_memory::measure() else { return Ok(()) };
+fn check_available(bytes: usize, held_bytes: usize) -> Result<()> {
+    let Some(system) = system_memory::measure() else { return Ok(()) };
     // The system does not count blocks that are held but not yet touched.
-    let unheld = room.total.saturating_sub(held_bytes as u64);
-    let free = room.available.min(unheld).saturating_sub(CHECK_BYTES as u64);
+    let unheld = system.total.saturating_sub(held_bytes as u64);
+    let free = system.available.min(unheld).saturating_sub(CHECK_BYTES as u64);
     if bytes as u64 > free {
         let expected = format!("at most {free} bytes");
         let actual = format!("a request for {bytes}");

@@ -26,7 +26,7 @@ pub(crate) struct Slabs {
 
 impl Slabs {
     /// `None` if a block of this size is better had elsewhere, or there is no room for a slab.
-    pub(crate) fn cut(&mut self, bytes: usize) -> Option<Slice> {
+    pub(crate) fn allocate(&mut self, bytes: usize) -> Option<Slice> {
         if !SLICE_BYTES.contains(&bytes) {
             return None;
         }
@@ -78,7 +78,7 @@ mod tests {
         let mut slabs = Slabs::default();
         let mut kept = Vec::new();
         for bytes in [130 << 10, 200_001, 15 << 20].repeat(6) {
-            let [before, slice, after] = [bytes; 3].map(|bytes| slabs.cut(bytes).unwrap());
+            let [before, slice, after] = [bytes; 3].map(|bytes| slabs.allocate(bytes).unwrap());
             let ends = [slice.start(), slice.start().wrapping_add(bytes - 1)];
             assert!(ends[0].addr().is_multiple_of(ALIGNMENT));
             // SAFETY: Both lie within the slice.

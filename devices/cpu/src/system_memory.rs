@@ -5,20 +5,21 @@ use std::path::Path;
 
 /// In bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct SystemMemory {
     pub(crate) total: u64,
     pub(crate) available: u64,
 }
 
 /// `None` where there is no `/proc`. Only the allocator's own refusal is left there.
-pub(crate) fn measure() -> Option<Room> {
+pub(crate) fn measure() -> Option<SystemMemory> {
     measure_with(|path| fs::read_to_string(path).ok())
 }
 
-fn measure_with(read: impl Fn(&Path) -> Option<String>) -> Option<Room> {
+fn measure_with(read: impl Fn(&Path) -> Option<String>) -> Option<SystemMemory> {
     let meminfo = read(Path::new("/proc/meminfo"))?;
     let bytes = |key| field(&meminfo, key).map(|kibibytes| kibibytes * 1024);
-    let mut room = Room { total: bytes("MemTotal:")?, available: bytes("MemAvailable:")? };
+    let mut memory =
+        SystemMemory { total: bytes("MemTotal:")?, available: bytes("MemAvailable:")? };
 
     for line in read(Path::new("/proc/self/cgroup")).unwrap_or_default().lines() {
         let fields: Vec<_> = line.splitn(3, ':').collect();
@@ -36,11 +37,11 @@ fn measure_with(read: impl Fn(&Path) -> Option<String>) -> Option<Room> {
                 read(&folder.join(limit_file)).and_then(|text| text.trim().parse::<u64>().ok());
             let Some(limit) = limit else { continue };
             let used = read(&folder.join("memory.stat")).and_then(|stat| field(&stat, used_key));
-            room.total = room.total.min(limit);
-            room.available = room.available.min(limit.saturating_sub(used.unwrap_or(0)));
+            memory.total = memory.total.min(limit);
+            memory.available = memory.available.min(limit.saturating_sub(used.unwrap_or(0)));
         }
     }
-    Some(room)
+    Some(memory)
 }
 
 /// The number that follows `key` at the start of a line.
@@ -53,7 +54,7 @@ fn field(text: &str, key: &str) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn room(files: &[(&str, &str)]) -> Option<Room> {
+    fn memory(files: &[(&str, &str)]) -> Option<SystemMemory> {
         let meminfo =
             [("/proc/meminfo", "MemTotal:  1000 kB\nMemFree: 1 kB\nMemAvailable: 800 kB\n")];
         measure_with(|path| {
@@ -64,7 +65,7 @@ mod tests {
 
     #[test]
     fn without_a_container_the_machine_is_the_limit() {
-        assert_eq!(room(&[]), Some(Room { total: 1_024_000, available: 819_200 }));
+        assert_eq!(memory(&[]), Some(SystemMemory { total: 1_024_000, available: 819_200 }));
     }
 
     #[test]
@@ -75,7 +76,7 @@ mod tests {
             ("/sys/fs/cgroup/pod/memory.max", "5000\n"),
             ("/sys/fs/cgroup/pod/memory.stat", "anon_thp 7\nanon 1000\nfile 3000\n"),
         ];
-        assert_eq!(room(&files), Some(Room { total: 5000, available: 4000 }));
+        assert_eq!(memory(&files), Some(SystemMemory { total: 5000, available: 4000 }));
     }
 
     #[test]
@@ -85,6 +86,6 @@ mod tests {
             ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n"),
             ("/sys/fs/cgroup/memory/memory.stat", "total_rss 2000\n"),
         ];
-        assert_eq!(room(&files), Some(Room { total: 9000, available: 7000 }));
+        assert_eq!(memory(&files), Some(SystemMemory { total: 9000, available: 7000 }));
     }
 }

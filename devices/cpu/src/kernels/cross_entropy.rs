@@ -7,78 +7,78 @@
 use tensorhal_hal::OpDesc;
 use tensorhal_hal::slots::cross_entropy::{LABELS, LOGITS};
 
-use super::attention::scores::{STRETCH, exponentiate_all, multiply_by};
-use super::{Prepared, layouts};
+use super::attention::scores::{CHUNK, exponentiate_all, multiply_by};
+use super::{BodyOrReason, layouts};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
+use crate::launch::{Frame, KernelBody};
 use crate::layout::Tiling;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
-use crate::plan::{Frame, Plan};
 use crate::simd::*;
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     let layouts = layouts(desc);
     let tiling = Tiling::of_lines(&layouts[0]);
-    let lengths = [tiling.width(), tiling.width().div_ceil(STRETCH)];
-    Ok(Plan {
+    let lengths = [tiling.width(), tiling.width().div_ceil(CHUNK)];
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(2),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for token in tasks.flat_map(|task| tiling.tile(task).rows) {
-                run_row(simd, frame, token, carve(scratch, lengths));
+                run_row(simd, frame, token, split_scratch(scratch, lengths));
             }
         }),
     })
 }
 
-fn run_row<S: Isa>(simd: S, frame: &Frame<'_>, token: usize, [weights, peaks]: [&mut [f32]; 2]) {
+fn run_row<S: Isa>(simd: S, frame: &Frame<'_>, token: usize, [weights, maxima]: [&mut [f32]; 2]) {
     let logits = frame.input(LOGITS).line(token);
     let label = frame.input(LABELS).matrix(0).integer(0, token) as usize;
-    let mut own_logit = f32::NAN;
-    let mut peak = f32::MIN;
+    let mut label_logit = f32::NAN;
+    let mut max = f32::MIN;
     let mut total = 0.0;
-    for (stretch, own_peak) in chunks(logits.width(), STRETCH).zip(peaks.iter_mut()) {
-        logits.block(0..1, stretch.clone()).read(simd, &mut weights[stretch.start..], STRETCH);
-        if stretch.contains(&label) {
-            own_logit = std::mem::replace(&mut weights[label], f32::NEG_INFINITY);
+    for (chunk, local_max) in chunks(logits.width(), CHUNK).zip(maxima.iter_mut()) {
+        logits.block(0..1, chunk.clone()).read(simd, &mut weights[chunk.start..], CHUNK);
+        if chunk.contains(&label) {
+            label_logit = std::mem::replace(&mut weights[label], f32::NEG_INFINITY);
         }
-        let whole = stretch.start..stretch.end.next_multiple_of(S::LANES);
+        let whole = chunk.start..chunk.end.next_multiple_of(S::LANES);
         let sum;
-        (*own_peak, sum) = exponentiate_all(simd, &mut weights[whole], stretch.len());
-        let higher = own_peak.max(peak);
-        total = total * relative(peak, higher) + sum * relative(*own_peak, higher);
-        peak = higher;
+        (*local_max, sum) = exponentiate_all(simd, &mut weights[whole], chunk.len());
+        let new_max = local_max.max(max);
+        total = total * relative(max, new_max) + sum * relative(*local_max, new_max);
+        max = new_max;
     }
     // The logarithm of the odds against the label. A logit that overflowed must not pass for a win.
-    let odds = match own_logit {
+    let log_odds = match label_logit {
         f32::INFINITY => f64::NAN,
-        _ => f64::from(peak) - f64::from(own_logit) + total.ln(),
+        _ => f64::from(max) - f64::from(label_logit) + total.ln(),
     };
-    let loss = odds.max(0.0) + (-odds.abs()).exp().ln_1p();
+    let loss = log_odds.max(0.0) + (-log_odds.abs()).exp().ln_1p();
     // SAFETY: Rows are disjoint.
     unsafe {
         frame.output().matrix(0).block(0..1, token..token + 1).write(simd, &[loss as f32], 1)
     };
 
     let Some(gradient) = frame.second_output().map(|it| it.line(token)) else { return };
-    let others = 1.0 / (1.0 + (-odds).exp());
-    let share = if total == 0.0 { others } else { others / total };
-    for (stretch, &own_peak) in chunks(logits.width(), STRETCH).zip(peaks.iter()) {
-        let whole = stretch.start..stretch.end.next_multiple_of(S::LANES);
-        scale(simd, &mut weights[whole], (share * relative(own_peak, peak)) as f32);
-        if stretch.contains(&label) {
-            weights[label] = -others as f32;
+    let others_probability = 1.0 / (1.0 + (-log_odds).exp());
+    let normalizer = if total == 0.0 { others_probability } else { others_probability / total };
+    for (chunk, &local_max) in chunks(logits.width(), CHUNK).zip(maxima.iter()) {
+        let whole = chunk.start..chunk.end.next_multiple_of(S::LANES);
+        scale(simd, &mut weights[whole], (normalizer * relative(local_max, max)) as f32);
+        if chunk.contains(&label) {
+            weights[label] = -others_probability as f32;
         }
-        let staged = &weights[stretch.start..];
+        let staged = &weights[chunk.start..];
         // SAFETY: Rows are disjoint.
-        unsafe { gradient.block(0..1, stretch).write(simd, staged, STRETCH) };
+        unsafe { gradient.block(0..1, chunk).write(simd, staged, CHUNK) };
     }
 }
 
-/// The weight of a logit, where that of `peak` is 1.
-fn relative(logit: f32, peak: f32) -> f64 {
-    (f64::from(logit) - f64::from(peak)).exp()
+/// The weight of a logit, where that of `max` is 1.
+fn relative(logit: f32, max: f32) -> f64 {
+    (f64::from(logit) - f64::from(max)).exp()
 }
 
 #[simd]

@@ -2,18 +2,18 @@
 
 use tensorhal_hal::{DType, OpDesc};
 
-use super::Prepared;
+use super::BodyOrReason;
 use super::reduce::lines_along;
-use crate::layout::{Matrix, Tiling, room_for_numbers};
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
+use crate::layout::{Matrix, Tiling, scratch_for_numbers};
 use crate::simd::*;
 
 /// The elements that are staged at once.
-const STRETCH_ELEMENTS: usize = 2048;
+const CHUNK_ELEMENTS: usize = 2048;
 /// The most lines in a task.
-const MOST_LINES: usize = 256;
+const MAX_LINES: usize = 256;
 /// Floats are added to a line's total this many at a time, so that the adds need not all wait for
 /// each other.
 const RUN: usize = 4;
@@ -21,31 +21,31 @@ const RUN: usize = 4;
 #[derive(Clone, Copy)]
 struct Scan {
     /// The positions along a line that are staged at once.
-    stretch: usize,
+    chunk: usize,
     /// Neighbouring lines are neighbours in memory, so a vector holds one position of several.
     goes_across: bool,
 }
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReason {
     let layouts = lines_along(desc, axis);
     let x = &layouts[0];
     let length = x.columns().size;
     let goes_across = x.is_column_major() && x.rows().size >= RUN;
-    let lines = if goes_across { MOST_LINES } else { (STRETCH_ELEMENTS / length).min(MOST_LINES) };
+    let lines = if goes_across { MAX_LINES } else { (CHUNK_ELEMENTS / length).min(MAX_LINES) };
     let tiling = Tiling::new(x, lines, length);
-    let stretch = (STRETCH_ELEMENTS / tiling.height()).min(length);
-    let scan = Scan { stretch, goes_across };
+    let chunk = (CHUNK_ELEMENTS / tiling.height()).min(length);
+    let scan = Scan { chunk, goes_across };
     let dtype = x.dtype();
-    let lengths = [room_for_numbers(stretch * tiling.height()); 2];
-    Ok(Plan {
+    let lengths = [scratch_for_numbers(chunk * tiling.height()); 2];
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
                 let operands = [tile.of(frame.input(0)), tile.of(frame.output())];
-                let buffers = carve(scratch, lengths);
+                let buffers = split_scratch(scratch, lengths);
                 // SAFETY: Tiles are disjoint.
                 unsafe {
                     match dtype {
@@ -74,8 +74,8 @@ impl Scan {
         along: fn(&[T], &mut [T], &mut T::Total),
     ) {
         let lines = x.height();
-        let mut totals = [T::Total::default(); MOST_LINES];
-        for positions in chunks(x.width(), self.stretch) {
+        let mut totals = [T::Total::default(); MAX_LINES];
+        for positions in chunks(x.width(), self.chunk) {
             let width = positions.len();
             let [x, y] = [&x, &y].map(|operand| {
                 let block = operand.block(0..lines, positions.clone());

@@ -5,18 +5,18 @@
 use tensorhal_hal::{Op, OpDesc};
 
 use super::reduce::lines_along;
-use super::{Prepared, required};
-use crate::layout::{Layout, Tiling, Transfer, room_for_numbers};
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
+use super::{BodyOrReason, required};
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
+use crate::layout::{Layout, Tiling, Transfer, scratch_for_numbers};
 use crate::simd::{Isa, Number, with_number};
 
 const ELEMENTS_PER_TASK: usize = 4096;
 /// The indices that are looked up together.
 const INDICES_AT_ONCE: usize = 512;
 
-pub(super) fn prepare_gather<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+pub(super) fn prepare_gather<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReason {
     let layouts = arrange(desc, axis, 1);
     let y = &layouts[2];
     // Where slices are strided, a task takes many indices, so that it fills whole cache lines.
@@ -25,10 +25,10 @@ pub(super) fn prepare_gather<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Pre
         false => (ELEMENTS_PER_TASK / y.columns().size).clamp(1, y.rows().size),
     };
     let tiling = Tiling::new(y, height, ELEMENTS_PER_TASK / height).in_the_order_of(y);
-    Ok(plan(simd, layouts, tiling, |position, index| [position, index], Transfer::Copy))
+    Ok(kernel_body(simd, layouts, tiling, |position, index| [position, index], Transfer::Copy))
 }
 
-pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReason {
     let layouts = arrange(desc, axis, 0);
     let x = &layouts[0];
     let y = &layouts[2];
@@ -40,19 +40,19 @@ pub(super) fn prepare_scatter<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Pr
     let tiling = Tiling::new(x, usize::MAX, width).in_the_order_of(y);
     let adds = matches!(desc.op(), Op::ScatterAdd { .. });
     let transfer = if adds { Transfer::Add } else { Transfer::Copy };
-    Ok(plan(simd, layouts, tiling, |position, index| [index, position], transfer))
+    Ok(kernel_body(simd, layouts, tiling, |position, index| [index, position], transfer))
 }
 
 /// Here the indexed axis is the columns, and each element has an index of its own.
-pub(super) fn prepare_gather_elements<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+pub(super) fn prepare_gather_elements<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReason {
     let layouts = lines_along(desc, axis);
     let tiling = Tiling::of_elements(&layouts[1..]);
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
-        scratch: room_for_numbers(tiling.height() * tiling.width()),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for_numbers(tiling.height() * tiling.width()),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
                 let x = frame.input(0).matrix(tile.matrix);
                 let indices = tile.of(frame.input(1));
@@ -81,29 +81,29 @@ fn arrange(desc: &OpDesc, axis: usize, listed: usize) -> Vec<Layout> {
 }
 
 /// `rows` gives the destination's and the source's row, from a position and the index there.
-fn plan<S: Isa>(
+fn kernel_body<S: Isa>(
     simd: S,
     layouts: Vec<Layout>,
     tiling: Tiling,
     rows: impl Fn(usize, usize) -> [usize; 2] + Send + Sync + 'static,
     transfer: Transfer,
-) -> Plan {
-    let most = tiling.height().min(INDICES_AT_ONCE);
-    let lengths = [room_for_numbers(most), room_for_numbers(2 * most)];
-    Plan {
+) -> KernelBody {
+    let batch_size = tiling.height().min(INDICES_AT_ONCE);
+    let lengths = [scratch_for_numbers(batch_size), scratch_for_numbers(2 * batch_size)];
+    KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
-            let [buffer, pairs] = carve(scratch, lengths);
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
+            let [buffer, pairs] = split_scratch(scratch, lengths);
             let pairs: &mut [[usize; 2]] = bytemuck::cast_slice_mut(pairs);
             for tile in tasks.map(|task| tiling.tile(task)) {
                 let [x, y] = [frame.input(0), frame.output()].map(|operand| {
                     let matrix = operand.matrix(tile.matrix);
                     matrix.block(0..matrix.height(), tile.columns.clone())
                 });
-                for part in chunks(tile.rows.len(), most) {
+                for part in chunks(tile.rows.len(), batch_size) {
                     let positions = tile.rows.start + part.start..tile.rows.start + part.end;
                     let indices = frame.input(1).matrix(0).block(0..1, positions.clone());
                     with_number!(indices.dtype(), |T| {

@@ -5,10 +5,10 @@ use std::hint::select_unpredictable;
 use tensorhal_hal::{BinaryOp, DType, MathOp, Op, OpDesc};
 
 use super::elementwise::tiled_layouts;
-use super::{Prepared, required, unknown};
-use crate::layout::{Tile, room_for_numbers};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::{Frame, Plan};
+use super::{BodyOrReason, required, unknown};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::{Frame, KernelBody};
+use crate::layout::{Tile, scratch_for_numbers};
 use crate::simd::*;
 
 /// From this width, a loop for each row costs less than staging a value that is broadcast along it.
@@ -23,19 +23,19 @@ struct Task<'a> {
 
 type Formula<S> = fn(S, &Op, Task<'_>);
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     let op = *desc.op();
     let formula = formula(desc)?;
     let (layouts, tiling) = tiled_layouts(desc, None);
-    let lengths = [room_for_numbers(tiling.height() * tiling.width()); 4];
-    Ok(Plan {
+    let lengths = [scratch_for_numbers(tiling.height() * tiling.width()); 4];
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
-                formula(simd, &op, Task { frame, tile, buffers: carve(scratch, lengths) });
+                formula(simd, &op, Task { frame, tile, buffers: split_scratch(scratch, lengths) });
             }
         }),
     })

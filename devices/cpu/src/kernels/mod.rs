@@ -1,6 +1,6 @@
 //! Chooses a kernel for each operation.
 //!
-//! Each family's `prepare` works out layouts and tiles once, and returns the [`Plan`] that a
+//! Each family's `prepare` works out layouts and tiles once, and returns the [`KernelBody`] that a
 //! launch follows.
 
 mod attention;
@@ -24,39 +24,43 @@ use std::sync::Arc;
 
 use tensorhal_hal::{DType, Format, Offer, Op, OpDesc, Packing, Revision, TensorDesc};
 
+use crate::launch::{CpuKernel, KernelBody, Merge};
 use crate::layout::Layout;
-use crate::plan::{CpuKernel, Merge, Plan};
 use crate::simd::Isa;
 use crate::threads::ThreadPool;
 
 pub(crate) const REVISION: Revision = Revision::GRADIENTS;
 
 /// A plan, or the reason for declining.
-type Prepared = Result<Plan, String>;
+type BodyOrReason = Result<KernelBody, String>;
 
 pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: &Arc<ThreadPool>) -> Offer {
     match stages(simd, desc, threads.threads()) {
-        Ok((plan, merge)) => {
-            Offer::Kernel(Box::new(CpuKernel::new(S::NAME, desc, plan, merge, threads.clone())))
+        Ok((body, merge)) => {
+            Offer::Kernel(Box::new(CpuKernel::new(S::NAME, desc, body, merge, threads.clone())))
         }
         Err(reason) => Offer::Declined(reason),
     }
 }
 
-fn stages<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Result<(Plan, Option<Merge>), String> {
+fn stages<S: Isa>(
+    simd: S,
+    desc: &OpDesc,
+    threads: usize,
+) -> Result<(KernelBody, Option<Merge>), String> {
     if let Some(reason) = desc.too_new_for(REVISION) {
         return Err(reason);
     }
     desc.operands().try_for_each(check_operand::<S>)?;
     match desc.op() {
         Op::AttentionGradient { .. } => {
-            attention::gradient::prepare(simd, desc).map(|(plan, merge)| (plan, Some(merge)))
+            attention::gradient::prepare(simd, desc).map(|(body, merge)| (body, Some(merge)))
         }
-        _ => Ok((plan(simd, desc, threads)?, None)),
+        _ => Ok((kernel_body(simd, desc, threads)?, None)),
     }
 }
 
-fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
+fn kernel_body<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrReason {
     if desc.operands().any(|operand| operand.quantization().is_some()) {
         return quantized::prepare(simd, desc, threads);
     }

@@ -3,11 +3,11 @@
 
 use tensorhal_hal::{OpDesc, Real};
 
-use super::{Prepared, layouts, required};
+use super::{BodyOrReason, layouts, required};
 use crate::caches::Caches;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::*;
 use crate::threads::Tasks;
 
@@ -15,14 +15,14 @@ use crate::threads::Tasks;
 const ELEMENTS_PER_TASK: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
-struct Job {
+struct Settings {
     tiling: Tiling,
     eps: f64,
     /// Whether the operands are more than the caches can keep.
     is_large: bool,
 }
 
-type Run<S> = fn(S, &Frame<'_>, Job, &mut [f32], Tasks<'_>);
+type Run<S> = fn(S, &Frame<'_>, Settings, &mut [f32], Tasks<'_>);
 
 /// `CENTRED` is false for an RMS norm.
 pub(super) fn prepare<S: Isa, const CENTRED: bool>(
@@ -30,7 +30,7 @@ pub(super) fn prepare<S: Isa, const CENTRED: bool>(
     desc: &OpDesc,
     eps: Real,
     threads: usize,
-) -> Prepared {
+) -> BodyOrReason {
     let x = required(desc, 0);
     let mut layouts: Vec<_> =
         layouts(desc).into_iter().map(|layout| layout.broadcast_to(x.shape())).collect();
@@ -43,13 +43,15 @@ pub(super) fn prepare<S: Isa, const CENTRED: bool>(
     let run: Run<S> = with_float!(x.dtype(), |E| run::<S, E, CENTRED>);
     let bytes_each: usize = desc.operands().map(|it| it.span_bytes() / threads).sum();
     let is_large = bytes_each > Caches::of_this_processor().last_level;
-    let job = Job { tiling, eps: eps.get(), is_large };
-    Ok(Plan {
+    let settings = Settings { tiling, eps: eps.get(), is_large };
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(2),
-        scratch: room_for([width; 4]),
-        body: Box::new(move |frame, scratch, tasks| run(simd, frame, job, scratch, tasks)),
+        scratch: scratch_for([width; 4]),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
+            run(simd, frame, settings, scratch, tasks)
+        }),
     })
 }
 
@@ -72,12 +74,12 @@ struct Row<'a, E> {
 fn run<S: Isa, E: Element, const CENTRED: bool>(
     simd: S,
     frame: &Frame<'_>,
-    Job { tiling, eps, is_large }: Job,
+    Settings { tiling, eps, is_large }: Settings,
     scratch: &mut [f32],
     tasks: Tasks<'_>,
 ) {
     let width = tiling.width();
-    let [values, gamma, beta, bias] = carve(scratch, [width; 4]);
+    let [values, gamma, beta, bias] = split_scratch(scratch, [width; 4]);
     for (slot, buffer) in [(1, &mut *gamma), (2, beta), (3, bias)] {
         match frame.optional_input(slot) {
             Some(vector) => vector.line(0).read(simd, buffer, width),
@@ -140,7 +142,7 @@ impl Norm<'_> {
         }
 
         // Streaming pays only for whole cache lines.
-        let streams = self.is_large
+        let uses_streaming_stores = self.is_large
             && size_of::<E>() == size_of::<f32>()
             && (y.as_ptr().addr() | size_of_val(y)).is_multiple_of(CACHE_LINE);
         // Memory would idle during the passes over `values`, so they ask for the rows that follow.
@@ -148,7 +150,7 @@ impl Norm<'_> {
         let total = sum_of_vectors!(simd, width, |span| {
             span.prefetch_after(x);
             span.prefetch_after(residual);
-            if !CENTRED && !streams {
+            if !CENTRED && !uses_streaming_stores {
                 span.prefetch_after(y);
             }
             let added = span.load(values);
@@ -160,7 +162,7 @@ impl Norm<'_> {
             let mean = (total / width as f64) as f32;
             let mut residue = [simd.splat(0.0); 2];
             let squares = sum_of_vectors!(simd, width, |span| {
-                if !streams {
+                if !uses_streaming_stores {
                     span.prefetch_after(y);
                 }
                 let deviations = span.padded(span.load(values) - mean, 0.0);
@@ -177,9 +179,9 @@ impl Norm<'_> {
             let centred =
                 if CENTRED { span.load(values) - mean - error } else { span.load(values) };
             let result = (centred * scale).mul_add(span.load(gamma), span.load(beta));
-            match streams {
+            match uses_streaming_stores {
                 // SAFETY: The row is aligned whole vectors of `f32`, and `run` finishes the stream.
-                true => unsafe { simd.stream(span.of(y).as_mut_ptr().cast(), result) },
+                true => unsafe { simd.store_streaming(span.of(y).as_mut_ptr().cast(), result) },
                 false => span.store(y, result),
             }
         });

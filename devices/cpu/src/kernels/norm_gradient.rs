@@ -6,10 +6,10 @@
 use tensorhal_hal::slots::layer_norm_gradient::{D_SUM, DY, GAMMA, X};
 use tensorhal_hal::{Op, OpDesc, Real};
 
-use super::{Prepared, layouts, required};
+use super::{BodyOrReason, layouts, required};
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::layout::{Layout, Tiling};
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
 use crate::simd::slices::dot;
 use crate::simd::*;
 
@@ -28,7 +28,7 @@ struct Row<'a> {
     dx: &'a mut [f32],
 }
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, eps: Real) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, eps: Real) -> BodyOrReason {
     let shape = required(desc, X).shape();
     let mut layouts: Vec<_> = layouts(desc).into_iter().map(|it| it.broadcast_to(shape)).collect();
     Layout::coalesce(&mut layouts, 1);
@@ -39,13 +39,13 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, eps: Real) -> Prepared {
     let length = tiling.height() * tiling.width();
     let lengths = [width, length, length, length, length];
     let is_centred = matches!(desc.op(), Op::LayerNormGradient { .. });
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(3),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
-            let [gamma, x, dy, d_sum, dx] = carve(scratch, lengths);
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
+            let [gamma, x, dy, d_sum, dx] = split_scratch(scratch, lengths);
             let gamma = frame.input(GAMMA).line(0).flat_values(simd, gamma);
             let norm = Norm { gamma, eps: eps.get(), is_centred };
             for tile in tasks.map(|task| tiling.tile(task)) {
@@ -84,10 +84,10 @@ impl Norm<'_> {
             centre(simd, dx);
         }
         let variance = dot(simd, x, x) / width as f64 + self.eps;
-        let overlap = (dot(simd, x, dx) / width as f64 / variance) as f32;
+        let projection = (dot(simd, x, dx) / width as f64 / variance) as f32;
         let scale = variance.sqrt().recip() as f32;
         each_vector!(simd, 0..width, |span| {
-            let gradient = span.load(x).mul_add(-overlap, span.load(dx)) * scale;
+            let gradient = span.load(x).mul_add(-projection, span.load(dx)) * scale;
             span.store(dx, span.add(gradient, d_sum))
         });
     }

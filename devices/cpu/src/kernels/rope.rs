@@ -2,13 +2,13 @@
 
 use tensorhal_hal::OpDesc;
 
-use super::{Prepared, layouts, required};
+use super::{BodyOrReason, layouts, required};
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::layout::Tiling;
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
 use crate::simd::*;
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, interleaved: bool) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, interleaved: bool) -> BodyOrReason {
     let [batch, heads, length, head_size] = *required(desc, 0).shape() else {
         unreachable!("x has four axes")
     };
@@ -17,13 +17,13 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, interleaved: bool) -> Prep
     layouts[3] = layouts[3].clone().broadcast_to(&[batch, length]);
     let tiling = Tiling::of_lines(&layouts[0]);
     let lengths = [tiling.height() * head_size, pairs, pairs];
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(2),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
-            let [staged, cos, sin] = carve(scratch, lengths);
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
+            let [staged, cos, sin] = split_scratch(scratch, lengths);
             let [cos_table, sin_table, positions] =
                 [1, 2, 3].map(|slot| frame.input(slot).matrix(0));
             for tile in tasks.map(|task| tiling.tile(task)) {
@@ -44,18 +44,18 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, interleaved: bool) -> Prep
 /// The compiler vectorises both loops.
 #[simd]
 pub(super) fn rotate<S: Isa>(_: S, values: &mut [f32], [cos, sin]: [&[f32]; 2], interleaved: bool) {
-    let turn = |a: &mut f32, b: &mut f32, (&cos, &sin): (&f32, &f32)| {
+    let rotate_pair = |a: &mut f32, b: &mut f32, (&cos, &sin): (&f32, &f32)| {
         (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin)
     };
     let angles = cos.iter().zip(sin);
     if interleaved {
         for ([a, b], angle) in values.as_chunks_mut().0.iter_mut().zip(angles) {
-            turn(a, b, angle);
+            rotate_pair(a, b, angle);
         }
     } else {
         let (firsts, seconds) = values.split_at_mut(values.len() / 2);
         for ((a, b), angle) in firsts.iter_mut().zip(seconds).zip(angles) {
-            turn(a, b, angle);
+            rotate_pair(a, b, angle);
         }
     }
 }

@@ -9,11 +9,11 @@ use tensorhal_hal::OpDesc;
 use tensorhal_hal::slots::rope_and_cache::{CACHE, COS, K, Q, SIN, SLOTS, V};
 
 use super::rope::rotate;
-use super::{Prepared, layouts, required};
+use super::{BodyOrReason, layouts, required};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::{chunks, tasks_for};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::Transfer;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::{chunks, tasks_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 
 struct Rotation<S> {
@@ -31,7 +31,7 @@ pub(super) fn prepare<S: Isa>(
     desc: &OpDesc,
     interleaved: bool,
     threads: usize,
-) -> Prepared {
+) -> BodyOrReason {
     let (&[tokens, heads, head_size], &[_, capacity, key_heads, _]) =
         (required(desc, Q).shape(), desc.outputs()[CACHE].shape())
     else {
@@ -40,21 +40,21 @@ pub(super) fn prepare<S: Isa>(
     let pairs = required(desc, COS).shape()[1];
     let all_heads = heads + 2 * key_heads;
     let work = (tokens * head_size).saturating_mul(2 * all_heads);
-    let together = all_heads.div_ceil(tasks_for(work, threads));
-    let shares: Vec<_> = [(Q, heads), (K, key_heads), (V, key_heads)]
+    let heads_per_task = all_heads.div_ceil(tasks_for(work, threads));
+    let head_ranges: Vec<_> = [(Q, heads), (K, key_heads), (V, key_heads)]
         .into_iter()
-        .flat_map(|(input, heads)| chunks(heads, together).map(move |heads| (input, heads)))
+        .flat_map(|(input, heads)| chunks(heads, heads_per_task).map(move |heads| (input, heads)))
         .collect();
     let rotation = Rotation { simd, tokens, head_size, pairs, capacity, interleaved };
-    let lengths = [together * head_size, pairs, pairs];
-    Ok(Plan {
+    let lengths = [heads_per_task * head_size, pairs, pairs];
+    Ok(KernelBody {
         layouts: layouts(desc),
-        tasks: shares.len(),
+        tasks: head_ranges.len(),
         work,
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
-            for (input, heads) in tasks.map(|task| shares[task].clone()) {
-                rotation.run(frame, input, heads, carve(scratch, lengths));
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
+            for (input, heads) in tasks.map(|task| head_ranges[task].clone()) {
+                rotation.run(frame, input, heads, split_scratch(scratch, lengths));
             }
         }),
     })

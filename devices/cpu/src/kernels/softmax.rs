@@ -2,22 +2,22 @@
 
 use tensorhal_hal::OpDesc;
 
-use super::Prepared;
+use super::BodyOrReason;
 use super::reduce::lines_along;
+use crate::launch::KernelBody;
 use crate::layout::Tiling;
-use crate::plan::Plan;
 use crate::simd::*;
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReason {
     let layouts = lines_along(desc, axis);
     let tiling = Tiling::of_lines(&layouts[0]);
     let width = tiling.width();
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(2),
         scratch: tiling.height() * width,
-        body: Box::new(move |frame, staged, tasks| {
+        run_tasks: Box::new(move |frame, staged, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
                 tile.of(frame.input(0)).read(simd, staged, width);
                 softmax_lines(simd, &mut staged[..tile.elements()], width);
@@ -33,8 +33,8 @@ fn softmax_lines<S: Isa>(simd: S, lines: &mut [f32], width: usize) {
     for line in lines.chunks_exact_mut(width) {
         // A line of -∞ must give zeros, not ∞ - ∞. A NaN in the line reaches the sum whatever the
         // peak.
-        let peak = max_of_vectors!(simd, width, |span| span.load(line)).max(f32::MIN);
-        map_batches!(simd, line, peak, |x| math::exp_nonpositive(simd, lockstep!(|x| x - peak)));
+        let max = max_of_vectors!(simd, width, |span| span.load(line)).max(f32::MIN);
+        map_batches!(simd, line, max, |x| math::exp_nonpositive(simd, lockstep!(|x| x - max)));
         let scale = reciprocal_or_zero(sum_of_vectors!(simd, width, |span| span.load(line)) as f32);
         each_vector!(simd, 0..width, |span| span.store(line, span.load(line) * scale));
     }

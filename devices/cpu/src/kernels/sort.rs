@@ -6,29 +6,29 @@
 use bytemuck::Pod;
 use tensorhal_hal::{DType, OpDesc};
 
-use super::Prepared;
+use super::BodyOrReason;
 use super::reduce::lines_along;
-use crate::layout::{Layout, Tile, Tiling, room_for_numbers};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::{Frame, Plan};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::{Frame, KernelBody};
+use crate::layout::{Layout, Tile, Tiling, scratch_for_numbers};
 use crate::simd::*;
 
 /// The values that are tested against the bar together, with a bit for each.
 const GROUP: usize = u32::BITS as usize;
 /// Candidates are thinned out no more often than once in this many.
-const LEAST_SPARE_ENTRIES: usize = 4 * GROUP;
+const MIN_SPARE_ENTRIES: usize = 4 * GROUP;
 /// A sort takes about this many passes' worth of time over each element that it keeps.
 const WORK_PER_KEPT: usize = 32;
 
 /// A number that can be put in order.
-trait Keyed: Number {
+trait SortKey: Number {
     type Key: Copy + Ord + Into<u64> + std::ops::Not<Output = Self::Key>;
 
     /// Keys ascend as the values do.
     fn key(self) -> Self::Key;
 }
 
-impl Keyed for f32 {
+impl SortKey for f32 {
     type Key = u32;
 
     #[inline(always)]
@@ -40,7 +40,7 @@ impl Keyed for f32 {
     }
 }
 
-impl Keyed for i32 {
+impl SortKey for i32 {
     type Key = u32;
 
     #[inline(always)]
@@ -49,7 +49,7 @@ impl Keyed for i32 {
     }
 }
 
-impl Keyed for i64 {
+impl SortKey for i64 {
     type Key = u64;
 
     #[inline(always)]
@@ -92,43 +92,52 @@ struct Sort {
     capacity: usize,
 }
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize, descending: bool) -> Prepared {
+pub(super) fn prepare<S: Isa>(
+    simd: S,
+    desc: &OpDesc,
+    axis: usize,
+    descending: bool,
+) -> BodyOrReason {
     let layouts = lines_along(desc, axis);
     let length = layouts[0].columns().size;
     let kept = layouts[1].columns().size;
-    let capacity = length.min(kept + kept.max(LEAST_SPARE_ENTRIES));
+    let capacity = length.min(kept + kept.max(MIN_SPARE_ENTRIES));
     let sort = Sort { length, kept, descending, capacity };
     Ok(match (layouts[0].dtype(), u32::try_from(length).is_ok()) {
-        (DType::I64, _) => sort.plan::<S, i64, u128>(simd, layouts),
-        (DType::I32, true) => sort.plan::<S, i32, u64>(simd, layouts),
-        (_, true) => sort.plan::<S, f32, u64>(simd, layouts),
+        (DType::I64, _) => sort.kernel_body::<S, i64, u128>(simd, layouts),
+        (DType::I32, true) => sort.kernel_body::<S, i32, u64>(simd, layouts),
+        (_, true) => sort.kernel_body::<S, f32, u64>(simd, layouts),
         (_, false) => return Err("its lines have 2³² elements or more".to_owned()),
     })
 }
 
 impl Sort {
-    fn plan<S: Isa, T: Keyed, E: Entry>(self, simd: S, layouts: Vec<Layout>) -> Plan {
+    fn kernel_body<S: Isa, T: SortKey, E: Entry>(
+        self,
+        simd: S,
+        layouts: Vec<Layout>,
+    ) -> KernelBody {
         let tiling = Tiling::of_lines(&layouts[0]);
         let [staged, results] =
-            [self.length, self.kept].map(|size| room_for_numbers(tiling.height() * size));
+            [self.length, self.kept].map(|size| scratch_for_numbers(tiling.height() * size));
         let lengths = [staged, results, results, self.capacity * size_of::<E>() / size_of::<f32>()];
         let lines = tiling.elements() / self.length;
-        Plan {
+        KernelBody {
             layouts,
             tasks: tiling.count(),
             work: tiling
                 .elements()
                 .saturating_add((lines * self.kept).saturating_mul(WORK_PER_KEPT)),
-            scratch: room_for(lengths),
-            body: Box::new(move |frame, scratch, tasks| {
+            scratch: scratch_for(lengths),
+            run_tasks: Box::new(move |frame, scratch, tasks| {
                 for tile in tasks.map(|task| tiling.tile(task)) {
-                    self.sort_tile::<S, T, E>(simd, frame, tile, carve(scratch, lengths));
+                    self.sort_tile::<S, T, E>(simd, frame, tile, split_scratch(scratch, lengths));
                 }
             }),
         }
     }
 
-    fn sort_tile<S: Isa, T: Keyed, E: Entry>(
+    fn sort_tile<S: Isa, T: SortKey, E: Entry>(
         self,
         simd: S,
         frame: &Frame<'_>,
@@ -143,8 +152,8 @@ impl Sort {
             let results = values.chunks_mut(self.kept).zip(indices.chunks_mut(self.kept));
             for (line, (values, indices)) in x.chunks(self.length).zip(results) {
                 match self.descending {
-                    true => self.find_first(simd, line, entries, |value: T| !value.key()),
-                    false => self.find_first(simd, line, entries, T::key),
+                    true => self.select_first(simd, line, entries, |value: T| !value.key()),
+                    false => self.select_first(simd, line, entries, T::key),
                 }
                 entries[..self.kept].sort_unstable();
                 for ((value, index), entry) in values.iter_mut().zip(indices).zip(&*entries) {
@@ -165,14 +174,14 @@ impl Sort {
     /// Candidates gather there. Whenever they fill it, the worse ones are dropped, and the last that
     /// stays becomes the bar which later values must beat.
     #[simd]
-    fn find_first<S: Isa, T: Keyed, E: Entry>(
+    fn select_first<S: Isa, T: SortKey, E: Entry>(
         self,
         simd: S,
         line: &[T],
         entries: &mut [E],
         key: impl Fn(T) -> T::Key,
     ) {
-        let thin_out = |candidates: &mut [E]| {
+        let prune = |candidates: &mut [E]| {
             key(line[candidates.select_nth_unstable(self.kept - 1).1.index()])
         };
         for (index, (entry, &value)) in entries.iter_mut().zip(line).enumerate() {
@@ -181,26 +190,26 @@ impl Sort {
         if self.kept == self.length {
             return;
         }
-        let mut bar = thin_out(entries);
+        let mut threshold = prune(entries);
         let mut count = self.kept;
         // The last group may reach back over values that have been seen.
         for unseen in (self.capacity..self.length).step_by(GROUP) {
             let first = unseen.min(self.length - GROUP);
             let group = &line[first..][..GROUP];
-            let mut beating = 0u32;
+            let mut passing = 0u32;
             for (place, &value) in group.iter().enumerate() {
-                beating |= u32::from(key(value) < bar) << place;
+                passing |= u32::from(key(value) < threshold) << place;
             }
-            beating &= u32::MAX << (unseen - first);
-            if beating != 0 && count + GROUP > self.capacity {
-                (bar, count) = (thin_out(&mut entries[..count]), self.kept);
+            passing &= u32::MAX << (unseen - first);
+            if passing != 0 && count + GROUP > self.capacity {
+                (threshold, count) = (prune(&mut entries[..count]), self.kept);
             }
-            while beating != 0 {
-                let place = beating.trailing_zeros() as usize;
+            while passing != 0 {
+                let place = passing.trailing_zeros() as usize;
                 entries[count] = E::new(key(group[place]).into(), first + place);
-                (count, beating) = (count + 1, beating & (beating - 1));
+                (count, passing) = (count + 1, passing & (passing - 1));
             }
         }
-        thin_out(&mut entries[..count]);
+        prune(&mut entries[..count]);
     }
 }

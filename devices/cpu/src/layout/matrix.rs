@@ -197,7 +197,7 @@ impl<'a> Matrix<'a> {
 
     /// The first element and the length of the stretch that holds `width` columns of every row.
     #[inline]
-    fn stretch<E: Element>(&self, width: usize) -> (*mut E, usize) {
+    fn extent<E: Element>(&self, width: usize) -> (*mut E, usize) {
         assert_eq!(size_of::<E>(), self.dtype.bytes_for(1));
         let pitch = self.pitch(width).expect("the rows are dense");
         (
@@ -209,7 +209,7 @@ impl<'a> Matrix<'a> {
     /// The stored rows and whatever lies between them. There must be a [`pitch`](Self::pitch).
     #[inline]
     pub(crate) fn stored<E: Element>(&self, width: usize) -> &'a [E] {
-        let (start, length) = self.stretch(width);
+        let (start, length) = self.extent(width);
         // SAFETY: The stretch lies within the operand's span, and any bytes are valid elements.
         // Whoever writes to the operand promises that nobody else is using those elements.
         unsafe { slice::from_raw_parts(start, length) }
@@ -220,7 +220,7 @@ impl<'a> Matrix<'a> {
     /// While the slice lives, nothing else may touch the rows or what lies between them.
     #[inline]
     pub(crate) unsafe fn stored_mut<E: Element>(&self) -> &'a mut [E] {
-        let (start, length) = self.stretch(self.width());
+        let (start, length) = self.extent(self.width());
         // SAFETY: As for `stored`, and the caller promises exclusive use.
         unsafe { slice::from_raw_parts_mut(start, length) }
     }

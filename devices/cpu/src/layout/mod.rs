@@ -17,7 +17,7 @@ use std::ops::Range;
 
 pub(crate) use indexing::Transfer;
 pub(crate) use matrix::{Matrix, Operand};
-pub(crate) use numbers::room_for_numbers;
+pub(crate) use numbers::scratch_for_numbers;
 pub(crate) use rows::{Panels, Rows, RowsMut};
 use tensorhal_hal::{DType, Packing, TensorDesc};
 pub(crate) use tiling::{Tile, Tiling};
@@ -234,19 +234,19 @@ impl Layout {
         self
     }
 
-    /// Moves the longest axis, by the first layout's sizes, to just before the last `spared` axes.
+    /// Moves the longest axis, by the first layout's sizes, to just before the last `kept_axes` axes.
     /// That gives tiny matrices a long loop, and gives up row-major order.
-    pub(crate) fn move_longest_axis_inward(layouts: &mut [Self], spared: usize) {
-        let end = layouts[0].axes.len() - spared;
+    pub(crate) fn move_longest_axis_inward(layouts: &mut [Self], kept_axes: usize) {
+        let end = layouts[0].axes.len() - kept_axes;
         let longest = (0..end).max_by_key(|&axis| layouts[0].axes[axis].size).unwrap_or(0);
         layouts.iter_mut().for_each(|layout| layout.axes[longest..end].rotate_left(1));
     }
 
     /// Merges neighbouring axes wherever every layout allows, so that loops are long. Row-major
-    /// order is kept, and so are the last `spared` axes, the only ones whose sizes may differ.
-    pub(crate) fn coalesce(layouts: &mut [Self], spared: usize) {
-        for outer in (0..layouts[0].axes.len() - spared).rev() {
-            let has_inner = outer + 1 + spared < layouts[0].axes.len();
+    /// order is kept, and so are the last `kept_axes` axes, the only ones whose sizes may differ.
+    pub(crate) fn coalesce(layouts: &mut [Self], kept_axes: usize) {
+        for outer in (0..layouts[0].axes.len() - kept_axes).rev() {
+            let has_inner = outer + 1 + kept_axes < layouts[0].axes.len();
             let merges = |Self { axes, .. }: &Self| {
                 let (outer, inner) = (axes[outer], axes[outer + 1]);
                 !outer.is_cut() && !inner.is_cut() && outer.stride == inner.size * inner.stride

@@ -9,7 +9,7 @@ use super::Matrix;
 use crate::simd::*;
 
 /// The `f32`s of scratch that hold `count` numbers of any type.
-pub(crate) const fn room_for_numbers(count: usize) -> usize {
+pub(crate) const fn scratch_for_numbers(count: usize) -> usize {
     count * size_of::<i64>() / size_of::<f32>()
 }
 

@@ -16,7 +16,7 @@ pub(super) struct Piece<E> {
 
 impl Matrix<'_> {
     #[inline(always)]
-    pub(super) fn check_room(&self, length: usize, pitch: usize) {
+    pub(super) fn check_capacity(&self, length: usize, pitch: usize) {
         assert!(self.height() == 0 || (self.height() - 1) * pitch + self.width() <= length);
     }
 

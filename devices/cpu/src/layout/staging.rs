@@ -18,7 +18,7 @@ macro_rules! with_element {
             (DType::F16 | DType::BF16, Coding::Bits) => Bits16,
             (DType::F16, _) => f16,
             (DType::BF16, _) => bf16,
-            (DType::Bool, _) => Flag)
+            (DType::Bool, _) => BoolByte)
     };
     ($matrix:expr, $element:ident, $body:expr; $($pattern:pat => $type:ty),+) => {
         match ($matrix.dtype, $matrix.coding) {
@@ -49,7 +49,7 @@ impl<'a> Matrix<'a> {
     /// Converts the rectangle into rows of `staged` that start `pitch` apart.
     #[inline]
     pub(crate) fn read<S: Isa>(&self, simd: S, staged: &mut [f32], pitch: usize) {
-        self.check_room(staged.len(), pitch);
+        self.check_capacity(staged.len(), pitch);
         // SAFETY: The room was checked, and the element is the stored one.
         with_element!(self, |E| unsafe { self.read_as::<S, E>(simd, staged, pitch) })
     }
@@ -98,7 +98,7 @@ impl<'a> Matrix<'a> {
     /// No other thread may be using these elements.
     #[inline]
     pub(crate) unsafe fn write<S: Isa>(&self, simd: S, staged: &[f32], pitch: usize) {
-        self.check_room(staged.len(), pitch);
+        self.check_capacity(staged.len(), pitch);
         // SAFETY: As in `read`, and the caller promises exclusive use.
         with_element!(self, |E| unsafe { self.write_as::<S, E>(simd, staged, pitch) })
     }

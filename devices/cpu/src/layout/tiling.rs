@@ -53,10 +53,8 @@ impl Tiling {
         let is_streamed =
             |layout: &Layout| layout.columns().is_dense() || layout.columns().stride == 0;
         let rows = layouts[0].rows().size;
-        let least_height =
-            if layouts.iter().all(is_streamed) { 1 } else { SQUARE_HEIGHT.min(rows) };
-        let width =
-            (TILE_ELEMENTS / least_height.next_power_of_two()).min(layouts[0].columns().size);
+        let min_height = if layouts.iter().all(is_streamed) { 1 } else { SQUARE_HEIGHT.min(rows) };
+        let width = (TILE_ELEMENTS / min_height.next_power_of_two()).min(layouts[0].columns().size);
         // Packing a weight reads columns and writes panels, and both lie in memory from top to bottom.
         let runs_down = layouts.iter().any(Layout::is_column_major)
             && layouts.iter().all(|layout| layout.is_column_major() || layout.columns().is_cut());
@@ -66,8 +64,9 @@ impl Tiling {
     /// Tiles of whole rows.
     pub(crate) fn of_lines(layout: &Layout) -> Self {
         let columns = layout.columns();
-        let room = if columns.is_dense() { TILE_ELEMENTS } else { SQUARE_HEIGHT * TILE_ELEMENTS };
-        Self::new(layout, (room / columns.size).min(4 * SQUARE_HEIGHT), columns.size)
+        let elements =
+            if columns.is_dense() { TILE_ELEMENTS } else { SQUARE_HEIGHT * TILE_ELEMENTS };
+        Self::new(layout, (elements / columns.size).min(4 * SQUARE_HEIGHT), columns.size)
     }
 
     pub(crate) fn height(&self) -> usize {

@@ -38,7 +38,7 @@ impl<S: Isa> ByteDot<S> {
         }
         let signed = S::i32s::splat(simd, signed);
         let sums = simd.add_byte_products(self.running, unsigned, signed, self.bits);
-        self.running = simd.settle(sums.bitcast()).bitcast();
+        self.running = simd.compiler_barrier(sums.bitcast()).bitcast();
         self.terms += 1;
     }
 

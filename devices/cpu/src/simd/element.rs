@@ -121,9 +121,9 @@ impl Element for Bits16 {
 /// A bool, which is 0 or 1 in a lane. Any other lane value is stored as true.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-pub(crate) struct Flag(u8);
+pub(crate) struct BoolByte(u8);
 
-impl Element for Flag {
+impl Element for BoolByte {
     #[inline(always)]
     unsafe fn load<S: Isa>(simd: S, source: *const Self) -> S::f32s {
         let mut words = S::i32s::splat(simd, 0);

@@ -179,8 +179,8 @@ pub(crate) fn activate<S: Isa>(simd: S, activation: Activation, values: &mut [f3
             map_batches!(simd, values, |x| lockstep!(|x| x.simd_lt(0.0).select(simd.splat(0.0), x)))
         }
         Activation::Gelu => map_batches!(simd, values, |x| {
-            let twice_share = erfc(simd, lockstep!(|x| x * -FRAC_1_SQRT_2));
-            lockstep!(|x, twice_share| x * 0.5 * twice_share)
+            let twice_cdf = erfc(simd, lockstep!(|x| x * -FRAC_1_SQRT_2));
+            lockstep!(|x, twice_cdf| x * 0.5 * twice_cdf)
         }),
         Activation::GeluTanh => map_batches!(simd, values, |x| {
             gated(simd, x, lockstep!(|x| (x * x).mul_add(GELU_CUBIC, GELU_LINEAR) * x))

@@ -8,6 +8,7 @@
 
 mod batch;
 mod byte_dot;
+pub(crate) mod derivatives;
 mod element;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
@@ -17,7 +18,6 @@ pub(crate) mod philox;
 mod portable;
 pub(crate) mod sine;
 pub(crate) mod slices;
-pub(crate) mod slopes;
 mod span;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
@@ -26,7 +26,7 @@ use std::ptr;
 
 pub(crate) use batch::{BATCH, lockstep, map_batches};
 pub(crate) use byte_dot::{ByteDot, SIGN_OF_EACH_BYTE};
-pub(crate) use element::{Bits16, Element, Flag, with_float};
+pub(crate) use element::{Bits16, BoolByte, Element, with_float};
 pub(crate) use fearless_simd::prelude::*;
 pub(crate) use fearless_simd_macros::simd;
 pub(crate) use number::{Number, with_number};
@@ -136,7 +136,7 @@ pub(crate) trait Isa: Simd {
     /// `vector`, which the compiler must finish before it starts on any later load. With no
     /// register to spare, loading early makes it spill the sums of a tile.
     #[inline(always)]
-    fn settle(self, vector: Self::f32s) -> Self::f32s {
+    fn compiler_barrier(self, vector: Self::f32s) -> Self::f32s {
         vector
     }
 
@@ -146,7 +146,7 @@ pub(crate) trait Isa: Simd {
 
     /// Likewise, to the first level.
     #[inline(always)]
-    fn prefetch_near(self, address: *const u8) {
+    fn prefetch_l1(self, address: *const u8) {
         // SAFETY: Every x86-64 processor has the instruction, and it never faults.
         #[cfg(target_arch = "x86_64")]
         unsafe {
@@ -163,7 +163,7 @@ pub(crate) trait Isa: Simd {
     /// `destination` must be writable and aligned to a vector. Nothing may use it until this thread
     /// has called [`finish_streaming`](Self::finish_streaming).
     #[inline(always)]
-    unsafe fn stream(self, destination: *mut f32, values: Self::f32s) {
+    unsafe fn store_streaming(self, destination: *mut f32, values: Self::f32s) {
         // SAFETY: The caller vouches for the destination.
         unsafe { f32::store(self, destination, values) }
     }

@@ -85,7 +85,7 @@ impl Isa for Neon {
     }
 
     #[inline(always)]
-    fn settle(self, vector: Self::f32s) -> Self::f32s {
+    fn compiler_barrier(self, vector: Self::f32s) -> Self::f32s {
         let mut vector = float32x4_t::from(vector);
         // SAFETY: There is no instruction.
         unsafe { asm!("/* {:v} */", inout(vreg) vector, options(nostack, preserves_flags)) };

@@ -10,12 +10,12 @@ const ROUNDS: usize = 10;
 
 /// The sequence of random words that a seed and an offset choose.
 #[derive(Clone, Copy)]
-pub(crate) struct Stream {
+pub(crate) struct RandomStream {
     pub(crate) seed: u64,
     pub(crate) offset: u64,
 }
 
-impl Stream {
+impl RandomStream {
     /// Fills `words` with the bits of the stream's words from number `first` on.
     #[simd]
     pub(crate) fn fill<S: Isa>(self, simd: S, first: u64, mut words: &mut [f32]) {
@@ -82,12 +82,12 @@ fn multiply<S: Isa>(values: S::u32s, multiplier: u32) -> (S::u32s, S::u32s) {
 pub(crate) struct Dropout {
     /// `None` keeps nothing: the threshold of a probability of 1 is beyond every word.
     threshold: Option<u32>,
-    kept_share: f32,
+    keep_probability: f32,
 }
 
 impl Dropout {
     pub(crate) fn new(p: Probability) -> Self {
-        Self { threshold: p.threshold().try_into().ok(), kept_share: (1.0 - p.get()) as f32 }
+        Self { threshold: p.threshold().try_into().ok(), keep_probability: (1.0 - p.get()) as f32 }
     }
 
     /// `values` where the bits of `words` keep them, and zero elsewhere.
@@ -101,7 +101,7 @@ impl Dropout {
 
     #[inline(always)]
     pub(crate) fn apply<S: Isa>(self, simd: S, values: S::f32s, words: S::f32s) -> S::f32s {
-        self.mask(simd, values / self.kept_share, words)
+        self.mask(simd, values / self.keep_probability, words)
     }
 
     /// In place. There is a word for each value.
@@ -117,7 +117,7 @@ impl Dropout {
 mod tests {
     use super::*;
 
-    fn words<S: Isa>(simd: S, stream: Stream, first: u64, count: usize) -> Vec<u32> {
+    fn words<S: Isa>(simd: S, stream: RandomStream, first: u64, count: usize) -> Vec<u32> {
         let mut words = vec![0.0; count];
         stream.fill(simd, first, &mut words);
         words.into_iter().map(f32::to_bits).collect()
@@ -126,7 +126,8 @@ mod tests {
     #[test]
     fn the_known_answer_of_random123_is_reproduced() {
         fn test<S: Isa>(simd: S) {
-            let stream = Stream { seed: 0x299f_31d0_a409_3822, offset: 0x0370_7344_1319_8a2e };
+            let stream =
+                RandomStream { seed: 0x299f_31d0_a409_3822, offset: 0x0370_7344_1319_8a2e };
             let first = stream.generate(simd, 0x85a3_08d3_243f_6a88)[0];
             assert_eq!(first.as_slice()[..4], [0xd16c_fe09, 0x94fd_cceb, 0x5001_e420, 0x2412_6ea1]);
         }
@@ -136,7 +137,7 @@ mod tests {
     #[test]
     fn a_word_does_not_depend_on_where_a_fill_starts_even_across_a_carry() {
         fn test<S: Isa>(simd: S) {
-            let stream = Stream { seed: 7, offset: 9 };
+            let stream = RandomStream { seed: 7, offset: 9 };
             let first = (4 << 32) - 37;
             let singly: Vec<_> =
                 (0..150).flat_map(|at| words(simd, stream, first + at, 1)).collect();

@@ -105,15 +105,15 @@ pub(crate) use reduce_vectors;
 /// so the error does not grow with the length.
 macro_rules! sum_of_vectors {
     ($simd:ident, $length:expr, |$span:ident| $body:expr) => {{
-        let (length, stretch): (usize, usize) = ($length, 128 * S::LANES);
+        let (length, chunk): (usize, usize) = ($length, 128 * S::LANES);
         let mut sum = 0.0f64;
         let mut first = 0;
         while first < length {
-            let range = first..length.min(first + stretch);
+            let range = first..length.min(first + chunk);
             let lanes =
                 $crate::simd::reduce_vectors!($simd, range, 0.0, std::ops::Add::add, |$span| $body);
             sum += f64::from(lanes.reduce_sum());
-            first += stretch;
+            first += chunk;
         }
         sum
     }};

@@ -142,7 +142,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    fn settle(self, vector: Self::f32s) -> Self::f32s {
+    fn compiler_barrier(self, vector: Self::f32s) -> Self::f32s {
         /// # Safety
         ///
         /// The processor must have AVX.
@@ -158,7 +158,7 @@ impl Isa for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn stream(self, destination: *mut f32, values: Self::f32s) {
+    unsafe fn store_streaming(self, destination: *mut f32, values: Self::f32s) {
         // SAFETY: The token proves the instruction, and the caller vouches for the rest.
         unsafe { _mm256_stream_ps(destination, values.into()) }
     }
@@ -230,7 +230,7 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    fn settle(self, vector: Self::f32s) -> Self::f32s {
+    fn compiler_barrier(self, vector: Self::f32s) -> Self::f32s {
         /// # Safety
         ///
         /// The processor must have AVX-512.
@@ -246,7 +246,7 @@ impl Isa for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn stream(self, destination: *mut f32, values: Self::f32s) {
+    unsafe fn store_streaming(self, destination: *mut f32, values: Self::f32s) {
         // SAFETY: The token proves the instruction, and the caller vouches for the rest.
         unsafe { _mm512_stream_ps(destination, values.into()) }
     }

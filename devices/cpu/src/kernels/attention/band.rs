@@ -7,15 +7,15 @@ use std::ops::Range;
 
 use tensorhal_hal::DType;
 
-use super::scores::{NO_PEAK, multiply_by};
-use super::weights::{Group, Running};
+use super::scores::{INITIAL_MAX, multiply_by};
+use super::weights::{OnlineSoftmax, QueryGroup};
 use super::{Attention, GROUP_HEIGHT};
-use crate::kernels::matmul::{Ahead, Block, Product, staging_pitch};
+use crate::kernels::matmul::{Prefetcher, ProductShape, RhsBlock, staging_pitch};
 use crate::kernels::softmax::reciprocal_or_zero;
+use crate::launch::Frame;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
 use crate::layout::{Matrix, Rows, RowsMut, Tile};
-use crate::plan::Frame;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
 use crate::simd::*;
 
 impl<S: Isa> Attention<S> {
@@ -28,15 +28,15 @@ impl<S: Isa> Attention<S> {
     pub(super) fn buffer_lengths(&self) -> [usize; 5] {
         let scores = self.tiling.height().min(GROUP_HEIGHT) * self.pitches()[1];
         [
-            Block::room::<S>(self.head_size, self.block_keys),
-            Block::room::<S>(self.block_keys, self.value_size),
+            RhsBlock::scratch_length::<S>(self.head_size, self.block_keys),
+            RhsBlock::scratch_length::<S>(self.block_keys, self.value_size),
             scores,
-            room_for([scores; 3]),
-            room_for(self.band_lengths()).saturating_mul(self.heads_together),
+            scratch_for([scores; 3]),
+            scratch_for(self.band_lengths()).saturating_mul(self.heads_per_task),
         ]
     }
 
-    /// For the queries, and for what is [`Running`].
+    /// For the queries, and for what is [`OnlineSoftmax`].
     fn band_lengths(&self) -> [usize; 4] {
         let height = self.tiling.height();
         let [query_pitch, _, value_pitch] = self.pitches();
@@ -50,19 +50,19 @@ impl<S: Isa> Attention<S> {
 
     /// Takes `first`, and the same band of the heads that go together with it.
     pub(super) fn attend(&self, frame: &Frame<'_>, first: Tile, scratch: &mut [f32]) {
-        let [key_buffer, value_buffer, scores, extras, kept] =
-            carve(scratch, self.buffer_lengths());
-        let heads = first.matrix..first.matrix + self.heads_together;
-        let room = room_for(self.band_lengths());
+        let [key_buffer, value_buffer, scores, extras, state] =
+            split_scratch(scratch, self.buffer_lengths());
+        let heads = first.matrix..first.matrix + self.heads_per_task;
+        let scratch_length = scratch_for(self.band_lengths());
         let band =
             |matrix| Tile { matrix, rows: first.rows.clone(), columns: first.columns.clone() };
         let key_length = self.key_length(frame, first.matrix);
         let [earliest, top, bottom] =
             [0, first.rows.start, first.rows.end - 1].map(|query| self.visible(query, key_length));
         // The first block overwrites the sums of every query that sees the first key.
-        let clears = top.end == 0 || bottom.start > 0;
-        for (head, kept) in heads.clone().zip(kept.chunks_mut(room)) {
-            self.start(frame, &band(head), kept, clears);
+        let clears_accumulators = top.end == 0 || bottom.start > 0;
+        for (head, state) in heads.clone().zip(state.chunks_mut(scratch_length)) {
+            self.start(frame, &band(head), state, clears_accumulators);
         }
 
         // Blocks start at the same keys for every band, so that results do not depend on the bands.
@@ -75,15 +75,19 @@ impl<S: Isa> Attention<S> {
             if self.is_stacked && self.page_size.is_some() {
                 self.preload(frame, heads.clone(), block.clone());
             }
-            for (head, kept) in heads.clone().zip(kept.chunks_mut(room)) {
-                let all =
-                    Group { head, queries: first.rows.clone(), keys: block.clone(), key_length };
+            for (head, state) in heads.clone().zip(state.chunks_mut(scratch_length)) {
+                let all = QueryGroup {
+                    head,
+                    queries: first.rows.clone(),
+                    keys: block.clone(),
+                    key_length,
+                };
                 let blocks = self.blocks(frame, head, block.clone(), [key_buffer, value_buffer]);
-                self.add_block(frame, &all, blocks, [scores, extras, kept]);
+                self.add_block(frame, &all, blocks, [scores, extras, state]);
             }
         }
-        for (head, kept) in heads.zip(kept.chunks_mut(room)) {
-            self.finish(frame, &band(head), kept);
+        for (head, state) in heads.zip(state.chunks_mut(scratch_length)) {
+            self.finish(frame, &band(head), state);
         }
     }
 
@@ -101,34 +105,34 @@ impl<S: Isa> Attention<S> {
 
     /// The staged queries and the running sums of these `rows` of a `head`.
     #[inline]
-    fn open<'a>(
+    fn band_state<'a>(
         &self,
         frame: &Frame<'a>,
         head: usize,
         rows: Range<usize>,
-        kept: &'a mut [f32],
-    ) -> (&'a mut [f32], Running<'a>) {
+        state: &'a mut [f32],
+    ) -> (&'a mut [f32], OnlineSoftmax<'a>) {
         let height = rows.len();
-        let [queries, peaks, totals, mixed] = carve(kept, self.band_lengths());
+        let [queries, maxima, totals, accumulators] = split_scratch(state, self.band_lengths());
         let y = frame.output().matrix(head).block(rows, 0..self.value_size);
         // SAFETY: Bands are disjoint, the output overlaps no input, and the rows live no longer than
         // the borrow of their band's scratch.
         let direct = unsafe { self.direct_sums(&y) };
-        let running = Running {
-            peaks: &mut bytemuck::cast_slice_mut(peaks)[..height],
+        let softmax = OnlineSoftmax {
+            maxima: &mut bytemuck::cast_slice_mut(maxima)[..height],
             totals: &mut totals[..height * S::LANES],
-            mixed: direct.unwrap_or(RowsMut::new(mixed, height, self.pitches()[2])),
+            accumulators: direct.unwrap_or(RowsMut::new(accumulators, height, self.pitches()[2])),
         };
-        (queries, running)
+        (queries, softmax)
     }
 
-    fn start(&self, frame: &Frame<'_>, band: &Tile, kept: &mut [f32], clears: bool) {
-        let (queries, mut running) = self.open(frame, band.matrix, band.rows.clone(), kept);
+    fn start(&self, frame: &Frame<'_>, band: &Tile, state: &mut [f32], clears_accumulators: bool) {
+        let (queries, mut softmax) = self.band_state(frame, band.matrix, band.rows.clone(), state);
         stage_queries(self.simd, &band.of(frame.input(0)), self.scale, queries, self.pitches()[0]);
-        running.peaks.fill(NO_PEAK);
-        running.totals.fill(0.0);
-        if clears {
-            (0..band.rows.len()).for_each(|row| running.mixed.row(row).fill(0.0));
+        softmax.maxima.fill(INITIAL_MAX);
+        softmax.totals.fill(0.0);
+        if clears_accumulators {
+            (0..band.rows.len()).for_each(|row| softmax.accumulators.row(row).fill(0.0));
         }
     }
 
@@ -136,15 +140,15 @@ impl<S: Isa> Attention<S> {
     fn add_block(
         &self,
         frame: &Frame<'_>,
-        all: &Group,
-        [mut keys, mut values]: [Block<'_>; 2],
-        [scores, extras, kept]: [&mut [f32]; 3],
+        all: &QueryGroup,
+        [mut keys, mut values]: [RhsBlock<'_>; 2],
+        [scores, extras, state]: [&mut [f32]; 3],
     ) {
         let Self { simd, head_size, value_size, .. } = *self;
         let [query_pitch, score_pitch, _] = self.pitches();
-        let Group { head, queries: ref rows, keys: ref block, key_length } = *all;
-        let (queries, Running { peaks, totals, mut mixed }) =
-            self.open(frame, head, rows.clone(), kept);
+        let QueryGroup { head, queries: ref rows, keys: ref block, key_length } = *all;
+        let (queries, OnlineSoftmax { maxima, totals, mut accumulators }) =
+            self.band_state(frame, head, rows.clone(), state);
         for Range { start: row, end } in chunks(rows.len(), GROUP_HEIGHT) {
             let own = rows.start + row..rows.start + end;
             let seen = block.start..self.visible(own.end - 1, key_length).end.min(block.end);
@@ -155,38 +159,38 @@ impl<S: Isa> Attention<S> {
             let width = seen.len();
             keys.multiply(
                 simd,
-                Product { height, depth: head_size, width, accumulate: false },
+                ProductShape { height, depth: head_size, width, accumulate: false },
                 Rows { values: &queries[row * query_pitch..], pitch: query_pitch },
                 &mut RowsMut::new(scores, height, score_pitch),
-                Ahead::NOTHING,
+                Prefetcher::IDLE,
             );
-            let running = Running {
-                peaks: &mut peaks[row..],
+            let softmax = OnlineSoftmax {
+                maxima: &mut maxima[row..],
                 totals: &mut totals[row * S::LANES..],
-                mixed: mixed.part(row..end),
+                accumulators: accumulators.part(row..end),
             };
-            let group = Group { head, queries: own, keys: seen, key_length };
-            self.weigh(simd, frame, &group, [scores, extras], running);
+            let group = QueryGroup { head, queries: own, keys: seen, key_length };
+            self.update_softmax(simd, frame, &group, [scores, extras], softmax);
             let accumulate = block.start > 0;
             values.multiply(
                 simd,
-                Product { height, depth: width, width: value_size, accumulate },
+                ProductShape { height, depth: width, width: value_size, accumulate },
                 Rows { values: scores, pitch: score_pitch },
-                &mut mixed.part(row..end),
-                Ahead::NOTHING,
+                &mut accumulators.part(row..end),
+                Prefetcher::IDLE,
             );
         }
     }
 
-    fn finish(&self, frame: &Frame<'_>, band: &Tile, kept: &mut [f32]) {
-        let (_, running) = self.open(frame, band.matrix, band.rows.clone(), kept);
-        divide_by_totals(self.simd, running, self.value_size);
+    fn finish(&self, frame: &Frame<'_>, band: &Tile, state: &mut [f32]) {
+        let (_, softmax) = self.band_state(frame, band.matrix, band.rows.clone(), state);
+        divide_by_totals(self.simd, softmax, self.value_size);
         let y = frame.output().matrix(band.matrix).block(band.rows.clone(), 0..self.value_size);
-        let [.., mixed] = carve(kept, self.band_lengths());
+        let [.., accumulators] = split_scratch(state, self.band_lengths());
         // SAFETY: Bands are disjoint.
         unsafe {
             if self.direct_sums(&y).is_none() {
-                y.write(self.simd, mixed, self.pitches()[2]);
+                y.write(self.simd, accumulators, self.pitches()[2]);
             }
         }
     }
@@ -218,11 +222,11 @@ pub(super) fn stage_queries<S: Isa>(
 }
 
 #[simd]
-fn divide_by_totals<S: Isa>(simd: S, mut running: Running<'_>, value_size: usize) {
-    for (row, total) in running.totals.chunks_exact(S::LANES).take(running.peaks.len()).enumerate()
+fn divide_by_totals<S: Isa>(simd: S, mut softmax: OnlineSoftmax<'_>, value_size: usize) {
+    for (row, total) in softmax.totals.chunks_exact(S::LANES).take(softmax.maxima.len()).enumerate()
     {
-        let share = reciprocal_or_zero(S::f32s::from_slice(simd, total).reduce_sum());
-        let sums = running.mixed.row(row);
-        multiply_by(simd, &mut sums[..value_size.next_multiple_of(S::LANES)], share);
+        let normalizer = reciprocal_or_zero(S::f32s::from_slice(simd, total).reduce_sum());
+        let sums = softmax.accumulators.row(row);
+        multiply_by(simd, &mut sums[..value_size.next_multiple_of(S::LANES)], normalizer);
     }
 }

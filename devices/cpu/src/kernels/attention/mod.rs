@@ -11,7 +11,7 @@ mod band;
 pub(super) mod gradient;
 mod pages;
 pub(super) mod scores;
-mod sight;
+mod visibility;
 mod weights;
 
 use std::ops::Range;
@@ -21,14 +21,14 @@ use tensorhal_hal::slots::paged_attention::PAGE_TABLE;
 use tensorhal_hal::{Causal, Op, OpDesc};
 
 use super::matmul::{FEW_ROWS, TILE_HEIGHT};
-use super::{Prepared, layouts, required, unknown};
+use super::{BodyOrReason, layouts, required, unknown};
+use crate::launch::KernelBody;
+use crate::launch::scratch::scratch_for;
+use crate::launch::sharing::{MULTIPLY_ADDS_PER_ELEMENT, even_part_size, tasks_for, threads_for};
 use crate::layout::Tiling;
-use crate::plan::Plan;
-use crate::plan::scratch::room_for;
-use crate::plan::sharing::{MULTIPLY_ADDS_PER_ELEMENT, even_part, tasks_for, threads_for};
 use crate::simd::Isa;
 use crate::simd::philox::Dropout;
-use sight::Sight;
+use visibility::KeyVisibility;
 
 /// The most queries in a task. They share the cost of staging each block of keys.
 const BAND_HEIGHT: usize = 768;
@@ -39,7 +39,7 @@ const BLOCK_ELEMENTS: usize = 64 << 10;
 /// The limits on the keys in a block.
 const BLOCK_KEYS: [usize; 2] = [64, 256];
 /// A shorter block would cost more to start on than to copy into a longer one.
-const LEAST_KEYS_IN_PLACE: usize = 16;
+const MIN_KEYS_IN_PLACE: usize = 16;
 
 #[derive(Clone, Copy)]
 struct Attention<S> {
@@ -49,7 +49,7 @@ struct Attention<S> {
     heads: usize,
     heads_per_key_head: usize,
     /// The heads in a task. It divides `heads`, and if it is not 1, a head is one band.
-    heads_together: usize,
+    heads_per_task: usize,
     queries: usize,
     keys: usize,
     /// The keys in each page, if they lie in pages.
@@ -58,14 +58,14 @@ struct Attention<S> {
     head_size: usize,
     value_size: usize,
     scale: f32,
-    sight: Sight,
+    visibility: KeyVisibility,
     soft_cap: Option<f32>,
     /// The queries are really one query of several heads, and so share a position.
     is_stacked: bool,
     dropout: Option<Dropout>,
 }
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrReason {
     let (scale, causal, dropout, window, soft_cap) = match *desc.op() {
         Op::Attention { scale, causal, dropout, window, soft_cap, .. } => {
             (scale, causal, desc.input(SEED).map(|_| Dropout::new(dropout)), window, soft_cap)
@@ -80,7 +80,7 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepare
     else {
         unreachable!("q and v have four axes")
     };
-    let sight = Sight::new(causal, window, queries)?;
+    let visibility = KeyVisibility::new(causal, window, queries)?;
     let mut layouts = layouts(desc);
     let page_size = matches!(desc.op(), Op::PagedAttention { .. }).then_some(keys);
     let (keys, mask_count) = match page_size {
@@ -105,19 +105,20 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepare
     // Bands are whole groups, so that which keys a query meets does not depend on the threads.
     let bands = tasks_for(work, threads).div_ceil(batch * heads);
     // Rounding down would add a band, and each band stages the keys again.
-    let share = queries.div_ceil(bands).next_multiple_of(GROUP_HEIGHT);
-    let band_height = even_part(queries, share.min(BAND_HEIGHT), GROUP_HEIGHT);
-    let most_together = match page_size {
+    let queries_per_band = queries.div_ceil(bands).next_multiple_of(GROUP_HEIGHT);
+    let band_height = even_part_size(queries, queries_per_band.min(BAND_HEIGHT), GROUP_HEIGHT);
+    let max_heads_per_task = match page_size {
         Some(_) if is_stacked && queries <= band_height => heads / threads_for(work, threads),
         _ => 1,
     };
-    let heads_together = (1..=most_together).rfind(|&it| heads.is_multiple_of(it)).unwrap_or(1);
+    let heads_per_task =
+        (1..=max_heads_per_task).rfind(|&it| heads.is_multiple_of(it)).unwrap_or(1);
     let attention = Attention {
         simd,
         tiling: Tiling::new(&layouts[0], band_height, head_size),
         heads,
         heads_per_key_head: heads / key_heads,
-        heads_together,
+        heads_per_task,
         queries,
         keys,
         page_size,
@@ -125,24 +126,24 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepare
         head_size,
         value_size,
         scale: scale.get() as f32,
-        sight,
+        visibility,
         soft_cap: soft_cap.map(|cap| cap.get() as f32),
         is_stacked,
         dropout,
     };
-    let count = attention.tiling.count() / heads_together;
-    Ok(Plan {
+    let count = attention.tiling.count() / heads_per_task;
+    Ok(KernelBody {
         layouts,
         tasks: count,
         work,
-        scratch: room_for(attention.buffer_lengths()),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(attention.buffer_lengths()),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             // Late queries see the most keys, and threads finish together if they end on short
             // tasks.
             let is_even = causal == Causal::None || is_stacked;
             let bands = tasks.map(|task| if is_even { task } else { count - 1 - task });
             for band in bands {
-                attention.attend(frame, attention.tiling.tile(band * heads_together), scratch);
+                attention.attend(frame, attention.tiling.tile(band * heads_per_task), scratch);
             }
         }),
     })
@@ -150,17 +151,17 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepare
 
 /// The keys in a block, each of which has `key_elements` with its value.
 fn block_keys<S: Isa>(key_elements: usize, queries: usize, page_size: Option<usize>) -> usize {
-    let most = (BLOCK_ELEMENTS / key_elements).clamp(BLOCK_KEYS[0], BLOCK_KEYS[1]);
-    let most = most.next_multiple_of(S::PANEL_WIDTH);
+    let max_keys = (BLOCK_ELEMENTS / key_elements).clamp(BLOCK_KEYS[0], BLOCK_KEYS[1]);
+    let max_keys = max_keys.next_multiple_of(S::PANEL_WIDTH);
     // Many queries copy a block anyway. A few use it where it lies, if that is within one page.
     let within_page =
-        |size: usize| (LEAST_KEYS_IN_PLACE..=most).rfind(|&keys| size.is_multiple_of(keys));
-    page_size.filter(|_| queries <= FEW_ROWS).and_then(within_page).unwrap_or(most)
+        |size: usize| (MIN_KEYS_IN_PLACE..=max_keys).rfind(|&keys| size.is_multiple_of(keys));
+    page_size.filter(|_| queries <= FEW_ROWS).and_then(within_page).unwrap_or(max_keys)
 }
 
 impl<S> Attention<S> {
     #[inline(always)]
     fn visible(&self, query: usize, key_length: usize) -> Range<usize> {
-        self.sight.visible(if self.is_stacked { 0 } else { query }, key_length)
+        self.visibility.visible(if self.is_stacked { 0 } else { query }, key_length)
     }
 }

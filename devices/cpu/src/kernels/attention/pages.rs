@@ -6,9 +6,9 @@ use tensorhal_hal::slots::attention::{K, KEY_LENGTHS, V};
 use tensorhal_hal::slots::paged_attention as paged;
 
 use super::Attention;
-use crate::kernels::matmul::Block;
+use crate::kernels::matmul::RhsBlock;
+use crate::launch::Frame;
 use crate::layout::Matrix;
-use crate::plan::Frame;
 use crate::simd::Isa;
 
 impl<S: Isa> Attention<S> {
@@ -26,18 +26,18 @@ impl<S: Isa> Attention<S> {
         head: usize,
         keys: Range<usize>,
         [key_buffer, value_buffer]: [&'a mut [f32]; 2],
-    ) -> [Block<'a>; 2] {
+    ) -> [RhsBlock<'a>; 2] {
         let Self { simd, head_size, value_size, .. } = *self;
         let parts = self.parts(frame, head, keys.clone());
         if let Some((_, k, v)) = parts.clone().next().filter(|_| parts.len() == 1) {
             return [(k.transposed(), key_buffer), (v, value_buffer)]
-                .map(|(block, buffer)| Block::new(simd, block, self.queries, buffer));
+                .map(|(block, buffer)| RhsBlock::new(simd, block, self.queries, buffer));
         }
         let key_parts = parts.clone().map(|(before, k, _)| ([0, before], k.transposed()));
         let value_parts = parts.map(|(before, _, v)| ([before, 0], v));
         [
-            Block::joined(simd, [head_size, keys.len()], key_parts, key_buffer),
-            Block::joined(simd, [keys.len(), value_size], value_parts, value_buffer),
+            RhsBlock::joined(simd, [head_size, keys.len()], key_parts, key_buffer),
+            RhsBlock::joined(simd, [keys.len(), value_size], value_parts, value_buffer),
         ]
     }
 

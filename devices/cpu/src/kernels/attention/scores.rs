@@ -3,17 +3,17 @@
 use crate::simd::*;
 
 /// The peak is finite so that a block of hidden keys never leads to ∞ - ∞.
-pub(super) const NO_PEAK: f64 = f32::MIN as f64;
+pub(super) const INITIAL_MAX: f64 = f32::MIN as f64;
 
 /// The most scores that are added up in `f32`, so that the error does not grow with their number.
-pub(crate) const STRETCH: usize = 2048;
+pub(crate) const CHUNK: usize = 2048;
 
 /// The most that is taken off a mask. A larger mask swallows the scores, as it would in `f64`.
 const MAX_SHIFT: f32 = 4_294_967_296.0;
 
 /// Makes each score `cap · tanh(score / cap)`.
 #[simd]
-pub(super) fn cap_softly<S: Isa>(simd: S, scores: &mut [f32], cap: f32) {
+pub(super) fn apply_soft_cap<S: Isa>(simd: S, scores: &mut [f32], cap: f32) {
     map_batches!(simd, scores, |x| {
         let squashed = math::tanh(simd, lockstep!(|x| x * cap.recip()));
         lockstep!(|squashed| squashed * cap)
@@ -29,13 +29,13 @@ pub(super) fn apply_masks<S: Isa>(
     mask: Option<&[f32]>,
     keep: Option<&[f32]>,
 ) -> f32 {
-    let peak = match mask {
+    let max = match mask {
         Some(mask) => {
             max_of_vectors!(simd, mask.len(), |span| hide(simd, span, span.load(mask), keep))
         }
         None => 0.0,
     };
-    let shift = peak.clamp(-MAX_SHIFT, MAX_SHIFT);
+    let shift = max.clamp(-MAX_SHIFT, MAX_SHIFT);
     each_vector!(simd, 0..scores.len(), |span| {
         let masked = match mask {
             Some(mask) => span.load(scores) + (span.load(mask) - shift),
@@ -57,7 +57,7 @@ fn hide<S: Isa>(simd: S, span: Span<S>, values: S::f32s, keep: Option<&[f32]>) -
 /// Hides the scores after the `visible` ones, and returns the largest of the rest. `scores` is
 /// whole vectors.
 #[inline(always)]
-pub(super) fn peak_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> f32 {
+pub(super) fn max_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> f32 {
     let first = visible / S::LANES * S::LANES;
     for (lanes, start) in
         scores[first..].chunks_exact_mut(S::LANES).zip((first..).step_by(S::LANES))
@@ -69,15 +69,15 @@ pub(super) fn peak_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usiz
     max_of_vectors!(simd, whole.len(), |span| span.load(whole))
 }
 
-/// Replaces `scores`, which are whole vectors, with `exp(score - peak)`, and returns their sums by
+/// Replaces `scores`, which are whole vectors, with `exp(score - max)`, and returns their sums by
 /// lane.
 #[inline(always)]
-pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], peak: f32) -> S::f32s {
+pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], max: f32) -> S::f32s {
     let whole = scores.len() / S::LANES * S::LANES;
     let mut sums = simd.splat(0.0);
     let scores = &mut scores[..whole];
     map_batches!(simd, scores, |x| {
-        let weights = math::exp_nonpositive(simd, lockstep!(|x| x - peak));
+        let weights = math::exp_nonpositive(simd, lockstep!(|x| x - max));
         for weight in weights {
             sums += weight;
         }
@@ -86,16 +86,16 @@ pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], peak: f32) -> S:
     sums
 }
 
-/// Replaces the `visible` scores with `exp(score - peak)` and the rest with 0, and returns the peak
+/// Replaces the `visible` scores with `exp(score - max)` and the rest with 0, and returns the peak
 /// and their sum. `scores` is whole vectors. A NaN reaches the sum.
 #[simd]
 pub(crate) fn exponentiate_all<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> (f32, f64) {
-    let peak = peak_of_visible(simd, scores, visible).max(NO_PEAK as f32);
+    let max = max_of_visible(simd, scores, visible).max(INITIAL_MAX as f32);
     let mut sum = 0.0;
-    for stretch in scores.chunks_mut(STRETCH) {
-        sum += f64::from(exponentiate(simd, stretch, peak).reduce_sum());
+    for chunk in scores.chunks_mut(CHUNK) {
+        sum += f64::from(exponentiate(simd, chunk, max).reduce_sum());
     }
-    (peak, sum)
+    (max, sum)
 }
 
 /// `values` is whole vectors.

@@ -11,19 +11,19 @@ use tensorhal_hal::slots::convolution::{BIAS, WEIGHT, X};
 
 use super::{Extent, Geometry};
 use crate::kernels::layouts;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::MULTIPLY_ADDS_PER_ELEMENT;
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Matrix, Tile, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::MULTIPLY_ADDS_PER_ELEMENT;
-use crate::plan::{Frame, Plan};
 use crate::simd::*;
 
-const MOST_FILTERS: usize = 2;
+const MAX_FILTERS: usize = 2;
 const TILE_ELEMENTS: usize = 2048;
-const WIDEST_TILE: usize = 512;
+const MAX_TILE_WIDTH: usize = 512;
 /// A larger window is mostly elements that large strides or dilations step over.
-const LARGEST_WINDOW: usize = 64 << 10;
+const MAX_WINDOW_ELEMENTS: usize = 64 << 10;
 /// The vectors of sums that stay in registers while the taps go by.
-const CHAINS: usize = 8;
+const ACCUMULATORS: usize = 8;
 
 struct Direct {
     geometry: Geometry,
@@ -38,30 +38,36 @@ struct Direct {
 
 impl Extent {
     /// How far the inputs of `positions` neighbouring positions reach.
-    fn reach(self, positions: usize) -> usize {
+    fn receptive_field(self, positions: usize) -> usize {
         (positions - 1) * self.sweep.stride + (self.taps - 1) * self.sweep.dilation + 1
     }
 
     /// The part of the input that `positions` reach, and the padding before it.
-    fn under(self, positions: &Range<usize>) -> (Range<usize>, usize) {
+    fn input_range(self, positions: &Range<usize>) -> (Range<usize>, usize) {
         let start = positions.start * self.sweep.stride;
-        let [first, end] = [start, start + self.reach(positions.len())]
+        let [first, end] = [start, start + self.receptive_field(positions.len())]
             .map(|padded| padded.saturating_sub(self.sweep.padding).min(self.size));
         (first..end, self.sweep.padding.saturating_sub(start))
     }
 }
 
 /// The plan, if this way suits the convolution.
-pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, geometry: Geometry) -> Option<Plan> {
+pub(super) fn kernel_body<S: Isa>(
+    simd: S,
+    desc: &OpDesc,
+    geometry: Geometry,
+) -> Option<KernelBody> {
     let layouts = layouts(desc);
     let Geometry { down, across, .. } = geometry;
-    let width = across.positions.min(WIDEST_TILE);
+    let width = across.positions.min(MAX_TILE_WIDTH);
     let tiling = Tiling::new(&layouts[layouts.len() - 1], TILE_ELEMENTS / width, width);
     let sum_pitch = width.next_multiple_of(S::LANES);
-    let phase_length = sum_pitch + (across.reach(1) - 1) / across.sweep.stride;
-    let window =
-        down.reach(tiling.height()).checked_mul(phase_length)?.checked_mul(across.sweep.stride)?;
-    if geometry.group_filters > MOST_FILTERS || window > LARGEST_WINDOW {
+    let phase_length = sum_pitch + (across.receptive_field(1) - 1) / across.sweep.stride;
+    let window = down
+        .receptive_field(tiling.height())
+        .checked_mul(phase_length)?
+        .checked_mul(across.sweep.stride)?;
+    if geometry.group_filters > MAX_FILTERS || window > MAX_WINDOW_ELEMENTS {
         return None;
     }
     let tap_offset = |tap: usize| {
@@ -73,19 +79,19 @@ pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, geometry: Geometry) -> Option
     let tap_offsets: Vec<_> = (0..geometry.taps()).map(tap_offset).collect();
     let last_tap = *tap_offsets.iter().max()?;
     let direct = Direct { geometry, phase_length, sum_pitch, tap_offsets, last_tap };
-    let undealt = if across.sweep.stride > 1 { window } else { 0 };
-    let sums = (tiling.height() * sum_pitch).next_multiple_of(CHAINS * S::LANES);
-    let lengths = [window, undealt, geometry.taps(), sums];
-    Some(Plan {
+    let interleaved = if across.sweep.stride > 1 { window } else { 0 };
+    let sums = (tiling.height() * sum_pitch).next_multiple_of(ACCUMULATORS * S::LANES);
+    let lengths = [window, interleaved, geometry.taps(), sums];
+    Some(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling
             .elements()
             .saturating_mul(geometry.depth().div_ceil(MULTIPLY_ADDS_PER_ELEMENT)),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             tasks.for_each(|task| {
-                direct.run(simd, frame, tiling.tile(task), carve(scratch, lengths))
+                direct.run(simd, frame, tiling.tile(task), split_scratch(scratch, lengths))
             })
         }),
     })
@@ -97,7 +103,7 @@ impl Direct {
     }
 
     fn run<S: Isa>(&self, simd: S, frame: &Frame<'_>, tile: Tile, buffers: [&mut [f32]; 4]) {
-        let [window, undealt, taps, sums] = buffers;
+        let [window, interleaved, taps, sums] = buffers;
         let Geometry { groups, group_channels, group_filters, across, .. } = self.geometry;
         let filter = tile.matrix % (groups * group_filters);
         let mut bias = [0.0];
@@ -110,8 +116,8 @@ impl Direct {
             if across.sweep.stride == 1 {
                 self.stage(simd, &x, &tile, window);
             } else {
-                self.stage(simd, &x, &tile, undealt);
-                self.deal(undealt, window);
+                self.stage(simd, &x, &tile, interleaved);
+                self.deinterleave(interleaved, window);
             }
             frame.input(WEIGHT).matrix(filter * group_channels + channel).read(
                 simd,
@@ -125,8 +131,8 @@ impl Direct {
     }
 
     fn stage<S: Isa>(&self, simd: S, x: &Matrix<'_>, tile: &Tile, window: &mut [f32]) {
-        let (rows, above) = self.geometry.down.under(&tile.rows);
-        let (columns, before) = self.geometry.across.under(&tile.columns);
+        let (rows, above) = self.geometry.down.input_range(&tile.rows);
+        let (columns, before) = self.geometry.across.input_range(&tile.columns);
         window.fill(0.0);
         if !rows.is_empty() && !columns.is_empty() {
             x.block(rows, columns).read(
@@ -137,10 +143,10 @@ impl Direct {
         }
     }
 
-    fn deal(&self, undealt: &[f32], window: &mut [f32]) {
+    fn deinterleave(&self, interleaved: &[f32], window: &mut [f32]) {
         let stride = self.geometry.across.sweep.stride;
         for (from, to) in
-            undealt.chunks_exact(self.pitch()).zip(window.chunks_exact_mut(self.pitch()))
+            interleaved.chunks_exact(self.pitch()).zip(window.chunks_exact_mut(self.pitch()))
         {
             for (phase, to) in to.chunks_exact_mut(self.phase_length).enumerate() {
                 to.iter_mut()
@@ -163,24 +169,26 @@ impl Direct {
         let row_step = self.geometry.down.sweep.stride * self.pitch();
         let mut row = 0;
         let mut column = 0;
-        let batches = (rows * self.sum_pitch).div_ceil(CHAINS * S::LANES);
-        for sums in sums.chunks_exact_mut(CHAINS * S::LANES).take(batches) {
-            let mut inputs = [window; CHAINS];
-            let mut totals = [simd.splat(0.0); CHAINS];
-            for chain in 0..CHAINS {
+        let batches = (rows * self.sum_pitch).div_ceil(ACCUMULATORS * S::LANES);
+        for sums in sums.chunks_exact_mut(ACCUMULATORS * S::LANES).take(batches) {
+            let mut inputs = [window; ACCUMULATORS];
+            let mut totals = [simd.splat(0.0); ACCUMULATORS];
+            for accumulator in 0..ACCUMULATORS {
                 // Equal lengths let one check of a tap's bounds serve all the chains.
-                inputs[chain] =
+                inputs[accumulator] =
                     &window[row.min(rows - 1) * row_step + column..][..self.last_tap + S::LANES];
-                totals[chain] = S::f32s::from_slice(simd, &sums[chain * S::LANES..][..S::LANES]);
+                totals[accumulator] =
+                    S::f32s::from_slice(simd, &sums[accumulator * S::LANES..][..S::LANES]);
                 column += S::LANES;
                 if column == self.sum_pitch {
                     (row, column) = (row + 1, 0);
                 }
             }
             for (&weight, &offset) in taps.iter().zip(&self.tap_offsets) {
-                for chain in 0..CHAINS {
-                    let input = S::f32s::from_slice(simd, &inputs[chain][offset..][..S::LANES]);
-                    totals[chain] = input.mul_add(weight, totals[chain]);
+                for accumulator in 0..ACCUMULATORS {
+                    let input =
+                        S::f32s::from_slice(simd, &inputs[accumulator][offset..][..S::LANES]);
+                    totals[accumulator] = input.mul_add(weight, totals[accumulator]);
                 }
             }
             for (total, lanes) in totals.iter().zip(sums.chunks_exact_mut(S::LANES)) {

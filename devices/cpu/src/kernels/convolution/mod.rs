@@ -7,7 +7,7 @@ mod product;
 use tensorhal_hal::slots::convolution::{WEIGHT, X};
 use tensorhal_hal::{OpDesc, Sweep};
 
-use super::{Prepared, required};
+use super::{BodyOrReason, required};
 use crate::simd::Isa;
 
 /// One of the two axes that the weight moves along.
@@ -48,7 +48,7 @@ pub(super) fn prepare<S: Isa>(
     sweeps: [Sweep; 2],
     groups: usize,
     threads: usize,
-) -> Prepared {
+) -> BodyOrReason {
     let x = required(desc, X);
     let weight = required(desc, WEIGHT);
     let y = &desc.outputs()[0];
@@ -66,8 +66,8 @@ pub(super) fn prepare<S: Isa>(
         down,
         across,
     };
-    match direct::plan(simd, desc, geometry) {
-        Some(plan) => Ok(plan),
+    match direct::kernel_body(simd, desc, geometry) {
+        Some(body) => Ok(body),
         None => product::prepare(simd, desc, geometry, threads),
     }
 }

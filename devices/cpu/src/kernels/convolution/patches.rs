@@ -9,7 +9,7 @@ use crate::simd::*;
 
 /// The widest panel of any instruction set.
 const MAX_PANEL: usize = 4 * MAX_LANES;
-const PANELS_AHEAD: usize = 2;
+const PREFETCH_PANELS: usize = 2;
 /// Stands for the offset of an element of the padding. No slice is this long.
 const PADDING: usize = usize::MAX;
 
@@ -56,9 +56,10 @@ impl Patches {
                     & (lefts[lane].wrapping_add(right) < across.size)
             };
             let reach = [down, across].map(|axis| (axis.taps - 1) * axis.sweep.dilation);
-            let is_clear = (0..width).all(|lane| is_inside(lane, [0, 0]) && is_inside(lane, reach));
+            let avoids_padding =
+                (0..width).all(|lane| is_inside(lane, [0, 0]) && is_inside(lane, reach));
             let is_spaced_by = |step: usize| {
-                is_clear
+                avoids_padding
                     && (0..width).all(|lane| corners[lane] == corners[0].wrapping_add(lane * step))
             };
             let step = [1, 2].into_iter().find(|&step| is_spaced_by(step));
@@ -70,7 +71,7 @@ impl Patches {
                 let tap_offset = offset(shift, [row_stride, column_stride]);
                 let mut offsets = [PADDING; MAX_PANEL];
                 for lane in 0..width {
-                    if is_clear || is_inside(lane, shift) {
+                    if avoids_padding || is_inside(lane, shift) {
                         offsets[lane] = corners[lane].wrapping_add(tap_offset);
                     }
                 }
@@ -80,8 +81,9 @@ impl Patches {
                     // Each channel is a stream of its own, and there are too many for the hardware
                     // to follow.
                     if column == 0 {
-                        let ahead = offsets[width - 1].wrapping_add(PANELS_AHEAD * width);
-                        simd.prefetch(plane.as_ptr().wrapping_add(ahead).cast());
+                        let prefetch_offset =
+                            offsets[width - 1].wrapping_add(PREFETCH_PANELS * width);
+                        simd.prefetch(plane.as_ptr().wrapping_add(prefetch_offset).cast());
                     }
                     stage_row(simd, plane, &offsets[..width], step, staged);
                 }

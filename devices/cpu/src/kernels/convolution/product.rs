@@ -9,12 +9,14 @@ use tensorhal_hal::{DType, OpDesc, TensorDesc};
 use super::Geometry;
 use super::patches::Patches;
 use crate::caches::Caches;
-use crate::kernels::matmul::{Ahead, Block, GROUP_HEIGHT, Product, cut, staging_pitch};
-use crate::kernels::{Prepared, required};
+use crate::kernels::matmul::{
+    GROUP_HEIGHT, Prefetcher, ProductShape, RhsBlock, choose_blocking, staging_pitch,
+};
+use crate::kernels::{BodyOrReason, required};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::{MULTIPLY_ADDS_PER_ELEMENT, chunks, even_part_size, tasks_for};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Rows, RowsMut, Tile, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::{MULTIPLY_ADDS_PER_ELEMENT, chunks, even_part, tasks_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::*;
 
 #[derive(Clone, Copy)]
@@ -33,7 +35,7 @@ pub(super) fn prepare<S: Isa>(
     desc: &OpDesc,
     geometry: Geometry,
     threads: usize,
-) -> Prepared {
+) -> BodyOrReason {
     let x = required(desc, X);
     let weight = required(desc, WEIGHT);
     let y = &desc.outputs()[0];
@@ -55,23 +57,23 @@ pub(super) fn prepare<S: Isa>(
         .saturating_mul(depth)
         .saturating_mul(group_filters.div_ceil(MULTIPLY_ADDS_PER_ELEMENT));
     let (tiling, block_depth) =
-        cut::<S>(&y, depth, tasks_for(work, threads), Caches::of_this_processor());
+        choose_blocking::<S>(&y, depth, tasks_for(work, threads), Caches::of_this_processor());
     let convolution = Convolution {
         simd,
         patches: Patches { geometry, strides: [channel, row, column] },
         batch_stride,
         tiling,
-        block_channels: even_part(group_channels, block_depth.div_ceil(geometry.taps()), 1),
+        block_channels: even_part_size(group_channels, block_depth.div_ceil(geometry.taps()), 1),
         stages_weights: x.dtype() != DType::F32,
     };
     let span = reshaped(&[x.span_bytes() / x.dtype().bytes_for(1)])?;
     let inputs = [span, reshaped(&[groups, group_filters, depth])?].into_iter();
-    Ok(Plan {
+    Ok(KernelBody {
         layouts: inputs.chain(desc.input(BIAS).map(Layout::of)).chain([y]).collect(),
         tasks: tiling.count(),
         work,
-        scratch: room_for(convolution.buffer_lengths()),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(convolution.buffer_lengths()),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             let mut staged_band = None;
             for tile in tasks.map(|task| tiling.tile(task)) {
                 let band = (tile.matrix % groups, tile.rows.start);
@@ -91,7 +93,7 @@ impl<S: Isa> Convolution<S> {
         let band = height.saturating_mul(staging_pitch::<S>(geometry.depth()));
         [
             if self.stages_weights { band } else { 0 },
-            Block::room::<S>(self.block_channels * geometry.taps(), width),
+            RhsBlock::scratch_length::<S>(self.block_channels * geometry.taps(), width),
             height * width.next_multiple_of(S::LANES),
             height,
         ]
@@ -99,7 +101,7 @@ impl<S: Isa> Convolution<S> {
 
     /// `is_staged` says that the scratch already holds this tile's weights.
     fn run(&self, frame: &Frame<'_>, tile: &Tile, scratch: &mut [f32], is_staged: bool) {
-        let [band, panels, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
+        let [band, panels, sums, bias_buffer] = split_scratch(scratch, self.buffer_lengths());
         let Self { simd, patches: Patches { geometry, strides }, .. } = *self;
         let batch = tile.matrix / geometry.groups;
         let group = tile.matrix % geometry.groups;
@@ -141,15 +143,16 @@ impl<S: Isa> Convolution<S> {
             });
             // The bias is added to a few rows at a time, while they are still in the nearest cache.
             for rows in chunks(height, GROUP_HEIGHT) {
-                let product = Product { height: rows.len(), depth, width, accumulate: done > 0 };
+                let product =
+                    ProductShape { height: rows.len(), depth, width, accumulate: done > 0 };
                 let a = weights.at(&weights.values[rows.start * weights.pitch + done..]);
                 let mut c = c.part(rows.clone());
-                Block::copied::<S>(panels, depth).multiply(
+                RhsBlock::copied::<S>(panels, depth).multiply(
                     simd,
                     product,
                     a,
                     &mut c,
-                    Ahead::NOTHING,
+                    Prefetcher::IDLE,
                 );
                 if let Some(bias) = bias.filter(|_| done + depth == geometry.depth()) {
                     add_to_rows(simd, &mut c, &bias[rows]);

@@ -28,7 +28,7 @@ impl Formula {
         use BinaryOp::*;
         use MathOp::*;
         use UnaryOp::*;
-        let knows = |activation| math::ACTIVATIONS.contains(&activation);
+        let is_supported = |activation| math::ACTIVATIONS.contains(&activation);
         Ok(match *op {
             Op::Copy => Self::Copy,
             Op::Fill { value, .. } => Self::Fill(value.get() as f32),
@@ -40,8 +40,8 @@ impl Formula {
             }
             Op::Math(op @ (Floor | Sigmoid | Pow | Remainder)) => Self::Math(op),
             Op::Select => Self::Select,
-            Op::Activation(activation) if knows(activation) => Self::Activation(activation),
-            Op::GatedActivation(activation) if knows(activation) => {
+            Op::Activation(activation) if is_supported(activation) => Self::Activation(activation),
+            Op::GatedActivation(activation) if is_supported(activation) => {
                 Self::GatedActivation(activation)
             }
             Op::ResidualAdd { ranks, .. } => Self::ResidualAdd { ranks: ranks as f32 },

@@ -4,32 +4,32 @@ use tensorhal_hal::slots::activation_gradient::{DY, UP, X};
 use tensorhal_hal::{Activation, OpDesc};
 
 use super::tiled_layouts;
-use crate::kernels::{Prepared, unknown};
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
+use crate::kernels::{BodyOrReason, unknown};
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::simd::*;
 
-pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc, activation: Activation) -> Prepared {
+pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc, activation: Activation) -> BodyOrReason {
     if !math::ACTIVATIONS.contains(&activation) {
         return Err(unknown(activation));
     }
     let (layouts, tiling) = tiled_layouts(desc, None);
     let lengths = [tiling.height() * tiling.width(); 5];
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements().saturating_mul(2),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
-                let [x, dy, up, factors, result] = carve(scratch, lengths);
+                let [x, dy, up, factors, result] = split_scratch(scratch, lengths);
                 let x = tile.of(frame.input(X)).flat_values(simd, x);
                 let dy = tile.of(frame.input(DY)).flat_values(simd, dy);
                 let up = frame.optional_input(UP).map(|it| tile.of(it).flat_values(simd, up));
                 let factors = &mut factors[..x.len()];
 
                 factors.copy_from_slice(x);
-                slopes::differentiate(simd, activation, factors);
+                derivatives::differentiate(simd, activation, factors);
                 let dx = tile.of(frame.output());
                 // SAFETY: Tiles are disjoint, and no output overlaps another operand.
                 unsafe { dx.write_with(simd, result, |dx| multiply(simd, factors, dy, up, dx)) };

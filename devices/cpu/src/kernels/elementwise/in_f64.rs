@@ -14,12 +14,12 @@ const ROUNDER: f64 = 6_755_399_441_055_744.0;
 #[simd]
 pub(super) fn pow<S: Isa>(simd: S, [a, b]: [&[f32]; 2], y: &mut [f32]) {
     for (y, (&a, &b)) in y.iter_mut().zip(a.iter().zip(b)) {
-        let size = exp2(f64::from(b) * log2(a.abs().into())) as f32;
-        let is_whole = b.floor() == b;
+        let magnitude = exp2(f64::from(b) * log2(a.abs().into())) as f32;
+        let is_integer = b.floor() == b;
         let is_even = (b * 0.5).floor() * 2.0 == b;
         let is_finite = (a.abs() < f32::INFINITY) & (b.abs() < f32::INFINITY);
-        let is_usual = is_finite & ((a > 0.0) | ((a < 0.0) & is_whole));
-        let signed = if is_even { size } else { size.copysign(a) };
+        let is_usual = is_finite & ((a > 0.0) | ((a < 0.0) & is_integer));
+        let signed = if is_even { magnitude } else { magnitude.copysign(a) };
         *y = if is_usual { signed } else { f32::NAN };
     }
     redo_nans(simd, [a, b], y, f32::powf);

@@ -9,10 +9,10 @@ mod in_f64;
 
 use tensorhal_hal::{Op, OpDesc};
 
-use super::Prepared;
+use super::BodyOrReason;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Tile, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 use formulas::Formula;
 
@@ -22,7 +22,7 @@ const MAX_INPUTS: usize = 6;
 /// The staged tiles of the inputs, by slot.
 type Inputs<'a> = [Option<&'a [f32]>; MAX_INPUTS];
 
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     let formula = Formula::of(desc.op())?;
     let seed_slot = formula.seed_slot();
     let (mut layouts, tiling) = tiled_layouts(desc, seed_slot);
@@ -36,7 +36,7 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
         std::array::from_fn(|slot| length * usize::from(slot == MAX_INPUTS || is_staged(slot)));
 
     let run_tile = move |frame: &Frame<'_>, scratch: &mut [f32], tile: Tile| {
-        let [buffers @ .., result] = carve(scratch, lengths);
+        let [buffers @ .., result] = split_scratch(scratch, lengths);
         let count = tile.elements();
         let pitch = tile.columns.len();
         let mut inputs: Inputs<'_> = [None; MAX_INPUTS];
@@ -47,7 +47,7 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
         }
         let compute = |y: &mut [f32]| {
             if let Some(slot) = seed_slot {
-                let stream = frame.stream(slot);
+                let stream = frame.random_stream(slot);
                 tiling.runs(&tile, y).for_each(|(first, run)| stream.fill(simd, first as u64, run));
             }
             formula.apply(simd, &inputs, y);
@@ -66,12 +66,12 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Prepared {
             }
         }
     };
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             tasks.for_each(|task| run_tile(frame, scratch, tiling.tile(task)))
         }),
     })

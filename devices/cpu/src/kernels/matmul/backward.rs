@@ -6,27 +6,27 @@
 
 use std::ops::Range;
 
-use super::ahead::Runs;
-use super::blocking::{Staging, few_tiles};
-use super::tile::CHAIN;
-use super::{Ahead, Block, Product, TILE_HEIGHT, has_plain_rows, staging_pitch};
+use super::blocking::{StagingCost, cheapest_tiling};
+use super::prefetch::PanelRuns;
+use super::tile::MAX_CHAIN;
+use super::{Prefetcher, ProductShape, RhsBlock, TILE_HEIGHT, has_plain_rows, staging_pitch};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::{chunks, even_part_size, product_work, threads_for};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Operand, Rows, RowsMut, Tile, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::{chunks, even_part, product_work, threads_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 
 pub(crate) const BLOCK_WIDTH: usize = 128;
 /// A block starts at a multiple of this many columns, as a quantised weight's groups do.
-const COLUMNS_TOGETHER: usize = 32;
-const STAGING: Staging = Staging { of_b_in_rows: 12, of_a_in_columns: 8 };
+const COLUMN_ALIGNMENT: usize = 32;
+const STAGING_COST: StagingCost = StagingCost { of_b_in_rows: 12, of_a_in_columns: 8 };
 /// The last so many rows ask for the next block. Fewer would have to wait for their requests.
-const ROWS_THAT_ASK: usize = 16 * TILE_HEIGHT;
+const PREFETCHING_ROWS: usize = 16 * TILE_HEIGHT;
 
 /// A weight whose blocks can be had as floats.
 pub(crate) trait Transposable<S>: Send + Sync + 'static {
     /// The `f32`s of scratch that [`transpose`](Self::transpose) needs.
-    fn room(&self) -> usize {
+    fn scratch_length(&self) -> usize {
         0
     }
 
@@ -38,10 +38,10 @@ pub(crate) trait Transposable<S>: Send + Sync + 'static {
         block: [Range<usize>; 2],
         buffer: &'a mut [f32],
         scratch: &mut [f32],
-    ) -> Block<'a>;
+    ) -> RhsBlock<'a>;
 
     /// Where such a block lies, if it is to be prefetched.
-    fn runs(&self, _weight: Operand<'_>, _block: [Range<usize>; 2]) -> Option<Runs> {
+    fn runs(&self, _weight: Operand<'_>, _block: [Range<usize>; 2]) -> Option<PanelRuns> {
         None
     }
 }
@@ -56,39 +56,39 @@ impl<S: Isa> Transposable<S> for PackedFloats {
         [rows, columns]: [Range<usize>; 2],
         buffer: &'a mut [f32],
         _: &mut [f32],
-    ) -> Block<'a> {
+    ) -> RhsBlock<'a> {
         let size = [rows.len(), columns.len()];
-        Block::joined(simd, size, [([0, 0], weight.matrix(0).block(rows, columns))], buffer)
+        RhsBlock::joined(simd, size, [([0, 0], weight.matrix(0).block(rows, columns))], buffer)
     }
 
-    fn runs(&self, weight: Operand<'_>, [rows, columns]: [Range<usize>; 2]) -> Option<Runs> {
-        Runs::of::<S>(&weight.matrix(0).block(rows, columns).transposed())
+    fn runs(&self, weight: Operand<'_>, [rows, columns]: [Range<usize>; 2]) -> Option<PanelRuns> {
+        PanelRuns::of::<S>(&weight.matrix(0).block(rows, columns).transposed())
     }
 }
 
 /// `layouts` are those of `dy`, the weight and `dx`.
-pub(crate) fn plan<S: Isa>(
+pub(crate) fn kernel_body<S: Isa>(
     simd: S,
     weight: impl Transposable<S>,
     layouts: Vec<Layout>,
     threads: usize,
-) -> Plan {
+) -> KernelBody {
     let dy = &layouts[0];
     let dx = &layouts[2];
     let depth = dy.columns().size;
     let work = product_work(dx, depth);
-    let units = [TILE_HEIGHT, COLUMNS_TOGETHER];
+    let units = [TILE_HEIGHT, COLUMN_ALIGNMENT];
     let kernel = Backward {
         simd,
         weight,
-        tiling: few_tiles(dx, units, STAGING, threads_for(work, threads)),
+        tiling: cheapest_tiling(dx, units, STAGING_COST, threads_for(work, threads)),
         depth,
         // No more of the weight's panels than the tiles can ask ahead for.
-        block_depth: even_part(depth, CHAIN.min(16 * S::PANEL_WIDTH), S::PANEL_WIDTH),
+        block_depth: even_part_size(depth, MAX_CHAIN.min(16 * S::PANEL_WIDTH), S::PANEL_WIDTH),
         stages_dy: !has_plain_rows(dy),
     };
-    let scratch = room_for(kernel.buffer_lengths());
-    Plan::of_tiles(kernel.tiling, work, scratch, layouts, move |frame, tile, scratch| {
+    let scratch = scratch_for(kernel.buffer_lengths());
+    KernelBody::of_tiles(kernel.tiling, work, scratch, layouts, move |frame, tile, scratch| {
         kernel.multiply(frame, tile, scratch)
     })
 }
@@ -110,18 +110,19 @@ impl<S: Isa, W: Transposable<S>> Backward<S, W> {
         let width = self.tiling.width();
         [
             if self.stages_dy { height * staging_pitch::<S>(self.block_depth) } else { 0 },
-            Block::room::<S>(self.block_depth, width.min(BLOCK_WIDTH)),
-            self.weight.room(),
+            RhsBlock::scratch_length::<S>(self.block_depth, width.min(BLOCK_WIDTH)),
+            self.weight.scratch_length(),
             height * width.next_multiple_of(BLOCK_WIDTH),
         ]
     }
 
     fn multiply(&self, frame: &Frame<'_>, tile: &Tile, scratch: &mut [f32]) {
-        let [band, buffer, spare, sums] = carve(scratch, self.buffer_lengths());
+        let [band, buffer, weight_scratch, sums] = split_scratch(scratch, self.buffer_lengths());
         let simd = self.simd;
         let weight = frame.input(1);
         let height = tile.rows.len();
-        let first_to_ask = height.saturating_sub(ROWS_THAT_ASK).next_multiple_of(TILE_HEIGHT);
+        let first_prefetching_row =
+            height.saturating_sub(PREFETCHING_ROWS).next_multiple_of(TILE_HEIGHT);
         for steps in chunks(self.depth, self.block_depth) {
             let dy = frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), steps.clone());
             let a = match dy.pitch(steps.len()) {
@@ -137,21 +138,33 @@ impl<S: Isa, W: Transposable<S>> Backward<S, W> {
                 let next = self.next_block(tile, &steps, &columns);
                 let runs = next.and_then(|next| self.weight.runs(weight, next));
                 let place = [steps.clone(), columns];
-                let mut block = self.weight.transpose(simd, weight, place, buffer, spare);
+                let mut block = self.weight.transpose(simd, weight, place, buffer, weight_scratch);
 
                 let sums = &mut sums[own.start * height..];
                 let mut c = RowsMut::new(sums, height, BLOCK_WIDTH);
                 let depth = steps.len();
                 let width = own.len();
                 let accumulate = steps.start > 0;
-                let last = Product { height: height - first_to_ask, depth, width, accumulate };
-                if first_to_ask > 0 {
-                    let first = Product { height: first_to_ask, ..last };
-                    block.multiply(simd, first, a, &mut c, Ahead::NOTHING);
+                let last = ProductShape {
+                    height: height - first_prefetching_row,
+                    depth,
+                    width,
+                    accumulate,
+                };
+                if first_prefetching_row > 0 {
+                    let first = ProductShape { height: first_prefetching_row, ..last };
+                    block.multiply(simd, first, a, &mut c, Prefetcher::IDLE);
                 }
-                let ahead = runs.map_or(Ahead::NOTHING, |runs| Ahead::across::<S>(runs, last));
-                let a = a.at(&a.values[first_to_ask * a.pitch..]);
-                block.multiply(simd, last, a, &mut c.part(first_to_ask..height), ahead);
+                let prefetcher =
+                    runs.map_or(Prefetcher::IDLE, |runs| Prefetcher::for_runs::<S>(runs, last));
+                let a = a.at(&a.values[first_prefetching_row * a.pitch..]);
+                block.multiply(
+                    simd,
+                    last,
+                    a,
+                    &mut c.part(first_prefetching_row..height),
+                    prefetcher,
+                );
                 if steps.end == self.depth {
                     let dx = tile.of(frame.output()).block(0..height, own);
                     // SAFETY: Tiles are disjoint.

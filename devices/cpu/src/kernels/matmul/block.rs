@@ -2,9 +2,9 @@
 
 use tensorhal_hal::DType;
 
-use super::Ahead;
+use super::Prefetcher;
 use super::dots::multiply_columns;
-use super::panels::{Product, multiply_panels};
+use super::panels::{ProductShape, multiply_panels};
 use super::tile::TILE_HEIGHT;
 use crate::layout::{Matrix, Panels, Rows, RowsMut};
 use crate::simd::*;
@@ -17,12 +17,12 @@ pub(super) const VERY_FEW_ROWS: usize = 4;
 /// A block that spans no more stays in the first-level cache, however its rows are spaced.
 const SMALL_BYTES: usize = 16 << 10;
 
-pub(crate) enum Block<'a> {
+pub(crate) enum RhsBlock<'a> {
     /// Used a row at a time, where it lies or as a copy in `f32`.
     Panels(DType, Panels<&'a [u8]>),
     /// Panels of `[depth, width]` that are to be copied into the buffer by the first tile of rows
     /// that reads them all. Its arithmetic then hides the cost of the copy.
-    Uncopied(DType, Panels<&'a [u8]>, [usize; 2], &'a mut [f32]),
+    CopyOnFirstUse(DType, Panels<&'a [u8]>, [usize; 2], &'a mut [f32]),
     /// Used where it lies, a column at a time. The matrix is the block's transpose.
     Columns(Matrix<'a>, usize),
 }
@@ -36,14 +36,14 @@ pub(crate) fn staging_pitch<S: Isa>(width: usize) -> usize {
     }
 }
 
-impl<'a> Block<'a> {
+impl<'a> RhsBlock<'a> {
     /// The `f32`s that staging a block of this size takes.
-    pub(crate) fn room<S: Isa>(depth: usize, width: usize) -> usize {
+    pub(crate) fn scratch_length<S: Isa>(depth: usize, width: usize) -> usize {
         depth.saturating_mul(width.next_multiple_of(S::PANEL_WIDTH))
     }
 
     /// Prepares `block` for a left-hand side of `height` rows in all. `buffer` must have
-    /// [`room`](Self::room).
+    /// [`scratch_length`](Self::scratch_length).
     #[inline]
     pub(crate) fn new<S: Isa>(
         simd: S,
@@ -79,7 +79,7 @@ impl<'a> Block<'a> {
         if height <= FEW_ROWS || (is_dense && block.dtype() == DType::F32) {
             Self::Panels(block.dtype(), panels)
         } else {
-            Self::Uncopied(block.dtype(), panels, size, buffer)
+            Self::CopyOnFirstUse(block.dtype(), panels, size, buffer)
         }
     }
 
@@ -122,33 +122,39 @@ impl<'a> Block<'a> {
     pub(crate) fn multiply<S: Isa>(
         &mut self,
         simd: S,
-        product: Product,
+        product: ProductShape,
         a: Rows<&[f32]>,
         c: &mut RowsMut<'_>,
-        ahead: Ahead,
+        prefetcher: Prefetcher,
     ) {
         let mut by_panels = |dtype, b: Panels<&[u8]>, height, copy| {
-            let product = Product { height, ..product };
+            let product = ProductShape { height, ..product };
             with_float!(dtype, |E| {
                 let b = b.at(bytemuck::cast_slice(b.values));
-                multiply_panels::<S, E>(simd, product, a, b, c, ahead, copy)
+                multiply_panels::<S, E>(simd, product, a, b, c, prefetcher, copy)
             })
         };
-        let Product { height, depth, width, .. } = product;
+        let ProductShape { height, depth, width, .. } = product;
         match *self {
-            Self::Uncopied(dtype, b, size, ref mut buffer)
+            Self::CopyOnFirstUse(dtype, b, size, ref mut buffer)
                 if size == [depth, width] && height >= TILE_HEIGHT =>
             {
                 let copy = std::mem::take(buffer);
                 by_panels(dtype, b, TILE_HEIGHT, Some(&mut *copy));
                 *self = Self::copied::<S>(copy, depth);
                 if height > TILE_HEIGHT {
-                    let rest = Product { height: height - TILE_HEIGHT, ..product };
+                    let rest = ProductShape { height: height - TILE_HEIGHT, ..product };
                     let a = a.at(&a.values[TILE_HEIGHT * a.pitch..]);
-                    self.multiply(simd, rest, a, &mut c.part(TILE_HEIGHT..height), ahead.at(1, 0));
+                    self.multiply(
+                        simd,
+                        rest,
+                        a,
+                        &mut c.part(TILE_HEIGHT..height),
+                        prefetcher.at(1, 0),
+                    );
                 }
             }
-            Self::Panels(dtype, b) | Self::Uncopied(dtype, b, ..) => {
+            Self::Panels(dtype, b) | Self::CopyOnFirstUse(dtype, b, ..) => {
                 by_panels(dtype, b, height, None)
             }
             Self::Columns(ref columns, pitch) => with_float!(columns.dtype(), |E| {

@@ -1,16 +1,16 @@
 //! How a product is cut up to suit the caches and the threads.
 
-use super::panels::MOST_PANELS;
-use super::tile::{CHAIN, TILE_HEIGHT};
+use super::panels::MAX_PANELS;
+use super::tile::{MAX_CHAIN, TILE_HEIGHT};
 use crate::caches::Caches;
+use crate::launch::sharing::even_part_size;
 use crate::layout::{Layout, Tiling};
-use crate::plan::sharing::even_part;
 use crate::simd::Isa;
 
-const DEEPEST_BLOCK: usize = 1024;
-const WIDEST_BLOCK: usize = 256;
+const MAX_BLOCK_DEPTH: usize = 1024;
+const MAX_BLOCK_WIDTH: usize = 256;
 /// A block of this size pays for loading a tile's rows of `a`.
-const AMPLE_BLOCK_BYTES: usize = 256 << 10;
+const TARGET_BLOCK_BYTES: usize = 256 << 10;
 /// A single tile of rows uses each element of `b` once, so nothing has to stay in the cache, and
 /// its blocks may be this many times as deep and as large.
 const ONE_TILE_GROWTH: usize = 4;
@@ -19,7 +19,7 @@ const BAND_HEIGHTS: [usize; 2] = [96, 528];
 
 /// The tiles of `y` that are tasks, and the depth of a block. Blocks are whole chains, so neither
 /// affects the order of a sum.
-pub(crate) fn cut<S: Isa>(
+pub(crate) fn choose_blocking<S: Isa>(
     y: &Layout,
     depth: usize,
     tasks: usize,
@@ -29,17 +29,16 @@ pub(crate) fn cut<S: Isa>(
     let band_elements = band_elements(caches);
     let rows = y.rows().size;
     let columns = y.columns().size;
-    let (growth, panels) =
-        if rows <= TILE_HEIGHT { (ONE_TILE_GROWTH, MOST_PANELS) } else { (1, 1) };
-    let block_depth = even_part(depth, growth * DEEPEST_BLOCK, CHAIN).min(depth);
-    let tallest = (band_elements / depth).clamp(BAND_HEIGHTS[0], BAND_HEIGHTS[1]);
-    let bands = rows.div_ceil(tallest);
+    let (growth, panels) = if rows <= TILE_HEIGHT { (ONE_TILE_GROWTH, MAX_PANELS) } else { (1, 1) };
+    let block_depth = even_part_size(depth, growth * MAX_BLOCK_DEPTH, MAX_CHAIN).min(depth);
+    let max_height = (band_elements / depth).clamp(BAND_HEIGHTS[0], BAND_HEIGHTS[1]);
+    let bands = rows.div_ceil(max_height);
 
     let wanted = tasks.div_ceil(y.matrices());
-    let widest = (growth * block_elements / block_depth)
-        .min(WIDEST_BLOCK)
+    let max_width = (growth * block_elements / block_depth)
+        .min(MAX_BLOCK_WIDTH)
         .min(columns / wanted.div_ceil(bands));
-    let width = even_part(columns, widest, panels * S::PANEL_WIDTH);
+    let width = even_part_size(columns, max_width, panels * S::PANEL_WIDTH);
     let bands = bands.max(wanted.div_ceil(columns.div_ceil(width)));
     (Tiling::new(y, rows.div_ceil(bands).next_multiple_of(TILE_HEIGHT), width), block_depth)
 }
@@ -47,30 +46,34 @@ pub(crate) fn cut<S: Isa>(
 /// What it costs to bring each factor of a tile into the form that is multiplied, as so many more
 /// rows or columns of that tile.
 #[derive(Clone, Copy)]
-pub(crate) struct Staging {
+pub(crate) struct StagingCost {
     pub(crate) of_b_in_rows: usize,
     pub(crate) of_a_in_columns: usize,
 }
 
 /// The tiles of `y`, in whole `units` of rows and columns, that `threads` finish soonest if each
 /// stages its own part of both factors.
-pub(crate) fn few_tiles(y: &Layout, units: [usize; 2], staging: Staging, threads: usize) -> Tiling {
-    const WIDEST: usize = 1024;
-    const MOST_TURNS: usize = 8;
+pub(crate) fn cheapest_tiling(
+    y: &Layout,
+    units: [usize; 2],
+    cost: StagingCost,
+    threads: usize,
+) -> Tiling {
+    const MAX_WIDTH: usize = 1024;
+    const MAX_TILES_PER_THREAD: usize = 8;
     let rows = y.rows().size;
     let columns = y.columns().size;
     let part = |total: usize, parts: usize, unit| total.div_ceil(parts).next_multiple_of(unit);
     let fewest_down = rows.div_ceil(BAND_HEIGHTS[1]);
-    let fewest_across = columns.div_ceil(WIDEST);
+    let fewest_across = columns.div_ceil(MAX_WIDTH);
     let tilings = (fewest_across..fewest_across + 2 * threads).flat_map(|across| {
-        (1..=MOST_TURNS).map(move |turns| {
-            let down = (turns * threads / (across * y.matrices())).max(fewest_down);
+        (1..=MAX_TILES_PER_THREAD).map(move |tiles_per_thread| {
+            let down = (tiles_per_thread * threads / (across * y.matrices())).max(fewest_down);
             Tiling::new(y, part(rows, down, units[0]), part(columns, across, units[1]))
         })
     });
     let time = |tiling: &Tiling| {
-        let each =
-            (tiling.height() + staging.of_b_in_rows) * (tiling.width() + staging.of_a_in_columns);
+        let each = (tiling.height() + cost.of_b_in_rows) * (tiling.width() + cost.of_a_in_columns);
         // Some thread is always late, by an eighth of a tile or so.
         each.saturating_mul(8 * tiling.count().div_ceil(threads) + 1)
     };
@@ -79,14 +82,14 @@ pub(crate) fn few_tiles(y: &Layout, units: [usize; 2], staging: Staging, threads
 
 /// A block shares the second-level cache with the next one, and with the rows that pass over it.
 /// It needs half of a small cache, and gains nothing from more than a quarter of a large one.
-fn block_elements(Caches { second_level, .. }: Caches) -> usize {
-    (second_level / 4).max(AMPLE_BLOCK_BYTES).min(second_level / 2) / size_of::<f32>()
+fn block_elements(Caches { l2, .. }: Caches) -> usize {
+    (l2 / 4).max(TARGET_BLOCK_BYTES).min(l2 / 2) / size_of::<f32>()
 }
 
 /// A band is read from the last-level cache once for each block. Other virtual machines use that
 /// cache too, unseen, so a band also stays within a few times the second level.
-fn band_elements(Caches { second_level, last_level }: Caches) -> usize {
-    (last_level / 4 * 3).min(4 * second_level) / size_of::<f32>()
+fn band_elements(Caches { l2, last_level }: Caches) -> usize {
+    (last_level / 4 * 3).min(4 * l2) / size_of::<f32>()
 }
 
 #[cfg(test)]
@@ -99,10 +102,9 @@ mod tests {
     #[test]
     fn tiles_follow_the_caches_and_the_order_of_sums_does_not() {
         let y = Layout::of(&TensorDesc::contiguous(DType::F32, &[1056, 4096]).unwrap());
-        let sizes = |second_level_kib: usize, last_level_kib: usize| {
-            let caches =
-                Caches { second_level: second_level_kib << 10, last_level: last_level_kib << 10 };
-            let (tiling, block_depth) = cut::<Fallback>(&y, 2048, 1, caches);
+        let sizes = |l2_kib: usize, last_level_kib: usize| {
+            let caches = Caches { l2: l2_kib << 10, last_level: last_level_kib << 10 };
+            let (tiling, block_depth) = choose_blocking::<Fallback>(&y, 2048, 1, caches);
             [tiling.height(), tiling.width(), block_depth]
         };
         assert_eq!(sizes(256, 2048), [120, 32, 1024]);

@@ -1,17 +1,17 @@
 //! The matrix product as dot products, for a few rows and a right-hand side whose columns are
 //! dense: a weight that is not packed, or a cache of keys.
 
-use super::Product;
+use super::ProductShape;
 use crate::layout::{Rows, RowsMut};
 use crate::simd::*;
 
 /// Independent sums hide the latency of each, and share the loads of `a`.
-const TOGETHER: usize = 4;
+const ACCUMULATORS: usize = 4;
 
 /// The rows of `b` are the right-hand side's columns.
 pub(super) fn multiply_columns<S: Isa, E: Element>(
     simd: S,
-    product: Product,
+    product: ProductShape,
     a: Rows<&[f32]>,
     b: Rows<&[E]>,
     c: &mut RowsMut<'_>,
@@ -33,18 +33,18 @@ pub(super) fn multiply_columns<S: Isa, E: Element>(
 #[simd]
 fn multiply<S: Isa, E: Element, const HEIGHT: usize>(
     simd: S,
-    product: Product,
+    product: ProductShape,
     a: Rows<&[f32]>,
     b: Rows<&[E]>,
     c: &mut RowsMut<'_>,
 ) -> usize {
-    let Product { depth, width, accumulate, .. } = product;
+    let ProductShape { depth, width, accumulate, .. } = product;
     let rows: [&[f32]; HEIGHT] = std::array::from_fn(|row| &a.values[row * a.pitch..][..depth]);
-    for first in (0..width).step_by(TOGETHER) {
+    for first in (0..width).step_by(ACCUMULATORS) {
         // At the edge the last column repeats, and the repeats are dropped.
-        let columns: [&[E]; TOGETHER] =
+        let columns: [&[E]; ACCUMULATORS] =
             std::array::from_fn(|at| &b.values[(first + at).min(width - 1) * b.pitch..][..depth]);
-        let mut sums = [[simd.splat(0.0); TOGETHER]; HEIGHT];
+        let mut sums = [[simd.splat(0.0); ACCUMULATORS]; HEIGHT];
         each_vector!(simd, 0..depth, |span| {
             let mut factors = [simd.splat(0.0); HEIGHT];
             for (factors, row) in factors.iter_mut().zip(&rows) {
@@ -58,9 +58,9 @@ fn multiply<S: Isa, E: Element, const HEIGHT: usize>(
             }
         });
         for (row, &sums) in sums.iter().enumerate() {
-            let span = Span::new(simd, first, TOGETHER.min(width - first));
+            let span = Span::new(simd, first, ACCUMULATORS.min(width - first));
             let places = c.row(row);
-            let totals = add_up_lanes::<S>(sums);
+            let totals = horizontal_sums::<S>(sums);
             let totals = if accumulate { span.load(places) + totals } else { totals };
             span.store(places, totals);
         }
@@ -70,7 +70,7 @@ fn multiply<S: Isa, E: Element, const HEIGHT: usize>(
 
 /// The total of each vector, in the first four lanes. Together they take half the steps.
 #[inline(always)]
-fn add_up_lanes<S: Isa>([a, b, c, d]: [S::f32s; TOGETHER]) -> S::f32s {
+fn horizontal_sums<S: Isa>([a, b, c, d]: [S::f32s; ACCUMULATORS]) -> S::f32s {
     let mut totals = add_halves::<S>(add_halves::<S>(a, c), add_halves::<S>(b, d));
     if S::LANES > 8 {
         totals += totals.rotate_elements_left::<8>();

@@ -5,11 +5,13 @@ use std::ops::Range;
 use tensorhal_hal::Activation;
 
 use super::method::Method;
-use super::{Ahead, Block, FEW_ROWS, GROUP_HEIGHT, Product, TILE_HEIGHT, staging_pitch, stream};
+use super::{
+    FEW_ROWS, GROUP_HEIGHT, Prefetcher, ProductShape, RhsBlock, TILE_HEIGHT, staging_pitch, stream,
+};
+use crate::launch::Frame;
+use crate::launch::scratch::split_scratch;
+use crate::launch::sharing::chunks;
 use crate::layout::{Matrix, Rows, RowsMut, Tile, Tiling};
-use crate::plan::Frame;
-use crate::plan::scratch::carve;
-use crate::plan::sharing::chunks;
 use crate::simd::*;
 use crate::threads::Tasks;
 
@@ -35,8 +37,8 @@ impl<S: Isa> Gemm<S> {
         let width = self.tiling.width();
         let band =
             if self.stages_a { height.saturating_mul(staging_pitch::<S>(self.depth)) } else { 0 };
-        let block = if self.method == Method::Blocks {
-            Block::room::<S>(self.block_depth, width)
+        let block = if self.method == Method::Blocked {
+            RhsBlock::scratch_length::<S>(self.block_depth, width)
         } else {
             0
         };
@@ -45,13 +47,13 @@ impl<S: Isa> Gemm<S> {
 
     fn sum_pitch(&self) -> usize {
         match self.method {
-            Method::Stream => S::PANEL_WIDTH,
+            Method::Streaming => S::PANEL_WIDTH,
             _ => self.tiling.width().next_multiple_of(S::LANES),
         }
     }
 
     pub(super) fn run(&self, frame: &Frame<'_>, scratch: &mut [f32], tasks: Tasks<'_>) {
-        let [band, block, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
+        let [band, block, sums, bias_buffer] = split_scratch(scratch, self.buffer_lengths());
         let mut staged_band = None;
         for tile in tasks.map(|task| self.tiling.tile(task)) {
             let a = frame
@@ -74,7 +76,7 @@ impl<S: Isa> Gemm<S> {
                 &bias_buffer[..tile.columns.len()]
             });
             match self.method {
-                Method::Stream => self.stream(frame, &tile, a, bias, sums),
+                Method::Streaming => self.stream(frame, &tile, a, bias, sums),
                 _ => self.multiply(frame, &tile, a, bias, [block, sums]),
             }
         }
@@ -98,7 +100,7 @@ impl<S: Isa> Gemm<S> {
                 let panel = b.block(0..depth, columns.clone()).stored::<E>(S::PANEL_WIDTH);
                 stream::multiply(simd, a, height, panel, sums)
             });
-            let product = Product { height, depth, width: columns.len(), accumulate: false };
+            let product = ProductShape { height, depth, width: columns.len(), accumulate: false };
             let mut rows = RowsMut::new(sums, height, S::PANEL_WIDTH);
             let bias = bias.map(|bias| &bias[columns.clone()]);
             finish_rows(simd, &mut rows, product, bias, self.activation);
@@ -126,19 +128,24 @@ impl<S: Isa> Gemm<S> {
         for steps in chunks(self.depth, self.block_depth) {
             let stored = b.block(steps.clone(), tile.columns.clone());
             // Spread over the last two groups, the requests are already far slower than memory.
-            let first_to_ask = height.div_ceil(GROUP_HEIGHT).saturating_sub(2) * GROUP_HEIGHT;
-            let ahead = if self.rows <= FEW_ROWS {
-                Ahead::within::<S>(&stored)
+            let first_prefetching_row =
+                height.div_ceil(GROUP_HEIGHT).saturating_sub(2) * GROUP_HEIGHT;
+            let prefetcher = if self.rows <= FEW_ROWS {
+                Prefetcher::for_current_block::<S>(&stored)
             } else {
                 let next = self.next_block(&b, &steps, &tile.columns);
-                Ahead::new::<S>(&next, (height - first_to_ask).div_ceil(TILE_HEIGHT), steps.len())
+                Prefetcher::for_next_block::<S>(
+                    &next,
+                    (height - first_prefetching_row).div_ceil(TILE_HEIGHT),
+                    steps.len(),
+                )
             };
             let mut block = match self.method {
-                Method::Dots => Block::in_columns(stored).expect("the columns are dense"),
-                _ => Block::in_panels(simd, stored, self.rows, buffer),
+                Method::DotProducts => RhsBlock::in_columns(stored).expect("the columns are dense"),
+                _ => RhsBlock::in_panels(simd, stored, self.rows, buffer),
             };
             for rows in chunks(height, GROUP_HEIGHT) {
-                let product = Product {
+                let product = ProductShape {
                     height: rows.len(),
                     depth: steps.len(),
                     width,
@@ -152,11 +159,11 @@ impl<S: Isa> Gemm<S> {
                     None => RowsMut::new(sums, rows.len(), pitch),
                 };
                 let a = a.at(&a.values[rows.start * a.pitch + steps.start..]);
-                let ahead = rows
+                let prefetcher = rows
                     .start
-                    .checked_sub(first_to_ask)
-                    .map_or(Ahead::NOTHING, |row| ahead.at(row / TILE_HEIGHT, 0));
-                block.multiply(simd, product, a, &mut c, ahead);
+                    .checked_sub(first_prefetching_row)
+                    .map_or(Prefetcher::IDLE, |row| prefetcher.at(row / TILE_HEIGHT, 0));
+                block.multiply(simd, product, a, &mut c, prefetcher);
                 if steps.end == self.depth {
                     finish_rows(simd, &mut c, product, bias, self.activation);
                     if in_place.is_none() {
@@ -188,7 +195,7 @@ impl<S: Isa> Gemm<S> {
 pub(crate) fn finish_rows<S: Isa>(
     simd: S,
     sums: &mut RowsMut<'_>,
-    product: Product,
+    product: ProductShape,
     bias: Option<&[f32]>,
     activation: Activation,
 ) {

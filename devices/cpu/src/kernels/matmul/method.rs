@@ -3,25 +3,25 @@
 //! Any batch of rows goes through a given weight in one order of sums.
 
 use super::block::VERY_FEW_ROWS;
-use super::cut;
-use super::stream::stretch_depth;
-use super::tile::{CHAIN, TILE_HEIGHT};
+use super::choose_blocking;
+use super::stream::chunk_depth;
+use super::tile::{MAX_CHAIN, TILE_HEIGHT};
 use crate::caches::Caches;
+use crate::launch::sharing::even_part_size;
 use crate::layout::{Layout, Tiling};
-use crate::plan::sharing::even_part;
 use crate::simd::{Isa, MAX_LANES};
 
 /// The most terms in one dot product, of which each lane sums its share in one chain.
-const DEEPEST_DOTS: usize = 4096;
+const MAX_DOT_DEPTH: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Method {
     /// Large blocks, which stay in the second-level cache for many rows.
-    Blocks,
+    Blocked,
     /// A packed weight, a panel at a time.
-    Stream,
+    Streaming,
     /// Dot products with columns that are dense, where they lie.
-    Dots,
+    DotProducts,
 }
 
 impl Method {
@@ -33,24 +33,32 @@ impl Method {
         let has_dense_rows = across.is_dense() && across.size > 1;
         // Narrow panels are summed alike either way, and a few rows need several of them at once to
         // hide their latency.
-        let suits_blocks =
-            stretch_depth::<S>() == CHAIN && (rows <= TILE_HEIGHT || !S::WIDENS_CHEAPLY);
-        if is_batch && b.is_in_panels(S::PANEL_WIDTH) && !suits_blocks {
-            Self::Stream
+        let prefers_blocked =
+            chunk_depth::<S>() == MAX_CHAIN && (rows <= TILE_HEIGHT || !S::WIDENS_CHEAPLY);
+        if is_batch && b.is_in_panels(S::PANEL_WIDTH) && !prefers_blocked {
+            Self::Streaming
         } else if has_dense_columns && !has_dense_rows && (is_batch || rows <= VERY_FEW_ROWS) {
-            Self::Dots
+            Self::DotProducts
         } else {
-            Self::Blocks
+            Self::Blocked
         }
     }
 
     /// The tiles of `y` that are tasks, and the depth of a block.
-    pub(super) fn cut<S: Isa>(self, y: &Layout, depth: usize, tasks: usize) -> (Tiling, usize) {
-        let (tiling, block_depth) = cut::<S>(y, depth, tasks, Caches::of_this_processor());
+    pub(super) fn choose_blocking<S: Isa>(
+        self,
+        y: &Layout,
+        depth: usize,
+        tasks: usize,
+    ) -> (Tiling, usize) {
+        let (tiling, block_depth) =
+            choose_blocking::<S>(y, depth, tasks, Caches::of_this_processor());
         match self {
-            Self::Blocks => (tiling, block_depth),
-            Self::Stream => (tiling, depth),
-            Self::Dots => (tiling, even_part(depth, DEEPEST_DOTS, MAX_LANES).min(depth)),
+            Self::Blocked => (tiling, block_depth),
+            Self::Streaming => (tiling, depth),
+            Self::DotProducts => {
+                (tiling, even_part_size(depth, MAX_DOT_DEPTH, MAX_LANES).min(depth))
+            }
         }
     }
 }

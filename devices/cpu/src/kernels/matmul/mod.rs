@@ -9,7 +9,6 @@
 //! Up to [`DECODING_ROWS`] rows share one order of sums, so a row's result does not depend on the rows
 //! beside it.
 
-mod ahead;
 pub(super) mod backward;
 mod block;
 mod blocking;
@@ -17,44 +16,50 @@ mod dots;
 mod gemm;
 mod method;
 mod panels;
+mod prefetch;
 mod stream;
 mod tile;
 mod tiny;
 
 use tensorhal_hal::{Activation, DECODING_ROWS, DType, Format, OpDesc};
 
-use super::{Prepared, layouts, required, unknown};
+use super::{BodyOrReason, layouts, required, unknown};
+use crate::launch::KernelBody;
+use crate::launch::scratch::scratch_for;
+use crate::launch::sharing::{product_work, tasks_for};
 use crate::layout::Layout;
-use crate::plan::Plan;
-use crate::plan::scratch::room_for;
-use crate::plan::sharing::{product_work, tasks_for};
 use crate::simd::{Isa, math};
-pub(super) use ahead::Ahead;
-pub(super) use block::{Block, FEW_ROWS, staging_pitch};
-pub(super) use blocking::{Staging, cut, few_tiles};
+pub(super) use block::{FEW_ROWS, RhsBlock, staging_pitch};
+pub(super) use blocking::{StagingCost, cheapest_tiling, choose_blocking};
 use gemm::Gemm;
 pub(super) use gemm::finish_rows;
 use method::Method;
-pub(super) use panels::Product;
+pub(super) use panels::ProductShape;
+pub(super) use prefetch::Prefetcher;
 pub(super) use tile::TILE_HEIGHT;
 
 /// The rows that are finished and written together.
 pub(super) const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
 /// The most columns of a product that counts as thin: those of a few low-rank adapters.
-const THIN: usize = 64;
+const MAX_THIN_COLUMNS: usize = 64;
 /// Enough rows to pay for transposing `b`.
-const AMPLE_BAND: usize = 128;
+const MIN_TRANSPOSING_BAND: usize = 128;
 
 pub(super) fn prepare_matmul<S: Isa>(
     simd: S,
     desc: &OpDesc,
     transpose_b: bool,
     threads: usize,
-) -> Prepared {
+) -> BodyOrReason {
     if !transpose_b && required(desc, 1).format() == Format::Packed {
-        return Ok(backward::plan(simd, backward::PackedFloats, with_batch_as_rows(desc), threads));
+        return Ok(backward::kernel_body(
+            simd,
+            backward::PackedFloats,
+            with_batch_as_rows(desc),
+            threads,
+        ));
     }
-    Ok(plan(simd, desc, transpose_b, Activation::None, threads))
+    Ok(kernel_body(simd, desc, transpose_b, Activation::None, threads))
 }
 
 pub(super) fn prepare_linear<S: Isa>(
@@ -62,20 +67,20 @@ pub(super) fn prepare_linear<S: Isa>(
     desc: &OpDesc,
     activation: Activation,
     threads: usize,
-) -> Prepared {
+) -> BodyOrReason {
     if !math::ACTIVATIONS.contains(&activation) {
         return Err(unknown(activation));
     }
-    Ok(plan(simd, desc, true, activation, threads))
+    Ok(kernel_body(simd, desc, true, activation, threads))
 }
 
-fn plan<S: Isa>(
+fn kernel_body<S: Isa>(
     simd: S,
     desc: &OpDesc,
     transpose_b: bool,
     activation: Activation,
     threads: usize,
-) -> Plan {
+) -> KernelBody {
     let mut layouts = arrange(desc, transpose_b);
     let is_transposed = is_better_transposed(&layouts);
     if is_transposed {
@@ -88,28 +93,28 @@ fn plan<S: Isa>(
     let rows = y.rows().size;
     let is_weight = Layout::of(required(desc, factors[1])).matrices() == 1;
     let is_batch = is_weight && y.matrices() * rows <= DECODING_ROWS;
-    if activation == Activation::None && !is_batch && tiny::suits::<S>(&layouts) {
-        return tiny::plan(simd, layouts);
+    if activation == Activation::None && !is_batch && tiny::applies_to::<S>(&layouts) {
+        return tiny::kernel_body(simd, layouts);
     }
     let method = Method::of::<S>(b, rows, is_batch);
 
     let work = product_work(y, depth);
     let mut tasks = tasks_for(work, threads);
-    if y.columns().size <= S::PANEL_WIDTH && b.is_column_major() && method == Method::Blocks {
+    if y.columns().size <= S::PANEL_WIDTH && b.is_column_major() && method == Method::Blocked {
         // Only the rows can be shared out, and every band transposes `b` again.
-        tasks = tasks.min(threads.max(y.matrices() * rows.div_ceil(AMPLE_BAND)));
+        tasks = tasks.min(threads.max(y.matrices() * rows.div_ceil(MIN_TRANSPOSING_BAND)));
     }
-    let (tiling, block_depth) = method.cut::<S>(y, depth, tasks);
+    let (tiling, block_depth) = method.choose_blocking::<S>(y, depth, tasks);
     let stages_a = !has_plain_rows(a);
     let gemm =
         Gemm { simd, factors, tiling, rows, depth, block_depth, stages_a, method, activation };
 
-    Plan {
+    KernelBody {
         tasks: gemm.tiling.count(),
         work,
-        scratch: room_for(gemm.buffer_lengths()),
+        scratch: scratch_for(gemm.buffer_lengths()),
         layouts,
-        body: Box::new(move |frame, scratch, tasks| gemm.run(frame, scratch, tasks)),
+        run_tasks: Box::new(move |frame, scratch, tasks| gemm.run(frame, scratch, tasks)),
     }
 }
 
@@ -117,9 +122,12 @@ fn plan<S: Isa>(
 /// `h` and the result rather than all of `dy`.
 fn is_better_transposed(layouts: &[Layout]) -> bool {
     let [a, b, y] = layouts else { return false };
-    let is_large = a.rows().size > 2 * THIN && a.columns().size > THIN;
+    let is_large = a.rows().size > 2 * MAX_THIN_COLUMNS && a.columns().size > MAX_THIN_COLUMNS;
     let is_nd = |layout: &Layout| !layout.rows().is_cut() && !layout.columns().is_cut();
-    is_large && y.columns().size <= THIN && a.is_column_major() && [b, y].into_iter().all(is_nd)
+    is_large
+        && y.columns().size <= MAX_THIN_COLUMNS
+        && a.is_column_major()
+        && [b, y].into_iter().all(is_nd)
 }
 
 /// Whether the tiles can work on its rows where they lie.

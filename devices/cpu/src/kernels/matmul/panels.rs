@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use super::Ahead;
-use super::tile::{TILE_HEIGHT, Tiles};
+use super::Prefetcher;
+use super::tile::{RegisterTiles, TILE_HEIGHT};
 use crate::layout::{Panels, Rows, RowsMut};
 use crate::simd::*;
 
 /// The panels that a single row is multiplied by at once. Memory delivers four streams half again
 /// as fast as one.
-pub(super) const MOST_PANELS: usize = 4;
+pub(super) const MAX_PANELS: usize = 4;
 
 /// The sizes of `c [height, width] = a [height, depth] · b [depth, width]`.
 #[derive(Clone, Copy)]
-pub(crate) struct Product {
+pub(crate) struct ProductShape {
     pub(crate) height: usize,
     pub(crate) depth: usize,
     pub(crate) width: usize,
@@ -43,14 +43,14 @@ fn tiles_of_rows(height: usize) -> impl Iterator<Item = Range<usize>> {
 #[inline]
 pub(super) fn multiply_panels<S: Isa, E: Element>(
     simd: S,
-    product: Product,
+    product: ProductShape,
     a: Rows<&[f32]>,
     b: Panels<&[E]>,
     c: &mut RowsMut<'_>,
-    ahead: Ahead,
+    prefetcher: Prefetcher,
     copy: Option<&mut [f32]>,
 ) {
-    let Product { height, depth, accumulate, .. } = product;
+    let ProductShape { height, depth, accumulate, .. } = product;
     let width = product.width.next_multiple_of(S::LANES);
     assert!(a.holds(height, depth) && b.holds::<S>(depth, width) && c.holds(height, width));
     assert!(copy.as_ref().is_none_or(|copy| height == TILE_HEIGHT
@@ -65,13 +65,13 @@ pub(super) fn multiply_panels<S: Isa, E: Element>(
             let left = (width - column) / S::LANES;
             let runs_of = |panels| (panels * S::TILE_VECTORS, left / (panels * S::TILE_VECTORS));
             let (vectors, count) = match (height, left / S::TILE_VECTORS) {
-                (1, MOST_PANELS..) => runs_of(MOST_PANELS),
+                (1, MAX_PANELS..) => runs_of(MAX_PANELS),
                 (1..=3, 2..) => runs_of(2),
                 (_, 1..) => runs_of(1),
                 _ => (left, 1),
             };
             let panel = column / S::PANEL_WIDTH;
-            let tiles = Tiles {
+            let tiles = RegisterTiles {
                 a: a.at(a.values.as_ptr().wrapping_add(row * a.pitch)),
                 b: b.at(b.values.as_ptr().wrapping_add(panel * b.panel_pitch)),
                 c: c.at(c.values.wrapping_add(row * c.pitch + column)),
@@ -79,7 +79,7 @@ pub(super) fn multiply_panels<S: Isa, E: Element>(
                 count,
                 depth,
                 accumulate,
-                ahead: ahead.at(pass, panel),
+                prefetcher: prefetcher.at(pass, panel),
             };
             // SAFETY: The tiles lie within the matrices, whose sizes were checked.
             unsafe { tiles.multiply_sized(simd, height, vectors) };

@@ -3,16 +3,16 @@
 //! All the rows pass over a short stretch of the panel while it is in the first-level cache, and
 //! between them they ask for the next. So memory and arithmetic are both kept busy.
 
-use super::tile::{CHAIN, TILE_HEIGHT, step, store};
+use super::tile::{MAX_CHAIN, TILE_HEIGHT, multiply_add_step, store};
+use crate::launch::sharing::chunks;
 use crate::layout::{Panels, Rows};
-use crate::plan::sharing::chunks;
 use crate::simd::*;
 
-const STRETCH_ELEMENTS: usize = 8 << 10;
+const CHUNK_ELEMENTS: usize = 8 << 10;
 
 /// The depth of a stretch, each of which is summed as one chain.
-pub(super) fn stretch_depth<S: Isa>() -> usize {
-    (STRETCH_ELEMENTS / S::PANEL_WIDTH).min(CHAIN)
+pub(super) fn chunk_depth<S: Isa>() -> usize {
+    (CHUNK_ELEMENTS / S::PANEL_WIDTH).min(MAX_CHAIN)
 }
 
 /// Multiplies `height` rows by `panel [depth, PANEL_WIDTH]`, into `sums [height, PANEL_WIDTH]`.
@@ -26,51 +26,53 @@ pub(super) fn multiply<S: Isa, E: Element>(
     let depth = panel.len() / S::PANEL_WIDTH;
     let passes = height.div_ceil(TILE_HEIGHT);
     assert!(a.holds(height, depth) && sums.len() >= height * S::PANEL_WIDTH);
-    let lead = stretch_depth::<S>() * S::PANEL_WIDTH;
+    let prefetch_distance = chunk_depth::<S>() * S::PANEL_WIDTH;
     let shortest = height / passes;
     let taller = height % passes;
-    let per_request = (S::PANEL_WIDTH * size_of::<E>() / requests::<S, E>()).div_ceil(passes);
-    for steps in chunks(depth, stretch_depth::<S>()) {
+    let prefetch_stride =
+        (S::PANEL_WIDTH * size_of::<E>() / prefetches_per_step::<S, E>()).div_ceil(passes);
+    for steps in chunks(depth, chunk_depth::<S>()) {
         let b = panel[steps.start * S::PANEL_WIDTH..].as_ptr();
         // Panels follow one another, so this is right after the last stretch too.
         let mut row = 0;
-        let mut ahead = b.wrapping_add(lead).cast();
+        let mut prefetch_address = b.wrapping_add(prefetch_distance).cast();
         for pass in 0..passes {
-            let tile = Tile {
+            let tile = PanelTile {
                 a: a.at(a.values[row * a.pitch + steps.start..].as_ptr()),
                 b,
                 c: sums[row * S::PANEL_WIDTH..].as_mut_ptr(),
                 depth: steps.len(),
                 accumulate: steps.start > 0,
-                ahead,
-                per_request,
+                prefetch_address,
+                prefetch_stride,
             };
             let height = shortest + usize::from(pass < taller);
             // SAFETY: The tile lies within the matrices, whose sizes were checked.
             unsafe { tile.multiply_sized(simd, height) };
             row += height;
-            ahead = ahead.wrapping_add(steps.len() * requests::<S, E>() * per_request);
+            prefetch_address = prefetch_address
+                .wrapping_add(steps.len() * prefetches_per_step::<S, E>() * prefetch_stride);
         }
     }
 }
 
 /// In each step. A single pass needs one for every cache line.
-const fn requests<S: Isa, E>() -> usize {
+const fn prefetches_per_step<S: Isa, E>() -> usize {
     (S::PANEL_WIDTH * size_of::<E>()).div_ceil(CACHE_LINE)
 }
 
-struct Tile<E> {
+struct PanelTile<E> {
     a: Rows<*const f32>,
     b: *const E,
     c: *mut f32,
     depth: usize,
     accumulate: bool,
     /// Where the first request goes, and the bytes from each to the next.
-    ahead: *const u8,
-    per_request: usize,
+    prefetch_address: *const u8,
+    prefetch_stride: usize,
 }
 
-impl<E: Element> Tile<E> {
+impl<E: Element> PanelTile<E> {
     /// # Safety
     ///
     /// As for [`multiply`](Self::multiply).
@@ -100,17 +102,18 @@ impl<E: Element> Tile<E> {
     /// panel, and `c` `HEIGHT` rows of one.
     #[simd]
     unsafe fn multiply<S: Isa, const HEIGHT: usize, const VECTORS: usize>(&self, simd: S) {
-        let Self { mut a, mut ahead, per_request, .. } = *self;
+        let Self { mut a, mut prefetch_address, prefetch_stride, .. } = *self;
         let mut b = Panels { values: self.b, pitch: S::PANEL_WIDTH, panel_pitch: 0 };
         let mut sums = [[simd.splat(0.0); VECTORS]; HEIGHT];
         // SAFETY: Every offset is within the rows that the caller vouches for.
         unsafe {
             for _ in 0..self.depth {
-                for request in 0..requests::<S, E>() {
-                    simd.prefetch(ahead.wrapping_add(request * per_request));
+                for index in 0..prefetches_per_step::<S, E>() {
+                    simd.prefetch(prefetch_address.wrapping_add(index * prefetch_stride));
                 }
-                ahead = ahead.wrapping_add(requests::<S, E>() * per_request);
-                step(simd, &mut a, &mut b, &mut None, &mut sums);
+                prefetch_address =
+                    prefetch_address.wrapping_add(prefetches_per_step::<S, E>() * prefetch_stride);
+                multiply_add_step(simd, &mut a, &mut b, &mut None, &mut sums);
             }
             store(simd, Rows { values: self.c, pitch: S::PANEL_WIDTH }, &sums, self.accumulate);
         }

@@ -1,17 +1,17 @@
 //! The innermost loops of the matrix product: sums that stay in registers.
 
-use super::Ahead;
+use super::Prefetcher;
 use crate::layout::{Panels, Rows};
 use crate::simd::*;
 
 /// With four vectors across, six rows fill 24 of 32 registers; with two, 12 of 16.
 pub(crate) const TILE_HEIGHT: usize = 6;
 /// The most terms that are summed in one chain, which bounds its rounding error.
-pub(super) const CHAIN: usize = 512;
-pub(super) const STEPS_PER_TURN: usize = 4;
+pub(super) const MAX_CHAIN: usize = 512;
+pub(super) const UNROLL: usize = 4;
 
 /// Tiles side by side: where the first one's operands start, and how many there are.
-pub(super) struct Tiles<E> {
+pub(super) struct RegisterTiles<E> {
     pub(super) a: Rows<*const f32>,
     pub(super) b: Panels<*const E>,
     pub(super) c: Rows<*mut f32>,
@@ -20,10 +20,10 @@ pub(super) struct Tiles<E> {
     pub(super) count: usize,
     pub(super) depth: usize,
     pub(super) accumulate: bool,
-    pub(super) ahead: Ahead,
+    pub(super) prefetcher: Prefetcher,
 }
 
-impl<E: Element> Tiles<E> {
+impl<E: Element> RegisterTiles<E> {
     /// # Safety
     ///
     /// As for [`multiply`](Self::multiply).
@@ -56,20 +56,20 @@ impl<E: Element> Tiles<E> {
         let is_full = HEIGHT == TILE_HEIGHT && VECTORS == S::TILE_VECTORS;
         // Several panels at once are streams enough for the hardware to follow.
         let pitch = self.b.pitch;
-        let asks_ahead = VECTORS <= S::TILE_VECTORS;
+        let prefetches = VECTORS <= S::TILE_VECTORS;
         // SAFETY: The caller vouches for the tiles.
         unsafe {
             match self.copy {
                 Some(copy) if HEIGHT == TILE_HEIGHT => {
-                    self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, asks_ahead, Some(copy))
+                    self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, prefetches, Some(copy))
                 }
-                _ if is_full && pitch == S::PANEL_WIDTH && self.ahead.is_idle() => {
+                _ if is_full && pitch == S::PANEL_WIDTH && self.prefetcher.is_idle() => {
                     self.multiply_each::<S, HEIGHT, VECTORS>(simd, S::PANEL_WIDTH, false, None)
                 }
-                _ if is_full && self.ahead.is_idle() => {
+                _ if is_full && self.prefetcher.is_idle() => {
                     self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, false, None)
                 }
-                _ => self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, asks_ahead, None),
+                _ => self.multiply_each::<S, HEIGHT, VECTORS>(simd, pitch, prefetches, None),
             }
         }
     }
@@ -82,40 +82,40 @@ impl<E: Element> Tiles<E> {
         &self,
         simd: S,
         pitch: usize,
-        asks_ahead: bool,
+        prefetches: bool,
         mut copy: Option<*mut f32>,
     ) {
         for tile in 0..self.count {
             let panel = tile * VECTORS.div_ceil(S::TILE_VECTORS);
             let mut a = self.a;
-            let mut ahead = self.ahead.at(0, panel);
+            let mut prefetcher = self.prefetcher.at(0, panel);
             let mut b = Panels {
                 values: self.b.values.wrapping_add(panel * self.b.panel_pitch),
                 pitch,
                 ..self.b
             };
             let c = self.c.at(self.c.values.wrapping_add(tile * VECTORS * S::LANES));
-            let mut left = self.depth;
+            let mut remaining = self.depth;
             let mut accumulate = self.accumulate;
-            while left > 0 {
-                let steps = left.min(CHAIN);
+            while remaining > 0 {
+                let steps = remaining.min(MAX_CHAIN);
                 let mut sums = [[simd.splat(0.0); VECTORS]; HEIGHT];
                 // SAFETY: Every offset is within the rows that the caller vouches for.
                 unsafe {
-                    for _ in 0..steps / STEPS_PER_TURN {
-                        if asks_ahead {
-                            ahead.ask(simd);
+                    for _ in 0..steps / UNROLL {
+                        if prefetches {
+                            prefetcher.issue(simd);
                         }
-                        for _ in 0..STEPS_PER_TURN {
-                            step(simd, &mut a, &mut b, &mut copy, &mut sums);
+                        for _ in 0..UNROLL {
+                            multiply_add_step(simd, &mut a, &mut b, &mut copy, &mut sums);
                         }
                     }
-                    for _ in 0..steps % STEPS_PER_TURN {
-                        step(simd, &mut a, &mut b, &mut copy, &mut sums);
+                    for _ in 0..steps % UNROLL {
+                        multiply_add_step(simd, &mut a, &mut b, &mut copy, &mut sums);
                     }
                     store(simd, c, &sums, accumulate);
                 }
-                (left, accumulate) = (left - steps, true);
+                (remaining, accumulate) = (remaining - steps, true);
             }
         }
     }
@@ -156,7 +156,12 @@ const fn fits<S: Isa>(height: usize, vectors: usize) -> bool {
 ///
 /// That column and that row must be readable, and a row of any `copy` writable.
 #[inline(always)]
-pub(super) unsafe fn step<S: Isa, E: Element, const HEIGHT: usize, const VECTORS: usize>(
+pub(super) unsafe fn multiply_add_step<
+    S: Isa,
+    E: Element,
+    const HEIGHT: usize,
+    const VECTORS: usize,
+>(
     simd: S,
     a: &mut Rows<*const f32>,
     b: &mut Panels<*const E>,
@@ -172,19 +177,19 @@ pub(super) unsafe fn step<S: Isa, E: Element, const HEIGHT: usize, const VECTORS
     unsafe {
         // Registers hold the shorter side, and the longer one passes through a single register.
         if HEIGHT < VECTORS {
-            let mut down = [simd.splat(0.0); HEIGHT];
-            for (row, factor) in down.iter_mut().enumerate() {
+            let mut a_column = [simd.splat(0.0); HEIGHT];
+            for (row, factor) in a_column.iter_mut().enumerate() {
                 *factor = simd.splat(a.values.add(row * a.pitch).read());
             }
             for vector in 0..VECTORS {
                 let values = E::load(simd, from_b(vector));
-                for (sums, factor) in sums.iter_mut().zip(&down) {
-                    sums[vector] = simd.settle(factor.mul_add(values, sums[vector]));
+                for (sums, factor) in sums.iter_mut().zip(&a_column) {
+                    sums[vector] = simd.compiler_barrier(factor.mul_add(values, sums[vector]));
                 }
             }
         } else {
-            let mut across = [simd.splat(0.0); VECTORS];
-            for (vector, values) in across.iter_mut().enumerate() {
+            let mut b_row = [simd.splat(0.0); VECTORS];
+            for (vector, values) in b_row.iter_mut().enumerate() {
                 *values = E::load(simd, from_b(vector));
                 if let Some(copy) = copy {
                     f32::store(simd, copy.add(vector * S::LANES), *values);
@@ -192,8 +197,8 @@ pub(super) unsafe fn step<S: Isa, E: Element, const HEIGHT: usize, const VECTORS
             }
             for (row, sums) in sums.iter_mut().enumerate() {
                 let factor = simd.splat(a.values.add(row * a.pitch).read());
-                for (sum, values) in sums.iter_mut().zip(&across) {
-                    *sum = simd.settle(factor.mul_add(*values, *sum));
+                for (sum, values) in sums.iter_mut().zip(&b_row) {
+                    *sum = simd.compiler_barrier(factor.mul_add(*values, *sum));
                 }
             }
         }

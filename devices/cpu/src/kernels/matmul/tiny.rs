@@ -2,24 +2,24 @@
 
 use std::ops::Range;
 
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::layout::{Layout, Matrix, Operand};
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
 use crate::simd::*;
 
 /// The most elements that any of a product's matrices may have.
-const MOST_ELEMENTS: usize = 256;
+const MAX_ELEMENTS: usize = 256;
 /// The `f32`s of one operand that a task stages, so that all three stay in the first-level cache.
 const STAGED_ELEMENTS: usize = 2048;
 
 /// Whether these layouts of `a`, `b` and `y` are such a batch.
-pub(super) fn suits<S: Isa>(layouts: &[Layout]) -> bool {
+pub(super) fn applies_to<S: Isa>(layouts: &[Layout]) -> bool {
     let [a, b, y] = layouts else { return false };
-    let is_tiny = |layout: &Layout| layout.rows().size * layout.columns().size <= MOST_ELEMENTS;
+    let is_tiny = |layout: &Layout| layout.rows().size * layout.columns().size <= MAX_ELEMENTS;
     [a, b, y].into_iter().all(is_tiny) && y.matrices() >= S::LANES
 }
 
-pub(super) fn plan<S: Isa>(simd: S, mut layouts: Vec<Layout>) -> Plan {
+pub(super) fn kernel_body<S: Isa>(simd: S, mut layouts: Vec<Layout>) -> KernelBody {
     let [height, depth] = [layouts[0].rows().size, layouts[0].columns().size];
     let width = layouts[2].columns().size;
     let products = layouts[2].matrices();
@@ -33,13 +33,13 @@ pub(super) fn plan<S: Isa>(simd: S, mut layouts: Vec<Layout>) -> Plan {
     let pitch = (STAGED_ELEMENTS / largest).clamp(1, columns).next_multiple_of(S::LANES);
     let lengths = sizes.map(|size| size * pitch);
     let across = columns.div_ceil(pitch);
-    Plan {
+    KernelBody {
         layouts,
         tasks: products / columns * across,
         work: products.saturating_mul(sizes.iter().sum()),
-        scratch: room_for(lengths),
-        body: Box::new(move |frame, scratch, tasks| {
-            let [a, b, y] = carve(scratch, lengths);
+        scratch: scratch_for(lengths),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
+            let [a, b, y] = split_scratch(scratch, lengths);
             for task in tasks {
                 let outer = task / across;
                 let first = task % across * pitch;
@@ -74,17 +74,17 @@ fn parts<'a>(
 #[simd]
 fn multiply<S: Isa>(simd: S, sizes: [usize; 3], pitch: usize, factors: [&[f32]; 2], y: &mut [f32]) {
     /// Independent sums hide the latency of each, and share the loads of `a`.
-    const TOGETHER: usize = 4;
+    const ACCUMULATORS: usize = 4;
     let [height, depth, width] = sizes;
     let [a, b] = factors;
     assert!(a.len() >= height * depth * pitch && b.len() >= depth * width * pitch);
     for lane in (0..pitch / S::LANES).map(|vector| vector * S::LANES) {
         for row in 0..height {
-            for first in (0..width).step_by(TOGETHER) {
+            for first in (0..width).step_by(ACCUMULATORS) {
                 // At the edge the last column repeats.
-                let columns: [usize; TOGETHER] =
+                let columns: [usize; ACCUMULATORS] =
                     std::array::from_fn(|at| (first + at).min(width - 1) * pitch + lane);
-                let mut sums = [simd.splat(0.0); TOGETHER];
+                let mut sums = [simd.splat(0.0); ACCUMULATORS];
                 for step in 0..depth {
                     // SAFETY: The vectors are within rows that the assertion covers.
                     unsafe {

@@ -25,16 +25,16 @@ unsafe impl Zeroable for RoundedGroup {}
 unsafe impl Pod for RoundedGroup {}
 
 /// The `f32`s that a rounded group takes.
-pub(super) const GROUP_ROOM: usize = size_of::<RoundedGroup>() / size_of::<f32>();
+pub(super) const ROUNDED_GROUP_FLOATS: usize = size_of::<RoundedGroup>() / size_of::<f32>();
 
 /// A group's range is at least this, so that the reciprocal of its scale is finite.
-pub(super) const LEAST_RANGE: f32 = 1e-30;
+pub(super) const MIN_RANGE: f32 = 1e-30;
 
 /// The largest magnitude. Compared as bits, NaN is the largest, and so reaches the scale and the
 /// product.
 #[inline(always)]
-pub(super) fn range_of<S: Isa>(simd: S, values: &[f32; GROUP]) -> f32 {
-    let mut largest = S::u32s::splat(simd, LEAST_RANGE.to_bits());
+pub(super) fn max_magnitude<S: Isa>(simd: S, values: &[f32; GROUP]) -> f32 {
+    let mut largest = S::u32s::splat(simd, MIN_RANGE.to_bits());
     for values in values.chunks_exact(S::LANES) {
         largest = largest.max(S::f32s::from_slice(simd, values).abs().to_bits());
     }
@@ -51,9 +51,9 @@ pub(super) fn round_row<S: Isa, Q: Scheme>(
 ) {
     // A vector's worth of groups take each step together. One alone would wait for every result.
     for (batch, all_values) in row.as_chunks::<GROUP>().0.chunks(S::LANES).enumerate() {
-        let mut ranges = [LEAST_RANGE; MAX_LANES];
+        let mut ranges = [MIN_RANGE; MAX_LANES];
         for (range, values) in ranges.iter_mut().zip(all_values) {
-            *range = range_of(simd, values);
+            *range = max_magnitude(simd, values);
         }
         let scales = S::f32s::from_slice(simd, &ranges[..S::LANES]) / 127.0;
         let inverses = simd.splat(1.0) / scales;
@@ -74,15 +74,15 @@ fn round_group<S: Isa, Q: Scheme>(
 ) {
     let zero = S::i32s::splat(simd, 0);
     let vectors = GROUP / S::LANES;
-    let mut wholes = [zero; QUADS];
+    let mut integers = [zero; QUADS];
     let mut halves = [zero; 2];
     for (index, values) in values.chunks_exact(S::LANES).enumerate() {
         let scaled = S::f32s::from_slice(simd, values) * inverse;
-        wholes[index] = scaled.round_ties_even().to_int();
-        halves[if Q::HAS_HALVES { 2 * index / vectors } else { 0 }] += wholes[index];
+        integers[index] = scaled.round_ties_even().to_int();
+        halves[if Q::HAS_HALVES { 2 * index / vectors } else { 0 }] += integers[index];
     }
     let all_bytes: &mut [i8] = bytemuck::cast_slice_mut(&mut group.quads);
-    for (bytes, &[a, b, c, d]) in all_bytes.chunks_mut(4 * S::LANES).zip(wholes.as_chunks().0) {
+    for (bytes, &[a, b, c, d]) in all_bytes.chunks_mut(4 * S::LANES).zip(integers.as_chunks().0) {
         bytes.copy_from_slice(&a.narrow(b).narrow(c.narrow(d)).as_slice()[..bytes.len()]);
     }
     let sums = [halves[0].reduce_sum(), halves[1].reduce_sum()];

@@ -12,37 +12,43 @@ use tensorhal_hal::{OpDesc, Precision};
 use super::fold::Folding;
 use super::requantize::Requantizing;
 use super::schemes::GROUP;
-use super::squares::{Squares, rows_together};
+use super::squares::{Squares, row_alignment};
 use super::{Weight, floats, required};
 use crate::kernels::matmul::backward::{self, BLOCK_WIDTH, Transposable};
-use crate::kernels::matmul::{Block, Staging, few_tiles, with_batch_as_rows};
+use crate::kernels::matmul::{RhsBlock, StagingCost, cheapest_tiling, with_batch_as_rows};
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::{chunks, even_part_size, product_work, threads_for};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Matrix, Operand, Tile, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::{chunks, even_part, product_work, threads_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 
 /// The `f32`s of a transposed block that stay in the second-level cache while every row passes over.
-const BLOCK_ROOM: usize = 90 << 10;
-const STAGING: Staging = Staging { of_b_in_rows: 16, of_a_in_columns: 48 };
+const BLOCK_FLOATS: usize = 90 << 10;
+const STAGING_COST: StagingCost = StagingCost { of_b_in_rows: 16, of_a_in_columns: 48 };
 
-pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Plan {
+pub(super) fn kernel_body<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> KernelBody {
     let weight = Weight::of(required(desc, 1));
     let layouts = with_batch_as_rows(desc);
     if desc.precision() != Precision::Reduced || !simd.has_byte_dots() {
-        return backward::plan(simd, weight, layouts, threads);
+        return backward::kernel_body(simd, weight, layouts, threads);
     }
     if const { S::HAS_NARROW_DOTS }
         && let Some(folding) = Folding::new(simd, weight.scheme)
     {
-        return ByteBackward::plan(simd, folding, weight, layouts, threads);
+        return ByteBackward::kernel_body(simd, folding, weight, layouts, threads);
     }
-    ByteBackward::plan(simd, Requantizing { simd, scheme: weight.scheme }, weight, layouts, threads)
+    ByteBackward::kernel_body(
+        simd,
+        Requantizing { simd, scheme: weight.scheme },
+        weight,
+        layouts,
+        threads,
+    )
 }
 
 impl<S: Isa> Transposable<S> for Weight {
-    fn room(&self) -> usize {
-        room_for([Weight::room::<S>(*self), BLOCK_WIDTH * S::PANEL_WIDTH])
+    fn scratch_length(&self) -> usize {
+        scratch_for([Weight::scratch_length::<S>(*self), BLOCK_WIDTH * S::PANEL_WIDTH])
     }
 
     fn transpose<'a>(
@@ -52,9 +58,11 @@ impl<S: Isa> Transposable<S> for Weight {
         [rows, columns]: [Range<usize>; 2],
         buffer: &'a mut [f32],
         scratch: &mut [f32],
-    ) -> Block<'a> {
-        let [packed, decoded] =
-            carve(scratch, [Weight::room::<S>(*self), BLOCK_WIDTH * S::PANEL_WIDTH]);
+    ) -> RhsBlock<'a> {
+        let [packed, decoded] = split_scratch(
+            scratch,
+            [Weight::scratch_length::<S>(*self), BLOCK_WIDTH * S::PANEL_WIDTH],
+        );
         // The last panel's rows of zeros are copied too.
         let depth = rows.len().next_multiple_of(S::PANEL_WIDTH);
         for top in (0..depth).step_by(S::PANEL_WIDTH) {
@@ -67,7 +75,7 @@ impl<S: Isa> Transposable<S> for Weight {
                 floats::transpose(simd, &decoded[..own.len() * S::PANEL_WIDTH], transposed, depth);
             }
         }
-        Block::copied::<S>(buffer, depth)
+        RhsBlock::copied::<S>(buffer, depth)
     }
 }
 
@@ -76,15 +84,15 @@ pub(super) trait ByteMethod: Send + Sync + 'static {
     /// The columns in a panel of a transposed block.
     const WIDTH: usize;
     /// The rows whose sums for a panel stay in the first-level cache.
-    const TALLEST_BAND: usize;
+    const MAX_BAND_HEIGHT: usize;
     /// Beyond this, a band of `dy` would crowd the block out of the second.
-    const DEEPEST_BLOCK: usize;
+    const MAX_BLOCK_DEPTH: usize;
     /// For a group of a panel.
-    const WEIGHT_ROOM: usize;
+    const WEIGHT_FLOATS: usize;
     /// For a group of a row.
-    const DY_ROOM: usize;
+    const DY_FLOATS: usize;
     /// For a row and a panel.
-    const SUMS_ROOM: usize;
+    const SUMS_FLOATS: usize;
 
     /// Fills the `squares`' part of each of the `block`'s panels.
     fn transpose(&self, squares: &Squares<'_>, block: &mut [f32]);
@@ -109,16 +117,24 @@ struct ByteBackward<S, M> {
 }
 
 impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
-    fn plan(simd: S, method: M, weight: Weight, layouts: Vec<Layout>, threads: usize) -> Plan {
+    fn kernel_body(
+        simd: S,
+        method: M,
+        weight: Weight,
+        layouts: Vec<Layout>,
+        threads: usize,
+    ) -> KernelBody {
         let dx = &layouts[2];
-        let unit = rows_together::<S>();
+        let unit = row_alignment::<S>();
         let work = product_work(dx, weight.rows);
-        let tiling = few_tiles(dx, [S::BYTE_ROWS, unit], STAGING, threads_for(work, threads));
-        let groups = BLOCK_ROOM / (tiling.width().div_ceil(M::WIDTH) * M::WEIGHT_ROOM);
-        let block_depth = even_part(weight.rows, (groups * GROUP).min(M::DEEPEST_BLOCK), unit);
+        let tiling =
+            cheapest_tiling(dx, [S::BYTE_ROWS, unit], STAGING_COST, threads_for(work, threads));
+        let groups = BLOCK_FLOATS / (tiling.width().div_ceil(M::WIDTH) * M::WEIGHT_FLOATS);
+        let block_depth =
+            even_part_size(weight.rows, (groups * GROUP).min(M::MAX_BLOCK_DEPTH), unit);
         let kernel = Self { simd, method, weight, tiling, block_depth };
-        let scratch = room_for(kernel.buffer_lengths());
-        Plan::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        let scratch = scratch_for(kernel.buffer_lengths());
+        KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
             kernel.multiply(frame, tile, scratch)
         })
     }
@@ -130,28 +146,29 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
         let panels = width.div_ceil(M::WIDTH);
         let groups = self.block_depth / GROUP;
         [
-            panels * groups * M::WEIGHT_ROOM,
-            self.weight.room::<S>().saturating_mul(rows_together::<S>() / S::PANEL_WIDTH),
-            height.min(M::TALLEST_BAND) * groups * M::DY_ROOM,
+            panels * groups * M::WEIGHT_FLOATS,
+            self.weight.scratch_length::<S>().saturating_mul(row_alignment::<S>() / S::PANEL_WIDTH),
+            height.min(M::MAX_BAND_HEIGHT) * groups * M::DY_FLOATS,
             self.block_depth,
-            panels * height * M::SUMS_ROOM,
+            panels * height * M::SUMS_FLOATS,
         ]
     }
 
     fn multiply(&self, frame: &Frame<'_>, tile: &Tile, scratch: &mut [f32]) {
         let method = &self.method;
         let weight = self.weight;
-        let [block, packed, band, row_buffer, all_sums] = carve(scratch, self.buffer_lengths());
+        let [block, packed, band, row_buffer, all_sums] =
+            split_scratch(scratch, self.buffer_lengths());
         let height = tile.rows.len();
         let width = tile.columns.len();
         let dy = frame.input(0).matrix(tile.matrix).block(tile.rows.clone(), 0..weight.rows);
         let dx = tile.of(frame.output());
-        let band_height = even_part(height, M::TALLEST_BAND, S::BYTE_ROWS);
+        let band_height = even_part_size(height, M::MAX_BAND_HEIGHT, S::BYTE_ROWS);
         for steps in chunks(weight.rows, self.block_depth) {
-            let panel_room = steps.len().div_ceil(GROUP) * M::WEIGHT_ROOM;
-            let block = &mut block[..width.div_ceil(M::WIDTH) * panel_room];
+            let panel_floats = steps.len().div_ceil(GROUP) * M::WEIGHT_FLOATS;
+            let block = &mut block[..width.div_ceil(M::WIDTH) * panel_floats];
             // Extra columns are never used, but stale subnormals in their scales would be slow.
-            block[width / M::WIDTH * panel_room..].fill(0.0);
+            block[width / M::WIDTH * panel_floats..].fill(0.0);
             let place = [steps.clone(), tile.columns.clone()];
             Squares::visit::<S>(weight, frame.input(1), place, packed, |squares| {
                 method.transpose(squares, block)
@@ -159,8 +176,8 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
             let mut sums_left = &mut *all_sums;
             for rows in chunks(height, band_height) {
                 let band = self.stage(&dy.block(rows.clone(), steps.clone()), band, row_buffer);
-                for (columns, panel) in chunks(width, M::WIDTH).zip(block.chunks(panel_room)) {
-                    let sums = sums_left.split_off_mut(..rows.len() * M::SUMS_ROOM);
+                for (columns, panel) in chunks(width, M::WIDTH).zip(block.chunks(panel_floats)) {
+                    let sums = sums_left.split_off_mut(..rows.len() * M::SUMS_FLOATS);
                     let sums = sums.expect("each band has sums for each panel");
                     if steps.start == 0 {
                         sums.fill(0.0);
@@ -170,7 +187,7 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
                         method.finish(sums);
                         let dx = dx.block(rows.clone(), columns);
                         // SAFETY: Tiles are disjoint.
-                        unsafe { dx.write(self.simd, sums, M::SUMS_ROOM) };
+                        unsafe { dx.write(self.simd, sums, M::SUMS_FLOATS) };
                     }
                 }
             }
@@ -181,7 +198,7 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
     fn stage<'a>(&self, dy: &Matrix<'_>, band: &'a mut [f32], row_buffer: &mut [f32]) -> &'a [f32] {
         let height = dy.height();
         let depth = dy.width().next_multiple_of(GROUP);
-        let band = &mut band[..height * depth / GROUP * M::DY_ROOM];
+        let band = &mut band[..height * depth / GROUP * M::DY_FLOATS];
         row_buffer[dy.width()..depth].fill(0.0);
         for index in 0..height {
             let row = dy.row(index);
@@ -191,7 +208,7 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
                 row.read(self.simd, row_buffer, 0);
                 &row_buffer[..depth]
             };
-            self.method.stage(values, &mut band[index * M::DY_ROOM..], height);
+            self.method.stage(values, &mut band[index * M::DY_FLOATS..], height);
         }
         band
     }

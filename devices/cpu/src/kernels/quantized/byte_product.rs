@@ -6,13 +6,13 @@
 
 use super::activations::RoundedGroup;
 use super::schemes::{
-    Group, MOST_STRIPS_IN_A_PANEL, QUADS, Scheme, ask_ahead, eight_times, group_in,
+    Group, MAX_PANEL_STRIPS, QUADS, Scheme, load_group, prefetch_group, unroll_8,
 };
 use crate::simd::*;
 
 // The most that any instruction set takes together, for the lengths of arrays.
-const MOST_STRIPS: usize = 2;
-const MOST_ROWS: usize = 4;
+const MAX_STRIPS: usize = 2;
+const MAX_ROWS: usize = 4;
 
 /// Multiplies `height` rows by a `panel`, into `sums [height, PANEL_WIDTH]`.
 ///
@@ -36,11 +36,11 @@ pub(super) fn multiply<S: Isa, Q: Scheme>(
 
 #[simd]
 fn multiply_row<S: Isa, Q: Scheme>(simd: S, row: &[RoundedGroup], panel: &[u8], sums: &mut [f32]) {
-    let mut totals = [simd.splat(0.0); MOST_STRIPS_IN_A_PANEL];
+    let mut totals = [simd.splat(0.0); MAX_PANEL_STRIPS];
     let all_blocks = panel.chunks_exact(S::PANEL_WIDTH * Q::BYTES);
     for (blocks, groups) in all_blocks.zip(row.chunks_exact(Q::GROUPS)) {
         // With a group's number a constant, half of the shifts go, and the rest are cheaper.
-        eight_times!(|INDEX| {
+        unroll_8!(|INDEX| {
             if const { INDEX < Q::GROUPS } {
                 add_group::<S, Q>(simd, &groups[INDEX], blocks, INDEX, &mut totals);
             }
@@ -57,13 +57,13 @@ fn add_group<S: Isa, Q: Scheme>(
     x: &RoundedGroup,
     blocks: &[u8],
     index: usize,
-    totals: &mut [S::f32s; MOST_STRIPS_IN_A_PANEL],
+    totals: &mut [S::f32s; MAX_PANEL_STRIPS],
 ) {
     for (strip, total) in totals[..S::TILE_VECTORS].iter_mut().enumerate() {
-        ask_ahead::<S, Q>(simd, blocks, strip, index);
-        let weight = group_in::<S, Q>(simd, blocks, strip, index);
+        prefetch_group::<S, Q>(simd, blocks, strip, index);
+        let weight = load_group::<S, Q>(simd, blocks, strip, index);
         let mut dots = start_dots::<S, Q>(simd, x);
-        eight_times!(|STEP| {
+        unroll_8!(|STEP| {
             add_quad::<S, Q>(simd, &mut dots, &weight, x, STEP);
         });
         *total = add_scaled::<S, Q>(simd, *total, dots, &weight, x);
@@ -79,26 +79,26 @@ pub(super) fn add_rows<S: Isa, Q: Scheme>(
     panel: &[u8],
     sums: &mut [f32],
 ) {
-    let together = if Q::HAS_HALVES { S::BYTE_ROWS / 2 } else { S::BYTE_ROWS };
+    let rows_per_batch = if Q::HAS_HALVES { S::BYTE_ROWS / 2 } else { S::BYTE_ROWS };
     let sums = &mut sums[..height * S::PANEL_WIDTH];
     for (index, rows) in rows.chunks_exact(height).enumerate() {
         for first in (0..S::TILE_VECTORS).step_by(S::BYTE_STRIPS) {
             let last = first + S::BYTE_STRIPS - 1;
             for strip in first..last + 1 {
-                ask_ahead::<S, Q>(simd, panel, strip, index);
+                prefetch_group::<S, Q>(simd, panel, strip, index);
             }
             let weights = [
-                group_in::<S, Q>(simd, panel, first, index),
-                group_in::<S, Q>(simd, panel, last, index),
+                load_group::<S, Q>(simd, panel, first, index),
+                load_group::<S, Q>(simd, panel, last, index),
             ];
             let sums = sums[first * S::LANES..].as_mut_ptr();
-            let whole = height - height % together;
-            for (turn, rows) in rows.chunks_exact(together).enumerate() {
-                let start = turn * together * S::PANEL_WIDTH;
+            let batched_rows = height - height % rows_per_batch;
+            for (batch, rows) in rows.chunks_exact(rows_per_batch).enumerate() {
+                let start = batch * rows_per_batch * S::PANEL_WIDTH;
                 // SAFETY: Each row has its sums, and the strips are among the panel's.
                 unsafe { add_products::<S, Q>(simd, rows, &weights, sums.add(start)) };
             }
-            for row in whole..height {
+            for row in batched_rows..height {
                 let rows = std::slice::from_ref(&rows[row]);
                 let start = row * S::PANEL_WIDTH;
                 // SAFETY: Likewise.
@@ -118,14 +118,14 @@ pub(super) fn add_rows<S: Isa, Q: Scheme>(
 unsafe fn add_products<S: Isa, Q: Scheme>(
     simd: S,
     rows: &[RoundedGroup],
-    weights: &[Group<S>; MOST_STRIPS],
+    weights: &[Group<S>; MAX_STRIPS],
     sums: *mut f32,
 ) {
-    let mut dots = [[start_dots::<S, Q>(simd, &rows[0]); MOST_STRIPS]; MOST_ROWS];
+    let mut dots = [[start_dots::<S, Q>(simd, &rows[0]); MAX_STRIPS]; MAX_ROWS];
     for (dots, x) in dots.iter_mut().zip(rows) {
-        *dots = [start_dots::<S, Q>(simd, x); MOST_STRIPS];
+        *dots = [start_dots::<S, Q>(simd, x); MAX_STRIPS];
     }
-    eight_times!(|STEP| {
+    unroll_8!(|STEP| {
         for (dots, x) in dots.iter_mut().zip(rows) {
             for strip in 0..S::BYTE_STRIPS {
                 add_quad::<S, Q>(simd, &mut dots[strip], &weights[strip], x, STEP);

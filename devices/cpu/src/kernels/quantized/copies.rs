@@ -4,25 +4,25 @@ use tensorhal_hal::OpDesc;
 
 use super::{Weight, encode, floats, required};
 use crate::kernels::layouts;
+use crate::launch::KernelBody;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
 use crate::layout::{Matrix, Operand};
-use crate::plan::Plan;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
 use crate::simd::Isa;
 
 /// So many elements of a panel stay in the first-level cache as floats.
 const DEPTH_AT_ONCE: usize = 64;
 
 /// Between two layouts of one scheme, a panel at a time.
-pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> Plan {
+pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> KernelBody {
     let from = Weight::of(required(desc, 0));
     let to = Weight::of(&desc.outputs()[0]);
-    Plan {
+    KernelBody {
         layouts: layouts(desc),
         tasks: from.rows.div_ceil(S::PANEL_WIDTH),
         work: desc.outputs()[0].span_bytes() / size_of::<f32>(),
         scratch: 0,
-        body: Box::new(move |frame, _, tasks| {
+        run_tasks: Box::new(move |frame, _, tasks| {
             for panel in tasks {
                 let source = frame.input(0).bytes(from.bytes_of::<S>(panel));
                 // SAFETY: Panels are disjoint, and blocks are never written in place.
@@ -38,14 +38,14 @@ pub(super) fn rearrange<S: Isa>(desc: &OpDesc) -> Plan {
 }
 
 /// From contiguous `f32`s to GGUF's layout, a row at a time.
-pub(super) fn encode(desc: &OpDesc) -> Plan {
+pub(super) fn encode(desc: &OpDesc) -> KernelBody {
     let weight = Weight::of(&desc.outputs()[0]);
-    Plan {
+    KernelBody {
         layouts: layouts(desc),
         tasks: weight.rows,
         work: weight.rows * weight.depth,
         scratch: 0,
-        body: Box::new(move |frame, _, tasks| {
+        run_tasks: Box::new(move |frame, _, tasks| {
             for row in tasks {
                 let values = frame.input(0).line(row).stored(weight.depth);
                 let bytes = row * weight.row_bytes()..(row + 1) * weight.row_bytes();
@@ -58,15 +58,15 @@ pub(super) fn encode(desc: &OpDesc) -> Plan {
 }
 
 /// Into floats of any layout, a panel at a time.
-pub(super) fn decode<S: Isa>(simd: S, desc: &OpDesc) -> Plan {
+pub(super) fn decode<S: Isa>(simd: S, desc: &OpDesc) -> KernelBody {
     let decoder = Decoder { simd, weight: Weight::of(required(desc, 0)) };
     let Weight { rows, depth, .. } = decoder.weight;
-    Plan {
+    KernelBody {
         layouts: layouts(desc),
         tasks: rows.div_ceil(S::PANEL_WIDTH),
         work: rows * depth,
-        scratch: room_for(decoder.buffer_lengths()),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(decoder.buffer_lengths()),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for first in tasks.map(|panel| panel * S::PANEL_WIDTH) {
                 let y = frame
                     .output()
@@ -80,15 +80,15 @@ pub(super) fn decode<S: Isa>(simd: S, desc: &OpDesc) -> Plan {
 }
 
 /// Each row costs its whole strip, which is still little beside the layers that follow.
-pub(super) fn gather<S: Isa>(simd: S, desc: &OpDesc) -> Plan {
+pub(super) fn gather<S: Isa>(simd: S, desc: &OpDesc) -> KernelBody {
     let decoder = Decoder { simd, weight: Weight::of(required(desc, 0)) };
     let y = &desc.outputs()[0];
-    Plan {
+    KernelBody {
         layouts: layouts(desc),
         tasks: y.shape()[0],
         work: y.elements().saturating_mul(S::LANES),
-        scratch: room_for(decoder.buffer_lengths()),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(decoder.buffer_lengths()),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for position in tasks {
                 let row = frame.input(1).matrix(0).integer(0, position) as usize;
                 let y = frame.output().line(position);
@@ -108,7 +108,7 @@ struct Decoder<S> {
 impl<S: Isa> Decoder<S> {
     /// For a panel and for its floats.
     fn buffer_lengths(self) -> [usize; 2] {
-        [self.weight.room::<S>(), DEPTH_AT_ONCE * S::PANEL_WIDTH]
+        [self.weight.scratch_length::<S>(), DEPTH_AT_ONCE * S::PANEL_WIDTH]
     }
 
     /// Fills `y` with the rows from `first` on, which are one row or the first of a panel.
@@ -124,7 +124,7 @@ impl<S: Isa> Decoder<S> {
         scratch: &mut [f32],
     ) {
         let Self { simd, weight } = self;
-        let [panel, staged] = carve(scratch, self.buffer_lengths());
+        let [panel, staged] = split_scratch(scratch, self.buffer_lengths());
         let panel = weight.panel::<S>(table, first / S::PANEL_WIDTH, panel);
         let place = first % S::PANEL_WIDTH;
         let strips = place / S::LANES..(place + y.height()).div_ceil(S::LANES);

@@ -19,8 +19,8 @@ pub(super) fn encode(scheme: Quantization, values: &[f32], blocks: &mut [u8]) {
             Quantization::Q5_0 => centred(values, 5, block),
             Quantization::Q4_1 => with_offset(values, 4, block),
             Quantization::Q5_1 => with_offset(values, 5, block),
-            Quantization::Q4K => nested(values, 4, block),
-            Quantization::Q5K => nested(values, 5, block),
+            Quantization::Q4K => k_quant(values, 4, block),
+            Quantization::Q5K => k_quant(values, 5, block),
             Quantization::Q6K => six_bits(values, block),
             other => unreachable!("`prepare` declines {other}, which is of a later revision"),
         }
@@ -45,7 +45,7 @@ fn nearest(value: f32, lowest: i32, highest: i32) -> i32 {
 }
 
 /// The first value of the largest magnitude.
-fn extreme(values: &[f32]) -> f32 {
+fn signed_max_magnitude(values: &[f32]) -> f32 {
     // As bits, magnitudes are in the same order, and the compiler may compare several at once.
     let magnitude = |value: &f32| value.abs().to_bits();
     let largest = values.iter().map(magnitude).max().filter(|&largest| largest > 0);
@@ -58,7 +58,7 @@ fn range(values: &[f32]) -> (f32, f32) {
 }
 
 fn eight_bits(values: &[f32], block: &mut [u8]) {
-    let scale = extreme(values).abs() / 127.0;
+    let scale = signed_max_magnitude(values).abs() / 127.0;
     put_float(block, 0, scale);
     let inverse = reciprocal(scale);
     for (byte, value) in block[2..].iter_mut().zip(values) {
@@ -69,7 +69,7 @@ fn eight_bits(values: &[f32], block: &mut [u8]) {
 /// There is one more whole number below zero than above, and the extreme gets it.
 fn centred(values: &[f32], bits: u32, block: &mut [u8]) {
     let zero = f32::from(1u8 << (bits - 1));
-    let scale = extreme(values) / -zero;
+    let scale = signed_max_magnitude(values) / -zero;
     put_float(block, 0, scale);
     let inverse = reciprocal(scale);
     put_group(values, bits, &mut block[2..], |value| value * inverse + (zero + 0.5));
@@ -86,23 +86,25 @@ fn with_offset(values: &[f32], bits: u32, block: &mut [u8]) {
 
 /// Stores the whole part of each value's `level`: any fifth bits, and then the low four.
 fn put_group(values: &[f32], bits: u32, fields: &mut [u8], level: impl Fn(f32) -> f32) {
-    let wholes: [u8; GROUP] =
+    let integers: [u8; GROUP] =
         std::array::from_fn(|at| (level(values[at]) as u8).min((1 << bits) - 1));
     let (high, low) = fields.split_at_mut(fields.len() - GROUP / 2);
     for (at, byte) in low.iter_mut().enumerate() {
-        *byte = wholes[at] & 15 | wholes[at + GROUP / 2] << 4;
+        *byte = integers[at] & 15 | integers[at + GROUP / 2] << 4;
     }
-    for (byte, wholes) in high.iter_mut().zip(wholes.chunks(8)) {
-        *byte = wholes.iter().rev().fold(0, |byte, whole| byte << 1 | whole >> 4);
+    for (byte, integers) in high.iter_mut().zip(integers.chunks(8)) {
+        *byte = integers.iter().rev().fold(0, |byte, integer| byte << 1 | integer >> 4);
     }
 }
 
-fn nested(values: &[f32], bits: u32, block: &mut [u8]) {
+fn k_quant(values: &[f32], bits: u32, block: &mut [u8]) {
     let top = (1 << bits) - 1;
     let lines: [Line; 8] =
         std::array::from_fn(|group| Line::fit(&values[group * GROUP..][..GROUP], 0, top));
-    let scale_unit = put_float(block, 0, extreme(&lines.map(|line| line.scale)) / 63.0);
-    let minimum_unit = put_float(block, 2, extreme(&lines.map(|line| line.offset)) / -63.0);
+    let scale_unit =
+        put_float(block, 0, signed_max_magnitude(&lines.map(|line| line.scale)) / 63.0);
+    let minimum_unit =
+        put_float(block, 2, signed_max_magnitude(&lines.map(|line| line.offset)) / -63.0);
     let low_start = block.len() - 128;
     for (group, (line, values)) in lines.iter().zip(values.chunks(GROUP)).enumerate() {
         let scale = nearest(line.scale * reciprocal(scale_unit), 0, 63) as u8;
@@ -117,11 +119,11 @@ fn nested(values: &[f32], bits: u32, block: &mut [u8]) {
         }
         let inverse = reciprocal(scale_unit * f32::from(scale));
         for (at, value) in values.iter().enumerate() {
-            let whole =
+            let integer =
                 nearest((value + minimum_unit * f32::from(minimum)) * inverse, 0, top) as u8;
-            block[low_start + group / 2 * GROUP + at] |= (whole & 15) << (group % 2 * 4);
+            block[low_start + group / 2 * GROUP + at] |= (integer & 15) << (group % 2 * 4);
             if bits == 5 {
-                block[16 + at] |= whole >> 4 << group;
+                block[16 + at] |= integer >> 4 << group;
             }
         }
     }
@@ -130,23 +132,23 @@ fn nested(values: &[f32], bits: u32, block: &mut [u8]) {
 fn six_bits(values: &[f32], block: &mut [u8]) {
     let scales: [f32; 16] =
         std::array::from_fn(|group| Line::fit(&values[group * 16..][..16], -32, 31).scale);
-    let unit = put_float(block, 208, extreme(&scales) / -128.0);
+    let unit = put_float(block, 208, signed_max_magnitude(&scales) / -128.0);
     for (group, values) in values.chunks(16).enumerate() {
         let scale = nearest(scales[group] * reciprocal(unit), -128, 127);
         block[192 + group] = scale as u8;
         let inverse = reciprocal(unit * scale as f32);
         for (element, value) in (group * 16..).zip(values) {
-            let whole = (nearest(value * inverse, -32, 31) + 32) as u8;
+            let integer = (nearest(value * inverse, -32, 31) + 32) as u8;
             let half = element / 128;
             let run = element / GROUP % 4;
             let at = element % GROUP;
-            block[half * 64 + run % 2 * GROUP + at] |= (whole & 15) << (run / 2 * 4);
-            block[128 + half * GROUP + at] |= whole >> 4 << (2 * run);
+            block[half * 64 + run % 2 * GROUP + at] |= (integer & 15) << (run / 2 * 4);
+            block[128 + half * GROUP + at] |= integer >> 4 << (2 * run);
         }
     }
 }
 
-/// `scale · whole + offset`
+/// `scale · integer + offset`
 #[derive(Clone, Copy)]
 struct Line {
     scale: f32,
@@ -164,7 +166,7 @@ impl Line {
         let (low, high) = range(values);
         let (origin, span, levels) = match lowest {
             0 => (low.min(0.0), high - low.min(0.0), highest as f32),
-            _ => (0.0, -extreme(values), -lowest as f32),
+            _ => (0.0, -signed_max_magnitude(values), -lowest as f32),
         };
         let squares = values.iter().map(|value| value * value).sum::<f32>();
         let typical = (squares / values.len() as f32).sqrt();
@@ -173,8 +175,8 @@ impl Line {
             let inverse = (levels + 0.1 * tenths as f32) * reciprocal(span);
             let mut moments = Moments::default();
             for &value in values {
-                let whole = nearest((value - origin) * inverse, lowest, highest);
-                moments.add(f64::from(typical + value.abs()), whole.into(), value.into());
+                let integer = nearest((value - origin) * inverse, lowest, highest);
+                moments.add(f64::from(typical + value.abs()), integer.into(), value.into());
             }
             let (explained, line) = moments.best_line(lowest == 0);
             if explained > best.0 {
@@ -189,31 +191,31 @@ impl Line {
 #[derive(Default)]
 struct Moments {
     weights: f64,
-    wholes: f64,
-    squared_wholes: f64,
+    integers: f64,
+    squared_integers: f64,
     values: f64,
     products: f64,
 }
 
 impl Moments {
-    fn add(&mut self, weight: f64, whole: f64, value: f64) {
+    fn add(&mut self, weight: f64, integer: f64, value: f64) {
         self.weights += weight;
-        self.wholes += weight * whole;
-        self.squared_wholes += weight * whole * whole;
+        self.integers += weight * integer;
+        self.squared_integers += weight * integer * integer;
         self.values += weight * value;
-        self.products += weight * whole * value;
+        self.products += weight * integer * value;
     }
 
     /// With how much of the values' weighted squares it accounts for, which is NaN if there is none.
     fn best_line(&self, has_offset: bool) -> (f64, Line) {
-        let spread = self.weights * self.squared_wholes - self.wholes * self.wholes;
-        let free = (self.squared_wholes * self.values - self.wholes * self.products) / spread;
-        let offset = if has_offset && spread > 1e-9 * self.wholes * self.wholes {
+        let spread = self.weights * self.squared_integers - self.integers * self.integers;
+        let free = (self.squared_integers * self.values - self.integers * self.products) / spread;
+        let offset = if has_offset && spread > 1e-9 * self.integers * self.integers {
             free.min(0.0)
         } else {
             0.0
         };
-        let scale = (self.products - offset * self.wholes) / self.squared_wholes;
+        let scale = (self.products - offset * self.integers) / self.squared_integers;
         let explained = scale * self.products + offset * self.values;
         (explained, Line { scale: scale as f32, offset: offset as f32 })
     }

@@ -6,13 +6,13 @@ use std::ops::Range;
 use tensorhal_hal::Quantization;
 
 use super::schemes::*;
-use crate::kernels::matmul::Product;
+use crate::kernels::matmul::ProductShape;
+use crate::launch::sharing::chunks;
 use crate::layout::Rows;
-use crate::plan::sharing::chunks;
 use crate::simd::*;
 
 /// A sum is taken a stretch of this many terms at a time, whatever the number of rows.
-pub(super) const STRETCH: usize = 16 * GROUP;
+pub(super) const CHUNK: usize = 16 * GROUP;
 /// A stretch is a chain for each byte of a quad. With one row, they hide one another's latency.
 pub(super) const CHAINS: usize = 4;
 
@@ -41,10 +41,10 @@ fn decode_as<S: Isa, Q: Scheme>(
     let floats = floats[..steps.len() * S::PANEL_WIDTH].chunks_exact_mut(GROUP * S::PANEL_WIDTH);
     for (index, floats) in (steps.start / GROUP..).zip(floats) {
         for strip in strips.start..strips.end.min(S::TILE_VECTORS) {
-            ask_ahead::<S, Q>(simd, panel, strip, index);
-            let group = group_in::<S, Q>(simd, panel, strip, index);
+            prefetch_group::<S, Q>(simd, panel, strip, index);
+            let group = load_group::<S, Q>(simd, panel, strip, index);
             let floats = &mut floats[strip * S::LANES..][..(GROUP - 1) * S::PANEL_WIDTH + S::LANES];
-            eight_times!(|QUAD| {
+            unroll_8!(|QUAD| {
                 for (byte, value) in values::<S, Q>(&group, QUAD).into_iter().enumerate() {
                     value
                         .store_slice(&mut floats[(4 * QUAD + byte) * S::PANEL_WIDTH..][..S::LANES]);
@@ -79,11 +79,11 @@ pub(super) fn transpose<S: Isa>(simd: S, floats: &[f32], panels: &mut [f32], dep
 /// Rearranges each stretch of `row` so that the terms of a chain are neighbours.
 #[simd]
 pub(super) fn sort_into_chains<S: Isa>(_: S, row: &mut [f32]) {
-    let mut copy = [[0.0; CHAINS]; STRETCH / CHAINS];
-    for stretch in row.chunks_mut(STRETCH) {
-        let quads = &mut copy[..stretch.len() / CHAINS];
-        quads.as_flattened_mut().copy_from_slice(stretch);
-        for (byte, chain) in stretch.chunks_exact_mut(quads.len()).enumerate() {
+    let mut copy = [[0.0; CHAINS]; CHUNK / CHAINS];
+    for chunk in row.chunks_mut(CHUNK) {
+        let quads = &mut copy[..chunk.len() / CHAINS];
+        quads.as_flattened_mut().copy_from_slice(chunk);
+        for (byte, chain) in chunk.chunks_exact_mut(quads.len()).enumerate() {
             chain.iter_mut().zip(&*quads).for_each(|(term, quad)| *term = quad[byte]);
         }
     }
@@ -92,7 +92,7 @@ pub(super) fn sort_into_chains<S: Isa>(_: S, row: &mut [f32]) {
 /// Multiplies a few `rows` by a `panel`, into `sums [rows, PANEL_WIDTH]`, decoding in registers.
 pub(super) fn multiply_rows<S: Isa, Q: Scheme>(
     simd: S,
-    Product { height, depth, .. }: Product,
+    ProductShape { height, depth, .. }: ProductShape,
     rows: Rows<&[f32]>,
     panel: &[u8],
     sums: &mut [f32],
@@ -119,19 +119,19 @@ fn multiply<S: Isa, Q: Scheme, const HEIGHT: usize>(
     sums: &mut [f32],
 ) {
     sums.fill(0.0);
-    for steps in chunks(rows[0].len(), STRETCH) {
-        let mut totals = [[[simd.splat(0.0); CHAINS]; HEIGHT]; MOST_STRIPS_IN_A_PANEL];
+    for steps in chunks(rows[0].len(), CHUNK) {
+        let mut totals = [[[simd.splat(0.0); CHAINS]; HEIGHT]; MAX_PANEL_STRIPS];
         for index in steps.start / GROUP..steps.end / GROUP {
             let rows: [&[f32; GROUP]; HEIGHT] = from_fn(|row| &rows[row].as_chunks().0[index]);
             for (strip, kept) in totals[..S::TILE_VECTORS].iter_mut().enumerate() {
-                ask_ahead::<S, Q>(simd, panel, strip, index);
-                let (group, mut totals) = (group_in::<S, Q>(simd, panel, strip, index), *kept);
-                eight_times!(|QUAD| {
+                prefetch_group::<S, Q>(simd, panel, strip, index);
+                let (group, mut totals) = (load_group::<S, Q>(simd, panel, strip, index), *kept);
+                unroll_8!(|QUAD| {
                     for (byte, value) in values::<S, Q>(&group, QUAD).into_iter().enumerate() {
                         for (totals, x) in totals.iter_mut().zip(&rows) {
                             // Otherwise the compiler finishes one chain before it starts the next.
-                            totals[byte] =
-                                simd.settle(value.mul_add(x[4 * QUAD + byte], totals[byte]));
+                            totals[byte] = simd
+                                .compiler_barrier(value.mul_add(x[4 * QUAD + byte], totals[byte]));
                         }
                     }
                 });
@@ -154,12 +154,12 @@ fn values<S: Isa, Q: Scheme>(group: &Group<S>, quad: usize) -> [S::f32s; 4] {
     let centred = (bytes.bitcast::<S::i8s>() - Q::ZERO as i8).bitcast::<S::i32s>();
     let mut values = [scale; 4];
     for (byte, value) in values.iter_mut().enumerate() {
-        let whole = match Q::HAS_OFFSET {
+        let integer = match Q::HAS_OFFSET {
             true => ((bytes >> (8 * byte as u32)) & 0xff).bitcast::<S::i32s>(),
             false => centred << (24 - 8 * byte as u32) >> 24,
         };
-        let whole = whole.to_float::<S::f32s>();
-        *value = if Q::HAS_OFFSET { whole.mul_add(scale, group.offset) } else { whole * scale };
+        let integer = integer.to_float::<S::f32s>();
+        *value = if Q::HAS_OFFSET { integer.mul_add(scale, group.offset) } else { integer * scale };
     }
     values
 }

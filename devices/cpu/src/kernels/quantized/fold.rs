@@ -10,15 +10,15 @@
 use bytemuck::{Pod, Zeroable};
 use tensorhal_hal::Quantization;
 
-use super::activations::{LEAST_RANGE, range_of};
+use super::activations::{MIN_RANGE, max_magnitude};
 use super::backward::ByteMethod;
-use super::schemes::{GROUP, Nested, QUADS, Scheme, Simple, eight_times};
+use super::schemes::{GROUP, KQuant, QUADS, Scheme, Simple, unroll_8};
 use super::squares::Squares;
 use crate::simd::*;
 
 const LANES: usize = 8;
 const STRIPS: usize = GROUP / LANES;
-const TALLEST_BAND: usize = 64;
+const MAX_BAND_HEIGHT: usize = 64;
 /// Adding this leaves a value rounded in the lowest byte of the float, with 128 for zero.
 const ROUNDER: f32 = ((1 << 23) + 128) as f32;
 
@@ -31,7 +31,7 @@ struct Square {
     /// What their dot products start from, so as to take away the zero of `dy`.
     starts: [[i32; LANES]; STRIPS],
     ratios: [f32; GROUP],
-    middles: [f32; GROUP],
+    midpoints: [f32; GROUP],
     scale: [f32; LANES],
 }
 
@@ -58,7 +58,7 @@ type Sums = [f32; GROUP + LANES];
 pub(super) struct Folding<S> {
     simd: S,
     transpose: fn(S, &Squares<'_>, &mut [Square]),
-    has_middles: bool,
+    has_midpoints: bool,
 }
 
 impl<S: Isa> Folding<S> {
@@ -70,24 +70,24 @@ impl<S: Isa> Folding<S> {
             Quantization::Q4_1 => Self::of::<Simple<4, true>>(simd),
             Quantization::Q5_0 => Self::of::<Simple<5, false>>(simd),
             Quantization::Q5_1 => Self::of::<Simple<5, true>>(simd),
-            Quantization::Q4K => Self::of::<Nested<4>>(simd),
-            Quantization::Q5K => Self::of::<Nested<5>>(simd),
+            Quantization::Q4K => Self::of::<KQuant<4>>(simd),
+            Quantization::Q5K => Self::of::<KQuant<5>>(simd),
             _ => return None,
         })
     }
 
     fn of<Q: Scheme>(simd: S) -> Self {
-        Self { simd, transpose: transpose::<S, Q>, has_middles: Q::HAS_OFFSET }
+        Self { simd, transpose: transpose::<S, Q>, has_midpoints: Q::HAS_OFFSET }
     }
 }
 
 impl<S: Isa> ByteMethod for Folding<S> {
     const WIDTH: usize = GROUP;
-    const TALLEST_BAND: usize = TALLEST_BAND;
-    const DEEPEST_BLOCK: usize = 256;
-    const WEIGHT_ROOM: usize = size_of::<Square>() / size_of::<f32>();
-    const DY_ROOM: usize = size_of::<ScaledGroup>() / size_of::<f32>();
-    const SUMS_ROOM: usize = size_of::<Sums>() / size_of::<f32>();
+    const MAX_BAND_HEIGHT: usize = MAX_BAND_HEIGHT;
+    const MAX_BLOCK_DEPTH: usize = 256;
+    const WEIGHT_FLOATS: usize = size_of::<Square>() / size_of::<f32>();
+    const DY_FLOATS: usize = size_of::<ScaledGroup>() / size_of::<f32>();
+    const SUMS_FLOATS: usize = size_of::<Sums>() / size_of::<f32>();
 
     fn transpose(&self, squares: &Squares<'_>, block: &mut [f32]) {
         (self.transpose)(self.simd, squares, bytemuck::cast_slice_mut(block));
@@ -101,12 +101,12 @@ impl<S: Isa> ByteMethod for Folding<S> {
         let groups = bytemuck::cast_slice(band);
         let squares = bytemuck::cast_slice(panel);
         let sums = &mut sums.as_chunks_mut().0[..height];
-        add_rows(self.simd, groups, squares, self.has_middles, sums);
+        add_rows(self.simd, groups, squares, self.has_midpoints, sums);
     }
 
     fn finish(&self, sums: &mut [f32]) {
-        if self.has_middles {
-            share_middles(self.simd, sums.as_chunks_mut().0);
+        if self.has_midpoints {
+            broadcast_midpoints(self.simd, sums.as_chunks_mut().0);
         }
     }
 }
@@ -121,17 +121,17 @@ fn transpose<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [Squ
         let square = &mut block[column * squares.all_down + down];
         let mut bytes = [[zero; QUADS]; STRIPS];
         let mut scales = [simd.splat(0.0); STRIPS];
-        let mut largest = S::u32s::splat(simd, LEAST_RANGE.to_bits());
-        square.middles = [0.0; GROUP];
+        let mut largest = S::u32s::splat(simd, MIN_RANGE.to_bits());
+        square.midpoints = [0.0; GROUP];
         for strip in 0..squares.strips::<S>(down) {
-            squares.ask_ahead::<S, Q>(simd, [down, across], strip);
+            squares.prefetch_group::<S, Q>(simd, [down, across], strip);
             let group = squares.group::<S, Q>(simd, [down, across], strip);
             (bytes[strip], scales[strip]) = (group.quads, group.scales[0]);
             // Compared as bits, NaN is the largest, and so reaches the scale and the product.
             largest = largest.max(scales[strip].abs().to_bits());
             if Q::HAS_OFFSET {
-                let middles = scales[strip].mul_add(f32::from(centre), group.offset);
-                middles.store_slice(&mut square.middles[strip * LANES..][..LANES]);
+                let midpoints = scales[strip].mul_add(f32::from(centre), group.offset);
+                midpoints.store_slice(&mut square.midpoints[strip * LANES..][..LANES]);
             }
         }
         let scale = f32::from_bits(largest.reduce_max());
@@ -164,16 +164,21 @@ fn transpose<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [Squ
 /// Takes each lane of four vectors as a square of bytes.
 #[inline(always)]
 fn transpose_bytes<S: Isa>([a, b, c, d]: [S::u32s; 4]) -> [S::u32s; 4] {
-    let (a, c) = trade::<S>(a, c, 16, 0xffff);
-    let (b, d) = trade::<S>(b, d, 16, 0xffff);
-    let (a, b) = trade::<S>(a, b, 8, 0x00ff_00ff);
-    let (c, d) = trade::<S>(c, d, 8, 0x00ff_00ff);
+    let (a, c) = swap_bits::<S>(a, c, 16, 0xffff);
+    let (b, d) = swap_bits::<S>(b, d, 16, 0xffff);
+    let (a, b) = swap_bits::<S>(a, b, 8, 0x00ff_00ff);
+    let (c, d) = swap_bits::<S>(c, d, 8, 0x00ff_00ff);
     [a, b, c, d]
 }
 
 /// Swaps the bits of `second` in `mask` with those of `first` that are `distance` higher.
 #[inline(always)]
-fn trade<S: Isa>(first: S::u32s, second: S::u32s, distance: u32, mask: u32) -> (S::u32s, S::u32s) {
+fn swap_bits<S: Isa>(
+    first: S::u32s,
+    second: S::u32s,
+    distance: u32,
+    mask: u32,
+) -> (S::u32s, S::u32s) {
     let differing = ((first >> distance) ^ second) & mask;
     (first ^ (differing << distance), second ^ differing)
 }
@@ -182,7 +187,7 @@ fn trade<S: Isa>(first: S::u32s, second: S::u32s, distance: u32, mask: u32) -> (
 #[simd]
 fn scale_row<S: Isa>(simd: S, row: &[f32], groups: &mut [ScaledGroup], pitch: usize) {
     for (values, group) in row.as_chunks().0.iter().zip(groups.iter_mut().step_by(pitch)) {
-        let scale = range_of(simd, values) / 127.0;
+        let scale = max_magnitude(simd, values) / 127.0;
         group.scale = [scale; LANES];
         for (from, to) in values.chunks_exact(LANES).zip(group.values.chunks_exact_mut(LANES)) {
             (S::f32s::from_slice(simd, from) * (1.0 / scale)).store_slice(to);
@@ -202,16 +207,16 @@ fn add_rows<S: Isa>(
     simd: S,
     groups: &[ScaledGroup],
     squares: &[Square],
-    has_middles: bool,
+    has_midpoints: bool,
     sums: &mut [Sums],
 ) {
-    let mut folded = [Folded { quads: [0; QUADS], scale: 0.0 }; TALLEST_BAND];
+    let mut folded = [Folded { quads: [0; QUADS], scale: 0.0 }; MAX_BAND_HEIGHT];
     let folded = &mut folded[..sums.len()];
     for (groups, square) in groups.chunks_exact(sums.len()).zip(squares) {
         for ((folded, group), sums) in folded.iter_mut().zip(groups).zip(&mut *sums) {
             fold(simd, group, square, folded);
-            if has_middles {
-                add_middles(simd, group, square, &mut sums[GROUP..]);
+            if has_midpoints {
+                add_midpoints(simd, group, square, &mut sums[GROUP..]);
             }
         }
         let (pairs, odd) = folded.as_chunks();
@@ -244,11 +249,11 @@ fn fold<S: Isa>(simd: S, group: &ScaledGroup, square: &Square, folded: &mut Fold
 }
 
 #[inline(always)]
-fn add_middles<S: Isa>(simd: S, group: &ScaledGroup, square: &Square, sums: &mut [f32]) {
-    let mut products = vector(simd, &group.values, 0) * vector(simd, &square.middles, 0);
+fn add_midpoints<S: Isa>(simd: S, group: &ScaledGroup, square: &Square, sums: &mut [f32]) {
+    let mut products = vector(simd, &group.values, 0) * vector(simd, &square.midpoints, 0);
     for strip in 1..STRIPS {
-        let middles = vector(simd, &square.middles, strip);
-        products = vector(simd, &group.values, strip).mul_add(middles, products);
+        let midpoints = vector(simd, &square.midpoints, strip);
+        products = vector(simd, &group.values, strip).mul_add(midpoints, products);
     }
     products.mul_add(vector(simd, &group.scale, 0), vector(simd, sums, 0)).store_slice(sums);
 }
@@ -261,18 +266,18 @@ fn add_products<S: Isa, const ROWS: usize>(
     sums: &mut [Sums; ROWS],
 ) {
     // A 16-bit sum may wrap on the way. It ends as 16 products of at most 127 by 16, which fit.
-    const MOST_BITS: u32 = 5;
+    const MAX_BITS: u32 = 5;
     let mut dots = [[S::i32s::splat(simd, 0); ROWS]; STRIPS];
     for (dots, start) in dots.iter_mut().zip(&square.starts) {
         *dots = [S::i32s::from_slice(simd, start); ROWS];
     }
-    eight_times!(|QUAD| {
+    unroll_8!(|QUAD| {
         for (dots, quads) in dots.iter_mut().zip(&square.quads) {
             let weights = S::i32s::from_slice(simd, &quads[QUAD]);
             for (dot, row) in dots.iter_mut().zip(rows) {
                 let dy = S::u32s::splat(simd, row.quads[QUAD]);
-                let sum = simd.add_byte_products(*dot, dy, weights, MOST_BITS);
-                *dot = simd.settle(sum.bitcast()).bitcast();
+                let sum = simd.add_byte_products(*dot, dy, weights, MAX_BITS);
+                *dot = simd.compiler_barrier(sum.bitcast()).bitcast();
             }
         }
     });
@@ -285,7 +290,7 @@ fn add_products<S: Isa, const ROWS: usize>(
 }
 
 #[simd]
-fn share_middles<S: Isa>(simd: S, all_sums: &mut [Sums]) {
+fn broadcast_midpoints<S: Isa>(simd: S, all_sums: &mut [Sums]) {
     for sums in all_sums {
         let shared = vector(simd, sums, STRIPS).reduce_sum();
         for sums in sums[..GROUP].chunks_exact_mut(LANES) {

@@ -19,13 +19,13 @@ mod squares;
 
 use tensorhal_hal::{Activation, DType, Format, Op, OpDesc, TensorDesc, slots};
 
-use super::{Prepared, required};
+use super::{BodyOrReason, required};
 use crate::simd::{Isa, math};
 use panels::Weight;
 pub(crate) use panels::packing;
 
 /// For a call with a quantised operand.
-pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepared {
+pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrReason {
     let first = required(desc, 0);
     let output = &desc.outputs()[0];
     let is_quantized = |operand: &TensorDesc| operand.quantization().is_some();
@@ -37,13 +37,13 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> Prepare
         Op::Linear { activation, .. }
             if is_only_weight(slots::linear::WEIGHT) && math::ACTIVATIONS.contains(&activation) =>
         {
-            Ok(product::plan(simd, desc, activation, threads))
+            Ok(product::kernel_body(simd, desc, activation, threads))
         }
         Op::Matmul { transpose_b: true, .. } if is_only_weight(slots::matmul::B) => {
-            Ok(product::plan(simd, desc, Activation::None, threads))
+            Ok(product::kernel_body(simd, desc, Activation::None, threads))
         }
         Op::Matmul { transpose_b: false, .. } if is_only_weight(slots::matmul::B) => {
-            Ok(backward::plan(simd, desc, threads))
+            Ok(backward::kernel_body(simd, desc, threads))
         }
         Op::Gather { axis: 0, .. } => Ok(copies::gather(simd, desc)),
         Op::Copy if is_quantized(first) && is_quantized(output) => Ok(copies::rearrange::<S>(desc)),

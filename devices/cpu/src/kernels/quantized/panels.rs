@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use tensorhal_hal::{Format, Packing, Quantization, TensorDesc};
 
-use super::schemes::{Scheme, place_of, with_scheme};
+use super::schemes::{Scheme, block_bytes_in_panel, with_scheme};
 use crate::layout::Operand;
 use crate::simd::Isa;
 
@@ -51,7 +51,7 @@ impl Weight {
     }
 
     /// The `f32`s of scratch that [`panel`](Self::panel) needs.
-    pub(super) fn room<S: Isa>(self) -> usize {
+    pub(super) fn scratch_length<S: Isa>(self) -> usize {
         let rows = if self.is_packed { 0 } else { S::PANEL_WIDTH };
         self.row_bytes().saturating_mul(rows) / size_of::<f32>()
     }
@@ -80,7 +80,7 @@ impl Weight {
         if self.is_packed {
             return stored;
         }
-        let panel = bytemuck::cast_slice_mut(&mut buffer[..self.room::<S>()]);
+        let panel = bytemuck::cast_slice_mut(&mut buffer[..self.scratch_length::<S>()]);
         self.pack::<S>(stored, columns, panel);
         panel
     }
@@ -107,7 +107,7 @@ fn pack<S: Isa, Q: Scheme>(rows: &[u8], row_bytes: usize, indices: Range<usize>,
     for (strip, rows) in rows.chunks(S::LANES * row_bytes).enumerate() {
         let count = (rows.len() / row_bytes).min(S::LANES);
         for index in indices.clone() {
-            let blocks = &mut panel[place_of::<S, Q>(strip, index)];
+            let blocks = &mut panel[block_bytes_in_panel::<S, Q>(strip, index)];
             for lane in 0..count {
                 let block = &rows[lane * row_bytes + index * Q::BYTES..][..Q::BYTES];
                 each_field::<S, Q>(lane, |own, packed| blocks[packed].copy_from_slice(&block[own]));
@@ -124,7 +124,7 @@ fn unpack<S: Isa, Q: Scheme>(panel: &[u8], row_bytes: usize, rows: &mut [u8]) {
         let strip = number / S::LANES;
         let lane = number % S::LANES;
         for (index, block) in row.chunks_exact_mut(Q::BYTES).enumerate() {
-            let blocks = &panel[place_of::<S, Q>(strip, index)];
+            let blocks = &panel[block_bytes_in_panel::<S, Q>(strip, index)];
             each_field::<S, Q>(lane, |own, packed| block[own].copy_from_slice(&blocks[packed]));
             if let Some(at) = Q::FIFTH_BITS {
                 reorder_bits(&mut block[at..][..4], FROM_QUADS);

@@ -6,52 +6,58 @@
 
 use tensorhal_hal::{Activation, DType, OpDesc, Precision};
 
-use super::activations::{GROUP_ROOM, RoundedGroup, round_row};
-use super::floats::{CHAINS, STRETCH};
+use super::activations::{ROUNDED_GROUP_FLOATS, RoundedGroup, round_row};
+use super::floats::{CHAINS, CHUNK};
 use super::schemes::{GROUP, with_scheme};
 use super::{Weight, byte_product, floats, required};
 use crate::kernels::matmul::{
-    Ahead, Block, Product, TILE_HEIGHT, finish_rows, staging_pitch, with_batch_as_rows,
+    Prefetcher, ProductShape, RhsBlock, TILE_HEIGHT, finish_rows, staging_pitch, with_batch_as_rows,
 };
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::{chunks, even_part_size, product_work, tasks_for};
+use crate::launch::{Frame, KernelBody};
 use crate::layout::{Matrix, Panels, Rows, RowsMut, Tiling};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::{chunks, even_part, product_work, tasks_for};
-use crate::plan::{Frame, Plan};
 use crate::simd::Isa;
 use crate::threads::Tasks;
 
 /// The sums of a band and a panel take at most this, so that they stay in the first-level cache.
 const SUMS_BYTES: usize = 16 << 10;
 /// Enough rows to pay for decoding a panel.
-const TALLEST_BAND_OF_FLOATS: usize = 264;
+const MAX_FLOAT_BAND_HEIGHT: usize = 264;
 
-pub(super) const fn tallest_band_of_bytes<S: Isa>() -> usize {
+pub(super) const fn max_byte_band_height<S: Isa>() -> usize {
     SUMS_BYTES / size_of::<f32>() / S::PANEL_WIDTH
 }
 
-pub(super) fn plan<S: Isa>(simd: S, desc: &OpDesc, activation: Activation, threads: usize) -> Plan {
+pub(super) fn kernel_body<S: Isa>(
+    simd: S,
+    desc: &OpDesc,
+    activation: Activation,
+    threads: usize,
+) -> KernelBody {
     let weight = Weight::of(required(desc, 1));
     let layouts = with_batch_as_rows(desc);
     let y = &layouts[layouts.len() - 1];
 
-    let rounds = desc.precision() == Precision::Reduced && simd.has_byte_dots();
-    let tallest = match rounds {
-        true => tallest_band_of_bytes::<S>(),
-        false => TALLEST_BAND_OF_FLOATS,
+    let quantizes_input = desc.precision() == Precision::Reduced && simd.has_byte_dots();
+    let max_height = match quantizes_input {
+        true => max_byte_band_height::<S>(),
+        false => MAX_FLOAT_BAND_HEIGHT,
     };
     let rows = y.rows().size;
-    let height = even_part(rows, tallest, if rounds { S::BYTE_ROWS } else { TILE_HEIGHT });
+    let height =
+        even_part_size(rows, max_height, if quantizes_input { S::BYTE_ROWS } else { TILE_HEIGHT });
     let work = product_work(y, weight.depth);
     let across = tasks_for(work, threads).div_ceil(y.matrices() * rows.div_ceil(height));
     let tiling =
-        Tiling::new(y, height, even_part(weight.rows, weight.rows / across, S::PANEL_WIDTH));
-    let kernel = QuantizedProduct { simd, weight, tiling, rounds, activation };
-    Plan {
+        Tiling::new(y, height, even_part_size(weight.rows, weight.rows / across, S::PANEL_WIDTH));
+    let kernel = QuantizedProduct { simd, weight, tiling, quantizes_input, activation };
+    KernelBody {
         tasks: tiling.count(),
         work,
-        scratch: room_for(kernel.buffer_lengths()),
+        scratch: scratch_for(kernel.buffer_lengths()),
         layouts,
-        body: Box::new(move |frame, scratch, tasks| kernel.run(frame, scratch, tasks)),
+        run_tasks: Box::new(move |frame, scratch, tasks| kernel.run(frame, scratch, tasks)),
     }
 }
 
@@ -61,7 +67,7 @@ struct QuantizedProduct<S> {
     /// Of `y`, into tasks.
     tiling: Tiling,
     /// Whether `x` is rounded to bytes.
-    rounds: bool,
+    quantizes_input: bool,
     activation: Activation,
 }
 
@@ -70,17 +76,18 @@ impl<S: Isa> QuantizedProduct<S> {
     fn buffer_lengths(&self) -> [usize; 5] {
         let height = self.tiling.height();
         let depth = self.weight.depth;
-        let (pitch, floats) = match self.rounds {
-            true => (depth / GROUP * GROUP_ROOM, depth),
-            false => (staging_pitch::<S>(depth), STRETCH * S::PANEL_WIDTH),
+        let (pitch, floats) = match self.quantizes_input {
+            true => (depth / GROUP * ROUNDED_GROUP_FLOATS, depth),
+            false => (staging_pitch::<S>(depth), CHUNK * S::PANEL_WIDTH),
         };
-        let panel = self.weight.room::<S>();
+        let panel = self.weight.scratch_length::<S>();
         [height.saturating_mul(pitch), floats, panel, height * S::PANEL_WIDTH, S::PANEL_WIDTH]
     }
 
     fn run(&self, frame: &Frame<'_>, scratch: &mut [f32], tasks: Tasks<'_>) {
         let Self { simd, weight, .. } = *self;
-        let [band, staged, panel, sums, bias_buffer] = carve(scratch, self.buffer_lengths());
+        let [band, staged, panel, sums, bias_buffer] =
+            split_scratch(scratch, self.buffer_lengths());
         let mut staged_band = None;
         for tile in tasks.map(|task| self.tiling.tile(task)) {
             let height = tile.rows.len();
@@ -95,8 +102,9 @@ impl<S: Isa> QuantizedProduct<S> {
                 let first = tile.columns.start + columns.start;
                 let width = columns.len();
                 let panel = weight.panel::<S>(frame.input(1), first / S::PANEL_WIDTH, panel);
-                let product = Product { height, depth: weight.depth, width, accumulate: false };
-                if self.rounds {
+                let product =
+                    ProductShape { height, depth: weight.depth, width, accumulate: false };
+                if self.quantizes_input {
                     let rows = self.rounded(band, height);
                     with_scheme!(weight.scheme, |Q| {
                         byte_product::multiply::<S, Q>(simd, rows, height, panel, sums)
@@ -122,14 +130,16 @@ impl<S: Isa> QuantizedProduct<S> {
     }
 
     fn rounded<'a>(&self, band: &'a mut [f32], height: usize) -> &'a mut [RoundedGroup] {
-        bytemuck::cast_slice_mut(&mut band[..height * self.weight.depth / GROUP * GROUP_ROOM])
+        bytemuck::cast_slice_mut(
+            &mut band[..height * self.weight.depth / GROUP * ROUNDED_GROUP_FLOATS],
+        )
     }
 
     fn stage(&self, x: &Matrix<'_>, band: &mut [f32], row_buffer: &mut [f32]) {
         let simd = self.simd;
         let height = x.height();
         let depth = x.width();
-        if !self.rounds {
+        if !self.quantizes_input {
             let pitch = staging_pitch::<S>(depth);
             x.read(simd, band, pitch);
             if !self.decodes_in_registers() {
@@ -156,7 +166,7 @@ impl<S: Isa> QuantizedProduct<S> {
 
     fn multiply_floats(
         &self,
-        product: Product,
+        product: ProductShape,
         band: &[f32],
         panel: &[u8],
         block: &mut [f32],
@@ -173,19 +183,19 @@ impl<S: Isa> QuantizedProduct<S> {
         }
         sums[..product.height * S::PANEL_WIDTH].fill(0.0);
         let mut sums = RowsMut::new(sums, product.height, S::PANEL_WIDTH);
-        for steps in chunks(product.depth, STRETCH) {
+        for steps in chunks(product.depth, CHUNK) {
             floats::decode(simd, scheme, panel, 0..S::TILE_VECTORS, steps.clone(), block);
             let depth = steps.len() / CHAINS;
             for chain in 0..CHAINS {
                 let start = steps.start + chain * depth;
                 let values = bytemuck::cast_slice(&block[chain * S::PANEL_WIDTH..]);
                 let weights = Panels { values, pitch: CHAINS * S::PANEL_WIDTH, panel_pitch: 0 };
-                Block::Panels(DType::F32, weights).multiply(
+                RhsBlock::Panels(DType::F32, weights).multiply(
                     simd,
-                    Product { depth, accumulate: true, ..product },
+                    ProductShape { depth, accumulate: true, ..product },
                     Rows { values: &band[start..], pitch },
                     &mut sums,
-                    Ahead::NOTHING,
+                    Prefetcher::IDLE,
                 );
             }
         }

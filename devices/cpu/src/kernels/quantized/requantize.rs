@@ -7,10 +7,10 @@
 
 use tensorhal_hal::Quantization;
 
-use super::activations::{GROUP_ROOM, LEAST_RANGE, round_row};
+use super::activations::{MIN_RANGE, ROUNDED_GROUP_FLOATS, round_row};
 use super::backward::ByteMethod;
 use super::byte_product;
-use super::product::tallest_band_of_bytes;
+use super::product::max_byte_band_height;
 use super::schemes::*;
 use super::squares::Squares;
 use crate::simd::*;
@@ -29,11 +29,11 @@ pub(super) struct Requantizing<S> {
 
 impl<S: Isa> ByteMethod for Requantizing<S> {
     const WIDTH: usize = S::PANEL_WIDTH;
-    const TALLEST_BAND: usize = tallest_band_of_bytes::<S>();
-    const DEEPEST_BLOCK: usize = 1024;
-    const WEIGHT_ROOM: usize = VECTORS * S::PANEL_WIDTH;
-    const DY_ROOM: usize = GROUP_ROOM;
-    const SUMS_ROOM: usize = S::PANEL_WIDTH;
+    const MAX_BAND_HEIGHT: usize = max_byte_band_height::<S>();
+    const MAX_BLOCK_DEPTH: usize = 1024;
+    const WEIGHT_FLOATS: usize = VECTORS * S::PANEL_WIDTH;
+    const DY_FLOATS: usize = ROUNDED_GROUP_FLOATS;
+    const SUMS_FLOATS: usize = S::PANEL_WIDTH;
 
     fn transpose(&self, squares: &Squares<'_>, block: &mut [f32]) {
         let block = bytemuck::cast_slice_mut(block);
@@ -42,7 +42,7 @@ impl<S: Isa> ByteMethod for Requantizing<S> {
 
     fn stage(&self, row: &[f32], band: &mut [f32], height: usize) {
         // A requantised weight has the same zero.
-        round_row::<S, Q8>(self.simd, row, bytemuck::cast_slice_mut(band), height);
+        round_row::<S, Q8_0>(self.simd, row, bytemuck::cast_slice_mut(band), height);
     }
 
     fn add_rows(&self, band: &[f32], height: usize, panel: &[f32], sums: &mut [f32]) {
@@ -69,7 +69,7 @@ fn requantize<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [u3
                 ((panel * squares.all_down + down) * S::TILE_VECTORS + strip) * VECTORS * S::LANES
             };
 
-            let mut largest = S::u32s::splat(simd, LEAST_RANGE.to_bits());
+            let mut largest = S::u32s::splat(simd, MIN_RANGE.to_bits());
             for strip in 0..squares.strips::<S>(down) {
                 let group = squares.group::<S, Q>(simd, [down, across], strip);
                 largest = largest.max(ranges::<S, Q>(&group));
@@ -81,11 +81,11 @@ fn requantize<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [u3
 
             let inverse = (1 << FRACTION) as f32 / scale;
             for from in 0..squares.strips::<S>(down) {
-                squares.ask_ahead::<S, Q>(simd, [down, across], from);
+                squares.prefetch_group::<S, Q>(simd, [down, across], from);
                 let group = squares.group::<S, Q>(simd, [down, across], from);
                 let mut bytes = rescaled::<S, Q>(&group, inverse);
                 interleave_quads::<S>(&mut bytes);
-                eight_times!(|QUAD| {
+                unroll_8!(|QUAD| {
                     let vector = 1 + from * quads + QUAD % quads;
                     let place = &mut block[start_of(QUAD / quads) + vector * S::LANES..];
                     bytes[QUAD].swizzle_dyn(to_quads).store_slice(&mut place[..S::LANES]);

@@ -12,7 +12,7 @@ pub(super) const GROUP: usize = 32;
 /// A quad is four neighbouring elements, a byte each, which fill a lane.
 pub(super) const QUADS: usize = GROUP / 4;
 /// The most strips that any instruction set has in a panel, for the lengths of arrays.
-pub(super) const MOST_STRIPS_IN_A_PANEL: usize = 4;
+pub(super) const MAX_PANEL_STRIPS: usize = 4;
 
 /// A group of each row in a strip. An element is `scale · (byte - ZERO) + offset`.
 #[derive(Clone, Copy)]
@@ -40,50 +40,51 @@ pub(super) trait Scheme {
     const FIFTH_BITS: Option<usize> = None;
 
     /// `index` counts the groups within a block.
-    fn group<S: Isa>(blocks: Blocks<'_, S>, index: usize) -> Group<S>;
+    fn group<S: Isa>(blocks: StripBlocks<'_, S>, index: usize) -> Group<S>;
 }
 
 /// Where in a panel the rows of a `strip` have their blocks of number `block`.
 #[inline(always)]
-pub(super) fn place_of<S: Isa, Q: Scheme>(strip: usize, block: usize) -> Range<usize> {
+pub(super) fn block_bytes_in_panel<S: Isa, Q: Scheme>(strip: usize, block: usize) -> Range<usize> {
     let start = (block * S::TILE_VECTORS + strip) * S::LANES * Q::BYTES;
     start..start + S::LANES * Q::BYTES
 }
 
 /// The group of number `index` along the rows of one of a `panel`'s strips.
 #[inline(always)]
-pub(super) fn group_in<S: Isa, Q: Scheme>(
+pub(super) fn load_group<S: Isa, Q: Scheme>(
     simd: S,
     panel: &[u8],
     strip: usize,
     index: usize,
 ) -> Group<S> {
-    let bytes = &panel[place_of::<S, Q>(strip, index / Q::GROUPS)];
-    Q::group(Blocks { simd, bytes }, index % Q::GROUPS)
+    let bytes = &panel[block_bytes_in_panel::<S, Q>(strip, index / Q::GROUPS)];
+    Q::group(StripBlocks { simd, bytes }, index % Q::GROUPS)
 }
 
 /// Asks for as much as a group of a strip uses up, further on in the weight. Without that, memory
 /// delivers the schemes with large blocks at a third of the speed.
 #[inline(always)]
-pub(super) fn ask_ahead<S: Isa, Q: Scheme>(simd: S, panel: &[u8], strip: usize, index: usize) {
-    const LEAD_BYTES: usize = 4096;
-    let share = S::LANES * Q::BYTES / Q::GROUPS;
+pub(super) fn prefetch_group<S: Isa, Q: Scheme>(simd: S, panel: &[u8], strip: usize, index: usize) {
+    const DISTANCE_BYTES: usize = 4096;
+    let group_bytes = S::LANES * Q::BYTES / Q::GROUPS;
     // The first group of a block already reads all over it.
-    let lead = S::PANEL_WIDTH * Q::BYTES + LEAD_BYTES;
-    let start = panel.as_ptr().wrapping_add((index * S::TILE_VECTORS + strip) * share + lead);
-    for line in 0..share.div_ceil(CACHE_LINE) {
-        simd.prefetch_near(start.wrapping_add(line * CACHE_LINE));
+    let distance = S::PANEL_WIDTH * Q::BYTES + DISTANCE_BYTES;
+    let start =
+        panel.as_ptr().wrapping_add((index * S::TILE_VECTORS + strip) * group_bytes + distance);
+    for line in 0..group_bytes.div_ceil(CACHE_LINE) {
+        simd.prefetch_l1(start.wrapping_add(line * CACHE_LINE));
     }
 }
 
 /// One block of each row in a strip. Places are those in a block of its own, in bytes.
 #[derive(Clone, Copy)]
-pub(super) struct Blocks<'a, S> {
+pub(super) struct StripBlocks<'a, S> {
     simd: S,
     bytes: &'a [u8],
 }
 
-impl<S: Isa> Blocks<'_, S> {
+impl<S: Isa> StripBlocks<'_, S> {
     #[inline(always)]
     fn float(self, at: usize) -> S::f32s {
         let halves = &self.bytes[at * S::LANES..][..2 * S::LANES];
@@ -113,16 +114,16 @@ impl<S: Isa> Blocks<'_, S> {
     }
 }
 
-pub(super) struct Q8;
+pub(super) struct Q8_0;
 
-impl Scheme for Q8 {
+impl Scheme for Q8_0 {
     const NAME: Quantization = Quantization::Q8_0;
     const BITS: u32 = 8;
     const ZERO: i32 = 128;
     const WORDS: Range<usize> = 2..Self::BYTES;
 
     #[inline(always)]
-    fn group<S: Isa>(blocks: Blocks<'_, S>, _: usize) -> Group<S> {
+    fn group<S: Isa>(blocks: StripBlocks<'_, S>, _: usize) -> Group<S> {
         let mut group = blocks.scaled(blocks.float(0));
         for (index, quad) in group.quads.iter_mut().enumerate() {
             *quad = blocks.word(2 + 4 * index) ^ SIGN_OF_EACH_BYTE;
@@ -135,14 +136,14 @@ impl Scheme for Q8 {
 pub(super) struct Requantized;
 
 impl Scheme for Requantized {
-    const NAME: Quantization = Q8::NAME;
+    const NAME: Quantization = Q8_0::NAME;
     const BYTES: usize = 4 + GROUP;
-    const BITS: u32 = Q8::BITS;
-    const ZERO: i32 = Q8::ZERO;
+    const BITS: u32 = Q8_0::BITS;
+    const ZERO: i32 = Q8_0::ZERO;
     const WORDS: Range<usize> = 0..Self::BYTES;
 
     #[inline(always)]
-    fn group<S: Isa>(blocks: Blocks<'_, S>, _: usize) -> Group<S> {
+    fn group<S: Isa>(blocks: StripBlocks<'_, S>, _: usize) -> Group<S> {
         let mut group = blocks.scaled(blocks.word(0).bitcast());
         for (index, quad) in group.quads.iter_mut().enumerate() {
             *quad = blocks.word(4 + 4 * index);
@@ -167,7 +168,7 @@ impl<const BITS: u32, const HAS_OFFSET: bool> Scheme for Simple<BITS, HAS_OFFSET
     const FIFTH_BITS: Option<usize> = if BITS == 5 { Some(Self::WORDS.start) } else { None };
 
     #[inline(always)]
-    fn group<S: Isa>(blocks: Blocks<'_, S>, _: usize) -> Group<S> {
+    fn group<S: Isa>(blocks: StripBlocks<'_, S>, _: usize) -> Group<S> {
         let mut group = blocks.scaled(blocks.float(0));
         if HAS_OFFSET {
             group.offset = blocks.float(2);
@@ -183,16 +184,16 @@ impl<const BITS: u32, const HAS_OFFSET: bool> Scheme for Simple<BITS, HAS_OFFSET
 }
 
 /// `Q4_K` and `Q5_K`.
-pub(super) struct Nested<const BITS: u32>;
+pub(super) struct KQuant<const BITS: u32>;
 
-impl<const BITS: u32> Scheme for Nested<BITS> {
+impl<const BITS: u32> Scheme for KQuant<BITS> {
     const NAME: Quantization = if BITS == 4 { Quantization::Q4K } else { Quantization::Q5K };
     const BITS: u32 = BITS;
     const ZERO: i32 = 0;
     const WORDS: Range<usize> = 4..Self::BYTES;
 
     #[inline(always)]
-    fn group<S: Isa>(blocks: Blocks<'_, S>, index: usize) -> Group<S> {
+    fn group<S: Isa>(blocks: StripBlocks<'_, S>, index: usize) -> Group<S> {
         let scale = blocks.float(0) * six_bit_factor(blocks, index, 0);
         let mut group = blocks.scaled(scale);
         group.offset = -blocks.float(2) * six_bit_factor(blocks, index, 1);
@@ -210,7 +211,7 @@ impl<const BITS: u32> Scheme for Nested<BITS> {
 /// A group's scale (`which` is 0) or minimum (1). The first four groups have the low six bits of the
 /// bytes in that word. The others have its top two, above half of a byte in the third word.
 #[inline(always)]
-fn six_bit_factor<S: Isa>(blocks: Blocks<'_, S>, group: usize, which: usize) -> S::f32s {
+fn six_bit_factor<S: Isa>(blocks: StripBlocks<'_, S>, group: usize, which: usize) -> S::f32s {
     let four = match group {
         0..4 => blocks.bits(4 + 4 * which, 0, 6, 0),
         _ => blocks.bits(12, 4 * which, 4, 0) | blocks.bits(4 + 4 * which, 6, 2, 4),
@@ -218,9 +219,9 @@ fn six_bit_factor<S: Isa>(blocks: Blocks<'_, S>, group: usize, which: usize) -> 
     ((four >> (group % 4 * 8) as u32) & 0xff).bitcast::<S::i32s>().to_float()
 }
 
-pub(super) struct Q6;
+pub(super) struct Q6K;
 
-impl Scheme for Q6 {
+impl Scheme for Q6K {
     const NAME: Quantization = Quantization::Q6K;
     const BITS: u32 = 6;
     const ZERO: i32 = 32;
@@ -228,7 +229,7 @@ impl Scheme for Q6 {
     const WORDS: Range<usize> = 0..Self::BYTES - 2;
 
     #[inline(always)]
-    fn group<S: Isa>(blocks: Blocks<'_, S>, index: usize) -> Group<S> {
+    fn group<S: Isa>(blocks: StripBlocks<'_, S>, index: usize) -> Group<S> {
         let mut group = blocks.scaled(blocks.float(Self::WORDS.end));
         let four_scales = blocks.word(192 + index / 2 * 4).bitcast::<S::i32s>();
         for (half, scale) in group.scales.iter_mut().enumerate() {
@@ -249,12 +250,12 @@ impl Scheme for Q6 {
 macro_rules! with_scheme {
     ($name:expr, |$scheme:ident| $body:expr) => {
         with_scheme!($name, $scheme, $body;
-            Q8_0 => Q8, Q4_0 => Simple<4, false>, Q4_1 => Simple<4, true>,
+            Q8_0 => Q8_0, Q4_0 => Simple<4, false>, Q4_1 => Simple<4, true>,
             Q5_0 => Simple<5, false>, Q5_1 => Simple<5, true>,
-            Q4K => Nested<4>, Q5K => Nested<5>, Q6K => Q6)
+            Q4K => KQuant<4>, Q5K => KQuant<5>, Q6K => Q6K)
     };
     ($name:expr, $scheme:ident, $body:expr; $($variant:ident => $type:ty),+) => {{
-        use $crate::kernels::quantized::schemes::{Nested, Q6, Q8, Simple};
+        use $crate::kernels::quantized::schemes::{KQuant, Q6K, Q8_0, Simple};
         match $name {
             $(tensorhal_hal::Quantization::$variant => {
                 type $scheme = $type;
@@ -268,11 +269,11 @@ pub(super) use with_scheme;
 
 /// Writes `$body` out for each `$index` of a group's quads, or of a block's groups. A loop this long
 /// may be left a loop, whose vectors then live in memory.
-macro_rules! eight_times {
-    (|$index:ident| $body:block) => { eight_times!($index, $body, 0 1 2 3 4 5 6 7) };
+macro_rules! unroll_8 {
+    (|$index:ident| $body:block) => { unroll_8!($index, $body, 0 1 2 3 4 5 6 7) };
     ($index:ident, $body:block, $($value:literal)+) => {$({
         const $index: usize = $value;
         $body
     })+};
 }
-pub(super) use eight_times;
+pub(super) use unroll_8;

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::Weight;
-use super::schemes::{GROUP, Group, Scheme, ask_ahead, group_in};
+use super::schemes::{GROUP, Group, Scheme, load_group, prefetch_group};
 use crate::layout::Operand;
 use crate::simd::*;
 
 /// The fewest rows that are both whole panels and whole groups.
-pub(super) fn rows_together<S: Isa>() -> usize {
+pub(super) fn row_alignment<S: Isa>() -> usize {
     S::PANEL_WIDTH.max(GROUP)
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Squares<'a> {
 
 impl Squares<'_> {
     /// Visits a block whose `columns` are whole groups, and whose `rows` start at a multiple of
-    /// [`rows_together`]. `scratch` has room for that many.
+    /// [`row_alignment`]. `scratch` has room for that many.
     pub(super) fn visit<S: Isa>(
         weight: Weight,
         operand: Operand<'_>,
@@ -34,20 +34,20 @@ impl Squares<'_> {
         mut visit: impl FnMut(&Squares<'_>),
     ) {
         let all_down = rows.len().div_ceil(GROUP);
-        for top in rows.clone().step_by(rows_together::<S>()) {
+        for top in rows.clone().step_by(row_alignment::<S>()) {
             let mut panels = [&[][..]; GROUP / 8];
             let mut scratch = &mut *scratch;
-            let count = (rows.end - top).min(rows_together::<S>()).div_ceil(S::PANEL_WIDTH);
+            let count = (rows.end - top).min(row_alignment::<S>()).div_ceil(S::PANEL_WIDTH);
             for (index, panel) in (top / S::PANEL_WIDTH..).zip(&mut panels[..count]) {
-                let buffer = scratch.split_off_mut(..weight.room::<S>());
-                let buffer = buffer.expect("there is room for each panel");
+                let buffer = scratch.split_off_mut(..weight.scratch_length::<S>());
+                let buffer = buffer.expect("there is scratch_length for each panel");
                 *panel = weight.part_of_panel::<S>(operand, index, &columns, buffer);
             }
             let first = (top - rows.start) / GROUP;
             visit(&Squares {
                 panels: &panels[..count],
                 across: columns.start / GROUP..columns.end / GROUP,
-                down: first..all_down.min(first + rows_together::<S>() / GROUP),
+                down: first..all_down.min(first + row_alignment::<S>() / GROUP),
                 all_down,
             });
         }
@@ -68,18 +68,18 @@ impl Squares<'_> {
         strip: usize,
     ) -> Group<S> {
         let (panel, strip) = self.find::<S>(down, strip);
-        group_in::<S, Q>(simd, panel, strip, across)
+        load_group::<S, Q>(simd, panel, strip, across)
     }
 
     #[inline(always)]
-    pub(super) fn ask_ahead<S: Isa, Q: Scheme>(
+    pub(super) fn prefetch_group<S: Isa, Q: Scheme>(
         &self,
         simd: S,
         [down, across]: [usize; 2],
         strip: usize,
     ) {
         let (panel, strip) = self.find::<S>(down, strip);
-        ask_ahead::<S, Q>(simd, panel, strip, across);
+        prefetch_group::<S, Q>(simd, panel, strip, across);
     }
 
     /// The panel that has a `strip` of a square, and which of the panel's strips that is.

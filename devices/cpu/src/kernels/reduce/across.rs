@@ -2,20 +2,20 @@
 
 use tensorhal_hal::Reduction;
 
-use crate::layout::{Matrix, room_for_numbers};
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
+use crate::layout::{Matrix, scratch_for_numbers};
 use crate::simd::*;
 
 pub(super) const LINES_PER_TASK: usize = 512;
 /// Dense lines are staged this many elements at a time, which transposes them in registers.
-const STEPS_TOGETHER: usize = 8;
+const STAGED_STEPS: usize = 8;
 /// For some elements of each line, and for the results.
 const BUFFERS: [usize; 2] =
-    [room_for_numbers(STEPS_TOGETHER * LINES_PER_TASK), room_for_numbers(LINES_PER_TASK)];
+    [scratch_for_numbers(STAGED_STEPS * LINES_PER_TASK), scratch_for_numbers(LINES_PER_TASK)];
 
-pub(super) fn room() -> usize {
-    room_for(BUFFERS)
+pub(super) fn scratch_length() -> usize {
+    scratch_for(BUFFERS)
 }
 
 /// # Safety
@@ -28,7 +28,7 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
     operands: [&Matrix<'_>; 2],
     scratch: &mut [f32],
 ) {
-    let [buffer, result_buffer] = carve(scratch, BUFFERS);
+    let [buffer, result_buffer] = split_scratch(scratch, BUFFERS);
     let [x, y] = operands;
     let lines = x.height();
     if reduction == Reduction::Sum {
@@ -45,7 +45,7 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
     }
 
     let bests = &mut [T::zeroed(); LINES_PER_TASK][..lines];
-    let places = &mut [0i64; LINES_PER_TASK][..lines];
+    let indices = &mut [0i64; LINES_PER_TASK][..lines];
     for_each_step(simd, x, buffer, |step, values| {
         if step == 0 {
             return bests.copy_from_slice(values);
@@ -64,10 +64,10 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
                 }
             }
             _ => {
-                for ((best, &value), place) in pairs.zip(places.iter_mut()) {
+                for ((best, &value), index) in pairs.zip(indices.iter_mut()) {
                     let wins = ((value > *best) | value.is_nan()) & !best.is_nan();
                     *best = if wins { value } else { *best };
-                    *place = if wins { step as i64 } else { *place };
+                    *index = if wins { step as i64 } else { *index };
                 }
             }
         }
@@ -75,7 +75,7 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
     // SAFETY: The caller promises exclusive use.
     unsafe {
         match reduction {
-            Reduction::ArgMax => y.set_numbers(simd, result_buffer, places.iter().copied()),
+            Reduction::ArgMax => y.set_numbers(simd, result_buffer, indices.iter().copied()),
             _ => y.set_numbers(simd, result_buffer, bests.iter().copied()),
         }
     }
@@ -89,12 +89,12 @@ fn for_each_step<S: Isa, T: Number>(
     buffer: &mut [f32],
     mut visit: impl FnMut(usize, &[T]),
 ) {
-    let together = if lines.pitch(lines.width()).is_some() { STEPS_TOGETHER } else { 1 };
+    let staged_steps = if lines.pitch(lines.width()).is_some() { STAGED_STEPS } else { 1 };
     let steps = lines.clone().transposed();
     let count = lines.height();
-    for some in chunks(steps.height(), together) {
-        let values = steps.block(some.clone(), 0..count).numbers(simd, buffer);
-        for (at, step) in some.enumerate() {
+    for staged in chunks(steps.height(), staged_steps) {
+        let values = steps.block(staged.clone(), 0..count).numbers(simd, buffer);
+        for (at, step) in staged.enumerate() {
             visit(step, &values[at * count..][..count]);
         }
     }

@@ -3,17 +3,19 @@
 use tensorhal_hal::Reduction;
 
 use super::SHORT_LINE;
-use crate::layout::{Layout, Matrix, room_for_numbers};
-use crate::plan::scratch::room_for;
-use crate::plan::sharing::chunks;
+use crate::launch::scratch::scratch_for;
+use crate::launch::sharing::chunks;
+use crate::layout::{Layout, Matrix, scratch_for_numbers};
 use crate::simd::*;
 
 /// The elements of a line that are staged at once.
-const STRETCH: usize = 1024;
+const CHUNK: usize = 1024;
 pub(super) const LINES_PER_TASK: usize = 16;
 
-pub(super) fn room(x: &Layout) -> usize {
-    room_for([room_for_numbers(x.rows().size.min(LINES_PER_TASK) * x.columns().size.min(STRETCH))])
+pub(super) fn scratch_length(x: &Layout) -> usize {
+    scratch_for([scratch_for_numbers(
+        x.rows().size.min(LINES_PER_TASK) * x.columns().size.min(CHUNK),
+    )])
 }
 
 /// # Safety
@@ -43,7 +45,7 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
 }
 
 #[derive(Clone, Copy)]
-struct Running {
+struct Accumulator {
     value: f64,
     index: usize,
 }
@@ -54,12 +56,12 @@ fn reduce_floats<S: Isa>(
     reduction: Reduction,
     x: &Matrix<'_>,
     staged: &mut [f32],
-) -> [Running; LINES_PER_TASK] {
-    let mut lines = [Running { value: 0.0, index: 0 }; LINES_PER_TASK];
+) -> [Accumulator; LINES_PER_TASK] {
+    let mut lines = [Accumulator { value: 0.0, index: 0 }; LINES_PER_TASK];
     // The smallest value is the largest of the negated ones.
     let sign = if reduction == Reduction::Min { -1.0 } else { 1.0 };
-    for start in (0..x.width()).step_by(STRETCH) {
-        let width = STRETCH.min(x.width() - start);
+    for start in (0..x.width()).step_by(CHUNK) {
+        let width = CHUNK.min(x.width() - start);
         x.block(0..x.height(), start..start + width).read(simd, staged, width);
         for (line, values) in lines[..x.height()].iter_mut().zip(staged.chunks_exact(width)) {
             if reduction == Reduction::Sum {
@@ -95,9 +97,9 @@ fn reduce_in_order<S: Isa, T: Number>(
     let mut places = [0; LINES_PER_TASK];
     for (row, (result, place)) in results.iter_mut().zip(&mut places).take(x.height()).enumerate() {
         let mut total = T::Total::default();
-        for stretch in chunks(x.width(), STRETCH) {
-            let values: &[T] = x.block(row..row + 1, stretch.clone()).numbers(simd, buffer);
-            let before = if stretch.start == 0 { values[0] } else { *result };
+        for chunk in chunks(x.width(), CHUNK) {
+            let values: &[T] = x.block(row..row + 1, chunk.clone()).numbers(simd, buffer);
+            let before = if chunk.start == 0 { values[0] } else { *result };
             let each = values.iter().copied();
             *result = match reduction {
                 Reduction::Sum => {
@@ -108,7 +110,7 @@ fn reduce_in_order<S: Isa, T: Number>(
                 _ => each.fold(before, |most, x| if x > most { x } else { most }),
             };
             if reduction == Reduction::ArgMax && *result > before {
-                *place = stretch.start + values.iter().position(|x| x == result).unwrap_or(0);
+                *place = chunk.start + values.iter().position(|x| x == result).unwrap_or(0);
             }
         }
     }

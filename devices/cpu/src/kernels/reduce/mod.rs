@@ -7,9 +7,9 @@ mod along;
 
 use tensorhal_hal::{OpDesc, Reduction};
 
-use super::{Prepared, layouts, required, unknown};
+use super::{BodyOrReason, layouts, required, unknown};
+use crate::launch::KernelBody;
 use crate::layout::{Layout, Matrix, Tiling};
-use crate::plan::Plan;
 use crate::simd::{Isa, with_number};
 
 /// Up to this length, adding up a vector's lanes costs more than gathering them from many lines.
@@ -29,7 +29,7 @@ pub(super) fn prepare<S: Isa>(
     desc: &OpDesc,
     reduction: Reduction,
     axis: usize,
-) -> Prepared {
+) -> BodyOrReason {
     use Reduction::*;
     if !matches!(reduction, Sum | Max | Min | ArgMax) {
         return Err(unknown(reduction));
@@ -43,17 +43,17 @@ pub(super) fn prepare<S: Isa>(
     let goes_across = x.rows().size >= MANY_LINES && (is_short || x.is_column_major());
     let (lines, scratch, reducer): (_, _, Reducer<S>) = with_number!(x.dtype(), |T| {
         match goes_across {
-            true => (across::LINES_PER_TASK, across::room(), across::reduce::<S, T>),
-            false => (along::LINES_PER_TASK, along::room(x), along::reduce::<S, T>),
+            true => (across::LINES_PER_TASK, across::scratch_length(), across::reduce::<S, T>),
+            false => (along::LINES_PER_TASK, along::scratch_length(x), along::reduce::<S, T>),
         }
     });
     let tiling = Tiling::new(x, lines, usize::MAX).in_the_order_of(&layouts[1]);
-    Ok(Plan {
+    Ok(KernelBody {
         layouts,
         tasks: tiling.count(),
         work: tiling.elements(),
         scratch,
-        body: Box::new(move |frame, scratch, tasks| {
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             for tile in tasks.map(|task| tiling.tile(task)) {
                 let x = tile.of(frame.input(0));
                 let y = frame.output().matrix(tile.matrix).block(tile.rows, 0..1);

@@ -10,12 +10,12 @@ use tensorhal_hal::slots::attention_gradient::{DY, K, Q, V};
 
 use super::{BLOCK_KEYS, Backward};
 use crate::kernels::attention::band::stage_queries;
-use crate::kernels::attention::weights::Group;
-use crate::kernels::matmul::{Ahead, Block, Product, staging_pitch};
+use crate::kernels::attention::weights::QueryGroup;
+use crate::kernels::matmul::{Prefetcher, ProductShape, RhsBlock, staging_pitch};
+use crate::launch::Frame;
+use crate::launch::scratch::{scratch_for, split_scratch};
+use crate::launch::sharing::chunks;
 use crate::layout::{Matrix, Panels, Rows, RowsMut};
-use crate::plan::Frame;
-use crate::plan::scratch::{carve, room_for};
-use crate::plan::sharing::chunks;
 use crate::simd::Isa;
 
 /// The keys that any query of a task sees, and their values, staged in panels.
@@ -30,10 +30,10 @@ impl<S: Isa> Backward<S> {
     /// For what is [`Staged`], and for a band.
     pub(super) fn buffer_lengths(&self) -> [usize; 4] {
         [
-            Block::room::<S>(self.keys, self.head_size),
-            Block::room::<S>(self.head_size, self.keys),
-            Block::room::<S>(self.value_size, self.keys),
-            room_for(self.band_lengths()),
+            RhsBlock::scratch_length::<S>(self.keys, self.head_size),
+            RhsBlock::scratch_length::<S>(self.head_size, self.keys),
+            RhsBlock::scratch_length::<S>(self.value_size, self.keys),
+            scratch_for(self.band_lengths()),
         ]
     }
 
@@ -42,7 +42,7 @@ impl<S: Isa> Backward<S> {
     fn band_lengths(&self) -> [usize; 4] {
         let [rows, scores] = [self.head_size.max(self.value_size), self.keys]
             .map(|width| staging_pitch::<S>(width).saturating_mul(self.band_height));
-        [rows, scores, scores, room_for([self.keys; 4])]
+        [rows, scores, scores, scratch_for([self.keys; 4])]
     }
 
     pub(super) fn run(&self, frame: &Frame<'_>, task: usize, scratch: &mut [f32]) {
@@ -52,16 +52,17 @@ impl<S: Isa> Backward<S> {
         // SAFETY: The matrix is this task's alone.
         unsafe { sums.stored_mut::<f32>() }.fill(0.0);
 
-        let [k, k_transposed, v_transposed, band_scratch] = carve(scratch, self.buffer_lengths());
+        let [k, k_transposed, v_transposed, band_scratch] =
+            split_scratch(scratch, self.buffer_lengths());
         let key_length = self.key_length(frame, key_head);
-        let keys = self.sight.visible_to(&(0..self.queries), key_length);
+        let keys = self.visibility.visible_to(&(0..self.queries), key_length);
         if !keys.is_empty() {
             let [own_k, own_v] = [(K, self.head_size), (V, self.value_size)].map(|(slot, size)| {
                 frame.input(slot).matrix(key_head).block(keys.clone(), 0..size)
             });
             let blocks = [own_k.clone(), own_k.transposed(), own_v.transposed()];
             for (block, buffer) in blocks.into_iter().zip([&mut *k, k_transposed, v_transposed]) {
-                Block::joined(
+                RhsBlock::joined(
                     self.simd,
                     [block.height(), block.width()],
                     [([0, 0], block)],
@@ -76,9 +77,9 @@ impl<S: Isa> Backward<S> {
             // Late bands see the most keys, so each head's are dealt from another start.
             let bands = chunks(self.queries, self.band_height).skip((part + sibling) % self.parts);
             for queries in bands.step_by(self.parts) {
-                let Range { start, end } = self.sight.visible_to(&queries, key_length);
+                let Range { start, end } = self.visibility.visible_to(&queries, key_length);
                 let panel_start = start - (start - staged.keys.start) % S::PANEL_WIDTH;
-                let band = Group { head, queries, keys: panel_start..end, key_length };
+                let band = QueryGroup { head, queries, keys: panel_start..end, key_length };
                 self.run_band(frame, &band, &staged, &sums, band_scratch);
             }
         }
@@ -88,13 +89,13 @@ impl<S: Isa> Backward<S> {
     fn run_band(
         &self,
         frame: &Frame<'_>,
-        band: &Group,
+        band: &QueryGroup,
         staged: &Staged<'_>,
         sums: &Matrix<'_>,
         scratch: &mut [f32],
     ) {
         let Self { simd, head_size, value_size, .. } = *self;
-        let [rows, weights, d_scores, extras] = carve(scratch, self.band_lengths());
+        let [rows, weights, d_scores, extras] = split_scratch(scratch, self.band_lengths());
         let [q, dy, dq] = [
             (frame.input(Q), head_size),
             (frame.input(DY), value_size),
@@ -105,15 +106,16 @@ impl<S: Isa> Backward<S> {
         let width = band.keys.len();
         let [row_pitch, pitch] = [head_size.max(value_size), width].map(staging_pitch::<S>);
         let skipped = band.keys.start - staged.keys.start;
-        let multiply = |mut b: Block<'_>, product, a: &[f32], pitch, mut c: RowsMut<'_>| {
-            b.multiply(simd, product, Rows { values: a, pitch }, &mut c, Ahead::NOTHING)
+        let multiply = |mut b: RhsBlock<'_>, product, a: &[f32], pitch, mut c: RowsMut<'_>| {
+            b.multiply(simd, product, Rows { values: a, pitch }, &mut c, Prefetcher::IDLE)
         };
 
         // `product = rows · transposed`
         let by_keys = |rows: &[f32], depth: usize, transposed: &[f32], product: &mut [f32]| {
             for block in chunks(width, BLOCK_KEYS) {
-                let b = Block::copied::<S>(&transposed[(skipped + block.start) * depth..], depth);
-                let size = Product { height, depth, width: block.len(), accumulate: false };
+                let b =
+                    RhsBlock::copied::<S>(&transposed[(skipped + block.start) * depth..], depth);
+                let size = ProductShape { height, depth, width: block.len(), accumulate: false };
                 let c = RowsMut::new(product, height, pitch).columns_from(block.start);
                 multiply(b, size, rows, row_pitch, c);
             }
@@ -130,11 +132,11 @@ impl<S: Isa> Backward<S> {
             left.transposed().read(simd, rows, height);
             for block in chunks(width, BLOCK_KEYS) {
                 let values = bytemuck::cast_slice(&right[block.start..]);
-                let b = Block::Panels(
+                let b = RhsBlock::Panels(
                     DType::F32,
                     Panels { values, pitch, panel_pitch: S::PANEL_WIDTH },
                 );
-                let size = Product {
+                let size = ProductShape {
                     height: features,
                     depth: height,
                     width: block.len(),
@@ -151,8 +153,9 @@ impl<S: Isa> Backward<S> {
         rows[..height * row_pitch].fill(0.0);
         for block in chunks(width, BLOCK_KEYS) {
             let k = &staged.k[(skipped + block.start) * S::PANEL_WIDTH..];
-            let b = Block::copied::<S>(k, staged.keys.len());
-            let size = Product { height, depth: block.len(), width: head_size, accumulate: true };
+            let b = RhsBlock::copied::<S>(k, staged.keys.len());
+            let size =
+                ProductShape { height, depth: block.len(), width: head_size, accumulate: true };
             multiply(
                 b,
                 size,

@@ -4,16 +4,16 @@ use tensorhal_hal::slots::attention_gradient::{DK, DV};
 
 use super::{BLOCK_KEYS, Backward};
 use crate::kernels::matmul::staging_pitch;
-use crate::plan::Frame;
+use crate::launch::Frame;
 use crate::simd::Isa;
 use crate::simd::slices::add;
 
 impl<S: Isa> Backward<S> {
-    pub(super) fn merging_room(&self) -> usize {
-        self.merging_pitch().saturating_mul(self.keys.min(BLOCK_KEYS))
+    pub(super) fn merge_scratch_length(&self) -> usize {
+        self.merge_pitch().saturating_mul(self.keys.min(BLOCK_KEYS))
     }
 
-    fn merging_pitch(&self) -> usize {
+    fn merge_pitch(&self) -> usize {
         staging_pitch::<S>(self.head_size.max(self.value_size))
     }
 
@@ -24,7 +24,7 @@ impl<S: Isa> Backward<S> {
         let key_head = task / blocks;
         let start = task % blocks * BLOCK_KEYS;
         let keys = start..self.keys.min(start + BLOCK_KEYS);
-        let pitch = self.merging_pitch();
+        let pitch = self.merge_pitch();
         let present = self.key_length(frame, key_head).clamp(start, keys.end) - start;
         for (slot, top, size) in [(DK, 0, head_size), (DV, head_size, value_size)] {
             let sums = |part: usize| {

@@ -13,12 +13,12 @@ mod softmax;
 use tensorhal_hal::slots::attention_gradient::{KEEP, KEY_LENGTHS, MASK, Q, SEED, V};
 use tensorhal_hal::{DType, Op, OpDesc, TensorDesc};
 
-use super::sight::Sight;
+use super::visibility::KeyVisibility;
 use crate::kernels::matmul::{TILE_HEIGHT, staging_pitch};
 use crate::kernels::{layouts, required, unknown};
-use crate::plan::scratch::room_for;
-use crate::plan::sharing::MULTIPLY_ADDS_PER_ELEMENT;
-use crate::plan::{Frame, Merge, Plan};
+use crate::launch::scratch::scratch_for;
+use crate::launch::sharing::MULTIPLY_ADDS_PER_ELEMENT;
+use crate::launch::{Frame, KernelBody, Merge};
 use crate::simd::philox::Dropout;
 use crate::simd::{Isa, MAX_LANES};
 
@@ -30,9 +30,9 @@ const MANY_KEYS: usize = 1024;
 /// The keys in one product, which stay in the cache while its tiles pass over them.
 const BLOCK_KEYS: usize = 256;
 /// Key heads are not dealt out into more tasks than this, since each has its own partial sums.
-const MOST_TASKS: usize = 16;
+const MAX_TASKS: usize = 16;
 /// Fewer queries in a task would not pay for staging the keys and merging the sums.
-const LEAST_QUERIES: usize = 384;
+const MIN_QUERIES: usize = 384;
 
 #[derive(Clone, Copy)]
 struct Backward<S> {
@@ -47,12 +47,12 @@ struct Backward<S> {
     head_size: usize,
     value_size: usize,
     scale: f32,
-    sight: Sight,
+    visibility: KeyVisibility,
     soft_cap: Option<f32>,
     dropout: Option<Dropout>,
 }
 
-pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(Plan, Merge), String> {
+pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(KernelBody, Merge), String> {
     let Op::AttentionGradient { scale, causal, dropout, window, soft_cap, .. } = *desc.op() else {
         return Err(unknown(desc.op()));
     };
@@ -68,19 +68,19 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(Plan, Merge), S
     }
     let all_key_heads = batch * key_heads;
     let heads_per_key_head = heads / key_heads;
-    let worthwhile = heads_per_key_head * queries / LEAST_QUERIES;
+    let useful_parts = heads_per_key_head * queries / MIN_QUERIES;
     let backward = Backward {
         simd,
         key_heads,
         heads_per_key_head,
-        parts: worthwhile.min(MOST_TASKS / all_key_heads).max(1),
+        parts: useful_parts.min(MAX_TASKS / all_key_heads).max(1),
         band_height: BAND_HEIGHTS[usize::from(keys > MANY_KEYS)].min(queries),
         queries,
         keys,
         head_size,
         value_size,
         scale: scale.get() as f32,
-        sight: Sight::new(causal, window, queries)?,
+        visibility: KeyVisibility::new(causal, window, queries)?,
         soft_cap: soft_cap.map(|cap| cap.get() as f32),
         dropout: desc.input(SEED).map(|_| Dropout::new(dropout)),
     };
@@ -91,23 +91,23 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(Plan, Merge), S
     let shape = [tasks, head_size + value_size, staging_pitch::<S>(keys + MAX_LANES)];
     let partial_sums = TensorDesc::contiguous(DType::F32, &shape).map_err(|it| it.to_string())?;
     let per_key = batch * heads * queries.div_ceil(MULTIPLY_ADDS_PER_ELEMENT);
-    let plan = Plan {
+    let body = KernelBody {
         layouts,
         tasks,
         work: per_key.saturating_mul(keys).saturating_mul(3 * head_size + 2 * value_size),
-        scratch: room_for(backward.buffer_lengths()).max(backward.merging_room()),
-        body: Box::new(move |frame, scratch, tasks| {
+        scratch: scratch_for(backward.buffer_lengths()).max(backward.merge_scratch_length()),
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             tasks.for_each(|task| backward.run(frame, task, scratch))
         }),
     };
     let merge = Merge {
         partial_sums,
         tasks: all_key_heads * keys.div_ceil(BLOCK_KEYS),
-        body: Box::new(move |frame, scratch, tasks| {
+        run_tasks: Box::new(move |frame, scratch, tasks| {
             tasks.for_each(|task| backward.merge(frame, task, scratch))
         }),
     };
-    Ok((plan, merge))
+    Ok((body, merge))
 }
 
 impl<S> Backward<S> {

@@ -17,10 +17,10 @@ pub(crate) use frame::Frame;
 use scratch::aligned;
 use sharing::threads_for;
 
-type Body = dyn Fn(&Frame<'_>, &mut [f32], Tasks<'_>) + Send + Sync;
+type RunTasks = dyn Fn(&Frame<'_>, &mut [f32], Tasks<'_>) + Send + Sync;
 
 /// A prepared launch.
-pub(crate) struct Plan {
+pub(crate) struct KernelBody {
     /// For each input that is present and then each output, derived from its descriptor.
     pub(crate) layouts: Vec<Layout>,
     /// Tasks must write disjoint elements.
@@ -30,10 +30,10 @@ pub(crate) struct Plan {
     /// The `f32`s of scratch that each thread needs.
     pub(crate) scratch: usize,
     /// Runs on each thread, with its own scratch and the tasks that it claims.
-    pub(crate) body: Box<Body>,
+    pub(crate) run_tasks: Box<RunTasks>,
 }
 
-impl Plan {
+impl KernelBody {
     /// With a task for each tile, and nothing kept from one to the next.
     pub(crate) fn of_tiles(
         tiling: Tiling,
@@ -42,10 +42,10 @@ impl Plan {
         layouts: Vec<Layout>,
         run: impl Fn(&Frame<'_>, &Tile, &mut [f32]) + Send + Sync + 'static,
     ) -> Self {
-        let body: Box<Body> = Box::new(move |frame, scratch, tasks| {
+        let run_tasks: Box<RunTasks> = Box::new(move |frame, scratch, tasks| {
             tasks.for_each(|task| run(frame, &tiling.tile(task), scratch))
         });
-        Self { layouts, tasks: tiling.count(), work, scratch, body }
+        Self { layouts, tasks: tiling.count(), work, scratch, run_tasks }
     }
 }
 
@@ -56,12 +56,12 @@ pub(crate) struct Merge {
     pub(crate) partial_sums: TensorDesc,
     pub(crate) tasks: usize,
     /// Starts when all the plan's tasks are done, and has the same scratch.
-    pub(crate) body: Box<Body>,
+    pub(crate) run_tasks: Box<RunTasks>,
 }
 
 pub(crate) struct CpuKernel {
     name: String,
-    plan: Plan,
+    body: KernelBody,
     /// With the layout of its partial sums.
     merge: Option<(Merge, Layout)>,
     threads: usize,
@@ -74,21 +74,21 @@ impl CpuKernel {
     pub(crate) fn new(
         isa: &str,
         desc: &OpDesc,
-        mut plan: Plan,
+        mut body: KernelBody,
         merge: Option<Merge>,
         pool: Arc<ThreadPool>,
     ) -> Self {
         let op = desc.op();
         let output = &desc.outputs()[0];
         let layouts = desc.outputs().iter().map(Layout::of).enumerate();
-        plan.scratch = aligned(plan.scratch);
+        body.scratch = aligned(body.scratch);
         Self {
             name: format!("{isa}.{}.{}", output.dtype(), op.name()),
-            threads: threads_for(plan.work, pool.threads()).min(plan.tasks),
+            threads: threads_for(body.work, pool.threads()).min(body.tasks),
             padded_outputs: layouts
                 .filter(|(slot, layout)| !op.writes_part_of(*slot) && layout.has_padding())
                 .collect(),
-            plan,
+            body,
             merge: merge.map(|merge| {
                 let layout = Layout::of(&merge.partial_sums);
                 (merge, layout)
@@ -113,7 +113,7 @@ unsafe impl Kernel for CpuKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let Plan { layouts, tasks, scratch: length, body, .. } = &self.plan;
+        let KernelBody { layouts, tasks, scratch: length, run_tasks, .. } = &self.body;
         // SAFETY: The layouts derive from the descriptor, whose regions the caller vouches for.
         let mut frame = unsafe { Frame::new(call, layouts) };
         for (slot, layout) in &self.padded_outputs {
@@ -122,22 +122,22 @@ unsafe impl Kernel for CpuKernel {
         }
         let bytes = length.saturating_mul(self.threads * size_of::<f32>());
         let scratch = if bytes == 0 { None } else { Some(call.scratch(bytes)?) };
-        let run = |frame: &Frame<'_>, tasks: usize, body: &Body| {
+        let run = |frame: &Frame<'_>, tasks: usize, run_tasks: &RunTasks| {
             let outcome = self.pool.run(self.threads, tasks, &|thread_index, tasks| {
                 let scratch = scratch.map_or(&mut [][..], |region| {
                     let start = pointer_to(region).cast::<f32>();
                     // SAFETY: Each thread has its own part of the region, which the heap initialised.
                     unsafe { slice::from_raw_parts_mut(start.add(thread_index * length), *length) }
                 });
-                body(frame, scratch, tasks);
+                run_tasks(frame, scratch, tasks);
             });
             outcome.map_err(|panic| self.panic_error(panic))
         };
-        let Some((merge, layout)) = &self.merge else { return run(&frame, *tasks, body) };
+        let Some((merge, layout)) = &self.merge else { return run(&frame, *tasks, run_tasks) };
         let region = call.scratch(merge.partial_sums.span_bytes())?;
         // SAFETY: The region has the tensor's size, and is this launch's alone.
         frame.partial_sums = Some(unsafe { Operand::new(region, layout) });
-        run(&frame, *tasks, body)?;
-        run(&frame, merge.tasks, &merge.body)
+        run(&frame, *tasks, run_tasks)?;
+        run(&frame, merge.tasks, &merge.run_tasks)
     }
 }

@@ -20,9 +20,9 @@ pub(crate) fn differentiate<S: Isa>(simd: S, activation: Activation, values: &mu
             span.store(values, span.load(values).simd_gt(0.0).select(one, zero))
         }),
         Activation::Gelu => map_batches!(simd, values, |x| {
-            let twice_share = erfc(simd, lockstep!(|x| x * -FRAC_1_SQRT_2));
+            let twice_cdf = erfc(simd, lockstep!(|x| x * -FRAC_1_SQRT_2));
             let bell = exp_nonpositive(simd, lockstep!(|x| x * x * -0.5));
-            lockstep!(|x, bell, twice_share| (x * PEAK_DENSITY).mul_add(bell, twice_share * 0.5))
+            lockstep!(|x, bell, twice_cdf| (x * PEAK_DENSITY).mul_add(bell, twice_cdf * 0.5))
         }),
         // Both are `x · sigmoid(gate)`.
         Activation::GeluTanh | Activation::Silu => {
@@ -34,9 +34,9 @@ pub(crate) fn differentiate<S: Isa>(simd: S, activation: Activation, values: &mu
                 lockstep!(|x, gate, decay| {
                     // `x` times the gate's slope, which overflows only where it no longer counts.
                     let rise = (x * (3.0 * cubic)).mul_add(x, linear) * x;
-                    let share = one / (decay + 1.0);
-                    let bend = decay.simd_eq(0.0).select(zero, rise * decay * share);
-                    (gate.simd_lt(0.0).select(decay, one) + bend) * share
+                    let reciprocal = one / (decay + 1.0);
+                    let bend = decay.simd_eq(0.0).select(zero, rise * decay * reciprocal);
+                    (gate.simd_lt(0.0).select(decay, one) + bend) * reciprocal
                 })
             })
         }

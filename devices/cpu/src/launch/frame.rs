@@ -4,7 +4,7 @@ use tensorhal_hal::Launch;
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 
 use crate::layout::{Layout, Operand};
-use crate::simd::philox::Stream;
+use crate::simd::philox::RandomStream;
 
 pub(crate) struct Frame<'a> {
     inputs: [Option<Operand<'a>>; MAX_INPUTS],
@@ -54,9 +54,9 @@ impl<'a> Frame<'a> {
     }
 
     /// The random words that the seed operand in `slot` chooses.
-    pub(crate) fn stream(&self, slot: usize) -> Stream {
+    pub(crate) fn random_stream(&self, slot: usize) -> RandomStream {
         let values = self.input(slot).matrix(0);
-        Stream {
+        RandomStream {
             seed: values.integer(0, 0).cast_unsigned(),
             offset: values.integer(0, 1).cast_unsigned(),
         }

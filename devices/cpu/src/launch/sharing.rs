@@ -33,10 +33,10 @@ pub(crate) fn tasks_for(work: usize, available_threads: usize) -> usize {
 }
 
 /// The size of each of the fewest equal parts of `total`, in whole `unit`s, that are at most
-/// `most`.
-pub(crate) fn even_part(total: usize, most: usize, unit: usize) -> usize {
+/// `max_size`.
+pub(crate) fn even_part_size(total: usize, max_size: usize, unit: usize) -> usize {
     let units = total.div_ceil(unit);
-    units.div_ceil(units.div_ceil((most / unit).max(1))) * unit
+    units.div_ceil(units.div_ceil((max_size / unit).max(1))) * unit
 }
 
 /// `0..total` in parts of `size`, of which the last may be shorter.

@@ -6,34 +6,34 @@
 
 use tensorhal_hal::DType;
 
-use super::Product;
-use super::tile::{STEPS_PER_TURN, TILE_HEIGHT};
+use super::ProductShape;
+use super::tile::{TILE_HEIGHT, UNROLL};
 use crate::layout::{Matrix, Panels};
 use crate::simd::{CACHE_LINE, Isa};
 
 /// Where the next requests go. Distances are in bytes, and any address is harmless.
 #[derive(Clone, Copy)]
-pub(crate) struct Ahead {
+pub(crate) struct Prefetcher {
     start: *const u8,
     /// Each panel is asked for as a few streams.
     per_stream: usize,
-    per_turn: usize,
+    per_iteration: usize,
     per_panel: usize,
     per_pass: usize,
     /// Whether there are twice as many streams, as every line of an `f32` weight takes.
-    is_doubled: bool,
+    doubles_streams: bool,
 }
 
 /// The same stretch of several panels of a packed weight. Distances are in bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Runs {
+pub(crate) struct PanelRuns {
     start: *const u8,
     count: usize,
     length: usize,
     pitch: usize,
 }
 
-impl Runs {
+impl PanelRuns {
     pub(super) fn of<S: Isa>(block: &Matrix<'_>) -> Option<Self> {
         packed::<S>(block).map(|panels| Self {
             start: panels.values.as_ptr(),
@@ -49,67 +49,67 @@ const fn streams<S: Isa>() -> usize {
     S::PANEL_WIDTH.div_ceil(8)
 }
 
-/// How far down a panel [`Ahead::within`] asks, in bytes of each column.
-const LEAD_BYTES: usize = 128;
+/// How far down a panel [`Prefetcher::for_current_block`] asks, in bytes of each column.
+const DISTANCE_BYTES: usize = 128;
 
-impl Ahead {
+impl Prefetcher {
     /// Asks only for the same line over and over, which costs less than a branch around it.
-    pub(crate) const NOTHING: Self = Self {
+    pub(crate) const IDLE: Self = Self {
         start: [0].as_ptr(),
         per_stream: 0,
-        per_turn: 0,
+        per_iteration: 0,
         per_panel: 0,
         per_pass: 0,
-        is_doubled: false,
+        doubles_streams: false,
     };
 
     /// Asks for `next` in the course of `passes` tiles of rows over a block of `depth`.
-    pub(super) fn new<S: Isa>(next: &Matrix<'_>, passes: usize, depth: usize) -> Self {
-        let Some(panels) = packed::<S>(next) else { return Self::NOTHING };
+    pub(super) fn for_next_block<S: Isa>(next: &Matrix<'_>, passes: usize, depth: usize) -> Self {
+        let Some(panels) = packed::<S>(next) else { return Self::IDLE };
         let per_stream = next.dtype().bytes_for(next.height() * panels.pitch) / streams::<S>();
         let per_pass = per_stream.div_ceil(passes);
         Self {
             start: panels.values.as_ptr(),
             per_stream,
-            per_turn: per_pass.div_ceil(depth.div_ceil(STEPS_PER_TURN)),
+            per_iteration: per_pass.div_ceil(depth.div_ceil(UNROLL)),
             per_panel: next.dtype().bytes_for(panels.panel_pitch),
             per_pass,
-            is_doubled: false,
+            doubles_streams: false,
         }
     }
 
     /// Asks for `runs`, with a stream for each, in the course of `product`.
-    pub(super) fn across<S: Isa>(runs: Runs, product: Product) -> Self {
+    pub(super) fn for_runs<S: Isa>(runs: PanelRuns, product: ProductShape) -> Self {
         // The product's panels share out the runs, or if those are few, the length of each.
         let (per_panel, length) = if runs.count > streams::<S>() {
             (streams::<S>() * runs.pitch, runs.length)
         } else {
-            let share = runs.length.div_ceil(product.width.div_ceil(S::PANEL_WIDTH));
-            (share, share)
+            let part = runs.length.div_ceil(product.width.div_ceil(S::PANEL_WIDTH));
+            (part, part)
         };
         let per_pass = length.div_ceil(product.height.div_ceil(TILE_HEIGHT));
         Self {
             start: runs.start,
             per_stream: runs.pitch,
-            per_turn: per_pass.div_ceil(product.depth.div_ceil(STEPS_PER_TURN)),
+            per_iteration: per_pass.div_ceil(product.depth.div_ceil(UNROLL)),
             per_panel,
             per_pass,
-            is_doubled: false,
+            doubles_streams: false,
         }
     }
 
     /// Asks for `block` itself, a little before each part of it is used. It asks for every line,
     /// since leaving some to the hardware is slower than asking for none.
-    pub(super) fn within<S: Isa>(block: &Matrix<'_>) -> Self {
-        let Some(panels) = packed::<S>(block) else { return Self::NOTHING };
-        let per_turn = block.dtype().bytes_for(STEPS_PER_TURN * S::PANEL_WIDTH);
+    pub(super) fn for_current_block<S: Isa>(block: &Matrix<'_>) -> Self {
+        let Some(panels) = packed::<S>(block) else { return Self::IDLE };
+        let per_iteration = block.dtype().bytes_for(UNROLL * S::PANEL_WIDTH);
         Self {
-            start: panels.values.as_ptr().wrapping_add(LEAD_BYTES * S::PANEL_WIDTH),
+            start: panels.values.as_ptr().wrapping_add(DISTANCE_BYTES * S::PANEL_WIDTH),
             per_stream: CACHE_LINE,
-            per_turn,
+            per_iteration,
             per_panel: block.dtype().bytes_for(panels.panel_pitch),
             per_pass: 0,
-            is_doubled: block.dtype() == DType::F32,
+            doubles_streams: block.dtype() == DType::F32,
         }
     }
 
@@ -123,19 +123,19 @@ impl Ahead {
 
     #[inline(always)]
     pub(super) fn is_idle(&self) -> bool {
-        self.per_turn == 0
+        self.per_iteration == 0
     }
 
     /// Makes one turn's requests.
     #[inline(always)]
-    pub(super) fn ask<S: Isa>(&mut self, simd: S) {
-        let ask_for =
+    pub(super) fn issue<S: Isa>(&mut self, simd: S) {
+        let prefetch_stream =
             |stream: usize| simd.prefetch(self.start.wrapping_add(stream * self.per_stream));
-        (0..streams::<S>()).for_each(ask_for);
-        if self.is_doubled {
-            (streams::<S>()..2 * streams::<S>()).for_each(ask_for);
+        (0..streams::<S>()).for_each(prefetch_stream);
+        if self.doubles_streams {
+            (streams::<S>()..2 * streams::<S>()).for_each(prefetch_stream);
         }
-        self.start = self.start.wrapping_add(self.per_turn);
+        self.start = self.start.wrapping_add(self.per_iteration);
     }
 }
 

@@ -7,14 +7,14 @@ use tensorhal_hal::Causal;
 use crate::kernels::unknown;
 
 #[derive(Clone, Copy)]
-pub(super) struct Sight {
+pub(super) struct KeyVisibility {
     causal: Causal,
     /// `usize::MAX` for none.
     window: usize,
     queries: usize,
 }
 
-impl Sight {
+impl KeyVisibility {
     pub(super) fn new(
         causal: Causal,
         window: Option<usize>,
@@ -29,15 +29,15 @@ impl Sight {
     /// The keys that `query` can see. Both ends move forward with the query.
     #[inline(always)]
     pub(super) fn visible(&self, query: usize, key_length: usize) -> Range<usize> {
-        let after_own = match self.causal {
+        let causal_end = match self.causal {
             Causal::BottomRight => (key_length + query + 1).saturating_sub(self.queries),
             _ => query + 1,
         };
         let end = match self.causal {
             Causal::None => query.saturating_add(self.window),
-            _ => after_own,
+            _ => causal_end,
         };
-        after_own.saturating_sub(self.window).min(key_length)..end.min(key_length)
+        causal_end.saturating_sub(self.window).min(key_length)..end.min(key_length)
     }
 
     /// The keys that any of `queries`, which are not none, can see.

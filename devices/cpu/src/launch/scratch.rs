@@ -4,7 +4,7 @@
 use tensorhal_hal::ALIGNMENT;
 
 /// Cuts scratch into aligned buffers of at least these lengths.
-pub(crate) fn carve<const N: usize>(
+pub(crate) fn split_scratch<const N: usize>(
     mut scratch: &mut [f32],
     lengths: [usize; N],
 ) -> [&mut [f32]; N] {
@@ -13,8 +13,8 @@ pub(crate) fn carve<const N: usize>(
     })
 }
 
-/// The scratch that [`carve`] needs for these lengths.
-pub(crate) fn room_for<const N: usize>(lengths: [usize; N]) -> usize {
+/// The scratch that [`split_scratch`] needs for these lengths.
+pub(crate) fn scratch_for<const N: usize>(lengths: [usize; N]) -> usize {
     lengths.into_iter().map(aligned).fold(0, usize::saturating_add)
 }
 
