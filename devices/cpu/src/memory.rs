@@ -10,12 +10,10 @@ use tensorhal_hal::{ALIGNMENT, Error, ErrorKind, Memory, Region, Result};
 
 #[cfg(target_os = "linux")]
 use crate::slab::{Slabs, Slice};
-use crate::system_memory;
+use crate::system_memory::{self, HUGE_PAGE};
 
 /// From this size a block is mapped, so that freeing it really returns it to the system.
 const MAPPED_BYTES: usize = 256 << 10;
-/// Weights are read a few percent faster from huge pages, which must be aligned.
-pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// The system is asked how much is left each time this much more has been allocated, and this
 /// much is left over. It promises more than it has, and kills the process that touches it.
 const CHECK_BYTES: usize = 32 << 20;
@@ -26,8 +24,10 @@ pub(crate) fn pointer_to(region: Region) -> *mut u8 {
 
 enum Allocation {
     Allocated(Vec<u8>),
-    /// With where in the mapping it starts.
-    Mapped(MmapMut, usize),
+    Mapped {
+        mapping: MmapMut,
+        start: usize,
+    },
     #[cfg(target_os = "linux")]
     Sliced(Slice),
 }
@@ -47,13 +47,13 @@ impl Allocation {
         // Only a hint: without huge pages the block is slower, and still right.
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(memmap2::Advice::HugePage, start, huge_bytes);
-        Some(Self::Mapped(mapping, start))
+        Some(Self::Mapped { mapping, start })
     }
 
     fn address(&mut self) -> u64 {
         let start = match self {
             Self::Allocated(bytes) => bytes.as_mut_ptr(),
-            Self::Mapped(mapping, start) => mapping[*start..].as_mut_ptr(),
+            Self::Mapped { mapping, start } => mapping[*start..].as_mut_ptr(),
             #[cfg(target_os = "linux")]
             Self::Sliced(slice) => slice.start(),
         };

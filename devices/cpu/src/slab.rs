@@ -10,7 +10,7 @@ use std::sync::Arc;
 use memmap2::{Advice, MmapMut, MmapRaw, UncheckedAdvice};
 use tensorhal_hal::ALIGNMENT;
 
-use crate::memory::HUGE_PAGE;
+use crate::system_memory::HUGE_PAGE;
 
 const SLAB_BYTES: usize = 64 << 20;
 /// A smaller block is not worth a huge page, and a larger one is nearly all huge pages by itself.
@@ -20,8 +20,13 @@ const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 
 
 #[derive(Default)]
 pub(crate) struct Slabs {
-    /// The newest, with the part of it that has not been cut.
-    open: Option<(Arc<MmapRaw>, Range<usize>)>,
+    newest: Option<Slab>,
+}
+
+struct Slab {
+    mapping: Arc<MmapRaw>,
+    /// The bytes that have not been allocated.
+    free: Range<usize>,
 }
 
 impl Slabs {
@@ -31,16 +36,16 @@ impl Slabs {
             return None;
         }
         let bytes = bytes.next_multiple_of(ALIGNMENT);
-        if self.open.as_ref().is_none_or(|(_, rest)| rest.len() < bytes) {
+        if self.newest.as_ref().is_none_or(|slab| slab.free.len() < bytes) {
             let slab = MmapRaw::from(MmapMut::map_anon(SLAB_BYTES + HUGE_PAGE).ok()?);
             let start = slab.as_ptr().addr().next_multiple_of(HUGE_PAGE) - slab.as_ptr().addr();
             // Only a hint: without huge pages the blocks are slower, and still right.
             let _ = slab.advise_range(Advice::HugePage, start, SLAB_BYTES);
-            self.open = Some((Arc::new(slab), start..start + SLAB_BYTES));
+            self.newest = Some(Slab { mapping: Arc::new(slab), free: start..start + SLAB_BYTES });
         }
-        let (slab, rest) = self.open.as_mut()?;
-        rest.start += bytes;
-        Some(Slice { slab: slab.clone(), within: rest.start - bytes..rest.start })
+        let Slab { mapping, free } = self.newest.as_mut()?;
+        free.start += bytes;
+        Some(Slice { slab: mapping.clone(), within: free.start - bytes..free.start })
     }
 }
 

@@ -3,12 +3,31 @@
 use std::fs;
 use std::path::Path;
 
+/// Weights are read a few percent faster from huge pages, which must be aligned.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// In bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SystemMemory {
     pub(crate) total: u64,
     pub(crate) available: u64,
 }
+
+/// Where a version of cgroups reports a group's memory.
+struct CgroupFiles {
+    root: &'static str,
+    limit_file: &'static str,
+    /// In `memory.stat`. It leaves out the file cache, which the kernel can reclaim.
+    used_key: &'static str,
+}
+
+const CGROUP_V1: CgroupFiles = CgroupFiles {
+    root: "/sys/fs/cgroup/memory",
+    limit_file: "memory.limit_in_bytes",
+    used_key: "total_rss",
+};
+const CGROUP_V2: CgroupFiles =
+    CgroupFiles { root: "/sys/fs/cgroup", limit_file: "memory.max", used_key: "anon" };
 
 /// `None` where there is no `/proc`. Only the allocator's own refusal is left there.
 pub(crate) fn measure() -> Option<SystemMemory> {
@@ -23,14 +42,12 @@ fn measure_with(read: impl Fn(&Path) -> Option<String>) -> Option<SystemMemory> 
 
     for line in read(Path::new("/proc/self/cgroup")).unwrap_or_default().lines() {
         let fields: Vec<_> = line.splitn(3, ':').collect();
-        // The file cache is left out of what is used, because the kernel can reclaim it.
-        let (root, group, limit_file, used_key) = match fields[..] {
-            [_, "", group] => ("/sys/fs/cgroup", group, "memory.max", "anon"),
-            [_, "memory", group] => {
-                ("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes", "total_rss")
-            }
+        let (files, group) = match fields[..] {
+            [_, "", group] => (CGROUP_V2, group),
+            [_, "memory", group] => (CGROUP_V1, group),
             _ => continue,
         };
+        let CgroupFiles { root, limit_file, used_key } = files;
         for ancestor in Path::new(group.trim_start_matches('/')).ancestors() {
             let folder = Path::new(root).join(ancestor);
             let limit =

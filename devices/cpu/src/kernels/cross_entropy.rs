@@ -19,17 +19,13 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     let layouts = layouts(desc);
     let tiling = Tiling::of_lines(&layouts[0]);
     let lengths = [tiling.width(), tiling.width().div_ceil(CHUNK)];
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements().saturating_mul(2),
-        scratch: scratch_for(lengths),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            for token in tasks.flat_map(|task| tiling.tile(task).rows) {
-                run_row(simd, frame, token, split_scratch(scratch, lengths));
-            }
-        }),
-    })
+    let work = tiling.elements().saturating_mul(2);
+    let scratch = scratch_for(lengths);
+    Ok(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        for token in tile.rows {
+            run_row(simd, frame, token, split_scratch(scratch, lengths));
+        }
+    }))
 }
 
 fn run_row<S: Isa>(simd: S, frame: &Frame<'_>, token: usize, [weights, maxima]: [&mut [f32]; 2]) {
@@ -44,8 +40,8 @@ fn run_row<S: Isa>(simd: S, frame: &Frame<'_>, token: usize, [weights, maxima]: 
             label_logit = std::mem::replace(&mut weights[label], f32::NEG_INFINITY);
         }
         let whole = chunk.start..chunk.end.next_multiple_of(S::LANES);
-        let sum;
-        (*local_max, sum) = exponentiate_all(simd, &mut weights[whole], chunk.len());
+        let (chunk_max, sum) = exponentiate_all(simd, &mut weights[whole], chunk.len());
+        *local_max = chunk_max;
         let new_max = local_max.max(max);
         total = total * relative(max, new_max) + sum * relative(*local_max, new_max);
         max = new_max;

@@ -37,26 +37,20 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReas
     let scan = Scan { chunk, goes_across };
     let dtype = x.dtype();
     let lengths = [scratch_for_numbers(chunk * tiling.height()); 2];
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements(),
-        scratch: scratch_for(lengths),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            for tile in tasks.map(|task| tiling.tile(task)) {
-                let operands = [tile.of(frame.input(0)), tile.of(frame.output())];
-                let buffers = split_scratch(scratch, lengths);
-                // SAFETY: Tiles are disjoint.
-                unsafe {
-                    match dtype {
-                        DType::I32 => scan.run(simd, operands, buffers, one_by_one::<i32>),
-                        DType::I64 => scan.run(simd, operands, buffers, one_by_one::<i64>),
-                        _ => scan.run(simd, operands, buffers, in_runs),
-                    }
-                }
+    let work = tiling.elements();
+    let scratch = scratch_for(lengths);
+    Ok(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        let operands = [tile.of(frame.input(0)), tile.of(frame.output())];
+        let buffers = split_scratch(scratch, lengths);
+        // SAFETY: Tiles are disjoint.
+        unsafe {
+            match dtype {
+                DType::I32 => scan.run(simd, operands, buffers, one_by_one::<i32>),
+                DType::I64 => scan.run(simd, operands, buffers, one_by_one::<i64>),
+                _ => scan.run(simd, operands, buffers, in_runs),
             }
-        }),
-    })
+        }
+    }))
 }
 
 impl Scan {

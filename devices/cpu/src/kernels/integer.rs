@@ -28,17 +28,11 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     let formula = formula(desc)?;
     let (layouts, tiling) = tiled_layouts(desc, None);
     let lengths = [scratch_for_numbers(tiling.height() * tiling.width()); 4];
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements(),
-        scratch: scratch_for(lengths),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            for tile in tasks.map(|task| tiling.tile(task)) {
-                formula(simd, &op, Task { frame, tile, buffers: split_scratch(scratch, lengths) });
-            }
-        }),
-    })
+    let work = tiling.elements();
+    let scratch = scratch_for(lengths);
+    Ok(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        formula(simd, &op, Task { frame, tile, buffers: split_scratch(scratch, lengths) });
+    }))
 }
 
 fn formula<S: Isa>(desc: &OpDesc) -> Result<Formula<S>, String> {
@@ -101,7 +95,8 @@ fn count<S: Isa, Y: Number>(simd: S, op: &Op, task: Task<'_>) {
 #[simd]
 fn select<S: Isa, Y: Number>(simd: S, _op: &Op, mut task: Task<'_>) {
     let conditions: &[u8] = task.input(simd, 0);
-    let (a, b): (&[Y], &[Y]) = (task.input(simd, 1), task.input(simd, 2));
+    let a: &[Y] = task.input(simd, 1);
+    let b: &[Y] = task.input(simd, 2);
     let choices = conditions.iter().zip(a.iter().zip(b));
     task.set(
         simd,
@@ -125,7 +120,8 @@ fn binary<S: Isa, T: Number + Ord>(simd: S, op: &Op, mut task: Task<'_>) {
 }
 
 fn divide<S: Isa, T: Number>(simd: S, op: &Op, mut task: Task<'_>) {
-    let (a, b): (&[T], &[T]) = (task.input(simd, 0), task.input(simd, 1));
+    let a: &[T] = task.input(simd, 0);
+    let b: &[T] = task.input(simd, 1);
     let wants_quotient = *op == Op::Math(MathOp::FloorDiv);
     let results = a.iter().zip(b).map(|(a, b)| {
         let a = a.to_i64();
@@ -134,7 +130,8 @@ fn divide<S: Isa, T: Number>(simd: S, op: &Op, mut task: Task<'_>) {
             if b == 0 { (0, 0) } else { (a.wrapping_div(b), a.wrapping_rem(b)) };
         // Rust rounds towards zero.
         if rest != 0 && (rest < 0) != (b < 0) {
-            (quotient, rest) = (quotient - 1, rest + b);
+            quotient -= 1;
+            rest += b;
         }
         T::from_integer(if wants_quotient { quotient } else { rest })
     });

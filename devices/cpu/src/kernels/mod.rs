@@ -75,8 +75,10 @@ fn kernel_body<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrReason {
         Op::Sort { axis, descending, .. } => sort::prepare(simd, desc, axis, descending),
         Op::CumulativeSum { axis, .. } => cumulative_sum::prepare(simd, desc, axis),
         Op::Softmax { axis, .. } => softmax::prepare(simd, desc, axis),
-        Op::LayerNorm { eps, .. } => norm::prepare::<S, true>(simd, desc, eps, threads),
-        Op::RmsNorm { eps, .. } => norm::prepare::<S, false>(simd, desc, eps, threads),
+        Op::LayerNorm { eps, .. } => {
+            norm::prepare::<S, { norm::LAYER_NORM }>(simd, desc, eps, threads)
+        }
+        Op::RmsNorm { eps, .. } => norm::prepare::<S, { norm::RMS_NORM }>(simd, desc, eps, threads),
         Op::LayerNormGradient { eps, .. } | Op::RmsNormGradient { eps, .. } => {
             norm_gradient::prepare(simd, desc, eps)
         }
@@ -132,6 +134,11 @@ fn unknown(what: impl std::fmt::Debug) -> String {
 /// The input in a slot that the operation always fills.
 fn required(desc: &OpDesc, slot: usize) -> &TensorDesc {
     desc.input(slot).expect("the runtime fills every required slot")
+}
+
+/// The shape of an operand whose rank the operation fixes.
+fn shape_of<const RANK: usize>(operand: &TensorDesc) -> [usize; RANK] {
+    operand.shape().try_into().expect("the descriptor was validated")
 }
 
 /// The layout of each input that is present and then of each output, as the tensors stand.

@@ -24,7 +24,10 @@ struct Settings {
 
 type Run<S> = fn(S, &Frame<'_>, Settings, &mut [f32], Tasks<'_>);
 
-/// `CENTRED` is false for an RMS norm.
+// The values of `CENTRED`, which says whether the mean is subtracted.
+pub(super) const LAYER_NORM: bool = true;
+pub(super) const RMS_NORM: bool = false;
+
 pub(super) fn prepare<S: Isa, const CENTRED: bool>(
     simd: S,
     desc: &OpDesc,

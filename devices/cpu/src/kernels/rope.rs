@@ -2,16 +2,14 @@
 
 use tensorhal_hal::OpDesc;
 
-use super::{BodyOrReason, layouts, required};
+use super::{BodyOrReason, layouts, required, shape_of};
 use crate::launch::KernelBody;
 use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::layout::Tiling;
 use crate::simd::*;
 
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, interleaved: bool) -> BodyOrReason {
-    let [batch, heads, length, head_size] = *required(desc, 0).shape() else {
-        unreachable!("x has four axes")
-    };
+    let [batch, heads, length, head_size] = shape_of(required(desc, 0));
     let pairs = required(desc, 1).shape()[1];
     let mut layouts = layouts(desc);
     layouts[3] = layouts[3].clone().broadcast_to(&[batch, length]);

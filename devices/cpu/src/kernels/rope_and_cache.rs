@@ -9,7 +9,7 @@ use tensorhal_hal::OpDesc;
 use tensorhal_hal::slots::rope_and_cache::{CACHE, COS, K, Q, SIN, SLOTS, V};
 
 use super::rope::rotate;
-use super::{BodyOrReason, layouts, required};
+use super::{BodyOrReason, layouts, required, shape_of};
 use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::launch::sharing::{chunks, tasks_for};
 use crate::launch::{Frame, KernelBody};
@@ -32,11 +32,8 @@ pub(super) fn prepare<S: Isa>(
     interleaved: bool,
     threads: usize,
 ) -> BodyOrReason {
-    let (&[tokens, heads, head_size], &[_, capacity, key_heads, _]) =
-        (required(desc, Q).shape(), desc.outputs()[CACHE].shape())
-    else {
-        unreachable!("q has three axes, and the cache four")
-    };
+    let [tokens, heads, head_size] = shape_of(required(desc, Q));
+    let [_, capacity, key_heads, _] = shape_of(&desc.outputs()[CACHE]);
     let pairs = required(desc, COS).shape()[1];
     let all_heads = heads + 2 * key_heads;
     let work = (tokens * head_size).saturating_mul(2 * all_heads);

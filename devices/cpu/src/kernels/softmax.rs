@@ -12,20 +12,14 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReas
     let layouts = lines_along(desc, axis);
     let tiling = Tiling::of_lines(&layouts[0]);
     let width = tiling.width();
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements().saturating_mul(2),
-        scratch: tiling.height() * width,
-        run_tasks: Box::new(move |frame, staged, tasks| {
-            for tile in tasks.map(|task| tiling.tile(task)) {
-                tile.of(frame.input(0)).read(simd, staged, width);
-                softmax_lines(simd, &mut staged[..tile.elements()], width);
-                // SAFETY: Tiles are disjoint.
-                unsafe { tile.of(frame.output()).write(simd, staged, width) };
-            }
-        }),
-    })
+    let work = tiling.elements().saturating_mul(2);
+    let scratch = tiling.height() * width;
+    Ok(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, staged| {
+        tile.of(frame.input(0)).read(simd, staged, width);
+        softmax_lines(simd, &mut staged[..tile.elements()], width);
+        // SAFETY: Tiles are disjoint.
+        unsafe { tile.of(frame.output()).write(simd, staged, width) };
+    }))
 }
 
 #[simd]

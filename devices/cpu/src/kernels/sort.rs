@@ -122,19 +122,12 @@ impl Sort {
             [self.length, self.kept].map(|size| scratch_for_numbers(tiling.height() * size));
         let lengths = [staged, results, results, self.capacity * size_of::<E>() / size_of::<f32>()];
         let lines = tiling.elements() / self.length;
-        KernelBody {
-            layouts,
-            tasks: tiling.count(),
-            work: tiling
-                .elements()
-                .saturating_add((lines * self.kept).saturating_mul(WORK_PER_KEPT)),
-            scratch: scratch_for(lengths),
-            run_tasks: Box::new(move |frame, scratch, tasks| {
-                for tile in tasks.map(|task| tiling.tile(task)) {
-                    self.sort_tile::<S, T, E>(simd, frame, tile, split_scratch(scratch, lengths));
-                }
-            }),
-        }
+        let work =
+            tiling.elements().saturating_add((lines * self.kept).saturating_mul(WORK_PER_KEPT));
+        let scratch = scratch_for(lengths);
+        KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+            self.sort_tile::<S, T, E>(simd, frame, tile, split_scratch(scratch, lengths));
+        })
     }
 
     fn sort_tile<S: Isa, T: SortKey, E: Entry>(

@@ -50,7 +50,7 @@ impl<'a> Frame<'a> {
 
     /// What a plan's tasks leave for its [`Merge`](super::Merge). It starts with any values.
     pub(crate) fn partial_sums(&self) -> Operand<'a> {
-        self.partial_sums.expect("the plan has a merge")
+        self.partial_sums.expect("the kernel has a merge")
     }
 
     /// The random words that the seed operand in `slot` chooses.

@@ -40,10 +40,10 @@ impl KernelBody {
         work: usize,
         scratch: usize,
         layouts: Vec<Layout>,
-        run: impl Fn(&Frame<'_>, &Tile, &mut [f32]) + Send + Sync + 'static,
+        run: impl Fn(&Frame<'_>, Tile, &mut [f32]) + Send + Sync + 'static,
     ) -> Self {
         let run_tasks: Box<RunTasks> = Box::new(move |frame, scratch, tasks| {
-            tasks.for_each(|task| run(frame, &tiling.tile(task), scratch))
+            tasks.for_each(|task| run(frame, tiling.tile(task), scratch))
         });
         Self { layouts, tasks: tiling.count(), work, scratch, run_tasks }
     }
@@ -52,18 +52,30 @@ impl KernelBody {
 /// A second stage, for a plan whose tasks would add to the same outputs. They leave partial sums
 /// instead, which this adds up in a fixed order.
 pub(crate) struct Merge {
-    /// Of [`Frame::partial_sums`]. It is contiguous.
-    pub(crate) partial_sums: TensorDesc,
-    pub(crate) tasks: usize,
-    /// Starts when all the plan's tasks are done, and has the same scratch.
-    pub(crate) run_tasks: Box<RunTasks>,
+    /// The layout of [`Frame::partial_sums`].
+    layout: Layout,
+    bytes: usize,
+    tasks: usize,
+    run_tasks: Box<RunTasks>,
+}
+
+impl Merge {
+    /// `partial_sums` must be contiguous. `run_tasks` starts when all the first stage's tasks are
+    /// done, and has the same scratch.
+    pub(crate) fn new(partial_sums: &TensorDesc, tasks: usize, run_tasks: Box<RunTasks>) -> Self {
+        Self {
+            layout: Layout::of(partial_sums),
+            bytes: partial_sums.span_bytes(),
+            tasks,
+            run_tasks,
+        }
+    }
 }
 
 pub(crate) struct CpuKernel {
     name: String,
     body: KernelBody,
-    /// With the layout of its partial sums.
-    merge: Option<(Merge, Layout)>,
+    merge: Option<Merge>,
     threads: usize,
     /// The slot and own layout of each output that has padding which this kernel must clear.
     padded_outputs: Vec<(usize, Layout)>,
@@ -89,10 +101,7 @@ impl CpuKernel {
                 .filter(|(slot, layout)| !op.writes_part_of(*slot) && layout.has_padding())
                 .collect(),
             body,
-            merge: merge.map(|merge| {
-                let layout = Layout::of(&merge.partial_sums);
-                (merge, layout)
-            }),
+            merge,
             pool,
         }
     }
@@ -133,10 +142,10 @@ unsafe impl Kernel for CpuKernel {
             });
             outcome.map_err(|panic| self.panic_error(panic))
         };
-        let Some((merge, layout)) = &self.merge else { return run(&frame, *tasks, run_tasks) };
-        let region = call.scratch(merge.partial_sums.span_bytes())?;
+        let Some(merge) = &self.merge else { return run(&frame, *tasks, run_tasks) };
+        let region = call.scratch(merge.bytes)?;
         // SAFETY: The region has the tensor's size, and is this launch's alone.
-        frame.partial_sums = Some(unsafe { Operand::new(region, layout) });
+        frame.partial_sums = Some(unsafe { Operand::new(region, &merge.layout) });
         run(&frame, *tasks, run_tasks)?;
         run(&frame, merge.tasks, &merge.run_tasks)
     }

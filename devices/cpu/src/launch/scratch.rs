@@ -9,7 +9,7 @@ pub(crate) fn split_scratch<const N: usize>(
     lengths: [usize; N],
 ) -> [&mut [f32]; N] {
     lengths.map(|length| {
-        scratch.split_off_mut(..aligned(length)).expect("the plan asked for enough scratch")
+        scratch.split_off_mut(..aligned(length)).expect("the kernel reserved enough scratch")
     })
 }
 

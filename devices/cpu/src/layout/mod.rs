@@ -248,7 +248,8 @@ impl Layout {
         for outer in (0..layouts[0].axes.len() - kept_axes).rev() {
             let has_inner = outer + 1 + kept_axes < layouts[0].axes.len();
             let merges = |Self { axes, .. }: &Self| {
-                let (outer, inner) = (axes[outer], axes[outer + 1]);
+                let inner = axes[outer + 1];
+                let outer = axes[outer];
                 !outer.is_cut() && !inner.is_cut() && outer.stride == inner.size * inner.stride
             };
             if layouts[0].axes[outer].size == 1 {

@@ -16,12 +16,12 @@ mod weights;
 
 use std::ops::Range;
 
-use tensorhal_hal::slots::attention::{KEEP, MASK, SEED};
+use tensorhal_hal::slots::attention::{KEEP, MASK, Q, SEED, V};
 use tensorhal_hal::slots::paged_attention::PAGE_TABLE;
-use tensorhal_hal::{Causal, Op, OpDesc};
+use tensorhal_hal::{Causal, Op, OpDesc, Real};
 
 use super::matmul::{FEW_ROWS, TILE_HEIGHT};
-use super::{BodyOrReason, layouts, required, unknown};
+use super::{BodyOrReason, layouts, required, shape_of, unknown};
 use crate::launch::KernelBody;
 use crate::launch::scratch::scratch_for;
 use crate::launch::sharing::{MULTIPLY_ADDS_PER_ELEMENT, even_part_size, tasks_for, threads_for};
@@ -65,21 +65,34 @@ struct Attention<S> {
     dropout: Option<Dropout>,
 }
 
+/// What plain and paged attention have in common.
+struct Options {
+    scale: Real,
+    causal: Causal,
+    dropout: Option<Dropout>,
+    window: Option<usize>,
+    soft_cap: Option<Real>,
+}
+
+impl Options {
+    fn of(desc: &OpDesc) -> Result<Self, String> {
+        match *desc.op() {
+            Op::Attention { scale, causal, dropout, window, soft_cap, .. } => {
+                let dropout = desc.input(SEED).map(|_| Dropout::new(dropout));
+                Ok(Self { scale, causal, dropout, window, soft_cap })
+            }
+            Op::PagedAttention { scale, window, soft_cap, .. } => {
+                Ok(Self { scale, causal: Causal::BottomRight, dropout: None, window, soft_cap })
+            }
+            op => Err(unknown(op)),
+        }
+    }
+}
+
 pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrReason {
-    let (scale, causal, dropout, window, soft_cap) = match *desc.op() {
-        Op::Attention { scale, causal, dropout, window, soft_cap, .. } => {
-            (scale, causal, desc.input(SEED).map(|_| Dropout::new(dropout)), window, soft_cap)
-        }
-        Op::PagedAttention { scale, window, soft_cap, .. } => {
-            (scale, Causal::BottomRight, None, window, soft_cap)
-        }
-        op => return Err(unknown(op)),
-    };
-    let (&[batch, mut heads, mut queries, head_size], &[_, key_heads, keys, value_size]) =
-        (required(desc, 0).shape(), required(desc, 2).shape())
-    else {
-        unreachable!("q and v have four axes")
-    };
+    let Options { scale, causal, dropout, window, soft_cap } = Options::of(desc)?;
+    let [batch, mut heads, mut queries, head_size] = shape_of(required(desc, Q));
+    let [_, key_heads, keys, value_size] = shape_of(required(desc, V));
     let visibility = KeyVisibility::new(causal, window, queries)?;
     let mut layouts = layouts(desc);
     let page_size = matches!(desc.op(), Op::PagedAttention { .. }).then_some(keys);
@@ -94,7 +107,8 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrR
     // In decoding, the heads that share a key head become its queries, so that it is read once.
     let is_stacked = queries == 1;
     if is_stacked {
-        (heads, queries) = (key_heads, heads / key_heads);
+        queries = heads / key_heads;
+        heads = key_heads;
         for operand in masks.chain([0, layouts.len() - 1]) {
             layouts[operand].stack_single_rows(queries);
         }

@@ -11,6 +11,14 @@ use crate::launch::Frame;
 use crate::layout::Matrix;
 use crate::simd::Isa;
 
+/// The part of a range of keys that lies in one page.
+struct PagePart<'a> {
+    /// The keys of the range that come before it.
+    offset: usize,
+    k: Matrix<'a>,
+    v: Matrix<'a>,
+}
+
 impl<S: Isa> Attention<S> {
     /// How many keys there are for `head`, which counts through the batch.
     pub(super) fn key_length(&self, frame: &Frame<'_>, head: usize) -> usize {
@@ -29,12 +37,12 @@ impl<S: Isa> Attention<S> {
     ) -> [RhsBlock<'a>; 2] {
         let Self { simd, head_size, value_size, .. } = *self;
         let parts = self.parts(frame, head, keys.clone());
-        if let Some((_, k, v)) = parts.clone().next().filter(|_| parts.len() == 1) {
+        if let Some(PagePart { k, v, .. }) = parts.clone().next().filter(|_| parts.len() == 1) {
             return [(k.transposed(), key_buffer), (v, value_buffer)]
                 .map(|(block, buffer)| RhsBlock::new(simd, block, self.queries, buffer));
         }
-        let key_parts = parts.clone().map(|(before, k, _)| ([0, before], k.transposed()));
-        let value_parts = parts.map(|(before, _, v)| ([before, 0], v));
+        let key_parts = parts.clone().map(|part| ([0, part.offset], part.k.transposed()));
+        let value_parts = parts.map(|part| ([part.offset, 0], part.v));
         [
             RhsBlock::joined(simd, [head_size, keys.len()], key_parts, key_buffer),
             RhsBlock::joined(simd, [keys.len(), value_size], value_parts, value_buffer),
@@ -45,11 +53,11 @@ impl<S: Isa> Attention<S> {
     pub(super) fn preload(&self, frame: &Frame<'_>, heads: Range<usize>, keys: Range<usize>) {
         let [firsts, lasts] =
             [heads.start, heads.end - 1].map(|head| self.parts(frame, head, keys.clone()));
-        for ((_, k, v), (_, last_k, last_v)) in firsts.zip(lasts) {
+        for (first, last) in firsts.zip(lasts) {
             // SAFETY: Each pair is the same keys of one input.
             unsafe {
-                k.preload_through(&last_k);
-                v.preload_through(&last_v);
+                first.k.preload_through(&last.k);
+                first.v.preload_through(&last.v);
             }
         }
     }
@@ -60,7 +68,7 @@ impl<S: Isa> Attention<S> {
         frame: &Frame<'a>,
         head: usize,
         keys: Range<usize>,
-    ) -> impl ExactSizeIterator<Item = (usize, Matrix<'a>, Matrix<'a>)> + Clone {
+    ) -> impl ExactSizeIterator<Item = PagePart<'a>> + Clone {
         let page_size = self.page_size.unwrap_or(self.keys);
         (keys.start / page_size..keys.end.div_ceil(page_size)).map(move |page| {
             let top = page * page_size;
@@ -68,7 +76,7 @@ impl<S: Isa> Attention<S> {
             let matrix = self.matrix_of(frame, head, page);
             let k = frame.input(K).matrix(matrix).block(own.clone(), 0..self.head_size);
             let v = frame.input(V).matrix(matrix).block(own.clone(), 0..self.value_size);
-            (top + own.start - keys.start, k, v)
+            PagePart { offset: top + own.start - keys.start, k, v }
         })
     }
 

@@ -82,19 +82,12 @@ pub(super) fn kernel_body<S: Isa>(
     let interleaved = if across.sweep.stride > 1 { window } else { 0 };
     let sums = (tiling.height() * sum_pitch).next_multiple_of(ACCUMULATORS * S::LANES);
     let lengths = [window, interleaved, geometry.taps(), sums];
-    Some(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling
-            .elements()
-            .saturating_mul(geometry.depth().div_ceil(MULTIPLY_ADDS_PER_ELEMENT)),
-        scratch: scratch_for(lengths),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            tasks.for_each(|task| {
-                direct.run(simd, frame, tiling.tile(task), split_scratch(scratch, lengths))
-            })
-        }),
-    })
+    let work =
+        tiling.elements().saturating_mul(geometry.depth().div_ceil(MULTIPLY_ADDS_PER_ELEMENT));
+    let scratch = scratch_for(lengths);
+    Some(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        direct.run(simd, frame, tile, split_scratch(scratch, lengths))
+    }))
 }
 
 impl Direct {

@@ -39,9 +39,8 @@ pub(super) fn prepare<S: Isa>(
     let x = required(desc, X);
     let weight = required(desc, WEIGHT);
     let y = &desc.outputs()[0];
-    let (Some(&[batch_stride, channel, row, column]), true) =
-        (x.strides(), weight.is_contiguous() && y.is_contiguous())
-    else {
+    let strides = x.strides().filter(|_| weight.is_contiguous() && y.is_contiguous());
+    let Some(&[batch_stride, channel, row, column]) = strides else {
         return Err("it takes an ND input, and a contiguous weight and output".to_owned());
     };
     let Geometry { batch, groups, group_channels, group_filters, down, across } = geometry;

@@ -15,35 +15,27 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc, activation: Activation) ->
     }
     let (layouts, tiling) = tiled_layouts(desc, None);
     let lengths = [tiling.height() * tiling.width(); 5];
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements().saturating_mul(2),
-        scratch: scratch_for(lengths),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            for tile in tasks.map(|task| tiling.tile(task)) {
-                let [x, dy, up, factors, result] = split_scratch(scratch, lengths);
-                let x = tile.of(frame.input(X)).flat_values(simd, x);
-                let dy = tile.of(frame.input(DY)).flat_values(simd, dy);
-                let up = frame.optional_input(UP).map(|it| tile.of(it).flat_values(simd, up));
-                let factors = &mut factors[..x.len()];
+    let work = tiling.elements().saturating_mul(2);
+    let scratch = scratch_for(lengths);
+    Ok(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        let [x, dy, up, factors, result] = split_scratch(scratch, lengths);
+        let x = tile.of(frame.input(X)).flat_values(simd, x);
+        let dy = tile.of(frame.input(DY)).flat_values(simd, dy);
+        let up = frame.optional_input(UP).map(|it| tile.of(it).flat_values(simd, up));
+        let factors = &mut factors[..x.len()];
 
-                factors.copy_from_slice(x);
-                derivatives::differentiate(simd, activation, factors);
-                let dx = tile.of(frame.output());
-                // SAFETY: Tiles are disjoint, and no output overlaps another operand.
-                unsafe { dx.write_with(simd, result, |dx| multiply(simd, factors, dy, up, dx)) };
+        factors.copy_from_slice(x);
+        derivatives::differentiate(simd, activation, factors);
+        let dx = tile.of(frame.output());
+        // SAFETY: Tiles are disjoint, and no output overlaps another operand.
+        unsafe { dx.write_with(simd, result, |dx| multiply(simd, factors, dy, up, dx)) };
 
-                let Some(d_up) = frame.second_output().map(|it| tile.of(it)) else { continue };
-                factors.copy_from_slice(x);
-                math::activate(simd, activation, factors);
-                // SAFETY: As for `dx`.
-                unsafe {
-                    d_up.write_with(simd, result, |to| multiply(simd, factors, dy, None, to))
-                };
-            }
-        }),
-    })
+        let Some(d_up) = frame.second_output().map(|it| tile.of(it)) else { return };
+        factors.copy_from_slice(x);
+        math::activate(simd, activation, factors);
+        // SAFETY: As for `dx`.
+        unsafe { d_up.write_with(simd, result, |to| multiply(simd, factors, dy, None, to)) };
+    }))
 }
 
 #[simd]

@@ -35,7 +35,7 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     let lengths: [usize; MAX_INPUTS + 1] =
         std::array::from_fn(|slot| length * usize::from(slot == MAX_INPUTS || is_staged(slot)));
 
-    let run_tile = move |frame: &Frame<'_>, scratch: &mut [f32], tile: Tile| {
+    let run_tile = move |frame: &Frame<'_>, tile: Tile, scratch: &mut [f32]| {
         let [buffers @ .., result] = split_scratch(scratch, lengths);
         let count = tile.elements();
         let pitch = tile.columns.len();
@@ -66,15 +66,7 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
             }
         }
     };
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements(),
-        scratch: scratch_for(lengths),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            tasks.for_each(|task| run_tile(frame, scratch, tiling.tile(task)))
-        }),
-    })
+    Ok(KernelBody::of_tiles(tiling, tiling.elements(), scratch_for(lengths), layouts, run_tile))
 }
 
 /// Every operand but the seed, broadcast to the output's shape and with loops made long.

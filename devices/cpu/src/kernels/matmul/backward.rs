@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::blocking::{StagingCost, cheapest_tiling};
 use super::prefetch::PanelRuns;
-use super::tile::MAX_CHAIN;
+use super::shape::MAX_CHAIN;
 use super::{Prefetcher, ProductShape, RhsBlock, TILE_HEIGHT, has_plain_rows, staging_pitch};
 use crate::launch::scratch::{scratch_for, split_scratch};
 use crate::launch::sharing::{chunks, even_part_size, product_work, threads_for};
@@ -89,7 +89,7 @@ pub(crate) fn kernel_body<S: Isa>(
     };
     let scratch = scratch_for(kernel.buffer_lengths());
     KernelBody::of_tiles(kernel.tiling, work, scratch, layouts, move |frame, tile, scratch| {
-        kernel.multiply(frame, tile, scratch)
+        kernel.multiply(frame, &tile, scratch)
     })
 }
 

@@ -4,8 +4,8 @@ use tensorhal_hal::DType;
 
 use super::Prefetcher;
 use super::dots::multiply_columns;
-use super::panels::{ProductShape, multiply_panels};
-use super::tile::TILE_HEIGHT;
+use super::panels::multiply_panels;
+use super::shape::{ProductShape, TILE_HEIGHT};
 use crate::layout::{Matrix, Panels, Rows, RowsMut};
 use crate::simd::*;
 
@@ -22,9 +22,14 @@ pub(crate) enum RhsBlock<'a> {
     Panels(DType, Panels<&'a [u8]>),
     /// Panels of `[depth, width]` that are to be copied into the buffer by the first tile of rows
     /// that reads them all. Its arithmetic then hides the cost of the copy.
-    CopyOnFirstUse(DType, Panels<&'a [u8]>, [usize; 2], &'a mut [f32]),
+    CopyOnFirstUse {
+        dtype: DType,
+        panels: Panels<&'a [u8]>,
+        size: [usize; 2],
+        buffer: &'a mut [f32],
+    },
     /// Used where it lies, a column at a time. The matrix is the block's transpose.
-    Columns(Matrix<'a>, usize),
+    Columns { transposed: Matrix<'a>, pitch: usize },
 }
 
 /// The pitch for staged rows of `width`. Wide rows get an odd number of cache lines, so that a
@@ -59,8 +64,8 @@ impl<'a> RhsBlock<'a> {
     /// For dot products, if the columns are dense.
     #[inline]
     pub(super) fn in_columns(block: Matrix<'a>) -> Option<Self> {
-        let columns = block.transposed();
-        columns.pitch(columns.width()).map(|pitch| Self::Columns(columns, pitch))
+        let transposed = block.transposed();
+        transposed.pitch(transposed.width()).map(|pitch| Self::Columns { transposed, pitch })
     }
 
     /// As [`new`](Self::new), in a form whose order of sums does not depend on `height`.
@@ -79,7 +84,7 @@ impl<'a> RhsBlock<'a> {
         if height <= FEW_ROWS || (is_dense && block.dtype() == DType::F32) {
             Self::Panels(block.dtype(), panels)
         } else {
-            Self::CopyOnFirstUse(block.dtype(), panels, size, buffer)
+            Self::CopyOnFirstUse { dtype: block.dtype(), panels, size, buffer }
         }
     }
 
@@ -136,7 +141,7 @@ impl<'a> RhsBlock<'a> {
         };
         let ProductShape { height, depth, width, .. } = product;
         match *self {
-            Self::CopyOnFirstUse(dtype, b, size, ref mut buffer)
+            Self::CopyOnFirstUse { dtype, panels: b, size, ref mut buffer }
                 if size == [depth, width] && height >= TILE_HEIGHT =>
             {
                 let copy = std::mem::take(buffer);
@@ -154,10 +159,10 @@ impl<'a> RhsBlock<'a> {
                     );
                 }
             }
-            Self::Panels(dtype, b) | Self::CopyOnFirstUse(dtype, b, ..) => {
+            Self::Panels(dtype, b) | Self::CopyOnFirstUse { dtype, panels: b, .. } => {
                 by_panels(dtype, b, height, None)
             }
-            Self::Columns(ref columns, pitch) => with_float!(columns.dtype(), |E| {
+            Self::Columns { transposed: ref columns, pitch } => with_float!(columns.dtype(), |E| {
                 let values = columns.stored::<E>(columns.width());
                 multiply_columns(simd, product, a, Rows { values, pitch }, c)
             }),

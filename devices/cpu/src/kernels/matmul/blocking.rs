@@ -1,7 +1,6 @@
 //! How a product is cut up to suit the caches and the threads.
 
-use super::panels::MAX_PANELS;
-use super::tile::{MAX_CHAIN, TILE_HEIGHT};
+use super::shape::{MAX_CHAIN, MAX_PANELS, TILE_HEIGHT};
 use crate::caches::Caches;
 use crate::launch::sharing::even_part_size;
 use crate::layout::{Layout, Tiling};
@@ -29,7 +28,9 @@ pub(crate) fn choose_blocking<S: Isa>(
     let band_elements = band_elements(caches);
     let rows = y.rows().size;
     let columns = y.columns().size;
-    let (growth, panels) = if rows <= TILE_HEIGHT { (ONE_TILE_GROWTH, MAX_PANELS) } else { (1, 1) };
+    let is_one_tile = rows <= TILE_HEIGHT;
+    let growth = if is_one_tile { ONE_TILE_GROWTH } else { 1 };
+    let panels = if is_one_tile { MAX_PANELS } else { 1 };
     let block_depth = even_part_size(depth, growth * MAX_BLOCK_DEPTH, MAX_CHAIN).min(depth);
     let max_height = (band_elements / depth).clamp(BAND_HEIGHTS[0], BAND_HEIGHTS[1]);
     let bands = rows.div_ceil(max_height);

@@ -4,8 +4,8 @@
 
 use super::block::VERY_FEW_ROWS;
 use super::choose_blocking;
+use super::shape::{MAX_CHAIN, TILE_HEIGHT};
 use super::stream::chunk_depth;
-use super::tile::{MAX_CHAIN, TILE_HEIGHT};
 use crate::caches::Caches;
 use crate::launch::sharing::even_part_size;
 use crate::layout::{Layout, Tiling};

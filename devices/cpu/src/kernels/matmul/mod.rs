@@ -17,6 +17,7 @@ mod gemm;
 mod method;
 mod panels;
 mod prefetch;
+mod shape;
 mod stream;
 mod tile;
 mod tiny;
@@ -34,9 +35,9 @@ pub(super) use blocking::{StagingCost, cheapest_tiling, choose_blocking};
 use gemm::Gemm;
 pub(super) use gemm::finish_rows;
 use method::Method;
-pub(super) use panels::ProductShape;
+
 pub(super) use prefetch::Prefetcher;
-pub(super) use tile::TILE_HEIGHT;
+pub(super) use shape::{ProductShape, TILE_HEIGHT};
 
 /// The rows that are finished and written together.
 pub(super) const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
@@ -71,7 +72,8 @@ pub(super) fn prepare_linear<S: Isa>(
     if !math::ACTIVATIONS.contains(&activation) {
         return Err(unknown(activation));
     }
-    Ok(kernel_body(simd, desc, true, activation, threads))
+    let transpose_weight = true;
+    Ok(kernel_body(simd, desc, transpose_weight, activation, threads))
 }
 
 fn kernel_body<S: Isa>(

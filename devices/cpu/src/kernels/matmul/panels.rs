@@ -3,24 +3,10 @@
 use std::ops::Range;
 
 use super::Prefetcher;
-use super::tile::{RegisterTiles, TILE_HEIGHT};
+use super::shape::{MAX_PANELS, ProductShape, TILE_HEIGHT};
+use super::tile::RegisterTiles;
 use crate::layout::{Panels, Rows, RowsMut};
 use crate::simd::*;
-
-/// The panels that a single row is multiplied by at once. Memory delivers four streams half again
-/// as fast as one.
-pub(super) const MAX_PANELS: usize = 4;
-
-/// The sizes of `c [height, width] = a [height, depth] · b [depth, width]`.
-#[derive(Clone, Copy)]
-pub(crate) struct ProductShape {
-    pub(crate) height: usize,
-    pub(crate) depth: usize,
-    pub(crate) width: usize,
-    /// Adds to `c` instead of replacing it. The product is still summed from zero, so long sums
-    /// are taken in blocks and keep their accuracy.
-    pub(crate) accumulate: bool,
-}
 
 /// Cuts `0..height` into tiles. Four rows have too few sums to hide their latency, so ten are two
 /// fives.

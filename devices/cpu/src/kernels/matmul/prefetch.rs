@@ -6,8 +6,7 @@
 
 use tensorhal_hal::DType;
 
-use super::ProductShape;
-use super::tile::{TILE_HEIGHT, UNROLL};
+use super::shape::{ProductShape, TILE_HEIGHT, UNROLL};
 use crate::layout::{Matrix, Panels};
 use crate::simd::{CACHE_LINE, Isa};
 

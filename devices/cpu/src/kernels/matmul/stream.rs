@@ -3,7 +3,8 @@
 //! All the rows pass over a short stretch of the panel while it is in the first-level cache, and
 //! between them they ask for the next. So memory and arithmetic are both kept busy.
 
-use super::tile::{MAX_CHAIN, TILE_HEIGHT, multiply_add_step, store};
+use super::shape::{MAX_CHAIN, TILE_HEIGHT};
+use super::tile::{multiply_add_step, store};
 use crate::launch::sharing::chunks;
 use crate::layout::{Panels, Rows};
 use crate::simd::*;

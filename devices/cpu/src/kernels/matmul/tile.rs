@@ -1,14 +1,9 @@
 //! The innermost loops of the matrix product: sums that stay in registers.
 
 use super::Prefetcher;
+use super::shape::{MAX_CHAIN, TILE_HEIGHT, UNROLL};
 use crate::layout::{Panels, Rows};
 use crate::simd::*;
-
-/// With four vectors across, six rows fill 24 of 32 registers; with two, 12 of 16.
-pub(crate) const TILE_HEIGHT: usize = 6;
-/// The most terms that are summed in one chain, which bounds its rounding error.
-pub(super) const MAX_CHAIN: usize = 512;
-pub(super) const UNROLL: usize = 4;
 
 /// Tiles side by side: where the first one's operands start, and how many there are.
 pub(super) struct RegisterTiles<E> {

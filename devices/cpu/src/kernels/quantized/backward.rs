@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use tensorhal_hal::{OpDesc, Precision};
 
+use super::byte_method::ByteMethod;
 use super::fold::Folding;
 use super::requantize::Requantizing;
 use super::schemes::GROUP;
@@ -79,33 +80,6 @@ impl<S: Isa> Transposable<S> for Weight {
     }
 }
 
-/// A way to take `dy · W` in bytes. Rooms count `f32`s.
-pub(super) trait ByteMethod: Send + Sync + 'static {
-    /// The columns in a panel of a transposed block.
-    const WIDTH: usize;
-    /// The rows whose sums for a panel stay in the first-level cache.
-    const MAX_BAND_HEIGHT: usize;
-    /// Beyond this, a band of `dy` would crowd the block out of the second.
-    const MAX_BLOCK_DEPTH: usize;
-    /// For a group of a panel.
-    const WEIGHT_FLOATS: usize;
-    /// For a group of a row.
-    const DY_FLOATS: usize;
-    /// For a row and a panel.
-    const SUMS_FLOATS: usize;
-
-    /// Fills the `squares`' part of each of the `block`'s panels.
-    fn transpose(&self, squares: &Squares<'_>, block: &mut [f32]);
-
-    /// Puts the groups of a `row` of `dy` into every `height`th place of `band`.
-    fn stage(&self, row: &[f32], band: &mut [f32], height: usize);
-
-    fn add_rows(&self, band: &[f32], height: usize, panel: &[f32], sums: &mut [f32]);
-
-    /// Leaves each row's results at the start of its sums.
-    fn finish(&self, _sums: &mut [f32]) {}
-}
-
 /// Sums go on from one block to the next, so their order does not depend on the blocks' size.
 struct ByteBackward<S, M> {
     simd: S,
@@ -135,7 +109,7 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
         let kernel = Self { simd, method, weight, tiling, block_depth };
         let scratch = scratch_for(kernel.buffer_lengths());
         KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
-            kernel.multiply(frame, tile, scratch)
+            kernel.multiply(frame, &tile, scratch)
         })
     }
 

@@ -11,8 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use tensorhal_hal::Quantization;
 
 use super::activations::{MIN_RANGE, max_magnitude};
-use super::backward::ByteMethod;
-use super::schemes::{GROUP, KQuant, QUADS, Scheme, Simple, unroll_8};
+use super::byte_method::ByteMethod;
+use super::schemes::{GROUP, Q4_0, Q4_1, Q4K, Q5_0, Q5_1, Q5K, QUADS, Scheme, unroll_8};
 use super::squares::Squares;
 use crate::simd::*;
 
@@ -66,12 +66,12 @@ impl<S: Isa> Folding<S> {
     pub(super) fn new(simd: S, scheme: Quantization) -> Option<Self> {
         assert_eq!(S::LANES, LANES, "a square's strips are the bytes of a lane");
         Some(match scheme {
-            Quantization::Q4_0 => Self::of::<Simple<4, false>>(simd),
-            Quantization::Q4_1 => Self::of::<Simple<4, true>>(simd),
-            Quantization::Q5_0 => Self::of::<Simple<5, false>>(simd),
-            Quantization::Q5_1 => Self::of::<Simple<5, true>>(simd),
-            Quantization::Q4K => Self::of::<KQuant<4>>(simd),
-            Quantization::Q5K => Self::of::<KQuant<5>>(simd),
+            Quantization::Q4_0 => Self::of::<Q4_0>(simd),
+            Quantization::Q4_1 => Self::of::<Q4_1>(simd),
+            Quantization::Q5_0 => Self::of::<Q5_0>(simd),
+            Quantization::Q5_1 => Self::of::<Q5_1>(simd),
+            Quantization::Q4K => Self::of::<Q4K>(simd),
+            Quantization::Q5K => Self::of::<Q5K>(simd),
             _ => return None,
         })
     }

@@ -6,6 +6,7 @@
 
 mod activations;
 mod backward;
+mod byte_method;
 mod byte_product;
 mod copies;
 mod encode;

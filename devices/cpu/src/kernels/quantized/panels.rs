@@ -16,7 +16,8 @@ use crate::simd::Isa;
 
 /// Its id is the rows in a panel.
 pub(crate) fn packing<S: Isa>(weight: &TensorDesc) -> Option<Packing> {
-    let (scheme, &[rows, depth]) = (weight.quantization()?, weight.shape()) else { return None };
+    let scheme = weight.quantization()?;
+    let &[rows, depth] = weight.shape() else { return None };
     let bytes = rows.checked_next_multiple_of(S::PANEL_WIDTH)?.checked_mul(scheme.bytes_for(depth));
     Some(Packing::new(S::PANEL_WIDTH as u32, bytes?))
 }

@@ -8,7 +8,7 @@
 use tensorhal_hal::Quantization;
 
 use super::activations::{MIN_RANGE, ROUNDED_GROUP_FLOATS, round_row};
-use super::backward::ByteMethod;
+use super::byte_method::ByteMethod;
 use super::byte_product;
 use super::product::max_byte_band_height;
 use super::schemes::*;

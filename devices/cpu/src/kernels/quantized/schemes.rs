@@ -155,6 +155,13 @@ impl Scheme for Requantized {
 /// `Q4_0`, `Q4_1`, `Q5_0` and `Q5_1`.
 pub(super) struct Simple<const BITS: u32, const HAS_OFFSET: bool>;
 
+const SYMMETRIC: bool = false;
+const WITH_OFFSET: bool = true;
+pub(super) type Q4_0 = Simple<4, SYMMETRIC>;
+pub(super) type Q4_1 = Simple<4, WITH_OFFSET>;
+pub(super) type Q5_0 = Simple<5, SYMMETRIC>;
+pub(super) type Q5_1 = Simple<5, WITH_OFFSET>;
+
 impl<const BITS: u32, const HAS_OFFSET: bool> Scheme for Simple<BITS, HAS_OFFSET> {
     const NAME: Quantization = match (BITS, HAS_OFFSET) {
         (4, false) => Quantization::Q4_0,
@@ -185,6 +192,9 @@ impl<const BITS: u32, const HAS_OFFSET: bool> Scheme for Simple<BITS, HAS_OFFSET
 
 /// `Q4_K` and `Q5_K`.
 pub(super) struct KQuant<const BITS: u32>;
+
+pub(super) type Q4K = KQuant<4>;
+pub(super) type Q5K = KQuant<5>;
 
 impl<const BITS: u32> Scheme for KQuant<BITS> {
     const NAME: Quantization = if BITS == 4 { Quantization::Q4K } else { Quantization::Q5K };
@@ -249,16 +259,12 @@ impl Scheme for Q6K {
 /// Evaluates `$body` with `$scheme` naming the reader for a [`Quantization`].
 macro_rules! with_scheme {
     ($name:expr, |$scheme:ident| $body:expr) => {
-        with_scheme!($name, $scheme, $body;
-            Q8_0 => Q8_0, Q4_0 => Simple<4, false>, Q4_1 => Simple<4, true>,
-            Q5_0 => Simple<5, false>, Q5_1 => Simple<5, true>,
-            Q4K => KQuant<4>, Q5K => KQuant<5>, Q6K => Q6K)
+        with_scheme!($name, $scheme, $body; Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q4K Q5K Q6K)
     };
-    ($name:expr, $scheme:ident, $body:expr; $($variant:ident => $type:ty),+) => {{
-        use $crate::kernels::quantized::schemes::{KQuant, Q6K, Q8_0, Simple};
+    ($name:expr, $scheme:ident, $body:expr; $($variant:ident)+) => {{
         match $name {
             $(tensorhal_hal::Quantization::$variant => {
-                type $scheme = $type;
+                type $scheme = $crate::kernels::quantized::schemes::$variant;
                 $body
             })+
             other => unreachable!("`prepare` declines {other}, which is of a later revision"),

@@ -40,7 +40,7 @@ impl Squares<'_> {
             let count = (rows.end - top).min(row_alignment::<S>()).div_ceil(S::PANEL_WIDTH);
             for (index, panel) in (top / S::PANEL_WIDTH..).zip(&mut panels[..count]) {
                 let buffer = scratch.split_off_mut(..weight.scratch_length::<S>());
-                let buffer = buffer.expect("there is scratch_length for each panel");
+                let buffer = buffer.expect("there is room for each panel");
                 *panel = weight.part_of_panel::<S>(operand, index, &columns, buffer);
             }
             let first = (top - rows.start) / GROUP;

@@ -48,20 +48,13 @@ pub(super) fn prepare<S: Isa>(
         }
     });
     let tiling = Tiling::new(x, lines, usize::MAX).in_the_order_of(&layouts[1]);
-    Ok(KernelBody {
-        layouts,
-        tasks: tiling.count(),
-        work: tiling.elements(),
-        scratch,
-        run_tasks: Box::new(move |frame, scratch, tasks| {
-            for tile in tasks.map(|task| tiling.tile(task)) {
-                let x = tile.of(frame.input(0));
-                let y = frame.output().matrix(tile.matrix).block(tile.rows, 0..1);
-                // SAFETY: Tiles are disjoint.
-                unsafe { reducer(simd, reduction, [&x, &y.transposed()], scratch) };
-            }
-        }),
-    })
+    let work = tiling.elements();
+    Ok(KernelBody::of_tiles(tiling, work, scratch, layouts, move |frame, tile, scratch| {
+        let x = tile.of(frame.input(0));
+        let y = frame.output().matrix(tile.matrix).block(tile.rows, 0..1);
+        // SAFETY: Tiles are disjoint.
+        unsafe { reducer(simd, reduction, [&x, &y.transposed()], scratch) };
+    }))
 }
 
 /// The layouts of the input and the output, with each line along `axis` as a row.

@@ -15,7 +15,7 @@ use tensorhal_hal::{DType, Op, OpDesc, TensorDesc};
 
 use super::visibility::KeyVisibility;
 use crate::kernels::matmul::{TILE_HEIGHT, staging_pitch};
-use crate::kernels::{layouts, required, unknown};
+use crate::kernels::{layouts, required, shape_of, unknown};
 use crate::launch::scratch::scratch_for;
 use crate::launch::sharing::MULTIPLY_ADDS_PER_ELEMENT;
 use crate::launch::{Frame, KernelBody, Merge};
@@ -56,11 +56,8 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(KernelBody, Mer
     let Op::AttentionGradient { scale, causal, dropout, window, soft_cap, .. } = *desc.op() else {
         return Err(unknown(desc.op()));
     };
-    let (&[batch, heads, queries, head_size], &[_, key_heads, keys, value_size]) =
-        (required(desc, Q).shape(), required(desc, V).shape())
-    else {
-        unreachable!("q and v have four axes")
-    };
+    let [batch, heads, queries, head_size] = shape_of(required(desc, Q));
+    let [_, key_heads, keys, value_size] = shape_of(required(desc, V));
     let mut layouts = layouts(desc);
     let masks = (MASK..=KEEP).filter_map(|slot| desc.input(slot)).count();
     for mask in &mut layouts[MASK..MASK + masks] {
@@ -100,13 +97,14 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(KernelBody, Mer
             tasks.for_each(|task| backward.run(frame, task, scratch))
         }),
     };
-    let merge = Merge {
-        partial_sums,
-        tasks: all_key_heads * keys.div_ceil(BLOCK_KEYS),
-        run_tasks: Box::new(move |frame, scratch, tasks| {
+    let merge_tasks = all_key_heads * keys.div_ceil(BLOCK_KEYS);
+    let merge = Merge::new(
+        &partial_sums,
+        merge_tasks,
+        Box::new(move |frame, scratch, tasks| {
             tasks.for_each(|task| backward.merge(frame, task, scratch))
         }),
-    };
+    );
     Ok((body, merge))
 }
 
