@@ -1,6 +1,6 @@
 //! The sizes of the processor's caches, which decide how work is cut into blocks.
 
-/// In bytes. A cache that several logical processors share counts as one's part of it.
+/// In bytes. A cache that several logical processors share is divided by their number.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Caches {
     pub(crate) l2: usize,
@@ -8,13 +8,13 @@ pub(crate) struct Caches {
 }
 
 impl Caches {
-    /// For a processor that does not tell. Blocks that are too small cost little, and ones that are
-    /// too large cost much.
+    /// For a processor that does not report its caches. Blocks that are too small cost little, and
+    /// ones that are too large cost much.
     const DEFAULT: Self = Self { l2: 512 << 10, last_level: 4 << 20 };
 
     pub(crate) fn of_this_processor() -> Self {
-        // Under a hypervisor, each question takes microseconds. One answer for all threads would
-        // need a lock, which a fork could leave held.
+        // Under a hypervisor, each `cpuid` takes microseconds, so the result is cached. One cache
+        // for all threads would need a lock, which a fork could leave held.
         thread_local!(static CACHES: Caches = detect().unwrap_or(Caches::DEFAULT));
         CACHES.with(|caches| *caches)
     }

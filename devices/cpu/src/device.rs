@@ -1,4 +1,4 @@
-//! The CPU as a [`Device`]. Its queue is always empty: work is done before a call returns.
+//! The CPU as a [`Device`]. It is synchronous: work is done before a call returns.
 
 use std::ptr;
 use std::sync::Arc;

@@ -4,7 +4,7 @@ use tensorhal_hal::{Device, Driver, Error, ErrorKind, Result};
 
 use crate::InstructionSet;
 
-/// Far beyond any use, and low enough that a slip of the finger cannot exhaust the system.
+/// Far beyond any use, and low enough that a typing mistake cannot exhaust the system.
 const MAX_THREADS: usize = 1024;
 
 /// The driver of the one device named `cpu`.

@@ -6,7 +6,7 @@ use tensorhal_hal::Probability;
 use crate::simd::Isa;
 use crate::simd::philox::RandomStream;
 
-/// The words that are drawn at a time, which stay in the first cache.
+/// The random words that are generated at a time, which stay in the L1 cache.
 const BATCH_WORDS: usize = 2048;
 
 /// Sets bit `i % 8` of byte `i / 8` exactly if dropout keeps the element with row-major index `i`.

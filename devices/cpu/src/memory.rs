@@ -1,6 +1,7 @@
-//! Blocks of host memory.
+//! Allocations of host memory.
 //!
-//! Every block starts out zeroed, so whatever a kernel finds in padding or scratch is initialised.
+//! Every allocation starts out zeroed, so whatever a kernel finds in padding or scratch is
+//! initialised.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
@@ -12,10 +13,10 @@ use tensorhal_hal::{ALIGNMENT, Error, ErrorKind, Memory, Region, Result};
 use crate::slab::{Slabs, Slice};
 use crate::system_memory::{self, HUGE_PAGE};
 
-/// From this size a block is mapped, so that freeing it really returns it to the system.
+/// From this size an allocation is mapped, so that freeing it really returns it to the system.
 const MAPPED_BYTES: usize = 256 << 10;
-/// The system is asked how much is left each time this much more has been allocated, and this
-/// much is left over. It promises more than it has, and kills the process that touches it.
+/// Free memory is checked each time this much more has been allocated, and this much is kept in
+/// reserve. Linux overcommits, and kills the process that touches memory it cannot back.
 const CHECK_BYTES: usize = 32 << 20;
 
 pub(crate) fn pointer_to(region: Region) -> *mut u8 {
@@ -35,16 +36,16 @@ enum Allocation {
 impl Allocation {
     fn new(bytes: usize) -> Option<Self> {
         if bytes < MAPPED_BYTES {
-            // Even an empty block starts within its vector, so no two share an address.
+            // Even an empty allocation starts within its vector, so no two share an address.
             return bytemuck::try_zeroed_vec(bytes + ALIGNMENT).ok().map(Self::Allocated);
         }
-        // A last huge page is taken only if what is left of it is small beside the block.
+        // The size is rounded up to whole huge pages only if that wastes at most a sixteenth.
         let huge_bytes = bytes.checked_add(bytes / 16)? / HUGE_PAGE * HUGE_PAGE;
         let slack = if huge_bytes > 0 { HUGE_PAGE } else { 0 };
         let mapping = MmapMut::map_anon(bytes.max(huge_bytes).checked_add(slack)?).ok()?;
         let start =
             mapping.as_ptr().addr().next_multiple_of(slack.max(1)) - mapping.as_ptr().addr();
-        // Only a hint: without huge pages the block is slower, and still right.
+        // Only a hint: without huge pages the memory is slower, but correct.
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(memmap2::Advice::HugePage, start, huge_bytes);
         Some(Self::Mapped { mapping, start })
@@ -125,7 +126,7 @@ impl Heap {
 /// Fails if the system could not back `bytes` more, beside the `held_bytes` of this heap.
 fn check_available(bytes: usize, held_bytes: usize) -> Result<()> {
     let Some(system) = system_memory::measure() else { return Ok(()) };
-    // The system does not count blocks that are held but not yet touched.
+    // The system does not count allocations that are held but not yet touched.
     let unheld = system.total.saturating_sub(held_bytes as u64);
     let free = system.available.min(unheld).saturating_sub(CHECK_BYTES as u64);
     if bytes as u64 > free {

@@ -1,8 +1,8 @@
-//! Blocks of middling size, cut one after another from slabs of huge pages.
+//! A bump allocator for medium sizes, over slabs of huge pages.
 //!
-//! Most of a small model's weights are smaller than a huge page. In mappings of their own they would
-//! fault in 4 KiB at a time, which takes longer than reading them. No part of a slab is given out
-//! twice, so each is zero when it is cut.
+//! Most of a small model's weights are smaller than a huge page. In mappings of their own they
+//! would fault in 4 KiB at a time, which takes longer than reading them. No part of a slab is
+//! reused, so each slice starts out zeroed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use tensorhal_hal::ALIGNMENT;
 use crate::system_memory::HUGE_PAGE;
 
 const SLAB_BYTES: usize = 64 << 20;
-/// A smaller block is not worth a huge page, and a larger one is nearly all huge pages by itself.
+/// A smaller allocation is not worth a huge page, and a larger one is nearly all huge pages by
+/// itself.
 const SLICE_BYTES: Range<usize> = 128 << 10..16 << 20;
 /// The largest ordinary page that Linux has on this kind of processor.
 const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
@@ -30,7 +31,7 @@ struct Slab {
 }
 
 impl Slabs {
-    /// `None` if a block of this size is better had elsewhere, or there is no room for a slab.
+    /// `None` if this size is better allocated elsewhere, or a new slab cannot be mapped.
     pub(crate) fn allocate(&mut self, bytes: usize) -> Option<Slice> {
         if !SLICE_BYTES.contains(&bytes) {
             return None;
@@ -39,7 +40,7 @@ impl Slabs {
         if self.newest.as_ref().is_none_or(|slab| slab.free.len() < bytes) {
             let slab = MmapRaw::from(MmapMut::map_anon(SLAB_BYTES + HUGE_PAGE).ok()?);
             let start = slab.as_ptr().addr().next_multiple_of(HUGE_PAGE) - slab.as_ptr().addr();
-            // Only a hint: without huge pages the blocks are slower, and still right.
+            // Only a hint: without huge pages the memory is slower, but correct.
             let _ = slab.advise_range(Advice::HugePage, start, SLAB_BYTES);
             self.newest = Some(Slab { mapping: Arc::new(slab), free: start..start + SLAB_BYTES });
         }

@@ -29,7 +29,7 @@ const CGROUP_V1: CgroupFiles = CgroupFiles {
 const CGROUP_V2: CgroupFiles =
     CgroupFiles { root: "/sys/fs/cgroup", limit_file: "memory.max", used_key: "anon" };
 
-/// `None` where there is no `/proc`. Only the allocator's own refusal is left there.
+/// `None` where there is no `/proc`. There, only a failed allocation shows that memory has run out.
 pub(crate) fn measure() -> Option<SystemMemory> {
     measure_with(|path| fs::read_to_string(path).ok())
 }

@@ -36,7 +36,8 @@ impl PluginRecording {
         let _guard = handle.lock();
         let mut recording = ptr::null_mut();
         let mut error = ThError::default();
-        // SAFETY: The caller's promise is the one that the slot asks for, and the pointers are live.
+        // SAFETY: The caller's promise is the one that the slot asks for, and the pointers are
+        // live.
         match unsafe {
             record(
                 handle.device,

@@ -1,7 +1,7 @@
 //! The cross-entropy of rows of logits, and its gradient. Each logit is read once, and costs one
 //! `exp`.
 //!
-//! A row is taken in stretches that fit the first-level cache, each relative to its own peak. The
+//! A row is taken in chunks that fit the L1 cache, each relative to its own maximum. The
 //! label's logit is kept out of the sum, so a loss and a gradient near 0 keep their digits.
 
 use tensorhal_hal::OpDesc;
@@ -46,7 +46,8 @@ fn run_row<S: Isa>(simd: S, frame: &Frame<'_>, token: usize, [weights, maxima]: 
         total = total * relative(max, new_max) + sum * relative(*local_max, new_max);
         max = new_max;
     }
-    // The logarithm of the odds against the label. A logit that overflowed must not pass for a win.
+    // The logarithm of the odds against the label. A logit that overflowed must not give a loss of
+    // zero.
     let log_odds = match label_logit {
         f32::INFINITY => f64::NAN,
         _ => f64::from(max) - f64::from(label_logit) + total.ln(),

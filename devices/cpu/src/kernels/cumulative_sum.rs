@@ -1,4 +1,4 @@
-//! Running totals along any axis. A task takes some lines from start to end, a stretch at a time.
+//! Running totals along any axis. A task takes some lines from start to end, a chunk at a time.
 
 use tensorhal_hal::{DType, OpDesc};
 
@@ -14,8 +14,8 @@ use crate::simd::*;
 const CHUNK_ELEMENTS: usize = 2048;
 /// The most lines in a task.
 const MAX_LINES: usize = 256;
-/// Floats are added to a line's total this many at a time, so that the adds need not all wait for
-/// each other.
+/// Floats are added to a line's total this many at a time, which shortens the chain of dependent
+/// additions.
 const RUN: usize = 4;
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! Chooses a kernel for each operation.
 //!
 //! Each family's `prepare` works out layouts and tiles once, and returns the [`KernelBody`] that a
-//! launch follows.
+//! launch runs.
 
 mod attention;
 mod convolution;
@@ -31,7 +31,7 @@ use crate::threads::ThreadPool;
 
 pub(crate) const REVISION: Revision = Revision::GRADIENTS;
 
-/// A plan, or the reason for declining.
+/// A kernel's body, or the reason for declining.
 type BodyOrReason = Result<KernelBody, String>;
 
 pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: &Arc<ThreadPool>) -> Offer {

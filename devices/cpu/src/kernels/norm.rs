@@ -11,7 +11,7 @@ use crate::layout::{Layout, Tiling};
 use crate::simd::*;
 use crate::threads::Tasks;
 
-/// Enough to pay for finding a task's rows, and few enough to share out evenly.
+/// Enough to pay for finding a task's rows, and few enough to balance among threads.
 const ELEMENTS_PER_TASK: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
@@ -119,7 +119,7 @@ impl Norm<'_> {
         row: Row<'_, E>,
         values: &mut [f32],
     ) {
-        // Slices of one length spare the loops their bounds checks.
+        // Slices of one length let the compiler drop the bounds checks.
         let Row { x, residual, y, sum } = row;
         let width = values.len();
         let y = &mut y[..width];
@@ -144,11 +144,11 @@ impl Norm<'_> {
             each_vector!(simd, 0..width, |span| span.store(sum, span.load(values)));
         }
 
-        // Streaming pays only for whole cache lines.
+        // Non-temporal stores pay only for whole cache lines.
         let uses_streaming_stores = self.is_large
             && size_of::<E>() == size_of::<f32>()
             && (y.as_ptr().addr() | size_of_val(y)).is_multiple_of(CACHE_LINE);
-        // Memory would idle during the passes over `values`, so they ask for the rows that follow.
+        // Memory would idle during the passes over `values`, so they prefetch the rows that follow.
         let residual = residual.unwrap_or(x);
         let total = sum_of_vectors!(simd, width, |span| {
             span.prefetch_after(x);

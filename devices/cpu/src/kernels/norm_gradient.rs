@@ -1,4 +1,5 @@
-//! The gradient of a layer norm or an RMS norm by its input. Each operand is touched once.
+//! The gradient of a layer norm or an RMS norm with respect to its input. Each operand is touched
+//! once.
 //!
 //! With `n` the normalised row, `r` the factor that scaled it and `g = dy · gamma`, the gradient is
 //! `r · (g - mean(g) - n · mean(g · n))`. An RMS norm has no `mean(g)`.
@@ -72,13 +73,13 @@ impl Norm<'_> {
         let Row { x, dy, d_sum, dx } = row;
         let gamma = self.gamma;
         let width = self.gamma.len();
-        // Slices of one length spare the loops their bounds checks.
+        // Slices of one length let the compiler drop the bounds checks.
         let x = &mut x[..width];
         let dy = &dy[..width];
         let dx = &mut dx[..width];
         each_vector!(simd, 0..width, |span| span.store(dx, span.load(dy) * span.load(gamma)));
         if self.is_centred {
-            // The second time takes off the first mean's rounding error, as the norm itself does.
+            // The second pass removes the first mean's rounding error, as the norm itself does.
             centre(simd, x);
             centre(simd, x);
             centre(simd, dx);
@@ -93,7 +94,7 @@ impl Norm<'_> {
     }
 }
 
-/// Takes their mean off `values`.
+/// Subtracts their mean from `values`.
 #[simd]
 fn centre<S: Isa>(simd: S, values: &mut [f32]) {
     let total = sum_of_vectors!(simd, values.len(), |span| span.load(values));

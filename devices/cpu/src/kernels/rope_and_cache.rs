@@ -1,7 +1,7 @@
 //! Rotary position embedding, with the writing of a cache.
 //!
-//! A task takes some heads of `q`, `k` or `v` through all the tokens in order. So no two tasks write
-//! to one place, and of tokens that share a slot the last one stays.
+//! A task takes some heads of `q`, `k` or `v` through all the tokens in order. So no two tasks
+//! write to one place, and of tokens that share a slot the last one stays.
 
 use std::ops::Range;
 

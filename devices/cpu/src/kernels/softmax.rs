@@ -25,8 +25,8 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, axis: usize) -> BodyOrReas
 #[simd]
 fn softmax_lines<S: Isa>(simd: S, lines: &mut [f32], width: usize) {
     for line in lines.chunks_exact_mut(width) {
-        // A line of -∞ must give zeros, not ∞ - ∞. A NaN in the line reaches the sum whatever the
-        // peak.
+        // A line of -∞ must give zeros, not ∞ - ∞. A NaN in the line propagates to the sum whatever
+        // the maximum.
         let max = max_of_vectors!(simd, width, |span| span.load(line)).max(f32::MIN);
         map_batches!(simd, line, max, |x| math::exp_nonpositive(simd, lockstep!(|x| x - max)));
         let scale = reciprocal_or_zero(sum_of_vectors!(simd, width, |span| span.load(line)) as f32);
@@ -34,7 +34,7 @@ fn softmax_lines<S: Isa>(simd: S, lines: &mut [f32], width: usize) {
     }
 }
 
-/// The factor that normalises weights. A line with nothing visible stays zero.
+/// The factor that normalises weights. A fully masked row stays zero.
 #[inline(always)]
 pub(super) fn reciprocal_or_zero(sum: f32) -> f32 {
     if sum == 0.0 { 0.0 } else { 1.0 / sum }

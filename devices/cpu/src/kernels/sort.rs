@@ -1,4 +1,4 @@
-//! Sorting lines, or finding their first few.
+//! Sorting lines, or finding their top k.
 //!
 //! Each value becomes an unsigned key in the wanted order, with its index in the bits below. No two
 //! such entries are equal, so any sort of them is stable.
@@ -13,9 +13,9 @@ use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Tile, Tiling, scratch_for_numbers};
 use crate::simd::*;
 
-/// The values that are tested against the bar together, with a bit for each.
+/// The values that are tested against the threshold together, with a bit for each.
 const GROUP: usize = u32::BITS as usize;
-/// Candidates are thinned out no more often than once in this many.
+/// Candidates are pruned at most once for this many new ones.
 const MIN_SPARE_ENTRIES: usize = 4 * GROUP;
 /// A sort takes about this many passes' worth of time over each element that it keeps.
 const WORK_PER_KEPT: usize = 32;
@@ -164,8 +164,8 @@ impl Sort {
 
     /// Leaves the entries that are kept at the start of `entries`, in any order.
     ///
-    /// Candidates gather there. Whenever they fill it, the worse ones are dropped, and the last that
-    /// stays becomes the bar which later values must beat.
+    /// Candidates collect there. Whenever they fill it, the worse ones are pruned, and the worst
+    /// that stays becomes the threshold which later values must beat.
     #[simd]
     fn select_first<S: Isa, T: SortKey, E: Entry>(
         self,

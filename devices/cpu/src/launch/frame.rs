@@ -48,7 +48,7 @@ impl<'a> Frame<'a> {
         self.outputs[slot].expect("the runtime fills every required slot")
     }
 
-    /// What a plan's tasks leave for its [`Merge`](super::Merge). It starts with any values.
+    /// What a kernel's tasks leave for its [`Merge`](super::Merge). It is not cleared first.
     pub(crate) fn partial_sums(&self) -> Operand<'a> {
         self.partial_sums.expect("the kernel has a merge")
     }

@@ -1,5 +1,5 @@
-//! An operation settled but for its addresses, and what every launch does with it: bind its
-//! operands, borrow scratch and share out its tasks.
+//! A prepared kernel, and what every launch does with it: bind its operands, borrow scratch and
+//! divide its tasks among threads.
 
 mod frame;
 pub(crate) mod scratch;
@@ -19,13 +19,15 @@ use sharing::threads_for;
 
 type RunTasks = dyn Fn(&Frame<'_>, &mut [f32], Tasks<'_>) + Send + Sync;
 
-/// A prepared launch.
+/// The part of a kernel that is particular to its operation: everything but the operands'
+/// addresses.
 pub(crate) struct KernelBody {
     /// For each input that is present and then each output, derived from its descriptor.
     pub(crate) layouts: Vec<Layout>,
     /// Tasks must write disjoint elements.
     pub(crate) tasks: usize,
-    /// In elements of a simple pass over memory.
+    /// An estimate of the cost, in elements of a simple pass over memory. It decides how many
+    /// threads are used.
     pub(crate) work: usize,
     /// The `f32`s of scratch that each thread needs.
     pub(crate) scratch: usize,
@@ -49,7 +51,7 @@ impl KernelBody {
     }
 }
 
-/// A second stage, for a plan whose tasks would add to the same outputs. They leave partial sums
+/// A second stage, for a kernel whose tasks would add to the same outputs. They leave partial sums
 /// instead, which this adds up in a fixed order.
 pub(crate) struct Merge {
     /// The layout of [`Frame::partial_sums`].
@@ -135,7 +137,8 @@ unsafe impl Kernel for CpuKernel {
             let outcome = self.pool.run(self.threads, tasks, &|thread_index, tasks| {
                 let scratch = scratch.map_or(&mut [][..], |region| {
                     let start = pointer_to(region).cast::<f32>();
-                    // SAFETY: Each thread has its own part of the region, which the heap initialised.
+                    // SAFETY: Each thread has its own part of the region, which the heap
+                    // initialised.
                     unsafe { slice::from_raw_parts_mut(start.add(thread_index * length), *length) }
                 });
                 run_tasks(frame, scratch, tasks);

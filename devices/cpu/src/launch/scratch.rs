@@ -1,9 +1,9 @@
-//! A thread's scratch, cut into buffers. Lengths count `f32`s, and each buffer starts on a multiple
-//! of [`ALIGNMENT`].
+//! A thread's scratch, split into buffers. Lengths count `f32`s, and each buffer starts on a
+//! multiple of [`ALIGNMENT`].
 
 use tensorhal_hal::ALIGNMENT;
 
-/// Cuts scratch into aligned buffers of at least these lengths.
+/// Splits scratch into aligned buffers of at least these lengths.
 pub(crate) fn split_scratch<const N: usize>(
     mut scratch: &mut [f32],
     lengths: [usize; N],

@@ -32,8 +32,8 @@ pub(crate) fn tasks_for(work: usize, available_threads: usize) -> usize {
     }
 }
 
-/// The size of each of the fewest equal parts of `total`, in whole `unit`s, that are at most
-/// `max_size`.
+/// Splits `total` into the fewest equal parts of at most `max_size`, each a multiple of `unit`, and
+/// returns their size.
 pub(crate) fn even_part_size(total: usize, max_size: usize, unit: usize) -> usize {
     let units = total.div_ceil(unit);
     units.div_ceil(units.div_ceil((max_size / unit).max(1))) * unit

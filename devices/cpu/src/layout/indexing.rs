@@ -19,8 +19,8 @@ pub(crate) enum Transfer {
 const LONG_ROW_BYTES: usize = 64;
 
 impl Matrix<'_> {
-    /// Sets each element to the one that `columns` choose for it from the same row of `source`, which
-    /// is a whole matrix of the same type.
+    /// Sets each element to the one that `columns` choose for it from the same row of `source`,
+    /// which is a whole matrix of the same type.
     ///
     /// # Safety
     ///
@@ -104,8 +104,8 @@ impl Matrix<'_> {
 
     /// # Safety
     ///
-    /// As for [`transfer_rows`](Self::transfer_rows). `offsets` must be those of rows, and `E` as wide as
-    /// an element.
+    /// As for [`transfer_rows`](Self::transfer_rows). `offsets` must be those of rows, and `E` as
+    /// wide as an element.
     unsafe fn combine_rows<E: Copy>(
         &self,
         source: &Self,

@@ -62,8 +62,8 @@ impl<'a> Operand<'a> {
         self.matrix(index / rows).row(index % rows)
     }
 
-    /// The rows `range`, counting through all the matrices: each matrix's part of them, and how many
-    /// of them come before that part.
+    /// The rows `range`, counting through all the matrices: each matrix's part of them, and how
+    /// many of them come before that part.
     #[inline]
     pub(crate) fn lines(self, range: Range<usize>) -> impl Iterator<Item = (usize, Matrix<'a>)> {
         let rows = self.layout.rows().size;
@@ -174,7 +174,7 @@ impl<'a> Matrix<'a> {
         Self { row_axis: column_axis, column_axis: row_axis, rows: columns, columns: rows, ..self }
     }
 
-    /// Of an element of the whole matrix, whatever the rectangle.
+    /// The address of an element of the whole matrix, whatever the rectangle.
     #[inline(always)]
     pub(super) fn address(&self, row: usize, column: usize) -> *mut u8 {
         let offset = self.row_axis.offset(row) + self.column_axis.offset(column);
@@ -195,7 +195,8 @@ impl<'a> Matrix<'a> {
             .then_some(rows.stride)
     }
 
-    /// The first element and the length of the stretch that holds `width` columns of every row.
+    /// The first element and the length of the span of memory that holds `width` columns of every
+    /// row.
     #[inline]
     fn extent<E: Element>(&self, width: usize) -> (*mut E, usize) {
         assert_eq!(size_of::<E>(), self.dtype.bytes_for(1));
@@ -210,7 +211,7 @@ impl<'a> Matrix<'a> {
     #[inline]
     pub(crate) fn stored<E: Element>(&self, width: usize) -> &'a [E] {
         let (start, length) = self.extent(width);
-        // SAFETY: The stretch lies within the operand's span, and any bytes are valid elements.
+        // SAFETY: That memory lies within the operand's span, and any bytes are valid elements.
         // Whoever writes to the operand promises that nobody else is using those elements.
         unsafe { slice::from_raw_parts(start, length) }
     }
@@ -226,7 +227,8 @@ impl<'a> Matrix<'a> {
     }
 
     /// Brings each row into the cache, with all up to the end of the same row of `last`, if that
-    /// comes before the next row. It loads a byte of each line: so many prefetches would be dropped.
+    /// comes before the next row. It loads a byte of each cache line, because the processor would
+    /// drop this many prefetches.
     ///
     /// # Safety
     ///
@@ -248,13 +250,13 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Whether the rectangle is one stretch of memory, in row-major order.
+    /// Whether the rectangle is contiguous, in row-major order.
     #[inline]
     pub(crate) fn is_flat(&self) -> bool {
         self.pitch(self.width()).is_some_and(|pitch| pitch == self.width() || self.height() == 1)
     }
 
-    /// Whether the rectangle is one stretch of `f32`s, which needs no staging.
+    /// Whether the rectangle is contiguous `f32`s, which needs no staging.
     #[inline]
     pub(crate) fn is_flat_f32(&self) -> bool {
         self.dtype == DType::F32 && self.is_flat()
@@ -291,7 +293,7 @@ impl<'a> Matrix<'a> {
             panel_pitch,
         };
         let bytes = self.dtype.bytes_for(panels.span::<S>(self.height(), width));
-        // SAFETY: Runs are padded to whole panels, so the stretch lies within the operand's span.
+        // SAFETY: Runs are padded to whole panels, so the bytes lie within the operand's span.
         Some(panels.at(unsafe { slice::from_raw_parts(panels.values, bytes) }))
     }
 }

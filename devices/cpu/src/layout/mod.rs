@@ -25,7 +25,7 @@ pub(crate) use tiling::{Tile, Tiling};
 /// The run length of an axis that is not cut, as a power of two.
 const UNCUT: u32 = usize::BITS - 1;
 
-/// A matrix of fewer elements takes longer to find than to work on.
+/// A matrix of fewer elements takes longer to address than to process.
 const TINY_MATRIX: usize = 96;
 
 /// Packs `weight [N, K]` into panels of `panel_width` rows, each stored as `[K, panel_width]`,
@@ -234,7 +234,7 @@ impl Layout {
         self
     }
 
-    /// Moves the longest axis, by the first layout's sizes, to just before the last `kept_axes` axes.
+    /// Moves the longest axis, by the first layout's sizes, to just before the last `kept_axes`.
     /// That gives tiny matrices a long loop, and gives up row-major order.
     pub(crate) fn move_longest_axis_inward(layouts: &mut [Self], kept_axes: usize) {
         let end = layouts[0].axes.len() - kept_axes;
@@ -243,7 +243,7 @@ impl Layout {
     }
 
     /// Merges neighbouring axes wherever every layout allows, so that loops are long. Row-major
-    /// order is kept, and so are the last `kept_axes` axes, the only ones whose sizes may differ.
+    /// order is kept, and so are the last `kept_axes`, the only ones whose sizes may differ.
     pub(crate) fn coalesce(layouts: &mut [Self], kept_axes: usize) {
         for outer in (0..layouts[0].axes.len() - kept_axes).rev() {
             let has_inner = outer + 1 + kept_axes < layouts[0].axes.len();

@@ -14,12 +14,12 @@ pub(crate) const fn scratch_for_numbers(count: usize) -> usize {
 }
 
 impl<'a> Matrix<'a> {
-    /// The elements where they lie if that is possible, and otherwise copied into `buffer`.
+    /// The elements in place if that is possible, and otherwise copied into `buffer`.
     #[inline]
     pub(crate) fn numbers<S: Isa, T: Number>(&self, simd: S, buffer: &'a mut [f32]) -> &'a [T] {
         if let Some(start) = self.flat::<T>() {
-            // SAFETY: The stretch is the rectangle, and any bytes are a number. Whoever writes to
-            // the operand promises that nobody else is using those elements.
+            // SAFETY: The slice is the rectangle, and any bytes are a number. Whoever writes to the
+            // operand promises that nobody else is using those elements.
             return unsafe { slice::from_raw_parts(start, self.elements()) };
         }
         if self.dtype.is_float() {
@@ -70,7 +70,7 @@ impl<'a> Matrix<'a> {
         fill: impl FnOnce(&mut [T]),
     ) {
         let flat = self.flat::<T>();
-        // SAFETY: The stretch is the rectangle, and the caller promises exclusive use.
+        // SAFETY: The slice is the rectangle, and the caller promises exclusive use.
         unsafe {
             let places = match flat {
                 Some(start) => slice::from_raw_parts_mut(start, self.elements()),
@@ -108,7 +108,7 @@ impl<'a> Matrix<'a> {
         self.height() * self.width()
     }
 
-    /// The first element, if the rectangle is stored as one stretch of `T`s.
+    /// The first element, if the rectangle is stored as contiguous `T`s.
     #[inline]
     fn flat<T>(&self) -> Option<*mut T> {
         (size_of::<T>() == self.dtype.bytes_for(1) && self.is_flat())

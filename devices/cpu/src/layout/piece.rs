@@ -38,7 +38,7 @@ impl Matrix<'_> {
 }
 
 impl<E> Piece<E> {
-    /// As one long row, if its rows follow on both where they are stored and at `pitch`.
+    /// As one long row, if its rows are contiguous both in storage and at `pitch`.
     #[inline(always)]
     pub(super) fn flattened(self, pitch: usize) -> Self {
         let is_flat =

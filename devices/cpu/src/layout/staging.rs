@@ -50,11 +50,11 @@ impl<'a> Matrix<'a> {
     #[inline]
     pub(crate) fn read<S: Isa>(&self, simd: S, staged: &mut [f32], pitch: usize) {
         self.check_capacity(staged.len(), pitch);
-        // SAFETY: The room was checked, and the element is the stored one.
+        // SAFETY: The capacity was checked, and the element is the stored one.
         with_element!(self, |E| unsafe { self.read_as::<S, E>(simd, staged, pitch) })
     }
 
-    /// The elements in row-major order: where they lie if they can be, or else in `buffer`.
+    /// The elements in row-major order: in place if possible, or else in `buffer`.
     #[inline]
     pub(crate) fn flat_values<'b, S: Isa>(&self, simd: S, buffer: &'b mut [f32]) -> &'b [f32]
     where
@@ -67,7 +67,7 @@ impl<'a> Matrix<'a> {
         &buffer[..self.height() * self.width()]
     }
 
-    /// Has `compute` set the elements in row-major order: where they lie if they can be, or else in
+    /// Has `compute` set the elements in row-major order: in place if possible, or else in
     /// `buffer`.
     ///
     /// # Safety

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Layout, Matrix, Operand};
 
-/// The elements of a tile. A few of them, staged, fit in the first-level cache together.
+/// The elements of a tile. A few of them, staged, fit in the L1 cache together.
 const TILE_ELEMENTS: usize = 2048;
 /// The rows of a tile whose rows are not dense, so that whole cache lines are used.
 const SQUARE_HEIGHT: usize = 32;
@@ -55,7 +55,8 @@ impl Tiling {
         let rows = layouts[0].rows().size;
         let min_height = if layouts.iter().all(is_streamed) { 1 } else { SQUARE_HEIGHT.min(rows) };
         let width = (TILE_ELEMENTS / min_height.next_power_of_two()).min(layouts[0].columns().size);
-        // Packing a weight reads columns and writes panels, and both lie in memory from top to bottom.
+        // Packing a weight reads columns and writes panels, and both lie in memory from top to
+        // bottom.
         let runs_down = layouts.iter().any(Layout::is_column_major)
             && layouts.iter().all(|layout| layout.is_column_major() || layout.columns().is_cut());
         Self { runs_down, ..Self::new(&layouts[0], TILE_ELEMENTS / width, width) }
@@ -106,8 +107,8 @@ impl Tiling {
         }
     }
 
-    /// Splits a tile's staged `values` into runs that follow on in row-major order, and gives each
-    /// with the index of its first element.
+    /// Splits a tile's staged `values` into runs that are consecutive in row-major order, and gives
+    /// each with the index of its first element.
     pub(crate) fn runs<'a, T>(
         &self,
         tile: &Tile,

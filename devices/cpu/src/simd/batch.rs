@@ -3,8 +3,8 @@
 /// The vectors in a batch.
 pub(crate) const BATCH: usize = 4;
 
-/// The array of what `$body` gives for each position of some arrays of vectors, which lend it their
-/// names.
+/// Evaluates `$body` for each position of some arrays of vectors, and collects the results. Within
+/// `$body`, each array's name stands for its vector at that position.
 macro_rules! lockstep {
     (|$first:ident $(, $other:ident)*| $body:expr) => {{
         let mut results = $first;

@@ -5,20 +5,20 @@ use super::*;
 /// Flipping these turns signed bytes into unsigned ones that are 128 more, and back.
 pub(crate) const SIGN_OF_EACH_BYTE: u32 = 0x8080_8080;
 
-/// A sum in the making. Everything but its vectors is known when the code is compiled.
+/// The accumulator of a dot product. Everything but its vectors is known when the code is compiled.
 #[derive(Clone, Copy)]
 pub(crate) struct ByteDot<S: Isa> {
-    /// What the instruction set is adding to, in a form of its own.
+    /// What the instruction set is adding to, in its own representation.
     running: S::i32s,
     terms: u32,
-    /// What came before, once `running` has had as many terms as it can hold.
+    /// Where `running` is flushed when one more term could overflow it.
     earlier: S::i32s,
     bits: u32,
 }
 
 impl<S: Isa> ByteDot<S> {
     /// For unsigned bytes of this many `bits`. If that is 8, `start` must be -128 times the sum of
-    /// the signed ones, which an instruction set may instead take away term by term.
+    /// the signed ones, which an instruction set may instead subtract term by term.
     #[inline(always)]
     pub(crate) fn new(simd: S, start: i32, bits: u32) -> Self {
         let zero = S::i32s::splat(simd, 0);

@@ -10,7 +10,7 @@ use super::*;
 /// The standard normal density at 0, which is 1/√(2π).
 const PEAK_DENSITY: f32 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
-/// Replaces `values` with the slope there of one of [`math::ACTIVATIONS`].
+/// Replaces `values` with the derivative there of one of [`math::ACTIVATIONS`].
 #[simd]
 pub(crate) fn differentiate<S: Isa>(simd: S, activation: Activation, values: &mut [f32]) {
     let zero = simd.splat(0.0);
@@ -32,7 +32,8 @@ pub(crate) fn differentiate<S: Isa>(simd: S, activation: Activation, values: &mu
                 let gate = lockstep!(|x| (x * cubic).mul_add(x, linear) * x);
                 let decay = exp_nonpositive(simd, lockstep!(|gate| -gate.abs()));
                 lockstep!(|x, gate, decay| {
-                    // `x` times the gate's slope, which overflows only where it no longer counts.
+                    // `x` times the gate's derivative, which overflows only where it no longer
+                    // counts.
                     let rise = (x * (3.0 * cubic)).mul_add(x, linear) * x;
                     let reciprocal = one / (decay + 1.0);
                     let bend = decay.simd_eq(0.0).select(zero, rise * decay * reciprocal);

@@ -99,7 +99,8 @@ impl Element for bf16 {
     }
 }
 
-/// Sixteen bits that ride in a lane untouched, for copies that must keep even a NaN's payload.
+/// Sixteen bits that are carried in a lane unchanged, for copies that must keep even a NaN's
+/// payload.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub(crate) struct Bits16(u16);

@@ -2,9 +2,9 @@
 //!
 //! Each keeps its *relative* error small, in the tails too: none forms `1 + erf` or `1 + tanh`.
 //!
-//! They take several vectors through each step together. One vector's steps are a long chain, and a
-//! processor cannot look far enough ahead to overlap the next one's: alone, each takes thrice as
-//! long.
+//! They take several vectors through each step together. One vector's steps are a long dependency
+//! chain, and a processor cannot look far enough ahead to overlap the next one's: alone, each takes
+//! three times as long.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 

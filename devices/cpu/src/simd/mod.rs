@@ -48,11 +48,12 @@ pub(crate) trait Isa: Simd {
     const WIDENS_CHEAPLY: bool = false;
     /// The strips of a quantised weight, one or two, of which registers hold a group.
     const BYTE_STRIPS: usize = 2;
-    /// The rows, at most four, whose dot products with those hide one another's latency.
+    /// The rows, at most four, that are multiplied by those strips together, to hide the dot
+    /// products' latency.
     const BYTE_ROWS: usize = 4;
     /// Whether [`add_byte_products`](Self::add_byte_products) keeps two 16-bit sums in a lane.
     const HAS_NARROW_DOTS: bool = false;
-    /// Whether it takes 128 from unsigned bytes that have all eight bits.
+    /// Whether it subtracts 128 from unsigned bytes that have all eight bits.
     const CENTRES_BYTES: bool = false;
 
     /// Whether this processor can run [`add_byte_products`](Self::add_byte_products).
@@ -133,18 +134,18 @@ pub(crate) trait Isa: Simd {
         }
     }
 
-    /// `vector`, which the compiler must finish before it starts on any later load. With no
-    /// register to spare, loading early makes it spill the sums of a tile.
+    /// Returns `vector` and emits no instruction, but the compiler may not move a later load before
+    /// it. With no register to spare, an early load would spill a tile's accumulators.
     #[inline(always)]
     fn compiler_barrier(self, vector: Self::f32s) -> Self::f32s {
         vector
     }
 
-    /// Asks for a cache line to be brought to the second level. Any address is harmless.
+    /// Prefetches a cache line into L2. It never faults, whatever the address.
     #[inline(always)]
     fn prefetch(self, _address: *const u8) {}
 
-    /// Likewise, to the first level.
+    /// Likewise, into L1.
     #[inline(always)]
     fn prefetch_l1(self, address: *const u8) {
         // SAFETY: Every x86-64 processor has the instruction, and it never faults.
@@ -156,7 +157,8 @@ pub(crate) trait Isa: Simd {
         self.prefetch(address);
     }
 
-    /// Stores around the caches, where an ordinary store would first read the line it overwrites.
+    /// A non-temporal store. It bypasses the caches, where an ordinary store would first read the
+    /// line that it overwrites.
     ///
     /// # Safety
     ///

@@ -35,7 +35,7 @@ impl<S: Isa> Span<S> {
         unsafe { E::store_some(self.simd, self.of(destination).as_mut_ptr(), self.count, values) }
     }
 
-    /// Asks for this place in whatever follows `row` in memory, once for each cache line.
+    /// Prefetches the same position in the memory that follows `row`, once for each cache line.
     #[inline(always)]
     pub(crate) fn prefetch_after<E>(self, row: &[E]) {
         if (self.start * size_of::<E>()).is_multiple_of(CACHE_LINE) {
@@ -80,19 +80,22 @@ macro_rules! each_vector {
 }
 pub(crate) use each_vector;
 
-/// Combines the vectors that `$body` gives, lane by lane, in four chains to hide their latency.
+/// Combines the vectors that `$body` gives, lane by lane, in four accumulators to hide latency.
 macro_rules! reduce_vectors {
     ($simd:ident, $range:expr, $identity:expr, $combine:path, |$span:ident| $body:expr) => {{
         let std::ops::Range { mut start, end } = $range;
-        let mut chains = [$simd.splat($identity); 4];
+        let mut accumulators = [$simd.splat($identity); 4];
         while end - start >= 4 * S::LANES {
-            for chain in &mut chains {
+            for accumulator in &mut accumulators {
                 let $span = $crate::simd::Span::new($simd, start, S::LANES);
-                *chain = $combine(*chain, $body);
+                *accumulator = $combine(*accumulator, $body);
                 start += S::LANES;
             }
         }
-        let mut total = $combine($combine(chains[0], chains[1]), $combine(chains[2], chains[3]));
+        let mut total = $combine(
+            $combine(accumulators[0], accumulators[1]),
+            $combine(accumulators[2], accumulators[3]),
+        );
         $crate::simd::each_vector!($simd, start..end, |$span| {
             total = $combine(total, $span.padded($body, $identity))
         });
@@ -101,8 +104,8 @@ macro_rules! reduce_vectors {
 }
 pub(crate) use reduce_vectors;
 
-/// The `f64` sum of what `$body` gives over `0..$length`. Lanes add only short stretches in `f32`,
-/// so the error does not grow with the length.
+/// The `f64` sum of what `$body` gives over `0..$length`. Lanes add only short chunks in `f32`, so
+/// the error does not grow with the length.
 macro_rules! sum_of_vectors {
     ($simd:ident, $length:expr, |$span:ident| $body:expr) => {{
         let (length, chunk): (usize, usize) = ($length, 128 * S::LANES);

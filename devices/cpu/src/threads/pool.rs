@@ -88,8 +88,8 @@ struct TaskRange {
     end: usize,
 }
 
-/// Claims a thread's own tasks in order, which keeps neighbouring data in its cache, and then steals
-/// what is left of the other threads' ranges.
+/// Claims a thread's own tasks in order, which keeps neighbouring data in its cache, and then
+/// steals what is left of the other threads' ranges.
 pub(crate) struct Tasks<'a> {
     ranges: &'a [TaskRange],
     current: usize,

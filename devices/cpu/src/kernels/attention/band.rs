@@ -1,7 +1,7 @@
 //! One task: a band of one head's queries, taken through the keys a block at a time.
 //!
-//! In a page, the heads of a key lie side by side, and memory delivers one alone at a third of its
-//! speed. So in decoding, the bands of a few neighbouring heads take each block in turn.
+//! In a page, the heads of a key lie side by side, and reading one head alone gets a third of the
+//! memory bandwidth. So in decoding, the bands of a few neighbouring heads take each block in turn.
 
 use std::ops::Range;
 
@@ -19,12 +19,12 @@ use crate::layout::{Matrix, Rows, RowsMut, Tile};
 use crate::simd::*;
 
 impl<S: Isa> Attention<S> {
-    /// Of the staged queries, the scores and the sums of values.
+    /// The pitches of the staged queries, the scores and the accumulators.
     pub(super) fn pitches(&self) -> [usize; 3] {
         [self.head_size, self.block_keys, self.value_size].map(staging_pitch::<S>)
     }
 
-    /// For a block's keys, values, scores and masks, and for all the bands.
+    /// The scratch for a block's keys, values, scores and masks, and for all the bands.
     pub(super) fn buffer_lengths(&self) -> [usize; 5] {
         let scores = self.tiling.height().min(GROUP_HEIGHT) * self.pitches()[1];
         [
@@ -36,7 +36,7 @@ impl<S: Isa> Attention<S> {
         ]
     }
 
-    /// For the queries, and for what is [`OnlineSoftmax`].
+    /// The scratch for one band: its queries, and the fields of [`OnlineSoftmax`].
     fn band_lengths(&self) -> [usize; 4] {
         let height = self.tiling.height();
         let [query_pitch, _, value_pitch] = self.pitches();
@@ -48,7 +48,7 @@ impl<S: Isa> Attention<S> {
         ]
     }
 
-    /// Takes `first`, and the same band of the heads that go together with it.
+    /// Computes the band `first`, and the same band of the task's other heads.
     pub(super) fn attend(&self, frame: &Frame<'_>, first: Tile, scratch: &mut [f32]) {
         let [key_buffer, value_buffer, scores, extras, state] =
             split_scratch(scratch, self.buffer_lengths());
@@ -59,7 +59,7 @@ impl<S: Isa> Attention<S> {
         let key_length = self.key_length(frame, first.matrix);
         let [earliest, top, bottom] =
             [0, first.rows.start, first.rows.end - 1].map(|query| self.visible(query, key_length));
-        // The first block overwrites the sums of every query that sees the first key.
+        // The first block overwrites the accumulators of every query that sees the first key.
         let clears_accumulators = top.end == 0 || bottom.start > 0;
         for (head, state) in heads.clone().zip(state.chunks_mut(scratch_length)) {
             self.start(frame, &band(head), state, clears_accumulators);
@@ -91,8 +91,8 @@ impl<S: Isa> Attention<S> {
         }
     }
 
-    /// The output's own rows, unless later blocks will add to the sums, which are then kept close
-    /// together.
+    /// The output's own rows, to accumulate in. With several blocks of keys it is `None`, as dense
+    /// scratch then uses the cache better.
     ///
     /// # Safety
     ///
@@ -103,7 +103,7 @@ impl<S: Isa> Attention<S> {
         is_direct.then(|| unsafe { y.rows_mut() }).flatten()
     }
 
-    /// The staged queries and the running sums of these `rows` of a `head`.
+    /// The staged queries and the softmax state of these `rows` of a `head`.
     #[inline]
     fn band_state<'a>(
         &self,
@@ -115,8 +115,8 @@ impl<S: Isa> Attention<S> {
         let height = rows.len();
         let [queries, maxima, totals, accumulators] = split_scratch(state, self.band_lengths());
         let y = frame.output().matrix(head).block(rows, 0..self.value_size);
-        // SAFETY: Bands are disjoint, the output overlaps no input, and the rows live no longer than
-        // the borrow of their band's scratch.
+        // SAFETY: Bands are disjoint, the output overlaps no input, and the rows live no longer
+        // than the borrow of their band's scratch.
         let direct = unsafe { self.direct_sums(&y) };
         let softmax = OnlineSoftmax {
             maxima: &mut bytemuck::cast_slice_mut(maxima)[..height],

@@ -1,9 +1,9 @@
 //! Tiled attention, which never holds more than a few rows of scores.
 //!
 //! A task takes a band of one head's queries through the keys a block at a time, keeping each
-//! query's running peak and sum (the online softmax of Milakov and Gimelshein, 2018). Keys beyond a
-//! batch's length or before its first window are never read, and those that causality or a window
-//! hides from a whole group are skipped.
+//! query's running maximum and sum (the online softmax of Milakov and Gimelshein, 2018). Keys
+//! beyond a batch's length or before its first window are never read, and those that causality or a
+//! window hides from a whole group are skipped.
 //!
 //! Where blocks end depends on the size of a page, but not on which pages or how many there are.
 
@@ -34,7 +34,7 @@ use visibility::KeyVisibility;
 const BAND_HEIGHT: usize = 768;
 /// The queries whose scores exist at once.
 const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
-/// The `f32`s in a block of keys and its values, which stay in the second-level cache.
+/// The `f32`s in a block of keys and its values, which stay in the L2 cache.
 const BLOCK_ELEMENTS: usize = 64 << 10;
 /// The limits on the keys in a block.
 const BLOCK_KEYS: [usize; 2] = [64, 256];
@@ -44,7 +44,7 @@ const MIN_KEYS_IN_PLACE: usize = 16;
 #[derive(Clone, Copy)]
 struct Attention<S> {
     simd: S,
-    /// Of `q`, into bands.
+    /// Splits `q` into bands.
     tiling: Tiling,
     heads: usize,
     heads_per_key_head: usize,
@@ -60,7 +60,8 @@ struct Attention<S> {
     scale: f32,
     visibility: KeyVisibility,
     soft_cap: Option<f32>,
-    /// The queries are really one query of several heads, and so share a position.
+    /// Whether the rows are the single query of several heads that share a key head, and so have
+    /// one position.
     is_stacked: bool,
     dropout: Option<Dropout>,
 }
@@ -116,7 +117,8 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrR
 
     let per_key = batch * heads * queries.div_ceil(MULTIPLY_ADDS_PER_ELEMENT);
     let work = per_key.saturating_mul(keys).saturating_mul(head_size + value_size);
-    // Bands are whole groups, so that which keys a query meets does not depend on the threads.
+    // Bands are whole groups, so that which keys a query is multiplied by does not depend on the
+    // threads.
     let bands = tasks_for(work, threads).div_ceil(batch * heads);
     // Rounding down would add a band, and each band stages the keys again.
     let queries_per_band = queries.div_ceil(bands).next_multiple_of(GROUP_HEIGHT);
@@ -163,11 +165,11 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc, threads: usize) -> BodyOrR
     })
 }
 
-/// The keys in a block, each of which has `key_elements` with its value.
+/// The keys in a block, where a key and its value have `key_elements` between them.
 fn block_keys<S: Isa>(key_elements: usize, queries: usize, page_size: Option<usize>) -> usize {
     let max_keys = (BLOCK_ELEMENTS / key_elements).clamp(BLOCK_KEYS[0], BLOCK_KEYS[1]);
     let max_keys = max_keys.next_multiple_of(S::PANEL_WIDTH);
-    // Many queries copy a block anyway. A few use it where it lies, if that is within one page.
+    // Many queries copy a block anyway. A few read it in place, if that is within one page.
     let within_page =
         |size: usize| (MIN_KEYS_IN_PLACE..=max_keys).rfind(|&keys| size.is_multiple_of(keys));
     page_size.filter(|_| queries <= FEW_ROWS).and_then(within_page).unwrap_or(max_keys)

@@ -20,7 +20,7 @@ struct PagePart<'a> {
 }
 
 impl<S: Isa> Attention<S> {
-    /// How many keys there are for `head`, which counts through the batch.
+    /// How many keys there are for `head`, which is an index over the batch and the heads.
     pub(super) fn key_length(&self, frame: &Frame<'_>, head: usize) -> usize {
         let slot = if self.page_size.is_some() { paged::KEY_LENGTHS } else { KEY_LENGTHS };
         let lengths = frame.optional_input(slot);
@@ -62,7 +62,7 @@ impl<S: Isa> Attention<S> {
         }
     }
 
-    /// For each page, how many of `keys` come before it, and its part of them and of their values.
+    /// Splits `keys`, and their values, by page.
     fn parts<'a>(
         &self,
         frame: &Frame<'a>,

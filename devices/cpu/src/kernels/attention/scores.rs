@@ -2,13 +2,14 @@
 
 use crate::simd::*;
 
-/// The peak is finite so that a block of hidden keys never leads to ∞ - ∞.
+/// The running maximum starts finite, so that a fully masked block never leads to ∞ - ∞.
 pub(super) const INITIAL_MAX: f64 = f32::MIN as f64;
 
 /// The most scores that are added up in `f32`, so that the error does not grow with their number.
 pub(crate) const CHUNK: usize = 2048;
 
-/// The most that is taken off a mask. A larger mask swallows the scores, as it would in `f64`.
+/// The most that is subtracted from a mask. Beside a larger mask the scores are lost to rounding,
+/// as they would be in `f64`.
 const MAX_SHIFT: f32 = 4_294_967_296.0;
 
 /// Makes each score `cap · tanh(score / cap)`.
@@ -20,8 +21,9 @@ pub(super) fn apply_soft_cap<S: Isa>(simd: S, scores: &mut [f32], cap: f32) {
     });
 }
 
-/// Adds `mask` less its peak to `scores`, and hides those that `keep` does not keep. It returns
-/// that peak, which is carried apart because adding a mask near 65504 would round scores to 1/256.
+/// Adds `mask` minus its maximum to `scores`, and sets to -∞ those that `keep` does not keep. It
+/// returns that maximum, which is carried separately because adding a mask near 65504 would round
+/// scores to 1/256.
 #[inline(always)]
 pub(super) fn apply_masks<S: Isa>(
     simd: S,
@@ -54,7 +56,7 @@ fn hide<S: Isa>(simd: S, span: Span<S>, values: S::f32s, keep: Option<&[f32]>) -
     }
 }
 
-/// Hides the scores after the `visible` ones, and returns the largest of the rest. `scores` is
+/// Masks out the scores after the `visible` ones, and returns the largest of the rest. `scores` is
 /// whole vectors.
 #[inline(always)]
 pub(super) fn max_of_visible<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> f32 {
@@ -86,8 +88,8 @@ pub(super) fn exponentiate<S: Isa>(simd: S, scores: &mut [f32], max: f32) -> S::
     sums
 }
 
-/// Replaces the `visible` scores with `exp(score - max)` and the rest with 0, and returns the peak
-/// and their sum. `scores` is whole vectors. A NaN reaches the sum.
+/// Replaces the `visible` scores with `exp(score - max)` and the rest with 0, and returns the
+/// maximum and their sum. `scores` is whole vectors. A NaN propagates to the sum.
 #[simd]
 pub(crate) fn exponentiate_all<S: Isa>(simd: S, scores: &mut [f32], visible: usize) -> (f32, f64) {
     let max = max_of_visible(simd, scores, visible).max(INITIAL_MAX as f32);

@@ -1,4 +1,4 @@
-//! Which keys causality and a window leave to each query.
+//! Which keys each query may attend to, under a causal mask and a sliding window.
 
 use std::ops::Range;
 
@@ -40,7 +40,7 @@ impl KeyVisibility {
         causal_end.saturating_sub(self.window).min(key_length)..end.min(key_length)
     }
 
-    /// The keys that any of `queries`, which are not none, can see.
+    /// The keys that any of `queries`, which must not be empty, can see.
     pub(super) fn visible_to(&self, queries: &Range<usize>, key_length: usize) -> Range<usize> {
         self.visible(queries.start, key_length).start..self.visible(queries.end - 1, key_length).end
     }

@@ -11,14 +11,14 @@ use crate::simd::*;
 
 /// Some of a head's queries against some of its keys.
 pub(super) struct QueryGroup {
-    /// Counting through the batch.
+    /// Its index over the batch and the heads together.
     pub(super) head: usize,
     pub(super) queries: Range<usize>,
     pub(super) keys: Range<usize>,
     pub(super) key_length: usize,
 }
 
-/// What each query has gathered from the keys so far.
+/// Each query's state after the keys so far.
 pub(super) struct OnlineSoftmax<'a> {
     /// Its largest score, which the other two are relative to.
     pub(super) maxima: &'a mut [f64],
@@ -29,10 +29,10 @@ pub(super) struct OnlineSoftmax<'a> {
 }
 
 impl<S: Isa> Attention<S> {
-    /// Turns a group's scores into weights, and rescales its earlier sums to match them.
+    /// Turns a group's scores into weights, and rescales its accumulators to match them.
     ///
-    /// Each stage goes through all the rows before the next begins. A row's stages wait for each
-    /// other, so this is what lets short rows overlap.
+    /// Each stage goes through all the rows before the next begins. A row's stages depend on each
+    /// other, so this lets the processor overlap short rows.
     #[simd]
     pub(super) fn update_softmax(
         &self,
@@ -85,7 +85,7 @@ impl<S: Isa> Attention<S> {
             maxima[row] = max;
         }
 
-        // The first block of keys has no earlier sums.
+        // The first block of keys has nothing earlier to rescale.
         if keys.start > 0 {
             let rescales = &mut rescales[..queries.len().next_multiple_of(S::LANES)];
             map_batches!(simd, rescales, |gaps| math::exp_nonpositive(simd, gaps));

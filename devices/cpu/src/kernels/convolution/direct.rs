@@ -22,13 +22,13 @@ const TILE_ELEMENTS: usize = 2048;
 const MAX_TILE_WIDTH: usize = 512;
 /// A larger window is mostly elements that large strides or dilations step over.
 const MAX_WINDOW_ELEMENTS: usize = 64 << 10;
-/// The vectors of sums that stay in registers while the taps go by.
+/// The vectors that stay in registers during the loop over the taps.
 const ACCUMULATORS: usize = 8;
 
 struct Direct {
     geometry: Geometry,
-    /// Of each row of the window. A row is dealt out into as many phases as the stride across, so
-    /// that the inputs of neighbouring positions are neighbours.
+    /// Each row of the window is deinterleaved into as many phases as the horizontal stride, so
+    /// that neighbouring outputs have neighbouring inputs. This is the length of a phase.
     phase_length: usize,
     sum_pitch: usize,
     /// In the window, from the input of the first tap to that of each.
@@ -37,12 +37,12 @@ struct Direct {
 }
 
 impl Extent {
-    /// How far the inputs of `positions` neighbouring positions reach.
+    /// The span of the input that `positions` neighbouring outputs read.
     fn receptive_field(self, positions: usize) -> usize {
         (positions - 1) * self.sweep.stride + (self.taps - 1) * self.sweep.dilation + 1
     }
 
-    /// The part of the input that `positions` reach, and the padding before it.
+    /// The part of the input that `positions` read, and the padding before it.
     fn input_range(self, positions: &Range<usize>) -> (Range<usize>, usize) {
         let start = positions.start * self.sweep.stride;
         let [first, end] = [start, start + self.receptive_field(positions.len())]
@@ -51,7 +51,7 @@ impl Extent {
     }
 }
 
-/// The plan, if this way suits the convolution.
+/// `None` if the matrix product suits the convolution better.
 pub(super) fn kernel_body<S: Isa>(
     simd: S,
     desc: &OpDesc,
@@ -167,7 +167,7 @@ impl Direct {
             let mut inputs = [window; ACCUMULATORS];
             let mut totals = [simd.splat(0.0); ACCUMULATORS];
             for accumulator in 0..ACCUMULATORS {
-                // Equal lengths let one check of a tap's bounds serve all the chains.
+                // Equal lengths let one check of a tap's bounds serve all the accumulators.
                 inputs[accumulator] =
                     &window[row.min(rows - 1) * row_step + column..][..self.last_tap + S::LANES];
                 totals[accumulator] =

@@ -13,10 +13,10 @@ use crate::simd::Isa;
 /// One of the two axes that the weight moves along.
 #[derive(Clone, Copy)]
 struct Extent {
-    /// Of the input, without padding.
+    /// The input's size, without padding.
     size: usize,
     taps: usize,
-    /// Of the output.
+    /// The output's size.
     positions: usize,
     sweep: Sweep,
 }

@@ -1,4 +1,5 @@
-//! Gathers the inputs under each position of the weight into panels, ready to be multiplied.
+//! Gathers the inputs under each position of the weight into panels, ready to be multiplied
+//! (im2col).
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ const PADDING: usize = usize::MAX;
 #[derive(Clone, Copy)]
 pub(super) struct Patches {
     pub(super) geometry: Geometry,
-    /// Of channels, rows and columns.
+    /// The strides of channels, rows and columns.
     pub(super) strides: [usize; 3],
 }
 
@@ -38,8 +39,8 @@ impl Patches {
         let [channel_stride, row_stride, column_stride] = self.strides;
         let panels = panels.chunks_exact_mut(channels.len() * geometry.taps() * width);
         for (panel, first) in panels.zip(positions.clone().step_by(width)) {
-            // Coordinates in the padding wrap round, and so are beyond the input like those after it.
-            // Columns that lie beyond the last position repeat it.
+            // Coordinates in the padding wrap round, and so are beyond the input like those after
+            // it. Columns that lie beyond the last position repeat it.
             let mut tops = [0; MAX_PANEL];
             let mut lefts = [0; MAX_PANEL];
             let mut corners = [0; MAX_PANEL];
@@ -79,7 +80,7 @@ impl Patches {
                     let plane = &x[channel * channel_stride..];
                     let staged = &mut panel[(number * geometry.taps() + tap) * width..][..width];
                     // Each channel is a stream of its own, and there are too many for the hardware
-                    // to follow.
+                    // prefetcher.
                     if column == 0 {
                         let prefetch_offset =
                             offsets[width - 1].wrapping_add(PREFETCH_PANELS * width);
@@ -116,7 +117,8 @@ fn stage_row<S: Isa, E: Element + Pod>(
                 low.load(pairs).deinterleave(high.load(pairs)).0.store_slice(lanes);
             }
         }
-        // Loading a vector that was just stored in pieces stalls, so `f32`s go straight in.
+        // Loading a vector that was just stored in pieces stalls store forwarding, so `f32`s are
+        // stored directly.
         None if size_of::<E>() == size_of::<f32>() => {
             pick(plane, offsets, bytemuck::cast_slice_mut(staged))
         }

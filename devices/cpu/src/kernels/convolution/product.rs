@@ -24,7 +24,7 @@ struct Convolution<S> {
     simd: S,
     patches: Patches,
     batch_stride: usize,
-    /// Of `y [batch · groups, filters, positions]`.
+    /// Splits `y [batch · groups, filters, positions]`.
     tiling: Tiling,
     block_channels: usize,
     stages_weights: bool,
@@ -84,7 +84,7 @@ pub(super) fn prepare<S: Isa>(
 }
 
 impl<S: Isa> Convolution<S> {
-    /// For a band of weights, a block of patches, the sums and the bias.
+    /// The scratch for a band of weights, a block of patches, the sums and the bias.
     fn buffer_lengths(&self) -> [usize; 4] {
         let geometry = self.patches.geometry;
         let height = self.tiling.height();
@@ -140,7 +140,7 @@ impl<S: Isa> Convolution<S> {
                 let x = &x.stored::<E>(x.width())[first..];
                 self.patches.gather(simd, x, channels, tile.columns.clone(), panels)
             });
-            // The bias is added to a few rows at a time, while they are still in the nearest cache.
+            // The bias is added to a few rows at a time, while they are still in the L1 cache.
             for rows in chunks(height, GROUP_HEIGHT) {
                 let product =
                     ProductShape { height: rows.len(), depth, width, accumulate: done > 0 };

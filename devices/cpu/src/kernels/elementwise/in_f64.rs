@@ -27,7 +27,7 @@ pub(super) fn pow<S: Isa>(simd: S, [a, b]: [&[f32]; 2], y: &mut [f32]) {
 
 #[simd]
 pub(super) fn remainder<S: Isa>(simd: S, [a, b]: [&[f32]; 2], y: &mut [f32]) {
-    /// Up to 2²⁴, a quotient is floored rightly and its product with the divisor is exact.
+    /// Up to 2²⁴, a quotient is floored correctly and its product with the divisor is exact.
     const LARGEST_QUOTIENT: f64 = 16_777_216.0;
     for (y, (&a, &b)) in y.iter_mut().zip(a.iter().zip(b)) {
         let a = f64::from(a);

@@ -69,7 +69,7 @@ pub(super) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> BodyOrReason {
     Ok(KernelBody::of_tiles(tiling, tiling.elements(), scratch_for(lengths), layouts, run_tile))
 }
 
-/// Every operand but the seed, broadcast to the output's shape and with loops made long.
+/// Every operand but the seed, broadcast to the output's shape and with axes merged for long loops.
 pub(super) fn tiled_layouts(desc: &OpDesc, seed_slot: Option<usize>) -> (Vec<Layout>, Tiling) {
     let mut layouts = super::layouts(desc);
     // A seed follows only inputs that are always present, so its slot is also its position.

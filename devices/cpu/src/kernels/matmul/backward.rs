@@ -1,8 +1,8 @@
 //! `dy · W`, for a weight `[N, K]` that is laid out for the forward product `x · Wᵀ`.
 //!
 //! Its vectors run along `N`, which is now the depth, so each block is transposed into the cache
-//! and then goes through the same tiles as any other. The depth is the outer loop: it can be a whole
-//! vocabulary, and this way a band of `dy` is read from memory once.
+//! and then goes through the same tiles as any other. The depth is the outer loop: it can be a
+//! whole vocabulary, and this way a band of `dy` is read from memory once.
 
 use std::ops::Range;
 
@@ -20,17 +20,19 @@ pub(crate) const BLOCK_WIDTH: usize = 128;
 /// A block starts at a multiple of this many columns, as a quantised weight's groups do.
 const COLUMN_ALIGNMENT: usize = 32;
 const STAGING_COST: StagingCost = StagingCost { of_b_in_rows: 12, of_a_in_columns: 8 };
-/// The last so many rows ask for the next block. Fewer would have to wait for their requests.
+/// The next block is prefetched during this many rows at the end of a band. Over fewer, the
+/// prefetches would stall the arithmetic.
 const PREFETCHING_ROWS: usize = 16 * TILE_HEIGHT;
 
-/// A weight whose blocks can be had as floats.
+/// A weight whose blocks can be transposed into floats.
 pub(crate) trait Transposable<S>: Send + Sync + 'static {
     /// The `f32`s of scratch that [`transpose`](Self::transpose) needs.
     fn scratch_length(&self) -> usize {
         0
     }
 
-    /// A copy in `buffer` of some `rows`, from the first of a panel, and some `columns`.
+    /// Copies a block of the weight, given as `[rows, columns]`, into `buffer`. The rows start a
+    /// panel.
     fn transpose<'a>(
         &self,
         simd: S,
@@ -83,7 +85,7 @@ pub(crate) fn kernel_body<S: Isa>(
         weight,
         tiling: cheapest_tiling(dx, units, STAGING_COST, threads_for(work, threads)),
         depth,
-        // No more of the weight's panels than the tiles can ask ahead for.
+        // No more of the weight's panels than the tiles can prefetch.
         block_depth: even_part_size(depth, MAX_CHAIN.min(16 * S::PANEL_WIDTH), S::PANEL_WIDTH),
         stages_dy: !has_plain_rows(dy),
     };
@@ -96,7 +98,7 @@ pub(crate) fn kernel_body<S: Isa>(
 struct Backward<S, W> {
     simd: S,
     weight: W,
-    /// Of `dx`, into tasks.
+    /// Splits `dx` into tasks.
     tiling: Tiling,
     depth: usize,
     block_depth: usize,
@@ -104,7 +106,7 @@ struct Backward<S, W> {
 }
 
 impl<S: Isa, W: Transposable<S>> Backward<S, W> {
-    /// For the band, a block, the weight's own use and the sums.
+    /// The scratch for the band, a block, the weight's transposition and the sums.
     fn buffer_lengths(&self) -> [usize; 4] {
         let height = self.tiling.height();
         let width = self.tiling.width();

@@ -14,21 +14,21 @@ pub(crate) const FEW_ROWS: usize = 2 * TILE_HEIGHT;
 /// Up to this many rows, dot products beat transposing.
 pub(super) const VERY_FEW_ROWS: usize = 4;
 
-/// A block that spans no more stays in the first-level cache, however its rows are spaced.
+/// A block that spans no more stays in the L1 cache, however its rows are spaced.
 const SMALL_BYTES: usize = 16 << 10;
 
 pub(crate) enum RhsBlock<'a> {
-    /// Used a row at a time, where it lies or as a copy in `f32`.
+    /// Read a row at a time, in place or as a copy in `f32`.
     Panels(DType, Panels<&'a [u8]>),
-    /// Panels of `[depth, width]` that are to be copied into the buffer by the first tile of rows
-    /// that reads them all. Its arithmetic then hides the cost of the copy.
+    /// Panels of `size`, which is `[depth, width]`. The first tile of rows that reads them all also
+    /// copies them into `buffer`, so that its arithmetic hides the cost of the copy.
     CopyOnFirstUse {
         dtype: DType,
         panels: Panels<&'a [u8]>,
         size: [usize; 2],
         buffer: &'a mut [f32],
     },
-    /// Used where it lies, a column at a time. The matrix is the block's transpose.
+    /// Read in place, a column at a time, for dot products.
     Columns { transposed: Matrix<'a>, pitch: usize },
 }
 
@@ -42,7 +42,7 @@ pub(crate) fn staging_pitch<S: Isa>(width: usize) -> usize {
 }
 
 impl<'a> RhsBlock<'a> {
-    /// The `f32`s that staging a block of this size takes.
+    /// The `f32`s of scratch that staging a block of this size takes.
     pub(crate) fn scratch_length<S: Isa>(depth: usize, width: usize) -> usize {
         depth.saturating_mul(width.next_multiple_of(S::PANEL_WIDTH))
     }
@@ -68,7 +68,7 @@ impl<'a> RhsBlock<'a> {
         transposed.pitch(transposed.width()).map(|pitch| Self::Columns { transposed, pitch })
     }
 
-    /// As [`new`](Self::new), in a form whose order of sums does not depend on `height`.
+    /// As [`new`](Self::new), in a form whose order of summation does not depend on `height`.
     #[inline]
     pub(super) fn in_panels<S: Isa>(
         simd: S,
@@ -88,7 +88,8 @@ impl<'a> RhsBlock<'a> {
         }
     }
 
-    /// A copy of the `parts` that cover `[depth, width]`, each with the place of its first element.
+    /// A copy of the `parts` that cover `[depth, width]`, each with the row and column of its first
+    /// element.
     #[inline]
     pub(crate) fn joined<'b, S: Isa>(
         simd: S,

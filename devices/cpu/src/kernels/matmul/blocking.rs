@@ -13,11 +13,12 @@ const TARGET_BLOCK_BYTES: usize = 256 << 10;
 /// A single tile of rows uses each element of `b` once, so nothing has to stay in the cache, and
 /// its blocks may be this many times as deep and as large.
 const ONE_TILE_GROWTH: usize = 4;
-/// The limits on a band's rows: enough to pay for staging `b`, and few enough to share out evenly.
+/// The limits on a band's rows: enough to pay for staging `b`, and few enough to balance among
+/// threads.
 const BAND_HEIGHTS: [usize; 2] = [96, 528];
 
-/// The tiles of `y` that are tasks, and the depth of a block. Blocks are whole chains, so neither
-/// affects the order of a sum.
+/// The tiles of `y` that are tasks, and the depth of a block. That depth is a multiple of
+/// [`MAX_CHAIN`] or the whole depth, so neither affects the order of summation.
 pub(crate) fn choose_blocking<S: Isa>(
     y: &Layout,
     depth: usize,
@@ -44,7 +45,7 @@ pub(crate) fn choose_blocking<S: Isa>(
     (Tiling::new(y, rows.div_ceil(bands).next_multiple_of(TILE_HEIGHT), width), block_depth)
 }
 
-/// What it costs to bring each factor of a tile into the form that is multiplied, as so many more
+/// What it costs to bring each factor of a tile into the form that is multiplied, counted as extra
 /// rows or columns of that tile.
 #[derive(Clone, Copy)]
 pub(crate) struct StagingCost {
@@ -81,14 +82,14 @@ pub(crate) fn cheapest_tiling(
     tilings.min_by_key(time).expect("there is a thread")
 }
 
-/// A block shares the second-level cache with the next one, and with the rows that pass over it.
+/// A block shares the L2 cache with the next one, and with the rows that pass over it.
 /// It needs half of a small cache, and gains nothing from more than a quarter of a large one.
 fn block_elements(Caches { l2, .. }: Caches) -> usize {
     (l2 / 4).max(TARGET_BLOCK_BYTES).min(l2 / 2) / size_of::<f32>()
 }
 
 /// A band is read from the last-level cache once for each block. Other virtual machines use that
-/// cache too, unseen, so a band also stays within a few times the second level.
+/// cache too, unseen, so a band also stays within a few times the size of L2.
 fn band_elements(Caches { l2, last_level }: Caches) -> usize {
     (last_level / 4 * 3).min(4 * l2) / size_of::<f32>()
 }

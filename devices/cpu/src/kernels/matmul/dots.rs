@@ -5,7 +5,7 @@ use super::ProductShape;
 use crate::layout::{Rows, RowsMut};
 use crate::simd::*;
 
-/// Independent sums hide the latency of each, and share the loads of `a`.
+/// Independent accumulators hide FMA latency, and share the loads of `a`.
 const ACCUMULATORS: usize = 4;
 
 /// The rows of `b` are the right-hand side's columns.
@@ -68,7 +68,8 @@ fn multiply<S: Isa, E: Element, const HEIGHT: usize>(
     HEIGHT
 }
 
-/// The total of each vector, in the first four lanes. Together they take half the steps.
+/// The sum of each vector's lanes, in the first four lanes. Reducing four vectors together takes
+/// half the instructions.
 #[inline(always)]
 fn horizontal_sums<S: Isa>([a, b, c, d]: [S::f32s; ACCUMULATORS]) -> S::f32s {
     let mut totals = add_halves::<S>(add_halves::<S>(a, c), add_halves::<S>(b, d));

@@ -1,4 +1,4 @@
-//! What a thread does with its tasks of a product.
+//! The loops of one thread over its tasks of a product, and over their blocks.
 
 use std::ops::Range;
 
@@ -20,7 +20,7 @@ pub(super) struct Gemm<S> {
     pub(super) simd: S,
     /// The slots of `a` and `b`, which change places when the product is transposed.
     pub(super) factors: [usize; 2],
-    /// Of `y`, into tasks.
+    /// Splits `y` into tasks.
     pub(super) tiling: Tiling,
     pub(super) rows: usize,
     pub(super) depth: usize,
@@ -31,7 +31,7 @@ pub(super) struct Gemm<S> {
 }
 
 impl<S: Isa> Gemm<S> {
-    /// For the band, a block, the sums and the bias.
+    /// The scratch for the band, a block, the sums and the bias.
     pub(super) fn buffer_lengths(&self) -> [usize; 4] {
         let height = self.tiling.height();
         let width = self.tiling.width();
@@ -127,7 +127,7 @@ impl<S: Isa> Gemm<S> {
         let mut in_place = unsafe { y.rows_mut() }.filter(|_| width.is_multiple_of(S::LANES));
         for steps in chunks(self.depth, self.block_depth) {
             let stored = b.block(steps.clone(), tile.columns.clone());
-            // Spread over the last two groups, the requests are already far slower than memory.
+            // Spread over the last two groups, the prefetches are already far slower than memory.
             let first_prefetching_row =
                 height.div_ceil(GROUP_HEIGHT).saturating_sub(2) * GROUP_HEIGHT;
             let prefetcher = if self.rows <= FEW_ROWS {
@@ -191,6 +191,7 @@ impl<S: Isa> Gemm<S> {
     }
 }
 
+/// The epilogue: adds the bias and applies the activation.
 #[simd]
 pub(crate) fn finish_rows<S: Isa>(
     simd: S,

@@ -1,6 +1,6 @@
-//! The ways through a product's right-hand side.
+//! Chooses how a product reads its right-hand side.
 //!
-//! Any batch of rows goes through a given weight in one order of sums.
+//! For a given weight, every batch of rows has the same order of summation.
 
 use super::block::VERY_FEW_ROWS;
 use super::choose_blocking;
@@ -11,28 +11,29 @@ use crate::launch::sharing::even_part_size;
 use crate::layout::{Layout, Tiling};
 use crate::simd::{Isa, MAX_LANES};
 
-/// The most terms in one dot product, of which each lane sums its share in one chain.
+/// The most terms in one dot product, of which each lane sums its part into one accumulator.
 const MAX_DOT_DEPTH: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Method {
-    /// Large blocks, which stay in the second-level cache for many rows.
+    /// Large blocks, which stay in the L2 cache for many rows.
     Blocked,
     /// A packed weight, a panel at a time.
     Streaming,
-    /// Dot products with columns that are dense, where they lie.
+    /// Dot products with columns that are dense, in place.
     DotProducts,
 }
 
 impl Method {
-    /// `is_batch` says that `b` is one weight, and meets at most a batch of rows in all.
+    /// `is_batch` says that `b` is a single matrix, multiplied by at most `DECODING_ROWS` rows in
+    /// all.
     pub(super) fn of<S: Isa>(b: &Layout, rows: usize, is_batch: bool) -> Self {
         let down = b.rows();
         let across = b.columns();
         let has_dense_columns = down.is_dense() && !across.is_cut();
         let has_dense_rows = across.is_dense() && across.size > 1;
-        // Narrow panels are summed alike either way, and a few rows need several of them at once to
-        // hide their latency.
+        // Narrow panels have the same order of summation under both methods, and a few rows need
+        // several panels at once to hide FMA latency.
         let prefers_blocked =
             chunk_depth::<S>() == MAX_CHAIN && (rows <= TILE_HEIGHT || !S::WIDENS_CHEAPLY);
         if is_batch && b.is_in_panels(S::PANEL_WIDTH) && !prefers_blocked {

@@ -1,13 +1,44 @@
-//! The blocked matrix product behind `matmul` and `linear`.
+//! The blocked matrix product `y = a · b` behind `matmul` and `linear`.
 //!
-//! A task multiplies a band of `a`'s rows by some of `b`'s columns, a block of `b` at a time. The
-//! block stays in the second-level cache while tiles of rows pass over it and ask for the next one.
-//! Operands in `f32` are used where they lie, and others are staged, so a 16-bit weight is read
-//! from memory at its own size. The bias, the activation and the one rounding follow every few
-//! tiles.
+//! A task multiplies a *band* of `a`'s rows by some of `b`'s columns. It goes down those columns a
+//! *block* at a time, and a block is sized to stay in the L2 cache while the whole band is
+//! multiplied by it. A block is read as *panels* of `PANEL_WIDTH` columns, which is how a packed
+//! weight is stored. The innermost loop multiplies `TILE_HEIGHT` rows of the band by one panel into
+//! a *tile*, whose accumulators are as many as fit in the vector registers: 6 rows of 4 vectors
+//! with AVX-512 and NEON, and of 2 with AVX2. Each load then feeds several fused multiply-adds
+//! (FMAs), and there are enough independent ones to hide their latency. Meanwhile the tiles
+//! prefetch the next block.
 //!
-//! Up to [`DECODING_ROWS`] rows share one order of sums, so a row's result does not depend on the rows
-//! beside it.
+//! ```text
+//!                                   b [K, N]
+//!                                  +-------+-------+-------+-------+
+//!                                  | panel | panel |               |
+//!                                  |       |       |               |
+//!                                  +---- block ----+               |
+//!                                  |  next block   |               |
+//!                                  | (prefetched)  |               |
+//!                                  +---------------+---------------+
+//!           a [M, K]                y [M, N]
+//!          +---------+---------+   +-------+-------+---------------+
+//!        / | 6 rows  :         |   | tile  | tile  |               |
+//!   band   +---------+         |   +-------+-------+  other tasks  |
+//!        \ | 6 rows  :         |   | tile  | tile  |               |
+//!          +---------+---------+   +--- one task --+               |
+//!          |    other bands    |   |                               |
+//!          +-------------------+   +-------------------------------+
+//!           <------->
+//!          block depth
+//! ```
+//!
+//! In the code, a task's whole rectangle of `y` is a [`Tile`](crate::layout::Tile), as in every
+//! kernel, and the tiles of the diagram are [`RegisterTiles`](tile::RegisterTiles).
+//!
+//! Operands in `f32` are read in place. Others are *staged*, that is converted to `f32` in scratch
+//! or in registers, so a 16-bit weight is read from memory at its own size. The epilogue (the bias,
+//! the activation and the one rounding) follows every few tiles.
+//!
+//! Batches of up to [`DECODING_ROWS`] rows share one order of summation, so a row's result does not
+//! depend on the rows beside it.
 
 pub(super) mod backward;
 mod block;
@@ -35,11 +66,10 @@ pub(super) use blocking::{StagingCost, cheapest_tiling, choose_blocking};
 use gemm::Gemm;
 pub(super) use gemm::finish_rows;
 use method::Method;
-
 pub(super) use prefetch::Prefetcher;
 pub(super) use shape::{ProductShape, TILE_HEIGHT};
 
-/// The rows that are finished and written together.
+/// The rows that go through the epilogue and are written together.
 pub(super) const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
 /// The most columns of a product that counts as thin: those of a few low-rank adapters.
 const MAX_THIN_COLUMNS: usize = 64;
@@ -132,7 +162,7 @@ fn is_better_transposed(layouts: &[Layout]) -> bool {
         && [b, y].into_iter().all(is_nd)
 }
 
-/// Whether the tiles can work on its rows where they lie.
+/// Whether the tiles can work on its rows in place.
 fn has_plain_rows(layout: &Layout) -> bool {
     layout.dtype() == DType::F32 && layout.columns().is_dense() && !layout.rows().is_cut()
 }

@@ -8,8 +8,8 @@ use super::tile::RegisterTiles;
 use crate::layout::{Panels, Rows, RowsMut};
 use crate::simd::*;
 
-/// Cuts `0..height` into tiles. Four rows have too few sums to hide their latency, so ten are two
-/// fives.
+/// Splits `0..height` into tiles. It splits 10 rows 5+5, not 6+4: a 4-row tile has too few
+/// accumulators to hide FMA latency.
 #[inline(always)]
 fn tiles_of_rows(height: usize) -> impl Iterator<Item = Range<usize>> {
     let mut end = 0;
@@ -23,8 +23,8 @@ fn tiles_of_rows(height: usize) -> impl Iterator<Item = Range<usize>> {
 
 /// Multiplies by a `b` in panels. `b` and `c` must have room for whole vectors.
 ///
-/// A tile's rows of `a` stay in the first-level cache while `b` streams past them from the second.
-/// A product of exactly one tile of rows can also leave in `copy` the `b` that it read, in dense
+/// A tile's rows of `a` stay in the L1 cache while `b` streams past them from L2. A
+/// product of exactly one tile of rows can also leave in `copy` the `b` that it read, in dense
 /// panels.
 #[inline]
 pub(super) fn multiply_panels<S: Isa, E: Element>(

@@ -1,8 +1,9 @@
-//! Asks for a packed weight before it is needed: for the next block while this one is multiplied,
-//! or, where few rows make short work of a block, for what lies a little further down.
+//! Software prefetching of a packed weight: of the next block while this one is multiplied, or,
+//! when there are so few rows that a block takes little time, of data a little further down the
+//! same block.
 //!
-//! The requests are spread evenly over all the work on a block. Any faster, and the arithmetic
-//! would wait for them.
+//! The prefetches are spread evenly over all the work on a block. Issued any faster, they would
+//! stall the arithmetic.
 
 use tensorhal_hal::DType;
 
@@ -10,20 +11,22 @@ use super::shape::{ProductShape, TILE_HEIGHT, UNROLL};
 use crate::layout::{Matrix, Panels};
 use crate::simd::{CACHE_LINE, Isa};
 
-/// Where the next requests go. Distances are in bytes, and any address is harmless.
+/// The addresses of the next prefetches. Distances are in bytes. A prefetch never faults, so the
+/// addresses need not be valid.
 #[derive(Clone, Copy)]
 pub(crate) struct Prefetcher {
     start: *const u8,
-    /// Each panel is asked for as a few streams.
+    /// Each panel is prefetched as a few sequential streams, this far apart.
     per_stream: usize,
     per_iteration: usize,
     per_panel: usize,
     per_pass: usize,
-    /// Whether there are twice as many streams, as every line of an `f32` weight takes.
+    /// Whether there are twice as many streams, which it takes to cover every cache line of an
+    /// `f32` weight.
     doubles_streams: bool,
 }
 
-/// The same stretch of several panels of a packed weight. Distances are in bytes.
+/// The same range of rows in several panels of a packed weight. Distances are in bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct PanelRuns {
     start: *const u8,
@@ -43,16 +46,17 @@ impl PanelRuns {
     }
 }
 
-/// Enough to keep up with 16-bit weights that a single tile of rows passes over.
+/// The prefetches in each iteration: enough to keep up with a 16-bit weight that is multiplied by a
+/// single tile of rows.
 const fn streams<S: Isa>() -> usize {
     S::PANEL_WIDTH.div_ceil(8)
 }
 
-/// How far down a panel [`Prefetcher::for_current_block`] asks, in bytes of each column.
+/// The prefetch distance of [`Prefetcher::for_current_block`], in bytes of each column.
 const DISTANCE_BYTES: usize = 128;
 
 impl Prefetcher {
-    /// Asks only for the same line over and over, which costs less than a branch around it.
+    /// Prefetches one line repeatedly: a dummy prefetch is cheaper than a branch.
     pub(crate) const IDLE: Self = Self {
         start: [0].as_ptr(),
         per_stream: 0,
@@ -62,7 +66,7 @@ impl Prefetcher {
         doubles_streams: false,
     };
 
-    /// Asks for `next` in the course of `passes` tiles of rows over a block of `depth`.
+    /// Prefetches `next` while `passes` tiles of rows are multiplied by a block of `depth`.
     pub(super) fn for_next_block<S: Isa>(next: &Matrix<'_>, passes: usize, depth: usize) -> Self {
         let Some(panels) = packed::<S>(next) else { return Self::IDLE };
         let per_stream = next.dtype().bytes_for(next.height() * panels.pitch) / streams::<S>();
@@ -77,9 +81,10 @@ impl Prefetcher {
         }
     }
 
-    /// Asks for `runs`, with a stream for each, in the course of `product`.
+    /// Prefetches `runs`, one stream for each, while `product` is computed.
     pub(super) fn for_runs<S: Isa>(runs: PanelRuns, product: ProductShape) -> Self {
-        // The product's panels share out the runs, or if those are few, the length of each.
+        // Each of the product's panels prefetches some of the runs or, if those are few, a part of
+        // every run.
         let (per_panel, length) = if runs.count > streams::<S>() {
             (streams::<S>() * runs.pitch, runs.length)
         } else {
@@ -97,8 +102,8 @@ impl Prefetcher {
         }
     }
 
-    /// Asks for `block` itself, a little before each part of it is used. It asks for every line,
-    /// since leaving some to the hardware is slower than asking for none.
+    /// Prefetches `block` itself, a little ahead of its use. It covers every cache line, since
+    /// leaving some to the hardware prefetcher is slower than prefetching none.
     pub(super) fn for_current_block<S: Isa>(block: &Matrix<'_>) -> Self {
         let Some(panels) = packed::<S>(block) else { return Self::IDLE };
         let per_iteration = block.dtype().bytes_for(UNROLL * S::PANEL_WIDTH);
@@ -125,7 +130,7 @@ impl Prefetcher {
         self.per_iteration == 0
     }
 
-    /// Makes one turn's requests.
+    /// Issues the prefetches of one iteration of the unrolled loop, and advances.
     #[inline(always)]
     pub(super) fn issue<S: Isa>(&mut self, simd: S) {
         let prefetch_stream =

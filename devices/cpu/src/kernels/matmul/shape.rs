@@ -1,13 +1,15 @@
 //! The sizes of a product and of its register tiles.
 
-/// With four vectors across, six rows fill 24 of 32 registers; with two, 12 of 16.
+/// The rows of a register tile. With four vectors across, its accumulators fill 24 of 32 registers;
+/// with two, 12 of 16.
 pub(crate) const TILE_HEIGHT: usize = 6;
-/// The most terms that are summed in one chain, which bounds its rounding error.
+/// The most terms that are summed into one accumulator, which bounds its rounding error.
 pub(super) const MAX_CHAIN: usize = 512;
+/// The steps of depth in one iteration of the innermost loop, which prefetches once.
 pub(super) const UNROLL: usize = 4;
 
-/// The panels that a single row is multiplied by at once. Memory delivers four streams half again
-/// as fast as one.
+/// The panels that a single row is multiplied by at once. Reading four sequential streams gives
+/// about 1.5× the memory bandwidth of one.
 pub(super) const MAX_PANELS: usize = 4;
 
 /// The sizes of `c [height, width] = a [height, depth] · b [depth, width]`.

@@ -1,7 +1,7 @@
 //! A batch of rows by one panel of a packed weight, which is read once and in order.
 //!
-//! All the rows pass over a short stretch of the panel while it is in the first-level cache, and
-//! between them they ask for the next. So memory and arithmetic are both kept busy.
+//! All the rows are multiplied by a short chunk of the panel while it is in the L1 cache, and
+//! together they prefetch the next chunk. So memory and arithmetic are both kept busy.
 
 use super::shape::{MAX_CHAIN, TILE_HEIGHT};
 use super::tile::{multiply_add_step, store};
@@ -11,7 +11,7 @@ use crate::simd::*;
 
 const CHUNK_ELEMENTS: usize = 8 << 10;
 
-/// The depth of a stretch, each of which is summed as one chain.
+/// The depth of a chunk. Its terms are summed into one accumulator.
 pub(super) fn chunk_depth<S: Isa>() -> usize {
     (CHUNK_ELEMENTS / S::PANEL_WIDTH).min(MAX_CHAIN)
 }
@@ -34,8 +34,8 @@ pub(super) fn multiply<S: Isa, E: Element>(
         (S::PANEL_WIDTH * size_of::<E>() / prefetches_per_step::<S, E>()).div_ceil(passes);
     for steps in chunks(depth, chunk_depth::<S>()) {
         let b = panel[steps.start * S::PANEL_WIDTH..].as_ptr();
-        // Panels follow one another, so this is right after the last stretch too.
         let mut row = 0;
+        // Panels are contiguous, so after the last chunk this prefetches the next panel.
         let mut prefetch_address = b.wrapping_add(prefetch_distance).cast();
         for pass in 0..passes {
             let tile = PanelTile {
@@ -57,7 +57,7 @@ pub(super) fn multiply<S: Isa, E: Element>(
     }
 }
 
-/// In each step. A single pass needs one for every cache line.
+/// A single pass needs one for every cache line.
 const fn prefetches_per_step<S: Isa, E>() -> usize {
     (S::PANEL_WIDTH * size_of::<E>()).div_ceil(CACHE_LINE)
 }
@@ -68,7 +68,7 @@ struct PanelTile<E> {
     c: *mut f32,
     depth: usize,
     accumulate: bool,
-    /// Where the first request goes, and the bytes from each to the next.
+    /// The first address to prefetch, and the bytes from each to the next.
     prefetch_address: *const u8,
     prefetch_stride: usize,
 }

@@ -1,4 +1,4 @@
-//! The innermost loops of the matrix product: sums that stay in registers.
+//! The microkernel of the matrix product, whose accumulators stay in registers.
 
 use super::Prefetcher;
 use super::shape::{MAX_CHAIN, TILE_HEIGHT, UNROLL};
@@ -38,7 +38,7 @@ impl<E: Element> RegisterTiles<E> {
         choose! { 1: 1 2 3 4 8 16; 2: 1 2 3 4 8; 3: 1 2 3 4 8; 4: 1 2 3 4; 5: 1 2 3 4; 6: 1 2 3 4; }
     }
 
-    /// Each size is a function of its own. Within a larger one, sums get spilled.
+    /// Each size is a function of its own. Within a larger one, accumulators get spilled.
     ///
     /// # Safety
     ///
@@ -47,10 +47,10 @@ impl<E: Element> RegisterTiles<E> {
     #[simd]
     unsafe fn multiply<S: Isa, const HEIGHT: usize, const VECTORS: usize>(&self, simd: S) {
         // Most of the time goes on the full tile, where even the few instructions that a variable
-        // pitch and the requests take are felt.
+        // pitch and prefetching take are measurable.
         let is_full = HEIGHT == TILE_HEIGHT && VECTORS == S::TILE_VECTORS;
-        // Several panels at once are streams enough for the hardware to follow.
         let pitch = self.b.pitch;
+        // With several panels at once, there are enough streams for the hardware prefetcher.
         let prefetches = VECTORS <= S::TILE_VECTORS;
         // SAFETY: The caller vouches for the tiles.
         unsafe {

@@ -9,7 +9,7 @@ use crate::simd::*;
 
 /// The most elements that any of a product's matrices may have.
 const MAX_ELEMENTS: usize = 256;
-/// The `f32`s of one operand that a task stages, so that all three stay in the first-level cache.
+/// The `f32`s of one operand that a task stages, so that all three stay in the L1 cache.
 const STAGED_ELEMENTS: usize = 2048;
 
 /// Whether these layouts of `a`, `b` and `y` are such a batch.
@@ -59,7 +59,8 @@ pub(super) fn kernel_body<S: Isa>(simd: S, mut layouts: Vec<Layout>) -> KernelBo
     }
 }
 
-/// The rectangles that hold some products' matrices of `size` elements, each with its first element.
+/// The rectangles that hold some products' matrices of `size` elements, each with its first
+/// element.
 fn parts<'a>(
     operand: Operand<'a>,
     outer: usize,
@@ -73,7 +74,7 @@ fn parts<'a>(
 /// Each operand has a row of `pitch` products for each of its elements.
 #[simd]
 fn multiply<S: Isa>(simd: S, sizes: [usize; 3], pitch: usize, factors: [&[f32]; 2], y: &mut [f32]) {
-    /// Independent sums hide the latency of each, and share the loads of `a`.
+    /// Independent accumulators hide FMA latency, and share the loads of `a`.
     const ACCUMULATORS: usize = 4;
     let [height, depth, width] = sizes;
     let [a, b] = factors;

@@ -1,4 +1,4 @@
-//! The other factor of a product, rounded to bytes a group at a time.
+//! Activations, quantised to eight bits a group at a time.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,8 +14,8 @@ pub(super) struct RoundedGroup {
     pub(super) scale: f32,
     /// The sum of the elements, which a weight's offset is multiplied by.
     pub(super) sum: f32,
-    /// What a dot product starts from so as to take away the weight's zero: for the whole group,
-    /// or else for each half.
+    /// The initial value of a dot product's accumulator, which cancels the weight's zero point: for
+    /// the whole group, or else for each half.
     pub(super) starts: [i32; 2],
 }
 
@@ -30,8 +30,8 @@ pub(super) const ROUNDED_GROUP_FLOATS: usize = size_of::<RoundedGroup>() / size_
 /// A group's range is at least this, so that the reciprocal of its scale is finite.
 pub(super) const MIN_RANGE: f32 = 1e-30;
 
-/// The largest magnitude. Compared as bits, NaN is the largest, and so reaches the scale and the
-/// product.
+/// The largest magnitude. Compared as bits, NaN is the largest, and so propagates to the scale and
+/// the product.
 #[inline(always)]
 pub(super) fn max_magnitude<S: Isa>(simd: S, values: &[f32; GROUP]) -> f32 {
     let mut largest = S::u32s::splat(simd, MIN_RANGE.to_bits());
@@ -49,7 +49,7 @@ pub(super) fn round_row<S: Isa, Q: Scheme>(
     groups: &mut [RoundedGroup],
     pitch: usize,
 ) {
-    // A vector's worth of groups take each step together. One alone would wait for every result.
+    // A vector's worth of groups take each step together. One alone would be bound by latency.
     for (batch, all_values) in row.as_chunks::<GROUP>().0.chunks(S::LANES).enumerate() {
         let mut ranges = [MIN_RANGE; MAX_LANES];
         for (range, values) in ranges.iter_mut().zip(all_values) {

@@ -1,4 +1,5 @@
-//! `dy · W` for a quantised weight `[N, K]`, whose blocks lie across the depth rather than along it.
+//! `dy · W` for a quantised weight `[N, K]`, whose blocks lie across the depth rather than along
+//! it.
 //!
 //! At full precision, blocks are decoded and transposed for the product of floats. Under reduced
 //! precision they are transposed as bytes, a cache's worth at a time. A dot product of bytes needs
@@ -23,7 +24,7 @@ use crate::launch::{Frame, KernelBody};
 use crate::layout::{Layout, Matrix, Operand, Tile, Tiling};
 use crate::simd::Isa;
 
-/// The `f32`s of a transposed block that stay in the second-level cache while every row passes over.
+/// The `f32`s of a transposed block that stay in the L2 cache while every row passes over.
 const BLOCK_FLOATS: usize = 90 << 10;
 const STAGING_COST: StagingCost = StagingCost { of_b_in_rows: 16, of_a_in_columns: 48 };
 
@@ -80,12 +81,12 @@ impl<S: Isa> Transposable<S> for Weight {
     }
 }
 
-/// Sums go on from one block to the next, so their order does not depend on the blocks' size.
+/// Sums carry over from one block to the next, so their order does not depend on the blocks' size.
 struct ByteBackward<S, M> {
     simd: S,
     method: M,
     weight: Weight,
-    /// Of `dx`, into tasks.
+    /// Splits `dx` into tasks.
     tiling: Tiling,
     block_depth: usize,
 }
@@ -113,7 +114,8 @@ impl<S: Isa, M: ByteMethod> ByteBackward<S, M> {
         })
     }
 
-    /// For a block, the panels that it is made from, a staged band, a row of that, and the sums.
+    /// The scratch for a block, the panels that it is made from, a staged band, a row of that, and
+    /// the sums.
     fn buffer_lengths(&self) -> [usize; 5] {
         let height = self.tiling.height();
         let width = self.tiling.width();

@@ -2,19 +2,19 @@
 
 use super::squares::Squares;
 
-/// A way to take `dy · W` in bytes. Rooms count `f32`s.
+/// A way to take `dy · W` in bytes. Sizes in scratch count `f32`s.
 pub(super) trait ByteMethod: Send + Sync + 'static {
     /// The columns in a panel of a transposed block.
     const WIDTH: usize;
-    /// The rows whose sums for a panel stay in the first-level cache.
+    /// The rows whose sums for a panel stay in the L1 cache.
     const MAX_BAND_HEIGHT: usize;
-    /// Beyond this, a band of `dy` would crowd the block out of the second.
+    /// Beyond this, a band of `dy` would crowd the block out of the L2 cache.
     const MAX_BLOCK_DEPTH: usize;
-    /// For a group of a panel.
+    /// The size of one group of a panel.
     const WEIGHT_FLOATS: usize;
-    /// For a group of a row.
+    /// The size of one group of a row.
     const DY_FLOATS: usize;
-    /// For a row and a panel.
+    /// The size of the sums of one row for one panel.
     const SUMS_FLOATS: usize;
 
     /// Fills the `squares`' part of each of the `block`'s panels.

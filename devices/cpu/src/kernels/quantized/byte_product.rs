@@ -1,8 +1,8 @@
 //! The innermost loops of a product under reduced precision: dot products of bytes.
 //!
 //! For several rows, a group of the weight is unpacked into registers once, every row passes over
-//! it, and the sums stay in the first-level cache. A single row keeps its sums in registers instead.
-//! Both do the same arithmetic, so a row's result does not depend on the rows beside it.
+//! it, and the sums stay in the L1 cache. A single row keeps its accumulators in registers
+//! instead. Both do the same arithmetic, so a row's result does not depend on the rows beside it.
 
 use super::activations::RoundedGroup;
 use super::schemes::{
@@ -10,7 +10,7 @@ use super::schemes::{
 };
 use crate::simd::*;
 
-// The most that any instruction set takes together, for the lengths of arrays.
+// Upper bounds over all instruction sets, for the lengths of arrays.
 const MAX_STRIPS: usize = 2;
 const MAX_ROWS: usize = 4;
 
@@ -39,7 +39,7 @@ fn multiply_row<S: Isa, Q: Scheme>(simd: S, row: &[RoundedGroup], panel: &[u8], 
     let mut totals = [simd.splat(0.0); MAX_PANEL_STRIPS];
     let all_blocks = panel.chunks_exact(S::PANEL_WIDTH * Q::BYTES);
     for (blocks, groups) in all_blocks.zip(row.chunks_exact(Q::GROUPS)) {
-        // With a group's number a constant, half of the shifts go, and the rest are cheaper.
+        // With the group's index a constant, half of the shifts disappear and the rest are cheaper.
         unroll_8!(|INDEX| {
             if const { INDEX < Q::GROUPS } {
                 add_group::<S, Q>(simd, &groups[INDEX], blocks, INDEX, &mut totals);
@@ -157,7 +157,7 @@ fn start_dots<S: Isa, Q: Scheme>(simd: S, x: &RoundedGroup) -> Dots<S> {
     [ByteDot::new(simd, first, Q::BITS), ByteDot::new(simd, second, Q::BITS)]
 }
 
-/// Steps go to each half in turn, so that neither waits for its own last one.
+/// Steps alternate between the halves, so that consecutive ones are independent.
 #[inline(always)]
 fn add_quad<S: Isa, Q: Scheme>(
     simd: S,

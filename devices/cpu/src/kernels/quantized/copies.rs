@@ -10,7 +10,7 @@ use crate::launch::sharing::chunks;
 use crate::layout::{Matrix, Operand};
 use crate::simd::Isa;
 
-/// So many elements of a panel stay in the first-level cache as floats.
+/// This many elements of each row of a panel stay in the L1 cache as floats.
 const DEPTH_AT_ONCE: usize = 64;
 
 /// Between two layouts of one scheme, a panel at a time.
@@ -106,7 +106,7 @@ struct Decoder<S> {
 }
 
 impl<S: Isa> Decoder<S> {
-    /// For a panel and for its floats.
+    /// The scratch for a panel and for its floats.
     fn buffer_lengths(self) -> [usize; 2] {
         [self.weight.scratch_length::<S>(), DEPTH_AT_ONCE * S::PANEL_WIDTH]
     }

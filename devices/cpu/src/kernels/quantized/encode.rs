@@ -34,7 +34,7 @@ fn put_float(block: &mut [u8], place: usize, value: f32) -> f32 {
     stored.to_f32()
 }
 
-/// 0 for a scale too small to have one.
+/// It is 0 for a scale too small to have a finite reciprocal.
 fn reciprocal(scale: f32) -> f32 {
     if scale.is_normal() { scale.recip() } else { 0.0 }
 }
@@ -66,7 +66,8 @@ fn eight_bits(values: &[f32], block: &mut [u8]) {
     }
 }
 
-/// There is one more whole number below zero than above, and the extreme gets it.
+/// There is one more integer below zero than above, and the value of the largest magnitude maps to
+/// it.
 fn centred(values: &[f32], bits: u32, block: &mut [u8]) {
     let zero = f32::from(1u8 << (bits - 1));
     let scale = signed_max_magnitude(values) / -zero;
@@ -84,7 +85,7 @@ fn with_offset(values: &[f32], bits: u32, block: &mut [u8]) {
     put_group(values, bits, &mut block[4..], |value| (value - low) * inverse + 0.5);
 }
 
-/// Stores the whole part of each value's `level`: any fifth bits, and then the low four.
+/// Stores the integer part of each value's `level`: any fifth bits, and then the low four.
 fn put_group(values: &[f32], bits: u32, fields: &mut [u8], level: impl Fn(f32) -> f32) {
     let integers: [u8; GROUP] =
         std::array::from_fn(|at| (level(values[at]) as u8).min((1 << bits) - 1));
@@ -156,12 +157,12 @@ struct Line {
 }
 
 impl Line {
-    /// The line that brings whole numbers in `lowest..=highest` nearest to `values`. It has an offset
+    /// The line that brings integers in `lowest..=highest` nearest to `values`. It has an offset
     /// only if they start at 0, and never one above 0.
     ///
-    /// Spreading the values over a little more or less than the whole range rounds them differently,
-    /// and each such rounding has its own best line. Large values count for more, since they do in a
-    /// model's answers.
+    /// Spreading the values over a little more or less than the whole range rounds them
+    /// differently, and each such rounding has its own best line. Large values count for more,
+    /// since they do in a model's answers.
     fn fit(values: &[f32], lowest: i32, highest: i32) -> Self {
         let (low, high) = range(values);
         let (origin, span, levels) = match lowest {
@@ -206,7 +207,8 @@ impl Moments {
         self.products += weight * integer * value;
     }
 
-    /// With how much of the values' weighted squares it accounts for, which is NaN if there is none.
+    /// The least-squares line, and how much of the values' weighted sum of squares it explains.
+    /// That is NaN if there is no such line.
     fn best_line(&self, has_offset: bool) -> (f64, Line) {
         let spread = self.weights * self.squared_integers - self.integers * self.integers;
         let free = (self.squared_integers * self.values - self.integers * self.products) / spread;

@@ -1,4 +1,5 @@
-//! A panel's elements as the floats that they stand for: stored, or multiplied by a few rows at once.
+//! A panel's elements as the floats that they stand for: stored, or multiplied by a few rows at
+//! once.
 
 use std::array::from_fn;
 use std::ops::Range;
@@ -11,9 +12,10 @@ use crate::launch::sharing::chunks;
 use crate::layout::Rows;
 use crate::simd::*;
 
-/// A sum is taken a stretch of this many terms at a time, whatever the number of rows.
+/// A sum is taken a chunk of this many terms at a time, whatever the number of rows.
 pub(super) const CHUNK: usize = 16 * GROUP;
-/// A stretch is a chain for each byte of a quad. With one row, they hide one another's latency.
+/// A chunk has an independent chain of additions for each byte of a quad. With one row, that is
+/// what hides FMA latency.
 pub(super) const CHAINS: usize = 4;
 
 /// Decodes the elements `steps`, which are whole groups, of some of a panel's `strips` into
@@ -76,7 +78,7 @@ pub(super) fn transpose<S: Isa>(simd: S, floats: &[f32], panels: &mut [f32], dep
     }
 }
 
-/// Rearranges each stretch of `row` so that the terms of a chain are neighbours.
+/// Rearranges each chunk of `row` so that the terms of a chain are neighbours.
 #[simd]
 pub(super) fn sort_into_chains<S: Isa>(_: S, row: &mut [f32]) {
     let mut copy = [[0.0; CHAINS]; CHUNK / CHAINS];

@@ -1,11 +1,12 @@
-//! `dy · W` with the scales of the weight's blocks folded into `dy`, for weights of up to five bits.
+//! `dy · W` with the scales of the weight's blocks folded into `dy`, for weights of up to five
+//! bits.
 //!
-//! With sums of 16 bits, dot products of so few bits take half the time of those of eight, which
-//! requantising would give up. So here the weight's whole numbers are transposed as they are, and
+//! With 16-bit accumulators, dot products of so few bits take half the time of those of eight,
+//! which requantising would give up. So here the weight's integers are transposed as they are, and
 //! `dy` is multiplied by the scales and rounded to bytes afresh for each square.
 //!
 //! A square has four strips, so a quad is the same lane of each: rows `i`, `i + 8`, `i + 16` and
-//! `i + 24`. That spares `dy` any shuffle.
+//! `i + 24`. So `dy` needs no shuffle.
 
 use bytemuck::{Pod, Zeroable};
 use tensorhal_hal::Quantization;
@@ -28,7 +29,7 @@ const ROUNDER: f32 = ((1 << 23) + 128) as f32;
 struct Square {
     /// For each strip of columns, quads of signed bytes.
     quads: [[[i32; LANES]; QUADS]; STRIPS],
-    /// What their dot products start from, so as to take away the zero of `dy`.
+    /// The initial values of their dot products' accumulators, which cancel the zero point of `dy`.
     starts: [[i32; LANES]; STRIPS],
     ratios: [f32; GROUP],
     midpoints: [f32; GROUP],
@@ -127,7 +128,7 @@ fn transpose<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [Squ
             squares.prefetch_group::<S, Q>(simd, [down, across], strip);
             let group = squares.group::<S, Q>(simd, [down, across], strip);
             (bytes[strip], scales[strip]) = (group.quads, group.scales[0]);
-            // Compared as bits, NaN is the largest, and so reaches the scale and the product.
+            // Compared as bits, NaN is the largest, and so propagates to the scale and the product.
             largest = largest.max(scales[strip].abs().to_bits());
             if Q::HAS_OFFSET {
                 let midpoints = scales[strip].mul_add(f32::from(centre), group.offset);

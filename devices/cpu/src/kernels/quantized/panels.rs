@@ -1,10 +1,10 @@
-//! The packed layout of a quantised weight, and the way to it from GGUF's and back.
+//! The packed layout of a quantised weight, and its conversion from and to GGUF's layout.
 //!
 //! A panel is its rows' first blocks, strip by strip, then their second, and so on, so a product
 //! reads the whole weight as one stream. Among a strip's blocks, a field that is `n` bytes into a
-//! block is `n · LANES` bytes in, with one value for each row: 16 bits of a scale, or 32 of anything
-//! else. So one load brings the same four bytes of every row, which is what the processors' dot
-//! products of bytes take. Rows of zeros fill the last panel.
+//! block is `n · LANES` bytes in, with one value for each row: 16 bits of a scale, or 32 of
+//! anything else. So one load brings the same four bytes of every row, which is what the
+//! processors' dot products of bytes take. Rows of zeros fill the last panel.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use super::schemes::{Scheme, block_bytes_in_panel, with_scheme};
 use crate::layout::Operand;
 use crate::simd::Isa;
 
-/// Its id is the rows in a panel.
+/// The packing's id is the number of rows in a panel.
 pub(crate) fn packing<S: Isa>(weight: &TensorDesc) -> Option<Packing> {
     let scheme = weight.quantization()?;
     let &[rows, depth] = weight.shape() else { return None };
@@ -57,7 +57,7 @@ impl Weight {
         self.row_bytes().saturating_mul(rows) / size_of::<f32>()
     }
 
-    /// A panel in the packed layout: where it lies, or else in `buffer`.
+    /// A panel in the packed layout: in place, or else packed into `buffer`.
     #[inline]
     pub(super) fn panel<'a, S: Isa>(
         self,

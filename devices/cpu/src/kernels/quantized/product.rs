@@ -1,8 +1,8 @@
 //! The product of floats by a quantised weight.
 //!
-//! A task multiplies a band of rows by some of the weight's panels. Under reduced precision the band
-//! is rounded to bytes and multiplied as integers. Otherwise each panel is decoded, a block that
-//! fits the cache at a time, for the tiles of the product of floats.
+//! A task multiplies a band of rows by some of the weight's panels. Under reduced precision the
+//! band is rounded to bytes and multiplied as integers. Otherwise each panel is decoded, a block
+//! that fits the cache at a time, for the tiles of the product of floats.
 
 use tensorhal_hal::{Activation, DType, OpDesc, Precision};
 
@@ -20,7 +20,7 @@ use crate::layout::{Matrix, Panels, Rows, RowsMut, Tiling};
 use crate::simd::Isa;
 use crate::threads::Tasks;
 
-/// The sums of a band and a panel take at most this, so that they stay in the first-level cache.
+/// The sums of a band and a panel take at most this, so that they stay in the L1 cache.
 const SUMS_BYTES: usize = 16 << 10;
 /// Enough rows to pay for decoding a panel.
 const MAX_FLOAT_BAND_HEIGHT: usize = 264;
@@ -64,7 +64,7 @@ pub(super) fn kernel_body<S: Isa>(
 struct QuantizedProduct<S> {
     simd: S,
     weight: Weight,
-    /// Of `y`, into tasks.
+    /// Splits `y` into tasks.
     tiling: Tiling,
     /// Whether `x` is rounded to bytes.
     quantizes_input: bool,
@@ -72,7 +72,8 @@ struct QuantizedProduct<S> {
 }
 
 impl<S: Isa> QuantizedProduct<S> {
-    /// For the band, the floats of a row of it or of a block, a panel, the sums and the bias.
+    /// The scratch for the band, for one row of it or a decoded block, for a panel, for the sums
+    /// and for the bias.
     fn buffer_lengths(&self) -> [usize; 5] {
         let height = self.tiling.height();
         let depth = self.weight.depth;
@@ -124,7 +125,7 @@ impl<S: Isa> QuantizedProduct<S> {
         }
     }
 
-    /// For up to two tiles of rows, that beats storing the floats once.
+    /// For up to two tiles of rows, decoding in registers is quicker than storing the floats.
     fn decodes_in_registers(&self) -> bool {
         self.tiling.height() <= 2 * S::TILE_VECTORS
     }

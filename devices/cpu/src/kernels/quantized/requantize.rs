@@ -3,7 +3,8 @@
 //!
 //! Each square of 32 rows by 32 columns gets one scale, from the largest value that its rows' own
 //! scales allow. Elements are rescaled in fixed point, two to a lane, and transposed as bytes, so
-//! none becomes a float. One moves by at most 0.75 of the new scale, or 1/169 of that largest value.
+//! none becomes a float. One moves by at most 0.75 of the new scale, or 1/169 of that largest
+//! value.
 
 use tensorhal_hal::Quantization;
 
@@ -41,7 +42,7 @@ impl<S: Isa> ByteMethod for Requantizing<S> {
     }
 
     fn stage(&self, row: &[f32], band: &mut [f32], height: usize) {
-        // A requantised weight has the same zero.
+        // A requantised weight has the same zero point.
         round_row::<S, Q8_0>(self.simd, row, bytemuck::cast_slice_mut(band), height);
     }
 
@@ -96,7 +97,7 @@ fn requantize<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [u3
 }
 
 /// The largest magnitude that each row's group can hold. Compared as bits, NaN is the largest, and
-/// so reaches the scale and the product.
+/// so propagates to the scale and the product.
 #[inline(always)]
 fn ranges<S: Isa, Q: Scheme>(group: &Group<S>) -> S::u32s {
     let [first, second] = group.scales;
@@ -128,8 +129,8 @@ fn rescaled<S: Isa, Q: Scheme>(group: &Group<S>, inverse: f32) -> [S::u32s; QUAD
     quads
 }
 
-/// Each run of vectors that spans a strip's worth of columns comes to have four whole rows in each,
-/// one after another.
+/// Interleaves each run of vectors that spans `LANES` columns, so that each vector holds four whole
+/// rows, one after another.
 #[inline(always)]
 fn interleave_quads<S: Isa>(vectors: &mut [S::u32s; QUADS]) {
     let count = S::LANES / 4;

@@ -29,7 +29,7 @@ pub(super) trait Scheme {
     const GROUPS: usize = Self::NAME.block_elements() / GROUP;
     /// Every byte of a quad fits in this many.
     const BITS: u32;
-    /// The byte that stands for 0. A scheme has either this or an offset.
+    /// The zero point: the byte that stands for 0. A scheme has either this or an offset.
     const ZERO: i32;
     const HAS_OFFSET: bool = Self::ZERO == 0;
     /// Whether the halves of a group have different scales.
@@ -62,13 +62,13 @@ pub(super) fn load_group<S: Isa, Q: Scheme>(
     Q::group(StripBlocks { simd, bytes }, index % Q::GROUPS)
 }
 
-/// Asks for as much as a group of a strip uses up, further on in the weight. Without that, memory
-/// delivers the schemes with large blocks at a third of the speed.
+/// Prefetches as many bytes as one group of a strip takes, further on in the weight. Without this,
+/// the schemes with large blocks get a third of the memory bandwidth.
 #[inline(always)]
 pub(super) fn prefetch_group<S: Isa, Q: Scheme>(simd: S, panel: &[u8], strip: usize, index: usize) {
     const DISTANCE_BYTES: usize = 4096;
     let group_bytes = S::LANES * Q::BYTES / Q::GROUPS;
-    // The first group of a block already reads all over it.
+    // The first group of a block already reads from every part of it.
     let distance = S::PANEL_WIDTH * Q::BYTES + DISTANCE_BYTES;
     let start =
         panel.as_ptr().wrapping_add((index * S::TILE_VECTORS + strip) * group_bytes + distance);
@@ -77,7 +77,7 @@ pub(super) fn prefetch_group<S: Isa, Q: Scheme>(simd: S, panel: &[u8], strip: us
     }
 }
 
-/// One block of each row in a strip. Places are those in a block of its own, in bytes.
+/// One block of each row in a strip. Offsets are in bytes, as in one block of GGUF's layout.
 #[derive(Clone, Copy)]
 pub(super) struct StripBlocks<'a, S> {
     simd: S,
@@ -218,8 +218,8 @@ impl<const BITS: u32> Scheme for KQuant<BITS> {
     }
 }
 
-/// A group's scale (`which` is 0) or minimum (1). The first four groups have the low six bits of the
-/// bytes in that word. The others have its top two, above half of a byte in the third word.
+/// A group's scale (`which` is 0) or minimum (1). The first four groups have the low six bits of
+/// the bytes in that word. The others have its top two, above half of a byte in the third word.
 #[inline(always)]
 fn six_bit_factor<S: Isa>(blocks: StripBlocks<'_, S>, group: usize, which: usize) -> S::f32s {
     let four = match group {
@@ -273,8 +273,8 @@ macro_rules! with_scheme {
 }
 pub(super) use with_scheme;
 
-/// Writes `$body` out for each `$index` of a group's quads, or of a block's groups. A loop this long
-/// may be left a loop, whose vectors then live in memory.
+/// Unrolls `$body` for each `$index` of a group's quads, or of a block's groups. The compiler may
+/// not unroll a loop this long, and would then keep its vectors in memory.
 macro_rules! unroll_8 {
     (|$index:ident| $body:block) => { unroll_8!($index, $body, 0 1 2 3 4 5 6 7) };
     ($index:ident, $body:block, $($value:literal)+) => {$({

@@ -10,7 +10,7 @@ use crate::simd::*;
 pub(super) const LINES_PER_TASK: usize = 512;
 /// Dense lines are staged this many elements at a time, which transposes them in registers.
 const STAGED_STEPS: usize = 8;
-/// For some elements of each line, and for the results.
+/// The scratch for some elements of each line, and for the results.
 const BUFFERS: [usize; 2] =
     [scratch_for_numbers(STAGED_STEPS * LINES_PER_TASK), scratch_for_numbers(LINES_PER_TASK)];
 
@@ -81,7 +81,7 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
     }
 }
 
-/// Calls `visit` with each place along the lines, and every line's element there.
+/// Calls `visit` with each index along the lines, and every line's element there.
 #[inline(always)]
 fn for_each_step<S: Isa, T: Number>(
     simd: S,

@@ -1,4 +1,4 @@
-//! Reduces a few long lines, a stretch at a time.
+//! Reduces a few long lines, a chunk at a time.
 
 use tensorhal_hal::Reduction;
 
@@ -27,7 +27,8 @@ pub(super) unsafe fn reduce<S: Isa, T: Number>(
     [x, y]: [&Matrix<'_>; 2],
     buffer: &mut [f32],
 ) {
-    // Many such lines would go across, and a line's sum must not depend on how many there are.
+    // A larger batch of such lines would be reduced by `across`, and a line's sum must not depend
+    // on the batch.
     let is_short_sum = reduction == Reduction::Sum && x.width() <= SHORT_LINE;
     let (values, places): ([T; LINES_PER_TASK], _) = if x.dtype().is_float() && !is_short_sum {
         let lines = reduce_floats(simd, reduction, x, buffer);
@@ -85,7 +86,7 @@ fn reduce_floats<S: Isa>(
     lines
 }
 
-/// Each line's result, and the first place of its largest value.
+/// Each line's result, and the first index of its largest value.
 #[simd]
 fn reduce_in_order<S: Isa, T: Number>(
     simd: S,

@@ -27,7 +27,7 @@ struct Staged<'a> {
 }
 
 impl<S: Isa> Backward<S> {
-    /// For what is [`Staged`], and for a band.
+    /// The scratch for the fields of [`Staged`], and for a band.
     pub(super) fn buffer_lengths(&self) -> [usize; 4] {
         [
             RhsBlock::scratch_length::<S>(self.keys, self.head_size),
@@ -37,8 +37,8 @@ impl<S: Isa> Backward<S> {
         ]
     }
 
-    /// For a band's part of `q`, `dy` or `dq`, its weights, its scores' gradient, and what else a
-    /// row of scores needs.
+    /// The scratch for a band's part of `q`, `dy` or `dq`, its weights, its scores' gradient, and
+    /// what else a row of scores needs.
     fn band_lengths(&self) -> [usize; 4] {
         let [rows, scores] = [self.head_size.max(self.value_size), self.keys]
             .map(|width| staging_pitch::<S>(width).saturating_mul(self.band_height));
@@ -74,7 +74,8 @@ impl<S: Isa> Backward<S> {
 
         for sibling in 0..self.heads_per_key_head {
             let head = key_head * self.heads_per_key_head + sibling;
-            // Late bands see the most keys, so each head's are dealt from another start.
+            // Late bands see the most keys, so the round-robin starts at another task for each
+            // head.
             let bands = chunks(self.queries, self.band_height).skip((part + sibling) % self.parts);
             for queries in bands.step_by(self.parts) {
                 let Range { start, end } = self.visibility.visible_to(&queries, key_length);

@@ -43,7 +43,8 @@ impl<S: Isa> Backward<S> {
                 }
             }
             total.transposed().read(simd, staged, pitch);
-            // Their sums are of zeros, but times a query or a `dy` that may not be finite.
+            // Keys beyond the length have zero weight, but zero times a query or a `dy` that is not
+            // finite is NaN.
             staged[present * pitch..keys.len() * pitch].fill(0.0);
             let output = frame.output_in(slot).matrix(key_head).block(keys.clone(), 0..size);
             // SAFETY: As above.

@@ -1,9 +1,9 @@
 //! Attention's backward pass, in memory that grows only as the sequence does.
 //!
-//! A task takes one key head through the queries that share it, a band at a time. A band holds whole
-//! rows of scores, so it needs nothing from the forward pass and computes no product twice.
+//! A task takes one key head through the queries that share it, a band at a time. A band holds
+//! whole rows of scores, so it needs nothing from the forward pass and computes no product twice.
 //!
-//! Where key heads are few, each one's bands are dealt out among several tasks. How many depends on
+//! Where key heads are few, each one's bands are divided among several tasks. How many depends on
 //! the shapes alone, and so the results do not depend on the threads.
 
 mod band;
@@ -22,14 +22,14 @@ use crate::launch::{Frame, KernelBody, Merge};
 use crate::simd::philox::Dropout;
 use crate::simd::{Isa, MAX_LANES};
 
-/// The queries in a band. A low one spends less on keys that causality hides, and a tall one makes
-/// fewer passes over keys that the cache cannot keep.
+/// The queries in a band. A short one spends less on keys that causality hides, and a tall one
+/// makes fewer passes over keys that the cache cannot keep.
 const BAND_HEIGHTS: [usize; 2] = [8 * TILE_HEIGHT, 16 * TILE_HEIGHT];
 /// With more keys than this, bands are tall.
 const MANY_KEYS: usize = 1024;
 /// The keys in one product, which stay in the cache while its tiles pass over them.
 const BLOCK_KEYS: usize = 256;
-/// Key heads are not dealt out into more tasks than this, since each has its own partial sums.
+/// Key heads are not split into more tasks than this, since each has its own partial sums.
 const MAX_TASKS: usize = 16;
 /// Fewer queries in a task would not pay for staging the keys and merging the sums.
 const MIN_QUERIES: usize = 384;
@@ -83,8 +83,8 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(KernelBody, Mer
     };
 
     let tasks = all_key_heads * backward.parts;
-    // A task's matrix is the transposes of `dk` and `dv`, one above the other. A product writes whole
-    // vectors, from any key on.
+    // A task's matrix is the transposes of `dk` and `dv`, one above the other. A product writes
+    // whole vectors, from any key on.
     let shape = [tasks, head_size + value_size, staging_pitch::<S>(keys + MAX_LANES)];
     let partial_sums = TensorDesc::contiguous(DType::F32, &shape).map_err(|it| it.to_string())?;
     let per_key = batch * heads * queries.div_ceil(MULTIPLY_ADDS_PER_ELEMENT);
@@ -109,7 +109,7 @@ pub(crate) fn prepare<S: Isa>(simd: S, desc: &OpDesc) -> Result<(KernelBody, Mer
 }
 
 impl<S> Backward<S> {
-    /// How many keys there are for `key_head`, which counts through the batch.
+    /// How many keys there are for `key_head`, which is an index over the batch and the key heads.
     fn key_length(&self, frame: &Frame<'_>, key_head: usize) -> usize {
         let lengths = frame.optional_input(KEY_LENGTHS);
         let batch = key_head / self.key_heads;

@@ -1,5 +1,5 @@
-//! From a band's scores, and the gradient of its weights, to its weights and the gradient of its
-//! scores.
+//! The softmax of a band, recomputed and differentiated. It turns scores into weights, and the
+//! weights' gradient into the scores' gradient.
 
 use tensorhal_hal::slots::attention_gradient::{KEEP, MASK, SEED};
 
@@ -14,7 +14,7 @@ use crate::simd::*;
 
 impl<S: Isa> Backward<S> {
     /// Works in place on rows of `pitch`, up to the next whole vector. The weights that it leaves
-    /// have been through dropout, and the gradient is by the scores before their scale.
+    /// have been through dropout, and the gradient is with respect to the unscaled scores.
     pub(super) fn differentiate_softmax(
         &self,
         frame: &Frame<'_>,
@@ -66,7 +66,8 @@ impl<S: Isa> Backward<S> {
         }
     }
 
-    /// `normalizer` makes the `weights` add up to 1, and `mean` is that of the `gradients` under them.
+    /// `normalizer` makes the `weights` add up to 1, and `mean` is the weighted mean of the
+    /// `gradients`.
     #[simd]
     fn finish_row(&self, simd: S, rows: [&mut [f32]; 2], capped: &[f32], factors: [f32; 2]) {
         let [weights, gradients] = rows;
@@ -86,7 +87,7 @@ impl<S: Isa> Backward<S> {
     }
 }
 
-/// The softmax of a whole row does not depend on what [`apply_masks`] takes off it.
+/// The softmax of a whole row does not depend on the constant that [`apply_masks`] subtracts.
 #[simd]
 fn mask_row<S: Isa>(simd: S, scores: &mut [f32], mask: Option<&[f32]>, keep: Option<&[f32]>) {
     apply_masks(simd, scores, mask, keep);
