@@ -10,13 +10,13 @@ use tensorhal_hal::{
 
 use crate::graph::Graph;
 use crate::kernels;
-use crate::layout::row_major;
+use crate::layout::row_major_packing;
 use crate::modules::Modules;
-use crate::nccl::Nccl;
+use crate::nccl::NcclCollectives;
 use crate::overlap;
-use crate::plan::Limits;
-use crate::queue::Queue;
+use crate::sequence::Limits;
 use crate::status::{checked, text};
+use crate::stream::CudaStream;
 use crate::sys::cuda;
 
 /// Ampere, the first with `cp.async` and `bf16`.
@@ -25,8 +25,8 @@ const OLDEST_ARCHITECTURE: i32 = 8;
 pub(crate) struct CudaDevice {
     info: DeviceInfo,
     limits: Limits,
-    queue: Arc<Queue>,
-    nccl: Nccl,
+    stream: Arc<CudaStream>,
+    nccl: NcclCollectives,
 }
 
 impl CudaDevice {
@@ -69,10 +69,10 @@ impl CudaDevice {
         };
 
         // SAFETY: As above, and the device came from the driver.
-        let queue = Arc::new(unsafe {
-            Queue::open(device, number as usize, Modules::new(limits.overlaps_kernels))
+        let stream = Arc::new(unsafe {
+            CudaStream::open(device, number as usize, Modules::new(limits.overlaps_kernels))
         }?);
-        let name = match &queue.blas {
+        let name = match &stream.blas {
             Some(blas) => format!("{card}, cuBLASLt {}", blas.version()),
             None => format!("{card}, without cuBLASLt"),
         };
@@ -82,7 +82,7 @@ impl CudaDevice {
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
         info.formats = vec![Format::Nd, Format::Nz, Format::Packed];
         info.fusions = Fusions::all().without(Fusion::AttentionGradient);
-        Ok(Self { info, limits, nccl: Nccl(queue.clone()), queue })
+        Ok(Self { info, limits, nccl: NcclCollectives(stream.clone()), stream })
     }
 }
 
@@ -94,11 +94,11 @@ unsafe impl Device for CudaDevice {
     }
 
     fn alloc(&self, bytes: usize) -> Result<Memory> {
-        self.queue.bind()?.alloc(bytes)
+        self.stream.bind()?.alloc(bytes)
     }
 
     unsafe fn free(&self, memory: Memory) {
-        if let Some(bound) = self.queue.bind_for_release() {
+        if let Some(bound) = self.stream.bind_for_release() {
             // SAFETY: The caller's promise is passed on.
             _ = unsafe { bound.free(memory) };
         }
@@ -106,34 +106,34 @@ unsafe impl Device for CudaDevice {
 
     unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.queue.bind()?.upload(destination, source) }
+        unsafe { self.stream.bind()?.upload(destination, source) }
     }
 
     unsafe fn download(&self, source: Region, destination: &mut [u8]) -> Result<()> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.queue.bind()?.download(source, destination) }
+        unsafe { self.stream.bind()?.download(source, destination) }
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.queue.bind()?.wait()
+        self.stream.bind()?.wait()
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
         op.validate()?;
-        kernels::prepare(op, &self.queue, self.limits)
+        kernels::prepare(op, &self.stream, self.limits)
     }
 
     /// cuBLASLt wants plain rows, so an NZ or strided weight is converted once rather than on
     /// every call. Quantised blocks go into strips.
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
         match weight.quantization() {
-            Some(_) => kernels::in_strips(weight),
-            None => (!weight.is_contiguous()).then(|| row_major(weight)),
+            Some(_) => kernels::strip_packing(weight),
+            None => (!weight.is_contiguous()).then(|| row_major_packing(weight)),
         }
     }
 
     fn interop(&self) -> Option<&dyn Interop> {
-        Some(&*self.queue)
+        Some(&*self.stream)
     }
 
     fn collectives(&self) -> Option<&dyn Collectives> {
@@ -146,6 +146,6 @@ unsafe impl Device for CudaDevice {
         launch: &mut LaunchStep<'_>,
     ) -> Result<Option<Box<dyn Recording>>> {
         // SAFETY: The caller's promise is passed on.
-        Ok(Some(Box::new(unsafe { Graph::record(&self.queue, steps, launch) }?)))
+        Ok(Some(Box::new(unsafe { Graph::record(&self.stream, steps, launch) }?)))
     }
 }

@@ -9,10 +9,10 @@ use crate::device::CudaDevice;
 use crate::status::{absent, checked};
 use crate::sys::cuda;
 
-/// 12.0, which `scripts/compile-ptx.py` holds the PTX to.
+/// 12.0, whose assembler `scripts/compile-ptx.py` checks the PTX with.
 const OLDEST_DRIVER: i32 = 12_000;
 /// With its version, because a toolkit has a stub under the plain name.
-pub(crate) const DRIVER_FILE: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const DRIVER_FILE: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 /// The driver of the devices named `cuda:N`. It loads NVIDIA's when it is first asked for one.
 ///

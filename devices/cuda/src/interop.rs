@@ -6,19 +6,20 @@ use cudarc::driver::sys::{CUevent_flags, CUstream};
 use tensorhal_hal::{Interop, Platform, Result};
 
 use crate::graph::exclude_captures;
-use crate::queue::Queue;
 use crate::status::checked;
+use crate::stream::CudaStream;
 use crate::sys::cuda;
 
-// SAFETY: Addresses and the stream are those of the card's primary context. A plan assumes no more
-// alignment than its descriptors give, and its kernels touch only the elements that they describe.
-unsafe impl Interop for Queue {
+// SAFETY: Addresses and the stream are those of the card's primary context. A launch assumes no
+// more alignment than its descriptors give, and its kernels touch only the elements that they
+// describe.
+unsafe impl Interop for CudaStream {
     fn platform(&self) -> Platform {
         Platform::Cuda(self.ordinal)
     }
 
     fn stream(&self) -> u64 {
-        self.stream.addr() as u64
+        self.handle.addr() as u64
     }
 
     fn with_context(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
@@ -30,16 +31,17 @@ unsafe impl Interop for Queue {
     unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
         const FLAGS: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let other: CUstream = without_provenance_mut(stream as usize);
-        if other == self.stream {
+        if other == self.handle {
             return Ok(());
         }
         let bound = self.bind()?;
         let mut event = null_mut();
         // SAFETY: The context is bound, the caller vouches for the stream, and the pointer is to a
-        // live variable. A wait that is queued outlasts its event, whose release has no remedy.
+        // live variable. A queued wait outlives its event, and a failure to destroy that leaves
+        // nothing to be done.
         unsafe {
             checked!(cuda::cuEventCreate(&mut event, FLAGS))?;
-            let queued = checked!(cuda::cuEventRecord(event, bound.stream()))
+            let queued = checked!(cuda::cuEventRecord(event, bound.raw_stream()))
                 .and_then(|()| checked!(cuda::cuStreamWaitEvent(other, event, 0)));
             cuda::cuEventDestroy_v2(event);
             queued

@@ -2,16 +2,31 @@
 //! is the card that it has been checked on.
 //!
 //! The kernels are CUDA C++ in `kernels/`, embedded as PTX, so building needs no toolkit. Matrix
-//! products go to cuBLASLt (`blas`) where it is installed. `kernels` makes each operation a `plan`
-//! of a few steps, and a launch only fills in addresses and queues them on the device's one stream.
+//! products go to cuBLASLt (`blas`) where it is installed. `kernels` plans each operation as a
+//! `sequence` of a few launches, and running it only fills in addresses and queues them on the
+//! device's one `stream`.
+//!
+//! A module uses only those in the rows below its own:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Entry points | `driver`, then `device` |
+//! | Operations | `kernels`, `interop`, `nccl` |
+//! | Work on a stream | `sequence`, `graph`, `memory` |
+//! | The stream | `stream` |
+//! | What a stream owns | `blas`, `modules`, `staging` |
+//! | Foundations | `context`, `layout`, `overlap` |
+//! | Errors | `status`, `decline` |
+//! | Declarations | `sys`, `parameters`, `search` |
 
 mod blas;
+mod context;
+mod decline;
 mod device;
 mod driver;
 mod graph;
 mod interop;
 mod kernels;
-mod launch;
 mod layout;
 mod memory;
 mod modules;
@@ -20,10 +35,11 @@ mod overlap;
 // cbindgen reads only items that are `pub`.
 #[allow(unreachable_pub)]
 mod parameters;
-mod plan;
-mod queue;
 mod search;
+mod sequence;
+mod staging;
 mod status;
+mod stream;
 mod sys;
 
 pub use driver::CudaDriver;

@@ -10,8 +10,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use cudarc::driver::sys::{CUfunction, CUfunction_attribute, CUjit_option, CUmodule};
 use tensorhal_hal::Result;
 
+use crate::context::BoundContext;
 use crate::overlap;
-use crate::queue::Bound;
 use crate::status::{Check, checked, text};
 use crate::sys::cuda;
 
@@ -98,10 +98,53 @@ impl Modules {
         self.loaded.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn function(
+        &self,
+        _: &BoundContext<'_>,
+        module: Module,
+        name: &str,
+    ) -> Result<Function> {
+        let name = CString::new(name).expect("the name of a kernel has no NUL");
+        let Loaded { module, may_start_early } = match self.lock().entry(module.name) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => *entry.insert(self.load(module)?),
+        };
+        let mut function = null_mut();
+        // SAFETY: The context is bound, the name is terminated, and the pointer is to a live
+        // variable.
+        unsafe { checked!(cuda::cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
+        Ok(Function { handle: function, may_start_early })
+    }
+
+    /// A failure comes with the log of the driver's assembler.
+    fn load(&self, module: Module) -> Result<Loaded> {
+        let patched = self.overlaps_kernels.then(|| overlap::with_dependency_waits(module.ptx));
+        let patched = patched.flatten();
+        let mut loaded = null_mut();
+        let mut log = [0; 1024];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
+        let ptx = patched.as_deref().unwrap_or(module.ptx).as_ptr().cast();
+        // SAFETY: The context is bound, the PTX is terminated, each option has its value, and the
+        // log's last byte stays zero.
+        unsafe {
+            let options = options.as_mut_ptr();
+            let values = values.as_mut_ptr();
+            let status = cuda::cuModuleLoadDataEx(&mut loaded, ptx, 2, options, values);
+            let log = text(log.as_ptr());
+            let details = if log.is_empty() { log } else { format!(" ({})", log.trim()) };
+            status.check(&format!("cuModuleLoadDataEx of {}{details}", module.name))?;
+        }
+        Ok(Loaded { module: loaded, may_start_early: patched.is_some() })
+    }
+
     /// # Safety
     ///
     /// No kernel of theirs is queued, or will be.
-    pub(crate) unsafe fn unload(&self, _: &Bound<'_>) {
+    pub(crate) unsafe fn unload(&self, _: &BoundContext<'_>) {
         for (_, Loaded { module, .. }) in self.lock().drain() {
             // SAFETY: The caller vouches for it. A failure leaves nothing to be done.
             unsafe { cuda::cuModuleUnload(module) };
@@ -109,7 +152,7 @@ impl Modules {
     }
 }
 
-/// A kernel of a loaded module, valid for as long as its queue.
+/// A kernel of a loaded module, valid for as long as its stream.
 #[derive(Clone, Copy)]
 pub(crate) struct Function {
     pub(crate) handle: CUfunction,
@@ -121,59 +164,29 @@ unsafe impl Send for Function {}
 // SAFETY: As above.
 unsafe impl Sync for Function {}
 
-impl Bound<'_> {
-    pub(crate) fn function(&self, module: Module, name: &str) -> Result<Function> {
-        let name = CString::new(name).expect("the name of a kernel has no NUL");
-        let Loaded { module, may_start_early } = match self.queue.modules.lock().entry(module.name)
-        {
-            Entry::Occupied(entry) => *entry.get(),
-            Entry::Vacant(entry) => *entry.insert(self.load(module)?),
-        };
-        let mut function = null_mut();
-        // SAFETY: The context is bound, the name is terminated, and the pointer is to a live
-        // variable.
-        unsafe { checked!(cuda::cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
-        Ok(Function { handle: function, may_start_early })
-    }
-
-    /// A failure comes with what the driver's assembler had to say.
-    fn load(&self, module: Module) -> Result<Loaded> {
-        let early =
-            self.queue.modules.overlaps_kernels.then(|| overlap::with_own_waits(module.ptx));
-        let early = early.flatten();
-        let mut loaded = null_mut();
-        let mut log = [0; 1024];
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values = [log.as_mut_ptr().cast(), without_provenance_mut(log.len() - 1)];
-        let ptx = early.as_deref().unwrap_or(module.ptx).as_ptr().cast();
-        // SAFETY: The context is bound, the PTX is terminated, each option has its value, and the
-        // log's last byte stays zero.
-        unsafe {
-            let options = options.as_mut_ptr();
-            let values = values.as_mut_ptr();
-            let status = cuda::cuModuleLoadDataEx(&mut loaded, ptx, 2, options, values);
-            let log = text(log.as_ptr());
-            let said = if log.is_empty() { log } else { format!(" ({})", log.trim()) };
-            status.check(&format!("cuModuleLoadDataEx of {}{said}", module.name))?;
-        }
-        Ok(Loaded { module: loaded, may_start_early: early.is_some() })
-    }
-
+impl Function {
     /// More than 48 KiB of dynamic shared memory has to be asked for. This asks for all that the
-    /// kernel's static part leaves of `limit_bytes`, because plans of any size share the function.
-    pub(crate) fn allow_shared_memory(&self, function: Function, limit_bytes: usize) -> Result<()> {
+    /// kernel's static part leaves of `limit_bytes`, because launches of any size share the
+    /// function.
+    pub(crate) fn allow_shared_memory(
+        self,
+        _: &BoundContext<'_>,
+        limit_bytes: usize,
+    ) -> Result<()> {
         use CUfunction_attribute::{
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as DYNAMIC,
             CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES as STATIC,
         };
-        let mut taken = 0;
-        // SAFETY: The function is live, its context is bound, and the pointer is to a live variable.
+        let mut static_bytes = 0;
+        // SAFETY: The function is live, its context is bound, and the pointer is to a live
+        // variable.
         unsafe {
-            checked!(cuda::cuFuncGetAttribute(&mut taken, STATIC, function.handle))?;
-            checked!(cuda::cuFuncSetAttribute(function.handle, DYNAMIC, limit_bytes as i32 - taken))
+            checked!(cuda::cuFuncGetAttribute(&mut static_bytes, STATIC, self.handle))?;
+            checked!(cuda::cuFuncSetAttribute(
+                self.handle,
+                DYNAMIC,
+                limit_bytes as i32 - static_bytes
+            ))
         }
     }
 }

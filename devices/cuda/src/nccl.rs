@@ -19,11 +19,10 @@ use tensorhal_hal::{
     Collective, Collectives, Communicator, DType, Error, ErrorKind, Region, Rendezvous, Result,
 };
 
-use crate::driver::DRIVER_FILE;
-use crate::queue::Queue;
 use crate::search;
 use crate::status::{Check, absent, checked};
-use crate::sys::{identity, nccl};
+use crate::stream::CudaStream;
+use crate::sys::{cuda, nccl};
 
 /// Names the one file to use, or is `none`.
 const OVERRIDE: &str = "TENSORHAL_NCCL";
@@ -32,12 +31,13 @@ const FILE: &str = "libnccl.so.2";
 const OLDEST_VERSION: c_int = 21_800;
 const CONFIG_MAGIC: u32 = 0xcafe_beef;
 const UNSET: c_int = c_int::MIN;
-/// Every collective is in progress for a moment, which a sleep would make much longer.
-const YIELDING: Duration = Duration::from_millis(2);
+/// How long polling yields before it starts to sleep, and how long it then sleeps. Most calls
+/// finish within this, and a sleep would slow them greatly.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A call that takes longer is waiting for the card.
 const LONGEST_CALL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Nccl(pub(crate) Arc<Queue>);
+pub(crate) struct NcclCollectives(pub(crate) Arc<CudaStream>);
 
 fn load() -> Result<()> {
     if nccl::is_loaded() {
@@ -71,18 +71,16 @@ fn load_file(file: &Path) -> Result<(), String> {
     Ok(())
 }
 
-impl Collectives for Nccl {
+impl Collectives for NcclCollectives {
     fn name(&self) -> &str {
         "nccl"
     }
 
     fn card(&self) -> Result<String> {
         load()?;
-        identity::Functions::load(DRIVER_FILE.as_ref()).map_err(absent)?.adopt();
         let mut uuid = CUuuid { bytes: [0; 16] };
         // SAFETY: The driver has been started, and the pointer is to a live variable.
-        let status = unsafe { identity::cuDeviceGetUuid_v2(&mut uuid, self.0.device) };
-        crate::sys::cuda::Status(status.0).check("cuDeviceGetUuid_v2")?;
+        unsafe { checked!(cuda::cuDeviceGetUuid_v2(&mut uuid, self.0.context.device)) }?;
         Ok(format!("{:x?}", uuid.bytes))
     }
 
@@ -119,27 +117,28 @@ impl Collectives for Nccl {
         let status = unsafe {
             nccl::ncclCommInitRankConfig(&mut handle, size as c_int, id, rank as c_int, &mut config)
         };
-        let queue = self.0.clone();
+        let stream = self.0.clone();
         let handle = AtomicPtr::new(handle);
-        let joined = NcclCommunicator { queue, handle, turn: Mutex::default(), timeout };
-        let started = status.check("ncclCommInitRankConfig").and_then(|()| joined.settle());
+        let joined = NcclCommunicator { stream, handle, call_lock: Mutex::default(), timeout };
+        let started =
+            status.check("ncclCommInitRankConfig").and_then(|()| joined.wait_until_enqueued());
         started.inspect_err(|_| joined.abort())?;
         Ok(Box::new(joined))
     }
 }
 
 struct NcclCommunicator {
-    queue: Arc<Queue>,
+    stream: Arc<CudaStream>,
     /// Null once it has been aborted.
     handle: AtomicPtr<ncclComm>,
     /// Held during each call, which neither another nor an abort may overlap.
-    turn: Mutex<()>,
+    call_lock: Mutex<()>,
     timeout: Duration,
 }
 
 impl NcclCommunicator {
-    fn take_turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock_calls(&self) -> MutexGuard<'_, ()> {
+        self.call_lock.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn handle(&self, _: &MutexGuard<'_, ()>) -> Result<ncclComm_t> {
@@ -147,25 +146,29 @@ impl NcclCommunicator {
         Some(self.handle.load(SeqCst)).filter(|handle| !handle.is_null()).ok_or_else(aborted)
     }
 
-    fn is_in_progress(&self, turn: MutexGuard<'_, ()>) -> Result<bool> {
-        let handle = self.handle(&turn)?;
+    fn is_in_progress(&self, call_lock: MutexGuard<'_, ()>) -> Result<bool> {
+        let handle = self.handle(&call_lock)?;
         let mut state = nccl::Status(ncclSuccess as u32);
         // SAFETY: The handle is live, and the pointer is to a live variable.
         unsafe { checked!(nccl::ncclCommGetAsyncError(handle, &mut state)) }?;
         state.check("NCCL's work").map(|()| state.is(ncclInProgress))
     }
 
-    /// Waits for NCCL's own thread to finish the last call, such as by connecting to the other ranks.
-    /// Until then the call's work is not on the stream.
-    fn settle(&self) -> Result<()> {
+    /// Waits for NCCL's own thread to finish the last call, such as by connecting to the other
+    /// ranks. Until then the call's work is not on the stream.
+    fn wait_until_enqueued(&self) -> Result<()> {
         let start = Instant::now();
-        while self.is_in_progress(self.take_turn())? {
+        while self.is_in_progress(self.lock_calls())? {
             if start.elapsed() > self.timeout {
                 let seconds = self.timeout.as_secs_f64();
                 let message = format_args!("NCCL has not reached the other ranks in {seconds} s");
                 return Err(Error::new(ErrorKind::DeviceFault, message));
             }
-            if start.elapsed() < YIELDING { thread::yield_now() } else { thread::sleep(YIELDING) }
+            if start.elapsed() < POLL_INTERVAL {
+                thread::yield_now()
+            } else {
+                thread::sleep(POLL_INTERVAL)
+            }
         }
         Ok(())
     }
@@ -191,13 +194,13 @@ unsafe impl Communicator for NcclCommunicator {
         source: Region,
         destination: Region,
     ) -> Result<()> {
-        let bound = self.queue.bind()?;
-        let turn = self.take_turn();
-        let handle = self.handle(&turn)?;
+        let bound = self.stream.bind()?;
+        let call_lock = self.lock_calls();
+        let handle = self.handle(&call_lock)?;
         let pointer = |region: Region| without_provenance_mut::<c_void>(region.address() as usize);
         let from = pointer(source);
         let to = pointer(destination);
-        let stream = bound.stream().cast();
+        let stream = bound.raw_stream().cast();
         let count = source.bytes() / dtype.bytes_for(1);
         let dtype = type_of(dtype);
         // SAFETY: The context is bound, the handle is live, and the caller vouches for the rest.
@@ -217,13 +220,15 @@ unsafe impl Communicator for NcclCommunicator {
                 other => Err(Error::new(ErrorKind::Unsupported, format_args!("{other:?} on NCCL"))),
             }?;
         }
-        drop(turn);
-        self.settle()
+        drop(call_lock);
+        self.wait_until_enqueued()
     }
 
     /// A launch that finds the card's queue full blocks, and must not hold this up.
     fn check(&self) -> Result<()> {
-        self.turn.try_lock().map_or(Ok(()), |turn| self.is_in_progress(turn).map(drop))
+        self.call_lock
+            .try_lock()
+            .map_or(Ok(()), |call_lock| self.is_in_progress(call_lock).map(drop))
     }
 
     fn abort(&self) {
@@ -232,10 +237,10 @@ unsafe impl Communicator for NcclCommunicator {
         if handle.is_null() {
             return;
         }
-        while self.turn.try_lock().is_err() && start.elapsed() < LONGEST_CALL {
-            thread::sleep(YIELDING);
+        while self.call_lock.try_lock().is_err() && start.elapsed() < LONGEST_CALL {
+            thread::sleep(POLL_INTERVAL);
         }
-        let _bound = self.queue.bind_for_release();
+        let _bound = self.stream.bind_for_release();
         // SAFETY: No later call can get the handle. One that still has it is blocked behind a
         // collective, which only this can end. A failure leaves nothing to be done.
         unsafe { nccl::ncclCommAbort(handle) };
@@ -244,11 +249,12 @@ unsafe impl Communicator for NcclCommunicator {
 
 impl Drop for NcclCommunicator {
     fn drop(&mut self) {
-        let _bound = self.queue.bind_for_release();
-        let Ok(handle) = self.handle(&self.take_turn()) else { return };
+        let _bound = self.stream.bind_for_release();
+        let Ok(handle) = self.handle(&self.lock_calls()) else { return };
         // SAFETY: The handle is live, and none of its work is queued or recorded.
         unsafe {
-            match checked!(nccl::ncclCommFinalize(handle)).and_then(|()| self.settle()) {
+            match checked!(nccl::ncclCommFinalize(handle)).and_then(|()| self.wait_until_enqueued())
+            {
                 Ok(()) => _ = nccl::ncclCommDestroy(handle),
                 Err(_) => self.abort(),
             }

@@ -1,5 +1,5 @@
-//! Whether a kernel may start before the one ahead of it has ended. `kernels/overlap.cuh` has the
-//! kernels' side of it.
+//! Programmatic dependent launch, by which a kernel may start before the previous one has ended.
+//! `kernels/overlap.cuh` has the kernels' side of it.
 
 use std::env;
 
@@ -39,14 +39,14 @@ pub(crate) unsafe fn is_on(architecture: i32) -> Result<bool> {
     let is_possible = architecture >= OLDEST_ARCHITECTURE && driver >= OLDEST_DRIVER;
     if !is_possible {
         log::warn!(
-            "{SWITCH} is left out, as it needs sm_90 and a driver for CUDA 12.3, or later ones"
+            "{SWITCH} is ignored, as it needs sm_90 or later and a driver for CUDA 12.3 or later"
         );
     }
     Ok(is_possible)
 }
 
-/// The module with its kernels made to wait for earlier ones themselves, if they were written to.
-pub(crate) fn with_own_waits(ptx: &str) -> Option<String> {
+/// The PTX with its `griddepcontrol` instructions uncommented, if it has any.
+pub(crate) fn with_dependency_waits(ptx: &str) -> Option<String> {
     let turned_on = ptx.contains(FROM_HOPPER).then(|| ptx.replace(FROM_HOPPER, ""))?;
     Some(turned_on.replacen(".target sm_80", ".target sm_90", 1))
 }

@@ -1,4 +1,5 @@
-//! Where cuBLASLt and NCCL may be. They are no part of the driver, and come with a toolkit, conda or pip.
+//! Where cuBLASLt and NCCL may be. They are no part of the driver, and come with a toolkit, conda
+//! or pip.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};

@@ -58,7 +58,7 @@ fn diagnose(status: cuda::Status) -> (ErrorKind, &'static str) {
     } else if status.is(CUDA_ERROR_STUB_LIBRARY) {
         (ErrorKind::DeviceAbsent, ": a toolkit's stub of libcuda.so is on the library path")
     } else if kernel_faults.into_iter().any(|fault| status.is(fault)) {
-        let hint = ": a kernel faulted, which ruins the device for this process; \
+        let hint = ": a kernel faulted, which makes the device unusable in this process; \
                     Context::with_blocking or --blocking shows which";
         (ErrorKind::DeviceFault, hint)
     } else {

@@ -1,8 +1,8 @@
 //! The functions of the driver, cuBLASLt and NCCL that may be called.
 //!
-//! cudarc supplies the types, but its functions are not called. They panic
-//! if a symbol is missing, and return statuses as Rust enums, so a code from a newer driver would
-//! be undefined behaviour. The compiler holds each declaration here to cudarc's.
+//! cudarc supplies the types, but its functions are not called. They panic if a symbol is missing,
+//! and return statuses as Rust enums, so a code from a newer driver would be undefined behaviour.
+//! The compiler checks each declaration here against cudarc's.
 
 use std::error::Error;
 
@@ -15,7 +15,7 @@ macro_rules! library {
     (
         $(#[$doc:meta])+
         $name:ident from $source:ident, with $status:ident:
-        $($function:ident($($parameter:ident: $type:ty),*) -> $result:ty;)+
+        $($(#[$attribute:meta])* $function:ident($($parameter:ident: $type:ty),*) -> $result:ty;)+
     ) => {
         $(#[$doc])+
         #[allow(non_snake_case, clippy::too_many_arguments)]
@@ -77,7 +77,7 @@ macro_rules! library {
                 /// # Safety
                 ///
                 /// As NVIDIA documents it.
-                #[allow(dead_code, reason = "a library is asked for its version before it is adopted")]
+                $(#[$attribute])*
                 pub(crate) unsafe fn $function($($parameter: $type),*) -> $result {
                     let functions = FUNCTIONS.get().expect("the library has been loaded");
                     // SAFETY: The caller keeps the function's contract.
@@ -105,6 +105,7 @@ library! {
     cuDeviceGet(device: *mut CUdevice, number: i32) -> Status;
     cuDeviceGetName(name: *mut c_char, room: i32, device: CUdevice) -> Status;
     cuDeviceGetAttribute(value: *mut i32, which: CUdevice_attribute, device: CUdevice) -> Status;
+    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice) -> Status;
     cuDeviceTotalMem_v2(bytes: *mut usize, device: CUdevice) -> Status;
 
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) -> Status;
@@ -206,15 +207,9 @@ library! {
 }
 
 library! {
-    /// The part of the driver that only a group needs.
-    #[allow(dead_code, unused_imports)]
-    identity from driver, with CUresult:
-    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice) -> Status;
-}
-
-library! {
     /// NCCL.
     nccl from nccl, with ncclResult_t:
+    #[expect(dead_code, reason = "it is called on a copy that has yet to be adopted")]
     ncclGetVersion(version: *mut i32) -> Status;
     ncclGetErrorString(status: Status) -> *const c_char;
     ncclGetLastError(communicator: ncclComm_t) -> *const c_char;

@@ -1,7 +1,7 @@
 //! A stack of matrices in the library's column-major terms, in which a row-major matrix is its own
 //! transpose. So `y = a · b` is computed as `yᵀ = bᵀ · aᵀ`.
 
-use crate::layout::{Axis, Place, View};
+use crate::layout::{Axis, CudaView, Place};
 use crate::parameters::Element;
 
 #[derive(Clone, Copy)]
@@ -11,7 +11,8 @@ pub(crate) struct Matrix {
     alignment: usize,
     pub(super) count: i32,
     pub(super) stride: i64,
-    /// The length of the lines that lie together in memory, their number, and their distance.
+    /// The length of a contiguous line (a row or a column), the number of lines, and the leading
+    /// dimension.
     pub(super) line: i32,
     pub(super) lines: i32,
     pub(super) leading: i32,
@@ -19,8 +20,8 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    /// `None` unless either the rows or the columns lie together, apart from each other.
-    pub(crate) fn new(view: &View, stack: Axis, [down, across]: [Axis; 2]) -> Option<Self> {
+    /// `None` unless either the rows or the columns are contiguous and do not overlap.
+    pub(crate) fn new(view: &CudaView, stack: Axis, [down, across]: [Axis; 2]) -> Option<Self> {
         let with_lines = |line: Axis, lines: Axis, is_row_major| {
             let leading = if lines.size == 1 { line.size } else { lines.stride };
             ((line.size == 1 || line.stride == 1) && leading >= line.size).then_some(())?;

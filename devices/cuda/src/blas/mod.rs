@@ -4,8 +4,8 @@
 //! every call.
 
 mod descriptors;
+mod matmul;
 mod matrix;
-mod product;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -16,10 +16,10 @@ use cudarc::cublaslt::sys::cublasLtHandle_t;
 use cudarc::cublaslt::sys::cublasStatus_t::{CUBLAS_STATUS_ALLOC_FAILED, CUBLAS_STATUS_SUCCESS};
 use tensorhal_hal::{Error, ErrorKind, Result};
 
+pub(crate) use matmul::{Bias, Epilogue, Matmul, MatmulProblem};
 pub(crate) use matrix::Matrix;
-pub(crate) use product::{Epilogue, Problem};
 
-use crate::queue::Bound;
+use crate::context::BoundContext;
 use crate::search;
 use crate::status::checked;
 use crate::sys::{cuda, lt};
@@ -46,17 +46,21 @@ pub(crate) struct Blas(cublasLtHandle_t);
 impl Blas {
     /// `None` if no copy of the library both is found and starts. The first that does serves the
     /// process from then on.
-    pub(crate) fn open(_: &Bound<'_>) -> Result<Option<Self>> {
+    pub(crate) fn open(_: &BoundContext<'_>) -> Result<Option<Self>> {
         // A handle must come from the copy that is adopted, so one thread looks at a time.
         static SEARCH: Mutex<()> = Mutex::new(());
         let _searching = SEARCH.lock().unwrap_or_else(PoisonError::into_inner);
 
         let chosen = env::var_os(OVERRIDE).filter(|file| !file.is_empty());
-        let opened = match &chosen {
-            Some(file) if file == "none" => return Ok(None),
-            _ if lt::is_loaded() => Self::create(),
-            Some(file) => Self::start(file.as_ref()),
-            None => Self::search(),
+        if chosen.as_ref().is_some_and(|file| file == "none") {
+            return Ok(None);
+        }
+        let opened = if lt::is_loaded() {
+            Self::create()
+        } else if let Some(file) = &chosen {
+            Self::start(file.as_ref())
+        } else {
+            Self::search()
         };
         match opened {
             Ok(blas) => Ok(Some(blas)),
@@ -99,7 +103,9 @@ impl Blas {
         // SAFETY: The function has no preconditions.
         let release = unsafe { (functions.cublasLtGetVersion)() } / 10_000;
         if release < OLDEST_RELEASE {
-            return Err(unusable(format!("{file} is of CUDA {release}, which is too old")));
+            return Err(unusable(format!(
+                "{file} is for CUDA {release}, and {OLDEST_RELEASE} is the oldest that works"
+            )));
         }
         let mut handle = null_mut();
         // SAFETY: A context is bound, and the pointer is to a live variable.

@@ -1,13 +1,14 @@
-//! Moving elements: copies, fills and choices.
+//! Moving elements: copies, fills and selects.
 
 use tensorhal_hal::{bf16, f16};
 
-use crate::layout::{Axis, Columns, Planned, Slot, View, merged, walk};
+use crate::decline::Planning;
+use crate::layout::{Axis, Columns, CudaView, OperandLayout, Slot, merged, walk};
 use crate::modules::Module;
 use crate::parameters::{
     CopyCall, Element, FillCall, Matrices, SelectCall, Space, TRANSPOSE_TILE, TransposeCall,
 };
-use crate::plan::{CHUNK_THREADS, Grid, Planner, Planning, ZeroOutput};
+use crate::sequence::{CHUNK_THREADS, Grid, Planner, ZeroOutput};
 
 pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
     let output = &planner.desc.outputs()[0];
@@ -15,10 +16,10 @@ pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
     if output.nz_layout().is_some() && is_padded {
         planner.push("zero", ZeroOutput(output.span_bytes()));
     }
-    copy_view(planner, &planner.input(0)?, &View::new(Slot::Output(0), output)?)
+    copy_view(planner, &planner.input(0)?, &CudaView::new(Slot::Output(0), output)?)
 }
 
-pub(super) fn copy_view(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning {
+pub(super) fn copy_view(planner: &mut Planner<'_>, x: &CudaView, y: &CudaView) -> Planning {
     if transpose(planner, x, y)? {
         return Ok(());
     }
@@ -31,9 +32,9 @@ pub(super) fn copy_view(planner: &mut Planner<'_>, x: &View, y: &View) -> Planni
     })
 }
 
-/// False unless `x` and `y` lie together along different axes. Walking either in its own order
-/// would then use one element of each sector of the other.
-fn transpose(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning<bool> {
+/// Plans a tiled transpose if `x` and `y` are contiguous along different axes, and otherwise gives
+/// false. A plain copy of those could not coalesce its accesses to both.
+fn transpose(planner: &mut Planner<'_>, x: &CudaView, y: &CudaView) -> Planning<bool> {
     /// A shorter side would leave most of a tile empty.
     const SHORTEST_SIDE: usize = 16;
     if x.element != y.element || x.element == Element::I64 || x.has_strips() || y.has_strips() {
@@ -55,7 +56,7 @@ fn transpose(planner: &mut Planner<'_>, x: &View, y: &View) -> Planning<bool> {
     let space = Space::new(axes.iter().map(|axis| axis.size), across.size);
     let stacks = [(x, 0), (y, 1)].map(|(view, operand)| {
         let strides: Vec<_> = axes.iter().map(|axis| axis.stride[operand]).collect();
-        (Planned::new(view, &strides, across.stride[operand]), down.stride[operand] as i64)
+        (OperandLayout::new(view, &strides, across.stride[operand]), down.stride[operand] as i64)
     });
     let tiles = down.size.div_ceil(TRANSPOSE_TILE) * across.size.div_ceil(TRANSPOSE_TILE);
     let grid = Grid::exact(space.rows as usize * tiles, CHUNK_THREADS)?;

@@ -3,13 +3,14 @@
 use tensorhal_hal::{BinaryOp, MathOp, UnaryOp};
 
 use super::UNKNOWN;
-use crate::layout::{Columns, View, walk};
+use crate::decline::Planning;
+use crate::layout::{Columns, CudaView, walk};
 use crate::modules::Module;
 use crate::parameters::{
     ActivateCall, ActivationFunction, BinaryCall, BinaryFunction, Element, MathCall, MathFunction,
     ResidualAddCall, UnaryCall, UnaryFunction,
 };
-use crate::plan::{Grid, Planner, Planning};
+use crate::sequence::{Grid, Planner};
 
 pub(super) fn unary(planner: &mut Planner<'_>, op: UnaryOp) -> Planning {
     let function = match op {
@@ -94,9 +95,9 @@ pub(super) fn math(planner: &mut Planner<'_>, op: MathOp) -> Planning {
 pub(super) fn activate(
     planner: &mut Planner<'_>,
     function: ActivationFunction,
-    x: &View,
-    [bias, up]: [Option<&View>; 2],
-    y: &View,
+    x: &CudaView,
+    [bias, up]: [Option<&CudaView>; 2],
+    y: &CudaView,
 ) -> Planning {
     let (space, operands) = walk(&y.shape(), Columns::Any, [Some(x), bias, up, Some(y)]);
     let is_aligned = bias.is_none() && x.element == y.element && space.is_aligned(&operands);

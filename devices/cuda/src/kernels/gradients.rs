@@ -2,16 +2,18 @@
 
 use tensorhal_hal::slots;
 
+use super::norm::NormKind;
 use super::reduce::{MAX_ROW_THREADS, threads_for};
+use crate::decline::Planning;
 use crate::layout::{Columns, walk};
 use crate::modules::Module;
 use crate::parameters::{
     ActivationFunction, ActivationGradientCall, CrossEntropyCall, NormGradientCall, Space,
 };
-use crate::plan::{Grid, Planner, Planning};
+use crate::sequence::{Grid, Planner};
 
 /// With this many chunks for each thread, several loads are in flight between a block's barriers.
-const CHUNKS_EACH: usize = 2;
+const CHUNKS_PER_THREAD: usize = 2;
 
 pub(super) fn activation(planner: &mut Planner<'_>, function: ActivationFunction) -> Planning {
     use slots::activation_gradient::{D_UP, DX, DY, UP, X};
@@ -29,8 +31,9 @@ pub(super) fn activation(planner: &mut Planner<'_>, function: ActivationFunction
 }
 
 /// Both norms have the same slots.
-pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Planning {
+pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, kind: NormKind) -> Planning {
     use slots::layer_norm_gradient::{D_SUM, DX, DY, GAMMA, X};
+    let is_centred = kind == NormKind::Layer;
     let x = planner.input(X)?;
     let gamma = planner.input(GAMMA)?;
     let dy = planner.input(DY)?;
@@ -59,6 +62,6 @@ pub(super) fn cross_entropy(planner: &mut Planner<'_>) -> Planning {
 }
 
 fn block_for_each_row(space: Space) -> Planning<Grid> {
-    let threads = threads_for(space.width as usize, CHUNKS_EACH).min(MAX_ROW_THREADS);
+    let threads = threads_for(space.width as usize, CHUNKS_PER_THREAD).min(MAX_ROW_THREADS);
     Grid::exact(space.rows as usize, threads)
 }

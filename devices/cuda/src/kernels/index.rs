@@ -1,9 +1,10 @@
 //! The gathers and scatter, which copy what indices choose. The runtime has checked the indices.
 
-use crate::layout::{Axis, Columns, View, walk};
+use crate::decline::Planning;
+use crate::layout::{Axis, Columns, CudaView, walk};
 use crate::modules::Module;
 use crate::parameters::IndexedCopyCall;
-use crate::plan::{Grid, Planner, Planning};
+use crate::sequence::{Grid, Planner};
 
 pub(super) fn gather(planner: &mut Planner<'_>, axis: usize) -> Planning {
     let mut x = planner.input(0)?;
@@ -27,8 +28,8 @@ pub(super) fn gather_elements(planner: &mut Planner<'_>, axis: usize) -> Plannin
     copy_elements(planner, y.shape(), [indices, x, y], [step, 0])
 }
 
-/// Leaves moving along `axis` to the indices, and returns its stride.
-fn take_axis(view: &mut View, axis: usize) -> i64 {
+/// Shrinks `axis` to size 1, as the indices choose along it, and returns its stride.
+fn take_axis(view: &mut CudaView, axis: usize) -> i64 {
     std::mem::replace(&mut view.axes[axis], Axis { size: 1, stride: 0 }).stride as i64
 }
 
@@ -36,7 +37,7 @@ fn indexed_copy(
     planner: &mut Planner<'_>,
     axis: usize,
     shape: Vec<usize>,
-    [x, y]: [View; 2],
+    [x, y]: [CudaView; 2],
     steps: [i64; 2],
 ) -> Planning {
     let indices = planner.input(1)?.unsqueezed(1..shape.len() - axis)?;
@@ -50,7 +51,7 @@ fn indexed_copy(
 fn copy_elements(
     planner: &mut Planner<'_>,
     mut shape: Vec<usize>,
-    operands: [View; 3],
+    operands: [CudaView; 3],
     steps: [i64; 2],
 ) -> Planning {
     let [indices, x, y] = operands.map(|operand| {
@@ -65,14 +66,14 @@ fn copy_rows(
     planner: &mut Planner<'_>,
     shape: &[usize],
     columns: Columns,
-    operands: [View; 3],
+    operands: [CudaView; 3],
     [x_step, y_step]: [i64; 2],
 ) -> Planning {
     let (space, operands) = walk(shape, columns, operands.each_ref().map(Some));
     // Vectors must stay aligned wherever an index leads.
     let [indices, x, y] = operands;
-    let x = x.moving_by(x_step);
-    let y = y.moving_by(y_step);
+    let x = x.indexed_by(x_step);
+    let y = y.indexed_by(y_step);
     planner.launch((Module::COPY, "indexed_copy"), Grid::over(space), move |at| IndexedCopyCall {
         space,
         indices: indices.at(at),

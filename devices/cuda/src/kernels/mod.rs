@@ -1,4 +1,4 @@
-//! The plan for each operation: which kernels run, on what grid and with what parameters.
+//! Plans each operation: which kernels run, on what grid and with what parameters.
 
 mod attention;
 mod convolution;
@@ -20,17 +20,19 @@ use std::sync::Arc;
 
 use tensorhal_hal::{Activation, Offer, Op, OpDesc, Real, Result};
 
+use crate::decline::{Planning, Stop};
 use crate::parameters::ActivationFunction;
-use crate::plan::{Limits, Planner, Planning, Stop};
-use crate::queue::Queue;
-pub(crate) use quantized::in_strips;
+use crate::sequence::{Limits, Planner};
+use crate::stream::CudaStream;
+use norm::NormKind;
+pub(crate) use quantized::strip_packing;
 
 const UNKNOWN: Stop = Stop::Declined("it has no kernel for this");
 
-pub(crate) fn prepare(desc: &OpDesc, queue: &Arc<Queue>, limits: Limits) -> Result<Offer> {
-    let mut planner = Planner::new(desc, queue.bind()?, limits);
+pub(crate) fn prepare(desc: &OpDesc, stream: &Arc<CudaStream>, limits: Limits) -> Result<Offer> {
+    let mut planner = Planner::new(desc, stream.bind()?, limits);
     match plan(&mut planner) {
-        Ok(()) => Ok(Offer::Kernel(Box::new(planner.finish(queue.clone())))),
+        Ok(()) => Ok(Offer::Kernel(Box::new(planner.finish(stream.clone())))),
         Err(Stop::Declined(reason)) => Ok(Offer::Declined(reason.to_owned())),
         Err(Stop::Failed(error)) => Err(error),
     }
@@ -63,12 +65,10 @@ fn plan(planner: &mut Planner<'_>) -> Planning {
         Op::Dropout(p) => random::dropout(planner, p),
         Op::Reduce { reduction, axis, .. } => reduce::reduce(planner, reduction, axis),
         Op::Softmax { axis, .. } => reduce::softmax(planner, axis),
-        Op::LayerNorm { eps, .. } => norm::norm(planner, eps.get(), true),
-        Op::RmsNorm { eps, .. } => norm::norm(planner, eps.get(), false),
-        Op::Matmul { transpose_b, .. } => {
-            matmul::matmul(planner, transpose_b, ActivationFunction::None)
-        }
-        Op::Linear { activation, .. } => matmul::matmul(planner, true, function_of(activation)?),
+        Op::LayerNorm { eps, .. } => norm::norm(planner, eps.get(), NormKind::Layer),
+        Op::RmsNorm { eps, .. } => norm::norm(planner, eps.get(), NormKind::Rms),
+        Op::Matmul { transpose_b, .. } => matmul::matmul(planner, transpose_b),
+        Op::Linear { activation, .. } => matmul::linear(planner, function_of(activation)?),
         Op::Attention { scale, causal, dropout, window, soft_cap, .. } => {
             let limits = attention::ScoreLimits { window, soft_cap: soft_cap.map(Real::get) };
             attention::attention(planner, scale.get(), causal, dropout, limits)
@@ -86,8 +86,8 @@ fn plan(planner: &mut Planner<'_>) -> Planning {
         Op::ActivationGradient(activation) => {
             gradients::activation(planner, function_of(activation)?)
         }
-        Op::LayerNormGradient { eps, .. } => gradients::norm(planner, eps.get(), true),
-        Op::RmsNormGradient { eps, .. } => gradients::norm(planner, eps.get(), false),
+        Op::LayerNormGradient { eps, .. } => gradients::norm(planner, eps.get(), NormKind::Layer),
+        Op::RmsNormGradient { eps, .. } => gradients::norm(planner, eps.get(), NormKind::Rms),
         Op::CrossEntropy => gradients::cross_entropy(planner),
         _ => Err(UNKNOWN),
     }

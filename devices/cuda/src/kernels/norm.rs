@@ -1,16 +1,24 @@
 //! Layer and RMS norms.
 
 use super::reduce::{MAX_ROW_THREADS, threads_for};
+use crate::decline::{Planning, Stop};
 use crate::layout::{Columns, walk};
 use crate::modules::Module;
 use crate::parameters::NormCall;
-use crate::plan::{Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner};
 
 /// The chunks that each thread holds, in the narrow kernels and in the others.
 const NARROW_CHUNKS: usize = 2;
 const WIDE_CHUNKS: usize = 4;
 
-pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, is_centred: bool) -> Planning {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NormKind {
+    Layer,
+    Rms,
+}
+
+pub(super) fn norm(planner: &mut Planner<'_>, eps: f64, kind: NormKind) -> Planning {
+    let is_centred = kind == NormKind::Layer;
     let y = planner.output(0)?;
     let sum = planner.optional_output(1)?;
     let inputs = (0..5).map(|slot| planner.optional(slot)).collect::<Planning<Vec<_>>>()?;

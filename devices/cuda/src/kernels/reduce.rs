@@ -3,10 +3,11 @@
 use tensorhal_hal::Reduction;
 
 use super::UNKNOWN;
-use crate::layout::{Columns, Planned, walk};
+use crate::decline::Planning;
+use crate::layout::{Columns, OperandLayout, walk};
 use crate::modules::Module;
 use crate::parameters::{CHUNK, LineCall, ReduceFunction, Space};
-use crate::plan::{CHUNK_THREADS, Grid, Planner, Planning};
+use crate::sequence::{CHUNK_THREADS, Grid, Planner, WARP_THREADS};
 
 /// `MAX_ROW_THREADS` in the kernels.
 pub(super) const MAX_ROW_THREADS: usize = 512;
@@ -15,7 +16,7 @@ const HELD_CHUNKS: usize = 4;
 
 /// The whole warps that give each thread about `chunks_each` of a row's chunks.
 pub(super) fn threads_for(width: usize, chunks_each: usize) -> usize {
-    width.div_ceil(CHUNK * chunks_each).next_multiple_of(32)
+    width.div_ceil(CHUNK * chunks_each).next_multiple_of(WARP_THREADS)
 }
 
 pub(super) fn reduce(planner: &mut Planner<'_>, reduction: Reduction, axis: usize) -> Planning {
@@ -36,9 +37,9 @@ pub(super) fn softmax(planner: &mut Planner<'_>, axis: usize) -> Planning {
     let lines = Lines::new(planner, axis)?;
     let Lines { space, operands, is_alone } = lines;
     let threads = threads_for(space.width as usize, HELD_CHUNKS);
-    let is_held =
+    let fits_in_registers =
         !is_alone && threads <= MAX_ROW_THREADS && space.rank <= 1 && space.is_aligned(&operands);
-    let (name, grid) = match is_held {
+    let (name, grid) = match fits_in_registers {
         true => ("softmax_held", Grid::exact(space.rows as usize, threads)?),
         false => ("softmax", lines.grid()),
     };
@@ -49,8 +50,8 @@ pub(super) fn softmax(planner: &mut Planner<'_>, axis: usize) -> Planning {
 #[derive(Clone, Copy)]
 struct Lines {
     space: Space,
-    operands: [Planned; 2],
-    /// Each has one thread, rather than a block.
+    operands: [OperandLayout; 2],
+    /// Each line gets one thread, rather than a block.
     is_alone: bool,
 }
 

@@ -1,10 +1,11 @@
-//! Scatter-add: a sort of the indices, and then a level of sums for each 32-fold of their number.
+//! Scatter-add: a sort of the indices, and then a segmented reduction in about log₃₂ n launches.
 
 use super::sort::sorted_entries;
+use crate::decline::{Planning, Stop};
 use crate::layout::{Columns, walk};
 use crate::modules::Module;
 use crate::parameters::{Divisor, Element, ScatterAddCall};
-use crate::plan::{Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner};
 
 /// The sorted slices that one thread sums, as in `scatter_add.cu`.
 const SEGMENT_LENGTH: usize = 32;
@@ -46,6 +47,8 @@ pub(super) fn scatter_add(planner: &mut Planner<'_>, axis: usize) -> Planning {
         if carries.is_none() {
             return Ok(());
         }
-        (count, spacing, terms) = (segments, spacing * SEGMENT_LENGTH, carries);
+        count = segments;
+        spacing *= SEGMENT_LENGTH;
+        terms = carries;
     }
 }

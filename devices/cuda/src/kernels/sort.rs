@@ -1,10 +1,11 @@
-//! Sorting: tiles first, and then merges. Where few of each tile are kept, those are sorted as tiles
-//! again, so a top-k is seldom more than two launches.
+//! Sorting: tiles first, and then merges. Where few of each tile are kept, those are sorted as
+//! tiles again, so a top-k is seldom more than two launches.
 
-use crate::layout::{Columns, Planned, Slot, View, walk};
+use crate::decline::{Planning, Stop};
+use crate::layout::{Columns, CudaView, OperandLayout, Slot, walk};
 use crate::modules::Module;
 use crate::parameters::{CHUNK, Divisor, Element, SortCall, Space};
-use crate::plan::{Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner, WARP_THREADS};
 
 /// As in `sort.cu`.
 const MAX_SORT_THREADS: usize = 512;
@@ -13,11 +14,11 @@ const MERGE_RUNS_THREADS: usize = 256;
 const MAX_LENGTH: usize = 1 << 29;
 const MAX_TILE: usize = MAX_SORT_THREADS * CHUNK;
 /// A block of smaller tiles takes several.
-const LEAST_SORT_THREADS: usize = 128;
+const MIN_SORT_THREADS: usize = 128;
 /// Tiles that shrink less than this are better merged than sorted again.
-const LEAST_SHRINKING: usize = 4;
-/// All the banks of shared memory. The kernels leave an entry's gap after each such sweep.
-const SWEEP_BYTES: usize = 128;
+const MIN_SHRINK_FACTOR: usize = 4;
+/// One word in each bank of shared memory. The kernels pad each such row by an entry.
+const BANK_ROW_BYTES: usize = 128;
 
 pub(super) fn sort(planner: &mut Planner<'_>, axis: usize, is_descending: bool) -> Planning {
     let x = planner.input(0)?.without_strips()?.along(axis)?;
@@ -29,8 +30,9 @@ pub(super) fn sort(planner: &mut Planner<'_>, axis: usize, is_descending: bool) 
     Sort { space, operands, entry, kept, is_descending }.plan(planner, None)
 }
 
-/// Scratch with a `NarrowEntry` for each of `indices`, in ascending order. They must fit in an `i32`.
-pub(super) fn sorted_entries(planner: &mut Planner<'_>, indices: &View) -> Planning<Slot> {
+/// Scratch with a `NarrowEntry` for each of `indices`, in ascending order. They must fit in an
+/// `i32`.
+pub(super) fn sorted_entries(planner: &mut Planner<'_>, indices: &CudaView) -> Planning<Slot> {
     let (space, operands) = walk(&indices.shape(), Columns::Kept, [Some(indices), None, None]);
     let sort = Sort {
         space,
@@ -90,7 +92,7 @@ impl Pass {
         let source_length = self.destination_length;
         if self.runs == 1 {
             return None;
-        } else if wanted * LEAST_SHRINKING <= MAX_TILE {
+        } else if wanted * MIN_SHRINK_FACTOR <= MAX_TILE {
             return Some(Self::of_tiles(source_length, wanted));
         }
         let span = self.kept;
@@ -108,11 +110,12 @@ impl Pass {
             Grid::exact(all_runs * pieces, MERGE_RUNS_THREADS)?
         } else {
             let team = self.span / CHUNK;
-            let threads = (all_runs * team).next_multiple_of(32).min(LEAST_SORT_THREADS).max(team);
+            let threads =
+                (all_runs * team).next_multiple_of(WARP_THREADS).min(MIN_SORT_THREADS).max(team);
             Grid::exact(all_runs.div_ceil(threads / team), threads)?
         };
         let bytes = grid.threads as usize * CHUNK * entry.bytes();
-        Ok(Grid { shared_bytes: (bytes + bytes / SWEEP_BYTES * entry.bytes()) as u32, ..grid })
+        Ok(grid.with_shared_bytes(bytes + bytes / BANK_ROW_BYTES * entry.bytes()))
     }
 }
 
@@ -120,7 +123,7 @@ impl Pass {
 struct Sort {
     space: Space,
     /// `x`, the values and the indices.
-    operands: [Planned; 3],
+    operands: [OperandLayout; 3],
     entry: Entry,
     kept: usize,
     is_descending: bool,
@@ -138,7 +141,7 @@ impl Sort {
         let first = Pass::of_tiles(length, kept);
         let passes: Vec<_> = std::iter::successors(Some(first), |pass| pass.next(kept)).collect();
         let last = passes.len() - 1;
-        // Passes take turns with two buffers, and none leaves more than the one before.
+        // Passes alternate between two buffers, and none writes more than the one before.
         let bytes = |pass: &Pass| lines * pass.destination_length * entry.bytes();
         let buffers: Vec<_> =
             passes[..last.min(2)].iter().map(|pass| planner.scratch(bytes(pass))).collect();

@@ -1,37 +1,20 @@
-//! Tensors of any format as strides, and the few spaces and operands that kernels see them as.
+//! Tensors of any format as strides, and their conversion to the `Space` and the `Operand`s that a
+//! kernel takes.
 
+mod addresses;
 mod walk;
 
 use tensorhal_hal::{DType, Packing, TensorDesc};
 
-pub(crate) use walk::{Columns, Planned, merged, walk};
+pub(crate) use addresses::{Addresses, Place, Slot};
+pub(crate) use walk::{Columns, OperandLayout, merged, walk};
 
+use crate::decline::{Planning, Stop};
 use crate::parameters::Element;
-use crate::plan::{Addresses, Planning, Stop};
 
 /// The one packing of floats, which is contiguous ND.
-pub(crate) fn row_major(weight: &TensorDesc) -> Packing {
+pub(crate) fn row_major_packing(weight: &TensorDesc) -> Packing {
     Packing::new(0, weight.dtype().bytes_for(weight.elements()))
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Slot {
-    Input(usize),
-    Output(usize),
-    Scratch(usize),
-}
-
-/// Where a view's first element is.
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    slot: Slot,
-    offset_bytes: usize,
-}
-
-impl Place {
-    pub(crate) fn at(self, addresses: &Addresses<'_>) -> u64 {
-        addresses.of(self.slot) + self.offset_bytes as u64
-    }
 }
 
 /// One axis of a tensor, or of several that are walked together.
@@ -48,9 +31,9 @@ struct Strips {
     stride: usize,
 }
 
-/// Sizes, strides and the offset count elements.
+/// A strided view of an operand or of scratch. Sizes, strides and the offset count elements.
 #[derive(Clone)]
-pub(crate) struct View {
+pub(crate) struct CudaView {
     pub(crate) slot: Slot,
     pub(crate) element: Element,
     pub(crate) axes: Vec<Axis>,
@@ -60,7 +43,7 @@ pub(crate) struct View {
     slot_alignment: usize,
 }
 
-impl View {
+impl CudaView {
     pub(crate) fn new(slot: Slot, desc: &TensorDesc) -> Planning<Self> {
         if desc.quantization().is_some() {
             return Err(Stop::Declined("this operand cannot be quantised"));
@@ -87,7 +70,7 @@ impl View {
                 let strides = [dense(matrices, nz.matrix_elements()), vec![width, 1]].concat();
                 (strides, Some(strips).filter(|_| nz.strips() > 1))
             }
-            (.., Some(packing)) if packing == row_major(desc) => (dense(shape, 1), None),
+            (.., Some(packing)) if packing == row_major_packing(desc) => (dense(shape, 1), None),
             _ => return Err(Stop::Declined("it has no kernels for this format")),
         };
         let axes = shape.iter().zip(strides).map(|(&size, stride)| Axis { size, stride }).collect();
@@ -179,7 +162,7 @@ impl Element {
         }
     }
 
-    /// As the names of kernels for floats have it.
+    /// The suffix for this type in the name of a float kernel.
     pub(crate) fn float_name(self) -> &'static str {
         match self {
             Self::F16 => "f16",

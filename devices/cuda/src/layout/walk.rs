@@ -1,30 +1,29 @@
 //! Fits several views to one space with as few axes as they allow, which saves kernels a division
 //! for each axis that goes.
 
-use super::{Axis, Place, View};
+use super::{Addresses, Axis, CudaView, Place};
 use crate::parameters::{Access, CHUNK, Divisor, Element, MAX_ROW_AXES, Operand, Space};
-use crate::plan::Addresses;
 
-/// ND is one strip of this many bits' worth of columns.
+/// ND is addressed as NZ with a single strip, 2⁶² columns wide.
 const ENDLESS_STRIP_SHIFT: i64 = 62;
 
 /// What becomes of the last axis.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Columns {
-    /// It may take in the axes before it.
+    /// It may be merged with the axes before it.
     Any,
     /// It stays as it is, because the kernel works along it.
     Kept,
 }
 
-/// An operand, but for its address. The default is an absent one.
+/// A kernel's [`Operand`] before its address is known. The default is an absent operand.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Planned {
+pub(crate) struct OperandLayout {
     operand: Operand,
     place: Option<Place>,
 }
 
-impl Planned {
+impl OperandLayout {
     pub(crate) fn at(&self, addresses: &Addresses<'_>) -> Operand {
         let address = self.place.map_or(0, |place| place.at(addresses));
         Operand { address, ..self.operand }
@@ -36,8 +35,9 @@ impl Planned {
             || (self.operand.access == Access::Vector && self.operand.strip_stride == 0)
     }
 
-    /// For a kernel that also moves along the operand by multiples of `step` elements.
-    pub(crate) fn moving_by(mut self, step: i64) -> Self {
+    /// For a kernel that adds multiples of `step` elements to the address, which may misalign
+    /// vectors.
+    pub(crate) fn indexed_by(mut self, step: i64) -> Self {
         let element = self.operand.element;
         if self.operand.access == Access::Vector && !keeps_alignment(element, step as usize) {
             self.operand.access = Access::Single;
@@ -46,13 +46,13 @@ impl Planned {
     }
 
     /// `view` with each of its axes kept, after leading ones up to `rank`.
-    pub(crate) fn unmerged(view: Option<&View>, rank: usize) -> Self {
+    pub(crate) fn unmerged(view: Option<&CudaView>, rank: usize) -> Self {
         let Some(view) = view else { return Self::default() };
         let strides: Vec<_> = (0..rank).map(|axis| view.stride(axis, rank)).collect();
         Self::new(view, &strides[..rank - 1], strides[rank - 1])
     }
 
-    pub(crate) fn new(view: &View, row_strides: &[usize], column_stride: usize) -> Self {
+    pub(crate) fn new(view: &CudaView, row_strides: &[usize], column_stride: usize) -> Self {
         let is_aligned = view.alignment() >= vector_bytes(view.element)
             && row_strides.iter().all(|&stride| keeps_alignment(view.element, stride))
             && view.strips.is_none_or(|strips| strips.width >= CHUNK);
@@ -116,8 +116,9 @@ impl Space {
     }
 
     /// Whether every chunk of `operands` is whole, and an aligned vector in ND.
-    pub(crate) fn is_aligned(&self, operands: &[Planned]) -> bool {
-        (self.width as usize).is_multiple_of(CHUNK) && operands.iter().all(Planned::is_plain_vector)
+    pub(crate) fn is_aligned(&self, operands: &[OperandLayout]) -> bool {
+        (self.width as usize).is_multiple_of(CHUNK)
+            && operands.iter().all(OperandLayout::is_plain_vector)
     }
 }
 
@@ -142,8 +143,8 @@ pub(crate) fn merged<const N: usize>(
 pub(crate) fn walk<const N: usize>(
     shape: &[usize],
     columns: Columns,
-    views: [Option<&View>; N],
-) -> (Space, [Planned; N]) {
+    views: [Option<&CudaView>; N],
+) -> (Space, [OperandLayout; N]) {
     let mut axes = shape.iter().enumerate().map(|(axis, &size)| {
         let stride = views.map(|view| view.map_or(0, |view| view.stride(axis, shape.len())));
         Axis { size, stride }
@@ -155,8 +156,9 @@ pub(crate) fn walk<const N: usize>(
 
     let operands = std::array::from_fn(|n| {
         let row_strides: Vec<_> = rows.iter().map(|axis| axis.stride[n]).collect();
-        views[n]
-            .map_or_else(Planned::default, |view| Planned::new(view, &row_strides, last.stride[n]))
+        views[n].map_or_else(OperandLayout::default, |view| {
+            OperandLayout::new(view, &row_strides, last.stride[n])
+        })
     });
     (Space::new(rows.iter().map(|axis| axis.size), last.size), operands)
 }

@@ -4,19 +4,18 @@ mod decoding;
 mod score_limits;
 mod variant;
 
-use std::ops::Range;
-
 use tensorhal_hal::slots::attention::{K, KEEP, KEY_LENGTHS, MASK, Q, SEED, V, Y};
 use tensorhal_hal::{Causal, Probability};
 
 use super::UNKNOWN;
 use super::random::dropping;
-use crate::layout::{Planned, View};
+use crate::decline::{Planning, Stop};
+use crate::layout::{Addresses, CudaView, OperandLayout};
 use crate::modules::Module;
 use crate::parameters::{
     AttentionCall, AttentionSizes, CHUNK, Causality, DECODING_BLOCK_ROWS, Element, PARTIAL_TAIL,
 };
-use crate::plan::{Addresses, Grid, Limits, Planner, Planning, Stop};
+use crate::sequence::{Grid, Limits, Planner};
 use decoding::Decoding;
 pub(super) use decoding::paged_attention;
 pub(super) use score_limits::ScoreLimits;
@@ -28,13 +27,11 @@ const KEYS_PER_SPLIT: usize = 256;
 const MERGE_THREADS: usize = 128;
 /// With fewer keys than this, Hopper's kernel would spend its time filling its pipeline.
 const HOPPER_KEYS: usize = 256;
-/// The keys and values that running blocks may read between them, and still find in the L2 cache.
+/// The keys and values that all running blocks together may read and still find in the L2 cache.
 const WAVE_BYTES: usize = 16 << 20;
 /// Positions and heads are 32-bit in the kernels, with room to round up.
 const MAX_LENGTH: usize = 1 << 30;
 const TOO_LONG: Stop = Stop::Declined("it has over 2³⁰ positions or heads");
-/// Unstaged scores are scaled only inside the exponential, which needs such a rate.
-const ORDINARY_SCALES: Range<f64> = 1e-30..1e30;
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -49,7 +46,7 @@ struct Shape {
 }
 
 impl Shape {
-    fn new(q: &View, v: &View) -> Planning<Self> {
+    fn new(q: &CudaView, v: &CudaView) -> Planning<Self> {
         let [batch, heads, queries, head_size] = q.sizes();
         let [_, key_heads, keys, value_size] = v.sizes();
         let group = heads / key_heads;
@@ -59,7 +56,11 @@ impl Shape {
         Ok(Self { batch, key_heads, group, queries, keys, head_size, value_size })
     }
 
-    /// Those that read the same keys.
+    fn largest_head(self) -> usize {
+        self.head_size.max(self.value_size)
+    }
+
+    /// The query rows that read the same keys.
     fn rows(self) -> usize {
         self.group * self.queries
     }
@@ -99,13 +100,15 @@ impl Shape {
 }
 
 /// `F32` stands for the plain kernels, which take any type and any head.
-fn tensor_core_element(shape: Shape, element: Element, operands: &[Planned]) -> Planning<Element> {
+fn tensor_core_element(
+    shape: Shape,
+    element: Element,
+    operands: &[OperandLayout],
+) -> Planning<Element> {
     let is_chunked = [shape.head_size, shape.value_size].iter().all(|it| it.is_multiple_of(CHUNK));
     let element = if is_chunked { element } else { Element::F32 };
-    if element != Element::F32 && !operands.iter().all(Planned::is_plain_vector) {
-        return Err(Stop::Declined(
-            "tensor cores need each head's values side by side and aligned",
-        ));
+    if element != Element::F32 && !operands.iter().all(OperandLayout::is_plain_vector) {
+        return Err(Stop::Declined("tensor cores need each head to be contiguous and aligned"));
     }
     Ok(element)
 }
@@ -129,7 +132,7 @@ pub(super) fn attention(
     let masks = [planner.optional(MASK)?, planner.optional(KEEP)?];
     let is_staged = masks.iter().any(Option::is_some)
         || dropout != Probability::ZERO
-        || !ORDINARY_SCALES.contains(&score_limits.soft_cap.unwrap_or(scale));
+        || !score_limits.has_ordinary_scale(scale);
     let is_last_query = causality == Causality::BottomRight
         || (causality == Causality::None && score_limits.window.is_none());
     if shape.queries == 1 && shape.group <= DECODING_BLOCK_ROWS && is_last_query && !is_staged {
@@ -138,65 +141,91 @@ pub(super) fn attention(
             .plan(planner);
     }
 
-    let operands @ [q, k, v, y] = views.each_ref().map(|view| Planned::unmerged(Some(view), 4));
-    let element = tensor_core_element(shape, views[0].element, &operands)?;
-    let limited_call = score_limits.for_kernel(scale)?;
-    // The cap takes the place of the scale, which goes inside `tanh`.
-    let scale = score_limits.soft_cap.unwrap_or(scale);
-    let splits = shape.splits(planner.limits, score_limits.visible_keys(shape, causality));
-    let algorithm = if limited_call.is_some() {
-        Algorithm::Limited
-    } else if is_staged || splits > 1 || shape.rows() <= GENERAL_ROWS {
-        Algorithm::General
-    } else if planner.limits.is_hopper && shape.keys >= HOPPER_KEYS {
-        Algorithm::Hopper
-    } else {
-        Algorithm::Long
-    };
-    let variant = Variant::new(element, shape.head_size.max(shape.value_size), algorithm)?;
-    let shared_bytes = variant.tile_bytes() + if is_staged { variant.mask_bytes() } else { 0 };
-    if shared_bytes > planner.limits.shared_bytes {
-        return Err(Stop::Declined(
-            "this card has too little shared memory for heads of this size",
-        ));
-    }
-    let grid = Grid {
-        shared_bytes: shared_bytes as u32,
-        ..Grid::exact(shape.blocks(variant.rows) * splits, variant.threads)?
-    };
+    Flash { views, masks, shape, scale, causality, dropout, score_limits, is_staged }.plan(planner)
+}
 
-    let all_rows = shape.blocks(1);
-    let partial_width = variant.head + PARTIAL_TAIL;
-    let partials =
-        (splits > 1).then(|| planner.scratch(all_rows * splits * partial_width * size_of::<f32>()));
-    let [mask, keep] = masks.map(|view| Planned::unmerged(view.as_ref(), 4));
-    let key_lengths = Planned::unmerged(planner.optional(KEY_LENGTHS)?.as_ref(), 1);
-    let dropping = dropping(planner, SEED, dropout)?;
-    let sizes = shape.for_kernel(splits, views[0].element);
-    let make_call = move |at: &Addresses<'_>| AttentionCall {
-        q: q.at(at),
-        k: k.at(at),
-        v: v.at(at),
-        mask: mask.at(at),
-        keep: keep.at(at),
-        key_lengths: key_lengths.at(at),
-        y: y.at(at),
-        dropping: dropping(at),
-        partials: at.of_optional(partials),
-        partial_width: partial_width as i32,
-        sizes,
-        scale: scale as f32,
-        causality,
-        is_staged,
-    };
-    let kernel = (variant.module, variant.name);
-    match limited_call {
-        Some(limited) => planner.launch(kernel, grid, move |at| limited(make_call(at)))?,
-        None => planner.launch(kernel, grid, make_call)?,
+struct Flash {
+    /// `q`, `k`, `v` and `y`.
+    views: [CudaView; 4],
+    /// The additive mask and the bool one.
+    masks: [Option<CudaView>; 2],
+    shape: Shape,
+    scale: f64,
+    causality: Causality,
+    dropout: Probability,
+    score_limits: ScoreLimits,
+    /// Whether masks, dropout and the scale are applied through shared memory.
+    is_staged: bool,
+}
+
+impl Flash {
+    fn algorithm(&self, limits: Limits, splits: usize) -> Algorithm {
+        let Self { shape, score_limits, is_staged, .. } = *self;
+        if score_limits.is_limited() {
+            Algorithm::Limited
+        } else if is_staged || splits > 1 || shape.rows() <= GENERAL_ROWS {
+            Algorithm::General
+        } else if limits.is_hopper && shape.keys >= HOPPER_KEYS {
+            Algorithm::Hopper
+        } else {
+            Algorithm::Long
+        }
     }
-    if partials.is_some() {
-        let grid = Grid::exact(all_rows, MERGE_THREADS)?;
-        planner.launch((Module::ATTENTION_MERGE, "attention_merge"), grid, make_call)?;
+
+    fn plan(&self, planner: &mut Planner<'_>) -> Planning {
+        let Self { ref views, shape, scale, causality, dropout, score_limits, is_staged, .. } =
+            *self;
+        let operands @ [q, k, v, y] =
+            views.each_ref().map(|view| OperandLayout::unmerged(Some(view), 4));
+        let element = tensor_core_element(shape, views[0].element, &operands)?;
+        let limited_call = score_limits.for_kernel(scale)?;
+        let scale = score_limits.outer_scale(scale);
+        let splits = shape.splits(planner.limits, score_limits.visible_keys(shape, causality));
+        let algorithm = self.algorithm(planner.limits, splits);
+        let variant = Variant::new(element, shape.largest_head(), algorithm)?;
+        let shared_bytes = variant.tile_bytes() + if is_staged { variant.mask_bytes() } else { 0 };
+        if shared_bytes > planner.limits.shared_bytes {
+            return Err(Stop::Declined(
+                "this card has too little shared memory for heads of this size",
+            ));
+        }
+        let grid = Grid::exact(shape.blocks(variant.rows) * splits, variant.threads)?
+            .with_shared_bytes(shared_bytes);
+
+        let all_rows = shape.blocks(1);
+        let partial_width = variant.head + PARTIAL_TAIL;
+        let partials = (splits > 1)
+            .then(|| planner.scratch(all_rows * splits * partial_width * size_of::<f32>()));
+        let [mask, keep] =
+            self.masks.each_ref().map(|view| OperandLayout::unmerged(view.as_ref(), 4));
+        let key_lengths = OperandLayout::unmerged(planner.optional(KEY_LENGTHS)?.as_ref(), 1);
+        let dropping = dropping(planner, SEED, dropout)?;
+        let sizes = shape.for_kernel(splits, views[0].element);
+        let make_call = move |at: &Addresses<'_>| AttentionCall {
+            q: q.at(at),
+            k: k.at(at),
+            v: v.at(at),
+            mask: mask.at(at),
+            keep: keep.at(at),
+            key_lengths: key_lengths.at(at),
+            y: y.at(at),
+            dropping: dropping(at),
+            partials: at.of_optional(partials),
+            partial_width: partial_width as i32,
+            sizes,
+            scale: scale as f32,
+            causality,
+            is_staged,
+        };
+        let kernel = (variant.module, variant.name);
+        match limited_call {
+            Some(limited) => planner.launch(kernel, grid, move |at| limited(make_call(at)))?,
+            None => planner.launch(kernel, grid, make_call)?,
+        }
+        if partials.is_some() {
+            let grid = Grid::exact(all_rows, MERGE_THREADS)?;
+            planner.launch((Module::ATTENTION_MERGE, "attention_merge"), grid, make_call)?;
+        }
+        Ok(())
     }
-    Ok(())
 }

@@ -1,11 +1,19 @@
 //! The attention kernels, with the sizes of their tiles.
 
+use crate::decline::{Planning, Stop};
 use crate::modules::Module;
 use crate::parameters::{CHUNK, Element};
-use crate::plan::{Planning, Stop};
 
 /// The rows of a block of the general kernel.
 pub(super) const GENERAL_ROWS: usize = 64;
+
+/// The head size of the kernel that takes heads of `size`.
+pub(super) fn kernel_head_size(size: usize) -> Planning<usize> {
+    match size.next_power_of_two().max(64) {
+        head @ ..=256 => Ok(head),
+        _ => Err(Stop::Declined("its heads are larger than 256")),
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Algorithm {
@@ -79,7 +87,7 @@ impl Variant {
     }
 
     fn general(element: Element, size: usize) -> Planning<Self> {
-        let head = size.next_power_of_two().max(64);
+        let head = kernel_head_size(size)?;
         let module = match (element, head) {
             (Element::F16, 64) => Module::ATTENTION_F16_64,
             (Element::F16, 128) => Module::ATTENTION_F16_128,
@@ -89,8 +97,7 @@ impl Variant {
             (Element::Bf16, 256) => Module::ATTENTION_BF16_256,
             (_, 64) => Module::ATTENTION_PLAIN_64,
             (_, 128) => Module::ATTENTION_PLAIN_128,
-            (_, 256) => Module::ATTENTION_PLAIN_256,
-            _ => return Err(Stop::Declined("its heads are larger than 256")),
+            _ => Module::ATTENTION_PLAIN_256,
         };
         let is_plain = element == Element::F32;
         let padding_bytes = if is_plain { 16 } else { 0 };
@@ -123,7 +130,7 @@ mod tests {
 
     #[test]
     fn two_blocks_with_heads_of_128_fit_the_shared_memory_of_a_consumer_card() {
-        // That of sm_86, sm_89 and sm_120, of which the driver keeps a part for each block.
+        // That of sm_86, sm_89 and sm_120, of which the driver reserves a part for each block.
         const MULTIPROCESSOR_BYTES: usize = 100 << 10;
         const RESERVED_BYTES: usize = 1 << 10;
         for algorithm in [Algorithm::General, Algorithm::Long] {

@@ -6,28 +6,29 @@ use tensorhal_hal::slots::convolution::{BIAS, WEIGHT, X, Y};
 use tensorhal_hal::{Sweep, TensorDesc};
 
 use super::copy::copy_view;
-use crate::layout::{Axis, Planned, View, merged};
+use crate::decline::{Planning, Stop};
+use crate::layout::{Addresses, Axis, CudaView, OperandLayout, merged};
 use crate::modules::Module;
 use crate::parameters::{Convolution, DirectConvolutionCall, Divisor, SweptAxis};
-use crate::plan::{Addresses, Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner};
 
 /// Coordinates, channels and offsets in a plane or the weight are 32-bit in the kernels.
 const MAX_EXTENT: usize = 1 << 30;
 /// The positions that one thread takes, as in `convolution.cu`.
 const DIRECT_POSITIONS: usize = 4;
 /// The filters that share a thread's loads in `convolve_four_filters`.
-const BUNDLE: usize = 4;
+const FILTERS_PER_THREAD: usize = 4;
 /// With no more filters in each of several groups, a product would leave most of its tiles empty.
 const FEW_GROUP_FILTERS: usize = 16;
 /// One thread sums all the taps of a result, so more than this are left to a product.
 const MAX_DIRECT_DEPTH: usize = 2048;
 
 struct Problem {
-    x: View,
-    weight: View,
-    bias: Option<View>,
+    x: CudaView,
+    weight: CudaView,
+    bias: Option<CudaView>,
     /// `[B, O, Ho · Wo]`
-    y: View,
+    y: CudaView,
     axes: [SweptAxis; 2],
     groups: usize,
     group_filters: usize,
@@ -72,15 +73,15 @@ pub(super) fn convolution(
     if span(&problem.x.axes[2..]).max(span(&problem.weight.axes)) > MAX_EXTENT {
         return Err(Stop::Declined("its weight or a plane of its input spans over 2³⁰ elements"));
     }
-    let most_filters = if groups > 1 { FEW_GROUP_FILTERS } else { BUNDLE };
-    match problem.group_filters <= most_filters && depth <= MAX_DIRECT_DEPTH {
+    let max_filters = if groups > 1 { FEW_GROUP_FILTERS } else { FILTERS_PER_THREAD };
+    match problem.group_filters <= max_filters && depth <= MAX_DIRECT_DEPTH {
         true => problem.plan_directly(planner),
         false => problem.plan_as_product(planner),
     }
 }
 
 /// `view` with its last two axes as one, if they can be.
-fn with_flat_planes(view: &View) -> Option<View> {
+fn with_flat_planes(view: &CudaView) -> Option<CudaView> {
     let plane = view.axes[2..].iter().map(|axis| Axis { size: axis.size, stride: [axis.stride] });
     let plane = match merged(plane)[..] {
         [] => Axis { size: 1, stride: 1 },
@@ -90,9 +91,9 @@ fn with_flat_planes(view: &View) -> Option<View> {
     Some(view.with_axes([view.axes[0], view.axes[1], plane]))
 }
 
-/// Every tap reads along the rows. So an input that lies otherwise, as with its channels last, is
-/// copied once.
-fn with_plain_rows(planner: &mut Planner<'_>, x: View) -> Planning<View> {
+/// Every tap reads along the rows. So an input whose rows are not contiguous, as with its channels
+/// last, is copied once.
+fn with_plain_rows(planner: &mut Planner<'_>, x: CudaView) -> Planning<CudaView> {
     if x.stride(3, 4) <= 1 && !x.has_strips() {
         return Ok(x);
     }
@@ -117,8 +118,9 @@ impl SweptAxis {
 
 impl Problem {
     fn for_kernel(&self) -> impl Fn(&Addresses<'_>) -> Convolution + Send + Sync + use<> {
-        let [x, weight] = [&self.x, &self.weight].map(|view| Planned::unmerged(Some(view), 4));
-        let bias = Planned::unmerged(self.bias.as_ref(), 1);
+        let [x, weight] =
+            [&self.x, &self.weight].map(|view| OperandLayout::unmerged(Some(view), 4));
+        let bias = OperandLayout::unmerged(self.bias.as_ref(), 1);
         let [down, across] = self.axes;
         let groups = Divisor::new(self.groups);
         let group_channels = self.weight.axes[1].size as i32;
@@ -138,13 +140,13 @@ impl Problem {
     fn plan_directly(&self, planner: &mut Planner<'_>) -> Planning {
         let (name, bundles) = match self.group_filters {
             ..=2 => ("convolve_one_filter", self.group_filters),
-            filters => ("convolve_four_filters", filters.div_ceil(BUNDLE)),
+            filters => ("convolve_four_filters", filters.div_ceil(FILTERS_PER_THREAD)),
         };
         let [batch, _, positions] = self.y.sizes();
         let slots = positions.div_ceil(DIRECT_POSITIONS);
         let threads = batch * self.groups * bundles * slots;
         let convolution = self.for_kernel();
-        let y = Planned::unmerged(Some(&self.y), 3);
+        let y = OperandLayout::unmerged(Some(&self.y), 3);
         let [slots, bundles] = [slots, bundles].map(Divisor::new);
         planner.launch((Module::CONVOLUTION, name), Grid::of_threads(threads)?, move |at| {
             DirectConvolutionCall {

@@ -1,18 +1,19 @@
 //! A convolution as its filters times its patches (im2col), which one launch prepares.
 //!
-//! cuBLASLt adds a bias only along the positions. So ours is one more tap, on a row of ones, and the
-//! product writes the result itself, rounded once.
+//! cuBLASLt adds a bias only along the positions. So ours is one more tap, on a row of ones, and
+//! the product writes the result itself, rounded once.
 
 use std::iter::once;
 
 use tensorhal_hal::TensorDesc;
 
 use super::{Problem, with_flat_planes};
+use crate::decline::{Planning, Stop};
 use crate::kernels::matmul::multiply;
-use crate::layout::{Axis, Columns, View, walk};
+use crate::layout::{Axis, Columns, CudaView, walk};
 use crate::modules::Module;
 use crate::parameters::{CHUNK, Divisor, Space, UnfoldCall};
-use crate::plan::{Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner};
 
 /// The decomposition takes larger ones a band at a time.
 const MAX_PATCH_BYTES: usize = 512 << 20;
@@ -27,7 +28,7 @@ impl Problem {
     }
 
     /// `[B, G · n, ..]` as `[B, G, n, ..]`.
-    fn by_group(&self, view: &View) -> View {
+    fn by_group(&self, view: &CudaView) -> CudaView {
         let all = view.axes[1];
         let size = view.axes[1].size / self.groups;
         let groups = Axis { size: self.groups, stride: size * all.stride };
@@ -41,7 +42,7 @@ impl Problem {
     }
 
     /// The weight as matrices, if it suits tensor cores as it is.
-    fn plain_filters(&self) -> Option<View> {
+    fn plain_filters(&self) -> Option<CudaView> {
         let Self { weight, depth, .. } = self;
         let (space, [rows]) = walk(&weight.shape(), Columns::Any, [Some(weight)]);
         let is_plain = space.rank == 0 && rows.is_plain_vector() && depth.is_multiple_of(CHUNK);
@@ -52,7 +53,7 @@ impl Problem {
     }
 
     /// The input as matrices, if each patch is one point of it.
-    fn plain_patches(&self) -> Option<View> {
+    fn plain_patches(&self) -> Option<CudaView> {
         let is_pointwise =
             self.axes.iter().all(|axis| (axis.taps.value, axis.stride, axis.padding) == (1, 1, 0));
         let x = with_flat_planes(&self.x).filter(|_| is_pointwise)?;
@@ -67,8 +68,8 @@ impl Problem {
     fn unfold(
         &self,
         planner: &mut Planner<'_>,
-        plain_filters: Option<View>,
-    ) -> Planning<[View; 2]> {
+        plain_filters: Option<CudaView>,
+    ) -> Planning<[CudaView; 2]> {
         let [batch, all_filters, positions] = self.y.sizes();
         let padded_depth = (self.depth + usize::from(self.bias.is_some())).next_multiple_of(CHUNK);
         let patch_shape = [batch, self.groups * padded_depth, positions.next_multiple_of(CHUNK)];

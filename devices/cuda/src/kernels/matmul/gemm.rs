@@ -1,17 +1,17 @@
 //! Our own kernel for any product.
 
 use super::Product;
-use crate::layout::{Planned, View, merged};
+use crate::layout::{Addresses, CudaView, OperandLayout, merged};
 use crate::modules::Module;
 use crate::parameters::{GemmCall, Matrices, Space};
-use crate::plan::{Addresses, Grid};
+use crate::sequence::Grid;
 
 pub(super) const GEMM: (Module, &str) = (Module::GEMM, "gemm");
 /// `TILE` and `THREADS` in `gemm.cu`.
 const GEMM_TILE: usize = 64;
 const GEMM_THREADS: usize = 128;
 
-pub(super) fn last_size(view: &View) -> usize {
+pub(super) fn last_size(view: &CudaView) -> usize {
     view.axes[view.axes.len() - 1].size
 }
 
@@ -30,10 +30,10 @@ impl Product {
         let stacks: [_; 3] = std::array::from_fn(|n| {
             let strides: Vec<_> = batch.iter().map(|axis| axis.stride[n]).collect();
             let row_stride = views[n].stride(0, 2) as i64;
-            let first_rows = Planned::new(views[n], &strides, views[n].stride(1, 2));
-            (first_rows.moving_by(row_stride), row_stride)
+            let first_rows = OperandLayout::new(views[n], &strides, views[n].stride(1, 2));
+            (first_rows.indexed_by(row_stride), row_stride)
         });
-        let bias = Planned::unmerged(self.bias.as_ref(), 1);
+        let bias = OperandLayout::unmerged(self.bias.as_ref(), 1);
         let depth = last_size(&self.a) as i64;
         let Self { function, is_b_transposed, .. } = *self;
         let make_call = move |at: &Addresses<'_>| {

@@ -10,20 +10,22 @@ use std::ops::Range;
 use tensorhal_hal::{Activation, Op, Packing, Quantization, TensorDesc};
 
 use super::function_of;
-use crate::layout::Slot;
+use crate::decline::{Planning, Stop};
+use crate::layout::{Addresses, Slot};
 use crate::parameters::{Blocks, GROUP, STRIP_LINES, Scheme, SchemeFamily};
-use crate::plan::{Addresses, Planner, Planning, Stop};
+use crate::sequence::Planner;
 
 const STRIPS_ID: u32 = 1;
-/// A decoded band grows with the card, so that its product can fill it. That makes 66 MiB on an H100.
+/// A decoded band grows with the card, so that its product can fill it. That makes 66 MiB on an
+/// H100.
 const BAND_BYTES_PER_MULTIPROCESSOR: usize = 512 << 10;
 /// A band is whole tiles of a product, if it has room for one.
 const TILE_SIDE: usize = 128;
-const MISPLACED: Stop =
+const NOT_A_WEIGHT: Stop =
     Stop::Declined("it takes quantised blocks only as a product's weight or a table");
 
 /// `None` for a weight of floats.
-pub(crate) fn in_strips(weight: &TensorDesc) -> Option<Packing> {
+pub(crate) fn strip_packing(weight: &TensorDesc) -> Option<Packing> {
     let (scheme, &[lines, depth]) = (weight.quantization()?, weight.shape()) else { return None };
     let bytes =
         scheme.bytes_for(depth).checked_mul(lines.checked_next_multiple_of(STRIP_LINES)?)?;
@@ -33,7 +35,7 @@ pub(crate) fn in_strips(weight: &TensorDesc) -> Option<Packing> {
 /// For a call with a quantised operand.
 pub(super) fn plan(planner: &mut Planner<'_>) -> Planning {
     let desc = planner.desc;
-    let input = |slot| Weight::new(Slot::Input(slot), desc.input(slot).ok_or(MISPLACED)?);
+    let input = |slot| Weight::new(Slot::Input(slot), desc.input(slot).ok_or(NOT_A_WEIGHT)?);
     let output = &desc.outputs()[0];
     let has_type_of_output = desc.input(0).is_some_and(|first| first.dtype() == output.dtype());
     match *desc.op() {
@@ -56,27 +58,27 @@ pub(super) fn plan(planner: &mut Planner<'_>) -> Planning {
         Op::Copy if has_type_of_output => {
             copies::decode(planner, input(0)?, None, 0, &planner.output(0)?)
         }
-        _ => Err(MISPLACED),
+        _ => Err(NOT_A_WEIGHT),
     }
 }
 
 /// Cuts `length` lines or columns, of `bytes_each` when decoded, into bands that start on multiples
-/// of `grain`, a power of two.
+/// of `granularity`, a power of two.
 fn bands(
     planner: &Planner<'_>,
     length: usize,
     bytes_each: usize,
-    grain: usize,
+    granularity: usize,
 ) -> impl Iterator<Item = Range<usize>> + use<> {
     let fitting = planner.limits.multiprocessors * BAND_BYTES_PER_MULTIPROCESSOR / bytes_each;
-    let unit = if fitting < TILE_SIDE { grain } else { TILE_SIDE.max(grain) };
+    let unit = if fitting < TILE_SIDE { granularity } else { TILE_SIDE.max(granularity) };
     // Bands are about equal, as a thin last one would leave most of the card idle.
     let count = length.div_ceil((fitting / unit).max(1) * unit);
     let step = length.div_ceil(count).next_multiple_of(unit);
     (0..length).step_by(step).map(move |first| first..length.min(first + step))
 }
 
-/// A quantised operand, but for its address.
+/// A quantised operand before its address is known.
 #[derive(Clone, Copy)]
 struct Weight {
     slot: Slot,
@@ -87,10 +89,10 @@ struct Weight {
 impl Weight {
     fn new(slot: Slot, desc: &TensorDesc) -> Planning<Self> {
         let (Some(name), &[lines, depth]) = (desc.quantization(), desc.shape()) else {
-            return Err(MISPLACED);
+            return Err(NOT_A_WEIGHT);
         };
         let is_packed = desc.packing().is_some();
-        if is_packed && desc.packing() != in_strips(desc) {
+        if is_packed && desc.packing() != strip_packing(desc) {
             return Err(Stop::Declined("it has no kernels for this packing"));
         }
         if desc.alignment() < if is_packed { 16 } else { 2 } {
@@ -115,8 +117,8 @@ impl Weight {
 
     /// Whole blocks of each line. The lines and the strips stay as far apart as they were.
     fn columns(&self, columns: &Range<usize>) -> Self {
-        let side_by_side = if self.blocks.is_packed { STRIP_LINES } else { 1 };
-        let skipped = columns.start / self.block_elements() * side_by_side;
+        let interleaved_lines = if self.blocks.is_packed { STRIP_LINES } else { 1 };
+        let skipped = columns.start / self.block_elements() * interleaved_lines;
         Self {
             slot: self.slot,
             offset_bytes: self.offset_bytes + skipped * self.blocks.scheme.block_bytes as usize,

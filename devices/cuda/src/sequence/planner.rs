@@ -1,13 +1,15 @@
-//! Gathers the steps and the scratch of a plan. It loads kernels, but queues no work.
+//! Gathers the steps and the scratch of a launch sequence. It loads kernels, but queues no work.
 
 use std::sync::Arc;
 
-use tensorhal_hal::{Error, OpDesc, Result, TensorDesc};
+use tensorhal_hal::{OpDesc, TensorDesc};
 
-use super::{Addresses, Grid, KernelStep, Plan, Step};
-use crate::layout::{Slot, View};
+use super::step::KernelStep;
+use super::{Grid, LaunchSequence, Step};
+use crate::decline::{Planning, Stop};
+use crate::layout::{Addresses, CudaView, Slot};
 use crate::modules::Module;
-use crate::queue::{Bound, Queue};
+use crate::stream::{BoundStream, CudaStream};
 
 /// What planning has to know about the card.
 #[derive(Clone, Copy)]
@@ -17,28 +19,14 @@ pub(crate) struct Limits {
     pub(crate) shared_bytes: usize,
     /// Hopper's warpgroup products exist on no other card, not even on later ones.
     pub(crate) is_hopper: bool,
-    /// A kernel can start before the last has ended, as `overlap.cuh` explains.
+    /// A kernel can start before the previous one has ended, as `overlap.cuh` explains.
     pub(crate) overlaps_kernels: bool,
     pub(crate) workspace_bytes: usize,
 }
 
-/// Why there is no plan.
-pub(crate) enum Stop {
-    Declined(&'static str),
-    Failed(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
-pub(crate) type Planning<T = ()> = Result<T, Stop>;
-
 pub(crate) struct Planner<'a> {
     pub(crate) desc: &'a OpDesc,
-    pub(crate) bound: Bound<'a>,
+    pub(crate) bound: BoundStream<'a>,
     pub(crate) limits: Limits,
     names: Vec<String>,
     scratch_bytes: Vec<usize>,
@@ -48,7 +36,7 @@ pub(crate) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub(crate) fn new(desc: &'a OpDesc, bound: Bound<'a>, limits: Limits) -> Self {
+    pub(crate) fn new(desc: &'a OpDesc, bound: BoundStream<'a>, limits: Limits) -> Self {
         Self {
             desc,
             bound,
@@ -60,24 +48,24 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(crate) fn optional(&self, slot: usize) -> Planning<Option<View>> {
-        self.desc.input(slot).map(|desc| View::new(Slot::Input(slot), desc)).transpose()
+    pub(crate) fn optional(&self, slot: usize) -> Planning<Option<CudaView>> {
+        self.desc.input(slot).map(|desc| CudaView::new(Slot::Input(slot), desc)).transpose()
     }
 
-    pub(crate) fn input(&self, slot: usize) -> Planning<View> {
+    pub(crate) fn input(&self, slot: usize) -> Planning<CudaView> {
         self.optional(slot)?.ok_or(Stop::Declined("an input is missing"))
     }
 
-    /// Only a copy writes NZ, because only it sees to the padding.
-    pub(crate) fn output(&self, slot: usize) -> Planning<View> {
+    /// Only a copy writes NZ, because only it zeroes the padding.
+    pub(crate) fn output(&self, slot: usize) -> Planning<CudaView> {
         let desc = &self.desc.outputs()[slot];
         if desc.nz_layout().is_some() {
             return Err(Stop::Declined("only a copy writes NZ"));
         }
-        View::new(Slot::Output(slot), desc)
+        CudaView::new(Slot::Output(slot), desc)
     }
 
-    pub(crate) fn optional_output(&self, slot: usize) -> Planning<Option<View>> {
+    pub(crate) fn optional_output(&self, slot: usize) -> Planning<Option<CudaView>> {
         (slot < self.desc.outputs().len()).then(|| self.output(slot)).transpose()
     }
 
@@ -96,8 +84,8 @@ impl<'a> Planner<'a> {
         slot
     }
 
-    /// Later steps may use the same scratch as those that `plan` adds.
-    pub(crate) fn with_passing_scratch(
+    /// Runs `plan`, and then frees the scratch that it took for later steps to reuse.
+    pub(crate) fn with_scoped_scratch(
         &mut self,
         plan: impl FnOnce(&mut Self) -> Planning,
     ) -> Planning {
@@ -105,8 +93,8 @@ impl<'a> Planner<'a> {
         plan(self).map(|()| self.scratch_in_use = in_use)
     }
 
-    pub(crate) fn scratch_view(&mut self, desc: &TensorDesc) -> Planning<View> {
-        View::new(self.scratch(desc.span_bytes()), desc)
+    pub(crate) fn scratch_view(&mut self, desc: &TensorDesc) -> Planning<CudaView> {
+        CudaView::new(self.scratch(desc.span_bytes()), desc)
     }
 
     pub(crate) fn push(&mut self, name: &str, step: impl Step + 'static) {
@@ -123,18 +111,18 @@ impl<'a> Planner<'a> {
     ) -> Planning {
         let function = self.bound.function(module, name)?;
         if grid.shared_bytes > 0 {
-            self.bound.allow_shared_memory(function, self.limits.shared_bytes)?;
+            function.allow_shared_memory(&self.bound.context, self.limits.shared_bytes)?;
         }
         self.push(&format!("{}.{name}", module.name), KernelStep { function, grid, make_call });
         Ok(())
     }
 
-    /// The plan is named with its steps, as in `cuda.f16.linear(cublaslt+fused.activate)`.
-    pub(crate) fn finish(self, queue: Arc<Queue>) -> Plan {
+    /// The sequence is named after its steps, as in `cuda.f16.linear(cublaslt+fused.activate)`.
+    pub(crate) fn finish(self, stream: Arc<CudaStream>) -> LaunchSequence {
         let Self { desc, names, scratch_bytes, steps, .. } = self;
         let dtype = desc.outputs()[0].dtype();
         let operation = desc.op().name();
         let name = format!("cuda.{dtype}.{operation}({})", names.join("+"));
-        Plan { name, scratch_bytes, steps, queue }
+        LaunchSequence { name, scratch_bytes, steps, stream }
     }
 }

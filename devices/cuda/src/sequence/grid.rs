@@ -1,12 +1,13 @@
 //! The size of a launch. Every kernel uses only the x axis, the one that goes beyond 65,535.
 
-use super::{Planning, Stop};
+use crate::decline::{Planning, Stop};
 use crate::parameters::{ALIGNED_CHUNKS, Space};
 
+pub(crate) const WARP_THREADS: usize = 32;
 /// `CHUNK_THREADS` in the kernels.
 pub(crate) const CHUNK_THREADS: usize = 256;
 /// Far more than fit on a card at once. Kernels that stride over their grid need no more.
-const ENOUGH_BLOCKS: usize = 1 << 20;
+const MAX_STRIDING_BLOCKS: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Grid {
@@ -18,7 +19,11 @@ pub(crate) struct Grid {
 impl Grid {
     /// For a kernel that strides over its grid, however many `blocks` it has work for.
     pub(crate) fn striding(blocks: usize, threads: usize) -> Self {
-        Self { blocks: blocks.min(ENOUGH_BLOCKS) as u32, threads: threads as u32, shared_bytes: 0 }
+        Self {
+            blocks: blocks.min(MAX_STRIDING_BLOCKS) as u32,
+            threads: threads as u32,
+            shared_bytes: 0,
+        }
     }
 
     /// For a kernel that needs every one of its `blocks`.
@@ -28,10 +33,19 @@ impl Grid {
         Ok(Self { blocks: blocks as u32, threads: threads as u32, shared_bytes: 0 })
     }
 
+    /// As [`exact`](Self::exact), for blocks of `warps` that take `shared_bytes` between them.
+    pub(crate) fn of_warps(blocks: usize, warps: usize, shared_bytes: usize) -> Planning<Self> {
+        Ok(Self::exact(blocks, warps * WARP_THREADS)?.with_shared_bytes(shared_bytes))
+    }
+
+    pub(crate) fn with_shared_bytes(self, bytes: usize) -> Self {
+        Self { shared_bytes: bytes as u32, ..self }
+    }
+
     /// A thread for each chunk of `space`.
     pub(crate) fn over(space: Space) -> Self {
         let chunks = space.chunks();
-        let threads = chunks.next_multiple_of(32).min(CHUNK_THREADS);
+        let threads = chunks.next_multiple_of(WARP_THREADS).min(CHUNK_THREADS);
         Self::striding(chunks.div_ceil(threads), threads)
     }
 
@@ -42,7 +56,7 @@ impl Grid {
 
     /// At least `all_threads`, in whole warps.
     pub(crate) fn of_threads(all_threads: usize) -> Planning<Self> {
-        let threads = all_threads.next_multiple_of(32).min(CHUNK_THREADS);
+        let threads = all_threads.next_multiple_of(WARP_THREADS).min(CHUNK_THREADS);
         Self::exact(all_threads.div_ceil(threads), threads)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::without_provenance_mut;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use cudarc::cublaslt::sys::cublasComputeType_t::{
@@ -13,13 +12,13 @@ use cudarc::cublaslt::sys::cublasLtMatmulPreferenceAttributes_t::*;
 use cudarc::cublaslt::sys::{
     cublasLtEpilogue_t, cublasLtMatmulHeuristicResult_t, cublasLtReductionScheme_t,
 };
+use cudarc::driver::sys::CUstream;
 use tensorhal_hal::{ErrorKind, Result};
 
 use super::descriptors::{Layout, Operation, Preference};
 use super::{Blas, Matrix};
-use crate::layout::{Place, Slot};
-use crate::plan::{Addresses, Step};
-use crate::queue::Bound;
+use crate::context::BoundContext;
+use crate::layout::{Addresses, Place, Slot};
 use crate::status::checked;
 use crate::sys::lt;
 
@@ -31,52 +30,50 @@ pub(crate) enum Epilogue {
     GeluTanh,
 }
 
+/// Contiguous, and of the result's type.
+#[derive(Clone, Copy)]
+pub(crate) struct Bias {
+    pub(crate) place: Place,
+    pub(crate) alignment: usize,
+}
+
 /// `y = epilogue(a · b + bias)`, summed in `f32`.
 #[derive(Clone, Copy)]
-pub(crate) struct Problem {
+pub(crate) struct MatmulProblem {
     pub(crate) a: Matrix,
     pub(crate) b: Matrix,
     pub(crate) y: Matrix,
-    /// Contiguous and of `y`'s type, with its alignment.
-    pub(crate) bias: Option<(Place, usize)>,
+    pub(crate) bias: Option<Bias>,
     pub(crate) epilogue: Epilogue,
     pub(crate) allows_tf32: bool,
 }
 
-pub(crate) struct Product {
-    problem: Problem,
+pub(crate) struct Matmul {
+    problem: MatmulProblem,
     /// Each launch puts the address of its bias in it.
     operation: Mutex<Operation>,
     /// Of `b`, `a` and `y`, which is the library's order.
     layouts: [Layout; 3],
-    choice: cublasLtMatmulHeuristicResult_t,
+    heuristic: cublasLtMatmulHeuristicResult_t,
     workspace: Option<Slot>,
-    /// Does the same work, once the library has refused the algorithm that it chose itself.
-    spare: Box<dyn Step>,
-    is_refused: AtomicBool,
 }
 
-fn blas<'a>(bound: &Bound<'a>) -> &'a Blas {
-    bound.queue.blas.as_ref().expect("a product is planned only where there is cuBLASLt")
-}
-
-impl Problem {
+impl MatmulProblem {
     /// Asks the library for its best algorithm. It may have none.
     pub(crate) fn choose(
         self,
-        bound: &Bound<'_>,
+        blas: &Blas,
+        _: &BoundContext<'_>,
         workspace_bytes: usize,
-        spare: Box<dyn Step>,
-    ) -> Result<Option<Product>> {
-        let blas = blas(bound);
+    ) -> Result<Option<Matmul>> {
         let operation = self.operation(blas)?;
         let preference = self.preference(blas, workspace_bytes)?;
         let layouts = [blas.layout(&self.b)?, blas.layout(&self.a)?, blas.layout(&self.y)?];
         let [b, a, y] = layouts.each_ref().map(|layout| layout.0);
-        let mut choice = MaybeUninit::zeroed();
+        let mut heuristic = MaybeUninit::zeroed();
         let mut count = 0;
         // SAFETY: The descriptors are live, and there is room for the one result that is asked for.
-        let asked = unsafe {
+        let queried = unsafe {
             checked!(lt::cublasLtMatmulAlgoGetHeuristic(
                 blas.0,
                 operation.0,
@@ -86,23 +83,21 @@ impl Problem {
                 y,
                 preference.0,
                 1,
-                choice.as_mut_ptr(),
+                heuristic.as_mut_ptr(),
                 &mut count
             ))
         };
-        match asked {
+        match queried {
             Err(error) if error.kind() != ErrorKind::Unsupported => Err(error),
             Ok(()) if count > 0 => {
                 // SAFETY: A result that is counted is plain numbers and the status of success.
-                let choice = unsafe { choice.assume_init() };
-                Ok(Some(Product {
+                let heuristic = unsafe { heuristic.assume_init() };
+                Ok(Some(Matmul {
                     problem: self,
                     operation: Mutex::new(operation),
                     layouts,
-                    choice,
+                    heuristic,
                     workspace: None,
-                    spare,
-                    is_refused: AtomicBool::new(false),
                 }))
             }
             Err(refusal) => {
@@ -127,7 +122,7 @@ impl Problem {
         };
         let epilogue = if self.bias.is_some() { with_bias } else { without_bias };
         operation.set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue)?;
-        if let Some((_, alignment)) = self.bias {
+        if let Some(Bias { alignment, .. }) = self.bias {
             // The heuristic reads only the pointer's alignment.
             operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, alignment as u64)?;
         }
@@ -152,39 +147,26 @@ impl Problem {
     }
 }
 
-impl Product {
+impl Matmul {
     /// Takes the scratch that the algorithm needs, if any, from `reserve`.
     pub(crate) fn with_workspace(self, reserve: impl FnOnce(usize) -> Slot) -> Self {
-        let bytes = self.choice.workspaceSize;
+        let bytes = self.heuristic.workspaceSize;
         Self { workspace: (bytes > 0).then(|| reserve(bytes + WORKSPACE_ALIGNMENT)), ..self }
     }
-}
 
-impl Step for Product {
-    unsafe fn queue(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
-        if !self.is_refused.load(Ordering::Relaxed) {
-            // SAFETY: The caller's promise is passed on.
-            match unsafe { self.queue_on_library(bound, addresses) } {
-                Err(refusal) if refusal.kind() == ErrorKind::Unsupported => {
-                    log::warn!("{refusal}, so this product runs on a slower kernel");
-                    self.is_refused.store(true, Ordering::Relaxed);
-                }
-                outcome => return outcome,
-            }
-        }
-        // SAFETY: The spare was planned for the same operands, and overwrites the whole result.
-        unsafe { self.spare.queue(bound, addresses) }
-    }
-}
-
-impl Product {
     /// # Safety
     ///
-    /// As for [`Step::queue`].
-    unsafe fn queue_on_library(&self, bound: &Bound<'_>, addresses: &Addresses<'_>) -> Result<()> {
-        let Problem { a, b, y, bias, .. } = self.problem;
+    /// `addresses` are those of the operands and the workspace that this was chosen for. `stream`
+    /// and `blas` are of the context that is bound.
+    pub(crate) unsafe fn enqueue(
+        &self,
+        blas: &Blas,
+        stream: CUstream,
+        addresses: &Addresses<'_>,
+    ) -> Result<()> {
+        let MatmulProblem { a, b, y, bias, .. } = self.problem;
         let mut operation = self.operation.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((place, _)) = bias {
+        if let Some(Bias { place, .. }) = bias {
             operation.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, place.at(addresses))?;
         }
         let pointer = |address: u64| without_provenance_mut(address as usize);
@@ -199,7 +181,7 @@ impl Product {
         // zero the output's old contents are not read.
         unsafe {
             checked!(lt::cublasLtMatmul(
-                blas(bound).0,
+                blas.0,
                 operation.0,
                 (&raw const one).cast(),
                 b,
@@ -211,10 +193,10 @@ impl Product {
                 y_layout,
                 y,
                 y_layout,
-                &self.choice.algo,
+                &self.heuristic.algo,
                 pointer(workspace),
-                self.choice.workspaceSize,
-                bound.stream().cast(),
+                self.heuristic.workspaceSize,
+                stream.cast(),
             ))
         }
     }

@@ -10,19 +10,19 @@ use cudarc::driver::sys::{
 };
 use tensorhal_hal::Result;
 
+use super::Grid;
 use crate::modules::Function;
-use crate::plan::Grid;
-use crate::queue::Bound;
 use crate::status::checked;
+use crate::stream::BoundStream;
 use crate::sys::cuda;
 
-impl Bound<'_> {
+impl BoundStream<'_> {
     /// The parameters go as a buffer with its size, which lets the stand-in check that size.
     ///
     /// # Safety
     ///
     /// `call` is the function's parameter, and describes live memory that suits it and the grid.
-    pub(crate) unsafe fn launch<Call>(
+    pub(super) unsafe fn launch<Call>(
         &self,
         function: Function,
         grid: Grid,
@@ -39,7 +39,7 @@ impl Bound<'_> {
         ];
         let Grid { blocks, threads, shared_bytes } = grid;
         let handle = function.handle;
-        let stream = self.stream();
+        let stream = self.raw_stream();
         let extra = extra.as_mut_ptr();
         if !function.may_start_early {
             // SAFETY: The caller vouches for the call, which the driver copies before it returns.
