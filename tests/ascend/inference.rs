@@ -213,7 +213,7 @@ fn a_release_without_the_operator_takes_flash_attention() {
 fn an_operator_that_fails_its_trial_is_warned_of_and_not_used() {
     with_setting("STAND_IN_CANN_REFUSE", &format!("{INFERENCE}=561002"), |_| {
         let warnings = Warnings::collect();
-        assert_does_without_the_operator("was not seen to keep to its lengths");
+        assert_does_without_the_operator("failed a trial of its key lengths");
         assert!(warnings.containing("in place of inference attention in f16") > 0);
     });
 }

@@ -5,10 +5,9 @@ use std::ptr::NonNull;
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 use crate::library::Cann;
-use crate::memory::pointer;
 use crate::sys::{
     AclIntArray, AclOpExecutor, AclScalar, AclTensor, AclTensorList, DataType, Status,
-    StorageFormat,
+    StorageFormat, pointer,
 };
 
 pub(crate) type Tensor = Owned<AclTensor>;
@@ -60,7 +59,7 @@ impl<T: Object> Owned<T> {
     ) -> Result<Self> {
         let object = NonNull::new(object).ok_or_else(|| {
             let cause = cann.take_message().unwrap_or_else(|| "no message".to_owned());
-            Error::new(ErrorKind::DeviceFault, format_args!("{function} made nothing: {cause}"))
+            Error::new(ErrorKind::DeviceFault, format_args!("{function} returned null: {cause}"))
         })?;
         Ok(Self { cann, object })
     }
@@ -99,7 +98,7 @@ impl Tensor {
     pub(crate) fn new(cann: &'static Cann, layout: &TensorLayout<'_>) -> Result<Self> {
         let &TensorLayout { dtype, shape, strides, offset, format, storage, address } = layout;
         assert_eq!(shape.len(), strides.len());
-        // SAFETY: CANN copies the arrays, whose lengths it is given, and only notes the address.
+        // SAFETY: CANN copies the arrays, whose lengths it is given, and only records the address.
         unsafe {
             let tensor = (cann.descriptors.aclCreateTensor)(
                 shape.as_ptr(),

@@ -8,20 +8,23 @@ use tensorhal_hal::{
     TensorDesc,
 };
 
-use crate::fast_paths::{Paths, Verdicts};
-use crate::hccl::OnHccl;
+use crate::fast_paths::AllowedPaths;
+use crate::hccl::HcclCollectives;
 use crate::library::Cann;
 use crate::quantized::{Planes, Repack};
-use crate::queue::Queue;
+use crate::sequence::Resources;
 use crate::status::text;
+use crate::stream::AscendStream;
+use crate::trials::TrialResults;
 use crate::{graph, kernels};
 
 pub(crate) struct AscendDevice {
     index: usize,
     info: DeviceInfo,
-    queue: Arc<Queue>,
-    verdicts: Verdicts,
-    hccl: OnHccl,
+    stream: Arc<AscendStream>,
+    resources: Arc<Resources>,
+    trials: TrialResults,
+    hccl: HcclCollectives,
 }
 
 impl AscendDevice {
@@ -36,16 +39,17 @@ impl AscendDevice {
             let actual = format!("{part:?}");
             return Err(Error::mismatch(ErrorKind::DeviceAbsent, "NPU", expected, actual));
         }
-        let queue = Arc::new(Queue::open(cann, number)?);
+        let stream = Arc::new(AscendStream::open(cann, number)?);
         let mut info = DeviceInfo::new(part, Revision::PAGED_CACHE);
-        info.memory_bytes = Some(queue.bind()?.total_memory()?);
+        info.memory_bytes = Some(stream.bind()?.total_memory()?);
         info.dtypes =
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
         info.formats = vec![Format::Nd, Format::Nz];
         info.fusions = installed_fusions(cann);
         let index = number as usize;
-        let hccl = OnHccl { queue: queue.clone(), index };
-        Ok(Self { index, info, queue, verdicts: Verdicts::default(), hccl })
+        let hccl = HcclCollectives { stream: stream.clone(), index };
+        let resources = Arc::new(Resources::new(stream.clone()));
+        Ok(Self { index, info, stream, resources, trials: TrialResults::default(), hccl })
     }
 }
 
@@ -87,11 +91,11 @@ unsafe impl Device for AscendDevice {
     }
 
     fn alloc(&self, bytes: usize) -> Result<Memory> {
-        self.queue.bind()?.alloc(bytes)
+        self.stream.bind()?.alloc(bytes)
     }
 
     unsafe fn free(&self, memory: Memory) {
-        if let Some(bound) = self.queue.bind_for_release() {
+        if let Some(bound) = self.stream.bind_for_release() {
             // SAFETY: The caller's promise is passed on.
             _ = unsafe { bound.free(memory) };
         }
@@ -99,35 +103,41 @@ unsafe impl Device for AscendDevice {
 
     unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.queue.bind()?.upload(destination, source) }
+        unsafe { self.stream.bind()?.upload(destination, source) }
     }
 
     unsafe fn download(&self, source: Region, destination: &mut [u8]) -> Result<()> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.queue.bind()?.download(source, destination) }
+        unsafe { self.stream.bind()?.download(source, destination) }
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.queue.bind()?.wait()
+        self.stream.bind()?.wait()
     }
 
     fn prepare(&self, op: &OpDesc) -> Result<Offer> {
         op.validate()?;
-        if let Some(kernel) = Repack::of(op, &self.queue) {
+        if let Some(kernel) = Repack::of(op, &self.stream) {
             return Ok(Offer::Kernel(Box::new(kernel)));
         }
         // This CANN may lack an operator that only a fast path needs.
-        let mut planned = kernels::plan(op, &self.queue, Paths::Fast)
-            .or_else(|reason| kernels::plan(op, &self.queue, Paths::Safe).map_err(|_| reason));
-        let mut paths = Paths::Fast;
-        while let Ok(plan) = &planned
-            && let Some(closed) = self.verdicts.first_closed(&plan.fast_paths, &self.queue)?
+        let mut planned = kernels::plan(op, &self.resources, AllowedPaths::All).or_else(|reason| {
+            kernels::plan(op, &self.resources, AllowedPaths::None).map_err(|_| reason)
+        });
+        let mut paths = AllowedPaths::All;
+        while let Ok(sequence) = &planned
+            && let Some(rejected) =
+                self.trials.first_rejected(&sequence.fast_paths, &self.resources)?
         {
-            paths = if paths == Paths::Fast { Paths::Without(closed) } else { Paths::Safe };
-            planned = kernels::plan(op, &self.queue, paths);
+            paths = if paths == AllowedPaths::All {
+                AllowedPaths::AllBut(rejected)
+            } else {
+                AllowedPaths::None
+            };
+            planned = kernels::plan(op, &self.resources, paths);
         }
         Ok(match planned {
-            Ok(plan) => Offer::Kernel(Box::new(plan)),
+            Ok(sequence) => Offer::Kernel(Box::new(sequence)),
             Err(reason) => Offer::Declined(reason.into()),
         })
     }
@@ -150,7 +160,7 @@ unsafe impl Device for AscendDevice {
         launch: &mut LaunchStep<'_>,
     ) -> Result<Option<Box<dyn Recording>>> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { graph::record(&self.queue, steps, launch) }
+        unsafe { graph::record(&self.stream, steps, launch) }
     }
 }
 
@@ -162,11 +172,11 @@ unsafe impl Interop for AscendDevice {
     }
 
     fn stream(&self) -> u64 {
-        self.queue.share_stream()
+        self.stream.share_stream()
     }
 
     fn with_context(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
-        let _bound = self.queue.bind()?;
+        let _bound = self.stream.bind()?;
         work()
     }
 }

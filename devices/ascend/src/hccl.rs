@@ -2,8 +2,7 @@
 //!
 //! HCCL has no abort. A stream that waits for a rank that has died is aborted instead.
 
-use std::ffi::c_void;
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, fs};
@@ -12,13 +11,15 @@ use tensorhal_hal::{
     Collective, Collectives, Communicator, DType, Error, ErrorKind, Region, Rendezvous, Result,
 };
 
-use crate::queue::Queue;
 use crate::status::text;
+use crate::stream::AscendStream;
 use crate::sys::functions::Hccl;
-use crate::sys::{CopyKind, HcclComm, HcclDataType, HcclReduceOp, HcclResult, HcclRootInfo};
+use crate::sys::{
+    CopyKind, HcclComm, HcclDataType, HcclReduceOp, HcclResult, HcclRootInfo, pointer,
+};
 
-pub(crate) struct OnHccl {
-    pub(crate) queue: Arc<Queue>,
+pub(crate) struct HcclCollectives {
+    pub(crate) stream: Arc<AscendStream>,
     pub(crate) index: usize,
 }
 
@@ -34,14 +35,14 @@ impl Hccl {
     }
 }
 
-impl Collectives for OnHccl {
+impl Collectives for HcclCollectives {
     fn name(&self) -> &str {
         "hccl"
     }
 
     /// Containers on one machine may each call their card 0, and have names of their own.
     fn card(&self) -> Result<String> {
-        self.queue.cann.hccl()?;
+        self.stream.cann.hccl()?;
         let machine = ["hostname", "random/boot_id"]
             .map(|name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default());
         let visible = env::var("ASCEND_RT_VISIBLE_DEVICES").unwrap_or_default();
@@ -50,8 +51,8 @@ impl Collectives for OnHccl {
     }
 
     fn new_id(&self) -> Result<Vec<u8>> {
-        let hccl = self.queue.cann.hccl()?;
-        let _bound = self.queue.bind()?;
+        let hccl = self.stream.cann.hccl()?;
+        let _bound = self.stream.bind()?;
         let mut root = HcclRootInfo([0; HcclRootInfo::BYTES]);
         // SAFETY: The context is bound, and the pointer is to a live variable.
         hccl.check("HcclGetRootInfo", unsafe { (hccl.HcclGetRootInfo)(&mut root) })?;
@@ -63,8 +64,8 @@ impl Collectives for OnHccl {
         &self,
         &Rendezvous { id, rank, size, .. }: &Rendezvous<'_>,
     ) -> Result<Box<dyn Communicator>> {
-        let hccl = self.queue.cann.hccl()?;
-        let _bound = self.queue.bind()?;
+        let hccl = self.stream.cann.hccl()?;
+        let _bound = self.stream.bind()?;
         let root = HcclRootInfo(id.try_into().map_err(|_| {
             Error::mismatch(
                 ErrorKind::InvalidOption,
@@ -78,14 +79,14 @@ impl Collectives for OnHccl {
         let joined =
             unsafe { (hccl.HcclCommInitRootInfo)(size as u32, &root, rank as u32, &mut handle) };
         hccl.check("HcclCommInitRootInfo", joined)?;
-        let queue = self.queue.clone();
+        let stream = self.stream.clone();
         let is_aborted = AtomicBool::new(false);
-        Ok(Box::new(HcclCommunicator { queue, hccl, handle, rank, is_aborted }))
+        Ok(Box::new(HcclCommunicator { stream, hccl, handle, rank, is_aborted }))
     }
 }
 
 struct HcclCommunicator {
-    queue: Arc<Queue>,
+    stream: Arc<AscendStream>,
     hccl: &'static Hccl,
     handle: *mut HcclComm,
     rank: usize,
@@ -94,7 +95,8 @@ struct HcclCommunicator {
 
 // SAFETY: The handle may be used from any thread that binds the context first.
 unsafe impl Send for HcclCommunicator {}
-// SAFETY: Launches take turns, and the asynchronous error is meant to be read by another thread.
+// SAFETY: Launches never overlap, and the asynchronous error is meant to be read by another
+// thread.
 unsafe impl Sync for HcclCommunicator {}
 
 fn type_of(dtype: DType) -> HcclDataType {
@@ -121,36 +123,37 @@ unsafe impl Communicator for HcclCommunicator {
             return Err(Error::new(ErrorKind::GroupEnded, "HCCL's communicator has been aborted"));
         }
         let &Self { hccl, handle, .. } = self;
-        let bound = self.queue.bind()?;
-        let pointer = |region: Region| without_provenance_mut::<c_void>(region.address() as usize);
-        let from = pointer(source);
-        let to = pointer(destination);
+        let bound = self.stream.bind()?;
+        let from = pointer(source.address());
+        let to = pointer(destination.address());
         let bytes = source.bytes();
         let count = (bytes / dtype.bytes_for(1)) as u64;
         let dtype = type_of(dtype);
-        let mut backlog = self.queue.backlog();
-        let stream = backlog.stream_for_work(&self.queue);
+        let mut state = self.stream.state();
+        let raw_stream = state.target_stream(&self.stream);
         // SAFETY: The context is bound, the handle is live, and the caller vouches for the rest.
         unsafe {
             match collective {
                 Collective::AllReduce => {
                     let sum = HcclReduceOp::SUM;
-                    let result = (hccl.HcclAllReduce)(from, to, count, dtype, sum, handle, stream);
+                    let result =
+                        (hccl.HcclAllReduce)(from, to, count, dtype, sum, handle, raw_stream);
                     hccl.check("HcclAllReduce", result)
                 }
                 Collective::AllGather => {
-                    let result = (hccl.HcclAllGather)(from, to, count, dtype, handle, stream);
+                    let result = (hccl.HcclAllGather)(from, to, count, dtype, handle, raw_stream);
                     hccl.check("HcclAllGather", result)
                 }
                 Collective::Broadcast(root) => {
-                    // It has only one buffer.
+                    // HCCL's broadcast works in place, so the root copies its source first.
                     if self.rank == root {
                         let copy = bound.cann.runtime.aclrtMemcpyAsync;
-                        let status = copy(to, bytes, from, bytes, CopyKind::WITHIN_DEVICE, stream);
+                        let status =
+                            copy(to, bytes, from, bytes, CopyKind::WITHIN_DEVICE, raw_stream);
                         bound.cann.check("aclrtMemcpyAsync", status)?;
                     }
                     let result =
-                        (hccl.HcclBroadcast)(to, count, dtype, root as u32, handle, stream);
+                        (hccl.HcclBroadcast)(to, count, dtype, root as u32, handle, raw_stream);
                     hccl.check("HcclBroadcast", result)
                 }
                 other => Err(Error::new(ErrorKind::Unsupported, format_args!("{other:?} on HCCL"))),
@@ -159,7 +162,7 @@ unsafe impl Communicator for HcclCommunicator {
     }
 
     fn check(&self) -> Result<()> {
-        let _bound = self.queue.bind()?;
+        let _bound = self.stream.bind()?;
         let mut state = HcclResult::SUCCESS;
         // SAFETY: The handle is live, and the pointer is to a live variable.
         let result = unsafe { (self.hccl.HcclGetCommAsyncError)(self.handle, &mut state) };
@@ -168,11 +171,12 @@ unsafe impl Communicator for HcclCommunicator {
 
     fn abort(&self) {
         self.is_aborted.store(true, SeqCst);
-        if let Some(aborts) = self.queue.cann.aborts.as_ref().filter(|_| !self.queue.is_idle())
-            && let Some(bound) = self.queue.bind_for_release()
+        if let Some(aborts) = self.stream.cann.aborts.as_ref().filter(|_| !self.stream.is_idle())
+            && let Some(bound) = self.stream.bind_for_release()
         {
-            // SAFETY: The stream is live, and this call is meant for one that another thread waits for.
-            let status = unsafe { (aborts.aclrtStreamAbort)(self.queue.stream) };
+            // SAFETY: The stream is live, and this call is meant for one that another thread waits
+            // for.
+            let status = unsafe { (aborts.aclrtStreamAbort)(self.stream.handle) };
             _ = bound.cann.check("aclrtStreamAbort", status);
         }
     }
@@ -180,8 +184,9 @@ unsafe impl Communicator for HcclCommunicator {
 
 impl Drop for HcclCommunicator {
     fn drop(&mut self) {
-        if let Some(_bound) = self.queue.bind_for_release() {
-            // SAFETY: The handle is released once, before its context. A failure leaves nothing to be done.
+        if let Some(_bound) = self.stream.bind_for_release() {
+            // SAFETY: The handle is released once, before its context. A failure leaves nothing to
+            // be done.
             unsafe { (self.hccl.HcclCommDestroy)(self.handle) };
         }
     }

@@ -37,7 +37,8 @@ pub(crate) struct Installation {
 }
 
 impl Installation {
-    /// A root that a variable names is the only one tried, so that no other stands in unnoticed.
+    /// A root that a variable names is the only one tried, so that no other installation is used by
+    /// mistake.
     pub(crate) fn find() -> Result<Self> {
         let is_set = |name| Some((name, env::var_os(name).filter(|root| !root.is_empty())?));
         if let Some((variable, root)) = ROOT_VARIABLES.into_iter().find_map(is_set) {

@@ -1,13 +1,27 @@
 //! Ascend 910B and 910C NPUs, through CANN 8.1 or later. It has not yet run on hardware.
 //!
-//! CANN is loaded at run time (`library`), so building needs no SDK. A kernel is a short `plan` of
-//! aclnn operators, made once for a descriptor by `kernels` and queued anew on each launch,
+//! CANN is loaded at run time (`library`), so building needs no SDK. `kernels` plans each
+//! operation once, as a short `sequence` of aclnn operators. That is queued anew on each launch,
 //! unless a `graph` has recorded it.
 //!
-//! Plans rely on what the vendor documents and on as little else as they can. Where a page is
+//! Sequences rely on what the vendor documents and on as little else as they can. Where a page is
 //! silent, as on NaN in a maximum or the precision of a 16-bit norm, they compute in `f32` or
-//! correct the result afterwards. The few `fast_paths` that rest on more are tried out before use.
+//! correct the result afterwards. The few `fast_paths` that assume more must first pass `trials`.
+//!
+//! A module uses only those in the rows below its own:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Entry points | `driver`, then `device` |
+//! | Operations | `trials`, then `kernels` |
+//! | Work on a stream | `sequence`, `quantized`, `graph`, `hccl` |
+//! | One call | `operators`, then `arguments` |
+//! | The stream | `stream` |
+//! | CANN | `descriptors`, then `library`, then `installation` |
+//! | Plain data | `status`, `view`, `fast_paths` |
+//! | Declarations | `sys` |
 
+mod arguments;
 mod descriptors;
 mod device;
 mod driver;
@@ -17,12 +31,15 @@ mod hccl;
 mod installation;
 mod kernels;
 mod library;
-mod memory;
-mod plan;
+mod operators;
 mod quantized;
-mod queue;
-mod staging;
+mod sequence;
 mod status;
+mod stream;
 mod sys;
+mod trials;
+#[cfg(test)]
+mod vendor_checks;
+mod view;
 
 pub use driver::AscendDriver;

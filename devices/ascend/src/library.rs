@@ -9,12 +9,12 @@ use std::path::{Path, PathBuf};
 use libloading::Library;
 use once_cell::sync::OnceCell;
 use tensorhal_hal::fork::Process;
-use tensorhal_hal::{Error, Result};
+use tensorhal_hal::{Error, ErrorKind, Result};
 
 use crate::installation::{INSTALL_OPERATORS, Installation};
-use crate::status::{ALREADY_INITIALISED, absent};
-use crate::sys::functions::{Aborts, Descriptors, Graphs, Hccl, Runtime, SecondPhase};
-use crate::sys::operators::FirstPhase;
+use crate::status::{ALREADY_INITIALISED, OUT_OF_MEMORY, UNUSABLE_CARD, absent, hint, text};
+use crate::sys::Status;
+use crate::sys::functions::{Aborts, Descriptors, FirstPhase, Graphs, Hccl, Runtime, SecondPhase};
 
 /// Without these nearly everything would run on the host.
 const ESSENTIAL_OPERATORS: [&str; 2] = ["aclnnAdd", "aclnnInplaceCopy"];
@@ -68,7 +68,7 @@ impl Cann {
             // SAFETY: As above.
             match unsafe { open(path) } {
                 Ok(library) => cann.operators.push(library),
-                Err(error) => log::warn!("the NPU does without some operators: {error}"),
+                Err(error) => log::warn!("some of the NPU's operators are unavailable: {error}"),
             }
         }
         if let Some(name) = ESSENTIAL_OPERATORS.iter().find(|name| cann.operator(name).is_none()) {
@@ -100,6 +100,42 @@ impl Cann {
                 Some(Phases { first, second: *library.get(name).ok()? })
             }
         })
+    }
+
+    /// Fails unless `function`, which this thread has just called, returned success.
+    pub(crate) fn check(&self, function: &str, status: Status) -> Result<()> {
+        let is_full = OUT_OF_MEMORY.contains(&status);
+        let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::DeviceFault };
+        self.check_as(kind, function, status)
+    }
+
+    /// As [`check`](Self::check), for a call that fails when there is no driver or no card.
+    pub(crate) fn check_presence(&self, function: &str, status: Status) -> Result<()> {
+        self.check_as(ErrorKind::DeviceAbsent, function, status)
+    }
+
+    /// As [`check`](Self::check), for a call that starts a card. One that cannot be used is absent,
+    /// so that it does not keep a program from the others.
+    pub(crate) fn check_card(&self, function: &str, status: Status) -> Result<()> {
+        if UNUSABLE_CARD.contains(&status) {
+            return self.check_presence(function, status);
+        }
+        self.check(function, status)
+    }
+
+    fn check_as(&self, kind: ErrorKind, function: &str, status: Status) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let message = self.take_message().unwrap_or_else(|| "no message".to_owned());
+        let error = Error::new(kind, format_args!("{function} failed: {}", hint(status)));
+        Err(error.with_vendor(status.into(), message))
+    }
+
+    /// This thread's latest message. Reading clears it, so it is not blamed for a later failure.
+    pub(crate) fn take_message(&self) -> Option<String> {
+        // SAFETY: The text stays valid until this thread's next call.
+        unsafe { text((self.runtime.aclGetRecentErrMsg)()) }
     }
 }
 

@@ -1,58 +1,23 @@
-//! Turns CANN's status codes into errors that say what to do.
+//! CANN's status codes, and what to do about each.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::fmt::Display;
 
-use tensorhal_hal::{Error, ErrorKind, Result};
+use tensorhal_hal::{Error, ErrorKind};
 
-use crate::library::Cann;
 use crate::sys::Status;
 
+/// Why an operation is declined.
+pub(crate) type Reason = Cow<'static, str>;
+
 pub(crate) const ALREADY_INITIALISED: Status = 100_002;
-const OUT_OF_MEMORY: [Status; 2] = [200_000, 207_001];
-const UNUSABLE_CARD: [Status; 3] = [107_001, 207_004, 507_033];
+pub(crate) const OUT_OF_MEMORY: [Status; 2] = [200_000, 207_001];
+pub(crate) const UNUSABLE_CARD: [Status; 3] = [107_001, 207_004, 507_033];
 /// What a first phase answers for operands that fail its checks, its tiling or an inner step.
 pub(crate) const REFUSALS: [Status; 3] = [161_002, 561_002, 561_103];
 /// A driver that is too old for graphs or their updates, and a card whose streams are used up.
 pub(crate) const NO_GRAPH: [Status; 2] = [207_000, 207_008];
-
-impl Cann {
-    /// Fails unless `function`, which this thread has just called, returned success.
-    pub(crate) fn check(&self, function: &str, status: Status) -> Result<()> {
-        let is_full = OUT_OF_MEMORY.contains(&status);
-        let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::DeviceFault };
-        self.check_as(kind, function, status)
-    }
-
-    /// As [`check`](Self::check), for a call that fails when there is no driver or no card.
-    pub(crate) fn check_presence(&self, function: &str, status: Status) -> Result<()> {
-        self.check_as(ErrorKind::DeviceAbsent, function, status)
-    }
-
-    /// As [`check`](Self::check), for a call that starts a card. One that cannot be used is absent,
-    /// so that it does not keep a program from the others.
-    pub(crate) fn check_card(&self, function: &str, status: Status) -> Result<()> {
-        if UNUSABLE_CARD.contains(&status) {
-            return self.check_presence(function, status);
-        }
-        self.check(function, status)
-    }
-
-    fn check_as(&self, kind: ErrorKind, function: &str, status: Status) -> Result<()> {
-        if status == 0 {
-            return Ok(());
-        }
-        let message = self.take_message().unwrap_or_else(|| "no message".to_owned());
-        let error = Error::new(kind, format_args!("{function} failed: {}", hint(status)));
-        Err(error.with_vendor(status.into(), message))
-    }
-
-    /// This thread's latest message. Reading clears it, so it is not blamed for a later failure.
-    pub(crate) fn take_message(&self) -> Option<String> {
-        // SAFETY: The text stays valid until this thread's next call.
-        unsafe { text((self.runtime.aclGetRecentErrMsg)()) }
-    }
-}
 
 /// There is no device to use, for this reason.
 pub(crate) fn absent(reason: impl Display) -> Error {
@@ -75,12 +40,15 @@ pub(crate) unsafe fn text(pointer: *const c_char) -> Option<String> {
     Some(text.to_string_lossy().split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-fn hint(status: Status) -> &'static str {
+/// The fault that `status` stands for, and then the remedy.
+pub(crate) fn hint(status: Status) -> &'static str {
+    if OUT_OF_MEMORY.contains(&status) {
+        return "the device is out of memory";
+    }
+    if UNUSABLE_CARD.contains(&status) {
+        return "the device cannot be used; see npu-smi info and ASCEND_RT_VISIBLE_DEVICES";
+    }
     match status {
-        _ if OUT_OF_MEMORY.contains(&status) => "the device is out of memory",
-        _ if UNUSABLE_CARD.contains(&status) => {
-            "the device cannot be used; see npu-smi info and ASCEND_RT_VISIBLE_DEVICES"
-        }
         500_004 | 507_899 => "the driver failed; see that npu-smi info works for this user",
         207_008 => "the device is out of streams; open it fewer times",
         507_011 | 507_014 | 507_015 | 507_018 | 507_034 | 507_035 | 507_046 => {

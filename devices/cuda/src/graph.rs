@@ -27,7 +27,7 @@ pub(crate) struct Graph {
 
 // SAFETY: The handle may be used from any thread that binds the context first.
 unsafe impl Send for Graph {}
-// SAFETY: Only `replay` uses it through a shared reference, and its callers hold the device lock.
+// SAFETY: Only `replay` uses it through a shared reference, and its calls never overlap.
 unsafe impl Sync for Graph {}
 
 impl Graph {

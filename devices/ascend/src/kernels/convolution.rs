@@ -4,8 +4,11 @@ use tensorhal_hal::Sweep;
 
 use super::Operands;
 use super::matmul::cube_math_type;
-use crate::plan::{Integers, Nchw, Planner, Reason, View};
-use crate::sys::operators::Convolution;
+use crate::arguments::{Integers, Nchw};
+use crate::operators::Convolution;
+use crate::sequence::Planner;
+use crate::status::Reason;
+use crate::view::AscendView;
 
 const MAX_SIZE: usize = 1_000_000;
 const MAX_PADDING: usize = 255;
@@ -19,7 +22,7 @@ pub(super) fn convolution(
     operands: Operands<'_>,
     sweeps: [Sweep; 2],
     groups: usize,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     let x = operands.input(0)?;
     let weight = operands.input(1)?;
     let bias = operands.optional(2)?;
@@ -41,7 +44,11 @@ pub(super) fn convolution(
     }))
 }
 
-fn check_limits([x, weight]: [View; 2], sweeps: [Sweep; 2], groups: usize) -> Result<(), Reason> {
+fn check_limits(
+    [x, weight]: [AscendView; 2],
+    sweeps: [Sweep; 2],
+    groups: usize,
+) -> Result<(), Reason> {
     let steps = sweeps.map(|sweep| sweep.stride.max(sweep.dilation));
     let reason = if sweeps.iter().any(|sweep| sweep.padding > MAX_PADDING) {
         "CANN's convolution pads by 255 at most; call pad first"
@@ -57,7 +64,7 @@ fn check_limits([x, weight]: [View; 2], sweeps: [Sweep; 2], groups: usize) -> Re
 
 /// CANN joins groups that do not fill whole blocks into one product, with zeros between them. Zero
 /// times an infinity or a NaN in one group would spoil the others.
-fn check_groups_stay_apart(weight: View, groups: usize) -> Result<(), Reason> {
+fn check_groups_stay_apart(weight: AscendView, groups: usize) -> Result<(), Reason> {
     let [filters, channels] = weight.sizes();
     let block_channels = BLOCK_BYTES / weight.dtype.bytes();
     let fills_blocks =

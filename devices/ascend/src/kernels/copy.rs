@@ -8,9 +8,11 @@ use std::ops::Range;
 use tensorhal_hal::{NzLayout, TensorDesc};
 
 use super::{Operands, as_if_contiguous};
-use crate::plan::{Buffer, Planner, Reason, View};
+use crate::operators::Trunc;
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::Trunc;
+use crate::view::{AscendView, Buffer};
 
 pub(super) fn copy(planner: &mut Planner, operands: Operands<'_>) -> Result<(), Reason> {
     let source = match Nz::of(Buffer::Input(0), operands.input_desc(0)?)? {
@@ -25,7 +27,7 @@ pub(super) fn copy(planner: &mut Planner, operands: Operands<'_>) -> Result<(), 
         None => {
             let output = operands.output(0)?;
             let converted = planner.convert(source, output.dtype);
-            planner.deliver(converted, output);
+            planner.write_output(converted, output);
         }
     }
     Ok(())
@@ -45,7 +47,7 @@ pub(super) fn widened(
     planner: &mut Planner,
     operands: Operands<'_>,
     slot: usize,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     Ok(match Nz::of(Buffer::Input(slot), operands.input_desc(slot)?)? {
         Some(nz) => nz.read(planner, DataType::F32),
         None => planner.widen(operands.input(slot)?),
@@ -55,19 +57,19 @@ pub(super) fn widened(
 impl Planner {
     /// As [`cast`](Self::cast), for any value: CANN does not say how it rounds to an integer, or
     /// what becomes of one that does not fit.
-    fn convert(&mut self, x: View, dtype: DataType) -> View {
+    fn convert(&mut self, x: AscendView, dtype: DataType) -> AscendView {
         match (x.dtype, dtype) {
             (from, to) if from == to => x,
             (DataType::BOOL, _) | (DataType::I32, DataType::I64) => self.cast(x, dtype),
             (_, DataType::BOOL) => {
-                let is_zero = self.is(x, 0.0);
+                let is_zero = self.equal_scalar(x, 0.0);
                 self.not(is_zero)
             }
             (DataType::I64, DataType::I32) => self.saturate(x, dtype),
             (_, DataType::I32 | DataType::I64) => {
                 let wide = self.widen(x);
-                let whole = self.map(wide, |this, out| Trunc { this, out });
-                self.saturate(whole, dtype)
+                let truncated = self.map(wide, |this, out| Trunc { this, out });
+                self.saturate(truncated, dtype)
             }
             _ => {
                 let wide = self.widen(x);
@@ -77,7 +79,7 @@ impl Planner {
     }
 
     /// Whole numbers or NaN, which CANN makes 0, as integers of `dtype`.
-    fn saturate(&mut self, x: View, dtype: DataType) -> View {
+    fn saturate(&mut self, x: AscendView, dtype: DataType) -> AscendView {
         let limit = 2f64.powi(dtype.bytes() as i32 * 8 - 1);
         let high = self.constant(x.dtype, limit);
         let low = self.constant(x.dtype, -limit);
@@ -93,7 +95,7 @@ impl Planner {
 #[derive(Clone, Copy)]
 pub(super) struct Nz {
     /// Its buffer, type and shape.
-    logical: View,
+    logical: AscendView,
     layout: NzLayout,
 }
 
@@ -110,16 +112,20 @@ impl Nz {
     }
 
     /// `[matrices, strips, padded rows, strip width]`
-    fn storage(self) -> View {
+    fn storage(self) -> AscendView {
         let Self { logical, layout } = self;
         let [matrices, ..] = self.sizes();
         let shape = [matrices, layout.strips(), layout.padded_rows(), layout.strip_width()];
-        View::new(logical.buffer, logical.dtype, &shape)
+        AscendView::new(logical.buffer, logical.dtype, &shape)
     }
 
-    /// Matching views of the storage and of `nd`, which is `[matrices, rows, some columns]`: the full
-    /// strips, and then the narrower last one. Its `first_column` is the first of a strip.
-    fn pieces(self, nd: View, first_column: usize) -> impl Iterator<Item = (View, View)> {
+    /// Matching views of the storage and of `nd`, which is `[matrices, rows, some columns]`: the
+    /// full strips, and then the narrower last one. Its `first_column` is the first of a strip.
+    fn pieces(
+        self,
+        nd: AscendView,
+        first_column: usize,
+    ) -> impl Iterator<Item = (AscendView, AscendView)> {
         let [_, rows, columns] = nd.sizes();
         let width = self.layout.strip_width();
         let storage = self.storage().sliced(1, first_column / width..self.layout.strips());
@@ -133,7 +139,7 @@ impl Nz {
     }
 
     /// As ND of `dtype`, which holds every value of its own type.
-    fn read(self, planner: &mut Planner, dtype: DataType) -> View {
+    fn read(self, planner: &mut Planner, dtype: DataType) -> AscendView {
         self.read_columns(planner, 0..self.sizes()[2], dtype)
     }
 
@@ -143,14 +149,14 @@ impl Nz {
         planner: &mut Planner,
         columns: Range<usize>,
         dtype: DataType,
-    ) -> View {
+    ) -> AscendView {
         let [matrices, rows, _] = self.sizes();
         let nd = planner.temporary(dtype, &[matrices, rows, columns.len()]);
         self.pieces(nd, columns.start).for_each(|(stored, plain)| planner.copy(plain, stored));
         planner.reshape(nd, &self.logical.shape.with(self.logical.rank() - 1, columns.len()))
     }
 
-    fn write(self, planner: &mut Planner, source: View) {
+    fn write(self, planner: &mut Planner, source: AscendView) {
         let nd = planner.reshape(source, &self.sizes());
         if self.storage().elements() > nd.elements() {
             planner.fill(self.storage(), 0.0);

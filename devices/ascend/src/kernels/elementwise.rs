@@ -1,19 +1,22 @@
-//! Functions, arithmetic, comparisons and choices. Operands broadcast.
+//! Functions, arithmetic, comparisons and selects. Operands broadcast.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use tensorhal_hal::{Activation, BinaryOp, UnaryOp};
 
 use super::no_operator;
-use crate::plan::{Planner, Reason, Scalar, View};
+use crate::arguments::Scalar;
+use crate::operators::*;
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::*;
+use crate::view::AscendView;
 
 /// The value of `approximate` in `aclnnGeluV2` for the tanh form.
 const GELU_TANH: i64 = 1;
 
 impl Planner {
-    pub(super) fn unary(&mut self, function: UnaryOp, x: View) -> Result<View, Reason> {
+    pub(super) fn unary(&mut self, function: UnaryOp, x: AscendView) -> Result<AscendView, Reason> {
         let x = match function {
             // In narrower types these are documented as accurate only within ±10⁷.
             UnaryOp::Sin | UnaryOp::Cos => {
@@ -43,7 +46,11 @@ impl Planner {
         Ok(if y.dtype == DataType::F64 { self.widen(y) } else { y })
     }
 
-    pub(super) fn activation(&mut self, activation: Activation, x: View) -> Result<View, Reason> {
+    pub(super) fn activation(
+        &mut self,
+        activation: Activation,
+        x: AscendView,
+    ) -> Result<AscendView, Reason> {
         let x = self.widen(x);
         Ok(match activation {
             Activation::None => x,
@@ -62,7 +69,7 @@ impl Planner {
 
     /// `x / 2 · erfc(-x / √2)`. The vendor's erf form is a fit, which is 1% off at -5 and worse
     /// beyond.
-    fn gelu(&mut self, x: View) -> View {
+    fn gelu(&mut self, x: AscendView) -> AscendView {
         let [half, argument] = [0.5, -FRAC_1_SQRT_2].map(|factor| {
             let factor = self.constant(x.dtype, factor);
             self.mul(x, factor)
@@ -72,7 +79,12 @@ impl Planner {
     }
 
     /// One rounded operation is the same in a 16-bit type as in `f32`, so nothing is widened.
-    pub(super) fn binary(&mut self, function: BinaryOp, a: View, b: View) -> Result<View, Reason> {
+    pub(super) fn binary(
+        &mut self,
+        function: BinaryOp,
+        a: AscendView,
+        b: AscendView,
+    ) -> Result<AscendView, Reason> {
         Ok(match function {
             BinaryOp::Add => self.add(a, b),
             BinaryOp::Sub => self.sub(a, b),
@@ -92,7 +104,7 @@ impl Planner {
 
     /// CANN does not say what its maximum makes of NaN. One in `a` stays, as it loses no
     /// comparison; one in `b` is put back.
-    fn winner(&mut self, b_wins: View, a: View, b: View) -> View {
+    fn winner(&mut self, b_wins: AscendView, a: AscendView, b: AscendView) -> AscendView {
         let winner = self.select(b_wins, b, a);
         if !b.dtype.is_float() {
             return winner;
@@ -101,55 +113,65 @@ impl Planner {
         self.select(is_number, winner, b)
     }
 
-    pub(super) fn add(&mut self, a: View, b: View) -> View {
+    pub(super) fn add(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(a.dtype, a, b, |this, other, out| Add { this, other, alpha: Scalar::one(), out })
     }
 
-    pub(super) fn sub(&mut self, a: View, b: View) -> View {
+    pub(super) fn sub(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(a.dtype, a, b, |this, other, out| Sub { this, other, alpha: Scalar::one(), out })
     }
 
-    pub(super) fn mul(&mut self, a: View, b: View) -> View {
+    pub(super) fn mul(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(a.dtype, a, b, |this, other, out| Mul { this, other, out })
     }
 
-    pub(super) fn div(&mut self, a: View, b: View) -> View {
+    pub(super) fn div(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(a.dtype, a, b, |this, other, out| Div { this, other, out })
     }
 
-    pub(super) fn equal(&mut self, a: View, b: View) -> View {
+    pub(super) fn equal(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(DataType::BOOL, a, b, |this, other, out| EqTensor { this, other, out })
     }
 
-    pub(super) fn less(&mut self, a: View, b: View) -> View {
+    pub(super) fn less(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(DataType::BOOL, a, b, |this, other, out| LtTensor { this, other, out })
     }
 
-    pub(super) fn less_equal(&mut self, a: View, b: View) -> View {
+    pub(super) fn less_equal(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(DataType::BOOL, a, b, |this, other, out| LeTensor { this, other, out })
     }
 
-    pub(super) fn or(&mut self, a: View, b: View) -> View {
+    pub(super) fn or(&mut self, a: AscendView, b: AscendView) -> AscendView {
         self.zip(DataType::BOOL, a, b, |this, other, out| LogicalOr { this, other, out })
     }
 
-    pub(super) fn not(&mut self, x: View) -> View {
+    pub(super) fn not(&mut self, x: AscendView) -> AscendView {
         self.map(x, |this, out| LogicalNot { this, out })
     }
 
     /// `x == value`
-    pub(super) fn is(&mut self, x: View, value: f64) -> View {
+    pub(super) fn equal_scalar(&mut self, x: AscendView, value: f64) -> AscendView {
         let value = self.constant(x.dtype, value);
         self.equal(x, value)
     }
 
-    pub(super) fn select(&mut self, condition: View, this: View, other: View) -> View {
+    pub(super) fn select(
+        &mut self,
+        condition: AscendView,
+        this: AscendView,
+        other: AscendView,
+    ) -> AscendView {
         let shape = condition.shape.broadcast(this.shape).broadcast(other.shape);
         self.compute(this.dtype, &shape, |out| SWhere { condition, this, other, out })
     }
 
     /// `x`, with `value` where `condition` holds.
-    pub(super) fn replace(&mut self, x: View, condition: View, value: f64) -> View {
+    pub(super) fn replace(
+        &mut self,
+        x: AscendView,
+        condition: AscendView,
+        value: f64,
+    ) -> AscendView {
         let value = self.constant(x.dtype, value);
         self.select(condition, value, x)
     }
@@ -157,10 +179,10 @@ impl Planner {
     pub(super) fn zip<O: Operator>(
         &mut self,
         dtype: DataType,
-        a: View,
-        b: View,
-        make: impl FnOnce(View, View, View) -> O,
-    ) -> View {
+        a: AscendView,
+        b: AscendView,
+        make: impl FnOnce(AscendView, AscendView, AscendView) -> O,
+    ) -> AscendView {
         self.compute(dtype, &a.shape.broadcast(b.shape), |out| make(a, b, out))
     }
 }

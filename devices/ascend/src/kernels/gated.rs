@@ -3,14 +3,16 @@
 use tensorhal_hal::Activation;
 
 use super::Operands;
-use crate::plan::{Planner, Premise, Reason, View};
-use crate::sys::operators::{Silu, SwiGlu};
+use crate::operators::{Silu, SwiGlu};
+use crate::sequence::{Planner, Precondition};
+use crate::status::Reason;
+use crate::view::AscendView;
 
 pub(super) fn gated(
     planner: &mut Planner,
     operands: Operands<'_>,
     activation: Activation,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     let gate = operands.input(0)?;
     let up = operands.input(1)?;
     let activated = match activation {
@@ -24,16 +26,19 @@ pub(super) fn gated(
 }
 
 /// One call, if the gate and `up` turn out to be the two halves of each row of one tensor.
-pub(super) fn swiglu(planner: &mut Planner, operands: Operands<'_>) -> Result<Premise, Reason> {
+pub(super) fn swiglu(
+    planner: &mut Planner,
+    operands: Operands<'_>,
+) -> Result<Precondition, Reason> {
     let gate = operands.input(0)?;
     let up = operands.input(1)?;
     let last = gate.rank().checked_sub(1).ok_or("a scalar has no rows")?;
     let width = gate.shape[last];
-    let x = View::new(gate.buffer, gate.dtype, &gate.shape.with(last, 2 * width));
+    let x = AscendView::new(gate.buffer, gate.dtype, &gate.shape.with(last, 2 * width));
     if !(gate.has_strides_of(x) && up.has_strides_of(x)) {
         return Err("CANN's SwiGLU takes the halves of one tensor".into());
     }
     let y = planner.compute(x.dtype, &gate.shape, |out| SwiGlu { x, dim: last as i64, out });
-    planner.deliver(y, operands.output(0)?);
-    Ok(Premise::InputsApart(width * x.dtype.bytes()))
+    planner.write_output(y, operands.output(0)?);
+    Ok(Precondition::InputsOffsetBy(width * x.dtype.bytes()))
 }

@@ -1,17 +1,30 @@
 //! The gathers and the scatters, which copy or add by index. The runtime has checked the indices.
 
 use super::Operands;
-use crate::plan::{Planner, Reason, Scalar, View};
+use crate::arguments::Scalar;
+use crate::operators::{Gather, IndexAdd, IndexSelect, InplaceIndexCopy};
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::{Gather, IndexAdd, IndexSelect, InplaceIndexCopy};
+use crate::view::AscendView;
 
 impl Planner {
-    pub(super) fn gather(&mut self, this: View, axis: usize, index: View) -> View {
+    pub(super) fn gather(
+        &mut self,
+        this: AscendView,
+        axis: usize,
+        index: AscendView,
+    ) -> AscendView {
         let shape = this.shape.with(axis, index.elements());
         self.compute(this.dtype, &shape, |out| IndexSelect { this, dim: axis as i64, index, out })
     }
 
-    pub(super) fn gather_elements(&mut self, this: View, axis: usize, index: View) -> View {
+    pub(super) fn gather_elements(
+        &mut self,
+        this: AscendView,
+        axis: usize,
+        index: AscendView,
+    ) -> AscendView {
         self.compute(this.dtype, &index.shape, |out| Gather { this, dim: axis as i64, index, out })
     }
 }

@@ -3,15 +3,17 @@
 use tensorhal_hal::MathOp;
 
 use super::{Operands, no_operator};
-use crate::plan::{Planner, Reason, View};
+use crate::operators::{Floor, FloorDivide, PowTensorTensor, RemainderTensorTensor, Sigmoid};
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::{Floor, FloorDivide, PowTensorTensor, RemainderTensorTensor, Sigmoid};
+use crate::view::AscendView;
 
 pub(super) fn math(
     planner: &mut Planner,
     operands: Operands<'_>,
     function: MathOp,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     let a = operands.input(0)?;
     Ok(match function {
         MathOp::Floor => planner.map(a, |this, out| Floor { this, out }),
@@ -35,7 +37,7 @@ pub(super) fn math(
 
 /// CANN divides exactly only in 64 bits. In any other type it rounds the quotient to `f32`.
 impl Planner {
-    fn floor_div(&mut self, a: View, b: View) -> View {
+    fn floor_div(&mut self, a: AscendView, b: AscendView) -> AscendView {
         let (divisor, is_replaced) = self.safe_divisor(b);
         let [a, divisor] = [a, divisor].map(|x| self.in_64_bits(x));
         let quotient =
@@ -47,7 +49,7 @@ impl Planner {
         self.mul(quotient, factor)
     }
 
-    fn remainder(&mut self, a: View, b: View) -> View {
+    fn remainder(&mut self, a: AscendView, b: AscendView) -> AscendView {
         let divisor = if b.dtype.is_float() { b } else { self.safe_divisor(b).0 };
         let [a, divisor] = [a, divisor].map(|x| self.in_64_bits(x));
         let rest = self.zip(a.dtype, a, divisor, |this, other, out| RemainderTensorTensor {
@@ -59,13 +61,13 @@ impl Planner {
     }
 
     /// The integers `b` with 1 for 0 and -1, by which a division can fault, and where those were.
-    fn safe_divisor(&mut self, b: View) -> (View, View) {
-        let [is_zero, is_minus_one] = [0.0, -1.0].map(|value| self.is(b, value));
+    fn safe_divisor(&mut self, b: AscendView) -> (AscendView, AscendView) {
+        let [is_zero, is_minus_one] = [0.0, -1.0].map(|value| self.equal_scalar(b, value));
         let is_replaced = self.or(is_zero, is_minus_one);
         (self.replace(b, is_replaced, 1.0), is_replaced)
     }
 
-    fn in_64_bits(&mut self, x: View) -> View {
+    fn in_64_bits(&mut self, x: AscendView) -> AscendView {
         if !x.dtype.is_float() {
             return self.cast(x, DataType::I64);
         }

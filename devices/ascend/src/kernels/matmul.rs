@@ -3,10 +3,13 @@
 use tensorhal_hal::Activation;
 
 use super::{Operands, as_if_contiguous, banded};
+use crate::arguments::{NzWeight, Scalar};
 use crate::fast_paths::FastPath;
-use crate::plan::{Buffer, Dims, NzWeight, Planner, Reason, Scalar, View};
+use crate::operators::{Addmm, AddmmWeightNz, Matmul, MatmulWeightNz};
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::{Addmm, AddmmWeightNz, Matmul, MatmulWeightNz};
+use crate::view::{AscendView, Buffer, Dims};
 
 /// The values of `cubeMathType`. The second lets `f32` inputs be rounded to HF32.
 pub(super) const KEEP_DTYPE: i8 = 0;
@@ -18,7 +21,7 @@ const NZ_ALIGNMENT: usize = 32;
 /// The right side of a product, as `[.., K, N]`.
 #[derive(Clone, Copy)]
 enum Weight {
-    Nd(View),
+    Nd(AscendView),
     Nz(NzWeight),
 }
 
@@ -26,7 +29,7 @@ pub(super) fn matmul(
     planner: &mut Planner,
     operands: Operands<'_>,
     transpose_b: bool,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     if !transpose_b && let Some(product) = banded::product(planner, operands)? {
         return Ok(product);
     }
@@ -48,12 +51,13 @@ pub(super) fn linear(
     planner: &mut Planner,
     operands: Operands<'_>,
     activation: Activation,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     let x = operands.input(0)?;
+    let is_transposed = true;
     // An activation needs the unrounded sum.
     let dtype = if activation == Activation::None { x.dtype } else { DataType::F32 };
     if dtype == DataType::F32
-        && let Some(mut sum) = unrounded(planner, operands, true)?
+        && let Some(mut sum) = unrounded(planner, operands, is_transposed)?
     {
         if let Some(bias) = operands.optional(2)? {
             // With a bias in the product, CANN has no kernel from 16 bits to `f32`.
@@ -64,7 +68,7 @@ pub(super) fn linear(
     }
     let math = cube_math_type(operands, x);
     let x = planner.cast(x, dtype);
-    let weight = weight(planner, operands, true, dtype)?;
+    let weight = weight(planner, operands, is_transposed, dtype)?;
     let bias = operands.optional(2)?.map(|bias| planner.cast(bias, dtype));
     let sum = rows_by_matrix(planner, x, weight, bias, math);
     if activation == Activation::None { Ok(sum) } else { planner.activation(activation, sum) }
@@ -76,13 +80,13 @@ fn unrounded(
     planner: &mut Planner,
     operands: Operands<'_>,
     is_transposed: bool,
-) -> Result<Option<View>, Reason> {
+) -> Result<Option<AscendView>, Reason> {
     let x = operands.input(0)?;
     let desc = operands.input_desc(1)?;
     let is_matrix = desc.shape().len() == 2 && !desc.shape().contains(&1);
     if x.dtype == DataType::F32
         || !is_matrix
-        || !planner.takes(FastPath::UnroundedProduct(desc.dtype()))
+        || !planner.try_fast_path(FastPath::UnroundedProduct(desc.dtype()))
     {
         return Ok(None);
     }
@@ -95,11 +99,11 @@ fn unrounded(
 }
 
 /// `x [.., depth]` with the leading axes merged.
-pub(super) fn rows_of(planner: &mut Planner, x: View, depth: usize) -> View {
+pub(super) fn rows_of(planner: &mut Planner, x: AscendView, depth: usize) -> AscendView {
     if x.rank() == 2 { x } else { planner.reshape(x, &[x.elements() / depth, depth]) }
 }
 
-pub(super) fn cube_math_type(operands: Operands<'_>, x: View) -> i8 {
+pub(super) fn cube_math_type(operands: Operands<'_>, x: AscendView) -> i8 {
     let is_allowed = operands.is_reduced() && x.dtype == DataType::F32;
     if is_allowed { ALLOW_HF32 } else { KEEP_DTYPE }
 }
@@ -111,7 +115,7 @@ fn weight(
     is_transposed: bool,
     dtype: DataType,
 ) -> Result<Weight, Reason> {
-    let oriented = |view: View| match is_transposed {
+    let oriented = |view: AscendView| match is_transposed {
         true => view.transposed(view.rank() - 2, view.rank() - 1),
         false => view,
     };
@@ -132,11 +136,11 @@ fn weight(
 /// `x [.., K] · weight [K, N] + bias`, with the leading axes merged.
 fn rows_by_matrix(
     planner: &mut Planner,
-    x: View,
+    x: AscendView,
     weight: Weight,
-    bias: Option<View>,
+    bias: Option<AscendView>,
     cube_math_type: i8,
-) -> View {
+) -> AscendView {
     let (Weight::Nd(matrix) | Weight::Nz(NzWeight { view: matrix, .. })) = weight;
     let [depth, width] = matrix.sizes();
     let mat1 = rows_of(planner, x, depth);
@@ -157,8 +161,8 @@ fn rows_by_matrix(
     out
 }
 
-fn batched(planner: &mut Planner, a: View, b: View, cube_math_type: i8) -> View {
-    let split = |x: View| {
+fn batched(planner: &mut Planner, a: AscendView, b: AscendView, cube_math_type: i8) -> AscendView {
+    let split = |x: AscendView| {
         let (batch, matrix) = x.shape.split_at(x.rank() - 2);
         (Dims::from(batch), [matrix[0], matrix[1]])
     };

@@ -1,4 +1,4 @@
-//! The plan for each operation. Most of these modules add methods to [`Planner`].
+//! Plans each operation. Most of these modules add methods to [`Planner`].
 
 mod attention;
 mod banded;
@@ -20,28 +20,37 @@ use std::sync::Arc;
 
 use tensorhal_hal::{Activation, Format, Op, OpDesc, Precision, Reduction, TensorDesc};
 
-use crate::fast_paths::Paths;
-use crate::plan::{Buffer, Plan, Planner, Premise, Reason, View};
-use crate::queue::Queue;
+use crate::fast_paths::AllowedPaths;
+use crate::sequence::{OperatorSequence, Planner, Precondition, Resources};
+use crate::status::Reason;
 use crate::sys::DataType;
+use crate::view::{AscendView, Buffer};
 use attention::inference::{self, Pages};
 
-/// The plan for a valid descriptor, or why there is none.
-pub(crate) fn plan(desc: &OpDesc, queue: &Arc<Queue>, paths: Paths) -> Result<Plan, Reason> {
-    let [mut general, mut short] = [paths; 2].map(Planner::new);
-    let general = add_steps(&mut general, desc).and_then(|()| general.finish(desc, queue));
-    let short = add_shortcut(&mut short, desc)
-        .and_then(|premise| short.finish(desc, queue).ok().map(|plan| (plan, premise)));
+/// The sequence for a valid descriptor, or why there is none.
+pub(crate) fn plan(
+    desc: &OpDesc,
+    resources: &Arc<Resources>,
+    paths: AllowedPaths,
+) -> Result<OperatorSequence, Reason> {
+    let mut general = Planner::new(paths);
+    let mut short = Planner::new(paths);
+    let general = add_steps(&mut general, desc).and_then(|()| general.finish(desc, resources));
+    let short = add_shortcut(&mut short, desc).and_then(|precondition| {
+        short.finish(desc, resources).ok().map(|sequence| (sequence, precondition))
+    });
     match (short, general) {
-        (Some((short, premise)), Ok(general)) => Ok(short.unless_lacking(premise, general)),
+        (Some((short, precondition)), Ok(general)) => {
+            Ok(short.with_alternative(precondition, general))
+        }
         // Reading lengths back costs less than the decomposition would.
-        (Some((short, Premise::HostKnows(_))), Err(_)) => Ok(short),
+        (Some((short, Precondition::HasHostCopy(_))), Err(_)) => Ok(short),
         (_, general) => general,
     }
 }
 
-/// Adds the fewer steps that some launches allow, and says which.
-fn add_shortcut(planner: &mut Planner, desc: &OpDesc) -> Option<Premise> {
+/// Adds a shorter sequence that only some launches can use, and gives its precondition.
+fn add_shortcut(planner: &mut Planner, desc: &OpDesc) -> Option<Precondition> {
     let operands = Operands(desc);
     match *desc.op() {
         Op::GatedActivation(Activation::Silu) if operands.is_reduced() => {
@@ -121,11 +130,11 @@ fn add_steps(planner: &mut Planner, desc: &OpDesc) -> Result<(), Reason> {
             convolution::convolution(planner, operands, sweeps, groups)?
         }
         Op::RandomUniform | Op::RandomKeep(_) | Op::Dropout(_) => {
-            return Err("CANN's random numbers are not those of the other devices".into());
+            return Err("CANN cannot reproduce our Philox stream".into());
         }
         _ => return Err(no_operator()),
     };
-    planner.deliver(result, operands.output(0)?);
+    planner.write_output(result, operands.output(0)?);
     Ok(())
 }
 
@@ -143,12 +152,16 @@ impl<'a> Operands<'a> {
         self.0.input(slot).ok_or_else(|| format!("input {slot} is missing").into())
     }
 
+    fn has_input(self, slot: usize) -> bool {
+        self.0.input(slot).is_some()
+    }
+
     fn is_reduced(self) -> bool {
         self.0.precision() == Precision::Reduced
     }
 
     /// The type for an operator that may round a 16-bit `x` on the way to its result.
-    fn working_dtype(self, x: View) -> DataType {
+    fn working_dtype(self, x: AscendView) -> DataType {
         if self.is_reduced() { x.dtype } else { DataType::F32 }
     }
 
@@ -156,31 +169,31 @@ impl<'a> Operands<'a> {
         self.0.input(slot).is_some_and(|desc| desc.quantization().is_some())
     }
 
-    fn input(self, slot: usize) -> Result<View, Reason> {
+    fn input(self, slot: usize) -> Result<AscendView, Reason> {
         strided(Buffer::Input(slot), self.input_desc(slot)?)
     }
 
-    fn optional(self, slot: usize) -> Result<Option<View>, Reason> {
+    fn optional(self, slot: usize) -> Result<Option<AscendView>, Reason> {
         self.0.input(slot).map(|_| self.input(slot)).transpose()
     }
 
-    fn output(self, slot: usize) -> Result<View, Reason> {
+    fn output(self, slot: usize) -> Result<AscendView, Reason> {
         strided(Buffer::Output(slot), &self.0.outputs()[slot])
     }
 }
 
-fn strided(buffer: Buffer, desc: &TensorDesc) -> Result<View, Reason> {
+fn strided(buffer: Buffer, desc: &TensorDesc) -> Result<AscendView, Reason> {
     let view = as_if_contiguous(buffer, desc)?;
     match desc.strides() {
         // An axis of size 1 may have any stride, and CANN gets the one that it expects.
         Some(_) if desc.is_contiguous() => Ok(view),
-        Some(strides) => Ok(View { strides: strides.into(), ..view }),
+        Some(strides) => Ok(AscendView { strides: strides.into(), ..view }),
         None if desc.format() == Format::Nz => Err("CANN takes NZ only as a 16-bit weight".into()),
         None => Err(format!("an operand is {}", desc.format()).into()),
     }
 }
 
-fn as_if_contiguous(buffer: Buffer, desc: &TensorDesc) -> Result<View, Reason> {
+fn as_if_contiguous(buffer: Buffer, desc: &TensorDesc) -> Result<AscendView, Reason> {
     let dtype = DataType::of(desc.dtype()).ok_or_else(|| format!("it has no {}", desc.dtype()))?;
-    Ok(View::new(buffer, dtype, desc.shape()))
+    Ok(AscendView::new(buffer, dtype, desc.shape()))
 }

@@ -2,20 +2,23 @@
 //! before normalising it.
 
 use super::Operands;
-use crate::plan::{Integers, Planner, Reason, View};
+use crate::arguments::Integers;
+use crate::operators::{AddLayerNorm, AddRmsNorm, LayerNorm, RmsNorm};
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::{AddLayerNorm, AddRmsNorm, LayerNorm, RmsNorm};
+use crate::view::AscendView;
 
 /// The only epsilon that `aclnnAddLayerNorm` is documented to take.
 const FIXED_EPSILON: f64 = 1e-5;
 
 /// The operands in the type that the norm runs in, with the leading axes merged.
 struct Inputs {
-    x: View,
-    gamma: View,
-    beta: Option<View>,
-    bias: Option<View>,
-    residual: Option<View>,
+    x: AscendView,
+    gamma: AscendView,
+    beta: Option<AscendView>,
+    bias: Option<AscendView>,
+    residual: Option<AscendView>,
 }
 
 impl Inputs {
@@ -38,12 +41,12 @@ impl Inputs {
         })
     }
 
-    fn new_result(&self, planner: &mut Planner) -> View {
+    fn new_result(&self, planner: &mut Planner) -> AscendView {
         planner.temporary(self.x.dtype, &self.x.shape)
     }
 
-    /// Room for a number for each row, which the operators insist on writing.
-    fn new_statistic(&self, planner: &mut Planner) -> View {
+    /// Room for a number for each row, which the operators always write.
+    fn new_statistic(&self, planner: &mut Planner) -> AscendView {
         planner.temporary(DataType::F32, &self.x.shape.with(1, 1))
     }
 }
@@ -90,7 +93,7 @@ pub(super) fn layer_norm(
             sum
         }
     };
-    deliver(planner, operands, [y, sum])
+    write_outputs(planner, operands, [y, sum])
 }
 
 pub(super) fn rms_norm(
@@ -116,17 +119,17 @@ pub(super) fn rms_norm(
             x
         }
     };
-    deliver(planner, operands, [y_out, sum])
+    write_outputs(planner, operands, [y_out, sum])
 }
 
 /// The sum has an output only if it was asked for.
-fn deliver(
+fn write_outputs(
     planner: &mut Planner,
     operands: Operands<'_>,
-    results: [View; 2],
+    results: [AscendView; 2],
 ) -> Result<(), Reason> {
     for (slot, result) in results.into_iter().enumerate().take(operands.0.outputs().len()) {
-        planner.deliver(result, operands.output(slot)?);
+        planner.write_output(result, operands.output(slot)?);
     }
     Ok(())
 }

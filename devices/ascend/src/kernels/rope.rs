@@ -4,11 +4,13 @@
 use tensorhal_hal::slots::rope_and_cache::{CACHE, COS, K, Q, SIN, SLOTS, V, Y};
 
 use super::Operands;
-use crate::plan::{Planner, Reason, View};
+use crate::operators::{InplaceIndexCopy, RotaryPositionEmbedding};
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::{InplaceIndexCopy, RotaryPositionEmbedding};
+use crate::view::AscendView;
 
-/// The operator's limits, none of which may be reached.
+/// The operator's limits, which are exclusive.
 const WIDTH_LIMIT: usize = 896;
 const BATCH_LIMIT: usize = 1000;
 
@@ -28,7 +30,7 @@ pub(super) fn rope(
     let tables = [operands.input(1)?, operands.input(2)?];
     let rows = tables.map(|table| planner.gather(table, 0, list).split(0, length));
     let angles = Angles::new(planner, rows, operands.working_dtype(x), interleaved);
-    // Positions go before heads: the other way round, the operator turns short sequences away.
+    // Positions go before heads: the other way round, the operator refuses short sequences.
     let [x, output] = [x, output].map(|view| view.transposed(1, 2));
     angles.rotate(planner, x, Some(output)).map(drop)
 }
@@ -58,14 +60,19 @@ pub(super) fn rope_and_cache(
 /// Both are `[B, S, 1, 2R]`: CANN wants a value for both members of each pair.
 #[derive(Clone, Copy)]
 struct Angles {
-    cos: View,
-    sin: View,
+    cos: AscendView,
+    sin: AscendView,
     interleaved: bool,
 }
 
 impl Angles {
     /// From `rows [B, S, R]` of each table. One copy both repeats and converts them.
-    fn new(planner: &mut Planner, rows: [View; 2], dtype: DataType, interleaved: bool) -> Self {
+    fn new(
+        planner: &mut Planner,
+        rows: [AscendView; 2],
+        dtype: DataType,
+        interleaved: bool,
+    ) -> Self {
         let member_axis = if interleaved { 3 } else { 2 };
         let [cos, sin] = rows.map(|rows| {
             let [batch, length, pairs] = rows.sizes();
@@ -78,7 +85,12 @@ impl Angles {
     }
 
     /// Rotates `x [B, S, H, D]` into `output`, or else into a temporary, and gives that.
-    fn rotate(self, planner: &mut Planner, x: View, output: Option<View>) -> Result<View, Reason> {
+    fn rotate(
+        self,
+        planner: &mut Planner,
+        x: AscendView,
+        output: Option<AscendView>,
+    ) -> Result<AscendView, Reason> {
         let Self { cos, sin, interleaved } = self;
         let [batch, _, heads, head_size] = x.sizes();
         let width = cos.shape[3];
@@ -94,7 +106,7 @@ impl Angles {
             planner.map(part, |x, out| RotaryPositionEmbedding { x, cos, sin, mode, out });
         let rotated = planner.cast(rotated, x.dtype);
         if width == head_size {
-            output.inspect(|&output| planner.deliver(rotated, output));
+            output.inspect(|&output| planner.write_output(rotated, output));
             return Ok(output.unwrap_or(rotated));
         }
         let output = output.unwrap_or_else(|| planner.temporary(x.dtype, &x.shape));

@@ -6,9 +6,11 @@
 use tensorhal_hal::slots::sort::{INDICES, VALUES};
 
 use super::Operands;
-use crate::plan::{Planner, Reason, View};
+use crate::operators::Sort;
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::Sort;
+use crate::view::AscendView;
 
 /// The lines along one axis, and what is wanted of them.
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ struct Lines {
 }
 
 impl Lines {
-    fn start_of(self, sorted: View) -> View {
+    fn start_of(self, sorted: AscendView) -> AscendView {
         sorted.sliced(self.axis, 0..self.kept)
     }
 }
@@ -44,43 +46,52 @@ pub(super) fn sort(
         planner.stable_sort(x, axis, descending).map(|sorted| lines.start_of(sorted))
     };
     for (result, output) in results.into_iter().zip(outputs) {
-        planner.deliver(result, output);
+        planner.write_output(result, output);
     }
     Ok(())
 }
 
-fn check_limits(x: View, axis: usize) -> Result<(), Reason> {
-    let reason = match (x.dtype, x.elements()) {
-        (DataType::I64, 150_000_001..) | (DataType::I32, 725_000_001..) => {
-            "CANN may time out sorting over 150 million i64 or 725 million i32; sort fewer at once"
-        }
-        _ if i32::try_from(x.shape[axis]).is_err() => "CANN sorts only lines shorter than 2³¹",
-        _ => return Ok(()),
+fn check_limits(x: AscendView, axis: usize) -> Result<(), Reason> {
+    let may_time_out = matches!(
+        (x.dtype, x.elements()),
+        (DataType::I64, 150_000_001..) | (DataType::I32, 725_000_001..)
+    );
+    let reason = if may_time_out {
+        "CANN may time out sorting over 150 million i64 or 725 million i32; sort fewer at once"
+    } else if i32::try_from(x.shape[axis]).is_err() {
+        "CANN sorts only lines shorter than 2³¹"
+    } else {
+        return Ok(());
     };
     Err(reason.into())
 }
 
 impl Planner {
     /// In `f32` there is room above the largest number for an infinity, which leaves `∞` for NaN.
-    fn order_of_16_bits(&mut self, x: View, lines: Lines) -> View {
+    fn order_of_16_bits(&mut self, x: AscendView, lines: Lines) -> AscendView {
         let x = self.widen(x);
         let is_number = self.equal(x, x);
-        let is_infinite = self.is(x, f64::INFINITY);
-        let lowered = self.replace(x, is_infinite, f32::MAX.into());
-        lines.start_of(self.order_with_nan_as_infinity(lowered, is_number, lines))
+        let is_infinite = self.equal_scalar(x, f64::INFINITY);
+        let capped = self.replace(x, is_infinite, f32::MAX.into());
+        lines.start_of(self.order_with_nan_as_infinity(capped, is_number, lines))
     }
 
-    /// No value is free to stand for NaN, so a second sort parts the NaNs from the numbers.
-    fn order_of_f32(&mut self, x: View, lines: Lines) -> View {
+    /// No value is free to stand for NaN, so a second sort separates the NaNs from the numbers.
+    fn order_of_f32(&mut self, x: AscendView, lines: Lines) -> AscendView {
         let is_number = self.equal(x, x);
         let order = self.order_with_nan_as_infinity(x, is_number, lines);
         let marks = self.widen(is_number);
         let marks = self.gather_elements(marks, lines.axis, order);
-        let [_, parted] = self.stable_sort(marks, lines.axis, !lines.descending);
-        self.gather_elements(order, lines.axis, lines.start_of(parted))
+        let [_, separated] = self.stable_sort(marks, lines.axis, !lines.descending);
+        self.gather_elements(order, lines.axis, lines.start_of(separated))
     }
 
-    fn order_with_nan_as_infinity(&mut self, x: View, is_number: View, lines: Lines) -> View {
+    fn order_with_nan_as_infinity(
+        &mut self,
+        x: AscendView,
+        is_number: AscendView,
+        lines: Lines,
+    ) -> AscendView {
         let [infinity, zero] = [f64::INFINITY, 0.0].map(|value| self.constant(x.dtype, value));
         let numbers = self.select(is_number, x, infinity);
         // -0 + 0 is 0.
@@ -89,7 +100,7 @@ impl Planner {
     }
 
     /// The values and their indices.
-    fn stable_sort(&mut self, this: View, axis: usize, descending: bool) -> [View; 2] {
+    fn stable_sort(&mut self, this: AscendView, axis: usize, descending: bool) -> [AscendView; 2] {
         let results @ [values_out, indices_out] =
             [this.dtype, DataType::I64].map(|dtype| self.temporary(dtype, &this.shape));
         let dim = axis as i64;

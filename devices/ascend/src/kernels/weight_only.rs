@@ -6,23 +6,26 @@ use tensorhal_hal::Activation;
 use super::Operands;
 use super::matmul::{KEEP_DTYPE, rows_of};
 use super::packed_weight::PackedWeight;
-use crate::plan::{Planner, Reason, View, Wholes};
+use crate::arguments::Quants;
+use crate::operators::{Abs, Matmul, WeightQuantBatchMatmulV2};
 use crate::quantized::GROUP;
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::{Abs, Matmul, WeightQuantBatchMatmulV2};
+use crate::view::AscendView;
 
 /// The limit on K and on N.
 const LONGEST_AXIS: usize = 65_535;
 /// The most rows in a piece of a weight that has too many.
-const PIECE_ROWS: usize = LONGEST_AXIS / Wholes::ALIGNMENT * Wholes::ALIGNMENT;
+const PIECE_ROWS: usize = LONGEST_AXIS / Quants::ALIGNMENT * Quants::ALIGNMENT;
 
 /// `activation(x · weightᵀ + bias)`, of a linear layer or a matrix product.
 pub(super) fn product(
     planner: &mut Planner,
     operands: Operands<'_>,
-    bias: Option<View>,
+    bias: Option<AscendView>,
     activation: Activation,
-) -> Result<View, Reason> {
+) -> Result<AscendView, Reason> {
     let weight = PackedWeight::of(planner, operands, 1)?;
     let x = operands.input(0)?;
     let [_, depth] = weight.sizes();
@@ -39,8 +42,10 @@ pub(super) fn product(
     }
     let x = planner.widen(x);
     let mut sum = match is_reduced {
-        true => on_unit_rows(planner, x, |planner, unit| in_f16(planner, unit, weight, None)),
-        false => exact(planner, x, weight),
+        true => on_normalized_rows(planner, x, |planner, normalized| {
+            in_f16(planner, normalized, weight, None)
+        }),
+        false => in_f32_bands(planner, x, weight),
     };
     if let Some(bias) = bias {
         let bias = planner.widen(bias);
@@ -49,15 +54,20 @@ pub(super) fn product(
     planner.activation(activation, sum)
 }
 
-fn in_f16(planner: &mut Planner, x: View, weight: PackedWeight, bias: Option<View>) -> View {
+fn in_f16(
+    planner: &mut Planner,
+    x: AscendView,
+    weight: PackedWeight,
+    bias: Option<AscendView>,
+) -> AscendView {
     let x = planner.contiguous(x);
     let bias = bias.map(|bias| planner.contiguous(bias));
     let [width, depth] = weight.sizes();
     // A group must be shorter than a row, so a row of one block is scaled as a channel.
     let antiquant_group_size = if depth == GROUP { 0 } else { GROUP as i32 };
-    let by = |piece: PackedWeight, bias, y| WeightQuantBatchMatmulV2 {
+    let operator = |piece: PackedWeight, bias, y| WeightQuantBatchMatmulV2 {
         x,
-        weight: Wholes { is_transposed: true, ..piece.wholes },
+        weight: Quants { is_transposed: true, ..piece.quants },
         antiquant_scale: piece.scales.transposed(0, 1),
         antiquant_offset: None,
         quant_scale: None,
@@ -68,37 +78,40 @@ fn in_f16(planner: &mut Planner, x: View, weight: PackedWeight, bias: Option<Vie
     };
     let y = planner.temporary(DataType::F16, &[x.shape[0], width]);
     if width <= LONGEST_AXIS {
-        planner.push(by(weight, bias, y));
+        planner.push(operator(weight, bias, y));
         return y;
     }
     for (rows, piece) in weight.pieces(width.div_ceil(PIECE_ROWS)) {
         let bias = bias.map(|bias| bias.sliced(0, rows.clone()));
-        fill_columns(planner, y.sliced(1, rows), |planner, out| planner.push(by(piece, bias, out)));
+        fill_columns(planner, y.sliced(1, rows), |planner, out| {
+            planner.push(operator(piece, bias, out))
+        });
     }
     y
 }
 
-/// The product of `f32` rows, which `multiply` gets in `f16`. Each is divided by its peak first, so
-/// that neither it nor its sums leave the range of `f16` because it is large or small.
-pub(super) fn on_unit_rows(
+/// The product of `f32` rows, which `multiply` gets in `f16`. Each is divided by its largest
+/// magnitude first, so that neither it nor its sums leave the range of `f16` because it is large or
+/// small.
+pub(super) fn on_normalized_rows(
     planner: &mut Planner,
-    x: View,
-    multiply: impl FnOnce(&mut Planner, View) -> View,
-) -> View {
+    x: AscendView,
+    multiply: impl FnOnce(&mut Planner, AscendView) -> AscendView,
+) -> AscendView {
     let magnitudes = planner.map(x, |this, out| Abs { this, out });
-    let peaks = planner.max(magnitudes, 1);
+    let maxima = planner.max(magnitudes, 1);
     // This keeps a row of zeros from being divided by zero.
-    let least = planner.constant(DataType::F32, f32::MIN_POSITIVE.into());
-    let peaks = planner.add(peaks, least);
-    let unit = planner.div(x, peaks);
-    let unit = planner.cast(unit, DataType::F16);
-    let sums = multiply(planner, unit);
+    let tiny = planner.constant(DataType::F32, f32::MIN_POSITIVE.into());
+    let maxima = planner.add(maxima, tiny);
+    let normalized = planner.div(x, maxima);
+    let normalized = planner.cast(normalized, DataType::F16);
+    let sums = multiply(planner, normalized);
     let sums = planner.widen(sums);
-    planner.mul(sums, peaks)
+    planner.mul(sums, maxima)
 }
 
 /// The unrounded product of `f32` rows, by one decoded band of the weight after another.
-fn exact(planner: &mut Planner, this: View, weight: PackedWeight) -> View {
+fn in_f32_bands(planner: &mut Planner, this: AscendView, weight: PackedWeight) -> AscendView {
     let y = planner.temporary(DataType::F32, &[this.shape[0], weight.sizes()[0]]);
     for (rows, band) in weight.bands() {
         fill_columns(planner, y.sliced(1, rows), |planner, out| {
@@ -112,10 +125,10 @@ fn exact(planner: &mut Planner, this: View, weight: PackedWeight) -> View {
 /// A product writes only a contiguous result, which some `columns` of a wider one are not.
 pub(super) fn fill_columns(
     planner: &mut Planner,
-    columns: View,
-    multiply: impl FnOnce(&mut Planner, View),
+    columns: AscendView,
+    multiply: impl FnOnce(&mut Planner, AscendView),
 ) {
-    planner.briefly(|planner| {
+    planner.with_scoped_temporaries(|planner| {
         let product = planner.temporary(columns.dtype, &columns.shape);
         multiply(planner, product);
         planner.copy(columns, product);

@@ -1,5 +1,5 @@
-//! Packing and unpacking a weight. Like the vendor's own packer, it takes the bits through the host,
-//! since the vector unit has no operator that moves half bytes.
+//! Packing and unpacking a weight. Like the vendor's own packer, it takes the bits through the
+//! host, since the vector unit has no operator that moves half bytes.
 
 use std::iter::zip;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tensorhal_hal::{Format, Kernel, Launch, Op, OpDesc, Region, Result};
 
 use super::Planes;
-use crate::queue::Queue;
+use crate::stream::AscendStream;
 
 /// The host holds this many blocks at a time, which is a few megabytes.
 const BAND_BLOCKS: usize = 1 << 16;
@@ -20,14 +20,14 @@ enum Direction {
 
 pub(crate) struct Repack {
     name: String,
-    queue: Arc<Queue>,
+    stream: Arc<AscendStream>,
     planes: Planes,
     direction: Direction,
 }
 
 impl Repack {
     /// The kernel for a valid descriptor, if it is a copy between blocks and our packing of them.
-    pub(crate) fn of(desc: &OpDesc, queue: &Arc<Queue>) -> Option<Self> {
+    pub(crate) fn of(desc: &OpDesc, stream: &Arc<AscendStream>) -> Option<Self> {
         let source = desc.input(0)?;
         let destination = &desc.outputs()[0];
         let (direction, packed) = match (desc.op(), source.format(), destination.format()) {
@@ -37,7 +37,7 @@ impl Repack {
         };
         let planes = Planes::of(packed).ok()?;
         let name = format!("staged.{}.copy", planes.scheme);
-        Some(Self { name, queue: queue.clone(), planes, direction })
+        Some(Self { name, stream: stream.clone(), planes, direction })
     }
 }
 
@@ -52,7 +52,7 @@ unsafe impl Kernel for Repack {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let bound = self.queue.bind()?;
+        let bound = self.stream.bind()?;
         let planes = self.planes;
         let source = call.inputs()[0].expect("a launch has its descriptor's inputs");
         let (blocks, packed) = match self.direction {
@@ -73,12 +73,12 @@ unsafe impl Kernel for Repack {
             let starts = planes.sizes(first);
             let lengths = planes.sizes(count);
             let band = part(blocks, first * size, count * size);
-            let wholes = part(packed, starts[0], lengths[0]);
+            let quants = part(packed, starts[0], lengths[0]);
             let scales = part(packed, planes.scales_offset_bytes() + starts[1], lengths[1]);
             match self.direction {
-                Direction::Pack => zip([wholes, scales], planes.split(&read(band)?))
+                Direction::Pack => zip([quants, scales], planes.split(&read(band)?))
                     .try_for_each(|(region, bytes)| write(region, bytes))?,
-                Direction::Unpack => write(band, planes.join(&[read(wholes)?, read(scales)?]))?,
+                Direction::Unpack => write(band, planes.join(&[read(quants)?, read(scales)?]))?,
             }
         }
         Ok(())

@@ -32,8 +32,8 @@ macro_rules! function_table {
             }
 
             #[cfg(test)]
-            pub(super) fn declarations() -> Vec<super::checks::Declaration> {
-                use super::checks::{CType, Declaration};
+            pub(crate) fn declarations() -> Vec<super::declaration::Declaration> {
+                use super::declaration::{CType, Declaration};
                 vec![$(Declaration {
                     name: stringify!($name),
                     parameters: vec![$((stringify!($parameter), <$type>::C_TYPE)),*],
@@ -138,6 +138,9 @@ function_table! {
         aclDestroyAclOpExecutor(executor: *mut AclOpExecutor) -> Status;
     }
 }
+
+/// The first phase of an operator, whose real signature only that operator knows.
+pub(crate) type FirstPhase = unsafe extern "C" fn();
 
 /// The second phase of every operator, which queues what the first has planned.
 pub(crate) type SecondPhase = unsafe extern "C" fn(

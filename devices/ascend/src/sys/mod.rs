@@ -1,15 +1,22 @@
-//! CANN's C interface, as far as it is used. Each function is declared once, and `checks` holds
-//! those declarations to the vendor's.
+//! CANN's C interface, as far as it is used. Each function is declared once, and `vendor_checks`
+//! compares those declarations with the vendor's.
 
 #[cfg(test)]
-mod checks;
+pub(crate) mod declaration;
 pub(crate) mod functions;
-pub(crate) mod operators;
+
+use std::ffi::c_void;
+use std::ptr::without_provenance_mut;
 
 use tensorhal_hal::DType;
 
-/// Zero, or one of the codes in [`status`](crate::status).
+/// Zero, or an error code.
 pub(crate) type Status = i32;
+
+/// A device address as CANN takes it. The host never dereferences it.
+pub(crate) fn pointer(address: u64) -> *mut c_void {
+    without_provenance_mut(address as usize)
+}
 
 macro_rules! opaque_types {
     ($($name:ident)+) => {$(
@@ -42,14 +49,14 @@ macro_rules! enums {
             }
 
             #[cfg(test)]
-            impl checks::CType for $name {
+            impl declaration::CType for $name {
                 const C_TYPE: &str = stringify!($c_name);
             }
         )+
 
         /// Each constant's type and name in C, and its value here.
         #[cfg(test)]
-        const CONSTANTS: &[(&str, &str, i32)] =
+        pub(crate) const CONSTANTS: &[(&str, &str, i32)] =
             &[$($((stringify!($c_name), stringify!($c_constant), $name::$constant.0)),+),+];
     };
 }

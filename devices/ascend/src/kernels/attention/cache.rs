@@ -1,11 +1,14 @@
 //! Keys and values in the forms that the inference operator reads in place. It would copy any other
 //! form whole.
 
-use super::reach::SparseMode;
+use super::visibility::SparseMode;
+use crate::arguments::{Lengths, ViewList};
 use crate::fast_paths::CacheKind;
-use crate::plan::{LengthSource, Lengths, PageWindow, Planner, Premise, Reason, View, Views};
+use crate::operators::FusedInferAttentionScoreV2;
+use crate::sequence::{LengthSource, PageWindow, Planner, Precondition};
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::FusedInferAttentionScoreV2;
+use crate::view::AscendView;
 
 const MAX_LIST_LENGTH: usize = 256;
 const MAX_PAGE_SIZE: usize = 512;
@@ -15,50 +18,51 @@ const PAGE_SIZE_STEPS: [usize; 2] = [16, 128];
 pub(super) struct Cache {
     pub(super) kind: CacheKind,
     /// The operator's lists of keys and of values.
-    tensors: [Vec<View>; 2],
+    tensors: [Vec<AscendView>; 2],
     /// Whether positions go before heads, in the queries and the result too.
-    pub(super) is_by_position: bool,
+    pub(super) is_sequence_major: bool,
     /// How many of the operator's batches each batch is.
     pub(super) repeats: usize,
-    pub(super) table: Option<View>,
+    pub(super) table: Option<AscendView>,
     /// Those of the keys as they were given: batches or pages, heads, positions and values.
     sizes: [usize; 4],
 }
 
 impl Cache {
-    fn whole(kind: CacheKind, both: [View; 2]) -> Option<Self> {
-        let by_position = both.map(|x| x.transposed(1, 2));
-        let (is_by_position, tensors) = [(true, by_position), (false, both)]
+    fn whole(kind: CacheKind, both: [AscendView; 2]) -> Option<Self> {
+        let sequence_major = both.map(|x| x.transposed(1, 2));
+        let (is_sequence_major, tensors) = [(true, sequence_major), (false, both)]
             .into_iter()
             .find(|(_, tensors)| tensors.iter().all(|x| x.is_contiguous()))?;
         let tensors = tensors.map(|x| Vec::from_iter(x.reshaped(&x.shape)));
         Some(Self {
             kind,
             tensors,
-            is_by_position,
+            is_sequence_major,
             repeats: 1,
             table: None,
             sizes: both[0].sizes(),
         })
     }
 
-    pub(super) fn paged(both: [View; 2], table: View) -> Result<Self, Reason> {
+    pub(super) fn paged(both: [AscendView; 2], table: AscendView) -> Result<Self, Reason> {
         let mut cache = Self::whole(CacheKind::Paged, both)
             .ok_or("CANN's inference attention reads only contiguous pages")?;
-        if cache.is_by_position {
-            let merged = |x: &View| x.reshaped(&[x.shape[0], x.shape[1], x.shape[2] * x.shape[3]]);
+        if cache.is_sequence_major {
+            let merged =
+                |x: &AscendView| x.reshaped(&[x.shape[0], x.shape[1], x.shape[2] * x.shape[3]]);
             cache.tensors = cache.tensors.map(|list| list.iter().filter_map(merged).collect());
         }
         Ok(Self { table: Some(table), ..cache })
     }
 
     /// If only each head is contiguous, as in part of a larger cache, each becomes a batch.
-    pub(super) fn unpaged(both: [View; 2]) -> Result<Self, Reason> {
+    pub(super) fn unpaged(both: [AscendView; 2]) -> Result<Self, Reason> {
         if let Some(cache) = Self::whole(CacheKind::Whole, both) {
             return Ok(cache);
         }
         let sizes @ [batch, heads, _, _] = both[0].sizes();
-        let by_head = |x: View| {
+        let by_head = |x: AscendView| {
             let head =
                 |at| x.sliced(0, at / heads..at / heads + 1).sliced(1, at % heads..at % heads + 1);
             (0..batch * heads).map(|at| head(at).reshaped(&head(at).shape)).collect()
@@ -67,7 +71,7 @@ impl Cache {
             Some([Some(keys), Some(values)]) => Ok(Self {
                 kind: CacheKind::ByHead,
                 tensors: [keys, values],
-                is_by_position: false,
+                is_sequence_major: false,
                 repeats: heads,
                 table: None,
                 sizes,
@@ -100,11 +104,11 @@ impl Cache {
     }
 
     /// What a launch needs if it is to read this in place.
-    pub(super) fn premise(&self, lengths: LengthSource) -> Premise {
+    pub(super) fn precondition(&self, lengths: LengthSource) -> Precondition {
         let [pages, _, page_size, _] = self.sizes;
-        match self.table.map(View::elements) {
-            Some(listed) => Premise::PagesSuffice { lengths, page_size, listed, pages },
-            None => Premise::HostKnows(lengths.slot),
+        match self.table.map(AscendView::elements) {
+            Some(listed) => Precondition::EnoughPages { lengths, page_size, listed, pages },
+            None => Precondition::HasHostCopy(lengths.slot),
         }
     }
 
@@ -123,9 +127,9 @@ impl Cache {
     pub(super) fn skip_hidden_pages(
         &mut self,
         planner: &mut Planner,
-        first_key: View,
+        first_key: AscendView,
         PageWindow { keys, page_size }: PageWindow,
-    ) -> Option<View> {
+    ) -> Option<AscendView> {
         let table = self.table.filter(|table| table.shape[1] > 1)?;
         let width = table.shape[1];
         // Pages are counted, because an exact division would run on the slow AI CPU.
@@ -145,7 +149,7 @@ impl Cache {
     }
 
     /// The mask that hides from one query the keys before `first_key [B, 1]`.
-    pub(super) fn keys_before(&self, planner: &mut Planner, first_key: View) -> View {
+    pub(super) fn keys_before(&self, planner: &mut Planner, first_key: AscendView) -> AscendView {
         let batch = first_key.shape[0];
         let keys = self.capacity();
         let numbers = planner.arange(DataType::I32, keys);
@@ -157,13 +161,14 @@ impl Cache {
     /// The call that attends over this, in its layout.
     pub(super) fn operator(
         &self,
-        query: View,
+        query: AscendView,
         scale: f64,
-        (atten_mask, mode): (Option<View>, SparseMode),
-        attention_out: View,
+        atten_mask: Option<AscendView>,
+        mode: SparseMode,
+        attention_out: AscendView,
     ) -> FusedInferAttentionScoreV2 {
         let [sparse_mode, pre_tokens, next_tokens] = mode.arguments();
-        let [key, value] = self.tensors.clone().map(Views);
+        let [key, value] = self.tensors.clone().map(ViewList);
         FusedInferAttentionScoreV2 {
             query,
             key,
@@ -189,11 +194,11 @@ impl Cache {
             key_shared_prefix: None,
             value_shared_prefix: None,
             actual_shared_prefix_len: None,
-            num_heads: query.shape[if self.is_by_position { 2 } else { 1 }] as i64,
+            num_heads: query.shape[if self.is_sequence_major { 2 } else { 1 }] as i64,
             scale_value: scale,
             pre_tokens,
             next_tokens,
-            input_layout: if self.is_by_position { c"BSND" } else { c"BNSD" },
+            input_layout: if self.is_sequence_major { c"BSND" } else { c"BNSD" },
             num_key_value_heads: (self.heads() / self.repeats) as i64,
             sparse_mode,
             inner_precise: 0,

@@ -1,75 +1,82 @@
 //! Puts attention's masks in the form that the vendor's flash operator can be trusted with.
 //!
 //! It takes one bool mask, in which true means hidden, and one bias. A bias of `-∞` has been seen
-//! to give NaN, and the result for a row with every key hidden is not documented. So infinities
+//! to give NaN, and the result for a fully masked row is not documented. So infinities
 //! move to the bool mask, and such a row's result is replaced by zeros.
 
-use super::reach::{Reach, SparseMode};
-use crate::plan::{Planner, Reason, View, elements_in};
-use crate::sys::operators::Abs;
+use super::visibility::{SparseMode, Visibility};
+use crate::operators::Abs;
+use crate::sequence::Planner;
+use crate::status::Reason;
+use crate::view::{AscendView, elements_in};
 
 const KEY_AXIS: usize = 3;
 /// The side of the one triangle that stands for a causal mask or a band of any size.
 pub(super) const TRIANGLE_SIDE: usize = 2048;
-/// Masks are spelt out in full. Beyond this size the decomposition, whose memory is linear, runs.
+/// Masks are materialised in full. Beyond this size the decomposition, whose memory is linear,
+/// runs.
 const MAX_MASK_ELEMENTS: usize = 1 << 26;
-/// From this peak on a mask swallows the scores, as it does on the other devices.
-const SWALLOWING_PEAK: f64 = 4_294_967_296.0;
+/// The most that is subtracted from a mask, as on the other devices. A row whose maximum is beyond
+/// it is *saturated*: adding its mask rounds the scores away.
+const MAX_SHIFT: f64 = 4_294_967_296.0;
 
 #[derive(Clone, Copy)]
-pub(super) struct Scores {
+pub(super) struct ScoreShape {
     pub(super) batch: usize,
     pub(super) heads: usize,
     pub(super) queries: usize,
     pub(super) keys: usize,
 }
 
-/// What a call gives to hide or weigh keys with.
+/// The operands that hide keys or bias their scores.
 #[derive(Clone, Copy)]
-pub(super) struct Given {
-    pub(super) mask: Option<Additive>,
-    pub(super) keep: Option<View>,
+pub(super) struct MaskInputs {
+    pub(super) mask: Option<AdditiveMask>,
+    pub(super) keep: Option<AscendView>,
     /// `[B, 1, 1, 1]` in `i64`.
-    pub(super) lengths: Option<View>,
+    pub(super) lengths: Option<AscendView>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Additive {
+pub(super) struct AdditiveMask {
     /// In `f32`.
-    pub(super) values: View,
-    /// Whether they came from `f16`, and so can neither swallow a score nor overflow when lowered.
+    pub(super) values: AscendView,
+    /// Whether they came from `f16`, and so can neither saturate a row nor overflow when shifted.
     pub(super) is_bounded: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Masks {
-    pub(super) hidden: Option<View>,
+    pub(super) hidden: Option<AscendView>,
     pub(super) mode: SparseMode,
-    /// In `f32`, finite, and with a peak of 0 in each row.
-    pub(super) bias: Option<View>,
-    /// The queries that see nothing, whose results must be zeroed.
-    pub(super) blind: Option<View>,
-    /// The queries whose scores must not count.
-    pub(super) swallowed: Option<View>,
+    /// In `f32`, finite, and with a maximum of 0 in each row.
+    pub(super) bias: Option<AscendView>,
+    /// Their results must be zeroed.
+    pub(super) fully_masked_rows: Option<AscendView>,
+    /// Their queries must be zeroed, so that the mask alone sets the weights. See [`MAX_SHIFT`].
+    pub(super) saturated_rows: Option<AscendView>,
 }
 
 impl Masks {
     pub(super) fn new(
         planner: &mut Planner,
-        scores: Scores,
-        reach: Reach,
-        Given { mask, keep, lengths }: Given,
+        scores: ScoreShape,
+        visibility: Visibility,
+        MaskInputs { mask, keep, lengths }: MaskInputs,
     ) -> Result<Self, Reason> {
-        let Scores { batch, heads, queries, keys } = scores;
+        let ScoreShape { batch, heads, queries, keys } = scores;
         let given = [mask.map(|mask| mask.values), keep, lengths];
-        let may_be_blind = given.iter().any(Option::is_some) || reach.strands_a_query();
-        if !may_be_blind && reach.is_unlimited() {
+        let may_mask_a_whole_row =
+            given.iter().any(Option::is_some) || visibility.has_fully_masked_row();
+        if !may_mask_a_whole_row && visibility.is_unlimited() {
             return Ok(Self::default());
         }
         // A band lets the operator skip the blocks of scores outside it, so it serves at any size.
-        if !may_be_blind && (reach.has_window() || queries * keys > TRIANGLE_SIDE.pow(2)) {
+        if !may_mask_a_whole_row
+            && (visibility.has_window() || queries * keys > TRIANGLE_SIDE.pow(2))
+        {
             let hidden = Some(planner.triangle(TRIANGLE_SIDE));
-            return Ok(Self { hidden, mode: reach.sparse_mode(), ..Self::default() });
+            return Ok(Self { hidden, mode: visibility.sparse_mode(), ..Self::default() });
         }
 
         let is_bias_readable = mask.is_none() || has_readable_rows(keys, size_of::<f32>());
@@ -79,7 +86,8 @@ impl Masks {
 
         let mut shape = [1, 1, queries, keys];
         for view in given.into_iter().flatten().map(|view| view.of_rank(4)) {
-            (shape[0], shape[1]) = (shape[0].max(view.shape[0]), shape[1].max(view.shape[1]));
+            shape[0] = shape[0].max(view.shape[0]);
+            shape[1] = shape[1].max(view.shape[1]);
         }
         // A bool mask for each head must also be one for each batch, and a bias is always by head.
         let hidden_shape = if shape[1] > 1 { [batch, heads, queries, keys] } else { shape };
@@ -89,14 +97,14 @@ impl Masks {
             return Err("CANN's flash attention would need a mask of over 2²⁶ elements".into());
         }
 
-        let reasons = [keep.map(|keep| planner.not(keep)), reach.hidden(planner, lengths)];
-        let hidden = reasons.into_iter().flatten().reduce(|a, b| planner.or(a, b));
+        let parts = [keep.map(|keep| planner.not(keep)), visibility.hidden(planner, lengths)];
+        let hidden = parts.into_iter().flatten().reduce(|a, b| planner.or(a, b));
         let hidden = hidden.map(|hidden| hidden.of_rank(4));
         let mut masks = match (mask, hidden) {
             (Some(mask), _) => Self::with_bias(planner, mask, hidden),
-            (None, Some(hidden)) if may_be_blind => {
-                let blind = Some(planner.all(hidden, KEY_AXIS));
-                Self { hidden: Some(hidden), blind, ..Self::default() }
+            (None, Some(hidden)) if may_mask_a_whole_row => {
+                let fully_masked_rows = Some(planner.all(hidden, KEY_AXIS));
+                Self { hidden: Some(hidden), fully_masked_rows, ..Self::default() }
             }
             (None, _) => Self { hidden, ..Self::default() },
         };
@@ -105,29 +113,29 @@ impl Masks {
         Ok(masks)
     }
 
-    /// Takes each row's visible peak off the mask. Softmax ignores such a shift, and without it a
-    /// mask near 65504 would round the scores to 1/256.
-    fn with_bias(planner: &mut Planner, given: Additive, hidden: Option<View>) -> Self {
+    /// Subtracts from each row of the mask its maximum over the visible keys. Softmax ignores such
+    /// a shift, and without it a mask near 65504 would round the scores to 1/256.
+    fn with_bias(planner: &mut Planner, given: AdditiveMask, hidden: Option<AscendView>) -> Self {
         let mask = given.values.of_rank(4);
         let mask = hidden.map_or(mask, |hidden| planner.replace(mask, hidden, f64::NEG_INFINITY));
-        let mut hidden = planner.is(mask, f64::NEG_INFINITY);
-        let blind = planner.all(hidden, KEY_AXIS);
-        let peak = planner.max(mask, KEY_AXIS);
-        let lowered = planner.sub(mask, peak);
-        let mut swallowed = None;
+        let mut hidden = planner.equal_scalar(mask, f64::NEG_INFINITY);
+        let fully_masked_rows = planner.all(hidden, KEY_AXIS);
+        let maximum = planner.max(mask, KEY_AXIS);
+        let shifted = planner.sub(mask, maximum);
+        let mut saturated_rows = None;
         if !given.is_bounded {
-            let has_overflowed = planner.is(lowered, f64::NEG_INFINITY);
+            let has_overflowed = planner.equal_scalar(shifted, f64::NEG_INFINITY);
             hidden = planner.or(hidden, has_overflowed);
-            let limit = planner.constant(peak.dtype, SWALLOWING_PEAK);
-            let magnitude = planner.map(peak, |this, out| Abs { this, out });
-            swallowed = Some(planner.less(limit, magnitude));
+            let limit = planner.constant(maximum.dtype, MAX_SHIFT);
+            let magnitude = planner.map(maximum, |this, out| Abs { this, out });
+            saturated_rows = Some(planner.less(limit, magnitude));
         }
         Self {
             hidden: Some(hidden),
             mode: SparseMode::AsGiven,
-            bias: Some(planner.replace(lowered, hidden, 0.0)),
-            blind: Some(blind),
-            swallowed,
+            bias: Some(planner.replace(shifted, hidden, 0.0)),
+            fully_masked_rows: Some(fully_masked_rows),
+            saturated_rows,
         }
     }
 }

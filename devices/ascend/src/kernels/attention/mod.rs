@@ -3,7 +3,7 @@
 mod cache;
 pub(super) mod inference;
 mod masks;
-mod reach;
+mod visibility;
 
 use tensorhal_hal::slots::attention::{KEEP, KEY_LENGTHS, MASK, SEED};
 use tensorhal_hal::{Causal, DType, Probability};
@@ -11,23 +11,26 @@ use tensorhal_hal::{Causal, DType, Probability};
 use super::Operands;
 use super::copy::widened;
 use crate::fast_paths::FastPath;
-use crate::plan::{DropMask, Planner, Reason, View, elements_in};
+use crate::operators::FlashAttentionScoreV2;
+use crate::sequence::{DropMask, Planner};
+use crate::status::Reason;
 use crate::sys::DataType;
-use crate::sys::operators::FlashAttentionScoreV2;
-use masks::{Additive, Given, Masks, Scores};
-use reach::Reach;
+use crate::view::{AscendView, elements_in};
+use masks::{AdditiveMask, MaskInputs, Masks, ScoreShape};
+use visibility::Visibility;
 
 const MAX_BATCH: usize = 2 << 20;
 const MAX_HEADS: usize = 256;
 const MAX_LENGTH: usize = 1 << 20;
 const MAX_HEAD_SIZE: usize = 512;
-/// The operator divides weights of up to 1 by the share that is kept, and they must still fit `f16`.
+/// The operator divides weights of up to 1 by the share that is kept, and they must still fit
+/// `f16`.
 const MIN_KEPT_SHARE: f64 = 1.0 / 32_768.0;
 
 /// The values of `pseType`. The second, the default, would scale a bias along with the scores.
 const BIAS_AFTER_SCALE: i64 = 0;
 const NO_BIAS: i64 = 1;
-/// The operator keeps each row's peak and sum this many times over.
+/// The operator keeps each row's maximum and sum this many times over.
 const STATISTIC_WIDTH: usize = 8;
 
 pub(super) fn attention(
@@ -49,21 +52,21 @@ pub(super) fn attention(
         let lengths = planner.cast(lengths, DataType::I64);
         planner.reshape(lengths, &[batch, 1, 1, 1])
     });
-    let scores = Scores { batch, heads, queries, keys };
+    let scores = ScoreShape { batch, heads, queries, keys };
     let mask = additive(planner, operands)?;
     let keep = operands.optional(KEEP)?;
-    let reach = Reach::new(scores, causal, window)?;
-    let masks = Masks::new(planner, scores, reach, Given { mask, keep, lengths })?;
+    let visibility = Visibility::new(scores, causal, window)?;
+    let masks = Masks::new(planner, scores, visibility, MaskInputs { mask, keep, lengths })?;
     let drop_mask = drop_mask(planner, operands, scores, dropout)?;
 
     // Heads that lie side by side in a projection are read and written where they are.
-    let is_by_position = !output.is_contiguous();
-    let arranged = |x: View| if is_by_position { x.transposed(1, 2) } else { x };
+    let is_sequence_major = !output.is_contiguous();
+    let arranged = |x: AscendView| if is_sequence_major { x.transposed(1, 2) } else { x };
     // The operator wants its bias in the type of the queries, and 16 bits would round it.
     let dtype = masks.bias.map_or(q.dtype, |bias| bias.dtype);
     let [mut q, mut k, mut v] = [q, k, v].map(|x| planner.cast(arranged(x), dtype));
-    if let Some(swallowed) = masks.swallowed {
-        q = planner.replace(q, arranged(swallowed), 0.0);
+    if let Some(saturated_rows) = masks.saturated_rows {
+        q = planner.replace(q, arranged(saturated_rows), 0.0);
     }
     if let Some(lengths) = lengths {
         // A weight of 0 would not cancel a NaN in an unused slot.
@@ -92,7 +95,7 @@ pub(super) fn attention(
         pre_tokens,
         next_tokens,
         head_num: heads as i64,
-        input_layout: if is_by_position { c"BSND" } else { c"BNSD" },
+        input_layout: if is_sequence_major { c"BSND" } else { c"BNSD" },
         inner_precise: 0,
         sparse_mode,
         pse_type: if masks.bias.is_some() { BIAS_AFTER_SCALE } else { NO_BIAS },
@@ -102,38 +105,35 @@ pub(super) fn attention(
         attention_out_out: y,
     };
     planner.push(flash);
-    if let Some(blind) = masks.blind {
-        y = planner.replace(y, arranged(blind), 0.0);
+    if let Some(fully_masked_rows) = masks.fully_masked_rows {
+        y = planner.replace(y, arranged(fully_masked_rows), 0.0);
     }
-    planner.deliver(y, arranged(output));
+    planner.write_output(y, arranged(output));
     Ok(())
 }
 
-fn additive(planner: &mut Planner, operands: Operands<'_>) -> Result<Option<Additive>, Reason> {
+fn additive(planner: &mut Planner, operands: Operands<'_>) -> Result<Option<AdditiveMask>, Reason> {
     let Some(desc) = operands.0.input(MASK) else { return Ok(None) };
     let values = widened(planner, operands, MASK)?;
-    Ok(Some(Additive { values, is_bounded: desc.dtype() == DType::F16 }))
+    Ok(Some(AdditiveMask { values, is_bounded: desc.dtype() == DType::F16 }))
 }
 
 fn drop_mask(
     planner: &mut Planner,
     operands: Operands<'_>,
-    Scores { batch, heads, queries, keys }: Scores,
+    ScoreShape { batch, heads, queries, keys }: ScoreShape,
     p: Probability,
-) -> Result<Option<View>, Reason> {
+) -> Result<Option<AscendView>, Reason> {
     let Some(seed) = operands.optional(SEED)? else { return Ok(None) };
-    let runs_in =
-        if operands.0.input(MASK).is_some() { DType::F32 } else { operands.input_desc(0)?.dtype() };
-    if !planner.takes(FastPath::DropoutBits(runs_in)) {
-        return Err(
-            "this CANN's flash attention was not seen to read a dropout mask rightly".into()
-        );
+    let dtype = if operands.has_input(MASK) { DType::F32 } else { operands.input_desc(0)?.dtype() };
+    if !planner.try_fast_path(FastPath::DropoutBits(dtype)) {
+        return Err("this CANN's flash attention failed a trial of dropout masks".into());
     }
     let scores = elements_in(&[batch, heads, queries, keys]);
     Ok(Some(planner.drop_mask(DropMask { scores, p, seed_stride: seed.strides[0] })))
 }
 
-fn check_limits([q, v]: [View; 2], scale: f64, dropout: Probability) -> Result<(), Reason> {
+fn check_limits([q, v]: [AscendView; 2], scale: f64, dropout: Probability) -> Result<(), Reason> {
     let [batch, heads, queries, head_size] = q.sizes();
     let [_, _, keys, value_size] = v.sizes();
     let reason = if 1.0 - dropout.get() < MIN_KEPT_SHARE {

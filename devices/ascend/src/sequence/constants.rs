@@ -1,6 +1,6 @@
 //! Tensors that depend on nothing but a descriptor, uploaded once and kept on the device.
 //!
-//! Plans share equal constants, and the last plan to hold one frees it. Plans are dropped only when
+//! Sequences share equal constants, and the last to hold one frees it. They are dropped only when
 //! their work has run, so by then nothing reads it.
 
 use std::collections::HashMap;
@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use tensorhal_hal::{ErrorKind, Memory, Region, Result};
 
-use super::Scalar;
-use crate::queue::Queue;
+use crate::arguments::Scalar;
+use crate::stream::AscendStream;
 use crate::sys::DataType;
 
 /// The most that one open device keeps. This memory is outside the runtime's pool.
@@ -51,58 +51,58 @@ impl Constant {
 }
 
 /// A constant in a block of its own.
-pub(super) struct Resident {
-    queue: Arc<Queue>,
+pub(super) struct DeviceConstant {
+    stream: Arc<AscendStream>,
     memory: Memory,
 }
 
-impl Resident {
+impl DeviceConstant {
     pub(super) fn region(&self) -> Region {
         Region::new(self.memory, 0, self.memory.bytes())
     }
 }
 
-impl Drop for Resident {
+impl Drop for DeviceConstant {
     fn drop(&mut self) {
-        if let Some(bound) = self.queue.bind_for_release() {
-            // SAFETY: This owns the block, and the plans that read it have no work queued.
+        if let Some(bound) = self.stream.bind_for_release() {
+            // SAFETY: This owns the block, and the sequences that read it have no work queued.
             _ = unsafe { bound.free(self.memory) };
         }
     }
 }
 
-/// The constants that some plan of one open device holds.
+/// The constants that some sequence of one open device holds.
 #[derive(Default)]
-pub(crate) struct Constants(Mutex<HashMap<Constant, Weak<Resident>>>);
+pub(super) struct Constants(Mutex<HashMap<Constant, Weak<DeviceConstant>>>);
 
 impl Constants {
     /// `None` if there is no room to keep it.
     pub(super) fn hold(
         &self,
         constant: Constant,
-        queue: &Arc<Queue>,
-    ) -> Result<Option<Arc<Resident>>> {
-        let mut residents = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(resident) = residents.get(&constant).and_then(Weak::upgrade) {
-            return Ok(Some(resident));
+        stream: &Arc<AscendStream>,
+    ) -> Result<Option<Arc<DeviceConstant>>> {
+        let mut cache = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(uploaded) = cache.get(&constant).and_then(Weak::upgrade) {
+            return Ok(Some(uploaded));
         }
-        residents.retain(|_, resident| resident.strong_count() > 0);
-        let held = residents.values().filter_map(Weak::upgrade);
-        let held_bytes: usize = held.map(|resident| resident.memory.bytes()).sum();
+        cache.retain(|_, uploaded| uploaded.strong_count() > 0);
+        let held = cache.values().filter_map(Weak::upgrade);
+        let held_bytes: usize = held.map(|uploaded| uploaded.memory.bytes()).sum();
         let bytes = constant.bytes();
         if held_bytes + bytes.len() > BUDGET_BYTES {
             return Ok(None);
         }
-        let bound = queue.bind()?;
+        let bound = stream.bind()?;
         let memory = match bound.alloc(bytes.len()) {
-            // Scratch may still be had, since the runtime can empty its pool for that.
+            // Scratch may still be available, since the runtime can empty its pool for that.
             Err(error) if error.kind() == ErrorKind::OutOfMemory => return Ok(None),
             result => result?,
         };
-        let resident = Arc::new(Resident { queue: queue.clone(), memory });
+        let uploaded = Arc::new(DeviceConstant { stream: stream.clone(), memory });
         // SAFETY: The block is live, and as long as the bytes.
-        unsafe { bound.upload(resident.region(), &bytes) }?;
-        residents.insert(constant, Arc::downgrade(&resident));
-        Ok(Some(resident))
+        unsafe { bound.upload(uploaded.region(), &bytes) }?;
+        cache.insert(constant, Arc::downgrade(&uploaded));
+        Ok(Some(uploaded))
     }
 }

@@ -2,10 +2,12 @@
 
 use tensorhal_hal::Causal;
 
-use super::masks::Scores;
+use super::masks::ScoreShape;
 use crate::kernels::no_operator;
-use crate::plan::{Planner, Reason, View};
+use crate::sequence::Planner;
+use crate::status::Reason;
 use crate::sys::DataType;
+use crate::view::AscendView;
 
 /// A band of tokens that hides nothing.
 const UNLIMITED: i64 = i32::MAX as i64;
@@ -39,17 +41,17 @@ impl SparseMode {
 /// How far a query sees to each side of its own position, where there is a limit. There is none
 /// behind without one ahead.
 #[derive(Clone, Copy)]
-pub(super) struct Reach {
-    scores: Scores,
+pub(super) struct Visibility {
+    scores: ScoreShape,
     /// Whether the last query's position is that of the last key, rather than its own index.
-    is_from_end: bool,
+    is_bottom_right: bool,
     behind: Option<usize>,
     ahead: Option<usize>,
 }
 
-impl Reach {
+impl Visibility {
     pub(super) fn new(
-        scores: Scores,
+        scores: ScoreShape,
         causal: Causal,
         window: Option<usize>,
     ) -> Result<Self, Reason> {
@@ -61,7 +63,7 @@ impl Reach {
             Causal::TopLeft | Causal::BottomRight => Some(0),
             _ => return Err(no_operator()),
         };
-        Ok(Self { scores, is_from_end: causal == Causal::BottomRight, behind, ahead })
+        Ok(Self { scores, is_bottom_right: causal == Causal::BottomRight, behind, ahead })
     }
 
     pub(super) fn is_unlimited(self) -> bool {
@@ -73,9 +75,9 @@ impl Reach {
     }
 
     /// Whether some query lies so far before the first key, or after the last, that it sees none.
-    pub(super) fn strands_a_query(self) -> bool {
-        let Scores { queries, keys, .. } = self.scores;
-        match self.is_from_end {
+    pub(super) fn has_fully_masked_row(self) -> bool {
+        let ScoreShape { queries, keys, .. } = self.scores;
+        match self.is_bottom_right {
             true => queries > keys,
             false => self.behind.is_some_and(|behind| queries > keys + behind),
         }
@@ -83,19 +85,24 @@ impl Reach {
 
     /// The mode in which the fixed triangle stands for these limits.
     pub(super) fn sparse_mode(self) -> SparseMode {
-        let Scores { queries, keys, .. } = self.scores;
-        let shift = if self.is_from_end { 0 } else { keys as i64 - queries as i64 };
+        let ScoreShape { queries, keys, .. } = self.scores;
+        let shift = if self.is_bottom_right { 0 } else { keys as i64 - queries as i64 };
         match self.behind.zip(self.ahead) {
             Some((behind, ahead)) => {
                 SparseMode::Band { before: behind as i64 + shift, after: ahead as i64 - shift }
             }
-            None if self.is_from_end => SparseMode::BottomRightTriangle,
+            None if self.is_bottom_right => SparseMode::BottomRightTriangle,
             None => SparseMode::TopLeftTriangle,
         }
     }
 
-    /// Which keys lie beyond a batch's length or out of a query's reach, unless none can.
-    pub(super) fn hidden(self, planner: &mut Planner, lengths: Option<View>) -> Option<View> {
+    /// Which keys lie beyond a batch's length or outside a query's causal limit and window, unless
+    /// none can.
+    pub(super) fn hidden(
+        self,
+        planner: &mut Planner,
+        lengths: Option<AscendView>,
+    ) -> Option<AscendView> {
         if self.is_unlimited() && lengths.is_none() {
             return None;
         }
@@ -113,9 +120,14 @@ impl Reach {
     }
 
     /// Each query's position plus `shift`, as a column.
-    fn positions_plus(self, planner: &mut Planner, shift: i64, lengths: Option<View>) -> View {
-        let Scores { queries, keys, .. } = self.scores;
-        let (lengths, shift) = match (self.is_from_end, lengths) {
+    fn positions_plus(
+        self,
+        planner: &mut Planner,
+        shift: i64,
+        lengths: Option<AscendView>,
+    ) -> AscendView {
+        let ScoreShape { queries, keys, .. } = self.scores;
+        let (lengths, shift) = match (self.is_bottom_right, lengths) {
             (false, _) => (None, shift),
             (true, None) => (None, shift + keys as i64 - queries as i64),
             (true, Some(_)) => (lengths, shift - queries as i64),

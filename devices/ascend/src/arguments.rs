@@ -6,26 +6,26 @@ use std::ptr::null_mut;
 
 use tensorhal_hal::{NzLayout, Region, Result, bf16, f16};
 
-use super::{Buffer, View};
 use crate::descriptors::{self, Object, Owned, TensorLayout};
 use crate::library::Cann;
 use crate::sys::{AclIntArray, AclScalar, AclTensor, AclTensorList, DataType, StorageFormat};
+use crate::view::{AscendView, Buffer};
 
 /// The memory of a launch, and the descriptors of one of its steps.
 pub(crate) struct Frame<'a> {
-    pub(super) cann: &'static Cann,
+    pub(crate) cann: &'static Cann,
     inputs: &'a [Option<Region>],
     outputs: &'a [Region],
     temporaries: &'a [Region],
     descriptors: Vec<Box<dyn Any>>,
-    /// What [`Lengths`](super::Lengths) stands for.
-    pub(super) lengths: Vec<i64>,
+    /// What [`Lengths`] stands for.
+    pub(crate) lengths: Vec<i64>,
     /// Whether one of the descriptors is of an output.
-    pub(super) reaches_output: bool,
+    pub(crate) reaches_output: bool,
 }
 
 impl<'a> Frame<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         cann: &'static Cann,
         inputs: &'a [Option<Region>],
         outputs: &'a [Region],
@@ -46,7 +46,7 @@ impl<'a> Frame<'a> {
         region
     }
 
-    pub(super) fn keep<T: Object + 'static>(&mut self, descriptor: Owned<T>) -> *mut T {
+    fn keep<T: Object + 'static>(&mut self, descriptor: Owned<T>) -> *mut T {
         let raw = descriptor.as_ptr();
         self.descriptors.push(Box::new(descriptor));
         raw
@@ -94,7 +94,7 @@ fn signed(values: &[usize]) -> Vec<i64> {
     values.iter().map(|&value| value as i64).collect()
 }
 
-impl View {
+impl AscendView {
     /// CANN wants an aligned address, so a view is described within its whole block, as torch_npu
     /// does.
     fn describe(
@@ -121,7 +121,7 @@ impl View {
     }
 }
 
-impl Argument for View {
+impl Argument for AscendView {
     type Raw = *mut AclTensor;
 
     fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
@@ -129,9 +129,9 @@ impl Argument for View {
     }
 }
 
-pub(crate) struct Views(pub(crate) Vec<View>);
+pub(crate) struct ViewList(pub(crate) Vec<AscendView>);
 
-impl Argument for Views {
+impl Argument for ViewList {
     type Raw = *mut AclTensorList;
 
     fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
@@ -141,8 +141,8 @@ impl Argument for Views {
     }
 }
 
-/// A view of rank 4 under the label that a convolution insists on. Its memory is that of ND.
-pub(crate) struct Nchw(pub(crate) View);
+/// A view of rank 4 tagged as NCHW, which a convolution requires. Its memory is that of ND.
+pub(crate) struct Nchw(pub(crate) AscendView);
 
 impl Argument for Nchw {
     type Raw = *mut AclTensor;
@@ -156,7 +156,7 @@ impl Argument for Nchw {
 #[derive(Clone, Copy)]
 pub(crate) struct NzWeight {
     /// `[K, N]`, with the strides that it would have if it were ND.
-    pub(crate) view: View,
+    pub(crate) view: AscendView,
     pub(crate) layout: NzLayout,
 }
 
@@ -180,27 +180,28 @@ impl Argument for NzWeight {
     }
 }
 
-/// A matrix of whole numbers of eight bits or four, which other operators move as words of 32.
+/// A matrix of 8-bit or 4-bit quantised values, which other operators move as 32-bit words.
 #[derive(Clone, Copy)]
-pub(crate) struct Wholes {
+pub(crate) struct Quants {
     /// Contiguous, from a multiple of [`ALIGNMENT`](Self::ALIGNMENT) bytes.
-    pub(crate) words: View,
+    pub(crate) words: AscendView,
     pub(crate) dtype: DataType,
     pub(crate) is_transposed: bool,
 }
 
-impl Wholes {
+impl Quants {
     pub(crate) const ALIGNMENT: usize = 32;
 }
 
-impl Argument for Wholes {
+impl Argument for Quants {
     type Raw = *mut AclTensor;
 
-    /// No page says what an offset into four-bit values counts, so the address is that of the first.
+    /// CANN does not say what an offset into four-bit values counts, so the address is that of the
+    /// first.
     fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
         let Self { words, dtype, is_transposed } = *self;
         let shape = words.shape.with(1, words.shape[1] * words.dtype.bits() / dtype.bits());
-        let stored = View::new(words.buffer, dtype, &shape);
+        let stored = AscendView::new(words.buffer, dtype, &shape);
         let view = if is_transposed { stored.transposed(0, 1) } else { stored };
         let skipped_bytes = words.offset * words.dtype.bytes();
         let layout = TensorLayout {
@@ -250,7 +251,7 @@ impl Scalar {
     }
 
     /// Its bytes as an element of a tensor.
-    pub(super) fn bytes(self) -> impl Iterator<Item = u8> + Clone {
+    pub(crate) fn bytes(self) -> impl Iterator<Item = u8> + Clone {
         self.bits.to_le_bytes().into_iter().take(self.dtype.bytes())
     }
 
@@ -265,5 +266,16 @@ impl Argument for Scalar {
 
     fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
         Ok(frame.keep(descriptors::Scalar::new(frame.cann, self.dtype, self.bits)?))
+    }
+}
+
+/// A placeholder for the key lengths, which are known only at the launch.
+pub(crate) struct Lengths;
+
+impl Argument for Lengths {
+    type Raw = *mut AclIntArray;
+
+    fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
+        Ok(frame.keep(descriptors::IntArray::new(frame.cann, &frame.lengths)?))
     }
 }

@@ -1,4 +1,5 @@
-//! Strided views of a plan's buffers. Making one copies nothing and queues nothing.
+//! Strided views of a sequence's operands and temporaries. Making one copies nothing and queues
+//! nothing.
 
 use std::ops::{Deref, DerefMut, Range};
 
@@ -70,7 +71,7 @@ pub(crate) fn elements_in(shape: &[usize]) -> usize {
 
 /// Strides and the offset count elements.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct View {
+pub(crate) struct AscendView {
     pub(crate) buffer: Buffer,
     pub(crate) dtype: DataType,
     pub(crate) shape: Dims,
@@ -78,7 +79,7 @@ pub(crate) struct View {
     pub(crate) offset: usize,
 }
 
-impl View {
+impl AscendView {
     /// A row-major view from the start of `buffer`.
     pub(crate) fn new(buffer: Buffer, dtype: DataType, shape: &[usize]) -> Self {
         let strides = (1..=shape.len()).map(|next| elements_in(&shape[next..])).collect();

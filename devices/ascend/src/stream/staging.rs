@@ -7,32 +7,31 @@ use std::ptr::{NonNull, null_mut};
 
 use tensorhal_hal::{Region, Result};
 
+use super::BoundStream;
 use crate::library::Cann;
-use crate::memory::pointer;
-use crate::queue::Bound;
-use crate::sys::CopyKind;
+use crate::sys::{CopyKind, pointer};
 
 const CAPACITY_BYTES: usize = 1 << 20;
 /// What CANN asks of both addresses of a queued copy.
 const ALIGNMENT: usize = 64;
 
 #[derive(Default)]
-pub(crate) struct Staging {
+pub(super) struct Staging {
     /// It is allocated for the first upload.
     start: Option<NonNull<u8>>,
     used_bytes: usize,
 }
 
 impl Staging {
-    /// Notes that the stream has done every copy.
-    pub(crate) fn clear(&mut self) {
+    /// Frees the room of every copy. The stream must have been waited for.
+    pub(super) fn clear(&mut self) {
         self.used_bytes = 0;
     }
 
     /// # Safety
     ///
     /// No queued copy reads it.
-    pub(crate) unsafe fn free(&mut self, cann: &Cann) {
+    pub(super) unsafe fn free(&mut self, cann: &Cann) {
         if let Some(start) = self.start.take() {
             // SAFETY: The memory is CANN's, and this was its only owner.
             let status = unsafe { (cann.runtime.aclrtFreeHost)(start.as_ptr().cast()) };
@@ -53,34 +52,34 @@ impl Staging {
     }
 }
 
-impl Bound<'_> {
+impl BoundStream<'_> {
     /// False if it did nothing, because the copy is too large or cannot be queued.
     ///
     /// # Safety
     ///
     /// As for [`Device::upload`](tensorhal_hal::Device::upload).
-    pub(crate) unsafe fn queue_upload(&self, destination: Region, source: &[u8]) -> Result<bool> {
+    pub(super) unsafe fn stage_upload(&self, destination: Region, source: &[u8]) -> Result<bool> {
         let to = pointer(destination.address());
         let bytes = source.len();
         if bytes > CAPACITY_BYTES || !to.addr().is_multiple_of(ALIGNMENT) {
             return Ok(false);
         }
-        let mut backlog = self.queue.backlog();
-        let Some(start) = backlog.staging.start(self.cann) else { return Ok(false) };
-        if backlog.staging.used_bytes + bytes > CAPACITY_BYTES {
-            self.drain(&mut backlog)?;
+        let mut state = self.stream.state();
+        let Some(start) = state.staging.start(self.cann) else { return Ok(false) };
+        if state.staging.used_bytes + bytes > CAPACITY_BYTES {
+            self.drain(&mut state)?;
         }
-        let offset = backlog.staging.used_bytes;
-        backlog.staging.used_bytes += bytes.next_multiple_of(ALIGNMENT);
-        backlog.has_own_work = true;
+        let offset = state.staging.used_bytes;
+        state.staging.used_bytes += bytes.next_multiple_of(ALIGNMENT);
+        state.has_pending_work = true;
         let copy = self.cann.runtime.aclrtMemcpyAsync;
-        let stream = self.queue.stream;
+        let raw_stream = self.stream.handle;
         // SAFETY: The bytes fit in a part of the pinned memory that no queued copy reads, and that
         // stays as it is until the next wait. The caller vouches for the region.
         let status = unsafe {
             let from = start.add(offset).as_ptr();
             from.copy_from_nonoverlapping(source.as_ptr(), bytes);
-            copy(to, bytes, from.cast(), bytes, CopyKind::TO_DEVICE, stream)
+            copy(to, bytes, from.cast(), bytes, CopyKind::TO_DEVICE, raw_stream)
         };
         self.cann.check("aclrtMemcpyAsync", status).map(|()| true)
     }

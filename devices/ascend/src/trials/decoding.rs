@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use tensorhal_hal::{Causal, DType, Op, OpDesc, Probability, Reduction, Result, TensorDesc};
 
-use super::runner::run;
-use super::trials::{decode, encode};
-use super::{CacheKind, Inference, Paths};
-use crate::queue::Queue;
+use super::runner::{decode, encode, run};
+use crate::fast_paths::{AllowedPaths, CacheKind, InferenceVariant};
+use crate::sequence::Resources;
 
 const LENGTHS: [usize; BATCH] = [2, 0, 171];
 const BATCH: usize = 3;
@@ -20,17 +19,22 @@ const KEYS: usize = PAGES * PAGE_SIZE;
 /// It hides the whole first page of the last batch, and part of the second.
 const WINDOW: usize = 37;
 
-pub(super) fn attention_agrees(queue: &Arc<Queue>, path: Inference) -> Result<bool> {
-    Ok(averages(queue, path, None)? && averages(queue, path, Some(WINDOW))?)
+pub(super) fn attention_agrees(resources: &Arc<Resources>, path: InferenceVariant) -> Result<bool> {
+    Ok(averages_visible_values(resources, path, None)?
+        && averages_visible_values(resources, path, Some(WINDOW))?)
 }
 
 /// With equal scores, a result is the mean of the values that its query sees. Each value has a 1 in
 /// one place, so a key too many or too few changes it by a tenth. Whatever must not be read is NaN.
-fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Result<bool> {
+fn averages_visible_values(
+    resources: &Arc<Resources>,
+    path: InferenceVariant,
+    window: Option<usize>,
+) -> Result<bool> {
     /// Several roundings of `bf16`.
     const TOLERANCE: f32 = 3e-2;
 
-    let Inference { dtype, cache, has_several_queries } = path;
+    let InferenceVariant { dtype, cache, has_several_queries } = path;
     let queries = if has_several_queries { 3 } else { 1 };
     let q = TensorDesc::contiguous(dtype, &[BATCH, HEADS, queries, WIDTH])?;
     let lengths = TensorDesc::contiguous(DType::I32, &[BATCH])?;
@@ -76,8 +80,10 @@ fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Resul
         Op::limited_attention(1.0, Causal::BottomRight, Probability::ZERO, window, None)
     };
     bytes.push(&counts);
-    let result =
-        decode(dtype, &run(queue, Paths::Fast, &OpDesc::new(op, inputs, vec![q]), &bytes)?);
+    let result = decode(
+        dtype,
+        &run(resources, AllowedPaths::All, &OpDesc::new(op, inputs, vec![q]), &bytes)?,
+    );
 
     Ok(result.iter().enumerate().all(|(place, got)| {
         let at = place % WIDTH;
@@ -92,8 +98,12 @@ fn averages(queue: &Arc<Queue>, path: Inference, window: Option<usize>) -> Resul
     }))
 }
 
-/// CANN shares the work among its cores by the shape, so the trial has the very shape of the call.
-pub(super) fn argmax_agrees(queue: &Arc<Queue>, dtype: DType, shape: [usize; 2]) -> Result<bool> {
+/// CANN shares the work among its cores by the shape, so the trial has the exact shape of the call.
+pub(super) fn argmax_agrees(
+    resources: &Arc<Resources>,
+    dtype: DType,
+    shape: [usize; 2],
+) -> Result<bool> {
     const INFINITY: f32 = f32::INFINITY;
     const NAN: f32 = f32::NAN;
     /// The value of the rest, those of four places in order, and which of them wins.
@@ -119,7 +129,7 @@ pub(super) fn argmax_agrees(queue: &Arc<Queue>, dtype: DType, shape: [usize; 2])
             places.iter().position(|&place| place == at % length).map_or(rest, |mark| marked[mark])
         });
         let winners = (0..rows).flat_map(|number| (places[row(number).2] as i64).to_le_bytes());
-        if !winners.eq(run(queue, Paths::Fast, &desc, &[&values])?) {
+        if !winners.eq(run(resources, AllowedPaths::All, &desc, &[&values])?) {
             return Ok(false);
         }
     }

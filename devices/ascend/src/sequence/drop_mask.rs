@@ -1,12 +1,12 @@
-//! Attention's dropout mask. It is drawn on the host, because CANN's random numbers are not those
-//! of the other devices, and packed as flash attention reads it: one bit for each score.
+//! Attention's dropout mask. It is drawn on the host, because CANN cannot reproduce our Philox
+//! stream, and packed as flash attention reads it: one bit for each score.
 
 use tensorhal_cpu::fill_keep_bits;
 use tensorhal_hal::slots::attention::SEED;
 use tensorhal_hal::{Error, ErrorKind, Launch, Probability, Region, Result};
 
 use super::lengths::host_bytes;
-use crate::queue::Bound;
+use crate::stream::BoundStream;
 
 /// torch_npu rounds a mask up to whole blocks and adds spare bytes, so a kernel may read that far.
 const BLOCK_BITS: usize = 128;
@@ -30,7 +30,11 @@ impl DropMask {
     /// # Safety
     ///
     /// `call` is a launch in progress, of the attention that this was planned for.
-    pub(super) unsafe fn upload(self, bound: &Bound<'_>, call: &mut Launch<'_>) -> Result<Region> {
+    pub(super) unsafe fn upload(
+        self,
+        bound: &BoundStream<'_>,
+        call: &mut Launch<'_>,
+    ) -> Result<Region> {
         bound.refuse_in_graph("a dropout mask, which the host draws,")?;
         let bytes = self.bytes();
         let region = call.scratch(bytes)?;

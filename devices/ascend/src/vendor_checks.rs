@@ -1,87 +1,13 @@
-//! Holds the declarations to outside sources: the vendor's real runtime and HCCL headers, a list of the
-//! prototypes that no downloadable header has, and the names in torch_npu's library.
+//! Checks the declarations against outside sources: the vendor's real runtime and HCCL headers, a
+//! list of the prototypes that no downloadable header has, and the names in torch_npu's library.
 
-use std::ffi::{c_char, c_void};
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use super::functions::{Aborts, Descriptors, Graphs, Hccl, Runtime};
-use super::*;
-
-/// How C spells a type.
-pub(crate) trait CType {
-    const C_TYPE: &str;
-}
-
-macro_rules! c_types {
-    ($($type:ty => $spelling:literal,)+) => {$(
-        impl CType for $type {
-            const C_TYPE: &str = $spelling;
-        }
-    )+};
-}
-
-c_types! {
-    bool => "bool",
-    i8 => "int8_t",
-    i32 => "int32_t",
-    i64 => "int64_t",
-    u32 => "uint32_t",
-    u64 => "uint64_t",
-    usize => "size_t",
-    f64 => "double",
-    *const c_char => "const char*",
-    *const c_void => "const void*",
-    *const i64 => "const int64_t*",
-    *mut c_void => "void*",
-    *mut *mut c_void => "void**",
-    *mut u32 => "uint32_t*",
-    *mut usize => "size_t*",
-    *mut AclContext => "aclrtContext",
-    *mut *mut AclContext => "aclrtContext*",
-    *mut AclStream => "aclrtStream",
-    *mut *mut AclStream => "aclrtStream*",
-    *mut AclGraph => "aclmdlRI",
-    *mut *mut AclGraph => "aclmdlRI*",
-    *mut AclTaskGroup => "aclrtTaskGrp",
-    *mut *mut AclTaskGroup => "aclrtTaskGrp*",
-    *mut HcclComm => "HcclComm",
-    *mut *mut HcclComm => "HcclComm*",
-    *mut HcclResult => "HcclResult*",
-    *mut HcclRootInfo => "HcclRootInfo*",
-    *const HcclRootInfo => "const HcclRootInfo*",
-    *const *const AclTensor => "const aclTensor**",
-    *mut AclTensorList => "aclTensorList*",
-    *const AclTensorList => "const aclTensorList*",
-    *mut AclTensor => "aclTensor*",
-    *const AclTensor => "const aclTensor*",
-    *mut AclScalar => "aclScalar*",
-    *const AclScalar => "const aclScalar*",
-    *mut AclIntArray => "aclIntArray*",
-    *const AclIntArray => "const aclIntArray*",
-    *mut AclOpExecutor => "aclOpExecutor*",
-}
-
-pub(crate) struct Declaration {
-    pub(super) name: &'static str,
-    /// Each one's name and C type.
-    pub(super) parameters: Vec<(&'static str, &'static str)>,
-    pub(super) result: &'static str,
-}
-
-impl Declaration {
-    fn static_assertion(&self) -> String {
-        let Self { name, result, .. } = self;
-        let types: Vec<_> = self.parameters.iter().map(|&(_, c_type)| c_type).collect();
-        let same = format!("std::is_same_v<decltype({name}), {result} ({})>", types.join(", "));
-        format!("static_assert({same}, \"{name}\");\n")
-    }
-
-    fn prototype(&self) -> String {
-        let parameters = self.parameters.iter().map(|(name, c_type)| format!("{c_type} {name}"));
-        format!("{} {}({})", self.result, self.name, parameters.collect::<Vec<_>>().join(", "))
-    }
-}
+use crate::operators;
+use crate::sys::declaration::{CType, Declaration};
+use crate::sys::functions::{Aborts, Descriptors, Graphs, Hccl, Runtime};
+use crate::sys::{CONSTANTS, HcclRootInfo, Status};
 
 /// Drops what differs between two spellings of one prototype: constness, case and underscores.
 fn normalised(prototype: &str) -> String {
@@ -100,7 +26,7 @@ fn runtime_and_hccl() -> impl Iterator<Item = Declaration> {
 
 #[test]
 fn operators_and_descriptors_have_the_vendors_parameters() {
-    let listed = include_str!("prototypes.txt").lines();
+    let listed = include_str!("sys/prototypes.txt").lines();
     let listed = listed.filter(|line| !line.is_empty() && !line.starts_with('#'));
     let declared = Descriptors::declarations().into_iter().chain(operators::declarations());
     let declared =

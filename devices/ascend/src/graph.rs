@@ -4,44 +4,48 @@
 //! captured as a task group, and is launched into that group again before each replay. Those
 //! updates go on the stream that executes the graph, which puts them before it.
 
-mod phase;
-
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use tensorhal_hal::{Error, ErrorKind, LaunchStep, Recording, Result};
 
-use crate::queue::{Bound, Queue};
 use crate::status::NO_GRAPH;
+use crate::stream::{AscendStream, BoundStream, CaptureState};
 use crate::sys::functions::Graphs;
 use crate::sys::{AclGraph, AclStream, AclTaskGroup, CaptureMode};
-pub(crate) use phase::Phase;
 
 struct Graph {
-    queue: Arc<Queue>,
+    stream: Arc<AscendStream>,
     calls: &'static Graphs,
     /// Null until the capture has ended.
     handle: *mut AclGraph,
-    /// With the number of the step that made each. They belong to the graph.
-    groups: Vec<(usize, *mut AclTaskGroup)>,
+    groups: Vec<TaskGroup>,
+}
+
+/// An operator of the graph that can be updated.
+struct TaskGroup {
+    /// The number of the step that launched it.
+    step: usize,
+    /// It belongs to the graph.
+    handle: *mut AclTaskGroup,
 }
 
 // SAFETY: CANN's handles may be used from any thread that binds the context first.
 unsafe impl Send for Graph {}
-// SAFETY: The handles are used only by `replay`, whose callers take turns, and by `drop`.
+// SAFETY: The handles are used only by `replay`, whose calls never overlap, and by `drop`.
 unsafe impl Sync for Graph {}
 
 /// # Safety
 ///
 /// As for [`Device::record`](tensorhal_hal::Device::record).
 pub(crate) unsafe fn record(
-    queue: &Arc<Queue>,
+    stream: &Arc<AscendStream>,
     steps: usize,
     launch: &mut LaunchStep<'_>,
 ) -> Result<Option<Box<dyn Recording>>> {
-    let Some(calls) = &queue.cann.graphs else { return Ok(None) };
-    let bound = queue.bind()?;
-    let mut graph = Graph { queue: queue.clone(), calls, handle: null_mut(), groups: Vec::new() };
+    let Some(calls) = &stream.cann.graphs else { return Ok(None) };
+    let bound = stream.bind()?;
+    let mut graph = Graph { stream: stream.clone(), calls, handle: null_mut(), groups: Vec::new() };
     graph.capture(&bound, steps, launch).map_err(refuse_if_expected)?;
     // Only an update shows whether the driver can update.
     if let Err(error) = graph.update(&bound, launch) {
@@ -72,30 +76,30 @@ fn refuse_if_expected(error: Error) -> Error {
 impl Graph {
     fn capture(
         &mut self,
-        bound: &Bound<'_>,
+        bound: &BoundStream<'_>,
         steps: usize,
         launch: &mut LaunchStep<'_>,
     ) -> Result<()> {
-        let stream = bound.capture_stream()?;
+        let raw_stream = bound.capture_stream()?;
         // In the global mode, other devices' threads could not copy meanwhile.
         // SAFETY: The stream is live and idle, and its context is bound.
         let status =
-            unsafe { (self.calls.aclmdlRICaptureBegin)(stream, CaptureMode::THREAD_LOCAL) };
+            unsafe { (self.calls.aclmdlRICaptureBegin)(raw_stream, CaptureMode::THREAD_LOCAL) };
         bound.cann.check("aclmdlRICaptureBegin", status)?;
-        let mut capture = Capture { graph: self, stream: Some(stream) };
+        let mut capture = Capture { graph: self, raw_stream: Some(raw_stream) };
         for step in 0..steps {
-            let _running_again = bound.enter(Phase::Capturing { stream, group: None });
+            let _guard = bound.enter(CaptureState::Capturing { raw_stream, group: None });
             launch(step)?;
-            if let Phase::Capturing { group: Some(group), .. } = bound.phase() {
-                capture.graph.groups.push((step, group));
+            if let CaptureState::Capturing { group: Some(group), .. } = bound.capture_state() {
+                capture.graph.groups.push(TaskGroup { step, handle: group });
             }
         }
         capture.end()
     }
 
-    fn update(&self, bound: &Bound<'_>, launch: &mut LaunchStep<'_>) -> Result<()> {
-        self.groups.iter().try_for_each(|&(step, group)| {
-            let _running_again = bound.enter(Phase::Updating(group));
+    fn update(&self, bound: &BoundStream<'_>, launch: &mut LaunchStep<'_>) -> Result<()> {
+        self.groups.iter().try_for_each(|&TaskGroup { step, handle }| {
+            let _guard = bound.enter(CaptureState::Updating(handle));
             launch(step)
         })
     }
@@ -105,23 +109,25 @@ impl Graph {
 // are given them anew.
 unsafe impl Recording for Graph {
     unsafe fn replay(&self, launch: &mut LaunchStep<'_>) -> Result<()> {
-        let bound = self.queue.bind()?;
-        // No page says that an update leaves a replay alone that is still running.
-        bound.wait_if(|backlog| backlog.has_replay && !self.groups.is_empty())?;
+        let bound = self.stream.bind()?;
+        // CANN does not promise that an update is safe while a replay is still running.
+        bound.wait_if(|state| state.has_pending_replay && !self.groups.is_empty())?;
         // New lengths may call for a kind of kernel that the group cannot hold. An update runs
-        // nothing, so the list can take over, and it reports whatever else is wrong.
+        // nothing, so the runtime can still launch the kernels one by one, which reports any other
+        // fault.
         self.update(&bound, launch).map_err(Error::into_refusal)?;
-        let mut backlog = self.queue.backlog();
-        (backlog.has_own_work, backlog.has_replay) = (true, true);
+        let mut state = self.stream.state();
+        state.has_pending_work = true;
+        state.has_pending_replay = true;
         // SAFETY: The graph and the stream are live, and the caller vouches for the memory.
-        let status = unsafe { (self.calls.aclmdlRIExecuteAsync)(self.handle, self.queue.stream) };
+        let status = unsafe { (self.calls.aclmdlRIExecuteAsync)(self.handle, self.stream.handle) };
         bound.cann.check("aclmdlRIExecuteAsync", status).map_err(refuse_if_expected)
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        if let Some(bound) = self.queue.bind_for_release().filter(|_| !self.handle.is_null()) {
+        if let Some(bound) = self.stream.bind_for_release().filter(|_| !self.handle.is_null()) {
             // SAFETY: This owns the graph, and no work of it is queued.
             let status = unsafe { (self.calls.aclmdlRIDestroy)(self.handle) };
             _ = bound.cann.check("aclmdlRIDestroy", status);
@@ -132,35 +138,21 @@ impl Drop for Graph {
 /// A capture in progress. It is ended whatever happens, since until then this thread cannot copy.
 struct Capture<'a> {
     graph: &'a mut Graph,
-    stream: Option<*mut AclStream>,
+    raw_stream: Option<*mut AclStream>,
 }
 
 impl Capture<'_> {
     fn end(&mut self) -> Result<()> {
-        let Some(stream) = self.stream.take() else { return Ok(()) };
+        let Some(raw_stream) = self.raw_stream.take() else { return Ok(()) };
         // SAFETY: This thread began the capture, and the pointer is to a live field.
         let status =
-            unsafe { (self.graph.calls.aclmdlRICaptureEnd)(stream, &mut self.graph.handle) };
-        self.graph.queue.cann.check("aclmdlRICaptureEnd", status)
+            unsafe { (self.graph.calls.aclmdlRICaptureEnd)(raw_stream, &mut self.graph.handle) };
+        self.graph.stream.cann.check("aclmdlRICaptureEnd", status)
     }
 }
 
 impl Drop for Capture<'_> {
     fn drop(&mut self) {
         _ = self.end();
-    }
-}
-
-impl Bound<'_> {
-    fn capture_stream(&self) -> Result<*mut AclStream> {
-        let mut backlog = self.queue.backlog();
-        if let Some(stream) = backlog.capture_stream {
-            return Ok(stream);
-        }
-        let mut stream = null_mut();
-        // SAFETY: The context is bound, and the pointer is to a live variable.
-        let status = unsafe { (self.cann.runtime.aclrtCreateStream)(&mut stream) };
-        self.cann.check("aclrtCreateStream", status)?;
-        Ok(*backlog.capture_stream.insert(stream))
     }
 }

@@ -1,23 +1,18 @@
 //! Device memory and transfers.
 //!
-//! A small upload is [staged](crate::staging) and queued. CANN's other copies act at once, without
-//! regard to the stream, so each waits for it first. An upload must too: its block may have come from
-//! the pool while queued work still reads the old contents.
+//! A small upload is [staged](super::staging) and queued. CANN's other copies act at once, without
+//! regard to the stream, so each waits for it first. An upload must too: its block may have come
+//! from the pool while queued work still reads the old contents.
 
 use std::ffi::c_void;
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ptr::null_mut;
 
 use tensorhal_hal::{Memory, Region, Result};
 
-use crate::queue::Bound;
-use crate::sys::{CopyKind, MemoryKind, PagePolicy};
+use super::BoundStream;
+use crate::sys::{CopyKind, MemoryKind, PagePolicy, pointer};
 
-/// A device address as CANN takes it. The host never follows it.
-pub(crate) fn pointer(address: u64) -> *mut c_void {
-    without_provenance_mut(address as usize)
-}
-
-impl Bound<'_> {
+impl BoundStream<'_> {
     pub(crate) fn total_memory(&self) -> Result<u64> {
         let mut free = 0;
         let mut total = 0;
@@ -52,7 +47,7 @@ impl Bound<'_> {
     pub(crate) unsafe fn upload(&self, destination: Region, source: &[u8]) -> Result<()> {
         self.refuse_in_graph("an upload")?;
         // SAFETY: The caller's promise is passed on.
-        if unsafe { self.queue_upload(destination, source) }? {
+        if unsafe { self.stage_upload(destination, source) }? {
             return Ok(());
         }
         let to = pointer(destination.address());

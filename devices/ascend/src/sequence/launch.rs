@@ -1,26 +1,26 @@
-//! Queues the steps of a plan: a first phase that checks and plans each, and a second that launches it.
+//! Queues the steps of a sequence. Each has a first phase that checks and plans it, and a second
+//! that launches it.
 
 use std::ptr::null_mut;
-use std::sync::Mutex;
 
 use tensorhal_hal::{Launch, Region, Result};
 
-use super::{Frame, Plan};
+use super::{LengthStep, OperatorSequence, Step};
+use crate::arguments::Frame;
 use crate::descriptors::Executor;
 use crate::library::Phases;
-use crate::memory::pointer;
-use crate::queue::Bound;
 use crate::status::{REFUSALS, refusal};
-use crate::sys::operators::Operator;
+use crate::stream::BoundStream;
+use crate::sys::pointer;
 
-impl Plan {
+impl OperatorSequence {
     /// # Safety
     ///
-    /// `call` is a launch of this plan that is in progress.
+    /// `call` is a launch of this sequence that is in progress.
     pub(super) unsafe fn run(&self, call: &mut Launch<'_>) -> Result<()> {
-        let bound = self.queue.bind()?;
+        let bound = self.resources.stream.bind()?;
         let is_update = bound.is_updating();
-        if is_update && self.reader.is_none() {
+        if is_update && self.length_step.is_none() {
             return Err(refusal("the host no longer knows the lengths that were recorded"));
         }
         // SAFETY: The caller vouches for the launch.
@@ -32,32 +32,32 @@ impl Plan {
         let mut workspace = Workspace(None);
         let mut may_refuse = self.has_fallback;
 
-        // It is planned first so that an update, which has no other step, gets the same scratch.
-        let mut reader = None;
-        if let Some((number, source)) = self.reader {
+        // The step that takes lengths is prepared first, so that an update, which has no other
+        // step, gets the same scratch.
+        let mut length_step = None;
+        if let Some(LengthStep { number, source }) = self.length_step {
             let mut frame = new_frame();
             // SAFETY: The caller vouches for the launch.
             frame.lengths = unsafe { source.read(&bound, call) }?;
             let scratch = |bytes| workspace.of(bytes, call);
-            // SAFETY: The phases were looked up under the operator's name, and the context is bound.
-            let planned = unsafe { Planned::new(&self.steps[number], frame, may_refuse, scratch) };
-            reader = Some((number, planned?));
+            // SAFETY: The phases were looked up under the operator's name, and the context is
+            // bound.
+            let prepared =
+                unsafe { PreparedStep::new(&self.steps[number], frame, may_refuse, scratch) };
+            length_step = Some((number, prepared?));
         }
         for (number, step) in self.steps.iter().enumerate() {
             // SAFETY: As above, and the caller vouches for the operands.
             unsafe {
-                if let Some((_, planned)) = reader.take_if(|(reader, _)| *reader == number) {
-                    may_refuse &= !planned.frame.reaches_output;
-                    bound.as_task_group(|| planned.launch(&bound))?;
+                if let Some((_, prepared)) = length_step.take_if(|(at, _)| *at == number) {
+                    may_refuse &= !prepared.frame.reaches_output;
+                    bound.as_task_group(|| prepared.launch(&bound))?;
                 } else if !is_update {
-                    // This operator plans in a global variable, which two threads must not share.
-                    static ROTARY: Mutex<()> = Mutex::new(());
-                    let is_rotary = step.0.name() == "aclnnRotaryPositionEmbedding";
-                    let _turn = is_rotary.then(|| ROTARY.lock());
+                    let _guard = step.operator.lock().map(|lock| lock.lock());
                     let scratch = |bytes| workspace.of(bytes, call);
-                    let planned = Planned::new(step, new_frame(), may_refuse, scratch)?;
-                    may_refuse &= !planned.frame.reaches_output;
-                    planned.launch(&bound)?;
+                    let prepared = PreparedStep::new(step, new_frame(), may_refuse, scratch)?;
+                    may_refuse &= !prepared.frame.reaches_output;
+                    prepared.launch(&bound)?;
                 }
             }
         }
@@ -78,24 +78,24 @@ impl Workspace {
 }
 
 /// A step between its two phases.
-struct Planned<'a> {
+struct PreparedStep<'a> {
     name: &'static str,
     phases: Phases,
     executor: Executor,
-    /// Its address and its bytes.
-    workspace: (u64, u64),
+    workspace_address: u64,
+    workspace_bytes: u64,
     /// Last, because the executor uses its descriptors.
     frame: Frame<'a>,
 }
 
-impl<'a> Planned<'a> {
+impl<'a> PreparedStep<'a> {
     /// `may_refuse` says that the runtime can still take another route, if the first phase refuses.
     ///
     /// # Safety
     ///
     /// The phases are the operator's, and a context is bound.
     unsafe fn new(
-        (operator, phases): &(Box<dyn Operator>, Phases),
+        Step { operator, phases }: &Step,
         mut frame: Frame<'a>,
         may_refuse: bool,
         workspace: impl FnOnce(usize) -> Result<Region>,
@@ -114,16 +114,25 @@ impl<'a> Planned<'a> {
         // SAFETY: The executor is new.
         let executor = unsafe { Executor::adopt(cann, name, executor) }?;
         let address = if bytes == 0 { 0 } else { workspace(bytes as usize)?.address() };
-        Ok(Self { name, phases: *phases, executor, workspace: (address, bytes), frame })
+        Ok(Self {
+            name,
+            phases: *phases,
+            executor,
+            workspace_address: address,
+            workspace_bytes: bytes,
+            frame,
+        })
     }
 
     /// # Safety
     ///
     /// The regions of the frame and the workspace stay valid until the work has run.
-    unsafe fn launch(self, bound: &Bound<'_>) -> Result<()> {
-        let workspace = (pointer(self.workspace.0), self.workspace.1);
+    unsafe fn launch(self, bound: &BoundStream<'_>) -> Result<()> {
+        let workspace = pointer(self.workspace_address);
         // SAFETY: The caller vouches for the memory, and the frame outlives the call.
-        let status = unsafe { bound.launch(self.phases.second, self.executor, workspace) };
+        let status = unsafe {
+            bound.launch(self.phases.second, self.executor, workspace, self.workspace_bytes)
+        };
         bound.cann.check(self.name, status)
     }
 }

@@ -5,21 +5,8 @@ use std::iter::repeat_n;
 
 use tensorhal_hal::{Launch, Result};
 
-use super::{Argument, Frame};
-use crate::descriptors::IntArray;
-use crate::queue::Bound;
-use crate::sys::{AclIntArray, DataType};
-
-/// Stands for what the plan's [`LengthSource`] gives at the launch.
-pub(crate) struct Lengths;
-
-impl Argument for Lengths {
-    type Raw = *mut AclIntArray;
-
-    fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
-        Ok(frame.keep(IntArray::new(frame.cann, &frame.lengths)?))
-    }
-}
+use crate::stream::BoundStream;
+use crate::sys::DataType;
 
 /// An input with one length for each batch, and how the operator's lengths follow from it.
 #[derive(Clone, Copy)]
@@ -31,7 +18,7 @@ pub(crate) struct LengthSource {
     /// How many of the operator's batches each batch is.
     pub(crate) repeats: usize,
     /// A shorter length is raised to this.
-    pub(crate) least: usize,
+    pub(crate) min_length: usize,
     /// If there is one, a length is counted from the first page within it.
     pub(crate) window: Option<PageWindow>,
 }
@@ -47,7 +34,11 @@ impl LengthSource {
     /// # Safety
     ///
     /// `call` is a launch in progress, of the operation that this was planned for.
-    pub(super) unsafe fn read(self, bound: &Bound<'_>, call: &Launch<'_>) -> Result<Vec<i64>> {
+    pub(super) unsafe fn read(
+        self,
+        bound: &BoundStream<'_>,
+        call: &Launch<'_>,
+    ) -> Result<Vec<i64>> {
         // SAFETY: The caller's promise is passed on.
         let bytes = unsafe { host_bytes(bound, call, self.slot) }?;
         Ok(self.of(&bytes).map(|length| length as i64).collect())
@@ -64,7 +55,7 @@ impl LengthSource {
             let skipped = self.window.map_or(0, |PageWindow { keys, page_size }| {
                 length.saturating_sub(keys) / page_size * page_size
             });
-            repeat_n((length - skipped).max(self.least), self.repeats)
+            repeat_n((length - skipped).max(self.min_length), self.repeats)
         })
     }
 }
@@ -75,7 +66,7 @@ impl LengthSource {
 ///
 /// `call` is a launch in progress that has this input.
 pub(super) unsafe fn host_bytes<'a>(
-    bound: &Bound<'_>,
+    bound: &BoundStream<'_>,
     call: &Launch<'a>,
     slot: usize,
 ) -> Result<Cow<'a, [u8]>> {
