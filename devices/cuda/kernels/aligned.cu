@@ -1,8 +1,8 @@
-// The commonest element-wise operations, for operands that are ND and of one float type, have
+// The most common element-wise operations, for operands that are ND and of one float type, have
 // `Vector` access and end in a whole chunk. They compute what the general kernels do.
 //
-// A general kernel waits for each chunk before it asks for the next, which leaves too few bytes in
-// flight to keep memory busy. These ask for all of a thread's chunks first.
+// A general kernel waits for each chunk before it loads the next, which leaves too few bytes in
+// flight to keep memory busy. These issue the loads of all of a thread's chunks first.
 
 #include "activation.cuh"
 #include "binary.cuh"

@@ -1,5 +1,5 @@
-// Attention of a few queries over many keys, which is bound by reading them. Blocks share out a
-// sequence's keys, and each warp takes tiles of its own without waiting for another.
+// Attention of a few queries over many keys (flash decoding), which is bound by reading them.
+// Blocks split a sequence's keys, and each warp takes tiles of its own without waiting for another.
 
 #include "attention/decoding_cores.cuh"
 #include "attention/running_rows.cuh"
@@ -7,7 +7,7 @@
 
 constexpr int DECODING_THREADS = DECODING_WARPS * WARP;
 
-// What some of the keys give for one row. A warp leaves it in shared memory, and a block in
+// One row's partial result over some of the keys. A warp leaves it in shared memory, and a block in
 // scratch.
 template <int HEAD>
 struct alignas(16) Part {
@@ -48,7 +48,8 @@ INLINE void attend_to_tiles(const DecodingProblem& problem, RunningRows<1, Cores
   KeyPlace place = problem.place_of(key + lane() % KEYS);
   Cores cores(problem);
   ROLLED for (; key < problem.end_key; key += ROUND) {
-    // Keys and values are in flight together. Without registers for both, values wait in L2.
+    // Keys and values are in flight together. Without registers for both, values are prefetched to
+    // L2.
     constexpr bool HOLDS_BOTH = Cores::HEAD <= 64;
     cores.load_keys(call, place.key);
     if (HOLDS_BOTH) cores.load_values(call, place.value);

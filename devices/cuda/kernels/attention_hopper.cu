@@ -3,7 +3,7 @@
 
 #include "attention/hopper.cuh"
 
-// The tiles of keys are as large as leaves registers for two blocks on a multiprocessor.
+// The tiles of keys are the largest that leave registers for two blocks on a multiprocessor.
 KERNEL(attention, AttentionCall, HOPPER_THREADS, 2) {
   attend<HopperFlash<ELEMENT, HEAD_SIZE, HEAD_SIZE <= 64 ? 128 : 64>>(call);
 }

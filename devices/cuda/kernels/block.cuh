@@ -1,4 +1,4 @@
-// Combines one value from each thread of a block.
+// Block-wide reductions, of one value from each thread.
 #pragma once
 
 #include "elements.cuh"
@@ -34,7 +34,7 @@ INLINE T across_block(T value, Combine combine) {
   return value;
 }
 
-// It passes over NaN.
+// It ignores NaN.
 struct Max {
   INLINE float operator()(float a, float b) const { return fmaxf(a, b); }
 };

@@ -1,4 +1,4 @@
-// Kernels that move elements: copies, casts, fills, choices, gathers and scatters. All but the
+// Kernels that move elements: copies, casts, fills, selects, gathers and scatters. All but the
 // cast keep every bit.
 
 #include "rows.cuh"
@@ -12,8 +12,8 @@ KERNEL(copy, CopyCall, CHUNK_THREADS) {
   });
 }
 
-// A copy between matrices of which `x` lies by columns and `y` by rows. A block passes one tile
-// through shared memory, so that both are reached in the order that they lie in.
+// A copy from column-major `x` to row-major `y`. A block passes one tile through shared memory, so
+// that both the loads and the stores are coalesced.
 KERNEL(transpose, TransposeCall, CHUNK_THREADS) {
   constexpr int TILE = TRANSPOSE_TILE, LINES_PER_PASS = CHUNK_THREADS / TILE;
   // The padding spreads a column over all the banks.

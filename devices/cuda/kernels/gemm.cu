@@ -1,4 +1,5 @@
-// The matrix product for whatever cuBLASLt is not there for: any type and layout, in plain f32.
+// The matrix product for what cuBLASLt cannot do, or for when it is absent: any type and layout, in
+// plain f32.
 
 #include "activation.cuh"
 

@@ -21,7 +21,7 @@ INLINE Chunk<float> slopes(ActivationFunction function, const Chunk<float>& chun
     case ActivationFunction::GeluTanh:
       return chunk.map([](float x) {
         float z = SQRT_8_OVER_PI * x * (1.0f + CUBIC * x * x), bell = sigmoid_slope(z);
-        // Far out, the polynomial may overflow while the bell is zero.
+        // For a large input, the polynomial may overflow while `bell` is zero.
         float rise = bell == 0.0f ? 0.0f : bell * x * (1.0f + 3.0f * CUBIC * x * x);
         return sigmoid(z) + SQRT_8_OVER_PI * rise;
       });

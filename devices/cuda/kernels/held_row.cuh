@@ -63,7 +63,7 @@ struct HeldRow {
       chunk = chunk.map(function);
   }
 
-  // Loading is apart from using, so that several loads can be in flight together.
+  // Loads are separate from their uses, so that several loads can be in flight together.
   INLINE void load_if_present(const Operand& operand, Loaded& loaded) const {
     if (operand.address == 0) return;
     BlockRow row(operand, space);

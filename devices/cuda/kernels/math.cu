@@ -39,7 +39,8 @@ INLINE void divide(const MathCall& call) {
                    piece.row(call.b).load_as<T>(piece.span)};
     bool wants_quotient = call.function == MathFunction::FloorDiv;
     piece.row(call.y).store_as(piece.span, pairs.map([&](T a, T b) -> T {
-      // Dividing by 0 is undefined, and by -1 may overflow. Both results are `a * b`, with no rest.
+      // Dividing by 0 is undefined, and by -1 may overflow. Both results are `a * b`, with no
+      // remainder.
       if (b == 0 || b == -1) return wants_quotient ? u64(a) * u64(b) : 0;
       T quotient = a / b, rest = a - quotient * b;
       if (has_rounded_up(rest, b)) quotient--, rest += b;

@@ -3,8 +3,8 @@
 
 #include "elements.cuh"
 
-// Adds a 16 x 16 matrix of `T` times a 16 x 8 one. Lane `l` has two neighbouring sums of row `l /
-// 4` in `upper`, and those of eight rows further down in `lower`.
+// Adds a 16 x 16 matrix of `T` times a 16 x 8 one. Lane `l` has two neighbouring accumulators of
+// row `l / 4` in `upper`, and those of eight rows further down in `lower`.
 template <class T>
 INLINE void multiply_add(float2& upper, float2& lower, uint4 a, u32 b0, u32 b1) {
 #define MMA(type)                                                                     \

@@ -16,7 +16,7 @@ INLINE void wait_for_earlier_kernels() {
   asm volatile("// From sm_90: griddepcontrol.wait;" ::: "memory");
 }
 
-// How a short kernel begins. A product after it can then fetch weights while both still wait.
+// How a short kernel begins. A product after it can then prefetch weights while both still wait.
 INLINE void overlap_with_neighbours() {
   let_next_kernel_start();
   wait_for_earlier_kernels();

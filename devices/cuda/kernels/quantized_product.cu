@@ -1,6 +1,6 @@
 // A linear layer of up to a few dozen rows with a packed quantised weight, which is bound by
-// reading that weight. A block takes one strip, and its warps take turns along it, a stage each. A
-// warp fetches its next stage while it unpacks this one in registers, and waits for no other warp.
+// reading that weight. A block takes one strip, and its warps take its stages in rotation. A warp
+// prefetches its next stage while it unpacks this one in registers, and waits for no other warp.
 //
 // `x` is ND with `Vector` access.
 
@@ -12,7 +12,7 @@
 struct StageFactors {
   LaneFactors of[STAGE_GROUPS][STRIP_LINES / 2];
 
-  // Each is worked out by one lane, and not by all four that use it.
+  // Each is computed by one lane, and not by all four that use it.
   INLINE void fill(SchemeFamily family, const Scheme& scheme, const u8* stage, int groups) {
     constexpr int AT_ONCE = WARP / STRIP_LINES, PASSES = STAGE_GROUPS / AT_ONCE;
     int line = lane() % STRIP_LINES, first = lane() / STRIP_LINES;

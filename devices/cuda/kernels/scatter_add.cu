@@ -2,7 +2,8 @@
 //
 // The indices have been sorted. A thread sums one element of a segment of their slices, and adds to
 // `y` each run of equal indices that begins in that segment. What belongs to a run from an earlier
-// segment is carried to the next level, so even one index for all the slices is shared out.
+// segment is carried to the next level, so the work is parallel even if every slice has the same
+// index.
 
 #include "sort/entries.cuh"
 

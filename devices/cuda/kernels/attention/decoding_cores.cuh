@@ -1,4 +1,5 @@
-// Two ways for a warp to take a tile of keys straight from memory, for eight rows.
+// A warp's two products for eight rows and a tile of keys that it reads straight from global
+// memory: on tensor cores, or in plain f32.
 //
 // In both, lane `l` has the scores of row `l / 4`, as `Fragments` lays them out. Its sums are those
 // of chunk `l / 4` of each panel of 64 values, for the two rows from `l % 4 * 2`, in `x` and `y`.
@@ -12,7 +13,7 @@
 
 constexpr int PANEL = 64;
 
-// What the lanes that have the scores of this lane's two rows of sums hold in `value`.
+// Fetches `value` from the lanes that hold the scores of this lane's two accumulator rows.
 INLINE float2 of_summed_rows(float value, int lane_in_row) {
   int first = lane_column() * 4 + lane_in_row;
   return {__shfl_sync(WHOLE_WARP, value, first), __shfl_sync(WHOLE_WARP, value, first + 4)};

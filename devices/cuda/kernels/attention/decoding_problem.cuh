@@ -1,7 +1,7 @@
 // Which rows and keys a block of the decoding kernels works on.
 //
-// How a sequence's keys are shared out depends on its own length alone. So its results have the
-// same bits whatever the batch, the width of the page table and the pages that it was given.
+// How a sequence's keys are split among blocks depends on its own length alone. So its results have
+// the same bits whatever the batch, the width of the page table and the pages that it was given.
 #pragma once
 
 #include "problem.cuh"

@@ -1,5 +1,5 @@
-// Flash attention: a block keeps the sums for its rows in registers while tiles of keys and values
-// pass through shared memory, so no score is ever stored. `Cores` does the two products.
+// Flash attention: a block keeps the accumulators of its rows in registers while tiles of keys and
+// values pass through shared memory, so no score is ever stored. `Cores` does the two products.
 #pragma once
 
 #include "limited.cuh"
@@ -34,7 +34,7 @@ struct Flash {
 
   INLINE bool is_staged() const { return IS_GENERAL && call.is_staged; }
 
-  // Values arrive while scores are computed, and the next keys while values are mixed. Each
+  // Values arrive while scores are computed, and the next keys while values are accumulated. Each
   // barrier publishes one tile and frees the other.
   INLINE void run() {
     Cores& cores = shared.cores;

@@ -17,7 +17,7 @@ struct LimitedProblem : Problem<ROWS, KEYS> {
 
   const Call& limits;
 
-  // The splits share out only the keys that some row's window holds.
+  // The splits divide only the keys that some row's window holds.
   INLINE explicit LimitedProblem(const Call& limits) : Unlimited(limits.attention), limits(limits) {
     // Masks are read in aligned chunks.
     int start = visible_start(this->query(0)) / CHUNK * CHUNK;

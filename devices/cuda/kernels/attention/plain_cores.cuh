@@ -70,7 +70,7 @@ struct PlainCores {
     }
   }
 
-  // The pairs go through the lane's own row of the query tile, which has been finished with, so
+  // The pairs go through the lane's own row of the query tile, which is no longer needed, so
   // that there is one copy of the code that stores any type.
   template <class Problem>
   INLINE void store(const Problem& problem, const Fragments<LINES, HEAD>& results) {

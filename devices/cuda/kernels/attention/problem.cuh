@@ -8,8 +8,8 @@
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 
-// A warp holds its scores and sums as tensor cores do, in fragments of 16 x 8. Of each, a lane has
-// two neighbouring columns, in rows `lane_row()` and `lane_row() + 8`.
+// A warp holds its scores and accumulators as tensor cores do, in fragments of 16 x 8. Of each, a
+// lane has two neighbouring columns, in rows `lane_row()` and `lane_row() + 8`.
 constexpr int FRAGMENT_ROWS = 16, FRAGMENT_COLUMNS = 8;
 // Tensor cores take a product's common axis this many at a time.
 constexpr int PRODUCT_STEP = 16;

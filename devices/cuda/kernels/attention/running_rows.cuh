@@ -1,5 +1,5 @@
-// What a lane keeps of its rows while tiles of keys go by: their softmax, and the weighted sums of
-// the values.
+// A lane's state across the tiles of keys: the online softmax of its rows, and their accumulators,
+// which hold the weighted sums of the values.
 #pragma once
 
 #include "softmax.cuh"
@@ -8,7 +8,7 @@ template <int LINES, int HEAD>
 struct RunningRows {
   Softmax softmax[LINES];
   Fragments<LINES, HEAD> sums = {};
-  // What the sums have yet to be multiplied by, because a row's peak rose.
+  // What the sums have yet to be multiplied by, because a row's maximum rose.
   float fading[LINES];
 
   static INLINE int row_of(int line) { return (warp() * LINES + line) * 8 + lane_row(); }
@@ -76,7 +76,7 @@ struct RunningRows {
     }
   }
 
-  // For any row of the warp. After the first few tiles, most raise no peak.
+  // For any row of the warp. After the first few tiles, most raise no maximum.
   INLINE bool must_fade() const {
     bool has_risen = false;
     UNROLLED for (int line = 0; line < LINES; line++)

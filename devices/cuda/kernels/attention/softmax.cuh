@@ -1,9 +1,10 @@
-// The softmax of one row, taken a tile of keys at a time.
+// The online softmax of one row, taken a tile of keys at a time. A "peak" is a running maximum.
 #pragma once
 
 #include "problem.cuh"
 
-// The most that is taken off a mask. A larger mask swallows the scores, as on the other devices.
+// The most that is subtracted from a mask, as on the other devices. Adding a larger mask rounds the
+// scores away.
 constexpr float MAX_SHIFT = 0x1p32f;
 
 // The four lanes that share a row.
@@ -18,8 +19,8 @@ INLINE float row_sum(float x) {
 }
 
 struct Softmax {
-  // The mask's peak so far, which is taken off it. Softmax ignores such a shift, and without it a
-  // mask near 65504 would round the scores to 1/256.
+  // The mask's maximum so far, which is subtracted from it. Softmax ignores such a shift, and
+  // without it a mask near 65504 would round the scores to 1/256.
   float shift = -MAX_SHIFT;
   // The largest score so far, and the sum of the weights relative to it.
   float peak = -infinity(), sum = 0.0f;
@@ -39,7 +40,7 @@ struct Softmax {
     return fading;
   }
 
-  // While nothing is visible, this keeps -inf from being taken off itself.
+  // While every key so far is masked, this avoids -inf minus -inf.
   INLINE float finite_peak() const { return fmaxf(peak, LOWEST_FLOAT); }
 
   // Subtracting before multiplying keeps a huge score from overflowing.
@@ -47,7 +48,7 @@ struct Softmax {
     return fast_exp2((score - finite_peak()) * rate);
   }
 
-  // What the sums of the values are multiplied by in the end. It is 0 if nothing was visible.
+  // What the sums of the values are multiplied by in the end. It is 0 for a fully masked row.
   INLINE float share(const Dropping& dropping) const {
     float whole = sum * dropping.kept_share;
     return whole == 0.0f ? 0.0f : 1.0f / whole;

@@ -1,4 +1,5 @@
-// Rows of 16-bit queries, keys or values in shared memory, which are loaded in the background.
+// Rows of 16-bit queries, keys or values in shared memory, which are loaded asynchronously
+// (`cp.async`).
 //
 // Every operand is ND with `Vector` access, and head sizes are multiples of CHUNK.
 #pragma once
@@ -81,8 +82,8 @@ struct Tile {
     return m;
   }
 
-  // Writes a warp's results. They pass through its own rows of the queries, which have been
-  // finished with, so that they leave in whole chunks rather than in a fragment's pairs.
+  // Writes a warp's results. They pass through its own rows of the queries, which are no longer
+  // needed, so that they leave in whole chunks rather than in a fragment's pairs.
   template <class Problem, int LINES>
   INLINE void store_results(const Problem& problem, const Fragments<LINES, HEAD>& results) {
     int first_row = warp() * LINES * 8;

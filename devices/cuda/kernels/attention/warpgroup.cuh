@@ -1,4 +1,4 @@
-// Hopper's matrix products, which four warps start together and which then run in the background.
+// Hopper's `wgmma` products, which four warps start together and which then run asynchronously.
 // A product makes 64 rows, of which each warp has 16, in the same fragments as `mma.sync`.
 #pragma once
 
@@ -13,8 +13,9 @@ INLINE void publish_tiles() {
   __syncthreads();
 }
 
-// Where a product finds a part of a tile. `LEADING` is the distance between panels, which counts
-// only when the common axis runs down the tile, and `STRIDE` that between groups of eight rows.
+// The shared-memory descriptor of a part of a tile. `LEADING` is the distance between panels, which
+// counts only when the common axis runs down the tile, and `STRIDE` that between groups of eight
+// rows.
 template <class Tile>
 INLINE u64 descriptor(const Tile& tile, int row, int column) {
   constexpr u64 LEADING = Tile::PANEL_BYTES, STRIDE = Tile::SWIZZLED_ROWS * Tile::ROW_BYTES;

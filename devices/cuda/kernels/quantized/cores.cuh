@@ -1,8 +1,8 @@
 // Two ways for a warp to multiply rows of `x` by a group of a strip. In both, lane `l` takes chunk
-// `l % 4` of the lines `l / 4` (upper) and `l / 4 + 8` (lower), which are the slots `l` and `l +
-// 32`.
+// `l % 4` of the lines `l / 4` (upper) and `l / 4 + 8` (lower), which are the slots `l` and
+// `l + 32`.
 //
-// `start` readies the next AHEAD groups of `x`, and `add` takes one of them by its number.
+// `start` loads the next AHEAD groups of `x`, and `add` takes one of them by its number.
 #pragma once
 
 #include "../block.cuh"
@@ -22,7 +22,7 @@ struct alignas(16) LaneFactors {
 using PartialSums = float[STRIP_LINES + 4];
 
 // For 16-bit floats. The strip is the left factor, so up to eight rows cost the same as one. Tensor
-// cores get the quants as whole numbers, and each group's sums are scaled in f32, so no weight is
+// cores get the quants as integers, and each group's sums are scaled in f32, so no weight is
 // rounded. The order along the group is not `mma`'s own, but it is the same in both factors.
 template <class T, int ROWS_, int AHEAD_>
 class TensorCores {
@@ -94,7 +94,7 @@ class TensorCores {
   }
 
   // Scaling late can overflow, and an infinity times both a scale and an offset can give NaN. So a
-  // sum that is not finite is worked out again, slowly, from the decoded line.
+  // sum that is not finite is computed again, slowly, from the decoded line.
   static INLINE float confirmed(float sum, const QuantizedProductCall& call, int row, i64 line) {
     if (fabsf(sum) < infinity()) return sum;
     const T* x = global<T>(call.x.address) + row * call.x.row_strides[0];

@@ -20,7 +20,7 @@ INLINE void sort_chunk(Chunk<Entry>& chunk) {
 // The block's dynamic shared memory, which has room for a chunk from each thread.
 template <class Entry>
 struct Staged {
-  // A gap after each sweep of the banks keeps the threads' chunks from starting in the same one.
+  // Padding after each row of the banks avoids bank conflicts between the threads' chunks.
   static INLINE Entry& at(u32 place) {
     constexpr u32 PER_SWEEP = 128 / sizeof(Entry);
     extern __shared__ uint4 memory[];
