@@ -8,7 +8,7 @@
 //! silent, as on NaN in a maximum or the precision of a 16-bit norm, they compute in `f32` or
 //! correct the result afterwards. The few `fast_paths` that assume more must first pass `trials`.
 //!
-//! A module uses only those in the rows below its own:
+//! A module uses only those that come after it in this table:
 //!
 //! | Layer | Modules |
 //! |---|---|

@@ -6,14 +6,14 @@
 //! `sequence` of a few launches, and running it only fills in addresses and queues them on the
 //! device's one `stream`.
 //!
-//! A module uses only those in the rows below its own:
+//! A module uses only those that come after it in this table:
 //!
 //! | Layer | Modules |
 //! |---|---|
 //! | Entry points | `driver`, then `device` |
 //! | Operations | `kernels`, `interop`, `nccl` |
-//! | Work on a stream | `sequence`, `graph`, `memory` |
-//! | The stream | `stream` |
+//! | Work on a stream | `sequence`, `graph` |
+//! | The stream | `memory`, then `stream` |
 //! | What a stream owns | `blas`, `modules`, `staging` |
 //! | Foundations | `context`, `layout`, `overlap` |
 //! | Errors | `status`, `decline` |
