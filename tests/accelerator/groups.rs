@@ -6,7 +6,7 @@ use tensorhal::group::Group;
 use tensorhal::{Context, DType, ErrorKind, Result, Tensor};
 
 /// Only a test that fails waits so long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn cards(driver: &str, count: usize) -> Vec<Context> {
     (0..count).map(|card| tensorhal::open(&format!("{driver}:{card}")).unwrap()).collect()
@@ -49,7 +49,7 @@ pub(crate) fn assert_a_failed_launch_releases_the_others(
             fail_next_launch();
         }
         let sum = context.all_reduce(group, x);
-        // Nothing is read while that may have left rubbish, however often it is asked for.
+        // Nothing is read while that may have left garbage, however often it is asked for.
         assert!(x.to_f32_vec().is_err() && x.to_f32_vec().is_err());
         sum?.to_f32_vec()
     });
@@ -64,7 +64,7 @@ pub(crate) fn assert_an_asynchronous_error_reaches_all(
             raise();
         }
         let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        while start.elapsed() < TIMEOUT {
             group.agree("to go on")?;
         }
         Ok(Vec::new())

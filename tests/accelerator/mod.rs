@@ -77,7 +77,7 @@ pub(crate) fn assert_f32_is_rounded_only_on_request(device: &Context) {
 }
 
 /// Opens a device, works on it and closes it again.
-pub(crate) fn whole_life(device: &str) -> Result<Vec<u8>> {
+pub(crate) fn open_run_and_close(device: &str) -> Result<Vec<u8>> {
     let device = tensorhal::open(device)?;
     let x = device.to_format(&device.tensor(&[2, 2], &[1.0f32, 2.0, 3.0, 4.0])?, Format::Nz)?;
     let x = device.cast(&device.matmul(&x, &x)?, DType::F16)?.reshape(&[1, 1, 2, 2])?;

@@ -1,4 +1,4 @@
-//! Fills, ranges and the causal triangle, which plans keep on the device.
+//! Fills, ranges and the causal triangle, which operator sequences keep on the device.
 
 use tensorhal::{Activation, Causal, DType};
 
@@ -25,7 +25,7 @@ fn a_warm_call_makes_no_constant() {
 }
 
 #[test]
-fn plans_share_a_constant_and_the_last_one_frees_it() {
+fn sequences_share_a_constant_and_the_last_one_frees_it() {
     on_stand_in(|cann| {
         let npu = npu();
         let kept_blocks = || {
@@ -36,7 +36,7 @@ fn plans_share_a_constant_and_the_last_one_frees_it() {
             npu.activation(&random(&npu, DType::F32, &[length]), Activation::Relu).unwrap();
         }
         assert_eq!(kept_blocks(), 1);
-        // So many other plans push those out of the runtime's cache.
+        // So many other descriptors push those out of the runtime's cache.
         for value in 0..4200 {
             npu.full(&[1], DType::F32, value.into()).unwrap();
         }

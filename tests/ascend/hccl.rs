@@ -15,7 +15,8 @@ fn collectives_are_queued_and_recorded_in_graphs() {
     with_setting(CARDS, "3", |cann| {
         assert_collectives_are_right(&cards("npu", 3), "hccl");
         let before = cann.calls_to("HcclAllReduce");
-        assert_replays_are_right(&cards("npu", 2), true);
+        let is_native = true;
+        assert_replays_are_right(&cards("npu", 2), is_native);
         // On each rank, as it runs and as it is recorded.
         assert_eq!(cann.calls_to("HcclAllReduce") - before, 2 * 2);
     });

@@ -8,7 +8,7 @@ use crate::{npu, with_setting};
 
 const REFUSE: &str = "STAND_IN_CANN_REFUSE";
 
-/// Its keys are converted first, and its mask is lowered before flash attention is reached.
+/// Its keys are converted first, and its mask is shifted before flash attention is reached.
 fn attention(on: &Context) -> Result<Tensor> {
     let [x, mask] = [&[1, 2, 3, 16][..], &[3, 3]].map(|shape| random(on, DType::F16, shape));
     on.attention(&x, &on.to_format(&x, Format::Nz)?, &x).mask(&mask).run()

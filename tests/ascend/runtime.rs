@@ -6,7 +6,7 @@ use tensorhal::{DType, ErrorKind, Format, Fusions};
 use tensorhal_ascend::AscendDriver;
 
 use crate::accelerator::{
-    Attention, assert_two_devices_take_turns, while_synchronizing, whole_life,
+    Attention, assert_two_devices_take_turns, open_run_and_close, while_synchronizing,
 };
 use crate::{assert_clean, calls_during, npu, on_installation, on_stand_in};
 
@@ -60,14 +60,14 @@ fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
     on_stand_in(|cann| {
         // The first turn is the one that fails `aclInit`.
         cann.fail_call(1);
-        assert_eq!(whole_life("npu").unwrap_err().kind(), ErrorKind::DeviceAbsent);
-        let expected = whole_life("npu").unwrap();
+        assert_eq!(open_run_and_close("npu").unwrap_err().kind(), ErrorKind::DeviceAbsent);
+        let expected = open_run_and_close("npu").unwrap();
         let mut errors = 0;
         let mut turn = 0;
         loop {
             turn += 1;
             cann.fail_call(turn);
-            match whole_life("npu") {
+            match open_run_and_close("npu") {
                 Ok(result) => assert_eq!(result, expected, "call {turn}"),
                 Err(_) => errors += 1,
             }
@@ -115,7 +115,7 @@ fn a_blocking_context_pins_a_fault_on_its_operation() {
 #[test]
 fn a_device_is_never_reset_and_works_when_opened_again() {
     on_stand_in(|cann| {
-        assert_eq!(whole_life("npu").unwrap(), whole_life("npu").unwrap());
+        assert_eq!(open_run_and_close("npu").unwrap(), open_run_and_close("npu").unwrap());
         assert_eq!(cann.calls_to("aclrtResetDevice"), 0);
     });
 }

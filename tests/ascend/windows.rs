@@ -25,7 +25,7 @@ fn a_window_alone_is_the_band_of_one_flash_call() {
 }
 
 #[test]
-fn with_lengths_or_a_query_that_sees_nothing_a_window_joins_the_mask() {
+fn with_lengths_or_a_fully_masked_row_a_window_joins_the_mask() {
     on_stand_in(|cann| {
         let npu = npu();
         for (queries, keys, has_lengths) in

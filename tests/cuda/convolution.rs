@@ -23,8 +23,12 @@ const PLAIN: [[usize; 2]; 3] = [[1, 1], [0, 0], [1, 1]];
 const AWKWARD: [[usize; 2]; 3] = [[2, 3], [1, 4], [3, 2]];
 
 impl Layer {
-    fn new(x: [usize; 4], weight: [usize; 4], sweeps: [[usize; 2]; 3], has_bias: bool) -> Self {
-        Self { x, weight, sweeps, has_bias }
+    fn new(x: [usize; 4], weight: [usize; 4], sweeps: [[usize; 2]; 3]) -> Self {
+        Self { x, weight, sweeps, has_bias: false }
+    }
+
+    fn with_bias(self) -> Self {
+        Self { has_bias: true, ..self }
     }
 
     fn run(self, on: &Context, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
@@ -49,19 +53,19 @@ impl Layer {
 
 fn layers() -> [(Layer, &'static str); 12] {
     [
-        (Layer::new([2, 5, 9, 31], [5, 1, 3, 3], AWKWARD, true), ONE),
-        (Layer::new([1, 40, 1, 4], [80, 1, 1, 4], PLAIN, false), ONE),
-        (Layer::new([2, 6, 9, 31], [14, 3, 2, 3], AWKWARD, true), FOUR),
-        (Layer::new([1, 9, 5, 5], [3, 9, 3, 3], PLAIN, false), FOUR),
-        (Layer::new([2, 3, 9, 31], [20, 3, 3, 3], AWKWARD, true), UNFOLDED),
+        (Layer::new([2, 5, 9, 31], [5, 1, 3, 3], AWKWARD).with_bias(), ONE),
+        (Layer::new([1, 40, 1, 4], [80, 1, 1, 4], PLAIN), ONE),
+        (Layer::new([2, 6, 9, 31], [14, 3, 2, 3], AWKWARD).with_bias(), FOUR),
+        (Layer::new([1, 9, 5, 5], [3, 9, 3, 3], PLAIN), FOUR),
+        (Layer::new([2, 3, 9, 31], [20, 3, 3, 3], AWKWARD).with_bias(), UNFOLDED),
         // A weight that serves as it is, and the same with a bias, which needs a chunk of its own.
-        (Layer::new([2, 8, 9, 31], [9, 8, 2, 3], AWKWARD, false), UNFOLDED),
-        (Layer::new([2, 8, 9, 31], [9, 8, 2, 3], PLAIN, true), UNFOLDED),
-        (Layer::new([1, 16, 4, 5], [34, 8, 2, 2], PLAIN, false), UNFOLDED),
-        (Layer::new([3, 16, 4, 5], [34, 8, 2, 2], PLAIN, false), UNFOLDED),
-        (Layer::new([2, 300, 3, 3], [1, 300, 3, 3], PLAIN, true), UNFOLDED),
-        (Layer::new([2, 16, 3, 5], [9, 16, 1, 1], PLAIN, false), "cublaslt"),
-        (Layer::new([2, 16, 3, 5], [9, 16, 1, 1], AWKWARD, false), UNFOLDED),
+        (Layer::new([2, 8, 9, 31], [9, 8, 2, 3], AWKWARD), UNFOLDED),
+        (Layer::new([2, 8, 9, 31], [9, 8, 2, 3], PLAIN).with_bias(), UNFOLDED),
+        (Layer::new([1, 16, 4, 5], [34, 8, 2, 2], PLAIN), UNFOLDED),
+        (Layer::new([3, 16, 4, 5], [34, 8, 2, 2], PLAIN), UNFOLDED),
+        (Layer::new([2, 300, 3, 3], [1, 300, 3, 3], PLAIN).with_bias(), UNFOLDED),
+        (Layer::new([2, 16, 3, 5], [9, 16, 1, 1], PLAIN), "cublaslt"),
+        (Layer::new([2, 16, 3, 5], [9, 16, 1, 1], AWKWARD), UNFOLDED),
     ]
 }
 

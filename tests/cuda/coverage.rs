@@ -64,7 +64,7 @@ fn shipped() -> BTreeSet<String> {
     kernels
 }
 
-/// From a plan's name, such as `cuda.f16.linear(cublaslt+fused.activate)`.
+/// From a launch sequence's name, such as `cuda.f16.linear(cublaslt+fused.activate)`.
 fn steps_of(plan: &str) -> Vec<String> {
     let (_, steps) = plan.trim_end_matches(')').split_once('(').unwrap();
     steps.split('+').map(str::to_owned).collect()

@@ -8,7 +8,7 @@ use tensorhal::{DType, Drivers, ErrorKind, Fallback};
 use tensorhal_conformance::Kit;
 
 use crate::accelerator::{assert_agrees_with_the_cpu, in_own_process, own_folder, random};
-use crate::{counted, gpu, hollow_out, on_altered, on_stand_ins};
+use crate::{CUDA_ERROR_UNKNOWN, counted, gpu, on_altered, on_stand_ins, write_empty_library};
 
 const OVERRIDE: &str = "TENSORHAL_CUBLASLT";
 const PIP_13: &str = "lib/python3.12/site-packages/nvidia/cu13/lib/libcublasLt.so.13";
@@ -24,7 +24,7 @@ fn assert_name_ends(file: &str, variables: &[(&str, &str)], ending: &str) {
         _ = std::fs::remove_dir_all(own_folder());
         stand_in_cuda::install(&on_path).unwrap();
         for release in [12, 13] {
-            hollow_out(&on_path.join(format!("libcublasLt.so.{release}")));
+            write_empty_library(&on_path.join(format!("libcublasLt.so.{release}")));
         }
         let file = root.join(file);
         stand_in_cublaslt::install(file.parent().unwrap()).unwrap();
@@ -91,7 +91,6 @@ fn a_chosen_file_that_cannot_be_used_is_an_error() {
 
 #[test]
 fn one_that_does_not_start_gives_way_to_the_next() {
-    const CUDA_ERROR_UNKNOWN: u32 = 999;
     let add_release_12 = |folder: &Path| {
         std::fs::rename(folder.join("libcublasLt.so"), folder.join("libcublasLt.so.12")).unwrap();
     };

@@ -1,4 +1,4 @@
-//! The kernels of a decoding step: right at awkward sizes, and blind to the rest of the batch.
+//! The kernels of a decoding step: right at awkward sizes, and independent of the rest of the batch.
 
 use stand_in_cuda::Counter::BytesRead;
 use tensorhal::{Activation, Context, DType, Quantization, Result, Seed, Tensor};
@@ -119,7 +119,8 @@ fn paged_attention_reads_only_the_keys_that_it_sees() {
 
 /// Checks a row of each batch against that row alone, and gives the largest batch's result.
 fn assert_rows_ignore_each_other(on: &Context, weight: &Tensor, batches: &[usize]) -> Tensor {
-    let (&[width, depth], dtype) = (weight.shape(), weight.dtype()) else { unreachable!() };
+    let &[width, depth] = weight.shape() else { unreachable!() };
+    let dtype = weight.dtype();
     let x = drawn(on, dtype, &[64, depth]);
     let bias = drawn(on, dtype, &[width]);
     let last = |rows: usize| {

@@ -6,7 +6,7 @@ use stand_in_cuda::Counter::*;
 use tensorhal::{Context, Format, Generator, Result};
 
 use crate::accelerator::Attention;
-use crate::{assert_clean, counted, gpu, on_stand_ins};
+use crate::{CUDA_ERROR_UNKNOWN, assert_clean, counted, gpu, on_stand_ins};
 
 #[test]
 fn a_replay_of_the_attention_test_is_one_launch_and_draws_anew() {
@@ -37,15 +37,14 @@ fn replayed_lookup(gpu: &Context) -> Result<(Vec<f32>, bool)> {
 
 #[test]
 fn a_graph_that_fails_to_record_is_replayed_as_a_list() {
-    const CUDA_ERROR_UNKNOWN: u32 = 999;
     on_stand_ins(&[], |controls| {
-        let whole_life = || replayed_lookup(&tensorhal::open("cuda")?);
-        assert_eq!(whole_life().unwrap(), (vec![-3.0], true));
-        let [calls] = counted(controls, [Calls], whole_life);
+        let open_run_and_close = || replayed_lookup(&tensorhal::open("cuda")?);
+        assert_eq!(open_run_and_close().unwrap(), (vec![-3.0], true));
+        let [calls] = counted(controls, [Calls], open_run_and_close);
         let mut lists = 0;
         for turn in 1..=calls {
             controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
-            if let Ok((result, is_native)) = whole_life() {
+            if let Ok((result, is_native)) = open_run_and_close() {
                 assert_eq!(result, [-3.0], "call {turn}");
                 lists += usize::from(!is_native);
             }

@@ -56,7 +56,7 @@ fn each_attention_kernel_takes_awkward_sizes() {
     });
 }
 
-/// The fast form of a weight rounds the peak, by more than `exp2` can take once that is large.
+/// The fast form of a weight rounds the row's maximum, by more than `exp2` can take once that is large.
 #[test]
 fn scores_of_any_size_keep_their_softmax() {
     on_stand_ins(&[], |_| {

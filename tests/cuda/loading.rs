@@ -7,13 +7,13 @@ use tensorhal::{DType, ErrorKind};
 use crate::accelerator::{
     assert_absent, assert_agrees_with_the_cpu, in_own_process, own_folder, random,
 };
-use crate::{OVERLAPPING, gpu, hollow_out, on_stand_ins};
+use crate::{OVERLAPPING, gpu, on_stand_ins, write_empty_library};
 
 #[test]
 fn a_driver_that_lacks_a_function_is_an_absence_and_not_a_panic() {
     let settings = |child: &mut Command| {
         std::fs::create_dir_all(own_folder()).unwrap();
-        hollow_out(&own_folder().join("libcuda.so.1"));
+        write_empty_library(&own_folder().join("libcuda.so.1"));
         child.env("LD_LIBRARY_PATH", own_folder());
     };
     in_own_process(settings, || assert_absent("cuda", &["libcuda.so.1 has no cuInit"]));
@@ -23,7 +23,7 @@ fn a_driver_that_lacks_a_function_is_an_absence_and_not_a_panic() {
 fn a_toolkit_s_stub_does_not_hide_the_driver() {
     let settings = |child: &mut Command| {
         stand_in_cuda::install(&own_folder()).unwrap();
-        hollow_out(&own_folder().join("libcuda.so"));
+        write_empty_library(&own_folder().join("libcuda.so"));
         child.env("LD_LIBRARY_PATH", own_folder()).env("TENSORHAL_CUBLASLT", "none");
     };
     in_own_process(settings, || assert!(gpu().info().name.contains("(stand-in)")));

@@ -39,12 +39,13 @@ use accelerator::{in_own_process, own_folder};
 
 const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 const NUMBERS: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64];
+const CUDA_ERROR_UNKNOWN: u32 = 999;
 /// As many multiprocessors as an H100 has, which decides how work is shared out.
 const LARGE_CARD: (&str, &str) = ("STAND_IN_CUDA_MULTIPROCESSORS", "132");
 /// The stand-in then reports a kernel that touches memory before it has waited.
 const OVERLAPPING: (&str, &str) = ("TENSORHAL_CUDA_OVERLAP", "1");
 
-/// Runs `body` on the stand-ins, after `alter` has had its way with their folder. It must end with
+/// Runs `body` on the stand-ins, after `alter` has changed their folder. It must end with
 /// no leak and no mistake reported.
 fn on_altered(alter: impl FnOnce(&Path), variables: &[(&str, &str)], body: impl FnOnce(Controls)) {
     let folder = own_folder();
@@ -88,7 +89,7 @@ fn counted<const N: usize, T>(
 }
 
 /// Puts a library with no functions at `path`.
-fn hollow_out(path: &Path) {
+fn write_empty_library(path: &Path) {
     _ = std::fs::remove_file(path);
     let made =
         Command::new("cc").args(["-shared", "-x", "c", "/dev/null", "-o"]).arg(path).status();

@@ -14,7 +14,8 @@ fn collectives_are_queued_and_recorded_in_graphs() {
     on_stand_ins(THREE_CARDS, |controls| {
         assert_collectives_are_right(&cards("cuda", 3), "nccl");
         let before = controls.count(Counter::AllReduces);
-        assert_replays_are_right(&cards("cuda", 2), true);
+        let is_native = true;
+        assert_replays_are_right(&cards("cuda", 2), is_native);
         // On each rank, as it runs and as it is recorded.
         assert_eq!(controls.count(Counter::AllReduces) - before, 2 * 2);
     });
@@ -36,7 +37,8 @@ fn failures_end_every_rank() {
 
 #[test]
 fn without_it_collectives_go_through_the_host() {
-    let remove = |folder: &std::path::Path| crate::hollow_out(&folder.join(stand_in_nccl::NAME));
+    let remove =
+        |folder: &std::path::Path| crate::write_empty_library(&folder.join(stand_in_nccl::NAME));
     let only_ours = [THREE_CARDS[0], ("TENSORHAL_NCCL", stand_in_nccl::NAME)];
     on_altered(remove, &only_ours, |_| assert_collectives_are_right(&cards("cuda", 2), "host"));
 }

@@ -6,10 +6,10 @@ use tensorhal::{DType, ErrorKind, Format};
 use tensorhal_cuda::CudaDriver;
 
 use crate::accelerator::{
-    Attention, assert_f32_is_rounded_only_on_request, assert_two_devices_take_turns, random,
-    while_synchronizing, whole_life,
+    Attention, assert_f32_is_rounded_only_on_request, assert_two_devices_take_turns,
+    open_run_and_close, random, while_synchronizing,
 };
-use crate::{assert_clean, counted, gpu, on_stand_ins};
+use crate::{CUDA_ERROR_UNKNOWN, assert_clean, counted, gpu, on_stand_ins};
 
 #[test]
 fn a_warm_attention_test_is_five_launches_and_one_for_each_nz_matrix() {
@@ -65,14 +65,13 @@ fn the_device_works_after_running_out_of_memory() {
 
 #[test]
 fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
-    const CUDA_ERROR_UNKNOWN: u32 = 999;
     on_stand_ins(&[], |controls| {
-        let expected = whole_life("cuda").unwrap();
-        let [calls] = counted(controls, [Calls], || whole_life("cuda"));
+        let expected = open_run_and_close("cuda").unwrap();
+        let [calls] = counted(controls, [Calls], || open_run_and_close("cuda"));
         let mut errors = 0;
         for turn in 1..=calls {
             controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
-            match whole_life("cuda") {
+            match open_run_and_close("cuda") {
                 Ok(result) => assert_eq!(result, expected, "call {turn}"),
                 Err(_) => errors += 1,
             }
@@ -108,7 +107,7 @@ fn the_thread_keeps_the_context_that_another_library_gave_it() {
             assert_eq!(retain(&mut theirs, 1), 0);
             for before in [theirs, 0] {
                 assert_eq!(set_current(before), 0);
-                whole_life("cuda:0").unwrap();
+                open_run_and_close("cuda:0").unwrap();
                 let mut after = usize::MAX;
                 assert_eq!((get_current(&mut after), after), (0, before));
             }

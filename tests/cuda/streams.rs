@@ -9,7 +9,7 @@ use tensorhal::{Error, ErrorKind};
 use tensorhal_cuda::CudaDriver;
 
 use crate::other_library::{DEFAULT_STREAMS, OtherLibrary};
-use crate::{counted, on_stand_ins};
+use crate::{CUDA_ERROR_UNKNOWN, counted, on_stand_ins};
 
 const POISON: [i32; 1] = [-1];
 
@@ -45,7 +45,6 @@ fn another_stream_can_be_made_to_wait_without_the_host_waiting() {
 
 #[test]
 fn a_wait_that_fails_says_so_and_leaks_no_event() {
-    const CUDA_ERROR_UNKNOWN: u32 = 999;
     on_stand_ins(&[], |controls| {
         let device = CudaDriver::new().open(0).unwrap();
         let calls = ["cuCtxPushCurrent", "cuEventCreate", "cuEventRecord", "cuStreamWaitEvent"];
