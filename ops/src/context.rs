@@ -161,14 +161,14 @@ impl Context {
     /// Waits for queued work, then returns the pool's idle blocks to the device.
     pub fn release_memory(&self) -> Result<()> {
         self.operation("release_memory", || {
-            self.runtime.queue()?.release_idle(0)?;
-            self.runtime.host().map_or(Ok(()), |host| host.queue()?.release_idle(0))
+            self.runtime.lock_device()?.release_idle(0)?;
+            self.runtime.host().map_or(Ok(()), |host| host.lock_device()?.release_idle(0))
         })
     }
 
     /// Waits for all queued work and reports its failures.
     pub fn synchronize(&self) -> Result<()> {
-        self.operation("synchronize", || self.runtime.queue()?.synchronize())
+        self.operation("synchronize", || self.runtime.lock_device()?.synchronize())
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {

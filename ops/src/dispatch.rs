@@ -4,16 +4,21 @@
 //! when it is launched. Any other failed launch is an error.
 
 use std::sync::Arc;
+use std::thread;
 
-use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Op, Result};
+use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Op, Platform, Result};
 
-use crate::call::Call;
+use crate::execute::{Call, CustomCode, Launched, capture};
 use crate::gradient::record::Fusing;
-use crate::runtime::{OperandSet, Refusal, is_single_step_copy};
+use crate::runtime::{OperandSet, Refusal, Runtime, is_single_step_copy};
 use crate::{Context, Fallback, Route, Tensor};
 
-/// The route that a device's kernel took, or the device's reason for having none.
-pub(crate) type Offered = Result<Route, Arc<str>>;
+/// What came of asking a device's own kernels to run a call.
+pub(crate) enum Attempt {
+    Ran(Route),
+    /// With the device's reason.
+    Declined(Arc<str>),
+}
 
 impl Context {
     /// Runs a primitive. With an empty operand it does nothing, so an operation whose result is
@@ -22,12 +27,12 @@ impl Context {
         self.check_ownership(call.operands())?;
         self.noted(call, |_| {
             if call.operands().any(Tensor::is_empty) {
-                return self.runtime().queue()?.check_indices(call);
+                return self.runtime().lock_device()?.check_indices(call);
             }
             self.routed(call, || {
                 self.with_safe_inputs(call, |call| match self.offer(call)? {
-                    Ok(route) => Ok(route),
-                    Err(reason) => self.run_on_host(call, &reason),
+                    Attempt::Ran(route) => Ok(route),
+                    Attempt::Declined(reason) => self.run_on_host(call, &reason),
                 })
             })
         })
@@ -54,18 +59,18 @@ impl Context {
         let may_fuse = fusing == Fusing::Allowed && self.fusions().contains(fusion);
         // A tape has to see even an empty result come from its inputs.
         if fusing == Fusing::Allowed && call.outputs.iter().all(|output| output.is_empty()) {
-            return self.runtime().queue()?.check_indices(call);
+            return self.runtime().lock_device()?.check_indices(call);
         }
         self.routed(call, || {
             if may_fuse && !call.operands().any(Tensor::is_empty) {
                 match self.with_safe_inputs(call, |call| self.offer(call))? {
-                    Ok(route) => return Ok(route),
-                    Err(reason) => {
+                    Attempt::Ran(route) => return Ok(route),
+                    Attempt::Declined(reason) => {
                         self.route_log().note_decline(call.op.name(), &reason, Route::Decomposed)
                     }
                 }
             }
-            self.runtime().queue()?.check_indices(call)?;
+            self.runtime().lock_device()?.check_indices(call)?;
             // These two hand a weight as it is to a product or a gather, which warn if need be.
             if !matches!(call.op, Op::Linear { .. } | Op::Rope { .. }) {
                 call.operands().for_each(|it| self.warn_of_expansion(call.op.name(), it));
@@ -85,6 +90,16 @@ impl Context {
         }
     }
 
+    #[inline]
+    pub(crate) fn check_capturable(&self) -> Result<()> {
+        let capturing = self.capturing_thread.as_ref().and_then(|thread| thread.upgrade());
+        if capturing.is_some_and(|thread| *thread != thread::current().id()) {
+            let message = "it cannot be captured: it runs on another thread than the capture";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        capture::refuse_other_device(self.runtime())
+    }
+
     pub(crate) fn check_ownership<'a>(
         &self,
         tensors: impl IntoIterator<Item = &'a Tensor>,
@@ -102,37 +117,39 @@ impl Context {
     }
 
     /// Tries the native and converted routes.
-    pub(crate) fn offer(&self, call: Call<'_>) -> Result<Offered> {
+    pub(crate) fn offer(&self, call: Call<'_>) -> Result<Attempt> {
         let refusal = match self.launch_native_or_converted(call) {
             Err(error) if error.is_refusal() => error,
             outcome => return outcome,
         };
         let name = call.op.name();
         let reason: Arc<str> = refusal.to_string().into();
-        self.runtime().queue()?.remember_refusal(call, self.precision(), reason.clone())?;
+        self.runtime().lock_device()?.cache_refusal(call, self.precision(), reason.clone())?;
         if self.runtime().is_first_fallback(name) {
             log::warn!("{} refused {name} ({reason}), so it takes a slower route", self.device());
         }
-        Ok(Err(reason))
+        Ok(Attempt::Declined(reason))
     }
 
-    fn launch_native_or_converted(&self, call: Call<'_>) -> Result<Offered> {
+    fn launch_native_or_converted(&self, call: Call<'_>) -> Result<Attempt> {
         let launch = |call: Call<'_>| {
-            self.runtime().queue()?.launch(call, self.precision(), self.is_blocking())
+            self.runtime().lock_device()?.launch(call, self.precision(), self.is_blocking())
         };
         match launch(call)? {
-            None => Ok(Ok(Route::Native)),
-            Some(Refusal { reason, cure: None }) => Ok(Err(reason)),
-            Some(Refusal { reason, cure: Some(operands) }) => {
+            Launched::Yes => Ok(Attempt::Ran(Route::Native)),
+            Launched::Refused(Refusal { reason, operands_to_convert: None }) => {
+                Ok(Attempt::Declined(reason))
+            }
+            Launched::Refused(Refusal { reason, operands_to_convert: Some(operands) }) => {
                 self.with_converted(call, operands, |call| match launch(call)? {
-                    None => Ok(()),
-                    Some(refusal) => Err(Error::new(
+                    Launched::Yes => Ok(()),
+                    Launched::Refused(refusal) => Err(Error::new(
                         ErrorKind::DeviceFault,
                         format_args!("declined what it had accepted: {}", refusal.reason),
                     )),
                 })?;
                 self.route_log().note_decline(call.op.name(), &reason, Route::Converted);
-                Ok(Ok(Route::Converted))
+                Ok(Attempt::Ran(Route::Converted))
             }
         }
     }
@@ -165,9 +182,32 @@ impl Context {
         if self.runtime().is_first_fallback(name) {
             log::warn!("{} declined {name} ({reason}), so it runs on the host", self.device());
         }
-        self.with_converted(call, packed, |call| self.runtime().queue()?.mirror_on(host, call))?;
+        self.with_converted(call, packed, |call| {
+            self.runtime().lock_device()?.run_on_host(host, call, dispatch_on_host)
+        })?;
         self.route_log().note_decline(name, reason, Route::Host);
         Ok(Route::Host)
+    }
+
+    /// Runs the closure of a custom operation, on a device whose memory is the host's.
+    pub(crate) fn run_closure(&self, code: &CustomCode, call: Call<'_>) -> Result<Route> {
+        let is_host = self.runtime().platform() == Platform::Host;
+        let closure = code.on_host.as_deref().filter(|_| is_host).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unsupported,
+                "a host closure needs a device whose memory the host can address",
+            )
+        })?;
+        let strided = OperandSet::matching(call.operands(), |operand| !operand.is_contiguous());
+        self.with_converted(call, strided, |call| {
+            self.runtime().lock_device()?.run_closure(call, closure)
+        })?;
+        if strided.is_empty() {
+            return Ok(Route::Native);
+        }
+        let reason = "a host closure takes contiguous inputs";
+        self.route_log().note_decline(call.op.name(), reason, Route::Converted);
+        Ok(Route::Converted)
     }
 
     /// Stages every input that the call's own writes could disturb, and indices that another library
@@ -197,32 +237,36 @@ impl Context {
         }
     }
 
-    /// Runs `call` with fresh contiguous tensors standing in for the `chosen` operands.
+    /// Runs `call` with contiguous staging tensors in place of the `chosen` operands.
     pub(crate) fn with_converted<T>(
         &self,
         call: Call<'_>,
         chosen: OperandSet,
         run: impl FnOnce(Call<'_>) -> Result<T>,
     ) -> Result<T> {
-        let mut position = 0;
-        let mut stand_in = |tensor: &Tensor, is_read: bool| {
-            position += 1;
-            match (chosen.contains(position - 1), is_read) {
-                (false, _) => Ok(tensor.clone()),
-                (true, true) => {
-                    // A copy asks for just that.
-                    if call.op != Op::Copy {
-                        self.warn_of_expansion(call.op.name(), tensor);
-                    }
-                    self.copy_as(tensor, tensor.dtype())
-                }
-                (true, false) => self.output_like(tensor),
+        let stage_copy = |tensor: &Tensor| {
+            // Expanding a quantised weight is the very purpose of a copy, so that gets no warning.
+            if call.op != Op::Copy {
+                self.warn_of_expansion(call.op.name(), tensor);
             }
+            self.copy_as(tensor, tensor.dtype())
         };
-        let inputs = call.inputs.iter().map(|input| input.map(|t| stand_in(t, true)).transpose());
+        let mut positions = 0..;
+        let mut is_next_chosen =
+            || positions.next().is_some_and(|position| chosen.contains(position));
+        let mut stage_input =
+            |input: &Tensor| if is_next_chosen() { stage_copy(input) } else { Ok(input.clone()) };
+        let inputs = call.inputs.iter().map(|input| input.map(&mut stage_input).transpose());
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let outputs = call.outputs.iter().enumerate();
-        let outputs = outputs.map(|(slot, output)| stand_in(output, call.op.writes_part_of(slot)));
+        let outputs = call.outputs.iter().enumerate().map(|(slot, &output)| {
+            if !is_next_chosen() {
+                Ok(output.clone())
+            } else if call.op.writes_part_of(slot) {
+                stage_copy(output)
+            } else {
+                self.output_like(output)
+            }
+        });
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
 
         let input_slots: Vec<_> = inputs.iter().map(Option::as_ref).collect();
@@ -235,5 +279,14 @@ impl Context {
             }
         }
         Ok(result)
+    }
+}
+
+/// The host's side of the host route. It has the default policy, and its routes are not counted.
+fn dispatch_on_host(host: &Arc<Runtime>, call: Call<'_>) -> Result<()> {
+    let context = Context::over(host.clone());
+    match call.custom {
+        Some(code) => context.run_closure(code, call).map(drop),
+        None => context.dispatch_primitive(call),
     }
 }

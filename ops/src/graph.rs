@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::thread;
 
-use tensorhal_hal::{Error, ErrorKind, Result};
+use tensorhal_hal::Result;
 
-use crate::runtime::Captured;
-use crate::runtime::capture::{self, Uncapturable};
+use crate::execute::Captured;
+use crate::execute::capture::{self, Uncapturable};
 use crate::{Context, Generator};
 
 /// A sequence of operations on fixed tensors, from [`Context::capture`].
@@ -42,7 +42,7 @@ impl Context {
     /// # Errors
     ///
     /// An operation that would upload, read or export values is an
-    /// [`Unsupported`](ErrorKind::Unsupported) error. So is one on another open device, and one that
+    /// [`Unsupported`](tensorhal_hal::ErrorKind::Unsupported) error. So is one on another open device, and one that
     /// another thread runs on the context that `work` is given.
     pub fn capture<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<(Graph, T)> {
         let thread = Arc::new(thread::current().id());
@@ -60,16 +60,6 @@ impl Context {
         }
         Ok((Graph { captured, is_blocking: self.is_blocking() }, result))
     }
-
-    #[inline]
-    pub(crate) fn check_capturable(&self) -> Result<()> {
-        let capturing = self.capturing_thread.as_ref().and_then(|thread| thread.upgrade());
-        if capturing.is_some_and(|thread| *thread != thread::current().id()) {
-            let message = "it cannot be captured: it runs on another thread than the capture";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        capture::refuse_other_device(self.runtime())
-    }
 }
 
 impl Graph {
@@ -77,7 +67,7 @@ impl Graph {
     /// would check them. Observers are not told, and no routes are counted.
     ///
     /// After an error the steps before the one that failed have run, and the results hold
-    /// leftovers until a replay succeeds.
+    /// stale values until a replay succeeds.
     pub fn replay(&mut self) -> Result<()> {
         let runtime = self.captured.runtime().clone();
         runtime.operation("replay", || {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use tensorhal_hal::{Op, Reduction, Result};
 
-use crate::call::Call;
-use crate::runtime::capture;
+use crate::execute::Call;
+use crate::execute::capture;
 use crate::{Context, Route, Tensor};
 
 /// Is told of each operation on a context [that has it](Context::with_observer).
@@ -160,7 +160,7 @@ impl Watch {
             parents: &RUNNING.with_borrow(Vec::clone),
             context: &unobserved,
         };
-        let wait = || context.runtime().queue()?.synchronize();
+        let wait = || context.runtime().lock_device()?.synchronize();
         wait()?;
         self.tell(|observer| observer.before(&event))?;
 
@@ -172,7 +172,9 @@ impl Watch {
         drop(running);
 
         let kernel = match route {
-            Route::Native => context.runtime().queue()?.kernel_name(call, context.precision()),
+            Route::Native => {
+                context.runtime().lock_device()?.kernel_name(call, context.precision())
+            }
             _ => None,
         };
         let finish = Finish { route, kernel, start, time };

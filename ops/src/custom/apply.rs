@@ -4,9 +4,9 @@ use tensorhal_hal::signature::Holds;
 use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Platform, Result};
 
 use super::{CustomOp, Decomposition, Definition, counted};
-use crate::call::Call;
-use crate::dispatch::Offered;
-use crate::runtime::OperandSet;
+use crate::dispatch::Attempt;
+use crate::execute::Call;
+use crate::gradient::rules::Way;
 use crate::{Context, Route, Tensor, check};
 
 impl Context {
@@ -58,19 +58,22 @@ impl Context {
         outputs: &[&Tensor],
     ) -> Result<()> {
         self.check_ownership(inputs.iter().chain(outputs).copied())?;
-        let checked = definition.slots.iter().zip(inputs).map(|(slot, &input)| match slot.holds {
-            Holds::Indices(_) => {
-                check::index(slot.name, input.dtype())?;
-                self.to_format(input, Format::Nd)
-            }
-            _ => Ok(input.clone()),
-        });
+        let checked =
+            definition.code.slots.iter().zip(inputs).map(|(slot, &input)| match slot.holds {
+                Holds::Indices(_) => {
+                    check::index(slot.name, input.dtype())?;
+                    self.to_format(input, Format::Nd)
+                }
+                _ => Ok(input.clone()),
+            });
         let checked = checked.collect::<Result<Vec<_>>>()?;
         let inputs: Vec<_> = checked.iter().map(Some).collect();
-        let call = Call { op: definition.op, inputs: &inputs, outputs, custom: Some(definition) };
-        self.noted(call, |_| {
+        let call =
+            Call { op: definition.op, inputs: &inputs, outputs, custom: Some(&definition.code) };
+        let rule = || definition.rule().map_or(Way::Missing, Way::Rule);
+        self.noted_with(call, rule, |_| {
             if outputs.iter().all(|output| output.is_empty()) {
-                return self.runtime().queue()?.check_indices(call);
+                return self.runtime().lock_device()?.check_indices(call);
             }
             self.routed(call, || {
                 self.with_safe_inputs(call, |call| self.route_custom(definition, call))
@@ -85,13 +88,13 @@ impl Context {
             return self.decompose_custom(decompose, call);
         }
         let reason = match self.offer_custom(definition, call)? {
-            Ok(route) => return Ok(route),
-            Err(reason) => reason,
+            Attempt::Ran(route) => return Ok(route),
+            Attempt::Declined(reason) => reason,
         };
         if let Some(decompose) = decomposition {
             self.route_log().note_decline(call.op.name(), &reason, Route::Decomposed);
             self.decompose_custom(decompose, call)
-        } else if definition.on_host.is_some() {
+        } else if definition.code.on_host.is_some() {
             self.run_on_host(call, &reason)
         } else {
             let message = format_args!("{reason}, and there is no decomposition or host closure");
@@ -100,38 +103,25 @@ impl Context {
     }
 
     /// Tries a kernel, and then the closure if this is the host.
-    fn offer_custom(&self, definition: &Definition, call: Call<'_>) -> Result<Offered> {
-        let offered = match definition.kernels {
-            None => Err("it has no kernel".into()),
-            Some(_) if call.operands().any(Tensor::is_empty) => Err("an operand is empty".into()),
+    fn offer_custom(&self, definition: &Definition, call: Call<'_>) -> Result<Attempt> {
+        let attempt = match definition.code.kernels {
+            None => Attempt::Declined("it has no kernel".into()),
+            Some(_) if call.operands().any(Tensor::is_empty) => {
+                Attempt::Declined("an operand is empty".into())
+            }
             Some(_) => self.offer(call)?,
         };
         let is_host = self.runtime().platform() == Platform::Host;
-        match offered {
-            Err(_) if is_host && definition.on_host.is_some() => {
-                self.run_closure(definition, call).map(Ok)
+        match attempt {
+            Attempt::Declined(_) if is_host && definition.code.on_host.is_some() => {
+                self.run_closure(&definition.code, call).map(Attempt::Ran)
             }
-            offered => Ok(offered),
+            attempt => Ok(attempt),
         }
-    }
-
-    pub(crate) fn run_closure(&self, definition: &Definition, call: Call<'_>) -> Result<Route> {
-        let is_host = self.runtime().platform() == Platform::Host;
-        let closure = definition.on_host.as_deref().filter(|_| is_host).ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, "the host does not lend its memory")
-        })?;
-        let scattered = OperandSet::matching(call.operands(), |operand| !operand.is_contiguous());
-        self.with_converted(call, scattered, |call| self.runtime().queue()?.lend(call, closure))?;
-        if scattered.is_empty() {
-            return Ok(Route::Native);
-        }
-        let reason = "a host closure takes contiguous inputs";
-        self.route_log().note_decline(call.op.name(), reason, Route::Converted);
-        Ok(Route::Converted)
     }
 
     fn decompose_custom(&self, decompose: &Decomposition, call: Call<'_>) -> Result<Route> {
-        self.runtime().queue()?.check_indices(call)?;
+        self.runtime().lock_device()?.check_indices(call)?;
         let inputs: Vec<_> = call.inputs.iter().flatten().copied().collect();
         for (number, (result, output)) in
             decompose(self, &inputs)?.iter().zip(call.outputs).enumerate()

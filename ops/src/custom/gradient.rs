@@ -56,7 +56,7 @@ fn give(step: &Backward<'_>, slot: usize, gradient: Option<Tensor>) -> Result<()
 }
 
 impl Definition {
-    pub(crate) fn rule(&self) -> Option<Rule> {
+    pub(super) fn rule(&self) -> Option<Rule> {
         let formula = self.gradient.clone()?;
         Some(Rule::new(Reads::Everything, move |step| formula(step)))
     }

@@ -41,22 +41,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tensorhal_hal::signature::{Bound, Holds, Presence, Slot};
-use tensorhal_hal::{DType, DeviceInfo, Offer, Op, OpDesc, Platform, Result};
+use tensorhal_hal::{DType, Offer, Op, Result};
 
-use crate::group::GroupOperation;
+use crate::execute::{CustomCode, GroupOperation};
+pub use crate::execute::{HostInput, HostOutput, KernelRequest, Threads};
 use crate::runtime::OperandSet;
-pub use crate::runtime::{HostInput, HostOutput, Threads};
 use crate::{Context, Tensor};
 
 type OutputRule = dyn Fn(&[&Tensor]) -> Result<Vec<(DType, Vec<usize>)>> + Send + Sync;
 type Decomposition = dyn Fn(&Context, &[&Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
-type Kernels = dyn Fn(&KernelRequest<'_>) -> Result<Offer> + Send + Sync;
-pub(crate) type HostClosure =
-    dyn for<'a> Fn(&[HostInput<'a>], Vec<HostOutput<'a>>, &Threads<'a>) -> Result<()> + Send + Sync;
 
 /// An operation from `INPUTS` tensors to `OUTPUTS` new ones, run by [`Context::apply`].
 ///
-/// Its options are whatever its closures capture. Clones are cheap. Kernels are remembered for each
+/// Its options are whatever its closures capture. Clones are cheap. Kernels are cached for each
 /// definition, so make one once and apply it many times.
 #[derive(Clone)]
 pub struct CustomOp<const INPUTS: usize, const OUTPUTS: usize>(Definition);
@@ -65,40 +62,19 @@ pub struct CustomOp<const INPUTS: usize, const OUTPUTS: usize>(Definition);
 #[derive(Clone)]
 pub(crate) struct Definition {
     pub(crate) op: Op,
-    /// Of the inputs.
-    pub(crate) slots: Vec<Slot>,
+    pub(crate) code: CustomCode,
     outputs: Arc<OutputRule>,
     decomposition: Option<Arc<Decomposition>>,
-    pub(crate) on_host: Option<Arc<HostClosure>>,
-    pub(crate) kernels: Option<Arc<Kernels>>,
     gradient: Option<Arc<gradient::Formula>>,
-    /// If it is one, it has no other way of running.
-    pub(crate) collective: Option<GroupOperation>,
 }
 
 impl Definition {
     pub(crate) fn of_collective(operation: GroupOperation) -> Self {
         let unused_rule = |[x]: [&Tensor; 1]| Ok([(x.dtype(), x.shape().to_vec())]);
-        let bare = CustomOp::new(operation.name(), unused_rule).0;
-        Self { collective: Some(operation), ..bare }
+        let mut definition = CustomOp::new(operation.name(), unused_rule).0;
+        definition.code.collective = Some(operation);
+        definition
     }
-}
-
-/// What a custom operation is asked to make a kernel for.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct KernelRequest<'a> {
-    /// The name that the device was opened under, such as `cuda:0`.
-    pub device: &'a str,
-    /// What the device is.
-    pub info: &'a DeviceInfo,
-    /// Whose addresses the kernel will be given.
-    pub platform: Platform,
-    /// The vendor's handle on the device's queue, such as a `CUstream`, or 0 if it has none. It
-    /// stays the same while the device is open.
-    pub stream: u64,
-    /// The operands, none of which is empty.
-    pub desc: &'a OpDesc,
 }
 
 impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
@@ -117,13 +93,15 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
         let slot = Slot { name: "input", presence: Presence::Required, holds: Holds::Other };
         Self(Definition {
             op: identify(name),
-            slots: vec![slot; INPUTS],
+            code: CustomCode {
+                slots: vec![slot; INPUTS],
+                on_host: None,
+                kernels: None,
+                collective: None,
+            },
             outputs: Arc::new(move |inputs| Ok(outputs(counted(inputs))?.into())),
             decomposition: None,
-            on_host: None,
-            kernels: None,
             gradient: None,
-            collective: None,
         })
     }
 
@@ -158,7 +136,7 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
         + Sync
         + 'static,
     ) -> Self {
-        self.0.on_host = Some(Arc::new(move |inputs, outputs, threads| {
+        self.0.code.on_host = Some(Arc::new(move |inputs, outputs, threads| {
             compute(counted(inputs), counted(outputs), threads)
         }));
         self
@@ -186,7 +164,7 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     ) -> Self {
         // Another identity, so that the kernels of a clone never serve this one.
         self.0.op = identify(self.0.op.name());
-        self.0.kernels = Some(Arc::new(prepare));
+        self.0.code.kernels = Some(Arc::new(prepare));
         self
     }
 
@@ -196,14 +174,15 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     pub fn with_indices<const INDICES: usize, const INDEXED: usize>(mut self, axis: usize) -> Self {
         const { assert!(INDICES < INPUTS && INDEXED < INPUTS, "there is no such input") };
         let holds = Holds::Indices(Bound::Below { input: INDEXED, axis });
-        self.0.slots[INDICES] = Slot { name: "indices", presence: Presence::Required, holds };
+        self.0.code.slots[INDICES] = Slot { name: "indices", presence: Presence::Required, holds };
         self
     }
 
     /// The same without its kernels, if it has any. It is public only for the conformance kit.
     #[doc(hidden)]
     pub fn without_kernels(&self) -> Option<Self> {
-        self.0.kernels.as_ref().map(|_| Self(Definition { kernels: None, ..self.0.clone() }))
+        let mut copy = self.clone();
+        copy.0.code.kernels.take().map(|_| copy)
     }
 
     /// As given to [`new`](Self::new).

@@ -26,7 +26,7 @@ impl Context {
     /// The tensor that a DLPack `record` describes, on the memory that it has.
     ///
     /// On success the tensor owns the record, and calls its deleter when
-    /// [`import_memory`](Self::import_memory) would drop a keeper. On an error the caller still
+    /// [`import_memory`](Self::import_memory) would drop its owner. On an error the caller still
     /// owns it. Negative strides, and types and devices other than this context's, are errors.
     ///
     /// # Safety
@@ -76,7 +76,7 @@ impl Context {
             let dtype = dlpack_type(tensor.dtype())
                 .ok_or_else(|| check::wrong_dtype("tensor", "that DLPack has", tensor.dtype()))?;
             // SAFETY: The caller vouches for the stream.
-            unsafe { self.runtime().queue()?.hand_over(tensor, stream) }?;
+            unsafe { self.runtime().lock_device()?.prepare_export(tensor, stream) }?;
             Ok(lend(tensor, strides, device, dtype, kind))
         })
     }

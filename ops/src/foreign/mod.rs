@@ -25,18 +25,10 @@ use tensorhal_hal::{ALIGNMENT, Error, ErrorKind, Memory, Platform, Result, Tenso
 
 pub use dlpack::Dlpack;
 
+pub use crate::runtime::Access;
 use crate::runtime::Storage;
+use crate::tensor::may_overlap;
 use crate::{Context, Tensor};
-
-/// What the layer may do with memory that it imports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Access {
-    /// Writing to it in place is an error.
-    ReadOnly,
-    /// It may be written, unless its strides let elements overlap.
-    ReadWrite,
-}
 
 impl Context {
     /// The vendor's handle on the device's queue, such as a `CUstream`, if it has one.
@@ -44,13 +36,13 @@ impl Context {
     /// Give it to whoever produces a tensor for this device, as in `__dlpack__(stream=…)`, so that
     /// it makes this queue wait for its work.
     pub fn stream(&self) -> Option<u64> {
-        self.runtime().queue().ok()?.stream()
+        self.runtime().lock_device().ok()?.stream()
     }
 
     /// The ND tensor `desc`, whose first element lies at `address` in memory that the device did
     /// not allocate.
     ///
-    /// `keeper` is dropped once the tensor and all its views have been, and the device has finished
+    /// `owner` is dropped once the tensor and all its views have been, and the device has finished
     /// with them: at once on the CPU, and on CUDA at the next wait. It is dropped on an error too.
     ///
     /// # Safety
@@ -63,21 +55,21 @@ impl Context {
         address: *const c_void,
         desc: &TensorDesc,
         access: Access,
-        keeper: impl Send + Sync + 'static,
+        owner: impl Send + Sync + 'static,
     ) -> Result<Tensor> {
         // SAFETY: The caller's promise is passed on.
-        self.operation("import_memory", || unsafe { self.import(address, desc, access, || keeper) })
+        self.operation("import_memory", || unsafe { self.import(address, desc, access, || owner) })
     }
 
     /// # Safety
     ///
-    /// As for [`import_memory`](Self::import_memory). The keeper is made only on success.
-    unsafe fn import<Keeper: Send + Sync + 'static>(
+    /// As for [`import_memory`](Self::import_memory). The owner is made only on success.
+    unsafe fn import<ForeignOwner: Send + Sync + 'static>(
         &self,
         address: *const c_void,
         desc: &TensorDesc,
         access: Access,
-        keep: impl FnOnce() -> Keeper,
+        make_owner: impl FnOnce() -> ForeignOwner,
     ) -> Result<Tensor> {
         self.check_shares_memory()?;
         let refuse = |subject, expected: &str, actual: String| {
@@ -94,14 +86,15 @@ impl Context {
         if span > 0 && !(is_valid && address.is_multiple_of(width)) {
             return refuse("address", &format!("a multiple of {width}"), format!("{address:#x}"));
         }
-        self.runtime().queue()?.limit_retired()?;
+        self.runtime().lock_device()?.limit_retired()?;
 
         // Kernels learn a tensor's alignment from its offset into an aligned block.
         let offset = address % ALIGNMENT;
         let block = Memory::new((address - offset) as u64, offset + span);
         let access = if may_overlap(desc.shape(), strides) { Access::ReadOnly } else { access };
         // SAFETY: Every view lies within the span, which the caller vouches for.
-        let storage = unsafe { Storage::borrow(self.runtime(), block, access, Box::new(keep())) };
+        let storage =
+            unsafe { Storage::borrow(self.runtime(), block, access, Box::new(make_owner())) };
         Ok(Tensor::within(storage, desc.clone(), offset))
     }
 
@@ -113,16 +106,4 @@ impl Context {
             "only the CPU and CUDA share memory; Context::transfer copies from and to them";
         Err(Error::new(ErrorKind::Unsupported, message))
     }
-}
-
-/// False only if each axis steps clear of all that the finer ones cover.
-pub(crate) fn may_overlap(shape: &[usize], strides: &[usize]) -> bool {
-    let mut axes: Vec<_> = strides.iter().zip(shape).filter(|(_, size)| **size > 1).collect();
-    axes.sort_unstable();
-    let mut covered = 1usize;
-    !axes.into_iter().all(|(&stride, &size)| {
-        let is_clear = stride >= covered;
-        covered = covered.saturating_add((size - 1).saturating_mul(stride));
-        is_clear
-    })
 }

@@ -2,8 +2,7 @@
 
 use tensorhal_hal::{DType, Result, TensorDesc};
 
-use crate::tensor::evenly_spaced_runs;
-use crate::{Tensor, foreign};
+use crate::tensor::{Tensor, evenly_spaced_runs, may_overlap};
 
 #[derive(Clone)]
 pub(super) struct Place {
@@ -43,7 +42,7 @@ impl Place {
 
     /// Only imported strides can do that, other than by a broadcast.
     pub(super) fn may_overlap_itself(&self) -> bool {
-        self.desc.elements() > 0 && foreign::may_overlap(self.shape(), self.strides())
+        self.desc.elements() > 0 && may_overlap(self.shape(), self.strides())
     }
 
     fn strides(&self) -> &[usize] {

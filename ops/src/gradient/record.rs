@@ -8,7 +8,7 @@ use super::log::{Entry, Log};
 use super::refusal;
 use super::rules::{self, Way};
 use super::step::{Rule, Step};
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor};
 
 /// Whether a fused call may run as one.
@@ -38,18 +38,34 @@ impl Context {
         call: Call<'_>,
         run: impl FnOnce(Fusing) -> Result<()>,
     ) -> Result<()> {
+        self.noted_with(call, || rules::of(call), run)
+    }
+
+    /// As [`noted`](Self::noted), for a custom operation, which brings its own `rule`.
+    #[inline]
+    pub(crate) fn noted_with(
+        &self,
+        call: Call<'_>,
+        rule: impl Fn() -> Way,
+        run: impl FnOnce(Fusing) -> Result<()>,
+    ) -> Result<()> {
         match self.tape {
             None => run(Fusing::Allowed),
-            Some(_) => self.note(call, Box::new(run)),
+            Some(_) => self.note(call, &rule, Box::new(run)),
         }
     }
 
     #[cold]
-    fn note(&self, call: Call<'_>, run: Box<dyn FnOnce(Fusing) -> Result<()> + '_>) -> Result<()> {
+    fn note(
+        &self,
+        call: Call<'_>,
+        rule: &dyn Fn() -> Way,
+        run: Box<dyn FnOnce(Fusing) -> Result<()> + '_>,
+    ) -> Result<()> {
         let Some(pending) = self.begin_step(call.inputs, call.outputs)? else {
             return run(Fusing::Allowed);
         };
-        match rules::of(call) {
+        match rule() {
             Way::Rule(rule) => {
                 run(Fusing::Allowed)?;
                 pending.finish(call.op.name(), rule)

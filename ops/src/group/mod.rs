@@ -1,13 +1,6 @@
 //! Groups of devices that work together, and their collectives.
 
-mod graph;
-mod host;
-mod keeper;
-mod link;
-mod member;
-mod message;
 mod operations;
-mod transport;
 
 use std::fmt::{self, Display};
 use std::panic::resume_unwind;
@@ -19,15 +12,10 @@ use std::time::Duration;
 use tensorhal_hal::{Collective, Error, ErrorKind, Result};
 
 use crate::custom::Definition;
+use crate::execute::GroupOperation;
+use crate::ranks::{Kind, Link, Member, Message};
+pub use crate::ranks::{Local, Transport};
 use crate::{Context, check};
-pub(crate) use graph::GraphGroups;
-pub(crate) use host::Operands;
-pub(crate) use link::Health;
-use link::Link;
-pub(crate) use member::Member;
-use message::{Kind, Message};
-pub(crate) use operations::GroupOperation;
-pub use transport::{Local, Transport};
 
 /// Heartbeats wait behind a message, so it must cross a slow network in a few seconds.
 const MOST_SHARED_BYTES: usize = 256 << 20;
@@ -86,10 +74,7 @@ impl Group {
         let operations = Operations {
             all_reduce: define(Collective::AllReduce),
             all_gather: define(Collective::AllGather),
-            broadcasts: (0..member.shared.link.size)
-                .map(Collective::Broadcast)
-                .map(define)
-                .collect(),
+            broadcasts: (0..member.link().size).map(Collective::Broadcast).map(define).collect(),
         };
         Ok(Self { member, operations: Arc::new(operations) })
     }
@@ -196,7 +181,7 @@ impl Group {
     }
 
     fn link(&self) -> &Link {
-        &self.member.shared.link
+        self.member.link()
     }
 
     fn check_root(&self, root: usize) -> Result<()> {

@@ -5,38 +5,12 @@
 
 use std::sync::Arc;
 
-use tensorhal_hal::{Collective, Error, ErrorKind, Platform, Precision, Result, TensorDesc};
+use tensorhal_hal::{Error, ErrorKind, Platform, Precision, Result};
 
-use super::{Group, Member};
-use crate::call::Call;
+use super::Group;
 use crate::custom::Definition;
+use crate::execute::Call;
 use crate::{Context, Route, Tensor, check};
-
-/// One collective of one group.
-#[derive(Clone)]
-pub(crate) struct GroupOperation {
-    pub(crate) member: Arc<Member>,
-    pub(crate) collective: Collective,
-}
-
-impl GroupOperation {
-    pub(crate) fn name(&self) -> &'static str {
-        match self.collective {
-            Collective::AllReduce => "all_reduce",
-            Collective::AllGather => "all_gather",
-            _ => "broadcast",
-        }
-    }
-
-    /// All that the ranks must agree on.
-    pub(crate) fn describe(&self, source: &TensorDesc) -> String {
-        let call = format!("{} of {} {:?}", self.name(), source.dtype(), source.shape());
-        match self.collective {
-            Collective::Broadcast(root) => format!("{call} from rank {root}"),
-            _ => call,
-        }
-    }
-}
 
 impl Context {
     /// The sum of every rank's `x`, which must be numbers of one type and shape.
@@ -91,15 +65,17 @@ impl Context {
         shape: &[usize],
     ) -> Result<Tensor> {
         self.check_ownership([x])?;
-        let (x, y) = (self.contiguous(x)?, self.output(x.dtype(), shape)?);
+        let x = self.contiguous(x)?;
+        let y = self.output(x.dtype(), shape)?;
         let inputs = [Some(&x)];
         let outputs = [&y];
-        let call = Call { custom: Some(definition), ..Call::new(definition.op, &inputs, &outputs) };
+        let call =
+            Call { custom: Some(&definition.code), ..Call::new(definition.op, &inputs, &outputs) };
         let is_native = self.runtime().platform() == Platform::Host
             || call.collective().is_some_and(|it| it.member.communicator().is_some());
         self.noted(call, |_| {
             self.routed(call, || {
-                self.runtime().queue()?.launch(call, Precision::Full, self.is_blocking())?;
+                self.runtime().lock_device()?.launch(call, Precision::Full, self.is_blocking())?;
                 Ok(if is_native { Route::Native } else { Route::Host })
             })
         })?;

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use tensorhal_hal::{Activation, Fusion, Op, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 /// The factor of `x³` in the tanh GELU.

@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{DType, Format, NzLayout, Op, Result, TensorDesc};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {
@@ -98,7 +98,7 @@ impl Context {
 
     /// What [`pack`](Self::pack) makes of a `weight` that is not packed.
     pub(super) fn kept_layout(&self, weight: &TensorDesc) -> Result<TensorDesc> {
-        let packing = self.runtime().queue()?.packing(weight);
+        let packing = self.runtime().lock_device()?.packing(weight);
         let kept = packing.map_or_else(|| Ok(weight.clone()), |own| weight.with_packing(own))?;
         if let Some(scheme) = weight.quantization()
             && let Err(reason) = self.takes_quantized(&kept)?
@@ -155,7 +155,7 @@ impl Context {
             return self.copy_as(weight, weight.dtype());
         }
         // No device need have a kernel for this.
-        let bytes = self.runtime().queue()?.read::<u8>(weight)?;
+        let bytes = self.runtime().lock_device()?.read::<u8>(weight)?;
         self.upload(weight.desc().clone(), &bytes)
     }
 

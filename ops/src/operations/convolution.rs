@@ -3,7 +3,7 @@
 use tensorhal_hal::{DType, Format, Fusion, Op, Result, Sweep, TensorDesc};
 
 use super::setters;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Padding, Tensor, check};
 
 /// The most elements of patches that the decomposition holds at once, unless one position has more.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use tensorhal_hal::{DType, Op, Result};
 
-use crate::call::Call;
-use crate::runtime::capture;
+use crate::execute::Call;
+use crate::execute::capture;
 use crate::{Context, Tensor, check};
 
 impl Context {

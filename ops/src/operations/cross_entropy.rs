@@ -3,7 +3,7 @@
 use tensorhal_hal::slots::cross_entropy::{LABELS, LOGITS};
 use tensorhal_hal::{DType, Fusion, Op, Reduction, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::gradient::step::Backward;
 use crate::{Context, Tensor, check};
 

@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{Fusion, Op, Probability, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Seed, Tensor, check};
 
 impl Context {

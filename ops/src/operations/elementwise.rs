@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{BinaryOp, DType, Op, Result, UnaryOp};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 macro_rules! unary_methods {

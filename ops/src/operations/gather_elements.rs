@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{DType, Format, Fusion, Op, Result, TensorDesc};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {
@@ -54,7 +54,7 @@ impl Context {
         let indices = self.cast(indices, DType::I64)?;
         // An index beyond its axis could still give a place within the span.
         let inputs = [Some(x), Some(&indices)];
-        self.runtime().queue()?.check_indices(Call::new(
+        self.runtime().lock_device()?.check_indices(Call::new(
             Op::gather_elements(axis),
             &inputs,
             &[],

@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{DType, Op, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 /// An index outside its axis, a negative one included, is an error before anything is written.

@@ -3,7 +3,7 @@
 use tensorhal_hal::{Activation, DType, Format, Fusion, Op, Result};
 
 use super::setters;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 /// In a layer the weight is a given, and the fault lies with the input.

@@ -12,8 +12,9 @@ use tensorhal_hal::{
 };
 
 use super::quantize::BAND_ELEMENTS;
-use crate::call::Call;
-use crate::runtime::{ReadRows, lock};
+use crate::execute::Call;
+use crate::execute::ReadRows;
+use crate::runtime::lock;
 use crate::{Context, Tensor, check};
 
 /// Smaller bands would have all the threads wait on one huge page, while the system clears it.
@@ -68,7 +69,7 @@ impl Context {
         }
         let packs = packs && shape.len() == 2;
         let kept = if packs { self.kept_layout(wanted)? } else { wanted.clone() };
-        let together = self.runtime().queue()?.rows_packed_together();
+        let together = self.runtime().lock_device()?.rows_packed_together();
         let together = together.filter(|_| kept.packing().is_some());
         let filled = match together {
             Some(_) => kept.clone(),
@@ -87,7 +88,7 @@ impl Context {
         for rows in bands(shape[0], most_rows, together.unwrap_or(1).max(ALIGNED_ROWS)) {
             let mut place = plain_rows(&kept, dtype, rows.len())?;
             if together.is_some() {
-                let packing = self.runtime().queue()?.packing(&place);
+                let packing = self.runtime().lock_device()?.packing(&place);
                 place = place.with_packing(packing.expect("the device packs parts of a weight"))?;
             }
             let place = filled.part(place, offset_bytes);
@@ -114,11 +115,11 @@ impl Context {
         let is_local = self.runtime().platform() == Platform::Host
             && [stored.quantization(), place.quantization()] == [scheme; 2];
         if is_local && suits_place(&stored) {
-            return self.runtime().queue()?.fill_rows(place, read);
+            return self.runtime().lock_device()?.fill_rows(place, read);
         }
         let host = if is_local { self.clone() } else { self.on_host() };
         let mut band = host.staging(stored)?;
-        host.runtime().queue()?.fill_rows(&band, read)?;
+        host.runtime().lock_device()?.fill_rows(&band, read)?;
         if let Some(scheme) = scheme.filter(|_| band.quantization() != scheme) {
             let in_own_type = TensorDesc::quantized(place.dtype(), place.shape(), scheme)?;
             band = host.encoded(&band, scheme)?.part(in_own_type, 0);
@@ -128,10 +129,10 @@ impl Context {
         }
         if !is_local {
             if suits_place(band.desc()) {
-                return self.runtime().queue()?.upload_from_host(place, &band);
+                return self.runtime().lock_device()?.upload_from_host(place, &band);
             }
             let uploaded = self.staging(band.desc().clone())?;
-            self.runtime().queue()?.upload_from_host(&uploaded, &band)?;
+            self.runtime().lock_device()?.upload_from_host(&uploaded, &band)?;
             band = uploaded;
         }
         self.dispatch_primitive(Call::new(Op::Copy, &[Some(&band)], &[place]))

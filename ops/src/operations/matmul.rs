@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{Op, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {

@@ -8,6 +8,7 @@ pub(crate) mod convolution;
 mod create;
 pub(crate) mod cross_entropy;
 mod cumulative_sum;
+mod display;
 mod dropout;
 mod elementwise;
 mod gather_elements;
@@ -31,6 +32,7 @@ pub(crate) mod rope_and_cache;
 mod scatter_add;
 mod softmax;
 pub(crate) mod sort;
+mod transfer;
 
 /// Writes the methods that set the options of a call or builder, each named after its field.
 macro_rules! setters {

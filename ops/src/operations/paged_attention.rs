@@ -4,7 +4,7 @@ use tensorhal_hal::{Causal, DType, Format, Fusion, Op, Result};
 
 use super::attention::{Sizes, check_options, usual_scale};
 use super::setters;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {

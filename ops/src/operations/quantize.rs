@@ -82,10 +82,10 @@ impl Context {
         let factors = vec![Some(row(depth)?), weight.clone(), None];
         let product = OpDesc::new(Op::linear(Activation::None), factors, vec![row(width)?]);
         let look_up = OpDesc::new(Op::gather(0), vec![weight, Some(index)], vec![row(depth)?]);
-        let queue = self.runtime().queue()?;
-        Ok(queue
+        let locked = self.runtime().lock_device()?;
+        Ok(locked
             .would_run(product, self.precision())?
-            .and(queue.would_run(look_up, self.precision())?))
+            .and(locked.would_run(look_up, self.precision())?))
     }
 
     /// A quantised `weight` as contiguous floats, which asks nothing of the device but copies.
@@ -96,7 +96,7 @@ impl Context {
         let floats = self.output_like(weight)?;
         for rows in bands(weight) {
             let band = host.transfer(&blocks.rows_of_blocks(rows.clone())?)?.to_bytes()?;
-            self.runtime().queue()?.upload(&floats.slice(0, rows)?, &band)?;
+            self.runtime().lock_device()?.upload(&floats.slice(0, rows)?, &band)?;
         }
         Ok(floats)
     }
@@ -148,7 +148,7 @@ impl Tensor {
     pub fn to_quantized_bytes(&self) -> Result<Vec<u8>> {
         self.runtime().operation("to_quantized_bytes", || {
             let blocks = self.context().unpacked(self)?;
-            self.runtime().queue()?.read(&blocks)
+            self.runtime().lock_device()?.read(&blocks)
         })
     }
 }

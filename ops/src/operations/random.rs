@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use tensorhal_hal::{DType, Op, Probability, Result, TensorDesc, f16};
 
-use crate::call::Call;
-use crate::runtime::capture;
+use crate::execute::Call;
+use crate::execute::capture;
 use crate::{Context, Tensor, check};
 
 /// Chooses one Philox4x32-10 stream, which is the same on every device and in every format.

@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{DType, Op, Reduction, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 /// Each of these removes `axis`; [`Tensor::unsqueeze`] puts it back for broadcasting.

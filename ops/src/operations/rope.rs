@@ -3,7 +3,7 @@
 use tensorhal_hal::{DType, Format, Fusion, Op, Result};
 
 use super::setters;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {

@@ -4,7 +4,7 @@ use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Op, Result};
 
 use super::rope::check_tables;
 use super::setters;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 impl Context {

@@ -4,7 +4,7 @@ use tensorhal_hal::{DType, Format, Fusion, Op, Result};
 
 use super::cumulative_sum::doublings_below;
 use super::gather_elements::check_fit;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Order, Tensor, check};
 
 impl Context {

@@ -9,20 +9,20 @@ use std::sync::{Arc, Mutex, Weak};
 use rustc_hash::FxHashMap;
 use tensorhal_hal::DType;
 
-use super::pool::{Block, block_size};
+use super::pool::{PoolBlock, block_size};
 use super::{Runtime, lock};
 
-pub(super) struct Arena {
+pub(crate) struct Arena {
     runtime: Arc<Runtime>,
     /// By size. The others are held by tensors, and come here when those are dropped. It is
     /// locked only under the pool's lock, which is what a forked child tests.
-    idle: Mutex<FxHashMap<usize, Vec<Block>>>,
-    /// One for bools alone, unless this is that one.
+    idle: Mutex<FxHashMap<usize, Vec<PoolBlock>>>,
+    /// A separate arena for bools. It is `None` in that arena itself.
     of_bools: Option<Arc<Self>>,
 }
 
 impl Arena {
-    pub(super) fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
+    pub(crate) fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
         let with = |of_bools| Self { runtime: runtime.clone(), idle: Mutex::default(), of_bools };
         Arc::new(with(Some(Arc::new(with(None)))))
     }
@@ -40,11 +40,11 @@ impl Arena {
         ptr::eq(self, arena.as_ptr()) || self.of_bools.as_ref().is_some_and(|it| it.includes(arena))
     }
 
-    pub(super) fn runtime(&self) -> &Arc<Runtime> {
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
         &self.runtime
     }
 
-    pub(super) fn take(&self, bytes: usize) -> Option<Block> {
+    pub(crate) fn take(&self, bytes: usize) -> Option<PoolBlock> {
         let _pool = lock(&self.runtime.pool);
         lock(&self.idle).get_mut(&block_size(bytes, self.runtime.info.max_block_bytes))?.pop()
     }
@@ -52,7 +52,7 @@ impl Arena {
 
 impl Runtime {
     /// Leaves `block` in `arena`, or else in the pool.
-    pub(super) fn give_back(&self, block: Block, arena: Option<&Arena>) {
+    pub(crate) fn give_back(&self, block: PoolBlock, arena: Option<&Arena>) {
         let mut pool = lock(&self.pool);
         match arena {
             Some(arena) => lock(&arena.idle).entry(block.size).or_default().push(block),

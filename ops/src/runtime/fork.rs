@@ -14,37 +14,37 @@ use tensorhal_hal::{Error, ErrorKind, Platform, Result};
 
 use super::{Runtime, lock};
 
-// A verdict is one of these, plus `VERDICTS` times the generation of the process that it holds for.
+// A state is one of these, plus `STATES` times the generation of the process that it holds for.
 const PENDING: u64 = 0;
 const USABLE: u64 = 1;
 const LOST: u64 = 2;
-const VERDICTS: u64 = 3;
+const STATES: u64 = 3;
 
 /// Whether a device can be used in this process.
-pub(super) struct Inheritance {
+pub(super) struct ForkState {
     opened_in: Process,
     /// Not behind a lock, which the next fork could leave held.
-    verdict: AtomicU64,
+    state: AtomicU64,
 }
 
-impl Inheritance {
+impl ForkState {
     pub(super) fn new() -> Self {
-        Self { opened_in: Process::current(), verdict: AtomicU64::new(PENDING) }
+        Self { opened_in: Process::current(), state: AtomicU64::new(PENDING) }
     }
 
     /// The first thread of a child to ask calls `is_usable`. The others wait for its answer, so a
     /// lock that it finds held was held at the fork.
     #[cold]
     fn decide(&self, is_usable: impl FnOnce() -> bool) -> bool {
-        let base = u64::from(Process::current().generation()) * VERDICTS;
-        let is_first = self.verdict.fetch_max(base + PENDING, AcqRel) < base;
+        let base = u64::from(Process::current().generation()) * STATES;
+        let is_first = self.state.fetch_max(base + PENDING, AcqRel) < base;
         if is_first {
-            self.verdict.store(base + if is_usable() { USABLE } else { LOST }, Release);
+            self.state.store(base + if is_usable() { USABLE } else { LOST }, Release);
         }
-        while self.verdict.load(Acquire) == base + PENDING {
+        while self.state.load(Acquire) == base + PENDING {
             thread::yield_now();
         }
-        self.verdict.load(Acquire) == base + USABLE
+        self.state.load(Acquire) == base + USABLE
     }
 }
 
@@ -52,18 +52,18 @@ impl Runtime {
     /// This must be asked before any of the device's locks is taken.
     #[inline]
     pub(super) fn is_lost(&self) -> bool {
-        !self.inheritance.opened_in.is_current()
-            && !self.inheritance.decide(|| self.platform == Platform::Host && self.is_idle())
+        !self.fork_state.opened_in.is_current()
+            && !self.fork_state.decide(|| self.platform == Platform::Host && self.is_idle())
     }
 
     #[inline]
     pub(super) fn refuse_if_lost(&self) -> Result<()> {
-        if self.is_lost() { Err(self.loss()) } else { Ok(()) }
+        if self.is_lost() { Err(self.lost_error()) } else { Ok(()) }
     }
 
-    /// The locks of storages, and the device's own, are taken only under the queue's.
+    /// The locks of storages, and the device's own, are taken only under the device lock.
     fn is_idle(&self) -> bool {
-        try_lock(&self.plans).is_some()
+        try_lock(&self.device_lock).is_some()
             && try_lock(&self.pool).is_some()
             && try_lock(&self.retired).is_some()
             && try_lock(&self.collectives).is_some()
@@ -71,7 +71,7 @@ impl Runtime {
     }
 
     #[cold]
-    fn loss(&self) -> Error {
+    fn lost_error(&self) -> Error {
         let message = if self.platform == Platform::Host {
             "another thread was using the device when this process was forked; open it again"
         } else {
@@ -81,10 +81,10 @@ impl Runtime {
     }
 
     /// Leaks all that would call a lost device when dropped, or that may be half changed.
-    pub(super) fn abandon(&mut self) {
+    pub(super) fn leak_resources(&mut self) {
         mem::forget((
             self.device.clone(),
-            mem::take(&mut self.plans),
+            mem::take(&mut self.device_lock),
             mem::take(&mut self.pool),
             mem::take(&mut self.retired),
             mem::take(&mut self.last_fault),

@@ -1,56 +1,54 @@
-//! One open device, made safe to share.
+//! One open device, made safe to share: its lock, its memory pool and storage, and its kernel cache.
 //!
-//! Every call on the device is made through a [`Queue`], which is a held lock. That keeps the
-//! promises of the [`Device`] contract, and is why tensors can be shared between threads.
+//! Every call on the device is made through a [`DeviceLock`]. That keeps the promises of the
+//! [`Device`] contract, and is why tensors can be shared between threads.
 //!
-//! Locks are taken in this order: a device's queue, its host's queue, then any of the others,
-//! which are never held across a call. Dropping a tensor never takes a queue's.
+//! Locks are taken in this order: a device's lock, its host's, then any of the others, which are
+//! never held across a call. Dropping a tensor never takes a device lock.
 
 mod arena;
-pub(crate) mod capture;
-mod collective;
-mod custom;
-mod filling;
+mod collectives;
+mod device_lock;
 mod fork;
-mod host;
-mod host_copy;
-mod indices;
-mod plans;
+mod kernel_cache;
 mod pool;
-mod queue;
-mod replay;
 mod retired;
-mod step;
 mod storage;
+pub(crate) mod user_code;
+mod value_range;
 
+use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tensorhal_hal::{Device, DeviceInfo, Error, Platform, Result};
+use tensorhal_hal::{Device, DeviceInfo, Error, ErrorKind, Offer, OpDesc, Platform, Result};
 
-use collective::QueuedCollectives;
-pub use custom::{HostInput, HostOutput, Threads};
-pub(crate) use filling::ReadRows;
-use fork::Inheritance;
+pub(crate) use arena::Arena;
+use collectives::QueuedCollectives;
+pub(crate) use collectives::{Connection, Health};
+pub(crate) use device_lock::DeviceLock;
 pub(crate) use fork::lock_unless_orphaned;
-use plans::Plans;
-pub(crate) use plans::{OperandSet, Refusal, is_single_step_copy};
+use fork::{ForkState, try_lock};
+use kernel_cache::KernelCache;
+pub(crate) use kernel_cache::{CacheKey, OperandSet, Prepared, Refusal, is_single_step_copy};
 pub use pool::MemoryUsage;
 use pool::Pool;
-use queue::Queue;
-pub(crate) use replay::Captured;
+pub(crate) use pool::PoolBlock;
 use retired::Retired;
+pub use storage::Access;
 pub(crate) use storage::Storage;
+pub(crate) use value_range::{ValueRange, read_integer};
 
 pub(crate) struct Runtime {
     name: String,
     info: DeviceInfo,
     platform: Platform,
-    plans: Mutex<Plans>,
+    /// The mutex of the kernel cache is also the lock on the device. See [`DeviceLock`].
+    device_lock: Mutex<KernelCache>,
     pool: Mutex<Pool>,
     retired: Mutex<Vec<Retired>>,
     /// Shared only so that it can be leaked.
     device: Arc<dyn Device>,
-    inheritance: Inheritance,
+    fork_state: ForkState,
     host: Option<Arc<Runtime>>,
     /// What the wait of a dropped graph found, for the next wait to report.
     unreported_fault: Mutex<Option<Error>>,
@@ -65,11 +63,11 @@ impl Runtime {
             name: name.to_owned(),
             info: device.info().clone().within_its_revision(),
             platform: device.interop().map_or(Platform::Other, |interop| interop.platform()),
-            plans: Mutex::default(),
+            device_lock: Mutex::default(),
             pool: Mutex::default(),
             retired: Mutex::default(),
             device: device.into(),
-            inheritance: Inheritance::new(),
+            fork_state: ForkState::new(),
             host,
             unreported_fault: Mutex::default(),
             collectives: Mutex::default(),
@@ -90,6 +88,19 @@ impl Runtime {
         self.platform
     }
 
+    /// Only for use under the device lock.
+    pub(crate) fn device(&self) -> &dyn Device {
+        &*self.device
+    }
+
+    /// Asks the device for a kernel, unless `desc` is newer than the device. It must be locked.
+    pub(crate) fn prepare(&self, desc: &OpDesc) -> Result<Offer> {
+        match desc.too_new_for(self.info.revision) {
+            Some(reason) => Ok(Offer::Declined(reason)),
+            None => self.device.prepare(desc),
+        }
+    }
+
     pub(crate) fn host(&self) -> Option<&Arc<Self>> {
         self.host.as_ref()
     }
@@ -99,14 +110,33 @@ impl Runtime {
     }
 
     /// Waits until no other thread is using the device. Fails if it was [lost in a fork](fork).
-    pub(crate) fn queue(&self) -> Result<Queue<'_>> {
+    pub(crate) fn lock_device(&self) -> Result<DeviceLock<'_>> {
         self.refuse_if_lost()?;
-        Ok(Queue::new(self))
+        Ok(DeviceLock::new(self))
     }
 
     pub(crate) fn operation<T>(&self, name: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let outcome = body().map_err(|error| error.in_operation(name).on_device(&self.name));
         outcome.inspect_err(|error| self.note_fault(error))
+    }
+
+    /// Keeps what would explain to its group why a rank has left.
+    #[cold]
+    fn note_fault(&self, error: &Error) {
+        if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceFault)
+            && let Some(mut last) = try_lock(&self.last_fault)
+        {
+            *last = Some(error.clone());
+        }
+    }
+
+    pub(crate) fn last_fault(&self) -> Option<String> {
+        try_lock(&self.last_fault)?.as_ref().map(Error::to_string)
+    }
+
+    /// Keeps a fault that cannot be returned now, for the next wait to report.
+    pub(crate) fn defer_fault(&self, fault: Error) {
+        *lock(&self.unreported_fault) = Some(fault);
     }
 
     /// True once for each operation, so that a loop warns once.
@@ -123,15 +153,18 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         if self.is_lost() {
-            return self.abandon();
+            return self.leak_resources();
         }
         // The first wait may only report an earlier kernel's fault. If the second fails too, work
         // may still be running, and leaking its memory and its kernels is the safe course.
-        let mut queue = Queue::new(self);
-        match queue.release_idle(0).or_else(|_| queue.release_idle(0)) {
-            Ok(()) => custom::drop_kernels(&*self.device, queue.take_plans()),
+        let mut locked = DeviceLock::new(self);
+        match locked.release_idle(0).or_else(|_| locked.release_idle(0)) {
+            Ok(()) => user_code::drop_kernels(&*self.device, mem::take(locked.kernel_cache())),
             Err(error) => {
-                std::mem::forget((queue.take_plans(), std::mem::take(&mut *lock(&self.retired))));
+                mem::forget((
+                    mem::take(locked.kernel_cache()),
+                    mem::take(&mut *lock(&self.retired)),
+                ));
                 log::warn!("{} was closed without freeing its memory: {error}", self.name);
             }
         }

@@ -72,7 +72,7 @@ impl Pool {
         self.usage.peak_bytes = self.usage.peak_bytes.max(self.usage.used_bytes);
     }
 
-    pub(super) fn put(&mut self, block: Block) {
+    pub(super) fn put(&mut self, block: PoolBlock) {
         self.clock += 1;
         self.usage.used_bytes -= block.size;
         self.usage.idle_bytes += block.size;
@@ -96,9 +96,9 @@ impl Pool {
 
 /// Memory in use, with the size that it was asked for under; a device may have given more.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
-    pub(super) memory: Memory,
-    pub(super) size: usize,
+pub(crate) struct PoolBlock {
+    pub(crate) memory: Memory,
+    pub(crate) size: usize,
 }
 
 #[cfg(test)]
@@ -124,7 +124,7 @@ mod tests {
         let mut pool = Pool::default();
         for (address, size) in [(1, 512), (2, 256), (3, 512)] {
             pool.count_new_block(size);
-            pool.put(Block { memory: Memory::new(address, size), size });
+            pool.put(PoolBlock { memory: Memory::new(address, size), size });
         }
         let evicted: Vec<_> = pool.evict(512).into_iter().map(Memory::address).collect();
         assert_eq!(evicted, [1, 2]);

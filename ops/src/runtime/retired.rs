@@ -1,29 +1,22 @@
-//! Memory that is shared with another library, on a device whose queue runs behind.
+//! Memory that is shared with another library, on a device that runs asynchronously.
 //!
 //! The pool reuses a block at once because one queue orders all its users. Shared memory has users
 //! on other streams, so when its last tensor is dropped it is only retired, until the next wait.
 
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
 
-use tensorhal_hal::{Interop, Platform, Result};
+use tensorhal_hal::{Interop, Result};
 
-use super::capture::{self, Uncapturable};
-use super::lock;
-use super::queue::Queue;
 use super::storage::Owner;
-use crate::Tensor;
+use super::{DeviceLock, lock};
 
-/// A program that shares tensors and never waits is made to, once this many have been retired.
+/// A program that shares tensors and never waits is made to wait, once this many have been retired.
 const MOST_RETIRED: usize = 256;
 /// Or this many bytes.
 const MOST_RETIRED_BYTES: usize = 256 << 20;
 
-/// DLPack's stream -1, with which a consumer says that it will do its own waiting.
-const NO_WAIT: u64 = u64::MAX;
-
 /// Keeps foreign memory valid, and gives it back when it is dropped.
-pub(crate) type Keeper = Box<dyn Send + Sync>;
+pub(crate) type ForeignOwner = Box<dyn Send + Sync>;
 
 pub(super) struct Retired {
     pub(super) owner: Owner,
@@ -31,7 +24,7 @@ pub(super) struct Retired {
     pub(super) was_exported: bool,
 }
 
-impl Queue<'_> {
+impl DeviceLock<'_> {
     /// Gives back all that is retired. The device must have been waited for under this lock.
     pub(super) fn release_retired(&self) -> Result<()> {
         let runtime = self.runtime();
@@ -46,7 +39,7 @@ impl Queue<'_> {
             match owner {
                 Owner::Nobody | Owner::Graph(_) => {}
                 Owner::Pool(block, arena) => runtime.give_back(block, arena.upgrade().as_deref()),
-                Owner::Foreign(.., keeper) => self.finished.borrow_mut().push(keeper),
+                Owner::Foreign(.., foreign) => self.owners_to_drop.borrow_mut().push(foreign),
             }
         }
         Ok(())
@@ -64,24 +57,5 @@ impl Queue<'_> {
 
     pub(crate) fn stream(&self) -> Option<u64> {
         self.device().interop().map(Interop::stream).filter(|&stream| stream != 0)
-    }
-
-    /// Makes `tensor` ready for work on `stream`, or with none for work anywhere.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Interop::make_stream_wait`].
-    pub(crate) unsafe fn hand_over(&self, tensor: &Tensor, stream: Option<u64>) -> Result<()> {
-        capture::refuse(self.runtime(), Uncapturable::Download)?;
-        self.limit_retired()?;
-        match self.device().interop().zip(stream) {
-            _ if self.runtime().platform == Platform::Host => {}
-            Some((interop, stream)) if stream == interop.stream() || stream == NO_WAIT => {}
-            // SAFETY: The caller's promise is passed on.
-            Some((interop, stream)) => unsafe { interop.make_stream_wait(stream) }?,
-            None => self.synchronize()?,
-        }
-        tensor.storage().is_exported.store(true, Relaxed);
-        Ok(())
     }
 }

@@ -6,11 +6,10 @@ use std::sync::{Arc, Mutex, Weak};
 use tensorhal_hal::{DType, Memory, Platform, Region, Result};
 
 use super::arena::Arena;
-use super::indices::ValueRange;
-use super::pool::{Block, block_size};
-use super::retired::{Keeper, Retired};
-use super::{Runtime, capture, lock};
-use crate::foreign::Access;
+use super::pool::{PoolBlock, block_size};
+use super::retired::{ForeignOwner, Retired};
+use super::value_range::ValueRange;
+use super::{Runtime, lock};
 
 static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
@@ -21,12 +20,22 @@ pub(crate) struct Storage {
     owner: Owner,
     bytes: usize,
     /// Another library has been given it, and may use it on a stream of its own.
-    pub(super) is_exported: AtomicBool,
+    pub(crate) is_exported: AtomicBool,
     /// Bounds on the elements, if they are integers. It is read and written only under the
-    /// queue's lock, so no write can come between the check of an index and its use.
-    pub(super) range: Mutex<ValueRange>,
-    /// All the bytes, if the host [knows them](super::host_copy).
-    pub(super) host_copy: Mutex<Option<Arc<[u8]>>>,
+    /// device lock, so no write can come between the check of an index and its use.
+    pub(crate) range: Mutex<ValueRange>,
+    /// All the bytes, if they are a few integers that the host uploaded.
+    pub(crate) host_copy: Mutex<Option<Arc<[u8]>>>,
+}
+
+/// What the layer may do with memory that it imports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Access {
+    /// Writing to it in place is an error.
+    ReadOnly,
+    /// It may be written, unless its strides let elements overlap.
+    ReadWrite,
 }
 
 /// Who the memory goes back to.
@@ -34,26 +43,32 @@ pub(super) enum Owner {
     /// There are no bytes: vendors refuse empty allocations.
     Nobody,
     /// If it was made in a capture, it goes to that graph's arena for as long as there is one.
-    Pool(Block, Weak<Arena>),
+    Pool(PoolBlock, Weak<Arena>),
     /// It is a graph's own [view](Storage::for_graph) of memory that its arena keeps.
     Graph(Memory),
-    /// It is someone else's, and stays valid until the keeper is dropped.
-    Foreign(Memory, Access, Keeper),
+    /// It is someone else's, and stays valid until its owner is dropped.
+    Foreign(Memory, Access, ForeignOwner),
 }
 
 impl Storage {
-    pub(crate) fn allocate(runtime: &Arc<Runtime>, dtype: DType, bytes: usize) -> Result<Self> {
+    /// `arena` is that of the capture in progress, if there is one.
+    pub(crate) fn allocate(
+        runtime: &Arc<Runtime>,
+        dtype: DType,
+        bytes: usize,
+        arena: Option<Arc<Arena>>,
+    ) -> Result<Self> {
         runtime.refuse_if_lost()?;
         if bytes == 0 {
             return Ok(Self::new(runtime, Owner::Nobody, bytes));
         }
-        let arena = capture::arena(runtime).and_then(|arena| arena.for_dtype(dtype));
+        let arena = arena.and_then(|arena| arena.for_dtype(dtype));
         // A warm call takes only the pool's lock, and so never waits for another's kernel.
         let idle = arena.as_ref().and_then(|arena| arena.take(bytes)).or_else(|| {
             let size = block_size(bytes, runtime.info.max_block_bytes);
-            lock(&runtime.pool).take(size).map(|memory| Block { memory, size })
+            lock(&runtime.pool).take(size).map(|memory| PoolBlock { memory, size })
         });
-        let block = idle.map_or_else(|| runtime.queue()?.allocate(bytes), Ok)?;
+        let block = idle.map_or_else(|| runtime.lock_device()?.allocate(bytes), Ok)?;
         let arena = arena.as_ref().map_or_else(Weak::new, Arc::downgrade);
         Ok(Self::new(runtime, Owner::Pool(block, arena), bytes))
     }
@@ -64,7 +79,7 @@ impl Storage {
     /// # Safety
     ///
     /// The result is not used after `arena` has been dropped.
-    pub(super) unsafe fn for_graph(&self, arena: &Arc<Arena>) -> Option<Self> {
+    pub(crate) unsafe fn for_graph(&self, arena: &Arc<Arena>) -> Option<Self> {
         let Owner::Pool(block, own) = &self.owner else { return None };
         arena
             .includes(own)
@@ -73,14 +88,14 @@ impl Storage {
 
     /// # Safety
     ///
-    /// Every view of it must be valid for the device's kernels until `keeper` is dropped.
+    /// Every view of it must be valid for the device's kernels until `owner` is dropped.
     pub(crate) unsafe fn borrow(
         runtime: &Arc<Runtime>,
         memory: Memory,
         access: Access,
-        keeper: Keeper,
+        owner: ForeignOwner,
     ) -> Self {
-        Self::new(runtime, Owner::Foreign(memory, access, keeper), memory.bytes())
+        Self::new(runtime, Owner::Foreign(memory, access, owner), memory.bytes())
     }
 
     fn new(runtime: &Arc<Runtime>, owner: Owner, bytes: usize) -> Self {
@@ -100,7 +115,7 @@ impl Storage {
         &self.runtime
     }
 
-    /// No other has had it, and later storage has a larger one.
+    /// Unique within the process. Later storage has a larger one.
     pub(crate) fn id(&self) -> u64 {
         self.id
     }
@@ -114,7 +129,7 @@ impl Storage {
         self.version.load(Relaxed)
     }
 
-    pub(super) fn count_write(&self) {
+    pub(crate) fn count_write(&self) {
         self.version.fetch_add(1, Relaxed);
     }
 
@@ -138,7 +153,7 @@ impl Storage {
         assert!(offset_bytes + bytes <= self.bytes, "a view reaches beyond its storage");
         let memory = match self.owner {
             Owner::Nobody => Memory::new(0, 0),
-            Owner::Pool(Block { memory, .. }, _)
+            Owner::Pool(PoolBlock { memory, .. }, _)
             | Owner::Graph(memory)
             | Owner::Foreign(memory, ..) => memory,
         };
@@ -151,7 +166,7 @@ impl Drop for Storage {
         // The host has finished its work on it, and so has anyone who has called a deleter.
         let may_be_in_use = self.is_shared() && self.runtime.platform != Platform::Host;
         match std::mem::replace(&mut self.owner, Owner::Nobody) {
-            // A keeper's deleter might call the vendor's library.
+            // A foreign owner's deleter might call the vendor's library.
             owner if self.runtime.is_lost() => std::mem::forget(owner),
             owner if may_be_in_use => {
                 let was_exported = *self.is_exported.get_mut();

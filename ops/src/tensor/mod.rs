@@ -1,8 +1,6 @@
 //! Tensors: shared storage on one open device, seen through a view.
 
-mod display;
-mod element;
-mod transfer;
+pub(crate) mod check;
 mod views;
 
 use std::ops::Range;
@@ -10,8 +8,7 @@ use std::sync::{Arc, Weak};
 
 use tensorhal_hal::{DType, Format, Quantization, Region, Result, TensorDesc};
 
-pub use element::Element;
-pub(crate) use views::evenly_spaced_runs;
+pub(crate) use views::{evenly_spaced_runs, may_overlap};
 
 use crate::runtime::{Runtime, Storage};
 
@@ -39,10 +36,9 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    /// A tensor with unspecified contents.
-    pub(crate) fn allocate(runtime: &Arc<Runtime>, desc: TensorDesc) -> Result<Self> {
-        let storage = Arc::new(Storage::allocate(runtime, desc.dtype(), desc.span_bytes())?);
-        Ok(Self { storage, desc, offset_bytes: 0 })
+    /// The tensor that fills `storage`, which is new.
+    pub(crate) fn new(storage: Storage, desc: TensorDesc) -> Self {
+        Self { storage: Arc::new(storage), desc, offset_bytes: 0 }
     }
 
     /// The tensor that starts `offset_bytes` into `storage`.

@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use tensorhal_hal::{Error, ErrorKind, Result, TensorDesc};
 
-use crate::{Tensor, check};
+use super::{Tensor, check};
 
 /// A view being worked out.
 struct View {
@@ -207,4 +207,16 @@ pub(crate) fn evenly_spaced_runs(shape: &[usize], strides: &[usize]) -> Vec<(usi
         }
     }
     runs
+}
+
+/// False only if each axis steps clear of all that the finer ones cover.
+pub(crate) fn may_overlap(shape: &[usize], strides: &[usize]) -> bool {
+    let mut axes: Vec<_> = strides.iter().zip(shape).filter(|(_, size)| **size > 1).collect();
+    axes.sort_unstable();
+    let mut covered = 1usize;
+    !axes.into_iter().all(|(&stride, &size)| {
+        let is_clear = stride >= covered;
+        covered = covered.saturating_add((size - 1).saturating_mul(stride));
+        is_clear
+    })
 }

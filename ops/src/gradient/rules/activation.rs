@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, TAU};
 use tensorhal_hal::{Activation, DType, Fusion, Op, Result, UnaryOp, slots};
 
 use super::elementwise;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::gradient::refusal;
 use crate::gradient::step::Backward;
 use crate::operations::activation::GELU_CUBIC;

@@ -12,12 +12,11 @@ mod rope;
 use tensorhal_hal::{Activation, Op, slots};
 
 use super::step::{Reads, Rule};
-use crate::call::Call;
-use crate::custom::Definition;
+use crate::execute::Call;
 use crate::operations::{attention, cross_entropy};
 
 /// How a tape gets the gradient of a call.
-pub(super) enum Way {
+pub(crate) enum Way {
     Rule(Rule),
     /// It notes the steps of the call's decomposition.
     Decomposition,
@@ -84,6 +83,6 @@ pub(super) fn of(call: Call<'_>) -> Way {
         Op::Linear { .. } | Op::PagedAttention { .. } | Op::RopeAndCache { .. } => {
             return Way::Decomposition;
         }
-        _ => return call.custom.and_then(Definition::rule).map_or(Way::Missing, Way::Rule),
+        _ => return Way::Missing,
     })
 }

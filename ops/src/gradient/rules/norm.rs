@@ -4,7 +4,7 @@ use tensorhal_hal::slots::layer_norm::{BETA, BIAS, GAMMA, RESIDUAL, SUM, X, Y};
 use tensorhal_hal::{DType, Fusion, Op, Result};
 
 use crate::Tensor;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::gradient::step::{Backward, Reads, Rule};
 use crate::operations::norm::Standardized;
 

@@ -6,7 +6,7 @@ use tensorhal_hal::{DType, Fusion, Op, Real, Result};
 use super::decompose::{Band, Weighing};
 use super::{AttentionCall, Sizes};
 use crate::Tensor;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::gradient::step::Backward;
 
 pub(crate) fn backward(step: &Backward<'_>, op: Op) -> Result<()> {

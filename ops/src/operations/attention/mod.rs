@@ -8,7 +8,7 @@ mod visibility;
 use tensorhal_hal::{Causal, DType, Fusion, Op, Probability, Result};
 
 use super::setters;
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Seed, Tensor, check};
 pub(crate) use gradient::backward;
 

@@ -4,7 +4,7 @@ use std::f32::consts::LN_2;
 
 use tensorhal_hal::{DType, Result};
 
-use crate::runtime::capture;
+use crate::execute::capture;
 use crate::{Context, Tensor};
 
 /// From 2²³ on, every `f32` is whole.

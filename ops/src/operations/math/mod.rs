@@ -4,7 +4,7 @@ mod decompose;
 
 use tensorhal_hal::{Format, Fusion, MathOp, Op, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 /// Two operands have one type, and their shapes broadcast as in NumPy.
@@ -98,7 +98,7 @@ impl Context {
             shape = check::broadcast_with("b", b, &shape)?;
             if b.dtype().is_index() {
                 let divisor = self.to_format(b, Format::Nd)?;
-                self.runtime().queue()?.check_divisor(function, &divisor)?;
+                self.runtime().lock_device()?.check_divisor(function, &divisor)?;
             }
         }
         let y = self.output(a.dtype(), &shape)?;

@@ -4,7 +4,7 @@ mod network;
 
 use tensorhal_hal::{DType, Fusion, Op, Result};
 
-use crate::call::Call;
+use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
 /// The direction of a [sort](Context::sort).

@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{DType, Result, bf16, f16};
 
-use crate::Tensor;
+use crate::tensor::Tensor;
 
 /// A Rust type that matches a [`DType`]: `f32`, `f16`, `bf16`, `i32`, `i64` or `bool`.
 ///
@@ -18,7 +18,8 @@ mod sealed {
     pub trait Sealed: Sized {
         fn bytes_of(values: &[Self]) -> &[u8];
 
-        fn download(tensor: &crate::Tensor) -> tensorhal_hal::Result<Vec<Self>>;
+        /// `tensor` is contiguous.
+        fn download(tensor: &crate::tensor::Tensor) -> tensorhal_hal::Result<Vec<Self>>;
     }
 }
 
@@ -35,7 +36,8 @@ macro_rules! elements {
             }
 
             fn download(tensor: &Tensor) -> Result<Vec<Self>> {
-                Ok(tensor.download::<$raw>()?.into_iter().map($convert).collect())
+                let raw = tensor.runtime().lock_device()?.read::<$raw>(tensor)?;
+                Ok(raw.into_iter().map($convert).collect())
             }
         }
     )+};

@@ -1,4 +1,4 @@
-//! Notes what a thread does on a device while it runs as usual.
+//! Records what a thread does on a device while it runs as usual.
 //!
 //! A capture belongs to the thread and not to a context. So it sees work that goes through any other
 //! handle on the device, and can refuse a read, which takes no context at all.
@@ -9,18 +9,17 @@ use std::sync::Arc;
 
 use tensorhal_hal::{Error, ErrorKind, Result};
 
-use super::Runtime;
-use super::arena::Arena;
+use super::call::Call;
 use super::replay::Captured;
-use super::step::{Action, KeptCall, Step};
-use crate::Tensor;
-use crate::call::Call;
+use super::step::{Action, CapturedStep, OwnedCall};
+use crate::runtime::{Arena, Runtime};
+use crate::tensor::Tensor;
 
 thread_local! {
     static IN_PROGRESS: RefCell<Option<Captured>> = const { RefCell::new(None) };
 }
 
-/// Puts what it holds in the thread's place when it is dropped, even by a panic.
+/// Makes its contents the thread's capture again when it is dropped, even by a panic.
 struct Restore(Option<Captured>);
 
 impl Drop for Restore {
@@ -81,8 +80,8 @@ pub(super) fn note(runtime: &Runtime, call: Call<'_>, action: impl FnOnce() -> A
         captured.written.extend(call.outputs.iter().map(|output| output.weak_storage()));
         captured.groups.note(call);
         // SAFETY: The step is kept beside the arena, and dropped first.
-        let call = unsafe { KeptCall::new(call, &captured.arena) };
-        captured.steps.push(Step { call, action: action() });
+        let call = unsafe { OwnedCall::new(call, &captured.arena) };
+        captured.steps.push(CapturedStep { call, action: action() });
     });
 }
 
@@ -98,8 +97,10 @@ pub(crate) enum Uncapturable {
 }
 
 pub(crate) fn refuse(runtime: &Runtime, what: Uncapturable) -> Result<()> {
+    if !is_capturing(runtime) {
+        return Ok(());
+    }
     let reason = match what {
-        _ if !is_capturing(runtime) => return Ok(()),
         Uncapturable::Upload => {
             "it takes values from the host, which a replay would not take again. Make the tensor \
              before the capture, and change it with Context::write"

@@ -1,4 +1,4 @@
-//! One thing that a capture saw done, kept so that it can be done again.
+//! One step of a capture, with all that a replay needs to repeat it.
 
 use std::array;
 use std::sync::Arc;
@@ -6,42 +6,41 @@ use std::sync::Arc;
 use tensorhal_hal::Op;
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
 
-use super::arena::Arena;
-use super::plans::Plan;
-use super::pool::Block;
-use crate::Tensor;
-use crate::call::Call;
-use crate::custom::Definition;
+use super::call::Call;
+use super::custom::CustomCode;
+use super::host::HostDispatch;
+use crate::runtime::{Arena, PoolBlock, Prepared};
+use crate::tensor::Tensor;
 
-pub(super) struct Step {
-    pub(super) call: KeptCall,
+pub(super) struct CapturedStep {
+    pub(super) call: OwnedCall,
     pub(super) action: Action,
 }
 
 pub(super) enum Action {
     /// With the blocks that the kernel asked for, in order. The graph's arena keeps them.
     Launch {
-        plan: Arc<Plan>,
-        scratch: Vec<Block>,
+        prepared: Arc<Prepared>,
+        scratch: Vec<PoolBlock>,
     },
-    /// That of a custom operation, on a device whose memory is the host's.
+    /// A custom operation's closure, on a device whose memory is the host's.
     RunClosure,
-    RunOnHost,
+    RunOnHost(HostDispatch),
     /// The call itself was decomposed into the steps that follow, or was empty.
     CheckIndices,
-    /// It is the call's only input.
+    /// The divisor is the call's only input.
     CheckDivisor,
 }
 
 /// A [`Call`] that owns its tensors.
-pub(super) struct KeptCall {
+pub(super) struct OwnedCall {
     pub(super) op: Op,
     inputs: Vec<Option<Tensor>>,
     pub(super) outputs: Vec<Tensor>,
-    pub(super) custom: Option<Definition>,
+    pub(super) custom: Option<CustomCode>,
 }
 
-impl KeptCall {
+impl OwnedCall {
     /// # Safety
     ///
     /// The result is not used after `arena` has been dropped.

@@ -7,61 +7,26 @@ use tensorhal_hal::{
     BinaryOp, DType, Error, ErrorKind, Format, MathOp, Op, Reduction, Result, slots,
 };
 
+use super::call::{Call, Indices};
+use super::capture;
 use super::host_copy::HostCopy;
-use super::queue::Queue;
 use super::step::Action;
-use super::{capture, lock};
-use crate::Tensor;
-use crate::call::{Call, Indices};
-
-/// Inclusive bounds. They are wider than any element so that arithmetic on them cannot overflow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct ValueRange {
-    min: i128,
-    max: i128,
-}
+use crate::runtime::{DeviceLock, ValueRange, lock, read_integer};
+use crate::tensor::Tensor;
 
 impl ValueRange {
-    /// The range of no values, which storage starts with so that writes to its parts add up.
-    pub(super) const NOTHING: Self = Self::new(i64::MAX, i64::MIN);
-    pub(super) const UNKNOWN: Self = Self::new(i64::MIN, i64::MAX);
-
-    const fn new(min: i64, max: i64) -> Self {
-        Self { min: min as i128, max: max as i128 }
-    }
-
-    fn around(values: impl IntoIterator<Item = i128>) -> Self {
-        let single = |value| Self { min: value, max: value };
-        values.into_iter().map(single).fold(Self::NOTHING, Self::union)
-    }
-
-    fn union(self, other: Self) -> Self {
-        Self { min: self.min.min(other.min), max: self.max.max(other.max) }
-    }
-
-    fn below(end: usize) -> Self {
-        Self { min: 0, max: end as i128 - 1 }
-    }
-
-    fn is_within(self, outer: Self) -> bool {
-        self.min >= outer.min && self.max <= outer.max
-    }
-
     fn of_tensor(tensor: &Tensor) -> Self {
-        match tensor.dtype() {
-            DType::Bool => Self::new(0, 1),
-            _ if tensor.storage().is_shared() => Self::UNKNOWN,
-            // Storage that the runtime has not seen written holds anything at all.
-            dtype if dtype.is_index() => match *lock(&tensor.storage().range) {
-                Self::NOTHING => Self::UNKNOWN,
-                range => range,
-            },
-            _ => Self::UNKNOWN,
+        if tensor.dtype() == DType::Bool {
+            return Self::new(0, 1);
         }
-    }
-
-    pub(super) fn of_bytes(dtype: DType, bytes: &[u8]) -> Self {
-        Self::around(bytes.chunks_exact(dtype.bytes_for(1)).map(|bytes| decode(bytes).into()))
+        if tensor.storage().is_shared() || !tensor.dtype().is_index() {
+            return Self::UNKNOWN;
+        }
+        match *lock(&tensor.storage().range) {
+            // Storage that the runtime has not seen written holds anything at all.
+            Self::NOTHING => Self::UNKNOWN,
+            range => range,
+        }
     }
 
     /// Bounds on what `call` writes to the integer output in `slot`.
@@ -100,46 +65,14 @@ impl ValueRange {
             DType::I32 => Self::new(i32::MIN.into(), i32::MAX.into()),
             _ => Self::UNKNOWN,
         };
+        // Beyond its type a result wraps or saturates, and could be anything.
+        if !range.is_within(representable) {
+            return Self::UNKNOWN;
+        }
         match output.format() {
-            // Beyond its type a result wraps or saturates, and could be anything.
-            _ if !range.is_within(representable) => Self::UNKNOWN,
             Format::Nd => range,
             _ => range.union(Self::new(0, 0)), // padding
         }
-    }
-
-    fn divide(self, function: MathOp, divisors: Self) -> Self {
-        match function {
-            _ if divisors.min < 1 => Self::UNKNOWN,
-            MathOp::Remainder => Self { min: 0, max: divisors.max - 1 },
-            MathOp::FloorDiv => self.at_corners(i128::div_euclid, divisors),
-            _ => Self::UNKNOWN,
-        }
-    }
-
-    fn combine(self, op: BinaryOp, other: Self) -> Self {
-        let apply: fn(i128, i128) -> i128 = match op {
-            BinaryOp::Add => |a, b| a + b,
-            BinaryOp::Sub => |a, b| a - b,
-            BinaryOp::Mul => |a, b| a * b,
-            BinaryOp::Max => i128::max,
-            BinaryOp::Min => i128::min,
-            _ => return Self::UNKNOWN,
-        };
-        self.at_corners(apply, other)
-    }
-
-    /// The range of a function that is monotonic in either argument.
-    fn at_corners(self, apply: fn(i128, i128) -> i128, other: Self) -> Self {
-        let corners = [self.min, self.max].map(|a| [apply(a, other.min), apply(a, other.max)]);
-        Self::around(corners.into_iter().flatten())
-    }
-}
-
-fn decode(bytes: &[u8]) -> i64 {
-    match bytes.len() {
-        4 => bytemuck::pod_read_unaligned::<i32>(bytes).into(),
-        _ => bytemuck::pod_read_unaligned(bytes),
     }
 }
 
@@ -157,9 +90,8 @@ pub(super) fn record_writes(
     tensors.iter().for_each(|tensor| tensor.storage().count_write());
     let integers = tensors.iter().enumerate().filter(|(_, tensor)| tensor.dtype().is_index());
     // An input may share an output's storage, so all bounds are found before any is changed.
-    let planned: Vec<_> =
-        integers.map(|(at, tensor)| (tensor, is_whole(at), written(at))).collect();
-    let afterwards = planned.into_iter().map(|(tensor, is_whole, written)| {
+    let writes: Vec<_> = integers.map(|(at, tensor)| (tensor, is_whole(at), written(at))).collect();
+    let afterwards = writes.into_iter().map(|(tensor, is_whole, written)| {
         let storage = tensor.storage();
         *lock(&storage.host_copy) = None;
         let before = std::mem::replace(&mut *lock(&storage.range), ValueRange::UNKNOWN);
@@ -189,7 +121,7 @@ fn is_within_bounds(&Indices { tensor, end, .. }: &Indices<'_>) -> bool {
     tensor.is_empty() || ValueRange::of_tensor(tensor).is_within(ValueRange::below(end))
 }
 
-impl Queue<'_> {
+impl DeviceLock<'_> {
     /// Checks the indices of a call that will not be launched as it stands.
     pub(crate) fn check_indices(&self, call: Call<'_>) -> Result<()> {
         self.check_each_index(call)?;
@@ -242,7 +174,7 @@ impl Queue<'_> {
 
     /// The first of the ND integers in `tensor` that `is_wrong`, and its place, in words.
     fn find(&self, tensor: &Tensor, is_wrong: impl Fn(i64) -> bool) -> Result<Option<String>> {
-        let bytes = self.recall_or_read(tensor)?;
+        let bytes = self.read_or_use_host_copy(tensor)?;
         let strides = tensor.strides().expect("operations make their indices ND");
         let width = tensor.dtype().bytes_for(1);
         Ok((0..tensor.elements()).find_map(|position| {
@@ -250,7 +182,7 @@ impl Queue<'_> {
             let (_, offset) = axes.fold((position, 0), |(rest, offset), (size, stride)| {
                 (rest / size, offset + rest % size * stride)
             });
-            let value = decode(&bytes[offset * width..][..width]);
+            let value = read_integer(&bytes[offset * width..][..width]);
             is_wrong(value).then(|| format!("{value} at element {position}"))
         }))
     }

@@ -1,91 +1,81 @@
-//! Runs a program's own code while the device is held: its kernels, and its closures on host memory.
+//! Runs a custom operation's kernels, and its closures on host memory, while the device is locked.
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::{fmt, ptr, slice};
 
-use tensorhal_hal::{DType, Device, Error, ErrorKind, Interop, Offer, OpDesc, Platform, Result};
+use tensorhal_hal::signature::Slot;
+use tensorhal_hal::{DType, DeviceInfo, Interop, Offer, OpDesc, Platform, Result};
 
-use super::indices::{ValueRange, record_writes};
-use super::queue::Queue;
+use super::call::Call;
+use super::capture;
+use super::collective::GroupOperation;
+use super::element::Element;
+use super::indices::record_writes;
 use super::step::Action;
-use super::{Runtime, capture, lock};
-use crate::call::Call;
-use crate::custom::{Definition, HostClosure, KernelRequest};
-use crate::{Element, Tensor, check};
+use crate::runtime::user_code::{guarded, in_vendor_context};
+use crate::runtime::{DeviceLock, Runtime, ValueRange, lock};
+use crate::tensor::{Tensor, check};
 
 /// A task with fewer elements costs more to hand out than to do.
 const LEAST_TASK_ELEMENTS: usize = 4096;
 
-thread_local! {
-    static IS_IN_CUSTOM_CODE: Cell<bool> = const { Cell::new(false) };
+pub(crate) type Kernels = dyn Fn(&KernelRequest<'_>) -> Result<Offer> + Send + Sync;
+pub(crate) type HostClosure =
+    dyn for<'a> Fn(&[HostInput<'a>], Vec<HostOutput<'a>>, &Threads<'a>) -> Result<()> + Send + Sync;
+
+/// The parts of a custom operation that run under the device lock.
+#[derive(Clone)]
+pub(crate) struct CustomCode {
+    /// Of the inputs.
+    pub(crate) slots: Vec<Slot>,
+    pub(crate) on_host: Option<Arc<HostClosure>>,
+    pub(crate) kernels: Option<Arc<Kernels>>,
+    /// A collective has no other way of running.
+    pub(crate) collective: Option<GroupOperation>,
 }
 
-/// Custom code runs under a queue's lock, so taking one there would never return. The panic ends in
-/// [`guarded`], as an error.
-#[inline]
-pub(super) fn refuse_reentry() {
-    assert!(
-        !IS_IN_CUSTOM_CODE.get(),
-        "only the decomposition of a custom operation may use a Context or read a Tensor"
-    );
-}
-
-fn guarded<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
-    let was_inside = IS_IN_CUSTOM_CODE.replace(true);
-    let outcome = catch_unwind(AssertUnwindSafe(code));
-    IS_IN_CUSTOM_CODE.set(was_inside);
-    outcome.unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("with no message");
-        Err(Error::new(ErrorKind::DeviceFault, format_args!("its own code panicked: {text}")))
-    })
-}
-
-pub(super) fn in_vendor_context(
-    device: &dyn Device,
-    mut code: impl FnMut() -> Result<()>,
-) -> Result<()> {
-    match device.interop() {
-        Some(interop) => interop.with_context(&mut || guarded(&mut code)),
-        None => guarded(code),
-    }
-}
-
-/// Drops kernels with the vendor's context current, which a custom one may need to unload itself.
-pub(super) fn drop_kernels<T>(device: &dyn Device, kernels: T) {
-    let (Some(interop), mut kernels) = (device.interop(), Some(kernels)) else { return };
-    // Nobody could act on a failure, and the kernels are dropped either way.
-    _ = interop.with_context(&mut || {
-        kernels = None;
-        Ok(())
-    });
+/// What a custom operation is asked to make a kernel for.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct KernelRequest<'a> {
+    /// The name that the device was opened under, such as `cuda:0`.
+    pub device: &'a str,
+    /// What the device is.
+    pub info: &'a DeviceInfo,
+    /// Whose addresses the kernel will be given.
+    pub platform: Platform,
+    /// The vendor's handle on the device's queue, such as a `CUstream`, or 0 if it has none. It
+    /// stays the same while the device is open.
+    pub stream: u64,
+    /// The operands, none of which is empty.
+    pub desc: &'a OpDesc,
 }
 
 /// Asks a custom operation for a kernel, as a device is asked for one of ours.
-pub(super) fn prepare(runtime: &Runtime, definition: &Definition, desc: &OpDesc) -> Result<Offer> {
+pub(super) fn prepare(runtime: &Runtime, code: &CustomCode, desc: &OpDesc) -> Result<Offer> {
     let mut offer = Offer::Declined("it has no kernel".to_owned());
-    if let Some(kernels) = &definition.kernels {
+    if let Some(kernels) = &code.kernels {
         let request = KernelRequest {
             device: runtime.name(),
             info: runtime.info(),
             platform: runtime.platform(),
-            stream: runtime.device.interop().map_or(0, Interop::stream),
+            stream: runtime.device().interop().map_or(0, Interop::stream),
             desc,
         };
-        in_vendor_context(&*runtime.device, || kernels(&request).map(|given| offer = given))?;
+        in_vendor_context(runtime.device(), || kernels(&request).map(|given| offer = given))?;
     }
     Ok(offer)
 }
 
-impl Queue<'_> {
+impl DeviceLock<'_> {
     /// Runs `closure` on the operands where they lie. They must be contiguous and on the host, and
     /// the outputs must share no memory with any other operand.
-    pub(crate) fn lend(&self, call: Call<'_>, closure: &HostClosure) -> Result<()> {
+    pub(crate) fn run_closure(&self, call: Call<'_>, closure: &HostClosure) -> Result<()> {
         let interop = self.device().interop().filter(|it| it.platform() == Platform::Host);
-        let threads =
-            Threads { device: interop.expect("only host memory is lent"), turn: Mutex::default() };
+        let threads = Threads {
+            device: interop.expect("only host memory is lent"),
+            job_lock: Mutex::default(),
+        };
         assert!(call.operands().all(Tensor::is_contiguous));
         self.check_each_index(call)?;
         let inputs: Vec<_> = call.inputs.iter().flatten().map(|&input| HostInput(input)).collect();
@@ -126,7 +116,7 @@ impl<'a> HostInput<'a> {
         let first = first_element::<T>("an input", self.0)?;
         let count = self.0.elements();
         // SAFETY: The tensor is contiguous, initialised host memory, which nothing writes while the
-        // queue is held. Any bytes are a value of any element type but bool, which is checked.
+        // device is locked. Any bytes are a value of any element type but bool, which is checked.
         unsafe {
             if T::DTYPE == DType::Bool {
                 check::bools(slice::from_raw_parts(first.cast(), count))?;
@@ -150,13 +140,13 @@ impl<'a> HostOutput<'a> {
         self.0.shape()
     }
 
-    /// The places of the values, in row-major order. They hold leftovers, so write every one. `T`
+    /// The values to write, in row-major order. They hold stale values, so write every one. `T`
     /// must be the element type.
     pub fn into_values<T: Element>(self) -> Result<&'a mut [T]> {
         let first = first_element::<T>("an output", self.0)?;
         let count = self.0.elements();
         // SAFETY: As for an input. No other operand shares this memory, and `self` is the only
-        // handle on it. Bools are cleared, since a leftover need not be one.
+        // handle on it. Bools are cleared, since a stale byte need not be one.
         unsafe {
             if T::DTYPE == DType::Bool {
                 first.write_bytes(0, count);
@@ -169,7 +159,7 @@ impl<'a> HostOutput<'a> {
 /// The CPU's threads, lent to a custom operation.
 pub struct Threads<'a> {
     device: &'a dyn Interop,
-    turn: Mutex<()>,
+    job_lock: Mutex<()>,
 }
 
 impl Threads<'_> {
@@ -200,8 +190,8 @@ impl Threads<'_> {
             }
         };
         // The device's threads take one job at a time, so a job within a job stays on its thread.
-        match self.turn.try_lock() {
-            Ok(_turn) => self.device.share_tasks(tasks.len(), &run)?,
+        match self.job_lock.try_lock() {
+            Ok(_job) => self.device.share_tasks(tasks.len(), &run)?,
             Err(_) => (0..tasks.len()).for_each(run),
         }
         lock(&failure).clone()

@@ -46,7 +46,7 @@ impl Context {
             check::writable("tensor", tensor)?;
             // A tape sees a copy, and would not see an upload.
             if tensor.is_contiguous() && tensor.elements() == values.len() && self.tape.is_none() {
-                return self.runtime().queue()?.upload(tensor, T::bytes_of(values));
+                return self.runtime().lock_device()?.upload(tensor, T::bytes_of(values));
             }
             self.assign(tensor, &self.tensor(tensor.shape(), values)?)
         })
@@ -54,7 +54,7 @@ impl Context {
 
     pub(crate) fn upload(&self, desc: TensorDesc, bytes: &[u8]) -> Result<Tensor> {
         let tensor = Tensor::allocate(self.runtime(), desc)?;
-        self.runtime().queue()?.upload(&tensor, bytes)?;
+        self.runtime().lock_device()?.upload(&tensor, bytes)?;
         Ok(tensor)
     }
 
@@ -92,7 +92,7 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.runtime().operation("to_vec", || {
             check::dtype("tensor", self, T::DTYPE)?;
-            T::download(self)
+            T::download(&self.context().contiguous(self)?)
         })
     }
 
@@ -106,9 +106,9 @@ impl Tensor {
         self.runtime().operation("to_bytes", || self.download())
     }
 
-    pub(super) fn download<T: Pod>(&self) -> Result<Vec<T>> {
+    fn download<T: Pod>(&self) -> Result<Vec<T>> {
         let contiguous = self.context().contiguous(self)?;
-        self.runtime().queue()?.read(&contiguous)
+        self.runtime().lock_device()?.read(&contiguous)
     }
 
     /// For the copies that reading needs, which no caller's policy or counts should concern.

@@ -30,10 +30,11 @@ impl Member {
         &self,
         collective: Collective,
         call: &str,
-        (dtype, bytes): (DType, usize),
+        dtype: DType,
+        bytes: usize,
         operands: &dyn Operands,
     ) -> Result<()> {
-        let job = Job { link: &self.shared.link, call, dtype, operands };
+        let job = Job { link: self.link(), call, dtype, operands };
         // Even an empty tensor takes one exchange, in which the ranks agree.
         (0..bytes.max(1)).step_by(PIECE_BYTES).try_for_each(|start| {
             let piece = start..bytes.min(start + PIECE_BYTES);

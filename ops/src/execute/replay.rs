@@ -6,22 +6,20 @@ use std::sync::{Arc, Weak};
 
 use tensorhal_hal::{Error, ErrorKind, Kernel, Op, Recording, Region, Result};
 
-use super::arena::Arena;
-use super::indices::{self, ValueRange};
-use super::plans::Plan;
-use super::pool::Block;
-use super::queue::Queue;
-use super::step::{Action, Step};
-use super::{Runtime, Storage, custom, lock};
-use crate::Tensor;
-use crate::call::Call;
-use crate::group::GraphGroups;
+use super::call::Call;
+use super::graph_groups::GraphGroups;
+use super::indices;
+use super::step::{Action, CapturedStep};
+use crate::runtime::user_code::drop_kernels;
+use crate::runtime::{Arena, DeviceLock, PoolBlock, Prepared, Runtime, Storage, ValueRange, lock};
+use crate::tensor::Tensor;
 
 pub(crate) struct Captured {
     recorded: Option<Recorded>,
-    /// Not if another rank has none. It is kept all the same, since work of its own may be queued.
+    /// False if another rank has no recording. This one is then still kept, since it may have
+    /// work queued.
     uses_recording: bool,
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<CapturedStep>,
     /// The tensors that hold the seeds of its random operations, in order.
     pub(crate) seeds: Vec<Tensor>,
     /// What the steps write, as the program knows it. They themselves may see it by another handle.
@@ -41,14 +39,13 @@ struct Recorded {
 
 impl Captured {
     pub(super) fn new(runtime: &Arc<Runtime>) -> Self {
-        let (steps, seeds, written, groups) = Default::default();
         Self {
             recorded: None,
             uses_recording: false,
-            steps,
-            seeds,
-            written,
-            groups,
+            steps: Vec::new(),
+            seeds: Vec::new(),
+            written: Vec::new(),
+            groups: GraphGroups::default(),
             arena: Arena::new(runtime),
         }
     }
@@ -61,7 +58,7 @@ impl Captured {
         self.uses_recording
     }
 
-    fn steps_where(&self, test: impl Fn(&Step) -> bool) -> Vec<usize> {
+    fn steps_where(&self, test: impl Fn(&CapturedStep) -> bool) -> Vec<usize> {
         (0..self.steps.len()).filter(|&number| test(&self.steps[number])).collect()
     }
 
@@ -74,11 +71,11 @@ impl Captured {
 
     fn ask_to_record(&mut self) -> Result<()> {
         // A device would not know that a program's own kernel also does something on the host.
-        let needs_host = |step: &Step| match step.action {
+        let needs_host = |step: &CapturedStep| match step.action {
             Action::Launch { .. } => step.call.custom.as_ref().is_some_and(|custom| {
                 custom.collective.as_ref().is_none_or(|it| it.member.communicator().is_none())
             }),
-            Action::RunClosure | Action::RunOnHost => true,
+            Action::RunClosure | Action::RunOnHost(_) => true,
             Action::CheckIndices | Action::CheckDivisor => false,
         };
         let launches = self.steps_where(|step| matches!(step.action, Action::Launch { .. }));
@@ -87,22 +84,22 @@ impl Captured {
         }
         let with_integers = self.steps_where(|step| step.call.has_integers());
         let runtime = self.runtime().clone();
-        let queue = runtime.queue()?;
+        let locked = runtime.lock_device()?;
         let in_graph = self.groups.enter();
         // SAFETY: The steps are those of this device's kernels, and are recorded but not run.
         let recorded = unsafe {
             let mut launch =
-                |number: usize| queue.relaunch(&mut self.steps[launches[number]], None);
-            queue.device().record(launches.len(), &mut launch)
+                |number: usize| locked.relaunch(&mut self.steps[launches[number]], None);
+            locked.device().record(launches.len(), &mut launch)
         };
-        drop((in_graph, queue));
+        drop((in_graph, locked));
         match recorded {
             Ok(recording) => {
                 self.recorded =
                     recording.map(|recording| Recorded { recording, launches, with_integers });
             }
             Err(error) if error.is_refusal() => {
-                log::debug!("{} records no graph: {error}", runtime.name)
+                log::debug!("{} records no graph: {error}", runtime.name())
             }
             Err(error) if runtime.is_first_fallback("a graph") => {
                 let device = runtime.name();
@@ -118,28 +115,28 @@ impl Captured {
     pub(crate) fn replay(&mut self, is_blocking: bool) -> Result<()> {
         self.written.retain(|storage| storage.upgrade().inspect(|it| it.count_write()).is_some());
         let Self { recorded, uses_recording, steps, groups, arena, .. } = self;
-        let queue = arena.runtime().queue()?;
+        let locked = arena.runtime().lock_device()?;
         groups.around_replay(|| {
             if let Some(recorded) = recorded.as_ref().filter(|_| *uses_recording)
-                && queue.replay_recorded(recorded, steps, arena)?
+                && locked.replay_recorded(recorded, steps, arena)?
             {
                 return Ok(());
             }
             steps.iter_mut().try_for_each(|step| {
                 let name = step.call.op.name();
-                queue.repeat(step, arena, is_blocking).map_err(|error| error.in_kernel(name))
+                locked.repeat(step, arena, is_blocking).map_err(|error| error.in_kernel(name))
             })
         })
     }
 }
 
-impl Queue<'_> {
+impl DeviceLock<'_> {
     /// False if it did nothing, because an index could be checked only after earlier steps have
     /// run, or the device refused.
     fn replay_recorded(
         &self,
         recorded: &Recorded,
-        steps: &mut [Step],
+        steps: &mut [CapturedStep],
         arena: &Arena,
     ) -> Result<bool> {
         let with_integers = || recorded.with_integers.iter().map(|&number| &steps[number]);
@@ -150,7 +147,7 @@ impl Queue<'_> {
             written.iter().zip(ranges).for_each(|(it, &range)| *lock(&it.storage().range) = range);
         };
         let before: Vec<_> = written.iter().map(range_of).collect();
-        if !with_integers().all(|step| self.rehearse(step)) {
+        if !with_integers().all(|step| self.dry_run(step)) {
             set_ranges(&before);
             return Ok(false);
         }
@@ -158,7 +155,7 @@ impl Queue<'_> {
         let after: Vec<_> = written.iter().map(range_of).collect();
         set_ranges(&vec![ValueRange::UNKNOWN; written.len()]);
         let mut launch = |number: usize| {
-            // SAFETY: The rehearsal proved every index, under this lock.
+            // SAFETY: The dry run proved every index, under this lock.
             unsafe { self.relaunch(&mut steps[recorded.launches[number]], Some(arena)) }
         };
         // SAFETY: Likewise, and the steps keep their memory and their kernels.
@@ -170,8 +167,9 @@ impl Queue<'_> {
         Ok(is_replayed)
     }
 
-    /// Whether the step is safe by what the host knows. That then becomes what the step would leave.
-    fn rehearse(&self, Step { call, action }: &Step) -> bool {
+    /// Whether the known value ranges prove the step's indices safe. If so, it updates the ranges as
+    /// running the step would.
+    fn dry_run(&self, CapturedStep { call, action }: &CapturedStep) -> bool {
         call.with(|call| match action {
             Action::CheckDivisor => call.input(0).is_some_and(indices::has_no_zero),
             Action::CheckIndices => self.proves_indices(call),
@@ -186,35 +184,37 @@ impl Queue<'_> {
     /// As for [`run`](Self::run).
     unsafe fn relaunch(
         &self,
-        Step { call, action }: &mut Step,
+        CapturedStep { call, action }: &mut CapturedStep,
         arena: Option<&Arena>,
     ) -> Result<()> {
-        let Action::Launch { plan, scratch } = action else { return Ok(()) };
+        let Action::Launch { prepared, scratch } = action else { return Ok(()) };
         // SAFETY: The caller's promise is passed on.
         call.with(|call| unsafe {
-            self.run(kernel_of(plan), call, &mut self.reusing(scratch, arena))
+            self.run(kernel_of(prepared), call, &mut self.scratch_from(scratch, arena))
         })
     }
 
     fn repeat(
         &self,
-        Step { call, action }: &mut Step,
+        CapturedStep { call, action }: &mut CapturedStep,
         arena: &Arena,
         is_blocking: bool,
     ) -> Result<()> {
         call.with(|call| match (action, call) {
-            (Action::Launch { plan, scratch }, _) => {
+            (Action::Launch { prepared, scratch }, _) => {
                 refuse_shared_indices(call)?;
-                let scratch = &mut self.reusing(scratch, Some(arena));
-                self.check_and_run(kernel_of(plan), call, is_blocking, scratch)
+                let scratch = &mut self.scratch_from(scratch, Some(arena));
+                self.check_and_run(kernel_of(prepared), call, is_blocking, scratch)
             }
             (Action::RunClosure, Call { custom: Some(custom), .. }) => {
                 refuse_shared_indices(call)?;
-                self.lend(call, custom.on_host.as_deref().expect("it has run before"))
+                self.run_closure(call, custom.on_host.as_deref().expect("it has run before"))
             }
-            (Action::RunOnHost, _) => {
-                self.mirror_on(self.runtime().host().expect("it has run there before"), call)
-            }
+            (Action::RunOnHost(dispatch), _) => self.run_on_host(
+                self.runtime().host().expect("it has run there before"),
+                call,
+                *dispatch,
+            ),
             (
                 Action::CheckDivisor,
                 Call { op: Op::Math(function), inputs: &[Some(divisor)], .. },
@@ -224,9 +224,9 @@ impl Queue<'_> {
     }
 
     /// Gives a kernel the `blocks` that it had before. More can be had only with an `arena` to keep them.
-    fn reusing(
+    fn scratch_from(
         &self,
-        blocks: &mut Vec<Block>,
+        blocks: &mut Vec<PoolBlock>,
         arena: Option<&Arena>,
     ) -> impl FnMut(usize) -> Result<Region> {
         let mut next = 0;
@@ -247,10 +247,10 @@ impl Queue<'_> {
     }
 }
 
-fn kernel_of(plan: &Plan) -> &dyn Kernel {
-    match plan {
-        Plan::Native(kernel) => &**kernel,
-        Plan::Refused(_) => unreachable!("only a launch is kept with its plan"),
+fn kernel_of(prepared: &Prepared) -> &dyn Kernel {
+    match prepared {
+        Prepared::Native(kernel) => &**kernel,
+        Prepared::Refused(_) => unreachable!("only a launch is kept with its prepared"),
     }
 }
 
@@ -271,20 +271,20 @@ impl Drop for Captured {
             return;
         }
         // The tensors outlive the lock, since dropping one may run another library's deleter.
-        let steps = self.steps.drain(..).map(|Step { call, action }| (call, action));
+        let steps = self.steps.drain(..).map(|CapturedStep { call, action }| (call, action));
         let (calls, actions): (Vec<_>, Vec<_>) = steps.unzip();
         let kernels = (self.recorded.take(), actions);
         // As when a device is closed, the first wait may only report an earlier kernel's fault.
-        let waited = self.runtime().queue().and_then(|queue| {
-            if let Err(fault) = queue.synchronize() {
-                let waited = queue.synchronize();
-                *lock(&self.runtime().unreported_fault) = Some(fault);
+        let waited = self.runtime().lock_device().and_then(|locked| {
+            if let Err(fault) = locked.synchronize() {
+                let waited = locked.synchronize();
+                self.runtime().defer_fault(fault);
                 waited?;
             }
-            Ok(queue)
+            Ok(locked)
         });
         match waited {
-            Ok(queue) => custom::drop_kernels(queue.device(), kernels),
+            Ok(locked) => drop_kernels(locked.device(), kernels),
             Err(_) => mem::forget((kernels, calls, self.arena.clone())),
         }
     }

@@ -2,13 +2,13 @@
 //! values on the host does not wait for the device to give them back.
 //!
 //! A copy is of the whole storage. It is made by an upload and dropped by any other write, both
-//! under the queue's lock, so it never differs from what queued work will read.
+//! under the device lock, so it never differs from what queued work will read.
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use super::lock;
-use crate::Tensor;
+use crate::runtime::lock;
+use crate::tensor::Tensor;
 
 /// Room for the lengths of 512 sequences in `i64`.
 const MAX_BYTES: usize = 4096;

@@ -3,9 +3,9 @@
 use tensorhal_hal::signature::{Bound, Holds};
 use tensorhal_hal::{Op, OpDesc, Precision};
 
-use crate::Tensor;
-use crate::custom::Definition;
-use crate::group::GroupOperation;
+use super::collective::GroupOperation;
+use super::custom::CustomCode;
+use crate::tensor::Tensor;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
@@ -13,7 +13,7 @@ pub(crate) struct Call<'a> {
     pub(crate) inputs: &'a [Option<&'a Tensor>],
     pub(crate) outputs: &'a [&'a Tensor],
     /// Present exactly for [`Op::Custom`].
-    pub(crate) custom: Option<&'a Definition>,
+    pub(crate) custom: Option<&'a CustomCode>,
 }
 
 /// An ND integer input whose values must lie in `0..end`.

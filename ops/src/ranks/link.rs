@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,7 +14,7 @@ use tensorhal_hal::{Error, ErrorKind, Result};
 
 use super::Transport;
 use super::message::{Kind, Message};
-use crate::runtime::lock;
+use crate::runtime::{Connection, Health, lock};
 
 /// Waking from a sleep takes longer than a layer of a small model, so a rank first only yields.
 const YIELDING: Duration = Duration::from_millis(5);
@@ -22,42 +22,14 @@ const YIELDING: Duration = Duration::from_millis(5);
 const SLEEPS_IN_A_WAIT: u32 = 32;
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 
-/// Tells a device whether a group has ended, even after its rank has left.
-pub(crate) struct Health {
-    failure: Arc<OnceLock<Error>>,
-    link: Weak<Link>,
-}
-
-impl Health {
-    /// A rank that aborts may finish its neighbours' collectives with rubbish. It has told them by
-    /// then, so this looks at what has arrived.
-    pub(crate) fn check(&self) -> Result<()> {
-        if let Some(link) = self.link.upgrade().filter(|_| self.failure.get().is_none()) {
-            let sorted = link.sort(&mut lock(&link.post));
-            sorted.map_err(|failure| link.end(failure))?;
-        }
-        self.failure.get().cloned().map_or(Ok(()), Err)
-    }
-
-    pub(crate) fn has_member(&self) -> bool {
-        self.link.strong_count() > 0
-    }
-}
-
-impl PartialEq for Health {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.failure, &other.failure)
-    }
-}
-
-pub(super) struct Link {
-    pub(super) rank: usize,
-    pub(super) size: usize,
+pub(crate) struct Link {
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
     pub(super) timeout: Duration,
     /// The first thing to go wrong in the group. Every later call reports it.
     failure: Arc<OnceLock<Error>>,
     /// Whether that is this rank's own, and not one that it heard of or found in another.
-    pub(super) is_at_fault: AtomicBool,
+    pub(crate) is_at_fault: AtomicBool,
     post: Mutex<Post>,
 }
 
@@ -80,7 +52,7 @@ pub(super) fn ended(cause: impl Display) -> Error {
 }
 
 impl Link {
-    pub(super) fn new(transport: Box<dyn Transport>, timeout: Duration) -> Result<Self> {
+    pub(crate) fn new(transport: Box<dyn Transport>, timeout: Duration) -> Result<Self> {
         let rank = transport.rank();
         let size = transport.size();
         if rank >= size {
@@ -97,7 +69,7 @@ impl Link {
     }
 
     pub(super) fn health(self: &Arc<Self>) -> Health {
-        Health { failure: self.failure.clone(), link: Arc::downgrade(self) }
+        Health { failure: self.failure.clone(), link: Arc::<Self>::downgrade(self) }
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -105,7 +77,7 @@ impl Link {
     }
 
     /// Ends the group because this rank has failed, unless it has ended already.
-    pub(super) fn abort(&self, cause: impl Display) {
+    pub(crate) fn abort(&self, cause: impl Display) {
         self.is_at_fault.fetch_or(self.failure.get().is_none(), Relaxed);
         self.end(ended(format_args!("rank {} failed: {cause}", self.rank)));
     }
@@ -126,13 +98,13 @@ impl Link {
     }
 
     /// Gives every rank's `payload`, in their order.
-    pub(super) fn exchange(&self, call: &str, payload: Vec<u8>) -> Result<Vec<Message>> {
+    pub(crate) fn exchange(&self, call: &str, payload: Vec<u8>) -> Result<Vec<Message>> {
         let own = Message::new(Kind::Part, call, payload);
         self.exchange_parts(vec![own; self.size], Some(self.timeout))
     }
 
     /// The least of every rank's `value`.
-    pub(super) fn least(&self, what: &str, value: usize) -> Result<usize> {
+    pub(crate) fn least(&self, what: &str, value: usize) -> Result<usize> {
         let parts =
             self.exchange(&format!("agree on {what}"), (value as u64).to_le_bytes().into())?;
         let values = parts.iter().filter_map(|part| part.payload().first_chunk().copied());
@@ -140,7 +112,7 @@ impl Link {
     }
 
     /// Sends each rank its one of `parts`, and gives what each has for this one.
-    pub(super) fn exchange_parts(
+    pub(crate) fn exchange_parts(
         &self,
         mut parts: Vec<Message>,
         timeout: Option<Duration>,
@@ -239,5 +211,13 @@ impl Link {
             peer.silent_beats = peer.silent_beats.map(|beats| beats.saturating_add(1));
             peer.farewell.is_none() && peer.silent_beats > Some(most)
         }))
+    }
+}
+
+impl Connection for Link {
+    fn poll(&self) -> Result<()> {
+        // `end` takes the mailbox's lock, so that must have been released by then.
+        let received = self.sort(&mut lock(&self.post));
+        received.map_err(|failure| self.end(failure))
     }
 }

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustc_hash::FxHasher;
 use tensorhal_hal::Result;
 
-use super::Member;
-use crate::call::Call;
+use super::call::Call;
+use crate::ranks::Member;
 
 #[derive(Default)]
 pub(crate) struct GraphGroups(Vec<Calls>);
@@ -68,7 +68,7 @@ impl GraphGroups {
     /// ranks or on none.
     pub(crate) fn all_have(&self, has_recorded: bool) -> Result<bool> {
         self.on_vendors().try_fold(has_recorded, |so_far, Calls { member, .. }| {
-            Ok(member.shared.link.least("whether a graph is recorded", so_far.into())? == 1)
+            Ok(member.link().least("whether a graph is recorded", so_far.into())? == 1)
         })
     }
 

@@ -1,25 +1,22 @@
-//! What the device answered for each descriptor, remembered so that a warm call is a lookup.
+//! The device's answer for each descriptor, cached so that a warm call is a lookup.
 
-use std::hash::{Hash, Hasher};
 use std::mem;
 use std::sync::Arc;
 
 use hashbrown::HashTable;
-use rustc_hash::FxHasher;
 use tensorhal_hal::signature::{MAX_INPUTS, MAX_OUTPUTS};
-use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Precision, Result, TensorDesc};
+use tensorhal_hal::{ALIGNMENT, Device, Kernel, Offer, Op, OpDesc, Result, TensorDesc};
 
-use super::custom::drop_kernels;
-use crate::Tensor;
-use crate::call::Call;
+use super::user_code::drop_kernels;
 
-/// A plan is forgotten once it has gone unused while this many others were made.
+/// An entry is evicted once it has gone unused while this many others were added.
 const GENERATION_SIZE: usize = 2048;
 
 /// Whoever has the kernels for an operation: the device, or a custom operation itself.
-pub(super) type Prepare<'a> = dyn Fn(&OpDesc) -> Result<Offer> + 'a;
+pub(crate) type Prepare<'a> = dyn Fn(&OpDesc) -> Result<Offer> + 'a;
 
-pub(super) enum Plan {
+/// The answer to one descriptor.
+pub(crate) enum Prepared {
     Native(Box<dyn Kernel>),
     Refused(Refusal),
 }
@@ -28,7 +25,7 @@ pub(super) enum Plan {
 pub(crate) struct Refusal {
     pub(crate) reason: Arc<str>,
     /// The operands whose conversion to contiguous ND makes the device accept, if any do.
-    pub(crate) cure: Option<OperandSet>,
+    pub(crate) operands_to_convert: Option<OperandSet>,
 }
 
 /// Some of a call's operands, numbered over the inputs that are present and then the outputs.
@@ -57,92 +54,85 @@ impl OperandSet {
     }
 }
 
-/// A call as a key. It finds its descriptor without building one, which would copy every
-/// operand's on each warm call.
-#[derive(Clone, Copy)]
-pub(super) struct Key<'a> {
-    pub(super) call: Call<'a>,
-    pub(super) precision: Precision,
-}
-
-impl Key<'_> {
-    fn hash(&self) -> u64 {
-        let mut hasher = FxHasher::default();
-        self.call.op.hash(&mut hasher);
-        self.call.operands().for_each(|operand| operand.desc().hash(&mut hasher));
-        hasher.finish()
-    }
-
-    fn is_key_of(&self, Entry { desc, .. }: &Entry) -> bool {
-        let inputs = self.call.inputs.iter().map(|input| input.map(Tensor::desc));
-        (*desc.op(), desc.precision()) == (self.call.op, self.precision)
-            && inputs.eq(desc.inputs().iter().map(Option::as_ref))
-            && self.call.outputs.iter().map(|output| output.desc()).eq(desc.outputs())
-    }
+/// What finds a descriptor in the cache without building one, which would copy every operand's on
+/// each warm call.
+pub(crate) trait CacheKey {
+    fn hash(&self) -> u64;
+    fn matches(&self, desc: &OpDesc) -> bool;
+    fn describe(&self) -> OpDesc;
 }
 
 struct Entry {
     hash: u64,
     desc: OpDesc,
-    plan: Arc<Plan>,
+    prepared: Arc<Prepared>,
 }
 
+/// Two generations approximate least-recently-used eviction, with no bookkeeping on a hit.
 #[derive(Default)]
-pub(super) struct Plans {
+pub(crate) struct KernelCache {
     recent: HashTable<Entry>,
     older: HashTable<Entry>,
 }
 
-impl Plans {
-    pub(super) fn get(
+impl KernelCache {
+    pub(crate) fn get(
         &mut self,
-        key: &Key<'_>,
+        key: &impl CacheKey,
         device: &dyn Device,
         prepare: &Prepare<'_>,
-    ) -> Result<Arc<Plan>> {
+    ) -> Result<Arc<Prepared>> {
         let hash = key.hash();
-        if let Some(entry) = self.recent.find(hash, |entry| key.is_key_of(entry)) {
-            return Ok(entry.plan.clone());
+        if let Some(entry) = self.recent.find(hash, |entry| key.matches(&entry.desc)) {
+            return Ok(entry.prepared.clone());
         }
         let is_full = self.recent.len() >= GENERATION_SIZE;
         if is_full {
             // Queued work may still need the kernels that are about to be dropped. The wait comes
-            // before any plan is moved, so that if it fails, none is lost.
+            // before any entry is moved, so that if it fails, none is lost.
             device.synchronize()?;
         }
-        let entry = match self.older.find_entry(hash, |entry| key.is_key_of(entry)) {
+        let entry = match self.older.find_entry(hash, |entry| key.matches(&entry.desc)) {
             Ok(found) => found.remove().0,
             Err(_) => {
-                let desc = key.call.describe(key.precision);
-                Entry { hash, plan: Arc::new(plan(&desc, device, prepare)?), desc }
+                let desc = key.describe();
+                Entry { hash, prepared: Arc::new(prepare_or_refuse(&desc, device, prepare)?), desc }
             }
         };
         if is_full {
             drop_kernels(device, mem::replace(&mut self.older, mem::take(&mut self.recent)));
         }
-        Ok(self.recent.insert_unique(hash, entry, |entry| entry.hash).get().plan.clone())
+        Ok(self.recent.insert_unique(hash, entry, |entry| entry.hash).get().prepared.clone())
     }
 
-    /// The answer for `key`, if one is remembered. Its kernel may be dropped only when it has no
+    /// The answer for `key`, if one is cached. Its kernel may be dropped only when it has no
     /// work queued.
-    pub(super) fn remembered(&mut self, key: &Key<'_>) -> Option<&mut Arc<Plan>> {
+    pub(crate) fn cached(&mut self, key: &impl CacheKey) -> Option<&mut Arc<Prepared>> {
         let hash = key.hash();
         let mut tables = [&mut self.recent, &mut self.older].into_iter();
-        let entry = tables.find_map(|table| table.find_mut(hash, |entry| key.is_key_of(entry)))?;
-        Some(&mut entry.plan)
+        let entry =
+            tables.find_map(|table| table.find_mut(hash, |entry| key.matches(&entry.desc)))?;
+        Some(&mut entry.prepared)
     }
 }
 
-fn plan(desc: &OpDesc, device: &dyn Device, prepare: &Prepare<'_>) -> Result<Plan> {
+fn prepare_or_refuse(
+    desc: &OpDesc,
+    device: &dyn Device,
+    prepare: &Prepare<'_>,
+) -> Result<Prepared> {
     let reason = match ask(desc, prepare)? {
-        Ok(kernel) => return Ok(Plan::Native(kernel)),
+        Ok(kernel) => return Ok(Prepared::Native(kernel)),
         Err(reason) => reason,
     };
     let accepts = |operands| {
         let offered = ask(&converted(desc, operands)?, prepare)?;
         Ok(offered.map(|unused| drop_kernels(device, unused)).is_ok())
     };
-    Ok(Plan::Refused(Refusal { reason: reason.into(), cure: cheapest_cure(desc, accepts)? }))
+    Ok(Prepared::Refused(Refusal {
+        reason: reason.into(),
+        operands_to_convert: minimal_conversion(desc, accepts)?,
+    }))
 }
 
 pub(super) fn ask(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Result<Box<dyn Kernel>, String>> {
@@ -150,29 +140,29 @@ pub(super) fn ask(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Result<Box<dyn
     Ok(match prepare(desc)? {
         Offer::Kernel(kernel) => Ok(kernel),
         Offer::Declined(reason) => Err(reason),
-        _ => Err("its answer is newer than this runtime".to_owned()),
+        _ => Err("its answer is of a kind that this release does not know".to_owned()),
     })
 }
 
-/// Starts from converting everything, then spares each operand that the device can do without,
-/// largest first. So an awkward activation never causes a packed weight to be unpacked.
-fn cheapest_cure(
+/// Starts from converting everything, then leaves out each operand that the device accepts as it is,
+/// largest first. So a strided activation never causes a packed weight to be unpacked.
+fn minimal_conversion(
     desc: &OpDesc,
     accepts: impl Fn(OperandSet) -> Result<bool>,
 ) -> Result<Option<OperandSet>> {
-    let mut cure = OperandSet::matching(desc.operands(), |operand| !is_plain(operand));
-    if cure.is_empty() || is_single_step_copy(desc) || !accepts(cure)? {
+    let mut chosen = OperandSet::matching(desc.operands(), |operand| !is_plain(operand));
+    if chosen.is_empty() || is_single_step_copy(desc) || !accepts(chosen)? {
         return Ok(None);
     }
     let mut by_size: Vec<_> = desc.operands().map(TensorDesc::elements).zip(0..).collect();
     by_size.sort_unstable();
     for (_, position) in by_size.into_iter().rev() {
-        let fewer = cure.without(position);
-        if cure.contains(position) && !fewer.is_empty() && accepts(fewer)? {
-            cure = fewer;
+        let fewer = chosen.without(position);
+        if chosen.contains(position) && !fewer.is_empty() && accepts(fewer)? {
+            chosen = fewer;
         }
     }
-    Ok(Some(cure))
+    Ok(Some(chosen))
 }
 
 fn is_plain(operand: &TensorDesc) -> bool {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use tensorhal_hal::{DType, Error, ErrorKind, Result};
 
-use crate::Tensor;
+use super::Tensor;
 
 pub(crate) fn wrong_shape(name: &str, expected: impl Display, tensor: &Tensor) -> Error {
     let expected = format!("shape {expected}");

@@ -7,9 +7,8 @@ use std::{ptr, slice};
 use tensorhal_hal::{Interop, Platform, Result};
 
 use super::capture::{self, Uncapturable};
-use super::lock;
-use super::queue::Queue;
-use crate::Tensor;
+use crate::runtime::{DeviceLock, lock};
+use crate::tensor::Tensor;
 
 /// A task is about this large: it is worth a system call, and there are several for each thread.
 const TASK_BYTES: usize = 64 << 10;
@@ -17,13 +16,13 @@ const TASK_BYTES: usize = 64 << 10;
 /// Fills a buffer with the bytes of a range of rows.
 pub(crate) type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;
 
-impl Queue<'_> {
+impl DeviceLock<'_> {
     /// Fills `tensor`, which is whole rows of floats or of blocks in host memory, and is not empty.
     pub(crate) fn fill_rows(&self, tensor: &Tensor, read: &ReadRows<'_>) -> Result<()> {
         capture::refuse(self.runtime(), Uncapturable::Upload)?;
         let (threads, start, bytes) = self.host_span(tensor);
         // SAFETY: The span is initialised memory of this process, which the tensor keeps alive and
-        // nothing else uses while the queue is held. Any bytes are floats, or blocks.
+        // nothing else uses while the device is locked. Any bytes are floats, or blocks.
         let bytes = unsafe { slice::from_raw_parts_mut(start, bytes) };
         let row_bytes = bytes.len() / tensor.shape()[0];
         // Powers of two keep attention's heads together, for a reader that reorders their rows.
@@ -39,9 +38,9 @@ impl Queue<'_> {
 
     /// [Uploads](Self::upload) the span of `source`, which is not empty and is on this device's host.
     pub(crate) fn upload_from_host(&self, destination: &Tensor, source: &Tensor) -> Result<()> {
-        let host = source.runtime().queue()?;
+        let host = source.runtime().lock_device()?;
         let (_, start, bytes) = host.host_span(source);
-        // SAFETY: As in `fill_rows`, with the host's queue held.
+        // SAFETY: As in `fill_rows`, with the host locked.
         self.upload(destination, unsafe { slice::from_raw_parts(start, bytes) })
     }
 

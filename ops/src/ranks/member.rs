@@ -11,25 +11,25 @@ use tensorhal_hal::fork::Process;
 use tensorhal_hal::{Communicator, Rendezvous, Result};
 
 use super::Transport;
-use super::keeper::{Keeper, Shared};
-use super::link::{Health, Link, ended};
+use super::link::{Link, ended};
 use super::message::Kind;
-use crate::runtime::Runtime;
+use super::monitor::{Keeper, Shared};
+use crate::runtime::{Health, Runtime};
 
 /// While ranks join the vendor's library, nothing else can end the wait for one that has died.
 const LONGEST_RENDEZVOUS: Duration = Duration::from_secs(120);
 const THROUGH_THE_HOST: &str = "host";
 
 pub(crate) struct Member {
-    pub(super) shared: Arc<Shared>,
+    shared: Arc<Shared>,
     pub(crate) engine: String,
-    pub(super) joined_in: Process,
+    pub(crate) joined_in: Process,
     keeper: Option<Keeper>,
     /// Whether any two ranks are in one process.
     has_threads: bool,
     /// Whether launches need no agreement of their own, because they belong to a graph. It changes
     /// only while the device is held.
-    pub(super) is_in_graph: AtomicBool,
+    pub(crate) is_in_graph: AtomicBool,
 }
 
 /// What a rank tells the others of itself.
@@ -43,7 +43,7 @@ struct Introduction {
 }
 
 impl Member {
-    pub(super) fn join(
+    pub(crate) fn join(
         runtime: &Arc<Runtime>,
         transport: Box<dyn Transport>,
         timeout: Duration,
@@ -86,13 +86,13 @@ impl Member {
         }
 
         let id = match link.rank {
-            0 => runtime.queue()?.collectives().map_or(Ok(Vec::new()), |it| it.new_id())?,
+            0 => runtime.lock_device()?.collectives().map_or(Ok(Vec::new()), |it| it.new_id())?,
             _ => Vec::new(),
         };
         let ids = link.exchange(call, id)?;
         let timeout = link.timeout.min(LONGEST_RENDEZVOUS);
         let rendezvous = Rendezvous::new(ids[0].payload(), link.rank, link.size, timeout);
-        let joined = runtime.queue()?.collectives().map(|it| it.join(&rendezvous));
+        let joined = runtime.lock_device()?.collectives().map(|it| it.join(&rendezvous));
         _ = communicator.set(joined.expect("it has introduced its library")?);
         link.exchange(call, Vec::new())?;
         self.engine.clone_from(&all[0].library);
@@ -101,6 +101,10 @@ impl Member {
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
         &self.shared.runtime
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.shared.link
     }
 
     pub(crate) fn communicator(&self) -> Option<&dyn Communicator> {
@@ -142,7 +146,8 @@ impl Drop for Member {
             link.abort("it panicked");
         }
         if communicator.get().is_some()
-            && let Err(error) = runtime.queue().and_then(|queue| queue.synchronize_keeping_fault())
+            && let Err(error) =
+                runtime.lock_device().and_then(|locked| locked.synchronize_keeping_fault())
         {
             link.abort(error);
         }
@@ -180,8 +185,8 @@ impl Introduction {
         static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
         let process = format!("{} {}", *PROCESS, process::id());
         let open_device = format!("{:p}", Arc::as_ptr(runtime));
-        let queue = runtime.queue()?;
-        let (library, card) = match queue.collectives() {
+        let locked = runtime.lock_device()?;
+        let (library, card) = match locked.collectives() {
             Some(it) => (it.name().to_owned(), it.card().map_err(|error| error.to_string())),
             None => (String::new(), Err(String::new())),
         };

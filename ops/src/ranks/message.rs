@@ -9,7 +9,7 @@ const LONGEST_TEXT: usize = 4096;
 const TRAILER_BYTES: usize = size_of::<u16>() + 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// A rank's part in an exchange. Its text says what the rank called.
     Part,
     Heartbeat,
@@ -20,7 +20,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone)]
-pub(super) struct Message {
+pub(crate) struct Message {
     pub(super) kind: Kind,
     pub(super) bytes: Arc<Vec<u8>>,
     payload_bytes: usize,
@@ -34,7 +34,7 @@ impl Message {
         payload
     }
 
-    pub(super) fn new(kind: Kind, text: &str, mut payload: Vec<u8>) -> Self {
+    pub(crate) fn new(kind: Kind, text: &str, mut payload: Vec<u8>) -> Self {
         let payload_bytes = payload.len();
         let text = &text.as_bytes()[..text.len().min(LONGEST_TEXT)];
         payload.extend(text);
@@ -51,7 +51,7 @@ impl Message {
         Some(Self { kind, bytes, payload_bytes })
     }
 
-    pub(super) fn payload(&self) -> &[u8] {
+    pub(crate) fn payload(&self) -> &[u8] {
         &self.bytes[..self.payload_bytes]
     }
 
