@@ -107,11 +107,14 @@ impl Context {
         let mut tensors = tensors.into_iter();
         match tensors.find(|tensor| !Arc::ptr_eq(tensor.runtime(), self.runtime())) {
             None => Ok(()),
-            Some(stranger) => Err(Error::mismatch(
+            Some(foreign) => Err(Error::mismatch(
                 ErrorKind::WrongDevice,
-                "an operand needs Context::transfer",
+                "an operand",
                 "a tensor of this open device",
-                format_args!("one of a separately opened {}", stranger.device()),
+                format_args!(
+                    "one of a separately opened {}; move it with Context::transfer",
+                    foreign.device()
+                ),
             )),
         }
     }
@@ -145,7 +148,10 @@ impl Context {
                     Launched::Yes => Ok(()),
                     Launched::Refused(refusal) => Err(Error::new(
                         ErrorKind::DeviceFault,
-                        format_args!("declined what it had accepted: {}", refusal.reason),
+                        format_args!(
+                            "the device declined operands that it had accepted: {}",
+                            refusal.reason
+                        ),
                     )),
                 })?;
                 self.route_log().note_decline(call.op.name(), &reason, Route::Converted);
@@ -163,7 +169,10 @@ impl Context {
         if self.fallback() == Fallback::Deny {
             return unsupported("falling back to the host is denied");
         }
-        let Some(host) = self.runtime().host() else { return unsupported("it is the host") };
+        let Some(host) = self.runtime().host() else {
+            let message = format!("no CPU kernel exists for this {name} ({reason})");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
         let packed = OperandSet::matching(call.operands(), |t| t.format() == Format::Packed);
         if !packed.is_empty() && call.op == Op::Copy {
             let source = call.input(0);
@@ -176,7 +185,7 @@ impl Context {
                 return self.assign(destination, &self.unpacked(weight)?).map(|()| Route::Host);
             }
             if is_single_step_copy(&call.describe(self.precision())) {
-                return unsupported("only it can read its packed weights");
+                return unsupported("the host cannot read its packed weights");
             }
         }
         if self.runtime().is_first_fallback(name) {

@@ -161,7 +161,7 @@ fn the_wrong_type_is_refused_with_what_to_use_instead() {
         (cpu.greater(&x, &n), "greater on cpu: b: expected dtype f32, got i32"),
         (cpu.logical_and(&x, &x), "a: expected dtype bool"),
         (cpu.abs(&flag), "abs on cpu: x:"),
-        (cpu.cumulative_sum(&flag, 0), "of a number"),
+        (cpu.cumulative_sum(&flag, 0), "expected a numeric dtype"),
     ];
     for (result, words) in refusals {
         assert_refused(result, ErrorKind::InvalidDType, words);

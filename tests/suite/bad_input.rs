@@ -41,11 +41,12 @@ fn a_wrong_shape() {
         let scalar = zeros(&[]);
         let error = refused.check("linear", context.linear(&x, &zeros(&[5, 7])).run());
         assert!(
-            error.to_string().ends_with("weight, to match x: expected shape [N, 8], got [5, 7]"),
+            error.to_string().ends_with("weight: expected shape [N, 8] to match x, got [5, 7]"),
             "{error}"
         );
         refused.check("linear", context.linear(&x, &x).bias(&zeros(&[8])).run());
         refused.check("linear", context.linear(&scalar, &x).run());
+        refused.check("nz_storage", context.nz_storage(&scalar));
         refused.check("matmul", context.matmul(&x, &x));
         refused.check("matmul", context.matmul(&zeros(&[2, 1, 1]), &zeros(&[3, 1, 1])));
         refused.check("matmul", context.matmul(&zeros(&[2]), &x));

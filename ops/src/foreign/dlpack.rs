@@ -65,10 +65,7 @@ impl Context {
         self.operation("export_dlpack", || {
             self.check_ownership([tensor])?;
             let device = self.dlpack_device()?;
-            let strides = tensor.strides().ok_or_else(|| {
-                let subject = "an export needs Context::to_format(tensor, Format::Nd) first";
-                Error::mismatch(ErrorKind::InvalidLayout, subject, "format nd", tensor.format())
-            })?;
+            let strides = tensor.strides().ok_or_else(|| check::not_nd(tensor))?;
             if kind == Dlpack::Legacy && tensor.storage().is_read_only() {
                 let expected = "Versioned, which can mark a tensor as read-only";
                 return Err(check::wrong_option("kind", expected, "Legacy"));
@@ -179,8 +176,8 @@ unsafe fn describe(tensor: &DLTensor) -> Result<TensorDesc> {
         _ => usize::try_from(step),
     });
     let strides = strides.collect::<Result<Vec<_>, _>>().map_err(|_| {
-        let expected = "no negative one (make the array contiguous first)";
-        Error::mismatch(ErrorKind::InvalidLayout, "strides", expected, format!("{steps:?}"))
+        let actual = format!("{steps:?}; make the array contiguous first");
+        Error::mismatch(ErrorKind::InvalidLayout, "strides", "no negative one", actual)
     })?;
     TensorDesc::strided(dtype, &shape, &strides)
 }

@@ -82,7 +82,7 @@ impl Tape<'_> {
                 return Err(Error::mismatch(kind, "tensor", "floats", actual));
             }
             if Place::of(tensor)?.may_overlap_itself() {
-                let message = "its elements overlap, so watch a Context::duplicate of it";
+                let message = "the tensor's elements overlap; watch a Context::duplicate of it";
                 return Err(Error::new(ErrorKind::InvalidLayout, message));
             }
             self.log.lock().watch(tensor)

@@ -149,5 +149,5 @@ impl Context {
 }
 
 fn differs() -> Error {
-    refusal("its work did not do the same again")
+    refusal("the closure of Tape::recomputed did not do the same again on its second run")
 }

@@ -74,7 +74,7 @@ impl Context {
                 drop(pending);
                 run(Fusing::Forbidden)
             }
-            Way::Missing => Err(refusal("the operation has no rule for one")),
+            Way::Missing => Err(refusal("the operation has no rule for it")),
         }
     }
 
@@ -118,7 +118,7 @@ impl Context {
     /// For an operation whose values go by way of the host, where no tape sees them.
     pub(crate) fn refuse_gradient(&self, tensor: &Tensor) -> Result<()> {
         match self.has_gradient(tensor)? {
-            true => Err(refusal("the operation has no rule for one")),
+            true => Err(refusal("the operation has no rule for it")),
             false => Ok(()),
         }
     }

@@ -194,7 +194,10 @@ impl Group {
     fn check_process(&self) -> Result<()> {
         match self.member.joined_in.is_current() {
             true => Ok(()),
-            false => Err(Error::new(ErrorKind::GroupEnded, "the rank is the forking process's")),
+            false => Err(Error::new(
+                ErrorKind::GroupEnded,
+                "the group was joined before this process was forked",
+            )),
         }
     }
 }

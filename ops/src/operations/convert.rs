@@ -119,7 +119,7 @@ impl Context {
     ///
     /// Its shape is `[.., ⌈N/C0⌉, ⌈M/16⌉, 16, C0]`, where C0 elements take 32 bytes.
     pub fn nz_storage(&self, x: &Tensor) -> Result<Tensor> {
-        self.operation("to_nz", || {
+        self.operation("nz_storage", || {
             let nz = self.output_in(Format::Nz, x.dtype(), x.shape())?;
             let layout = nz.desc().nz_layout().expect("the tensor was made in NZ");
             let fractals = layout.padded_rows() / NzLayout::FRACTAL_ROWS;
@@ -161,7 +161,7 @@ impl Context {
 
     /// `x` as ND `f32`, which is what decompositions compute in.
     pub(crate) fn widen(&self, x: &Tensor) -> Result<Tensor> {
-        self.warn_of_expansion("kernel for such a use", x);
+        self.warn_of_expansion("kernel for this use", x);
         self.cast(x, DType::F32)
     }
 
@@ -174,10 +174,16 @@ impl Context {
         match format {
             Format::Nd => self.output(dtype, shape),
             Format::Nz => Tensor::allocate(self.runtime(), TensorDesc::nz(dtype, shape)?),
-            Format::Quantized => {
-                Err(check::wrong_option("format", "nd or nz (Context::quantize quantises)", format))
-            }
-            _ => Err(check::wrong_option("format", "nd or nz (Context::pack packs)", format)),
+            Format::Quantized => Err(check::wrong_option(
+                "format",
+                "nd or nz",
+                format!("{format}; use Context::quantize"),
+            )),
+            _ => Err(check::wrong_option(
+                "format",
+                "nd or nz",
+                format!("{format}; use Context::pack"),
+            )),
         }
     }
 

@@ -139,7 +139,8 @@ impl Context {
     fn binary(&self, op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         match op {
             BinaryOp::Div if a.dtype().is_index() => {
-                check::float("a (floor_div divides integers)", a.dtype())?
+                let actual = format!("{}; floor_div divides integers", a.dtype());
+                return Err(check::wrong_dtype("a", "f32, f16 or bf16", actual));
             }
             BinaryOp::Div => check::float("a", a.dtype())?,
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul => check::number("a", a.dtype())?,

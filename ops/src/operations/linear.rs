@@ -6,9 +6,6 @@ use super::setters;
 use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
-/// In a layer the weight is a given, and the fault lies with the input.
-const WEIGHT: &str = "weight, to match x";
-
 impl Context {
     /// `activation(x · weightᵀ + bias)`, for `x [.., K]` and `weight [N, K]` of one float type.
     ///
@@ -58,10 +55,12 @@ impl<'a> LinearCall<'a> {
         context.operation("linear", || {
             check::float("x", x.dtype())?;
             let depth = check::last_size("x", x)?;
-            check::dtype(WEIGHT, weight, x.dtype())?;
+            check::dtype_of_x("weight", weight, x)?;
             let width = match *weight.shape() {
                 [width, weight_depth] if weight_depth == depth => width,
-                _ => return Err(check::wrong_shape(WEIGHT, format_args!("[N, {depth}]"), weight)),
+                _ => {
+                    return Err(check::wrong_shape_for_x("weight", format!("[N, {depth}]"), weight));
+                }
             };
             check::operand("bias", bias, x.dtype(), &[width])?;
 

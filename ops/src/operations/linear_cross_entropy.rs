@@ -111,7 +111,7 @@ impl<'a> LinearCrossEntropyCall<'a> {
         check::float("x", x.dtype())?;
         let [tokens, depth] = check::sizes("x", x, "[T, K]")?;
         let [classes, _] = check::sizes("weight", weight, "[V, K]")?;
-        check::operand("weight, to match x", weight, x.dtype(), &[classes, depth])?;
+        check::parameter("weight", weight, x, &[classes, depth])?;
         check::index("labels", labels.dtype())?;
         check::shape("labels", labels, &[tokens])?;
         check::operand("bias", self.bias, x.dtype(), &[classes])?;

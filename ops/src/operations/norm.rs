@@ -88,7 +88,7 @@ impl<'a> LayerNormCall<'a> {
             check::float("x", x.dtype())?;
             check::eps(eps)?;
             let width = [check::last_size("x", x)?];
-            check::operand("gamma, to match x", gamma, x.dtype(), &width)?;
+            check::parameter("gamma", gamma, x, &width)?;
             check::operand("beta", beta, x.dtype(), &width)?;
             check::operand("input_bias", input_bias, x.dtype(), &width)?;
             check::operand("residual", residual, x.dtype(), x.shape())?;

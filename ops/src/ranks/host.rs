@@ -67,7 +67,9 @@ impl Job<'_> {
     /// Only a transport that is broken can give a part of another size.
     fn write(&self, range: Range<usize>, bytes: &[u8]) -> Result<()> {
         if bytes.len() != range.len() {
-            return Err(self.link.end(ended("a message has lost or gained bytes on its way")));
+            return Err(self
+                .link
+                .end(ended("the transport delivered a message of the wrong size")));
         }
         self.operands.write_destination(range.start, bytes)
     }

@@ -186,7 +186,7 @@ impl Link {
     fn sort(&self, Post { transport, peers }: &mut Post) -> Result<()> {
         while let Some((from, bytes)) = transport.receive().map_err(|error| self.lost(error))? {
             let Some((peer, message)) = peers.get_mut(from).zip(Message::parse(bytes)) else {
-                return Err(ended(format_args!("rank {from} sent what is no message of a group")));
+                return Err(ended(format_args!("rank {from} sent a malformed message")));
             };
             peer.silent_beats = Some(0);
             match message.kind {

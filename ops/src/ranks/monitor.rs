@@ -49,8 +49,9 @@ impl Keeper {
             }
         };
         let thread = thread::Builder::new().name("tensorhal-group".into()).spawn(keep);
-        let refused =
-            |error| Error::new(ErrorKind::OutOfMemory, format_args!("no thread: {error}"));
+        let refused = |error| {
+            Error::new(ErrorKind::OutOfMemory, format_args!("cannot start a thread: {error}"))
+        };
         Ok(Self { stop, thread: thread.map_err(refused)? })
     }
 

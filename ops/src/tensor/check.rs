@@ -12,12 +12,24 @@ pub(crate) fn wrong_shape(name: &str, expected: impl Display, tensor: &Tensor) -
     Error::mismatch(ErrorKind::InvalidShape, name, expected, actual)
 }
 
-pub(crate) fn wrong_dtype(name: &str, expected: impl Display, actual: DType) -> Error {
+pub(crate) fn wrong_dtype(name: &str, expected: impl Display, actual: impl Display) -> Error {
     Error::mismatch(ErrorKind::InvalidDType, name, format_args!("dtype {expected}"), actual)
 }
 
 pub(crate) fn wrong_option(name: &str, expected: impl Display, actual: impl Display) -> Error {
     Error::mismatch(ErrorKind::InvalidOption, name, expected, actual)
+}
+
+/// As [`wrong_shape`], for a parameter whose shape follows from the input `x`.
+pub(crate) fn wrong_shape_for_x(name: &str, expected: impl Display, tensor: &Tensor) -> Error {
+    wrong_shape(name, format_args!("{expected} to match x"), tensor)
+}
+
+/// For a tensor in another format, where only ND will do.
+pub(crate) fn not_nd(tensor: &Tensor) -> Error {
+    let actual =
+        format!("{}; convert it with Context::to_format(tensor, Format::Nd)", tensor.format());
+    Error::mismatch(ErrorKind::InvalidLayout, "tensor", "format nd", actual)
 }
 
 pub(crate) fn float(name: &str, dtype: DType) -> Result<()> {
@@ -29,7 +41,10 @@ pub(crate) fn index(name: &str, dtype: DType) -> Result<()> {
 }
 
 pub(crate) fn number(name: &str, dtype: DType) -> Result<()> {
-    if dtype == DType::Bool { Err(wrong_dtype(name, "of a number", dtype)) } else { Ok(()) }
+    if dtype != DType::Bool {
+        return Ok(());
+    }
+    Err(Error::mismatch(ErrorKind::InvalidDType, name, "a numeric dtype", dtype))
 }
 
 pub(crate) fn dtype(name: &str, tensor: &Tensor, expected: DType) -> Result<()> {
@@ -66,6 +81,23 @@ pub(crate) fn operand<'a>(
     let Some(tensor) = tensor.into() else { return Ok(()) };
     dtype(name, tensor, expected_dtype)?;
     shape(name, tensor, expected_shape)
+}
+
+/// Checks that a parameter has the type of the input `x`.
+pub(crate) fn dtype_of_x(name: &str, tensor: &Tensor, x: &Tensor) -> Result<()> {
+    if tensor.dtype() == x.dtype() {
+        return Ok(());
+    }
+    Err(wrong_dtype(name, format_args!("{} to match x", x.dtype()), tensor.dtype()))
+}
+
+/// Checks that a parameter has the type of the input `x`, and the shape that follows from it.
+pub(crate) fn parameter(name: &str, tensor: &Tensor, x: &Tensor, shape: &[usize]) -> Result<()> {
+    dtype_of_x(name, tensor, x)?;
+    if tensor.shape() == shape {
+        return Ok(());
+    }
+    Err(wrong_shape_for_x(name, format_args!("{shape:?}"), tensor))
 }
 
 /// The sizes of a tensor that must have the axes which `axes` names.
@@ -106,11 +138,10 @@ pub(crate) fn broadcast(first: &[usize], second: &[usize]) -> Option<Vec<usize>>
     let (long, short) = if first.len() >= second.len() { (first, second) } else { (second, first) };
     let mut shape = long.to_vec();
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        match (*size, other) {
-            (1, _) => *size = other,
-            (_, 1) => {}
-            _ if *size == other => {}
-            _ => return None,
+        if *size == 1 {
+            *size = other;
+        } else if other != 1 && other != *size {
+            return None;
         }
     }
     Some(shape)
@@ -136,7 +167,7 @@ pub(crate) fn resized(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {
 }
 
 /// Refuses read-only memory, quantised blocks, and a broadcast view, in which several elements share
-/// one place.
+/// one address.
 pub(crate) fn writable(name: &str, tensor: &Tensor) -> Result<()> {
     let refuse = |actual: &str| {
         Err(Error::mismatch(ErrorKind::InvalidLayout, name, "a tensor that can be written", actual))
@@ -159,8 +190,8 @@ pub(crate) fn positive(name: &str, count: usize) -> Result<()> {
 }
 
 pub(crate) fn bools(bytes: &[u8]) -> Result<()> {
-    let stranger = bytes.iter().find(|&&byte| byte > 1);
-    stranger.map_or(Ok(()), |byte| {
+    let invalid = bytes.iter().find(|&&byte| byte > 1);
+    invalid.map_or(Ok(()), |byte| {
         Err(Error::mismatch(ErrorKind::InvalidDType, "a bool", "0 or 1", byte))
     })
 }

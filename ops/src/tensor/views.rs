@@ -34,9 +34,12 @@ impl Tensor {
             view.strides = strides.ok_or_else(|| {
                 Error::mismatch(
                     ErrorKind::InvalidLayout,
-                    "this reshape needs Context::contiguous first",
+                    "tensor",
                     format_args!("strides that allow the shape {shape:?}"),
-                    format_args!("{:?} on {:?}", view.strides, view.shape),
+                    format_args!(
+                        "{:?} on {:?}; call Context::contiguous first",
+                        view.strides, view.shape
+                    ),
                 )
             })?;
             view.shape = shape.to_vec();
@@ -165,10 +168,7 @@ impl Tensor {
 
     fn derive(&self, name: &str, change: impl FnOnce(&mut View) -> Result<()>) -> Result<Self> {
         self.runtime().operation(name, || {
-            let strides = self.strides().ok_or_else(|| {
-                let subject = "a view needs Context::to_format(tensor, Format::Nd) first";
-                Error::mismatch(ErrorKind::InvalidLayout, subject, "format nd", self.format())
-            })?;
+            let strides = self.strides().ok_or_else(|| check::not_nd(self))?;
             let mut view =
                 View { shape: self.shape().to_vec(), strides: strides.to_vec(), skip: 0 };
             change(&mut view)?;

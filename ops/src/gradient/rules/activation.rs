@@ -74,6 +74,6 @@ fn slope(context: &Context, activation: Activation, x: &Tensor) -> Result<Tensor
             };
             of_gate(&cubic(GELU_CUBIC)?, &cubic(3.0 * GELU_CUBIC)?)
         }
-        _ => Err(refusal(format_args!("{activation} has no rule for one"))),
+        _ => Err(refusal(format_args!("{activation} has no rule for it"))),
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn slope(context: &Context, function: UnaryOp, x: &Tensor) -> Result<
         }
         UnaryOp::Erf => bell(FRAC_2_SQRT_PI),
         UnaryOp::Erfc => bell(-FRAC_2_SQRT_PI),
-        _ => Err(refusal(format_args!("{function} has no rule for one"))),
+        _ => Err(refusal(format_args!("{function} has no rule for it"))),
     }
 }
 
@@ -84,7 +84,7 @@ pub(super) fn binary(function: BinaryOp) -> Rule {
             }
             BinaryOp::Max => choose(step, [A, B]),
             BinaryOp::Min => choose(step, [B, A]),
-            _ => Err(refusal(format_args!("{function} has no rule for one"))),
+            _ => Err(refusal(format_args!("{function} has no rule for it"))),
         }
     })
 }
@@ -145,7 +145,7 @@ pub(super) fn math(function: MathOp) -> Rule {
                 step.give(A, || Ok(dy.clone()))?;
                 step.give(B, || context.neg(&context.mul(dy, &whole_quotient(step)?)?))
             }
-            _ => Err(refusal(format_args!("{function} has no rule for one"))),
+            _ => Err(refusal(format_args!("{function} has no rule for it"))),
         }
     })
 }

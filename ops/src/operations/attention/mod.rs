@@ -162,11 +162,11 @@ impl<'a> AttentionCall<'a> {
         let Self { q, k, v, .. } = self;
         let sizes @ Sizes { batch, .. } = Sizes::of([q, k, v], None)?;
         if let Some(mask) = self.mask {
-            let name = match mask.dtype() {
-                DType::Bool => "mask (bools go in keep, where true means attend)",
-                _ => "mask",
-            };
-            check::dtype_or_f32(name, mask, q.dtype())?;
+            if mask.dtype() == DType::Bool {
+                let actual = "bool; bools go in keep, where true means attend";
+                return Err(check::wrong_dtype("mask", q.dtype(), actual));
+            }
+            check::dtype_or_f32("mask", mask, q.dtype())?;
             check::broadcasts_to("mask", mask, &sizes.scores())?;
         }
         if let Some(keep) = self.keep {

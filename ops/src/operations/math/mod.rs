@@ -67,7 +67,11 @@ impl Context {
     /// ```
     pub fn floor_div(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         self.operation("floor_div", || {
-            check::index("a (for floats, take the floor of div)", a.dtype())?;
+            if a.dtype().is_float() {
+                let actual = format!("{}; for floats, take the floor of div", a.dtype());
+                return Err(check::wrong_dtype("a", "i32 or i64", actual));
+            }
+            check::index("a", a.dtype())?;
             self.math(MathOp::FloorDiv, a, Some(b), || Ok(self.divide_integers(a, b)?.quotient))
         })
     }
