@@ -6,8 +6,8 @@ use std::thread::ThreadId;
 
 use tensorhal_hal::{DType, Device, DeviceInfo, Fusions, Precision, Result, TensorDesc};
 
-use crate::gradient::Log;
-use crate::observe::Watch;
+use crate::gradient::TapeLog;
+use crate::observe::Observers;
 use crate::routes::RouteLog;
 use crate::runtime::Runtime;
 use crate::{Decline, MemoryUsage, Routes, Tensor};
@@ -50,8 +50,8 @@ pub struct Context {
     precision: Precision,
     fallback: Fallback,
     is_blocking: bool,
-    pub(crate) watch: Option<Arc<Watch>>,
-    pub(crate) tape: Option<Arc<Log>>,
+    pub(crate) observers: Option<Arc<Observers>>,
+    pub(crate) tape: Option<Arc<TapeLog>>,
     /// If this context was handed out by a capture, it lives as long as that does.
     pub(crate) capturing_thread: Option<Weak<ThreadId>>,
 }
@@ -63,10 +63,10 @@ impl Context {
     #[doc(hidden)]
     pub fn new(name: &str, device: Box<dyn Device>, host: Box<dyn Device>) -> Self {
         let host = Runtime::new("host", host, None);
-        Self::over(Runtime::new(name, device, Some(host)))
+        Self::from_runtime(Runtime::new(name, device, Some(host)))
     }
 
-    pub(crate) fn over(runtime: Arc<Runtime>) -> Self {
+    pub(crate) fn from_runtime(runtime: Arc<Runtime>) -> Self {
         Self {
             runtime,
             log: Arc::default(),
@@ -74,7 +74,7 @@ impl Context {
             precision: Precision::Full,
             fallback: Fallback::Host,
             is_blocking: false,
-            watch: None,
+            observers: None,
             tape: None,
             capturing_thread: None,
         }

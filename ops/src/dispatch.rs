@@ -25,12 +25,12 @@ impl Context {
     /// then not empty handles that case itself.
     pub(crate) fn dispatch_primitive(&self, call: Call<'_>) -> Result<()> {
         self.check_ownership(call.operands())?;
-        self.noted(call, |_| {
+        self.with_recording(call, |_| {
             if call.operands().any(Tensor::is_empty) {
                 return self.runtime().lock_device()?.check_indices(call);
             }
-            self.routed(call, || {
-                self.with_safe_inputs(call, |call| match self.offer(call)? {
+            self.count_and_observe(call, || {
+                self.with_unaliased_inputs(call, |call| match self.try_kernel(call)? {
                     Attempt::Ran(route) => Ok(route),
                     Attempt::Declined(reason) => self.run_on_host(call, &reason),
                 })
@@ -46,7 +46,7 @@ impl Context {
         decompose: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         self.check_ownership(call.operands())?;
-        self.noted(call, |fusing| self.fuse_or_decompose(fusion, fusing, call, decompose))
+        self.with_recording(call, |fusing| self.fuse_or_decompose(fusion, fusing, call, decompose))
     }
 
     fn fuse_or_decompose(
@@ -61,9 +61,9 @@ impl Context {
         if fusing == Fusing::Allowed && call.outputs.iter().all(|output| output.is_empty()) {
             return self.runtime().lock_device()?.check_indices(call);
         }
-        self.routed(call, || {
+        self.count_and_observe(call, || {
             if may_fuse && !call.operands().any(Tensor::is_empty) {
-                match self.with_safe_inputs(call, |call| self.offer(call))? {
+                match self.with_unaliased_inputs(call, |call| self.try_kernel(call))? {
                     Attempt::Ran(route) => return Ok(route),
                     Attempt::Declined(reason) => {
                         self.route_log().note_decline(call.op.name(), &reason, Route::Decomposed)
@@ -81,12 +81,16 @@ impl Context {
 
     /// Runs `call` by `run`, counts the route that it took, and tells any observers.
     #[inline]
-    pub(crate) fn routed(&self, call: Call<'_>, run: impl FnOnce() -> Result<Route>) -> Result<()> {
+    pub(crate) fn count_and_observe(
+        &self,
+        call: Call<'_>,
+        run: impl FnOnce() -> Result<Route>,
+    ) -> Result<()> {
         self.check_capturable()?;
         let counted = || run().inspect(|&route| self.route_log().count(route));
-        match &self.watch {
+        match &self.observers {
             None => counted().map(drop),
-            Some(watch) => watch.observe(self, call, Box::new(counted)),
+            Some(observers) => observers.observe(self, call, Box::new(counted)),
         }
     }
 
@@ -120,7 +124,7 @@ impl Context {
     }
 
     /// Tries the native and converted routes.
-    pub(crate) fn offer(&self, call: Call<'_>) -> Result<Attempt> {
+    pub(crate) fn try_kernel(&self, call: Call<'_>) -> Result<Attempt> {
         let refusal = match self.launch_native_or_converted(call) {
             Err(error) if error.is_refusal() => error,
             outcome => return outcome,
@@ -144,7 +148,7 @@ impl Context {
                 Ok(Attempt::Declined(reason))
             }
             Launched::Refused(Refusal { reason, operands_to_convert: Some(operands) }) => {
-                self.with_converted(call, operands, |call| match launch(call)? {
+                self.with_staged(call, operands, |call| match launch(call)? {
                     Launched::Yes => Ok(()),
                     Launched::Refused(refusal) => Err(Error::new(
                         ErrorKind::DeviceFault,
@@ -191,7 +195,7 @@ impl Context {
         if self.runtime().is_first_fallback(name) {
             log::warn!("{} declined {name} ({reason}), so it runs on the host", self.device());
         }
-        self.with_converted(call, packed, |call| {
+        self.with_staged(call, packed, |call| {
             self.runtime().lock_device()?.run_on_host(host, call, dispatch_on_host)
         })?;
         self.route_log().note_decline(name, reason, Route::Host);
@@ -208,7 +212,7 @@ impl Context {
             )
         })?;
         let strided = OperandSet::matching(call.operands(), |operand| !operand.is_contiguous());
-        self.with_converted(call, strided, |call| {
+        self.with_staged(call, strided, |call| {
             self.runtime().lock_device()?.run_closure(call, closure)
         })?;
         if strided.is_empty() {
@@ -221,7 +225,7 @@ impl Context {
 
     /// Stages every input that the call's own writes could disturb, and indices that another library
     /// could change after they have been checked.
-    pub(crate) fn with_safe_inputs<T>(
+    pub(crate) fn with_unaliased_inputs<T>(
         &self,
         call: Call<'_>,
         run: impl FnOnce(Call<'_>) -> Result<T>,
@@ -233,10 +237,10 @@ impl Context {
             let is_index = || call.indices().any(|indices| indices.tensor.is_same_view(input));
             is_overwritten || (input.storage().is_shared() && is_index())
         });
-        if at_risk.is_empty() { run(call) } else { self.with_converted(call, at_risk, run) }
+        if at_risk.is_empty() { run(call) } else { self.with_staged(call, at_risk, run) }
     }
 
-    /// For an `operand` that the operation `name` is about to turn into floats, unasked.
+    /// Warns once if `operand` is a quantised weight that the operation `name` is about to decode.
     pub(crate) fn warn_of_expansion(&self, name: &str, operand: &Tensor) {
         if let Some(scheme) = operand.quantization()
             && self.runtime().is_first_fallback("an expansion")
@@ -247,7 +251,7 @@ impl Context {
     }
 
     /// Runs `call` with contiguous staging tensors in place of the `chosen` operands.
-    pub(crate) fn with_converted<T>(
+    pub(crate) fn with_staged<T>(
         &self,
         call: Call<'_>,
         chosen: OperandSet,
@@ -293,7 +297,7 @@ impl Context {
 
 /// The host's side of the host route. It has the default policy, and its routes are not counted.
 fn dispatch_on_host(host: &Arc<Runtime>, call: Call<'_>) -> Result<()> {
-    let context = Context::over(host.clone());
+    let context = Context::from_runtime(host.clone());
     match call.custom {
         Some(code) => context.run_closure(code, call).map(drop),
         None => context.dispatch_primitive(call),

@@ -39,7 +39,7 @@ use crate::{Context, Route, Tensor};
 /// ```
 pub trait Observer: Send + Sync {
     /// Called first, when an operation that works in place has not yet changed its input. Other
-    /// outputs hold leftovers.
+    /// outputs hold stale values.
     fn before(&self, _event: &Event<'_>) -> Result<()> {
         Ok(())
     }
@@ -103,8 +103,8 @@ fn exact_name(op: Op) -> &'static str {
 
 /// A context's observers, and its place among the scopes.
 #[derive(Clone, Default)]
-pub(crate) struct Watch {
-    observers: Vec<Arc<dyn Observer>>,
+pub(crate) struct Observers {
+    list: Vec<Arc<dyn Observer>>,
     scope: String,
 }
 
@@ -112,19 +112,19 @@ impl Context {
     /// A context on the same device that also tells `observer` of each operation. Observers are
     /// told in the order in which they were added.
     ///
-    /// It waits for the device around each operation, so a queue's overlap with the host is lost.
+    /// It waits for the device around each operation, so the device and the host no longer overlap.
     #[must_use]
     pub fn with_observer(&self, observer: Arc<dyn Observer>) -> Self {
-        let mut watch = self.watch.as_deref().cloned().unwrap_or_default();
-        watch.observers.push(observer);
+        let mut observers = self.observers.as_deref().cloned().unwrap_or_default();
+        observers.list.push(observer);
         let mut observed = self.with_new_counts();
-        observed.watch = Some(Arc::new(watch));
+        observed.observers = Some(Arc::new(observers));
         observed
     }
 
     /// Whether it has an observer. Those are told nothing of a [replay](crate::Graph::replay).
     pub fn is_observed(&self) -> bool {
-        self.watch.is_some()
+        self.observers.is_some()
     }
 
     /// This context, with its operations shown to observers under `name`. Scopes nest, and share
@@ -133,16 +133,16 @@ impl Context {
     /// With no observer it is this very context, and `name` is never formatted.
     #[must_use]
     pub fn scope(&self, name: impl Display) -> Cow<'_, Self> {
-        let Some(watch) = &self.watch else { return Cow::Borrowed(self) };
-        let separator = if watch.scope.is_empty() { "" } else { "/" };
-        let scope = format!("{}{separator}{name}", watch.scope);
+        let Some(observers) = &self.observers else { return Cow::Borrowed(self) };
+        let separator = if observers.scope.is_empty() { "" } else { "/" };
+        let scope = format!("{}{separator}{name}", observers.scope);
         let mut scoped = self.clone();
-        scoped.watch = Some(Arc::new(Watch { observers: watch.observers.clone(), scope }));
+        scoped.observers = Some(Arc::new(Observers { list: observers.list.clone(), scope }));
         Cow::Owned(scoped)
     }
 }
 
-impl Watch {
+impl Observers {
     #[cold]
     pub(crate) fn observe(
         &self,
@@ -151,7 +151,9 @@ impl Watch {
         run: Box<dyn FnOnce() -> Result<Route> + '_>,
     ) -> Result<()> {
         let mut unobserved = context.with_new_counts();
-        (unobserved.watch, unobserved.capturing_thread, unobserved.tape) = (None, None, None);
+        unobserved.observers = None;
+        unobserved.capturing_thread = None;
+        unobserved.tape = None;
         let event = Event {
             op: call.op,
             inputs: call.inputs,
@@ -162,7 +164,7 @@ impl Watch {
         };
         let wait = || context.runtime().lock_device()?.synchronize();
         wait()?;
-        self.tell(|observer| observer.before(&event))?;
+        self.notify(|observer| observer.before(&event))?;
 
         let running = Running::enter(event.name());
         let start = Instant::now();
@@ -178,12 +180,12 @@ impl Watch {
             _ => None,
         };
         let finish = Finish { route, kernel, start, time };
-        self.tell(|observer| observer.after(&event, &finish))
+        self.notify(|observer| observer.after(&event, &finish))
     }
 
     /// What an observer reads and computes is no part of a capture that it watches.
-    fn tell(&self, mut tell: impl FnMut(&dyn Observer) -> Result<()>) -> Result<()> {
-        capture::unrecorded(|| self.observers.iter().try_for_each(|observer| tell(&**observer)))
+    fn notify(&self, mut notify: impl FnMut(&dyn Observer) -> Result<()>) -> Result<()> {
+        capture::unrecorded(|| self.list.iter().try_for_each(|observer| notify(&**observer)))
     }
 }
 

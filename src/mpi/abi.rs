@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use tensorhal_hal::Result;
 
-use super::library::Loaded;
+use super::library::MpiLibrary;
 
 pub(super) const SUCCESS: c_int = 0;
 pub(super) const THREAD_SERIALIZED: c_int = 2;
@@ -17,14 +17,23 @@ pub(super) enum Family {
     Mpich,
 }
 
-/// One of MPI's own objects: the symbol whose address is Open MPI's handle, and MPICH's handle.
-pub(super) struct Predefined(pub(super) &'static str, pub(super) c_int);
+/// One of MPI's own objects.
+pub(super) struct Predefined {
+    /// Its address is Open MPI's handle.
+    pub(super) open_mpi_symbol: &'static str,
+    pub(super) mpich_handle: c_int,
+}
 
-pub(super) const COMM_WORLD: Predefined = Predefined("ompi_mpi_comm_world", 0x4400_0000);
-pub(super) const COMM_SELF: Predefined = Predefined("ompi_mpi_comm_self", 0x4400_0001);
-pub(super) const BYTE: Predefined = Predefined("ompi_mpi_byte", 0x4c00_010d);
-pub(super) const ERRORS_RETURN: Predefined = Predefined("ompi_mpi_errors_return", 0x5400_0001);
-pub(super) const INFO_NULL: Predefined = Predefined("ompi_mpi_info_null", 0x1c00_0000);
+pub(super) const COMM_WORLD: Predefined =
+    Predefined { open_mpi_symbol: "ompi_mpi_comm_world", mpich_handle: 0x4400_0000 };
+pub(super) const COMM_SELF: Predefined =
+    Predefined { open_mpi_symbol: "ompi_mpi_comm_self", mpich_handle: 0x4400_0001 };
+pub(super) const BYTE: Predefined =
+    Predefined { open_mpi_symbol: "ompi_mpi_byte", mpich_handle: 0x4c00_010d };
+pub(super) const ERRORS_RETURN: Predefined =
+    Predefined { open_mpi_symbol: "ompi_mpi_errors_return", mpich_handle: 0x5400_0001 };
+pub(super) const INFO_NULL: Predefined =
+    Predefined { open_mpi_symbol: "ompi_mpi_info_null", mpich_handle: 0x1c00_0000 };
 
 pub(super) trait Abi: Copy + 'static {
     /// Every kind of object has the same kind of handle.
@@ -33,7 +42,7 @@ pub(super) trait Abi: Copy + 'static {
     const ANY_SOURCE: c_int;
     const COMM_TYPE_SHARED: c_int;
 
-    fn handle(library: &Loaded, object: Predefined) -> Result<Self::Handle>;
+    fn handle(library: &MpiLibrary, object: Predefined) -> Result<Self::Handle>;
     fn source(status: &Self::Status) -> c_int;
 }
 
@@ -63,9 +72,9 @@ impl Abi for OpenMpi {
     const ANY_SOURCE: c_int = -1;
     const COMM_TYPE_SHARED: c_int = 0;
 
-    fn handle(library: &Loaded, object: Predefined) -> Result<Address> {
+    fn handle(library: &MpiLibrary, object: Predefined) -> Result<Address> {
         // SAFETY: any symbol is an address.
-        unsafe { library.symbol(object.0) }.map(Address)
+        unsafe { library.symbol(object.open_mpi_symbol) }.map(Address)
     }
 
     fn source(status: &OpenMpiStatus) -> c_int {
@@ -91,8 +100,8 @@ impl Abi for Mpich {
     const ANY_SOURCE: c_int = -2;
     const COMM_TYPE_SHARED: c_int = 1;
 
-    fn handle(_: &Loaded, object: Predefined) -> Result<c_int> {
-        Ok(object.1)
+    fn handle(_: &MpiLibrary, object: Predefined) -> Result<c_int> {
+        Ok(object.mpich_handle)
     }
 
     fn source(status: &MpichStatus) -> c_int {

@@ -47,8 +47,8 @@ fn claims<A: Abi>(source_offset: usize, handle: fn(Predefined) -> String) -> Vec
     claims
 }
 
-/// What the compiler has against `claims`, with the header in the folder that `variable` names.
-fn objections(variable: &str, claims: &[String]) -> Option<String> {
+/// The compiler's errors for `claims`, with the header in the folder that `variable` names.
+fn compile_errors(variable: &str, claims: &[String]) -> Option<String> {
     let include = std::env::var(variable).expect(variable);
     let assertions = claims.iter().map(|claim| format!("_Static_assert({claim}, \"{claim}\");\n"));
     let source = tempfile::NamedTempFile::with_suffix(".c").unwrap();
@@ -63,16 +63,17 @@ fn objections(variable: &str, claims: &[String]) -> Option<String> {
 #[test]
 #[ignore = "needs both headers: run scripts/check-mpi-headers"]
 fn each_abi_matches_its_own_header_and_not_the_other() {
-    let address = |object: Predefined| format!("(void *)&{}", object.0);
+    let address = |object: Predefined| format!("(void *)&{}", object.open_mpi_symbol);
     let open_mpi = claims::<OpenMpi>(offset_of!(OpenMpiStatus, source), address);
-    let mpich = claims::<Mpich>(offset_of!(MpichStatus, source), |object| object.1.to_string());
+    let mpich =
+        claims::<Mpich>(offset_of!(MpichStatus, source), |object| object.mpich_handle.to_string());
     for (header, own, other) in
         [("OPEN_MPI_INCLUDE", &open_mpi, &mpich), ("MPICH_INCLUDE", &mpich, &open_mpi)]
     {
-        if let Some(errors) = objections(header, own) {
+        if let Some(errors) = compile_errors(header, own) {
             panic!("{errors}");
         }
-        let errors = objections(header, other).unwrap();
+        let errors = compile_errors(header, other).unwrap();
         assert!(errors.contains("assertion failed: \"MPI_ANY_SOURCE"), "{errors}");
     }
 }

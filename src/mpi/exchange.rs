@@ -16,18 +16,24 @@ use tensorhal_ops::group::Transport;
 use super::abi::Abi;
 use super::functions::Request;
 use super::session::Session;
-use super::{PATIENCE, fault};
+use super::{SHUTDOWN_TIMEOUT, fault};
 
 const TAG: c_int = 0;
-const MOST_BYTES: usize = 1 << 30;
-/// The least time that the ending takes to give up. What has arrived takes some polling to show,
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
+/// The least time that shutting down waits before giving up. What has arrived takes some polling to show,
 /// and the living ranks should still get this one's last messages.
-const GRACE: Duration = Duration::from_millis(250);
+const MIN_SHUTDOWN_WAIT: Duration = Duration::from_millis(250);
+
+struct PendingReceive<A: Abi> {
+    request: Request<A>,
+    /// Empty until the request is done. The bytes arrive in its spare capacity.
+    buffer: Vec<u8>,
+    bytes: usize,
+}
 
 struct Peer<A: Abi> {
     sends: VecDeque<(Request<A>, Arc<Vec<u8>>)>,
-    /// Each with an empty vector, and the number of bytes that will arrive in its spare capacity.
-    receives: VecDeque<(Request<A>, Vec<u8>, usize)>,
+    receives: VecDeque<PendingReceive<A>>,
     last_heard: Instant,
     has_ended: bool,
     /// A request failed, so the rest cannot be delivered in order, and none is tested again.
@@ -38,7 +44,7 @@ pub(super) struct Exchange<A: Abi> {
     session: Session<A>,
     peers: Vec<Peer<A>>,
     /// The rank whose message was delivered last. The others come first next time.
-    turn: usize,
+    last_delivered: usize,
 }
 
 impl<A: Abi> Exchange<A> {
@@ -50,7 +56,7 @@ impl<A: Abi> Exchange<A> {
             has_ended: rank == session.rank,
             has_failed: false,
         };
-        Self { peers: (0..session.size).map(peer).collect(), session, turn: 0 }
+        Self { peers: (0..session.size).map(peer).collect(), session, last_delivered: 0 }
     }
 
     fn start_send(&mut self, to: usize, message: Arc<Vec<u8>>) -> Result<()> {
@@ -118,24 +124,27 @@ impl<A: Abi> Exchange<A> {
         // SAFETY: there is room for `count` bytes, which the queue keeps until the request is done.
         check(unsafe { (mpi.irecv)(data, count, byte, from, TAG, comm, &mut request) })?;
         let peer = &mut self.peers[from as usize];
-        peer.receives.push_back((request, buffer, count as usize));
+        peer.receives.push_back(PendingReceive { request, buffer, bytes: count as usize });
         peer.last_heard = Instant::now();
         Ok(())
     }
 
     fn finish_receive(&mut self, from: usize) -> Result<Option<Vec<u8>>> {
-        let Some(&(request, ..)) = self.peers[from].receives.front() else { return Ok(None) };
+        let Some(&PendingReceive { request, .. }) = self.peers[from].receives.front() else {
+            return Ok(None);
+        };
         if !self.is_done(from, request, "receiving from")? {
             return Ok(None);
         }
         let peer = &mut self.peers[from];
         peer.last_heard = Instant::now();
-        let message = peer.receives.pop_front().map(|(_, mut buffer, bytes)| {
-            // SAFETY: nothing else receives on the communicator, so the request matched the message
-            // that was probed, and MPI has written all of its bytes.
-            unsafe { buffer.set_len(bytes) };
-            buffer
-        });
+        let message =
+            peer.receives.pop_front().map(|PendingReceive { mut buffer, bytes, .. }| {
+                // SAFETY: nothing else receives on the communicator, so the request matched the message
+                // that was probed, and MPI has written all of its bytes.
+                unsafe { buffer.set_len(bytes) };
+                buffer
+            });
         peer.has_ended = message.as_ref().is_some_and(Vec::is_empty);
         Ok(message.filter(|message| !message.is_empty()))
     }
@@ -158,8 +167,10 @@ impl<A: Abi> Exchange<A> {
                     true => peer.last_heard.max(start),
                     false => peer.last_heard,
                 };
-                if since.elapsed() > PATIENCE && start.elapsed() > GRACE {
-                    return Err(fault(format!("rank {other} has been silent for {PATIENCE:?}")));
+                if since.elapsed() > SHUTDOWN_TIMEOUT && start.elapsed() > MIN_SHUTDOWN_WAIT {
+                    return Err(fault(format!(
+                        "rank {other} has been silent for {SHUTDOWN_TIMEOUT:?}"
+                    )));
                 }
                 is_over = false;
             }
@@ -190,7 +201,7 @@ impl<A: Abi> Transport for Exchange<A> {
             let expected = format!("a rank below {} other than {}", self.size(), self.rank());
             return Err(Error::mismatch(ErrorKind::InvalidIndex, "the receiver", expected, to));
         }
-        if !(1..=MOST_BYTES).contains(&message.len()) {
+        if !(1..=MAX_MESSAGE_BYTES).contains(&message.len()) {
             let expected = "1 byte to 1 GiB";
             let actual = format!("{} bytes", message.len());
             return Err(Error::mismatch(ErrorKind::InvalidShape, "a message", expected, actual));
@@ -203,9 +214,9 @@ impl<A: Abi> Transport for Exchange<A> {
         let size = self.size();
         (0..size).try_for_each(|to| self.retire_sends(to))?;
         self.start_receive()?;
-        for from in (self.turn + 1..size).chain(0..=self.turn) {
+        for from in (self.last_delivered + 1..size).chain(0..=self.last_delivered) {
             if let Some(message) = self.finish_receive(from)? {
-                self.turn = from;
+                self.last_delivered = from;
                 return Ok(Some((from, Arc::new(message))));
             }
         }

@@ -6,7 +6,7 @@ use tensorhal_hal::Result;
 
 use super::abi::{Abi, SUCCESS, TEXT_BYTES};
 use super::fault;
-use super::library::{Loaded, text};
+use super::library::{MpiLibrary, text};
 
 pub(super) type Comm<A> = <A as Abi>::Handle;
 pub(super) type Datatype<A> = <A as Abi>::Handle;
@@ -23,7 +23,7 @@ macro_rules! functions {
         }
 
         impl<A: Abi> Functions<A> {
-            pub(super) fn load(library: &Loaded) -> Result<Self> {
+            pub(super) fn load(library: &MpiLibrary) -> Result<Self> {
                 // SAFETY: each has the type that the standard gives it, and the library stays loaded.
                 unsafe { Ok(Self { $($field: library.symbol(stringify!($name))?,)+ }) }
             }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 use super::abi::Family::{self, Mpich, OpenMpi};
-use super::library::Loaded;
+use super::library::MpiLibrary;
 
-/// The variable that gives a launcher away, and the libraries that can talk to it, likeliest first.
+/// The variable that identifies a launcher, and the libraries that can talk to it, likeliest first.
 ///
 /// Slurm's comes last, because the others inherit it when they run within an allocation.
-const SIGNS: [(&str, &[Family]); 7] = [
+const LAUNCHER_VARIABLES: [(&str, &[Family]); 7] = [
     ("OMPI_COMM_WORLD_SIZE", &[OpenMpi]),
     // Hydra, which is the `mpiexec` of MPICH, Intel MPI and MVAPICH.
     ("MPI_LOCALNRANKS", &[Mpich]),
@@ -54,14 +54,14 @@ impl Launcher {
             });
             parsed.transpose()
         };
-        let sign = SIGNS.iter().find(|(name, _)| variable(name).is_some());
-        let (Some(&(_, families)), Some(rank)) = (sign, number(&RANKS)?) else { return Ok(None) };
+        let marker = LAUNCHER_VARIABLES.iter().find(|(name, _)| variable(name).is_some());
+        let (Some(&(_, families)), Some(rank)) = (marker, number(&RANKS)?) else { return Ok(None) };
         Ok(Some(Self { families, rank, size: number(&SIZES)? }))
     }
 
     /// A library that cannot talk to the launcher does not fail. It makes each process a world of
     /// its own, and they would all do the whole job.
-    pub(super) fn agrees_with(&self, library: &Loaded, rank: usize, size: usize) -> Result<()> {
+    pub(super) fn agrees_with(&self, library: &MpiLibrary, rank: usize, size: usize) -> Result<()> {
         let expected = match self.size {
             Some(started) if started != size => format!("started {started} ranks"),
             None if self.rank != rank => format!("made this rank {}", self.rank),

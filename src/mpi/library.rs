@@ -18,14 +18,14 @@ use super::launcher::{self, Launcher};
 /// What the libraries with MPICH's ABI call themselves. Cray's is `CRAY MPICH`.
 const LIKE_MPICH: [&str; 3] = ["MPICH", "MVAPICH", "Intel(R) MPI"];
 
-pub(super) struct Loaded {
+pub(super) struct MpiLibrary {
     library: ManuallyDrop<Library>,
     origin: String,
     pub(super) family: Family,
     pub(super) version: String,
 }
 
-impl Loaded {
+impl MpiLibrary {
     pub(super) fn find(launcher: Option<&Launcher>) -> Result<Self> {
         // A second MPI would call into the first, whose functions have the same names.
         if let Some(library) = already_loaded() {
@@ -56,7 +56,7 @@ impl Loaded {
         let version = "the library".to_owned();
         let mut loaded = Self { library, origin, family: Family::Mpich, version };
         loaded.version = loaded.ask_version()?;
-        if has(&loaded.library, COMM_WORLD.0) {
+        if has(&loaded.library, COMM_WORLD.open_mpi_symbol) {
             loaded.family = Family::OpenMpi;
         } else if loaded.has_standard_abi()
             || !LIKE_MPICH.iter().any(|name| loaded.version.contains(name))
@@ -104,7 +104,7 @@ impl Loaded {
     }
 }
 
-impl fmt::Display for Loaded {
+impl fmt::Display for MpiLibrary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.version, self.origin)
     }

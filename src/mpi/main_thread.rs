@@ -8,7 +8,7 @@ use tensorhal_hal::Result;
 
 use super::abi::{Abi, THREAD_SERIALIZED};
 use super::functions::Functions;
-use super::{PATIENCE, fault};
+use super::{SHUTDOWN_TIMEOUT, fault};
 
 pub(super) struct MainThread {
     finalize: Sender<()>,
@@ -37,7 +37,7 @@ impl MainThread {
 
     pub(super) fn finish(self) -> Result<()> {
         let _ = self.finalize.send(());
-        let late = |_| fault(format!("MPI was not finalised within {PATIENCE:?}"));
-        self.results.recv_timeout(PATIENCE).map_err(late)?
+        let late = |_| fault(format!("MPI was not finalised within {SHUTDOWN_TIMEOUT:?}"));
+        self.results.recv_timeout(SHUTDOWN_TIMEOUT).map_err(late)?
     }
 }

@@ -23,11 +23,11 @@ use tensorhal_ops::group::Transport;
 use abi::{Abi, Family, Mpich, OpenMpi};
 use exchange::Exchange;
 use launcher::Launcher;
-use library::Loaded;
-use session::{Claim, Session};
+use library::MpiLibrary;
+use session::{ExclusiveUse, Session};
 
-/// How long the ending waits for a rank that gives no sign of life.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long shutting down waits for a silent rank.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn fault(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::DeviceFault, message)
@@ -66,18 +66,22 @@ impl Mpi {
     /// must have asked for `MPI_THREAD_SERIALIZED`, or for `MPI_THREAD_MULTIPLE` if it calls MPI
     /// while a group has this transport.
     pub fn open() -> Result<Self> {
-        let claim = Claim::take()?;
+        let exclusive_use = ExclusiveUse::take()?;
         let launcher = Launcher::find(|name| std::env::var(name).ok())?;
-        let library = Loaded::find(launcher.as_ref())?;
+        let library = MpiLibrary::find(launcher.as_ref())?;
         match library.family {
-            Family::OpenMpi => Self::start::<OpenMpi>(claim, library, launcher.as_ref()),
-            Family::Mpich => Self::start::<Mpich>(claim, library, launcher.as_ref()),
+            Family::OpenMpi => Self::start::<OpenMpi>(exclusive_use, library, launcher.as_ref()),
+            Family::Mpich => Self::start::<Mpich>(exclusive_use, library, launcher.as_ref()),
         }
     }
 
-    fn start<A: Abi>(claim: Claim, library: Loaded, launcher: Option<&Launcher>) -> Result<Self> {
-        let mut session = Session::<A>::start(claim, &library, launcher)?;
-        let (local_rank, local_size) = session.place_on_machine()?;
+    fn start<A: Abi>(
+        exclusive_use: ExclusiveUse,
+        library: MpiLibrary,
+        launcher: Option<&Launcher>,
+    ) -> Result<Self> {
+        let mut session = Session::<A>::start(exclusive_use, &library, launcher)?;
+        let (local_rank, local_size) = session.local_rank_and_size()?;
         let exchange = Box::new(Exchange::new(session));
         Ok(Self { exchange, local_rank, local_size, library: library.version })
     }

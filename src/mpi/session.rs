@@ -12,7 +12,7 @@ use super::abi::{Abi, BYTE, COMM_SELF, COMM_WORLD, ERRORS_RETURN, INFO_NULL, THR
 use super::fault;
 use super::functions::{Comm, Datatype, Functions};
 use super::launcher::Launcher;
-use super::library::Loaded;
+use super::library::MpiLibrary;
 use super::main_thread::MainThread;
 
 /// MPICH 4.0 over UCX's TCP hangs if one rank starts to finalise while another is still polling:
@@ -25,27 +25,27 @@ const FINALIZED: &str = "MPI has been finalised, and a process cannot start it a
 const ABANDONED: &str = "MPI did not end cleanly before, and a process cannot start it again";
 
 /// Why no session can start now.
-static OBSTACLE: Mutex<Option<&str>> = Mutex::new(None);
+static WHY_UNAVAILABLE: Mutex<Option<&str>> = Mutex::new(None);
 
 /// The right to call MPI.
-pub(super) struct Claim {
-    obstacle_afterwards: Option<&'static str>,
+pub(super) struct ExclusiveUse {
+    reason_afterwards: Option<&'static str>,
 }
 
-impl Claim {
+impl ExclusiveUse {
     pub(super) fn take() -> Result<Self> {
-        let mut obstacle = OBSTACLE.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(reason) = *obstacle {
+        let mut unavailable = WHY_UNAVAILABLE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(reason) = *unavailable {
             return Err(Error::new(ErrorKind::Unsupported, reason));
         }
-        *obstacle = Some(OPEN);
-        Ok(Self { obstacle_afterwards: None })
+        *unavailable = Some(OPEN);
+        Ok(Self { reason_afterwards: None })
     }
 }
 
-impl Drop for Claim {
+impl Drop for ExclusiveUse {
     fn drop(&mut self) {
-        *OBSTACLE.lock().unwrap_or_else(PoisonError::into_inner) = self.obstacle_afterwards;
+        *WHY_UNAVAILABLE.lock().unwrap_or_else(PoisonError::into_inner) = self.reason_afterwards;
     }
 }
 
@@ -61,13 +61,13 @@ pub(super) struct Session<A: Abi> {
     spans_machines: bool,
     /// Absent if the program initialised MPI.
     main_thread: Option<MainThread>,
-    claim: Claim,
+    exclusive_use: ExclusiveUse,
 }
 
 impl<A: Abi> Session<A> {
     pub(super) fn start(
-        mut claim: Claim,
-        library: &Loaded,
+        mut exclusive_use: ExclusiveUse,
+        library: &MpiLibrary,
         launcher: Option<&Launcher>,
     ) -> Result<Self> {
         let mpi = Functions::<A>::load(library)?;
@@ -87,7 +87,7 @@ impl<A: Abi> Session<A> {
         let mut main_thread = None;
         if !mpi.is_initialized() {
             launcher.ok_or_else(Launcher::missing)?;
-            claim.obstacle_afterwards = Some(ABANDONED);
+            exclusive_use.reason_afterwards = Some(ABANDONED);
             main_thread = Some(MainThread::start(mpi)?);
             // An error that MPI cannot pin on a communicator goes to one of these.
             return_errors(world).and_then(|()| return_errors(alone))?;
@@ -103,7 +103,7 @@ impl<A: Abi> Session<A> {
             return Err(Error::mismatch(ErrorKind::Unsupported, subject, expected, actual));
         }
 
-        claim.obstacle_afterwards = Some(ABANDONED);
+        exclusive_use.reason_afterwards = Some(ABANDONED);
         let mut comm = Comm::<A>::default();
         // SAFETY: MPI is running, and the world is its own.
         mpi.check(unsafe { (mpi.comm_dup)(world, &mut comm) }, "duplicating the world")?;
@@ -117,9 +117,9 @@ impl<A: Abi> Session<A> {
             no_info,
             spans_machines: false,
             main_thread,
-            claim,
+            exclusive_use,
         };
-        (session.rank, session.size) = session.place_in(comm)?;
+        (session.rank, session.size) = session.rank_and_size_in(comm)?;
         if let Some(launcher) = launcher {
             // The mismatch is the cause, whatever else goes wrong in ending.
             let agreement = launcher.agrees_with(library, session.rank, session.size);
@@ -129,7 +129,7 @@ impl<A: Abi> Session<A> {
     }
 
     /// This process's rank in `comm`, and its size.
-    fn place_in(&self, comm: Comm<A>) -> Result<(usize, usize)> {
+    fn rank_and_size_in(&self, comm: Comm<A>) -> Result<(usize, usize)> {
         let mut rank = 0;
         let mut size = 0;
         // SAFETY: the communicator is live.
@@ -141,7 +141,7 @@ impl<A: Abi> Session<A> {
     }
 
     /// This process's rank among those of its machine, and their number. Every rank must call it.
-    pub(super) fn place_on_machine(&mut self) -> Result<(usize, usize)> {
+    pub(super) fn local_rank_and_size(&mut self) -> Result<(usize, usize)> {
         let Self { mpi, comm, no_info, .. } = *self;
         let doing = "finding the ranks of this machine";
         let mut local = Comm::<A>::default();
@@ -149,7 +149,7 @@ impl<A: Abi> Session<A> {
         let code =
             unsafe { (mpi.comm_split_type)(comm, A::COMM_TYPE_SHARED, 0, no_info, &mut local) };
         mpi.check(code, doing)?;
-        let (rank, size) = self.place_in(local)?;
+        let (rank, size) = self.rank_and_size_in(local)?;
         self.spans_machines = size < self.size;
         // SAFETY: it is live, and not used again.
         mpi.check(unsafe { (mpi.comm_free)(&mut local) }, doing)?;
@@ -173,7 +173,7 @@ impl<A: Abi> Session<A> {
             std::thread::sleep(PAUSE_BEFORE_FINALIZING);
         }
         let finished = self.main_thread.take().map(MainThread::finish).transpose()?;
-        self.claim.obstacle_afterwards = finished.map(|()| FINALIZED);
+        self.exclusive_use.reason_afterwards = finished.map(|()| FINALIZED);
         Ok(())
     }
 }

@@ -29,12 +29,12 @@ impl Observer for FiniteGuard {
         };
         // Packed blocks are as they were given, and looking at them would expand them.
         for result in results.iter().filter(|result| result.quantization().is_none()) {
-            let size = largest_size(context, result)?;
+            let size = max_magnitude(context, result)?;
             if size.is_finite() {
                 continue;
             }
             let inputs = event.inputs.iter().map(|&input| match input {
-                Some(input) => largest_size(context, input),
+                Some(input) => max_magnitude(context, input),
                 None => Ok(0.0),
             });
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -53,7 +53,7 @@ fn passes_infinities(op: Op) -> bool {
 }
 
 /// The largest magnitude in `tensor`, or NaN if it has one.
-fn largest_size(context: &Context, tensor: &Tensor) -> Result<f32> {
+fn max_magnitude(context: &Context, tensor: &Tensor) -> Result<f32> {
     if !tensor.dtype().is_float() || tensor.is_empty() {
         return Ok(0.0);
     }

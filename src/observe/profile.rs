@@ -8,7 +8,7 @@ use super::{Event, Finish, Observer, lock};
 use crate::{Result, Route, Routes};
 
 /// A scope within another is shown if it took this share of the time, or needed the host.
-const LEAST_SHARE_SHOWN: f64 = 0.01;
+const MIN_SHARE_SHOWN: f64 = 0.01;
 
 /// Adds up time, calls and routes, and prints them as two tables.
 ///
@@ -44,15 +44,18 @@ impl Observer for Profile {
     fn after(&self, event: &Event<'_>, finish: &Finish) -> Result<()> {
         let Tables { operations, scopes } = &mut *lock(&self.0);
         let parent = event.parents.iter().fold(operations, |row, name| row.child(name));
-        parent.child(event.name()).add(finish, true);
+        let operation = parent.child(event.name());
+        operation.add(finish);
 
         // The time of a step is already in that of its operation, but its route is worth seeing.
-        let is_timed = event.parents.is_empty();
+        let add = |row: &mut Row| {
+            if event.parents.is_empty() { row.add(finish) } else { row.add_route(finish) }
+        };
         let mut row = scopes;
-        row.add(finish, is_timed);
+        add(row);
         for name in event.scope.split('/').filter(|name| !name.is_empty()) {
             row = row.child(name);
-            row.add(finish, is_timed);
+            add(row);
         }
         Ok(())
     }
@@ -68,11 +71,13 @@ impl Row {
         &mut self.rows[position]
     }
 
-    fn add(&mut self, finish: &Finish, is_timed: bool) {
-        if is_timed {
-            self.calls += 1;
-            self.time += finish.time;
-        }
+    fn add(&mut self, finish: &Finish) {
+        self.calls += 1;
+        self.time += finish.time;
+        self.add_route(finish);
+    }
+
+    fn add_route(&mut self, finish: &Finish) {
         match finish.route {
             Route::Native => self.routes.native += 1,
             Route::Converted => self.routes.converted += 1,
@@ -104,7 +109,7 @@ impl fmt::Display for Profile {
         let mut by_scope = Vec::new();
         operations.list(0, &|row, _| slowest_first(&row.rows), &mut by_operation);
         by_operation.push(("total".to_owned(), scopes));
-        let is_shown = |row: &Row| share(row) >= LEAST_SHARE_SHOWN || row.routes.host > 0;
+        let is_shown = |row: &Row| share(row) >= MIN_SHARE_SHOWN || row.routes.host > 0;
         scopes.list(
             0,
             &|row, depth| row.rows.iter().filter(|row| depth == 0 || is_shown(row)).collect(),

@@ -49,8 +49,13 @@ impl Observer for Trace {
         let tracks = &mut *lock(&self.0);
         let known = tracks.iter().position(|it| it.thread == thread && it.device == device);
         let position = known.unwrap_or_else(|| {
-            let (operations, scopes, open) = Default::default();
-            tracks.push(Track { thread, device: device.to_owned(), operations, scopes, open });
+            tracks.push(Track {
+                thread,
+                device: device.to_owned(),
+                operations: Vec::new(),
+                scopes: Vec::new(),
+                open: Vec::new(),
+            });
             tracks.len() - 1
         });
         let track = &mut tracks[position];
@@ -69,7 +74,9 @@ impl Observer for Trace {
 
 impl Track {
     fn extend_scopes(&mut self, path: &str, Finish { start, time, .. }: &Finish) {
-        let (start, end, mut depth) = (*start, *start + *time, 0);
+        let start = *start;
+        let end = start + *time;
+        let mut depth = 0;
         for name in path.split('/').filter(|name| !name.is_empty()) {
             match self.open.get(depth) {
                 Some(&open) if self.scopes[open].name == name => self.scopes[open].end = end,

@@ -70,7 +70,8 @@ fn a_quantised_layer_treats_each_row_alike() {
         for cpus in cpus() {
             for &precision in Precision::ALL {
                 assert_invariant(&format!("{scheme}, {precision}"), &cpus, |cpu| {
-                    let (cpu, x) = (cpu.with_precision(precision), x.upload(&cpu).unwrap());
+                    let x = x.upload(&cpu).unwrap();
+                    let cpu = cpu.with_precision(precision);
                     let weight = cpu.pack(&cpu.transfer(&weight).unwrap()).unwrap();
                     move |rows| cpu.linear(&x.slice(0, rows)?, &weight).run()
                 });

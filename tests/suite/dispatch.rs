@@ -33,8 +33,11 @@ fn packs_only(desc: &OpDesc) -> bool {
 #[test]
 fn the_attention_test_passes_whatever_a_device_lacks() {
     let mut settings = AttentionSettings::default();
-    (settings.embed_dim, settings.heads, settings.batch) = (64, 2, 2);
-    (settings.query_length, settings.key_length) = (5, 19);
+    settings.embed_dim = 64;
+    settings.heads = 2;
+    settings.batch = 2;
+    settings.query_length = 5;
+    settings.key_length = 19;
     let test = AttentionTest::new(settings).unwrap();
     for format in [Format::Nd, Format::Nz] {
         let routes = |accepts| {

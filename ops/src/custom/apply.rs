@@ -6,7 +6,7 @@ use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Platform, Result};
 use super::{CustomOp, Decomposition, Definition, counted};
 use crate::dispatch::Attempt;
 use crate::execute::Call;
-use crate::gradient::rules::Way;
+use crate::gradient::rules::Derivative;
 use crate::{Context, Route, Tensor, check};
 
 impl Context {
@@ -70,13 +70,13 @@ impl Context {
         let inputs: Vec<_> = checked.iter().map(Some).collect();
         let call =
             Call { op: definition.op, inputs: &inputs, outputs, custom: Some(&definition.code) };
-        let rule = || definition.rule().map_or(Way::Missing, Way::Rule);
-        self.noted_with(call, rule, |_| {
+        let rule = || definition.rule().map_or(Derivative::Missing, Derivative::Rule);
+        self.with_recording_by(call, rule, |_| {
             if outputs.iter().all(|output| output.is_empty()) {
                 return self.runtime().lock_device()?.check_indices(call);
             }
-            self.routed(call, || {
-                self.with_safe_inputs(call, |call| self.route_custom(definition, call))
+            self.count_and_observe(call, || {
+                self.with_unaliased_inputs(call, |call| self.route_custom(definition, call))
             })
         })
     }
@@ -87,7 +87,7 @@ impl Context {
         {
             return self.decompose_custom(decompose, call);
         }
-        let reason = match self.offer_custom(definition, call)? {
+        let reason = match self.try_custom_kernel(definition, call)? {
             Attempt::Ran(route) => return Ok(route),
             Attempt::Declined(reason) => reason,
         };
@@ -103,13 +103,13 @@ impl Context {
     }
 
     /// Tries a kernel, and then the closure if this is the host.
-    fn offer_custom(&self, definition: &Definition, call: Call<'_>) -> Result<Attempt> {
+    fn try_custom_kernel(&self, definition: &Definition, call: Call<'_>) -> Result<Attempt> {
         let attempt = match definition.code.kernels {
             None => Attempt::Declined("it has no kernel".into()),
             Some(_) if call.operands().any(Tensor::is_empty) => {
                 Attempt::Declined("an operand is empty".into())
             }
-            Some(_) => self.offer(call)?,
+            Some(_) => self.try_kernel(call)?,
         };
         let is_host = self.runtime().platform() == Platform::Host;
         match attempt {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tensorhal_hal::Result;
 
 use super::{CustomOp, Definition};
-use crate::gradient::refusal;
+use crate::gradient::no_gradient;
 use crate::gradient::step::{Backward, Reads, Rule};
 use crate::{Context, Tensor, check};
 
@@ -38,16 +38,16 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
             let outputs = array::from_fn(|slot| step.output(slot));
             let gradients =
                 rule(step.context, inputs, outputs, array::from_fn(|it| &d_outputs[it]))?;
-            gradients.into_iter().enumerate().try_for_each(|(slot, it)| give(step, slot, it))
+            gradients.into_iter().enumerate().try_for_each(|(slot, it)| accumulate(step, slot, it))
         }));
         self
     }
 }
 
-fn give(step: &Backward<'_>, slot: usize, gradient: Option<Tensor>) -> Result<()> {
-    step.give(slot, || {
+fn accumulate(step: &Backward<'_>, slot: usize, gradient: Option<Tensor>) -> Result<()> {
+    step.accumulate(slot, || {
         let gradient = gradient
-            .ok_or_else(|| refusal(format_args!("the rule gives none for input {slot}")))?;
+            .ok_or_else(|| no_gradient(format_args!("the rule gives none for input {slot}")))?;
         let name = format!("the rule's gradient for input {slot}");
         check::float(&name, gradient.dtype())?;
         check::shape(&name, &gradient, step.input_shape(slot))?;

@@ -17,7 +17,7 @@ use crate::runtime::{DeviceLock, Runtime, ValueRange, lock};
 use crate::tensor::{Tensor, check};
 
 /// A task with fewer elements costs more to hand out than to do.
-const LEAST_TASK_ELEMENTS: usize = 4096;
+const MIN_TASK_ELEMENTS: usize = 4096;
 
 pub(crate) type Kernels = dyn Fn(&KernelRequest<'_>) -> Result<Offer> + Send + Sync;
 pub(crate) type HostClosure =
@@ -82,7 +82,7 @@ impl DeviceLock<'_> {
         let outputs = call.outputs.iter().map(|&output| HostOutput(output)).collect();
         let run = || guarded(|| closure(&inputs, outputs, &threads));
         record_writes(call.outputs, |_| true, |_| ValueRange::UNKNOWN, run)?;
-        capture::note(self.runtime(), call, || Action::RunClosure);
+        capture::record(self.runtime(), call, || Action::RunClosure);
         Ok(())
     }
 }
@@ -175,7 +175,7 @@ impl Threads<'_> {
             return Ok(());
         }
         check::positive("the size of a chunk", size)?;
-        let chunks_per_task = LEAST_TASK_ELEMENTS.div_ceil(size);
+        let chunks_per_task = MIN_TASK_ELEMENTS.div_ceil(size);
         let tasks: Vec<_> = values.chunks_mut(chunks_per_task * size).map(Mutex::new).collect();
         let failure = Mutex::new(Ok(()));
         let run = |task: usize| {

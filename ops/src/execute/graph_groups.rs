@@ -68,7 +68,7 @@ impl GraphGroups {
     /// ranks or on none.
     pub(crate) fn all_have(&self, has_recorded: bool) -> Result<bool> {
         self.on_vendors().try_fold(has_recorded, |so_far, Calls { member, .. }| {
-            Ok(member.link().least("whether a graph is recorded", so_far.into())? == 1)
+            Ok(member.link().minimum("whether a graph is recorded", so_far.into())? == 1)
         })
     }
 

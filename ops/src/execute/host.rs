@@ -26,7 +26,7 @@ impl DeviceLock<'_> {
         dispatch: HostDispatch,
     ) -> Result<()> {
         capture::unrecorded(|| self.copy_and_run(host, call, dispatch))?;
-        capture::note(self.runtime(), call, || Action::RunOnHost(dispatch));
+        capture::record(self.runtime(), call, || Action::RunOnHost(dispatch));
         Ok(())
     }
 

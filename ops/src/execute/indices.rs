@@ -126,7 +126,7 @@ impl DeviceLock<'_> {
     pub(crate) fn check_indices(&self, call: Call<'_>) -> Result<()> {
         self.check_each_index(call)?;
         if call.indices().next().is_some() {
-            capture::note(self.runtime(), call, || Action::CheckIndices);
+            capture::record(self.runtime(), call, || Action::CheckIndices);
         }
         Ok(())
     }
@@ -166,7 +166,7 @@ impl DeviceLock<'_> {
             return Err(Error::mismatch(ErrorKind::InvalidIndex, "b", expected, actual));
         }
         let inputs = [Some(divisor)];
-        capture::note(self.runtime(), Call::new(Op::Math(function), &inputs, &[]), || {
+        capture::record(self.runtime(), Call::new(Op::Math(function), &inputs, &[]), || {
             Action::CheckDivisor
         });
         Ok(())

@@ -41,7 +41,7 @@ impl Context {
                 let (tensor, access) = open(record, kind)?;
                 self.check_dlpack_device(tensor.device)?;
                 let address = tensor.data.wrapping_byte_add(tensor.byte_offset as usize);
-                self.import(address, &describe(tensor)?, access, || Borrowed { record, kind })
+                self.import(address, &describe(tensor)?, access, || ImportedRecord { record, kind })
             }
         })
     }
@@ -74,7 +74,7 @@ impl Context {
                 .ok_or_else(|| check::wrong_dtype("tensor", "that DLPack has", tensor.dtype()))?;
             // SAFETY: The caller vouches for the stream.
             unsafe { self.runtime().lock_device()?.prepare_export(tensor, stream) }?;
-            Ok(lend(tensor, strides, device, dtype, kind))
+            Ok(export(tensor, strides, device, dtype, kind))
         })
     }
 
@@ -194,17 +194,17 @@ fn type_name(DLDataType { code, bits, lanes }: DLDataType) -> String {
 }
 
 /// Someone else's record, whose deleter is called when this is dropped.
-struct Borrowed {
+struct ImportedRecord {
     record: NonNull<c_void>,
     kind: Dlpack,
 }
 
 // SAFETY: Whoever imported the record promised that any thread may call its deleter.
-unsafe impl Send for Borrowed {}
+unsafe impl Send for ImportedRecord {}
 // SAFETY: Nothing is reached through a shared reference.
-unsafe impl Sync for Borrowed {}
+unsafe impl Sync for ImportedRecord {}
 
-impl Drop for Borrowed {
+impl Drop for ImportedRecord {
     fn drop(&mut self) {
         let legacy = self.record.cast::<DLManagedTensor>().as_ptr();
         let versioned = self.record.cast::<DLManagedTensorVersioned>().as_ptr();
@@ -221,13 +221,13 @@ impl Drop for Borrowed {
 /// One of our records, with all that it points to. The record comes first, so that its address is
 /// this one's.
 #[repr(C)]
-struct Lent<Record> {
+struct ExportedRecord<Record> {
     record: Record,
     _shape_and_strides: Vec<i64>,
     _tensor: Tensor,
 }
 
-fn lend(
+fn export(
     tensor: &Tensor,
     strides: &[usize],
     device: DLDevice,
@@ -266,8 +266,9 @@ fn lend(
 }
 
 fn leak<Record>(record: Record, shape_and_strides: Vec<i64>, tensor: &Tensor) -> NonNull<c_void> {
-    let lent = Lent { record, _shape_and_strides: shape_and_strides, _tensor: tensor.clone() };
-    NonNull::from(Box::leak(Box::new(lent))).cast()
+    let exported =
+        ExportedRecord { record, _shape_and_strides: shape_and_strides, _tensor: tensor.clone() };
+    NonNull::from(Box::leak(Box::new(exported))).cast()
 }
 
 /// # Safety
@@ -276,6 +277,6 @@ fn leak<Record>(record: Record, shape_and_strides: Vec<i64>, tensor: &Tensor) ->
 unsafe extern "C" fn delete<Record>(record: *mut Record) {
     if !record.is_null() {
         // SAFETY: The record is the start of a leaked box, which the caller gives up.
-        drop(unsafe { Box::from_raw(record.cast::<Lent<Record>>()) });
+        drop(unsafe { Box::from_raw(record.cast::<ExportedRecord<Record>>()) });
     }
 }

@@ -7,30 +7,30 @@ use std::thread::{self, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorhal_hal::{Format, Result};
 
-use super::recompute::{Run, Section};
-use super::refusal;
-use super::step::Step;
+use super::no_gradient;
+use super::recompute::{ActiveSection, Section};
+use super::step::TapeStep;
 use crate::Tensor;
 use crate::runtime::lock;
 
 #[derive(Default)]
-pub(crate) struct Log(Mutex<State>);
+pub(crate) struct TapeLog(Mutex<State>);
 
 #[derive(Default)]
 pub(super) struct State {
-    followed: FxHashMap<u64, Followed>,
+    tracked: FxHashMap<u64, Tracked>,
     pub(super) entries: Vec<Entry>,
-    /// The threads that are inside a call that has a rule. Its decomposition is not noted.
+    /// The threads that are inside a call that has a rule. Its decomposition is not recorded.
     pub(super) paused: Vec<ThreadId>,
-    pub(super) run: Option<Run>,
+    pub(super) run: Option<ActiveSection>,
 }
 
 pub(super) enum Entry {
-    Step(Step),
+    Step(TapeStep),
     Section(Section),
 }
 
-struct Followed {
+struct Tracked {
     origin: Origin,
     /// After the last write that the tape knows of.
     version: u64,
@@ -45,7 +45,7 @@ enum Origin {
     Forgotten,
 }
 
-impl Log {
+impl TapeLog {
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.0)
     }
@@ -67,51 +67,51 @@ impl State {
     }
 
     /// Whether `tensor` has a gradient. It is an error if it should have one, and cannot.
-    pub(super) fn follows(&self, tensor: &Tensor) -> Result<bool> {
-        let Some(followed) = self.followed.get(&tensor.storage().id()) else { return Ok(false) };
-        if followed.origin == Origin::Forgotten {
-            Err(refusal("a tensor left Tape::recomputed other than as one of its results"))
-        } else if followed.version != tensor.storage().version() {
-            Err(refusal(
+    pub(super) fn is_tracked(&self, tensor: &Tensor) -> Result<bool> {
+        let Some(tracked) = self.tracked.get(&tensor.storage().id()) else { return Ok(false) };
+        if tracked.origin == Origin::Forgotten {
+            Err(no_gradient("a tensor left Tape::recomputed other than as one of its results"))
+        } else if tracked.version != tensor.storage().version() {
+            Err(no_gradient(
                 "a tensor that has one was written in place, and not by the tape's context",
             ))
-        } else if followed.format != tensor.format() {
-            Err(refusal(format_args!("it is the raw storage of an {} tensor", followed.format)))
+        } else if tracked.format != tensor.format() {
+            Err(no_gradient(format_args!("it is the raw storage of an {} tensor", tracked.format)))
         } else {
             Ok(true)
         }
     }
 
     pub(super) fn watch(&mut self, tensor: &Tensor) -> Result<()> {
-        if self.follows(tensor)? && !self.is_watched(tensor) {
-            return Err(refusal(
+        if self.is_tracked(tensor)? && !self.is_watched(tensor) {
+            return Err(no_gradient(
                 "only inputs can be watched, and the tape has computed this tensor",
             ));
         }
-        self.follow(tensor, Origin::Watched);
+        self.track(tensor, Origin::Watched);
         Ok(())
     }
 
     pub(super) fn is_watched(&self, tensor: &Tensor) -> bool {
-        self.followed.get(&tensor.storage().id()).is_some_and(|it| it.origin == Origin::Watched)
+        self.tracked.get(&tensor.storage().id()).is_some_and(|it| it.origin == Origin::Watched)
     }
 
     pub(super) fn watched(&self) -> FxHashSet<u64> {
-        let watched = self.followed.iter().filter(|(_, it)| it.origin == Origin::Watched);
+        let watched = self.tracked.iter().filter(|(_, it)| it.origin == Origin::Watched);
         watched.map(|(&storage, _)| storage).collect()
     }
 
-    pub(super) fn follow_result(&mut self, tensor: &Tensor) {
-        self.follow(tensor, Origin::Computed);
+    pub(super) fn track_result(&mut self, tensor: &Tensor) {
+        self.track(tensor, Origin::Computed);
     }
 
     pub(super) fn forget(&mut self, storage: u64) {
-        self.followed.entry(storage).and_modify(|it| it.origin = Origin::Forgotten);
+        self.tracked.entry(storage).and_modify(|it| it.origin = Origin::Forgotten);
     }
 
-    fn follow(&mut self, tensor: &Tensor, origin: Origin) {
+    fn track(&mut self, tensor: &Tensor, origin: Origin) {
         let storage = tensor.storage();
         let format = tensor.format();
-        self.followed.insert(storage.id(), Followed { origin, version: storage.version(), format });
+        self.tracked.insert(storage.id(), Tracked { origin, version: storage.version(), format });
     }
 }

@@ -1,16 +1,16 @@
 //! Reverse-mode gradients.
 //!
-//! A tape notes each call on its way to a device, so no operation or layer can go round it. It
-//! follows storage and not tensors, because a view takes no context and is never seen. The rules are
+//! A tape records each call on its way to a device, so no operation or layer can bypass it. It
+//! tracks storage and not tensors, because a view takes no context and is never seen. The rules are
 //! made of other operations, so they run on every device.
 
+mod accumulators;
 mod log;
 mod place;
 mod recompute;
 pub(crate) mod record;
 pub(crate) mod rules;
 pub(crate) mod step;
-mod sums;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,10 +19,10 @@ use rustc_hash::FxHashSet;
 use tensorhal_hal::{DType, Error, ErrorKind, Result};
 
 use crate::{Context, Tensor, check};
+use accumulators::Accumulators;
 use log::Entry;
-pub(crate) use log::Log;
+pub(crate) use log::TapeLog;
 use place::Place;
-use sums::Sums;
 
 type Work<'a> = Box<dyn Fn() -> Result<Vec<Tensor>> + 'a>;
 
@@ -43,19 +43,19 @@ type Work<'a> = Box<dyn Fn() -> Result<Vec<Tensor>> + 'a>;
 pub struct Tape<'a> {
     /// It has no tape.
     context: Context,
-    log: Arc<Log>,
+    log: Arc<TapeLog>,
     /// What [`recomputed`](Self::recomputed) was given, in order.
     to_recompute: Vec<Work<'a>>,
 }
 
 impl Context {
-    /// A context on the same device whose operations are noted on a new tape, and that tape.
+    /// A context on the same device whose operations are recorded on a new tape, and that tape.
     ///
     /// Contexts derived from it share the tape, unless they are given a new one. To the tape,
     /// whatever any other context computes is a constant, so its [`duplicate`](Self::duplicate) stops
     /// a gradient.
     pub fn with_tape<'a>(&self) -> (Self, Tape<'a>) {
-        let log = Arc::<Log>::default();
+        let log = Arc::<TapeLog>::default();
         let mut taped = self.with_new_counts();
         let context = taped.untaped();
         taped.tape = Some(log.clone());
@@ -89,11 +89,11 @@ impl Tape<'_> {
         })
     }
 
-    /// The gradients of `loss`, which has one element. The tape's context notes nothing afterwards.
+    /// The gradients of `loss`, which has one element. The tape's context records nothing afterwards.
     ///
     /// # Errors
     ///
-    /// It fails if the loss owes nothing to a watched tensor, or a tensor that a rule reads has been
+    /// It fails if the loss does not depend on a watched tensor, or a tensor that a rule reads has been
     /// written since it was used.
     pub fn backward(self, loss: &Tensor) -> Result<Gradients> {
         let one = self.context.operation("backward", || match loss.elements() {
@@ -103,34 +103,37 @@ impl Tape<'_> {
         self.backward_from(&[(loss, &one)])
     }
 
-    /// As [`backward`](Self::backward), from any results, each with the gradient of the loss by it.
+    /// As [`backward`](Self::backward), from any results, each with the gradient of the loss for it.
     pub fn backward_from(mut self, results: &[(&Tensor, &Tensor)]) -> Result<Gradients> {
         let context = self.context.clone();
-        let mut sums = Sums::default();
+        let mut accumulators = Accumulators::default();
         context.operation("backward", || {
             results.iter().try_for_each(|&(result, gradient)| {
                 context.check_ownership([result, gradient])?;
                 check::float("gradient", gradient.dtype())?;
                 check::shape("gradient", gradient, result.shape())?;
-                if !self.log.lock().follows(result)? {
-                    return Err(refusal(
+                if !self.log.lock().is_tracked(result)? {
+                    return Err(no_gradient(
                         "the tape's context did not compute it from a watched tensor",
                     ));
                 }
-                sums.add(&context, &Place::of(result)?, context.copy_as(gradient, DType::F32)?)
+                accumulators.add(
+                    &context,
+                    &Place::of(result)?,
+                    context.copy_as(gradient, DType::F32)?,
+                )
             })
         })?;
         while let Some(entry) = self.log.pop() {
             match entry {
-                Entry::Step(step) => step.run_backward(&mut sums)?,
-                Entry::Section(section) => {
-                    context.operation("recomputed", || self.recompute(section, &mut sums))?
-                }
+                Entry::Step(step) => step.run_backward(&mut accumulators)?,
+                Entry::Section(section) => context
+                    .operation("recomputed", || self.recompute(section, &mut accumulators))?,
             }
         }
         let watched = self.log.lock().watched();
-        sums.keep_only(&watched);
-        Ok(Gradients { context, sums, watched })
+        accumulators.keep_only(&watched);
+        Ok(Gradients { context, accumulators, watched })
     }
 }
 
@@ -149,26 +152,26 @@ impl fmt::Debug for Tape<'_> {
 /// The result of a [`Tape`]'s backward pass.
 pub struct Gradients {
     context: Context,
-    sums: Sums,
+    accumulators: Accumulators,
     watched: FxHashSet<u64>,
 }
 
 impl Gradients {
     /// Whether `tensor` was watched, and the loss was computed from it.
     pub fn has(&self, tensor: &Tensor) -> bool {
-        self.sums.has(tensor.storage().id())
+        self.accumulators.has(tensor.storage().id())
     }
 
-    /// The gradient by `tensor`, as a new contiguous `f32` tensor of its shape. It is an error if
+    /// The gradient for `tensor`, as a new contiguous `f32` tensor of its shape. It is an error if
     /// there [is none](Self::has), because zeros would hide a gradient that was cut by mistake.
     pub fn of(&self, tensor: &Tensor) -> Result<Tensor> {
         self.context.operation("gradient", || {
-            match self.sums.get(&self.context, &Place::of(tensor)?)? {
+            match self.accumulators.get(&self.context, &Place::of(tensor)?)? {
                 Some(gradient) => self.context.duplicate(&gradient.broadcast_to(tensor.shape())?),
                 None if self.watched.contains(&tensor.storage().id()) => {
-                    Err(refusal("the tape's context did not compute the loss from this tensor"))
+                    Err(no_gradient("the tape's context did not compute the loss from this tensor"))
                 }
-                None => Err(refusal("the tensor was not watched")),
+                None => Err(no_gradient("the tensor was not watched")),
             }
         })
     }
@@ -180,6 +183,6 @@ impl fmt::Debug for Gradients {
     }
 }
 
-pub(crate) fn refusal(reason: impl fmt::Display) -> Error {
+pub(crate) fn no_gradient(reason: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Unsupported, format_args!("there is no gradient: {reason}"))
 }

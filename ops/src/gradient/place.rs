@@ -8,7 +8,7 @@ use crate::tensor::{Tensor, evenly_spaced_runs, may_overlap};
 pub(super) struct Place {
     pub(super) storage: u64,
     pub(super) storage_elements: usize,
-    skip: usize,
+    offset_elements: usize,
     /// An axis along which the tensor repeats itself has size 1 here.
     desc: TensorDesc,
 }
@@ -23,13 +23,18 @@ impl Place {
                 Some(_) => tensor.storage_elements(),
                 None => tensor.elements(),
             };
-            return Ok(Self { storage, storage_elements, skip: 0, desc });
+            return Ok(Self { storage, storage_elements, offset_elements: 0, desc });
         };
         let sizes = tensor.shape().iter().zip(strides);
         let shape: Vec<_> =
             sizes.map(|(&size, &stride)| if stride == 0 { 1 } else { size }).collect();
         let desc = TensorDesc::strided(DType::F32, &shape, strides)?;
-        Ok(Self { storage, storage_elements: tensor.storage_elements(), skip: tensor.skip(), desc })
+        Ok(Self {
+            storage,
+            storage_elements: tensor.storage_elements(),
+            offset_elements: tensor.offset_elements(),
+            desc,
+        })
     }
 
     pub(super) fn shape(&self) -> &[usize] {
@@ -54,14 +59,14 @@ impl Place {
     }
 
     /// Whether the two have the same elements in the same row-major order.
-    pub(super) fn walks_like(&self, other: &Self) -> bool {
+    pub(super) fn has_same_order(&self, other: &Self) -> bool {
         let runs = |place: &Self| evenly_spaced_runs(place.shape(), place.strides());
-        self.skip == other.skip
+        self.offset_elements == other.offset_elements
             && self.desc.elements() == other.desc.elements()
             && runs(self) == runs(other)
     }
 
     pub(super) fn within(&self, whole: &Tensor) -> Tensor {
-        whole.view(self.desc.clone(), self.skip)
+        whole.view(self.desc.clone(), self.offset_elements)
     }
 }

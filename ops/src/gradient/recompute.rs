@@ -6,55 +6,59 @@ use std::thread::{self, ThreadId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorhal_hal::{Error, Result};
 
-use super::log::{Entry, Log};
+use super::accumulators::Accumulators;
+use super::log::{Entry, TapeLog};
 use super::place::Place;
-use super::step::Kept;
-use super::sums::Sums;
-use super::{Tape, refusal};
+use super::step::SavedTensor;
+use super::{Tape, no_gradient};
 use crate::runtime::Storage;
 use crate::{Context, Tensor};
 
 /// A section while its work runs.
-pub(super) struct Run {
+pub(super) struct ActiveSection {
     thread: ThreadId,
     is_first: bool,
     /// Storage below this is from outside.
     first_storage: u64,
-    read: FxHashMap<u64, Kept>,
+    read: FxHashMap<u64, SavedTensor>,
     computed: FxHashSet<u64>,
     seeds: VecDeque<Tensor>,
 }
 
 /// A section that has run once.
 pub(super) struct Section {
-    read: Vec<Kept>,
+    read: Vec<SavedTensor>,
     /// Of each result, if it has a gradient and is not just a tensor from outside.
     places: Vec<Option<Place>>,
     seeds: VecDeque<Tensor>,
 }
 
-impl Run {
+impl ActiveSection {
     pub(super) fn is_first(&self) -> bool {
         self.is_first
     }
 
-    pub(super) fn admit(&mut self, inputs: &[Option<&Tensor>], outputs: &[&Tensor]) -> Result<()> {
+    pub(super) fn record_inputs(
+        &mut self,
+        inputs: &[Option<&Tensor>],
+        outputs: &[&Tensor],
+    ) -> Result<()> {
         let is_outside = |tensor: &Tensor| tensor.storage().id() < self.first_storage;
         if self.thread != thread::current().id() {
-            return Err(refusal("another thread is inside Tape::recomputed"));
+            return Err(no_gradient("another thread is inside Tape::recomputed"));
         }
         if outputs.iter().any(|output| is_outside(output)) {
-            return Err(refusal(
+            return Err(no_gradient(
                 "inside Tape::recomputed, this write in place would be done twice",
             ));
         }
         for input in inputs.iter().flatten().filter(|input| is_outside(input)) {
-            self.read.entry(input.storage().id()).or_insert_with(|| Kept::new(input));
+            self.read.entry(input.storage().id()).or_insert_with(|| SavedTensor::new(input));
         }
         Ok(())
     }
 
-    pub(super) fn note_results(&mut self, outputs: &[&Tensor]) {
+    pub(super) fn record_results(&mut self, outputs: &[&Tensor]) {
         let floats = outputs.iter().filter(|output| output.dtype().is_float());
         self.computed.extend(floats.map(|output| output.storage().id()));
     }
@@ -71,7 +75,7 @@ impl<'a> Tape<'a> {
         &mut self,
         work: impl Fn() -> Result<Vec<Tensor>> + 'a,
     ) -> Result<Vec<Tensor>> {
-        let (results, Run { read, mut computed, seeds, .. }) = self.log.run(&work, None);
+        let (results, ActiveSection { read, mut computed, seeds, .. }) = self.log.run(&work, None);
         let results = results?;
         let is_computed = |result: &Tensor| computed.contains(&result.storage().id());
         let places = results.iter().map(|it| is_computed(it).then(|| Place::of(it)).transpose());
@@ -87,36 +91,40 @@ impl<'a> Tape<'a> {
     }
 
     /// Puts the section's steps on the tape, and hands the gradients of its results to the new ones.
-    pub(super) fn recompute(&mut self, section: Section, sums: &mut Sums) -> Result<()> {
+    pub(super) fn recompute(
+        &mut self,
+        section: Section,
+        accumulators: &mut Accumulators,
+    ) -> Result<()> {
         let Section { read, places, seeds } = section;
         let work = self.to_recompute.pop().expect("each section has its work");
-        if !places.iter().flatten().any(|place| sums.has(place.storage)) {
+        if !places.iter().flatten().any(|place| accumulators.has(place.storage)) {
             return Ok(());
         }
-        read.iter().try_for_each(Kept::check_unchanged)?;
+        read.iter().try_for_each(SavedTensor::check_unchanged)?;
         let (results, run) = self.log.run(&work, Some(seeds));
         let results = results?;
         if results.len() != places.len() || !run.seeds.is_empty() {
-            return Err(differs());
+            return Err(second_run_differs());
         }
         for (earlier, result) in places.iter().zip(&results) {
             let Some(earlier) = earlier else { continue };
             let place = Place::of(result)?;
             let is_alike =
-                place.walks_like(earlier) && place.storage_elements == earlier.storage_elements;
-            if !is_alike || !self.log.lock().follows(result)? {
-                return Err(differs());
+                place.has_same_order(earlier) && place.storage_elements == earlier.storage_elements;
+            if !is_alike || !self.log.lock().is_tracked(result)? {
+                return Err(second_run_differs());
             }
-            sums.hand_over(earlier.storage, place.storage);
+            accumulators.transfer(earlier.storage, place.storage);
         }
         Ok(())
     }
 }
 
-impl Log {
+impl TapeLog {
     /// Runs a section's `work`, which is for the second time if the `seeds` of the first are given.
-    fn run<T>(&self, work: &dyn Fn() -> T, seeds: Option<VecDeque<Tensor>>) -> (T, Run) {
-        self.lock().run = Some(Run {
+    fn run<T>(&self, work: &dyn Fn() -> T, seeds: Option<VecDeque<Tensor>>) -> (T, ActiveSection) {
+        self.lock().run = Some(ActiveSection {
             thread: thread::current().id(),
             is_first: seeds.is_none(),
             first_storage: Storage::next_id(),
@@ -138,7 +146,7 @@ impl Context {
     ) -> Result<Tensor> {
         let Some(log) = &self.tape else { return upload() };
         if let Some(run) = log.lock().run.as_mut().filter(|run| !run.is_first) {
-            return run.seeds.pop_front().ok_or_else(differs);
+            return run.seeds.pop_front().ok_or_else(second_run_differs);
         }
         let seed = upload()?;
         if let Some(run) = &mut log.lock().run {
@@ -148,6 +156,6 @@ impl Context {
     }
 }
 
-fn differs() -> Error {
-    refusal("the closure of Tape::recomputed did not do the same again on its second run")
+fn second_run_differs() -> Error {
+    no_gradient("the closure of Tape::recomputed did not do the same again on its second run")
 }

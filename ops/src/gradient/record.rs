@@ -4,10 +4,10 @@ use std::thread;
 
 use tensorhal_hal::Result;
 
-use super::log::{Entry, Log};
-use super::refusal;
-use super::rules::{self, Way};
-use super::step::{Rule, Step};
+use super::log::{Entry, TapeLog};
+use super::no_gradient;
+use super::rules::{self, Derivative};
+use super::step::{Rule, TapeStep};
 use crate::execute::Call;
 use crate::{Context, Tensor};
 
@@ -23,7 +23,7 @@ pub(crate) enum Fusing {
 /// its thread.
 pub(crate) struct Pending<'a> {
     context: &'a Context,
-    log: &'a Log,
+    log: &'a TapeLog,
     inputs: &'a [Option<&'a Tensor>],
     outputs: &'a [&'a Tensor],
     /// For each input, and then each output as it was before the call.
@@ -31,54 +31,54 @@ pub(crate) struct Pending<'a> {
 }
 
 impl Context {
-    /// Runs `call` by `run`, and notes it with its rule if there is a tape.
+    /// Runs `call` by `run`, and records it with its rule if there is a tape.
     #[inline]
-    pub(crate) fn noted(
+    pub(crate) fn with_recording(
         &self,
         call: Call<'_>,
         run: impl FnOnce(Fusing) -> Result<()>,
     ) -> Result<()> {
-        self.noted_with(call, || rules::of(call), run)
+        self.with_recording_by(call, || rules::of(call), run)
     }
 
-    /// As [`noted`](Self::noted), for a custom operation, which brings its own `rule`.
+    /// As [`with_recording`](Self::with_recording), for a custom operation, which brings its own `rule`.
     #[inline]
-    pub(crate) fn noted_with(
+    pub(crate) fn with_recording_by(
         &self,
         call: Call<'_>,
-        rule: impl Fn() -> Way,
+        rule: impl Fn() -> Derivative,
         run: impl FnOnce(Fusing) -> Result<()>,
     ) -> Result<()> {
         match self.tape {
             None => run(Fusing::Allowed),
-            Some(_) => self.note(call, &rule, Box::new(run)),
+            Some(_) => self.record(call, &rule, Box::new(run)),
         }
     }
 
     #[cold]
-    fn note(
+    fn record(
         &self,
         call: Call<'_>,
-        rule: &dyn Fn() -> Way,
+        rule: &dyn Fn() -> Derivative,
         run: Box<dyn FnOnce(Fusing) -> Result<()> + '_>,
     ) -> Result<()> {
         let Some(pending) = self.begin_step(call.inputs, call.outputs)? else {
             return run(Fusing::Allowed);
         };
         match rule() {
-            Way::Rule(rule) => {
+            Derivative::Rule(rule) => {
                 run(Fusing::Allowed)?;
                 pending.finish(call.op.name(), rule)
             }
-            Way::Decomposition => {
+            Derivative::Decomposition => {
                 drop(pending);
                 run(Fusing::Forbidden)
             }
-            Way::Missing => Err(refusal("the operation has no rule for it")),
+            Derivative::Missing => Err(no_gradient("the operation has no rule for it")),
         }
     }
 
-    /// `None` if the tape has nothing to note.
+    /// `None` if the tape has nothing to record.
     pub(crate) fn begin_step<'a>(
         &'a self,
         inputs: &'a [Option<&'a Tensor>],
@@ -90,16 +90,16 @@ impl Context {
             return Ok(None);
         }
         if let Some(run) = &mut state.run {
-            run.admit(inputs, outputs)?;
+            run.record_inputs(inputs, outputs)?;
         }
         if outputs.iter().any(|output| state.is_watched(output)) {
-            return Err(refusal("it would overwrite a watched tensor"));
+            return Err(no_gradient("it would overwrite a watched tensor"));
         }
         if !outputs.iter().any(|output| output.dtype().is_float()) {
             return Ok(None);
         }
         let operands = inputs.iter().copied().chain(outputs.iter().copied().map(Some));
-        let have_gradients = operands.map(|it| it.map_or(Ok(false), |it| state.follows(it)));
+        let have_gradients = operands.map(|it| it.map_or(Ok(false), |it| state.is_tracked(it)));
         let have_gradients = have_gradients.collect::<Result<Vec<_>>>()?;
         if !have_gradients.contains(&true) {
             return Ok(None);
@@ -108,17 +108,17 @@ impl Context {
         Ok(Some(Pending { context: self, log, inputs, outputs, have_gradients }))
     }
 
-    /// Whether this context's tape would note a call that reads `tensor`.
+    /// Whether this context's tape would record a call that reads `tensor`.
     pub(crate) fn has_gradient(&self, tensor: &Tensor) -> Result<bool> {
         let Some(log) = &self.tape else { return Ok(false) };
         let state = log.lock();
-        Ok(!state.is_paused() && state.follows(tensor)?)
+        Ok(!state.is_paused() && state.is_tracked(tensor)?)
     }
 
     /// For an operation whose values go by way of the host, where no tape sees them.
     pub(crate) fn refuse_gradient(&self, tensor: &Tensor) -> Result<()> {
         match self.has_gradient(tensor)? {
-            true => Err(refusal("the operation has no rule for it")),
+            true => Err(no_gradient("the operation has no rule for it")),
             false => Ok(()),
         }
     }
@@ -129,16 +129,17 @@ impl Pending<'_> {
         self.have_gradients[slot]
     }
 
-    /// Notes the call, which has now run.
+    /// Records the call, which has now run.
     pub(crate) fn finish(self, name: &'static str, rule: Rule) -> Result<()> {
         let context = self.context.untaped().scope("backward").into_owned();
-        let step = Step::new(context, name, rule, self.inputs, self.outputs, &self.have_gradients)?;
+        let step =
+            TapeStep::new(context, name, rule, self.inputs, self.outputs, &self.have_gradients)?;
         let mut state = self.log.lock();
         for output in self.outputs.iter().filter(|output| output.dtype().is_float()) {
-            state.follow_result(output);
+            state.track_result(output);
         }
         match &mut state.run {
-            Some(run) if run.is_first() => run.note_results(self.outputs),
+            Some(run) if run.is_first() => run.record_results(self.outputs),
             _ => state.entries.push(Entry::Step(step)),
         }
         Ok(())

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 
 use tensorhal_hal::{DType, Result};
 
+use super::accumulators::Accumulators;
+use super::no_gradient;
 use super::place::Place;
-use super::refusal;
-use super::sums::Sums;
 use crate::{Context, Tensor};
 
 type Formula = dyn Fn(&Backward<'_>) -> Result<()> + Send;
@@ -48,12 +48,12 @@ impl Rule {
 }
 
 /// A tensor whose values will be needed again.
-pub(super) struct Kept {
+pub(super) struct SavedTensor {
     tensor: Tensor,
     version: u64,
 }
 
-impl Kept {
+impl SavedTensor {
     pub(super) fn new(tensor: &Tensor) -> Self {
         Self { tensor: tensor.clone(), version: tensor.storage().version() }
     }
@@ -64,7 +64,7 @@ impl Kept {
         }
         let dtype = self.tensor.dtype();
         let shape = self.tensor.shape();
-        Err(refusal(format_args!(
+        Err(no_gradient(format_args!(
             "it needs a {dtype} {shape:?} that has since been written in place"
         )))
     }
@@ -75,10 +75,10 @@ struct Operand {
     place: Place,
     /// Before the call.
     has_gradient: bool,
-    kept: Option<Kept>,
+    saved: Option<SavedTensor>,
 }
 
-pub(super) struct Step {
+pub(super) struct TapeStep {
     context: Context,
     name: &'static str,
     formula: Box<Formula>,
@@ -86,7 +86,7 @@ pub(super) struct Step {
     outputs: Vec<Operand>,
 }
 
-impl Step {
+impl TapeStep {
     pub(super) fn new(
         context: Context,
         name: &'static str,
@@ -110,12 +110,12 @@ impl Step {
             Reads::Nothing | Reads::Inputs | Reads::FactorOf(_) | Reads::Divisor => false,
         };
         let operand = |tensor: &Tensor, has_gradient, is_read: bool| {
-            let kept = (is_read || !tensor.dtype().is_float()).then(|| Kept::new(tensor));
+            let saved = (is_read || !tensor.dtype().is_float()).then(|| SavedTensor::new(tensor));
             Ok(Operand {
                 shape: tensor.shape().to_vec(),
                 place: Place::of(tensor)?,
                 has_gradient,
-                kept,
+                saved,
             })
         };
         let inputs = inputs.iter().enumerate().map(|(slot, input)| {
@@ -129,17 +129,25 @@ impl Step {
     }
 
     /// Turns the gradients of its outputs into those of its inputs.
-    pub(super) fn run_backward(self, sums: &mut Sums) -> Result<()> {
+    pub(super) fn run_backward(self, accumulators: &mut Accumulators) -> Result<()> {
         let context = &self.context;
         context.operation(&format!("the gradient of {}", self.name), || {
-            let taken = self.outputs.iter().map(|y| sums.take(context, &y.place, y.has_gradient));
+            let taken =
+                self.outputs.iter().map(|y| accumulators.take(context, &y.place, y.has_gradient));
             let d_outputs = taken.collect::<Result<Vec<_>>>()?;
             if d_outputs.iter().all(Option::is_none) {
                 return Ok(());
             }
             let operands = self.inputs.iter().flatten().chain(&self.outputs);
-            operands.flat_map(|operand| &operand.kept).try_for_each(Kept::check_unchanged)?;
-            (self.formula)(&Backward { context, step: &self, d_outputs, sums: RefCell::new(sums) })
+            operands
+                .flat_map(|operand| &operand.saved)
+                .try_for_each(SavedTensor::check_unchanged)?;
+            (self.formula)(&Backward {
+                context,
+                step: &self,
+                d_outputs,
+                accumulators: RefCell::new(accumulators),
+            })
         })
     }
 }
@@ -147,15 +155,15 @@ impl Step {
 /// A step in the backward pass. Every gradient is ND and `f32`, and may be shared.
 pub(crate) struct Backward<'a> {
     pub(crate) context: &'a Context,
-    step: &'a Step,
+    step: &'a TapeStep,
     d_outputs: Vec<Option<Tensor>>,
-    sums: RefCell<&'a mut Sums>,
+    accumulators: RefCell<&'a mut Accumulators>,
 }
 
 impl Backward<'_> {
     /// The input in `slot`, if the call had one and the rule [reads](Reads) it.
     pub(crate) fn optional(&self, slot: usize) -> Option<&Tensor> {
-        Some(&self.operand(slot)?.kept.as_ref()?.tensor)
+        Some(&self.operand(slot)?.saved.as_ref()?.tensor)
     }
 
     pub(crate) fn input(&self, slot: usize) -> &Tensor {
@@ -171,10 +179,10 @@ impl Backward<'_> {
     }
 
     pub(crate) fn output(&self, slot: usize) -> &Tensor {
-        &self.step.outputs[slot].kept.as_ref().expect("a rule says which outputs it reads").tensor
+        &self.step.outputs[slot].saved.as_ref().expect("a rule says which outputs it reads").tensor
     }
 
-    /// The gradient of an output, unless the loss owes nothing to it.
+    /// The gradient of an output, unless the loss does not depend on it.
     pub(crate) fn d_output(&self, slot: usize) -> Option<&Tensor> {
         self.d_outputs.get(slot)?.as_ref()
     }
@@ -197,7 +205,7 @@ impl Backward<'_> {
 
     /// Adds to the gradient of the input in `slot`, if it has one. The `gradient` of an input that
     /// was broadcast may have the larger shape.
-    pub(crate) fn give(
+    pub(crate) fn accumulate(
         &self,
         slot: usize,
         gradient: impl FnOnce() -> Result<Tensor>,
@@ -205,8 +213,11 @@ impl Backward<'_> {
         self.add(self.operand(slot), gradient)
     }
 
-    /// As [`give`](Self::give), for what the output held before a call that keeps part of it.
-    pub(crate) fn give_earlier(&self, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
+    /// As [`accumulate`](Self::accumulate), for what the output held before a call that keeps part of it.
+    pub(crate) fn accumulate_overwritten(
+        &self,
+        gradient: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<()> {
         self.add(self.step.outputs.first(), gradient)
     }
 
@@ -217,6 +228,6 @@ impl Backward<'_> {
     fn add(&self, to: Option<&Operand>, gradient: impl FnOnce() -> Result<Tensor>) -> Result<()> {
         let Some(operand) = to.filter(|operand| operand.has_gradient) else { return Ok(()) };
         let gradient = gradient()?;
-        self.sums.borrow_mut().add(self.context, &operand.place, gradient)
+        self.accumulators.borrow_mut().add(self.context, &operand.place, gradient)
     }
 }

@@ -18,7 +18,7 @@ pub use crate::ranks::{Local, Transport};
 use crate::{Context, check};
 
 /// Heartbeats wait behind a message, so it must cross a slow network in a few seconds.
-const MOST_SHARED_BYTES: usize = 256 << 20;
+const MAX_SHARED_BYTES: usize = 256 << 20;
 
 /// One rank's handle on a group, for [`Context::all_reduce`], [`Context::all_gather`] and
 /// [`Context::broadcast`]. Clones are cheap, and the rank leaves when the last is dropped.
@@ -146,8 +146,8 @@ impl Group {
         self.operation("share", || {
             self.check_root(root)?;
             let own = if self.rank() == root { bytes } else { &[] };
-            if own.len() > MOST_SHARED_BYTES {
-                let expected = format_args!("at most {MOST_SHARED_BYTES}");
+            if own.len() > MAX_SHARED_BYTES {
+                let expected = format_args!("at most {MAX_SHARED_BYTES}");
                 return Err(check::wrong_option("the number of bytes", expected, own.len()));
             }
             let own = Message::new(Kind::Part, &format!("share from rank {root}"), own.to_vec());
@@ -163,8 +163,8 @@ impl Group {
     }
 
     /// The least of every rank's `value`.
-    pub(crate) fn least(&self, what: &str, value: usize) -> Result<usize> {
-        self.operation("agree", || self.link().least(what, value))
+    pub(crate) fn minimum(&self, what: &str, value: usize) -> Result<usize> {
+        self.operation("agree", || self.link().minimum(what, value))
     }
 
     /// Ends the group, and tells the other ranks that this one has failed because of `cause`.

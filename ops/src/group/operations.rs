@@ -73,8 +73,8 @@ impl Context {
             Call { custom: Some(&definition.code), ..Call::new(definition.op, &inputs, &outputs) };
         let is_native = self.runtime().platform() == Platform::Host
             || call.collective().is_some_and(|it| it.member.communicator().is_some());
-        self.noted(call, |_| {
-            self.routed(call, || {
+        self.with_recording(call, |_| {
+            self.count_and_observe(call, || {
                 self.runtime().lock_device()?.launch(call, Precision::Full, self.is_blocking())?;
                 Ok(if is_native { Route::Native } else { Route::Host })
             })

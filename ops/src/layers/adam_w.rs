@@ -83,7 +83,7 @@ impl AdamW {
                 let name = format!("parameter {number}");
                 check::dtype(&name, parameter, DType::F32)?;
                 check::writable(&name, parameter)?;
-                if !starts.insert((parameter.storage().id(), parameter.skip())) {
+                if !starts.insert((parameter.storage().id(), parameter.offset_elements())) {
                     return Err(check::wrong_option(
                         &name,
                         "a tensor of its own",
@@ -113,14 +113,14 @@ impl AdamW {
         context.operation("AdamW::step", || {
             settings.validate()?;
             self.check_gradients(gradients)?;
-            let gradient = end_to_end(context, gradients)?;
+            let gradient = flatten_all(context, gradients)?;
             let squares = context.mul(&gradient, &gradient)?;
             let norm = f64::from(context.sum(&squares, 0)?.to_vec::<f32>()?[0]).sqrt();
             if !norm.is_finite() {
                 return Err(check::wrong_option("the gradients' norm", "a finite number", norm));
             }
-            let clipped = settings.clip.map_or(1.0, |clip| (clip / (norm + CLIP_EPS)).min(1.0));
-            self.update(context, [gradient, squares], clipped, settings)?;
+            let clip_scale = settings.clip.map_or(1.0, |clip| (clip / (norm + CLIP_EPS)).min(1.0));
+            self.update(context, [gradient, squares], clip_scale, settings)?;
             self.steps += 1;
             Ok(norm)
         })
@@ -144,12 +144,13 @@ impl AdamW {
         )
     }
 
-    /// `powers` are the gradient and its square, before they are `clipped`.
+    /// `powers` are the gradient and its square, before scaling by `clip_scale`. The square that gave
+    /// the norm serves the second moment too, since clipping only scales it.
     fn update(
         &self,
         context: &Context,
         powers: [Tensor; 2],
-        clipped: f64,
+        clip_scale: f64,
         settings: &AdamWSettings,
     ) -> Result<()> {
         let &AdamWSettings { learning_rate, weight_decay, betas, eps, .. } = settings;
@@ -159,20 +160,21 @@ impl AdamW {
         let [first, second] = [0, 1].map(|row| self.moments.slice(0, row..=row)?.squeeze(0));
         let moments = [first?, second?];
         for (order, power) in powers.into_iter().enumerate() {
-            let share = (1.0 - betas[order]) * clipped.powi(order as i32 + 1);
-            let kept = times(&moments[order], betas[order])?;
-            context.assign(&moments[order], &kept)?;
-            context.add_into(&moments[order], &times(&power, share)?)?;
+            let weight = (1.0 - betas[order]) * clip_scale.powi(order as i32 + 1);
+            let decayed = times(&moments[order], betas[order])?;
+            context.assign(&moments[order], &decayed)?;
+            context.add_into(&moments[order], &times(&power, weight)?)?;
         }
         // Both corrections of the moments' bias are folded into the two numbers.
-        let filled = betas.map(|beta| 1.0 - beta.powf((self.steps + 1) as f64));
-        let root = context.add(&context.sqrt(&moments[1])?, &number(eps * filled[1].sqrt())?)?;
-        let rate = learning_rate * filled[1].sqrt() / filled[0];
-        let mut change = times(&context.div(&moments[0], &root)?, -rate)?;
+        let bias_corrections = betas.map(|beta| 1.0 - beta.powf((self.steps + 1) as f64));
+        let denominator =
+            context.add(&context.sqrt(&moments[1])?, &number(eps * bias_corrections[1].sqrt())?)?;
+        let rate = learning_rate * bias_corrections[1].sqrt() / bias_corrections[0];
+        let mut change = times(&context.div(&moments[0], &denominator)?, -rate)?;
         if weight_decay > 0.0 {
-            let lost =
-                times(&end_to_end(context, &self.parameters)?, learning_rate * weight_decay)?;
-            change = context.sub(&change, &lost)?;
+            let decay =
+                times(&flatten_all(context, &self.parameters)?, learning_rate * weight_decay)?;
+            change = context.sub(&change, &decay)?;
         }
         let sizes: Vec<_> = self.parameters.iter().map(Tensor::elements).collect();
         self.parameters.iter().zip(change.split(0, &sizes)?).try_for_each(|(parameter, change)| {
@@ -201,7 +203,7 @@ impl AdamW {
     }
 }
 
-fn end_to_end(context: &Context, tensors: &[Tensor]) -> Result<Tensor> {
+fn flatten_all(context: &Context, tensors: &[Tensor]) -> Result<Tensor> {
     let flat = tensors.iter().map(|tensor| context.reshaped(tensor, &[tensor.elements()]));
     context.concatenate(&Vec::from_iter(&flat.collect::<Result<Vec<_>>>()?), 0)
 }

@@ -89,7 +89,7 @@ impl Context {
                 return self.alias(weight);
             }
             self.check_ownership([weight])?;
-            let kept = self.kept_layout(weight.desc())?;
+            let kept = self.packed_layout(weight.desc())?;
             let is_expanded = kept.quantization() != weight.quantization();
             let source = if is_expanded { self.decoded(weight)? } else { weight.clone() };
             if kept.packing().is_some() { self.copy_to(kept, &source) } else { Ok(source) }
@@ -97,7 +97,7 @@ impl Context {
     }
 
     /// What [`pack`](Self::pack) makes of a `weight` that is not packed.
-    pub(super) fn kept_layout(&self, weight: &TensorDesc) -> Result<TensorDesc> {
+    pub(super) fn packed_layout(&self, weight: &TensorDesc) -> Result<TensorDesc> {
         let packing = self.runtime().lock_device()?.packing(weight);
         let kept = packing.map_or_else(|| Ok(weight.clone()), |own| weight.with_packing(own))?;
         if let Some(scheme) = weight.quantization()
@@ -110,7 +110,7 @@ impl Context {
                     "{device} declined {scheme} weights ({reason}), so they are expanded to {dtype}"
                 );
             }
-            return self.kept_layout(&TensorDesc::contiguous(dtype, weight.shape())?);
+            return self.packed_layout(&TensorDesc::contiguous(dtype, weight.shape())?);
         }
         Ok(kept)
     }

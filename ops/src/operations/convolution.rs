@@ -4,6 +4,7 @@ use tensorhal_hal::{DType, Format, Fusion, Op, Result, Sweep, TensorDesc};
 
 use super::setters;
 use crate::execute::Call;
+use crate::operations::matmul::Transpose;
 use crate::{Context, Padding, Tensor, check};
 
 /// The most elements of patches that the decomposition holds at once, unless one position has more.
@@ -162,7 +163,7 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
                 let patches = context.contiguous(&band(&patches)?)?;
                 let patches = patches.reshape(&[batch, groups, depth, count])?;
                 let sums = context.output(DType::F32, &[batch, groups, filters / groups, count])?;
-                context.matmul_into(&sums, &weight, &patches, false)?;
+                context.matmul_into(&sums, &weight, &patches, Transpose::No)?;
                 context
                     .assign(&y, &context.add_wide(&sums.reshape(y.shape())?, &[bias.as_ref()])?)?;
             }

@@ -82,5 +82,5 @@ pub(crate) fn backward(step: &Backward<'_>) -> Result<()> {
     let unused = context.output_like(dy)?;
     let gradient =
         context.cross_entropy_gradient(&unused, step.input(LOGITS), step.input(LABELS))?;
-    step.give(LOGITS, || context.mul(&gradient, &dy.unsqueeze(1)?))
+    step.accumulate(LOGITS, || context.mul(&gradient, &dy.unsqueeze(1)?))
 }

@@ -28,9 +28,12 @@ impl Context {
                 let sums =
                     self.copy_as(x, if x.dtype().is_float() { DType::F32 } else { x.dtype() })?;
                 // Each step doubles the number of terms that every element holds.
-                for reach in doublings_below(length) {
-                    let later = sums.slice(axis, reach..)?;
-                    self.assign(&later, &self.add(&sums.slice(axis, ..length - reach)?, &later)?)?;
+                for distance in powers_of_two_below(length) {
+                    let later = sums.slice(axis, distance..)?;
+                    self.assign(
+                        &later,
+                        &self.add(&sums.slice(axis, ..length - distance)?, &later)?,
+                    )?;
                 }
                 self.assign(&y, &sums)
             })?;
@@ -40,6 +43,6 @@ impl Context {
 }
 
 /// 1, 2, 4, … up to but without `end`, which is not zero.
-pub(super) fn doublings_below(end: usize) -> impl DoubleEndedIterator<Item = usize> {
+pub(super) fn powers_of_two_below(end: usize) -> impl DoubleEndedIterator<Item = usize> {
     (0..end.next_power_of_two().ilog2()).map(|power| 1 << power)
 }

@@ -19,11 +19,16 @@ impl Context {
     pub fn dropout(&self, x: &Tensor, p: f64, seed: Seed) -> Result<Tensor> {
         self.operation("dropout", || {
             check::float("x", x.dtype())?;
-            self.drop_out(x, Probability::new(p)?, &self.upload_seed(seed)?)
+            self.dropout_with_seed(x, Probability::new(p)?, &self.upload_seed(seed)?)
         })
     }
 
-    pub(crate) fn drop_out(&self, x: &Tensor, p: Probability, seed: &Tensor) -> Result<Tensor> {
+    pub(crate) fn dropout_with_seed(
+        &self,
+        x: &Tensor,
+        p: Probability,
+        seed: &Tensor,
+    ) -> Result<Tensor> {
         let y = self.output_like(x)?;
         let inputs = [Some(x), Some(seed)];
         self.dispatch_fused(Fusion::Dropout, Call::new(Op::Dropout(p), &inputs, &[&y]), || {

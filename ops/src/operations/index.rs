@@ -45,19 +45,19 @@ impl Context {
             let mut source = source.clone();
             if self.has_gradient(&source)? {
                 // A gradient has to go to the slice that won, so that is settled beforehand.
-                let winners = self.winners(indices, destination.shape()[axis])?;
-                source = self.gather(&source, axis as isize, &winners)?;
+                let representatives = self.representatives(indices, destination.shape()[axis])?;
+                source = self.gather(&source, axis as isize, &representatives)?;
             }
             let inputs = [Some(&source), Some(indices)];
             self.dispatch_primitive(Call::new(Op::scatter(axis), &inputs, &[destination]))
         })
     }
 
-    /// For each of `indices` into an axis of `length`, the position of one that stands for all that
-    /// are equal to it.
-    pub(crate) fn winners(&self, indices: &Tensor, length: usize) -> Result<Tensor> {
-        let winners = self.output(DType::I64, &[length])?;
-        self.scatter(&winners, 0, indices, &self.arange(0..indices.elements() as i64)?)?;
-        self.gather(&winners, 0, indices)
+    /// For each of `indices` into an axis of `length`, a position that holds the same index. Equal
+    /// indices get the same position.
+    pub(crate) fn representatives(&self, indices: &Tensor, length: usize) -> Result<Tensor> {
+        let representatives = self.output(DType::I64, &[length])?;
+        self.scatter(&representatives, 0, indices, &self.arange(0..indices.elements() as i64)?)?;
+        self.gather(&representatives, 0, indices)
     }
 }

@@ -4,6 +4,7 @@ use tensorhal_hal::{Activation, DType, Format, Fusion, Op, Result};
 
 use super::setters;
 use crate::execute::Call;
+use crate::operations::matmul::Transpose;
 use crate::{Context, Tensor, check};
 
 impl Context {
@@ -59,7 +60,11 @@ impl<'a> LinearCall<'a> {
             let width = match *weight.shape() {
                 [width, weight_depth] if weight_depth == depth => width,
                 _ => {
-                    return Err(check::wrong_shape_for_x("weight", format!("[N, {depth}]"), weight));
+                    return Err(check::wrong_shape_for_x(
+                        "weight",
+                        format!("[N, {depth}]"),
+                        weight,
+                    ));
                 }
             };
             check::operand("bias", bias, x.dtype(), &[width])?;
@@ -81,10 +86,10 @@ impl<'a> LinearCall<'a> {
         let call = Call::new(Op::linear(activation), &inputs, &outputs);
         context.dispatch_fused(Fusion::LinearEpilogue, call, || {
             if bias.is_none() && activation == Activation::None {
-                return context.matmul_into(y, x, weight, true);
+                return context.matmul_into(y, x, weight, Transpose::Yes);
             }
             let product = context.output(DType::F32, y.shape())?;
-            context.matmul_into(&product, x, weight, true)?;
+            context.matmul_into(&product, x, weight, Transpose::Yes)?;
             let sum = context.add_wide(&product, &[bias])?;
             context.assign(y, &context.activate_wide(&sum, activation)?)
         })

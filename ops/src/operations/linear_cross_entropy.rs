@@ -7,13 +7,14 @@ use tensorhal_hal::{DType, Format, Result};
 use super::attention::check_soft_cap;
 use super::setters;
 use crate::gradient::step::{Backward, Reads, Rule};
+use crate::operations::matmul::Transpose;
 use crate::{Context, Tensor, check};
 
 const NAME: &str = "linear_cross_entropy";
 /// The most logits held at once, unless the least band has more.
 const LOGITS_PER_BAND: usize = 16 << 20;
 /// With fewer tokens, a product's time would go on reading the weight.
-const LEAST_BAND: usize = 128;
+const MIN_BAND: usize = 128;
 
 // The slots of its inputs on a tape.
 const X: usize = 0;
@@ -98,7 +99,7 @@ impl<'a> LinearCrossEntropyCall<'a> {
                 // A token's `dx` is a fixed row times its `dy`, so the logits are needed only once.
                 let dx = call.compute_with_dx(&losses)?;
                 Rule::new(Reads::Nothing, move |step| {
-                    step.give(X, || step.context.mul(&dx, &step.dy().unsqueeze(1)?))
+                    step.accumulate(X, || step.context.mul(&dx, &step.dy().unsqueeze(1)?))
                 })
             };
             pending.finish(NAME, rule)?;
@@ -127,7 +128,7 @@ impl<'a> LinearCrossEntropyCall<'a> {
     fn bands(self) -> impl Iterator<Item = Range<usize>> {
         let tokens = self.x.shape()[0];
         let classes = self.weight.shape()[0];
-        let most = (LOGITS_PER_BAND / classes.max(1)).max(LEAST_BAND);
+        let most = (LOGITS_PER_BAND / classes.max(1)).max(MIN_BAND);
         let height = tokens.div_ceil(tokens.div_ceil(most).max(1)).max(1);
         (0..tokens).step_by(height).map(move |start| start..tokens.min(start + height))
     }
@@ -135,7 +136,12 @@ impl<'a> LinearCrossEntropyCall<'a> {
     fn logits(self, band: &Range<usize>) -> Result<Tensor> {
         let context = self.context;
         let product = context.output(DType::F32, &[band.len(), self.weight.shape()[0]])?;
-        context.matmul_into(&product, &self.x.slice(0, band.clone())?, self.weight, true)?;
+        context.matmul_into(
+            &product,
+            &self.x.slice(0, band.clone())?,
+            self.weight,
+            Transpose::Yes,
+        )?;
         let change = self
             .update
             .map(|(narrow, up)| context.linear(&narrow.slice(0, band.clone())?, up).run());
@@ -156,7 +162,11 @@ impl<'a> LinearCrossEntropyCall<'a> {
         let context = self.context;
         let dx = self.context.output(DType::F32, self.x.shape())?;
         for band in self.bands() {
-            let own = context.gradient_times(&self.d_logits(&band, losses)?, self.weight, false)?;
+            let own = context.gradient_matmul(
+                &self.d_logits(&band, losses)?,
+                self.weight,
+                Transpose::No,
+            )?;
             context.assign(&dx.slice(0, band)?, &own)?;
         }
         Ok(dx)
@@ -190,18 +200,18 @@ fn backward(step: &Backward<'_>, soft_cap: Option<f64>) -> Result<()> {
         let dy = step.dy().slice(0, band.clone())?.unsqueeze(1)?;
         let gradient = context.mul(&call.d_logits(&band, &unused)?, &dy)?;
         let through_product = |rows, d_rows: Option<&Tensor>, matrix| {
-            step.give(matrix, || {
+            step.accumulate(matrix, || {
                 let rows = step.input(rows).slice(0, band.clone())?;
-                context.gradient_times(&gradient.transpose(0, 1)?, &rows, false)
+                context.gradient_matmul(&gradient.transpose(0, 1)?, &rows, Transpose::No)
             })?;
             let Some(d_rows) = d_rows else { return Ok(()) };
-            let own = context.gradient_times(&gradient, step.input(matrix), false)?;
+            let own = context.gradient_matmul(&gradient, step.input(matrix), Transpose::No)?;
             context.assign(&d_rows.slice(0, band.clone())?, &own)
         };
         through_product(X, dx.as_ref(), WEIGHT)?;
         through_product(NARROW, d_narrow.as_ref(), UP)?;
-        step.give(BIAS, || Ok(gradient))?;
+        step.accumulate(BIAS, || Ok(gradient))?;
     }
-    dx.map_or(Ok(()), |dx| step.give(X, || Ok(dx)))?;
-    d_narrow.map_or(Ok(()), |d_narrow| step.give(NARROW, || Ok(d_narrow)))
+    dx.map_or(Ok(()), |dx| step.accumulate(X, || Ok(dx)))?;
+    d_narrow.map_or(Ok(()), |d_narrow| step.accumulate(NARROW, || Ok(d_narrow)))
 }

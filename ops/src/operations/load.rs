@@ -68,7 +68,7 @@ impl Context {
             return Tensor::allocate(self.runtime(), wanted.clone());
         }
         let packs = packs && shape.len() == 2;
-        let kept = if packs { self.kept_layout(wanted)? } else { wanted.clone() };
+        let kept = if packs { self.packed_layout(wanted)? } else { wanted.clone() };
         let together = self.runtime().lock_device()?.rows_packed_together();
         let together = together.filter(|_| kept.packing().is_some());
         let filled = match together {

@@ -5,6 +5,22 @@ use tensorhal_hal::{Op, Result};
 use crate::execute::Call;
 use crate::{Context, Tensor, check};
 
+/// Whether the last two axes of a product's second factor are swapped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Transpose {
+    No,
+    Yes,
+}
+
+impl Transpose {
+    pub(crate) fn opposite(self) -> Self {
+        match self {
+            Self::No => Self::Yes,
+            Self::Yes => Self::No,
+        }
+    }
+}
+
 impl Context {
     /// `a [.., M, K] · b [.., K, N]`, summed in `f32` or wider. Leading axes broadcast.
     ///
@@ -31,7 +47,7 @@ impl Context {
             })?;
             shape.extend([rows, columns]);
             let y = self.output(a.dtype(), &shape)?;
-            self.matmul_into(&y, a, b, false)?;
+            self.matmul_into(&y, a, b, Transpose::No)?;
             Ok(y)
         })
     }
@@ -42,11 +58,12 @@ impl Context {
         y: &Tensor,
         a: &Tensor,
         b: &Tensor,
-        transpose_b: bool,
+        transpose_b: Transpose,
     ) -> Result<()> {
         if a.shape().last() == Some(&0) {
             self.fill(y, 0.0)?;
         }
-        self.dispatch_primitive(Call::new(Op::matmul(transpose_b), &[Some(a), Some(b)], &[y]))
+        let op = Op::matmul(transpose_b == Transpose::Yes);
+        self.dispatch_primitive(Call::new(op, &[Some(a), Some(b)], &[y]))
     }
 }

@@ -19,7 +19,7 @@ pub(crate) mod linear_cross_entropy;
 mod load;
 mod logic;
 mod math;
-mod matmul;
+pub(crate) mod matmul;
 pub(crate) mod norm;
 pub(crate) mod pad;
 pub(crate) mod paged_attention;

@@ -16,6 +16,16 @@ pub enum Padding {
     Replicate,
 }
 
+/// The padding at one end of an axis.
+struct Margin {
+    start: usize,
+    width: usize,
+    /// The slice of the input that it replicates.
+    edge: usize,
+    /// The slice of the input that it reflects first.
+    mirrored: usize,
+}
+
 impl Context {
     /// `x` with `[before, after]` more elements on each of its last `widths.len()` axes.
     ///
@@ -70,10 +80,17 @@ impl Context {
         let size = inner.shape()[axis];
         let axis = axis as isize;
         let last = size.saturating_sub(1);
-        // Where each margin starts, its width, its edge, and the slice that it reflects first.
-        let margins =
-            [(0, before, 0, before), (before + size, after, last, last.saturating_sub(1))];
-        for (start, width, edge, mirrored) in margins.into_iter().filter(|margin| margin.1 > 0) {
+        let margins = [
+            Margin { start: 0, width: before, edge: 0, mirrored: before },
+            Margin {
+                start: before + size,
+                width: after,
+                edge: last,
+                mirrored: last.saturating_sub(1),
+            },
+        ];
+        for Margin { start, width, edge, mirrored } in margins.into_iter().filter(|it| it.width > 0)
+        {
             let margin = outer.slice(axis, start..start + width)?;
             let values = match padding {
                 Padding::Constant(value) => {

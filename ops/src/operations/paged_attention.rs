@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{Causal, DType, Format, Fusion, Op, Result};
 
-use super::attention::{Sizes, check_options, usual_scale};
+use super::attention::{Sizes, check_options, default_scale};
 use super::setters;
 use crate::execute::Call;
 use crate::{Context, Tensor, check};
@@ -91,7 +91,7 @@ impl PagedAttentionCall<'_> {
 
             // A window that hides nothing is left out, so that kernels without one can still run.
             self.window = self.window.filter(|&window| window < width.saturating_mul(keys));
-            let scale = self.scale.unwrap_or(usual_scale(head_size));
+            let scale = self.scale.unwrap_or(default_scale(head_size));
             let table = context.to_format(self.page_table, Format::Nd)?;
             let y =
                 context.output(q.dtype(), &[batch, queries, heads, value_size])?.transpose(1, 2)?;

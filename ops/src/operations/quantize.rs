@@ -1,7 +1,7 @@
 //! Weights in quantised blocks: making them, reading them back, and readying them for a device.
 //!
 //! Blocks are made from floats only on the host, so every device gets the same ones. That, like the
-//! decoding for a device without kernels, is part of loading a weight, and no fallback.
+//! decoding for a device without kernels, is part of loading a weight, and does not count as a fallback.
 
 use std::ops::Range;
 
@@ -73,7 +73,8 @@ impl Context {
 
     /// Whether the device has kernels for a quantised `weight` in the layout given, or else why not.
     pub(super) fn takes_quantized(&self, weight: &TensorDesc) -> Result<Result<(), String>> {
-        let (&[width, depth], dtype) = (weight.shape(), weight.dtype()) else {
+        let dtype = weight.dtype();
+        let &[width, depth] = weight.shape() else {
             unreachable!("a quantised weight is a matrix")
         };
         let row = |length| TensorDesc::contiguous(dtype, &[1, length]);
@@ -132,7 +133,7 @@ impl Context {
     }
 
     pub(super) fn on_host(&self) -> Self {
-        Self::over(self.runtime().host().unwrap_or(self.runtime()).clone())
+        Self::from_runtime(self.runtime().host().unwrap_or(self.runtime()).clone())
     }
 }
 

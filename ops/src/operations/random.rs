@@ -99,7 +99,7 @@ impl Context {
                 ));
             }
             let unit = self.unit_uniform(shape, seed)?;
-            self.stretch(unit, high - low, low, dtype)
+            self.scale_and_shift(unit, high - low, low, dtype)
         })
     }
 
@@ -125,11 +125,22 @@ impl Context {
             let mut radius = self.sub(&self.constant(1.0)?, &pairs.slice(0, ..1)?)?;
             radius = self.sqrt(&self.mul_scalar(&self.log(&radius)?, -2.0)?)?;
             let cosine = self.cos(&self.mul_scalar(&pairs.slice(0, 1..)?, TAU)?)?;
-            self.stretch(self.mul(&radius, &cosine)?.reshape(shape)?, deviation, mean, dtype)
+            self.scale_and_shift(
+                self.mul(&radius, &cosine)?.reshape(shape)?,
+                deviation,
+                mean,
+                dtype,
+            )
         })
     }
 
-    fn stretch(&self, mut x: Tensor, scale: f64, shift: f64, dtype: DType) -> Result<Tensor> {
+    fn scale_and_shift(
+        &self,
+        mut x: Tensor,
+        scale: f64,
+        shift: f64,
+        dtype: DType,
+    ) -> Result<Tensor> {
         x = self.mul_scalar(&x, scale)?;
         x = self.add_scalar(&x, shift)?;
         self.cast(&x, dtype)
@@ -156,7 +167,7 @@ impl Context {
 
     pub(crate) fn upload_seed(&self, seed: Seed) -> Result<Tensor> {
         self.repeatable_seed(|| {
-            capture::unrecorded(|| self.tensor(&[2], &seed.words())).inspect(capture::note_seed)
+            capture::unrecorded(|| self.tensor(&[2], &seed.words())).inspect(capture::record_seed)
         })
     }
 }

@@ -79,8 +79,8 @@ impl RopeCall<'_> {
         let cos = rows_of(self.cos)?;
         let sin = rows_of(self.sin)?;
         let x = context.widen(self.x)?;
-        let [a, b] = members(&x, pairs, self.interleaved)?;
-        let [first, second] = members(y, pairs, self.interleaved)?;
+        let [a, b] = split_pairs(&x, pairs, self.interleaved)?;
+        let [first, second] = split_pairs(y, pairs, self.interleaved)?;
         context.assign(&first, &context.sub(&context.mul(&a, &cos)?, &context.mul(&b, &sin)?)?)?;
         context.assign(&second, &context.add(&context.mul(&b, &cos)?, &context.mul(&a, &sin)?)?)?;
         context.assign(&y.slice(-1, 2 * pairs..)?, &x.slice(-1, 2 * pairs..)?)
@@ -88,7 +88,7 @@ impl RopeCall<'_> {
 }
 
 /// The first of each pair, and the second.
-pub(crate) fn members(x: &Tensor, pairs: usize, interleaved: bool) -> Result<[Tensor; 2]> {
+pub(crate) fn split_pairs(x: &Tensor, pairs: usize, interleaved: bool) -> Result<[Tensor; 2]> {
     let member = |which: usize| match interleaved {
         true => x.slice(-1, which.min(pairs)..2 * pairs)?.step_by(-1, 2),
         false => x.slice(-1, which * pairs..(which + 1) * pairs),

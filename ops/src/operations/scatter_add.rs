@@ -2,7 +2,7 @@
 
 use tensorhal_hal::{DType, Format, Fusion, Op, Result};
 
-use super::cumulative_sum::doublings_below;
+use super::cumulative_sum::powers_of_two_below;
 use super::gather_elements::check_fit;
 use crate::execute::Call;
 use crate::{Context, Order, Tensor, check};
@@ -80,9 +80,9 @@ impl Context {
         let axis = axis as isize;
         let sums = self.widen(&self.gather(y, axis, indices)?)?;
         // Of the positions that share an index, one gathers the sum for all.
-        let winners = self.winners(indices, length)?;
-        self.scatter_add(&sums, axis, &winners, &self.widen(x)?)?;
-        let sums = self.gather(&self.cast(&sums, y.dtype())?, axis, &winners)?;
+        let representatives = self.representatives(indices, length)?;
+        self.scatter_add(&sums, axis, &representatives, &self.widen(x)?)?;
+        let sums = self.gather(&self.cast(&sums, y.dtype())?, axis, &representatives)?;
         self.scatter(y, axis, indices, &sums)
     }
 
@@ -102,16 +102,16 @@ impl Context {
         let (sorted, order) = self.sort(indices, 0, Order::Ascending)?;
         let sums = self.gather(x, axis, &order)?;
         let run_starts = self.arange(0..count as i64)?;
-        for reach in doublings_below(count) {
+        for distance in powers_of_two_below(count) {
             let ends = |tensor: &Tensor, axis| -> Result<_> {
-                Ok((tensor.slice(axis, ..count - reach)?, tensor.slice(axis, reach..)?))
+                Ok((tensor.slice(axis, ..count - distance)?, tensor.slice(axis, distance..)?))
             };
             let (earlier, later) = ends(&sorted, 0)?;
             let in_one_run = self.equal(&earlier, &later)?;
             let (earlier, later) = ends(&run_starts, 0)?;
             self.select_into(&later, &in_one_run, [&earlier, &later])?;
 
-            let shape = check::resized(&vec![1; y.rank()], axis as usize, count - reach);
+            let shape = check::resized(&vec![1; y.rank()], axis as usize, count - distance);
             let (earlier, later) = ends(&sums, axis)?;
             let added = self.add(&earlier, &later)?;
             self.select_into(&earlier, &in_one_run.reshape(&shape)?, [&added, &earlier])?;

@@ -113,6 +113,6 @@ impl Tensor {
 
     /// For the copies that reading needs, which no caller's policy or counts should concern.
     pub(crate) fn context(&self) -> Context {
-        Context::over(self.runtime().clone())
+        Context::from_runtime(self.runtime().clone())
     }
 }

@@ -14,9 +14,9 @@ use super::message::{Kind, Message};
 
 /// A tensor goes a piece at a time, which bounds the host's memory.
 const PIECE_BYTES: usize = 2 << 20;
-/// From this size each rank adds up only its share, and hands that round. It takes two exchanges,
+/// From this size a sum is a reduce-scatter followed by an all-gather. That takes two exchanges,
 /// but each rank sends twice the tensor however many ranks there are.
-const LEAST_SHARED_BYTES: usize = 64 << 10;
+const MIN_REDUCE_SCATTER_BYTES: usize = 64 << 10;
 
 /// The device's side of a collective.
 pub(crate) trait Operands {
@@ -38,12 +38,11 @@ impl Member {
         // Even an empty tensor takes one exchange, in which the ranks agree.
         (0..bytes.max(1)).step_by(PIECE_BYTES).try_for_each(|start| {
             let piece = start..bytes.min(start + PIECE_BYTES);
+            let is_large = job.link.size > 2 && piece.len() >= MIN_REDUCE_SCATTER_BYTES;
             match collective {
                 Collective::Broadcast(root) => job.broadcast(piece, root),
                 Collective::AllGather => job.gather(piece, bytes),
-                _ if job.link.size > 2 && piece.len() >= LEAST_SHARED_BYTES => {
-                    job.add_shares(piece)
-                }
+                _ if is_large => job.reduce_scatter_and_gather(piece),
                 _ => job.add(piece),
             }
         })
@@ -91,7 +90,7 @@ impl Job<'_> {
         self.write(piece, &self.sum(&parts))
     }
 
-    fn add_shares(&self, piece: Range<usize>) -> Result<()> {
+    fn reduce_scatter_and_gather(&self, piece: Range<usize>) -> Result<()> {
         let link = self.link;
         let values = self.read(piece.clone())?;
         let each = piece.len().div_ceil(link.size).next_multiple_of(self.dtype.bytes_for(1));

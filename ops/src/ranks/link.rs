@@ -17,10 +17,10 @@ use super::message::{Kind, Message};
 use crate::runtime::{Connection, Health, lock};
 
 /// Waking from a sleep takes longer than a layer of a small model, so a rank first only yields.
-const YIELDING: Duration = Duration::from_millis(5);
+const SPIN_TIME: Duration = Duration::from_millis(5);
 /// It then sleeps for this share of what it has waited so far.
-const SLEEPS_IN_A_WAIT: u32 = 32;
-const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+const BACKOFF_DIVISOR: u32 = 32;
+const MAX_SLEEP: Duration = Duration::from_millis(20);
 
 pub(crate) struct Link {
     pub(crate) rank: usize,
@@ -30,10 +30,10 @@ pub(crate) struct Link {
     failure: Arc<OnceLock<Error>>,
     /// Whether that is this rank's own, and not one that it heard of or found in another.
     pub(crate) is_at_fault: AtomicBool,
-    post: Mutex<Post>,
+    mailbox: Mutex<Mailbox>,
 }
 
-struct Post {
+struct Mailbox {
     transport: Box<dyn Transport>,
     /// By rank. This rank's own is unused.
     peers: Vec<Peer>,
@@ -42,9 +42,9 @@ struct Post {
 #[derive(Default)]
 struct Peer {
     parts: VecDeque<Message>,
-    farewell: Option<Message>,
-    /// The beats since its last message, if it has sent any.
-    silent_beats: Option<u32>,
+    leaving: Option<Message>,
+    /// The ticks since its last message, if it has sent any.
+    silent_ticks: Option<u32>,
 }
 
 pub(super) fn ended(cause: impl Display) -> Error {
@@ -59,9 +59,15 @@ impl Link {
             let expected = format!("a number below {size}");
             return Err(Error::mismatch(ErrorKind::InvalidOption, "rank", expected, rank));
         }
-        let post = Post { transport, peers: (0..size).map(|_| Peer::default()).collect() };
-        let (failure, is_at_fault) = Default::default();
-        Ok(Self { rank, size, timeout, failure, is_at_fault, post: Mutex::new(post) })
+        let mailbox = Mailbox { transport, peers: (0..size).map(|_| Peer::default()).collect() };
+        Ok(Self {
+            rank,
+            size,
+            timeout,
+            failure: Arc::default(),
+            is_at_fault: AtomicBool::new(false),
+            mailbox: Mutex::new(mailbox),
+        })
     }
 
     fn others(&self) -> impl Iterator<Item = usize> {
@@ -85,16 +91,16 @@ impl Link {
     /// Tells the others, and gives the first failure, which may be an earlier one.
     pub(super) fn end(&self, failure: Error) -> Error {
         if self.failure.set(failure.clone()).is_ok() {
-            self.tell_all(Kind::Failure, &failure.to_string());
+            self.send_to_all(Kind::Failure, &failure.to_string());
         }
         self.failure.get().cloned().unwrap_or(failure)
     }
 
     /// A rank that cannot be told finds this one silent.
-    pub(super) fn tell_all(&self, kind: Kind, text: &str) {
+    pub(super) fn send_to_all(&self, kind: Kind, text: &str) {
         let message = Message::new(kind, text, Vec::new());
-        let mut post = lock(&self.post);
-        self.others().for_each(|to| _ = post.transport.send(to, message.bytes.clone()));
+        let mut mailbox = lock(&self.mailbox);
+        self.others().for_each(|to| _ = mailbox.transport.send(to, message.bytes.clone()));
     }
 
     /// Gives every rank's `payload`, in their order.
@@ -103,8 +109,8 @@ impl Link {
         self.exchange_parts(vec![own; self.size], Some(self.timeout))
     }
 
-    /// The least of every rank's `value`.
-    pub(crate) fn least(&self, what: &str, value: usize) -> Result<usize> {
+    /// The minimum of every rank's `value`.
+    pub(crate) fn minimum(&self, what: &str, value: usize) -> Result<usize> {
         let parts =
             self.exchange(&format!("agree on {what}"), (value as u64).to_le_bytes().into())?;
         let values = parts.iter().filter_map(|part| part.payload().first_chunk().copied());
@@ -119,7 +125,10 @@ impl Link {
     ) -> Result<Vec<Message>> {
         self.check()?;
         let sent = self.others().try_for_each(|to| {
-            lock(&self.post).transport.send(to, parts[to].bytes.clone()).map_err(|it| self.lost(it))
+            lock(&self.mailbox)
+                .transport
+                .send(to, parts[to].bytes.clone())
+                .map_err(|it| self.lost(it))
         });
         sent.and_then(|()| self.wait_for(&mut parts, timeout)).map_err(|error| self.end(error))?;
         Ok(parts)
@@ -130,20 +139,20 @@ impl Link {
         let start = Instant::now();
         let mut missing: Vec<_> = self.others().collect();
         loop {
-            let mut post = lock(&self.post);
+            let mut mailbox = lock(&self.mailbox);
             // Parts that came before a failure still count.
-            let sorted = self.sort(&mut post).and(self.check());
+            let received = self.receive_all(&mut mailbox).and(self.check());
             for rank in std::mem::take(&mut missing) {
-                match self.take_part(&mut post.peers[rank], rank, &own.text())? {
+                match self.take_part(&mut mailbox.peers[rank], rank, &own.text())? {
                     Some(part) => parts[rank] = part,
                     None => missing.push(rank),
                 }
             }
-            let is_done = missing.is_empty() && !post.transport.is_sending();
-            drop(post);
-            match sorted {
+            let is_done = missing.is_empty() && !mailbox.transport.is_sending();
+            drop(mailbox);
+            match received {
                 Err(error) if is_done => drop(self.end(error)),
-                sorted => sorted?,
+                received => received?,
             }
             let waited = start.elapsed();
             if is_done {
@@ -156,43 +165,43 @@ impl Link {
                 let cause =
                     format_args!("rank {rank} waited {seconds} s for {late} to call {call}");
                 return Err(ended(cause));
-            } else if waited < YIELDING {
+            } else if waited < SPIN_TIME {
                 thread::yield_now();
             } else {
-                thread::sleep(LONGEST_SLEEP.min(waited / SLEEPS_IN_A_WAIT));
+                thread::sleep(MAX_SLEEP.min(waited / BACKOFF_DIVISOR));
             }
         }
     }
 
     fn take_part(&self, peer: &mut Peer, rank: usize, call: &str) -> Result<Option<Message>> {
-        match (peer.parts.pop_front(), &peer.farewell) {
+        match (peer.parts.pop_front(), &peer.leaving) {
             (Some(part), _) if part.text() != call => Err(ended(format_args!(
                 "rank {rank} called {}, but rank {} called {call}",
                 part.text(),
                 self.rank
             ))),
-            (None, Some(farewell)) => {
-                let last_words = farewell.text();
-                let after = if last_words.is_empty() { "" } else { ", after this error: " };
+            (None, Some(leaving)) => {
+                let last_error = leaving.text();
+                let after = if last_error.is_empty() { "" } else { ", after this error: " };
                 Err(ended(format_args!(
-                    "rank {rank} left the group without calling {call}{after}{last_words}"
+                    "rank {rank} left the group without calling {call}{after}{last_error}"
                 )))
             }
             (part, _) => Ok(part),
         }
     }
 
-    /// Puts what has arrived in its place.
-    fn sort(&self, Post { transport, peers }: &mut Post) -> Result<()> {
+    /// Files each message that has arrived under its sender.
+    fn receive_all(&self, Mailbox { transport, peers }: &mut Mailbox) -> Result<()> {
         while let Some((from, bytes)) = transport.receive().map_err(|error| self.lost(error))? {
             let Some((peer, message)) = peers.get_mut(from).zip(Message::parse(bytes)) else {
                 return Err(ended(format_args!("rank {from} sent a malformed message")));
             };
-            peer.silent_beats = Some(0);
+            peer.silent_ticks = Some(0);
             match message.kind {
                 Kind::Part => peer.parts.push_back(message),
                 Kind::Heartbeat => {}
-                Kind::Farewell => peer.farewell = Some(message),
+                Kind::Leaving => peer.leaving = Some(message),
                 Kind::Failure => return Err(ended(message.text())),
             }
         }
@@ -203,13 +212,13 @@ impl Link {
         ended(format_args!("rank {} lost touch with the others: {error}", self.rank))
     }
 
-    /// Counts a beat, and gives the first rank that has now been silent for more than `most`.
-    pub(super) fn listen(&self, most: u32) -> Result<Option<usize>> {
-        let mut post = lock(&self.post);
-        self.sort(&mut post)?;
-        Ok(post.peers.iter_mut().position(|peer| {
-            peer.silent_beats = peer.silent_beats.map(|beats| beats.saturating_add(1));
-            peer.farewell.is_none() && peer.silent_beats > Some(most)
+    /// Counts a tick, and gives the first rank that has now been silent for more than `most`.
+    pub(super) fn find_silent_rank(&self, most: u32) -> Result<Option<usize>> {
+        let mut mailbox = lock(&self.mailbox);
+        self.receive_all(&mut mailbox)?;
+        Ok(mailbox.peers.iter_mut().position(|peer| {
+            peer.silent_ticks = peer.silent_ticks.map(|ticks| ticks.saturating_add(1));
+            peer.leaving.is_none() && peer.silent_ticks > Some(most)
         }))
     }
 }
@@ -217,7 +226,7 @@ impl Link {
 impl Connection for Link {
     fn poll(&self) -> Result<()> {
         // `end` takes the mailbox's lock, so that must have been released by then.
-        let received = self.sort(&mut lock(&self.post));
+        let received = self.receive_all(&mut lock(&self.mailbox));
         received.map_err(|failure| self.end(failure))
     }
 }

@@ -13,18 +13,18 @@ use tensorhal_hal::{Communicator, Rendezvous, Result};
 use super::Transport;
 use super::link::{Link, ended};
 use super::message::Kind;
-use super::monitor::{Keeper, Shared};
+use super::monitor::{Monitor, Shared};
 use crate::runtime::{Health, Runtime};
 
 /// While ranks join the vendor's library, nothing else can end the wait for one that has died.
-const LONGEST_RENDEZVOUS: Duration = Duration::from_secs(120);
+const MAX_RENDEZVOUS: Duration = Duration::from_secs(120);
 const THROUGH_THE_HOST: &str = "host";
 
 pub(crate) struct Member {
     shared: Arc<Shared>,
     pub(crate) engine: String,
     pub(crate) joined_in: Process,
-    keeper: Option<Keeper>,
+    monitor: Option<Monitor>,
     /// Whether any two ranks are in one process.
     has_threads: bool,
     /// Whether launches need no agreement of their own, because they belong to a graph. It changes
@@ -33,7 +33,7 @@ pub(crate) struct Member {
 }
 
 /// What a rank tells the others of itself.
-struct Introduction {
+struct RankInfo {
     process: String,
     /// Within its process.
     open_device: String,
@@ -51,13 +51,14 @@ impl Member {
         let link = Arc::new(Link::new(transport, timeout)?);
         let shared =
             Arc::new(Shared { communicator: OnceLock::new(), link, runtime: runtime.clone() });
-        let keeper = Keeper::start(shared.clone()).inspect_err(|error| shared.link.abort(error))?;
+        let monitor =
+            Monitor::start(shared.clone()).inspect_err(|error| shared.link.abort(error))?;
         let engine = THROUGH_THE_HOST.to_owned();
         let is_in_graph = AtomicBool::new(false);
         let joined_in = Process::current();
-        let keeper = Some(keeper);
+        let monitor = Some(monitor);
         let mut member =
-            Self { shared, engine, joined_in, keeper, has_threads: false, is_in_graph };
+            Self { shared, engine, joined_in, monitor, has_threads: false, is_in_graph };
         // What another rank has reported explains more than the vendor's time limit does.
         let chosen =
             member.choose_engine().or_else(|error| member.health().check().and(Err(error)));
@@ -65,22 +66,22 @@ impl Member {
         Ok(member)
     }
 
-    /// Every rank decides from the same introductions, and so alike.
+    /// Every rank decides from the same information, and so alike.
     fn choose_engine(&mut self) -> Result<()> {
         let Shared { communicator, link, runtime } = &*self.shared;
         let call = concat!("Group::join of tensorhal ", env!("CARGO_PKG_VERSION"));
-        let all = link.exchange(call, Introduction::of(runtime)?.to_bytes())?;
-        let all: Vec<_> = all.iter().map(|part| Introduction::parse(part.payload())).collect();
-        self.has_threads = repeats(all.iter().map(|it| &it.process));
-        if repeats(all.iter().map(|it| (&it.process, &it.open_device))) {
+        let all = link.exchange(call, RankInfo::of(runtime)?.to_bytes())?;
+        let all: Vec<_> = all.iter().map(|part| RankInfo::parse(part.payload())).collect();
+        self.has_threads = has_duplicates(all.iter().map(|it| &it.process));
+        if has_duplicates(all.iter().map(|it| (&it.process, &it.open_device))) {
             return Err(link.end(ended("two ranks share one open device, so open it for each")));
         }
         if all.len() == 1 || all.iter().all(|it| it.library.is_empty()) {
             return Ok(());
         }
-        if let Some(obstacle) = obstacle_to_library(&all) {
+        if let Some(reason) = why_library_is_unusable(&all) {
             if link.rank == 0 {
-                log::warn!("collectives go through the host, which is slow, because {obstacle}");
+                log::warn!("collectives go through the host, which is slow, because {reason}");
             }
             return Ok(());
         }
@@ -90,10 +91,10 @@ impl Member {
             _ => Vec::new(),
         };
         let ids = link.exchange(call, id)?;
-        let timeout = link.timeout.min(LONGEST_RENDEZVOUS);
+        let timeout = link.timeout.min(MAX_RENDEZVOUS);
         let rendezvous = Rendezvous::new(ids[0].payload(), link.rank, link.size, timeout);
         let joined = runtime.lock_device()?.collectives().map(|it| it.join(&rendezvous));
-        _ = communicator.set(joined.expect("it has introduced its library")?);
+        _ = communicator.set(joined.expect("its library was announced")?);
         link.exchange(call, Vec::new())?;
         self.engine.clone_from(&all[0].library);
         Ok(())
@@ -139,8 +140,8 @@ impl Drop for Member {
     fn drop(&mut self) {
         let Shared { communicator, link, runtime } = &*self.shared;
         if !self.joined_in.is_current() {
-            // The keeper's thread is the parent's, and so is the rank.
-            return std::mem::forget((self.keeper.take(), self.shared.clone()));
+            // The monitor's thread is the parent's, and so is the rank.
+            return std::mem::forget((self.monitor.take(), self.shared.clone()));
         }
         if thread::panicking() {
             link.abort("it panicked");
@@ -152,9 +153,9 @@ impl Drop for Member {
             link.abort(error);
         }
         if link.check().is_ok() {
-            link.tell_all(Kind::Farewell, &runtime.last_fault().unwrap_or_default());
+            link.send_to_all(Kind::Leaving, &runtime.last_fault().unwrap_or_default());
         }
-        self.keeper.take().into_iter().for_each(Keeper::stop);
+        self.monitor.take().into_iter().for_each(Monitor::stop);
         // A clean ending would wait for the other ranks.
         if let (Err(_), Some(communicator)) = (link.check(), communicator.get()) {
             communicator.abort();
@@ -162,12 +163,12 @@ impl Drop for Member {
     }
 }
 
-fn repeats(mut values: impl Iterator<Item: Hash + Eq>) -> bool {
+fn has_duplicates(mut values: impl Iterator<Item: Hash + Eq>) -> bool {
     let mut seen = HashSet::new();
     !values.all(|value| seen.insert(value))
 }
 
-fn obstacle_to_library(all: &[Introduction]) -> Option<String> {
+fn why_library_is_unusable(all: &[RankInfo]) -> Option<String> {
     if all.iter().any(|it| it.library != all[0].library) {
         return Some("the devices are of different kinds".into());
     }
@@ -180,7 +181,7 @@ fn obstacle_to_library(all: &[Introduction]) -> Option<String> {
     })
 }
 
-impl Introduction {
+impl RankInfo {
     fn of(runtime: &Arc<Runtime>) -> Result<Self> {
         static PROCESS: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
         let process = format!("{} {}", *PROCESS, process::id());

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 /// Longer texts, which only errors have, are cut.
-const LONGEST_TEXT: usize = 4096;
+const MAX_TEXT_BYTES: usize = 4096;
 const TRAILER_BYTES: usize = size_of::<u16>() + 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub(crate) enum Kind {
     Part,
     Heartbeat,
     /// Its text is the last error of the rank's device, if it had any.
-    Farewell,
+    Leaving,
     /// Its text is the cause.
     Failure,
 }
@@ -36,7 +36,7 @@ impl Message {
 
     pub(crate) fn new(kind: Kind, text: &str, mut payload: Vec<u8>) -> Self {
         let payload_bytes = payload.len();
-        let text = &text.as_bytes()[..text.len().min(LONGEST_TEXT)];
+        let text = &text.as_bytes()[..text.len().min(MAX_TEXT_BYTES)];
         payload.extend(text);
         payload.extend((text.len() as u16).to_le_bytes());
         payload.push(kind as u8);
@@ -45,7 +45,7 @@ impl Message {
 
     pub(super) fn parse(bytes: Arc<Vec<u8>>) -> Option<Self> {
         let (rest, &[low, high, code]) = bytes.split_last_chunk::<TRAILER_BYTES>()?;
-        let kinds = [Kind::Part, Kind::Heartbeat, Kind::Farewell, Kind::Failure];
+        let kinds = [Kind::Part, Kind::Heartbeat, Kind::Leaving, Kind::Failure];
         let kind = kinds.into_iter().find(|&kind| kind as u8 == code)?;
         let payload_bytes = rest.len().checked_sub(u16::from_le_bytes([low, high]).into())?;
         Some(Self { kind, bytes, payload_bytes })

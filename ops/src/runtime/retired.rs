@@ -11,9 +11,9 @@ use super::storage::Owner;
 use super::{DeviceLock, lock};
 
 /// A program that shares tensors and never waits is made to wait, once this many have been retired.
-const MOST_RETIRED: usize = 256;
+const MAX_RETIRED: usize = 256;
 /// Or this many bytes.
-const MOST_RETIRED_BYTES: usize = 256 << 20;
+const MAX_RETIRED_BYTES: usize = 256 << 20;
 
 /// Keeps foreign memory valid, and gives it back when it is dropped.
 pub(crate) type ForeignOwner = Box<dyn Send + Sync>;
@@ -50,7 +50,7 @@ impl DeviceLock<'_> {
         let is_too_much = {
             let retired = lock(&self.runtime().retired);
             let bytes = retired.iter().fold(0, |sum, memory| memory.bytes.saturating_add(sum));
-            retired.len() >= MOST_RETIRED || bytes >= MOST_RETIRED_BYTES
+            retired.len() >= MAX_RETIRED || bytes >= MAX_RETIRED_BYTES
         };
         if is_too_much { self.synchronize() } else { Ok(()) }
     }

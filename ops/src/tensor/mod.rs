@@ -124,7 +124,7 @@ impl Tensor {
     }
 
     /// How many elements into the storage it starts.
-    pub(crate) fn skip(&self) -> usize {
+    pub(crate) fn offset_elements(&self) -> usize {
         self.offset_bytes / self.dtype().bytes_for(1)
     }
 
@@ -136,11 +136,11 @@ impl Tensor {
         self.storage.region(self.offset_bytes, self.desc.span_bytes())
     }
 
-    /// Another view of the storage, starting `skip` elements after this one.
-    pub(crate) fn view(&self, desc: TensorDesc, skip: usize) -> Self {
+    /// Another view of the storage, starting `offset_elements` elements after this one.
+    pub(crate) fn view(&self, desc: TensorDesc, offset_elements: usize) -> Self {
         let offset_bytes = match desc.span_bytes() {
             0 => 0,
-            _ => self.offset_bytes + self.dtype().bytes_for(skip),
+            _ => self.offset_bytes + self.dtype().bytes_for(offset_elements),
         };
         Self { storage: self.storage.clone(), desc: desc.at_offset(offset_bytes), offset_bytes }
     }

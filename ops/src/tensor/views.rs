@@ -6,11 +6,11 @@ use tensorhal_hal::{Error, ErrorKind, Result, TensorDesc};
 
 use super::{Tensor, check};
 
-/// A view being worked out.
-struct View {
+/// The layout of a view while it is being derived.
+struct ViewLayout {
     shape: Vec<usize>,
     strides: Vec<usize>,
-    skip: usize,
+    offset_elements: usize,
 }
 
 /// Views need the ND format. An axis may be negative, counting from the last.
@@ -95,7 +95,7 @@ impl Tensor {
                 let actual = format!("{start}..{end}");
                 return Err(Error::mismatch(ErrorKind::InvalidIndex, "range", expected, actual));
             }
-            view.skip = start.saturating_mul(view.strides[axis]);
+            view.offset_elements = start.saturating_mul(view.strides[axis]);
             view.shape[axis] = end - start;
             Ok(())
         })
@@ -139,7 +139,8 @@ impl Tensor {
             let mut strides = vec![0; shape.len() - self.rank()];
             let own = view.shape.iter().zip(&view.strides);
             strides.extend(own.map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
-            (view.shape, view.strides) = (shape.to_vec(), strides);
+            view.shape = shape.to_vec();
+            view.strides = strides;
             Ok(())
         })
     }
@@ -166,19 +167,29 @@ impl Tensor {
         })
     }
 
-    fn derive(&self, name: &str, change: impl FnOnce(&mut View) -> Result<()>) -> Result<Self> {
+    fn derive(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut ViewLayout) -> Result<()>,
+    ) -> Result<Self> {
         self.runtime().operation(name, || {
             let strides = self.strides().ok_or_else(|| check::not_nd(self))?;
-            let mut view =
-                View { shape: self.shape().to_vec(), strides: strides.to_vec(), skip: 0 };
+            let mut view = ViewLayout {
+                shape: self.shape().to_vec(),
+                strides: strides.to_vec(),
+                offset_elements: 0,
+            };
             change(&mut view)?;
-            Ok(self.view(TensorDesc::strided(self.dtype(), &view.shape, &view.strides)?, view.skip))
+            Ok(self.view(
+                TensorDesc::strided(self.dtype(), &view.shape, &view.strides)?,
+                view.offset_elements,
+            ))
         })
     }
 }
 
 /// Strides under which `shape` walks the elements of a non-empty `view` in the same order.
-fn reshaped_strides(view: &View, shape: &[usize]) -> Option<Vec<usize>> {
+fn reshaped_strides(view: &ViewLayout, shape: &[usize]) -> Option<Vec<usize>> {
     // Each new axis must be cut from one run.
     let mut runs = evenly_spaced_runs(&view.shape, &view.strides);
     let mut strides = vec![0; shape.len()];
@@ -192,7 +203,8 @@ fn reshaped_strides(view: &View, shape: &[usize]) -> Option<Vec<usize>> {
             return None;
         }
         *slot = stride;
-        (left, stride) = (left / size, stride * size);
+        left /= size;
+        stride *= size;
     }
     Some(strides)
 }
@@ -209,7 +221,7 @@ pub(crate) fn evenly_spaced_runs(shape: &[usize], strides: &[usize]) -> Vec<(usi
     runs
 }
 
-/// False only if each axis steps clear of all that the finer ones cover.
+/// False only if each axis's stride exceeds the span of the axes with smaller strides.
 pub(crate) fn may_overlap(shape: &[usize], strides: &[usize]) -> bool {
     let mut axes: Vec<_> = strides.iter().zip(shape).filter(|(_, size)| **size > 1).collect();
     axes.sort_unstable();

@@ -1,4 +1,4 @@
-//! Tokens from short lists and from whole rows, against a plain sort of everything.
+//! Tokens from the top candidates and from whole rows, against a plain sort of everything.
 
 use tensorhal::Tensor;
 use tensorhal::layers::decoding::{DecoderShape, Logits, Rules, Sampling, Step};
@@ -101,8 +101,11 @@ fn expected(table: &[f32], request: &Request, bias: Option<Bias>) -> Vec<u32> {
 fn drawing(first: u32, (temperature, top_k, top_p, min_p): (f64, usize, f64, f64)) -> Request {
     let mut request = Request::new([first], 12);
     let sampling = &mut request.sampling;
-    (sampling.temperature, sampling.top_k, sampling.top_p) = (temperature, top_k, top_p);
-    (sampling.min_p, sampling.seed) = (min_p, first.into());
+    sampling.temperature = temperature;
+    sampling.top_k = top_k;
+    sampling.top_p = top_p;
+    sampling.min_p = min_p;
+    sampling.seed = first.into();
     request
 }
 
@@ -165,7 +168,8 @@ fn only_a_row_that_its_list_does_not_settle_is_downloaded() {
         (1, (1.0, 0, 1.0, 0.0), None, 2),
     ] {
         let mut request = drawing(row, settings);
-        (request.max_tokens, request.rules) = (1, bias.map(|bias| Arc::new(bias) as _));
+        request.max_tokens = 1;
+        request.rules = bias.map(|bias| Arc::new(bias) as _);
         record.downloads.store(0, Relaxed);
         alone(&context, &model, &[request]);
         assert_eq!(record.downloads.load(Relaxed), downloads, "row {row}, {settings:?}, {bias:?}");

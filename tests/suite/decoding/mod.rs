@@ -30,7 +30,8 @@ fn small_pages(change: impl FnOnce(&mut SessionOptions)) -> SessionOptions {
 fn request(length: usize, max_tokens: usize) -> Request {
     let prompt = (0..length).map(|at| (1 + (7 * at + length) % (VOCABULARY - 1)) as u32);
     let mut request = Request::new(Vec::from_iter(prompt), max_tokens);
-    (request.sampling.temperature, request.sampling.seed) = (0.5, length as u64);
+    request.sampling.temperature = 0.5;
+    request.sampling.seed = length as u64;
     request
 }
 
@@ -140,7 +141,8 @@ fn a_failure_ends_only_its_own_request_on_every_device() {
         requests.iter_mut().for_each(|request| request.end_tokens.push(0));
         let want = alone(context, &model, &requests);
         context.fill(&model.embedding.slice(0, ..1).unwrap(), f64::NAN).unwrap();
-        (requests[1].prompt[1], requests[2].prompt[0]) = (0, 99);
+        requests[1].prompt[1] = 0;
+        requests[2].prompt[0] = 99;
         let got = together(context, &model, &small_pages(|options| options.batch = 2), &requests);
         assert_refused(got[1][0].clone(), ErrorKind::NotFinite, "the logits are not finite");
         assert_refused(got[2][0].clone(), ErrorKind::InvalidIndex, "got 99");

@@ -17,7 +17,8 @@ fn recomputed_layers_give_the_same_bits_with_their_own_dropout_masks() {
         let mut layer = layer.build(&cpu, &mut Generator::new(2)).unwrap();
         layer.set_training(true);
         layer.set_dropout_seed(Seed::new(3));
-        let (layer, weight) = (&layer, layer.q_proj().weight());
+        let weight = layer.q_proj().weight();
+        let layer = &layer;
         let (taped, mut tape) = cpu.with_tape();
         tape.watch(&x).and(tape.watch(weight)).unwrap();
         let mut hidden = x.clone();

@@ -1,4 +1,4 @@
-//! A gradient is never cut or spoilt in silence.
+//! A gradient is never silently dropped or corrupted.
 
 use tensorhal::custom::CustomOp;
 use tensorhal::{Context, DType, ErrorKind, Quantization, Result, Tensor};
@@ -50,24 +50,24 @@ fn a_watched_tensor_cannot_be_overwritten() {
 #[test]
 fn a_write_to_what_a_rule_reads_is_found_whoever_made_it() {
     for by_tape in [true, false] {
-        let spoil = |taped: &Context, plain: &Context, x: &Tensor| {
+        let overwrite = |taped: &Context, plain: &Context, x: &Tensor| {
             let factor = plain.ones(&[32], DType::F32)?;
             let y = taped.mul(x, &factor)?;
             if by_tape { taped } else { plain }.write(&factor.slice(0, ..1)?, &[2f32])?;
             Ok(y)
         };
-        assert_none(spoil, "f32 [32] that has since been written");
+        assert_none(overwrite, "f32 [32] that has since been written");
     }
 }
 
 #[test]
 fn a_write_that_the_tape_did_not_see_is_found_at_the_next_use() {
-    let spoil = |taped: &Context, plain: &Context, x: &Tensor| {
+    let overwrite = |taped: &Context, plain: &Context, x: &Tensor| {
         let y = taped.neg(x)?;
         plain.fill(&y, 0.0)?;
         taped.neg(&y)
     };
-    assert_none(spoil, "not by the tape's context");
+    assert_none(overwrite, "not by the tape's context");
 }
 
 #[test]

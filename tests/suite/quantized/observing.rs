@@ -16,7 +16,8 @@ fn a_comparison_expands_nothing_and_allows_for_the_less_exact_device() {
     let full = Precision::Full;
     let reduced = Precision::Reduced;
     for [ours, theirs] in [[full, full], [reduced, full], [full, reduced]] {
-        let (cpu, other) = (cpu().with_precision(ours), cpu().with_precision(theirs));
+        let other = cpu().with_precision(theirs);
+        let cpu = cpu().with_precision(ours);
         let weight = quantized(&cpu, DType::F32, &[64, 256], Q4K);
         let indices = cpu.arange(0..3);
         let comparison = Arc::new(Comparison::against(other));

@@ -6,20 +6,20 @@ use tensorhal_hal::{Activation, DType, Fusion, Op, Result, UnaryOp, slots};
 
 use super::elementwise;
 use crate::execute::Call;
-use crate::gradient::refusal;
+use crate::gradient::no_gradient;
 use crate::gradient::step::Backward;
 use crate::operations::activation::GELU_CUBIC;
 use crate::{Context, Tensor};
 
-/// Beyond this the tanh GELU's slope is 0 or 1 in `f32`, and its formula may overflow.
-const GELU_REACH: f64 = 20.0;
+/// Beyond this the tanh GELU's derivative is 0 or 1 in `f32`, and its formula may overflow.
+const GELU_SATURATION: f64 = 20.0;
 
 /// It selects rather than multiplies, so that an infinite gradient stops at a zero, as in PyTorch.
 pub(super) fn relu(step: &Backward<'_>) -> Result<()> {
     let context = step.context;
     let x = step.input(0);
-    let is_open = context.less(&context.zeros(&[], x.dtype())?, x)?;
-    step.give(0, || context.select(&is_open, step.dy(), &context.constant(0.0)?))
+    let is_positive = context.less(&context.zeros(&[], x.dtype())?, x)?;
+    step.accumulate(0, || context.select(&is_positive, step.dy(), &context.constant(0.0)?))
 }
 
 pub(super) fn backward(step: &Backward<'_>, activation: Activation) -> Result<()> {
@@ -40,40 +40,40 @@ pub(super) fn backward(step: &Backward<'_>, activation: Activation) -> Result<()
             context.assign(d_up, &context.mul(dy, &context.activate_wide(&x, activation)?)?)?;
             d_activated = context.mul(dy, &context.widen(up)?)?;
         }
-        context.assign(&dx, &context.mul(&d_activated, &slope(context, activation, &x)?)?)
+        context.assign(&dx, &context.mul(&d_activated, &derivative(context, activation, &x)?)?)
     })?;
-    step.give(GATE, || Ok(dx))?;
-    d_up.map_or(Ok(()), |d_up| step.give(UP, || Ok(d_up)))
+    step.accumulate(GATE, || Ok(dx))?;
+    d_up.map_or(Ok(()), |d_up| step.accumulate(UP, || Ok(d_up)))
 }
 
-fn slope(context: &Context, activation: Activation, x: &Tensor) -> Result<Tensor> {
+fn derivative(context: &Context, activation: Activation, x: &Tensor) -> Result<Tensor> {
     // Of `x · σ(z)`, given `x · dz/dx`.
-    let of_gate = |z: &Tensor, stretched: &Tensor| {
-        let closed = context.sigmoid(&context.neg(z)?)?;
-        let factor = context.add_scalar(&context.mul(stretched, &closed)?, 1.0)?;
+    let of_sigmoid_gate = |z: &Tensor, x_dz: &Tensor| {
+        let complement = context.sigmoid(&context.neg(z)?)?;
+        let factor = context.add_scalar(&context.mul(x_dz, &complement)?, 1.0)?;
         context.mul(&context.sigmoid(z)?, &factor)
     };
     match activation {
         Activation::None => context.constant(1.0),
         Activation::Relu => context.cast(&context.less(&context.constant(0.0)?, x)?, DType::F32),
-        Activation::Tanh => elementwise::slope(context, UnaryOp::Tanh, x),
-        Activation::Silu => of_gate(x, x),
+        Activation::Tanh => elementwise::derivative(context, UnaryOp::Tanh, x),
+        Activation::Silu => of_sigmoid_gate(x, x),
         Activation::Gelu => {
-            let below = context.erfc(&context.mul_scalar(x, -FRAC_1_SQRT_2)?)?;
-            let bell = context.exp(&context.mul_scalar(&context.mul(x, x)?, -0.5)?)?;
-            let density = context.mul_scalar(&context.mul(x, &bell)?, TAU.sqrt().recip())?;
-            context.add(&context.mul_scalar(&below, 0.5)?, &density)
+            let twice_cdf = context.erfc(&context.mul_scalar(x, -FRAC_1_SQRT_2)?)?;
+            let gaussian = context.exp(&context.mul_scalar(&context.mul(x, x)?, -0.5)?)?;
+            let density = context.mul_scalar(&context.mul(x, &gaussian)?, TAU.sqrt().recip())?;
+            context.add(&context.mul_scalar(&twice_cdf, 0.5)?, &density)
         }
         Activation::GeluTanh => {
-            let x = context.maximum(x, &context.constant(-GELU_REACH)?)?;
-            let x = context.minimum(&x, &context.constant(GELU_REACH)?)?;
+            let x = context.maximum(x, &context.constant(-GELU_SATURATION)?)?;
+            let x = context.minimum(&x, &context.constant(GELU_SATURATION)?)?;
             let line = context.mul_scalar(&x, 2.0 * FRAC_2_PI.sqrt())?;
             let square = context.mul(&x, &x)?;
             let cubic = |factor| {
                 context.mul(&line, &context.add_scalar(&context.mul_scalar(&square, factor)?, 1.0)?)
             };
-            of_gate(&cubic(GELU_CUBIC)?, &cubic(3.0 * GELU_CUBIC)?)
+            of_sigmoid_gate(&cubic(GELU_CUBIC)?, &cubic(3.0 * GELU_CUBIC)?)
         }
-        _ => Err(refusal(format_args!("{activation} has no rule for it"))),
+        _ => Err(no_gradient(format_args!("{activation} has no rule for it"))),
     }
 }

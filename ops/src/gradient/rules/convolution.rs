@@ -4,6 +4,7 @@ use tensorhal_hal::slots::convolution::{BIAS, WEIGHT, X};
 use tensorhal_hal::{DType, Format, Result, Sweep};
 
 use crate::gradient::step::Backward;
+use crate::operations::matmul::Transpose;
 use crate::{Padding, Tensor};
 
 pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -> Result<()> {
@@ -14,7 +15,7 @@ pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -
     else {
         unreachable!("both have four axes")
     };
-    step.give(BIAS, || context.sum_to(dy.clone(), &[filters, 1, 1])?.reshape(&[filters]))?;
+    step.accumulate(BIAS, || context.sum_to(dy.clone(), &[filters, 1, 1])?.reshape(&[filters]))?;
 
     let dy = context.reshaped(dy, &[batch, groups, filters / groups, rows * columns])?;
     let taps =
@@ -33,26 +34,29 @@ pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -
         })
     };
     let widths = sweeps.map(|sweep| [sweep.padding; 2]);
-    step.give(WEIGHT, || {
+    step.accumulate(WEIGHT, || {
         let padded = context.pad(step.input(X), &widths, Padding::Constant(0.0))?;
         let d_weight = context.output(DType::F32, step.input_shape(WEIGHT))?;
         for tap in taps() {
             let x = context
                 .reshaped(&under(&padded, tap)?, &[batch, groups, channels, rows * columns])?;
-            let by_batch = context.gradient_times(&dy, &x, true)?;
+            let by_batch = context.gradient_matmul(&dy, &x, Transpose::Yes)?;
             context.assign(&of_weight(&d_weight, tap)?, &context.sum(&by_batch, 0)?)?;
         }
         Ok(d_weight)
     })?;
-    step.give(X, || {
+    step.accumulate(X, || {
         let weight = context.to_format(step.input(WEIGHT), Format::Nd)?;
         let shape = step.input_shape(X);
         let [down, across] = sweeps.map(|sweep| sweep.padding);
         let padded = [batch, shape[1], shape[2] + 2 * down, shape[3] + 2 * across];
         let padded = context.zeros(&padded, DType::F32)?;
         for tap in taps() {
-            let by_position =
-                context.gradient_times(&dy.transpose(2, 3)?, &of_weight(&weight, tap)?, false)?;
+            let by_position = context.gradient_matmul(
+                &dy.transpose(2, 3)?,
+                &of_weight(&weight, tap)?,
+                Transpose::No,
+            )?;
             let met = under(&padded, tap)?;
             context
                 .add_into(&met, &context.reshaped(&by_position.transpose(2, 3)?, met.shape())?)?;

@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 
 use tensorhal_hal::{BinaryOp, DType, MathOp, Result, UnaryOp, slots};
 
-use crate::gradient::refusal;
+use crate::gradient::no_gradient;
 use crate::gradient::step::{Backward, Reads, Rule};
 use crate::{Context, Tensor};
 
@@ -13,21 +13,23 @@ const B: usize = slots::binary::B;
 
 pub(super) fn unary(function: UnaryOp) -> Rule {
     if function == UnaryOp::Neg {
-        return Rule::new(Reads::Nothing, |step| step.give(0, || step.context.neg(step.dy())));
+        return Rule::new(Reads::Nothing, |step| {
+            step.accumulate(0, || step.context.neg(step.dy()))
+        });
     }
     Rule::new(Reads::Inputs, move |step| {
         let context = step.context;
         let x = step.wide_input(0)?;
-        step.give(0, || match function {
-            // The slope alone would overflow for the smallest `x`.
+        step.accumulate(0, || match function {
+            // The derivative alone would overflow for the smallest `x`.
             UnaryOp::Log => context.div(step.dy(), &x),
-            _ => context.mul(step.dy(), &slope(context, function, &x)?),
+            _ => context.mul(step.dy(), &derivative(context, function, &x)?),
         })
     })
 }
 
-pub(super) fn slope(context: &Context, function: UnaryOp, x: &Tensor) -> Result<Tensor> {
-    let bell =
+pub(super) fn derivative(context: &Context, function: UnaryOp, x: &Tensor) -> Result<Tensor> {
+    let gaussian =
         |height| context.mul_scalar(&context.exp(&context.neg(&context.mul(x, x)?)?)?, height);
     match function {
         UnaryOp::Abs => sign_of_difference(context, x, &context.constant(0.0)?),
@@ -36,16 +38,16 @@ pub(super) fn slope(context: &Context, function: UnaryOp, x: &Tensor) -> Result<
         UnaryOp::Sin => context.cos(x),
         UnaryOp::Cos => context.neg(&context.sin(x)?),
         UnaryOp::Tanh => {
-            context.mul_scalar(&sigmoid_slope(context, &context.mul_scalar(x, 2.0)?)?, 4.0)
+            context.mul_scalar(&sigmoid_derivative(context, &context.mul_scalar(x, 2.0)?)?, 4.0)
         }
-        UnaryOp::Erf => bell(FRAC_2_SQRT_PI),
-        UnaryOp::Erfc => bell(-FRAC_2_SQRT_PI),
-        _ => Err(refusal(format_args!("{function} has no rule for it"))),
+        UnaryOp::Erf => gaussian(FRAC_2_SQRT_PI),
+        UnaryOp::Erfc => gaussian(-FRAC_2_SQRT_PI),
+        _ => Err(no_gradient(format_args!("{function} has no rule for it"))),
     }
 }
 
 /// `σ(x) · σ(-x)`, since `1 - σ(x)` would cancel.
-pub(super) fn sigmoid_slope(context: &Context, x: &Tensor) -> Result<Tensor> {
+pub(super) fn sigmoid_derivative(context: &Context, x: &Tensor) -> Result<Tensor> {
     context.mul(&context.sigmoid(x)?, &context.sigmoid(&context.neg(x)?)?)
 }
 
@@ -65,26 +67,28 @@ pub(super) fn binary(function: BinaryOp) -> Rule {
         let context = step.context;
         let dy = step.dy();
         match function {
-            BinaryOp::Add => [A, B].iter().try_for_each(|&slot| step.give(slot, || Ok(dy.clone()))),
+            BinaryOp::Add => {
+                [A, B].iter().try_for_each(|&slot| step.accumulate(slot, || Ok(dy.clone())))
+            }
             BinaryOp::Sub => {
-                step.give(A, || Ok(dy.clone()))?;
-                step.give(B, || context.neg(dy))
+                step.accumulate(A, || Ok(dy.clone()))?;
+                step.accumulate(B, || context.neg(dy))
             }
             BinaryOp::Mul => {
-                step.give(A, || context.mul(dy, &step.wide_input(B)?))?;
-                step.give(B, || context.mul(dy, &step.wide_input(A)?))
+                step.accumulate(A, || context.mul(dy, &step.wide_input(B)?))?;
+                step.accumulate(B, || context.mul(dy, &step.wide_input(A)?))
             }
             BinaryOp::Div => {
                 let b = step.wide_input(B)?;
                 let da = context.div(dy, &b)?;
-                step.give(B, || {
+                step.accumulate(B, || {
                     context.neg(&context.mul(&da, &context.div(&step.wide_input(A)?, &b)?)?)
                 })?;
-                step.give(A, || Ok(da))
+                step.accumulate(A, || Ok(da))
             }
             BinaryOp::Max => choose(step, [A, B]),
             BinaryOp::Min => choose(step, [B, A]),
-            _ => Err(refusal(format_args!("{function} has no rule for it"))),
+            _ => Err(no_gradient(format_args!("{function} has no rule for it"))),
         }
     })
 }
@@ -95,7 +99,7 @@ fn choose(step: &Backward<'_>, slots: [usize; 2]) -> Result<()> {
     let zero = step.context.constant(0.0)?;
     let sign = sign_of_difference(context, &step.wide_input(A)?, &step.wide_input(B)?)?;
     slots.into_iter().zip([0.5, -0.5]).try_for_each(|(slot, half)| {
-        step.give(slot, || {
+        step.accumulate(slot, || {
             let share = context.add_scalar(&context.mul_scalar(&sign, half)?, 0.5)?;
             // An infinite gradient must not reach what was not chosen, as NaN.
             context.select(&context.less(&zero, &share)?, &context.mul(step.dy(), &share)?, &zero)
@@ -108,8 +112,8 @@ pub(super) fn select(step: &Backward<'_>) -> Result<()> {
     let context = step.context;
     let condition = step.input(CONDITION);
     let zero = step.context.constant(0.0)?;
-    step.give(IF_TRUE, || context.select(condition, step.dy(), &zero))?;
-    step.give(IF_FALSE, || context.select(condition, &zero, step.dy()))
+    step.accumulate(IF_TRUE, || context.select(condition, step.dy(), &zero))?;
+    step.accumulate(IF_FALSE, || context.select(condition, &zero, step.dy()))
 }
 
 /// Its decomposition would keep the residual, which the call may overwrite.
@@ -121,9 +125,9 @@ pub(super) fn residual_add(step: &Backward<'_>, ranks: usize) -> Result<()> {
         1 => dy.clone(),
         _ => context.div(dy, &context.constant(ranks as f64)?)?,
     };
-    [HIDDEN, WHOLE].iter().try_for_each(|&slot| step.give(slot, || Ok(dy.clone())))?;
+    [HIDDEN, WHOLE].iter().try_for_each(|&slot| step.accumulate(slot, || Ok(dy.clone())))?;
     let shared = [RESIDUAL, SHARED, ATTN_BIAS, FINAL_BIAS];
-    shared.iter().try_for_each(|&slot| step.give(slot, || Ok(share.clone())))
+    shared.iter().try_for_each(|&slot| step.accumulate(slot, || Ok(share.clone())))
 }
 
 pub(super) fn math(function: MathOp) -> Rule {
@@ -136,16 +140,16 @@ pub(super) fn math(function: MathOp) -> Rule {
         let context = step.context;
         let dy = step.dy();
         match function {
-            MathOp::Floor => step.give(A, || context.zeros(dy.shape(), DType::F32)),
-            MathOp::Sigmoid => {
-                step.give(A, || context.mul(dy, &sigmoid_slope(context, &step.wide_input(A)?)?))
-            }
+            MathOp::Floor => step.accumulate(A, || context.zeros(dy.shape(), DType::F32)),
+            MathOp::Sigmoid => step.accumulate(A, || {
+                context.mul(dy, &sigmoid_derivative(context, &step.wide_input(A)?)?)
+            }),
             MathOp::Pow => pow(step),
             MathOp::Remainder => {
-                step.give(A, || Ok(dy.clone()))?;
-                step.give(B, || context.neg(&context.mul(dy, &whole_quotient(step)?)?))
+                step.accumulate(A, || Ok(dy.clone()))?;
+                step.accumulate(B, || context.neg(&context.mul(dy, &whole_quotient(step)?)?))
             }
-            _ => Err(refusal(format_args!("{function} has no rule for it"))),
+            _ => Err(no_gradient(format_args!("{function} has no rule for it"))),
         }
     })
 }
@@ -165,17 +169,17 @@ fn pow(step: &Backward<'_>) -> Result<()> {
     let a = step.wide_input(A)?;
     let b = step.wide_input(B)?;
     let zero = context.constant(0.0)?;
-    let unless = |is_constant: Tensor, slope: Tensor| {
-        context.select(&is_constant, &zero, &context.mul(step.dy(), &slope)?)
+    let unless = |is_constant: Tensor, derivative: Tensor| {
+        context.select(&is_constant, &zero, &context.mul(step.dy(), &derivative)?)
     };
-    step.give(A, || {
-        let slope = context.mul(&b, &context.pow(&a, &context.add_scalar(&b, -1.0)?)?)?;
-        unless(context.equal(&b, &zero)?, slope)
+    step.accumulate(A, || {
+        let derivative = context.mul(&b, &context.pow(&a, &context.add_scalar(&b, -1.0)?)?)?;
+        unless(context.equal(&b, &zero)?, derivative)
     })?;
-    step.give(B, || {
-        let slope = context.mul(&context.pow(&a, &b)?, &context.log(&a)?)?;
+    step.accumulate(B, || {
+        let derivative = context.mul(&context.pow(&a, &b)?, &context.log(&a)?)?;
         let is_zero = context.equal(&a, &zero)?;
         let is_finite = context.less_equal(&zero, &b)?;
-        unless(context.logical_and(&is_zero, &is_finite)?, slope)
+        unless(context.logical_and(&is_zero, &is_finite)?, derivative)
     })
 }

@@ -8,7 +8,7 @@ use crate::{Tensor, check};
 
 /// For slices or for single elements.
 pub(super) fn gather(step: &Backward<'_>, axis: usize, indices: &Tensor) -> Result<()> {
-    step.give(0, || {
+    step.accumulate(0, || {
         let dx = step.context.zeros(step.input_shape(0), DType::F32)?;
         step.context.scatter_add(&dx, axis as isize, indices, step.dy())?;
         Ok(dx)
@@ -23,13 +23,13 @@ pub(super) fn scatter(step: &Backward<'_>, axis: usize) -> Result<()> {
     let indices = step.input(INDICES);
     let count = indices.elements();
     let zero = context.constant(0.0)?;
-    step.give(X, || {
-        let winners = context.winners(indices, dy.shape()[axis])?;
-        let wins = context.equal(&winners, &context.arange(0..count as i64)?)?;
+    step.accumulate(X, || {
+        let representatives = context.representatives(indices, dy.shape()[axis])?;
+        let wins = context.equal(&representatives, &context.arange(0..count as i64)?)?;
         let wins = wins.reshape(&check::resized(&vec![1; dy.rank()], axis, count))?;
         context.select(&wins, &context.gather(dy, axis as isize, indices)?, &zero)
     })?;
-    step.give_earlier(|| {
+    step.accumulate_overwritten(|| {
         let kept = context.duplicate(dy)?;
         context.scatter(&kept, axis as isize, indices, &zero.broadcast_to(step.input_shape(X))?)?;
         Ok(kept)
@@ -37,6 +37,6 @@ pub(super) fn scatter(step: &Backward<'_>, axis: usize) -> Result<()> {
 }
 
 pub(super) fn scatter_add(step: &Backward<'_>, axis: usize) -> Result<()> {
-    step.give_earlier(|| Ok(step.dy().clone()))?;
-    step.give(X, || step.context.gather(step.dy(), axis as isize, step.input(INDICES)))
+    step.accumulate_overwritten(|| Ok(step.dy().clone()))?;
+    step.accumulate(X, || step.context.gather(step.dy(), axis as isize, step.input(INDICES)))
 }

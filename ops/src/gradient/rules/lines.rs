@@ -8,7 +8,7 @@ use crate::{Context, Tensor};
 pub(super) fn reduce(reduction: Reduction, axis: isize) -> Rule {
     if reduction == Reduction::Sum {
         return Rule::new(Reads::Nothing, |step| {
-            step.give(0, || step.dy().broadcast_to(step.input_shape(0)))
+            step.accumulate(0, || step.dy().broadcast_to(step.input_shape(0)))
         });
     }
     // Equal extremes share the gradient, as in `torch.amax`.
@@ -17,13 +17,15 @@ pub(super) fn reduce(reduction: Reduction, axis: isize) -> Rule {
         let is_chosen = context.equal(step.input(0), step.output(0))?;
         let count = context.reduce(Reduction::Sum, &context.cast(&is_chosen, DType::F32)?, axis)?;
         let share = context.div(step.dy(), &count)?;
-        step.give(0, || context.select(&is_chosen, &share, &context.constant(0.0)?))
+        step.accumulate(0, || context.select(&is_chosen, &share, &context.constant(0.0)?))
     })
 }
 
 pub(super) fn softmax(step: &Backward<'_>, axis: isize) -> Result<()> {
     let context = step.context;
-    step.give(0, || context.softmax_gradient(&context.widen(step.output(0))?, step.dy(), axis))
+    step.accumulate(0, || {
+        context.softmax_gradient(&context.widen(step.output(0))?, step.dy(), axis)
+    })
 }
 
 /// The sums from the far end. Taking running sums off the total would cancel.
@@ -34,7 +36,7 @@ pub(super) fn cumulative_sum(step: &Backward<'_>, axis: usize) -> Result<()> {
     let last = context.full(&[], DType::I64, (length - 1) as f64)?;
     let backwards = context.sub(&last, &context.arange(0..length)?)?;
     let sums = context.cumulative_sum(&context.gather(step.dy(), axis, &backwards)?, axis)?;
-    step.give(0, || context.gather(&sums, axis, &backwards))
+    step.accumulate(0, || context.gather(&sums, axis, &backwards))
 }
 
 impl Context {

@@ -13,21 +13,22 @@ use tensorhal_hal::{Activation, Op, slots};
 
 use super::step::{Reads, Rule};
 use crate::execute::Call;
+use crate::operations::matmul::Transpose;
 use crate::operations::{attention, cross_entropy};
 
 /// How a tape gets the gradient of a call.
-pub(crate) enum Way {
+pub(crate) enum Derivative {
     Rule(Rule),
-    /// It notes the steps of the call's decomposition.
+    /// It records the steps of the call's decomposition.
     Decomposition,
     Missing,
 }
 
-pub(super) fn of(call: Call<'_>) -> Way {
+pub(super) fn of(call: Call<'_>) -> Derivative {
     use Reads::*;
-    Way::Rule(match call.op {
+    Derivative::Rule(match call.op {
         Op::Fill { .. } => Rule::new(Nothing, |_| Ok(())),
-        Op::Copy => Rule::new(Nothing, |step| step.give(0, || Ok(step.dy().clone()))),
+        Op::Copy => Rule::new(Nothing, |step| step.accumulate(0, || Ok(step.dy().clone()))),
         Op::Unary(function) => elementwise::unary(function),
         Op::Binary(function) => elementwise::binary(function),
         Op::Math(function) => elementwise::math(function),
@@ -36,7 +37,9 @@ pub(super) fn of(call: Call<'_>) -> Way {
             Rule::new(Nothing, move |step| elementwise::residual_add(step, ranks))
         }
         Op::Dropout(p) => Rule::new(Nothing, move |step| {
-            step.give(0, || step.context.drop_out(step.dy(), p, step.input(slots::dropout::SEED)))
+            step.accumulate(0, || {
+                step.context.dropout_with_seed(step.dy(), p, step.input(slots::dropout::SEED))
+            })
         }),
         Op::Activation(Activation::Relu) => Rule::new(Inputs, activation::relu),
         Op::Activation(kind) | Op::GatedActivation(kind) => {
@@ -64,6 +67,7 @@ pub(super) fn of(call: Call<'_>) -> Way {
         }
 
         Op::Matmul { transpose_b, .. } => {
+            let transpose_b = if transpose_b { Transpose::Yes } else { Transpose::No };
             Rule::new(Reads::OTHER_FACTOR, move |step| product::backward(step, transpose_b))
         }
         Op::Linear { activation: Activation::None, .. } => {
@@ -81,8 +85,8 @@ pub(super) fn of(call: Call<'_>) -> Way {
 
         // A kernel would not give back the sum that goes into a linear layer's activation.
         Op::Linear { .. } | Op::PagedAttention { .. } | Op::RopeAndCache { .. } => {
-            return Way::Decomposition;
+            return Derivative::Decomposition;
         }
-        _ => return Way::Missing,
+        _ => return Derivative::Missing,
     })
 }

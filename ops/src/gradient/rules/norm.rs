@@ -33,8 +33,8 @@ fn backward(step: &Backward<'_>, sum: &Tensor, eps: f64, is_centred: bool) -> Re
     let dy = step.d_output_or_zeros(Y)?;
     let d_sum = step.d_output(SUM);
     let standardized = || context.standardize(context.widen(sum)?, eps, is_centred);
-    step.give(BETA, || Ok(dy.clone()))?;
-    step.give(GAMMA, || context.mul(&dy, &standardized()?.values))?;
+    step.accumulate(BETA, || Ok(dy.clone()))?;
+    step.accumulate(GAMMA, || context.mul(&dy, &standardized()?.values))?;
     if ![X, BIAS, RESIDUAL].iter().any(|&slot| step.wants(slot)) {
         return Ok(());
     }
@@ -53,5 +53,5 @@ fn backward(step: &Backward<'_>, sum: &Tensor, eps: f64, is_centred: bool) -> Re
         gradient = context.sub(&gradient, &context.mul(&values, &along)?)?;
         context.assign(&dx, &context.add_wide(&context.div(&gradient, &deviation)?, &[d_sum])?)
     })?;
-    [X, BIAS, RESIDUAL].iter().try_for_each(|&slot| step.give(slot, || Ok(dx.clone())))
+    [X, BIAS, RESIDUAL].iter().try_for_each(|&slot| step.accumulate(slot, || Ok(dx.clone())))
 }

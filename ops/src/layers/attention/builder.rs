@@ -80,8 +80,9 @@ impl MultiheadAttentionBuilder {
             let [q, k, v, out] = self.weight_shapes();
             let mut projection = |[to, from]: [usize; 2], gain: f64, bias_gain: f64| {
                 let layer = Linear::builder(from, to).bias(bias).dtype(dtype);
-                let bounds = (gain * layer.xavier_bound(), bias_gain * layer.default_bound());
-                layer.build_within(context, generator, bounds.0, bounds.1)
+                let weight_bound = gain * layer.xavier_bound();
+                let bias_bound = bias_gain * layer.default_bound();
+                layer.build_within(context, generator, weight_bound, bias_bound)
             };
             let gain = if self.has_equal_dims() { FRAC_1_SQRT_2 } else { 1.0 };
             let projections = [

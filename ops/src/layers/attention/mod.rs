@@ -93,7 +93,8 @@ impl MultiheadAttention {
 
     /// Makes the next training call draw its mask from `seed`, and later ones from later offsets.
     pub fn set_dropout_seed(&mut self, seed: Seed) {
-        (self.dropout_key, self.masks_drawn) = (seed.key(), AtomicU64::new(seed.offset()));
+        self.dropout_key = seed.key();
+        self.masks_drawn = AtomicU64::new(seed.offset());
     }
 
     /// An empty cache for `batch` sequences of up to `capacity` positions.

@@ -92,7 +92,7 @@ impl PagedCache {
     }
 
     fn least_of_ranks(&self, what: &str, value: usize) -> Result<usize> {
-        self.group.as_ref().map_or(Ok(value), |group| group.least(what, value))
+        self.group.as_ref().map_or(Ok(value), |group| group.minimum(what, value))
     }
 
     /// Lets it ask again for memory that the device once refused, as others may have freed some.
@@ -135,7 +135,8 @@ impl PagedCache {
     /// Returns its memory to the device. No page may be in use.
     pub(super) fn release(&mut self) -> Result<()> {
         debug_assert_eq!(self.free.len(), self.capacity);
-        (self.capacity, self.refused) = (0, usize::MAX);
+        self.capacity = 0;
+        self.refused = usize::MAX;
         self.free.clear();
         self.move_layers(0)?;
         self.context.release_memory()

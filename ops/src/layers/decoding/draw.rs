@@ -1,7 +1,7 @@
 //! Drawing one of some weighted tokens, when others may be known only by bounds.
 //!
-//! Tokens are laid end to end by their weights, and the draw says how far along to look. Under
-//! top-p they lie heaviest first, and otherwise in the vocabulary's order. A seed's tokens depend on
+//! It is inverse transform sampling: the draw picks a point in the cumulative weights. Under
+//! top-p the tokens are heaviest first, and otherwise in the vocabulary's order. A seed's tokens depend on
 //! that order, so it stays.
 
 use super::Sampling;
@@ -12,7 +12,7 @@ const BINS: usize = 64 * 64;
 
 /// What is known of the tokens that are missing.
 #[derive(Clone, Copy)]
-pub(super) struct Rest {
+pub(super) struct UnlistedWeights {
     /// Bounds on the sum of their weights.
     pub(super) least: f64,
     pub(super) most: f64,
@@ -20,14 +20,16 @@ pub(super) struct Rest {
     pub(super) heaviest: f64,
 }
 
-impl Rest {
+impl UnlistedWeights {
     pub(super) const NOTHING: Self = Self { least: 0.0, most: 0.0, heaviest: 0.0 };
 
     fn without_those_below(self, weight: f64) -> Self {
-        match weight {
-            0.0 => self,
-            _ if self.heaviest < weight => Self::NOTHING,
-            _ => Self { least: 0.0, ..self },
+        if weight == 0.0 {
+            self
+        } else if self.heaviest < weight {
+            Self::NOTHING
+        } else {
+            Self { least: 0.0, ..self }
         }
     }
 }
@@ -40,7 +42,7 @@ pub(super) fn total(weights: &[(u32, f64)]) -> f64 {
 pub(super) fn token(
     &Sampling { top_p, min_p, .. }: &Sampling,
     mut weights: Vec<(u32, f64)>,
-    rest: Rest,
+    rest: UnlistedWeights,
     draw: f64,
 ) -> Option<u32> {
     let likely_rest = rest.without_those_below(min_p);
@@ -48,7 +50,7 @@ pub(super) fn token(
         weights.retain(|&(_, weight)| weight >= min_p);
         let known = total(&weights);
         let [low, high] = [likely_rest.least, likely_rest.most].map(|rest| draw * (known + rest));
-        let (token, before, _) = reaching(&weights, 0.0, high)?;
+        let (token, before, _) = find_cumulative(&weights, 0.0, high)?;
         // Any share of the rest may lie before it.
         return (before + likely_rest.most < low).then_some(token);
     }
@@ -60,9 +62,9 @@ pub(super) fn token(
     };
     let drawn_if = |rest: f64, likely_rest: f64, overshoot: f64| {
         let target = top_p * (ranking.total + rest);
-        let nucleus = ranking.reaching(target).map_or(target + overshoot, |(_, sum)| sum);
+        let nucleus = ranking.find_cumulative(target).map_or(target + overshoot, |(_, sum)| sum);
         let kept = nucleus.min(likely.min(ranking.total) + likely_rest);
-        ranking.reaching(draw * kept).map(|(token, _)| token)
+        ranking.find_cumulative(draw * kept).map(|(token, _)| token)
     };
     // The heavier the rest, the lighter the token that is drawn, so the two ends settle it.
     let token = drawn_if(rest.least, likely_rest.least, 0.0)?;
@@ -72,7 +74,7 @@ pub(super) fn token(
 }
 
 /// The token at which a running sum reaches `target`, with the sum before it and after it.
-fn reaching(weights: &[(u32, f64)], mut sum: f64, target: f64) -> Option<(u32, f64, f64)> {
+fn find_cumulative(weights: &[(u32, f64)], mut sum: f64, target: f64) -> Option<(u32, f64, f64)> {
     weights.iter().find_map(|&(token, weight)| {
         let before = sum;
         sum += weight;
@@ -105,13 +107,13 @@ impl<'a> Ranking<'a> {
     }
 
     /// The token at which the running sum reaches `target`, and that sum.
-    fn reaching(&self, target: f64) -> Option<(u32, f64)> {
+    fn find_cumulative(&self, target: f64) -> Option<(u32, f64)> {
         let bin = self.sums.partition_point(|&sum| sum < target);
         let members = self.weights.iter().filter(|&&(_, weight)| bin_of(weight) == bin);
         let mut members: Vec<_> = members.copied().collect();
         members.sort_by(|a, b| b.1.total_cmp(&a.1));
         let before = bin.checked_sub(1).map_or(0.0, |previous| self.sums[previous]);
-        match reaching(&members, before, target) {
+        match find_cumulative(&members, before, target) {
             Some((token, _, sum)) => Some((token, sum)),
             // Summed in another order, the bin may fall short by a rounding.
             None => members.last().map(|&(token, _)| (token, self.sums[bin])),

@@ -1,4 +1,4 @@
-//! The tensors through which a pass learns of its sequences.
+//! The tensors that describe its sequences to a pass.
 
 use tensorhal_hal::Result;
 
@@ -30,7 +30,7 @@ impl<T: Element + PartialEq> Input<T> {
 
 /// The sizes of a pass.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Extent {
+pub(super) struct PassShape {
     pub(super) sequences: usize,
     /// The new tokens of each.
     pub(super) queries: usize,
@@ -38,29 +38,37 @@ pub(super) struct Extent {
     pub(super) width: usize,
 }
 
+/// Which keys the tokens of a pass attend to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Attends {
+    /// The pass starts a prompt.
+    ToOwnTokens,
+    ToCache,
+}
+
 #[derive(Debug)]
 pub(super) struct Inputs {
-    pub(super) extent: Extent,
+    pub(super) shape: PassShape,
     pub(super) tokens: Input<i32>,
     pub(super) positions: Input<i32>,
     pub(super) slots: Input<i32>,
     /// The page table and the lengths. The start of a prompt needs neither.
-    pub(super) earlier: Option<[Input<i32>; 2]>,
+    pub(super) page_inputs: Option<[Input<i32>; 2]>,
 }
 
 impl Inputs {
-    pub(super) fn new(context: &Context, extent: Extent, has_earlier: bool) -> Result<Self> {
-        let Extent { sequences, queries, width } = extent;
+    pub(super) fn new(context: &Context, shape: PassShape, attends: Attends) -> Result<Self> {
+        let PassShape { sequences, queries, width } = shape;
         let by_token = || Input::new(context, &[sequences * queries]);
-        let earlier = || -> Result<_> {
+        let page_inputs = || -> Result<_> {
             Ok([Input::new(context, &[sequences, width])?, Input::new(context, &[sequences])?])
         };
         Ok(Self {
-            extent,
+            shape,
             tokens: by_token()?,
             positions: by_token()?,
             slots: by_token()?,
-            earlier: has_earlier.then(earlier).transpose()?,
+            page_inputs: (attends == Attends::ToCache).then(page_inputs).transpose()?,
         })
     }
 
@@ -70,7 +78,7 @@ impl Inputs {
         sequences: &[Sequence],
         page_size: usize,
     ) -> Result<()> {
-        let Extent { queries, width, .. } = self.extent;
+        let PassShape { queries, width, .. } = self.shape;
         let places = || {
             sequences.iter().flat_map(|it| (it.computed..).take(queries).map(move |at| (it, at)))
         };
@@ -78,7 +86,7 @@ impl Inputs {
         self.positions.set(context, places().map(|(_, at)| at as i32))?;
         let slots = places().map(|(it, at)| it.pages[at / page_size] * page_size + at % page_size);
         self.slots.set(context, slots.map(|slot| slot as i32))?;
-        let Some([table, lengths]) = &mut self.earlier else { return Ok(()) };
+        let Some([table, lengths]) = &mut self.page_inputs else { return Ok(()) };
         let padded = sequences.iter().flat_map(|it| {
             (0..width).map(|column| it.pages.get(column).map_or(0, |&page| page as i32))
         });

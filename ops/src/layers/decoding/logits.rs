@@ -1,8 +1,8 @@
-//! Rules that favour or forbid tokens, written once for a whole row and for a short list.
+//! Rules that favour or forbid tokens, written once for a whole row and for its top candidates.
 
 use std::fmt::Debug;
 
-use super::report::ShortList;
+use super::summary::Candidates;
 
 /// Changes a [request](super::Request::rules)'s logits before each token is chosen.
 pub trait Rules: Debug + Send + Sync {
@@ -31,7 +31,7 @@ impl Logits {
         Self { values, tokens: None, vocabulary, lowered_unseen: 0, needs_whole_row: false }
     }
 
-    pub(super) fn listed(list: ShortList<'_>) -> Self {
+    pub(super) fn listed(list: Candidates<'_>) -> Self {
         let tokens = list.tokens.iter().map(|&token| token as u32);
         let mut entries: Vec<_> = tokens.zip(list.logits.iter().copied()).collect();
         entries.sort_unstable_by_key(|&(token, _)| token);

@@ -54,13 +54,13 @@ mod draw;
 mod inputs;
 mod logits;
 mod passes;
-mod report;
 mod request;
 mod rotary;
 mod sampler;
 mod schedule;
 mod session;
 mod step;
+mod summary;
 
 pub use decoder::{Decoder, DecoderShape};
 pub use logits::{Logits, Rules};

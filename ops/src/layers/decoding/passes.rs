@@ -5,15 +5,15 @@ use std::slice;
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 use super::cache::PagedCache;
-use super::inputs::{Extent, Inputs};
-use super::report::{Need, Question, Received, Report};
+use super::inputs::{Attends, Inputs, PassShape};
 use super::request::Sequence;
 use super::rotary::Table;
+use super::summary::{DeviceSummary, HostSummary, LogitsQuery, Need};
 use super::{Decoder, DecoderShape, SessionOptions, Step};
 use crate::{Context, Graph, check};
 
 /// Each keeps the memory of a step's activations.
-const KEPT_STEPS: usize = 4;
+const MAX_CACHED_PASSES: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Passes<Model> {
@@ -22,15 +22,15 @@ pub(super) struct Passes<Model> {
     pub(super) cache: PagedCache,
     tables: Vec<Table>,
     replays: bool,
-    /// The latest last.
-    kept: Vec<Pass>,
+    /// Decoding passes that may be replayed, the most recently used last.
+    cached: Vec<Pass>,
 }
 
 #[derive(Debug)]
 struct Pass {
     inputs: Inputs,
-    question: Question,
-    captured: Option<(Graph, Report)>,
+    query: LogitsQuery,
+    captured: Option<(Graph, DeviceSummary)>,
 }
 
 impl<Model: Decoder> Passes<Model> {
@@ -49,7 +49,7 @@ impl<Model: Decoder> Passes<Model> {
             tables: tables.collect::<Result<_>>()?,
             // An observer would be told nothing of a replay.
             replays: options.replays && !context.is_observed(),
-            kept: Vec::new(),
+            cached: Vec::new(),
         })
     }
 
@@ -62,51 +62,54 @@ impl<Model: Decoder> Passes<Model> {
     ) -> Result<bool> {
         self.cache.reserve(&mut sequence.pages, sequence.tokens.len(), || {
             // The graphs hold the cache's tensors.
-            self.kept.clear();
+            self.cached.clear();
             spare()
         })
     }
 
     /// Whether there were any.
     pub(super) fn drop_graphs(&mut self) -> bool {
-        std::mem::take(&mut self.kept).iter().any(|pass| pass.captured.is_some())
+        std::mem::take(&mut self.cached).iter().any(|pass| pass.captured.is_some())
     }
 
     /// Computes what is missing of a prompt.
-    pub(super) fn prefill(&mut self, sequence: &Sequence) -> Result<Received> {
+    pub(super) fn prefill(&mut self, sequence: &Sequence) -> Result<HostSummary> {
         let start = sequence.computed;
         let end = sequence.prompt_length;
-        let extent = Extent { sequences: 1, queries: end - start, width: self.width_for(end) };
-        let pass = self.new_pass(extent, sequence.sampler.need(), start > 0);
-        let received = pass.and_then(|mut it| self.run(&mut it, slice::from_ref(sequence), false));
-        received.map_err(|error| self.ending_any_group(error))
+        let shape = PassShape { sequences: 1, queries: end - start, width: self.width_for(end) };
+        let attends = if start > 0 { Attends::ToCache } else { Attends::ToOwnTokens };
+        let pass = self.new_pass(shape, sequence.sampler.need(), attends);
+        let captures = false;
+        let summary =
+            pass.and_then(|mut it| self.run(&mut it, slice::from_ref(sequence), captures));
+        summary.map_err(|error| self.abort_group(error))
     }
 
     /// Computes one more token of each sequence.
-    pub(super) fn decode(&mut self, sequences: &[Sequence]) -> Result<Received> {
+    pub(super) fn decode(&mut self, sequences: &[Sequence]) -> Result<HostSummary> {
         let longest = sequences.iter().map(|it| it.computed + 1).max().unwrap_or(1);
-        let need = sequences.iter().map(|it| it.sampler.need()).max().unwrap_or(Need::Likeliest);
-        let extent =
-            Extent { sequences: sequences.len(), queries: 1, width: self.width_for(longest) };
-        let fits = |pass: &Pass| pass.inputs.extent == extent && pass.question.need == need;
-        let mut pass = match self.kept.iter().position(fits) {
-            Some(place) => self.kept.remove(place),
+        let need = sequences.iter().map(|it| it.sampler.need()).max().unwrap_or(Need::Argmax);
+        let shape =
+            PassShape { sequences: sequences.len(), queries: 1, width: self.width_for(longest) };
+        let fits = |pass: &Pass| pass.inputs.shape == shape && pass.query.need == need;
+        let mut pass = match self.cached.iter().position(fits) {
+            Some(place) => self.cached.remove(place),
             None => {
-                self.kept.drain(..self.kept.len().saturating_sub(KEPT_STEPS - 1));
-                self.new_pass(extent, need, true).map_err(|error| self.ending_any_group(error))?
+                self.cached.drain(..self.cached.len().saturating_sub(MAX_CACHED_PASSES - 1));
+                self.new_pass(shape, need, Attends::ToCache)
+                    .map_err(|error| self.abort_group(error))?
             }
         };
         // A graph holds more at once than its calls do.
         let captures = self.replays && !sequences.iter().any(|it| it.is_short_of_memory);
-        let received = self
-            .run(&mut pass, sequences, captures)
-            .map_err(|error| self.ending_any_group(error))?;
-        self.kept.push(pass);
-        Ok(received)
+        let summary =
+            self.run(&mut pass, sequences, captures).map_err(|error| self.abort_group(error))?;
+        self.cached.push(pass);
+        Ok(summary)
     }
 
     /// The other ranks are in the middle of the pass, so this one cannot try again with less.
-    fn ending_any_group(&self, error: Error) -> Error {
+    fn abort_group(&self, error: Error) -> Error {
         let Some(group) = &self.cache.group else { return error };
         group.abort(&error);
         match error.kind() {
@@ -120,21 +123,21 @@ impl<Model: Decoder> Passes<Model> {
         self.cache.pages_for(tokens).next_power_of_two()
     }
 
-    fn new_pass(&mut self, extent: Extent, need: Need, has_earlier: bool) -> Result<Pass> {
+    fn new_pass(&mut self, shape: PassShape, need: Need, attends: Attends) -> Result<Pass> {
         let context = &self.context;
-        let positions = extent.width * self.cache.page_size;
+        let positions = shape.width * self.cache.page_size;
         self.tables.iter_mut().try_for_each(|table| table.cover(context, positions))?;
         Ok(Pass {
-            inputs: Inputs::new(context, extent, has_earlier)?,
-            question: Question::new(context, need, extent.sequences)?,
+            inputs: Inputs::new(context, shape, attends)?,
+            query: LogitsQuery::new(context, need, shape.sequences)?,
             captured: None,
         })
     }
 
-    fn run(&self, pass: &mut Pass, sequences: &[Sequence], captures: bool) -> Result<Received> {
-        let Pass { inputs, question, captured } = pass;
+    fn run(&self, pass: &mut Pass, sequences: &[Sequence], captures: bool) -> Result<HostSummary> {
+        let Pass { inputs, query, captured } = pass;
         inputs.set(&self.context, sequences, self.cache.page_size)?;
-        question.set(&self.context, sequences.iter().map(|it| it.sampler.sampling.temperature))?;
+        query.set(&self.context, sequences.iter().map(|it| it.sampler.sampling.temperature))?;
         let compute = |context: &Context| {
             let scoped = context.scope("positions");
             let positions = &inputs.positions.tensor;
@@ -146,12 +149,14 @@ impl<Model: Decoder> Passes<Model> {
                 check::float("logits", logits.dtype())?;
                 check::shape("logits", &logits, &[sequences.len(), vocabulary.max(1)])
             })?;
-            question.answer(&context.scope("choice"), logits)
+            query.summarize(&context.scope("choice"), logits)
         };
         match captured {
-            Some((graph, report)) => graph.replay().and_then(|()| report.receive()),
-            None if captures => captured.insert(self.context.capture(compute)?).1.receive(),
-            None => compute(&self.context)?.receive(),
+            Some((graph, device_summary)) => {
+                graph.replay().and_then(|()| device_summary.download())
+            }
+            None if captures => captured.insert(self.context.capture(compute)?).1.download(),
+            None => compute(&self.context)?.download(),
         }
     }
 }

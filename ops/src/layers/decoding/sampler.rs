@@ -1,13 +1,13 @@
-//! Choosing a token: from a short list where that settles it, and otherwise from the whole row.
+//! Choosing a token: from the top candidates where they decide it, and otherwise from the whole row.
 //!
-//! Both give the same token, so it does not matter which a sequence's neighbours made it take.
+//! Both give the same token, so a sequence's tokens do not depend on the rest of its batch.
 
 use std::sync::Arc;
 
 use tensorhal_hal::{Error, ErrorKind, Result};
 
-use super::draw::{self, Rest};
-use super::report::{LIST_LENGTH, Need, Received, ShortList, has_total_at};
+use super::draw::{self, UnlistedWeights};
+use super::summary::{CANDIDATE_COUNT, Candidates, HostSummary, Need, has_total_at};
 use super::{Logits, Rules, Sampling};
 
 /// How far a device's total may be out, as a share of it. Its terms and their sum are `f32`.
@@ -35,11 +35,12 @@ impl Sampler {
 
     pub(super) fn need(&self) -> Need {
         let Sampling { temperature, top_k, .. } = self.sampling;
+        if temperature == 0.0 {
+            return if self.rules.is_none() { Need::Argmax } else { Need::Candidates };
+        }
         match top_k {
-            _ if temperature == 0.0 && self.rules.is_none() => Need::Likeliest,
-            _ if temperature == 0.0 => Need::List,
-            0 if has_total_at(temperature) => Need::ListAndTotal,
-            1..LIST_LENGTH => Need::List,
+            0 if has_total_at(temperature) => Need::CandidatesAndTotal,
+            1..CANDIDATE_COUNT => Need::Candidates,
             _ => Need::Whole,
         }
     }
@@ -47,7 +48,7 @@ impl Sampler {
     /// The token that follows `tokens`, whose logits are in `row`.
     pub(super) fn choose(
         &self,
-        received: &Received,
+        summary: &HostSummary,
         row: usize,
         tokens: &[u32],
         prompt_length: usize,
@@ -58,32 +59,32 @@ impl Sampler {
             self.rules.iter().for_each(|rules| rules.apply(tokens, prompt_length, logits));
         };
         let choice = Choice { sampling: &self.sampling, rules: &rules, draw };
-        if let Some(list) = received.short_list(row) {
-            check_sound(list.logits)?;
-            if self.need() == Need::Likeliest {
+        if let Some(list) = summary.candidates(row) {
+            check_finite(list.logits)?;
+            if self.need() == Need::Argmax {
                 return Ok(list.tokens[0] as u32);
-            } else if let Some(token) = choice.among_listed(list) {
+            } else if let Some(token) = choice.among_candidates(list) {
                 return Ok(token);
             }
         }
-        choice.among_all(received.whole(row)?)
+        choice.among_all(summary.whole(row)?)
     }
 }
 
 impl Choice<'_> {
     fn among_all(self, logits: Vec<f32>) -> Result<u32> {
-        check_sound(&logits)?;
+        check_finite(&logits)?;
         let mut logits = Logits::whole(logits);
         (self.rules)(&mut logits);
-        let peak = peak(&logits.values);
+        let max_logit = max_logit(&logits.values);
         let entries = (0..).zip(logits.values.iter().copied());
-        let token = match peak.is_finite() {
+        let token = match max_logit.is_finite() {
             false => None,
-            true if self.sampling.temperature == 0.0 => first_at(peak, entries),
+            true if self.sampling.temperature == 0.0 => first_at(max_logit, entries),
             true => {
                 let floor = self.top_k_floor(&logits.values).unwrap_or(f32::NEG_INFINITY);
-                let weights = self.weights(entries.filter(|&(_, logit)| logit >= floor), peak);
-                draw::token(self.sampling, weights, Rest::NOTHING, self.draw)
+                let weights = self.weights(entries.filter(|&(_, logit)| logit >= floor), max_logit);
+                draw::token(self.sampling, weights, UnlistedWeights::NOTHING, self.draw)
             }
         };
         let message = "the model's generation settings leave no token to choose";
@@ -91,40 +92,42 @@ impl Choice<'_> {
     }
 
     /// `None` if tokens that are not on the list could change the choice.
-    fn among_listed(self, list: ShortList<'_>) -> Option<u32> {
+    fn among_candidates(self, list: Candidates<'_>) -> Option<u32> {
         // No token that is missing has a logit above this.
         let ceiling = *list.logits.last()?;
         let mut logits = Logits::listed(list);
         (self.rules)(&mut logits);
-        let peak = peak(&logits.values);
-        if logits.needs_whole_row || !peak.is_finite() || peak <= ceiling {
+        let max_logit = max_logit(&logits.values);
+        if logits.needs_whole_row || !max_logit.is_finite() || max_logit <= ceiling {
             return None;
         }
         let entries = logits.tokens.iter().flatten().copied().zip(logits.values.iter().copied());
         if self.sampling.temperature == 0.0 {
-            return first_at(peak, entries);
+            return first_at(max_logit, entries);
         } else if self.sampling.top_k > 0 {
             let floor = self.top_k_floor(&logits.values).filter(|&floor| floor > ceiling)?;
-            let weights = self.weights(entries.filter(|&(_, logit)| logit >= floor), peak);
-            return draw::token(self.sampling, weights, Rest::NOTHING, self.draw);
+            let weights = self.weights(entries.filter(|&(_, logit)| logit >= floor), max_logit);
+            return draw::token(self.sampling, weights, UnlistedWeights::NOTHING, self.draw);
         }
 
         // The device's total is of the logits as they were before the rules.
         let best = list.logits[0];
         let total = f64::from(list.total?);
         let listed: f64 = list.logits.iter().map(|&logit| self.weight(logit, best)).sum();
-        let scale = self.weight(best, peak);
-        let heaviest = self.weight(ceiling, peak);
+        let scale = self.weight(best, max_logit);
+        let heaviest = self.weight(ceiling, max_logit);
         let [least, most] = [-TOTAL_TOLERANCE, TOTAL_TOLERANCE]
             .map(|error| (total * (1.0 + error) - listed) * scale);
         if !(most.is_finite() && most > 0.0) {
             return None;
         }
         let least = (least - logits.lowered_unseen as f64 * heaviest).max(0.0);
-        let (weights, light): (_, Vec<_>) =
-            self.weights(entries, peak).into_iter().partition(|&(_, weight)| weight > heaviest);
+        let (weights, light): (_, Vec<_>) = self
+            .weights(entries, max_logit)
+            .into_iter()
+            .partition(|&(_, weight)| weight > heaviest);
         let light = draw::total(&light);
-        let rest = Rest { least: least + light, most: most + light, heaviest };
+        let rest = UnlistedWeights { least: least + light, most: most + light, heaviest };
         draw::token(self.sampling, weights, rest, self.draw)
     }
 
@@ -134,26 +137,26 @@ impl Choice<'_> {
         Some(*logits.to_vec().select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a)).1)
     }
 
-    /// It is 1 at the peak.
-    fn weight(self, logit: f32, peak: f32) -> f64 {
-        (f64::from(logit - peak) / self.sampling.temperature).exp()
+    /// It is 1 for the largest logit.
+    fn weight(self, logit: f32, max_logit: f32) -> f64 {
+        (f64::from(logit - max_logit) / self.sampling.temperature).exp()
     }
 
-    fn weights(self, entries: impl Iterator<Item = (u32, f32)>, peak: f32) -> Vec<(u32, f64)> {
-        entries.map(|(token, logit)| (token, self.weight(logit, peak))).collect()
+    fn weights(self, entries: impl Iterator<Item = (u32, f32)>, max_logit: f32) -> Vec<(u32, f64)> {
+        entries.map(|(token, logit)| (token, self.weight(logit, max_logit))).collect()
     }
 }
 
-fn peak(logits: &[f32]) -> f32 {
+fn max_logit(logits: &[f32]) -> f32 {
     logits.iter().copied().fold(f32::NEG_INFINITY, f32::max)
 }
 
-fn first_at(peak: f32, mut entries: impl Iterator<Item = (u32, f32)>) -> Option<u32> {
-    entries.find(|&(_, logit)| logit == peak).map(|(token, _)| token)
+fn first_at(max_logit: f32, mut entries: impl Iterator<Item = (u32, f32)>) -> Option<u32> {
+    entries.find(|&(_, logit)| logit == max_logit).map(|(token, _)| token)
 }
 
-fn check_sound(logits: &[f32]) -> Result<()> {
-    if peak(logits).is_finite() && !logits.iter().any(|logit| logit.is_nan()) {
+fn check_finite(logits: &[f32]) -> Result<()> {
+    if max_logit(logits).is_finite() && !logits.iter().any(|logit| logit.is_nan()) {
         return Ok(());
     }
     let message = "the logits are not finite: a weight is not, or the model overflows its dtype";

@@ -1,19 +1,19 @@
-//! Decides which sequences run, and who gives way when memory is short.
+//! Decides which sequences run, and which are preempted when memory is short.
 //!
-//! The newest always gives way, so the oldest always advances. One that was set aside is computed
+//! The newest is always preempted, so the oldest always advances. One that was preempted is computed
 //! again as it was the first time, its prompt in one pass and then its tokens one by one, and so has
 //! the same keys and values to the bit.
 
 use tensorhal_hal::{Error, ErrorKind, Result};
 
-use super::report::Received;
 use super::request::Sequence;
+use super::summary::HostSummary;
 use super::{Decoder, Session, Update};
 
 /// Up to here, a row's result does not depend on how many are with it.
 const MAX_ROWS: usize = 64;
 /// Each growth costs new graphs, so after its first pages a cache takes at least this many to spare.
-const LEAST_SPARE_PAGES: usize = 3;
+const MIN_SPARE_PAGES: usize = 3;
 /// A cache that falls empty keeps its memory and its graphs only if it is no larger than this.
 const MAX_IDLE_PAGES: usize = 32;
 
@@ -25,11 +25,12 @@ impl<Model: Decoder> Session<Model> {
             if self.running.len() >= self.batch || self.is_full || oldest.is_short_of_memory {
                 return None;
             }
-            // A page is left for each that may need another, or it would soon be set aside.
+            // A page is left for each that may need another, or it would soon be preempted.
             let will_grow =
                 |it: &&Sequence| cache.pages_for(it.longest) > cache.pages_for(it.tokens.len());
             let reserve = self.running.iter().chain([next]).filter(will_grow).count();
-            let room = cache.room() + self.kept.as_ref().map_or(0, |kept| kept.pages.len());
+            let room =
+                cache.room() + self.cached_prefix.as_ref().map_or(0, |kept| kept.pages.len());
             if cache.pages_for(next.tokens.len()) + reserve > room {
                 return None;
             }
@@ -38,20 +39,20 @@ impl<Model: Decoder> Session<Model> {
     }
 
     pub(super) fn start(&mut self, mut sequence: Sequence) -> Option<Update> {
-        let received = match self.find_room(&mut sequence) {
+        let summary = match self.find_room(&mut sequence) {
             Ok(true) => self.passes.prefill(&sequence),
-            Ok(false) if self.running.is_empty() => return Some(self.outgrown(sequence)),
+            Ok(false) if self.running.is_empty() => return Some(self.fail_as_too_long(sequence)),
             Ok(false) => {
-                self.set_aside(sequence);
+                self.preempt(sequence);
                 return None;
             }
             Err(error) => Err(error),
         };
-        match received {
-            Ok(received) => {
+        match summary {
+            Ok(summary) => {
                 sequence.computed = sequence.prompt_length;
                 self.running.push(sequence);
-                self.conclude(self.running.len() - 1, &received, 1).pop()
+                self.choose_tokens(self.running.len() - 1, &summary, 1).pop()
             }
             Err(error) => self.retry_or_fail(sequence, error),
         }
@@ -60,16 +61,17 @@ impl<Model: Decoder> Session<Model> {
     fn find_room(&mut self, sequence: &mut Sequence) -> Result<bool> {
         self.is_full = false;
         if sequence.is_short_of_memory {
-            self.drop_kept();
+            self.drop_cached_prefix();
             self.passes.drop_graphs();
             self.passes.cache.release()?;
-        } else if let Some(mut kept) = self.kept.take_if(|_| sequence.reuses_cache) {
+        } else if let Some(mut kept) = self.cached_prefix.take_if(|_| sequence.reuses_cache) {
             // The last token is always computed, for its logits.
             let reusable = &sequence.tokens[..kept.computed.min(sequence.prompt_length - 1)];
             let shared = reusable.iter().zip(&kept.tokens).take_while(|(new, old)| new == old);
             sequence.computed = shared.count();
             self.passes.cache.truncate(&mut kept.pages, sequence.computed);
-            (sequence.pages, sequence.cached_tokens) = (kept.pages, sequence.computed);
+            sequence.pages = kept.pages;
+            sequence.cached_tokens = sequence.computed;
         }
         self.reserve(sequence, self.running.len())
     }
@@ -81,22 +83,22 @@ impl<Model: Decoder> Session<Model> {
         }
         let capacity = self.passes.cache.capacity();
         let page_size = self.passes.cache.page_size;
-        let least = if capacity == 0 { 0 } else { LEAST_SPARE_PAGES };
-        let is_frugal = sequence.is_short_of_memory;
+        let least = if capacity == 0 { 0 } else { MIN_SPARE_PAGES };
+        let is_short_of_memory = sequence.is_short_of_memory;
         // Growth is geometric, and makes room at once for the prompts that are about to start.
         let spare = || {
             let coming = self.waiting.iter().take(self.batch - 1 - others);
             let coming: usize = coming.map(|it| it.tokens.len().div_ceil(page_size)).sum();
-            if is_frugal { 0 } else { coming.max(capacity / 2).max(least) }
+            if is_short_of_memory { 0 } else { coming.max(capacity / 2).max(least) }
         };
         if self.passes.reserve(sequence, spare)? {
             return Ok(true);
         }
-        Ok(self.drop_kept() && self.passes.reserve(sequence, || 0)?)
+        Ok(self.drop_cached_prefix() && self.passes.reserve(sequence, || 0)?)
     }
 
     pub(super) fn decode(&mut self) -> Result<Vec<Update>> {
-        let first = self.running.partition_point(|it| it.id < self.turn);
+        let first = self.running.partition_point(|it| it.id < self.next_in_rotation);
         let first = if first == self.running.len() { 0 } else { first };
         let mut end = first;
         while end < self.running.len().min(first + MAX_ROWS) {
@@ -104,19 +106,19 @@ impl<Model: Decoder> Session<Model> {
                 end += 1;
             } else if let Some(newest) = self.running.pop() {
                 if self.running.is_empty() {
-                    return Ok(vec![self.outgrown(newest)]);
+                    return Ok(vec![self.fail_as_too_long(newest)]);
                 }
-                self.set_aside(newest);
+                self.preempt(newest);
             }
         }
         if end == first {
             return Ok(Vec::new());
         }
         match self.passes.decode(&self.running[first..end]) {
-            Ok(received) => {
-                self.turn.0 = self.running[end - 1].id.0 + 1;
+            Ok(summary) => {
+                self.next_in_rotation.0 = self.running[end - 1].id.0 + 1;
                 self.running[first..end].iter_mut().for_each(|it| it.computed += 1);
-                Ok(self.conclude(first, &received, end - first))
+                Ok(self.choose_tokens(first, &summary, end - first))
             }
             Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                 let newest = if self.passes.drop_graphs() { None } else { self.running.pop() };
@@ -139,11 +141,11 @@ impl<Model: Decoder> Session<Model> {
     }
 
     /// Chooses tokens for the `rows` that run from `first` on, but for any that is catching up.
-    fn conclude(&mut self, first: usize, received: &Received, rows: usize) -> Vec<Update> {
+    fn choose_tokens(&mut self, first: usize, summary: &HostSummary, rows: usize) -> Vec<Update> {
         let sequences = self.running[first..][..rows].iter_mut().enumerate();
         let due = sequences.filter(|(_, it)| it.computed == it.tokens.len());
         let updates = Vec::from_iter(due.map(|(row, it)| {
-            let token = it.sampler.choose(received, row, &it.tokens, it.prompt_length);
+            let token = it.sampler.choose(summary, row, &it.tokens, it.prompt_length);
             it.reuses_cache &= token.is_ok();
             it.advance(token)
         }));
@@ -159,11 +161,11 @@ impl<Model: Decoder> Session<Model> {
             return Some(self.fail(sequence, error));
         }
         sequence.is_short_of_memory = self.running.is_empty();
-        self.set_aside(sequence);
+        self.preempt(sequence);
         None
     }
 
-    fn outgrown(&mut self, sequence: Sequence) -> Update {
+    fn fail_as_too_long(&mut self, sequence: Sequence) -> Update {
         let tokens = sequence.tokens.len();
         let limit = self.passes.cache.limit_in_tokens();
         let reason = match tokens > limit {
@@ -182,9 +184,10 @@ impl<Model: Decoder> Session<Model> {
         update
     }
 
-    fn set_aside(&mut self, mut sequence: Sequence) {
+    fn preempt(&mut self, mut sequence: Sequence) {
         self.passes.cache.truncate(&mut sequence.pages, 0);
-        (sequence.computed, self.is_full) = (0, true);
+        sequence.computed = 0;
+        self.is_full = true;
         if sequence.tokens.len() == sequence.prompt_length {
             sequence.cached_tokens = 0;
         }
@@ -194,8 +197,8 @@ impl<Model: Decoder> Session<Model> {
     pub(super) fn end(&mut self, mut sequence: Sequence) {
         self.is_full = false;
         if sequence.reuses_cache {
-            self.drop_kept();
-            self.kept = Some(sequence);
+            self.drop_cached_prefix();
+            self.cached_prefix = Some(sequence);
             return;
         }
         self.passes.cache.truncate(&mut sequence.pages, 0);
@@ -203,7 +206,10 @@ impl<Model: Decoder> Session<Model> {
     }
 
     pub(super) fn release_if_idle(&mut self) {
-        if self.is_empty() && self.kept.is_none() && self.passes.cache.capacity() > MAX_IDLE_PAGES {
+        if self.is_empty()
+            && self.cached_prefix.is_none()
+            && self.passes.cache.capacity() > MAX_IDLE_PAGES
+        {
             self.passes.drop_graphs();
             // The reply is complete. A device that has failed will say so at the next pass.
             let _ = self.passes.cache.release();
@@ -211,7 +217,10 @@ impl<Model: Decoder> Session<Model> {
     }
 
     /// Whether there was one.
-    fn drop_kept(&mut self) -> bool {
-        self.kept.take().map(|mut kept| self.passes.cache.truncate(&mut kept.pages, 0)).is_some()
+    fn drop_cached_prefix(&mut self) -> bool {
+        self.cached_prefix
+            .take()
+            .map(|mut kept| self.passes.cache.truncate(&mut kept.pages, 0))
+            .is_some()
     }
 }

@@ -38,7 +38,7 @@ impl Default for SessionOptions {
 ///
 /// Requests start in the order in which they were added. Each gets the tokens that it would get
 /// alone, and gives its pages back when it ends. While the cache is full new ones wait, and the
-/// newest of those that run may be set aside and computed again later.
+/// newest of those that run may be preempted and computed again later.
 #[derive(Debug)]
 pub struct Session<Model> {
     pub(super) passes: Passes<Model>,
@@ -48,12 +48,12 @@ pub struct Session<Model> {
     pub(super) running: Vec<Sequence>,
     pub(super) waiting: VecDeque<Sequence>,
     /// The last that reused the cache, which has ended but still has its pages.
-    pub(super) kept: Option<Sequence>,
+    pub(super) cached_prefix: Option<Sequence>,
     next_id: RequestId,
     /// Where the next decoding pass starts, when one cannot take all that run.
-    pub(super) turn: RequestId,
+    pub(super) next_in_rotation: RequestId,
     pub(super) prefills_in_a_row: usize,
-    /// One was set aside, and none has ended since. To start another would only set it aside again.
+    /// One was preempted, and none has ended since. Another that started would be preempted too.
     pub(super) is_full: bool,
 }
 
@@ -74,9 +74,9 @@ impl<Model: Decoder> Session<Model> {
             passes: Passes::new(context, model, shape, options)?,
             running: Vec::new(),
             waiting: VecDeque::new(),
-            kept: None,
+            cached_prefix: None,
             next_id: RequestId(0),
-            turn: RequestId(0),
+            next_in_rotation: RequestId(0),
             prefills_in_a_row: 0,
             is_full: false,
         })
@@ -132,7 +132,7 @@ impl<Model: Decoder> Session<Model> {
     }
 
     /// Runs one pass: over a prompt, if one can start, or else for the next token of up to 64
-    /// replies. A pass that catches up on what was set aside may give nothing.
+    /// replies. A pass that catches up on a preempted request may give nothing.
     ///
     /// # Errors
     ///

@@ -3,7 +3,7 @@
 use tensorhal_hal::{Causal, Result};
 
 use super::cache::{PagedCache, halves};
-use super::inputs::{Extent, Inputs};
+use super::inputs::{Inputs, PassShape};
 use super::rotary::Angles;
 use crate::operations::setters;
 use crate::{Context, Tensor, check};
@@ -32,7 +32,7 @@ impl Step<'_> {
 
     /// A view of the rows of `x [T, …]` that end a sequence. Only those need logits.
     pub fn last_of_each(&self, x: &Tensor) -> Result<Tensor> {
-        x.slice(0, self.inputs.extent.queries - 1..)
+        x.slice(0, self.inputs.shape.queries - 1..)
     }
 
     /// Puts `k` and `v [T, G, D]` in the cache of `layer`, and attends causally from `q [T, H, D]`,
@@ -82,7 +82,7 @@ impl StepAttentionCall<'_> {
     pub fn run(self) -> Result<Tensor> {
         let Self { step, context, qkv: [q, k, v], scale, window, soft_cap, .. } = self;
         context.operation("Step::attention", || {
-            let Extent { sequences, queries, .. } = step.inputs.extent;
+            let PassShape { sequences, queries, .. } = step.inputs.shape;
             let [_, heads, head_size] = check::sizes("q", q, "[T, H, D]")?;
             check::shape("q", q, &[sequences * queries, heads, head_size])?;
             let cache = numbered("layer", &step.cache.layers, self.layer)?;
@@ -94,7 +94,7 @@ impl StepAttentionCall<'_> {
                     .transpose(1, 2)
             };
             let q = in_runs(&q, queries)?;
-            let y = if let Some([table, lengths]) = &step.inputs.earlier {
+            let y = if let Some([table, lengths]) = &step.inputs.page_inputs {
                 let [k, v] = [keys, values].map(|all| in_runs(&all, step.cache.page_size));
                 let k = k?;
                 let v = v?;

@@ -14,8 +14,11 @@ const SCORES_PER_BAND: usize = 8 << 20;
 /// and cost more in launches.
 const QUERIES_PER_NARROW_BAND: usize = 256;
 
-/// The queries and the columns of a band.
-pub(super) type Extent = (Range<usize>, Range<usize>);
+/// The part of the scores that a band covers.
+pub(super) struct Extent {
+    pub(super) queries: Range<usize>,
+    pub(super) columns: Range<usize>,
+}
 
 /// The keys that any query may see, as the columns of the scores.
 pub(super) struct Bands<'a> {
@@ -34,9 +37,9 @@ pub(super) struct Bands<'a> {
 enum Keys {
     /// The same in every batch.
     Run(Range<usize>),
-    /// Each batch's last, which only the device knows. `[B, 1, 1, columns]`, with key 0 standing in
-    /// for those before it.
-    Chosen(Tensor),
+    /// Each batch's last, which only the device knows. `[B, 1, 1, columns]`, with key 0 in place
+    /// of those before it.
+    PerBatch(Tensor),
 }
 
 impl<'a> Bands<'a> {
@@ -66,7 +69,7 @@ impl<'a> Bands<'a> {
             let positions = context.add(&firsts, &context.arange(0..count as i64)?)?;
             // The upper limit changes no value, but gives bounds that prove the indices safe.
             let chosen = context.maximum(&positions, &number(0)?)?;
-            let keys = Keys::Chosen(context.minimum(&chosen, &number(keys - 1)?)?);
+            let keys = Keys::PerBatch(context.minimum(&chosen, &number(keys - 1)?)?);
             return Ok(Self { context, sizes, height, width, first_seen: 0, keys, positions });
         }
         let own_key = if is_from_end { keys as i64 - queries as i64 } else { 0 };
@@ -86,7 +89,10 @@ impl<'a> Bands<'a> {
         let columns = self.columns();
         (0..queries).step_by(self.height).map(move |query| {
             let start = start_within(self.first_seen + query as i64, columns - self.width);
-            (query..queries.min(query + self.height), start..start + self.width)
+            Extent {
+                queries: query..queries.min(query + self.height),
+                columns: start..start + self.width,
+            }
         })
     }
 
@@ -98,7 +104,7 @@ impl<'a> Bands<'a> {
     pub(super) fn run(&self) -> Range<usize> {
         match &self.keys {
             Keys::Run(run) => run.clone(),
-            Keys::Chosen(_) => unreachable!("keys are chosen only by lengths"),
+            Keys::PerBatch(_) => unreachable!("keys are chosen only by lengths"),
         }
     }
 
@@ -108,7 +114,7 @@ impl<'a> Bands<'a> {
         let Some(lengths) = lengths else { return Ok(x) };
         let sources = match &self.keys {
             Keys::Run(_) => &self.positions,
-            Keys::Chosen(chosen) => chosen,
+            Keys::PerBatch(chosen) => chosen,
         };
         let in_use = self.context.less(sources, lengths)?.transpose(2, 3)?;
         self.context.select(&in_use, &x, &self.context.constant(0.0)?)
@@ -121,7 +127,7 @@ impl<'a> Bands<'a> {
         context.widen(&match &self.keys {
             Keys::Run(run) if run.len() == keys => x.clone(),
             Keys::Run(run) => context.to_format(x, Format::Nd)?.slice(2, run.clone())?,
-            Keys::Chosen(chosen) => {
+            Keys::PerBatch(chosen) => {
                 let heads = context.arange(0..(batch * key_heads) as i64)?;
                 let starts = context.mul_scalar(&heads, keys as f64)?;
                 let rows =
@@ -133,12 +139,18 @@ impl<'a> Bands<'a> {
     }
 
     /// One band's part of an ND mask that broadcasts to `[B, H, Sq, Sk]`.
-    pub(super) fn part_of(&self, mask: &Tensor, (queries, columns): &Extent) -> Result<Tensor> {
+    pub(super) fn part_of(
+        &self,
+        mask: &Tensor,
+        Extent { queries, columns }: &Extent,
+    ) -> Result<Tensor> {
         let mask = rows(mask, queries)?;
+        if mask.shape().last().is_none_or(|&keys| keys == 1) {
+            return Ok(mask);
+        }
         match &self.keys {
-            _ if mask.shape().last().is_none_or(|&keys| keys == 1) => Ok(mask),
             Keys::Run(run) => mask.slice(-1, run.start + columns.start..run.start + columns.end),
-            Keys::Chosen(chosen) => {
+            Keys::PerBatch(chosen) => {
                 let shape = check::broadcast_with("mask", &mask, &[self.sizes.batch, 1, 1, 1])?;
                 let chosen = chosen.slice(3, columns.clone())?;
                 let chosen = chosen.broadcast_to(&check::resized(&shape, 3, columns.len()))?;

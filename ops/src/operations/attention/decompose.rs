@@ -6,9 +6,10 @@ use super::bands::{Bands, Extent};
 use super::visibility::VisibleKeys;
 use super::{AttentionCall, Sizes};
 use crate::Tensor;
+use crate::operations::matmul::Transpose;
 
 /// What every band of a call needs. There is at least one key and one query.
-pub(super) struct Weighing<'a> {
+pub(super) struct Decomposition<'a> {
     pub(super) call: AttentionCall<'a>,
     sizes: Sizes,
     pub(super) scale: f64,
@@ -20,7 +21,7 @@ pub(super) struct Weighing<'a> {
     mask: Option<Tensor>,
     keep: Option<Tensor>,
     visible_keys: VisibleKeys,
-    survivors: Option<(Probability, Tensor)>,
+    dropout_mask: Option<(Probability, Tensor)>,
 }
 
 pub(super) struct Band {
@@ -34,7 +35,7 @@ pub(super) struct Band {
 
 type Dropout<'a> = Option<(Probability, &'a Tensor)>;
 
-impl<'a> Weighing<'a> {
+impl<'a> Decomposition<'a> {
     fn new(
         call: AttentionCall<'a>,
         sizes: Sizes,
@@ -45,7 +46,7 @@ impl<'a> Weighing<'a> {
     ) -> Result<Self> {
         let context = call.context;
         let to_nd = |tensor| context.to_format(tensor, Format::Nd);
-        let survivors =
+        let dropout_mask =
             dropout.map(|(p, seed)| Ok((p, context.keep_mask(&sizes.scores(), p, seed)?)));
         Ok(Self {
             call,
@@ -58,7 +59,7 @@ impl<'a> Weighing<'a> {
             v: bands.zeroed_beyond(bands.keys_of(call.v)?, lengths.as_ref())?,
             bands,
             visible_keys: call.visible_keys(lengths, sizes)?,
-            survivors: survivors.transpose()?,
+            dropout_mask: dropout_mask.transpose()?,
         })
     }
 
@@ -78,7 +79,10 @@ impl<'a> Weighing<'a> {
         Ok(Self { k: own.bands.zeroed_beyond(own.k, lengths.as_ref())?, ..own })
     }
 
-    pub(super) fn weigh(&self, extent @ (queries, columns): &Extent) -> Result<Band> {
+    pub(super) fn band_weights(
+        &self,
+        extent @ Extent { queries, columns }: &Extent,
+    ) -> Result<Band> {
         let call = self.call;
         let context = self.call.context;
         let part_of = |mask| self.bands.part_of(mask, extent);
@@ -95,15 +99,16 @@ impl<'a> Weighing<'a> {
         let keep = self.keep.as_ref().map(part_of).transpose()?;
         let visible = call.visible(keep, &self.visible_keys, queries, &positions)?;
         if let Some(mask) = &self.mask {
-            scores = context.add(&scores, &call.lowered(&part_of(mask)?, visible.as_ref())?)?;
+            scores =
+                context.add(&scores, &call.shifted_mask(&part_of(mask)?, visible.as_ref())?)?;
         }
-        scores = call.hide(scores, visible.as_ref())?;
+        scores = call.mask_scores(scores, visible.as_ref())?;
         Ok(Band { q, capped, weights: context.softmax(&scores, -1)? })
     }
 
     pub(super) fn dropped(&self, weights: &Tensor, extent: &Extent) -> Result<Tensor> {
-        let Some((p, survivors)) = &self.survivors else { return Ok(weights.clone()) };
-        self.call.context.apply_keep_mask(weights, &self.bands.part_of(survivors, extent)?, *p)
+        let Some((p, dropout_mask)) = &self.dropout_mask else { return Ok(weights.clone()) };
+        self.call.context.apply_keep_mask(weights, &self.bands.part_of(dropout_mask, extent)?, *p)
     }
 
     /// The query heads that share a key head become the rows of one product.
@@ -117,7 +122,7 @@ impl<'a> Weighing<'a> {
     /// The dot products of `grouped` rows with `keys`, in the `shape` of a band's scores.
     pub(super) fn dot(&self, grouped: &Tensor, keys: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let products = self.call.context.output(DType::F32, shape)?;
-        self.call.context.matmul_into(&self.grouped(&products)?, grouped, keys, true)?;
+        self.call.context.matmul_into(&self.grouped(&products)?, grouped, keys, Transpose::Yes)?;
         Ok(products)
     }
 }
@@ -136,12 +141,12 @@ impl AttentionCall<'_> {
         }
         let lengths = self.wide_lengths()?;
         let bands = Bands::of(self, sizes, lengths.as_ref())?;
-        let weighing = Weighing::new(self, sizes, scale, dropout, bands, lengths)?;
-        for extent in weighing.bands.iter() {
-            let y = y.slice(2, extent.0.clone())?;
-            let v = weighing.v.slice(2, extent.1.clone())?;
-            let mut weights = weighing.weigh(&extent)?.weights;
-            weights = weighing.grouped(&weighing.dropped(&weights, &extent)?)?;
+        let decomposition = Decomposition::new(self, sizes, scale, dropout, bands, lengths)?;
+        for extent in decomposition.bands.iter() {
+            let y = y.slice(2, extent.queries.clone())?;
+            let v = decomposition.v.slice(2, extent.columns.clone())?;
+            let mut weights = decomposition.band_weights(&extent)?.weights;
+            weights = decomposition.grouped(&decomposition.dropped(&weights, &extent)?)?;
             context.assign(&y, &context.matmul(&weights, &v)?.reshape(y.shape())?)?;
         }
         Ok(())

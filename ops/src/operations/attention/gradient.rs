@@ -3,7 +3,8 @@
 use tensorhal_hal::slots::attention::{K, KEEP, KEY_LENGTHS, MASK, Q, SEED, V};
 use tensorhal_hal::{DType, Fusion, Op, Real, Result};
 
-use super::decompose::{Band, Weighing};
+use super::bands::Extent;
+use super::decompose::{Band, Decomposition};
 use super::{AttentionCall, Sizes};
 use crate::Tensor;
 use crate::execute::Call;
@@ -41,8 +42,9 @@ pub(crate) fn backward(step: &Backward<'_>, op: Op) -> Result<()> {
         if sizes.scores().contains(&0) {
             return outputs.iter().try_for_each(|gradient| context.fill(gradient, 0.0));
         }
-        let weighing = Weighing::for_gradients(call, sizes, scale, seed.map(|seed| (p, seed)))?;
-        weighing.gradients(step.dy(), outputs, d_mask.as_ref())
+        let decomposition =
+            Decomposition::for_gradients(call, sizes, scale, seed.map(|seed| (p, seed)))?;
+        decomposition.gradients(step.dy(), outputs, d_mask.as_ref())
     };
     if d_mask.is_some() {
         decompose()?;
@@ -56,10 +58,10 @@ pub(crate) fn backward(step: &Backward<'_>, op: Op) -> Result<()> {
         )?;
     }
     let gradients = [(Q, dq), (K, dk), (V, dv)].into_iter().chain(d_mask.map(|it| (MASK, it)));
-    gradients.into_iter().try_for_each(|(slot, gradient)| step.give(slot, || Ok(gradient)))
+    gradients.into_iter().try_for_each(|(slot, gradient)| step.accumulate(slot, || Ok(gradient)))
 }
 
-impl Weighing<'_> {
+impl Decomposition<'_> {
     /// `d_mask` holds zeros.
     fn gradients(
         &self,
@@ -72,14 +74,14 @@ impl Weighing<'_> {
         let dk = dk.slice(2, self.bands.run())?;
         let dv = dv.slice(2, self.bands.run())?;
         for extent in self.bands.iter() {
-            let (queries, columns) = &extent;
+            let Extent { queries, columns } = &extent;
             let of_columns = |x: &Tensor| x.slice(2, columns.clone());
             // A product over the rows of a group sums the heads that share a key head.
             let add_product = |sum: &Tensor, by_head: &Tensor, rows: &Tensor| {
                 let by_key = self.grouped(by_head)?.transpose(2, 3)?;
                 context.add_into(&of_columns(sum)?, &context.matmul(&by_key, rows)?)
             };
-            let Band { q, capped, weights } = self.weigh(&extent)?;
+            let Band { q, capped, weights } = self.band_weights(&extent)?;
             let dy = self.grouped(&dy.slice(2, queries.clone())?)?;
             add_product(&dv, &self.dropped(&weights, &extent)?, &dy)?;
 

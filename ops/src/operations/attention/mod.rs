@@ -190,7 +190,7 @@ impl<'a> AttentionCall<'a> {
         // A window that hides nothing is left out, so that kernels without one can still run.
         self.window = self.window.filter(|&window| window < sizes.queries.max(sizes.keys));
         let Self { context, q, k, v, mask, keep, key_lengths, causal, .. } = self;
-        let scale = self.scale.unwrap_or(usual_scale(sizes.head_size));
+        let scale = self.scale.unwrap_or(default_scale(sizes.head_size));
         let p = Probability::new(self.dropout.0)?;
         let seed =
             (p != Probability::ZERO).then(|| context.upload_seed(self.dropout.1)).transpose()?;
@@ -204,7 +204,7 @@ impl<'a> AttentionCall<'a> {
     }
 }
 
-pub(super) fn usual_scale(head_size: usize) -> f64 {
+pub(super) fn default_scale(head_size: usize) -> f64 {
     1.0 / (head_size.max(1) as f64).sqrt()
 }
 

@@ -8,7 +8,8 @@ use super::bands::rows;
 use super::{AttentionCall, Sizes};
 use crate::{Tensor, check};
 
-/// The most that is taken off a mask. A larger mask swallows the scores, as it would in `f64`.
+/// The most that is taken off a mask. Beyond it the scores are lost to rounding, as they would be
+/// in `f64`.
 const MAX_SHIFT: f64 = 4_294_967_296.0;
 
 /// The first key that each query sees and the first after it that it does not, where there is such a
@@ -71,18 +72,19 @@ impl AttentionCall<'_> {
         keep.map_or(Ok(within.clone()), |keep| context.logical_and(&keep, &within)).map(Some)
     }
 
-    /// `mask` in `f32`, less the visible peak of each row. Softmax ignores such a shift, and without
+    /// `mask` in `f32`, less each row's visible maximum. Softmax ignores such a shift, and without
     /// it a mask near 65504 would round the scores to 1/256.
-    pub(super) fn lowered(self, mask: &Tensor, visible: Option<&Tensor>) -> Result<Tensor> {
+    pub(super) fn shifted_mask(self, mask: &Tensor, visible: Option<&Tensor>) -> Result<Tensor> {
         let context = self.context;
         let mask =
             context.widen(&if mask.rank() == 0 { mask.unsqueeze(0)? } else { mask.clone() })?;
-        let mut peak = context.reduce(Reduction::Max, &self.hide(mask.clone(), visible)?, -1)?;
-        peak = context.maximum(&peak, &context.constant(-MAX_SHIFT)?)?;
-        context.sub(&mask, &context.minimum(&peak, &context.constant(MAX_SHIFT)?)?)
+        let mut row_max =
+            context.reduce(Reduction::Max, &self.mask_scores(mask.clone(), visible)?, -1)?;
+        row_max = context.maximum(&row_max, &context.constant(-MAX_SHIFT)?)?;
+        context.sub(&mask, &context.minimum(&row_max, &context.constant(MAX_SHIFT)?)?)
     }
 
-    pub(super) fn hide(self, scores: Tensor, visible: Option<&Tensor>) -> Result<Tensor> {
+    pub(super) fn mask_scores(self, scores: Tensor, visible: Option<&Tensor>) -> Result<Tensor> {
         let Some(visible) = visible else { return Ok(scores) };
         self.context.select(visible, &scores, &self.context.constant(f64::NEG_INFINITY)?)
     }

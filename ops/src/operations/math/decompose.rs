@@ -12,7 +12,7 @@ const FIRST_WITHOUT_FRACTION: f64 = 8_388_608.0;
 /// The bits of a quotient that one division in `f32` gets right.
 const BITS_PER_ESTIMATE: usize = 22;
 /// The doublings that take the smallest `f32` beyond the largest.
-const MOST_DOUBLINGS: usize = 277;
+const MAX_DOUBLINGS: usize = 277;
 
 pub(super) struct Division {
     pub(super) quotient: Tensor,
@@ -81,7 +81,7 @@ impl Context {
         let is_defined = self.logical_and(&is_finite, &self.less(&zero, &divisor)?)?;
         let mut rest = self.select(&is_defined, &self.abs(a)?, &zero)?;
 
-        let mut doublings = MOST_DOUBLINGS;
+        let mut doublings = MAX_DOUBLINGS;
         if !capture::is_capturing(self.runtime()) {
             let gaps = self.sub(&self.log(&rest)?, &self.log(&divisor)?)?;
             let gaps = self.select(&is_defined, &gaps, &zero)?.reshape(&[rest.elements()])?;

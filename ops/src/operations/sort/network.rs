@@ -4,7 +4,7 @@
 use tensorhal_hal::{DType, Format, Result};
 
 use super::Order;
-use crate::operations::cumulative_sum::doublings_below;
+use crate::operations::cumulative_sum::powers_of_two_below;
 use crate::{Context, Tensor};
 
 /// `[length, lines]` of what is sorted, always ascending. Lines are innermost so that even
@@ -39,7 +39,7 @@ impl Context {
             } else {
                 entries = self.keep_smaller_halves(&entries, run)?;
             }
-            for distance in doublings_below(run).rev() {
+            for distance in powers_of_two_below(run).rev() {
                 entries = self.exchange(&entries, run, distance)?;
             }
         }

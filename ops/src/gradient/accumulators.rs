@@ -1,4 +1,4 @@
-//! The gradient of each storage, as far as a backward pass has added it up.
+//! The gradient of each storage, as accumulated so far in a backward pass.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tensorhal_hal::{DType, Result};
@@ -7,9 +7,9 @@ use super::place::Place;
 use crate::{Context, Tensor};
 
 #[derive(Default)]
-pub(super) struct Sums(FxHashMap<u64, Sum>);
+pub(super) struct Accumulators(FxHashMap<u64, Accumulator>);
 
-enum Sum {
+enum Accumulator {
     /// That of one view, with zeros elsewhere. Most storage is only ever seen through one, and its
     /// gradient is then never copied. The tensor may be shared, so it is never written.
     OfView(Place, Tensor),
@@ -19,7 +19,7 @@ enum Sum {
     OfStorage(Tensor),
 }
 
-impl Sums {
+impl Accumulators {
     pub(super) fn has(&self, storage: u64) -> bool {
         self.0.contains_key(&storage)
     }
@@ -32,19 +32,19 @@ impl Sums {
     pub(super) fn add(&mut self, context: &Context, place: &Place, gradient: Tensor) -> Result<()> {
         let gradient = context.sum_to(gradient, place.shape())?;
         let sum = match self.0.remove(&place.storage) {
-            None => Sum::OfView(place.clone(), gradient),
-            Some(Sum::OfView(own, earlier)) if own.walks_like(place) => {
+            None => Accumulator::OfView(place.clone(), gradient),
+            Some(Accumulator::OfView(own, earlier)) if own.has_same_order(place) => {
                 let earlier = context.reshaped(&earlier, place.shape())?;
-                Sum::OwnOfView(place.clone(), context.add(&earlier, &gradient)?)
+                Accumulator::OwnOfView(place.clone(), context.add(&earlier, &gradient)?)
             }
-            Some(Sum::OwnOfView(own, sum)) if own.walks_like(place) => {
+            Some(Accumulator::OwnOfView(own, sum)) if own.has_same_order(place) => {
                 context.add_into(&sum.reshape(place.shape())?, &gradient)?;
-                Sum::OwnOfView(own, sum)
+                Accumulator::OwnOfView(own, sum)
             }
             Some(sum) => {
                 let whole = sum.writable(context)?;
                 context.add_into(&place.within(&whole), &gradient)?;
-                Sum::OfStorage(whole)
+                Accumulator::OfStorage(whole)
             }
         };
         self.0.insert(place.storage, sum);
@@ -56,7 +56,7 @@ impl Sums {
     }
 
     /// Makes the gradient of one storage that of another, which is laid out alike and has none.
-    pub(super) fn hand_over(&mut self, from: u64, to: u64) {
+    pub(super) fn transfer(&mut self, from: u64, to: u64) {
         if let Some(sum) = self.0.remove(&from) {
             self.0.insert(to, sum);
         }
@@ -71,19 +71,19 @@ impl Sums {
         had_gradient: bool,
     ) -> Result<Option<Tensor>> {
         let Some(sum) = self.0.remove(&place.storage) else { return Ok(None) };
-        let is_all = sum.of_view().is_some_and(|(own, _)| own.walks_like(place));
+        let is_all = sum.of_view().is_some_and(|(own, _)| own.has_same_order(place));
         if is_all || place.fills_storage() || !had_gradient {
             return sum.part(context, place).map(Some);
         }
         let whole = sum.writable(context)?;
         let gradient = context.duplicate(&place.within(&whole))?;
         context.fill(&place.within(&whole), 0.0)?;
-        self.0.insert(place.storage, Sum::OfStorage(whole));
+        self.0.insert(place.storage, Accumulator::OfStorage(whole));
         Ok(Some(gradient))
     }
 }
 
-impl Sum {
+impl Accumulator {
     fn of_view(&self) -> Option<(&Place, &Tensor)> {
         match self {
             Self::OfView(own, gradient) | Self::OwnOfView(own, gradient) => Some((own, gradient)),
@@ -93,7 +93,7 @@ impl Sum {
 
     fn part(&self, context: &Context, place: &Place) -> Result<Tensor> {
         match self.of_view() {
-            Some((own, gradient)) if own.walks_like(place) => {
+            Some((own, gradient)) if own.has_same_order(place) => {
                 context.reshaped(gradient, place.shape())
             }
             Some((own, gradient)) if own.fills_storage() && own.is_contiguous() => {

@@ -5,30 +5,30 @@ use tensorhal_hal::{DType, Fusion, Result};
 use super::inputs::Input;
 use crate::{Context, Tensor};
 
-/// The tokens on a short list.
-pub(super) const LIST_LENGTH: usize = 256;
+/// How many of a row's best tokens are downloaded as candidates.
+pub(super) const CANDIDATE_COUNT: usize = 256;
 /// Tokens travel as `f32`, beside their logits.
 const MAX_VOCABULARY: usize = 1 << f32::MANTISSA_DIGITS;
 
 /// How much a sequence has to know of its logits. Each serves those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
-    Likeliest,
-    List,
+    Argmax,
+    Candidates,
     /// With the sum of all the weights, at the sequence's temperature.
-    ListAndTotal,
+    CandidatesAndTotal,
     Whole,
 }
 
 #[derive(Debug)]
-pub(super) struct Question {
+pub(super) struct LogitsQuery {
     pub(super) need: Need,
     /// The reciprocal of each row's temperature, `[rows, 1]`.
     scales: Option<Input<f32>>,
 }
 
 #[derive(Debug)]
-pub(super) struct Report {
+pub(super) struct DeviceSummary {
     logits: Tensor,
     /// Every row's best logits, then their tokens, then any totals. Or else all the logits.
     values: Tensor,
@@ -36,7 +36,7 @@ pub(super) struct Report {
     listed: Option<usize>,
 }
 
-pub(super) struct Received {
+pub(super) struct HostSummary {
     logits: Tensor,
     values: Vec<f32>,
     listed: Option<usize>,
@@ -44,7 +44,7 @@ pub(super) struct Received {
 
 /// The best of a row, best first. NaN counts as the best.
 #[derive(Clone, Copy)]
-pub(super) struct ShortList<'a> {
+pub(super) struct Candidates<'a> {
     pub(super) logits: &'a [f32],
     pub(super) tokens: &'a [f32],
     /// `Σ exp((logit - best) / temperature)` over the whole row.
@@ -57,9 +57,9 @@ pub(super) fn has_total_at(temperature: f64) -> bool {
     (1e-6..1e6).contains(&temperature)
 }
 
-impl Question {
+impl LogitsQuery {
     pub(super) fn new(context: &Context, need: Need, rows: usize) -> Result<Self> {
-        let scales = (need == Need::ListAndTotal).then(|| Input::new(context, &[rows, 1]));
+        let scales = (need == Need::CandidatesAndTotal).then(|| Input::new(context, &[rows, 1]));
         Ok(Self { need, scales: scales.transpose()? })
     }
 
@@ -72,27 +72,29 @@ impl Question {
         self.scales.as_mut().map_or(Ok(()), |input| input.set(context, scales))
     }
 
-    pub(super) fn answer(&self, context: &Context, logits: Tensor) -> Result<Report> {
+    pub(super) fn summarize(&self, context: &Context, logits: Tensor) -> Result<DeviceSummary> {
         let vocabulary = logits.shape()[1];
         // A sort made of primitives would cost more than the download that it saves.
         let sorts = [context.fusions(), context.info().fusions].map(|it| it.contains(Fusion::Sort));
-        let lists = sorts == [true; 2] && vocabulary > 2 * LIST_LENGTH;
+        let lists = sorts == [true; 2] && vocabulary > 2 * CANDIDATE_COUNT;
         let (listed, (best, tokens)) = match self.need {
-            Need::Likeliest if vocabulary <= MAX_VOCABULARY => {
+            Need::Argmax if vocabulary <= MAX_VOCABULARY => {
                 let tokens = context.argmax(&logits, 1)?.reshape(&[logits.shape()[0], 1])?;
                 (1, (context.gather_elements(&logits, 1, &tokens)?, tokens))
             }
-            Need::List | Need::ListAndTotal if lists && vocabulary <= MAX_VOCABULARY => {
-                (LIST_LENGTH, context.top_k(&logits, 1, LIST_LENGTH)?)
+            Need::Candidates | Need::CandidatesAndTotal
+                if lists && vocabulary <= MAX_VOCABULARY =>
+            {
+                (CANDIDATE_COUNT, context.top_k(&logits, 1, CANDIDATE_COUNT)?)
             }
             _ => {
                 let values = context.contiguous(&context.cast(&logits, DType::F32)?)?;
-                return Ok(Report { logits, values, listed: None });
+                return Ok(DeviceSummary { logits, values, listed: None });
             }
         };
         let totals = self.scales.as_ref().map(|scales| {
-            let peaks = context.cast(&best.slice(1, ..1)?, DType::F32)?;
-            let mut x = context.sub(&context.cast(&logits, DType::F32)?, &peaks)?;
+            let max_logits = context.cast(&best.slice(1, ..1)?, DType::F32)?;
+            let mut x = context.sub(&context.cast(&logits, DType::F32)?, &max_logits)?;
             x = context.mul(&x, &scales.tensor)?;
             context.sum(&context.exp(&x)?, 1)
         });
@@ -104,23 +106,23 @@ impl Question {
             context.assign(&place.reshape(part.shape())?, &part)?;
             start += part.elements();
         }
-        Ok(Report { logits, values, listed: Some(listed) })
+        Ok(DeviceSummary { logits, values, listed: Some(listed) })
     }
 }
 
-impl Report {
+impl DeviceSummary {
     /// Waits for the device.
-    pub(super) fn receive(&self) -> Result<Received> {
+    pub(super) fn download(&self) -> Result<HostSummary> {
         let Self { logits, values, listed } = self;
-        Ok(Received { logits: logits.clone(), values: values.to_vec()?, listed: *listed })
+        Ok(HostSummary { logits: logits.clone(), values: values.to_vec()?, listed: *listed })
     }
 }
 
-impl Received {
-    pub(super) fn short_list(&self, row: usize) -> Option<ShortList<'_>> {
+impl HostSummary {
+    pub(super) fn candidates(&self, row: usize) -> Option<Candidates<'_>> {
         let length = self.listed?;
         let rows = self.logits.shape()[0];
-        Some(ShortList {
+        Some(Candidates {
             logits: &self.values[row * length..][..length],
             tokens: &self.values[(rows + row) * length..][..length],
             total: self.values.get(2 * rows * length + row).copied(),
