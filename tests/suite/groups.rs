@@ -7,15 +7,11 @@ use std::thread;
 use std::time::Duration;
 
 use tensorhal::group::{Group, Local, Transport};
-use tensorhal::{Context, CpuDriver, DType, ErrorKind, Result, Tensor};
+use tensorhal::{Context, DType, ErrorKind, Result, Tensor};
 
 use crate::collectives::*;
 use crate::support::spy::Spy;
 use crate::support::*;
-
-fn cpus(count: usize) -> Vec<Context> {
-    (0..count).map(|_| cpu_with(CpuDriver::new().with_threads(1))).collect()
-}
 
 /// Each rank's own outcome. Unlike [`Group::on_threads`], it does not tell the group of an error.
 fn outcomes<T: Send>(
@@ -72,43 +68,6 @@ fn sixteen_bit_sums_are_rounded_once() {
         cpu.all_reduce(group, &cpu.full(&[1], DType::BF16, term)?)?.to_f32_vec()
     });
     assert_eq!(sums.unwrap(), [[258.0]; 3]);
-}
-
-#[test]
-fn deepspeeds_residual_add_sums_to_the_answer_of_one_rank() {
-    const RANKS: usize = 3;
-    // Whether there are biases, `mlp_after_attn`, `pre_layer_norm` and `add_bias`.
-    let branches = [
-        [false; 4],
-        [true, true, true, false],
-        [true, false, false, false],
-        [true, false, true, true],
-    ];
-    Group::on_threads(&cpus(RANKS), |cpu, group| {
-        let draw = |shape: &[usize], salt: usize| random_on(cpu, DType::F32, shape, salt as u64);
-        let term = |salt: usize, rank: usize| draw(&[2, 5], salt + rank);
-        let sum = |salt| {
-            (1..RANKS).fold(term(salt, 0), |sum, rank| cpu.add(&sum, &term(salt, rank)).unwrap())
-        };
-        let residual = draw(&[2, 5], 1);
-        let biases = [draw(&[5], 2), draw(&[5], 3)];
-        for [has_biases, mlp_after_attn, pre_layer_norm, add_bias] in branches {
-            let add = |hidden: &Tensor, attention: &Tensor, ranks| {
-                let [attn_bias, final_bias] = biases.each_ref().map(|it| has_biases.then_some(it));
-                let call =
-                    cpu.residual_add(hidden, &residual).attn_output(attention).mp_size(ranks);
-                let call = call.attn_bias(attn_bias).final_bias(final_bias).add_bias(add_bias);
-                call.mlp_after_attn(mlp_after_attn).pre_layer_norm(pre_layer_norm).run()
-            };
-            // Beside the MLP, attention's output is still one rank's term. Before it, it has been summed.
-            let is_parallel = has_biases && !mlp_after_attn;
-            let attention = if is_parallel { term(20, group.rank()) } else { sum(20) };
-            let own = add(&term(10, group.rank()), &attention, RANKS)?;
-            assert_close(&cpu.all_reduce(group, &own)?, &add(&sum(10), &sum(20), 1)?);
-        }
-        Result::<_>::Ok(())
-    })
-    .unwrap();
 }
 
 #[test]

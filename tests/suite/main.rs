@@ -1,4 +1,11 @@
 //! The library's behaviour, through its public API. One binary keeps linking quick.
+//!
+//! A test belongs here if it is written by hand for one behaviour: an error, a route, the use of
+//! memory, a layer, a known value, or a size at which a kernel changes its method.
+//!
+//! `tests/equivalence.rs` has no cases of its own. It runs the conformance kit, which draws random
+//! cases of each operation and compares every device with the reference. A check of values that any
+//! device must pass, a vendor's included, belongs in the kit.
 
 mod arithmetic;
 mod arranging;
@@ -37,6 +44,7 @@ mod operations;
 mod quantized;
 mod refusals;
 mod reopening;
+mod residual_add_ranks;
 mod support;
 mod threads;
 mod views;

@@ -21,6 +21,11 @@ pub(crate) fn cpu_with(driver: CpuDriver) -> Context {
     Drivers::new().with_cpu(driver).open("cpu").unwrap()
 }
 
+/// One for each rank of a group.
+pub(crate) fn cpus(count: usize) -> Vec<Context> {
+    (0..count).map(|_| cpu_with(CpuDriver::new().with_threads(1))).collect()
+}
+
 /// Every device that is present, with the CPU once for each of its instruction sets.
 pub(crate) fn devices() -> &'static [Context] {
     static DEVICES: LazyLock<Vec<Context>> = LazyLock::new(|| {
