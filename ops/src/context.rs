@@ -81,18 +81,35 @@ impl Context {
     }
 
     /// A context on the same device that uses only these fused kernels.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// use tensorhal::{Fallback, Fusions, Precision};
+    ///
+    /// let strict = cpu.with_fusions(Fusions::none()).with_precision(Precision::Full);
+    /// let strict = strict.with_fallback(Fallback::Deny).with_blocking(true);
+    /// assert_eq!(strict.fusions(), Fusions::none());
+    /// assert_eq!(strict.precision(), Precision::Full);
+    /// assert_eq!(strict.fallback(), Fallback::Deny);
+    /// assert!(strict.is_blocking() && !cpu.is_blocking());
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     #[must_use]
     pub fn with_fusions(&self, fusions: Fusions) -> Self {
         Self { fusions, ..self.with_new_counts() }
     }
 
     /// A context on the same device that computes at this precision.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     #[must_use]
     pub fn with_precision(&self, precision: Precision) -> Self {
         Self { precision, ..self.with_new_counts() }
     }
 
     /// A context on the same device that treats declined primitives in this way.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     #[must_use]
     pub fn with_fallback(&self, fallback: Fallback) -> Self {
         Self { fallback, ..self.with_new_counts() }
@@ -102,63 +119,109 @@ impl Context {
     ///
     /// That is slow, but a fault is then reported by the operation that caused it and names the
     /// kernel, instead of surfacing at some later wait.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     #[must_use]
     pub fn with_blocking(&self, is_blocking: bool) -> Self {
         Self { is_blocking, ..self.with_new_counts() }
     }
 
     /// A context with the same device and policy, for counting the routes of one piece of work.
+    ///
+    /// See the example of [`routes`](Self::routes).
     #[must_use]
     pub fn with_new_counts(&self) -> Self {
         Self { log: Arc::default(), ..self.clone() }
     }
 
     /// The name that the device was opened under, such as `cpu` or `npu:0`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// assert_eq!(cpu.device(), "cpu");
+    /// assert!(cpu.info().fusions.contains(tensorhal::Fusion::Softmax));
+    /// assert_eq!(cpu.stream(), None);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn device(&self) -> &str {
         self.runtime.name()
     }
 
     /// What the device is and what it supports.
+    ///
+    /// See the example of [`device`](Self::device).
     pub fn info(&self) -> &DeviceInfo {
         self.runtime.info()
     }
 
     /// The fusions that are on.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     pub fn fusions(&self) -> Fusions {
         self.fusions
     }
 
     /// How exactly it computes.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     pub fn precision(&self) -> Precision {
         self.precision
     }
 
     /// What happens to a declined primitive.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     pub fn fallback(&self) -> Fallback {
         self.fallback
     }
 
     /// Whether each kernel is waited for.
+    ///
+    /// See the example of [`with_fusions`](Self::with_fusions).
     pub fn is_blocking(&self) -> bool {
         self.is_blocking
     }
 
     /// How often each route has run, counting the operations inside decompositions too.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.ones(&[2], tensorhal::DType::F32)?;
+    /// let counted = cpu.with_new_counts();
+    /// counted.add(&x, &x)?;
+    /// assert_eq!(counted.routes().to_string(), "1 native");
+    /// assert!(counted.declines().is_empty());
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn routes(&self) -> Routes {
         self.log.routes()
     }
 
     /// What the device has declined, and why. The first 64 different reasons are kept.
+    ///
+    /// See the example of [`routes`](Self::routes).
     pub fn declines(&self) -> Vec<Decline> {
         self.log.declines()
     }
 
     /// The state of the device's memory pool.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// drop(cpu.zeros(&[256], tensorhal::DType::F32)?);
+    /// cpu.synchronize()?;
+    /// assert!(cpu.memory().idle_bytes >= 1024);
+    /// cpu.release_memory()?;
+    /// assert_eq!(cpu.memory().idle_bytes, 0);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn memory(&self) -> MemoryUsage {
         self.runtime.memory()
     }
 
     /// Waits for queued work, then returns the pool's idle blocks to the device.
+    ///
+    /// See the example of [`memory`](Self::memory).
     pub fn release_memory(&self) -> Result<()> {
         self.operation("release_memory", || {
             self.runtime.lock_device()?.release_idle(0)?;
@@ -167,6 +230,8 @@ impl Context {
     }
 
     /// Waits for all queued work and reports its failures.
+    ///
+    /// See the example of [`memory`](Self::memory).
     pub fn synchronize(&self) -> Result<()> {
         self.operation("synchronize", || self.runtime.lock_device()?.synchronize())
     }

@@ -39,6 +39,8 @@ impl Context {
     /// Only tensors can change between replays, by [`write`](Self::write) or any operation in place.
     /// Shapes, options and scalars are those of the capture.
     ///
+    /// See the example of [`Graph`].
+    ///
     /// # Errors
     ///
     /// An operation that would upload, read or export values is an

@@ -113,6 +113,8 @@ impl Context {
     /// told in the order in which they were added.
     ///
     /// It waits for the device around each operation, so the device and the host no longer overlap.
+    ///
+    /// See the example of [`Observer`].
     #[must_use]
     pub fn with_observer(&self, observer: Arc<dyn Observer>) -> Self {
         let mut observers = self.observers.as_deref().cloned().unwrap_or_default();
@@ -123,6 +125,13 @@ impl Context {
     }
 
     /// Whether it has an observer. Those are told nothing of a [replay](crate::Graph::replay).
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let profile = std::sync::Arc::new(tensorhal::observe::Profile::default());
+    /// assert!(cpu.with_observer(profile).is_observed() && !cpu.is_observed());
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn is_observed(&self) -> bool {
         self.observers.is_some()
     }
@@ -131,6 +140,8 @@ impl Context {
     /// their context's route counts.
     ///
     /// With no observer it is this very context, and `name` is never formatted.
+    ///
+    /// See the example of [`Observer`].
     #[must_use]
     pub fn scope(&self, name: impl Display) -> Cow<'_, Self> {
         let Some(observers) = &self.observers else { return Cow::Borrowed(self) };

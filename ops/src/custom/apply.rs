@@ -11,6 +11,8 @@ use crate::{Context, Route, Tensor, check};
 
 impl Context {
     /// Runs a [custom operation](crate::custom), and returns its outputs, which are contiguous.
+    ///
+    /// See the example of the [module](crate::custom).
     pub fn apply<const INPUTS: usize, const OUTPUTS: usize>(
         &self,
         op: &CustomOp<INPUTS, OUTPUTS>,

@@ -29,6 +29,8 @@ impl Context {
     /// [`import_memory`](Self::import_memory) would drop its owner. On an error the caller still
     /// owns it. Negative strides, and types and devices other than this context's, are errors.
     ///
+    /// See the example of [`export_dlpack`](Self::export_dlpack).
+    ///
     /// # Safety
     ///
     /// `record` is a live record of this `kind`, which the caller owns, and whose deleter may be
@@ -51,6 +53,21 @@ impl Context {
     /// The record keeps the memory alive until its deleter is called, on any thread. On CUDA,
     /// `stream` is the consumer's, and is made to wait for the work queued so far: 1 is the legacy
     /// default stream and 2 the thread's own, and with -1 nothing waits. With `None` this call waits.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// use tensorhal::foreign::Dlpack;
+    ///
+    /// let x = cpu.tensor(&[2], &[1, 2])?;
+    /// // SAFETY: The record is new, and only this device uses its memory.
+    /// let shared = unsafe {
+    ///     let record = cpu.export_dlpack(&x, Dlpack::Versioned, None)?;
+    ///     cpu.import_dlpack(record, Dlpack::Versioned)?
+    /// };
+    /// cpu.write(&x, &[3, 4])?;
+    /// assert_eq!(shared.to_vec::<i32>()?, [3, 4]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     ///
     /// # Safety
     ///

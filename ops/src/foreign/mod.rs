@@ -35,6 +35,8 @@ impl Context {
     ///
     /// Give it to whoever produces a tensor for this device, as in `__dlpack__(stream=…)`, so that
     /// it makes this queue wait for its work.
+    ///
+    /// See the example of [`device`](Self::device).
     pub fn stream(&self) -> Option<u64> {
         self.runtime().lock_device().ok()?.stream()
     }
@@ -44,6 +46,8 @@ impl Context {
     ///
     /// `owner` is dropped once the tensor and all its views have been, and the device has finished
     /// with them: at once on the CPU, and on CUDA at the next wait. It is dropped on an error too.
+    ///
+    /// See the example of the [module](crate::foreign).
     ///
     /// # Safety
     ///

@@ -54,6 +54,8 @@ impl Context {
     /// Contexts derived from it share the tape, unless they are given a new one. To the tape,
     /// whatever any other context computes is a constant, so its [`duplicate`](Self::duplicate) stops
     /// a gradient.
+    ///
+    /// See the example of [`Tape`].
     pub fn with_tape<'a>(&self) -> (Self, Tape<'a>) {
         let log = Arc::<TapeLog>::default();
         let mut taped = self.with_new_counts();

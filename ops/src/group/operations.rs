@@ -14,6 +14,19 @@ use crate::{Context, Route, Tensor, check};
 
 impl Context {
     /// The sum of every rank's `x`, which must be numbers of one type and shape.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let devices = [cpu, tensorhal::open("cpu")?];
+    /// tensorhal::group::Group::on_threads(&devices, |cpu, group| {
+    ///     let x = cpu.tensor(&[1], &[group.rank() as i32 + 1])?;
+    ///     assert_eq!(cpu.all_reduce(group, &x)?.to_vec::<i32>()?, [3]);
+    ///     assert_eq!(cpu.all_gather(group, &x, 0)?.to_vec::<i32>()?, [1, 2]);
+    ///     assert_eq!(cpu.broadcast(group, &x, 1)?.to_vec::<i32>()?, [2]);
+    ///     Ok::<(), tensorhal::Error>(())
+    /// })?;
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn all_reduce(&self, group: &Group, x: &Tensor) -> Result<Tensor> {
         self.in_group("all_reduce", group, || {
             check::number("x", x.dtype())?;
@@ -22,6 +35,8 @@ impl Context {
     }
 
     /// Every rank's `x`, all of one type and shape, joined along `axis` in the order of the ranks.
+    ///
+    /// See the example of [`all_reduce`](Self::all_reduce).
     pub fn all_gather(&self, group: &Group, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.in_group("all_gather", group, || {
             let position = check::axis(axis, x.rank())?;
@@ -36,6 +51,8 @@ impl Context {
 
     /// The `x` of the rank `root`. The other ranks give one of the same type and shape, whose values
     /// are not used.
+    ///
+    /// See the example of [`all_reduce`](Self::all_reduce).
     pub fn broadcast(&self, group: &Group, x: &Tensor, root: usize) -> Result<Tensor> {
         self.in_group("broadcast", group, || {
             group.check_root(root)?;

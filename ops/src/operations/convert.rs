@@ -9,6 +9,16 @@ impl Context {
     /// Overwrites `destination` with `source`, converting type and format, packed weights included.
     ///
     /// The shapes must be equal. The two may overlap. A quantised weight cannot be overwritten.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[2], &[1, 2])?;
+    /// let copy = cpu.duplicate(&x)?;
+    /// cpu.assign(&x, &cpu.tensor(&[2], &[3.0f32, 4.0])?)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [3, 4]);
+    /// assert_eq!(copy.to_vec::<i32>()?, [1, 2]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn assign(&self, destination: &Tensor, source: &Tensor) -> Result<()> {
         self.operation("assign", || {
             check::shape("source", source, destination.shape())?;
@@ -18,6 +28,8 @@ impl Context {
     }
 
     /// A contiguous copy of `x` with storage of its own.
+    ///
+    /// See the example of [`assign`](Self::assign).
     pub fn duplicate(&self, x: &Tensor) -> Result<Tensor> {
         self.operation("duplicate", || self.copy_as(x, x.dtype()))
     }
@@ -35,6 +47,13 @@ impl Context {
     }
 
     /// `x` as a row-major ND tensor: an alias if it is one already, and otherwise a copy.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let transposed = cpu.tensor(&[2, 2], &[1, 2, 3, 4])?.transpose(0, 1)?;
+    /// assert_eq!(cpu.contiguous(&transposed)?.reshape(&[4])?.to_vec::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn contiguous(&self, x: &Tensor) -> Result<Tensor> {
         self.operation("contiguous", || {
             if x.is_contiguous() { self.alias(x) } else { self.copy_as(x, x.dtype()) }
@@ -45,6 +64,13 @@ impl Context {
     ///
     /// Floats round to nearest even. Conversion to an integer truncates and saturates, with NaN
     /// giving 0. Non-zero is true.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[2], &[1.75f32, -1.75])?;
+    /// assert_eq!(cpu.cast(&x, tensorhal::DType::I32)?.to_vec::<i32>()?, [1, -1]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn cast(&self, x: &Tensor, dtype: DType) -> Result<Tensor> {
         self.operation("cast", || {
             let is_ready = x.dtype() == dtype && x.format() == Format::Nd;
@@ -81,6 +107,13 @@ impl Context {
     ///
     /// A quantised weight or embedding table keeps its blocks if the device has kernels for them at
     /// this context's precision. Otherwise it is decoded here, once, with a warning.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let weight = cpu.pack(&cpu.tensor(&[1, 2], &[3.0f32, 4.0])?)?;
+    /// assert_eq!(weight.to_vec::<f32>()?, [3.0, 4.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn pack(&self, weight: &Tensor) -> Result<Tensor> {
         self.operation("pack", || {
             check::float("weight", weight.dtype())?;
@@ -118,6 +151,14 @@ impl Context {
     /// The storage that `x [.., M, N]` has in NZ, padding included, as a new ND tensor.
     ///
     /// Its shape is `[.., ⌈N/C0⌉, ⌈M/16⌉, 16, C0]`, where C0 elements take 32 bytes.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let storage = cpu.nz_storage(&cpu.tensor(&[2, 1], &[1.0f32, 2.0])?)?;
+    /// assert_eq!(storage.shape(), [1, 1, 16, 8]);
+    /// assert_eq!(storage.to_vec::<f32>()?[..9], [1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 2.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn nz_storage(&self, x: &Tensor) -> Result<Tensor> {
         self.operation("nz_storage", || {
             let nz = self.output_in(Format::Nz, x.dtype(), x.shape())?;

@@ -28,6 +28,14 @@ impl Context {
 
     /// The convolution of `x [B, C, H, W]` with `weight [O, C / groups, Kh, Kw]`, which is
     /// `[B, O, Ho, Wo]`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[1, 1, 2, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let weight = cpu.tensor(&[1, 1, 2, 1], &[1.0f32, 10.0])?;
+    /// assert_eq!(cpu.conv2d(&x, &weight).run()?.to_vec::<f32>()?, [31.0, 42.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn conv2d<'a>(&'a self, x: &'a Tensor, weight: &'a Tensor) -> ConvolutionCall<'a, 2> {
         ConvolutionCall::new(self, x, weight)
     }

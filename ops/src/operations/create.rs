@@ -10,16 +10,32 @@ use crate::{Context, Tensor, check};
 
 impl Context {
     /// A tensor of zeros.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// use tensorhal::DType;
+    ///
+    /// assert_eq!(cpu.ones(&[2], DType::F32)?.to_vec::<f32>()?, [1.0, 1.0]);
+    /// assert_eq!(cpu.full(&[2], DType::I32, 7.0)?.to_vec::<i32>()?, [7, 7]);
+    /// let x = cpu.zeros(&[2], DType::F32)?;
+    /// cpu.fill(&x.slice(0, 1..)?, 5.0)?;
+    /// assert_eq!(x.to_vec::<f32>()?, [0.0, 5.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn zeros(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
         self.operation("zeros", || self.full(shape, dtype, 0.0))
     }
 
     /// A tensor of ones.
+    ///
+    /// See the example of [`zeros`](Self::zeros).
     pub fn ones(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
         self.operation("ones", || self.full(shape, dtype, 1.0))
     }
 
     /// A tensor whose every element is `value`, which an integer or bool type must hold exactly.
+    ///
+    /// See the example of [`zeros`](Self::zeros).
     pub fn full(&self, shape: &[usize], dtype: DType, value: f64) -> Result<Tensor> {
         self.operation("full", || {
             let tensor = self.output(dtype, shape)?;
@@ -29,6 +45,8 @@ impl Context {
     }
 
     /// Sets every element of `tensor` to `value`, in place.
+    ///
+    /// See the example of [`zeros`](Self::zeros).
     pub fn fill(&self, tensor: &Tensor, value: f64) -> Result<()> {
         self.operation("fill", || {
             let dtype = tensor.dtype();
@@ -48,6 +66,12 @@ impl Context {
     }
 
     /// The `i64` vector `range.start, range.start + 1, …`, empty if the range is.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// assert_eq!(cpu.arange(2..5)?.to_vec::<i64>()?, [2, 3, 4]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn arange(&self, range: Range<i64>) -> Result<Tensor> {
         self.operation("arange", || {
             let length = if range.is_empty() { 0 } else { range.end.abs_diff(range.start) };

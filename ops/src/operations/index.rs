@@ -11,6 +11,14 @@ impl Context {
     ///
     /// The shape of `indices` replaces `axis`: a `[V, E]` table and `[B, S]` indices on axis 0
     /// give `[B, S, E]`. `torch.gather` is [`gather_elements`](Self::gather_elements).
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let table = cpu.tensor(&[3, 2], &[0, 1, 10, 11, 20, 21])?;
+    /// let rows = cpu.gather(&table, 0, &cpu.tensor(&[2], &[2, 0])?)?;
+    /// assert_eq!(rows.to_vec::<i32>()?, [20, 21, 0, 1]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn gather(&self, x: &Tensor, axis: isize, indices: &Tensor) -> Result<Tensor> {
         self.operation("gather", || {
             let axis = check::axis(axis, x.rank())?;
@@ -28,6 +36,14 @@ impl Context {
     /// Writes slice `i` of `source` to slice `indices[i]` of `destination` along `axis`, in place.
     ///
     /// `indices` is a vector. Where an index repeats, each element comes from any of its slices.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[3], &[1, 2, 3])?;
+    /// cpu.scatter(&x, 0, &cpu.tensor(&[2], &[2, 0])?, &cpu.tensor(&[2], &[8, 9])?)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [9, 2, 8]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn scatter(
         &self,
         destination: &Tensor,

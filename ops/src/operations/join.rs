@@ -6,6 +6,13 @@ use crate::{Context, Tensor, check};
 
 impl Context {
     /// `parts` joined along `axis`. They must agree in type and in every other axis.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let joined = cpu.concatenate(&[&cpu.tensor(&[2], &[1, 2])?, &cpu.tensor(&[1], &[3])?], 0)?;
+    /// assert_eq!(joined.to_vec::<i32>()?, [1, 2, 3]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn concatenate(&self, parts: &[&Tensor], axis: isize) -> Result<Tensor> {
         self.operation("concatenate", || {
             let Some(first) = parts.first() else {

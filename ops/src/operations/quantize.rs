@@ -53,6 +53,17 @@ impl Context {
     }
 
     /// Uploads the blocks of a weight `[N, K]`, as a GGUF file holds them, that decode to `dtype`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// use tensorhal::{DType, Quantization, f16};
+    ///
+    /// // One block: its scale, and then 32 signed bytes.
+    /// let block = [&f16::from_f32(0.5).to_le_bytes()[..], &[6; 32]].concat();
+    /// let weight = cpu.quantized_from_bytes(&[1, 32], DType::F32, Quantization::Q8_0, &block)?;
+    /// assert_eq!(weight.to_vec::<f32>()?, [3.0; 32]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn quantized_from_bytes(
         &self,
         shape: &[usize],

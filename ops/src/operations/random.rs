@@ -74,6 +74,15 @@ impl Generator {
 impl Context {
     /// Floats spread evenly over `range`, with the same bits on every device. Rounding may reach
     /// its end.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let draw = || cpu.uniform(&[8], tensorhal::DType::F32, 2.0..3.0, tensorhal::Seed::new(7));
+    /// let values = draw()?.to_vec::<f32>()?;
+    /// assert!(values.iter().all(|value| (2.0..=3.0).contains(value)));
+    /// assert_eq!(draw()?.to_vec::<f32>()?, values);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn uniform(
         &self,
         shape: &[usize],
@@ -104,6 +113,13 @@ impl Context {
     }
 
     /// Normal floats with this mean and standard deviation. Devices agree on them to rounding.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.normal(&[1000], tensorhal::DType::F32, 5.0, 1.0, tensorhal::Seed::new(7))?;
+    /// assert!((cpu.mean(&x, 0)?.to_vec::<f32>()?[0] - 5.0).abs() < 0.2);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn normal(
         &self,
         shape: &[usize],

@@ -8,11 +8,24 @@ use crate::{Context, Tensor, check};
 /// Each of these removes `axis`; [`Tensor::unsqueeze`] puts it back for broadcasting.
 impl Context {
     /// The sum along `axis`, taken in `f32` or wider. A sum over nothing is zero.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[2, 2], &[1.0f32, 3.0, 8.0, 4.0])?;
+    /// assert_eq!(cpu.sum(&x, -1)?.to_vec::<f32>()?, [4.0, 12.0]);
+    /// assert_eq!(cpu.mean(&x, -1)?.to_vec::<f32>()?, [2.0, 6.0]);
+    /// assert_eq!(cpu.max(&x, -1)?.to_vec::<f32>()?, [3.0, 8.0]);
+    /// assert_eq!(cpu.min(&x, -1)?.to_vec::<f32>()?, [1.0, 4.0]);
+    /// assert_eq!(cpu.argmax(&x, -1)?.to_vec::<i64>()?, [1, 0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn sum(&self, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.operation("sum", || self.reduce(Reduction::Sum, x, axis)?.squeeze(axis))
     }
 
     /// The mean of floats along `axis`. A mean over nothing is NaN.
+    ///
+    /// See the example of [`sum`](Self::sum).
     pub fn mean(&self, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.operation("mean", || {
             check::float("x", x.dtype())?;
@@ -21,16 +34,22 @@ impl Context {
     }
 
     /// The largest value along `axis`, which must not be empty, or NaN if there is one.
+    ///
+    /// See the example of [`sum`](Self::sum).
     pub fn max(&self, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.operation("max", || self.reduce(Reduction::Max, x, axis)?.squeeze(axis))
     }
 
     /// The smallest value along `axis`, which must not be empty, or NaN if there is one.
+    ///
+    /// See the example of [`sum`](Self::sum).
     pub fn min(&self, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.operation("min", || self.reduce(Reduction::Min, x, axis)?.squeeze(axis))
     }
 
     /// The `i64` index of the first largest value along `axis`. NaN counts as the largest.
+    ///
+    /// See the example of [`sum`](Self::sum).
     pub fn argmax(&self, x: &Tensor, axis: isize) -> Result<Tensor> {
         self.operation("argmax", || self.reduce(Reduction::ArgMax, x, axis)?.squeeze(axis))
     }

@@ -7,6 +7,16 @@ use crate::{Context, Element, Tensor, check};
 
 impl Context {
     /// Uploads row-major `values` as a tensor of `shape`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[2], &[1, 2])?;
+    /// cpu.write(&x, &[3, 4])?;
+    /// assert_eq!(x.to_vec::<i32>()?, [3, 4]);
+    /// let y = cpu.tensor_from_bytes(&[1], tensorhal::DType::F32, &1.5f32.to_le_bytes())?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.5]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn tensor<T: Element>(&self, shape: &[usize], values: &[T]) -> Result<Tensor> {
         self.operation("tensor", || {
             let desc = TensorDesc::contiguous(T::DTYPE, shape)?;
@@ -22,6 +32,8 @@ impl Context {
     ///
     /// `examples/block.rs` loads weights so, with the `safetensors` crate. `tensorhal-models` has a
     /// `TensorFile` that does it for you, among many more dependencies.
+    ///
+    /// See the example of [`tensor`](Self::tensor).
     pub fn tensor_from_bytes(&self, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Tensor> {
         self.operation("tensor_from_bytes", || {
             let desc = TensorDesc::contiguous(dtype, shape)?;
@@ -38,6 +50,8 @@ impl Context {
 
     /// Replaces the elements of `tensor` with row-major `values` of its own type, in place. That
     /// is how the inputs of a [`Graph`](crate::Graph) change.
+    ///
+    /// See the example of [`tensor`](Self::tensor).
     pub fn write<T: Element>(&self, tensor: &Tensor, values: &[T]) -> Result<()> {
         self.operation("write", || {
             self.check_capturable()?;
@@ -62,6 +76,14 @@ impl Context {
     ///
     /// NZ stays NZ, and quantised blocks stay as they are. A packed weight is [packed](Self::pack)
     /// anew.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let other = tensorhal::open("cpu")?;
+    /// let x = other.transfer(&cpu.tensor(&[2], &[1, 2])?)?;
+    /// assert_eq!(other.add(&x, &x)?.to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn transfer(&self, tensor: &Tensor) -> Result<Tensor> {
         if self.check_ownership([tensor]).is_ok() {
             return Ok(tensor.clone());

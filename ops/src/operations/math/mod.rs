@@ -10,6 +10,13 @@ use crate::{Context, Tensor, check};
 /// Two operands have one type, and their shapes broadcast as in NumPy.
 impl Context {
     /// The largest whole number that is not above the float `x`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[2], &[1.5f32, -1.5])?;
+    /// assert_eq!(cpu.floor(&x)?.to_vec::<f32>()?, [1.0, -2.0]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn floor(&self, x: &Tensor) -> Result<Tensor> {
         self.operation("floor", || {
             check::float("x", x.dtype())?;
@@ -18,6 +25,13 @@ impl Context {
     }
 
     /// `1 / (1 + exp(-x))`, of floats.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let y = cpu.sigmoid(&cpu.tensor(&[1], &[1.0f32])?)?;
+    /// assert!((y.to_vec::<f32>()?[0] - 0.7311).abs() < 1e-4);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn sigmoid(&self, x: &Tensor) -> Result<Tensor> {
         self.operation("sigmoid", || {
             check::float("x", x.dtype())?;
@@ -29,6 +43,13 @@ impl Context {
     }
 
     /// `aᵇ` of floats, with the special cases of C's `pow`: a negative `a` needs a whole `b`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let y = cpu.pow(&cpu.tensor(&[2], &[-2.0f32, 0.5])?, &cpu.tensor(&[], &[3.0f32])?)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [-8.0, 0.125]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn pow(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         self.operation("pow", || {
             check::float("a", a.dtype())?;
@@ -79,6 +100,8 @@ impl Context {
     /// `a - b · ⌊a / b⌋` of floats or integers, which has the sign of `b` as with Python's `%`.
     ///
     /// A divisor of 0 gives NaN for floats, and is an error for integers.
+    ///
+    /// See the example of [`floor_div`](Self::floor_div).
     pub fn remainder(&self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         self.operation("remainder", || {
             check::number("a", a.dtype())?;

@@ -22,6 +22,16 @@ pub enum Order {
 /// indices.
 impl Context {
     /// Each line along `axis`, in `order`.
+    ///
+    /// ```
+    /// # let cpu = tensorhal::open("cpu")?;
+    /// let x = cpu.tensor(&[3], &[5, 9, 2])?;
+    /// let (values, indices) = cpu.sort(&x, 0, tensorhal::Order::Descending)?;
+    /// assert_eq!(values.to_vec::<i32>()?, [9, 5, 2]);
+    /// assert_eq!(indices.to_vec::<i64>()?, [1, 0, 2]);
+    /// assert_eq!(cpu.bottom_k(&x, 0, 2)?.0.to_vec::<i32>()?, [2, 5]);
+    /// # Ok::<(), tensorhal::Error>(())
+    /// ```
     pub fn sort(&self, x: &Tensor, axis: isize, order: Order) -> Result<(Tensor, Tensor)> {
         self.operation("sort", || self.first_in_order(x, axis, order, None))
     }
@@ -40,6 +50,8 @@ impl Context {
     }
 
     /// The `k` smallest of each line along `axis`, smallest first.
+    ///
+    /// See the example of [`sort`](Self::sort).
     pub fn bottom_k(&self, x: &Tensor, axis: isize, k: usize) -> Result<(Tensor, Tensor)> {
         self.operation("bottom_k", || self.first_in_order(x, axis, Order::Ascending, Some(k)))
     }
