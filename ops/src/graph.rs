@@ -44,8 +44,8 @@ impl Context {
     /// # Errors
     ///
     /// An operation that would upload, read or export values is an
-    /// [`Unsupported`](tensorhal_hal::ErrorKind::Unsupported) error. So is one on another open device, and one that
-    /// another thread runs on the context that `work` is given.
+    /// [`Unsupported`](tensorhal_hal::ErrorKind::Unsupported) error. So is one on another open
+    /// device, and one that another thread runs on the context that `work` is given.
     pub fn capture<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<(Graph, T)> {
         let thread = Arc::new(thread::current().id());
         let mut context = self.clone();

@@ -20,8 +20,8 @@ use super::{SHUTDOWN_TIMEOUT, fault};
 
 const TAG: c_int = 0;
 const MAX_MESSAGE_BYTES: usize = 1 << 30;
-/// The least time that shutting down waits before giving up. What has arrived takes some polling to show,
-/// and the living ranks should still get this one's last messages.
+/// The least time that shutting down waits before giving up. What has arrived takes some polling to
+/// show, and the living ranks should still get this one's last messages.
 const MIN_SHUTDOWN_WAIT: Duration = Duration::from_millis(250);
 
 struct PendingReceive<A: Abi> {

@@ -87,7 +87,8 @@ impl Terms {
         }
     }
 
-    /// The error of the sum of the ranks' results, each written in place, against one rank's result.
+    /// The error of the sum of the ranks' results, each written in place, against one rank's
+    /// result.
     fn error_of_sum(&self, context: &Context, branch: Branch) -> Result<f64> {
         let in_place = |inputs: [Tensor; 2], ranks| -> Result<Tensor> {
             let residual = context.duplicate(&self.residual)?;

@@ -3,7 +3,7 @@
 //! A [`CustomOp`] has a name, a rule for its outputs, and one or more ways of running.
 //! [`Context::apply`] takes the first that is open:
 //!
-//! | Derivative | Open | Route |
+//! | Way | Open | Route |
 //! |---|---|---|
 //! | [A kernel](CustomOp::with_kernels) | Wherever it is offered | Native, or converted |
 //! | [A closure](CustomOp::with_host_closure) | On the CPU, which lends it the tensors' own memory | The same |

@@ -75,7 +75,7 @@ pub(super) fn arena(runtime: &Runtime) -> Option<Arc<Arena>> {
     in_capture(runtime, |captured| captured.arena.clone())
 }
 
-pub(super) fn record(runtime: &Runtime, call: Call<'_>, action: impl FnOnce() -> Action) {
+pub(super) fn add_step(runtime: &Runtime, call: Call<'_>, action: impl FnOnce() -> Action) {
     in_capture(runtime, |captured| {
         captured.written.extend(call.outputs.iter().map(|output| output.weak_storage()));
         captured.groups.note(call);
@@ -85,7 +85,7 @@ pub(super) fn record(runtime: &Runtime, call: Call<'_>, action: impl FnOnce() ->
     });
 }
 
-pub(crate) fn record_seed(seed: &Tensor) {
+pub(crate) fn add_seed(seed: &Tensor) {
     in_capture(seed.runtime(), |captured| captured.seeds.push(seed.clone()));
 }
 

@@ -82,7 +82,7 @@ impl DeviceLock<'_> {
         let outputs = call.outputs.iter().map(|&output| HostOutput(output)).collect();
         let run = || guarded(|| closure(&inputs, outputs, &threads));
         record_writes(call.outputs, |_| true, |_| ValueRange::UNKNOWN, run)?;
-        capture::record(self.runtime(), call, || Action::RunClosure);
+        capture::add_step(self.runtime(), call, || Action::RunClosure);
         Ok(())
     }
 }

@@ -10,8 +10,8 @@ use super::step::Action;
 use crate::runtime::{DeviceLock, Runtime};
 use crate::tensor::Tensor;
 
-/// Runs a call whose operands are on the given host. Dispatch supplies it, since the host has routes
-/// to choose from too.
+/// Runs a call whose operands are on the given host. Dispatch supplies it, since the host has
+/// routes to choose from too.
 pub(crate) type HostDispatch = fn(&Arc<Runtime>, Call<'_>) -> Result<()>;
 
 impl DeviceLock<'_> {
@@ -26,7 +26,7 @@ impl DeviceLock<'_> {
         dispatch: HostDispatch,
     ) -> Result<()> {
         capture::unrecorded(|| self.copy_and_run(host, call, dispatch))?;
-        capture::record(self.runtime(), call, || Action::RunOnHost(dispatch));
+        capture::add_step(self.runtime(), call, || Action::RunOnHost(dispatch));
         Ok(())
     }
 

@@ -126,7 +126,7 @@ impl DeviceLock<'_> {
     pub(crate) fn check_indices(&self, call: Call<'_>) -> Result<()> {
         self.check_each_index(call)?;
         if call.indices().next().is_some() {
-            capture::record(self.runtime(), call, || Action::CheckIndices);
+            capture::add_step(self.runtime(), call, || Action::CheckIndices);
         }
         Ok(())
     }
@@ -166,7 +166,7 @@ impl DeviceLock<'_> {
             return Err(Error::mismatch(ErrorKind::InvalidIndex, "b", expected, actual));
         }
         let inputs = [Some(divisor)];
-        capture::record(self.runtime(), Call::new(Op::Math(function), &inputs, &[]), || {
+        capture::add_step(self.runtime(), Call::new(Op::Math(function), &inputs, &[]), || {
             Action::CheckDivisor
         });
         Ok(())

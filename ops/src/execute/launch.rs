@@ -74,7 +74,7 @@ impl DeviceLock<'_> {
         });
         borrowed.iter().for_each(|&block| self.runtime().give_back(block, arena.as_deref()));
         launched?;
-        capture::record(self.runtime(), call, || Action::Launch { prepared, scratch: borrowed });
+        capture::add_step(self.runtime(), call, || Action::Launch { prepared, scratch: borrowed });
         Ok(Launched::Yes)
     }
 

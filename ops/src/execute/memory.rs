@@ -20,7 +20,8 @@ const PROBE_BYTES: usize = 256 << 20;
 const NO_WAIT: u64 = u64::MAX;
 
 impl Tensor {
-    /// A tensor with unspecified contents. During a capture its memory comes from the graph's arena.
+    /// A tensor with unspecified contents. During a capture its memory comes from the graph's
+    /// arena.
     pub(crate) fn allocate(runtime: &Arc<Runtime>, desc: TensorDesc) -> Result<Self> {
         let arena = capture::arena(runtime);
         let storage = Storage::allocate(runtime, desc.dtype(), desc.span_bytes(), arena)?;
@@ -86,7 +87,7 @@ impl DeviceLock<'_> {
     ///
     /// # Safety
     ///
-    /// As for [`Interop::make_stream_wait`].
+    /// As for [`make_stream_wait`](tensorhal_hal::Interop::make_stream_wait).
     pub(crate) unsafe fn prepare_export(&self, tensor: &Tensor, stream: Option<u64>) -> Result<()> {
         capture::refuse(self.runtime(), Uncapturable::Download)?;
         self.limit_retired()?;

@@ -167,8 +167,8 @@ impl DeviceLock<'_> {
         Ok(is_replayed)
     }
 
-    /// Whether the known value ranges prove the step's indices safe. If so, it updates the ranges as
-    /// running the step would.
+    /// Whether the known value ranges prove the step's indices safe. If so, it updates the ranges
+    /// as running the step would.
     fn dry_run(&self, CapturedStep { call, action }: &CapturedStep) -> bool {
         call.with(|call| match action {
             Action::CheckDivisor => call.input(0).is_some_and(indices::has_no_zero),
@@ -250,7 +250,7 @@ impl DeviceLock<'_> {
 fn kernel_of(prepared: &Prepared) -> &dyn Kernel {
     match prepared {
         Prepared::Native(kernel) => &**kernel,
-        Prepared::Refused(_) => unreachable!("only a launch is kept with its prepared"),
+        Prepared::Refused(_) => unreachable!("a captured launch has a kernel"),
     }
 }
 

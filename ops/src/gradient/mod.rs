@@ -91,12 +91,13 @@ impl Tape<'_> {
         })
     }
 
-    /// The gradients of `loss`, which has one element. The tape's context records nothing afterwards.
+    /// The gradients of `loss`, which has one element. The tape's context records nothing
+    /// afterwards.
     ///
     /// # Errors
     ///
-    /// It fails if the loss does not depend on a watched tensor, or a tensor that a rule reads has been
-    /// written since it was used.
+    /// It fails if the loss does not depend on a watched tensor, or a tensor that a rule reads has
+    /// been written since it was used.
     pub fn backward(self, loss: &Tensor) -> Result<Gradients> {
         let one = self.context.operation("backward", || match loss.elements() {
             1 => self.context.ones(loss.shape(), DType::F32),
@@ -105,7 +106,8 @@ impl Tape<'_> {
         self.backward_from(&[(loss, &one)])
     }
 
-    /// As [`backward`](Self::backward), from any results, each with the gradient of the loss for it.
+    /// As [`backward`](Self::backward), from any results, each with the gradient of the loss for
+    /// it.
     pub fn backward_from(mut self, results: &[(&Tensor, &Tensor)]) -> Result<Gradients> {
         let context = self.context.clone();
         let mut accumulators = Accumulators::default();

@@ -41,7 +41,8 @@ impl Context {
         self.with_recording_by(call, || rules::of(call), run)
     }
 
-    /// As [`with_recording`](Self::with_recording), for a custom operation, which brings its own `rule`.
+    /// As [`with_recording`](Self::with_recording), for a custom operation, which brings its own
+    /// `rule`.
     #[inline]
     pub(crate) fn with_recording_by(
         &self,

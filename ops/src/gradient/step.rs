@@ -213,7 +213,8 @@ impl Backward<'_> {
         self.add(self.operand(slot), gradient)
     }
 
-    /// As [`accumulate`](Self::accumulate), for what the output held before a call that keeps part of it.
+    /// As [`accumulate`](Self::accumulate), for what the output held before a call that keeps part
+    /// of it.
     pub(crate) fn accumulate_overwritten(
         &self,
         gradient: impl FnOnce() -> Result<Tensor>,

@@ -144,8 +144,8 @@ impl AdamW {
         )
     }
 
-    /// `powers` are the gradient and its square, before scaling by `clip_scale`. The square that gave
-    /// the norm serves the second moment too, since clipping only scales it.
+    /// `powers` are the gradient and its square, before scaling by `clip_scale`. The square that
+    /// gave the norm serves the second moment too, since clipping only scales it.
     fn update(
         &self,
         context: &Context,

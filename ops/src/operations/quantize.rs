@@ -1,7 +1,8 @@
 //! Weights in quantised blocks: making them, reading them back, and readying them for a device.
 //!
 //! Blocks are made from floats only on the host, so every device gets the same ones. That, like the
-//! decoding for a device without kernels, is part of loading a weight, and does not count as a fallback.
+//! decoding for a device without kernels, is part of loading a weight, and does not count as a
+//! fallback.
 
 use std::ops::Range;
 

@@ -183,7 +183,7 @@ impl Context {
 
     pub(crate) fn upload_seed(&self, seed: Seed) -> Result<Tensor> {
         self.repeatable_seed(|| {
-            capture::unrecorded(|| self.tensor(&[2], &seed.words())).inspect(capture::record_seed)
+            capture::unrecorded(|| self.tensor(&[2], &seed.words())).inspect(capture::add_seed)
         })
     }
 }

@@ -20,8 +20,8 @@ impl Context {
             let op = Op::softmax(check::axis(axis, x.rank())?);
             let y = self.output_like(x)?;
             self.dispatch_fused(Fusion::Softmax, Call::new(op, &[Some(x)], &[&y]), || {
-                // The two floors matter only to a fully masked row: they keep it from ∞ - ∞ and 0 / 0.
-                // Any other row has a finite maximum, and a sum of at least exp(0).
+                // The two floors matter only to a fully masked row: they keep it from ∞ - ∞ and
+                // 0 / 0. Any other row has a finite maximum, and a sum of at least exp(0).
                 let mut values = self.widen(x)?;
                 let row_max = self.reduce(Reduction::Max, &values, axis)?;
                 let row_max = self.maximum(&row_max, &self.constant(f32::MIN.into())?)?;

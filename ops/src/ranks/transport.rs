@@ -5,8 +5,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use tensorhal_hal::Result;
 
-/// Carries messages between the ranks of a [`Group`](crate::group::Group), which calls it from one thread
-/// at a time. The group itself finds ranks that have died, so no method should wait.
+/// Carries messages between the ranks of a [`Group`](crate::group::Group), which calls it from one
+/// thread at a time. The group itself finds ranks that have died, so no method should wait.
 ///
 /// A message is never empty, and at most 1 GiB.
 pub trait Transport: Send {

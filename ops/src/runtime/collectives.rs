@@ -85,7 +85,8 @@ impl Runtime {
         outcome
     }
 
-    /// It is not known which tensors hold garbage, so none is read until the rank has left that group.
+    /// It is not known which tensors hold garbage, so none is read until the rank has left that
+    /// group.
     pub(crate) fn refuse_reads_after_group_failure(&self) -> Result<()> {
         let mut queued = lock(&self.collectives);
         queued.failed.retain(Health::has_member);

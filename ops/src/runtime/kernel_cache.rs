@@ -144,8 +144,8 @@ pub(super) fn ask(desc: &OpDesc, prepare: &Prepare<'_>) -> Result<Result<Box<dyn
     })
 }
 
-/// Starts from converting everything, then leaves out each operand that the device accepts as it is,
-/// largest first. So a strided activation never causes a packed weight to be unpacked.
+/// Starts from converting everything, then leaves out each operand that the device accepts as it
+/// is, largest first. So a strided activation never causes a packed weight to be unpacked.
 fn minimal_conversion(
     desc: &OpDesc,
     accepts: impl Fn(OperandSet) -> Result<bool>,

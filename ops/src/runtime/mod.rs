@@ -1,4 +1,5 @@
-//! One open device, made safe to share: its lock, its memory pool and storage, and its kernel cache.
+//! One open device, made safe to share: its lock, its memory pool and storage, and its kernel
+//! cache.
 //!
 //! Every call on the device is made through a [`DeviceLock`]. That keeps the promises of the
 //! [`Device`] contract, and is why tensors can be shared between threads.

@@ -1,8 +1,8 @@
 //! Drawing one of some weighted tokens, when others may be known only by bounds.
 //!
 //! It is inverse transform sampling: the draw picks a point in the cumulative weights. Under
-//! top-p the tokens are heaviest first, and otherwise in the vocabulary's order. A seed's tokens depend on
-//! that order, so it stays.
+//! top-p the tokens are heaviest first, and otherwise in the vocabulary's order. A seed's tokens
+//! depend on that order, so it stays.
 
 use super::Sampling;
 

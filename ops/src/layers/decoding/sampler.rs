@@ -1,4 +1,5 @@
-//! Choosing a token: from the top candidates where they decide it, and otherwise from the whole row.
+//! Choosing a token: from the top candidates where they decide it, and otherwise from the whole
+//! row.
 //!
 //! Both give the same token, so a sequence's tokens do not depend on the rest of its batch.
 

@@ -1,8 +1,8 @@
 //! Decides which sequences run, and which are preempted when memory is short.
 //!
-//! The newest is always preempted, so the oldest always advances. One that was preempted is computed
-//! again as it was the first time, its prompt in one pass and then its tokens one by one, and so has
-//! the same keys and values to the bit.
+//! The newest is always preempted, so the oldest always advances. One that was preempted is
+//! computed again as it was the first time, its prompt in one pass and then its tokens one by one,
+//! and so has the same keys and values to the bit.
 
 use tensorhal_hal::{Error, ErrorKind, Result};
 
