@@ -3,6 +3,7 @@
 //!
 //! Values refer to each other by number, so sharing and cycles cost nothing, and nothing recurses.
 
+mod opcode;
 mod value;
 
 use std::collections::HashMap;
@@ -91,32 +92,38 @@ impl Machine<'_> {
     fn step(&mut self) -> Parsed<Option<usize>> {
         let empty = |call| Node::Object { call, state: None, items: Vec::new() };
         let node = match self.take(1)?[0] {
-            b'.' => return self.pop().map(Some),
-            b'N' => Node::None,
-            flag @ (0x88 | 0x89) => Node::Bool(flag == 0x88),
-            b'K' => Node::Integer(self.number(1)? as i64),
-            b'M' => Node::Integer(self.number(2)? as i64),
-            b'J' => signed(self.take(4)?),
-            0x8a => signed(self.counted(1)?),
-            0x8b => signed(self.counted(4)?),
-            b'G' => Node::Float(f64::from_bits((self.number(8)? as u64).swap_bytes())),
-            b'U' | 0x8c => text(self.counted(1)?),
-            b'X' | b'T' => text(self.counted(4)?),
-            0x8d => text(self.counted(8)?),
-            b'C' => self.counted(1).map(|_| Node::Opaque)?,
-            b'B' => self.counted(4).map(|_| Node::Opaque)?,
-            0x8e | 0x96 => self.counted(8).map(|_| Node::Opaque)?,
-            b']' | b')' | 0x8f => Node::List(Vec::new()),
-            b'l' | b't' | 0x91 => Node::List(self.since_mark()?),
-            code @ 0x85..=0x87 => Node::List(self.last(usize::from(code - 0x84))?),
-            b'}' => empty(None),
-            b'd' => Node::Object { call: None, state: None, items: self.since_mark()? },
-            b'c' => Node::Global(format!("{}.{}", self.line()?, self.line()?)),
-            0x93 => self.global_from_stack()?,
-            b'R' | 0x81 => empty(self.last(2)?.first_chunk().copied()),
-            0x92 => empty(self.last(3)?.first_chunk().copied()),
-            b'Q' => Node::Persistent(self.pop()?),
-            code => return self.rearrange(code).map(|()| None),
+            opcode::STOP => return self.pop().map(Some),
+            opcode::NONE => Node::None,
+            opcode::NEWTRUE => Node::Bool(true),
+            opcode::NEWFALSE => Node::Bool(false),
+            opcode::BININT1 => Node::Integer(self.number(1)? as i64),
+            opcode::BININT2 => Node::Integer(self.number(2)? as i64),
+            opcode::BININT => signed(self.take(4)?),
+            opcode::LONG1 => signed(self.length_prefixed(1)?),
+            opcode::LONG4 => signed(self.length_prefixed(4)?),
+            // The only big-endian argument.
+            opcode::BINFLOAT => Node::Float(f64::from_bits((self.number(8)? as u64).swap_bytes())),
+            opcode::SHORT_BINSTRING | opcode::SHORT_BINUNICODE => text(self.length_prefixed(1)?),
+            opcode::BINSTRING | opcode::BINUNICODE => text(self.length_prefixed(4)?),
+            opcode::BINUNICODE8 => text(self.length_prefixed(8)?),
+            opcode::SHORT_BINBYTES => self.length_prefixed(1).map(|_| Node::Opaque)?,
+            opcode::BINBYTES => self.length_prefixed(4).map(|_| Node::Opaque)?,
+            opcode::BINBYTES8 | opcode::BYTEARRAY8 => {
+                self.length_prefixed(8).map(|_| Node::Opaque)?
+            }
+            opcode::EMPTY_LIST | opcode::EMPTY_TUPLE | opcode::EMPTY_SET => Node::List(Vec::new()),
+            opcode::LIST | opcode::TUPLE | opcode::FROZENSET => Node::List(self.pop_to_mark()?),
+            opcode::TUPLE1 => Node::List(self.pop_many(1)?),
+            opcode::TUPLE2 => Node::List(self.pop_many(2)?),
+            opcode::TUPLE3 => Node::List(self.pop_many(3)?),
+            opcode::EMPTY_DICT => empty(None),
+            opcode::DICT => Node::Object { call: None, state: None, items: self.pop_to_mark()? },
+            opcode::GLOBAL => Node::Global(format!("{}.{}", self.line()?, self.line()?)),
+            opcode::STACK_GLOBAL => self.global_from_stack()?,
+            opcode::REDUCE | opcode::NEWOBJ => empty(self.pop_many(2)?.first_chunk().copied()),
+            opcode::NEWOBJ_EX => empty(self.pop_many(3)?.first_chunk().copied()),
+            opcode::BINPERSID => Node::Persistent(self.pop()?),
+            code => return self.step_without_value(code).map(|()| None),
         };
         self.stack.push(self.nodes.len());
         self.nodes.push(node);
@@ -134,49 +141,29 @@ impl Machine<'_> {
     }
 
     /// The instructions that make no new value.
-    fn rearrange(&mut self, code: u8) -> Parsed<()> {
+    fn step_without_value(&mut self, code: u8) -> Parsed<()> {
         match code {
-            0x80 => _ = self.take(1)?,
-            0x95 => _ = self.take(8)?,
-            b'(' if self.marks.len() == MAX_NESTING => {
+            opcode::PROTO => _ = self.take(1)?,
+            opcode::FRAME => _ = self.take(8)?,
+            opcode::MARK if self.marks.len() == MAX_NESTING => {
                 return Err(format!("the pickle is nested over {MAX_NESTING} deep"));
             }
-            b'(' => self.marks.push(self.stack.len()),
-            b'0' => _ = self.pop()?,
-            b'1' => _ = self.since_mark()?,
-            b'2' => self.stack.push(self.top()?),
-            b'q' | b'r' | 0x94 => {
-                let key = if code == 0x94 {
-                    self.memo.len()
-                } else {
-                    self.number(if code == b'q' { 1 } else { 4 })?
-                };
-                self.memo.insert(key, self.top()?);
+            opcode::MARK => self.marks.push(self.stack.len()),
+            opcode::POP => _ = self.pop()?,
+            opcode::POP_MARK => _ = self.pop_to_mark()?,
+            opcode::DUP => self.stack.push(self.top()?),
+            opcode::MEMOIZE => self.memoize(self.memo.len())?,
+            opcode::BINPUT => self.number(1).and_then(|key| self.memoize(key))?,
+            opcode::LONG_BINPUT => self.number(4).and_then(|key| self.memoize(key))?,
+            opcode::BINGET => self.number(1).and_then(|key| self.push_memoized(key))?,
+            opcode::LONG_BINGET => self.number(4).and_then(|key| self.push_memoized(key))?,
+            opcode::APPEND => self.pop_many(1).and_then(|added| self.append(added))?,
+            opcode::APPENDS | opcode::ADDITEMS => {
+                self.pop_to_mark().and_then(|added| self.append(added))?
             }
-            b'h' | b'j' => {
-                let key = self.number(if code == b'h' { 1 } else { 4 })?;
-                let value = self.memo.get(&key);
-                self.stack.push(*value.ok_or("the pickle refers to a value that it never stored")?);
-            }
-            b'a' | b's' | b'e' | b'u' | 0x90 => {
-                let added = match code {
-                    b'a' => self.last(1)?,
-                    b's' => self.last(2)?,
-                    _ => self.since_mark()?,
-                };
-                let target = self.top()?;
-                let is_pairs = matches!(code, b's' | b'u');
-                match &mut self.nodes[target] {
-                    Node::List(items) if !is_pairs => items.extend(added),
-                    Node::Object { items, .. } if is_pairs && added.len() % 2 == 0 => {
-                        items.extend(added)
-                    }
-                    // A queue, or some such, that no weight is kept in.
-                    Node::Object { call: Some(_), .. } if !is_pairs => {}
-                    _ => return Err("the pickle adds items to something that has none".to_owned()),
-                }
-            }
-            b'b' => {
+            opcode::SETITEM => self.pop_many(2).and_then(|added| self.set_items(added))?,
+            opcode::SETITEMS => self.pop_to_mark().and_then(|added| self.set_items(added))?,
+            opcode::BUILD => {
                 let new_state = self.pop()?;
                 let target = self.top()?;
                 if let Node::Object { state, .. } = &mut self.nodes[target] {
@@ -192,13 +179,50 @@ impl Machine<'_> {
         Ok(())
     }
 
+    fn memoize(&mut self, key: usize) -> Parsed<()> {
+        self.memo.insert(key, self.top()?);
+        Ok(())
+    }
+
+    fn push_memoized(&mut self, key: usize) -> Parsed<()> {
+        let value = self.memo.get(&key);
+        self.stack.push(*value.ok_or("the pickle refers to a value that it never stored")?);
+        Ok(())
+    }
+
+    /// Adds to the list or set on top of the stack.
+    fn append(&mut self, added: Vec<usize>) -> Parsed<()> {
+        let target = self.top()?;
+        match &mut self.nodes[target] {
+            Node::List(items) => items.extend(added),
+            // A container such as a `deque`, which never holds weights.
+            Node::Object { call: Some(_), .. } => {}
+            _ => return Err(not_a_container()),
+        }
+        Ok(())
+    }
+
+    /// Adds alternating keys and values to the dictionary on top of the stack.
+    fn set_items(&mut self, added: Vec<usize>) -> Parsed<()> {
+        let target = self.top()?;
+        match &mut self.nodes[target] {
+            Node::Object { items, .. } if added.len().is_multiple_of(2) => items.extend(added),
+            _ => return Err(not_a_container()),
+        }
+        Ok(())
+    }
+
     fn take(&mut self, count: usize) -> Parsed<&[u8]> {
         self.taken.clear();
         if count as u64 > self.rest.limit() {
-            return Err(cut());
+            return Err(truncated());
         }
         let read = (&mut self.rest).take(count as u64).read_to_end(&mut self.taken);
-        if read.map_err(|error| error.to_string())? == count { Ok(&self.taken) } else { Err(cut()) }
+        if read.map_err(|error| error.to_string())? == count {
+            Ok(&self.taken)
+        } else {
+            Err(truncated())
+        }
     }
 
     fn number(&mut self, width: usize) -> Parsed<usize> {
@@ -206,7 +230,7 @@ impl Machine<'_> {
     }
 
     /// Bytes that follow their count, which is `width` bytes long.
-    fn counted(&mut self, width: usize) -> Parsed<&[u8]> {
+    fn length_prefixed(&mut self, width: usize) -> Parsed<&[u8]> {
         let count = self.number(width)?;
         self.take(count)
     }
@@ -214,7 +238,7 @@ impl Machine<'_> {
     fn line(&mut self) -> Parsed<String> {
         self.taken.clear();
         self.rest.read_until(b'\n', &mut self.taken).map_err(|error| error.to_string())?;
-        let line = self.taken.strip_suffix(b"\n").ok_or_else(cut)?;
+        let line = self.taken.strip_suffix(b"\n").ok_or_else(truncated)?;
         Ok(format!("{:.100}", String::from_utf8_lossy(line)))
     }
 
@@ -226,18 +250,22 @@ impl Machine<'_> {
         self.stack.pop().ok_or_else(underflow)
     }
 
-    fn last(&mut self, count: usize) -> Parsed<Vec<usize>> {
+    fn pop_many(&mut self, count: usize) -> Parsed<Vec<usize>> {
         Ok(self.stack.split_off(self.stack.len().checked_sub(count).ok_or_else(underflow)?))
     }
 
-    fn since_mark(&mut self) -> Parsed<Vec<usize>> {
+    fn pop_to_mark(&mut self) -> Parsed<Vec<usize>> {
         let count = self.marks.pop().and_then(|mark| self.stack.len().checked_sub(mark));
-        self.last(count.ok_or_else(underflow)?)
+        self.pop_many(count.ok_or_else(underflow)?)
     }
 }
 
-fn cut() -> String {
+fn truncated() -> String {
     format!("the pickle is cut, or is over {} MiB", MAX_BYTES >> 20)
+}
+
+fn not_a_container() -> String {
+    "the pickle adds items to something that has none".to_owned()
 }
 
 fn underflow() -> String {
