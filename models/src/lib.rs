@@ -26,13 +26,27 @@
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
 
+// The modules form layers, from the bottom up. Each uses only modules of earlier layers, whether by
+// their paths or through the re-exports below.
+//
+// 1. `error`, `digest`, `spans`, `variables`: utilities.
+// 2. `config`: a model's shape and its parameters. `overflow` and `progress`: more utilities.
+// 3. `files`: the file formats. `setter`: the trait through which weights enter a model.
+// 4. `source`: where files come from. `architecture`: other libraries' settings and tensor names.
+// 5. `adapter`: LoRA adapters on disk. `mixture`: the quantisation scheme of each weight.
+// 6. `transformer`: the model.
+// 7. `text`: tokenizers, chat templates, and tasks on text.
+// 8. `checkpoint`: loading and exporting.
+// 9. `training`, which adds `Checkpoint::training`, and `describe`.
 mod adapter;
 mod architecture;
 mod checkpoint;
 mod config;
 mod describe;
+mod digest;
 mod error;
 mod files;
+mod mixture;
 mod overflow;
 mod progress;
 mod setter;

@@ -7,13 +7,13 @@ use std::{panic, thread};
 use tensorhal::group::Group;
 use tensorhal::{Context, DType, Quantization};
 
+use super::Checkpoint;
 use super::gguf::is_held;
 use super::reading::Delivery;
 use super::recipe::Recipe;
-use super::{Checkpoint, mixture};
 use crate::config::{Kind, Part, QkvOrder, Share};
 use crate::files::Stored;
-use crate::{Adapter, Error, ModelSetter, Result, Transformer};
+use crate::{Adapter, Error, ModelSetter, Result, Transformer, mixture};
 
 /// A load with options, from [`Checkpoint::loader`]. Set them, then [`run`](Self::run).
 ///

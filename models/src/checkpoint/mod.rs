@@ -10,7 +10,7 @@ pub(crate) mod hugging_face;
 mod load;
 mod location;
 pub(crate) mod megatron;
-pub(crate) mod mixture;
+
 mod reading;
 mod recipe;
 mod text;

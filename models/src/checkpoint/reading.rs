@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use indicatif::ProgressBar;
 use tensorhal::{Context, DType, Quantization, Tensor};
 
+use super::Checkpoint;
 use super::recipe::Recipe;
-use super::{Checkpoint, mixture};
 use crate::config::{Cut, Kind, LayerPart, Parameter, Part, QkvOrder, Share};
 use crate::error::require;
 use crate::files::{Form, Stored};
 use crate::{
     Affine, EmbeddingParameters, ExtraNormParameters, LayerParameters, LmHeadParameters,
-    ModelSetter, Result, TaskHeadParameters, progress,
+    ModelSetter, Result, TaskHeadParameters, mixture, progress,
 };
 
 /// How weights are to reach a model.

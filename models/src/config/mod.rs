@@ -232,6 +232,21 @@ impl Config {
         self.rope.iter().chain(&self.windowed_rope).try_for_each(|rope| rope.validate(head_size))
     }
 
+    pub(crate) fn window_of(&self, layer: usize) -> Option<usize> {
+        self.windowed_layers.contains(&layer).then_some(self.window)
+    }
+
+    pub(crate) fn scale_of(&self, layer: usize) -> f64 {
+        let mut scale = self.score_scale;
+        if self.scales_by_head_size {
+            scale /= (self.head_size as f64).sqrt();
+        }
+        if self.scales_by_layer {
+            scale /= (layer + 1) as f64;
+        }
+        scale
+    }
+
     /// The row of the learned positions that a sequence's first token takes.
     pub(crate) fn first_position_row(&self) -> usize {
         self.position_padding_token.map_or(0, |token| token as usize + 1)

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::chat::Ending;
 use super::message::Extras;
 use crate::error::require;
-use crate::training::{Sequence, check_length};
+use crate::transformer::{Sequence, check_length};
 use crate::{Config, Conversation, Dataset, Error, Message, Result, Tokenizer};
 
 const ASSISTANT: &str = "assistant";

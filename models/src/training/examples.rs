@@ -2,6 +2,7 @@
 
 use super::fingerprint::Fingerprint;
 use crate::error::require;
+use crate::transformer::Sequence;
 use crate::{Config, Dataset, Result, Tokenizer};
 
 pub(super) const BATCH: usize = 8;
@@ -24,27 +25,6 @@ pub struct Examples {
     pub(super) usual_batch: usize,
     /// The fingerprint of the conversations and the template that they came from, if they did.
     pub(super) source: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Sequence {
-    /// As far as the last that has a label, since a decoder does not look ahead.
-    pub(super) tokens: Vec<u32>,
-    /// In order, the place of each token whose successor is to be predicted, and that successor.
-    pub(crate) labels: Vec<(usize, u32)>,
-}
-
-impl Sequence {
-    pub(crate) fn new(tokens: &[u32], labels: Vec<(usize, u32)>) -> Option<Self> {
-        let &(last, _) = labels.last()?;
-        Some(Self { tokens: tokens[..=last].to_vec(), labels })
-    }
-}
-
-pub(crate) fn check_length(tokens: usize, config: &Config) -> Result<()> {
-    let limit = config.context_length;
-    require!(tokens <= limit, "its {tokens} tokens are beyond the model's context of {limit}");
-    Ok(())
 }
 
 pub(super) fn check_trainable(config: &Config) -> Result<()> {

@@ -3,6 +3,7 @@
 
 use ring::digest::{Context, SHA256};
 
+use crate::digest::finish_as_hex;
 use crate::files::Stored;
 use crate::{Adapter, Checkpoint, Config, Result};
 
@@ -34,7 +35,7 @@ impl Fingerprint {
     }
 
     pub(super) fn finish(self) -> String {
-        self.0.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+        finish_as_hex(self.0)
     }
 
     /// Of tensors in any order.

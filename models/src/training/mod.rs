@@ -20,7 +20,7 @@ mod trainer;
 use std::path::Path;
 
 pub use examples::Examples;
-pub(crate) use examples::{Sequence, check_length};
+
 pub use schedule::Schedule;
 pub use trainer::{Trainer, TrainingStep};
 

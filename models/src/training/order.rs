@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{RngCore, SeedableRng};
 
-use super::{Examples, Sequence};
+use super::Examples;
 use crate::Batch;
-use crate::transformer::Labelled;
+use crate::transformer::{Labelled, Sequence};
 
 /// What random numbers are for. No two purposes share any.
 #[derive(Clone, Copy)]

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::examples::{BATCH, Examples, Sequence, check_length, check_trainable};
+use super::examples::{BATCH, Examples, check_trainable};
 use crate::error::{InFile, require};
 use crate::files::Stored;
+use crate::transformer::{Sequence, check_length};
 use crate::{Batch, Config, Error, Result, TensorFile};
 
 /// Transformers' label for a token that is not to be learned.

@@ -44,23 +44,6 @@ pub(super) fn scope(context: &Context, layer: usize) -> Cow<'_, Context> {
     context.scope(format_args!("layers.{layer}/attention"))
 }
 
-impl Config {
-    pub(super) fn window_of(&self, layer: usize) -> Option<usize> {
-        self.windowed_layers.contains(&layer).then_some(self.window)
-    }
-
-    pub(super) fn scale_of(&self, layer: usize) -> f64 {
-        let mut scale = self.score_scale;
-        if self.scales_by_head_size {
-            scale /= (self.head_size as f64).sqrt();
-        }
-        if self.scales_by_layer {
-            scale /= (layer + 1) as f64;
-        }
-        scale
-    }
-}
-
 impl Run {
     /// Its part of `[heads, tokens, size]`, as `[rows, heads, length, size]`.
     fn of(&self, heads: &Tensor) -> Result<Tensor> {

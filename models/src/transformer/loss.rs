@@ -8,7 +8,30 @@ use super::attention::{Attention, indices};
 use super::pass::{Pass, Stream};
 use super::{Batch, Transformer, Updates};
 use crate::config::Part;
-use crate::{Error, Result};
+use crate::error::require;
+use crate::{Config, Error, Result};
+
+/// A sequence to train on.
+#[derive(Clone, Debug)]
+pub(crate) struct Sequence {
+    /// As far as the last that has a label, since a decoder does not look ahead.
+    pub(crate) tokens: Vec<u32>,
+    /// In order, the place of each token whose successor is to be predicted, and that successor.
+    pub(crate) labels: Vec<(usize, u32)>,
+}
+
+impl Sequence {
+    pub(crate) fn new(tokens: &[u32], labels: Vec<(usize, u32)>) -> Option<Self> {
+        let &(last, _) = labels.last()?;
+        Some(Self { tokens: tokens[..=last].to_vec(), labels })
+    }
+}
+
+pub(crate) fn check_length(tokens: usize, config: &Config) -> Result<()> {
+    let limit = config.context_length;
+    require!(tokens <= limit, "its {tokens} tokens are beyond the model's context of {limit}");
+    Ok(())
+}
 
 /// The sequences of one pass.
 pub(crate) struct Labelled {

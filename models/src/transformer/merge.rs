@@ -8,10 +8,10 @@ use super::Transformer;
 use super::keeping::heights;
 use super::update::Update;
 use crate::adapter::MergeLoss;
-use crate::checkpoint::mixture;
+
 use crate::config::{Kind, Part, QkvOrder};
 use crate::error::require;
-use crate::{Error, Result, overflow};
+use crate::{Error, Result, mixture, overflow};
 
 /// A weight is widened to `f32` this many elements at a time.
 const BLOCK_ELEMENTS: usize = 1 << 20;

@@ -32,7 +32,7 @@ pub use cache::Cache;
 pub use forward::Outputs;
 pub use generate::Reply;
 pub(crate) use generate::check_prompt;
-pub(crate) use loss::Labelled;
+pub(crate) use loss::{Labelled, Sequence, check_length};
 pub use merge::MergeReport;
 pub use options::GenerationOptions;
 pub(crate) use update::{Dropout, Update, Updates};

@@ -3,8 +3,6 @@
 //! They are worked out for the tokens of each pass rather than for the whole context, whose tables
 //! could outweigh a small model.
 
-use std::f32::consts::TAU;
-
 use tensorhal::layers::decoding::Rotary;
 use tensorhal::{Context, Tensor};
 
@@ -20,60 +18,6 @@ pub(super) struct Angles {
 }
 
 impl Rope {
-    /// In `f32`, like the angles, because models were trained with that rounding.
-    pub(crate) fn frequencies(&self) -> impl Iterator<Item = f32> {
-        (0..self.size).step_by(2).map(move |at| {
-            let frequency = 1.0 / (self.base as f32).powf(at as f32 / self.size as f32);
-            match self.scaling {
-                RopeScaling::None => frequency,
-                RopeScaling::Linear(factor) => frequency / factor as f32,
-                RopeScaling::PerFrequency(ref divisors) => frequency / divisors[at / 2] as f32,
-                RopeScaling::Llama3 {
-                    factor,
-                    low_frequency_factor,
-                    high_frequency_factor,
-                    original_context_length,
-                } => {
-                    let [factor, low, high] =
-                        [factor, low_frequency_factor, high_frequency_factor].map(|x| x as f32);
-                    match original_context_length as f32 / (TAU / frequency) {
-                        turns if turns < low => frequency / factor,
-                        turns if turns >= high => frequency,
-                        turns => {
-                            let share = (turns - low) / (high - low);
-                            (1.0 - share) * frequency / factor + share * frequency
-                        }
-                    }
-                }
-                RopeScaling::Yarn {
-                    factor,
-                    slow_turns,
-                    fast_turns,
-                    original_context_length,
-                    has_whole_bounds,
-                    ..
-                } => {
-                    let mut first = self.pair_turning(fast_turns, original_context_length);
-                    let mut last = self.pair_turning(slow_turns, original_context_length);
-                    if has_whole_bounds {
-                        (first, last) = (first.floor(), last.ceil());
-                    }
-                    // As in YaRN's own code, the upper limit counts values rather than pairs.
-                    let span = last.min((self.size - 1) as f64) - first.max(0.0);
-                    let span = if span == 0.0 { 0.001 } else { span };
-                    let share = (((at / 2) as f64 - first.max(0.0)) / span).clamp(0.0, 1.0) as f32;
-                    share * frequency / factor as f32 + (1.0 - share) * frequency
-                }
-            }
-        })
-    }
-
-    /// The fractional index of the pair that turns so many times over `length` tokens.
-    fn pair_turning(&self, turns: f64, length: usize) -> f64 {
-        let wavelength = length as f64 / turns;
-        (self.size / 2) as f64 * (wavelength / std::f64::consts::TAU).log(self.base)
-    }
-
     pub(super) fn rotary(&self) -> Rotary {
         let mut rotary = Rotary::new(self.frequencies());
         rotary.is_interleaved = self.is_interleaved;

@@ -8,9 +8,9 @@ use tensorhal_files::{FileDraft, claim_file};
 use super::destination::check_replaceable;
 use super::weights::Weights;
 use crate::architecture::gguf::{Described, describe};
-use crate::checkpoint::mixture::warn_of_fallbacks;
 use crate::error::{InFile, require};
 use crate::files::gguf::{self, Metadata};
+use crate::mixture::warn_of_fallbacks;
 use crate::text::lists_modules;
 use crate::{Adapter, Checkpoint, Config, Error, Result};
 

@@ -8,12 +8,12 @@ use tensorhal::{Context, DType, Quantization, Tensor};
 use crate::adapter::{Copied, Fitted, MergeLoss, Pair};
 use crate::architecture::Family;
 use crate::architecture::gguf::{DIVISORS, Described};
-use crate::checkpoint::mixture::scheme_for;
 use crate::checkpoint::recipe::Recipe;
 use crate::config::{Cut, Kind, Parameter, Part};
 use crate::error::require;
 use crate::files::gguf::Planned;
 use crate::files::{Stored, StoredType};
+use crate::mixture::scheme_for;
 use crate::transformer::holds;
 use crate::{Adapter, Checkpoint, Config, Error, Result, overflow};
 

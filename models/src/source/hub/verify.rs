@@ -8,6 +8,7 @@ use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256}
 
 use super::failure::Failure;
 use super::response::Remote;
+use crate::digest::finish_as_hex;
 
 /// The hash function that `etag` could come from.
 pub(super) fn algorithm_of(etag: &str) -> Option<&'static Algorithm> {
@@ -40,5 +41,5 @@ fn hash(algorithm: &'static Algorithm, header: &str, path: &Path) -> io::Result<
         let length = chunk.len();
         reader.consume(length);
     }
-    Ok(state.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(finish_as_hex(state))
 }

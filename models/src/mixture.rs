@@ -74,7 +74,7 @@ fn pieces(config: &Config, part: Part) -> Vec<Range<usize>> {
 }
 
 /// The rows of `part`'s weight, in the fewest groups that each have one scheme or none.
-pub(super) fn groups(
+pub(crate) fn groups(
     config: &Config,
     part: Part,
     asked: Quantization,
@@ -109,7 +109,7 @@ pub(crate) fn quantized(
 }
 
 /// Names the weight, if `error` is that it holds a value that no block can.
-pub(super) fn blame(part: Part, error: Error) -> Error {
+pub(crate) fn blame(part: Part, error: Error) -> Error {
     match error.operation_error().map(tensorhal::Error::kind) {
         Some(ErrorKind::InvalidOption) => {
             Error::input(format_args!("{part}.weight cannot be quantised: {error}"))
@@ -119,7 +119,7 @@ pub(super) fn blame(part: Part, error: Error) -> Error {
 }
 
 /// Says, once for the model, what the weights get whose rows are not whole blocks of their scheme.
-pub(super) fn warn_of_fallbacks(config: &Config, asked: Quantization) {
+pub(crate) fn warn_of_fallbacks(config: &Config, asked: Quantization) {
     let mut changes = Vec::new();
     for part in config.parts() {
         for rows in pieces(config, part) {
