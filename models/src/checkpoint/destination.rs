@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use tensorhal_files::{FolderDraft, Inputs};
 
 use crate::error::InFile;
-use crate::files::Settings;
+use crate::files::{Settings, gguf};
 use crate::{Error, Result, adapter};
+
+const EXISTS: &str = "it exists already, and overwriting it was not asked for";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Destination {
@@ -41,12 +43,10 @@ impl Destination {
         if draft.is_vacant().in_file(folder)? {
             return draft.check_removable().in_file(folder);
         }
-        let mut inputs = Inputs::default();
-        sources.iter().filter(|source| source.exists()).for_each(|source| inputs.add(source));
+        let inputs = existing_inputs(sources);
         inputs.check_spared(folder).in_file(folder)?;
         if !overwrites {
-            let problem = "it exists already, and overwriting it was not asked for";
-            return Err(Error::in_file(folder, problem));
+            return Err(Error::in_file(folder, EXISTS));
         }
         let (is_alike, owner) = match contents {
             Contents::Model => (holds_model(draft.target()), "a model"),
@@ -61,6 +61,30 @@ impl Destination {
         inputs.check_contents_spared(draft.target()).in_file(folder)?;
         draft.check_removable().in_file(folder)
     }
+}
+
+/// Fails if a GGUF export to `path` would replace a file that must be kept.
+pub(super) fn check_gguf_destination(
+    path: &Path,
+    overwrites: bool,
+    sources: &[PathBuf],
+) -> Result<()> {
+    existing_inputs(sources).check_spared(path).in_file(path)?;
+    if !path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) {
+        Ok(())
+    } else if !overwrites {
+        Err(EXISTS).in_file(path)
+    } else if !gguf::is_at(path) {
+        Err("it exists and is not a GGUF file, so it is not overwritten").in_file(path)
+    } else {
+        Ok(())
+    }
+}
+
+fn existing_inputs(sources: &[PathBuf]) -> Inputs {
+    let mut inputs = Inputs::default();
+    sources.iter().filter(|source| source.exists()).for_each(|source| inputs.add(source));
+    inputs
 }
 
 /// Many programs have a `config.json`, so that name alone does not make a model's folder.

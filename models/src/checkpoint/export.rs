@@ -1,21 +1,19 @@
 //! Writes a model as a folder that transformers opens.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-use tensorhal::DType;
-use tensorhal_files::{InputStream, claim_place};
+use tensorhal_files::claim_place;
 
 use super::Checkpoint;
 use super::destination::{Contents, Destination};
 use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
-use crate::files::{Settings, Stored, write_tensors};
+use crate::files::{Settings, Stored, torch_dtype, write_tensors};
 use crate::source::Source;
 use crate::text::Companions;
-use crate::{Config, Error, ModelSetter, Result, Transformer, adapter};
+use crate::{Error, ModelSetter, Result, Transformer, adapter};
 
 const SETTINGS: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
@@ -127,36 +125,24 @@ impl Exporter<'_> {
     /// Writes the folder.
     pub fn run(self) -> Result<()> {
         let Self { checkpoint, model, destination } = self;
-        let Checkpoint { source, config, .. } = checkpoint;
+
         model.refuse_if_split("exporting")?;
-        let adapter_files = find_own_adapter(source, model)?;
-        // A merge may have untied it.
-        let as_loaded = Config { is_tied: config.is_tied, ..model.config().clone() };
-        require!(as_loaded == *config, "the model to export was not loaded from {source}");
+        let adapter_files = find_own_adapter(&checkpoint.source, model)?;
+        checkpoint.check_is_source_of(model, "export")?;
         let mut settings = checkpoint.settings_to_export()?;
         let (family, _) = architecture::parse(&settings)?;
         describe(model, &mut settings);
 
-        let Companions { copied: mut companions, rewritten } = checkpoint.companions()?;
-        companions.extend(adapter_files);
+        let mut companions = checkpoint.companions()?;
+        companions.copied.extend(adapter_files);
+        companions.rewritten.insert(SETTINGS, settings.values.into());
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
         if checkpoint.is_quantized() || model.is_quantized() {
             checkpoint.warn_of_decoding();
         }
         let folder = &destination.folder;
-        for (name, json) in rewritten.into_iter().chain([(SETTINGS, Value::from(settings.values))])
-        {
-            let json = format!("{json:#}\n");
-            draft.add(name).and_then(|file| file.write_all(json.as_bytes())).in_file(folder)?;
-        }
-        for (name, original) in &companions {
-            let mut input = InputStream::open(original).in_file(original)?;
-            let copied = draft.add(name).and_then(|copy| io::copy(&mut input, copy));
-            copied
-                .map_err(|error| format!("copying {}: {error}", original.display()))
-                .in_file(folder)?;
-        }
+        companions.write_to(&mut draft, folder)?;
         write_weights(model, family, draft.add(WEIGHTS).in_file(folder)?, &folder.join(WEIGHTS))?;
         destination.commit(draft, &sources)
     }
@@ -181,11 +167,7 @@ fn find_own_adapter(source: &Source, model: &Transformer) -> Result<BTreeMap<Str
 
 /// Versions 4 and 5 of transformers have different keys for the type.
 fn describe(model: &Transformer, settings: &mut Settings) {
-    let dtype = match model.dtype() {
-        DType::F16 => "float16",
-        DType::BF16 => "bfloat16",
-        _ => "float32",
-    };
+    let dtype = torch_dtype::name(model.dtype());
     settings.values.extend(["dtype", "torch_dtype"].map(|key| (key.to_owned(), dtype.into())));
     settings.values.insert("tie_word_embeddings".to_owned(), model.config().is_tied.into());
     settings.values.shift_remove(super::hugging_face::WEIGHTS_KEY);

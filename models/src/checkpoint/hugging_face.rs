@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tensorhal::DType;
-
 use super::Checkpoint;
 use super::recipe::Recipe;
 use crate::architecture::{Family, find_heads, parse, warn_of_idle_keys};
 use crate::config::{Kind, Part, QkvOrder};
 use crate::error::InFile;
-use crate::files::{Settings, StoredTensors, check_none_left};
+use crate::files::{Settings, StoredTensors, check_none_left, torch_dtype};
 use crate::source::Source;
 use crate::text::transformer_source;
 use crate::{Config, Error, Result, TensorFile, adapter};
@@ -64,11 +62,9 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
     check_none_left(&tensors)?;
 
     let stated = settings.optional::<String>("dtype")?.or(settings.optional("torch_dtype")?);
-    let dtype = match stated.as_deref() {
-        Some("float32" | "float64") => DType::F32,
-        Some("float16") => DType::F16,
-        Some("bfloat16") => DType::BF16,
-        _ => recipes[&(Part::WordEmbeddings, Kind::Weight)].pieces[0].dtype()?,
+    let dtype = match stated.as_deref().and_then(torch_dtype::parse) {
+        Some(dtype) => dtype,
+        None => recipes[&(Part::WordEmbeddings, Kind::Weight)].pieces[0].dtype()?,
     };
     Ok(Checkpoint {
         source,

@@ -13,6 +13,7 @@ use super::reading::Delivery;
 use super::recipe::Recipe;
 use crate::config::{Kind, Part, QkvOrder, Share};
 use crate::files::Stored;
+use crate::transformer::abort_on_error;
 use crate::{Adapter, Error, ModelSetter, Result, Transformer, mixture};
 
 /// A load with options, from [`Checkpoint::loader`]. Set them, then [`run`](Self::run).
@@ -124,8 +125,7 @@ impl<'a> Loader<'a> {
     }
 
     fn load(&self, is_abandoned: &AtomicBool) -> Result<Transformer> {
-        self.read(is_abandoned)
-            .inspect_err(|error| self.group.iter().for_each(|it| it.abort(error)))
+        abort_on_error(self.group, self.read(is_abandoned))
     }
 
     fn share_of(&self, group: &Group) -> Result<Share> {

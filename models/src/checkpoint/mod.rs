@@ -27,9 +27,10 @@ pub use load::Loader;
 pub(crate) use location::Location;
 
 use crate::config::{Parameter, QkvOrder};
+use crate::error::require;
 use crate::files::Settings;
 use crate::source::Source;
-use crate::{Adapter, Config, Result, adapter};
+use crate::{Adapter, Config, Result, Transformer, adapter};
 use recipe::Recipe;
 
 /// A Hugging Face, GGUF or Megatron-LM checkpoint whose every tensor has been accounted for.
@@ -94,6 +95,18 @@ impl Checkpoint {
     pub(crate) fn padding_row(&self) -> Option<usize> {
         let settings = self.settings.as_ref().filter(|_| self.config.rope.is_some())?;
         settings.optional("pad_token_id").ok()?.filter(|&row| row < self.config.vocab_size)
+    }
+
+    /// Fails unless `model` has this checkpoint's configuration. `action` is a verb for the message.
+    pub(crate) fn check_is_source_of(&self, model: &Transformer, action: &str) -> Result<()> {
+        // Merging an adapter may have untied the model's embeddings.
+        let as_loaded = Config { is_tied: self.config.is_tied, ..model.config().clone() };
+        require!(
+            as_loaded == self.config,
+            "the model to {action} was not loaded from {}",
+            self.source
+        );
+        Ok(())
     }
 
     pub(crate) fn has_adapter(&self) -> Result<bool> {

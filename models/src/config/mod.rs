@@ -6,7 +6,7 @@ mod rope;
 mod share;
 mod task_head;
 
-use tensorhal::Activation;
+use tensorhal::{Activation, DType};
 
 pub(crate) use part::{Kind, LayerPart, Parameter, Part};
 pub(crate) use qkv_order::QkvOrder;
@@ -251,4 +251,9 @@ impl Config {
     pub(crate) fn first_position_row(&self) -> usize {
         self.position_padding_token.map_or(0, |token| token as usize + 1)
     }
+}
+
+pub(crate) fn check_dtype(dtype: DType) -> Result<()> {
+    require!(dtype.is_float(), "a model's dtype: expected f32, f16 or bf16, got {dtype}");
+    Ok(())
 }

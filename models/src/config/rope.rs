@@ -44,6 +44,18 @@ pub enum RopeScaling {
     PerFrequency(Vec<f64>),
 }
 
+impl RopeScaling {
+    /// The scaling of the published Llama 3 models, which differ only in `factor`.
+    pub(crate) fn llama3(factor: f64) -> Self {
+        Self::Llama3 {
+            factor,
+            low_frequency_factor: 1.0,
+            high_frequency_factor: 4.0,
+            original_context_length: 8192,
+        }
+    }
+}
+
 /// A rotary position embedding, as [`Context::rope`](tensorhal::Context::rope) applies it.
 /// Start from [`Rope::new`] and set the fields.
 #[derive(Clone, Debug, PartialEq)]

@@ -10,6 +10,7 @@ mod stored;
 mod stored_type;
 mod strided;
 mod torch;
+pub(crate) mod torch_dtype;
 
 use std::collections::BTreeMap;
 use std::path::Path;

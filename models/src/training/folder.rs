@@ -5,11 +5,11 @@
 //! so after a kill the one that goes with them can be told.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use tensorhal::{Context, DType};
-use tensorhal_files::{FileDraft, FolderDraft, InputStream, claim_place, write_whole};
+use tensorhal_files::{FileDraft, FolderDraft, claim_place, write_whole};
 
 use super::factors::Factors;
 use super::fingerprint::Fingerprint;
@@ -177,10 +177,7 @@ impl Folder {
         for (name, bytes) in [(adapter::CONFIG, settings.as_bytes()), (WEIGHTS, weights)] {
             draft.add(name).and_then(|file| file.write_all(bytes)).in_file(self.path())?;
         }
-        for (name, original) in &self.companions.copied {
-            let mut input = InputStream::open(original).in_file(original)?;
-            draft.add(name).and_then(|copy| io::copy(&mut input, copy)).in_file(self.path())?;
-        }
+        self.companions.write_to(&mut draft, self.path())?;
         Ok(draft)
     }
 }

@@ -15,7 +15,7 @@ use super::{Trainer, Training};
 use crate::adapter::NewAdapter;
 use crate::error::require;
 use crate::text::Companions;
-use crate::{Adapter, Config, Error, ModelSetter, Result, Transformer};
+use crate::{Adapter, Error, ModelSetter, Result, Transformer};
 
 struct Plan {
     run: Run,
@@ -38,12 +38,7 @@ impl<'a> Training<'a> {
         let Plan { mut run, folder, own_adapter } = self.plan()?;
         let config = model.config();
         let source = &self.checkpoint.source;
-        // A merge may have untied it.
-        let as_loaded = Config { is_tied: self.checkpoint.config().is_tied, ..config.clone() };
-        require!(
-            as_loaded == *self.checkpoint.config(),
-            "the model to train was not loaded from {source}"
-        );
+        self.checkpoint.check_is_source_of(model, "train")?;
         let factors = Factors::new(context, &run.adapter, config, self.checkpoint.padding_row())?;
         let loaded_as = loaded_as(model);
         let (weights, moments) = if folder.saved_step().is_some() {

@@ -32,7 +32,7 @@ impl Transformer {
     /// Runs every token of `batch`. `context` is the model's device, with any policy.
     pub fn forward(&self, context: &Context, batch: &Batch) -> Result<Outputs> {
         let hidden = self.hidden_states(context, batch)?;
-        self.in_step(|| self.outputs(Pass::new(self, context), batch, hidden))
+        self.run_with_ranks(|| self.outputs(Pass::new(self, context), batch, hidden))
     }
 
     fn outputs(&self, pass: Pass<'_>, batch: &Batch, hidden: Tensor) -> Result<Outputs> {
@@ -74,7 +74,7 @@ impl Transformer {
         );
         let pass = Pass::new(self, context);
         let ranges = self.positions(batch, Some(cache))?;
-        let logits = self.in_step(|| {
+        let logits = self.run_with_ranks(|| {
             let mut hidden = pass.layers(batch, &ranges, Some(cache))?;
             if hidden.shape()[0] > batch.rows.len() {
                 let lasts = indices(context, batch.spans().iter().map(|span| span.end - 1))?;
@@ -89,7 +89,7 @@ impl Transformer {
     /// The last hidden state of the real tokens, end to end: `[tokens, hidden]`.
     pub(crate) fn hidden_states(&self, context: &Context, batch: &Batch) -> Result<Tensor> {
         let ranges = self.positions(batch, None)?;
-        self.in_step(|| Pass::new(self, context).layers(batch, &ranges, None))
+        self.run_with_ranks(|| Pass::new(self, context).layers(batch, &ranges, None))
     }
 
     /// The logits of `head`, which is the model's, without padding: a row for each real token, or

@@ -35,10 +35,10 @@ pub(crate) use generate::check_prompt;
 pub(crate) use loss::{Labelled, Sequence, check_length};
 pub use merge::MergeReport;
 pub use options::GenerationOptions;
+pub(crate) use rank::abort_on_error;
 pub(crate) use update::{Dropout, Update, Updates};
 
-use crate::config::{Parameter, Part};
-use crate::error::require;
+use crate::config::{Parameter, Part, check_dtype};
 use crate::{Config, Result};
 
 /// An encoder or a decoder on one device, or a rank's share of one that is
@@ -67,7 +67,7 @@ pub struct Transformer {
 impl Transformer {
     /// A model with no parameter set yet, and so no memory taken.
     pub fn new(context: &Context, config: Config, dtype: DType) -> Result<Self> {
-        require!(dtype.is_float(), "a model's dtype: expected f32, f16 or bf16, got {dtype}");
+        check_dtype(dtype)?;
         config.validate()?;
         Ok(Self {
             context: context.clone(),

@@ -111,9 +111,9 @@ impl Transformer {
         Ok(group.agree(&format!("on {what} with the digest {:x}", hasher.finish()))?)
     }
 
-    /// The other ranks are in the middle of the pass that failed.
-    pub(super) fn in_step<T>(&self, pass: impl FnOnce() -> Result<T>) -> Result<T> {
-        pass().inspect_err(|error| self.rank.iter().for_each(|rank| rank.group.abort(error)))
+    /// Runs a pass whose collectives the other ranks wait on.
+    pub(super) fn run_with_ranks<T>(&self, pass: impl FnOnce() -> Result<T>) -> Result<T> {
+        abort_on_error(self.rank.as_ref().map(|rank| &rank.group), pass())
     }
 
     pub(crate) fn refuse_if_split(&self, work: impl Display) -> Result<()> {
@@ -123,4 +123,12 @@ impl Transformer {
         );
         Ok(())
     }
+}
+
+/// Ends `group` if `result` is an error, so that the other ranks do not wait for this one.
+pub(crate) fn abort_on_error<T>(group: Option<&Group>, result: Result<T>) -> Result<T> {
+    if let (Some(group), Err(error)) = (group, &result) {
+        group.abort(error);
+    }
+    result
 }

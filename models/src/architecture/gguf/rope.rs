@@ -74,12 +74,7 @@ pub(super) fn divisors(rope: &Rope) -> Vec<f32> {
 /// The published Llamas differ only in their factor. Knowing it lets them be exported to
 /// transformers, which has no way to state divisors.
 fn as_llama3(plain: &Rope, stored: &[f64]) -> Option<Rope> {
-    let scaling = RopeScaling::Llama3 {
-        factor: *stored.last()?,
-        low_frequency_factor: 1.0,
-        high_frequency_factor: 4.0,
-        original_context_length: 8192,
-    };
+    let scaling = RopeScaling::llama3(*stored.last()?);
     let rope = Rope { scaling, ..plain.clone() };
     let is_near = |(own, stored): (f32, &f64)| (f64::from(own) / stored - 1.0).abs() < 1e-5;
     divisors(&rope).into_iter().zip(stored).all(is_near).then_some(rope)

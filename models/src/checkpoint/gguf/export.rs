@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use tensorhal::{Context, DType, Precision, Quantization};
 use tensorhal_files::{FileDraft, claim_file};
 
-use super::destination::check_replaceable;
 use super::weights::Weights;
 use crate::architecture::gguf::{Described, describe};
-use crate::error::{InFile, require};
+use crate::checkpoint::destination::check_gguf_destination;
+use crate::config::check_dtype;
+use crate::error::InFile;
 use crate::files::gguf::{self, Metadata};
 use crate::mixture::warn_of_fallbacks;
 use crate::text::lists_modules;
@@ -88,7 +89,7 @@ impl<'a> GgufExporter<'a> {
     pub fn run(self) -> Result<()> {
         let Self { checkpoint, context, ref path, scheme, overwrites, .. } = self;
         let dtype = self.dtype.unwrap_or(checkpoint.dtype);
-        require!(dtype.is_float(), "a model's dtype: expected f32, f16 or bf16, got {dtype}");
+        check_dtype(dtype)?;
         let mut metadata = Metadata::new(path);
         let described = self.describe(dtype, &mut metadata)?;
         let own = checkpoint.adapter_unless(self.adapter)?;
@@ -100,7 +101,7 @@ impl<'a> GgufExporter<'a> {
         let mut sources = checkpoint.paths();
         sources.extend(adapter.iter().flat_map(|adapter| adapter.source.paths()));
         claim_file(&format!("the export to {}", path.display()), path).in_file(path)?;
-        check_replaceable(path, overwrites, &sources)?;
+        check_gguf_destination(path, overwrites, &sources)?;
         let mut draft = FileDraft::create(path).in_file(path)?;
         if let Some(asked) = scheme {
             warn_of_fallbacks(&checkpoint.config, asked);
@@ -111,7 +112,7 @@ impl<'a> GgufExporter<'a> {
         gguf::write(&mut draft, &metadata, &plan, |planned| weights.bytes(planned))?;
         weights.loss.report(dtype);
         // A file may have come there meanwhile.
-        check_replaceable(path, overwrites, &sources)?;
+        check_gguf_destination(path, overwrites, &sources)?;
         draft.commit().in_file(path)
     }
 

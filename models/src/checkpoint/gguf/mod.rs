@@ -1,6 +1,5 @@
 //! Checkpoints as llama.cpp's converter and quantiser save them.
 
-mod destination;
 mod export;
 mod weights;
 

@@ -144,12 +144,7 @@ fn rope(args: &Settings, head_size: usize) -> Result<Option<Rope>> {
     let scaling = match (args.is_set("use_rope_scaling"), args.optional(interpolation)?) {
         (false, factor) => factor.map_or(RopeScaling::None, RopeScaling::Linear),
         // Megatron fixes all but the factor.
-        (true, None) => RopeScaling::Llama3 {
-            factor: args.get_or("rope_scaling_factor", 8.0)?,
-            low_frequency_factor: 1.0,
-            high_frequency_factor: 4.0,
-            original_context_length: 8192,
-        },
+        (true, None) => RopeScaling::llama3(args.get_or("rope_scaling_factor", 8.0)?),
         (true, Some(_)) => return Err(args.unsupported(interpolation)),
     };
     Ok(Some(Rope {

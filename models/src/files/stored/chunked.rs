@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use tensorhal_files::InputFile;
 
-use super::{Stored, row_major};
+use super::{Stored, has_too_many_elements, row_major};
 use crate::Result;
 use crate::error::InFile;
 use crate::files::{StoredType, TorchFile};
@@ -44,8 +44,7 @@ impl Stored {
         shape: Vec<usize>,
         mut chunks: Vec<Chunk>,
     ) -> Result<Self, String> {
-        let elements = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
-        if elements.is_none_or(|count| count > usize::MAX >> 8) {
+        if has_too_many_elements(&shape) {
             return Err(format!("its shape, {shape:?}, has too many elements"));
         }
         for Chunk { region, archive, .. } in &chunks {

@@ -56,8 +56,7 @@ impl Stored {
         shape: Vec<usize>,
         strides: Option<Vec<usize>>,
     ) -> Result<Self, String> {
-        let elements = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
-        if shape.len() > MAX_RANK || elements.is_none_or(|count| count > usize::MAX >> 8) {
+        if shape.len() > MAX_RANK || has_too_many_elements(&shape) {
             return Err(format!("its shape has over {MAX_RANK} axes or too many elements"));
         }
         if let StoredType::Quantized(scheme) = stored_type {
@@ -220,4 +219,10 @@ impl Stored {
 
 fn row_major(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len()).map(|next| shape[next..].iter().product()).collect()
+}
+
+/// The limit leaves room to multiply by the size of an element or a block without overflow.
+fn has_too_many_elements(shape: &[usize]) -> bool {
+    let elements = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
+    elements.is_none_or(|count| count > usize::MAX >> 8)
 }

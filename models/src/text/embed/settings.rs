@@ -10,7 +10,7 @@ use tensorhal::DType;
 use super::modules::transformer_settings;
 use super::processing::Processing;
 use crate::Result;
-use crate::files::Settings;
+use crate::files::{Settings, torch_dtype};
 use crate::source::Source;
 
 const USED: [&str; 5] = [
@@ -140,10 +140,9 @@ fn dtype(arguments: &Settings) -> Result<Option<DType>> {
     };
     match &*arguments.get::<String>(key)? {
         "auto" => Ok(None),
-        "float32" | "float" | "float64" | "double" => Ok(Some(DType::F32)),
-        "float16" | "half" => Ok(Some(DType::F16)),
-        "bfloat16" => Ok(Some(DType::BF16)),
-        _ => Err(arguments.unsupported(key)),
+        "float" | "double" => Ok(Some(DType::F32)),
+        "half" => Ok(Some(DType::F16)),
+        name => torch_dtype::parse(name).map(Some).ok_or_else(|| arguments.unsupported(key)),
     }
 }
 

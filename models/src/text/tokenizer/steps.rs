@@ -182,3 +182,8 @@ impl Tokenizer {
             .map_err(failed)
     }
 }
+
+/// Whether `token` is one of SentencePiece's fallback bytes, such as `<0xE4>`.
+pub(super) fn is_byte_token(token: &str) -> bool {
+    token.len() == 6 && token.starts_with("<0x") && token.ends_with('>')
+}

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use super::steps::is_byte_token;
 use super::{SPACES_TO_CLEAN_UP, Tokenizer};
 use crate::Result;
 
@@ -47,7 +48,7 @@ impl TextStream<'_> {
         let Some(spelling) = self.tokenizer.spelling(token) else { return Ok(String::new()) };
         self.tokens.push(token);
         // A run of tokens such as <0xE4> is decoded as a whole: one stray byte spoils all of it.
-        if spelling.len() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>') {
+        if is_byte_token(&spelling) {
             return Ok(String::new());
         }
         let mut text = self.pending()?;

@@ -13,7 +13,7 @@ use crate::files::Settings;
 use crate::files::gguf::Metadata;
 use crate::text::chat::Template;
 use crate::text::tokenizer::model::Model;
-use crate::text::tokenizer::steps::SPACE;
+use crate::text::tokenizer::steps::{SPACE, is_byte_token};
 use crate::text::tokenizer::{TEXT, Tokenizer, TokenizerFiles};
 use crate::{Error, Result};
 
@@ -121,7 +121,7 @@ fn list_tokens(
     let added = tokenizer.inner.get_added_vocabulary().get_added_tokens_decoder();
     let mut tokens: Vec<_> = (0..rows as u32).map(|id| (filler(id), Kind::Unused)).collect();
     for (text, id) in model.get_vocab().into_iter().filter(|(_, id)| !added.contains_key(id)) {
-        let is_byte = text.len() == 6 && text.starts_with("<0x") && text.ends_with('>');
+        let is_byte = is_byte_token(&text);
         let kind = match model {
             Model::Gguf(vocabulary) => vocabulary.kinds[id as usize],
             Model::HuggingFace(_) if is_byte && scores.is_some() => Kind::Byte,
