@@ -4,8 +4,6 @@ use std::f64::consts::PI;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Error, Result};
 
 /// What the learning rate does after any warm-up, as in transformers.
@@ -16,8 +14,7 @@ use crate::{Error, Result};
 /// assert_eq!("cosine".parse::<Schedule>()?, Schedule::Cosine);
 /// # Ok::<(), tensorhal_models::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Schedule {
     /// It stays.
@@ -29,8 +26,7 @@ pub enum Schedule {
 }
 
 impl Schedule {
-    /// Every schedule.
-    pub const ALL: &[Self] = &[Self::Constant, Self::Linear, Self::Cosine];
+    const ALL: &[Self] = &[Self::Constant, Self::Linear, Self::Cosine];
 
     /// Its name in lower case, which it is parsed from.
     pub fn name(self) -> &'static str {
@@ -72,5 +68,26 @@ impl FromStr for Schedule {
                 names.join(", ")
             ))
         })
+    }
+}
+
+/// Saves a schedule by its name. Deriving the traits would make serde part of the public API.
+pub(super) mod by_name {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Schedule;
+
+    pub(in crate::training) fn serialize<S: Serializer>(
+        schedule: &Schedule,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(schedule.name())
+    }
+
+    pub(in crate::training) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Schedule, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
     }
 }

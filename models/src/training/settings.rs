@@ -33,6 +33,7 @@ pub(super) struct Settings {
     pub(super) batch: usize,
     pub(super) seed: u64,
     learning_rate: f64,
+    #[serde(with = "super::schedule::by_name")]
     schedule: Schedule,
     warmup: usize,
     weight_decay: f64,

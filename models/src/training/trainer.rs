@@ -79,7 +79,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// The step after which the adapter in the folder was saved, if it has one of this run.
-    pub fn saved_step(&self) -> Option<usize> {
+    fn saved_step(&self) -> Option<usize> {
         self.saving.folder.saved_step()
     }
 
