@@ -8,8 +8,10 @@
 //!
 //! let name = "HuggingFaceTB/SmolLM2-135M-Instruct"; // Or a folder.
 //! # let name = "tests/fixtures/chat";
-//! let (context, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open(name)?);
-//! let (model, tokenizer) = (checkpoint.load(&context)?, checkpoint.tokenizer()?);
+//! let context = tensorhal::open("cpu")?;
+//! let checkpoint = Checkpoint::open(name)?;
+//! let model = checkpoint.load(&context)?;
+//! let tokenizer = checkpoint.tokenizer()?;
 //! let prompt = tokenizer.encode_chat(&[Message::new("user", "What day was I born?")])?;
 //! let reply = model.generate(&context, &prompt, &checkpoint.generation_options()?)?;
 //! let text = tokenizer.decode(&reply.collect::<Result<Vec<_>, _>>()?)?;

@@ -91,7 +91,8 @@ pub(crate) fn quantized(
     context: &Context,
     config: &Config,
     part: Part,
-    (weight, cut): (Tensor, Option<&Cut>),
+    weight: Tensor,
+    cut: Option<&Cut>,
     asked: Option<Quantization>,
 ) -> Result<Vec<Tensor>> {
     let Some(asked) = asked else { return Ok(vec![weight]) };

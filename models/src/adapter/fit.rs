@@ -42,7 +42,7 @@ pub(super) fn factor_shapes(part: Part, piece: &Piece, rank: usize) -> [[usize; 
     let mut outputs = piece.shape[0];
     let mut inputs = piece.shape[1];
     if piece.is_transposed || part.is_embedding() {
-        (outputs, inputs) = (inputs, outputs);
+        std::mem::swap(&mut outputs, &mut inputs);
     }
     [[rank, inputs], [outputs, rank]]
 }

@@ -19,7 +19,8 @@ impl MergeLoss {
     pub(crate) fn add(
         &mut self,
         context: &Context,
-        [before, after]: [&Tensor; 2],
+        before: &Tensor,
+        after: &Tensor,
         change: &Tensor,
     ) -> Result<()> {
         let sum_of_squares = |x: &Tensor| -> Result<f64> {

@@ -74,14 +74,21 @@ impl Pair {
     }
 }
 
-/// What a stored name says: its module, which of the two factors it is, and whether of an embedding.
-fn parse_factor(name: &str) -> Option<(&str, usize, bool)> {
+/// What the stored name of a LoRA factor says.
+struct FactorName<'a> {
+    module: &'a str,
+    /// 0 for A, and 1 for B.
+    index: usize,
+    is_embedding: bool,
+}
+
+fn parse_factor(name: &str) -> Option<FactorName<'_>> {
     let (module, rest) = unwrapped(name).rsplit_once(".lora_")?;
     // A state dictionary that was saved directly still has the adapter's own name in it.
     let rest = rest.strip_suffix(".weight").unwrap_or(rest);
     let rest = rest.strip_suffix(".default").unwrap_or(rest);
     let kind = ["A", "B", "embedding_A", "embedding_B"].iter().position(|kind| *kind == rest)?;
-    Some((module, kind % 2, kind >= 2))
+    Some(FactorName { module, index: kind % 2, is_embedding: kind >= 2 })
 }
 
 /// `name` without the modules that PEFT wraps a model in.
@@ -116,11 +123,11 @@ impl Adapter {
         let mut halves = BTreeMap::<(String, bool), [Option<(String, Stored)>; 2]>::new();
         let mut others = StoredTensors::new();
         for (name, stored) in read_weights(&source)? {
-            let Some((module, factor, is_embedding)) = parse_factor(&name) else {
+            let Some(FactorName { module, index, is_embedding }) = parse_factor(&name) else {
                 others.insert(name, stored);
                 continue;
             };
-            let slot = &mut halves.entry((module.to_owned(), is_embedding)).or_default()[factor];
+            let slot = &mut halves.entry((module.to_owned(), is_embedding)).or_default()[index];
             if let Some((first, _)) = slot.replace((name, stored)) {
                 return Err(source.error(format_args!("{first} is also there under another name")));
             }

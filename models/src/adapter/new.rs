@@ -42,9 +42,12 @@ impl NewAdapter {
             .iter()
             .filter(|(name, _)| targets.iter().any(|ending| is_named(name, ending)));
         let modules = chosen.map(|(name, part)| {
-            let factors = ["A", "B"].map(|factor| match part.is_embedding() {
-                true => format!("base_model.model.{name}.lora_embedding_{factor}"),
-                false => format!("base_model.model.{name}.lora_{factor}.weight"),
+            let factors = ["A", "B"].map(|factor| {
+                if part.is_embedding() {
+                    format!("base_model.model.{name}.lora_embedding_{factor}")
+                } else {
+                    format!("base_model.model.{name}.lora_{factor}.weight")
+                }
             });
             Module { name: name.clone(), factors, rank, scale: alpha / rank as f64 }
         });

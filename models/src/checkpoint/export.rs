@@ -10,7 +10,7 @@ use super::Checkpoint;
 use super::destination::{Contents, Destination};
 use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
-use crate::files::{Settings, Stored, torch_dtype, write_tensors};
+use crate::files::{HeaderEntry, Settings, Stored, torch_dtype, write_tensors};
 use crate::source::Source;
 use crate::text::Companions;
 use crate::{Error, ModelSetter, Result, Transformer, adapter};
@@ -24,7 +24,8 @@ const WEIGHTS: &str = "model.safetensors";
 /// use tensorhal_models::Checkpoint;
 ///
 /// let checkpoint = Checkpoint::open("tests/fixtures/megatron-llama")?;
-/// let (model, folder) = (checkpoint.load(&tensorhal::open("cpu")?)?, tempfile::tempdir()?);
+/// let model = checkpoint.load(&tensorhal::open("cpu")?)?;
+/// let folder = tempfile::tempdir()?;
 /// checkpoint.export(&model, &folder)?;
 /// assert!(checkpoint.export(&model, &folder).is_err());
 /// checkpoint.exporter(&model, &folder).overwrite(true).run()?;
@@ -196,7 +197,8 @@ fn write_weights(
             }
             let key = (parameter, piece.rows, piece.is_transposed);
             for name in names {
-                entries.push((name, model.dtype(), piece.shape.clone(), key.clone()));
+                let entry = HeaderEntry { name, dtype: model.dtype(), shape: piece.shape.clone() };
+                entries.push((entry, key.clone()));
             }
         }
     }

@@ -28,22 +28,8 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
     let settings = settings.ok_or_else(|| unless_adapter(&source, source.lacks("config.json")))?;
     let (family, mut config) = parse(&settings)?;
     warn_of_idle_keys(&settings, &config);
-    let weights = match settings.optional::<String>(WEIGHTS_KEY)? {
-        Some(name) if name.ends_with(INDEX_ENDING) => {
-            read_shards(&source, &Settings::read(&source.require(&name)?)?)?
-        }
-        Some(name) => TensorFile::open(source.require(&name)?)?.0,
-        None => {
-            find_weights(&source)?.ok_or_else(|| unless_adapter(&source, lacks_weights(&source)))?
-        }
-    };
-    let mut tensors = StoredTensors::new();
-    for (name, stored) in weights {
-        let Some(canonical) = family.canonical(&name) else { continue };
-        if tensors.insert(canonical, stored).is_some() {
-            return Err(source.error(format_args!("{name} is also there under another name")));
-        }
-    }
+
+    let mut tensors = read_tensors(&source, &settings, family)?;
     find_heads(family, &settings, &mut config, &mut tensors)?;
     settle_tying(family, &mut config, &mut tensors, &source)?;
 
@@ -75,6 +61,27 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
         settings: Some(settings),
         adapter_source: None,
     })
+}
+
+/// The checkpoint's tensors, under their canonical names.
+fn read_tensors(source: &Source, settings: &Settings, family: Family) -> Result<StoredTensors> {
+    let weights = match settings.optional::<String>(WEIGHTS_KEY)? {
+        Some(name) if name.ends_with(INDEX_ENDING) => {
+            read_shards(source, &Settings::read(&source.require(&name)?)?)?
+        }
+        Some(name) => TensorFile::open(source.require(&name)?)?.0,
+        None => {
+            find_weights(source)?.ok_or_else(|| unless_adapter(source, lacks_weights(source)))?
+        }
+    };
+    let mut tensors = StoredTensors::new();
+    for (name, stored) in weights {
+        let Some(canonical) = family.canonical(&name) else { continue };
+        if tensors.insert(canonical, stored).is_some() {
+            return Err(source.error(format_args!("{name} is also there under another name")));
+        }
+    }
+    Ok(tensors)
 }
 
 /// Safetensors are preferred, as in transformers.

@@ -22,7 +22,8 @@ use crate::{Adapter, Error, ModelSetter, Result, Transformer, mixture};
 /// use tensorhal::DType;
 /// use tensorhal_models::{Adapter, Checkpoint, ModelSetter};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/chat")?;
 /// let adapter = Adapter::open("tests/fixtures/chat+lora")?;
 /// let model = checkpoint.loader(&cpu).dtype(DType::F16).merge_adapter(&adapter).run()?;
 /// assert_eq!(model.dtype(), DType::F16);
@@ -130,7 +131,7 @@ impl<'a> Loader<'a> {
 
     fn share_of(&self, group: &Group) -> Result<Share> {
         let Self { checkpoint: checkpoint @ Checkpoint { config, .. }, quantization, .. } = self;
-        Share::new(config, [group.rank(), group.size()], |part| {
+        Share::new(config, group.rank(), group.size(), |part| {
             let asked = quantization.iter().flat_map(|&asked| mixture::groups(config, part, asked));
             let stored = checkpoint.recipe_of_weight(part).quantization();
             let schemes = asked.filter_map(|(_, scheme)| scheme).chain(stored);

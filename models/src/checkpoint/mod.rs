@@ -39,7 +39,8 @@ use recipe::Recipe;
 /// ```
 /// use tensorhal_models::{Batch, Checkpoint};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/gpt2")?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/gpt2")?;
 /// let outputs = checkpoint.load(&cpu)?.forward(&cpu, &Batch::new(&[[5, 6, 7]]))?;
 /// assert_eq!(outputs.logits.unwrap().shape(), [1, 3, checkpoint.config().vocab_size]);
 /// # Ok::<(), tensorhal_models::Error>(())

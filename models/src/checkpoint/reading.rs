@@ -40,6 +40,31 @@ struct Reading<'a> {
 }
 
 impl Reading<'_> {
+    fn set_layer(&self, model: &mut (impl ModelSetter + ?Sized), index: usize) -> Result<()> {
+        let config = &self.checkpoint.config;
+        let of = |part| self.affine(Part::Layer(index, part));
+        let layer = LayerParameters {
+            attention_norm: of(LayerPart::AttentionNorm)?,
+            qkv: of(LayerPart::Qkv)?,
+            is_qkv_stacked: self.delivery.qkv_order == QkvOrder::Stacked,
+            projection: of(LayerPart::Projection)?,
+            mlp_norm: of(LayerPart::MlpNorm)?,
+            fc1: of(LayerPart::Fc1)?,
+            fc2: of(LayerPart::Fc2)?,
+        };
+        model.set_layer(index, layer)?;
+        if config.has_qk_norms || config.has_output_norms {
+            let norms = ExtraNormParameters {
+                query_norm: of(LayerPart::QueryNorm)?,
+                key_norm: of(LayerPart::KeyNorm)?,
+                attention_output_norm: of(LayerPart::AttentionOutputNorm)?,
+                mlp_output_norm: of(LayerPart::MlpOutputNorm)?,
+            };
+            model.set_extra_norms(index, norms)?;
+        }
+        Ok(())
+    }
+
     fn affine(&self, part: Part) -> Result<Affine> {
         let mut weights = self.parameter((part, Kind::Weight))?;
         let only = if weights.len() == 1 { weights.pop() } else { None };
@@ -65,11 +90,11 @@ impl Reading<'_> {
         let is_of_one_type = recipe.pieces.iter().all(|piece| piece.has_type_of(&recipe.pieces[0]));
         if runs.iter().all(Recipe::is_plain_rows) && (is_of_one_type || may_be_in_parts) {
             let pieces: Vec<_> = runs.into_iter().flat_map(|run| run.pieces).collect();
-            return self.by_rows(parameter, (&pieces, &cut), asked);
+            return self.by_rows(parameter, &pieces, &cut, asked);
         }
         let floats =
             Recipe::assemble_runs(&runs, context, asked.map_or(self.dtype, |_| DType::F32))?;
-        mixture::quantized(context, config, part, (floats, Some(&cut)), asked)
+        mixture::quantized(context, config, part, floats, Some(&cut), asked)
     }
 
     /// Where the rows of a `cut` lie in the checkpoint, in the order in which they are delivered.
@@ -88,7 +113,8 @@ impl Reading<'_> {
     fn by_rows(
         &self,
         parameter @ (part, _): Parameter,
-        (pieces, cut): (&[Stored], &Cut),
+        pieces: &[Stored],
+        cut: &Cut,
         asked: Option<Quantization>,
     ) -> Result<Vec<Tensor>> {
         let config = &self.checkpoint.config;
@@ -132,9 +158,10 @@ impl Checkpoint {
             context: model.context().with_new_counts(),
             dtype: model.dtype(),
             keeps_blocks: model.takes_quantized_weights(),
-            bar: match delivery.share.is_none_or(Share::is_first) {
-                true => progress::bar("Loading", self.recipes.values().map(Recipe::bytes).sum()),
-                false => ProgressBar::hidden(),
+            bar: if delivery.share.is_none_or(Share::is_first) {
+                progress::bar("Loading", self.recipes.values().map(Recipe::bytes).sum())
+            } else {
+                ProgressBar::hidden()
             },
         };
         let context = &reading.context;
@@ -156,26 +183,7 @@ impl Checkpoint {
         }
         context.release_memory()?;
         for index in 0..self.config.layers {
-            let of = |part| affine(Part::Layer(index, part));
-            let layer = LayerParameters {
-                attention_norm: of(LayerPart::AttentionNorm)?,
-                qkv: of(LayerPart::Qkv)?,
-                is_qkv_stacked: delivery.qkv_order == QkvOrder::Stacked,
-                projection: of(LayerPart::Projection)?,
-                mlp_norm: of(LayerPart::MlpNorm)?,
-                fc1: of(LayerPart::Fc1)?,
-                fc2: of(LayerPart::Fc2)?,
-            };
-            model.set_layer(index, layer)?;
-            if self.config.has_qk_norms || self.config.has_output_norms {
-                let norms = ExtraNormParameters {
-                    query_norm: of(LayerPart::QueryNorm)?,
-                    key_norm: of(LayerPart::KeyNorm)?,
-                    attention_output_norm: of(LayerPart::AttentionOutputNorm)?,
-                    mlp_output_norm: of(LayerPart::MlpOutputNorm)?,
-                };
-                model.set_extra_norms(index, norms)?;
-            }
+            reading.set_layer(model, index)?;
         }
         if has(Part::FinalNorm) {
             model.set_final_norm(affine(Part::FinalNorm)?)?;

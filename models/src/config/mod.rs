@@ -37,7 +37,8 @@ pub enum Norm {
 /// use tensorhal_models::{Config, Norm, Rope, Transformer};
 ///
 /// let mut config = Config::new(32_000, 512, 8, 16);
-/// (config.key_heads, config.norm) = (4, Norm::Rms);
+/// config.key_heads = 4;
+/// config.norm = Norm::Rms;
 /// config.rope = Some(Rope::new(10_000.0, config.head_size));
 /// let model = Transformer::new(&tensorhal::open("cpu")?, config, tensorhal::DType::BF16)?;
 /// assert_eq!(model.config().head_size, 32);

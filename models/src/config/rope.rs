@@ -93,13 +93,14 @@ impl Rope {
                 } => {
                     let [factor, low, high] =
                         [factor, low_frequency_factor, high_frequency_factor].map(|x| x as f32);
-                    match original_context_length as f32 / (TAU / frequency) {
-                        turns if turns < low => frequency / factor,
-                        turns if turns >= high => frequency,
-                        turns => {
-                            let share = (turns - low) / (high - low);
-                            (1.0 - share) * frequency / factor + share * frequency
-                        }
+                    let turns = original_context_length as f32 / (TAU / frequency);
+                    if turns < low {
+                        frequency / factor
+                    } else if turns >= high {
+                        frequency
+                    } else {
+                        let share = (turns - low) / (high - low);
+                        (1.0 - share) * frequency / factor + share * frequency
                     }
                 }
                 RopeScaling::Yarn {

@@ -91,7 +91,8 @@ impl Share {
     /// `block_of` gives the elements in a block of a weight, or 1 if it is never quantised.
     pub(crate) fn new(
         config: &Config,
-        [rank, ranks]: [usize; 2],
+        rank: usize,
+        ranks: usize,
         block_of: impl Fn(Part) -> usize,
     ) -> Result<Self> {
         for (count, what) in [
@@ -143,8 +144,10 @@ impl Share {
 
     /// `None` if it has none of it. The bias of a sum is rank 0's, so that it is added once.
     pub(crate) fn cut(&self, whole: &Config, (part, kind): Parameter) -> Option<Cut> {
+        if part.is_summed_over_ranks() && kind == Kind::Bias && self.rank > 0 {
+            return None;
+        }
         let rows = match part {
-            _ if part.is_summed_over_ranks() && kind == Kind::Bias && self.rank > 0 => return None,
             Part::WordEmbeddings | Part::OutputLayer => vec![self.vocabulary()],
             Part::Layer(_, LayerPart::Qkv) => vec![
                 self.rows_of(0, &self.heads),

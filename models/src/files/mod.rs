@@ -18,7 +18,7 @@ use std::path::Path;
 use tensorhal::{Context, Tensor};
 
 pub use self::safetensors::save_tensors;
-pub(crate) use self::safetensors::{PYTORCH_FORMAT, write_header, write_tensors};
+pub(crate) use self::safetensors::{HeaderEntry, PYTORCH_FORMAT, write_header, write_tensors};
 pub(crate) use distributed::{DistributedFolder, IndexFile};
 pub(crate) use pickle::Value;
 pub(crate) use settings::{Settings, read_json, read_text, read_text_from};
@@ -37,7 +37,8 @@ pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 /// ```
 /// use tensorhal_models::{TensorFile, save_tensors};
 ///
-/// let (cpu, folder) = (tensorhal::open("cpu")?, tempfile::tempdir()?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let folder = tempfile::tempdir()?;
 /// let path = folder.path().join("x.safetensors");
 /// save_tensors(&path, [("x", &cpu.tensor(&[2], &[1.0f32, 2.0])?)])?;
 /// assert_eq!(TensorFile::open(&path)?.load(&cpu, "x")?.to_f32_vec()?, [1.0, 2.0]);

@@ -30,6 +30,13 @@ const NATIVE: [(Dtype, DType); 6] = [
     (Dtype::BOOL, DType::Bool),
 ];
 
+/// A tensor's entry in the header of a file that is being written.
+pub(crate) struct HeaderEntry {
+    pub(crate) name: String,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+}
+
 /// The header, and the offset of the data after it.
 fn read_header(file: &InputFile, opening: &[u8]) -> Result<(Metadata, usize), String> {
     const CUT: &str = "the file is cut or padded, perhaps by a download that did not finish";
@@ -97,9 +104,10 @@ pub fn save_tensors<'a>(
         require!(by_name.insert(name, tensor).is_none(), "two tensors are called {name}");
     }
     let mut draft = FileDraft::create(path).in_file(path)?;
-    let entries = by_name
-        .iter()
-        .map(|(&name, &tensor)| (name.to_owned(), tensor.dtype(), tensor.shape().to_vec(), tensor));
+    let entries = by_name.iter().map(|(&name, &tensor)| {
+        let shape = tensor.shape().to_vec();
+        (HeaderEntry { name: name.to_owned(), dtype: tensor.dtype(), shape }, tensor)
+    });
     write_tensors(&mut draft, path, entries.collect(), |tensor| Ok(tensor.clone()))?;
     draft.commit().in_file(path)
 }
@@ -110,11 +118,10 @@ pub fn save_tensors<'a>(
 pub(crate) fn write_tensors<Key>(
     file: &mut impl Write,
     path: &Path,
-    entries: Vec<(String, DType, Vec<usize>, Key)>,
+    entries: Vec<(HeaderEntry, Key)>,
     fetch: impl Fn(Key) -> Result<Tensor>,
 ) -> Result<()> {
-    let (descriptions, keys): (Vec<_>, Vec<_>) =
-        entries.into_iter().map(|(name, dtype, shape, key)| ((name, dtype, shape), key)).unzip();
+    let (descriptions, keys): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
     let data_bytes = write_header(file, path, descriptions, PYTORCH_FORMAT)?;
     let bar = progress::bar("Writing", data_bytes as u64);
     for key in keys {
@@ -128,12 +135,12 @@ pub(crate) fn write_tensors<Key>(
 pub(crate) fn write_header(
     file: &mut impl Write,
     path: &Path,
-    tensors: impl IntoIterator<Item = (String, DType, Vec<usize>)>,
+    tensors: impl IntoIterator<Item = HeaderEntry>,
     (key, value): (&str, &str),
 ) -> Result<usize> {
     let mut infos = Vec::new();
     let mut end = 0;
-    for (name, dtype, shape) in tensors {
+    for HeaderEntry { name, dtype, shape } in tensors {
         let native = NATIVE.iter().find(|(_, ours)| *ours == dtype);
         let &(theirs, _) = native.ok_or("safetensors has no such type").in_file(path)?;
         let start = end;

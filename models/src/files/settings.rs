@@ -29,7 +29,8 @@ pub(crate) fn read_text_from(input: impl Read, path: &Path, max_mib: u64) -> Res
     let mut decoder = UTF_8.new_decoder();
     let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
     let mut text = String::with_capacity(room.ok_or("it is too large").in_file(path)?);
-    let (result, _) = decoder.decode_to_string_without_replacement(&bytes, &mut text, true);
+    let is_last = true;
+    let (result, _) = decoder.decode_to_string_without_replacement(&bytes, &mut text, is_last);
     if result != DecoderResult::InputEmpty {
         let line = 1 + text.matches('\n').count();
         return Err(format!("line {line} is not {}", decoder.encoding().name())).in_file(path);

@@ -115,7 +115,8 @@ impl TorchFile {
             (function, arguments) = arguments.item(0)?.call()?;
         }
         if function == "torch._tensor._rebuild_from_type_v2" {
-            (function, arguments) = (arguments.item(0)?.global()?, arguments.item(2)?);
+            function = arguments.item(0)?.global()?;
+            arguments = arguments.item(2)?;
         }
         let storage = arguments.item(0)?.persistent_id()?;
         let (stored_type, flags) = match function.strip_prefix("torch._utils._rebuild_tensor")? {

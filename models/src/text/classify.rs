@@ -17,7 +17,8 @@ use crate::{Config, HeadInput, Result, TaskHead, Tokenizer, Transformer};
 /// ```
 /// let cpu = tensorhal::open("cpu")?;
 /// let checkpoint = tensorhal_models::Checkpoint::open("tests/fixtures/bert-reranker")?;
-/// let (classifier, model) = (checkpoint.classifier()?, checkpoint.load(&cpu)?);
+/// let classifier = checkpoint.classifier()?;
+/// let model = checkpoint.load(&cpu)?;
 /// let pairs = [["the cat", "A cat sat."], ["the cat", "It rained."]];
 /// let ranked = classifier.classify_pairs(&cpu, &model, &pairs)?;
 /// assert_eq!(ranked[1].predictions[0].logits.len(), classifier.head().labels.len());

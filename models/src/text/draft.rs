@@ -55,8 +55,8 @@ impl<'a> Draft<'a> {
             generated.prefill_time = step_start.elapsed();
             Instant::now()
         });
-        (generated.decode_time, generated.cached_tokens) =
-            (first_came.elapsed(), update.cached_tokens);
+        generated.decode_time = first_came.elapsed();
+        generated.cached_tokens = update.cached_tokens;
         generated.tokens.push(token);
         if self.end_tokens.contains(&token) {
             return Ok(Some(Stop::EndToken));

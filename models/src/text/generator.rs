@@ -16,8 +16,10 @@ use crate::{Error, GenerationOptions, TextSession, TextStream, Tokenizer, Transf
 /// ```
 /// use tensorhal_models::{Checkpoint, Error, TextGenerator, Message};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
-/// let (model, tokenizer) = (checkpoint.load(&cpu)?, checkpoint.tokenizer()?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/chat")?;
+/// let model = checkpoint.load(&cpu)?;
+/// let tokenizer = checkpoint.tokenizer()?;
 /// let options = checkpoint.generation_options()?;
 /// let mut generator = TextGenerator::new(&cpu, &model, &tokenizer);
 /// let mut messages = Vec::new();

@@ -15,8 +15,10 @@ use crate::{
 /// ```
 /// use tensorhal_models::{Adapter, Checkpoint, Message, Question};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
-/// let (tokenizer, options) = (checkpoint.tokenizer()?, checkpoint.generation_options()?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/chat")?;
+/// let tokenizer = checkpoint.tokenizer()?;
+/// let options = checkpoint.generation_options()?;
 /// let asked = Message::new("user", "What day was I born?");
 /// let question = Question::new(&tokenizer, &[asked, Message::new("assistant", "January 1")])?;
 ///

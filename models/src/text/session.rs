@@ -18,8 +18,10 @@ use crate::{Error, Generated, GenerationOptions, Result, TextStream, Tokenizer, 
 /// ```
 /// use tensorhal_models::{Checkpoint, TextSession};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/chat")?);
-/// let (model, tokenizer) = (checkpoint.load(&cpu)?, checkpoint.tokenizer()?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/chat")?;
+/// let model = checkpoint.load(&cpu)?;
+/// let tokenizer = checkpoint.tokenizer()?;
 /// let options = checkpoint.generation_options()?;
 /// let mut session = TextSession::new(&cpu, &model, &tokenizer, &options.session)?;
 /// let cat = session.continue_text(&tokenizer.encode("The cat")?, &options)?;

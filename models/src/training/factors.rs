@@ -20,6 +20,8 @@ use crate::error::require;
 use crate::transformer::{Dropout, Update, Updates};
 use crate::{Adapter, Config, Result};
 
+const ALIGNED_ELEMENTS: usize = ALIGNMENT / size_of::<f32>();
+
 #[derive(Debug)]
 pub(super) struct Factors {
     groups: Vec<Group>,
@@ -64,22 +66,28 @@ impl Factors {
         padding_row: Option<usize>,
     ) -> Result<Self> {
         let mut end = 0usize;
-        let mut place = |(name, shape): &(String, [usize; 2]), is_aligned: bool| {
-            let start =
-                end.next_multiple_of(if is_aligned { ALIGNMENT / size_of::<f32>() } else { 1 });
+        let mut place = |(name, shape): &(String, [usize; 2]), alignment: usize| {
+            let start = end.next_multiple_of(alignment);
             end = start + shape[0] * shape[1];
             Factor { name: name.clone(), shape: *shape, span: start..end }
         };
         let mut groups = Vec::new();
         for modules in blueprint.placed(config)?.chunk_by(|one, next| one.part == next.part) {
-            let all_a = modules.iter().enumerate().map(|(at, it)| place(&it.factors[0], at == 0));
+            let all_a = modules.iter().enumerate().map(|(index, module)| {
+                place(&module.factors[0], if index == 0 { ALIGNED_ELEMENTS } else { 1 })
+            });
             let all_a: Vec<_> = all_a.collect();
             let mut members = Vec::new();
             let mut scales = Vec::new();
             for (Placed { rows, factors, scale, .. }, a) in modules.iter().zip(all_a) {
                 let ranks = scales.len()..scales.len() + a.shape[0];
                 scales.resize(ranks.end, *scale as f32);
-                members.push(Member { a, b: place(&factors[1], true), rows: rows.clone(), ranks });
+                members.push(Member {
+                    a,
+                    b: place(&factors[1], ALIGNED_ELEMENTS),
+                    rows: rows.clone(),
+                    ranks,
+                });
             }
             let part = modules[0].part;
             let height =

@@ -31,8 +31,20 @@ pub(super) struct Folder {
     sources: Vec<PathBuf>,
     /// The tokenizer and chat template of the adapter that it started from.
     companions: Companions,
-    /// The steps and the weights of this run's last save.
-    saved: Option<(usize, String)>,
+    /// This run's last save.
+    saved: Option<SaveId>,
+}
+
+#[derive(Debug, PartialEq)]
+struct SaveId {
+    steps_done: usize,
+    weights_fingerprint: String,
+}
+
+impl SaveId {
+    fn of(record: &Record) -> Self {
+        Self { steps_done: record.steps_done, weights_fingerprint: record.weights.clone() }
+    }
 }
 
 impl Folder {
@@ -49,7 +61,7 @@ impl Folder {
     }
 
     pub(super) fn saved_step(&self) -> Option<usize> {
-        self.saved.as_ref().map(|&(step, _)| step)
+        self.saved.as_ref().map(|save| save.steps_done)
     }
 
     /// Claims it against a command's other outputs. Gives the record of the save to resume from, or
@@ -65,7 +77,7 @@ impl Folder {
         if has_run && resumes {
             let (_, record) = self.last_save()?;
             self.check_settings(&record.run)?;
-            self.saved = Some((record.steps_done, record.weights.clone()));
+            self.saved = Some(SaveId::of(&record));
             return Ok(Some(record));
         }
         if !self.destination.overwrites {
@@ -136,16 +148,11 @@ impl Folder {
         let folder = self.path();
         let steps_done = snapshot.steps_done;
         let mut weights = Vec::new();
-        factors.write(
-            &mut weights,
-            folder,
-            (&snapshot.weights, WEIGHT_SUFFIXES),
-            PYTORCH_FORMAT,
-        )?;
+        factors.write(&mut weights, folder, &snapshot.weights, WEIGHT_SUFFIXES, PYTORCH_FORMAT)?;
         let record = Record::new(run.clone(), steps_done, Fingerprint::of(&weights));
         let (key, text) = record.as_metadata()?;
         let write_state = |mut file: &mut dyn Write| {
-            factors.write(&mut file, folder, (&snapshot.moments, MOMENT_SUFFIXES), (key, &text))
+            factors.write(&mut file, folder, &snapshot.moments, MOMENT_SUFFIXES, (key, &text))
         };
         if self.holds_own_save() {
             let [next, weights_path] = [NEXT_STATE, WEIGHTS].map(|name| folder.join(name));
@@ -161,14 +168,14 @@ impl Folder {
         }
         // What it was allowed to replace is gone.
         self.destination.overwrites = false;
-        self.saved = Some((steps_done, record.weights));
+        self.saved = Some(SaveId::of(&record));
         Ok(())
     }
 
     /// Someone may have moved the folder away, or put another in its place.
     fn holds_own_save(&self) -> bool {
         let found = || Record::read(&self.path().join(STATE)).ok();
-        self.saved.is_some() && self.saved == found().map(|it| (it.steps_done, it.weights))
+        self.saved.is_some() && self.saved == found().as_ref().map(SaveId::of)
     }
 
     fn draft_of_adapter(&self, run: &Run, weights: &[u8]) -> Result<FolderDraft> {

@@ -35,9 +35,11 @@ use settings::Asked;
 /// ```
 /// use tensorhal_models::{Adapter, Checkpoint, Examples};
 ///
-/// let (cpu, checkpoint) = (tensorhal::open("cpu")?, Checkpoint::open("tests/fixtures/gpt2")?);
+/// let cpu = tensorhal::open("cpu")?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/gpt2")?;
 /// let examples = Examples::from_tokens([1, 3], &[5, 6, 7], &[5, 6, 7], None, checkpoint.config())?;
-/// let (mut model, folder) = (checkpoint.load(&cpu)?, tempfile::tempdir()?);
+/// let mut model = checkpoint.load(&cpu)?;
+/// let folder = tempfile::tempdir()?;
 /// let mut trainer = checkpoint.training(&examples, &folder).steps(3).start(&cpu, &model)?;
 /// let mut losses = Vec::new();
 /// while let Some(step) = trainer.step()? {

@@ -27,6 +27,14 @@ pub(super) struct Objective<'a> {
     last_pass_tokens: usize,
 }
 
+/// What one step runs.
+struct StepInputs {
+    passes: Vec<Labelled>,
+    /// One over the number of labels in the step, since the loss is their mean.
+    label_weight: f64,
+    dropout_rng: ChaCha8Rng,
+}
+
 pub(super) struct Evaluation {
     /// The mean over the step's labels.
     pub(super) loss: f64,
@@ -58,18 +66,19 @@ impl<'a> Objective<'a> {
 
     /// For the step that follows `done` of them.
     pub(super) fn evaluate(&mut self, weights: &Tensor, done: usize) -> Result<Evaluation> {
-        let (passes, share, mut masks) = self.passes(done);
+        let StepInputs { passes, label_weight, mut dropout_rng } = self.inputs_of_step(done);
         let mut loss = 0.0;
         let mut tokens = 0;
         let mut sum = None;
         for pass in &passes {
             self.make_room(pass.tokens())?;
-            let (losses, gradient) = self.differentiate(weights, pass, share, &mut masks)?;
+            let (losses, gradient) =
+                self.differentiate(weights, pass, label_weight, &mut dropout_rng)?;
             sum = Some(match sum {
                 Some(earlier) => self.context.add(&earlier, &gradient)?,
                 None => gradient,
             });
-            loss += share * total(&losses)?;
+            loss += label_weight * total(&losses)?;
             tokens += pass.tokens();
         }
         let gradient = sum.expect("a step has an example");
@@ -79,38 +88,42 @@ impl<'a> Objective<'a> {
 
     /// The loss of [`evaluate`](Self::evaluate) alone.
     pub(super) fn loss(&mut self, weights: &Tensor, done: usize) -> Result<f64> {
-        let (passes, share, mut masks) = self.passes(done);
+        let StepInputs { passes, label_weight, mut dropout_rng } = self.inputs_of_step(done);
         let each = passes.iter().map(|pass| {
-            let updates = self.factors.updates(&self.context, weights, &mut masks)?;
-            Ok(share * total(&self.model.losses(&self.context, &updates, pass, None)?)?)
+            let updates = self.factors.updates(&self.context, weights, &mut dropout_rng)?;
+            Ok(label_weight * total(&self.model.losses(&self.context, &updates, pass, None)?)?)
         });
         each.sum()
     }
 
-    /// With each label's share of the step's loss, and the source of the step's masks.
-    fn passes(&mut self, done: usize) -> (Vec<Labelled>, f64, ChaCha8Rng) {
+    fn inputs_of_step(&mut self, done: usize) -> StepInputs {
         let passes = self.order.passes(done, self.tokens_per_pass);
         let labels: usize = passes.iter().map(|pass| pass.labels.len()).sum();
-        (passes, (labels as f64).recip(), random(self.seed, Purpose::Dropout, done as u64))
+        StepInputs {
+            passes,
+            label_weight: (labels as f64).recip(),
+            dropout_rng: random(self.seed, Purpose::Dropout, done as u64),
+        }
     }
 
-    /// Each label's loss, and the gradient of `share` of their sum.
+    /// Each label's loss, and the gradient of `label_weight` of their sum.
     fn differentiate(
         &self,
         weights: &Tensor,
         pass: &Labelled,
-        share: f64,
-        masks: &mut ChaCha8Rng,
+        label_weight: f64,
+        dropout_rng: &mut ChaCha8Rng,
     ) -> Result<(Tensor, Tensor)> {
         let (taped, tape) = self.context.with_tape();
         tape.watch(weights)?;
-        let updates = self.factors.updates(&taped, weights, masks)?;
+        let updates = self.factors.updates(&taped, weights, dropout_rng)?;
         // It will borrow the updates, so it has to be dropped before them.
         let mut tape = tape;
         let losses =
             self.model.losses(&taped, &updates, pass, self.recomputes.then_some(&mut tape))?;
-        let shares = self.context.tensor(losses.shape(), &vec![share as f32; losses.elements()])?;
-        let gradient = tape.backward_from(&[(&losses, &shares)])?.of(weights)?;
+        let loss_gradient =
+            self.context.tensor(losses.shape(), &vec![label_weight as f32; losses.elements()])?;
+        let gradient = tape.backward_from(&[(&losses, &loss_gradient)])?.of(weights)?;
         Ok((losses, gradient))
     }
 

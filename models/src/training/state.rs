@@ -19,7 +19,7 @@ use super::factors::{Factor, Factors};
 use super::settings::Settings;
 use crate::adapter::Blueprint;
 use crate::error::InFile;
-use crate::files::write_header;
+use crate::files::{HeaderEntry, write_header};
 use crate::{Error, Result};
 
 const FLOAT: usize = size_of::<f32>();
@@ -99,12 +99,16 @@ impl Factors {
         &self,
         file: &mut impl Write,
         path: &Path,
-        (values, suffixes): (&Tensor, &[&str]),
+        values: &Tensor,
+        suffixes: &[&str],
         metadata: (&str, &str),
     ) -> Result<()> {
         let described = suffixes.iter().flat_map(|suffix| {
-            self.all()
-                .map(move |it| (format!("{}{suffix}", it.name), DType::F32, it.shape.to_vec()))
+            self.all().map(move |factor| HeaderEntry {
+                name: format!("{}{suffix}", factor.name),
+                dtype: DType::F32,
+                shape: factor.shape.to_vec(),
+            })
         });
         write_header(file, path, described, metadata)?;
         for whole in

@@ -71,7 +71,7 @@ impl Transformer {
             let Some(cut) = self.cut(copied.parameter, copied.piece.rows.end) else {
                 return Ok(true);
             };
-            holds(&self.context, (self.groups(copied.parameter)?, &cut), self.dtype, copied)
+            holds(&self.context, self.groups(copied.parameter)?, &cut, self.dtype, copied)
         })
     }
 
@@ -96,7 +96,8 @@ impl Transformer {
 /// quantised, have the values of a copy, which may have been rounded too.
 pub(crate) fn holds(
     context: &Context,
-    (groups, cut): (&[Tensor], &Cut),
+    groups: &[Tensor],
+    cut: &Cut,
     dtype: DType,
     Copied { piece, stored, .. }: Copied<'_>,
 ) -> Result<bool> {

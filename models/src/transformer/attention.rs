@@ -68,7 +68,8 @@ impl<'a> Attention<'a> {
         for run in ranges.chunk_by(|first, second| first.len() == second.len()) {
             let rows = row..row + run.len();
             let tokens = token..token + run.len() * run[0].len();
-            (row, token) = (rows.end, tokens.end);
+            row = rows.end;
+            token = tokens.end;
             runs.push(Run {
                 rows,
                 tokens,

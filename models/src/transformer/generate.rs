@@ -46,9 +46,12 @@ impl GenerationOptions {
 
     fn sampling(&self) -> Sampling {
         let mut sampling = Sampling::default();
-        (sampling.temperature, sampling.seed) = (self.temperature, self.seed);
+        sampling.temperature = self.temperature;
+        sampling.seed = self.seed;
         sampling.generator = chacha_word;
-        (sampling.top_k, sampling.top_p, sampling.min_p) = (self.top_k, self.top_p, self.min_p);
+        sampling.top_k = self.top_k;
+        sampling.top_p = self.top_p;
+        sampling.min_p = self.min_p;
         sampling
     }
 

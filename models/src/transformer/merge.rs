@@ -71,7 +71,7 @@ impl Transformer {
             let dtype = asked.map_or(self.dtype, |_| DType::F32);
             let merged = add(context, part, &base(self, part)?, update, dtype, &mut loss)?;
             require!(loss.is_finite(), "merging takes {part} beyond the range of {dtype}");
-            let merged = mixture::quantized(context, &self.config, part, (merged, None), asked)?;
+            let merged = mixture::quantized(context, &self.config, part, merged, None, asked)?;
             let merged = self.converted((part, Kind::Weight), merged, QkvOrder::Stacked)?;
             if matches!(part, Part::WordEmbeddings | Part::OutputLayer) {
                 self.untie()?;
@@ -119,7 +119,7 @@ fn add(
         let sum = context.add(&context.cast(&before, DType::F32)?, &change)?;
         overflow::check_tensor(context, &format!("after merging, {part}"), &sum, dtype)?;
         context.assign(&after, &sum)?;
-        loss.add(context, [&before, &after], &change)?;
+        loss.add(context, &before, &after, &change)?;
     }
     Ok(merged)
 }

@@ -21,7 +21,8 @@ const DEFAULT_MAX_TOKENS: usize = 256;
 /// let cpu = tensorhal::open("cpu")?;
 /// let model = Checkpoint::open("tests/fixtures/gpt2")?.load(&cpu)?;
 /// let mut options = GenerationOptions::default();
-/// (options.max_tokens, options.temperature) = (5, 0.8);
+/// options.max_tokens = 5;
+/// options.temperature = 0.8;
 /// let tokens = model.generate(&cpu, &[5, 6, 7], &options)?.collect::<Result<Vec<_>, _>>()?;
 /// assert_eq!(tokens.len(), 5);
 /// # Ok::<(), tensorhal_models::Error>(())

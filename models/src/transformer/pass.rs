@@ -81,7 +81,8 @@ impl<'a> Pass<'a> {
             };
             if config.is_pre_norm {
                 let (normed, sum) = self.norm_with_sum(part(norm), x, residual.as_ref())?;
-                (x, residual) = (block(&normed)?, Some(sum));
+                x = block(&normed)?;
+                residual = Some(sum);
             } else {
                 x = self.norm(part(norm), &block(&x)?, Some(&x))?;
             }
@@ -124,10 +125,11 @@ impl<'a> Pass<'a> {
         }
         let positions =
             config.rope.is_none().then(|| self.look_up(Part::PositionEmbeddings, &positions()?));
-        match positions.transpose()? {
-            positions if config.has_embedding_norm => {
-                self.norm(Part::EmbeddingNorm, &x, positions.as_ref())
-            }
+        let positions = positions.transpose()?;
+        if config.has_embedding_norm {
+            return self.norm(Part::EmbeddingNorm, &x, positions.as_ref());
+        }
+        match positions {
             Some(positions) => Ok(self.within(Part::PositionEmbeddings).add(&x, &positions)?),
             None => Ok(x),
         }

@@ -26,9 +26,12 @@ impl<'a> Heads<'a> {
     /// Each as `[tokens, heads, size]`, after any norm.
     pub(super) fn by_token(&self) -> Result<[Tensor; 3]> {
         let Config { heads, key_heads, has_qk_norms, .. } = *self.pass.model.local();
-        let normed = |norm, x| match has_qk_norms {
-            true => self.pass.norm(Part::Layer(self.layer, norm), &x, None),
-            false => Ok(x),
+        let normed = |norm, x| {
+            if has_qk_norms {
+                self.pass.norm(Part::Layer(self.layer, norm), &x, None)
+            } else {
+                Ok(x)
+            }
         };
         let q = normed(LayerPart::QueryNorm, self.some(0..heads)?)?;
         let k = normed(LayerPart::KeyNorm, self.some(heads..heads + key_heads)?)?;

@@ -77,7 +77,8 @@ fn apply(options: &GenerationOptions, tokens: &[u32], prompt_length: usize, logi
     let (prompt, reply) = tokens.split_at(prompt_length);
 
     for (sequence, bias) in &rules.sequence_bias {
-        change(logits, completing(sequence, tokens), *bias <= 0.0, |logit| logit + bias);
+        let only_lowers = *bias <= 0.0;
+        change(logits, completing(sequence, tokens), only_lowers, |logit| logit + bias);
     }
     if let Some(penalty) = rules.encoder_repetition_penalty {
         penalise(logits, prompt, penalty.recip());
@@ -103,15 +104,21 @@ fn apply(options: &GenerationOptions, tokens: &[u32], prompt_length: usize, logi
         rules.forced_eos_token_id.as_ref().filter(|_| reply.len() + 1 == options.max_tokens);
     if let Some(forced) = forced_last.or(forced_first) {
         logits.forbid_all();
-        change(logits, forced.iter().copied(), false, |_| 0.0);
+        forced.iter().for_each(|&token| logits.change(token, |_| 0.0));
     }
     if let Some((start, factor)) = rules.exponential_decay_length_penalty {
         let growth = factor.powi((reply.len() as i32).saturating_sub(start).max(0)) - 1.0;
         let favoured = |logit: f32| (logit + logit.abs() * growth).min(f32::MAX);
         let ends: BTreeSet<_> = end_tokens.iter().copied().collect();
-        change(logits, ends, growth <= 0.0, |logit| {
-            if logit.is_finite() { favoured(logit) } else { logit }
-        });
+        let only_lowers = growth <= 0.0;
+        change(
+            logits,
+            ends,
+            only_lowers,
+            |logit| {
+                if logit.is_finite() { favoured(logit) } else { logit }
+            },
+        );
     }
 
     forbid(logits, rules.suppress_tokens.iter().copied());
@@ -131,7 +138,8 @@ fn penalise(logits: &mut Logits, tokens: &[u32], penalty: f32) {
     if penalty != 1.0 {
         let distinct: BTreeSet<_> = tokens.iter().copied().collect();
         let penalised = |logit| if logit < 0.0 { logit * penalty } else { logit / penalty };
-        change(logits, distinct, penalty > 1.0, penalised);
+        let only_lowers = penalty > 1.0;
+        change(logits, distinct, only_lowers, penalised);
     }
 }
 

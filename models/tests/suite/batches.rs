@@ -113,7 +113,8 @@ fn a_prompt_has_the_logits_that_it_has_alone_whenever_it_joins_on_every_device()
             // The longest only just fits, so others are set aside and computed again.
             options.cache_tokens = Some(lengths.iter().max().unwrap() + count + page_size);
             assert!(run(&options) == together, "{place}, in a full cache");
-            (options.batch, options.replays) = (1, false);
+            options.batch = 1;
+            options.replays = false;
             assert!(run(&options) == together, "{place}");
         }
     }

@@ -191,9 +191,12 @@ fn fused_projections_may_come_in_parts_in_either_order_and_take_an_adapter() {
         let fc1 = projections(&["mlp.gate", "mlp.up"], &schemes);
         let mut given = LayerParameters::default();
         let mut floats = LayerParameters::default();
-        (floats.qkv.weight, floats.fc1.weight) = (Some(decoded(&qkv)), Some(decoded(&fc1)));
-        (floats.is_qkv_stacked, given.is_qkv_stacked) = (is_stacked, is_stacked);
-        (given.qkv.weight_parts, given.fc1.weight_parts) = (qkv, fc1);
+        floats.qkv.weight = Some(decoded(&qkv));
+        floats.fc1.weight = Some(decoded(&fc1));
+        floats.is_qkv_stacked = is_stacked;
+        given.is_qkv_stacked = is_stacked;
+        given.qkv.weight_parts = qkv;
+        given.fc1.weight_parts = fc1;
 
         let run = |device: &Context, layer: &LayerParameters| {
             let mut model = load_as("chat", device, DType::F32);
@@ -229,7 +232,8 @@ fn parts_that_do_not_make_up_a_fused_weight_are_refused() {
     let not_fused = set(&|layer| layer.projection.weight_parts = parts[..1].to_vec());
     assert_refused(not_fused, &["layers.0.projection", "only qkv and fc1"]);
     let both = set(&|layer| {
-        (layer.qkv.weight, layer.qkv.weight_parts) = (Some(decoded(&parts)), parts.clone())
+        layer.qkv.weight = Some(decoded(&parts));
+        layer.qkv.weight_parts = parts.clone();
     });
     assert_refused(both, &["in place of a weight"]);
 }
@@ -256,7 +260,8 @@ fn values_that_blocks_or_the_dtype_cannot_hold_are_refused_by_name() {
 
 #[test]
 fn an_adapter_is_merged_before_quantising_and_never_after() {
-    let (chat, adapter) = (Altered::of("chat"), Adapter::open(fixture("chat+lora")).unwrap());
+    let chat = Altered::of("chat");
+    let adapter = Adapter::open(fixture("chat+lora")).unwrap();
     let mut model = quantized(&chat, &CPU, Q4_0);
     let mut floats = load(rounded_chat().folder, &CPU);
     model.set_adapter(&adapter).and_then(|()| floats.set_adapter(&adapter)).unwrap();

@@ -26,8 +26,8 @@ fn a_parameter_that_was_never_set_is_named() {
     assert_refused(run(&model), &["embeddings.word.weight", "never set"]);
     let mut embeddings = EmbeddingParameters::default();
     let mut layer = LayerParameters::default();
-    (embeddings.word, embeddings.position) =
-        (Some(random(&CPU, &[10, 8])), Some(random(&CPU, &[1024, 8])));
+    embeddings.word = Some(random(&CPU, &[10, 8]));
+    embeddings.position = Some(random(&CPU, &[1024, 8]));
     layer.attention_norm.weight = Some(random(&CPU, &[8]));
     model.set_embeddings(embeddings).and_then(|()| model.set_layer(0, layer)).unwrap();
     assert_refused(run(&model), &["layers.0.attention_norm.bias", "never set"]);
@@ -36,7 +36,8 @@ fn a_parameter_that_was_never_set_is_named() {
 #[test]
 fn a_window_on_a_layer_that_is_not_there_is_refused() {
     let mut config = Config::new(10, 8, 2, 2);
-    (config.window, config.windowed_layers) = (4, vec![1, 2]);
+    config.window = 4;
+    config.windowed_layers = vec![1, 2];
     assert_refused(Transformer::new(&CPU, config, DType::F32), &["windowed layer 2", "2 layers"]);
 }
 

@@ -93,7 +93,9 @@ fn quantising_while_loading_and_reading_chunks_give_what_one_rank_has() {
 
 fn replies(context: &Context, model: &Transformer, replays: bool) -> Result<Vec<Vec<u32>>> {
     let mut options = GenerationOptions::default();
-    (options.max_tokens, options.temperature, options.session.replays) = (6, 0.7, replays);
+    options.max_tokens = 6;
+    options.temperature = 0.7;
+    options.session.replays = replays;
     let mut session = Session::new(context, model, &options.session)?;
     let prompts = [&[5, 6, 7][..], &[8], &[30, 3]].map(|prompt| model.request(prompt, &options));
     let requests = prompts.map(|request| session.add(request.unwrap()).unwrap());

@@ -113,7 +113,9 @@ fn sampling_follows_its_seed_and_ends_with_the_context() {
     let model = load(fixture("llama3"), &CPU);
     let sample = |prompt: &[u32], seed| {
         let mut generation = GenerationOptions::default();
-        (generation.temperature, generation.top_p, generation.seed) = (2.0, 0.95, seed);
+        generation.temperature = 2.0;
+        generation.top_p = 0.95;
+        generation.seed = seed;
         model.generate(&CPU, prompt, &generation)?.collect::<Result<Vec<_>>>()
     };
     let [first, again, other] = [1, 1, 2].map(|seed| sample(&[3; 100], seed).unwrap());

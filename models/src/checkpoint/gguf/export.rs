@@ -24,8 +24,10 @@ const QUANTIZATION_VERSION: u32 = 2;
 /// use tensorhal::Quantization;
 /// use tensorhal_models::Checkpoint;
 ///
-/// let (cpu, folder) = (tensorhal::open("cpu")?, tempfile::tempdir()?);
-/// let (checkpoint, path) = (Checkpoint::open("tests/fixtures/chat")?, folder.path().join("a.gguf"));
+/// let cpu = tensorhal::open("cpu")?;
+/// let folder = tempfile::tempdir()?;
+/// let checkpoint = Checkpoint::open("tests/fixtures/chat")?;
+/// let path = folder.path().join("a.gguf");
 /// checkpoint.gguf_exporter(&cpu, &path).quantize(Quantization::Q8_0).run()?;
 /// assert!(Checkpoint::open(&path)?.is_quantized());
 /// # Ok::<(), Box<dyn std::error::Error>>(())

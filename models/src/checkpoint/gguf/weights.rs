@@ -197,7 +197,7 @@ impl<'a> Weights<'a> {
                     overflow::check_tensor(context, name, &values, dtype)?;
                     let rounded = context.cast(&values, dtype)?;
                     if let Some(change) = &change {
-                        self.loss.add(context, [&stored, &rounded], change)?;
+                        self.loss.add(context, &stored, &rounded, change)?;
                     }
                     rounded.to_bytes()?
                 }
@@ -228,5 +228,5 @@ pub(in crate::checkpoint) fn is_held(
         None => vec![widened(checkpoint, context, copied.parameter)?],
     };
     let whole = Cut::whole(copied.piece.rows.end);
-    holds(context, (&groups, &whole), recipe.pieces[0].dtype()?, copied)
+    holds(context, &groups, &whole, recipe.pieces[0].dtype()?, copied)
 }

@@ -107,15 +107,7 @@ pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> 
         },
         eps: args.optional("norm_epsilon")?.map_or_else(|| args.get("layernorm_epsilon"), Ok)?,
         has_qk_norms: args.is_set("qk_layernorm"),
-        // The fused kernel is the tanh form, and the unfused one the erf form.
-        activation: match (is_gated, args.is_set("bias_gelu_fusion") && has_biases) {
-            (true, _) => Activation::Silu,
-            (false, true) => Activation::GeluTanh,
-            (false, false) if args.is_set("openai_gelu") => {
-                return Err(args.unsupported("openai_gelu"));
-            }
-            (false, false) => Activation::Gelu,
-        },
+        activation: activation(args, has_biases)?,
         is_gated,
         has_qkv_bias: has_biases || args.is_set("add_qkv_bias"),
         has_projection_bias: has_biases,
@@ -132,12 +124,26 @@ pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> 
     Ok(config)
 }
 
+fn activation(args: &Settings, has_biases: bool) -> Result<Activation> {
+    if args.is_set("swiglu") {
+        Ok(Activation::Silu)
+    } else if args.is_set("bias_gelu_fusion") && has_biases {
+        // Megatron's fused kernel computes the tanh approximation, and its unfused one erf.
+        Ok(Activation::GeluTanh)
+    } else if args.is_set("openai_gelu") {
+        Err(args.unsupported("openai_gelu"))
+    } else {
+        Ok(Activation::Gelu)
+    }
+}
+
 fn rope(args: &Settings, head_size: usize) -> Result<Option<Rope>> {
-    match args.optional::<String>("position_embedding_type")?.as_deref() {
-        Some("rope") => {}
-        _ if args.is_set("use_rotary_position_embeddings") => {}
-        None | Some("learned_absolute") => return Ok(None),
-        Some(_) => return Err(args.unsupported("position_embedding_type")),
+    let kind = args.optional::<String>("position_embedding_type")?;
+    if kind.as_deref() != Some("rope") && !args.is_set("use_rotary_position_embeddings") {
+        return match kind.as_deref() {
+            None | Some("learned_absolute") => Ok(None),
+            Some(_) => Err(args.unsupported("position_embedding_type")),
+        };
     }
     args.insist_on::<String>("rope_type", "rope")?;
     let interpolation = "rotary_seq_len_interpolation_factor";

@@ -152,20 +152,16 @@ fn merge(
     }
 
     let rows = shape[0];
-    let pieces = match axis {
-        None => shards.drain(..1).collect(),
-        // Padded rows repeat the last one, so they would be live logits.
-        _ if is_vocabulary => {
-            let unpadded = |rank: usize| shards[rank].rows(0..whole[0].saturating_sub(rank * rows));
-            (0..count).map(unpadded).collect()
-        }
-        // Each rank holds its part of the gate, and then its part of what that multiplies.
-        _ => {
-            let ranges = (0..halves).map(|half| half * rows / halves..(half + 1) * rows / halves);
-            ranges
-                .flat_map(|range| shards.iter().map(move |shard| shard.rows(range.clone())))
-                .collect()
-        }
+    let pieces = if axis.is_none() {
+        shards.drain(..1).collect()
+    } else if is_vocabulary {
+        // Padding rows repeat the last real row, so they would give real logits if kept.
+        let unpadded = |rank: usize| shards[rank].rows(0..whole[0].saturating_sub(rank * rows));
+        (0..count).map(unpadded).collect()
+    } else {
+        // In a gated MLP, each rank holds its gate rows and then its up rows.
+        let ranges = (0..halves).map(|half| half * rows / halves..(half + 1) * rows / halves);
+        ranges.flat_map(|range| shards.iter().map(move |shard| shard.rows(range.clone()))).collect()
     };
     let is_zero_centred = part.is_norm() && kind == Kind::Weight && args::is_zero_centred(args);
     Ok(Recipe { pieces, axis: axis.unwrap_or(0), offset: f64::from(is_zero_centred) })

@@ -88,12 +88,13 @@ impl<File: Read> Cursor<File> {
 
     /// Fails unless the header may go on for `count` more bytes.
     fn check_room(&self, count: u64) -> Result<()> {
-        match count.saturating_add(self.position as u64) {
-            end if end > self.file_bytes => Err(format!("{CUT}, or its header is damaged")),
-            end if end > (MAX_HEADER_MIB << 20) as u64 => {
-                Err(format!("its header is beyond the limit of {MAX_HEADER_MIB} MiB"))
-            }
-            _ => Ok(()),
+        let end = count.saturating_add(self.position as u64);
+        if end > self.file_bytes {
+            Err(format!("{CUT}, or its header is damaged"))
+        } else if end > (MAX_HEADER_MIB << 20) as u64 {
+            Err(format!("its header is beyond the limit of {MAX_HEADER_MIB} MiB"))
+        } else {
+            Ok(())
         }
     }
 

@@ -118,7 +118,8 @@ pub(super) fn locate(
             if start < last_end {
                 return Err(format!("the tensors {last_name:.80} and {name:.80} overlap"));
             }
-            (last_name, last_end) = (name, end);
+            last_name = name;
+            last_end = end;
         }
         let stored = Stored::new(file, name, start..end, stored_type, shape.clone(), None)
             .map_err(|problem| format!("{name:.80}: {problem}"))?;

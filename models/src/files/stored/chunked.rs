@@ -146,15 +146,17 @@ impl Chunk {
         let shape = sizes(&self.region);
         let found = TorchFile::read_within(&self.file, self.archive.clone())
             .and_then(|archive| archive.only_tensor(name))
-            .and_then(|stored| match stored {
-                _ if stored.shape != shape => Err(format!(
-                    "the index gives it shape {shape:?}, but it has {:?}",
-                    stored.shape
-                )),
-                _ if !stored.has_type_of(whole) => {
+            .and_then(|stored| {
+                if stored.shape != shape {
+                    Err(format!(
+                        "the index gives it shape {shape:?}, but it has {:?}",
+                        stored.shape
+                    ))
+                } else if !stored.has_type_of(whole) {
                     Err("it has another dtype than the index gives it".to_owned())
+                } else {
+                    Ok(stored)
                 }
-                _ => Ok(stored),
             });
         let blame = |problem| format!("the chunk {:?} of {name}: {problem}", self.region);
         let stored = found.map_err(blame).in_file(self.file.path())?;

@@ -36,7 +36,8 @@ use parts::Parts;
 /// ```
 /// let cpu = tensorhal::open("cpu")?;
 /// let checkpoint = tensorhal_models::Checkpoint::open("tests/fixtures/sentences")?;
-/// let (embedder, model) = (checkpoint.embedder()?, checkpoint.load(&cpu)?);
+/// let embedder = checkpoint.embedder()?;
+/// let model = checkpoint.load(&cpu)?;
 /// let embeddings = embedder.embed(&cpu, &model, &["A cat sat.", "It rained."])?;
 /// assert_eq!(embeddings[1].values.len(), model.config().hidden_size);
 /// # Ok::<(), tensorhal_models::Error>(())

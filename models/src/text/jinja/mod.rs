@@ -54,7 +54,8 @@ impl Program {
             let rewritten = statements::rewrite(&machinery::parse(&text, NAME, syntax)?)?;
             let mut environment = environment();
             environment.add_template_owned(NAME, rewritten)?;
-            let variables = environment.get_template(NAME)?.undeclared_variables(false);
+            let with_attributes = false;
+            let variables = environment.get_template(NAME)?.undeclared_variables(with_attributes);
             Ok(Self { environment: AssertUnwindSafe(environment), variables })
         })
     }

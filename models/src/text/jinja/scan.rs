@@ -21,8 +21,9 @@ pub(super) fn for_minijinja(text: &str, syntax: &SyntaxConfig) -> Result<String>
     let mut operators = 0;
     let mut branches = 0;
     let mut starts_block = false;
+    let is_expression = false;
     // The parser reports a bad token, with its line.
-    for (token, span) in tokenize(&text, false, syntax.clone()).map_while(Result::ok) {
+    for (token, span) in tokenize(&text, is_expression, syntax.clone()).map_while(Result::ok) {
         let range = span.start_offset as usize..span.end_offset as usize;
         let spelling = match token {
             // This tag only marks text for training.

@@ -67,7 +67,8 @@ impl Tokenizer {
         let for_first = if first.count <= second_count { for_shorter } else { room - for_shorter };
         let first = first.cut_to(for_first, self.truncation_side);
         let second = second.map(|second| second.cut_to(room - for_first, self.truncation_side));
-        let joined = self.frame.process(first, second, true).map_err(failed)?;
+        let adds_special_tokens = true;
+        let joined = self.frame.process(first, second, adds_special_tokens).map_err(failed)?;
         let spans = joined.get_offsets().iter().zip(joined.get_special_tokens_mask());
         Ok(Encoded {
             ids: joined.get_ids().to_vec(),

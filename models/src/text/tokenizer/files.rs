@@ -10,19 +10,17 @@ use crate::Result;
 use crate::error::InFile;
 use crate::files::Settings;
 use crate::source::Source;
-use crate::text::Companions;
 
 pub(super) const DESCRIPTION: &str = "tokenizer.json";
 pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(super) const SETTINGS: &str = "tokenizer_config.json";
 /// The templates that transformers chooses among by itself.
-const TEMPLATES: [&str; 3] = [
+pub(super) const TEMPLATES: [&str; 3] = [
     "chat_template.jinja",
     "additional_chat_templates/default.jinja",
     "additional_chat_templates/tool_use.jinja",
 ];
-const TEMPLATE_FOLDER: &str = "additional_chat_templates";
 
 /// Vocabularies of other libraries, which transformers converts.
 pub(super) const FOREIGN: [&str; 5] =
@@ -43,7 +41,7 @@ pub(super) struct Folder<'a> {
     /// Where the vocabulary is.
     pub(super) source: &'a Source,
     /// An adapter without a vocabulary, whose other files and keys go over those of `source`.
-    above: Option<&'a Source>,
+    pub(super) above: Option<&'a Source>,
     /// Empty if there is no such file.
     pub(super) settings: Settings,
 }
@@ -72,86 +70,15 @@ impl<'a> TokenizerFiles<'a> {
         }
         Ok(if has_template { adapter } else { self.model })
     }
-
-    /// Adds the files that give an export this tokenizer and its chat template.
-    pub(crate) fn add_to(self, files: &mut Companions) -> Result<()> {
-        if self.adapter.is_none() && self.model.gguf().is_none() {
-            return files.copy_text_files(self.model);
-        }
-        let folder = self.folder()?;
-        for source in [folder.source].into_iter().chain(folder.above) {
-            copy_tokenizer(source, files)?;
-        }
-        let templates = self.template_source()?;
-        copy_templates(templates, files)?;
-
-        let mut settings = folder.settings.values;
-        match Folder::of(templates)?.settings.values.get("chat_template") {
-            Some(template) => settings.insert("chat_template".to_owned(), template.clone()),
-            None => settings.shift_remove("chat_template"),
-        };
-        if let Some(metadata) = self.model.gguf() {
-            let generation = gguf::generation_settings(metadata)?.values;
-            files.rewritten.insert("generation_config.json", generation.into());
-        }
-        if let Some(description) = folder.source.gguf().and_then(|own| self.description_of(own)) {
-            files.rewritten.insert(DESCRIPTION, description);
-            settings.insert("tokenizer_class".to_owned(), "TokenizersBackend".into());
-        }
-        let copied = files.copied.get(SETTINGS).map(|path| Settings::read(path)).transpose()?;
-        if settings != copied.map(|copied| copied.values).unwrap_or_default() {
-            files.copied.remove(SETTINGS);
-            files.rewritten.insert(SETTINGS, settings.into());
-        }
-        Ok(())
-    }
-}
-
-impl Companions {
-    /// Takes whatever `source` has of a tokenizer and of chat templates.
-    pub(crate) fn copy_text_files(&mut self, source: &Source) -> Result<()> {
-        copy_tokenizer(source, self)?;
-        copy_templates(source, self)
-    }
-}
-
-fn copy_tokenizer(source: &Source, files: &mut Companions) -> Result<()> {
-    let usual = [SETTINGS, DESCRIPTION, SPECIAL_TOKENS, ADDED_TOKENS];
-    for name in usual.into_iter().chain(["vocab.txt", "vocab.json", "merges.txt"]).chain(FOREIGN) {
-        files.copy(source, name)?;
-    }
-    let Some(settings) = files.copied.get(SETTINGS) else { return Ok(()) };
-    // Settings that cannot be read are still passed on, as the weights do not depend on them.
-    match Settings::read(settings).and_then(|settings| versions(&settings)) {
-        Ok(names) => names.iter().try_for_each(|name| files.copy(source, name))?,
-        Err(error) => log::warn!("{error}; it is copied as it is"),
-    }
-    Ok(())
 }
 
 /// Files such as `tokenizer.4.0.json`, each for the releases of transformers from that one on.
-fn versions(settings: &Settings) -> Result<Vec<String>> {
+pub(super) fn versions(settings: &Settings) -> Result<Vec<String>> {
     settings.get_or("fast_tokenizer_files", Vec::new())
 }
 
-fn copy_templates(source: &Source, files: &mut Companions) -> Result<()> {
-    for name in TEMPLATES.into_iter().chain(["chat_template.json"]) {
-        files.copy(source, name)?;
-    }
-    // Only a folder can be searched for templates with other names.
-    let others = source.folder().map(|folder| folder.join(TEMPLATE_FOLDER));
-    let Some(others) = others.filter(|others| others.is_dir()) else { return Ok(()) };
-    for entry in fs::read_dir(&others).in_file(&others)? {
-        let name = format!("{TEMPLATE_FOLDER}/{}", entry.in_file(&others)?.file_name().display());
-        if name.ends_with(".jinja") {
-            files.copy(source, &name)?;
-        }
-    }
-    Ok(())
-}
-
 impl<'a> Folder<'a> {
-    fn of(source: &'a Source) -> Result<Self> {
+    pub(super) fn of(source: &'a Source) -> Result<Self> {
         let path = PathBuf::from(format!("{source}/{SETTINGS}"));
         let settings = match source.gguf() {
             Some(metadata) => gguf::tokenizer_settings(metadata)?,

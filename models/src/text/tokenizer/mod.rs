@@ -3,6 +3,7 @@
 mod bare;
 mod class;
 mod cut;
+mod export;
 mod files;
 mod frame;
 mod gguf;
@@ -117,7 +118,13 @@ impl Tokenizer {
     /// An `Encoding` of a long text is large, so one token, `TEXT`, stands in for the text.
     fn frame_ids(&self) -> Result<Vec<u32>> {
         let stand_in = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
-        Ok(self.frame.process(stand_in, None, true).map_err(failed)?.get_ids().to_vec())
+        let adds_special_tokens = true;
+        Ok(self
+            .frame
+            .process(stand_in, None, adds_special_tokens)
+            .map_err(failed)?
+            .get_ids()
+            .to_vec())
     }
 
     /// The prompt that asks for a reply to `messages`: their [transcript](Self::render_transcript),

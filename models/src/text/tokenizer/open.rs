@@ -5,7 +5,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use serde_json::{Map, Value};
-use tokenizers::{Encoding, PostProcessor, TruncationDirection};
+use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, TruncationDirection};
 
 use super::class::Class;
 use super::files::{Folder, SETTINGS, TokenizerFiles};
@@ -99,12 +99,7 @@ impl TokenizerFiles<'_> {
             mend_mistral(&mut inner, config.as_ref())?;
         }
         let frame = frame::build(class, settings, &special, &inner, described.post_processor)?;
-        // Any panic is to come now.
-        inner.encode_fast("", false).map_err(failed)?;
-        for second in [None, Some(Encoding::default())] {
-            frame.process(Encoding::default(), second, true).map_err(failed)?;
-        }
-
+        trigger_panics(&inner, &frame)?;
         let described_side = match described.truncation.map(|truncation| truncation.direction) {
             Some(TruncationDirection::Left) => Side::Left,
             Some(TruncationDirection::Right) | None => Side::Right,
@@ -157,6 +152,17 @@ fn assemble(
         special.add_plainly_to(&mut tokenizer)?;
     }
     Ok(tokenizer)
+}
+
+/// Uses the tokenizer once, so that a damaged file panics while opening can still catch it.
+fn trigger_panics(pipeline: &Pipeline, post_processor: &PostProcessorWrapper) -> Result<()> {
+    let adds_special_tokens = false;
+    pipeline.encode_fast("", adds_special_tokens).map_err(failed)?;
+    for second in [None, Some(Encoding::default())] {
+        let adds_special_tokens = true;
+        post_processor.process(Encoding::default(), second, adds_special_tokens).map_err(failed)?;
+    }
+    Ok(())
 }
 
 fn max_length(settings: &Settings) -> Result<Option<usize>> {

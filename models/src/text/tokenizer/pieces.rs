@@ -89,7 +89,9 @@ impl Tokenizer {
 
     fn piece(&self, text: &str, start: usize, length: usize) -> Result<Piece> {
         let bytes = start..boundary(text, start + length);
-        let encoding = self.inner.encode(&text[bytes.clone()], false).map_err(failed)?;
+        let adds_special_tokens = false;
+        let encoding =
+            self.inner.encode(&text[bytes.clone()], adds_special_tokens).map_err(failed)?;
         let parts =
             encoding.get_ids().iter().zip(encoding.get_tokens()).zip(encoding.get_offsets());
         let tokens = parts.map(|((&id, value), (first, last))| {

@@ -77,50 +77,53 @@ impl Steps {
                     decoder: Some(ByteLevel::default().into()),
                 }
             }
-            Class::XlmRoberta => {
-                // For this class alone, a null is not the same as no key.
-                let adds_space = adds_space(!settings.values.contains_key("add_prefix_space"))?;
-                let mut spaces = Metaspace::default();
-                spaces.set_prepend_scheme(if adds_space {
-                    PrependScheme::Always
-                } else {
-                    PrependScheme::Never
-                });
-                let pre_tokenizer =
-                    Sequence::new(vec![WhitespaceSplit.into(), spaces.clone().into()]);
-                let normalizer = each_step(self.normalizer.as_ref())
-                    .iter()
-                    .find(|step| matches!(step, NormalizerWrapper::Precompiled(_)));
-                Self {
-                    normalizer: normalizer.cloned(),
-                    pre_tokenizer: Some(pre_tokenizer.into()),
-                    decoder: Some(spaces.into()),
-                }
-            }
-            Class::Llama | Class::CodeLlama => {
-                let adds_space = adds_space(true)?;
-                let mut spaces = Metaspace::default();
-                spaces.set_split(false);
-                spaces.set_prepend_scheme(if !adds_space {
-                    PrependScheme::Never
-                } else if class == Class::Llama && settings.get_or("legacy", false)? {
-                    PrependScheme::Always
-                } else {
-                    PrependScheme::First
-                });
-                let strip =
-                    (adds_space || class == Class::CodeLlama).then(|| Strip::new(' ', 1, 0));
-                Self {
-                    normalizer: None,
-                    pre_tokenizer: Some(spaces.into()),
-                    decoder: Some(sentence_piece_decoder(strip)?),
-                }
-            }
+            Class::XlmRoberta => self.for_xlm_roberta(settings)?,
+            Class::Llama | Class::CodeLlama => Self::for_llama(class, settings)?,
             Class::Gemma => Self {
                 normalizer: Some(Replace::new(" ", SPACE).map_err(failed)?.into()),
                 pre_tokenizer: None,
                 decoder: Some(sentence_piece_decoder(None)?),
             },
+        })
+    }
+
+    fn for_xlm_roberta(self, settings: &Settings) -> Result<Self> {
+        // For this class alone, a null is not the same as no key.
+        let adds_space = settings
+            .get_or("add_prefix_space", !settings.values.contains_key("add_prefix_space"))?;
+        let mut spaces = Metaspace::default();
+        spaces.set_prepend_scheme(if adds_space {
+            PrependScheme::Always
+        } else {
+            PrependScheme::Never
+        });
+        let pre_tokenizer = Sequence::new(vec![WhitespaceSplit.into(), spaces.clone().into()]);
+        let normalizer = each_step(self.normalizer.as_ref())
+            .iter()
+            .find(|step| matches!(step, NormalizerWrapper::Precompiled(_)));
+        Ok(Self {
+            normalizer: normalizer.cloned(),
+            pre_tokenizer: Some(pre_tokenizer.into()),
+            decoder: Some(spaces.into()),
+        })
+    }
+
+    fn for_llama(class: Class, settings: &Settings) -> Result<Self> {
+        let adds_space = settings.get_or("add_prefix_space", true)?;
+        let mut spaces = Metaspace::default();
+        spaces.set_split(false);
+        spaces.set_prepend_scheme(if !adds_space {
+            PrependScheme::Never
+        } else if class == Class::Llama && settings.get_or("legacy", false)? {
+            PrependScheme::Always
+        } else {
+            PrependScheme::First
+        });
+        let strip = (adds_space || class == Class::CodeLlama).then(|| Strip::new(' ', 1, 0));
+        Ok(Self {
+            normalizer: None,
+            pre_tokenizer: Some(spaces.into()),
+            decoder: Some(sentence_piece_decoder(strip)?),
         })
     }
 }
@@ -152,9 +155,10 @@ pub(super) fn mend_mistral(tokenizer: &mut Pipeline, config: Option<&Settings>) 
     let Some(config) = config else { return Ok(()) };
     let version = config.get_or("transformers_version", String::new())?;
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    let with_added_tokens = true;
     let is_affected = matches!(&*model_type(Some(config))?, "mistral" | "ministral")
         && major.is_none_or(|major| major < 5)
-        && tokenizer.get_vocab(true).len() > 100_000;
+        && tokenizer.get_vocab(with_added_tokens).len() > 100_000;
     let rest = match tokenizer.get_pre_tokenizer().filter(|_| is_affected) {
         None => return Ok(()),
         Some(PreTokenizerWrapper::Sequence(steps)) => steps.clone().into_iter().skip(1).collect(),

@@ -150,8 +150,10 @@ fn added_token(token: &AddedToken, scores: Option<&Scores>) -> Result<(String, K
     if let Some((option, _)) = options.into_iter().find(|&(_, is_set)| is_set) {
         return Err(format!("{option} on the token {content:?}"));
     }
+    if special {
+        return Ok((content, Kind::Control));
+    }
     Ok(match scores.filter(|_| content.contains(SPACE)) {
-        _ if special => (content, Kind::Control),
         // llama.cpp shows a user-defined token as it is spelt, and Gemma's runs of spaces are such.
         Some(scores) if scores.is_merged(&content) => (content, Kind::Normal),
         Some(_) => (content.replace(SPACE, " "), Kind::UserDefined),
