@@ -38,7 +38,7 @@ fn named_drafts() -> MutexGuard<'static, BTreeSet<PathBuf>> {
     NAMED_DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(crate) fn hidden_name() -> tempfile::Builder<'static, 'static> {
+pub(crate) fn draft_name() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(PREFIX);
     builder
@@ -61,13 +61,13 @@ impl Draft {
     fn named_in(folder: &Path) -> io::Result<Self> {
         let mut named = named_drafts();
         // Opened here so that it gets the usual permissions, not a temporary file's private ones.
-        let (file, name) = hidden_name().make_in(folder, |name| File::create_new(name))?.keep()?;
+        let (file, name) = draft_name().make_in(folder, |name| File::create_new(name))?.keep()?;
         named.insert(name.clone());
         Ok(Self { file, name: Some(name) })
     }
 
     /// Gives it a name where there is nothing yet, on the file system that it was made on.
-    pub(crate) fn put_at(&self, path: &Path) -> io::Result<()> {
+    pub(crate) fn link_at(&self, path: &Path) -> io::Result<()> {
         match &self.name {
             Some(name) => fs::rename(name, path),
             None => system::link(&self.file, path),
@@ -75,14 +75,14 @@ impl Draft {
     }
 
     /// Puts it in the place of the file at `path`, in `folder`, in one step.
-    pub(crate) fn put_over(&self, path: &Path, folder: &Path) -> io::Result<()> {
+    pub(crate) fn replace_at(&self, path: &Path, folder: &Path) -> io::Result<()> {
         if self.name.is_some() {
-            return self.put_at(path);
+            return self.link_at(path);
         }
-        match self.put_at(path) {
+        match self.link_at(path) {
             // Linking replaces nothing, so this takes a name to rename.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                Ok(hidden_name().make_in(folder, |name| self.put_at(name))?.persist(path)?)
+                Ok(draft_name().make_in(folder, |name| self.link_at(name))?.persist(path)?)
             }
             linked => linked,
         }
@@ -100,7 +100,7 @@ impl Drop for Draft {
 }
 
 /// Gives `new` the owner and the permissions of what it replaces.
-pub(crate) fn inherit(old: &Metadata, new: &File) -> io::Result<()> {
+pub(crate) fn copy_permissions(old: &Metadata, new: &File) -> io::Result<()> {
     // A file system without permissions shows the same for every file, and refuses to set them.
     if new.metadata()?.permissions() != old.permissions() {
         new.set_permissions(old.permissions())?;
@@ -125,7 +125,7 @@ mod tests {
 
         let mut kept = Draft::named_in(folder.path()).unwrap();
         kept.file.write_all(b"new").unwrap();
-        kept.put_over(&target, folder.path()).unwrap();
+        kept.replace_at(&target, folder.path()).unwrap();
         drop([kept, Draft::named_in(folder.path()).unwrap()]);
         assert_eq!((count(), fs::read(&target).unwrap()), (1, b"new".to_vec()));
 

@@ -4,9 +4,9 @@ use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Seek, Write};
 use std::path::{self, Path, PathBuf};
 
-use crate::draft::{Draft, begin_commit, hidden_name, inherit};
-use crate::route::{Route, folder_of, found_at};
-use crate::{ledger, system};
+use crate::draft::{Draft, begin_commit, copy_permissions, draft_name};
+use crate::resolve::{ResolvedPath, folder_of, metadata_if_exists};
+use crate::{registry, system};
 
 /// Writes `bytes` through a [`FileDraft`].
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -19,7 +19,8 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
 pub fn is_standard_output(path: &Path) -> bool {
     let [output, _] = system::standard_streams();
     path.metadata().is_ok_and(|found| {
-        !system::is_character_device(&found) && output.is_some_and(|file| is_open_as(&found, &file))
+        !system::is_character_device(&found)
+            && output.is_some_and(|file| is_same_file(&found, &file))
     })
 }
 
@@ -31,36 +32,36 @@ pub fn is_standard_output(path: &Path) -> bool {
 #[derive(Debug)]
 pub struct FileDraft {
     target: PathBuf,
-    way: Way,
+    strategy: Strategy,
 }
 
 #[derive(Debug)]
-enum Way {
+enum Strategy {
     /// Beside the target, to be renamed.
-    Beside(Draft),
+    Rename(Draft),
     /// In the temporary folder, to be copied, since the target's own folder takes no new file.
-    Elsewhere(File),
+    CopyInto(File),
     Stream(File),
 }
 
 impl FileDraft {
     /// The file's folder must exist.
     pub fn create(path: &Path) -> io::Result<Self> {
-        ledger::check_spared(path)?;
-        let route = Route::of(path)?;
-        let found = found_at(&route.end)?;
+        registry::check_not_input(path)?;
+        let resolved = ResolvedPath::of(path)?;
+        let found = metadata_if_exists(&resolved.end)?;
         let is_named_as_folder = path.to_string_lossy().ends_with(path::is_separator);
         if is_named_as_folder || found.as_ref().is_some_and(Metadata::is_dir) {
             return Err(io::Error::new(ErrorKind::IsADirectory, "expected a file, got a folder"));
         }
-        let way = match found {
-            None => Way::Beside(draft_for_new(&route.end)?),
-            Some(old) if old.is_file() && !route.ends_at_descriptor() => {
-                replacing(&route.end, &old)?
+        let strategy = match found {
+            None => Strategy::Rename(draft_for_new(&resolved.end)?),
+            Some(old) if old.is_file() && !resolved.ends_at_descriptor() => {
+                strategy_for_existing(&resolved.end, &old)?
             }
-            Some(stream) => Way::Stream(open_stream(&route.end, &stream)?),
+            Some(stream) => Strategy::Stream(open_stream(&resolved.end, &stream)?),
         };
-        Ok(Self { target: route.end, way })
+        Ok(Self { target: resolved.end, strategy })
     }
 
     /// Fails if [`create`](Self::create) would, and changes nothing.
@@ -75,18 +76,20 @@ impl FileDraft {
     /// Syncs what was written and puts it in place.
     pub fn commit(mut self) -> io::Result<()> {
         let folder = folder_of(&self.target);
-        match &mut self.way {
-            Way::Stream(_) => Ok(()),
-            Way::Elsewhere(draft) => {
+        match &mut self.strategy {
+            Strategy::Stream(_) => Ok(()),
+            Strategy::CopyInto(draft) => {
                 let _commit = begin_commit();
                 overwrite(&self.target, draft)
             }
-            Way::Beside(draft) => {
+            Strategy::Rename(draft) => {
                 draft.file.sync_all()?;
                 let _commit = begin_commit();
-                match draft.put_over(&self.target, folder) {
+                match draft.replace_at(&self.target, folder) {
                     // It is a mount point, or another user's file in a folder such as /tmp.
-                    Err(error) if is_barred(&error) => overwrite(&self.target, &mut draft.file),
+                    Err(error) if forbids_rename(&error) => {
+                        overwrite(&self.target, &mut draft.file)
+                    }
                     renamed => renamed.map(|()| system::sync_folder(folder)),
                 }
             }
@@ -96,10 +99,10 @@ impl FileDraft {
 
 impl Write for FileDraft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut self.way {
-            Way::Beside(Draft { file, .. }) | Way::Elsewhere(file) | Way::Stream(file) => {
-                file.write(bytes)
-            }
+        match &mut self.strategy {
+            Strategy::Rename(Draft { file, .. })
+            | Strategy::CopyInto(file)
+            | Strategy::Stream(file) => file.write(bytes),
         }
     }
 
@@ -117,37 +120,37 @@ fn draft_for_new(target: &Path) -> io::Result<Draft> {
     Draft::new_in(folder)
 }
 
-fn replacing(target: &Path, old: &Metadata) -> io::Result<Way> {
+fn strategy_for_existing(target: &Path, old: &Metadata) -> io::Result<Strategy> {
     // A rename would replace a file that its owner has protected.
     system::check_writable(target)?;
     match Draft::new_in(folder_of(target)) {
-        Ok(draft) => inherit(old, &draft.file).map(|()| Way::Beside(draft)),
-        Err(error) if is_barred(&error) => tempfile::tempfile().map(Way::Elsewhere),
+        Ok(draft) => copy_permissions(old, &draft.file).map(|()| Strategy::Rename(draft)),
+        Err(error) if forbids_rename(&error) => tempfile::tempfile().map(Strategy::CopyInto),
         Err(error) => Err(error),
     }
 }
 
 /// Whether the folder's names cannot be changed, though the file's contents perhaps can.
-fn is_barred(error: &io::Error) -> bool {
+fn forbids_rename(error: &io::Error) -> bool {
     use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy)
 }
 
-fn is_open_as(found: &Metadata, file: &File) -> bool {
+fn is_same_file(found: &Metadata, file: &File) -> bool {
     file.metadata().is_ok_and(|open| system::identity(&open) == system::identity(found))
 }
 
 /// A standard stream is not opened anew, as that would have a position of its own.
 fn open_stream(path: &Path, found: &Metadata) -> io::Result<File> {
     let mut standard = system::standard_streams().into_iter().flatten();
-    let standard = standard.find(|file| is_open_as(found, file));
+    let standard = standard.find(|file| is_same_file(found, file));
     standard.map_or_else(|| File::options().write(true).append(found.is_file()).open(path), Ok)
 }
 
 /// Copies `draft` into a file that cannot be replaced, and restores the file if that fails.
 fn overwrite(path: &Path, draft: &mut File) -> io::Result<()> {
     let mut target = File::options().read(true).write(true).open(path)?;
-    let mut backup = hidden_name().tempfile()?;
+    let mut backup = draft_name().tempfile()?;
     io::copy(&mut target, backup.as_file_mut())?;
     let Err(error) = copy_over(draft, &mut target) else { return Ok(()) };
     if copy_over(backup.as_file_mut(), &mut target).is_err() {

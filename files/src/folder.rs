@@ -12,14 +12,14 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use crate::draft::{Draft, PREFIX, begin_commit, hidden_name, inherit};
-use crate::route::{Route, folder_of, found_at};
-use crate::{ledger, system};
+use crate::draft::{Draft, PREFIX, begin_commit, copy_permissions, draft_name};
+use crate::resolve::{ResolvedPath, folder_of, metadata_if_exists};
+use crate::{registry, system};
 
 /// Makes a folder and those above it, unless it is there. Links are followed, even to where there is
 /// nothing yet.
 pub fn create_folder(path: &Path) -> io::Result<()> {
-    fs::create_dir_all(Route::of(path)?.end)
+    fs::create_dir_all(ResolvedPath::of(path)?.end)
 }
 
 /// The files that are [added](Self::add) to it take the place of all that a folder holds at
@@ -36,8 +36,8 @@ impl FolderDraft {
     /// Fails unless files can be made there. It changes nothing. Links are followed, even to where
     /// there is nothing yet.
     pub fn create(path: &Path) -> io::Result<Self> {
-        let mut target = Route::of(path)?.end;
-        if let Some(found) = found_at(&target)? {
+        let mut target = ResolvedPath::of(path)?.end;
+        if let Some(found) = metadata_if_exists(&target)? {
             if !found.is_dir() {
                 return Err(io::Error::new(
                     ErrorKind::NotADirectory,
@@ -58,14 +58,14 @@ impl FolderDraft {
     }
 
     /// Whether a commit would remove nothing.
-    pub fn is_vacant(&self) -> io::Result<bool> {
+    pub fn is_empty(&self) -> io::Result<bool> {
         Ok(!self.target.exists() || contents(&self.target)?.is_empty())
     }
 
     /// Fails if a commit would remove a [protected](crate::protect_inputs) input or the folder of
     /// another output, or empty a volume that is mounted within the folder. It searches all that the folder holds.
     pub fn check_removable(&self) -> io::Result<()> {
-        ledger::check_contents_spared(&self.target)?;
+        registry::check_holds_no_input(&self.target)?;
         let mut entries = WalkDir::new(&self.target).min_depth(1).into_iter().flatten();
         let Some(mount) = entries.find(|entry| system::is_mount_point(entry.path())) else {
             return Ok(());
@@ -80,7 +80,7 @@ impl FolderDraft {
         if let Ok(old) = self.target.join(&name).metadata()
             && old.is_file()
         {
-            inherit(&old, &draft.file)?;
+            copy_permissions(&old, &draft.file)?;
         }
         let index = self.files.len();
         self.files.push((name.as_ref().to_owned(), draft));
@@ -92,11 +92,11 @@ impl FolderDraft {
         self.check_removable()?;
         self.files.iter().try_for_each(|(_, draft)| draft.file.sync_all())?;
         let _commit = begin_commit();
-        let stage = hidden_name().tempdir_in(&self.base)?;
-        let new = stage.path().join("new");
+        let staging = draft_name().tempdir_in(&self.base)?;
+        let new = staging.path().join("new");
         self.assemble(&new)?;
         if self.target.exists() {
-            return exchange_contents(&self.target, &new, stage);
+            return exchange_contents(&self.target, &new, staging);
         }
         let parent = folder_of(&self.target);
         fs::create_dir_all(parent)?;
@@ -110,7 +110,7 @@ impl FolderDraft {
         let mut folders = BTreeSet::new();
         for (name, draft) in &self.files {
             fs::create_dir_all(new.join(folder_of(name)))?;
-            draft.put_at(&new.join(name))?;
+            draft.link_at(&new.join(name))?;
             folders.extend(name.ancestors().skip(1));
         }
         for folder in folders {
@@ -118,7 +118,7 @@ impl FolderDraft {
                 && let Ok(opened) = File::open(new.join(folder))
                 && old.is_dir()
             {
-                inherit(&old, &opened)?;
+                copy_permissions(&old, &opened)?;
             }
             system::sync_folder(&new.join(folder));
         }
@@ -135,8 +135,8 @@ fn contents(folder: &Path) -> io::Result<Vec<OsString>> {
 }
 
 /// All the old entries leave before a new one comes, so that the two are never mixed.
-fn exchange_contents(target: &Path, new: &Path, stage: TempDir) -> io::Result<()> {
-    let old = stage.path().join("old");
+fn exchange_contents(target: &Path, new: &Path, staging: TempDir) -> io::Result<()> {
+    let old = staging.path().join("old");
     fs::create_dir(&old)?;
     let mut moves = Vec::new();
     for (from, to) in [(target, &*old), (new, target)] {
@@ -146,12 +146,12 @@ fn exchange_contents(target: &Path, new: &Path, stage: TempDir) -> io::Result<()
         let Err(error) = fs::rename(from, to) else { continue };
         let mut problem = format!("{} could not be moved: {error}", from.display());
         if moves[..done].iter().rev().try_for_each(|(from, to)| fs::rename(to, from)).is_err() {
-            problem += &format!("; the old contents are in {}", stage.keep().display());
+            problem += &format!("; the old contents are in {}", staging.keep().display());
         }
         return Err(io::Error::new(error.kind(), problem));
     }
     system::sync_folder(target);
-    stage.close().map_err(|error| {
+    staging.close().map_err(|error| {
         let problem = format!("it was written, but its old contents could not be removed: {error}");
         io::Error::new(error.kind(), problem)
     })
@@ -165,12 +165,12 @@ mod tests {
     fn an_exchange_that_fails_part_way_puts_the_old_contents_back() {
         let target = tempfile::tempdir().unwrap();
         fs::write(target.path().join("weights"), "old").unwrap();
-        let stage = hidden_name().tempdir_in(&target).unwrap();
+        let staging = draft_name().tempdir_in(&target).unwrap();
         // The new entries lie within an old one, so they are gone when their turn comes.
         let new = target.path().join("new");
         fs::create_dir_all(new.join("weights")).unwrap();
 
-        assert!(exchange_contents(target.path(), &new, stage).is_err());
+        assert!(exchange_contents(target.path(), &new, staging).is_err());
         assert_eq!(fs::read(target.path().join("weights")).unwrap(), b"old");
         assert_eq!(fs::read_dir(&target).unwrap().count(), 2);
     }

@@ -12,9 +12,9 @@ mod draft;
 mod file;
 mod folder;
 mod input;
-mod ledger;
 mod overlap;
-mod route;
+mod registry;
+mod resolve;
 #[cfg_attr(windows, path = "system/windows.rs")]
 #[cfg_attr(unix, path = "system/unix.rs")]
 mod system;
@@ -25,6 +25,6 @@ pub use {
     file::{FileDraft, is_standard_output, write_whole},
     folder::{FolderDraft, create_folder},
     input::{InputFile, InputStream, Reader},
-    ledger::{claim_file, claim_place, note_input, protect_inputs},
     overlap::Inputs,
+    registry::{claim_file, claim_place, note_input, protect_inputs},
 };

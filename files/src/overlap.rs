@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use crate::route::Route;
+use crate::resolve::ResolvedPath;
 use crate::system;
 
 /// Two paths that share a key lead to the same thing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
     /// An absolute path without links, which serves for a file that is not there yet.
-    Place(PathBuf),
+    Path(PathBuf),
     /// This sees through hard links and bind mounts.
     Identity((u64, u64)),
 }
@@ -24,27 +24,27 @@ fn identity(found: &Metadata) -> Option<Key> {
     system::identity(found).map(Key::Identity)
 }
 
-fn absolute_route(path: &Path) -> Option<Route> {
-    Route::of(&path::absolute(path).ok()?).ok()
+fn resolve_absolute(path: &Path) -> Option<ResolvedPath> {
+    ResolvedPath::of(&path::absolute(path).ok()?).ok()
 }
 
 /// The keys of what `path` leads to. A terminal or `/dev/null` has none, as it has nothing to lose.
 pub(crate) fn keys(path: &Path) -> Vec<Key> {
-    let found = Route::of(path).and_then(|route| route.end.metadata()).ok();
+    let found = ResolvedPath::of(path).and_then(|resolved| resolved.end.metadata()).ok();
     if found.as_ref().is_some_and(system::is_character_device) {
         return Vec::new();
     }
-    let place = absolute_route(path).map(|route| Key::Place(route.end));
-    place.into_iter().chain(found.as_ref().and_then(identity)).collect()
+    let by_path = resolve_absolute(path).map(|resolved| Key::Path(resolved.end));
+    by_path.into_iter().chain(found.as_ref().and_then(identity)).collect()
 }
 
 /// The keys of all that reading `path` relies on: the file, and each folder above it or above a
 /// link on the way to it.
-pub(crate) fn keys_relied_on(path: &Path) -> Vec<Key> {
+pub(crate) fn keys_with_ancestors(path: &Path) -> Vec<Key> {
     let mut all = keys(path);
-    let Some(Route { end, links }) = absolute_route(path) else { return all };
+    let Some(ResolvedPath { end, links }) = resolve_absolute(path) else { return all };
     for folder in links.iter().chain([&end]).flat_map(|step| step.ancestors().skip(1)) {
-        all.push(Key::Place(folder.to_owned()));
+        all.push(Key::Path(folder.to_owned()));
         all.extend(folder.metadata().ok().as_ref().and_then(identity));
     }
     all
@@ -58,27 +58,27 @@ impl Inputs {
     /// Adds a file or a folder, which need not be there. What a folder holds is not added with it.
     pub fn add(&mut self, input: &Path) {
         let shared = Arc::<Path>::from(input);
-        self.0.extend(keys_relied_on(input).into_iter().map(|key| (key, shared.clone())));
+        self.0.extend(keys_with_ancestors(input).into_iter().map(|key| (key, shared.clone())));
     }
 
     /// Fails if `output` is one of them, or a folder above one.
-    pub fn check_spared(&self, output: &Path) -> io::Result<()> {
+    pub fn check_not_input(&self, output: &Path) -> io::Result<()> {
         self.check(keys(output))
     }
 
     /// Also searches the `folder` for one of them under another name: a hard link or a mount.
-    pub fn check_contents_spared(&self, folder: &Path) -> io::Result<()> {
-        self.check_spared(folder)?;
+    pub fn check_holds_no_input(&self, folder: &Path) -> io::Result<()> {
+        self.check_not_input(folder)?;
         let entries = WalkDir::new(folder).min_depth(1).into_iter().flatten();
         self.check(entries.filter_map(|entry| identity(&entry.path().symlink_metadata().ok()?)))
     }
 
     fn check(&self, keys: impl IntoIterator<Item = Key>) -> io::Result<()> {
         let Some(input) = keys.into_iter().find_map(|key| self.0.get(&key)) else { return Ok(()) };
-        Err(refusal(format!("it would overwrite {}, which is an input", input.display())))
+        Err(overlap_error(format!("it would overwrite {}, which is an input", input.display())))
     }
 }
 
-pub(crate) fn refusal(problem: String) -> io::Error {
+pub(crate) fn overlap_error(problem: String) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, problem)
 }

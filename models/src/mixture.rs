@@ -7,7 +7,7 @@ use tensorhal::Quantization::{self, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
 use tensorhal::{Context, ErrorKind, Tensor};
 
 use crate::architecture::Family;
-use crate::config::{Cut, Kind, LayerPart, Part};
+use crate::config::{Kind, LayerPart, Part, ShardSlice};
 use crate::{Config, Error, Result};
 
 /// The scheme for the `rows` of `part`'s weight that are one tensor to transformers, or `None` if
@@ -85,14 +85,14 @@ pub(crate) fn groups(
     runs.map(|run| (run[0].start..run[run.len() - 1].end, scheme(&run[0]))).collect()
 }
 
-/// The [`groups`] of the ND `weight` of `part`, which may be only a `cut` of it, or all of it as it is
+/// The [`groups`] of the ND `weight` of `part`, which may be only a `shard_slice` of it, or all of it as it is
 /// if no scheme is `asked` for.
 pub(crate) fn quantized(
     context: &Context,
     config: &Config,
     part: Part,
     weight: Tensor,
-    cut: Option<&Cut>,
+    shard_slice: Option<&ShardSlice>,
     asked: Option<Quantization>,
 ) -> Result<Vec<Tensor>> {
     let Some(asked) = asked else { return Ok(vec![weight]) };
@@ -100,17 +100,20 @@ pub(crate) fn quantized(
     let is_tied = config.is_tied && part != Part::OutputLayer;
     let groups = groups(&Config { is_tied, ..config.clone() }, part, asked);
     let quantize = |(rows, scheme): (Range<usize>, Option<_>)| {
-        let floats = weight.slice(0, cut.map_or(rows.clone(), |cut| cut.local_rows(&rows)))?;
+        let floats = weight.slice(
+            0,
+            shard_slice.map_or(rows.clone(), |shard_slice| shard_slice.local_rows(&rows)),
+        )?;
         scheme.map_or(Ok(floats.clone()), |scheme| context.quantize(&floats, scheme))
     };
     groups
         .into_iter()
-        .map(|group| quantize(group).map_err(|error| blame(part, error.into())))
+        .map(|group| quantize(group).map_err(|error| name_weight_in_error(part, error.into())))
         .collect()
 }
 
 /// Names the weight, if `error` is that it holds a value that no block can.
-pub(crate) fn blame(part: Part, error: Error) -> Error {
+pub(crate) fn name_weight_in_error(part: Part, error: Error) -> Error {
     match error.operation_error().map(tensorhal::Error::kind) {
         Some(ErrorKind::InvalidOption) => {
             Error::input(format_args!("{part}.weight cannot be quantised: {error}"))

@@ -52,8 +52,8 @@ pub(crate) fn check_blocks(
     dtype: DType,
 ) -> Result<()> {
     /// No value is more than so many times its block's larger scale.
-    const MOST_STEPS: f64 = 4096.0;
-    let safe_scale = limit(dtype) / MOST_STEPS;
+    const MAX_VALUE_PER_SCALE: f64 = 4096.0;
+    let safe_scale = limit(dtype) / MAX_VALUE_PER_SCALE;
     if safe_scale > f16::MAX.to_f64() {
         return Ok(());
     }

@@ -11,7 +11,7 @@ pub(crate) fn overlaps(
     sizes.into_iter().enumerate().filter_map(move |(number, size)| {
         let start = end;
         end += size;
-        let met = range.start.max(start)..range.end.min(end);
-        (!met.is_empty()).then(|| (number, met.start - start..met.end - start))
+        let overlap = range.start.max(start)..range.end.min(end);
+        (!overlap.is_empty()).then(|| (number, overlap.start - start..overlap.end - start))
     })
 }

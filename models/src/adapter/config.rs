@@ -9,7 +9,7 @@ use crate::files::Settings;
 
 /// Settings that are used, and those that matter only to training or to bookkeeping. A factor has
 /// the same shape whatever `fan_in_fan_out` says, so the model's own layout settles that one.
-const UNDERSTOOD: [&str; 29] = [
+const KNOWN_KEYS: [&str; 29] = [
     "alpha_pattern",
     "astra_config",
     "auto_mapping",
@@ -43,7 +43,7 @@ const UNDERSTOOD: [&str; 29] = [
 
 /// Settings that change the numbers, besides PEFT's variants, which are all named `use_…` or
 /// `…_config`.
-const REFUSED: [&str; 8] = [
+const UNSUPPORTED_KEYS: [&str; 8] = [
     "alora_invocation_tokens",
     "enable_lora",
     "ensure_weight_tying",
@@ -73,18 +73,18 @@ pub(super) struct LoraConfig {
 /// A value with exceptions, of which the first to match the end of a module's name wins.
 #[derive(Debug)]
 struct PerModule<T> {
-    usual: T,
+    default_value: T,
     exceptions: Vec<(Regex, T)>,
 }
 
 #[derive(Debug)]
 enum Modules {
-    Endings(Vec<String>),
+    Suffixes(Vec<String>),
     Matching(Regex),
 }
 
 /// Python's expressions may look around, which the plain `regex` crate cannot.
-fn whole_name(settings: &Settings, key: &str, pattern: &str) -> Result<Regex> {
+fn full_match_regex(settings: &Settings, key: &str, pattern: &str) -> Result<Regex> {
     Regex::new(&format!("^(?:{pattern})$"))
         .map_err(|error| settings.error(format_args!("{key}: {error}")))
 }
@@ -93,25 +93,31 @@ fn matches(pattern: &Regex, module: &str) -> bool {
     pattern.is_match(module).is_ok_and(|found| found)
 }
 
-/// Whether `ending` is the whole of a module's name, or its last parts.
-pub(super) fn is_named(module: &str, ending: &str) -> bool {
-    module.strip_suffix(ending).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+/// Whether `suffix` is the whole of a module's name, or its last parts.
+pub(super) fn has_name_suffix(module: &str, suffix: &str) -> bool {
+    module.strip_suffix(suffix).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 impl<T: Copy + DeserializeOwned> PerModule<T> {
     fn parse(settings: &Settings, key: &str, exceptions_key: &str) -> Result<Self> {
-        let exception = |(ending, value): (String, Value)| {
+        let exception = |(suffix, value): (String, Value)| {
             let value = serde_json::from_value(value)
                 .map_err(|error| settings.error(format_args!("{exceptions_key}: {error}")))?;
-            Ok((whole_name(settings, exceptions_key, &format!(r"(?:.*\.)?(?:{ending})"))?, value))
+            Ok((
+                full_match_regex(settings, exceptions_key, &format!(r"(?:.*\.)?(?:{suffix})"))?,
+                value,
+            ))
         };
         let exceptions = settings.get_or(exceptions_key, Map::new())?.into_iter().map(exception);
-        Ok(Self { usual: settings.get(key)?, exceptions: exceptions.collect::<Result<_>>()? })
+        Ok(Self {
+            default_value: settings.get(key)?,
+            exceptions: exceptions.collect::<Result<_>>()?,
+        })
     }
 
     fn of(&self, module: &str) -> T {
         let exception = self.exceptions.iter().find(|(pattern, _)| matches(pattern, module));
-        exception.map_or(self.usual, |&(_, value)| value)
+        exception.map_or(self.default_value, |&(_, value)| value)
     }
 }
 
@@ -120,14 +126,18 @@ impl Modules {
         Ok(match settings.values.get(key) {
             // PEFT spells this out before it saves, so the stored tensors are all there is to go by.
             Some(Value::String(text)) if text == "all-linear" => None,
-            Some(Value::String(text)) => Some(Self::Matching(whole_name(settings, key, text)?)),
-            _ => settings.optional(key)?.map(Self::Endings),
+            Some(Value::String(text)) => {
+                Some(Self::Matching(full_match_regex(settings, key, text)?))
+            }
+            _ => settings.optional(key)?.map(Self::Suffixes),
         })
     }
 
     fn contains(&self, module: &str) -> bool {
         match self {
-            Self::Endings(endings) => endings.iter().any(|ending| is_named(module, ending)),
+            Self::Suffixes(suffixes) => {
+                suffixes.iter().any(|suffix| has_name_suffix(module, suffix))
+            }
             Self::Matching(pattern) => matches(pattern, module),
         }
     }
@@ -135,16 +145,16 @@ impl Modules {
 
 impl LoraConfig {
     pub(super) fn parse(settings: Settings) -> Result<Self> {
-        settings.insist_on::<String>("peft_type", "LORA")?;
-        settings.insist_on::<String>("bias", "none")?;
-        settings.refuse_any_of(&REFUSED)?;
+        settings.refuse_unless::<String>("peft_type", "LORA")?;
+        settings.refuse_unless::<String>("bias", "none")?;
+        settings.refuse_any_of(&UNSUPPORTED_KEYS)?;
         if let Some(Value::String(name)) = settings.values.get("init_lora_weights")
             && !PLAIN_INITIALISATIONS.contains(&&*name.to_lowercase())
         {
             return Err(settings.unsupported("init_lora_weights"));
         }
         let is_unknown =
-            |key: &&String| settings.is_set(key) && !UNDERSTOOD.contains(&key.as_str());
+            |key: &&String| settings.is_set(key) && !KNOWN_KEYS.contains(&key.as_str());
         for key in settings.values.keys().filter(is_unknown) {
             if key.starts_with("use_") || key.ends_with("_config") {
                 return Err(settings.unsupported(key));
@@ -152,7 +162,7 @@ impl LoraConfig {
             log::warn!("{}", settings.error(format_args!("{key} is unknown, and is left out")));
         }
         let rank = PerModule::parse(&settings, "r", "rank_pattern")?;
-        if rank.usual == 0 || rank.exceptions.iter().any(|&(_, rank)| rank == 0) {
+        if rank.default_value == 0 || rank.exceptions.iter().any(|&(_, rank)| rank == 0) {
             return Err(settings.error("r and rank_pattern: expected 1 or more, got 0"));
         }
         Ok(Self {
@@ -180,7 +190,7 @@ impl LoraConfig {
         let targets = self.targets.as_ref()?;
         let is_in_layers = match targets {
             // A name that is given whole is adapted whatever its layer.
-            Modules::Endings(endings) if !endings.iter().any(|ending| ending == module) => {
+            Modules::Suffixes(suffixes) if !suffixes.iter().any(|suffix| suffix == module) => {
                 self.layers.is_empty() || layer.is_some_and(|layer| self.layers.contains(&layer))
             }
             _ => true,

@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 
-use super::{Adapter, Pair, unwrapped};
+use super::{Adapter, LoraPair, strip_peft_prefix};
 use crate::architecture::{Family, Piece};
 use crate::config::{Kind, Parameter, Part};
 use crate::files::Stored;
 use crate::{Config, Error, Result};
 
 /// A pair of factors, and the rows of a weight that it changes.
-pub(crate) struct Fitted<'a> {
+pub(crate) struct FittedPair<'a> {
     pub(crate) part: Part,
     pub(crate) rows: Range<usize>,
-    pub(crate) pair: &'a Pair,
+    pub(crate) pair: &'a LoraPair,
 }
 
 /// A tensor that is no factor. When an embedding or the output layer is adapted, PEFT also saves
 /// both of their weights.
-pub(crate) struct Copied<'a> {
+pub(crate) struct SavedWeight<'a> {
     pub(crate) parameter: Parameter,
     pub(crate) piece: &'a Piece,
     pub(crate) stored: &'a Stored,
@@ -53,22 +53,22 @@ fn layer_of(part: Part) -> Option<usize> {
 
 impl Adapter {
     /// Fails unless every tensor has a place, and every layer that the settings target has tensors.
-    /// `model_holds` tells whether the model's own weight has the values of a copy.
+    /// `model_matches` tells whether the model's own weight has the values of a copy.
     pub(crate) fn fit(
         &self,
         config: &Config,
-        model_holds: impl Fn(Copied<'_>) -> Result<bool>,
-    ) -> Result<Vec<Fitted<'_>>> {
+        model_matches: impl Fn(SavedWeight<'_>) -> Result<bool>,
+    ) -> Result<Vec<FittedPair<'_>>> {
         let family = Family::of(config);
         let mut places = places(family, config);
         let mut fitted = Vec::new();
         for (name, stored) in &self.others {
-            let own_name = family.canonical(&unwrapped(name).replace(".base_layer.", "."));
+            let own_name = family.canonical(&strip_peft_prefix(name).replace(".base_layer.", "."));
             let place = own_name.and_then(|own_name| places.get(&own_name));
             let (parameter, piece) = place
-                .ok_or_else(|| self.misfit(format_args!("the model has no place for {name}")))?;
-            if !model_holds(Copied { parameter: *parameter, piece, stored })? {
-                return Err(self.misfit(format_args!(
+                .ok_or_else(|| self.mismatch(format_args!("the model has no place for {name}")))?;
+            if !model_matches(SavedWeight { parameter: *parameter, piece, stored })? {
+                return Err(self.mismatch(format_args!(
                     "{name} differs from the model's own weight, and replacing one is not supported"
                 )));
             }
@@ -78,31 +78,31 @@ impl Adapter {
                 family.canonical(&format!("{module}.weight")).and_then(|name| places.remove(&name));
             let suits = |part: Part| !part.is_norm() && part.is_embedding() == pair.is_embedding;
             let Some(((part, _), piece)) = place.filter(|((part, _), _)| suits(*part)) else {
-                return Err(self.misfit(format_args!("the model has no such layer as {module}")));
+                return Err(self.mismatch(format_args!("the model has no such layer as {module}")));
             };
             if self.config.targets(module, layer_of(part)) == Some(false) {
-                return Err(self.misfit(format_args!(
+                return Err(self.mismatch(format_args!(
                     "its target_modules leave out {module}, which it has weights for"
                 )));
             }
             self.check_shapes(module, pair, part, &piece)?;
-            fitted.push(Fitted { part, rows: piece.rows, pair });
+            fitted.push(FittedPair { part, rows: piece.rows, pair });
         }
         self.check_none_missing(family, &places)?;
         Ok(fitted)
     }
 
-    fn check_shapes(&self, module: &str, pair: &Pair, part: Part, piece: &Piece) -> Result<()> {
+    fn check_shapes(&self, module: &str, pair: &LoraPair, part: Part, piece: &Piece) -> Result<()> {
         let rank = self.config.rank(module);
         for ((name, stored), shape) in pair.factors.iter().zip(factor_shapes(part, piece, rank)) {
             let actual = stored.shape();
             if actual != shape {
-                return Err(self.misfit(format_args!(
+                return Err(self.mismatch(format_args!(
                     "{name}: the model and a rank of {rank} call for shape {shape:?}, \
                      but it has {actual:?}"
                 )));
             }
-            stored.check_holds_floats(&shape)?;
+            stored.check_float_shape(&shape)?;
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl Adapter {
             let module = format!("{prefix}{}", name.trim_end_matches(".weight"));
             let is_matrix = *kind == Kind::Weight && !part.is_norm() && layer_of(*part).is_some();
             if is_matrix && self.config.targets(&module, layer_of(*part)) == Some(true) {
-                return Err(self.misfit(format_args!(
+                return Err(self.mismatch(format_args!(
                     "its target_modules include {module}, which it has no weights for"
                 )));
             }
@@ -124,7 +124,7 @@ impl Adapter {
         Ok(())
     }
 
-    fn misfit(&self, problem: impl Display) -> Error {
+    fn mismatch(&self, problem: impl Display) -> Error {
         Error::input(format!("the adapter {} does not fit this model: {problem}", self.source))
     }
 }

@@ -5,7 +5,7 @@ use tensorhal::{Context, DType, Tensor};
 use crate::Result;
 
 /// Rounding that loses more than this share of an update gets a warning.
-const TOLERABLE_SHARE: f64 = 0.1;
+const WARNING_THRESHOLD: f64 = 0.1;
 
 /// Sums of squares.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl MergeLoss {
     /// The share that rounding to `dtype` lost, with a warning if it is much.
     pub(crate) fn report(&self, dtype: DType) -> f64 {
         let share = if self.update > 0.0 { (self.error / self.update).sqrt() } else { 0.0 };
-        if share > TOLERABLE_SHARE {
+        if share > WARNING_THRESHOLD {
             log::warn!(
                 "rounding to {dtype} loses {:.0}% of the adapter's update; merge in a wider dtype, \
                  or apply it unmerged",

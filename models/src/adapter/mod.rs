@@ -3,11 +3,11 @@
 //! As with a checkpoint, every tensor and every setting that changes numbers is used, skipped by a
 //! stated rule, or refused by name.
 
-mod blueprint;
 mod config;
 mod fit;
 mod loss;
 mod new;
+mod spec;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,11 +18,11 @@ use crate::error::require;
 use crate::files::{Settings, Stored, StoredTensors};
 use crate::source::Source;
 use crate::{Result, TensorFile};
-pub(crate) use blueprint::{Blueprint, Placed};
 use config::LoraConfig;
-pub(crate) use fit::{Copied, Fitted};
+pub(crate) use fit::{FittedPair, SavedWeight};
 pub(crate) use loss::MergeLoss;
 pub(crate) use new::NewAdapter;
+pub(crate) use spec::{AdapterSpec, PlacedModule};
 
 pub(crate) const CONFIG: &str = "adapter_config.json";
 pub(crate) const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
@@ -44,23 +44,23 @@ pub struct Adapter {
     pub(crate) source: Source,
     config: LoraConfig,
     /// By the module's name in the model that was trained.
-    pairs: BTreeMap<String, Pair>,
+    pairs: BTreeMap<String, LoraPair>,
     /// Any other tensors, which have to be copies of the model's own.
     others: StoredTensors,
 }
 
 /// A module's weight changes by `scale · b · a`, which is transposed for an embedding.
 #[derive(Debug)]
-pub(crate) struct Pair {
+pub(crate) struct LoraPair {
     /// A, which is `[rank, inputs]`, and B, which is `[outputs, rank]`, under their stored names.
     pub(crate) factors: [(String, Stored); 2],
     pub(crate) is_embedding: bool,
     pub(crate) scale: f64,
 }
 
-impl Pair {
+impl LoraPair {
     /// `up [rows, rank]` and `down [rank, columns]` in `f32`, whose product the weight changes by.
-    pub(crate) fn widened(&self, context: &Context) -> Result<[Tensor; 2]> {
+    pub(crate) fn load_f32(&self, context: &Context) -> Result<[Tensor; 2]> {
         let widen = |(name, stored): &(String, Stored)| {
             let factor = context.cast(&stored.load(context)?, DType::F32)?;
             let is_finite = factor.to_f32_vec()?.iter().all(|value| value.is_finite());
@@ -83,7 +83,7 @@ struct FactorName<'a> {
 }
 
 fn parse_factor(name: &str) -> Option<FactorName<'_>> {
-    let (module, rest) = unwrapped(name).rsplit_once(".lora_")?;
+    let (module, rest) = strip_peft_prefix(name).rsplit_once(".lora_")?;
     // A state dictionary that was saved directly still has the adapter's own name in it.
     let rest = rest.strip_suffix(".weight").unwrap_or(rest);
     let rest = rest.strip_suffix(".default").unwrap_or(rest);
@@ -92,7 +92,7 @@ fn parse_factor(name: &str) -> Option<FactorName<'_>> {
 }
 
 /// `name` without the modules that PEFT wraps a model in.
-fn unwrapped(name: &str) -> &str {
+fn strip_peft_prefix(name: &str) -> &str {
     name.strip_prefix("base_model.model.").unwrap_or(name)
 }
 
@@ -109,7 +109,7 @@ pub(crate) fn read_weights(source: &Source) -> Result<StoredTensors> {
             return Ok(TensorFile::open(path)?.0);
         }
     }
-    Err(source.lacks(&WEIGHTS.join(" or ")))
+    Err(source.missing(&WEIGHTS.join(" or ")))
 }
 
 impl Adapter {
@@ -133,17 +133,17 @@ impl Adapter {
             }
         }
         if halves.is_empty() {
-            return Err(source.lacks("tensor named lora_A or lora_B"));
+            return Err(source.missing("tensor named lora_A or lora_B"));
         }
         let mut pairs = BTreeMap::new();
         for ((module, is_embedding), halves) in halves {
             let factors = match halves {
                 [Some(a), Some(b)] if !pairs.contains_key(&module) => [a, b],
-                [None, _] => return Err(source.lacks(&format!("lora_A for {module}"))),
-                [_, None] => return Err(source.lacks(&format!("lora_B for {module}"))),
+                [None, _] => return Err(source.missing(&format!("lora_A for {module}"))),
+                [_, None] => return Err(source.missing(&format!("lora_B for {module}"))),
                 _ => return Err(source.error(format_args!("{module} is adapted twice"))),
             };
-            let pair = Pair { factors, is_embedding, scale: config.scale(&module) };
+            let pair = LoraPair { factors, is_embedding, scale: config.scale(&module) };
             pairs.insert(module, pair);
         }
         Ok(Self { source, config, pairs, others })

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::blueprint::{Blueprint, Module, checked_dropout};
-use super::config::is_named;
+use super::config::has_name_suffix;
 use super::fit::places;
+use super::spec::{AdapterSpec, Module, checked_dropout};
 use crate::architecture::Family;
 use crate::config::{Kind, Part};
 use crate::error::require;
 use crate::{Config, Result};
 
 const ALL_LINEAR: &str = "all-linear";
-const RANK: usize = 16;
+const DEFAULT_RANK: usize = 16;
 const MAX_RANK: usize = 4096;
 
 /// What was asked of a new adapter.
@@ -27,8 +27,8 @@ pub(crate) struct NewAdapter {
 
 impl NewAdapter {
     /// `base` is the model's name.
-    pub(crate) fn blueprint(&self, config: &Config, base: &str) -> Result<Blueprint> {
-        let rank = self.rank.unwrap_or(RANK);
+    pub(crate) fn spec(&self, config: &Config, base: &str) -> Result<AdapterSpec> {
+        let rank = self.rank.unwrap_or(DEFAULT_RANK);
         require!((1..=MAX_RANK).contains(&rank), "the rank: expected 1 to {MAX_RANK}, got {rank}");
         let alpha = self.alpha.unwrap_or(2.0 * rank as f64);
         require!(
@@ -37,10 +37,10 @@ impl NewAdapter {
         );
         let dropout = checked_dropout(self.dropout.unwrap_or(0.0))?;
         let candidates = candidates(config);
-        let targets = self.endings(&candidates)?;
+        let targets = self.suffixes(&candidates)?;
         let chosen = candidates
             .iter()
-            .filter(|(name, _)| targets.iter().any(|ending| is_named(name, ending)));
+            .filter(|(name, _)| targets.iter().any(|suffix| has_name_suffix(name, suffix)));
         let modules = chosen.map(|(name, part)| {
             let factors = ["A", "B"].map(|factor| {
                 if part.is_embedding() {
@@ -66,11 +66,11 @@ impl NewAdapter {
             "target_modules": targets,
             "task_type": "CAUSAL_LM",
         });
-        Ok(Blueprint { settings, dropout, modules })
+        Ok(AdapterSpec { settings, dropout, modules })
     }
 
     /// Its `target_modules`. As in PEFT, all the linear layers leave out the output layer.
-    fn endings(&self, candidates: &[(String, Part)]) -> Result<BTreeSet<String>> {
+    fn suffixes(&self, candidates: &[(String, Part)]) -> Result<BTreeSet<String>> {
         let last_part = |(name, _): &(String, Part)| name.rsplit('.').next().map(str::to_owned);
         let Some(names) = self.targets.as_ref().filter(|names| **names != [ALL_LINEAR]) else {
             let linear = candidates.iter().filter(|(_, part)| matches!(part, Part::Layer(..)));
@@ -81,7 +81,7 @@ impl NewAdapter {
         for name in names {
             require!(name != ALL_LINEAR, "the targets: expected {ALL_LINEAR} or names, got both");
             require!(
-                candidates.iter().any(|(module, _)| is_named(module, name)),
+                candidates.iter().any(|(module, _)| has_name_suffix(module, name)),
                 "the target {name:?} is no linear layer or embedding of this model, which has {}",
                 Vec::from_iter(known).join(", ")
             );
@@ -92,7 +92,7 @@ impl NewAdapter {
     /// The first thing asked for that `saved` does not have, with both values.
     pub(crate) fn difference_from(
         &self,
-        saved: &Blueprint,
+        saved: &AdapterSpec,
         config: &Config,
     ) -> Result<Option<String>> {
         let numbers = [
@@ -105,10 +105,10 @@ impl NewAdapter {
                 return Ok(Some(format!("{name} was {saved}, and is now {asked}")));
             }
         }
-        let names = |blueprint: &Blueprint| {
-            BTreeSet::from_iter(blueprint.modules.iter().map(|module| module.name.clone()))
+        let names = |spec: &AdapterSpec| {
+            BTreeSet::from_iter(spec.modules.iter().map(|module| module.name.clone()))
         };
-        let asked = self.blueprint(config, "")?;
+        let asked = self.spec(config, "")?;
         let [before, now] = [saved, &asked].map(|it| &it.settings["target_modules"]);
         let differs = self.targets.is_some() && names(&asked) != names(saved);
         Ok(differs.then(|| format!("the targets were {before}, and are now {now}")))
@@ -119,7 +119,7 @@ impl NewAdapter {
 fn candidates(config: &Config) -> Vec<(String, Part)> {
     let family = Family::of(config);
     let matrices = places(family, config).into_iter().filter_map(|(name, ((part, kind), _))| {
-        let prefix = if part.is_of_head() { "" } else { family.prefix() };
+        let prefix = if part.is_in_head() { "" } else { family.prefix() };
         let name = format!("{prefix}{}", name.trim_end_matches(".weight"));
         (kind == Kind::Weight && !part.is_norm()).then_some((name, part))
     });

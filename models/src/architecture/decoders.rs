@@ -1,15 +1,15 @@
 //! The `config.json` of GPT-2, and of Llama and its descendants.
 
-use super::keys::{USUAL_SIZES, activation, in_force, sized, unless_null};
+use super::keys::{SIZE_KEYS, activation, effective_key, nullable, read_sizes};
 use super::rope;
 use crate::files::Settings;
 use crate::{Config, Norm, Result};
 
-const USUAL_WINDOW: usize = 4096;
+const DEFAULT_WINDOW: usize = 4096;
 
 /// What absent keys mean to one of Llama's descendants.
 #[derive(Clone, Copy)]
-struct Usual {
+struct Defaults {
     context_length: usize,
     /// Or as many as the query heads, if those are fewer.
     key_heads: usize,
@@ -17,15 +17,15 @@ struct Usual {
     head_size: Option<usize>,
 }
 
-const LLAMA: Usual = Usual { context_length: 2048, key_heads: usize::MAX, head_size: None };
-const MISTRAL: Usual = Usual { context_length: 131_072, key_heads: 8, head_size: None };
-const QWEN2: Usual = Usual { context_length: 32_768, key_heads: 32, head_size: None };
-const QWEN3: Usual = Usual { head_size: Some(128), ..QWEN2 };
-const GEMMA3: Usual = Usual { context_length: 131_072, key_heads: 4, head_size: Some(256) };
+const LLAMA: Defaults = Defaults { context_length: 2048, key_heads: usize::MAX, head_size: None };
+const MISTRAL: Defaults = Defaults { context_length: 131_072, key_heads: 8, head_size: None };
+const QWEN2: Defaults = Defaults { context_length: 32_768, key_heads: 32, head_size: None };
+const QWEN3: Defaults = Defaults { head_size: Some(128), ..QWEN2 };
+const GEMMA3: Defaults = Defaults { context_length: 131_072, key_heads: 4, head_size: Some(256) };
 
 pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
-    let config = sized(settings, ["n_embd", "n_layer", "n_head"])?;
-    let length_key = in_force(settings, "max_position_embeddings", "n_positions");
+    let config = read_sizes(settings, ["n_embd", "n_layer", "n_head"])?;
+    let length_key = effective_key(settings, "max_position_embeddings", "n_positions");
     Ok(Config {
         mlp_size: settings.get_or("n_inner", config.mlp_size)?,
         context_length: settings.get_or(length_key, 1024)?,
@@ -39,14 +39,15 @@ pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
 }
 
 /// What Llama's descendants share, with no biases and no positions yet.
-fn llama_body(settings: &Settings, usual: Usual) -> Result<Config> {
-    let mut config = sized(settings, USUAL_SIZES)?;
-    config.head_size = settings.get_or("head_dim", usual.head_size.unwrap_or(config.head_size))?;
-    config.context_length = settings.get_or("max_position_embeddings", usual.context_length)?;
+fn llama_body(settings: &Settings, defaults: Defaults) -> Result<Config> {
+    let mut config = read_sizes(settings, SIZE_KEYS)?;
+    config.head_size =
+        settings.get_or("head_dim", defaults.head_size.unwrap_or(config.head_size))?;
+    config.context_length = settings.get_or("max_position_embeddings", defaults.context_length)?;
     // The layers are about to be listed, so their number has to be a sound one.
     config.validate().map_err(|error| settings.error(error))?;
     let key_heads =
-        unless_null(settings, "num_key_value_heads", usual.key_heads.min(config.heads))?;
+        nullable(settings, "num_key_value_heads", defaults.key_heads.min(config.heads))?;
     Ok(Config {
         key_heads: key_heads.unwrap_or(config.heads),
         mlp_size: settings.get("intermediate_size")?,
@@ -61,11 +62,11 @@ fn llama_body(settings: &Settings, usual: Usual) -> Result<Config> {
 }
 
 /// As [`llama_body`], with all else that every descendant but Gemma reads alike.
-fn llama_like(settings: &Settings, usual: Usual) -> Result<Config> {
-    let body = llama_body(settings, usual)?;
+fn llama_like(settings: &Settings, defaults: Defaults) -> Result<Config> {
+    let body = llama_body(settings, defaults)?;
     let rope = rope::of_all_layers(settings, &body)?;
     Ok(Config {
-        context_length: rope::reach(&rope, body.context_length),
+        context_length: rope::extended_context_length(&rope, body.context_length),
         rope: Some(rope),
         activation: activation(settings, "hidden_act", "silu")?,
         is_tied: settings.get_or("tie_word_embeddings", false)?,
@@ -83,7 +84,7 @@ fn with_window(
     settings: &Settings,
     config: Config,
     window: Option<usize>,
-    usually_has_it: impl Fn(usize) -> bool,
+    is_windowed_by_default: impl Fn(usize) -> bool,
 ) -> Result<Config> {
     let layers = 0..config.layers;
     let windowed_layers: Vec<_> = match settings.optional::<Vec<String>>("layer_types")? {
@@ -96,7 +97,7 @@ fn with_window(
             }
             layers.filter(|&layer| types[layer] == "sliding_attention").collect()
         }
-        None => layers.filter(|&layer| window.is_some() && usually_has_it(layer)).collect(),
+        None => layers.filter(|&layer| window.is_some() && is_windowed_by_default(layer)).collect(),
     };
     let window = window.filter(|_| !windowed_layers.is_empty()).unwrap_or(0);
     Ok(Config { window, windowed_layers, ..config })
@@ -109,7 +110,7 @@ pub(super) fn llama(settings: &Settings) -> Result<Config> {
 }
 
 pub(super) fn mistral(settings: &Settings) -> Result<Config> {
-    let window = unless_null(settings, "sliding_window", USUAL_WINDOW)?;
+    let window = nullable(settings, "sliding_window", DEFAULT_WINDOW)?;
     with_window(settings, llama_like(settings, MISTRAL)?, window, |_| true)
 }
 
@@ -124,7 +125,7 @@ pub(super) fn qwen3(settings: &Settings) -> Result<Config> {
 
 fn with_qwen_window(settings: &Settings, config: Config) -> Result<Config> {
     let is_on = settings.get_or("use_sliding_window", false)?;
-    let window = unless_null(settings, "sliding_window", USUAL_WINDOW)?.filter(|_| is_on);
+    let window = nullable(settings, "sliding_window", DEFAULT_WINDOW)?.filter(|_| is_on);
     let first = settings.get_or("max_window_layers", 28)?;
     with_window(settings, config, window, |layer| layer >= first)
 }
@@ -134,7 +135,7 @@ pub(super) fn gemma3(settings: &Settings) -> Result<Config> {
     let [full_rope, windowed_rope] = rope::by_layer_type(settings, &body)?;
     let is_causal = !settings.get_or("use_bidirectional_attention", false)?;
     let config = Config {
-        context_length: rope::reach(&full_rope, body.context_length),
+        context_length: rope::extended_context_length(&full_rope, body.context_length),
         is_causal,
         rope: Some(full_rope),
         windowed_rope: Some(windowed_rope),
@@ -149,7 +150,7 @@ pub(super) fn gemma3(settings: &Settings) -> Result<Config> {
         logit_cap: settings.optional("final_logit_softcapping")?,
         ..body
     };
-    let window = unless_null(settings, "sliding_window", USUAL_WINDOW)?;
+    let window = nullable(settings, "sliding_window", DEFAULT_WINDOW)?;
     // An encoder's `sliding_window` spans both sides of a token.
     let window = window.map(|size| if is_causal { size } else { size / 2 + 1 });
     let period: usize = settings.get_or("sliding_window_pattern", 6)?;
@@ -157,7 +158,7 @@ pub(super) fn gemma3(settings: &Settings) -> Result<Config> {
 }
 
 /// Warns of the keys that look as if they applied to `config`, and do not.
-pub(crate) fn warn_of_idle_keys(settings: &Settings, config: &Config) {
+pub(crate) fn warn_of_ignored_keys(settings: &Settings, config: &Config) {
     let warn = |key, reason| log::warn!("{}, and is left out, {reason}", settings.unsupported(key));
     if settings.is_set("attn_logit_softcapping") {
         warn("attn_logit_softcapping", "as it is by transformers for this architecture");

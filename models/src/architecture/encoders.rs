@@ -1,6 +1,6 @@
 //! The `config.json` of BERT and its descendants.
 
-use super::keys::{USUAL_SIZES, activation, sized};
+use super::keys::{SIZE_KEYS, activation, read_sizes};
 use crate::files::Settings;
 use crate::{Config, Result};
 
@@ -13,18 +13,18 @@ fn encoder(settings: &Settings, size_keys: [&str; 3]) -> Result<Config> {
         has_embedding_norm: true,
         has_output_layer: false,
         is_tied: settings.get_or("tie_word_embeddings", true)?,
-        ..sized(settings, size_keys)?
+        ..read_sizes(settings, size_keys)?
     })
 }
 
 pub(super) fn bert(settings: &Settings) -> Result<Config> {
-    settings.insist_on::<String>("position_embedding_type", "absolute")?;
+    settings.refuse_unless::<String>("position_embedding_type", "absolute")?;
     Ok(Config {
         mlp_size: settings.get("intermediate_size")?,
         token_types: settings.get_or("type_vocab_size", 2)?,
         eps: settings.get_or("layer_norm_eps", 1e-12)?,
         activation: activation(settings, "hidden_act", "gelu")?,
-        ..encoder(settings, USUAL_SIZES)?
+        ..encoder(settings, SIZE_KEYS)?
     })
 }
 

@@ -22,10 +22,10 @@ pub(crate) fn find_heads(
     tensors: &mut StoredTensors,
 ) -> Result<()> {
     let architectures: Vec<String> = settings.get_or("architectures", Vec::new())?;
-    let promises = |ending: &str| architectures.iter().any(|name| name.ends_with(ending));
-    if promises("ForSequenceClassification") {
+    let declares = |ending: &str| architectures.iter().any(|name| name.ends_with(ending));
+    if declares("ForSequenceClassification") {
         config.task_head = Some(sequence_head(family, settings)?);
-    } else if promises("ForTokenClassification") {
+    } else if declares("ForTokenClassification") {
         config.task_head = Some(token_head(family, settings)?);
     }
     let is_of_task = |name: &String| name.starts_with("classifier.") || name.starts_with("score.");
@@ -37,8 +37,8 @@ pub(crate) fn find_heads(
     }
     if config.task_head.is_some() {
         // These are left over from pre-training, and transformers passes them over too.
-        let beginnings = ["cls.", "lm_head.", "vocab_"];
-        tensors.retain(|name, _| !beginnings.iter().any(|beginning| name.starts_with(beginning)));
+        let prefixes = ["cls.", "lm_head.", "vocab_"];
+        tensors.retain(|name, _| !prefixes.iter().any(|prefix| name.starts_with(prefix)));
     }
     if let Some([used, saved]) = family.output_bias_names()
         && let Some(bias) = tensors.remove(used)
@@ -46,17 +46,17 @@ pub(crate) fn find_heads(
         tensors.insert(saved.to_owned(), bias);
     }
 
-    let holds = |part| {
+    let has_tensor = |part| {
         let modules = family.modules(config, part);
         modules.iter().any(|module| tensors.contains_key(&format!("{module}.weight")))
     };
     let has_lm_head =
-        holds(Part::LmHeadDense) || promises("ForMaskedLM") || promises("ForPreTraining");
-    let has_binary_head = holds(Part::BinaryHead)
-        || promises("ForNextSentencePrediction")
-        || promises("ForPreTraining");
-    let holds_pooler = holds(Part::Pooler);
-    let holds_output_layer = holds(Part::OutputLayer);
+        has_tensor(Part::LmHeadDense) || declares("ForMaskedLM") || declares("ForPreTraining");
+    let has_binary_head = has_tensor(Part::BinaryHead)
+        || declares("ForNextSentencePrediction")
+        || declares("ForPreTraining");
+    let has_pooler_tensor = has_tensor(Part::Pooler);
+    let has_output_tensor = has_tensor(Part::OutputLayer);
     match family {
         Family::Bert | Family::Roberta | Family::DistilBert => {
             let has_lm_head = has_lm_head && config.task_head.is_none();
@@ -68,13 +68,13 @@ pub(crate) fn find_heads(
             config.has_output_layer = has_lm_head;
             config.has_output_bias = has_lm_head;
             config.has_binary_head = has_binary_head && family == Family::Bert;
-            config.has_pooler = holds_pooler || classifies_pooled || config.has_binary_head;
+            config.has_pooler = has_pooler_tensor || classifies_pooled || config.has_binary_head;
         }
         Family::Gpt2 | Family::Llama | Family::Gemma => {
             // One that was saved for embedding has an output layer only if that is tied.
-            let is_bare = promises("Model") && !promises("HeadModel") && !holds_output_layer;
-            let lacks_it = is_bare && !(config.is_tied && config.is_causal);
-            config.has_output_layer = config.task_head.is_none() && !lacks_it;
+            let is_bare = declares("Model") && !declares("HeadModel") && !has_output_tensor;
+            let omits_output_layer = is_bare && !(config.is_tied && config.is_causal);
+            config.has_output_layer = config.task_head.is_none() && !omits_output_layer;
         }
     }
     Ok(())
@@ -91,9 +91,10 @@ fn sequence_head(family: Family, settings: &Settings) -> Result<TaskHead> {
         Family::Roberta => on_first_token(Activation::Tanh, labels),
         Family::DistilBert => on_first_token(Activation::Relu, labels),
         Family::Gpt2 | Family::Llama | Family::Gemma => {
-            let is_usual = family == Family::Gemma && !settings.values.contains_key("pad_token_id");
+            let pads_with_zero =
+                family == Family::Gemma && !settings.values.contains_key("pad_token_id");
             let padding: Option<i64> =
-                if is_usual { Some(0) } else { settings.optional("pad_token_id")? };
+                if pads_with_zero { Some(0) } else { settings.optional("pad_token_id")? };
             // Some files give -1 for none.
             let skipping = padding.and_then(|token| token.try_into().ok());
             TaskHead { has_bias: false, ..TaskHead::new(HeadInput::LastToken { skipping }, labels) }

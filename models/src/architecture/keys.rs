@@ -6,8 +6,7 @@ use crate::files::Settings;
 use crate::{Config, Result};
 
 /// The width, the layers and the heads.
-pub(super) const USUAL_SIZES: [&str; 3] =
-    ["hidden_size", "num_hidden_layers", "num_attention_heads"];
+pub(super) const SIZE_KEYS: [&str; 3] = ["hidden_size", "num_hidden_layers", "num_attention_heads"];
 
 /// The first name of each is the one that is written.
 pub(super) const ACTIVATIONS: [(&str, Activation); 11] = [
@@ -24,15 +23,15 @@ pub(super) const ACTIVATIONS: [(&str, Activation); 11] = [
     ("tanh", Activation::Tanh),
 ];
 
-/// An architecture that has its `own` name for a key also reads the `usual` one, which wins.
-pub(super) fn in_force<'a>(settings: &Settings, usual: &'a str, own: &'a str) -> &'a str {
-    if settings.values.contains_key(usual) { usual } else { own }
+/// An architecture that has its `own` name for a key also reads the `standard` one, which wins.
+pub(super) fn effective_key<'a>(settings: &Settings, standard: &'a str, own: &'a str) -> &'a str {
+    if settings.values.contains_key(standard) { standard } else { own }
 }
 
-/// `own_keys` are the architecture's names for the [`USUAL_SIZES`].
-pub(super) fn sized(settings: &Settings, own_keys: [&str; 3]) -> Result<Config> {
+/// `own_keys` are the architecture's names for the [`SIZE_KEYS`].
+pub(super) fn read_sizes(settings: &Settings, own_keys: [&str; 3]) -> Result<Config> {
     let [hidden_key, layers_key, heads_key] =
-        [0, 1, 2].map(|at| in_force(settings, USUAL_SIZES[at], own_keys[at]));
+        [0, 1, 2].map(|at| effective_key(settings, SIZE_KEYS[at], own_keys[at]));
     let hidden: usize = settings.get(hidden_key)?;
     let heads: usize = settings.get(heads_key)?;
     if !hidden.is_multiple_of(heads) && !settings.is_set("head_dim") {
@@ -42,13 +41,13 @@ pub(super) fn sized(settings: &Settings, own_keys: [&str; 3]) -> Result<Config> 
     Ok(Config::new(settings.get("vocab_size")?, hidden, settings.get(layers_key)?, heads))
 }
 
-pub(super) fn activation(settings: &Settings, key: &str, usual: &str) -> Result<Activation> {
-    let name = settings.get_or(key, usual.to_owned())?;
+pub(super) fn activation(settings: &Settings, key: &str, standard: &str) -> Result<Activation> {
+    let name = settings.get_or(key, standard.to_owned())?;
     let known = ACTIVATIONS.iter().find(|(known, _)| *known == name);
     known.map(|&(_, activation)| activation).ok_or_else(|| settings.unsupported(key))
 }
 
 /// For a key whose null is not an absence, but switches something off.
-pub(super) fn unless_null(settings: &Settings, key: &str, usual: usize) -> Result<Option<usize>> {
-    if settings.values.contains_key(key) { settings.optional(key) } else { Ok(Some(usual)) }
+pub(super) fn nullable(settings: &Settings, key: &str, standard: usize) -> Result<Option<usize>> {
+    if settings.values.contains_key(key) { settings.optional(key) } else { Ok(Some(standard)) }
 }

@@ -4,18 +4,18 @@
 
 mod decoders;
 mod encoders;
-mod express;
 pub(crate) mod gguf;
 mod heads;
 mod keys;
 mod modules;
 mod names;
 mod rope;
+mod write;
 
-pub(crate) use decoders::warn_of_idle_keys;
-pub(crate) use express::settings_for;
+pub(crate) use decoders::warn_of_ignored_keys;
 pub(crate) use heads::find_heads;
 pub(crate) use names::{Family, Piece};
+pub(crate) use write::settings_for;
 
 use crate::files::Settings;
 use crate::{Config, Result};
@@ -60,7 +60,7 @@ pub(crate) fn parse(settings: &Settings) -> Result<(Family, Config)> {
     };
     settings.refuse_any_of(&UNSUPPORTED)?;
     let config = read(settings)?;
-    settings.insist_on::<bool>("is_causal", config.is_causal)?;
+    settings.refuse_unless::<bool>("is_causal", config.is_causal)?;
     config.validate().map_err(|error| settings.error(error))?;
     Ok((family, config))
 }

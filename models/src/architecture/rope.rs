@@ -33,10 +33,10 @@ pub(super) fn by_layer_type(settings: &Settings, config: &Config) -> Result<[Rop
     let windowed = by_type.section("sliding_attention")?;
     // Here transformers passes over both of these, which cannot be what their writer meant.
     if !scaling.is_set("rope_type") {
-        scaling.insist_on::<String>("type", "default")?;
+        scaling.refuse_unless::<String>("type", "default")?;
     }
     for parameters in [&full, &scaling, &windowed] {
-        parameters.insist_on::<bool>("truncate", true)?;
+        parameters.refuse_unless::<bool>("truncate", true)?;
     }
     full.values.extend(scaling.values);
     Ok([
@@ -47,7 +47,7 @@ pub(super) fn by_layer_type(settings: &Settings, config: &Config) -> Result<[Rop
 
 /// The most tokens in a sequence. YaRN is switched on by adding it to a model's settings, and
 /// `max_position_embeddings` is then often left as it was.
-pub(super) fn reach(rope: &Rope, stated_length: usize) -> usize {
+pub(super) fn extended_context_length(rope: &Rope, stated_length: usize) -> usize {
     let RopeScaling::Yarn { factor, original_context_length, .. } = rope.scaling else {
         return stated_length;
     };
@@ -58,10 +58,10 @@ fn parse(
     settings: &Settings,
     parameters: &Settings,
     config: &Config,
-    usual_base: f64,
+    default_base: f64,
 ) -> Result<Rope> {
     for level in [settings, parameters] {
-        level.insist_on::<f64>("partial_rotary_factor", 1.0)?;
+        level.refuse_unless::<f64>("partial_rotary_factor", 1.0)?;
         level.refuse_any_of(&["rope_interleaved"])?;
     }
     let type_key = if parameters.is_set("rope_type") { "rope_type" } else { "type" };
@@ -79,7 +79,7 @@ fn parse(
             return Err(settings.error(format_args!("the rope_type {other:?} is not supported")));
         }
     };
-    let base = parameters.get_or("rope_theta", usual_base)?;
+    let base = parameters.get_or("rope_theta", default_base)?;
     Ok(Rope { scaling, ..Rope::new(base, config.head_size) })
 }
 
@@ -91,7 +91,7 @@ fn yarn(parameters: &Settings, context_length: usize) -> Result<RopeScaling> {
     let nonzero =
         |key| Result::<_>::Ok(parameters.optional::<f64>(key)?.filter(|&value| value != 0.0));
     let amplitude = |weight: f64| 1.0 + 0.1 * weight * factor.max(1.0).ln();
-    let usual_attention_factor = match (nonzero("mscale")?, nonzero("mscale_all_dim")?) {
+    let default_attention_factor = match (nonzero("mscale")?, nonzero("mscale_all_dim")?) {
         (Some(rotated), Some(all)) => amplitude(rotated) / amplitude(all),
         _ => amplitude(1.0),
     };
@@ -101,6 +101,6 @@ fn yarn(parameters: &Settings, context_length: usize) -> Result<RopeScaling> {
         fast_turns: nonzero("beta_fast")?.unwrap_or(32.0),
         original_context_length,
         has_whole_bounds: parameters.get_or("truncate", true)?,
-        attention_factor: parameters.get_or("attention_factor", usual_attention_factor)?,
+        attention_factor: parameters.get_or("attention_factor", default_attention_factor)?,
     })
 }

@@ -40,25 +40,25 @@ impl Destination {
 
     fn check_replaceable(&self, draft: &FolderDraft, sources: &[PathBuf]) -> Result<()> {
         let Self { folder, overwrites, contents } = self;
-        if draft.is_vacant().in_file(folder)? {
+        if draft.is_empty().in_file(folder)? {
             return draft.check_removable().in_file(folder);
         }
         let inputs = existing_inputs(sources);
-        inputs.check_spared(folder).in_file(folder)?;
+        inputs.check_not_input(folder).in_file(folder)?;
         if !overwrites {
             return Err(Error::in_file(folder, EXISTS));
         }
-        let (is_alike, owner) = match contents {
+        let (is_same_kind, owner) = match contents {
             Contents::Model => (holds_model(draft.target()), "a model"),
             Contents::Adapter => (holds_only_adapter(draft.target()), "an adapter"),
         };
-        if !is_alike {
+        if !is_same_kind {
             let problem =
                 format!("it exists and is not {owner}'s folder, so it is not overwritten");
             return Err(Error::in_file(folder, problem));
         }
         // Last, because these search the folder, and any other kind of folder may be vast.
-        inputs.check_contents_spared(draft.target()).in_file(folder)?;
+        inputs.check_holds_no_input(draft.target()).in_file(folder)?;
         draft.check_removable().in_file(folder)
     }
 }
@@ -69,12 +69,12 @@ pub(super) fn check_gguf_destination(
     overwrites: bool,
     sources: &[PathBuf],
 ) -> Result<()> {
-    existing_inputs(sources).check_spared(path).in_file(path)?;
+    existing_inputs(sources).check_not_input(path).in_file(path)?;
     if !path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0) {
         Ok(())
     } else if !overwrites {
         Err(EXISTS).in_file(path)
-    } else if !gguf::is_at(path) {
+    } else if !gguf::is_gguf_file(path) {
         Err("it exists and is not a GGUF file, so it is not overwritten").in_file(path)
     } else {
         Ok(())
@@ -89,11 +89,12 @@ fn existing_inputs(sources: &[PathBuf]) -> Inputs {
 
 /// Many programs have a `config.json`, so that name alone does not make a model's folder.
 fn holds_model(folder: &Path) -> bool {
-    Settings::glance_at(&folder.join("config.json")).is_some_and(|found| found.is_set("model_type"))
+    Settings::read_untracked(&folder.join("config.json"))
+        .is_some_and(|found| found.is_set("model_type"))
 }
 
 /// An adapter may lie beside a model's weights, which would go with it.
 fn holds_only_adapter(folder: &Path) -> bool {
-    let settings = Settings::glance_at(&folder.join(adapter::CONFIG));
+    let settings = Settings::read_untracked(&folder.join(adapter::CONFIG));
     settings.is_some_and(|found| found.is_set("peft_type")) && !holds_model(folder)
 }

@@ -12,7 +12,7 @@ use crate::architecture::{self, Family};
 use crate::error::{InFile, require};
 use crate::files::{HeaderEntry, Settings, Stored, torch_dtype, write_tensors};
 use crate::source::Source;
-use crate::text::Companions;
+use crate::text::SideFiles;
 use crate::{Error, ModelSetter, Result, Transformer, adapter};
 
 const SETTINGS: &str = "config.json";
@@ -66,12 +66,12 @@ impl Checkpoint {
     #[doc(hidden)]
     pub fn claim_export(&self, folder: &Path, overwrites: bool) -> Result<()> {
         self.settings_to_export()?;
-        let Companions { copied, rewritten } = self.companions()?;
+        let SideFiles { copied, rewritten } = self.side_files()?;
         Destination { folder: folder.to_owned(), overwrites, contents: Contents::Model }
             .draft(&self.paths())?;
         let name = format!("the export to {}", folder.display());
-        let companions = copied.keys().map(String::as_str).chain(rewritten.keys().copied());
-        let files = companions.chain([SETTINGS, WEIGHTS]);
+        let side_files = copied.keys().map(String::as_str).chain(rewritten.keys().copied());
+        let files = side_files.chain([SETTINGS, WEIGHTS]);
         let mut paths = files.map(|file| folder.join(file)).chain([folder.to_owned()]);
         paths.try_for_each(|path| claim_place(&name, &path).in_file(&path))
     }
@@ -90,14 +90,14 @@ impl Checkpoint {
     }
 
     /// What else its model needs in order to be used.
-    fn companions(&self) -> Result<Companions> {
-        let mut files = Companions::of_embedder(self.modules_source()?)?;
+    fn side_files(&self) -> Result<SideFiles> {
+        let mut files = SideFiles::of_embedder(self.modules_source()?)?;
         files.copy(&self.source, "generation_config.json")?;
         self.tokenizer_files().add_to(&mut files)?;
         Ok(files)
     }
 
-    pub(super) fn warn_of_decoding(&self) {
+    pub(super) fn warn_of_dequantizing(&self) {
         log::warn!(
             "the model of {} is quantised, so its weights are decoded, and are no nearer the original's for that",
             self.source
@@ -134,16 +134,16 @@ impl Exporter<'_> {
         let (family, _) = architecture::parse(&settings)?;
         describe(model, &mut settings);
 
-        let mut companions = checkpoint.companions()?;
-        companions.copied.extend(adapter_files);
-        companions.rewritten.insert(SETTINGS, settings.values.into());
+        let mut side_files = checkpoint.side_files()?;
+        side_files.copied.extend(adapter_files);
+        side_files.rewritten.insert(SETTINGS, settings.values.into());
         let sources = [checkpoint.paths(), model.merged_paths().to_vec()].concat();
         let mut draft = destination.draft(&sources)?;
         if checkpoint.is_quantized() || model.is_quantized() {
-            checkpoint.warn_of_decoding();
+            checkpoint.warn_of_dequantizing();
         }
         let folder = &destination.folder;
-        companions.write_to(&mut draft, folder)?;
+        side_files.write_to(&mut draft, folder)?;
         write_weights(model, family, draft.add(WEIGHTS).in_file(folder)?, &folder.join(WEIGHTS))?;
         destination.commit(draft, &sources)
     }
@@ -186,7 +186,7 @@ fn write_weights(
     let has_head = config.has_output_layer || config.has_binary_head || config.task_head.is_some();
     for (parameter @ (part, _), _) in config.parameters() {
         for piece in family.pieces(config, parameter) {
-            let prefix = if has_head && !part.is_of_head() { family.prefix() } else { "" };
+            let prefix = if has_head && !part.is_in_head() { family.prefix() } else { "" };
             let mut names = vec![format!("{prefix}{}", piece.name)];
             // Untying BERT's output matrix also unties the two names of its bias.
             if let Some([used, saved]) = family.output_bias_names()

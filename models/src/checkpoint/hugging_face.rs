@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checkpoint;
 use super::recipe::Recipe;
-use crate::architecture::{Family, find_heads, parse, warn_of_idle_keys};
+use crate::architecture::{Family, find_heads, parse, warn_of_ignored_keys};
 use crate::config::{Kind, Part, QkvOrder};
 use crate::error::InFile;
-use crate::files::{Settings, StoredTensors, check_none_left, torch_dtype};
+use crate::files::{Settings, StoredTensors, check_all_used, torch_dtype};
 use crate::source::Source;
 use crate::text::transformer_source;
 use crate::{Config, Error, Result, TensorFile, adapter};
@@ -25,13 +25,14 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
         source = within;
         settings = source.settings("config.json")?;
     }
-    let settings = settings.ok_or_else(|| unless_adapter(&source, source.lacks("config.json")))?;
+    let settings =
+        settings.ok_or_else(|| or_adapter_error(&source, source.missing("config.json")))?;
     let (family, mut config) = parse(&settings)?;
-    warn_of_idle_keys(&settings, &config);
+    warn_of_ignored_keys(&settings, &config);
 
     let mut tensors = read_tensors(&source, &settings, family)?;
     find_heads(family, &settings, &mut config, &mut tensors)?;
-    settle_tying(family, &mut config, &mut tensors, &source)?;
+    resolve_tied_weights(family, &mut config, &mut tensors, &source)?;
 
     let mut recipes = BTreeMap::new();
     for (parameter, _) in config.parameters() {
@@ -39,13 +40,13 @@ pub(super) fn open(mut source: Source) -> Result<Checkpoint> {
         for piece in family.pieces(&config, parameter) {
             let stored = tensors
                 .remove(&piece.name)
-                .ok_or_else(|| source.lacks(&format!("tensor {}", piece.name)))?;
-            stored.check_holds_floats(&piece.shape)?;
+                .ok_or_else(|| source.missing(&format!("tensor {}", piece.name)))?;
+            stored.check_float_shape(&piece.shape)?;
             recipe.pieces.push(if piece.is_transposed { stored.transposed() } else { stored });
         }
         recipes.insert(parameter, recipe);
     }
-    check_none_left(&tensors)?;
+    check_all_used(&tensors)?;
 
     let stated = settings.optional::<String>("dtype")?.or(settings.optional("torch_dtype")?);
     let dtype = match stated.as_deref().and_then(torch_dtype::parse) {
@@ -70,9 +71,8 @@ fn read_tensors(source: &Source, settings: &Settings, family: Family) -> Result<
             read_shards(source, &Settings::read(&source.require(&name)?)?)?
         }
         Some(name) => TensorFile::open(source.require(&name)?)?.0,
-        None => {
-            find_weights(source)?.ok_or_else(|| unless_adapter(source, lacks_weights(source)))?
-        }
+        None => find_weights(source)?
+            .ok_or_else(|| or_adapter_error(source, missing_weights(source)))?,
     };
     let mut tensors = StoredTensors::new();
     for (name, stored) in weights {
@@ -103,7 +103,7 @@ fn read_shards(source: &Source, index: &Settings) -> Result<StoredTensors> {
     for shard in shards.values().collect::<BTreeSet<_>>() {
         let path = source
             .find(shard)?
-            .ok_or_else(|| source.lacks(&format!("{shard}, a shard that its index names")))?;
+            .ok_or_else(|| source.missing(&format!("{shard}, a shard that its index names")))?;
         for (name, stored) in TensorFile::open(&path)?.0 {
             if all.insert(name.clone(), stored).is_some() {
                 return Err(format!("{name} is in another shard too")).in_file(&path);
@@ -114,14 +114,14 @@ fn read_shards(source: &Source, index: &Settings) -> Result<StoredTensors> {
 }
 
 /// `lack`, unless the likelier mistake is that an adapter was given as the model.
-fn unless_adapter(source: &Source, lack: Error) -> Error {
+fn or_adapter_error(source: &Source, lack: Error) -> Error {
     match source.find(adapter::CONFIG) {
         Ok(Some(_)) => source.error("this is an adapter, not a model"),
         _ => lack,
     }
 }
 
-pub(crate) fn lacks_weights(source: &Source) -> Error {
+pub(crate) fn missing_weights(source: &Source) -> Error {
     let files =
         source.folder().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
     let mut names = files.map(|file| file.file_name().to_string_lossy().into_owned());
@@ -130,12 +130,12 @@ pub(crate) fn lacks_weights(source: &Source) -> Error {
         Some(name) => Error::file(format!(
             "{source} has no weights, only {name}, a download that did not finish"
         )),
-        None => source.lacks("model.safetensors, pytorch_model.bin or index of shards"),
+        None => source.missing("model.safetensors, pytorch_model.bin or index of shards"),
     }
 }
 
 /// A tied table may be stored under either name or both. If the two differ, transformers keeps both.
-fn settle_tying(
+fn resolve_tied_weights(
     family: Family,
     config: &mut Config,
     tensors: &mut StoredTensors,

@@ -8,10 +8,10 @@ use tensorhal::group::Group;
 use tensorhal::{Context, DType, Quantization};
 
 use super::Checkpoint;
-use super::gguf::is_held;
-use super::reading::Delivery;
+use super::gguf::stores_same_weight;
+use super::reader::ReadOptions;
 use super::recipe::Recipe;
-use crate::config::{Kind, Part, QkvOrder, Share};
+use crate::config::{Kind, Part, QkvOrder, Shard};
 use crate::files::Stored;
 use crate::transformer::abort_on_error;
 use crate::{Adapter, Error, ModelSetter, Result, Transformer, mixture};
@@ -113,25 +113,25 @@ impl<'a> Loader<'a> {
             let made = work()?;
             return Ok((self.run()?, made));
         }
-        let is_abandoned = AtomicBool::new(false);
+        let is_cancelled = AtomicBool::new(false);
         thread::scope(|scope| {
-            let loading = thread::Builder::new().spawn_scoped(scope, || self.load(&is_abandoned));
-            let made = work().inspect_err(|_| is_abandoned.store(true, Relaxed))?;
+            let loading = thread::Builder::new().spawn_scoped(scope, || self.load(&is_cancelled));
+            let made = work().inspect_err(|_| is_cancelled.store(true, Relaxed))?;
             let model = match loading {
                 Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
-                Err(_) => self.load(&is_abandoned),
+                Err(_) => self.load(&is_cancelled),
             };
             Ok((model?, made))
         })
     }
 
-    fn load(&self, is_abandoned: &AtomicBool) -> Result<Transformer> {
-        abort_on_error(self.group, self.read(is_abandoned))
+    fn load(&self, is_cancelled: &AtomicBool) -> Result<Transformer> {
+        abort_on_error(self.group, self.read(is_cancelled))
     }
 
-    fn share_of(&self, group: &Group) -> Result<Share> {
+    fn shard_for(&self, group: &Group) -> Result<Shard> {
         let Self { checkpoint: checkpoint @ Checkpoint { config, .. }, quantization, .. } = self;
-        Share::new(config, group.rank(), group.size(), |part| {
+        Shard::new(config, group.rank(), group.size(), |part| {
             let asked = quantization.iter().flat_map(|&asked| mixture::groups(config, part, asked));
             let stored = checkpoint.recipe_of_weight(part).quantization();
             let schemes = asked.filter_map(|(_, scheme)| scheme).chain(stored);
@@ -139,9 +139,9 @@ impl<'a> Loader<'a> {
         })
     }
 
-    fn read(&self, is_abandoned: &AtomicBool) -> Result<Transformer> {
+    fn read(&self, is_cancelled: &AtomicBool) -> Result<Transformer> {
         let Self { checkpoint, context, quantization, .. } = *self;
-        let own = checkpoint.adapter_unless(self.adapter)?;
+        let own = checkpoint.own_adapter_unless(self.adapter)?;
         if let Some(asked) = quantization {
             mixture::warn_of_fallbacks(&checkpoint.config, asked);
             if checkpoint.is_requantized_by(asked) {
@@ -154,17 +154,17 @@ impl<'a> Loader<'a> {
         }
         let dtype = self.dtype.unwrap_or(quantization.map_or(checkpoint.dtype, |_| DType::F32));
         let mut model = Transformer::new(context, checkpoint.config.clone(), dtype)?;
-        let share = self.group.map(|group| self.share_of(group)).transpose()?;
-        if let Some((group, share)) = self.group.zip(share.clone()) {
-            model.become_rank(group, share)?;
+        let shard = self.group.map(|group| self.shard_for(group)).transpose()?;
+        if let Some((group, shard)) = self.group.zip(shard.clone()) {
+            model.set_shard(group, shard)?;
         }
         if self.merges {
             model.refuse_if_split("merging an adapter")?;
         }
         let qkv_order = QkvOrder::Stacked;
-        let share = share.as_ref();
-        let delivery = Delivery { qkv_order, is_packed: true, quantization, share, is_abandoned };
-        checkpoint.give_weights(&mut model, delivery)?;
+        let shard = shard.as_ref();
+        let options = ReadOptions { qkv_order, is_packed: true, quantization, shard, is_cancelled };
+        checkpoint.set_weights(&mut model, options)?;
         if let Some(group) = self.group {
             // Other ranks may have slower disks, and this wait has no time limit.
             group.share(0, &[])?;
@@ -173,7 +173,9 @@ impl<'a> Loader<'a> {
         if let Some(adapter) = self.adapter.or(own.as_ref()) {
             if quantization.is_some() {
                 // Beside the quantised weights, a table that was trained would pass for a copy.
-                adapter.fit(&checkpoint.config, |copied| is_held(checkpoint, context, copied))?;
+                adapter.fit(&checkpoint.config, |saved_weight| {
+                    stores_same_weight(checkpoint, context, saved_weight)
+                })?;
             }
             model.set_adapter(adapter)?;
             if self.merges {
@@ -221,7 +223,7 @@ impl Checkpoint {
                 model.dtype()
             );
         }
-        let delivery = Delivery {
+        let options = ReadOptions {
             qkv_order: if model.takes_stacked_qkv() {
                 self.qkv_order
             } else {
@@ -229,14 +231,14 @@ impl Checkpoint {
             },
             is_packed: false,
             quantization: None,
-            share: None,
-            is_abandoned: &AtomicBool::new(false),
+            shard: None,
+            is_cancelled: &AtomicBool::new(false),
         };
-        self.give_weights(model, delivery)
+        self.set_weights(model, options)
     }
 
     /// Its own adapter, unless another is `given`.
-    pub(super) fn adapter_unless(&self, given: Option<&Adapter>) -> Result<Option<Adapter>> {
+    pub(super) fn own_adapter_unless(&self, given: Option<&Adapter>) -> Result<Option<Adapter>> {
         let Some(Adapter { source, .. }) = given else { return self.adapter() };
         if self.has_adapter()? && source.to_string() != self.source.to_string() {
             log::warn!("{} has an adapter of its own; only {source} is applied", self.source);

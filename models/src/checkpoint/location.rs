@@ -18,9 +18,9 @@ impl Location {
             return Ok(Self::Gguf(model));
         }
         let source = Source::open(name)?;
-        if let Some(folder) = source.folder().filter(|folder| megatron::recognises(folder)) {
+        if let Some(folder) = source.folder().filter(|folder| megatron::matches_format(folder)) {
             return Ok(Self::Megatron(folder.to_owned()));
         }
-        Ok(GgufModel::alone_in(&source)?.map_or(Self::HuggingFace(source), Self::Gguf))
+        Ok(GgufModel::only_model_in(&source)?.map_or(Self::HuggingFace(source), Self::Gguf))
     }
 }

@@ -11,7 +11,7 @@ mod load;
 mod location;
 pub(crate) mod megatron;
 
-mod reading;
+mod reader;
 mod recipe;
 mod text;
 

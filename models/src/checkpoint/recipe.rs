@@ -54,8 +54,8 @@ impl Recipe {
                 self.pieces.iter().map(|it| it.columns(columns.clone())).collect()
             }
             (Some(columns), _) => {
-                let met = overlaps(self.pieces.iter().map(|piece| piece.shape()[1]), columns);
-                met.map(|(number, own)| self.pieces[number].columns(own)).collect()
+                let overlap = overlaps(self.pieces.iter().map(|piece| piece.shape()[1]), columns);
+                overlap.map(|(number, own)| self.pieces[number].columns(own)).collect()
             }
         };
         let run_of = |rows: &Range<usize>| match self.axis {

@@ -3,7 +3,7 @@
 mod part;
 mod qkv_order;
 mod rope;
-mod share;
+mod shard;
 mod task_head;
 
 use tensorhal::{Activation, DType};
@@ -11,7 +11,7 @@ use tensorhal::{Activation, DType};
 pub(crate) use part::{Kind, LayerPart, Parameter, Part};
 pub(crate) use qkv_order::QkvOrder;
 pub use rope::{Rope, RopeScaling};
-pub(crate) use share::{Cut, Share};
+pub(crate) use shard::{Shard, ShardSlice};
 pub use task_head::{HeadInput, TaskHead};
 
 use crate::Result;

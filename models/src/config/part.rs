@@ -84,7 +84,7 @@ impl Part {
     }
 
     /// Whether transformers keeps it outside the base model, which the pooler is within.
-    pub(crate) fn is_of_head(self) -> bool {
+    pub(crate) fn is_in_head(self) -> bool {
         use Part::{BinaryHead, LmHeadDense, LmHeadNorm, OutputLayer, TaskDense, TaskOutput};
         matches!(self, LmHeadDense | LmHeadNorm | OutputLayer | BinaryHead | TaskDense | TaskOutput)
     }
@@ -165,7 +165,7 @@ impl Config {
     }
 
     /// Rows can be looked up in a packed table too, so a tied one is kept only in that form.
-    pub(crate) fn is_multiplied(&self, (part, kind): Parameter) -> bool {
+    pub(crate) fn is_matmul_weight(&self, (part, kind): Parameter) -> bool {
         let is_output = part == Part::WordEmbeddings && self.is_tied && self.has_output_layer;
         kind == Kind::Weight && !part.is_norm() && (!part.is_embedding() || is_output)
     }

@@ -99,8 +99,8 @@ impl Rope {
                     } else if turns >= high {
                         frequency
                     } else {
-                        let share = (turns - low) / (high - low);
-                        (1.0 - share) * frequency / factor + share * frequency
+                        let blend = (turns - low) / (high - low);
+                        (1.0 - blend) * frequency / factor + blend * frequency
                     }
                 }
                 RopeScaling::Yarn {
@@ -111,8 +111,8 @@ impl Rope {
                     has_whole_bounds,
                     ..
                 } => {
-                    let mut first = self.pair_turning(fast_turns, original_context_length);
-                    let mut last = self.pair_turning(slow_turns, original_context_length);
+                    let mut first = self.pair_index_for_turns(fast_turns, original_context_length);
+                    let mut last = self.pair_index_for_turns(slow_turns, original_context_length);
                     if has_whole_bounds {
                         first = first.floor();
                         last = last.ceil();
@@ -120,15 +120,15 @@ impl Rope {
                     // As in YaRN's own code, the upper limit counts values rather than pairs.
                     let span = last.min((self.size - 1) as f64) - first.max(0.0);
                     let span = if span == 0.0 { 0.001 } else { span };
-                    let share = (((at / 2) as f64 - first.max(0.0)) / span).clamp(0.0, 1.0) as f32;
-                    share * frequency / factor as f32 + (1.0 - share) * frequency
+                    let blend = (((at / 2) as f64 - first.max(0.0)) / span).clamp(0.0, 1.0) as f32;
+                    blend * frequency / factor as f32 + (1.0 - blend) * frequency
                 }
             }
         })
     }
 
     /// The fractional index of the pair that turns so many times over `length` tokens.
-    fn pair_turning(&self, turns: f64, length: usize) -> f64 {
+    fn pair_index_for_turns(&self, turns: f64, length: usize) -> f64 {
         let wavelength = length as f64 / turns;
         (self.size / 2) as f64 * (wavelength / std::f64::consts::TAU).log(self.base)
     }

@@ -6,9 +6,9 @@ use tensorhal::{DType, Quantization, Tensor};
 
 use crate::Result;
 
-const USUAL_DECIMALS: usize = 6;
+const DEFAULT_DECIMALS: usize = 6;
 /// Values are summed this many at a time, so that rounding stays small however many there are.
-const RUN: usize = 4096;
+const SUM_CHUNK: usize = 4096;
 
 /// What a tensor's values look like.
 ///
@@ -88,7 +88,7 @@ impl Statistics {
         let sum = |term: &dyn Fn(f64) -> f64| -> f64 {
             let of_run =
                 |run: &[T]| run.iter().fold(0.0, |sum, &value| sum + term(value.into() / unit));
-            values.chunks(RUN).map(of_run).fold(0.0, |sum, run| sum + run)
+            values.chunks(SUM_CHUNK).map(of_run).fold(0.0, |sum, run| sum + run)
         };
         let count = values.len() as f64;
         let mean = sum(&|value| value) / count;
@@ -143,7 +143,7 @@ fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> f64 {
 
 impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimals = f.precision().unwrap_or(USUAL_DECIMALS);
+        let decimals = f.precision().unwrap_or(DEFAULT_DECIMALS);
         let has_norms = f.alternate();
         write!(f, "shape: {:?}", self.shape)?;
         if let Some((scheme, bytes)) = self.quantization.zip(self.quantized_bytes()) {

@@ -38,7 +38,7 @@ impl Weights {
         let is_named_as_file = name.extension().is_some_and(|ending| {
             ["safetensors", "bin", "pt", "pth"].iter().any(|known| ending == *known)
         });
-        let is_gguf = gguf::has_its_ending(name) || gguf::is_at(name);
+        let is_gguf = gguf::has_extension(name) || gguf::is_gguf_file(name);
         if !name.is_dir() && !is_gguf && (name.exists() || is_named_as_file) {
             return Ok(Self::whole(TensorFile::open(name)?.0));
         }
@@ -70,7 +70,7 @@ impl Weights {
         match own {
             Some(own) => tensors.extend(own),
             None if is_adapter => {}
-            None => return Err(hugging_face::lacks_weights(&source)),
+            None => return Err(hugging_face::missing_weights(&source)),
         }
         Ok(Self::whole(tensors))
     }

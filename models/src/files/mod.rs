@@ -2,10 +2,10 @@
 
 mod distributed;
 pub(crate) mod gguf;
-mod opening;
 mod pickle;
 mod safetensors;
 mod settings;
+mod signature;
 mod stored;
 mod stored_type;
 mod strided;
@@ -22,7 +22,7 @@ pub(crate) use self::safetensors::{HeaderEntry, PYTORCH_FORMAT, write_header, wr
 pub(crate) use distributed::{DistributedFolder, IndexFile};
 pub(crate) use pickle::Value;
 pub(crate) use settings::{Settings, read_json, read_text, read_text_from};
-pub(crate) use stored::{Form, Stored};
+pub(crate) use stored::{LoadTarget, Stored};
 pub(crate) use stored_type::StoredType;
 pub(crate) use torch::TorchFile;
 
@@ -51,14 +51,14 @@ impl TensorFile {
     /// The format is told from the contents, not the name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let (file, opening) = opening::open(path)?;
-        Ok(Self(if torch::recognises(&opening) {
-            let torch = TorchFile::read(file, &opening)?;
+        let (file, first_bytes) = signature::open(path)?;
+        Ok(Self(if torch::matches_format(&first_bytes) {
+            let torch = TorchFile::read(file, &first_bytes)?;
             torch.tensors(torch.root()).in_file(path)?
-        } else if gguf::recognises(&opening) {
+        } else if gguf::matches_format(&first_bytes) {
             gguf::GgufFile::read(&file)?.tensors
         } else {
-            self::safetensors::read(&file, &opening).in_file(path)?
+            self::safetensors::read(&file, &first_bytes).in_file(path)?
         }))
     }
 
@@ -75,7 +75,7 @@ impl TensorFile {
 }
 
 /// Fails if any tensor has been neither taken nor skipped.
-pub(crate) fn check_none_left(tensors: &StoredTensors) -> Result<()> {
+pub(crate) fn check_all_used(tensors: &StoredTensors) -> Result<()> {
     let Some((name, stored)) = tensors.first_key_value() else { return Ok(()) };
     let mut problem = format!("the model has no place for the tensor {name}");
     if tensors.len() > 1 {

@@ -38,42 +38,42 @@ pub(crate) struct HeaderEntry {
 }
 
 /// The header, and the offset of the data after it.
-fn read_header(file: &InputFile, opening: &[u8]) -> Result<(Metadata, usize), String> {
-    const CUT: &str = "the file is cut or padded, perhaps by a download that did not finish";
-    let header_bytes = opening.first_chunk().map(|length| u64::from_le_bytes(*length));
+fn read_header(file: &InputFile, first_bytes: &[u8]) -> Result<(Metadata, usize), String> {
+    const TRUNCATED: &str = "the file is cut or padded, perhaps by a download that did not finish";
+    let header_bytes = first_bytes.first_chunk().map(|length| u64::from_le_bytes(*length));
     let Some(header_bytes) = header_bytes.filter(|&bytes| bytes <= MAX_HEADER_BYTES) else {
-        return Err(describe_damage(opening, "it is too large"));
+        return Err(describe_damage(first_bytes, "it is too large"));
     };
     let data_start = LENGTH_BYTES + header_bytes as usize;
     let Some(data_bytes) = file.bytes().checked_sub(data_start as u64) else {
-        return Err(if has_header(opening) { CUT } else { OTHER_KIND }.to_owned());
+        return Err(if has_header(first_bytes) { TRUNCATED } else { OTHER_KIND }.to_owned());
     };
     let mut text = vec![0; header_bytes as usize];
     let read = file.read(|reader| reader.read_exact_at(&mut text, LENGTH_BYTES as u64));
     read.flatten().map_err(|error| error.to_string())?;
     let header: Metadata =
-        serde_json::from_slice(&text).map_err(|error| describe_damage(opening, error))?;
+        serde_json::from_slice(&text).map_err(|error| describe_damage(first_bytes, error))?;
     if header.data_len() as u64 == data_bytes {
         Ok((header, data_start))
     } else {
-        Err(CUT.to_owned())
+        Err(TRUNCATED.to_owned())
     }
 }
 
-fn has_header(opening: &[u8]) -> bool {
-    opening.get(LENGTH_BYTES) == Some(&b'{')
+fn has_header(first_bytes: &[u8]) -> bool {
+    first_bytes.get(LENGTH_BYTES) == Some(&b'{')
 }
 
-fn describe_damage(opening: &[u8], damage: impl Display) -> String {
-    if has_header(opening) {
+fn describe_damage(first_bytes: &[u8], damage: impl Display) -> String {
+    if has_header(first_bytes) {
         format!("the safetensors header is damaged: {damage}")
     } else {
         OTHER_KIND.to_owned()
     }
 }
 
-pub(super) fn read(file: &Arc<InputFile>, opening: &[u8]) -> Result<StoredTensors, String> {
-    let (header, data_start) = read_header(file, opening)?;
+pub(super) fn read(file: &Arc<InputFile>, first_bytes: &[u8]) -> Result<StoredTensors, String> {
+    let (header, data_start) = read_header(file, first_bytes)?;
     let tensors = header.tensors().into_iter().map(|(name, info)| {
         let native = NATIVE.iter().find(|(theirs, _)| *theirs == info.dtype);
         let stored_type = match (info.dtype, native) {

@@ -61,7 +61,7 @@ impl Settings {
     }
 
     /// As [`read`](Self::read), for a file that does not become an input, and so may be replaced.
-    pub(crate) fn glance_at(path: &Path) -> Option<Self> {
+    pub(crate) fn read_untracked(path: &Path) -> Option<Self> {
         let text = read_text_from(std::fs::File::open(path).ok()?, path, MAX_TEXT_MIB).ok()?;
         Some(Self { path: path.to_owned(), values: serde_json::from_str(&text).ok()? })
     }
@@ -133,14 +133,14 @@ impl Settings {
         unknown.map_or(Ok(()), |(key, _)| Err(self.unsupported(key)))
     }
 
-    /// Refuses any value for `key` but `usual`.
-    pub(crate) fn insist_on<T: DeserializeOwned + PartialEq>(
+    /// Refuses any value for `key` but `standard`.
+    pub(crate) fn refuse_unless<T: DeserializeOwned + PartialEq>(
         &self,
         key: &str,
-        usual: impl Into<T>,
+        standard: impl Into<T>,
     ) -> Result<()> {
         match self.optional::<T>(key)? {
-            Some(value) if value != usual.into() => Err(self.unsupported(key)),
+            Some(value) if value != standard.into() => Err(self.unsupported(key)),
             _ => Ok(()),
         }
     }

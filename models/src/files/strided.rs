@@ -59,7 +59,7 @@ impl Runs {
         if span_bytes <= runs.saturating_mul(self.run_bytes + SKIP_BYTES).min(MAX_SPAN_BYTES) {
             let mut span = vec![0; span_bytes];
             file.read_exact_at(&mut span, start as u64)?;
-            pick(&self.axes, self.run_bytes, &span, result);
+            gather(&self.axes, self.run_bytes, &span, result);
             return Ok(());
         }
         let middle = widest.size / 2;
@@ -73,13 +73,13 @@ impl Runs {
     }
 }
 
-fn pick(axes: &[Axis], run_bytes: usize, span: &[u8], result: &mut [u8]) {
+fn gather(axes: &[Axis], run_bytes: usize, span: &[u8], result: &mut [u8]) {
     let Some((axis, inner)) = axes.split_first() else {
         return result[..run_bytes].copy_from_slice(&span[..run_bytes]);
     };
     for index in 0..axis.size {
         let from = &span[index * axis.file_step..];
-        pick(inner, run_bytes, from, &mut result[index * axis.result_step..]);
+        gather(inner, run_bytes, from, &mut result[index * axis.result_step..]);
     }
 }
 

@@ -13,14 +13,14 @@ use tensorhal_files::{InputFile, Reader};
 use zip::{CompressionMethod, ZipArchive};
 
 use super::pickle::{Parsed, Pickle, Value};
-use super::{Stored, StoredTensors, StoredType, opening};
+use super::{Stored, StoredTensors, StoredType, signature};
 use crate::Result;
 use crate::error::InFile;
 
 const ZIP_START: &[u8] = b"PK\x03\x04";
 /// The number that the older format starts with, after a pickle's first instructions.
-const OLD_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-const CUT: &str = "the file is cut or damaged, perhaps by a download that did not finish";
+const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+const TRUNCATED: &str = "the file is cut or damaged, perhaps by a download that did not finish";
 const BIG_ENDIAN: &str = "big-endian files are not supported";
 const MAX_NAME_BYTES: usize = 512;
 /// Enough for the records around one tensor. More would read its elements, which may not be wanted.
@@ -29,9 +29,9 @@ const HEADER_BYTES: usize = 512;
 type Buffered<'a, 'file> = BufReader<&'a mut Reader<'file>>;
 type Storages = HashMap<String, Range<usize>>;
 
-pub(super) fn recognises(bytes: &[u8]) -> bool {
-    let mut openings = bytes[..bytes.len().min(32)].windows(OLD_MAGIC.len());
-    bytes.starts_with(ZIP_START) || openings.any(|window| window == OLD_MAGIC)
+pub(super) fn matches_format(bytes: &[u8]) -> bool {
+    let mut windows = bytes[..bytes.len().min(32)].windows(LEGACY_MAGIC.len());
+    bytes.starts_with(ZIP_START) || windows.any(|window| window == LEGACY_MAGIC)
 }
 
 pub(crate) struct TorchFile {
@@ -42,17 +42,18 @@ pub(crate) struct TorchFile {
 
 impl TorchFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let (file, opening) = opening::open(path)?;
-        Self::read(file, &opening)
+        let (file, first_bytes) = signature::open(path)?;
+        Self::read(file, &first_bytes)
     }
 
-    pub(super) fn read(file: Arc<InputFile>, opening: &[u8]) -> Result<Self> {
+    pub(super) fn read(file: Arc<InputFile>, first_bytes: &[u8]) -> Result<Self> {
         let path = file.path();
-        if !recognises(opening) {
+        if !matches_format(first_bytes) {
             return Err("expected a PyTorch file, got another kind of file").in_file(path);
         }
         let parsed = file.read(|reader| {
-            let parse = if opening.starts_with(ZIP_START) { read_archive } else { read_sequence };
+            let parse =
+                if first_bytes.starts_with(ZIP_START) { read_archive } else { read_legacy_format };
             parse(BufReader::new(reader), file.bytes() as usize)
         });
         let (pickle, storages) = parsed.in_file(path)?.in_file(path)?;
@@ -62,12 +63,12 @@ impl TorchFile {
     /// An archive that takes up only these `bytes` of a file, and counts its offsets from the first.
     pub(super) fn read_within(file: &Arc<InputFile>, bytes: Range<usize>) -> Parsed<Self> {
         let parsed = file.read(|reader| {
-            let mut opening = [0; ZIP_START.len()];
-            reader.read_exact_at(&mut opening, bytes.start as u64).map_err(cut)?;
-            if opening != ZIP_START {
+            let mut first_bytes = [0; ZIP_START.len()];
+            reader.read_exact_at(&mut first_bytes, bytes.start as u64).map_err(read_error)?;
+            if first_bytes != ZIP_START {
                 return Err(format!("no archive from torch.save starts at byte {}", bytes.start));
             }
-            let archive = BufReader::with_capacity(HEADER_BYTES, contents(reader, &bytes)?);
+            let archive = BufReader::with_capacity(HEADER_BYTES, entry_reader(reader, &bytes)?);
             read_archive(archive, bytes.len())
         });
         let (pickle, mut storages) = parsed.map_err(|error| error.to_string())??;
@@ -106,10 +107,10 @@ impl TorchFile {
 
     fn tensor(&self, name: &str, value: Value<'_>) -> Parsed<Stored> {
         let not_a_tensor = || Err(format!("expected a tensor, got {}", value.describe()));
-        self.rebuilt(name, value).unwrap_or_else(not_a_tensor)
+        self.rebuild_tensor(name, value).unwrap_or_else(not_a_tensor)
     }
 
-    fn rebuilt(&self, name: &str, value: Value<'_>) -> Option<Parsed<Stored>> {
+    fn rebuild_tensor(&self, name: &str, value: Value<'_>) -> Option<Parsed<Stored>> {
         let (mut function, mut arguments) = value.call()?;
         if function.starts_with("torch._utils._rebuild_parameter") {
             (function, arguments) = arguments.item(0)?.call()?;
@@ -170,16 +171,16 @@ pub(super) fn stored_type(name: &str) -> StoredType {
     }
 }
 
-fn cut(error: io::Error) -> String {
-    format!("{CUT} ({error})")
+fn read_error(error: io::Error) -> String {
+    format!("{TRUNCATED} ({error})")
 }
 
 fn read_archive(mut file: impl BufRead + Seek, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
-    let damaged = |error| format!("{CUT} ({error})");
+    let damaged = |error| format!("{TRUNCATED} ({error})");
     let mut archive = ZipArchive::new(&mut file).map_err(damaged)?;
     // What has been found would be a later archive, which holds other tensors.
     if archive.offset() != 0 {
-        return Err(CUT.to_owned());
+        return Err(TRUNCATED.to_owned());
     }
     let mut entries = Storages::new();
     for index in 0..archive.len() {
@@ -187,9 +188,11 @@ fn read_archive(mut file: impl BufRead + Seek, file_bytes: usize) -> Parsed<(Pic
         if entry.compression() != CompressionMethod::Stored {
             return Err("the archive is compressed, so torch.save did not write it".to_owned());
         }
-        let start = entry.data_start().ok_or(CUT)? as usize;
-        let end =
-            start.checked_add(entry.size() as usize).filter(|&end| end <= file_bytes).ok_or(CUT)?;
+        let start = entry.data_start().ok_or(TRUNCATED)? as usize;
+        let end = start
+            .checked_add(entry.size() as usize)
+            .filter(|&end| end <= file_bytes)
+            .ok_or(TRUNCATED)?;
         // Everything is in one folder, which is named after the file.
         if let Some((_, name)) = entry.name().map_err(damaged)?.split_once('/') {
             entries.insert(name.to_owned(), start..end);
@@ -197,27 +200,27 @@ fn read_archive(mut file: impl BufRead + Seek, file_bytes: usize) -> Parsed<(Pic
     }
     if let Some(entry) = entries.get("byteorder") {
         let mut order = Vec::new();
-        contents(&mut file, entry)?.take(16).read_to_end(&mut order).map_err(cut)?;
+        entry_reader(&mut file, entry)?.take(16).read_to_end(&mut order).map_err(read_error)?;
         if order != b"little" {
             return Err(BIG_ENDIAN.to_owned());
         }
     }
     let entry = entries.get("data.pkl");
     let entry = entry.ok_or("expected a PyTorch file, got another kind of zip archive")?;
-    let pickle = Pickle::read(&mut contents(&mut file, entry)?)?;
+    let pickle = Pickle::read(&mut entry_reader(&mut file, entry)?)?;
     let storages = entries
         .into_iter()
         .filter_map(|(name, range)| Some((name.strip_prefix("data/")?.to_owned(), range)));
     Ok((pickle, storages.collect()))
 }
 
-fn contents<File: Read + Seek>(mut file: File, entry: &Range<usize>) -> Parsed<io::Take<File>> {
-    file.seek(SeekFrom::Start(entry.start as u64)).map_err(cut)?;
+fn entry_reader<File: Read + Seek>(mut file: File, entry: &Range<usize>) -> Parsed<io::Take<File>> {
+    file.seek(SeekFrom::Start(entry.start as u64)).map_err(read_error)?;
     Ok(file.take(entry.len() as u64))
 }
 
 /// Five pickles, the last of which lists the storages. Each then follows its number of elements.
-fn read_sequence(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
+fn read_legacy_format(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
     let mut next = || Pickle::read(&mut file);
     let _magic = next()?;
     let _version = next()?;
@@ -234,19 +237,20 @@ fn read_sequence(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickl
         pickle.values().filter_map(Value::persistent_id).filter_map(width_of).collect();
 
     let mut storages = Storages::new();
-    for key in keys.root().items().ok_or(CUT)? {
-        let (key, &width) = name_in(key).and_then(|key| widths.get_key_value(key)).ok_or(CUT)?;
+    for key in keys.root().items().ok_or(TRUNCATED)? {
+        let (key, &width) =
+            name_in(key).and_then(|key| widths.get_key_value(key)).ok_or(TRUNCATED)?;
         if width == 0 {
             return Err("a storage has a type that is not supported".to_owned());
         }
         let mut count = [0; 8];
-        file.read_exact(&mut count).map_err(cut)?;
-        let start = file.stream_position().map_err(cut)? as usize;
+        file.read_exact(&mut count).map_err(read_error)?;
+        let start = file.stream_position().map_err(read_error)? as usize;
         let end = start.saturating_add((u64::from_le_bytes(count) as usize).saturating_mul(width));
         if end > file_bytes {
-            return Err(CUT.to_owned());
+            return Err(TRUNCATED.to_owned());
         }
-        file.seek_relative((end - start) as i64).map_err(cut)?;
+        file.seek_relative((end - start) as i64).map_err(read_error)?;
         storages.insert((*key).to_owned(), start..end);
     }
     Ok((pickle, storages))

@@ -135,7 +135,7 @@ impl Source {
     pub(crate) fn find_to_copy(&self, name: &str) -> Result<Option<PathBuf>> {
         match (self.find(name), &self.place) {
             (Err(error), Place::Hub(repository))
-                if error.kind() == ErrorKind::Hub && repository.is_cut_off() =>
+                if error.kind() == ErrorKind::Hub && repository.is_offline() =>
             {
                 log::warn!("{error}; it is left out");
                 Ok(None)
@@ -145,21 +145,21 @@ impl Source {
     }
 
     pub(crate) fn require(&self, name: &str) -> Result<PathBuf> {
-        self.find(name)?.ok_or_else(|| self.lacks(name))
+        self.find(name)?.ok_or_else(|| self.missing(name))
     }
 
     pub(crate) fn error(&self, problem: impl fmt::Display) -> Error {
         Error::file(format_args!("{self}: {problem}"))
     }
 
-    pub(crate) fn lacks(&self, what: &str) -> Error {
+    pub(crate) fn missing(&self, what: &str) -> Error {
         let what = &match self.subfolder.strip_suffix('/') {
             Some(subfolder) => format!("{what} in {subfolder}"),
             None => what.to_owned(),
         };
         match &self.place {
             Place::Folder(_) | Place::Gguf { .. } => Error::file(format!("{self} has no {what}")),
-            Place::Hub(repository) => repository.lacks(what),
+            Place::Hub(repository) => repository.missing(what),
         }
     }
 

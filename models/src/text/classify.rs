@@ -152,7 +152,7 @@ impl Classifier {
             model.config().task_head.as_ref() == Some(&self.head),
             "the classifier is for another model"
         );
-        let encode = |(text, pair)| self.tokenizer.encode_within(text, pair, self.max_tokens);
+        let encode = |(text, pair)| self.tokenizer.encode_truncated(text, pair, self.max_tokens);
         let texts = inputs.map(encode).collect::<Result<Vec<_>>>()?;
         let width = self.head.labels.len();
         let logits = run_in_batches(model.config(), &texts, |batch| {

@@ -64,22 +64,22 @@ impl Message {
     }
 
     fn from_json(message: Value) -> Result<Self, String> {
-        let lacks = |key| format!(r#"expected text as its "{key}""#);
-        let Value::Object(mut fields) = message else { return Err(lacks("role")) };
+        let missing = |key| format!(r#"expected text as its "{key}""#);
+        let Value::Object(mut fields) = message else { return Err(missing("role")) };
         // As in transformers, a null is as good as no key.
         fields.retain(|_, value| !value.is_null());
 
         // Templates know only the lower-case roles, and most would pass another on without a word.
         let role = fields.get_mut("role").map(Value::take);
         let role = role.and_then(|role| Some(role.as_str()?.trim().to_lowercase()));
-        let role = role.filter(|role| !role.is_empty()).ok_or_else(|| lacks("role"))?;
+        let role = role.filter(|role| !role.is_empty()).ok_or_else(|| missing("role"))?;
 
         let mut substitutes = REASONING_KEYS.iter().chain(&["tool_calls", "function_call"]);
         let content = match fields.get_mut("content").map(Value::take) {
             Some(content) => text_of(content),
             None => substitutes.any(|&key| fields.contains_key(key)).then(String::new),
         };
-        let content = content.ok_or_else(|| lacks("content"))?;
+        let content = content.ok_or_else(|| missing("content"))?;
         let is_plain = fields.keys().eq(["role", "content"]);
         Ok(Self { role, content, fields: (!is_plain).then(|| Box::new(with_reasoning(fields))) })
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tensorhal::Context;
 use tensorhal::layers::decoding::{RequestId, Session, SessionOptions, Update};
 
-use super::draft::Draft;
+use super::partial_reply::PartialReply;
 use super::stop_strings::StopStrings;
 use crate::{Error, Generated, GenerationOptions, Result, TextStream, Tokenizer, Transformer};
 
@@ -40,7 +40,7 @@ pub struct TextSession<'a> {
     session: Session<&'a Transformer>,
     model: &'a Transformer,
     tokenizer: &'a Tokenizer,
-    drafts: BTreeMap<RequestId, Draft<'a>>,
+    replies: BTreeMap<RequestId, PartialReply<'a>>,
     reuses_cache: bool,
     decoded_tokens: usize,
     decode_time: Duration,
@@ -71,7 +71,7 @@ impl<'a> TextSession<'a> {
             session: Session::new(context, model, options).map_err(Error::of_session)?,
             model,
             tokenizer,
-            drafts: BTreeMap::new(),
+            replies: BTreeMap::new(),
             reuses_cache: false,
             decoded_tokens: 0,
             decode_time: Duration::ZERO,
@@ -108,13 +108,13 @@ impl<'a> TextSession<'a> {
         // A reply of no tokens needs an update to end with, and leaves that update's token out.
         request.max_tokens = request.max_tokens.max(1);
         let id = self.session.add(request).map_err(Error::of_session)?;
-        self.drafts.insert(id, Draft::new(options, stop_strings, stream));
+        self.replies.insert(id, PartialReply::new(options, stop_strings, stream));
         Ok(id)
     }
 
     /// As [`Session::cancel`].
     pub fn cancel(&mut self, request: RequestId) -> bool {
-        self.drafts.remove(&request);
+        self.replies.remove(&request);
         self.session.cancel(request)
     }
 
@@ -139,7 +139,7 @@ impl<'a> TextSession<'a> {
     pub fn step(&mut self) -> Result<Vec<TextUpdate>> {
         let start = Instant::now();
         let updates = self.session.step().map_err(Error::of_session)?;
-        let is_prefill = updates.iter().any(|it| !self.drafts[&it.request].has_begun());
+        let is_prefill = updates.iter().any(|it| !self.replies[&it.request].has_started());
         let updates = Vec::from_iter(updates.into_iter().map(|update| self.take(update, start)));
         if !is_prefill {
             self.decoded_tokens += updates.len();
@@ -150,15 +150,15 @@ impl<'a> TextSession<'a> {
 
     fn take(&mut self, update: Update, step_start: Instant) -> TextUpdate {
         let request = update.request;
-        let mut draft = self.drafts.remove(&request).expect("every request has a draft");
-        let known = draft.text().len();
-        let Some(stop) = draft.push(update, step_start).transpose() else {
-            let piece = draft.text()[known..].to_owned();
-            self.drafts.insert(request, draft);
+        let mut partial = self.replies.remove(&request).expect("every request has a partial reply");
+        let known = partial.text().len();
+        let Some(stop) = partial.push(update, step_start).transpose() else {
+            let piece = partial.text()[known..].to_owned();
+            self.replies.insert(request, partial);
             return TextUpdate { request, piece, end: None };
         };
         self.session.cancel(request);
-        let end = stop.and_then(|stop| draft.finish(stop));
+        let end = stop.and_then(|stop| partial.finish(stop));
         let piece = end.as_ref().map_or("", |generated| &generated.text[known..]).to_owned();
         TextUpdate { request, piece, end: Some(end) }
     }

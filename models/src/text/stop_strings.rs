@@ -14,14 +14,14 @@ pub(super) struct StopStrings<'a> {
     strings: Vec<String>,
     longest: usize,
     tokenizer: &'a Tokenizer,
-    spelling: Spelling,
+    encoding: ByteEncoding,
     /// The last bytes before the next token.
     tail: Vec<u8>,
 }
 
 /// How a vocabulary spells bytes that are not text.
 #[derive(Clone, Copy, Debug)]
-enum Spelling {
+enum ByteEncoding {
     /// Each byte is a printable character, as in GPT-2.
     ByteLevel,
     /// As `<0x0A>`.
@@ -38,9 +38,9 @@ impl<'a> StopStrings<'a> {
         require!(!strings.iter().any(String::is_empty), "a stop string cannot be empty");
         let decoder = serde_json::to_value(tokenizer.decoder()).map_err(Error::input)?;
         let longest = strings.iter().map(String::len).max().unwrap_or(0);
-        let spelling = Spelling::of(&decoder);
+        let encoding = ByteEncoding::of(&decoder);
         let mut found =
-            Self { strings: strings.to_vec(), longest, tokenizer, spelling, tail: Vec::new() };
+            Self { strings: strings.to_vec(), longest, tokenizer, encoding, tail: Vec::new() };
         for &token in &prompt[prompt.len().saturating_sub(longest)..] {
             found.tail.extend(found.bytes_of(token)?);
         }
@@ -48,7 +48,7 @@ impl<'a> StopStrings<'a> {
     }
 
     /// Takes the next token, and tells whether a string ends in it.
-    pub(super) fn end_in(&mut self, token: u32) -> Result<bool> {
+    pub(super) fn push_token(&mut self, token: u32) -> Result<bool> {
         if self.strings.is_empty() {
             return Ok(false);
         }
@@ -62,7 +62,7 @@ impl<'a> StopStrings<'a> {
     fn bytes_of(&self, token: u32) -> Result<Vec<u8>> {
         // A model may have more rows than its tokenizer has tokens.
         let Some(piece) = self.tokenizer.token_text(token) else { return Ok(Vec::new()) };
-        if let Some(bytes) = self.spelling.bytes_of(&piece) {
+        if let Some(bytes) = self.encoding.bytes_of(&piece) {
             return Ok(bytes);
         }
         let Some(decoder) = self.tokenizer.decoder() else { return Ok(format!(" {piece}").into()) };
@@ -72,7 +72,7 @@ impl<'a> StopStrings<'a> {
     }
 }
 
-impl Spelling {
+impl ByteEncoding {
     fn of(decoder: &Value) -> Self {
         if has_step(decoder, "ByteFallback") {
             Self::ByteFallback
@@ -118,12 +118,12 @@ mod tests {
     #[test]
     fn a_token_stands_for_the_bytes_that_its_decoder_reads_in_it() {
         let steps = json!([{"type": "Replace"}, {"type": "ByteFallback"}, {"type": "Fuse"}]);
-        let fallback = Spelling::of(&json!({"type": "Sequence", "decoders": steps}));
+        let fallback = ByteEncoding::of(&json!({"type": "Sequence", "decoders": steps}));
         assert_eq!(fallback.bytes_of("<0xC3>"), Some(vec![0xc3]));
         assert_eq!(fallback.bytes_of("▁cat"), None);
-        let level = Spelling::of(&json!({"type": "ByteLevel"}));
+        let level = ByteEncoding::of(&json!({"type": "ByteLevel"}));
         assert_eq!(level.bytes_of("ĠaĊÃŃ"), Some(b" a\n\xc3\xad".to_vec()));
         assert_eq!(level.bytes_of("<｜end｜>"), None);
-        assert_eq!(Spelling::of(&json!({"type": "Metaspace"})).bytes_of("<0xC3>"), None);
+        assert_eq!(ByteEncoding::of(&json!({"type": "Metaspace"})).bytes_of("<0xC3>"), None);
     }
 }

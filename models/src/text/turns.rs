@@ -14,7 +14,7 @@ use crate::{Config, Conversation, Dataset, Error, Message, Result, Tokenizer};
 
 const ASSISTANT: &str = "assistant";
 /// Stands for a reply, to see what a template puts round one.
-const STAND_IN: &str = "Zqxjvkwq";
+const PLACEHOLDER: &str = "Zqxjvkwq";
 
 impl Dataset {
     /// Those of each conversation. A failure names its line.
@@ -96,17 +96,18 @@ impl Turns<'_> {
         let earlier = &self.messages[..turn];
         let prompt = self.render(earlier, Ending::Reply)?;
         let transcript = self.render(&self.messages[..=turn], Ending::LastMessage)?;
-        let with_stand_in = [earlier, &[Message::new(ASSISTANT, STAND_IN)]].concat();
-        let with_stand_in = self.render(&with_stand_in, Ending::LastMessage)?;
-        let Some((opening, closing)) = with_stand_in.rsplit_once(STAND_IN) else {
+        let with_placeholder = [earlier, &[Message::new(ASSISTANT, PLACEHOLDER)]].concat();
+        let with_placeholder = self.render(&with_placeholder, Ending::LastMessage)?;
+        let Some((opening, closing)) = with_placeholder.rsplit_once(PLACEHOLDER) else {
             let number = turn + 1;
             return Err(Error::input(format!("the chat template leaves out message {number}")));
         };
         // A prompt may have what the transcript lacks, such as an opening `<think>`.
-        let reply =
-            transcript.strip_prefix(&prompt).unwrap_or_else(|| after_shared(&transcript, opening));
+        let reply = transcript
+            .strip_prefix(&prompt)
+            .unwrap_or_else(|| after_common_prefix(&transcript, opening));
 
-        let encode = |text: &str| self.tokenizer.encode_bare(text);
+        let encode = |text: &str| self.tokenizer.encode_without_special_tokens(text);
         let mut tokens = encode(&format!("{prompt}{reply}"))?;
         let prompt_tokens = encode(&prompt)?;
         let prompt_length = prompt_tokens.len();
@@ -124,7 +125,7 @@ impl Turns<'_> {
 }
 
 /// `text` from where it parts with `other`.
-fn after_shared<'a>(text: &'a str, other: &str) -> &'a str {
+fn after_common_prefix<'a>(text: &'a str, other: &str) -> &'a str {
     let shared = text.chars().zip(other.chars()).take_while(|(own, other)| own == other);
     &text[shared.map(|(own, _)| own.len_utf8()).sum()..]
 }

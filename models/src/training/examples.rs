@@ -5,7 +5,7 @@ use crate::error::require;
 use crate::transformer::Sequence;
 use crate::{Config, Dataset, Result, Tokenizer};
 
-pub(super) const BATCH: usize = 8;
+pub(super) const DEFAULT_BATCH: usize = 8;
 
 /// Tokens to [train](crate::Checkpoint::training) on, which have been checked against a model.
 ///
@@ -22,7 +22,7 @@ pub(super) const BATCH: usize = 8;
 pub struct Examples {
     /// One or more, each of one sequence or more.
     pub(super) each: Vec<Vec<Sequence>>,
-    pub(super) usual_batch: usize,
+    pub(super) default_batch: usize,
     /// The fingerprint of the conversations and the template that they came from, if they did.
     pub(super) source: Option<String>,
 }
@@ -49,7 +49,7 @@ impl Examples {
         for Sequence { labels, .. } in each.iter().flatten() {
             source.add_numbers(labels.iter().map(|&(_, label)| label.into()));
         }
-        Ok(Self { each, usual_batch: BATCH, source: Some(source.finish()) })
+        Ok(Self { each, default_batch: DEFAULT_BATCH, source: Some(source.finish()) })
     }
 
     /// How many there are, which is one or more.

@@ -14,7 +14,7 @@ use tensorhal::hal::ALIGNMENT;
 use tensorhal::{Context, DType, Seed, Tensor};
 
 use super::order::{Purpose, random};
-use crate::adapter::{Blueprint, Placed};
+use crate::adapter::{AdapterSpec, PlacedModule};
 use crate::config::{Kind, Part};
 use crate::error::require;
 use crate::transformer::{Dropout, Update, Updates};
@@ -24,7 +24,7 @@ const ALIGNED_ELEMENTS: usize = ALIGNMENT / size_of::<f32>();
 
 #[derive(Debug)]
 pub(super) struct Factors {
-    groups: Vec<Group>,
+    groups: Vec<WeightFactors>,
     dropout: f64,
     padding_row: Option<usize>,
     /// Of the one tensor. The gaps that align its views hold zeros, and get no gradient.
@@ -40,16 +40,16 @@ pub(super) struct Factor {
 
 /// The modules that change one of the model's weights.
 #[derive(Debug)]
-struct Group {
+struct WeightFactors {
     part: Part,
     height: usize,
-    members: Vec<Member>,
+    members: Vec<ModuleFactors>,
     /// One for each of their ranks.
     scales: Tensor,
 }
 
 #[derive(Debug)]
-struct Member {
+struct ModuleFactors {
     a: Factor,
     b: Factor,
     /// Its rows of the weight.
@@ -61,7 +61,7 @@ struct Member {
 impl Factors {
     pub(super) fn new(
         context: &Context,
-        blueprint: &Blueprint,
+        spec: &AdapterSpec,
         config: &Config,
         padding_row: Option<usize>,
     ) -> Result<Self> {
@@ -72,17 +72,17 @@ impl Factors {
             Factor { name: name.clone(), shape: *shape, span: start..end }
         };
         let mut groups = Vec::new();
-        for modules in blueprint.placed(config)?.chunk_by(|one, next| one.part == next.part) {
+        for modules in spec.placed(config)?.chunk_by(|one, next| one.part == next.part) {
             let all_a = modules.iter().enumerate().map(|(index, module)| {
                 place(&module.factors[0], if index == 0 { ALIGNED_ELEMENTS } else { 1 })
             });
             let all_a: Vec<_> = all_a.collect();
             let mut members = Vec::new();
             let mut scales = Vec::new();
-            for (Placed { rows, factors, scale, .. }, a) in modules.iter().zip(all_a) {
+            for (PlacedModule { rows, factors, scale, .. }, a) in modules.iter().zip(all_a) {
                 let ranks = scales.len()..scales.len() + a.shape[0];
                 scales.resize(ranks.end, *scale as f32);
-                members.push(Member {
+                members.push(ModuleFactors {
                     a,
                     b: place(&factors[1], ALIGNED_ELEMENTS),
                     rows: rows.clone(),
@@ -92,14 +92,14 @@ impl Factors {
             let part = modules[0].part;
             let height =
                 config.shape_of((part, Kind::Weight)).map_or(config.vocab_size, |it| it[0]);
-            groups.push(Group {
+            groups.push(WeightFactors {
                 part,
                 height,
                 members,
                 scales: context.tensor(&[scales.len()], &scales)?,
             });
         }
-        Ok(Self { groups, dropout: blueprint.dropout, padding_row, elements: end })
+        Ok(Self { groups, dropout: spec.dropout, padding_row, elements: end })
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Factor> {
@@ -112,8 +112,8 @@ impl Factors {
         let mut random = random(seed, Purpose::Initialisation, 0);
         let mut unit = || (f64::from(random.next_u32()) + 0.5) / 2f64.powi(32);
         let mut values = vec![0.0; self.elements];
-        for Group { part, members, .. } in &self.groups {
-            for Member { a, b, .. } in members {
+        for WeightFactors { part, members, .. } in &self.groups {
+            for ModuleFactors { a, b, .. } in members {
                 if part.is_embedding() {
                     let normal = || ((-2.0 * unit().ln()).sqrt() * (TAU * unit()).cos()) as f32;
                     values[b.span.clone()].fill_with(normal);
@@ -170,7 +170,7 @@ impl Factors {
     }
 }
 
-impl Group {
+impl WeightFactors {
     fn up_and_down(&self, context: &Context, weights: &Tensor) -> Result<[Tensor; 2]> {
         let view =
             |Factor { span, shape, .. }: &Factor| weights.slice(0, span.clone())?.reshape(shape);
@@ -187,7 +187,7 @@ impl Group {
         }
         // The zeros are no leaf, so they stay zeros.
         let up = context.zeros(&[self.height, rank], DType::F32)?;
-        for Member { b, rows, ranks, .. } in &self.members {
+        for ModuleFactors { b, rows, ranks, .. } in &self.members {
             context.assign(&up.slice(0, rows.clone())?.slice(1, ranks.clone())?, &view(b)?)?;
         }
         Ok([up, down])

@@ -17,7 +17,7 @@ use super::state::{MOMENT_SUFFIXES, Record, Run, Snapshot, WEIGHT_SUFFIXES};
 use crate::checkpoint::Destination;
 use crate::error::InFile;
 use crate::files::{PYTORCH_FORMAT, Settings};
-use crate::text::Companions;
+use crate::text::SideFiles;
 use crate::{Error, Result, adapter};
 
 const WEIGHTS: &str = adapter::WEIGHTS[0];
@@ -25,12 +25,12 @@ const STATE: &str = "training_state.safetensors";
 const NEXT_STATE: &str = "training_state.next.safetensors";
 
 #[derive(Debug)]
-pub(super) struct Folder {
+pub(super) struct RunFolder {
     destination: Destination,
     /// What the run reads, which must stay.
     sources: Vec<PathBuf>,
     /// The tokenizer and chat template of the adapter that it started from.
-    companions: Companions,
+    side_files: SideFiles,
     /// This run's last save.
     saved: Option<SaveId>,
 }
@@ -47,13 +47,13 @@ impl SaveId {
     }
 }
 
-impl Folder {
+impl RunFolder {
     pub(super) fn new(
         destination: Destination,
         sources: Vec<PathBuf>,
-        companions: Companions,
+        side_files: SideFiles,
     ) -> Self {
-        Self { destination, sources, companions, saved: None }
+        Self { destination, sources, side_files, saved: None }
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -111,7 +111,8 @@ impl Folder {
     /// The run goes by its own copy, so edited settings would no longer describe the weights.
     fn check_settings(&self, run: &Run) -> Result<()> {
         let path = self.path().join(adapter::CONFIG);
-        let found = Settings::glance_at(&path).ok_or("it is missing or damaged").in_file(&path)?;
+        let found =
+            Settings::read_untracked(&path).ok_or("it is missing or damaged").in_file(&path)?;
         let own = run.adapter.settings.as_object().into_iter().flatten();
         let mut changed = own.filter(|&(key, value)| found.values.get(key) != Some(value));
         match changed.find(|(key, _)| *key != "base_model_name_or_path") {
@@ -184,7 +185,7 @@ impl Folder {
         for (name, bytes) in [(adapter::CONFIG, settings.as_bytes()), (WEIGHTS, weights)] {
             draft.add(name).and_then(|file| file.write_all(bytes)).in_file(self.path())?;
         }
-        self.companions.write_to(&mut draft, self.path())?;
+        self.side_files.write_to(&mut draft, self.path())?;
         Ok(draft)
     }
 }

@@ -9,11 +9,11 @@ mod fingerprint;
 mod folder;
 mod objective;
 mod order;
-mod plan;
 mod rows;
-mod saving;
+mod saver;
 mod schedule;
 mod settings;
+mod start;
 mod state;
 mod trainer;
 
@@ -27,7 +27,7 @@ pub use trainer::{Trainer, TrainingStep};
 use crate::adapter::NewAdapter;
 use crate::checkpoint::{Contents, Destination};
 use crate::{Adapter, Checkpoint};
-use settings::Asked;
+use settings::Overrides;
 
 /// The options of a run, from [`Checkpoint::training`]. Set them, then [`start`](Self::start). One
 /// that is not set, or is set to `None`, has its default, or what it had in a run that is resumed.
@@ -58,7 +58,7 @@ pub struct Training<'a> {
     resumes: bool,
     adapter: Option<&'a Adapter>,
     new: NewAdapter,
-    asked: Asked,
+    overrides: Overrides,
     recomputes: bool,
     save_every: Option<usize>,
 }
@@ -79,7 +79,7 @@ impl Checkpoint {
             resumes: false,
             adapter: None,
             new: NewAdapter::default(),
-            asked: Asked::default(),
+            overrides: Overrides::default(),
             recomputes: false,
             save_every: None,
         }
@@ -111,26 +111,26 @@ impl<'a> Training<'a> {
         /// The share of its inputs that a new adapter drops in training. The default is 0.
         dropout: f64 => new.dropout;
         /// The length of the run. The default is three epochs, or 60 steps if that is more.
-        steps: usize => asked.steps;
+        steps: usize => overrides.steps;
         /// The examples in a step, or all of them if there are fewer. The default is 8, but up to
         /// 64 that were [given as tokens](Examples::from_tokens) are one batch.
-        batch: usize => asked.batch;
+        batch: usize => overrides.batch;
         /// Settles a new adapter's values, the order of the examples, and dropout. The default is 0.
-        seed: u64 => asked.seed;
+        seed: u64 => overrides.seed;
         /// The default is 0.0005.
-        learning_rate: f64 => asked.learning_rate;
+        learning_rate: f64 => overrides.learning_rate;
         /// The default is [`Schedule::Constant`].
-        schedule: Schedule => asked.schedule;
+        schedule: Schedule => overrides.schedule;
         /// The steps over which the learning rate first rises from 0. The default is none.
-        warmup: usize => asked.warmup;
+        warmup: usize => overrides.warmup;
         /// The default is 0.
-        weight_decay: f64 => asked.weight_decay;
+        weight_decay: f64 => overrides.weight_decay;
         /// The largest norm of a gradient, or 0 for no limit. The default is 1.
-        clip: f64 => asked.clip;
+        clip: f64 => overrides.clip;
         /// Bounds memory: a step takes its examples in passes of so many tokens, or of one longer
         /// sequence. It changes only rounding and dropout's masks. The default is 4,096 on a device
         /// with a [stream](tensorhal::Context::stream), and otherwise 256.
-        tokens_per_pass: usize => asked.tokens_per_pass;
+        tokens_per_pass: usize => overrides.tokens_per_pass;
         /// The steps between saves. By default the first step is saved, and then saves grow rarer,
         /// to one in ten minutes, and take a twentieth of the time at most.
         save_every: usize => save_every;

@@ -6,14 +6,14 @@ use tensorhal::{Context, Tensor};
 use super::Examples;
 use super::factors::Factors;
 use super::order::{Order, Purpose, random};
-use super::settings::Settings;
-use crate::transformer::Labelled;
+use super::settings::Hyperparameters;
+use crate::transformer::LabelledBatch;
 use crate::{Result, Transformer};
 
 /// A processor's products are at full speed by then, and its memory is the program's.
 const TOKENS_ON_HOST: usize = 256;
 const TOKENS_ON_ACCELERATOR: usize = 4096;
-const IDLE_ALLOWANCE: usize = 64 << 20;
+const IDLE_BYTES_ALLOWED: usize = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct Objective<'a> {
@@ -29,7 +29,7 @@ pub(super) struct Objective<'a> {
 
 /// What one step runs.
 struct StepInputs {
-    passes: Vec<Labelled>,
+    passes: Vec<LabelledBatch>,
     /// One over the number of labels in the step, since the loss is their mean.
     label_weight: f64,
     dropout_rng: ChaCha8Rng,
@@ -48,17 +48,17 @@ impl<'a> Objective<'a> {
         model: &'a Transformer,
         examples: &'a Examples,
         factors: Factors,
-        &Settings { seed, batch, tokens_per_pass, .. }: &Settings,
+        &Hyperparameters { seed, batch, tokens_per_pass, .. }: &Hyperparameters,
         recomputes: bool,
     ) -> Self {
-        let usual_tokens = context.stream().map_or(TOKENS_ON_HOST, |_| TOKENS_ON_ACCELERATOR);
+        let default_tokens = context.stream().map_or(TOKENS_ON_HOST, |_| TOKENS_ON_ACCELERATOR);
         Self {
             context: context.clone(),
             factors,
             model,
             order: Order::new(examples, seed, batch),
             seed,
-            tokens_per_pass: tokens_per_pass.unwrap_or(usual_tokens),
+            tokens_per_pass: tokens_per_pass.unwrap_or(default_tokens),
             recomputes,
             last_pass_tokens: 0,
         }
@@ -71,7 +71,7 @@ impl<'a> Objective<'a> {
         let mut tokens = 0;
         let mut sum = None;
         for pass in &passes {
-            self.make_room(pass.tokens())?;
+            self.release_idle_memory(pass.tokens())?;
             let (losses, gradient) =
                 self.differentiate(weights, pass, label_weight, &mut dropout_rng)?;
             sum = Some(match sum {
@@ -110,7 +110,7 @@ impl<'a> Objective<'a> {
     fn differentiate(
         &self,
         weights: &Tensor,
-        pass: &Labelled,
+        pass: &LabelledBatch,
         label_weight: f64,
         dropout_rng: &mut ChaCha8Rng,
     ) -> Result<(Tensor, Tensor)> {
@@ -129,11 +129,11 @@ impl<'a> Objective<'a> {
 
     /// A pass of a new length can use few of the blocks that others have left. The pool's own limit
     /// on those grows with the weights, so it would keep several passes' worth.
-    fn make_room(&mut self, tokens: usize) -> Result<()> {
+    fn release_idle_memory(&mut self, tokens: usize) -> Result<()> {
         let memory = self.context.memory();
         let of_one_pass = memory.peak_bytes - memory.used_bytes;
-        let is_cluttered = memory.idle_bytes > of_one_pass + of_one_pass / 2 + IDLE_ALLOWANCE;
-        if is_cluttered && tokens != self.last_pass_tokens {
+        let is_fragmented = memory.idle_bytes > of_one_pass + of_one_pass / 2 + IDLE_BYTES_ALLOWED;
+        if is_fragmented && tokens != self.last_pass_tokens {
             self.context.release_memory()?;
         }
         self.last_pass_tokens = tokens;

@@ -7,7 +7,7 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 
 use super::Examples;
 use crate::Batch;
-use crate::transformer::{Labelled, Sequence};
+use crate::transformer::{LabelledBatch, Sequence};
 
 /// What random numbers are for. No two purposes share any.
 #[derive(Clone, Copy)]
@@ -18,9 +18,9 @@ pub(super) enum Purpose {
 }
 
 /// The numbers for one epoch or step, which owe nothing to those of any other.
-pub(super) fn random(seed: u64, purpose: Purpose, occasion: u64) -> ChaCha8Rng {
+pub(super) fn random(seed: u64, purpose: Purpose, index: u64) -> ChaCha8Rng {
     let mut key = [0; 32];
-    for (bytes, word) in key.chunks_mut(8).zip([seed, purpose as u64, occasion]) {
+    for (bytes, word) in key.chunks_mut(8).zip([seed, purpose as u64, index]) {
         bytes.copy_from_slice(&word.to_le_bytes());
     }
     ChaCha8Rng::from_seed(key)
@@ -43,7 +43,7 @@ impl<'a> Order<'a> {
 
     /// Those of the step that follows `done` of them. Each has at most `limit` tokens, or else one
     /// sequence.
-    pub(super) fn passes(&mut self, done: usize, limit: usize) -> Vec<Labelled> {
+    pub(super) fn passes(&mut self, done: usize, limit: usize) -> Vec<LabelledBatch> {
         let first = done as u128 * self.batch as u128;
         let examples = self.examples;
         let mut chosen: Vec<_> = (first..).take(self.batch).map(|at| self.example_at(at)).collect();
@@ -62,7 +62,7 @@ impl<'a> Order<'a> {
                 None => passes.push((length, vec![sequence])),
             }
         }
-        passes.iter().map(|(_, pass)| end_to_end(pass)).collect()
+        passes.iter().map(|(_, pass)| pack(pass)).collect()
     }
 
     fn example_at(&mut self, position: u128) -> usize {
@@ -81,10 +81,10 @@ impl<'a> Order<'a> {
     }
 }
 
-fn end_to_end(sequences: &[&Sequence]) -> Labelled {
+fn pack(sequences: &[&Sequence]) -> LabelledBatch {
     let batch = Batch::new(&Vec::from_iter(sequences.iter().map(|sequence| &sequence.tokens)));
     let labels = sequences.iter().zip(batch.spans()).flat_map(|(sequence, span)| {
         sequence.labels.iter().map(move |&(place, label)| (span.start + place, label))
     });
-    Labelled { labels: labels.collect(), batch }
+    LabelledBatch { labels: labels.collect(), batch }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::examples::{BATCH, Examples, check_trainable};
+use super::examples::{DEFAULT_BATCH, Examples, check_trainable};
 use crate::error::{InFile, require};
 use crate::files::Stored;
 use crate::transformer::{Sequence, check_length};
@@ -11,7 +11,7 @@ use crate::{Batch, Config, Error, Result, TensorFile};
 /// Transformers' label for a token that is not to be learned.
 const IGNORED: i64 = -100;
 /// Up to this many rows of tensors are taken to be one batch.
-const LARGEST_WHOLE_BATCH: usize = 64;
+const MAX_SINGLE_BATCH: usize = 64;
 
 impl Examples {
     /// Reads a [file of tensors](TensorFile) that has the arguments of
@@ -76,7 +76,7 @@ impl Examples {
         let count = labels.len();
         require!(count == input_ids.len(), "labels: expected {rows}×{width} values, got {count}");
         let mut each = Vec::new();
-        let mut stranded = Vec::new();
+        let mut with_dropped_labels = Vec::new();
         let mut unlabelled = Vec::new();
         for (row, labels) in labels.chunks(width.max(1)).enumerate() {
             let sequence = sequence_of(batch.columns_and_ids(row), labels, config)
@@ -84,7 +84,7 @@ impl Examples {
             let asked = labels[1..].iter().filter(|&&label| label != IGNORED).count();
             match sequence {
                 Some(sequence) => {
-                    stranded.extend((sequence.labels.len() < asked).then_some(row));
+                    with_dropped_labels.extend((sequence.labels.len() < asked).then_some(row));
                     each.push(vec![sequence]);
                 }
                 None => unlabelled.push(row),
@@ -94,10 +94,10 @@ impl Examples {
             !each.is_empty(),
             "there is nothing to learn from: no label but {IGNORED} comes after a real token"
         );
-        warn_of(&stranded, "labels that follow padding, which are left out");
+        warn_of(&with_dropped_labels, "labels that follow padding, which are left out");
         warn_of(&unlabelled, "no label after a real token, and is left out");
-        let usual_batch = if each.len() <= LARGEST_WHOLE_BATCH { each.len() } else { BATCH };
-        Ok(Self { each, usual_batch, source: None })
+        let default_batch = if each.len() <= MAX_SINGLE_BATCH { each.len() } else { DEFAULT_BATCH };
+        Ok(Self { each, default_batch, source: None })
     }
 }
 

@@ -38,7 +38,7 @@ impl Schedule {
     }
 
     /// The share of the full rate for the step that follows `done` of them.
-    pub(super) fn share(self, done: usize, warmup: usize, steps: usize) -> f64 {
+    pub(super) fn multiplier(self, done: usize, warmup: usize, steps: usize) -> f64 {
         if done < warmup {
             return done as f64 / warmup as f64;
         }

@@ -11,10 +11,10 @@ use crate::error::require;
 
 const EPOCHS: usize = 3;
 /// Enough to learn a few examples by heart.
-const FEWEST_STEPS: usize = 60;
+const MIN_STEPS: usize = 60;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Asked {
+pub(super) struct Overrides {
     pub(super) steps: Option<usize>,
     pub(super) batch: Option<usize>,
     pub(super) seed: Option<u64>,
@@ -28,7 +28,7 @@ pub(super) struct Asked {
 
 /// A run's saved state holds them, so the fields keep their names.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Settings {
+pub(super) struct Hyperparameters {
     pub(super) steps: usize,
     pub(super) batch: usize,
     pub(super) seed: u64,
@@ -42,9 +42,13 @@ pub(super) struct Settings {
     pub(super) tokens_per_pass: Option<usize>,
 }
 
-impl Asked {
+impl Overrides {
     /// With the rest from the `saved` run, or else the defaults.
-    pub(super) fn settled(self, examples: &Examples, saved: Option<&Settings>) -> Result<Settings> {
+    pub(super) fn resolve(
+        self,
+        examples: &Examples,
+        saved: Option<&Hyperparameters>,
+    ) -> Result<Hyperparameters> {
         let counts = [
             ("the steps", self.steps),
             ("the batch", self.batch),
@@ -60,13 +64,13 @@ impl Asked {
         ];
         for (name, amount) in amounts {
             let amount = amount.unwrap_or(0.0);
-            let is_sound = amount >= 0.0 && (amount as f32).is_finite();
-            require!(is_sound, "{name}: expected a finite number of 0 or more, got {amount:?}");
+            let is_valid = amount >= 0.0 && (amount as f32).is_finite();
+            require!(is_valid, "{name}: expected a finite number of 0 or more, got {amount:?}");
         }
-        let batch = self.batch.or(saved.map(|saved| saved.batch)).unwrap_or(examples.usual_batch);
+        let batch = self.batch.or(saved.map(|saved| saved.batch)).unwrap_or(examples.default_batch);
         let batch = batch.clamp(1, examples.count());
-        let usual = saved.copied().unwrap_or(Settings {
-            steps: (EPOCHS * examples.count()).div_ceil(batch).max(FEWEST_STEPS),
+        let defaults = saved.copied().unwrap_or(Hyperparameters {
+            steps: (EPOCHS * examples.count()).div_ceil(batch).max(MIN_STEPS),
             batch,
             seed: 0,
             learning_rate: 5e-4,
@@ -76,19 +80,19 @@ impl Asked {
             clip: 1.0,
             tokens_per_pass: None,
         });
-        let settings = Settings {
-            steps: self.steps.unwrap_or(usual.steps),
+        let settings = Hyperparameters {
+            steps: self.steps.unwrap_or(defaults.steps),
             batch,
-            seed: self.seed.unwrap_or(usual.seed),
-            learning_rate: self.learning_rate.unwrap_or(usual.learning_rate),
-            schedule: self.schedule.unwrap_or(usual.schedule),
-            warmup: self.warmup.unwrap_or(usual.warmup),
-            weight_decay: self.weight_decay.unwrap_or(usual.weight_decay),
-            clip: self.clip.unwrap_or(usual.clip),
-            tokens_per_pass: self.tokens_per_pass.or(usual.tokens_per_pass),
+            seed: self.seed.unwrap_or(defaults.seed),
+            learning_rate: self.learning_rate.unwrap_or(defaults.learning_rate),
+            schedule: self.schedule.unwrap_or(defaults.schedule),
+            warmup: self.warmup.unwrap_or(defaults.warmup),
+            weight_decay: self.weight_decay.unwrap_or(defaults.weight_decay),
+            clip: self.clip.unwrap_or(defaults.clip),
+            tokens_per_pass: self.tokens_per_pass.or(defaults.tokens_per_pass),
         };
         // A constant one may be made longer when it is resumed.
-        let Settings { schedule, warmup, steps, .. } = settings;
+        let Hyperparameters { schedule, warmup, steps, .. } = settings;
         require!(
             schedule == Schedule::Constant || warmup <= steps,
             "the warm-up of {warmup} steps is longer than the {schedule} schedule's {steps}"
@@ -101,7 +105,7 @@ pub(super) fn difference<T: PartialEq + Display>(name: &str, before: T, now: T) 
     (before != now).then(|| format!("{name} was {before}, and is now {now}"))
 }
 
-impl Settings {
+impl Hyperparameters {
     /// What would make the rest of a `saved` run other than that of an unbroken one.
     pub(super) fn differences_from(&self, saved: &Self) -> Vec<String> {
         let length = format!("the length of the {} schedule", saved.schedule);
@@ -121,10 +125,10 @@ impl Settings {
 
     /// For the step that follows `done` of them.
     pub(super) fn learning_rate(&self, done: usize) -> f64 {
-        self.learning_rate * self.schedule.share(done, self.warmup, self.steps)
+        self.learning_rate * self.schedule.multiplier(done, self.warmup, self.steps)
     }
 
-    pub(super) fn of_optimizer(&self, done: usize) -> AdamWSettings {
+    pub(super) fn optimizer_settings(&self, done: usize) -> AdamWSettings {
         AdamWSettings::new(self.learning_rate(done))
             .weight_decay(self.weight_decay)
             .clip((self.clip > 0.0).then_some(self.clip))

@@ -16,8 +16,8 @@ use serde_json::Value;
 use tensorhal::{DType, Tensor};
 
 use super::factors::{Factor, Factors};
-use super::settings::Settings;
-use crate::adapter::Blueprint;
+use super::settings::Hyperparameters;
+use crate::adapter::AdapterSpec;
 use crate::error::InFile;
 use crate::files::{HeaderEntry, write_header};
 use crate::{Error, Result};
@@ -39,8 +39,8 @@ pub(super) struct Snapshot {
 /// What a run is, from its first step to its last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Run {
-    pub(super) settings: Settings,
-    pub(super) adapter: Blueprint,
+    pub(super) settings: Hyperparameters,
+    pub(super) adapter: AdapterSpec,
     /// The fingerprint of the adapter that it started from, unless that was new.
     pub(super) first_adapter: Option<String>,
     /// That of the examples' tokens.

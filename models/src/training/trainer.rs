@@ -9,7 +9,7 @@ use tensorhal::Tensor;
 use tensorhal::layers::AdamW;
 
 use super::objective::{Evaluation, Objective};
-use super::saving::Saving;
+use super::saver::Saver;
 use super::state::{Run, Snapshot};
 use crate::{Error, Result};
 
@@ -18,7 +18,7 @@ use crate::{Error, Result};
 pub struct Trainer<'a> {
     objective: Objective<'a>,
     run: Run,
-    saving: Saving,
+    saver: Saver,
     weights: Tensor,
     optimizer: AdamW,
     last_good: Option<Snapshot>,
@@ -47,15 +47,15 @@ impl<'a> Trainer<'a> {
     pub(super) fn new(
         objective: Objective<'a>,
         run: Run,
-        saving: Saving,
+        saver: Saver,
         weights: Tensor,
         moments: Option<Tensor>,
     ) -> Result<Self> {
         let mut optimizer = AdamW::new(&objective.context, &[&weights])?;
-        if let Some((moments, steps_done)) = moments.zip(saving.folder.saved_step()) {
+        if let Some((moments, steps_done)) = moments.zip(saver.folder.saved_step()) {
             optimizer.resume(&objective.context, &moments, steps_done as u64)?;
         }
-        Ok(Self { objective, run, saving, weights, optimizer, last_good: None })
+        Ok(Self { objective, run, saver, weights, optimizer, last_good: None })
     }
 
     /// The length of the whole run.
@@ -80,7 +80,7 @@ impl<'a> Trainer<'a> {
 
     /// The step after which the adapter in the folder was saved, if it has one of this run.
     fn saved_step(&self) -> Option<usize> {
-        self.saving.folder.saved_step()
+        self.saver.folder.saved_step()
     }
 
     /// Takes a step, and saves the one before if a save is due. After the last, it saves that and
@@ -112,13 +112,13 @@ impl<'a> Trainer<'a> {
             moments: context.duplicate(self.optimizer.moments())?,
         });
         let before_saving = Instant::now();
-        if self.saving.is_due(done) {
-            self.saving.save(&self.run, &self.objective.factors, good)?;
+        if self.saver.is_due(done) {
+            self.saver.save(&self.run, &self.objective.factors, good)?;
         }
         let saving_time = before_saving.elapsed();
         let settings = &self.run.settings;
         let gradient_norm =
-            self.optimizer.step(&context, &[gradient], &settings.of_optimizer(done))?;
+            self.optimizer.step(&context, &[gradient], &settings.optimizer_settings(done))?;
         context.synchronize()?;
         Ok(Some(TrainingStep {
             step,
@@ -143,7 +143,7 @@ impl<'a> Trainer<'a> {
         }
         let weights = self.weights.clone();
         let moments = self.optimizer.moments().clone();
-        self.saving.save(
+        self.saver.save(
             &self.run,
             &self.objective.factors,
             &Snapshot { steps_done, weights, moments },
@@ -153,11 +153,11 @@ impl<'a> Trainer<'a> {
     /// Saves the last good state, and gives the error that ends the run.
     fn stop(&mut self, cause: String) -> Error {
         if let Some(good) = &self.last_good
-            && let Err(error) = self.saving.save(&self.run, &self.objective.factors, good)
+            && let Err(error) = self.saver.save(&self.run, &self.objective.factors, good)
         {
             return Error::new(error.kind(), format!("{cause}, and saving failed: {error}"));
         }
-        let folder = self.saving.folder.path().display();
+        let folder = self.saver.folder.path().display();
         Error::input(match self.saved_step() {
             Some(step) => format!(
                 "{cause}; {folder} has the last good adapter, from after step {step}. A lower \

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use tensorhal::{Context, DType, Quantization, Tensor};
 
 use super::Transformer;
-use super::keeping::heights;
+use super::storage::heights;
 use super::update::{Update, Updates};
-use crate::adapter::{Copied, Fitted};
-use crate::config::{Cut, Kind};
+use crate::adapter::{FittedPair, SavedWeight};
+use crate::config::{Kind, ShardSlice};
 use crate::spans::overlaps;
 use crate::{Adapter, Result};
 
@@ -40,19 +40,20 @@ impl Transformer {
     fn adapted_by(&self, adapter: &Adapter) -> Result<Adapted> {
         let context = &self.context;
         let mut adapted = Adapted::default();
-        for Fitted { part, rows, pair } in self.fit(adapter)? {
-            let [own_up, down] = pair.widened(context)?;
+        for FittedPair { part, rows, pair } in self.fit(adapter)? {
+            let [own_up, down] = pair.load_f32(context)?;
             for (name, stored) in &pair.factors {
                 adapted.weights.insert(name.clone(), stored.load(context)?);
             }
             let height = heights(self.weight(part)?).sum();
-            let cut = self.cut((part, Kind::Weight), height).expect("each rank has every weight");
+            let shard_slice =
+                self.shard_slice((part, Kind::Weight), height).expect("each rank has every weight");
             let up = context.zeros(&[height, down.shape()[0]], DType::F32)?;
-            for held in cut.held_among(&rows) {
+            for held in shard_slice.intersect(&rows) {
                 let own = own_up.slice(0, held.start - rows.start..held.end - rows.start)?;
-                context.assign(&up.slice(0, cut.local_rows(&held))?, &own)?;
+                context.assign(&up.slice(0, shard_slice.local_rows(&held))?, &own)?;
             }
-            let down = match cut.columns {
+            let down = match shard_slice.columns {
                 Some(columns) => context.duplicate(&down.slice(1, columns)?)?,
                 None => down,
             };
@@ -66,12 +67,20 @@ impl Transformer {
     }
 
     /// The place of each of `adapter`'s pairs, unless it is for another model.
-    pub(crate) fn fit<'a>(&self, adapter: &'a Adapter) -> Result<Vec<Fitted<'a>>> {
-        adapter.fit(&self.config, |copied| {
-            let Some(cut) = self.cut(copied.parameter, copied.piece.rows.end) else {
+    pub(crate) fn fit<'a>(&self, adapter: &'a Adapter) -> Result<Vec<FittedPair<'a>>> {
+        adapter.fit(&self.config, |saved_weight| {
+            let Some(shard_slice) =
+                self.shard_slice(saved_weight.parameter, saved_weight.piece.rows.end)
+            else {
                 return Ok(true);
             };
-            holds(&self.context, self.groups(copied.parameter)?, &cut, self.dtype, copied)
+            matches_saved_weight(
+                &self.context,
+                self.groups(saved_weight.parameter)?,
+                &shard_slice,
+                self.dtype,
+                saved_weight,
+            )
         })
     }
 
@@ -92,14 +101,14 @@ impl Transformer {
     }
 }
 
-/// Whether the `groups` of rows of a weight's `cut`, which were rounded to `dtype` and may have been
+/// Whether the `groups` of rows of a weight's `shard_slice`, which were rounded to `dtype` and may have been
 /// quantised, have the values of a copy, which may have been rounded too.
-pub(crate) fn holds(
+pub(crate) fn matches_saved_weight(
     context: &Context,
     groups: &[Tensor],
-    cut: &Cut,
+    shard_slice: &ShardSlice,
     dtype: DType,
-    Copied { piece, stored, .. }: Copied<'_>,
+    SavedWeight { piece, stored, .. }: SavedWeight<'_>,
 ) -> Result<bool> {
     if groups.is_empty() || stored.shape() != piece.shape {
         return Ok(false);
@@ -112,10 +121,11 @@ pub(crate) fn holds(
     let slack = rounding(dtype) + rounding(stored.dtype()?);
     let f16_step = 2f32.powi(-24);
     let stored = if piece.is_transposed { stored.transposed() } else { stored.clone() };
-    let stored = cut.columns.clone().map_or(stored.clone(), |columns| stored.columns(columns));
-    let places = cut.held_among(&piece.rows).flat_map(|held| {
+    let stored =
+        shard_slice.columns.clone().map_or(stored.clone(), |columns| stored.columns(columns));
+    let places = shard_slice.intersect(&piece.rows).flat_map(|held| {
         let mut end = held.start - piece.rows.start;
-        overlaps(heights(groups), cut.local_rows(&held)).map(move |(group, own_rows)| {
+        overlaps(heights(groups), shard_slice.local_rows(&held)).map(move |(group, own_rows)| {
             end += own_rows.len();
             (group, end - own_rows.len()..end, own_rows)
         })
@@ -131,10 +141,10 @@ pub(crate) fn holds(
             let allowed = |a: f32, b: f32| slack * a.abs().max(b.abs()) + f16_step + noise;
             own.iter().zip(copy).all(|(&a, &b)| (a - b).abs() <= allowed(a, b))
         };
-        for (rows, block) in copy.blocks() {
+        for (rows, batch) in copy.row_batches() {
             let [start, end] = [rows.start, rows.end].map(|row| (own_rows.start + row) as i64);
             let own = context.gather(group, 0, &context.arange(start..end)?)?.to_f32_vec()?;
-            let copy = block.load(context)?.to_f32_vec()?;
+            let copy = batch.load(context)?.to_f32_vec()?;
             if !own.chunks(width).zip(copy.chunks(width)).all(is_near) {
                 return Ok(false);
             }

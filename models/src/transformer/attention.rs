@@ -100,23 +100,23 @@ impl<'a> Attention<'a> {
     pub(super) fn rotate(&self, layer: usize, heads: Tensor) -> Result<Tensor> {
         let own = self.windowed_angles.as_ref().filter(|_| self.config.window_of(layer).is_some());
         match own.or(self.angles.as_ref()) {
-            Some(angles) => angles.rotate(&self.within(layer), &heads),
+            Some(angles) => angles.rotate(&self.scoped(layer), &heads),
             None => Ok(heads),
         }
     }
 
     /// `[tokens, query heads · size]`
-    pub(super) fn mix(&self, layer: usize, projected: &Heads<'_>) -> Result<Tensor> {
+    pub(super) fn attend(&self, layer: usize, projected: &Heads<'_>) -> Result<Tensor> {
         let [q, k, v] = projected.rotated(self)?;
         let &Config { heads, head_size, .. } = self.config;
-        let context = &self.within(layer);
+        let context = &self.scoped(layer);
         let new = [k, v];
         if let Some((cache, slots)) = &self.cache {
             for (all, new) in cache.layers[layer].iter().zip(&new) {
                 context.scatter(all, 1, slots, new)?;
             }
         }
-        let parts = self.runs.iter().map(|run| self.attend_within(context, run, layer, &q, &new));
+        let parts = self.runs.iter().map(|run| self.attend_run(context, run, layer, &q, &new));
         match &parts.collect::<Result<Vec<_>>>()?[..] {
             [] => Ok(context.zeros(&[0, heads * head_size], q.dtype())?),
             [only] => Ok(only.clone()),
@@ -124,11 +124,11 @@ impl<'a> Attention<'a> {
         }
     }
 
-    fn within(&self, layer: usize) -> Cow<'_, Context> {
+    fn scoped(&self, layer: usize) -> Cow<'_, Context> {
         scope(self.context, layer)
     }
 
-    fn attend_within(
+    fn attend_run(
         &self,
         context: &Context,
         run: &Run,
@@ -146,13 +146,13 @@ impl<'a> Attention<'a> {
         let keys = keys_or_values(0)?;
         // A window that hides nothing would only rule out a device's fastest kernel.
         let window = config.window_of(layer).filter(|&window| keys.shape()[2] > window);
-        let mixed = context
+        let attended = context
             .attention(&run.of(q)?, &keys, &keys_or_values(1)?)
             .scale(config.scale_of(layer))
             .causal(if config.is_causal { Causal::BottomRight } else { Causal::None })
             .key_lengths(run.key_lengths.as_ref())
             .window(window)
             .run_merging_heads()?;
-        Ok(mixed.reshape(&[run.tokens.len(), config.heads * config.head_size])?)
+        Ok(attended.reshape(&[run.tokens.len(), config.heads * config.head_size])?)
     }
 }

@@ -29,7 +29,7 @@ impl Pass<'_> {
         let config = &self.model.config;
         let types = || Ok(self.context.zeros(step.tokens().shape(), DType::I32)?);
         let x = self.embed(step.tokens(), types, || Ok(step.positions().clone()))?;
-        let hidden = self.blocks(x, |layer, heads| {
+        let hidden = self.run_layers(x, |layer, heads| {
             let window = config.window_of(layer);
             let rotary = match (&config.rope, &config.windowed_rope) {
                 (rope, Some(_)) if window.is_some() => Some(usize::from(rope.is_some())),

@@ -42,9 +42,9 @@ impl Transformer {
         let places: Vec<_> = places
             .flat_map(|(row, tokens)| tokens.iter().map(move |token| row * width + token.column))
             .collect();
-        let by_token = |values: &Tensor| pass.spread(values, &places, &[rows, width]);
+        let by_token = |values: &Tensor| pass.scatter_into_zeros(values, &places, &[rows, width]);
         let filled_rows: Vec<_> = (0..rows).filter(|&row| !batch.rows[row].is_empty()).collect();
-        let by_row = |values: &Tensor| pass.spread(values, &filled_rows, &[rows]);
+        let by_row = |values: &Tensor| pass.scatter_into_zeros(values, &filled_rows, &[rows]);
         let logits = match &self.config.task_head {
             Some(head) if head.input == HeadInput::EachToken => {
                 Some(by_token(&pass.task_logits(head, batch, &hidden)?))

@@ -7,7 +7,7 @@ use rand_chacha::rand_core::{RngCore, SeedableRng};
 use tensorhal::Context;
 use tensorhal::layers::decoding::{Request, Sampling, Session};
 
-use super::rules::Applied;
+use super::rules::LogitsProcessor;
 use crate::error::require;
 use crate::{Error, GenerationOptions, Result, Transformer};
 
@@ -131,12 +131,12 @@ impl Transformer {
         self.check_causal()?;
         // The last token is never fed back, so it needs no room.
         let longest = prompt.len().saturating_add(options.max_tokens).min(context_length + 1);
-        options.warn_of_what_is_left_out(longest);
+        options.warn_of_ignored_settings(longest);
 
         let mut request = Request::new(prompt, options.max_tokens);
         request.end_tokens.clone_from(&options.end_tokens);
         request.sampling = options.sampling();
-        request.rules = Applied::of(options).map(|rules| Arc::new(rules) as _);
+        request.rules = LogitsProcessor::of(options).map(|rules| Arc::new(rules) as _);
         Ok(request)
     }
 

@@ -23,10 +23,10 @@ impl Pass<'_> {
         let x = self.before_output_layer(hidden)?;
         let mut logits = self.linear(Part::OutputLayer, &x, Activation::None)?;
         if let Some(rank) = &self.model.rank {
-            logits = rank.gather_logits(&self.within(Part::OutputLayer), &logits)?;
+            logits = rank.gather_logits(&self.scoped(Part::OutputLayer), &logits)?;
         }
         let Some(cap) = self.model.config.logit_cap else { return Ok(logits) };
-        let context = self.within(Part::OutputLayer);
+        let context = self.scoped(Part::OutputLayer);
         let squashed = context.tanh(&context.mul_scalar(&logits, cap.recip())?)?;
         Ok(context.mul_scalar(&squashed, cap)?)
     }
@@ -39,7 +39,11 @@ impl Pass<'_> {
 
     /// `[rows that have tokens, hidden]`
     pub(super) fn pooled(&self, batch: &Batch, hidden: &Tensor) -> Result<Tensor> {
-        self.linear(Part::Pooler, &self.one_of_each_row(batch, hidden, |_| 0)?, Activation::Tanh)
+        self.linear(
+            Part::Pooler,
+            &self.select_token_per_row(batch, hidden, |_| 0)?,
+            Activation::Tanh,
+        )
     }
 
     /// `[tokens, labels]`, or `[rows that have tokens, labels]`.
@@ -52,10 +56,10 @@ impl Pass<'_> {
         let mut x = match head.input {
             HeadInput::EachToken => hidden.clone(),
             HeadInput::Pooler => self.pooled(batch, hidden)?,
-            HeadInput::FirstToken => self.one_of_each_row(batch, hidden, |_| 0)?,
+            HeadInput::FirstToken => self.select_token_per_row(batch, hidden, |_| 0)?,
             HeadInput::LastToken { skipping } => {
                 let counts = |token: &Token| Some(token.id) != skipping.map(i64::from);
-                self.one_of_each_row(batch, hidden, |row| {
+                self.select_token_per_row(batch, hidden, |row| {
                     row.iter().rposition(counts).unwrap_or(0)
                 })?
             }
@@ -67,7 +71,7 @@ impl Pass<'_> {
     }
 
     /// The state of the token that `choose` picks, from each row that has any.
-    fn one_of_each_row(
+    fn select_token_per_row(
         &self,
         batch: &Batch,
         hidden: &Tensor,
@@ -79,7 +83,7 @@ impl Pass<'_> {
     }
 
     /// `values [count, features]` put at `places` among zeros of `[..leading, features]`.
-    pub(super) fn spread(
+    pub(super) fn scatter_into_zeros(
         &self,
         values: &Tensor,
         places: &[usize],

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tensorhal::{Context, Tape, Tensor};
 
 use super::attention::{Attention, indices};
-use super::pass::{Pass, Stream};
+use super::pass::{Pass, ResidualStream};
 use super::{Batch, Transformer, Updates};
 use crate::config::Part;
 use crate::error::require;
@@ -34,13 +34,13 @@ pub(crate) fn check_length(tokens: usize, config: &Config) -> Result<()> {
 }
 
 /// The sequences of one pass.
-pub(crate) struct Labelled {
+pub(crate) struct LabelledBatch {
     pub(crate) batch: Batch,
     /// Among all their tokens end to end, the place of each that has a label, and the label.
     pub(crate) labels: Vec<(usize, u32)>,
 }
 
-impl Labelled {
+impl LabelledBatch {
     pub(crate) fn tokens(&self) -> usize {
         self.batch.tokens().count()
     }
@@ -53,17 +53,17 @@ impl Transformer {
         &'a self,
         context: &'a Context,
         updates: &'a Updates,
-        Labelled { batch, labels }: &Labelled,
+        LabelledBatch { batch, labels }: &LabelledBatch,
         mut recomputing: Option<&mut Tape<'a>>,
     ) -> Result<Tensor> {
         let pass = Pass { model: self, context, updates };
         let ranges = self.positions(batch, None)?;
         let attention = Rc::new(Attention::new(context, &self.config, &ranges, None)?);
-        let mut stream = Stream { x: pass.embed_batch(batch, &ranges)?, residual: None };
+        let mut stream = ResidualStream { x: pass.embed_batch(batch, &ranges)?, residual: None };
         for layer in 0..self.config.layers {
             let attention = attention.clone();
             let run =
-                move || pass.layer(layer, stream.clone(), |heads| attention.mix(layer, heads));
+                move || pass.layer(layer, stream.clone(), |heads| attention.attend(layer, heads));
             stream = match &mut recomputing {
                 Some(tape) => recomputed(tape, run)?,
                 None => run()?,
@@ -73,18 +73,21 @@ impl Transformer {
     }
 }
 
-fn recomputed<'a>(tape: &mut Tape<'a>, run: impl Fn() -> Result<Stream> + 'a) -> Result<Stream> {
+fn recomputed<'a>(
+    tape: &mut Tape<'a>,
+    run: impl Fn() -> Result<ResidualStream> + 'a,
+) -> Result<ResidualStream> {
     let mut tensors = tape.recomputed(move || {
-        let Stream { x, residual } = run().map_err(Error::for_session)?;
+        let ResidualStream { x, residual } = run().map_err(Error::for_session)?;
         Ok([x].into_iter().chain(residual).collect())
     })?;
-    Ok(Stream { x: tensors.remove(0), residual: tensors.pop() })
+    Ok(ResidualStream { x: tensors.remove(0), residual: tensors.pop() })
 }
 
 impl Pass<'_> {
     fn cross_entropy(&self, mut hidden: Tensor, labels: &[(usize, u32)]) -> Result<Tensor> {
         let part = Part::OutputLayer;
-        let context = self.within(Part::OutputLayer);
+        let context = self.scoped(Part::OutputLayer);
         if labels.len() < hidden.shape()[0] {
             let places = indices(&context, labels.iter().map(|&(place, _)| place))?;
             hidden = context.gather(&hidden, 0, &places)?;
@@ -96,7 +99,7 @@ impl Pass<'_> {
             .bias(self.bias(part)?)
             .soft_cap(self.model.config.logit_cap);
         Ok(match self.updates.get(&part) {
-            Some(update) => losses.update(&update.narrowed(&context, &x)?, &update.up).run()?,
+            Some(update) => losses.update(&update.project_down(&context, &x)?, &update.up).run()?,
             None => losses.run()?,
         })
     }

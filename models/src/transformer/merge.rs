@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tensorhal::{Context, DType, Quantization, Tensor};
 
 use super::Transformer;
-use super::keeping::heights;
+use super::storage::heights;
 use super::update::Update;
 use crate::adapter::MergeLoss;
 
@@ -14,7 +14,7 @@ use crate::error::require;
 use crate::{Error, Result, mixture, overflow};
 
 /// A weight is widened to `f32` this many elements at a time.
-const BLOCK_ELEMENTS: usize = 1 << 20;
+const BATCH_ELEMENTS: usize = 1 << 20;
 
 /// What became of a merge.
 #[derive(Clone, Debug)]
@@ -69,10 +69,10 @@ impl Transformer {
         while let Some((&part, update)) = self.adapted.updates.first_key_value() {
             let context = &self.context;
             let dtype = asked.map_or(self.dtype, |_| DType::F32);
-            let merged = add(context, part, &base(self, part)?, update, dtype, &mut loss)?;
+            let merged = add_update(context, part, &base(self, part)?, update, dtype, &mut loss)?;
             require!(loss.is_finite(), "merging takes {part} beyond the range of {dtype}");
             let merged = mixture::quantized(context, &self.config, part, merged, None, asked)?;
-            let merged = self.converted((part, Kind::Weight), merged, QkvOrder::Stacked)?;
+            let merged = self.convert_argument((part, Kind::Weight), merged, QkvOrder::Stacked)?;
             if matches!(part, Part::WordEmbeddings | Part::OutputLayer) {
                 self.untie()?;
             }
@@ -99,7 +99,7 @@ impl Transformer {
     }
 }
 
-fn add(
+fn add_update(
     context: &Context,
     part: Part,
     base: &Tensor,
@@ -110,12 +110,12 @@ fn add(
     let rows = base.shape()[0];
     let columns = base.shape()[1];
     let merged = context.zeros(base.shape(), dtype)?;
-    let step = BLOCK_ELEMENTS.div_ceil(columns);
+    let step = BATCH_ELEMENTS.div_ceil(columns);
     for start in (0..rows).step_by(step) {
-        let block = start..rows.min(start + step);
-        let change = context.matmul(&update.up.slice(0, block.clone())?, &update.down)?;
-        let before = base.slice(0, block.clone())?;
-        let after = merged.slice(0, block)?;
+        let batch = start..rows.min(start + step);
+        let change = context.matmul(&update.up.slice(0, batch.clone())?, &update.down)?;
+        let before = base.slice(0, batch.clone())?;
+        let after = merged.slice(0, batch)?;
         let sum = context.add(&context.cast(&before, DType::F32)?, &change)?;
         overflow::check_tensor(context, &format!("after merging, {part}"), &sum, dtype)?;
         context.assign(&after, &sum)?;

@@ -8,7 +8,6 @@ mod decoder;
 mod forward;
 mod generate;
 mod heads;
-mod keeping;
 mod loss;
 mod merge;
 mod options;
@@ -19,6 +18,7 @@ mod qkv;
 mod rank;
 mod rope;
 mod rules;
+mod storage;
 mod update;
 
 use std::collections::BTreeMap;
@@ -26,13 +26,13 @@ use std::path::PathBuf;
 
 use tensorhal::{Context, DType, Quantization, Tensor};
 
-pub(crate) use adapted::holds;
+pub(crate) use adapted::matches_saved_weight;
 pub use batch::Batch;
 pub use cache::Cache;
 pub use forward::Outputs;
 pub use generate::Reply;
 pub(crate) use generate::check_prompt;
-pub(crate) use loss::{Labelled, Sequence, check_length};
+pub(crate) use loss::{LabelledBatch, Sequence, check_length};
 pub use merge::MergeReport;
 pub use options::GenerationOptions;
 pub(crate) use rank::abort_on_error;

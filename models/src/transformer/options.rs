@@ -54,22 +54,22 @@ pub struct GenerationOptions {
     /// How the cache is kept, and whether steps are replayed. A session of many prompts has its own.
     pub session: SessionOptions,
     pub(super) rules: Rules,
-    left_out: Vec<LeftOut>,
+    ignored: Vec<IgnoredSetting>,
 }
 
 /// A setting that is not applied, and that matters to only some replies.
 #[derive(Clone, Debug)]
-struct LeftOut {
-    matters: Matters,
+struct IgnoredSetting {
+    relevance: Relevance,
     warning: String,
     /// Shared by copies of the options, as many replies may be generated with them.
     warned: Arc<Once>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Matters {
+enum Relevance {
     WhenGreedy,
-    WhenDrawing,
+    WhenSampling,
     /// When no other limit was chosen, and the prompt and reply may have more tokens than this.
     BeyondLength(usize),
 }
@@ -88,7 +88,7 @@ impl Default for GenerationOptions {
             repetition_penalty: 1.0,
             session: SessionOptions::default(),
             rules: Rules::default(),
-            left_out: Vec::new(),
+            ignored: Vec::new(),
         }
     }
 }
@@ -104,22 +104,22 @@ impl GenerationOptions {
             rules: Rules::read(settings)?,
             ..Self::default()
         };
-        options.read_drawing(settings);
-        options.note_the_rest(settings);
+        options.read_sampling(settings);
+        options.record_ignored_keys(settings);
         Ok(options)
     }
 
-    fn read_drawing(&mut self, settings: &Settings) {
-        self.top_k = self.for_drawing(settings, "top_k", |_| true).unwrap_or(self.top_k);
+    fn read_sampling(&mut self, settings: &Settings) {
+        self.top_k = self.sampling_value(settings, "top_k", |_| true).unwrap_or(self.top_k);
         // At 0 transformers keeps the likeliest token, and above 1 it keeps all.
-        let top_p = self.for_drawing(settings, "top_p", |&top_p: &f64| top_p >= 0.0);
+        let top_p = self.sampling_value(settings, "top_p", |&top_p: &f64| top_p >= 0.0);
         self.top_p = top_p.map_or(self.top_p, |top_p| top_p.clamp(f64::MIN_POSITIVE, 1.0));
-        let min_p = self.for_drawing(settings, "min_p", |min_p| (0.0..=1.0).contains(min_p));
+        let min_p = self.sampling_value(settings, "min_p", |min_p| (0.0..=1.0).contains(min_p));
         self.min_p = min_p.unwrap_or(self.min_p);
     }
 
     /// A bad value is only left out, because it does not keep transformers from a greedy search.
-    fn for_drawing<T: DeserializeOwned>(
+    fn sampling_value<T: DeserializeOwned>(
         &mut self,
         settings: &Settings,
         key: &str,
@@ -128,14 +128,14 @@ impl GenerationOptions {
         match settings.optional(key) {
             Ok(value) if value.as_ref().is_none_or(is_valid) => value,
             _ => {
-                self.leave_out(Matters::WhenDrawing, left_out(settings, key));
+                self.ignore(Relevance::WhenSampling, ignored_message(settings, key));
                 None
             }
         }
     }
 
     /// Warns of each key that is not applied, and whose value would change tokens in transformers.
-    fn note_the_rest(&mut self, settings: &Settings) {
+    fn record_ignored_keys(&mut self, settings: &Settings) {
         let number = |key: &str| settings.values.get(key).and_then(Value::as_f64);
         let is_given = |key: &str| settings.values.get(key).is_some_and(|value| !value.is_null());
         let is_fraction = |key: &str| number(key).is_some_and(|value| value > 0.0 && value < 1.0);
@@ -155,16 +155,16 @@ impl GenerationOptions {
             ("force_words_ids", is_given("force_words_ids")),
         ];
         for (key, _) in always.into_iter().filter(|&(_, changes_tokens)| changes_tokens) {
-            log::warn!("{}", left_out(settings, key));
+            log::warn!("{}", ignored_message(settings, key));
         }
 
         for key in ["typical_p", "top_h", "epsilon_cutoff", "eta_cutoff"] {
             if is_fraction(key) {
-                self.leave_out(Matters::WhenDrawing, left_out(settings, key));
+                self.ignore(Relevance::WhenSampling, ignored_message(settings, key));
             }
         }
         if number("penalty_alpha") > Some(0.0) && self.top_k != 1 && !settings.is_set("do_sample") {
-            self.leave_out(Matters::WhenGreedy, left_out(settings, "penalty_alpha"));
+            self.ignore(Relevance::WhenGreedy, ignored_message(settings, "penalty_alpha"));
         }
         if settings.is_set("do_sample") && self.top_k != 1 {
             let temperature = number("temperature").unwrap_or(1.0);
@@ -172,25 +172,25 @@ impl GenerationOptions {
                 "do_sample is left out, so the likeliest tokens are taken; \
                  to draw them as the model asks, give a temperature of {temperature}"
             );
-            self.leave_out(Matters::WhenGreedy, settings.error(advice).to_string());
+            self.ignore(Relevance::WhenGreedy, settings.error(advice).to_string());
         }
         if let Some(length) = number("max_length").filter(|_| !is_given("max_new_tokens")) {
-            let matters = Matters::BeyondLength(length as usize);
-            self.leave_out(matters, left_out(settings, "max_length"));
+            let relevance = Relevance::BeyondLength(length as usize);
+            self.ignore(relevance, ignored_message(settings, "max_length"));
         }
     }
 
-    fn leave_out(&mut self, matters: Matters, warning: String) {
-        self.left_out.push(LeftOut { matters, warning, warned: Arc::new(Once::new()) });
+    fn ignore(&mut self, relevance: Relevance, warning: String) {
+        self.ignored.push(IgnoredSetting { relevance, warning, warned: Arc::new(Once::new()) });
     }
 
     /// Warns of what matters to a reply that, with its prompt, may have `length` tokens.
-    pub(super) fn warn_of_what_is_left_out(&self, length: usize) {
-        for LeftOut { matters, warning, warned } in &self.left_out {
-            let changes_tokens = match *matters {
-                Matters::WhenGreedy => self.temperature == 0.0,
-                Matters::WhenDrawing => self.temperature > 0.0,
-                Matters::BeyondLength(limit) => {
+    pub(super) fn warn_of_ignored_settings(&self, length: usize) {
+        for IgnoredSetting { relevance, warning, warned } in &self.ignored {
+            let changes_tokens = match *relevance {
+                Relevance::WhenGreedy => self.temperature == 0.0,
+                Relevance::WhenSampling => self.temperature > 0.0,
+                Relevance::BeyondLength(limit) => {
                     self.max_tokens == DEFAULT_MAX_TOKENS && length > limit
                 }
             };
@@ -201,6 +201,6 @@ impl GenerationOptions {
     }
 }
 
-fn left_out(settings: &Settings, key: &str) -> String {
+fn ignored_message(settings: &Settings, key: &str) -> String {
     format!("{}, and is left out", settings.unsupported(key))
 }

@@ -11,7 +11,7 @@ use super::{Batch, Cache, Transformer, Updates};
 use crate::config::{Kind, LayerPart, Part};
 use crate::{Config, Norm, Result};
 
-type Block<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+type Sublayer<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
 
 /// Each step is on `[tokens, features]`.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub(super) struct Pass<'a> {
 
 /// What one layer hands to the next.
 #[derive(Clone)]
-pub(super) struct Stream {
+pub(super) struct ResidualStream {
     pub(super) x: Tensor,
     /// The norm that comes next adds `x` to it.
     pub(super) residual: Option<Tensor>,
@@ -42,18 +42,20 @@ impl<'a> Pass<'a> {
         cache: Option<&Cache>,
     ) -> Result<Tensor> {
         let attention = Attention::new(self.context, self.model.local(), ranges, cache)?;
-        self.blocks(self.embed_batch(batch, ranges)?, |layer, heads| attention.mix(layer, heads))
+        self.run_layers(self.embed_batch(batch, ranges)?, |layer, heads| {
+            attention.attend(layer, heads)
+        })
     }
 
-    /// Every layer, and any norm after them. `mix` is attention between its two projections.
-    pub(super) fn blocks(
+    /// Every layer, and any norm after them. `attend` is attention between its two projections.
+    pub(super) fn run_layers(
         &self,
         x: Tensor,
-        mix: impl Fn(usize, &Heads<'_>) -> Result<Tensor>,
+        attend: impl Fn(usize, &Heads<'_>) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let mut stream = Stream { x, residual: None };
+        let mut stream = ResidualStream { x, residual: None };
         for layer in 0..self.model.config.layers {
-            stream = self.layer(layer, stream, |heads| mix(layer, heads))?;
+            stream = self.layer(layer, stream, |heads| attend(layer, heads))?;
         }
         self.final_norm(stream)
     }
@@ -61,36 +63,39 @@ impl<'a> Pass<'a> {
     pub(super) fn layer(
         &self,
         layer: usize,
-        Stream { mut x, mut residual }: Stream,
-        mix: impl Fn(&Heads<'_>) -> Result<Tensor>,
-    ) -> Result<Stream> {
+        ResidualStream { mut x, mut residual }: ResidualStream,
+        attend: impl Fn(&Heads<'_>) -> Result<Tensor>,
+    ) -> Result<ResidualStream> {
         let config = &self.model.config;
         let part = |part| Part::Layer(layer, part);
-        let attend = |x: &Tensor| {
-            let mixed = mix(&Heads::new(self, layer, x)?)?;
-            self.summed_linear(part(LayerPart::Projection), &mixed)
+        let attention = |x: &Tensor| {
+            let attended = attend(&Heads::new(self, layer, x)?)?;
+            self.summed_linear(part(LayerPart::Projection), &attended)
         };
-        let blocks: [(_, Block<'_>, _); 2] = [
-            (LayerPart::AttentionNorm, &attend, LayerPart::AttentionOutputNorm),
+        let sublayers: [(_, Sublayer<'_>, _); 2] = [
+            (LayerPart::AttentionNorm, &attention, LayerPart::AttentionOutputNorm),
             (LayerPart::MlpNorm, &|x| self.mlp(layer, x), LayerPart::MlpOutputNorm),
         ];
-        for (norm, block, output_norm) in blocks {
-            let block = |x: &Tensor| {
-                let y = block(x)?;
+        for (norm, sublayer, output_norm) in sublayers {
+            let sublayer = |x: &Tensor| {
+                let y = sublayer(x)?;
                 if config.has_output_norms { self.norm(part(output_norm), &y, None) } else { Ok(y) }
             };
             if config.is_pre_norm {
                 let (normed, sum) = self.norm_with_sum(part(norm), x, residual.as_ref())?;
-                x = block(&normed)?;
+                x = sublayer(&normed)?;
                 residual = Some(sum);
             } else {
-                x = self.norm(part(norm), &block(&x)?, Some(&x))?;
+                x = self.norm(part(norm), &sublayer(&x)?, Some(&x))?;
             }
         }
-        Ok(Stream { x, residual })
+        Ok(ResidualStream { x, residual })
     }
 
-    pub(super) fn final_norm(&self, Stream { x, residual }: Stream) -> Result<Tensor> {
+    pub(super) fn final_norm(
+        &self,
+        ResidualStream { x, residual }: ResidualStream,
+    ) -> Result<Tensor> {
         let is_pre_norm = self.model.config.is_pre_norm;
         if is_pre_norm { self.norm(Part::FinalNorm, &x, residual.as_ref()) } else { Ok(x) }
     }
@@ -112,16 +117,16 @@ impl<'a> Pass<'a> {
         let config = &self.model.config;
         let look_up = |rows: &Tensor| self.look_up(Part::WordEmbeddings, rows);
         let mut x = match &self.model.rank {
-            Some(rank) => rank.embed(&self.within(Part::WordEmbeddings), ids, look_up)?,
+            Some(rank) => rank.embed(&self.scoped(Part::WordEmbeddings), ids, look_up)?,
             None => look_up(ids)?,
         };
         if config.embedding_scale != 1.0 {
-            let context = self.within(Part::WordEmbeddings);
+            let context = self.scoped(Part::WordEmbeddings);
             x = context.mul(&x, &context.full(&[], x.dtype(), config.embedding_scale)?)?;
         }
         if config.token_types > 0 {
             let types = self.look_up(Part::TokenTypeEmbeddings, &types()?)?;
-            x = self.within(Part::TokenTypeEmbeddings).add(&x, &types)?;
+            x = self.scoped(Part::TokenTypeEmbeddings).add(&x, &types)?;
         }
         let positions =
             config.rope.is_none().then(|| self.look_up(Part::PositionEmbeddings, &positions()?));
@@ -130,7 +135,7 @@ impl<'a> Pass<'a> {
             return self.norm(Part::EmbeddingNorm, &x, positions.as_ref());
         }
         match positions {
-            Some(positions) => Ok(self.within(Part::PositionEmbeddings).add(&x, &positions)?),
+            Some(positions) => Ok(self.scoped(Part::PositionEmbeddings).add(&x, &positions)?),
             None => Ok(x),
         }
     }
@@ -140,7 +145,7 @@ impl<'a> Pass<'a> {
         let fc1 = Part::Layer(layer, LayerPart::Fc1);
         let inner = if config.is_gated {
             let both = self.project(fc1, x, Activation::None)?;
-            let context = self.within(fc1);
+            let context = self.scoped(fc1);
             let gate = both.columns(&context, 0..config.mlp_size)?;
             let up = both.columns(&context, config.mlp_size..2 * config.mlp_size)?;
             context.gated_activation(&gate, &up, config.activation)?
@@ -151,7 +156,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The context for the operations of `part`.
-    pub(super) fn within(&self, part: Part) -> Cow<'_, Context> {
+    pub(super) fn scoped(&self, part: Part) -> Cow<'_, Context> {
         self.context.scope(format_args!("{part:#}"))
     }
 
@@ -163,7 +168,7 @@ impl<'a> Pass<'a> {
         let gamma = self.model.gamma(part)?;
         let beta = self.bias(part)?;
         let eps = self.model.config.eps;
-        let context = self.within(part);
+        let context = self.scoped(part);
         Ok(match self.model.config.norm {
             Norm::Layer => context.layer_norm(x, gamma, eps).beta(beta).residual(residual).run()?,
             Norm::Rms => context.rms_norm(x, gamma, eps).residual(residual).run()?,
@@ -182,7 +187,7 @@ impl<'a> Pass<'a> {
         let gamma = self.model.gamma(part)?;
         let beta = self.bias(part)?;
         let eps = self.model.config.eps;
-        let context = self.within(part);
+        let context = self.scoped(part);
         Ok(match self.model.config.norm {
             Norm::Layer => {
                 context.layer_norm(&x, gamma, eps).beta(beta).residual(residual).run_with_sum()?

@@ -18,7 +18,7 @@ impl Projected {
         overlaps(self.0.iter().map(|group| group.shape()[1]), columns)
     }
 
-    pub(super) fn has_together(&self, columns: Range<usize>) -> bool {
+    pub(super) fn is_in_one_group(&self, columns: Range<usize>) -> bool {
         self.pieces(columns).count() == 1
     }
 
@@ -37,7 +37,7 @@ impl Projected {
 
 impl Pass<'_> {
     pub(super) fn look_up(&self, part: Part, rows: &Tensor) -> Result<Tensor> {
-        let context = &self.within(part);
+        let context = &self.scoped(part);
         let found = context.gather(&self.model.weight(part)?[0], 0, rows)?;
         match self.updates.get(&part) {
             Some(update) => {
@@ -48,14 +48,15 @@ impl Pass<'_> {
     }
 
     pub(super) fn linear(&self, part: Part, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        self.project(part, x, activation)?.whole(&self.within(part))
+        self.project(part, x, activation)?.whole(&self.scoped(part))
     }
 
     /// A product of which each rank has some of the inputs.
     pub(super) fn summed_linear(&self, part: Part, x: &Tensor) -> Result<Tensor> {
         let Some(rank) = &self.model.rank else { return self.linear(part, x, Activation::None) };
-        let context = self.within(part);
-        let term = self.linear(part, &rank.widened(&context, part, x)?, Activation::None)?;
+        let context = self.scoped(part);
+        let term =
+            self.linear(part, &rank.pad_to_weight_width(&context, part, x)?, Activation::None)?;
         Ok(context.all_reduce(&rank.group, &term)?)
     }
 
@@ -65,7 +66,7 @@ impl Pass<'_> {
         x: &Tensor,
         activation: Activation,
     ) -> Result<Projected> {
-        let context = &self.within(part);
+        let context = &self.scoped(part);
         let groups = self.model.weight(part)?;
         let bias = self.bias(part)?;
         let update = self.updates.get(&part);

@@ -33,8 +33,8 @@ impl<'a> Heads<'a> {
                 Ok(x)
             }
         };
-        let q = normed(LayerPart::QueryNorm, self.some(0..heads)?)?;
-        let k = normed(LayerPart::KeyNorm, self.some(heads..heads + key_heads)?)?;
+        let q = normed(LayerPart::QueryNorm, self.slice_heads(0..heads)?)?;
+        let k = normed(LayerPart::KeyNorm, self.slice_heads(heads..heads + key_heads)?)?;
         Ok([q, k, self.values()?])
     }
 
@@ -42,23 +42,23 @@ impl<'a> Heads<'a> {
     pub(super) fn rotated(&self, attention: &Attention<'_>) -> Result<[Tensor; 3]> {
         let Config { heads, key_heads, head_size, has_qk_norms, .. } = *self.pass.model.local();
         let rotated = |x: Tensor| attention.rotate(self.layer, x.transpose(0, 1)?);
-        if has_qk_norms || !self.projected.has_together(0..(heads + key_heads) * head_size) {
+        if has_qk_norms || !self.projected.is_in_one_group(0..(heads + key_heads) * head_size) {
             let [q, k, v] = self.by_token()?;
             return Ok([rotated(q)?, rotated(k)?, v.transpose(0, 1)?]);
         }
         // They are neighbours, so one launch rotates both.
-        let both = rotated(self.some(0..heads + key_heads)?)?;
+        let both = rotated(self.slice_heads(0..heads + key_heads)?)?;
         Ok([both.slice(0, ..heads)?, both.slice(0, heads..)?, self.values()?.transpose(0, 1)?])
     }
 
     fn values(&self) -> Result<Tensor> {
         let Config { heads, key_heads, .. } = *self.pass.model.local();
-        self.some(heads + key_heads..heads + 2 * key_heads)
+        self.slice_heads(heads + key_heads..heads + 2 * key_heads)
     }
 
-    fn some(&self, heads: Range<usize>) -> Result<Tensor> {
+    fn slice_heads(&self, heads: Range<usize>) -> Result<Tensor> {
         let size = self.pass.model.config.head_size;
-        let context = self.pass.within(Part::Layer(self.layer, LayerPart::Qkv));
+        let context = self.pass.scoped(Part::Layer(self.layer, LayerPart::Qkv));
         let columns = self.projected.columns(&context, heads.start * size..heads.end * size)?;
         Ok(columns.reshape(&[self.tokens, heads.len(), size])?)
     }

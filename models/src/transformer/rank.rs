@@ -1,4 +1,4 @@
-//! What a pass does differently when the model is one rank's [`Share`].
+//! What a pass does differently when the model is one rank's [`Shard`].
 
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -8,14 +8,14 @@ use tensorhal::{Context, DType, Padding, Tensor};
 
 use super::Transformer;
 use super::attention::indices;
-use crate::config::{Cut, Parameter, Part, Share};
+use crate::config::{Parameter, Part, Shard, ShardSlice};
 use crate::error::require;
 use crate::{Config, Result};
 
 #[derive(Debug)]
 pub(crate) struct Rank {
     pub(super) group: Group,
-    pub(super) share: Share,
+    pub(super) shard: Shard,
     /// For each token, its row among this rank's, or 0 if it is another's.
     rows: Tensor,
     /// `[vocabulary, 1]`, which is 1 for this rank's tokens and 0 for the others.
@@ -37,18 +37,23 @@ impl Rank {
     }
 
     /// `x` as wide as the weight of `part`, which may hold a neighbour's columns to fill its blocks.
-    pub(super) fn widened(&self, context: &Context, part: Part, x: &Tensor) -> Result<Tensor> {
-        match self.share.inputs_of(part).zip(self.share.columns_of(part)) {
-            Some((own, held)) => among_zeros(context, x, own.start - held.start, held.len()),
+    pub(super) fn pad_to_weight_width(
+        &self,
+        context: &Context,
+        part: Part,
+        x: &Tensor,
+    ) -> Result<Tensor> {
+        match self.shard.inputs_of(part).zip(self.shard.columns_of(part)) {
+            Some((own, held)) => pad_columns(context, x, own.start - held.start, held.len()),
             None => Ok(x.clone()),
         }
     }
 
     /// The logits of the whole vocabulary, from each rank's `own`.
     pub(super) fn gather_logits(&self, context: &Context, own: &Tensor) -> Result<Tensor> {
-        let widths = || self.share.vocabularies.iter().map(|tokens| tokens.len());
+        let widths = || self.shard.vocabularies.iter().map(|tokens| tokens.len());
         let widest = widths().max().unwrap_or(0);
-        let all = context.all_gather(&self.group, &among_zeros(context, own, 0, widest)?, 1)?;
+        let all = context.all_gather(&self.group, &pad_columns(context, own, 0, widest)?, 1)?;
         if widths().all(|width| width == widest) {
             return Ok(all);
         }
@@ -60,7 +65,7 @@ impl Rank {
 }
 
 /// The columns of `x`, from `first` on, among so many columns in all.
-fn among_zeros(context: &Context, x: &Tensor, first: usize, columns: usize) -> Result<Tensor> {
+fn pad_columns(context: &Context, x: &Tensor, first: usize, columns: usize) -> Result<Tensor> {
     if x.shape()[1] == columns {
         return Ok(x.clone());
     }
@@ -68,38 +73,38 @@ fn among_zeros(context: &Context, x: &Tensor, first: usize, columns: usize) -> R
 }
 
 impl Transformer {
-    /// Makes an empty model one rank's `share`.
-    pub(crate) fn become_rank(&mut self, group: &Group, share: Share) -> Result<()> {
+    /// Makes an empty model one rank's `shard`.
+    pub(crate) fn set_shard(&mut self, group: &Group, shard: Shard) -> Result<()> {
         let context = &self.context;
-        let own = share.vocabulary();
+        let own = shard.vocabulary();
         let tokens = 0..self.config.vocab_size;
         let row_of = |token| if own.contains(&token) { token - own.start } else { 0 };
         let rows = indices(context, tokens.clone().map(row_of))?;
         let is_own: Vec<f32> = tokens.map(|token| own.contains(&token).into()).collect();
         let is_own = context.cast(&context.tensor(&[is_own.len(), 1], &is_own)?, self.dtype)?;
         let rows = context.cast(&rows, DType::I32)?;
-        self.rank = Some(Rank { group: group.clone(), share, rows, is_own });
+        self.rank = Some(Rank { group: group.clone(), shard, rows, is_own });
         Ok(())
     }
 
     /// Its heads, MLP and vocabulary are those that this model holds.
     pub(super) fn local(&self) -> &Config {
-        self.rank.as_ref().map_or(&self.config, |rank| &rank.share.local)
+        self.rank.as_ref().map_or(&self.config, |rank| &rank.shard.local)
     }
 
     /// Of what this model holds of a parameter, if it holds any.
     pub(super) fn shape_of(&self, parameter: Parameter) -> Option<Vec<usize>> {
         match &self.rank {
-            Some(rank) => rank.share.shape_of(&self.config, parameter),
+            Some(rank) => rank.shard.shape_of(&self.config, parameter),
             None => self.config.shape_of(parameter),
         }
     }
 
     /// What this model holds of a parameter that has so many `rows`, if it holds any.
-    pub(super) fn cut(&self, parameter: Parameter, rows: usize) -> Option<Cut> {
+    pub(super) fn shard_slice(&self, parameter: Parameter, rows: usize) -> Option<ShardSlice> {
         match &self.rank {
-            Some(rank) => rank.share.cut(&self.config, parameter),
-            None => Some(Cut::whole(rows)),
+            Some(rank) => rank.shard.shard_slice(&self.config, parameter),
+            None => Some(ShardSlice::whole(rows)),
         }
     }
 

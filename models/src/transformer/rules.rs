@@ -27,7 +27,7 @@ pub(super) struct Rules {
 
 /// What a request needs of its options to apply them.
 #[derive(Debug)]
-pub(super) struct Applied(GenerationOptions);
+pub(super) struct LogitsProcessor(GenerationOptions);
 
 impl Rules {
     pub(super) fn read(settings: &Settings) -> Result<Self> {
@@ -57,7 +57,7 @@ impl Rules {
     }
 }
 
-impl Applied {
+impl LogitsProcessor {
     /// `None` if `options` change no logit, so that the device can choose by itself.
     pub(super) fn of(options: &GenerationOptions) -> Option<Self> {
         let changes_logits = options.rules != Rules::default() || options.repetition_penalty != 1.0;
@@ -65,7 +65,7 @@ impl Applied {
     }
 }
 
-impl decoding::Rules for Applied {
+impl decoding::Rules for LogitsProcessor {
     fn apply(&self, tokens: &[u32], prompt_length: usize, logits: &mut Logits) {
         apply(&self.0, tokens, prompt_length, logits);
     }
@@ -78,7 +78,7 @@ fn apply(options: &GenerationOptions, tokens: &[u32], prompt_length: usize, logi
 
     for (sequence, bias) in &rules.sequence_bias {
         let only_lowers = *bias <= 0.0;
-        change(logits, completing(sequence, tokens), only_lowers, |logit| logit + bias);
+        change(logits, completing_token(sequence, tokens), only_lowers, |logit| logit + bias);
     }
     if let Some(penalty) = rules.encoder_repetition_penalty {
         penalise(logits, prompt, penalty.recip());
@@ -89,12 +89,15 @@ fn apply(options: &GenerationOptions, tokens: &[u32], prompt_length: usize, logi
         [(tokens, rules.no_repeat_ngram_size), (prompt, rules.encoder_no_repeat_ngram_size)]
     {
         if size > 0 {
-            forbid(logits, earlier.windows(size).filter_map(|ngram| completing(ngram, tokens)));
+            forbid(
+                logits,
+                earlier.windows(size).filter_map(|ngram| completing_token(ngram, tokens)),
+            );
         }
     }
     let is_end = |word: &[u32]| matches!(word, [only] if end_tokens.contains(only));
     let bad_words = rules.bad_words_ids.iter().filter(|word| !is_end(word));
-    forbid(logits, bad_words.filter_map(|word| completing(word, tokens)));
+    forbid(logits, bad_words.filter_map(|word| completing_token(word, tokens)));
     if rules.min_new_tokens.map_or(tokens.len() < rules.min_length, |least| reply.len() < least) {
         forbid(logits, end_tokens.iter().copied());
     }
@@ -129,7 +132,7 @@ fn apply(options: &GenerationOptions, tokens: &[u32], prompt_length: usize, logi
 }
 
 /// The last token of `sequence`, if `tokens` end with the rest of it.
-fn completing(sequence: &[u32], tokens: &[u32]) -> Option<u32> {
+fn completing_token(sequence: &[u32], tokens: &[u32]) -> Option<u32> {
     let (&last, start) = sequence.split_last()?;
     tokens.ends_with(start).then_some(last)
 }

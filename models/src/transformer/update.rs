@@ -40,11 +40,11 @@ impl Update {
 
     /// What it adds to the product of `x` and the weight.
     pub(super) fn of_product(&self, context: &Context, x: &Tensor) -> Result<Tensor> {
-        Ok(context.linear(&self.narrowed(context, x)?, &self.up).run()?)
+        Ok(context.linear(&self.project_down(context, x)?, &self.up).run()?)
     }
 
     /// `[tokens, rank]`, for `up` to widen.
-    pub(super) fn narrowed(&self, context: &Context, x: &Tensor) -> Result<Tensor> {
+    pub(super) fn project_down(&self, context: &Context, x: &Tensor) -> Result<Tensor> {
         let x = context.cast(x, DType::F32)?;
         let Some(Dropout { probability, masks }) = &self.dropout else {
             return self.scaled(context, context.linear(&x, &self.down).run()?);

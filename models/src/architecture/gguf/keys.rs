@@ -47,14 +47,14 @@ impl<'a> Keys<'a> {
         self.metadata.unsupported(&self.take(name))
     }
 
-    /// Refuses any value but `usual`.
-    pub(super) fn insist_on<T: Readable<'a> + PartialEq>(
+    /// Refuses any value but `standard`.
+    pub(super) fn refuse_unless<T: Readable<'a> + PartialEq>(
         &mut self,
         name: &str,
-        usual: T,
+        standard: T,
     ) -> Result<()> {
         match self.optional::<T>(name)? {
-            Some(value) if value != usual => Err(self.unsupported(name)),
+            Some(value) if value != standard => Err(self.unsupported(name)),
             _ => Ok(()),
         }
     }

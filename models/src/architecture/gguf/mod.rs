@@ -9,14 +9,14 @@ mod write;
 
 pub(crate) use read::read_config;
 pub(crate) use rope::DIVISORS;
-pub(crate) use write::{Described, describe};
+pub(crate) use write::{GgufArchitecture, describe};
 
 use crate::Config;
 use crate::config::{LayerPart, Parameter, Part};
 
 const ARCHITECTURE: &str = "general.architecture";
 /// In each of Gemma 3's runs of this many layers, all but the last have the window.
-const USUAL_WINDOW_PERIOD: usize = 6;
+const DEFAULT_WINDOW_PERIOD: usize = 6;
 
 /// Mistral and SmolLM2 are `Llama`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +74,7 @@ impl Architecture {
 
     /// Whether a `piece` of `part` has the two halves of each head taking turns. Llama's queries
     /// and keys do, because llama.cpp rotates neighbours in them.
-    pub(crate) fn pairs_rows(self, part: Part, piece: usize) -> bool {
+    pub(crate) fn interleaves_halves(self, part: Part, piece: usize) -> bool {
         self == Self::Llama && part.is_qkv() && piece < 2
     }
 }

@@ -4,15 +4,15 @@ use tensorhal::Activation;
 
 use super::keys::Keys;
 use super::{
-    ARCHITECTURE, Architecture, USUAL_WINDOW_PERIOD, gemma_score_scale, rope, windowed_by_period,
+    ARCHITECTURE, Architecture, DEFAULT_WINDOW_PERIOD, gemma_score_scale, rope, windowed_by_period,
 };
-use crate::architecture::rope::reach;
+use crate::architecture::rope::extended_context_length;
 use crate::files::StoredTensors;
 use crate::files::gguf::Metadata;
 use crate::{Config, Error, Norm, Result, Rope};
 
 /// These only repeat what the tensors show, or say where they came from.
-const IDLE_KEYS: [&str; 4] =
+const IGNORED_KEYS: [&str; 4] =
     ["vocab_size", "tensor_data_layout", "use_parallel_residual", "rope.scaling.finetuned"];
 
 /// The tensor of the rotary embedding's divisors is taken out of `tensors`.
@@ -22,7 +22,7 @@ pub(crate) fn read_config(
 ) -> Result<(Architecture, Config)> {
     let architecture = architecture_of(metadata)?;
     let keys = &mut Keys::new(metadata, architecture.name());
-    let body = sized(keys, tensors)?;
+    let body = read_sizes(keys, tensors)?;
     let config = match architecture {
         Architecture::Gpt2 => Config { eps: keys.get("attention.layer_norm_epsilon")?, ..body },
         Architecture::Llama | Architecture::Qwen2 => llama(keys, body, tensors)?,
@@ -33,7 +33,7 @@ pub(crate) fn read_config(
         }
     };
     config.validate().map_err(|error| metadata.error(error))?;
-    IDLE_KEYS.iter().for_each(|name| _ = keys.take(name));
+    IGNORED_KEYS.iter().for_each(|name| _ = keys.take(name));
     keys.warn_of_unread();
     Ok((architecture, config))
 }
@@ -56,7 +56,7 @@ fn architecture_of(metadata: &Metadata) -> Result<Architecture> {
 }
 
 /// What all architectures read alike, in a model that is otherwise GPT-2.
-fn sized(keys: &mut Keys<'_>, tensors: &StoredTensors) -> Result<Config> {
+fn read_sizes(keys: &mut Keys<'_>, tensors: &StoredTensors) -> Result<Config> {
     for (name, kind) in [("expert_count", "a mixture of experts"), ("pooling_type", "an embedder")]
     {
         if keys.get_or(name, 0)? != 0usize {
@@ -64,28 +64,28 @@ fn sized(keys: &mut Keys<'_>, tensors: &StoredTensors) -> Result<Config> {
         }
     }
     for name in ["expert_used_count", "nextn_predict_layers"] {
-        keys.insist_on(name, 0usize)?;
+        keys.refuse_unless(name, 0usize)?;
     }
-    keys.insist_on("attention.causal", true)?;
+    keys.refuse_unless("attention.causal", true)?;
     let table = tensors.get("token_embd.weight").and_then(|table| table.shape().first());
     let &vocab_size =
         table.ok_or_else(|| keys.metadata.error("it has no tensor token_embd.weight"))?;
     let hidden_size = keys.get("embedding_length")?;
     let heads = keys.get("attention.head_count")?;
-    let usual = Config::new(vocab_size, hidden_size, keys.get("block_count")?, heads);
+    let defaults = Config::new(vocab_size, hidden_size, keys.get("block_count")?, heads);
     let config = Config {
         key_heads: keys.get_or("attention.head_count_kv", heads)?,
-        head_size: keys.get_or("attention.key_length", usual.head_size)?,
+        head_size: keys.get_or("attention.key_length", defaults.head_size)?,
         mlp_size: keys.get("feed_forward_length")?,
         context_length: keys.get("context_length")?,
         is_tied: !tensors.contains_key("output.weight"),
         has_output_bias: tensors.contains_key("output.bias"),
-        ..usual
+        ..defaults
     };
     // Layers and frequencies are about to be listed, so their numbers have to be sound ones.
     config.validate().map_err(|error| keys.metadata.error(error))?;
-    keys.insist_on("attention.value_length", config.head_size)?;
-    keys.insist_on("embedding_length_out", hidden_size)?;
+    keys.refuse_unless("attention.value_length", config.head_size)?;
+    keys.refuse_unless("embedding_length_out", hidden_size)?;
     Ok(config)
 }
 
@@ -93,7 +93,7 @@ fn llama(keys: &mut Keys<'_>, body: Config, tensors: &mut StoredTensors) -> Resu
     let rope = rope::read(keys, &body, tensors.remove(rope::DIVISORS))?;
     let has_bias = |stem: &str| tensors.contains_key(&format!("blk.0.{stem}.bias"));
     Ok(Config {
-        context_length: reach(&rope, body.context_length),
+        context_length: extended_context_length(&rope, body.context_length),
         rope: Some(rope),
         norm: Norm::Rms,
         eps: keys.get("attention.layer_norm_rms_epsilon")?,
@@ -110,17 +110,17 @@ fn gemma3(keys: &mut Keys<'_>, llama: Config) -> Result<Config> {
     for name in
         ["attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"]
     {
-        keys.insist_on(name, llama.head_size)?;
+        keys.refuse_unless(name, llama.head_size)?;
     }
     let window = keys.get_or("attention.sliding_window", 0)?;
     let mut windowed_layers = windowed_layers(keys, llama.layers)?;
     windowed_layers.retain(|_| window > 0);
-    let ollamas_base = keys.get_or("rope.local.freq_base", 1e4)?;
+    let ollama_base = keys.get_or("rope.local.freq_base", 1e4)?;
     Ok(Config {
         window: if windowed_layers.is_empty() { 0 } else { window },
         windowed_layers,
         windowed_rope: Some(Rope::new(
-            keys.get_or("rope.freq_base_swa", ollamas_base)?,
+            keys.get_or("rope.freq_base_swa", ollama_base)?,
             llama.head_size,
         )),
         embedding_scale: (llama.hidden_size as f64).sqrt(),
@@ -140,7 +140,7 @@ fn windowed_layers(keys: &mut Keys<'_>, layers: usize) -> Result<Vec<usize>> {
     let key = keys.take("attention.sliding_window_pattern");
     let metadata = keys.metadata;
     match metadata.length_of(&key) {
-        None => Ok(windowed_by_period(layers, metadata.get_or(&key, USUAL_WINDOW_PERIOD)?)),
+        None => Ok(windowed_by_period(layers, metadata.get_or(&key, DEFAULT_WINDOW_PERIOD)?)),
         Some(length) if length == layers => {
             let flags: Vec<bool> = metadata.list(&key)?;
             Ok((0..layers).filter(|&layer| flags[layer]).collect())

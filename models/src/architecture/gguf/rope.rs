@@ -8,9 +8,9 @@ use crate::{Config, Result, Rope, RopeScaling};
 pub(crate) const DIVISORS: &str = "rope_freqs.weight";
 
 pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored>) -> Result<Rope> {
-    keys.insist_on("rope.dimension_count", config.head_size)?;
-    let ollamas_base = keys.get_or("rope.global.freq_base", 1e4)?;
-    let plain = Rope::new(keys.get_or("rope.freq_base", ollamas_base)?, config.head_size);
+    keys.refuse_unless("rope.dimension_count", config.head_size)?;
+    let ollama_base = keys.get_or("rope.global.freq_base", 1e4)?;
+    let plain = Rope::new(keys.get_or("rope.freq_base", ollama_base)?, config.head_size);
     let older_factor = keys.nonzero("rope.scale_linear")?;
     let factor = keys.nonzero("rope.scaling.factor")?.or(older_factor).unwrap_or(1.0);
     let original_context_length = keys.optional("rope.scaling.original_context_length")?;
@@ -24,14 +24,14 @@ pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored
         _ => return Err(keys.unsupported("rope.scaling.type")),
     };
     if !matches!(scaling, RopeScaling::Yarn { .. }) {
-        keys.insist_on("rope.scaling.attn_factor", 1.0f64)?;
+        keys.refuse_unless("rope.scaling.attn_factor", 1.0f64)?;
     }
     let Some(stored) = divisors else { return Ok(Rope { scaling, ..plain }) };
     if scaling != RopeScaling::None {
         let problem = format!("{DIVISORS} is not supported together with another rotary scaling");
         return Err(keys.metadata.error(problem));
     }
-    stored.check_holds_floats(&[config.head_size / 2])?;
+    stored.check_float_shape(&[config.head_size / 2])?;
     let mut divisors = Vec::new();
     stored.for_each_value(|divisor| divisors.push(divisor))?;
     Ok(as_llama3(&plain, &divisors)
@@ -41,7 +41,7 @@ pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored
 /// The converter writes the `yarn_` keys of a model that has such settings, so they are used,
 /// though llama.cpp passes over them in these architectures.
 fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Result<RopeScaling> {
-    keys.insist_on("rope.scaling.yarn_ext_factor", 1.0f64)?;
+    keys.refuse_unless("rope.scaling.yarn_ext_factor", 1.0f64)?;
     let amplitude = stated_amplitude(keys.optional("rope.scaling.yarn_attn_factor")?, factor);
     Ok(RopeScaling::Yarn {
         factor,

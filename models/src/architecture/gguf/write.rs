@@ -4,12 +4,12 @@ use tensorhal::Activation;
 
 use super::rope::{divisors, yarn_amplitude};
 use super::{
-    ARCHITECTURE, Architecture, USUAL_WINDOW_PERIOD, gemma_score_scale, windowed_by_period,
+    ARCHITECTURE, Architecture, DEFAULT_WINDOW_PERIOD, gemma_score_scale, windowed_by_period,
 };
 use crate::files::gguf::{Metadata, Writable};
 use crate::{Config, Norm, Rope, RopeScaling};
 
-pub(crate) struct Described {
+pub(crate) struct GgufArchitecture {
     pub(crate) architecture: Architecture,
     /// Of the rotary embedding's frequencies, for a tensor of their own.
     pub(crate) divisors: Option<Vec<f32>>,
@@ -18,17 +18,20 @@ pub(crate) struct Described {
 }
 
 /// Sets the architecture's keys in `metadata`, or tells what llama.cpp has no way to be told.
-pub(crate) fn describe(config: &Config, metadata: &mut Metadata) -> Result<Described, String> {
-    let architecture = nearest(config);
-    if let Some(lack) = lack(architecture, config) {
-        return Err(format!("llama.cpp's {} has no {lack}", architecture.name()));
+pub(crate) fn describe(
+    config: &Config,
+    metadata: &mut Metadata,
+) -> Result<GgufArchitecture, String> {
+    let architecture = closest_architecture(config);
+    if let Some(unsupported_feature) = unsupported_feature(architecture, config) {
+        return Err(format!("llama.cpp's {} has no {unsupported_feature}", architecture.name()));
     }
     let context_length = match config.window {
         window if window == 0 || architecture == Architecture::Gemma3 => config.context_length,
         window => window.min(config.context_length),
     };
     metadata.set(ARCHITECTURE, architecture.name());
-    let keys = &mut Keys { metadata, architecture };
+    let keys = &mut KeyWriter { metadata, architecture };
     for (name, size) in [
         ("vocab_size", config.vocab_size),
         ("block_count", config.layers),
@@ -49,10 +52,10 @@ pub(crate) fn describe(config: &Config, metadata: &mut Metadata) -> Result<Descr
         keys.set_gemma(config);
     }
     let divisors = config.rope.as_ref().and_then(|rope| keys.set_rope(rope));
-    Ok(Described { architecture, divisors, context_length })
+    Ok(GgufArchitecture { architecture, divisors, context_length })
 }
 
-fn nearest(config: &Config) -> Architecture {
+fn closest_architecture(config: &Config) -> Architecture {
     let has_qwen2_biases = config.has_qkv_bias && !config.has_projection_bias;
     match &config.rope {
         None => Architecture::Gpt2,
@@ -77,7 +80,7 @@ fn needs_divisors(rope: &Rope) -> bool {
 
 /// The first thing that `config` has and `architecture` does not. Each setting that a checkpoint
 /// can change is either tested here or written.
-fn lack(architecture: Architecture, config: &Config) -> Option<&'static str> {
+fn unsupported_feature(architecture: Architecture, config: &Config) -> Option<&'static str> {
     use Architecture::*;
     let [is_gpt2, is_llama, is_gemma] = [Gpt2, Llama, Gemma3].map(|it| it == architecture);
     let activation = if is_gpt2 || is_gemma { Activation::GeluTanh } else { Activation::Silu };
@@ -89,13 +92,13 @@ fn lack(architecture: Architecture, config: &Config) -> Option<&'static str> {
     };
     let ropes = || config.rope.iter().chain(&config.windowed_rope);
     let scaling = config.rope.as_ref().map(|rope| &rope.scaling);
-    let has_own_blend = matches!(
+    let has_custom_ramp = matches!(
         scaling,
         Some(&RopeScaling::Yarn { slow_turns, fast_turns, has_whole_bounds, .. })
             if (slow_turns, fast_turns, has_whole_bounds) != (1.0, 32.0, true)
     );
-    let is_stretched = matches!(scaling, Some(RopeScaling::Yarn { .. }));
-    let lacks = [
+    let is_yarn = matches!(scaling, Some(RopeScaling::Yarn { .. }));
+    let features = [
         (!config.is_causal, "encoder"),
         (config.task_head.is_some(), "head to classify with"),
         (!config.has_output_layer, "model without an output layer"),
@@ -118,30 +121,30 @@ fn lack(architecture: Architecture, config: &Config) -> Option<&'static str> {
             "partial or interleaved rotary embedding",
         ),
         (!is_llama && ropes().any(needs_divisors), "rotary scaling of Llama 3's kind"),
-        (has_own_blend, "YaRN with its own beta_fast, beta_slow or truncate"),
+        (has_custom_ramp, "YaRN with its own beta_fast, beta_slow or truncate"),
         (
             config.windowed_rope.as_ref().is_some_and(|rope| rope.scaling != RopeScaling::None),
             "rotary scaling in the windowed layers",
         ),
         // The context that YaRN reaches cannot be cut to the window.
-        (!is_gemma && config.window > 0 && is_stretched, "sliding window"),
+        (!is_gemma && config.window > 0 && is_yarn, "sliding window"),
     ];
-    lacks.into_iter().find_map(|(is_lacking, what)| is_lacking.then_some(what))
+    features.into_iter().find_map(|(is_unsupported, what)| is_unsupported.then_some(what))
 }
 
-struct Keys<'a> {
+struct KeyWriter<'a> {
     metadata: &'a mut Metadata,
     architecture: Architecture,
 }
 
-impl Keys<'_> {
+impl KeyWriter<'_> {
     fn set(&mut self, name: &str, value: impl Writable) {
         self.metadata.set(&format!("{}.{name}", self.architecture.name()), value);
     }
 
     fn set_gemma(&mut self, config: &Config) {
         self.set("attention.sliding_window", config.window as u32);
-        if config.windowed_layers != windowed_by_period(config.layers, USUAL_WINDOW_PERIOD) {
+        if config.windowed_layers != windowed_by_period(config.layers, DEFAULT_WINDOW_PERIOD) {
             let flags = (0..config.layers).map(|layer| config.windowed_layers.contains(&layer));
             self.metadata.set_list("gemma3.attention.sliding_window_pattern", flags);
         }
@@ -165,8 +168,8 @@ impl Keys<'_> {
             RopeScaling::Linear(factor) => ("linear", factor),
             RopeScaling::Yarn { factor, original_context_length, attention_factor, .. } => {
                 self.set("rope.scaling.original_context_length", original_context_length as u32);
-                let beyond_usual = attention_factor / yarn_amplitude(factor);
-                self.set("rope.scaling.attn_factor", beyond_usual as f32);
+                let extra_factor = attention_factor / yarn_amplitude(factor);
+                self.set("rope.scaling.attn_factor", extra_factor as f32);
                 ("yarn", factor)
             }
         };

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use tensorhal::{Context, DType, Precision, Quantization};
 use tensorhal_files::{FileDraft, claim_file};
 
-use super::weights::Weights;
-use crate::architecture::gguf::{Described, describe};
+use super::weights::WeightEncoder;
+use crate::architecture::gguf::{GgufArchitecture, describe};
 use crate::checkpoint::destination::check_gguf_destination;
 use crate::config::check_dtype;
 use crate::error::InFile;
@@ -94,11 +94,11 @@ impl<'a> GgufExporter<'a> {
         check_dtype(dtype)?;
         let mut metadata = Metadata::new(path);
         let described = self.describe(dtype, &mut metadata)?;
-        let own = checkpoint.adapter_unless(self.adapter)?;
+        let own = checkpoint.own_adapter_unless(self.adapter)?;
         let adapter = self.adapter.or(own.as_ref());
         let context = &context.with_precision(Precision::Full);
-        let mut weights = Weights::new(checkpoint, context, adapter)?;
-        let plan = weights.plan(described, dtype, scheme)?;
+        let mut weights = WeightEncoder::new(checkpoint, context, adapter)?;
+        let outputs = weights.outputs(described, dtype, scheme)?;
 
         let mut sources = checkpoint.paths();
         sources.extend(adapter.iter().flat_map(|adapter| adapter.source.paths()));
@@ -108,17 +108,17 @@ impl<'a> GgufExporter<'a> {
         if let Some(asked) = scheme {
             warn_of_fallbacks(&checkpoint.config, asked);
         }
-        if plan.iter().any(|planned| weights.decodes(planned)) {
-            checkpoint.warn_of_decoding();
+        if outputs.iter().any(|output| weights.dequantizes(output)) {
+            checkpoint.warn_of_dequantizing();
         }
-        gguf::write(&mut draft, &metadata, &plan, |planned| weights.bytes(planned))?;
+        gguf::write(&mut draft, &metadata, &outputs, |output| weights.bytes(output))?;
         weights.loss.report(dtype);
         // A file may have come there meanwhile.
         check_gguf_destination(path, overwrites, &sources)?;
         draft.commit().in_file(path)
     }
 
-    fn describe(&self, dtype: DType, metadata: &mut Metadata) -> Result<Described> {
+    fn describe(&self, dtype: DType, metadata: &mut Metadata) -> Result<GgufArchitecture> {
         let checkpoint @ Checkpoint { source, config, .. } = self.checkpoint;
         match source.gguf() {
             Some(original) => metadata.copy_from(original, is_about_the_model),

@@ -8,14 +8,14 @@ use std::collections::BTreeMap;
 use tensorhal::DType;
 
 pub use export::GgufExporter;
-pub(super) use weights::is_held;
+pub(super) use weights::stores_same_weight;
 
 use super::Checkpoint;
 use super::recipe::Recipe;
 use crate::architecture::Family;
 use crate::architecture::gguf::{Architecture, read_config};
 use crate::config::{Kind, Parameter, Part, QkvOrder};
-use crate::files::{Stored, StoredTensors, check_none_left};
+use crate::files::{Stored, StoredTensors, check_all_used};
 use crate::source::{GgufModel, Source};
 use crate::{Config, Result};
 
@@ -30,9 +30,9 @@ pub(super) fn open(GgufModel { source, mut tensors }: GgufModel) -> Result<Check
         let offset = if holds_gamma { -1.0 } else { 0.0 };
         recipes.insert(parameter, Recipe { pieces, offset, ..Recipe::default() });
     }
-    check_none_left(&tensors)?;
+    check_all_used(&tensors)?;
     Ok(Checkpoint {
-        dtype: usual_dtype(architecture, &recipes)?,
+        dtype: default_dtype(architecture, &recipes)?,
         source,
         config,
         qkv_order: QkvOrder::Stacked,
@@ -53,7 +53,7 @@ fn take_pieces(
     // Any architecture may have its queries, keys and values in one tensor, as GPT-2 does.
     let fused_name = &Architecture::Gpt2.tensor_names(parameter)[0];
     let fused = if part.is_qkv() { tensors.remove(fused_name) } else { None };
-    fused.iter().try_for_each(|fused| fused.check_holds_floats(&whole))?;
+    fused.iter().try_for_each(|fused| fused.check_float_shape(&whole))?;
 
     let pieces = Family::of(config).pieces(config, parameter);
     let named = architecture.tensor_names(parameter).into_iter().zip(pieces).enumerate();
@@ -61,13 +61,13 @@ fn take_pieces(
         .map(|(index, (name, piece))| {
             let stored = match &fused {
                 Some(fused) => fused.rows(piece.rows.clone()),
-                None => {
-                    tensors.remove(&name).ok_or_else(|| source.lacks(&format!("tensor {name}")))?
-                }
+                None => tensors
+                    .remove(&name)
+                    .ok_or_else(|| source.missing(&format!("tensor {name}")))?,
             };
-            stored.check_holds_floats(&[&[piece.rows.len()], &whole[1..]].concat())?;
-            if architecture.pairs_rows(part, index) {
-                stored.with_paired_rows(config.head_size)
+            stored.check_float_shape(&[&[piece.rows.len()], &whole[1..]].concat())?;
+            if architecture.interleaves_halves(part, index) {
+                stored.with_interleaved_halves(config.head_size)
             } else {
                 Ok(stored)
             }
@@ -77,7 +77,10 @@ fn take_pieces(
 
 /// That of the matrices if they all have one, and otherwise `f32`. Norms, biases and positions are
 /// `f32` in any file.
-fn usual_dtype(architecture: Architecture, recipes: &BTreeMap<Parameter, Recipe>) -> Result<DType> {
+fn default_dtype(
+    architecture: Architecture,
+    recipes: &BTreeMap<Parameter, Recipe>,
+) -> Result<DType> {
     let is_matrix = |(part, kind): Parameter| {
         kind == Kind::Weight && !part.is_norm() && part != Part::PositionEmbeddings
     };

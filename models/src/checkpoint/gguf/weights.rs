@@ -5,48 +5,48 @@ use std::ops::Range;
 
 use tensorhal::{Context, DType, Quantization, Tensor};
 
-use crate::adapter::{Copied, Fitted, MergeLoss, Pair};
+use crate::adapter::{FittedPair, LoraPair, MergeLoss, SavedWeight};
 use crate::architecture::Family;
-use crate::architecture::gguf::{DIVISORS, Described};
+use crate::architecture::gguf::{DIVISORS, GgufArchitecture};
 use crate::checkpoint::recipe::Recipe;
-use crate::config::{Cut, Kind, Parameter, Part};
+use crate::config::{Kind, Parameter, Part, ShardSlice};
 use crate::error::require;
-use crate::files::gguf::Planned;
+use crate::files::gguf::OutputTensor;
 use crate::files::{Stored, StoredType};
 use crate::mixture::scheme_for;
-use crate::transformer::holds;
+use crate::transformer::matches_saved_weight;
 use crate::{Adapter, Checkpoint, Config, Error, Result, overflow};
 
 /// A weight is adapted and rounded about this many elements at a time.
-const BAND_ELEMENTS: usize = 1 << 20;
+const BATCH_ELEMENTS: usize = 1 << 20;
 
 pub(super) enum Content {
     Divisors(Vec<f32>),
-    Piece(Piece),
+    Piece(WeightPiece),
 }
 
-pub(super) struct Piece {
+pub(super) struct WeightPiece {
     parameter: Parameter,
     /// Its place among the parameter's pieces.
     index: usize,
     rows: Range<usize>,
-    pairs_rows: bool,
+    interleaves_halves: bool,
 }
 
-pub(super) struct Weights<'a> {
+pub(super) struct WeightEncoder<'a> {
     checkpoint: &'a Checkpoint,
     context: &'a Context,
     /// The checkpoint's, unless the adapter unties it.
     config: Config,
     /// The adapter's factors, by the part and the first row that they change.
-    updates: BTreeMap<(Part, usize), &'a Pair>,
+    updates: BTreeMap<(Part, usize), &'a LoraPair>,
     /// The parameter that was read last, which may have more pieces to give.
-    held: Option<(Parameter, Tensor)>,
+    cached: Option<(Parameter, Tensor)>,
     /// In the weights that stay floats.
     pub(super) loss: MergeLoss,
 }
 
-impl<'a> Weights<'a> {
+impl<'a> WeightEncoder<'a> {
     pub(super) fn new(
         checkpoint: &'a Checkpoint,
         context: &'a Context,
@@ -55,23 +55,25 @@ impl<'a> Weights<'a> {
         let mut config = checkpoint.config.clone();
         let mut updates = BTreeMap::new();
         if let Some(adapter) = adapter {
-            let fitted = adapter.fit(&config, |copied| is_held(checkpoint, context, copied))?;
-            for Fitted { part, rows, pair } in fitted {
+            let fitted = adapter.fit(&config, |saved_weight| {
+                stores_same_weight(checkpoint, context, saved_weight)
+            })?;
+            for FittedPair { part, rows, pair } in fitted {
                 config.is_tied &= !matches!(part, Part::WordEmbeddings | Part::OutputLayer);
                 updates.insert((part, rows.start), pair);
             }
         }
-        Ok(Self { checkpoint, context, config, updates, held: None, loss: MergeLoss::default() })
+        Ok(Self { checkpoint, context, config, updates, cached: None, loss: MergeLoss::default() })
     }
 
-    pub(super) fn plan(
+    pub(super) fn outputs(
         &self,
-        Described { architecture, divisors, .. }: Described,
+        GgufArchitecture { architecture, divisors, .. }: GgufArchitecture,
         dtype: DType,
         scheme: Option<Quantization>,
-    ) -> Result<Vec<Planned<Content>>> {
+    ) -> Result<Vec<OutputTensor<Content>>> {
         let config = &self.config;
-        let mut plan = Vec::from_iter(divisors.map(|divisors| Planned {
+        let mut outputs = Vec::from_iter(divisors.map(|divisors| OutputTensor {
             name: DIVISORS.to_owned(),
             stored_type: StoredType::Native(DType::F32),
             shape: vec![divisors.len()],
@@ -89,8 +91,8 @@ impl<'a> Weights<'a> {
                     scheme.map_or(StoredType::Native(dtype), StoredType::Quantized)
                 };
                 let shape = [&[rows.len()], &whole[1..]].concat();
-                let pairs_rows = architecture.pairs_rows(part, index);
-                let piece = Piece { parameter, index, rows, pairs_rows };
+                let interleaves_halves = architecture.interleaves_halves(part, index);
+                let piece = WeightPiece { parameter, index, rows, interleaves_halves };
                 let is_requantized = matches!(stored_type, StoredType::Quantized(_))
                     && self.blocks_of(&piece).is_some();
                 require!(
@@ -98,33 +100,33 @@ impl<'a> Weights<'a> {
                     "an adapter cannot be merged into {name}, which is quantised and would be again: \
                      rounding would lose most of it; merge it into the float model and quantise that"
                 );
-                plan.push(Planned { name, stored_type, shape, key: Content::Piece(piece) });
+                outputs.push(OutputTensor { name, stored_type, shape, key: Content::Piece(piece) });
             }
         }
-        Ok(plan)
+        Ok(outputs)
     }
 
     /// Whether it is made from blocks that cannot be kept as they are.
-    pub(super) fn decodes(&self, planned: &Planned<Content>) -> bool {
-        let Content::Piece(piece) = &planned.key else { return false };
-        self.blocks_of(piece).is_some() && self.kept_blocks(piece, &planned.stored_type).is_none()
+    pub(super) fn dequantizes(&self, output: &OutputTensor<Content>) -> bool {
+        let Content::Piece(piece) = &output.key else { return false };
+        self.blocks_of(piece).is_some() && self.kept_blocks(piece, &output.stored_type).is_none()
     }
 
-    pub(super) fn bytes(&mut self, planned: &Planned<Content>) -> Result<Vec<u8>> {
-        let piece = match &planned.key {
+    pub(super) fn bytes(&mut self, output: &OutputTensor<Content>) -> Result<Vec<u8>> {
+        let piece = match &output.key {
             Content::Divisors(all) => {
                 return Ok(all.iter().flat_map(|x| x.to_le_bytes()).collect());
             }
             Content::Piece(piece) => piece,
         };
         let mut bytes = Vec::new();
-        if let Some(blocks) = self.kept_blocks(piece, &planned.stored_type) {
+        if let Some(blocks) = self.kept_blocks(piece, &output.stored_type) {
             bytes.resize(blocks.bytes(), 0);
             blocks.read_into(&mut bytes)?;
         } else {
-            self.encode(planned, piece, &mut bytes)?;
+            self.encode(output, piece, &mut bytes)?;
         }
-        if piece.pairs_rows {
+        if piece.interleaves_halves {
             let row_bytes = bytes.len() / piece.rows.len();
             let half = self.config.head_size / 2;
             let heads =
@@ -137,12 +139,12 @@ impl<'a> Weights<'a> {
     }
 
     /// Only a GGUF file has blocks, and its pieces are these pieces.
-    fn blocks_of(&self, piece: &Piece) -> Option<&'a Stored> {
+    fn blocks_of(&self, piece: &WeightPiece) -> Option<&'a Stored> {
         let stored = recipe(self.checkpoint, piece.parameter).pieces.get(piece.index)?;
         stored.quantization().map(|_| stored)
     }
 
-    fn kept_blocks(&self, piece: &Piece, wanted: &StoredType) -> Option<&'a Stored> {
+    fn kept_blocks(&self, piece: &WeightPiece, wanted: &StoredType) -> Option<&'a Stored> {
         let stored = self.blocks_of(piece).filter(|_| self.update_of(piece).is_none())?;
         (stored.quantization().map(StoredType::Quantized).as_ref() == Some(wanted))
             .then_some(stored)
@@ -150,41 +152,41 @@ impl<'a> Weights<'a> {
 
     fn update_of(
         &self,
-        &Piece { parameter: (part, kind), ref rows, .. }: &Piece,
-    ) -> Option<&'a Pair> {
+        &WeightPiece { parameter: (part, kind), ref rows, .. }: &WeightPiece,
+    ) -> Option<&'a LoraPair> {
         self.updates.get(&(part, rows.start)).copied().filter(|_| kind == Kind::Weight)
     }
 
     /// In `f32`, with its rows in transformers' order.
-    fn widened(&mut self, parameter @ (part, kind): Parameter) -> Result<Tensor> {
-        if let Some((_, tensor)) = self.held.as_ref().filter(|(held, _)| *held == parameter) {
+    fn read_f32(&mut self, parameter @ (part, kind): Parameter) -> Result<Tensor> {
+        if let Some((_, tensor)) = self.cached.as_ref().filter(|(cached, _)| *cached == parameter) {
             return Ok(tensor.clone());
         }
-        self.held = None;
+        self.cached = None;
         self.context.release_memory()?;
-        let mut tensor = widened(self.checkpoint, self.context, parameter)?;
+        let mut tensor = read_f32(self.checkpoint, self.context, parameter)?;
         if self.config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight {
             tensor = self.context.add_scalar(&tensor, 1.0)?;
         }
-        Ok(self.held.insert((parameter, tensor)).1.clone())
+        Ok(self.cached.insert((parameter, tensor)).1.clone())
     }
 
     fn encode(
         &mut self,
-        planned: &Planned<Content>,
-        piece: &Piece,
+        output: &OutputTensor<Content>,
+        piece: &WeightPiece,
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
-        let Planned { name, stored_type, .. } = planned;
+        let OutputTensor { name, stored_type, .. } = output;
         let context = self.context;
-        let floats = self.widened(piece.parameter)?.slice(0, piece.rows.clone())?;
-        let update = self.update_of(piece).map(|pair| pair.widened(context)).transpose()?;
+        let floats = self.read_f32(piece.parameter)?.slice(0, piece.rows.clone())?;
+        let update = self.update_of(piece).map(|pair| pair.load_f32(context)).transpose()?;
         let rows = piece.rows.len();
-        let step = BAND_ELEMENTS.div_ceil(floats.elements() / rows);
-        for band in (0..rows).step_by(step).map(|start| start..rows.min(start + step)) {
-            let stored = floats.slice(0, band.clone())?;
+        let step = BATCH_ELEMENTS.div_ceil(floats.elements() / rows);
+        for batch in (0..rows).step_by(step).map(|start| start..rows.min(start + step)) {
+            let stored = floats.slice(0, batch.clone())?;
             let change =
-                update.as_ref().map(|[up, down]| context.matmul(&up.slice(0, band)?, down));
+                update.as_ref().map(|[up, down]| context.matmul(&up.slice(0, batch)?, down));
             let change = change.transpose()?;
             let values =
                 change.as_ref().map_or(Ok(stored.clone()), |it| context.add(&stored, it))?;
@@ -212,21 +214,21 @@ fn recipe(checkpoint: &Checkpoint, parameter @ (part, _): Parameter) -> &Recipe 
     checkpoint.recipes.get(&parameter).unwrap_or_else(|| checkpoint.recipe_of_weight(part))
 }
 
-fn widened(checkpoint: &Checkpoint, context: &Context, parameter: Parameter) -> Result<Tensor> {
+fn read_f32(checkpoint: &Checkpoint, context: &Context, parameter: Parameter) -> Result<Tensor> {
     let recipe = recipe(checkpoint, parameter);
     checkpoint.assemble(context, parameter.0, recipe)
 }
 
-pub(in crate::checkpoint) fn is_held(
+pub(in crate::checkpoint) fn stores_same_weight(
     checkpoint: &Checkpoint,
     context: &Context,
-    copied: Copied<'_>,
+    saved_weight: SavedWeight<'_>,
 ) -> Result<bool> {
-    let recipe = recipe(checkpoint, copied.parameter);
+    let recipe = recipe(checkpoint, saved_weight.parameter);
     let groups = match recipe.quantization() {
         Some(_) => recipe.pieces.iter().map(|piece| piece.load(context)).collect::<Result<_>>()?,
-        None => vec![widened(checkpoint, context, copied.parameter)?],
+        None => vec![read_f32(checkpoint, context, saved_weight.parameter)?],
     };
-    let whole = Cut::whole(copied.piece.rows.end);
-    holds(context, &groups, &whole, recipe.pieces[0].dtype()?, copied)
+    let whole = ShardSlice::whole(saved_weight.piece.rows.end);
+    matches_saved_weight(context, &groups, &whole, recipe.pieces[0].dtype()?, saved_weight)
 }

@@ -62,7 +62,7 @@ pub(super) fn is_zero_centred(args: &Settings) -> bool {
 
 /// The arguments do not say whether the model is a BERT, or which heads it has; its tensors do.
 pub(super) fn parse(args: &Settings, ranks: &[StoredTensors]) -> Result<Config> {
-    args.insist_on::<String>("softmax_type", "vanilla")?;
+    args.refuse_unless::<String>("softmax_type", "vanilla")?;
     let has = |prefix: &str| ranks[0].keys().any(|name| name.starts_with(prefix));
     let rows_of = |name: &str| {
         ranks[0].get(name).and_then(|stored| stored.shape().first().copied()).unwrap_or(0)
@@ -145,7 +145,7 @@ fn rope(args: &Settings, head_size: usize) -> Result<Option<Rope>> {
             Some(_) => Err(args.unsupported("position_embedding_type")),
         };
     }
-    args.insist_on::<String>("rope_type", "rope")?;
+    args.refuse_unless::<String>("rope_type", "rope")?;
     let interpolation = "rotary_seq_len_interpolation_factor";
     let scaling = match (args.is_set("use_rope_scaling"), args.optional(interpolation)?) {
         (false, factor) => factor.map_or(RopeScaling::None, RopeScaling::Linear),

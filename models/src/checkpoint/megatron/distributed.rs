@@ -14,7 +14,7 @@ const BACKEND: &str = "metadata.json";
 const COMMON_FILE: &str = "common.pt";
 const COMMON_KEY: &str = "common_state/shard_0_1";
 
-pub(super) fn recognises(folder: &Path) -> bool {
+pub(super) fn matches_format(folder: &Path) -> bool {
     folder.join(IndexFile::NAME).exists()
         || (folder.join(BACKEND).exists() && !folder.join("config.json").exists())
 }
@@ -54,7 +54,7 @@ fn check_backend(iteration: &Path) -> Result<()> {
     if backend.get::<String>("sharded_backend")? != "torch_dist" {
         return Err(backend.unsupported("sharded_backend"));
     }
-    backend.insist_on::<u32>("sharded_backend_version", 1u32)
+    backend.refuse_unless::<u32>("sharded_backend_version", 1u32)
 }
 
 fn read_args(iteration: &Path, folder: &mut DistributedFolder<'_>) -> Result<Settings> {
@@ -103,7 +103,7 @@ pub(super) fn unstack(config: &Config, tensors: &mut StoredTensors) -> Result<()
     for (parameter, shape) in of_first_layer {
         for name in names(config, parameter) {
             let Some(stack) = tensors.remove(&name.replacen(".0.", ".", 1)) else { continue };
-            stack.check_holds_floats(&[&[config.layers], &shape[..]].concat())?;
+            stack.check_float_shape(&[&[config.layers], &shape[..]].concat())?;
             for layer in 0..config.layers {
                 let name = name.replacen(".0.", &format!(".{layer}."), 1);
                 if tensors.insert(name.clone(), stack.at(layer)).is_some() {

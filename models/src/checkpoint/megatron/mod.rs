@@ -11,17 +11,17 @@ use std::path::{Path, PathBuf};
 use super::Checkpoint;
 use super::recipe::Recipe;
 use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder};
-use crate::files::{Settings, Stored, StoredTensors, check_none_left, read_text};
+use crate::files::{Settings, Stored, StoredTensors, check_all_used, read_text};
 use crate::source::Source;
 use crate::{Config, Error, Result};
 
 const TRACKER: &str = "latest_checkpointed_iteration.txt";
 
 /// Either the folder that Megatron saves into, or one iteration within it.
-pub(crate) fn recognises(folder: &Path) -> bool {
+pub(crate) fn matches_format(folder: &Path) -> bool {
     folder.join(TRACKER).exists()
         || ranks::first_folder(folder).is_some()
-        || distributed::recognises(folder)
+        || distributed::matches_format(folder)
 }
 
 fn latest_iteration(folder: &Path) -> Result<PathBuf> {
@@ -42,7 +42,7 @@ fn latest_iteration(folder: &Path) -> Result<PathBuf> {
 
 pub(crate) fn open(folder: &Path) -> Result<Checkpoint> {
     let iteration = latest_iteration(folder)?;
-    let is_distributed = distributed::recognises(&iteration);
+    let is_distributed = distributed::matches_format(&iteration);
     let (args, mut ranks) = if is_distributed {
         distributed::read(&iteration).map(|(args, whole)| (args, vec![whole]))?
     } else {
@@ -59,7 +59,7 @@ pub(crate) fn open(folder: &Path) -> Result<Checkpoint> {
     for rank in &mut ranks {
         // With several stages, the last holds a copy of a tied embedding.
         rank.retain(|name, _| !(config.is_tied && name == "output_layer.weight"));
-        check_none_left(rank)?;
+        check_all_used(rank)?;
     }
     let dtype = recipes[&(Part::WordEmbeddings, Kind::Weight)].pieces[0].dtype()?;
     Ok(Checkpoint {
@@ -147,7 +147,7 @@ fn merge(
                 )));
             }
         }
-        stored.check_holds_floats(&shape)?;
+        stored.check_float_shape(&shape)?;
         shards.push(stored);
     }
 

@@ -16,7 +16,7 @@ pub(crate) use index::Index;
 
 use super::pickle::Pickle;
 use super::stored::Chunk;
-use super::{Stored, TorchFile, opening};
+use super::{Stored, TorchFile, signature};
 use crate::error::InFile;
 use crate::{Error, Result};
 
@@ -38,7 +38,7 @@ impl IndexFile {
             let problem = "the index is missing; it is a hidden file, which copying * leaves out";
             return Err(Error::in_file(&path, problem));
         }
-        let (file, _) = opening::open(&path)?;
+        let (file, _) = signature::open(&path)?;
         let read =
             file.read(|reader| Pickle::read_up_to(&mut BufReader::new(reader), MAX_INSTRUCTIONS));
         let pickle = read.in_file(&path)?.in_file(&path)?;
@@ -76,14 +76,15 @@ impl<'a> DistributedFolder<'a> {
     /// The tensors at `keys`, one below the other, as one that is called `name`. No chunk is read.
     pub(crate) fn tensor(&mut self, name: &str, keys: &[&'a str]) -> Result<Stored> {
         let index_file = self.index_file;
-        let blame = |key: &str, problem| {
+        let with_name = |key: &str, problem| {
             Error::in_file(index_file.path(), format_args!("{key}: {problem}"))
         };
         let mut chunks = Vec::new();
         let mut joined = None;
         for &key in keys {
-            let entry = self.index.tensor(key).map_err(|problem| blame(key, problem))?;
-            tiling::check(&entry.shape, &entry.regions).map_err(|problem| blame(key, problem))?;
+            let entry = self.index.tensor(key).map_err(|problem| with_name(key, problem))?;
+            tiling::check(&entry.shape, &entry.regions)
+                .map_err(|problem| with_name(key, problem))?;
             let first_row = match &mut joined {
                 None => {
                     joined = Some((entry.stored_type.clone(), entry.shape));
@@ -94,7 +95,7 @@ impl<'a> DistributedFolder<'a> {
                         && shape.get(1..).is_some_and(|rest| Some(rest) == entry.shape.get(1..));
                     if !is_alike {
                         let problem = format!("its type or width is not that of {}", keys[0]);
-                        return Err(blame(key, problem));
+                        return Err(with_name(key, problem));
                     }
                     let rows = shape[0];
                     shape[0] = rows.saturating_add(entry.shape[0]);
@@ -112,7 +113,7 @@ impl<'a> DistributedFolder<'a> {
         }
         let (stored_type, shape) = joined.expect("there is a key");
         Stored::in_chunks(index_file, name, stored_type, shape, chunks)
-            .map_err(|problem| blame(name, problem))
+            .map_err(|problem| with_name(name, problem))
     }
 
     fn archive(
@@ -121,13 +122,13 @@ impl<'a> DistributedFolder<'a> {
         corner: Vec<usize>,
     ) -> Result<(Arc<InputFile>, Range<usize>)> {
         let index_path = self.index_file.path();
-        let blame = |problem| Error::in_file(index_path, format_args!("{key}: {problem}"));
-        let (name, bytes) = self.index.place(key, corner).map_err(blame)?;
+        let with_name = |problem| Error::in_file(index_path, format_args!("{key}: {problem}"));
+        let (name, bytes) = self.index.place(key, corner).map_err(with_name)?;
         if !self.files.contains_key(name) {
             if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
-                return Err(blame(format!("its relative_path, {name:?}, leaves the folder")));
+                return Err(with_name(format!("its relative_path, {name:?}, leaves the folder")));
             }
-            let (file, _) = opening::open(&index_path.with_file_name(name))?;
+            let (file, _) = signature::open(&index_path.with_file_name(name))?;
             self.files.insert(name, DataFile { file, taken: BTreeMap::new() });
         }
         let DataFile { file, taken } = self.files.get_mut(name).expect("it has been opened");
@@ -140,7 +141,7 @@ impl<'a> DistributedFolder<'a> {
             .in_file(file.path());
         }
         if taken.range(..bytes.end).next_back().is_some_and(|(_, &end)| end > bytes.start) {
-            return Err(blame(format!("bytes {bytes:?} of {name} overlap another chunk's")));
+            return Err(with_name(format!("bytes {bytes:?} of {name} overlap another chunk's")));
         }
         taken.insert(bytes.start, bytes.end);
         Ok((file.clone(), bytes))

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::ops::Range;
 
 use super::MAGIC;
-use super::table::Listed;
-use super::value::{ARRAY, Entry, Kind};
+use super::table::TableEntry;
+use super::value::{ARRAY, Entry, ValueType};
 
 const MAX_HEADER_MIB: usize = 256;
 const MAX_KEYS: u64 = 1 << 16;
@@ -17,7 +17,8 @@ const MAX_AXES: u32 = 4;
 /// At least this much is read at a time.
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub(super) const CUT: &str = "the file is cut short, perhaps by a download that did not finish";
+pub(super) const TRUNCATED: &str =
+    "the file is cut short, perhaps by a download that did not finish";
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -25,7 +26,7 @@ pub(super) struct Header {
     /// All of it, without the padding before the tensors.
     pub(super) bytes: Vec<u8>,
     pub(super) entries: BTreeMap<String, Entry>,
-    pub(super) tensors: Vec<Listed>,
+    pub(super) tensors: Vec<TableEntry>,
 }
 
 impl Header {
@@ -33,8 +34,8 @@ impl Header {
         let mut cursor = Cursor { file, file_bytes, bytes: Vec::new(), position: 0 };
         cursor.take(MAGIC.len() as u64)?;
         check_version(cursor.u32()?)?;
-        let tensor_count = within(MAX_TENSORS, cursor.u64()?, "tensors")?;
-        let key_count = within(MAX_KEYS, cursor.u64()?, "keys")?;
+        let tensor_count = check_limit(MAX_TENSORS, cursor.u64()?, "tensors")?;
+        let key_count = check_limit(MAX_KEYS, cursor.u64()?, "keys")?;
         let mut entries = BTreeMap::new();
         let mut tensors = Vec::new();
         for _ in 0..key_count {
@@ -60,7 +61,7 @@ fn check_version(version: u32) -> Result<()> {
     }
 }
 
-fn within(limit: u64, count: u64, things: &str) -> Result<u64> {
+fn check_limit(limit: u64, count: u64, things: &str) -> Result<u64> {
     if count > limit {
         return Err(format!("its header states {count} {things}, beyond the limit of {limit}"));
     }
@@ -79,7 +80,7 @@ impl<File: Read> Cursor<File> {
     /// Passes over `count` bytes, and tells where they are.
     fn take(&mut self, count: u64) -> Result<Range<usize>> {
         if count > (self.bytes.len() - self.position) as u64 {
-            self.read_on(count)?;
+            self.read_more(count)?;
         }
         let start = self.position;
         self.position += count as usize;
@@ -90,7 +91,7 @@ impl<File: Read> Cursor<File> {
     fn check_room(&self, count: u64) -> Result<()> {
         let end = count.saturating_add(self.position as u64);
         if end > self.file_bytes {
-            Err(format!("{CUT}, or its header is damaged"))
+            Err(format!("{TRUNCATED}, or its header is damaged"))
         } else if end > (MAX_HEADER_MIB << 20) as u64 {
             Err(format!("its header is beyond the limit of {MAX_HEADER_MIB} MiB"))
         } else {
@@ -99,7 +100,7 @@ impl<File: Read> Cursor<File> {
     }
 
     #[cold]
-    fn read_on(&mut self, count: u64) -> Result<()> {
+    fn read_more(&mut self, count: u64) -> Result<()> {
         self.check_room(count)?;
         let start = self.bytes.len();
         let end = (self.position + count as usize).max(start + CHUNK_BYTES);
@@ -122,7 +123,7 @@ impl<File: Read> Cursor<File> {
     }
 
     fn name(&mut self) -> Result<String> {
-        let length = within(MAX_NAME_BYTES, self.u64()?, "bytes for a name")?;
+        let length = check_limit(MAX_NAME_BYTES, self.u64()?, "bytes for a name")?;
         let range = self.take(length)?;
         String::from_utf8(self.bytes[range].to_vec())
             .map_err(|_| "its header is damaged: a name is not UTF-8".to_owned())
@@ -133,14 +134,14 @@ impl<File: Read> Cursor<File> {
             ARRAY => (self.u32()?, Some(self.u64()?)),
             code => (code, None),
         };
-        let kind = Kind::of_code(code).ok_or_else(|| match code {
+        let kind = ValueType::of_code(code).ok_or_else(|| match code {
             ARRAY => "lists of lists are not supported".to_owned(),
             _ => format!("there is no type of value with the number {code}"),
         })?;
         let start = self.position;
         let count = length.unwrap_or(1);
         let least_bytes = count.saturating_mul(kind.bytes() as u64);
-        if kind == Kind::String {
+        if kind == ValueType::String {
             self.check_room(least_bytes)?;
             for _ in 0..count {
                 let length = self.u64()?;
@@ -152,7 +153,7 @@ impl<File: Read> Cursor<File> {
         Ok(Entry { kind, length: length.map(|count| count as usize), range: start..self.position })
     }
 
-    fn tensor(&mut self) -> Result<Listed> {
+    fn tensor(&mut self) -> Result<TableEntry> {
         let name = self.name()?;
         let axes = self.u32()?;
         if axes > MAX_AXES {
@@ -162,6 +163,6 @@ impl<File: Read> Cursor<File> {
         let mut shape = (0..axes).map(|_| self.u64().map(size)).collect::<Result<Vec<_>>>()?;
         // The file lists the fastest axis first.
         shape.reverse();
-        Ok(Listed { name, shape, type_code: self.u32()?, offset: size(self.u64()?) })
+        Ok(TableEntry { name, shape, type_code: self.u32()?, offset: size(self.u64()?) })
     }
 }

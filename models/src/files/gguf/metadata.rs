@@ -42,7 +42,7 @@ impl Metadata {
     }
 
     pub(crate) fn get<'a, T: Readable<'a>>(&'a self, key: &str) -> Result<T> {
-        self.optional(key)?.ok_or_else(|| self.lacks(key))
+        self.optional(key)?.ok_or_else(|| self.missing(key))
     }
 
     pub(crate) fn get_or<'a, T: Readable<'a>>(&'a self, key: &str, default: T) -> Result<T> {
@@ -69,7 +69,7 @@ impl Metadata {
     }
 
     pub(crate) fn list<'a, T: Readable<'a>>(&'a self, key: &str) -> Result<Vec<T>> {
-        self.optional_list(key)?.ok_or_else(|| self.lacks(key))
+        self.optional_list(key)?.ok_or_else(|| self.missing(key))
     }
 
     /// How many elements `key` has, if it is a list.
@@ -84,7 +84,7 @@ impl Metadata {
     pub(crate) fn unsupported(&self, key: &str) -> Error {
         match self.entries.get(key) {
             Some(entry) => self.error(format!("{key:.80} = {} is not supported", self.show(entry))),
-            None => self.lacks(key),
+            None => self.missing(key),
         }
     }
 
@@ -125,7 +125,7 @@ impl Metadata {
         }
     }
 
-    fn lacks(&self, key: &str) -> Error {
+    fn missing(&self, key: &str) -> Error {
         self.error(format_args!("{key} is missing"))
     }
 

@@ -17,16 +17,16 @@ use tensorhal_files::InputFile;
 
 pub(crate) use metadata::Metadata;
 pub(crate) use value::{Readable, Writable};
-pub(crate) use write::{Planned, write};
+pub(crate) use write::{OutputTensor, write};
 
-use super::{StoredTensors, opening};
+use super::{StoredTensors, signature};
 use crate::Result;
 use crate::error::InFile;
 use header::Header;
 
 const MAGIC: &[u8] = b"GGUF";
 const ALIGNMENT: &str = "general.alignment";
-const USUAL_ALIGNMENT: usize = 32;
+const DEFAULT_ALIGNMENT: usize = 32;
 
 /// One file, which may be a shard of a model. Opening it reads only its header.
 #[derive(Debug)]
@@ -35,26 +35,26 @@ pub(crate) struct GgufFile {
     pub(crate) tensors: StoredTensors,
 }
 
-pub(super) fn recognises(opening: &[u8]) -> bool {
-    opening.starts_with(MAGIC)
+pub(super) fn matches_format(first_bytes: &[u8]) -> bool {
+    first_bytes.starts_with(MAGIC)
 }
 
-pub(crate) fn has_its_ending(path: &Path) -> bool {
+pub(crate) fn has_extension(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"))
 }
 
 /// Whether a file starts as GGUF or one of its forerunners does. It does not become an input.
-pub(crate) fn is_at(path: &Path) -> bool {
+pub(crate) fn is_gguf_file(path: &Path) -> bool {
     let mut magic = [0; MAGIC.len()];
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
-        && (recognises(&magic) || opening::GGML_MAGICS.contains(&&magic[..]))
+        && (matches_format(&magic) || signature::GGML_MAGICS.contains(&&magic[..]))
 }
 
 impl GgufFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let (file, opening) = opening::open(path)?;
-        if !recognises(&opening) {
+        let (file, first_bytes) = signature::open(path)?;
+        if !matches_format(&first_bytes) {
             return Err("expected a GGUF file, got another kind of file").in_file(path);
         }
         Self::read(&file)
@@ -66,7 +66,7 @@ impl GgufFile {
         let Header { bytes, entries, tensors } = header.in_file(path)?;
         let header_bytes = bytes.len();
         let metadata = Metadata { path: path.to_owned(), bytes, entries };
-        let alignment = metadata.get_or(ALIGNMENT, USUAL_ALIGNMENT as u32)? as usize;
+        let alignment = metadata.get_or(ALIGNMENT, DEFAULT_ALIGNMENT as u32)? as usize;
         if !alignment.is_power_of_two() {
             let problem = format!("{ALIGNMENT}: expected a power of two, got {alignment}");
             return Err(metadata.error(problem));

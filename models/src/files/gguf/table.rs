@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tensorhal::{DType, Quantization};
 use tensorhal_files::InputFile;
 
-use super::header::CUT;
+use super::header::TRUNCATED;
 use crate::files::{Stored, StoredTensors, StoredType};
 
 /// By ggml's numbers.
@@ -56,7 +56,7 @@ const UNSUPPORTED_TYPES: [(u32, &str); 23] = [
 ];
 
 /// A tensor as the header has it.
-pub(super) struct Listed {
+pub(super) struct TableEntry {
     pub(super) name: String,
     /// Row-major.
     pub(super) shape: Vec<usize>,
@@ -65,7 +65,7 @@ pub(super) struct Listed {
     pub(super) offset: usize,
 }
 
-impl Listed {
+impl TableEntry {
     fn stored_type(&self) -> StoredType {
         let is_it = |code: u32| code == self.type_code;
         match TYPES.into_iter().find(|(code, _)| is_it(*code)) {
@@ -94,17 +94,17 @@ pub(super) fn bytes_of(stored_type: &StoredType, shape: &[usize]) -> usize {
 /// Each tensor has bytes of its own within the file, so the file's size bounds the model's.
 pub(super) fn locate(
     file: &Arc<InputFile>,
-    mut table: Vec<Listed>,
+    mut table: Vec<TableEntry>,
     data_start: usize,
     alignment: usize,
 ) -> Result<StoredTensors, String> {
-    table.sort_by_key(|listed| listed.offset);
+    table.sort_by_key(|entry| entry.offset);
     let mut tensors = StoredTensors::new();
     let mut last_name = "";
     let mut last_end = data_start;
-    for listed in &table {
-        let Listed { name, shape, offset, .. } = listed;
-        let stored_type = listed.stored_type();
+    for entry in &table {
+        let TableEntry { name, shape, offset, .. } = entry;
+        let stored_type = entry.stored_type();
         let start = data_start.saturating_add(*offset);
         let end = start.saturating_add(bytes_of(&stored_type, shape));
         if !offset.is_multiple_of(alignment) {
@@ -112,7 +112,7 @@ pub(super) fn locate(
         }
         if end as u64 > file.bytes() {
             let size = file.bytes();
-            return Err(format!("{CUT}: it has {size} bytes, and {name:.80} ends at {end}"));
+            return Err(format!("{TRUNCATED}: it has {size} bytes, and {name:.80} ends at {end}"));
         }
         if start < end {
             if start < last_end {

@@ -126,18 +126,18 @@ fn the_writer_lays_out_the_same_bytes() {
     let mut metadata = Metadata::new("written.gguf");
     metadata.set_list("a.words", ["x", "yz"]);
     metadata.set("general.name", "tiny");
-    let planned = |name: &str, shape: [usize; 2], key| Planned {
+    let output = |name: &str, shape: [usize; 2], key| OutputTensor {
         name: name.to_owned(),
         stored_type: StoredType::Native(DType::F32),
         shape: shape.to_vec(),
         key,
     };
-    let plan = [planned("a", [2, 4], 0..8u8), planned("b", [7, 8], 8..64)];
+    let outputs = [output("a", [2, 4], 0..8u8), output("b", [7, 8], 8..64)];
     let mut bytes = vec![];
-    let numbers = |planned: &Planned<std::ops::Range<u8>>| {
-        Ok(planned.key.clone().flat_map(|number| f32::from(number).to_le_bytes()).collect())
+    let numbers = |output: &OutputTensor<std::ops::Range<u8>>| {
+        Ok(output.key.clone().flat_map(|number| f32::from(number).to_le_bytes()).collect())
     };
-    write(&mut bytes, &metadata, &plan, numbers).unwrap();
+    write(&mut bytes, &metadata, &outputs, numbers).unwrap();
     let words = list("a.words", 8, 2, &[text("x"), text("yz")].concat());
     let tensors = [tensor("a", &[4, 2], 0, 0), tensor("b", &[8, 7], 0, 32)];
     assert_eq!(bytes, file(&[pair("general.name", 8, &text("tiny")), words], &tensors));

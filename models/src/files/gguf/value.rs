@@ -8,7 +8,7 @@ pub(super) const ARRAY: u32 = 9;
 
 /// With the numbers that a file has for them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum ValueType {
     U8 = 0,
     I8 = 1,
     U16 = 2,
@@ -26,7 +26,7 @@ pub(crate) enum Kind {
 /// Where a key's value is among the bytes of its metadata.
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
-    pub(super) kind: Kind,
+    pub(super) kind: ValueType,
     /// If it is a list.
     pub(super) length: Option<usize>,
     pub(super) range: Range<usize>,
@@ -41,9 +41,9 @@ pub(crate) enum Scalar<'a> {
     String(&'a [u8]),
 }
 
-impl Kind {
+impl ValueType {
     pub(super) fn of_code(code: u32) -> Option<Self> {
-        use Kind::*;
+        use ValueType::*;
         let all = [U8, I8, U16, I16, U32, I32, F32, Bool, String, U64, I64, F64];
         all.into_iter().find(|&kind| kind as u32 == code)
     }
@@ -144,7 +144,7 @@ readable! {
 
 /// A type that is stored as itself.
 pub(crate) trait Writable {
-    const KIND: Kind;
+    const KIND: ValueType;
 
     fn append_to(&self, bytes: &mut Vec<u8>);
 }
@@ -152,7 +152,7 @@ pub(crate) trait Writable {
 macro_rules! writable {
     ($($type:ty: $kind:ident),+ => |$value:ident, $bytes:ident| $append:expr) => {$(
         impl Writable for $type {
-            const KIND: Kind = Kind::$kind;
+            const KIND: ValueType = ValueType::$kind;
 
             fn append_to(&self, $bytes: &mut Vec<u8>) {
                 let $value = self;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::table::{TYPES, bytes_of};
 use super::value::{ARRAY, Writable};
-use super::{ALIGNMENT, MAGIC, Metadata, USUAL_ALIGNMENT};
+use super::{ALIGNMENT, DEFAULT_ALIGNMENT, MAGIC, Metadata};
 use crate::error::InFile;
 use crate::files::StoredType;
 use crate::{Result, progress};
@@ -12,7 +12,7 @@ use crate::{Result, progress};
 const VERSION: u32 = 3;
 
 /// A tensor that is yet to be fetched.
-pub(crate) struct Planned<Key> {
+pub(crate) struct OutputTensor<Key> {
     pub(crate) name: String,
     pub(crate) stored_type: StoredType,
     /// Row-major.
@@ -24,8 +24,8 @@ pub(crate) struct Planned<Key> {
 pub(crate) fn write<Key>(
     file: &mut impl Write,
     metadata: &Metadata,
-    tensors: &[Planned<Key>],
-    mut fetch: impl FnMut(&Planned<Key>) -> Result<Vec<u8>>,
+    tensors: &[OutputTensor<Key>],
+    mut fetch: impl FnMut(&OutputTensor<Key>) -> Result<Vec<u8>>,
 ) -> Result<()> {
     assert!(!metadata.has(ALIGNMENT), "files are written with the usual alignment");
     let mut header = MAGIC.to_vec();
@@ -33,7 +33,7 @@ pub(crate) fn write<Key>(
     (tensors.len() as u64).append_to(&mut header);
     append_metadata(metadata, &mut header);
     let mut offset = 0;
-    for Planned { name, stored_type, shape, .. } in tensors {
+    for OutputTensor { name, stored_type, shape, .. } in tensors {
         let known = TYPES.into_iter().find(|(_, known)| known == stored_type);
         let (code, _) =
             known.ok_or_else(|| metadata.error(format!("GGUF has no type for {name}")))?;
@@ -42,14 +42,14 @@ pub(crate) fn write<Key>(
         shape.iter().rev().for_each(|&size| (size as u64).append_to(&mut header));
         code.append_to(&mut header);
         offset.append_to(&mut header);
-        offset += bytes_of(stored_type, shape).next_multiple_of(USUAL_ALIGNMENT) as u64;
+        offset += bytes_of(stored_type, shape).next_multiple_of(DEFAULT_ALIGNMENT) as u64;
     }
     write_padded(file, &header).in_file(metadata.path())?;
 
     let bar = progress::bar("Writing", offset);
-    for planned in tensors {
-        let bytes = fetch(planned)?;
-        assert_eq!(bytes.len(), bytes_of(&planned.stored_type, &planned.shape), "{}", planned.name);
+    for output in tensors {
+        let bytes = fetch(output)?;
+        assert_eq!(bytes.len(), bytes_of(&output.stored_type, &output.shape), "{}", output.name);
         write_padded(&mut bar.wrap_write(&mut *file), &bytes).in_file(metadata.path())?;
     }
     Ok(())
@@ -75,6 +75,6 @@ fn append_metadata(metadata: &Metadata, header: &mut Vec<u8>) {
 
 fn write_padded(file: &mut impl Write, bytes: &[u8]) -> std::io::Result<()> {
     file.write_all(bytes)?;
-    let padding = bytes.len().next_multiple_of(USUAL_ALIGNMENT) - bytes.len();
-    file.write_all(&[0; USUAL_ALIGNMENT][..padding])
+    let padding = bytes.len().next_multiple_of(DEFAULT_ALIGNMENT) - bytes.len();
+    file.write_all(&[0; DEFAULT_ALIGNMENT][..padding])
 }

@@ -72,7 +72,7 @@ impl Stored {
 
     /// Its own [file](Self::path), and those of its chunks.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
-        let chunks = self.chunked.iter().flat_map(|all| all.near(&all.region_of(self)));
+        let chunks = self.chunked.iter().flat_map(|all| all.candidates(&all.region_of(self)));
         chunks.map(|chunk| chunk.file.path()).chain([self.path()])
     }
 }
@@ -80,25 +80,27 @@ impl Stored {
 impl Chunked {
     /// Fills `result`, which is not empty, with the row-major bytes of `view`.
     pub(super) fn read(&self, view: &Stored, result: &mut [u8]) -> Result<()> {
-        let is_region = view.pairing.is_none() && row_major(&self.shape).ends_with(&view.strides);
+        let is_region =
+            view.interleaving.is_none() && row_major(&self.shape).ends_with(&view.strides);
         assert!(is_region, "a tensor in chunks is only ever narrowed");
         let wanted = self.region_of(view);
         let mut buffer = Vec::new();
         let element_bytes = view.stored_type.bytes();
         let steps = row_major(&sizes(&wanted));
-        for chunk in self.near(&wanted) {
+        for chunk in self.candidates(&wanted) {
             let axes = chunk.region.iter().zip(&wanted);
-            let met: Region = axes
+            let overlap: Region = axes
                 .map(|(own, other)| own.start.max(other.start)..own.end.min(other.end))
                 .collect();
-            if met.iter().any(Range::is_empty) {
+            if overlap.iter().any(Range::is_empty) {
                 continue;
             }
             let mut part = chunk.open(view)?.clone();
-            part.first_byte += distance(&chunk.region, &met, &part.strides) * element_bytes;
-            part.shape = sizes(&met);
-            let place = &mut result[distance(&wanted, &met, &steps) * element_bytes..];
-            let mut inner = met.iter().zip(&wanted).skip_while(|(own, _)| own.len() == 1).skip(1);
+            part.first_byte += distance(&chunk.region, &overlap, &part.strides) * element_bytes;
+            part.shape = sizes(&overlap);
+            let place = &mut result[distance(&wanted, &overlap, &steps) * element_bytes..];
+            let mut inner =
+                overlap.iter().zip(&wanted).skip_while(|(own, _)| own.len() == 1).skip(1);
             if inner.all(|(own, other)| own == other) {
                 part.read_into(&mut place[..part.bytes()])?;
             } else {
@@ -121,7 +123,7 @@ impl Chunked {
     }
 
     /// Every chunk that meets `region`, among others that are level with it along the first axis.
-    fn near(&self, region: &Region) -> &[Chunk] {
+    fn candidates(&self, region: &Region) -> &[Chunk] {
         let Range { start, end } = first_axis(region);
         let count = self.chunks.partition_point(|chunk| first_axis(&chunk.region).start < end);
         &self.chunks[self.reaches[..count].partition_point(|&reach| reach <= start)..count]
@@ -158,8 +160,8 @@ impl Chunk {
                     Ok(stored)
                 }
             });
-        let blame = |problem| format!("the chunk {:?} of {name}: {problem}", self.region);
-        let stored = found.map_err(blame).in_file(self.file.path())?;
+        let with_name = |problem| format!("the chunk {:?} of {name}: {problem}", self.region);
+        let stored = found.map_err(with_name).in_file(self.file.path())?;
         Ok(self.stored.get_or_init(|| stored))
     }
 }

@@ -12,7 +12,7 @@ use crate::{Result, overflow};
 
 /// What a stored tensor is to become.
 #[derive(Clone, Copy)]
-pub(crate) struct Form {
+pub(crate) struct LoadTarget {
     /// A float type. A value that is too large for it is an error.
     pub(crate) dtype: DType,
     pub(crate) scheme: Option<Quantization>,
@@ -38,7 +38,11 @@ impl Stored {
     }
 
     /// The rows of all `pieces`, which are [plain](Self::is_plain_rows) and of one type and width.
-    pub(crate) fn load_rows(pieces: &[Self], context: &Context, form: Form) -> Result<Tensor> {
+    pub(crate) fn load_rows(
+        pieces: &[Self],
+        context: &Context,
+        form: LoadTarget,
+    ) -> Result<Tensor> {
         let first = &pieces[0];
         let mut shape = pieces[0].shape.clone();
         shape[0] = pieces.iter().map(|piece| piece.shape[0]).sum();
@@ -73,15 +77,15 @@ impl Stored {
         let own_dtype = self.dtype()?;
         let dtype = destination.dtype();
         let mut buffer = Vec::new();
-        let mut upload = |block: Self| {
-            if block.is_plain_rows() {
-                let floats = Form { dtype, scheme: None, is_packed: false };
-                return Self::load_rows(&[block], context, floats);
+        let mut upload = |batch: Self| {
+            if batch.is_plain_rows() {
+                let floats = LoadTarget { dtype, scheme: None, is_packed: false };
+                return Self::load_rows(&[batch], context, floats);
             }
-            let stored = block.read(&mut buffer)?;
+            let stored = batch.read(&mut buffer)?;
             self.check_fits(dtype, stored)?;
             let bytes = self.stored_type.to_native(stored);
-            Ok(context.tensor_from_bytes(&block.shape, own_dtype, &bytes)?)
+            Ok(context.tensor_from_bytes(&batch.shape, own_dtype, &bytes)?)
         };
         if self.shape.is_empty() {
             context.assign(destination, &upload(self.clone())?)?;
@@ -89,8 +93,8 @@ impl Stored {
             // The device transposes faster than bytes can be picked out here.
             self.transposed().assign(context, &destination.transpose(0, 1)?)?;
         } else {
-            for (rows, block) in self.blocks() {
-                context.assign(&destination.slice(0, rows)?, &upload(block)?)?;
+            for (rows, batch) in self.row_batches() {
+                context.assign(&destination.slice(0, rows)?, &upload(batch)?)?;
             }
         }
         Ok(())
@@ -100,7 +104,7 @@ impl Stored {
     pub(crate) fn load(&self, context: &Context) -> Result<Tensor> {
         let dtype = self.dtype()?;
         if self.is_plain_rows() {
-            let as_stored = Form { dtype, scheme: self.quantization(), is_packed: false };
+            let as_stored = LoadTarget { dtype, scheme: self.quantization(), is_packed: false };
             return Self::load_rows(std::slice::from_ref(self), context, as_stored);
         }
         let tensor = context.zeros(&self.shape, dtype)?;

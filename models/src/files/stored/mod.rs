@@ -15,14 +15,14 @@ use tensorhal::{DType, Quantization};
 use tensorhal_files::InputFile;
 
 pub(super) use chunked::{Chunk, Region};
-pub(crate) use load::Form;
+pub(crate) use load::LoadTarget;
 
 use super::StoredType;
 use crate::spans::overlaps;
 use crate::{Error, Result};
 
 /// A tensor is looked at or rearranged this much at a time, so that it is never in memory twice.
-const BLOCK_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 
 /// Every element lies within the file, or a chunk. Strides count [units](StoredType::bytes).
 #[derive(Clone, Debug)]
@@ -34,13 +34,13 @@ pub(crate) struct Stored {
     shape: Vec<usize>,
     strides: Vec<usize>,
     first_byte: usize,
-    pairing: Option<Pairing>,
+    interleaving: Option<Interleaving>,
     chunked: Option<Arc<chunked::Chunked>>,
 }
 
 /// In the file, each row of the first half of a head is followed by that of its second half.
 #[derive(Clone, Copy, Debug)]
-struct Pairing {
+struct Interleaving {
     head_size: usize,
     /// The view starts this many rows into the head that is at its first byte.
     skipped_rows: usize,
@@ -76,7 +76,7 @@ impl Stored {
             shape,
             strides,
             first_byte: within.start,
-            pairing: None,
+            interleaving: None,
             chunked: None,
         };
         let fits = stored.strides.len() == stored.shape.len()
@@ -88,7 +88,7 @@ impl Stored {
 
     /// This whole tensor with its rows in transformers' order, if the file has them as llama.cpp's
     /// converter leaves queries and keys: within each head, the two halves take turns.
-    pub(crate) fn with_paired_rows(self, head_size: usize) -> Result<Self> {
+    pub(crate) fn with_interleaved_halves(self, head_size: usize) -> Result<Self> {
         let is_whole_heads = |&rows: &usize| rows.is_multiple_of(head_size);
         if head_size == 0 || head_size % 2 == 1 || !self.shape.first().is_some_and(is_whole_heads) {
             let Self { name, shape, .. } = &self;
@@ -96,7 +96,7 @@ impl Stored {
                 format!("{name}, of shape {shape:?}, is not heads of {head_size} rows in pairs");
             return Err(Error::in_file(self.path(), problem));
         }
-        Ok(Self { pairing: Some(Pairing { head_size, skipped_rows: 0 }), ..self })
+        Ok(Self { interleaving: Some(Interleaving { head_size, skipped_rows: 0 }), ..self })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -141,7 +141,7 @@ impl Stored {
     }
 
     /// Fails unless this tensor is floats, or blocks of them, of the `expected` shape.
-    pub(crate) fn check_holds_floats(&self, expected: &[usize]) -> Result<()> {
+    pub(crate) fn check_float_shape(&self, expected: &[usize]) -> Result<()> {
         let name = &self.name;
         let problem = match (self.dtype(), self.shape()) {
             (Err(error), _) => return Err(Error::file(format!("{error}, and {name} is one"))),
@@ -171,7 +171,7 @@ impl Stored {
         view.shape[0] = range.end.min(self.shape[0]).saturating_sub(range.start);
         if view.elements() > 0 {
             let mut passed_rows = range.start;
-            if let Some(Pairing { head_size, skipped_rows }) = &mut view.pairing {
+            if let Some(Interleaving { head_size, skipped_rows }) = &mut view.interleaving {
                 passed_rows += *skipped_rows;
                 *skipped_rows = passed_rows % *head_size;
                 passed_rows -= *skipped_rows;
@@ -192,13 +192,13 @@ impl Stored {
 
     /// `range` of the rows of `pieces`, which lie end to end.
     pub(crate) fn rows_among(pieces: &[Self], range: Range<usize>) -> impl Iterator<Item = Self> {
-        let met = overlaps(pieces.iter().map(|piece| piece.shape[0]), range);
-        met.map(|(number, rows)| pieces[number].rows(rows))
+        let overlap = overlaps(pieces.iter().map(|piece| piece.shape[0]), range);
+        overlap.map(|(number, rows)| pieces[number].rows(rows))
     }
 
     /// Not for blocks or paired rows.
     pub(crate) fn transposed(&self) -> Self {
-        debug_assert!(self.quantization().is_none() && self.pairing.is_none());
+        debug_assert!(self.quantization().is_none() && self.interleaving.is_none());
         let mut view = self.clone();
         view.shape.reverse();
         view.strides.reverse();
@@ -206,10 +206,10 @@ impl Stored {
     }
 
     /// Runs of whole rows, for a tensor of one axis or more.
-    pub(crate) fn blocks(&self) -> Vec<(Range<usize>, Self)> {
+    pub(crate) fn row_batches(&self) -> Vec<(Range<usize>, Self)> {
         let rows = self.shape[0];
         let row_bytes = self.bytes() / rows.max(1);
-        let step = (BLOCK_BYTES / row_bytes.max(1)).max(1);
+        let step = (BATCH_BYTES / row_bytes.max(1)).max(1);
         let starts = (0..if self.elements() == 0 { 0 } else { rows }).step_by(step);
         starts
             .map(|start| (start..rows.min(start + step), self.rows(start..start + step)))

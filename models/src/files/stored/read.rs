@@ -1,6 +1,6 @@
 //! Reads a stored tensor on the host.
 
-use super::{Pairing, Stored};
+use super::{Interleaving, Stored};
 use crate::Result;
 use crate::error::InFile;
 use crate::files::strided::Runs;
@@ -15,7 +15,7 @@ impl Stored {
             return chunked.read(self, result);
         }
         let units = self.stored_type.in_units(&self.shape);
-        let Some(Pairing { head_size, skipped_rows }) = self.pairing else {
+        let Some(Interleaving { head_size, skipped_rows }) = self.interleaving else {
             return self.read_view(&units, &self.strides, result);
         };
         let rows = units[0];
@@ -51,15 +51,16 @@ impl Stored {
     /// Reads the values on the host, in row-major order.
     pub(crate) fn for_each_value(&self, mut visit: impl FnMut(f64)) -> Result<()> {
         self.dtype()?;
-        let blocks = if self.shape.is_empty() { vec![(0..1, self.clone())] } else { self.blocks() };
+        let batches =
+            if self.shape.is_empty() { vec![(0..1, self.clone())] } else { self.row_batches() };
         let decoder = self.quantization().map(|_| tensorhal::open("cpu")).transpose()?;
         let mut buffer = Vec::new();
-        for (_, block) in blocks {
+        for (_, batch) in batches {
             if let Some(cpu) = &decoder {
-                let values = block.load(cpu)?.to_vec::<f32>()?;
+                let values = batch.load(cpu)?.to_vec::<f32>()?;
                 values.into_iter().for_each(|value| visit(value.into()));
             } else {
-                let elements = block.read(&mut buffer)?.chunks_exact(self.stored_type.bytes());
+                let elements = batch.read(&mut buffer)?.chunks_exact(self.stored_type.bytes());
                 elements.for_each(|element| visit(self.stored_type.value(element)));
             }
         }
@@ -75,7 +76,7 @@ impl Stored {
             return Ok(false);
         }
         let [mut own_buffer, mut other_buffer] = Default::default();
-        for ((_, own), (_, other)) in self.blocks().iter().zip(other.blocks()) {
+        for ((_, own), (_, other)) in self.row_batches().iter().zip(other.row_batches()) {
             if own.read(&mut own_buffer)? != other.read(&mut other_buffer)? {
                 return Ok(false);
             }

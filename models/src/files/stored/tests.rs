@@ -30,7 +30,7 @@ fn any_rows_of_paired_heads_are_read_in_transformers_order() {
         let in_pairs = [0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11].map(|row| rows[row]).concat();
         let [plain, permuted] = [&bytes, &in_pairs]
             .map(|bytes| stored(bytes, stored_type.clone(), &[ROWS, COLUMNS]).unwrap());
-        let paired = permuted.clone().with_paired_rows(6).unwrap();
+        let paired = permuted.clone().with_interleaved_halves(6).unwrap();
         assert!(paired.equals(&plain).unwrap() && !permuted.equals(&plain).unwrap());
         for (start, end) in [(0, 12), (6, 12), (1, 7), (2, 4), (5, 12), (8, 9)] {
             let view = paired.rows(start / 2..ROWS).rows(start - start / 2..end - start / 2);
@@ -41,7 +41,7 @@ fn any_rows_of_paired_heads_are_read_in_transformers_order() {
             assert_eq!(view.load(&cpu).unwrap().to_vec::<f32>().unwrap(), expected);
         }
         for head_size in [0, 3, 8] {
-            assert!(plain.clone().with_paired_rows(head_size).is_err());
+            assert!(plain.clone().with_interleaved_halves(head_size).is_err());
         }
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 pub(super) use names::shard_names;
 
 use super::Source;
-use super::hub::is_plain;
+use super::hub::is_safe_segment;
 use crate::error::InFile;
 use crate::files::StoredTensors;
 use crate::files::gguf::{self, GgufFile};
@@ -25,15 +25,15 @@ impl GgufModel {
     /// or a repository with a `:TAG` after it.
     pub(crate) fn named(name: &Path) -> Result<Option<Self>> {
         if name.exists() {
-            let is_gguf = !name.is_dir() && (gguf::has_its_ending(name) || gguf::is_at(name));
+            let is_gguf = !name.is_dir() && (gguf::has_extension(name) || gguf::is_gguf_file(name));
             return is_gguf.then(|| Self::local(name)).transpose();
         }
         let text = name.to_str().unwrap_or_default();
         let (place, revision) = text.split_at(text.find('@').unwrap_or(text.len()));
         let open = |place: &str| Source::open(Path::new(&format!("{place}{revision}")));
-        if let Some((place, tag)) = place.rsplit_once(':').filter(|(_, tag)| is_plain(tag)) {
+        if let Some((place, tag)) = place.rsplit_once(':').filter(|(_, tag)| is_safe_segment(tag)) {
             let source = open(place)?;
-            if gguf::has_its_ending(Path::new(tag)) {
+            if gguf::has_extension(Path::new(tag)) {
                 return Self::within(&source, tag).map(Some);
             }
             // Every repository has this file, so even a mirror names the commit for it.
@@ -43,19 +43,19 @@ impl GgufModel {
         // A misspelt file should not be taken for a name on the Hub.
         let is_misspelt = name.parent().is_some_and(Path::is_dir);
         match place.splitn(3, '/').collect::<Vec<_>>()[..] {
-            [owner, repository, file] if gguf::has_its_ending(Path::new(file)) && !is_misspelt => {
+            [owner, repository, file] if gguf::has_extension(Path::new(file)) && !is_misspelt => {
                 let source = Source::on_hub(&format!("{owner}/{repository}{revision}"));
                 Self::within(&source.ok_or("there is no such file").in_file(name)?, file).map(Some)
             }
             // A repository's own name may have that ending.
             [_, _] if !is_misspelt => Ok(None),
-            _ if gguf::has_its_ending(name) => Err("there is no such file").in_file(name),
+            _ if gguf::has_extension(name) => Err("there is no such file").in_file(name),
             _ => Ok(None),
         }
     }
 
     /// The model of a folder or a repository whose only weights are GGUF files.
-    pub(crate) fn alone_in(source: &Source) -> Result<Option<Self>> {
+    pub(crate) fn only_model_in(source: &Source) -> Result<Option<Self>> {
         let files = source.file_names("config.json")?;
         let has_any = |endings: [&str; 2]| {
             files.iter().any(|name| endings.iter().any(|ending| name.ends_with(ending)))
@@ -78,9 +78,9 @@ impl GgufModel {
         let choices = |files: &[String]| format!("name one of these: {}", files.join(", "));
         match &matching[..] {
             [file] => Self::within(source, file),
-            [] if models.is_empty() => Err(source.lacks("GGUF file that is listed")),
+            [] if models.is_empty() => Err(source.missing("GGUF file that is listed")),
             [] => {
-                let lack = source.lacks(&format!("GGUF file for {}", tag.unwrap_or_default()));
+                let lack = source.missing(&format!("GGUF file for {}", tag.unwrap_or_default()));
                 Err(Error::new(lack.kind(), format!("{lack}; {}", choices(models))))
             }
             _ => Err(source.error(format!("it has several GGUF models; {}", choices(&matching)))),

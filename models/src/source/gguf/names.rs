@@ -28,9 +28,9 @@ pub(in crate::source) fn shard_names(file: &str) -> Option<Vec<String>> {
 pub(super) fn models(files: &BTreeSet<String>) -> Vec<String> {
     let is_model = |file: &&String| {
         let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();
-        let is_aid =
+        let is_auxiliary =
             name.contains("mmproj") || name.starts_with("imatrix") || name.contains(".imatrix.");
-        gguf::has_its_ending(Path::new(file)) && !name.starts_with('.') && !is_aid
+        gguf::has_extension(Path::new(file)) && !name.starts_with('.') && !is_auxiliary
     };
     let mut models = BTreeMap::new();
     for file in files.iter().filter(is_model) {

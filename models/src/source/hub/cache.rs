@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::{io, process};
 
 use super::failure::Failure;
-use super::is_plain;
-use super::response::Remote;
+use super::is_safe_segment;
+use super::response::RemoteFile;
 use super::verify::verify;
 use crate::files::{Settings, gguf};
 use crate::source::gguf::shard_names;
@@ -38,7 +38,7 @@ impl Cache {
             files.partition(|path| path.to_string_lossy().ends_with(".index.json"));
         let is_whole_gguf = |path: &PathBuf| {
             let shards = path.file_name().and_then(|name| shard_names(name.to_str()?));
-            gguf::has_its_ending(path)
+            gguf::has_extension(path)
                 && shards.iter().flatten().all(|shard| snapshot.join(shard).exists())
         };
         if others.iter().any(is_whole_gguf) {
@@ -49,7 +49,7 @@ impl Cache {
             return endings.any(|ending| ending == "safetensors" || ending == "bin");
         }
         let shards_of = |index: &PathBuf| {
-            Settings::glance_at(index)?.get::<BTreeMap<String, String>>("weight_map").ok()
+            Settings::read_untracked(index)?.get::<BTreeMap<String, String>>("weight_map").ok()
         };
         indexes
             .iter()
@@ -65,7 +65,7 @@ impl Cache {
     pub(super) fn commit_of(&self, revision: &str) -> Option<String> {
         let recorded = fs::read_to_string(self.reference(revision)).ok();
         let commit = recorded.as_deref().map_or(revision, str::trim);
-        (is_plain(commit) && self.snapshot(commit).is_dir()).then(|| commit.to_owned())
+        (is_safe_segment(commit) && self.snapshot(commit).is_dir()).then(|| commit.to_owned())
     }
 
     /// A snapshot with weights is not given up for one that has none yet, so that an update that
@@ -119,7 +119,7 @@ impl Cache {
         &self,
         commit: &str,
         file: &str,
-        remote: &Remote,
+        remote: &RemoteFile,
         download: impl FnOnce(&Path) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let etag = &remote.etag;

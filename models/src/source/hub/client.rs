@@ -34,7 +34,7 @@ impl fmt::Debug for Client {
 
 #[derive(Clone, Copy)]
 enum Request {
-    Details,
+    Metadata,
     Listing,
     Content { start: u64 },
 }
@@ -72,7 +72,7 @@ impl Client {
     ) -> Result<Entry, Failure> {
         let file = file.split('/').map(escape).collect::<Vec<_>>().join("/");
         let address = format!("{}/{repository}/resolve/{}/{file}", self.endpoint, escape(revision));
-        self.follow(Request::Details, address)?.into_entry()
+        self.follow(Request::Metadata, address)?.into_entry()
     }
 
     /// The names of all the files of a commit, if the server gives them.
@@ -104,9 +104,9 @@ impl Client {
             let Some(location) = response.redirect() else { return Ok(response) };
             let target = resolve(&address, location);
             // A large file's details are on the Hub's redirect, not in the store that it leads to.
-            let has_details = response.header("x-linked-etag").is_some()
+            let has_metadata = response.header("x-linked-etag").is_some()
                 || response.commit().is_some() && !is_same_origin(&address, &target);
-            if has_details && matches!(request, Request::Details) {
+            if has_metadata && matches!(request, Request::Metadata) {
                 return Ok(response);
             }
             address = target;
@@ -115,10 +115,10 @@ impl Client {
     }
 
     fn send(&self, request: Request, address: &str) -> Result<Response, Failure> {
-        let Timeouts { answer, download } = self.timeouts;
+        let Timeouts { metadata, download } = self.timeouts;
         let (mut builder, timeout) = match request {
-            Request::Details => (self.agent.head(address), answer),
-            Request::Listing => (self.agent.get(address), answer),
+            Request::Metadata => (self.agent.head(address), metadata),
+            Request::Listing => (self.agent.get(address), metadata),
             Request::Content { start: 0 } => (self.agent.get(address), download),
             Request::Content { start } => {
                 (self.agent.get(address).header("Range", format!("bytes={start}-")), download)
@@ -133,8 +133,8 @@ impl Client {
         let config = builder
             .header("Accept-Encoding", "identity")
             .config()
-            .timeout_resolve(Some(answer))
-            .timeout_connect(Some(answer))
+            .timeout_resolve(Some(metadata))
+            .timeout_connect(Some(metadata))
             .timeout_recv_response(Some(timeout))
             .timeout_per_read(Some(timeout));
         match config.build().call().map_err(Failure::from) {

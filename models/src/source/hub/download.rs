@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::client::Client;
 use super::failure::Failure;
-use super::response::{Content, Remote};
+use super::response::{Content, RemoteFile};
 use super::retry::Retries;
 use super::verify::{algorithm_of, verify};
 use crate::progress;
@@ -16,7 +16,7 @@ const MAX_DAMAGED_COPIES: u32 = 3;
 
 pub(super) struct Download<'a> {
     pub(super) client: &'a Client,
-    pub(super) remote: &'a Remote,
+    pub(super) remote: &'a RemoteFile,
     /// The name on the progress bar.
     pub(super) label: &'a str,
     /// Where the bytes gather.

@@ -24,8 +24,8 @@ use cache::Cache;
 use client::Client;
 use download::Download;
 use failure::Failure;
-use response::Remote;
-use retry::{Patience, Retries};
+use response::RemoteFile;
+use retry::{Retries, RetryBudget};
 use snapshot::Snapshot;
 
 #[derive(Debug)]
@@ -35,16 +35,16 @@ pub(crate) struct Repository {
     cache: Cache,
     client: Client,
     retries: u32,
-    offline_switch: Option<&'static str>,
+    offline_variable: Option<&'static str>,
     /// Settled by the first request, so that all files come from one commit.
     snapshot: OnceLock<Snapshot>,
     /// The Hub has failed, or may not be asked, so the cache serves wherever it can.
-    is_cut_off: AtomicBool,
-    doubt_warning: Once,
+    is_offline: AtomicBool,
+    absence_warning: Once,
 }
 
 /// Safe as a part of a path and of an address.
-pub(super) fn is_plain(part: &str) -> bool {
+pub(super) fn is_safe_segment(part: &str) -> bool {
     !part.is_empty()
         && !part.starts_with(['.', '-'])
         && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -54,30 +54,31 @@ impl Repository {
     /// `None` unless `text` has the form `[owner/]name[@revision]`.
     pub(super) fn new(text: &str) -> Option<Self> {
         let (name, revision) = text.split_once('@').unwrap_or((text, "main"));
-        if name.split('/').count() > 2 || !name.split('/').chain(revision.split('/')).all(is_plain)
+        if name.split('/').count() > 2
+            || !name.split('/').chain(revision.split('/')).all(is_safe_segment)
         {
             return None;
         }
-        let offline_switch = options::offline_switch();
+        let offline_variable = options::offline_variable();
         Some(Self {
             name: name.to_owned(),
             revision: revision.to_owned(),
             cache: Cache::new(&options::cache_folder(), name),
             client: Client::new(),
             retries: options::retries(),
-            offline_switch,
+            offline_variable,
             snapshot: OnceLock::new(),
-            is_cut_off: AtomicBool::new(offline_switch.is_some()),
-            doubt_warning: Once::new(),
+            is_offline: AtomicBool::new(offline_variable.is_some()),
+            absence_warning: Once::new(),
         })
     }
 
-    pub(super) fn is_cut_off(&self) -> bool {
-        self.is_cut_off.load(Relaxed)
+    pub(super) fn is_offline(&self) -> bool {
+        self.is_offline.load(Relaxed)
     }
 
-    pub(super) fn lacks(&self, what: &str) -> Error {
-        let place = if self.is_cut_off() { "in the cache" } else { "on the Hub" };
+    pub(super) fn missing(&self, what: &str) -> Error {
+        let place = if self.is_offline() { "in the cache" } else { "on the Hub" };
         Error::hub(format_args!("{} has no {what} {place}", self.name))
     }
 
@@ -93,30 +94,30 @@ impl Repository {
     }
 
     /// Where to download a file that is not in the cache, or `None` if it is taken to be absent.
-    fn locate(&self, snapshot: &Snapshot, file: &str) -> Result<Option<Remote>> {
+    fn locate(&self, snapshot: &Snapshot, file: &str) -> Result<Option<RemoteFile>> {
         let name = &self.name;
         let is_listed = snapshot.lists(file);
         // The listing overrules a record, because release 0.1 made one for any 404.
         if is_listed != Some(true) && self.cache.records_absence(&snapshot.commit, file) {
             return Ok(None);
         }
-        let needs_answer = is_listed.unwrap_or(!snapshot.had_weights && !self.is_cut_off());
+        let needs_answer = is_listed.unwrap_or(!snapshot.had_weights && !self.is_offline());
         if needs_answer {
-            if let Some(switch) = self.offline_switch {
+            if let Some(switch) = self.offline_variable {
                 let problem = format!("{name} has a {file} that is not in the cache");
                 return Err(Error::hub(format!("{problem}, and {switch} is set")));
             }
-            let remote = self.ask(snapshot, file, Patience::Full);
+            let remote = self.ask(snapshot, file, RetryBudget::Full);
             return remote.map_err(|failure| Error::hub(format!("{name}: {file}: {failure}")));
         }
-        if !self.is_cut_off() {
-            match self.ask(snapshot, file, Patience::Brief) {
+        if !self.is_offline() {
+            match self.ask(snapshot, file, RetryBudget::Short) {
                 Ok(remote) => return Ok(remote),
                 Err(failure) => self.fall_back_on_cache(&failure),
             }
         }
         if is_listed.is_none() {
-            self.warn_of_doubt(file, "is not in the cache");
+            self.warn_of_assumed_absence(file, "is not in the cache");
         }
         Ok(None)
     }
@@ -125,11 +126,11 @@ impl Repository {
         &self,
         snapshot: &Snapshot,
         file: &str,
-        patience: Patience,
-    ) -> Result<Option<Remote>, Failure> {
+        budget: RetryBudget,
+    ) -> Result<Option<RemoteFile>, Failure> {
         let is_listed = snapshot.lists(file);
         let inspect = || self.client.inspect(&self.name, &snapshot.commit, file);
-        let entry = self.retries(file, patience).run(|| match (inspect(), is_listed) {
+        let entry = self.retries(file, budget).run(|| match (inspect(), is_listed) {
             (entry, Some(true)) => entry.map_err(Failure::of_existing_file),
             // Nothing else can tell whether it is a passing fault.
             (Err(Failure::NotFound { .. }), None) => inspect(),
@@ -144,7 +145,7 @@ impl Repository {
             }
             Err(Failure::NotFound { names_commit }) => {
                 if is_listed.is_none() && !names_commit {
-                    self.warn_of_doubt(file, "gets a 404 that may not be the Hub's own");
+                    self.warn_of_assumed_absence(file, "gets a 404 that may not be the Hub's own");
                 }
                 Ok(None)
             }
@@ -152,10 +153,10 @@ impl Repository {
         }
     }
 
-    fn store(&self, commit: &str, file: &str, remote: &Remote) -> Result<()> {
+    fn store(&self, commit: &str, file: &str, remote: &RemoteFile) -> Result<()> {
         let stored = self.cache.store(commit, file, remote, |partial| {
             let download = Download { client: &self.client, remote, label: file, partial };
-            download.run(self.retries(file, Patience::Full))
+            download.run(self.retries(file, RetryBudget::Full))
         });
         stored.map_err(|failure| {
             let folder = self.cache.folder.display();
@@ -165,18 +166,18 @@ impl Repository {
         Ok(())
     }
 
-    fn retries(&self, file: &str, patience: Patience) -> Retries {
-        Retries::new(format!("{}: {file}", self.name), self.retries, patience)
+    fn retries(&self, file: &str, budget: RetryBudget) -> Retries {
+        Retries::new(format!("{}: {file}", self.name), self.retries, budget)
     }
 
     fn fall_back_on_cache(&self, failure: &Failure) {
         log::warn!("{}: {failure}, so the copy in the cache is used", self.name);
-        self.is_cut_off.store(true, Relaxed);
+        self.is_offline.store(true, Relaxed);
     }
 
     /// Only once, as a model lacks most of the files that are looked for.
-    fn warn_of_doubt(&self, file: &str, evidence: &str) {
-        self.doubt_warning.call_once(|| {
+    fn warn_of_assumed_absence(&self, file: &str, evidence: &str) {
+        self.absence_warning.call_once(|| {
             log::warn!(
                 "{}: {file}, and any other file that {evidence}, is taken to be absent",
                 self.name

@@ -9,7 +9,7 @@ use tensorhal_files::InputStream;
 
 use crate::variables::{is_switched_on, path_variable, variable};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// As good as for ever, and safe to add to a clock.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(1_000_000);
@@ -28,7 +28,7 @@ pub(super) fn cache_folder() -> PathBuf {
 }
 
 /// The variable that forbids the network, if one does.
-pub(super) fn offline_switch() -> Option<&'static str> {
+pub(super) fn offline_variable() -> Option<&'static str> {
     ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|name| is_switched_on(name))
 }
 
@@ -53,7 +53,7 @@ pub(super) fn retries() -> u32 {
 
 /// How long the server may be silent.
 pub(super) struct Timeouts {
-    pub(super) answer: Duration,
+    pub(super) metadata: Duration,
     pub(super) download: Duration,
 }
 
@@ -63,11 +63,11 @@ pub(super) fn timeouts() -> Timeouts {
         let timeout = number(name, |seconds| Duration::try_from_secs_f32(seconds).ok());
         timeout.map(|timeout| timeout.min(LONGEST_TIMEOUT))
     };
-    let answer = seconds("HF_HUB_ETAG_TIMEOUT");
+    let metadata = seconds("HF_HUB_ETAG_TIMEOUT");
     let download = seconds("HF_HUB_DOWNLOAD_TIMEOUT");
     Timeouts {
-        answer: answer.unwrap_or(ANSWER_TIMEOUT.max(download.unwrap_or_default())),
-        download: download.unwrap_or(DOWNLOAD_TIMEOUT).max(answer.unwrap_or_default()),
+        metadata: metadata.unwrap_or(METADATA_TIMEOUT.max(download.unwrap_or_default())),
+        download: download.unwrap_or(DOWNLOAD_TIMEOUT).max(metadata.unwrap_or_default()),
     }
 }
 

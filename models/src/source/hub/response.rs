@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use ureq::{Body, BodyReader, http};
 
 use super::failure::Failure;
-use super::is_plain;
+use super::is_safe_segment;
 
 pub(super) struct Response {
     /// Of the request that it answers.
@@ -20,10 +20,10 @@ pub(super) struct Response {
 pub(super) struct Entry {
     pub(super) commit: String,
     /// `None` if the Hub says that there is no such file.
-    pub(super) file: Option<Remote>,
+    pub(super) file: Option<RemoteFile>,
 }
 
-pub(super) struct Remote {
+pub(super) struct RemoteFile {
     /// The one that gave the details. Where it redirects to is signed, and expires.
     pub(super) address: String,
     pub(super) etag: String,
@@ -56,7 +56,7 @@ impl Response {
     }
 
     pub(super) fn commit(&self) -> Option<&str> {
-        self.header("x-repo-commit").filter(|commit| is_plain(commit))
+        self.header("x-repo-commit").filter(|commit| is_safe_segment(commit))
     }
 
     pub(super) fn into_entry(self) -> Result<Entry, Failure> {
@@ -67,14 +67,15 @@ impl Response {
             let absence = commit.filter(|_| is_absent).map(|commit| Entry { commit, file: None });
             return absence.ok_or_else(|| self.failure());
         }
-        let lacks = |what| Failure::Unusable(format!("it has no {what}; is HF_ENDPOINT a Hub?"));
-        let commit = commit.ok_or_else(|| lacks("X-Repo-Commit"))?;
+        let missing = |what| Failure::Unusable(format!("it has no {what}; is HF_ENDPOINT a Hub?"));
+        let commit = commit.ok_or_else(|| missing("X-Repo-Commit"))?;
         let etag = self.header("x-linked-etag").or(self.header("etag"));
         let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
-        let etag = etag.filter(|etag| is_plain(etag)).ok_or_else(|| lacks("ETag"))?.to_owned();
+        let etag =
+            etag.filter(|etag| is_safe_segment(etag)).ok_or_else(|| missing("ETag"))?.to_owned();
         let length = self.number("content-length").filter(|_| status.is_success());
         let bytes = self.number("x-linked-size").or(length);
-        Ok(Entry { commit, file: Some(Remote { address: self.address, etag, bytes }) })
+        Ok(Entry { commit, file: Some(RemoteFile { address: self.address, etag, bytes }) })
     }
 
     pub(super) fn into_content(self) -> Result<Content, Failure> {

@@ -10,12 +10,12 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// If the Hub asks for more than this, the user is told so rather than kept waiting.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// How long a request may go on being retried when the cache could serve instead.
-const BRIEF_PATIENCE: Duration = Duration::from_secs(3);
+const SHORT_BUDGET: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Patience {
+pub(super) enum RetryBudget {
     /// The work can go on without an answer.
-    Brief,
+    Short,
     Full,
 }
 
@@ -29,8 +29,8 @@ pub(super) struct Retries {
 }
 
 impl Retries {
-    pub(super) fn new(subject: String, limit: u32, patience: Patience) -> Self {
-        let deadline = (patience == Patience::Brief).then(|| Instant::now() + BRIEF_PATIENCE);
+    pub(super) fn new(subject: String, limit: u32, budget: RetryBudget) -> Self {
+        let deadline = (budget == RetryBudget::Short).then(|| Instant::now() + SHORT_BUDGET);
         Self { subject, limit, used: 0, deadline }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Repository;
 use super::failure::Failure;
-use super::retry::Patience;
+use super::retry::RetryBudget;
 use crate::source::names_in;
 use crate::{Error, Result};
 
@@ -35,7 +35,7 @@ impl Repository {
         }
         let commit = self.choose_commit(file)?;
         let listing = self.cache.listing(&commit).or_else(|| {
-            let names = (!self.is_cut_off()).then(|| self.client.list(&self.name, &commit))??;
+            let names = (!self.is_offline()).then(|| self.client.list(&self.name, &commit))??;
             self.cache.record_listing(&commit, &names);
             Some(names)
         });
@@ -47,7 +47,7 @@ impl Repository {
     /// what was fetched before must not decide what a name means.
     pub(in crate::source) fn file_names(&self, likely: &str) -> Result<BTreeSet<String>> {
         let Snapshot { listing, commit, .. } = self.snapshot(likely)?;
-        let cached = || self.is_cut_off().then(|| names_in(&self.cache.snapshot(commit)));
+        let cached = || self.is_offline().then(|| names_in(&self.cache.snapshot(commit)));
         Ok(listing.clone().or_else(cached).unwrap_or_default())
     }
 
@@ -55,15 +55,15 @@ impl Repository {
     fn choose_commit(&self, file: &str) -> Result<String> {
         let name = &self.name;
         let cached = self.cache.commit_of(&self.revision);
-        if let Some(switch) = self.offline_switch {
+        if let Some(switch) = self.offline_variable {
             let problem =
                 format!("{name} is not a folder and is not in the cache, and {switch} is set");
             return cached.ok_or_else(|| Error::hub(problem));
         }
         let has_weights = cached.as_ref().is_some_and(|commit| self.cache.has_weights(commit));
-        let patience = if has_weights { Patience::Brief } else { Patience::Full };
+        let budget = if has_weights { RetryBudget::Short } else { RetryBudget::Full };
         let inspect = |file| {
-            self.retries(file, patience).run(|| self.client.inspect(name, &self.revision, file))
+            self.retries(file, budget).run(|| self.client.inspect(name, &self.revision, file))
         };
         // A mirror names no commit for a file that a model need not have.
         let entry = SETTINGS_FILES.into_iter().fold(inspect(file), |entry, other| match entry {

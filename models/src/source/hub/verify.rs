@@ -7,7 +7,7 @@ use std::path::Path;
 use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256};
 
 use super::failure::Failure;
-use super::response::Remote;
+use super::response::RemoteFile;
 use crate::digest::finish_as_hex;
 
 /// The hash function that `etag` could come from.
@@ -16,7 +16,7 @@ pub(super) fn algorithm_of(etag: &str) -> Option<&'static Algorithm> {
     [&SHA1, &SHA256].into_iter().find(|hash| is_hexadecimal && etag.len() == 2 * hash.output_len())
 }
 
-pub(super) fn verify(path: &Path, remote: &Remote) -> Result<(), Failure> {
+pub(super) fn verify(path: &Path, remote: &RemoteFile) -> Result<(), Failure> {
     let bytes = path.metadata()?.len();
     if let Some(expected) = remote.bytes.filter(|&expected| expected != bytes) {
         return Err(Failure::Damaged(format!("expected {expected} bytes, got {bytes}")));

@@ -11,16 +11,16 @@ use crate::{Result, Tokenizer};
 pub(super) struct Encoder {
     tokenizer: Tokenizer,
     prompt: String,
-    form: Form,
+    format: InputFormat,
     max_tokens: usize,
 }
 
 #[derive(Debug)]
-enum Form {
+enum InputFormat {
     /// The prompt and the text, with the tokens that the tokenizer puts around them.
     Text,
     /// The same without those tokens.
-    Bare,
+    WithoutSpecialTokens,
     /// The prompt as a system message and the text as a user's, through the chat template.
     Chat(Chat),
 }
@@ -46,15 +46,15 @@ impl Encoder {
         let Processing { truncates, max_length, adds_special_tokens, ending, keeps_suffix } =
             settings.processing;
         let chat = |content| Chat { content, ending, suffix: Vec::new() };
-        let mut form = match (settings.modality, tokenizer.chat_template()) {
-            (Modality::Message(Some(content)), _) => Form::Chat(chat(content)),
+        let mut format = match (settings.modality, tokenizer.chat_template()) {
+            (Modality::Message(Some(content)), _) => InputFormat::Chat(chat(content)),
             (Modality::Message(None), template) | (Modality::Unstated, template @ Some(_)) => {
-                Form::Chat(chat(guess_content_form(template.unwrap_or_default())))
+                InputFormat::Chat(chat(guess_content_form(template.unwrap_or_default())))
             }
-            (Modality::Text | Modality::Unstated, _) if adds_special_tokens => Form::Text,
-            (Modality::Text | Modality::Unstated, _) => Form::Bare,
+            (Modality::Text | Modality::Unstated, _) if adds_special_tokens => InputFormat::Text,
+            (Modality::Text | Modality::Unstated, _) => InputFormat::WithoutSpecialTokens,
         };
-        if let Form::Chat(chat) = &mut form
+        if let InputFormat::Chat(chat) = &mut format
             && keeps_suffix
         {
             chat.suffix = chat.find_suffix(&tokenizer, &prompt)?;
@@ -62,17 +62,19 @@ impl Encoder {
         let limit = max_length.map(usize::from).or(tokenizer.max_length());
         let max_tokens = limit.unwrap_or(usize::MAX).min(context_length);
         let max_tokens = if truncates { max_tokens } else { usize::MAX };
-        Ok(Self { tokenizer, prompt, form, max_tokens })
+        Ok(Self { tokenizer, prompt, format, max_tokens })
     }
 
     pub(super) fn encode(&self, text: &str) -> Result<Encoded> {
-        let Self { tokenizer, prompt, form, max_tokens } = self;
+        let Self { tokenizer, prompt, format, max_tokens } = self;
         let prompted = || format!("{prompt}{text}");
-        match form {
-            Form::Text => tokenizer.encode_within(&prompted(), None, *max_tokens),
-            Form::Bare => Ok(tokenizer.cut(tokenizer.encode_bare(&prompted())?, *max_tokens)),
-            Form::Chat(chat) => {
-                let mut encoded = tokenizer.cut(chat.encode(tokenizer, prompt, text)?, *max_tokens);
+        match format {
+            InputFormat::Text => tokenizer.encode_truncated(&prompted(), None, *max_tokens),
+            InputFormat::WithoutSpecialTokens => Ok(tokenizer
+                .truncate_ids(tokenizer.encode_without_special_tokens(&prompted())?, *max_tokens)),
+            InputFormat::Chat(chat) => {
+                let mut encoded =
+                    tokenizer.truncate_ids(chat.encode(tokenizer, prompt, text)?, *max_tokens);
                 if encoded.ids.len() == *max_tokens {
                     let pairs = encoded.ids.iter_mut().rev().zip(chat.suffix.iter().rev());
                     pairs.for_each(|(token, kept)| *token = *kept);
@@ -85,7 +87,7 @@ impl Encoder {
     /// How many of each text's first tokens sentence-transformers takes to be the prompt's: those
     /// of the prompt alone, less a special one at their end. It counts none in a chat.
     pub(super) fn prompt_tokens(&self) -> Result<usize> {
-        if self.prompt.is_empty() || matches!(self.form, Form::Chat(_)) {
+        if self.prompt.is_empty() || matches!(self.format, InputFormat::Chat(_)) {
             return Ok(0);
         }
         let tokens = self.encode("")?.ids;

@@ -6,9 +6,9 @@ use super::modules::{MODEL_SETTINGS, MODULES, Module, transformer_settings};
 use crate::Result;
 use crate::files::read_json;
 use crate::source::Source;
-use crate::text::Companions;
+use crate::text::SideFiles;
 
-impl Companions {
+impl SideFiles {
     /// `source` is the Transformer's. An export has that at its root, wherever it was.
     pub(crate) fn of_embedder(source: &Source) -> Result<Self> {
         let root = source.root();

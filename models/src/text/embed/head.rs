@@ -38,7 +38,7 @@ impl Head {
         let classes = classes.collect::<Result<Vec<_>>>()?;
         // Each Pooling replaces the texts' vectors, so only the last one counts.
         let pooling_place = classes.iter().rposition(|&class| class == Class::Pooling);
-        let pooling_place = pooling_place.ok_or_else(|| source.lacks("Pooling module"))?;
+        let pooling_place = pooling_place.ok_or_else(|| source.missing("Pooling module"))?;
         let pooling = Pooling::read(&modules[pooling_place].settings(source)?)?;
         let mut head = Self { token_layers: Vec::new(), pooling, text_layers: Vec::new() };
 
@@ -75,7 +75,7 @@ impl Head {
                 Class::LayerNorm => {
                     Layer::layer_norm(&module.settings(source)?, module.weights(source)?, width)?
                 }
-                _ => Layer::UnitLength,
+                _ => Layer::Normalize,
             };
             width = layer.width_after(width);
             layers.push(layer);
@@ -111,7 +111,7 @@ fn apply_all(layers: &[Layer], context: &Context, x: Tensor) -> Result<Tensor> {
 impl Vectors {
     fn read(settings: &Settings) -> Result<Self> {
         let name = settings.get_or("module_input_name", "sentence_embedding".to_owned())?;
-        settings.insist_on::<String>("module_output_name", &name)?;
+        settings.refuse_unless::<String>("module_output_name", &name)?;
         match &*name {
             "token_embeddings" => Ok(Self::OfTokens),
             "sentence_embedding" => Ok(Self::OfTexts),

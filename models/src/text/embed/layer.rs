@@ -2,19 +2,19 @@
 
 use tensorhal::{Activation, Context, Tensor};
 
-use super::weights::{Weight, Weights};
+use super::weights::{ModuleWeights, Weight};
 use crate::Result;
 use crate::files::Settings;
 
 /// PyTorch's defaults, which these modules have no settings to change.
 const LAYER_NORM_EPS: f64 = 1e-5;
-const SMALLEST_LENGTH: f64 = 1e-12;
+const MIN_NORM: f64 = 1e-12;
 
 #[derive(Debug)]
 pub(super) enum Layer {
     Dense(Box<Dense>),
     Norm { gamma: Weight, beta: Weight },
-    UnitLength,
+    Normalize,
 }
 
 #[derive(Debug)]
@@ -41,7 +41,11 @@ enum Residual {
 
 impl Layer {
     /// `width` is that of the vectors that it takes.
-    pub(super) fn dense(settings: &Settings, mut weights: Weights, width: usize) -> Result<Self> {
+    pub(super) fn dense(
+        settings: &Settings,
+        mut weights: ModuleWeights,
+        width: usize,
+    ) -> Result<Self> {
         check_width(settings, "in_features", width)?;
         let outputs = settings.get::<std::num::NonZeroUsize>("out_features")?.get();
         let has_bias = settings.is_set_or("bias", true);
@@ -57,20 +61,20 @@ impl Layer {
                 Residual::Projected(weights.take("residual.weight", &[outputs, width])?)
             },
         };
-        weights.check_none_left()?;
+        weights.check_all_used()?;
         Ok(Self::Dense(Box::new(dense)))
     }
 
     pub(super) fn layer_norm(
         settings: &Settings,
-        mut weights: Weights,
+        mut weights: ModuleWeights,
         width: usize,
     ) -> Result<Self> {
         settings.refuse_all_but(&["dimension"])?;
         check_width(settings, "dimension", width)?;
         let gamma = weights.take("norm.weight", &[width])?;
         let beta = weights.take("norm.bias", &[width])?;
-        weights.check_none_left()?;
+        weights.check_all_used()?;
         Ok(Self::Norm { gamma, beta })
     }
 
@@ -89,10 +93,10 @@ impl Layer {
                 let beta = beta.upload(context)?;
                 Ok(context.layer_norm(x, &gamma, LAYER_NORM_EPS).beta(&beta).run()?)
             }
-            Self::UnitLength => {
+            Self::Normalize => {
                 let context = &context.scope("normalize");
                 let lengths = context.sqrt(&context.sum(&context.mul(x, x)?, 1)?)?.unsqueeze(1)?;
-                let smallest = context.full(&[1], x.dtype(), SMALLEST_LENGTH)?;
+                let smallest = context.full(&[1], x.dtype(), MIN_NORM)?;
                 Ok(context.div(x, &context.maximum(&lengths, &smallest)?)?)
             }
         }

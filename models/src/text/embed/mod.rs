@@ -29,7 +29,7 @@ use crate::source::Source;
 use crate::{Config, ModelSetter, Result, Transformer};
 use encoder::Encoder;
 use head::Head;
-use parts::Parts;
+use parts::EmbedderParts;
 
 /// Turns texts into vectors, from [`Checkpoint::embedder`](crate::Checkpoint::embedder).
 ///
@@ -70,7 +70,8 @@ impl Embedder {
         model_settings: Option<&Settings>,
         tokenizer: TokenizerFiles<'_>,
     ) -> Result<Self> {
-        let Parts { transformer, head, whole } = Parts::read(source, config, model_settings)?;
+        let EmbedderParts { transformer, head, whole } =
+            EmbedderParts::read(source, config, model_settings)?;
         let dtype = transformer.dtype;
         let tokenizer = tokenizer.open_with(&transformer.tokenizer_arguments)?;
         let encoder = Encoder::new(tokenizer, transformer, whole.prompt, config.context_length)?;

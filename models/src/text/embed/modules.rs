@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 
-use super::weights::Weights;
+use super::weights::ModuleWeights;
 use crate::files::{Settings, read_json};
 use crate::source::Source;
 use crate::{Error, Result};
@@ -97,10 +97,10 @@ impl Module {
         Settings::read(&source.require(&self.file(MODULE_SETTINGS))?)
     }
 
-    pub(super) fn weights(&self, source: &Source) -> Result<Weights> {
+    pub(super) fn weights(&self, source: &Source) -> Result<ModuleWeights> {
         let names = MODULE_WEIGHTS.map(|name| self.file(name));
         let path = names.iter().find_map(|name| source.find(name).transpose()).transpose()?;
-        Weights::open(path.ok_or_else(|| source.lacks(&names.join(" or ")))?)
+        ModuleWeights::open(path.ok_or_else(|| source.missing(&names.join(" or ")))?)
     }
 }
 

@@ -8,13 +8,13 @@ use crate::files::Settings;
 use crate::source::Source;
 use crate::{Config, Result};
 
-pub(super) struct Parts {
+pub(super) struct EmbedderParts {
     pub(super) transformer: TransformerSettings,
     pub(super) head: Head,
     pub(super) whole: EmbedderSettings,
 }
 
-impl Parts {
+impl EmbedderParts {
     /// `source` is the Transformer's, and `model_settings` is its `config.json`.
     pub(super) fn read(
         source: &Source,
@@ -34,7 +34,7 @@ impl Parts {
             }
             whole = EmbedderSettings::read(&settings)?;
         }
-        let (first, rest) = modules.split_first().ok_or_else(|| root.lacks("modules"))?;
+        let (first, rest) = modules.split_first().ok_or_else(|| root.missing("modules"))?;
         if first.class(source)? != Class::Transformer {
             return Err(first.error(source, "comes first, where a Transformer is needed"));
         }

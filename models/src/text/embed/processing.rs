@@ -8,9 +8,9 @@ use crate::Result;
 use crate::files::Settings;
 use crate::text::chat::Ending;
 
-const OF_LENGTH: [&str; 2] = ["max_length", "truncation"];
+const LENGTH_KEYS: [&str; 2] = ["max_length", "truncation"];
 /// Padding is never computed, and the others only add to what the tokenizer returns.
-const WITHOUT_EFFECT: [&str; 7] = [
+const IGNORED_KEYS: [&str; 7] = [
     "padding",
     "padding_side",
     "pad_to_multiple_of",
@@ -61,7 +61,7 @@ impl Processing {
             }
             merged.values.extend(settings.section(name)?.values);
         }
-        merged.refuse_all_but(&[&OF_LENGTH[..], &WITHOUT_EFFECT, own_keys].concat())?;
+        merged.refuse_all_but(&[&LENGTH_KEYS[..], &IGNORED_KEYS, own_keys].concat())?;
         let truncates = match merged.values["truncation"].as_str() {
             None => merged.is_set("truncation"),
             Some("longest_first" | "only_first") => true,

@@ -31,13 +31,13 @@ pub(super) const ARGUMENTS: [&str; 7] = [
     "config_args",
 ];
 /// These are for speed, or for `encode_query` and `encode_document` alone.
-const WITHOUT_EFFECT: [&str; 6] =
+const IGNORED_KEYS: [&str; 6] =
     ["unpad_inputs", "backend", "cache_dir", "query_length", "document_length", "query_expansion"];
 /// Arguments of `from_pretrained` that sentence-transformers replaces with its own.
-const OF_THE_HUB: [&str; 6] =
+const HUB_ARGUMENTS: [&str; 6] =
     ["subfolder", "token", "cache_dir", "revision", "local_files_only", "trust_remote_code"];
 /// Arguments of a model or its configuration that leave its last hidden state as it is.
-const OF_EXECUTION: [&str; 9] = [
+const EXECUTION_ARGUMENTS: [&str; 9] = [
     "attn_implementation",
     "_attn_implementation",
     "device_map",
@@ -85,8 +85,8 @@ impl TransformerSettings {
         let Some((_, settings)) = transformer_settings(source)? else {
             return Ok(Self { modality: Modality::Text, ..Self::default() });
         };
-        settings.refuse_all_but(&[&USED[..], &ARGUMENTS, &WITHOUT_EFFECT].concat())?;
-        settings.insist_on::<String>("transformer_task", "feature-extraction")?;
+        settings.refuse_all_but(&[&USED[..], &ARGUMENTS, &IGNORED_KEYS].concat())?;
+        settings.refuse_unless::<String>("transformer_task", "feature-extraction")?;
 
         let mut tokenizer_arguments = arguments(&settings, "tokenizer_args", "processor_kwargs")?;
         if let Some(length) = settings.optional::<f64>("max_seq_length")? {
@@ -97,8 +97,8 @@ impl TransformerSettings {
         }
         let model_arguments = arguments(&settings, "model_args", "model_kwargs")?;
         let config_arguments = arguments(&settings, "config_args", "config_kwargs")?;
-        check_leave_model_alone(&model_arguments, model_settings)?;
-        check_leave_model_alone(&config_arguments, model_settings)?;
+        refuse_model_overrides(&model_arguments, model_settings)?;
+        refuse_model_overrides(&config_arguments, model_settings)?;
         let modality = modality(&settings)?;
         let processing = settings.section("processing_kwargs")?;
         Ok(Self {
@@ -118,16 +118,16 @@ impl TransformerSettings {
 fn arguments(settings: &Settings, older: &str, newer: &str) -> Result<Settings> {
     let key = if settings.values.contains_key(older) { older } else { newer };
     let mut arguments = settings.section(key)?;
-    arguments.values.retain(|key, _| !OF_THE_HUB.contains(&key.as_str()));
+    arguments.values.retain(|key, _| !HUB_ARGUMENTS.contains(&key.as_str()));
     Ok(arguments)
 }
 
 /// The model is loaded from `config.json` alone, so an argument that would change it is refused.
-fn check_leave_model_alone(arguments: &Settings, model_settings: Option<&Settings>) -> Result<()> {
+fn refuse_model_overrides(arguments: &Settings, model_settings: Option<&Settings>) -> Result<()> {
     let changes_model = |&(key, value): &(&String, &Value)| {
         let stated = model_settings.and_then(|settings| settings.values.get(key));
         let is_for_training = key.contains("dropout") || key.ends_with("_pdrop");
-        let is_known = OF_EXECUTION.iter().chain(&DTYPE_KEYS).any(|known| known == key);
+        let is_known = EXECUTION_ARGUMENTS.iter().chain(&DTYPE_KEYS).any(|known| known == key);
         stated.unwrap_or(&Value::Null) != value && !is_for_training && !is_known
     };
     let refused = arguments.values.iter().find(changes_model);
@@ -151,14 +151,14 @@ fn modality(settings: &Settings) -> Result<Modality> {
     if !settings.values.contains_key("modality_config") {
         return Ok(Modality::Text);
     }
-    settings.insist_on::<String>("module_output_name", "token_embeddings")?;
+    settings.refuse_unless::<String>("module_output_name", "token_embeddings")?;
     let modalities = settings.section("modality_config")?;
     let is_message = modalities.is_set("message");
     if !is_message && !modalities.is_set("text") {
         return Err(settings.unsupported("modality_config"));
     }
     let entry = modalities.section(if is_message { "message" } else { "text" })?;
-    entry.insist_on::<String>("method", "forward")?;
+    entry.refuse_unless::<String>("method", "forward")?;
     let output = entry.one_or_more::<Value>("method_output_name")?;
     if output != Some(vec![json!("last_hidden_state")]) {
         return Err(entry.unsupported("method_output_name"));

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use tensorhal::{Context, Tensor};
 
-use crate::files::{StoredTensors, check_none_left};
+use crate::files::{StoredTensors, check_all_used};
 use crate::{Error, Result, TensorFile};
 
 /// The tensors of a module's file that have not been taken yet.
-pub(super) struct Weights {
+pub(super) struct ModuleWeights {
     path: PathBuf,
     tensors: StoredTensors,
 }
@@ -19,7 +19,7 @@ pub(super) struct Weight {
     values: Vec<f32>,
 }
 
-impl Weights {
+impl ModuleWeights {
     pub(super) fn open(path: PathBuf) -> Result<Self> {
         Ok(Self { tensors: TensorFile::open(&path)?.0, path })
     }
@@ -28,7 +28,7 @@ impl Weights {
         let Some(stored) = self.tensors.remove(name) else {
             return Err(Error::in_file(&self.path, format_args!("it has no tensor {name}")));
         };
-        stored.check_holds_floats(shape)?;
+        stored.check_float_shape(shape)?;
         let mut values = Vec::new();
         stored.for_each_value(|value| values.push(value as f32))?;
         if !values.iter().all(|value| value.is_finite()) {
@@ -37,8 +37,8 @@ impl Weights {
         Ok(Weight { shape: shape.to_vec(), values })
     }
 
-    pub(super) fn check_none_left(self) -> Result<()> {
-        check_none_left(&self.tensors)
+    pub(super) fn check_all_used(self) -> Result<()> {
+        check_all_used(&self.tensors)
     }
 }
 

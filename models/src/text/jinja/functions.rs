@@ -6,7 +6,7 @@ use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Environment, State, Value};
 
 use super::arguments::{self, Pairs, items};
-use super::objects::{Namespace, View, ViewKind};
+use super::objects::{IterableKind, Namespace, PyIterable};
 use super::{Result, invalid, limits, print};
 
 /// As in Jinja2's sandbox.
@@ -63,7 +63,7 @@ fn range(first: i64, stop: Option<i64>, step: Option<i64>) -> Result<Value> {
     if numbers.len() > MAX_RANGE {
         return Err(invalid(format_args!("a range has over {MAX_RANGE} numbers")));
     }
-    Ok(View::of(ViewKind::Range(start, stop, step), numbers))
+    Ok(PyIterable::of(IterableKind::Range(start, stop, step), numbers))
 }
 
 fn namespace(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value> {

@@ -7,7 +7,7 @@
 use minijinja::value::ValueKind;
 use minijinja::{State, Value};
 
-use super::objects::{Method, View};
+use super::objects::{Method, PyIterable};
 use super::{Result, invalid};
 
 /// Of a value: its text, and [`ITEM_BYTES`] for each item at any depth. A part that it holds twice
@@ -52,7 +52,7 @@ impl Size {
         let mut add = |part: &Value| self.add(part, depth + 1);
         if let Some(list) = object.downcast_ref::<Vec<Value>>() {
             list.iter().try_for_each(add)
-        } else if let Some(view) = object.downcast_ref::<View>() {
+        } else if let Some(view) = object.downcast_ref::<PyIterable>() {
             view.remaining().iter().try_for_each(add)
         } else if let Some(method) = object.downcast_ref::<Method>() {
             add(&method.receiver)
@@ -88,7 +88,7 @@ pub(super) fn check_count(items: usize) -> Result<()> {
 /// Checks a new value. A lazy one becomes a list, since each would hide another within it.
 pub(super) fn made(state: &State, value: Value) -> Result<Value> {
     let is_lazy =
-        value.kind() == ValueKind::Iterable && value.downcast_object_ref::<View>().is_none();
+        value.kind() == ValueKind::Iterable && value.downcast_object_ref::<PyIterable>().is_none();
     let value = if is_lazy { collect(value.try_iter()?)?.into() } else { value };
     state.consume_fuel(Size::of(&value)?.items as u64)?;
     Ok(value)

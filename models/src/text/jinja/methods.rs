@@ -4,7 +4,7 @@ use minijinja::value::{Tuple, ValueKind};
 use minijinja::{ErrorKind, State, Value};
 
 use super::arguments::{bind, items, pairs, required};
-use super::objects::{Method, View, ViewKind};
+use super::objects::{IterableKind, Method, PyIterable};
 use super::{Result, invalid, limits, strings, unsupported};
 
 const OF_STRINGS: &str = "capitalize casefold center count encode endswith expandtabs find format \
@@ -94,5 +94,8 @@ pub(super) fn pair((key, item): (Value, Value)) -> Value {
 }
 
 fn view(name: &'static str, map: &Value, part: fn((Value, Value)) -> Value) -> Result<Value> {
-    Ok(View::of(ViewKind::OfDictionary(name), pairs(map)?.into_iter().map(part).collect()))
+    Ok(PyIterable::of(
+        IterableKind::OfDictionary(name),
+        pairs(map)?.into_iter().map(part).collect(),
+    ))
 }

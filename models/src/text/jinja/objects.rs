@@ -74,13 +74,13 @@ impl Object for Namespace {
 
 /// Items that can be iterated over, but are not a list.
 #[derive(Debug)]
-pub(super) struct View {
-    pub(super) kind: ViewKind,
+pub(super) struct PyIterable {
+    pub(super) kind: IterableKind,
     items: Mutex<VecDeque<Value>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum ViewKind {
+pub(super) enum IterableKind {
     /// What `select`, `map` and their kin give. It has no length, is true even when empty, and gives
     /// each item once.
     Generator,
@@ -90,12 +90,12 @@ pub(super) enum ViewKind {
     OfDictionary(&'static str),
 }
 
-impl View {
-    pub(super) fn of(kind: ViewKind, items: Vec<Value>) -> Value {
+impl PyIterable {
+    pub(super) fn of(kind: IterableKind, items: Vec<Value>) -> Value {
         Value::from_object(Self { kind, items: Mutex::new(items.into()) })
     }
 
-    pub(super) fn kind_of(value: &Value) -> Option<ViewKind> {
+    pub(super) fn kind_of(value: &Value) -> Option<IterableKind> {
         value.downcast_object_ref::<Self>().map(|view| view.kind)
     }
 
@@ -104,7 +104,7 @@ impl View {
     }
 }
 
-impl Object for View {
+impl Object for PyIterable {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Iterable
     }
@@ -118,7 +118,7 @@ impl Object for View {
     }
 
     fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
-        (self.kind != ViewKind::Generator).then(|| lock(&self.items).len())
+        (self.kind != IterableKind::Generator).then(|| lock(&self.items).len())
     }
 }
 

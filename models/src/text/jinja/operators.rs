@@ -7,7 +7,7 @@ use minijinja::{Environment, State, Value};
 
 use super::arguments::{self, expected, float, integer, is_integer, is_number, items};
 use super::limits::{self, made};
-use super::objects::{Namespace, PassedUndefined, View, ViewKind};
+use super::objects::{IterableKind, Namespace, PassedUndefined, PyIterable};
 use super::print::{escaped, text};
 use super::{Result, format, invalid, methods, unsupported};
 
@@ -55,8 +55,8 @@ fn concatenate(left: &str, right: &str) -> Result<String> {
     Ok([left, right].concat())
 }
 
-fn sequence_like(model: &Value, items: Vec<Value>) -> Value {
-    if model.is_tuple() { Tuple::from(items).into() } else { items.into() }
+fn sequence_like(original: &Value, items: Vec<Value>) -> Value {
+    if original.is_tuple() { Tuple::from(items).into() } else { items.into() }
 }
 
 pub(super) fn add(left: &Value, right: &Value) -> Result<Value> {
@@ -190,9 +190,11 @@ fn read(state: &State, value: Value) -> Result<Value> {
 
 fn item(state: &State, container: &Value, subscript: Value) -> Result<Value> {
     limits::read(state, &subscript)?;
-    match View::kind_of(container) {
-        Some(ViewKind::Generator | ViewKind::OfDictionary(_)) => return Ok(Value::UNDEFINED),
-        Some(ViewKind::Range(..)) => limits::read(state, container)?,
+    match PyIterable::kind_of(container) {
+        Some(IterableKind::Generator | IterableKind::OfDictionary(_)) => {
+            return Ok(Value::UNDEFINED);
+        }
+        Some(IterableKind::Range(..)) => limits::read(state, container)?,
         None => {}
     }
     let found = container.get_item(&subscript)?;
@@ -211,9 +213,9 @@ fn iterable(value: Value) -> Result<Value> {
 }
 
 fn sliceable(state: &State, value: Value) -> Result<Value> {
-    match (value.kind(), View::kind_of(&value)) {
+    match (value.kind(), PyIterable::kind_of(&value)) {
         (ValueKind::String, _) => {}
-        (ValueKind::Seq, _) | (_, Some(ViewKind::Range(..))) => {
+        (ValueKind::Seq, _) | (_, Some(IterableKind::Range(..))) => {
             state.consume_fuel(value.len().unwrap_or(0) as u64 / 8)?;
         }
         _ => return Err(expected("a string or a list to slice", &value)),

@@ -4,7 +4,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, State, Value, tests as builtin};
 
 use super::arguments::{self, is_iterable, is_number};
-use super::objects::{Namespace, View, ViewKind};
+use super::objects::{IterableKind, Namespace, PyIterable};
 use super::operators::compare;
 use super::{Result, limits, methods, print};
 
@@ -65,7 +65,7 @@ pub(super) fn add_to(environment: &mut Environment<'_>) {
 
 /// Whatever has a length and can be indexed, which a dictionary and an undefined value can.
 fn is_sequence(value: &Value) -> bool {
-    is_iterable(value) && matches!(View::kind_of(value), None | Some(ViewKind::Range(..)))
+    is_iterable(value) && matches!(PyIterable::kind_of(value), None | Some(IterableKind::Range(..)))
 }
 
 fn is_callable(value: &Value) -> bool {

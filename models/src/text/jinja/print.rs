@@ -9,7 +9,7 @@ use minijinja::value::ValueKind;
 
 use super::arguments::{self, Pairs};
 use super::limits::{self, append};
-use super::objects::{Method, Namespace, View, ViewKind};
+use super::objects::{IterableKind, Method, Namespace, PyIterable};
 use super::{Result, invalid, unsupported};
 
 /// Python's `str`.
@@ -55,15 +55,17 @@ impl Printer {
             // Python prints its address.
             return Err(unsupported(format_args!("printing the method {}", method.name)));
         }
-        match (value.kind(), View::kind_of(value)) {
-            (_, Some(ViewKind::Generator)) => Err(unsupported("printing a generator")),
-            (_, Some(ViewKind::Range(start, stop, 1))) => {
+        match (value.kind(), PyIterable::kind_of(value)) {
+            (_, Some(IterableKind::Generator)) => Err(unsupported("printing a generator")),
+            (_, Some(IterableKind::Range(start, stop, 1))) => {
                 self.write(&format!("range({start}, {stop})"))
             }
-            (_, Some(ViewKind::Range(start, stop, step))) => {
+            (_, Some(IterableKind::Range(start, stop, step))) => {
                 self.write(&format!("range({start}, {stop}, {step})"))
             }
-            (_, Some(ViewKind::OfDictionary(name))) => self.list(&format!("{name}(["), value, "])"),
+            (_, Some(IterableKind::OfDictionary(name))) => {
+                self.list(&format!("{name}(["), value, "])")
+            }
             (ValueKind::Seq, _) if value.is_tuple() || is_group(value) => {
                 self.list("(", value, if value.len() == Some(1) { ",)" } else { ")" })
             }

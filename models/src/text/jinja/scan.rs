@@ -16,7 +16,7 @@ pub(super) fn for_minijinja(text: &str, syntax: &SyntaxConfig) -> Result<String>
         return Err(invalid(format_args!("it is longer than {} MiB", MAX_BYTES >> 20)));
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut respelt = String::new();
+    let mut rewritten = String::new();
     let mut copied = 0;
     let mut operators = 0;
     let mut branches = 0;
@@ -37,8 +37,8 @@ pub(super) fn for_minijinja(text: &str, syntax: &SyntaxConfig) -> Result<String>
             _ => None,
         };
         if let Some(spelling) = spelling {
-            respelt += &text[copied..range.start];
-            respelt += &spelling;
+            rewritten += &text[copied..range.start];
+            rewritten += &spelling;
             copied = range.end;
         }
 
@@ -58,7 +58,7 @@ pub(super) fn for_minijinja(text: &str, syntax: &SyntaxConfig) -> Result<String>
             }
         }
     }
-    Ok(respelt + &text[copied..])
+    Ok(rewritten + &text[copied..])
 }
 
 /// Whether the last line of `text` ends with the tag `raw`.
@@ -70,29 +70,29 @@ fn ends_with_raw_line(text: &str) -> bool {
 
 /// A string literal, without the escapes that only one of Python and minijinja knows.
 fn with_common_escapes(literal: &str) -> Result<String> {
-    let mut respelt = String::new();
+    let mut rewritten = String::new();
     let mut characters = literal.chars();
     while let Some(character) = characters.next() {
         if character != '\\' {
-            respelt.push(character);
+            rewritten.push(character);
             continue;
         }
         match characters.next() {
             Some('\n') | None => {}
-            Some('a') => respelt.push('\x07'),
-            Some('v') => respelt.push('\x0b'),
-            Some('/') => respelt += r"\\/",
+            Some('a') => rewritten.push('\x07'),
+            Some('v') => rewritten.push('\x0b'),
+            Some('/') => rewritten += r"\\/",
             Some('N') => return Err(unsupported(r"the escape \N")),
             Some('U') => {
                 let digits: String = characters.by_ref().take(8).collect();
                 let meant = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
                 let meant = meant.ok_or_else(|| invalid(format!(r"\U{digits} is no character")))?;
                 for unit in meant.encode_utf16(&mut [0; 2]) {
-                    respelt += &format!(r"\u{unit:04x}");
+                    rewritten += &format!(r"\u{unit:04x}");
                 }
             }
-            Some(other) => respelt.extend(['\\', other]),
+            Some(other) => rewritten.extend(['\\', other]),
         }
     }
-    Ok(respelt)
+    Ok(rewritten)
 }

@@ -95,11 +95,11 @@ fn without_arguments(text: &str, name: &str) -> Result<Value> {
 
 fn strip<'a>(text: &'a str, name: &str, characters: Option<&str>) -> &'a str {
     let set = characters.map(|all| all.chars().collect::<std::collections::BTreeSet<_>>());
-    let goes = |c| set.as_ref().map_or(is_space(c), |set| set.contains(&c));
+    let is_stripped = |c| set.as_ref().map_or(is_space(c), |set| set.contains(&c));
     match name {
-        "lstrip" => text.trim_start_matches(goes),
-        "rstrip" => text.trim_end_matches(goes),
-        _ => text.trim_matches(goes),
+        "lstrip" => text.trim_start_matches(is_stripped),
+        "rstrip" => text.trim_end_matches(is_stripped),
+        _ => text.trim_matches(is_stripped),
     }
 }
 

@@ -65,11 +65,11 @@ impl Class {
         }
         let Some(declaring) = [settings].into_iter().chain(config).find(|file| file.is_set(KEY))
         else {
-            return Ok(Self::usual_for(&model_type));
+            return Ok(Self::default_for_model(&model_type));
         };
         // So many of these models name a wrong class that transformers believes none of them.
         if !has_own_code && matches!(&*model_type, "mistral" | "ministral" | "qwen2") {
-            return Ok(Self::usual_for(&model_type));
+            return Ok(Self::default_for_model(&model_type));
         }
         let declared = declaring.get::<String>(KEY)?;
         let name = declared.trim_end_matches("Fast").trim_end_matches("Tokenizer");
@@ -104,7 +104,7 @@ impl Class {
         })
     }
 
-    fn usual_for(model_type: &str) -> Self {
+    fn default_for_model(model_type: &str) -> Self {
         match model_type {
             "bert" | "distilbert" => Self::Bert,
             "roberta" => Self::Roberta,

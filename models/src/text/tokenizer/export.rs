@@ -3,33 +3,33 @@
 use std::fs;
 
 use super::files::{
-    ADDED_TOKENS, DESCRIPTION, FOREIGN, Folder, SETTINGS, SPECIAL_TOKENS, TEMPLATES,
-    TokenizerFiles, versions,
+    ADDED_TOKENS, OTHER_VOCABULARIES, SETTINGS, SPECIAL_TOKENS, TEMPLATES, TOKENIZER_JSON,
+    TokenizerFiles, TokenizerFolder, versions,
 };
 use super::gguf;
 use crate::Result;
 use crate::error::InFile;
 use crate::files::Settings;
 use crate::source::Source;
-use crate::text::Companions;
+use crate::text::SideFiles;
 
 const TEMPLATE_FOLDER: &str = "additional_chat_templates";
 
 impl TokenizerFiles<'_> {
     /// Adds the files that give an export this tokenizer and its chat template.
-    pub(crate) fn add_to(self, files: &mut Companions) -> Result<()> {
+    pub(crate) fn add_to(self, files: &mut SideFiles) -> Result<()> {
         if self.adapter.is_none() && self.model.gguf().is_none() {
             return files.copy_text_files(self.model);
         }
         let folder = self.folder()?;
-        for source in [folder.source].into_iter().chain(folder.above) {
+        for source in [folder.source].into_iter().chain(folder.overlay) {
             copy_tokenizer(source, files)?;
         }
         let templates = self.template_source()?;
         copy_templates(templates, files)?;
 
         let mut settings = folder.settings.values;
-        match Folder::of(templates)?.settings.values.get("chat_template") {
+        match TokenizerFolder::of(templates)?.settings.values.get("chat_template") {
             Some(template) => settings.insert("chat_template".to_owned(), template.clone()),
             None => settings.shift_remove("chat_template"),
         };
@@ -37,8 +37,9 @@ impl TokenizerFiles<'_> {
             let generation = gguf::generation_settings(metadata)?.values;
             files.rewritten.insert("generation_config.json", generation.into());
         }
-        if let Some(description) = folder.source.gguf().and_then(|own| self.description_of(own)) {
-            files.rewritten.insert(DESCRIPTION, description);
+        if let Some(description) = folder.source.gguf().and_then(|own| self.to_tokenizer_json(own))
+        {
+            files.rewritten.insert(TOKENIZER_JSON, description);
             settings.insert("tokenizer_class".to_owned(), "TokenizersBackend".into());
         }
         let copied = files.copied.get(SETTINGS).map(|path| Settings::read(path)).transpose()?;
@@ -50,7 +51,7 @@ impl TokenizerFiles<'_> {
     }
 }
 
-impl Companions {
+impl SideFiles {
     /// Takes whatever `source` has of a tokenizer and of chat templates.
     pub(crate) fn copy_text_files(&mut self, source: &Source) -> Result<()> {
         copy_tokenizer(source, self)?;
@@ -58,9 +59,11 @@ impl Companions {
     }
 }
 
-fn copy_tokenizer(source: &Source, files: &mut Companions) -> Result<()> {
-    let usual = [SETTINGS, DESCRIPTION, SPECIAL_TOKENS, ADDED_TOKENS];
-    for name in usual.into_iter().chain(["vocab.txt", "vocab.json", "merges.txt"]).chain(FOREIGN) {
+fn copy_tokenizer(source: &Source, files: &mut SideFiles) -> Result<()> {
+    let usual = [SETTINGS, TOKENIZER_JSON, SPECIAL_TOKENS, ADDED_TOKENS];
+    for name in
+        usual.into_iter().chain(["vocab.txt", "vocab.json", "merges.txt"]).chain(OTHER_VOCABULARIES)
+    {
         files.copy(source, name)?;
     }
     let Some(settings) = files.copied.get(SETTINGS) else { return Ok(()) };
@@ -72,7 +75,7 @@ fn copy_tokenizer(source: &Source, files: &mut Companions) -> Result<()> {
     Ok(())
 }
 
-fn copy_templates(source: &Source, files: &mut Companions) -> Result<()> {
+fn copy_templates(source: &Source, files: &mut SideFiles) -> Result<()> {
     for name in TEMPLATES.into_iter().chain(["chat_template.json"]) {
         files.copy(source, name)?;
     }

@@ -11,7 +11,7 @@ use crate::error::InFile;
 use crate::files::Settings;
 use crate::source::Source;
 
-pub(super) const DESCRIPTION: &str = "tokenizer.json";
+pub(super) const TOKENIZER_JSON: &str = "tokenizer.json";
 pub(super) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub(super) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(super) const SETTINGS: &str = "tokenizer_config.json";
@@ -23,7 +23,7 @@ pub(super) const TEMPLATES: [&str; 3] = [
 ];
 
 /// Vocabularies of other libraries, which transformers converts.
-pub(super) const FOREIGN: [&str; 5] =
+pub(super) const OTHER_VOCABULARIES: [&str; 5] =
     ["tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "tiktoken.model", "tekken.json"];
 
 /// The release of transformers whose choice among `fast_tokenizer_files` is made.
@@ -37,23 +37,24 @@ pub(crate) struct TokenizerFiles<'a> {
 }
 
 /// A tokenizer's files, as if they were in one folder.
-pub(super) struct Folder<'a> {
+pub(super) struct TokenizerFolder<'a> {
     /// Where the vocabulary is.
     pub(super) source: &'a Source,
     /// An adapter without a vocabulary, whose other files and keys go over those of `source`.
-    pub(super) above: Option<&'a Source>,
+    pub(super) overlay: Option<&'a Source>,
     /// Empty if there is no such file.
     pub(super) settings: Settings,
 }
 
 impl<'a> TokenizerFiles<'a> {
-    pub(super) fn folder(self) -> Result<Folder<'a>> {
-        let Some(adapter) = self.adapter else { return Folder::of(self.model) };
-        let own = Folder::of(adapter)?;
+    pub(super) fn folder(self) -> Result<TokenizerFolder<'a>> {
+        let Some(adapter) = self.adapter else { return TokenizerFolder::of(self.model) };
+        let own = TokenizerFolder::of(adapter)?;
         if own.has_vocabulary_other_than(self.model)? {
             return Ok(own);
         }
-        let mut folder = Folder { above: Some(adapter), ..Folder::of(self.model)? };
+        let mut folder =
+            TokenizerFolder { overlay: Some(adapter), ..TokenizerFolder::of(self.model)? };
         if !own.settings.values.is_empty() {
             folder.settings.path = own.settings.path;
             folder.settings.values.extend(own.settings.values);
@@ -64,7 +65,7 @@ impl<'a> TokenizerFiles<'a> {
     /// The adapter if it has a chat template, or else the model.
     pub(super) fn template_source(self) -> Result<&'a Source> {
         let Some(adapter) = self.adapter else { return Ok(self.model) };
-        let mut has_template = Folder::of(adapter)?.settings.is_set("chat_template");
+        let mut has_template = TokenizerFolder::of(adapter)?.settings.is_set("chat_template");
         for name in TEMPLATES {
             has_template |= adapter.find(name)?.is_some();
         }
@@ -77,28 +78,28 @@ pub(super) fn versions(settings: &Settings) -> Result<Vec<String>> {
     settings.get_or("fast_tokenizer_files", Vec::new())
 }
 
-impl<'a> Folder<'a> {
+impl<'a> TokenizerFolder<'a> {
     pub(super) fn of(source: &'a Source) -> Result<Self> {
         let path = PathBuf::from(format!("{source}/{SETTINGS}"));
         let settings = match source.gguf() {
             Some(metadata) => gguf::tokenizer_settings(metadata)?,
             None => source.settings(SETTINGS)?.unwrap_or(Settings { path, values: Map::new() }),
         };
-        Ok(Self { source, above: None, settings })
+        Ok(Self { source, overlay: None, settings })
     }
 
     pub(super) fn find(&self, name: &str) -> Result<Option<PathBuf>> {
-        let above = self.above.map(|above| above.find(name)).transpose()?.flatten();
-        if above.is_some() { Ok(above) } else { self.source.find(name) }
+        let overlay = self.overlay.map(|overlay| overlay.find(name)).transpose()?.flatten();
+        if overlay.is_some() { Ok(overlay) } else { self.source.find(name) }
     }
 
     /// Whether it has files that give a tokenizer, or that change a GGUF file's.
     pub(super) fn has_own_files(&self) -> Result<bool> {
-        let description = self.description_name()?;
+        let description = self.json_name()?;
         let names = match self.source.gguf() {
             Some(metadata) if !gguf::has_tokenizer(metadata)? => Vec::new(),
             Some(_) => vec![SETTINGS, SPECIAL_TOKENS, ADDED_TOKENS],
-            None => [&[&description, "vocab.txt", "vocab.json"][..], &FOREIGN].concat(),
+            None => [&[&description, "vocab.txt", "vocab.json"][..], &OTHER_VOCABULARIES].concat(),
         };
         for name in names {
             if self.find(name)?.is_some() {
@@ -115,7 +116,7 @@ impl<'a> Folder<'a> {
     fn has_vocabulary_other_than(&self, model: &Source) -> Result<bool> {
         let source = self.source;
         let read = |path: PathBuf| fs::read(&path).in_file(&path);
-        for name in [&self.description_name()?, "vocab.txt", "vocab.json"] {
+        for name in [&self.json_name()?, "vocab.txt", "vocab.json"] {
             let Some(own) = source.find(name)? else { continue };
             if !self.settings.values.is_empty() {
                 return Ok(true);
@@ -128,7 +129,7 @@ impl<'a> Folder<'a> {
             }
             return Ok(differs);
         }
-        for name in FOREIGN {
+        for name in OTHER_VOCABULARIES {
             let Some(own) = source.find(name)? else { continue };
             let Some(theirs) = model.find(name)? else {
                 log::warn!(
@@ -142,7 +143,7 @@ impl<'a> Folder<'a> {
     }
 
     /// `tokenizer.json`, or the version that takes its place.
-    pub(super) fn description_name(&self) -> Result<String> {
+    pub(super) fn json_name(&self) -> Result<String> {
         let names = versions(&self.settings)?;
         let versions = names.iter().filter_map(|name| {
             Some((name.split_once("tokenizer.")?.1.strip_suffix(".json")?, name.as_str()))
@@ -150,7 +151,7 @@ impl<'a> Folder<'a> {
         // As in transformers, they are put in order as text and then compared as numbers.
         let mut versions: Vec<_> = versions.collect();
         versions.sort_unstable();
-        let mut chosen = DESCRIPTION;
+        let mut chosen = TOKENIZER_JSON;
         for (version, name) in versions {
             let numbers: Result<Vec<u32>, _> = version.split('.').map(str::parse).collect();
             if numbers.map_err(|_| self.settings.unsupported("fast_tokenizer_files"))?[..]

@@ -1,30 +1,30 @@
 //! A checkpoint's tokenizer.
 
-mod bare;
 mod class;
-mod cut;
+mod encode;
 mod export;
 mod files;
-mod frame;
 mod gguf;
 mod model;
 mod open;
 mod pieces;
+mod post_processor;
 mod special;
 mod steps;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod truncate;
 mod vocabulary;
 
 use std::collections::BTreeMap;
 
 use tokenizers::{Decoder, Encoding, PostProcessor, PostProcessorWrapper, Token};
 
-pub(crate) use cut::{Encoded, Side};
 pub(crate) use files::TokenizerFiles;
 pub(crate) use gguf::generation_settings;
 pub use stream::TextStream;
+pub(crate) use truncate::{Encoded, Side};
 
 use super::chat::{Ending, Template};
 use super::message::{Conversation, Extras, Message};
@@ -32,7 +32,7 @@ use crate::{Error, Result};
 use model::{Model, Pipeline};
 
 /// Stands for a text among the tokens that go around it.
-const TEXT: u32 = u32::MAX;
+const TEXT_PLACEHOLDER: u32 = u32::MAX;
 
 /// Turns text into tokens and back as transformers' `AutoTokenizer` does, from
 /// [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever its
@@ -47,7 +47,7 @@ const TEXT: u32 = u32::MAX;
 pub struct Tokenizer {
     /// All but the post-processor, which would otherwise run on each piece of a text.
     inner: Pipeline,
-    frame: PostProcessorWrapper,
+    post_processor: PostProcessorWrapper,
     max_length: Option<usize>,
     context_length: Option<usize>,
     /// Transformers' `all_special_ids`, which leaves out added tokens that no setting names.
@@ -63,7 +63,7 @@ pub struct Tokenizer {
     template: Option<Template>,
 }
 
-fn failed(error: tokenizers::Error) -> Error {
+fn tokenizer_error(error: tokenizers::Error) -> Error {
     Error::input(format!("the tokenizer failed: {error}"))
 }
 
@@ -109,20 +109,21 @@ impl Tokenizer {
 
     /// The tokens of `text`, with those that the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let framed = self.frame_ids()?;
-        let bare = self.encode_bare(text)?;
-        let parts = framed.chunks(1).map(|id| if id == [TEXT] { &bare } else { id });
+        let framed = self.post_processor_ids()?;
+        let bare = self.encode_without_special_tokens(text)?;
+        let parts = framed.chunks(1).map(|id| if id == [TEXT_PLACEHOLDER] { &bare } else { id });
         Ok(parts.flatten().copied().collect())
     }
 
-    /// An `Encoding` of a long text is large, so one token, `TEXT`, stands in for the text.
-    fn frame_ids(&self) -> Result<Vec<u32>> {
-        let stand_in = Encoding::from_tokens(vec![Token::new(TEXT, String::new(), (0, 0))], 0);
+    /// An `Encoding` of a long text is large, so one token, `TEXT_PLACEHOLDER`, stands in for the text.
+    fn post_processor_ids(&self) -> Result<Vec<u32>> {
+        let placeholder =
+            Encoding::from_tokens(vec![Token::new(TEXT_PLACEHOLDER, String::new(), (0, 0))], 0);
         let adds_special_tokens = true;
         Ok(self
-            .frame
-            .process(stand_in, None, adds_special_tokens)
-            .map_err(failed)?
+            .post_processor
+            .process(placeholder, None, adds_special_tokens)
+            .map_err(tokenizer_error)?
             .get_ids()
             .to_vec())
     }
@@ -169,7 +170,7 @@ impl Tokenizer {
     fn decode_raw(&self, tokens: &[u32]) -> Result<String> {
         let spellings: Vec<_> = tokens.iter().filter_map(|&token| self.spelling(token)).collect();
         match self.decoder() {
-            Some(decoder) => decoder.decode(spellings).map_err(failed),
+            Some(decoder) => decoder.decode(spellings).map_err(tokenizer_error),
             None => Ok(spellings.join(" ")),
         }
     }

@@ -8,19 +8,19 @@ use serde_json::{Map, Value};
 use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, TruncationDirection};
 
 use super::class::Class;
-use super::files::{Folder, SETTINGS, TokenizerFiles};
+use super::files::{SETTINGS, TokenizerFiles, TokenizerFolder};
 use super::model::{Model, Pipeline};
 use super::special::{NumberedToken, SpecialTokens};
-use super::steps::{Steps, mend_mistral};
-use super::vocabulary::{self, Description};
-use super::{Side, Tokenizer, failed, frame, gguf};
+use super::steps::{Steps, fix_mistral_regex};
+use super::vocabulary::{self, TokenizerJson};
+use super::{Side, Tokenizer, gguf, post_processor, tokenizer_error};
 use crate::error::InFile;
 use crate::files::{Settings, read_text};
 use crate::text::chat::Template;
 use crate::{Error, Result};
 
 /// Arguments with which a caller would have something other than the usual files read.
-const REDIRECTIONS: [&str; 8] = [
+const FILE_OVERRIDES: [&str; 8] = [
     "chat_template",
     "subfolder",
     "tokenizer_type",
@@ -32,7 +32,7 @@ const REDIRECTIONS: [&str; 8] = [
 ];
 
 /// Transformers writes a larger number than this for no limit.
-const LONGEST_LIMIT: f64 = 1e18;
+const MAX_FINITE_LENGTH: f64 = 1e18;
 
 impl TokenizerFiles<'_> {
     pub(crate) fn open(self) -> Result<Tokenizer> {
@@ -42,7 +42,7 @@ impl TokenizerFiles<'_> {
     /// `overrides` are the keyword arguments of `AutoTokenizer.from_pretrained`.
     pub(crate) fn open_with(self, overrides: &Map<String, Value>) -> Result<Tokenizer> {
         let folder = self.folder()?;
-        let path = folder.find(&folder.description_name()?)?;
+        let path = folder.find(&folder.json_name()?)?;
         let blamed = path.clone().unwrap_or_else(|| folder.source.to_string().into());
         // The tokenizers crate panics at some damaged files, in reading them or at their first use.
         let build = AssertUnwindSafe(|| self.build(folder, path.as_deref(), overrides));
@@ -51,7 +51,7 @@ impl TokenizerFiles<'_> {
 
     fn build(
         self,
-        mut folder: Folder<'_>,
+        mut folder: TokenizerFolder<'_>,
         path: Option<&Path>,
         overrides: &Map<String, Value>,
     ) -> Result<Tokenizer> {
@@ -68,10 +68,13 @@ impl TokenizerFiles<'_> {
         };
 
         let overrides = Settings { path: self.model.to_string().into(), values: overrides.clone() };
-        overrides.refuse_any_of(&REDIRECTIONS)?;
+        overrides.refuse_any_of(&FILE_OVERRIDES)?;
         folder.settings.refuse_any_of(&["init_inputs"])?;
         if path.is_some() {
-            folder.settings.values.retain(|key, _| !frame::SWITCHES.contains(&key.as_str()));
+            folder
+                .settings
+                .values
+                .retain(|key, _| !post_processor::BOS_EOS_KEYS.contains(&key.as_str()));
         }
         folder.settings.values.extend(overrides.values.clone());
         let settings = &folder.settings;
@@ -86,20 +89,21 @@ impl TokenizerFiles<'_> {
             (Some(vocabulary), _) => Model::Gguf(vocabulary),
             (None, Some(path)) => {
                 let model = described.model.ok_or("model is missing").in_file(path)?;
-                vocabulary::from_description(class, model, unknown).in_file(path)?.into()
+                vocabulary::from_tokenizer_json(class, model, unknown).in_file(path)?.into()
             }
             (None, None) => vocabulary::from_older_files(class, &folder, unknown)?.into(),
         };
-        let Description { normalizer, pre_tokenizer, decoder, .. } = described;
+        let TokenizerJson { normalizer, pre_tokenizer, decoder, .. } = described;
         let steps = Steps { normalizer, pre_tokenizer, decoder }.rebuilt_by(class, settings)?;
         let inner = assemble(class, model, steps, &described.added_tokens, &special);
         let mut inner = inner.in_file(path.unwrap_or(&settings.path))?;
         inner.set_encode_special_tokens(settings.get_or("split_special_tokens", false)?);
         if settings.get_or("fix_mistral_regex", false)? {
-            mend_mistral(&mut inner, config.as_ref())?;
+            fix_mistral_regex(&mut inner, config.as_ref())?;
         }
-        let frame = frame::build(class, settings, &special, &inner, described.post_processor)?;
-        trigger_panics(&inner, &frame)?;
+        let post_processor =
+            post_processor::build(class, settings, &special, &inner, described.post_processor)?;
+        trigger_panics(&inner, &post_processor)?;
         let described_side = match described.truncation.map(|truncation| truncation.direction) {
             Some(TruncationDirection::Left) => Side::Left,
             Some(TruncationDirection::Right) | None => Side::Right,
@@ -120,7 +124,7 @@ impl TokenizerFiles<'_> {
             infilling_marker: infilling_marker.map(str::to_owned),
             template: self.template(special.variables())?,
             inner,
-            frame,
+            post_processor,
         })
     }
 
@@ -157,10 +161,12 @@ fn assemble(
 /// Uses the tokenizer once, so that a damaged file panics while opening can still catch it.
 fn trigger_panics(pipeline: &Pipeline, post_processor: &PostProcessorWrapper) -> Result<()> {
     let adds_special_tokens = false;
-    pipeline.encode_fast("", adds_special_tokens).map_err(failed)?;
+    pipeline.encode_fast("", adds_special_tokens).map_err(tokenizer_error)?;
     for second in [None, Some(Encoding::default())] {
         let adds_special_tokens = true;
-        post_processor.process(Encoding::default(), second, adds_special_tokens).map_err(failed)?;
+        post_processor
+            .process(Encoding::default(), second, adds_special_tokens)
+            .map_err(tokenizer_error)?;
     }
     Ok(())
 }
@@ -169,7 +175,7 @@ fn max_length(settings: &Settings) -> Result<Option<usize>> {
     let is_current = settings.values.contains_key("model_max_length");
     let length =
         settings.optional::<f64>(if is_current { "model_max_length" } else { "max_len" })?;
-    Ok(length.filter(|&length| length <= LONGEST_LIMIT).map(|length| length as usize))
+    Ok(length.filter(|&length| length <= MAX_FINITE_LENGTH).map(|length| length as usize))
 }
 
 /// Byte pairs keep a text's own spaces, so transformers has to be told twice to remove any.

@@ -9,14 +9,14 @@ use std::ops::{ControlFlow, Range};
 
 use tokenizers::Token;
 
-use super::{Tokenizer, failed};
+use super::{Tokenizer, tokenizer_error};
 use crate::Result;
 use crate::error::require;
 
 /// In bytes. The unit tests have smaller pieces, so that a short text has many seams.
-pub(super) const PIECE: usize = if cfg!(test) { 2 << 10 } else { 64 << 10 };
-const OVERLAP: usize = PIECE / 16;
-const LONGEST_PIECE: usize = PIECE * 16;
+pub(super) const PIECE_BYTES: usize = if cfg!(test) { 2 << 10 } else { 64 << 10 };
+const OVERLAP_BYTES: usize = PIECE_BYTES / 16;
+const MAX_PIECE_BYTES: usize = PIECE_BYTES * 16;
 
 struct Piece {
     bytes: Range<usize>,
@@ -61,26 +61,26 @@ impl Tokenizer {
                 "infilling at the fill_token {marker} is not supported"
             );
         }
-        let mut piece = self.piece(text, 0, PIECE)?;
+        let mut piece = self.piece(text, 0, PIECE_BYTES)?;
         // The tokens that start before this have been visited.
         let mut done = 0;
         while piece.bytes.end < text.len() {
-            let Some((next, seam)) = self.next_piece(text, &piece)? else {
+            let Some((next, join_offset)) = self.next_piece(text, &piece)? else {
                 require!(
-                    piece.bytes.len() < LONGEST_PIECE - OVERLAP,
+                    piece.bytes.len() < MAX_PIECE_BYTES - OVERLAP_BYTES,
                     "the text is too long to tokenize: from byte {done}, it has {} KiB without a \
                      break between words",
-                    LONGEST_PIECE >> 10
+                    MAX_PIECE_BYTES >> 10
                 );
                 piece = self.piece(text, piece.bytes.start, 2 * piece.bytes.len())?;
                 continue;
             };
-            let sure = piece.count_before(done)..piece.count_before(seam);
+            let sure = piece.count_before(done)..piece.count_before(join_offset);
             if piece.tokens.drain(sure).try_for_each(&mut visit).is_break() {
                 return Ok(());
             }
             piece = next;
-            done = seam;
+            done = join_offset;
         }
         let visited = piece.count_before(done);
         _ = piece.tokens.into_iter().skip(visited).try_for_each(visit);
@@ -90,8 +90,10 @@ impl Tokenizer {
     fn piece(&self, text: &str, start: usize, length: usize) -> Result<Piece> {
         let bytes = start..boundary(text, start + length);
         let adds_special_tokens = false;
-        let encoding =
-            self.inner.encode(&text[bytes.clone()], adds_special_tokens).map_err(failed)?;
+        let encoding = self
+            .inner
+            .encode(&text[bytes.clone()], adds_special_tokens)
+            .map_err(tokenizer_error)?;
         let parts =
             encoding.get_ids().iter().zip(encoding.get_tokens()).zip(encoding.get_offsets());
         let tokens = parts.map(|((&id, value), (first, last))| {
@@ -102,22 +104,24 @@ impl Tokenizer {
 
     /// The piece that follows `piece` and the offset at which it takes over, if the two agree.
     fn next_piece(&self, text: &str, piece: &Piece) -> Result<Option<(Piece, usize)>> {
-        let overlap = piece.bytes.end - OVERLAP;
-        let middle =
-            boundary(text, overlap + OVERLAP / 4)..boundary(text, overlap + OVERLAP * 3 / 4);
+        let overlap = piece.bytes.end - OVERLAP_BYTES;
+        let middle = boundary(text, overlap + OVERLAP_BYTES / 4)
+            ..boundary(text, overlap + OVERLAP_BYTES * 3 / 4);
         let shared = piece.starting_within(&middle);
         // What follows a run of white space can change all of its tokens.
         if shared.is_empty() || text[middle.clone()].trim().is_empty() {
             return Ok(None);
         }
-        let seam = piece.start_of_word_within(&middle);
-        let Some(seam) = seam.or(self.joins_within_words(piece).then_some(middle.start)) else {
+        let join_offset = piece.start_of_word_within(&middle);
+        let Some(join_offset) =
+            join_offset.or(self.joins_within_words(piece).then_some(middle.start))
+        else {
             return Ok(None);
         };
         // A repeated character is grouped from where its run starts, so start with a token.
         let first = piece.tokens[piece.count_before(overlap)].offsets.0;
-        let next = self.piece(text, boundary(text, first), PIECE)?;
-        Ok((next.starting_within(&middle) == shared).then_some((next, seam)))
+        let next = self.piece(text, boundary(text, first), PIECE_BYTES)?;
+        Ok((next.starting_within(&middle) == shared).then_some((next, join_offset)))
     }
 
     /// Two encodings in byte pairs that share a token join there into the encoding of the whole.

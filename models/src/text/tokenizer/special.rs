@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
-use super::files::{ADDED_TOKENS, Folder, SPECIAL_TOKENS};
+use super::files::{ADDED_TOKENS, SPECIAL_TOKENS, TokenizerFolder};
 use super::model::Pipeline;
 use crate::Result;
 use crate::files::{Settings, read_json};
@@ -155,7 +155,7 @@ impl SpecialTokens {
     /// `defaults` are the class's, `described` are from `tokenizer.json`, and `overrides` are
     /// already among the folder's settings.
     pub(super) fn read(
-        folder: &Folder<'_>,
+        folder: &TokenizerFolder<'_>,
         defaults: Map<String, Value>,
         described: &[NumberedToken],
         overrides: &Settings,
@@ -282,7 +282,7 @@ impl SpecialTokens {
 }
 
 /// `special_tokens_map.json`, less what is overridden. Its tokens are all special.
-fn read_older_file(folder: &Folder<'_>, overrides: &Settings) -> Result<Option<Settings>> {
+fn read_older_file(folder: &TokenizerFolder<'_>, overrides: &Settings) -> Result<Option<Settings>> {
     let Some(path) = folder.find(SPECIAL_TOKENS)? else { return Ok(None) };
     let mut older = Settings::read(&path)?;
     older.values.retain(|key, _| !overrides.is_set(key));
@@ -298,7 +298,7 @@ fn read_older_file(folder: &Folder<'_>, overrides: &Settings) -> Result<Option<S
 
 /// `added_tokens.json`, which gives only ids.
 fn read_added_tokens<'a>(
-    folder: &Folder<'_>,
+    folder: &TokenizerFolder<'_>,
     special: impl Iterator<Item = &'a Token>,
 ) -> Result<BTreeMap<u32, Token>> {
     let Some(path) = folder.find(ADDED_TOKENS)? else { return Ok(BTreeMap::new()) };

@@ -17,7 +17,7 @@ use tokenizers::{DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper};
 
 use super::class::{Class, model_type};
 use super::model::Pipeline;
-use super::{Tokenizer, failed};
+use super::{Tokenizer, tokenizer_error};
 use crate::Result;
 use crate::files::Settings;
 
@@ -72,7 +72,7 @@ impl Steps {
                 Self {
                     normalizer: Some(NFC.into()),
                     pre_tokenizer: Some(
-                        Sequence::new(vec![words(QWEN2_WORD)?, bytes.into()]).into(),
+                        Sequence::new(vec![regex_splitter(QWEN2_WORD)?, bytes.into()]).into(),
                     ),
                     decoder: Some(ByteLevel::default().into()),
                 }
@@ -80,7 +80,7 @@ impl Steps {
             Class::XlmRoberta => self.for_xlm_roberta(settings)?,
             Class::Llama | Class::CodeLlama => Self::for_llama(class, settings)?,
             Class::Gemma => Self {
-                normalizer: Some(Replace::new(" ", SPACE).map_err(failed)?.into()),
+                normalizer: Some(Replace::new(" ", SPACE).map_err(tokenizer_error)?.into()),
                 pre_tokenizer: None,
                 decoder: Some(sentence_piece_decoder(None)?),
             },
@@ -128,14 +128,14 @@ impl Steps {
     }
 }
 
-pub(super) fn words(pattern: &str) -> Result<PreTokenizerWrapper> {
+pub(super) fn regex_splitter(pattern: &str) -> Result<PreTokenizerWrapper> {
     let is_inverted = false;
     let split = Split::new(SplitPattern::Regex(pattern.to_owned()), Isolated, is_inverted);
-    Ok(split.map_err(failed)?.into())
+    Ok(split.map_err(tokenizer_error)?.into())
 }
 
 pub(super) fn sentence_piece_decoder(strip: Option<Strip>) -> Result<DecoderWrapper> {
-    let spaces = Replace::new(SPACE.to_string(), " ").map_err(failed)?;
+    let spaces = Replace::new(SPACE.to_string(), " ").map_err(tokenizer_error)?;
     let mut steps = vec![spaces.into(), ByteFallback::new().into(), Fuse::new().into()];
     steps.extend(strip.map(DecoderWrapper::from));
     Ok(decoders::sequence::Sequence::new(steps).into())
@@ -151,7 +151,7 @@ fn each_step(normalizer: Option<&NormalizerWrapper>) -> &[NormalizerWrapper] {
 
 /// Applies `fix_mistral_regex`, which mends the large vocabularies that Mistral converted with a
 /// wrong pattern before transformers 5.
-pub(super) fn mend_mistral(tokenizer: &mut Pipeline, config: Option<&Settings>) -> Result<()> {
+pub(super) fn fix_mistral_regex(tokenizer: &mut Pipeline, config: Option<&Settings>) -> Result<()> {
     let Some(config) = config else { return Ok(()) };
     let version = config.get_or("transformers_version", String::new())?;
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
@@ -167,7 +167,7 @@ pub(super) fn mend_mistral(tokenizer: &mut Pipeline, config: Option<&Settings>) 
         }
         Some(step) => vec![step.clone()],
     };
-    let steps = [words(MISTRAL_WORD)?].into_iter().chain(rest).collect();
+    let steps = [regex_splitter(MISTRAL_WORD)?].into_iter().chain(rest).collect();
     tokenizer.with_pre_tokenizer(Some(Sequence::new(steps)));
     Ok(())
 }
@@ -183,7 +183,7 @@ impl Tokenizer {
         self.inner
             .with_normalizer(Some(normalizers::Sequence::new(steps)))
             .map(drop)
-            .map_err(failed)
+            .map_err(tokenizer_error)
     }
 }
 

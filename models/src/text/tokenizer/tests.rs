@@ -12,7 +12,7 @@ use serde_json::{Map, Value, from_value, json};
 use tempfile::TempDir;
 use tokenizers::PostProcessor;
 
-use super::pieces::PIECE;
+use super::pieces::PIECE_BYTES;
 use super::{Encoded, Message, Side, Tokenizer, TokenizerFiles};
 use crate::Result;
 use crate::source::Source;
@@ -67,7 +67,7 @@ fn observe(tokenizer: &Tokenizer, texts: &[String], limit: Option<u64>) -> Resul
     }
     if let Some(limit) = limit {
         let Encoded { ids, type_ids, offsets, tokens_cut } =
-            tokenizer.encode_within(&texts[0], Some(&texts[1]), limit as usize)?;
+            tokenizer.encode_truncated(&texts[0], Some(&texts[1]), limit as usize)?;
         let offsets: Vec<_> =
             offsets.into_iter().map(|span| span.map(|span| [span.start, span.end])).collect();
         result["pair"] =
@@ -152,13 +152,13 @@ fn a_text_in_several_pieces_has_the_tokens_that_it_has_whole() {
     // The first piece would end in each of these runs.
     let runs = ["", "at", " ", "at?"].map(|run| text(700) + &run.repeat(901) + &text(3_000));
     for (mut tokenizer, text) in each_kind().into_iter().zip(runs.iter().cycle()) {
-        assert!(text.len() > 3 * PIECE);
+        assert!(text.len() > 3 * PIECE_BYTES);
         let whole = tokenizer.inner.encode(text.as_str(), false).unwrap();
-        let whole = tokenizer.frame.process(whole, None, true).unwrap();
+        let whole = tokenizer.post_processor.process(whole, None, true).unwrap();
         assert!(tokenizer.encode(text).unwrap() == whole.get_ids());
 
         tokenizer.truncation_side = Side::Left;
-        let end = tokenizer.encode_within(text, None, 20).unwrap();
+        let end = tokenizer.encode_truncated(text, None, 20).unwrap();
         assert_eq!(end.tokens_cut, whole.len() - 20);
         assert_eq!(end.ids[1..], whole.get_ids()[whole.len() - 19..]);
         let (start, stop) = whole.get_offsets()[whole.len() - 2];
@@ -169,10 +169,10 @@ fn a_text_in_several_pieces_has_the_tokens_that_it_has_whole() {
 #[test]
 fn a_text_past_the_context_or_with_no_break_is_refused() {
     let tokenizer = with_settings("word_piece", json!({}));
-    let word = "a".repeat(20 * PIECE);
+    let word = "a".repeat(20 * PIECE_BYTES);
     assert_refused(tokenizer.encode(&word), "without a break");
     // Were it read to its end, the long word would be the cause.
-    let text = "the cat ".repeat(PIECE) + &word;
+    let text = "the cat ".repeat(PIECE_BYTES) + &word;
     assert_refused(tokenizer.with_context_length(100).encode(&text), "context of 100");
 }
 

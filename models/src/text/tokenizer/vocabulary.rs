@@ -11,7 +11,7 @@ use tokenizers::{
 };
 
 use super::class::{Algorithm, Class};
-use super::files::{DESCRIPTION, FOREIGN, Folder};
+use super::files::{OTHER_VOCABULARIES, TOKENIZER_JSON, TokenizerFolder};
 use super::special::NumberedToken;
 use super::steps::Steps;
 use crate::error::InFile;
@@ -20,7 +20,7 @@ use crate::{Error, Result};
 
 /// `tokenizer.json`. Nearly all of it is the model, which is parsed once its class is known.
 #[derive(Default, Deserialize)]
-pub(super) struct Description<'a> {
+pub(super) struct TokenizerJson<'a> {
     #[serde(rename = "version")]
     _version: Option<Version>,
     #[serde(borrow)]
@@ -35,7 +35,7 @@ pub(super) struct Description<'a> {
     pub(super) padding: Option<PaddingParams>,
 }
 
-impl Description<'_> {
+impl TokenizerJson<'_> {
     /// With no model.
     pub(super) fn of(steps: Steps, added_tokens: Vec<NumberedToken>) -> Self {
         let Steps { normalizer, pre_tokenizer, decoder } = steps;
@@ -50,7 +50,7 @@ enum Version {
 }
 
 #[derive(Deserialize)]
-struct DescribedModel<'a> {
+struct JsonModel<'a> {
     /// The oldest files do not say.
     #[serde(rename = "type")]
     algorithm: Option<String>,
@@ -60,12 +60,12 @@ struct DescribedModel<'a> {
 }
 
 /// The model that `class` makes of the one in `tokenizer.json`.
-pub(super) fn from_description(
+pub(super) fn from_tokenizer_json(
     class: Class,
     model: &RawValue,
     unknown: &str,
 ) -> tokenizers::Result<ModelWrapper> {
-    let described: DescribedModel = serde_json::from_str(model.get())?;
+    let described: JsonModel = serde_json::from_str(model.get())?;
     let own_algorithm = described.algorithm.as_deref();
     let Some(algorithm) = class.algorithm() else {
         // Told no type, the tokenizers crate copies the whole model twice over.
@@ -79,7 +79,7 @@ pub(super) fn from_description(
         && !own.eq_ignore_ascii_case(&format!("{algorithm:?}"))
     {
         log::warn!(
-            "{DESCRIPTION} is made for {own}, but as in transformers its vocabulary is used for \
+            "{TOKENIZER_JSON} is made for {own}, but as in transformers its vocabulary is used for \
              {algorithm:?}; to use it as it is, set tokenizer_class to TokenizersBackend"
         );
     }
@@ -111,7 +111,7 @@ pub(super) fn from_description(
 /// The model that `class` makes of `vocab.txt`, or of `vocab.json` and `merges.txt`.
 pub(super) fn from_older_files(
     class: Class,
-    folder: &Folder<'_>,
+    folder: &TokenizerFolder<'_>,
     unknown: &str,
 ) -> Result<ModelWrapper> {
     folder.settings.refuse_any_of(&["vocab", "merges"])?;
@@ -134,15 +134,15 @@ pub(super) fn from_older_files(
         let merges = split_merges(read_text(&path)?.lines()).in_file(&path)?;
         return byte_pairs(class, vocab, merges, unknown).in_file(&path);
     }
-    Err(lack_of_vocabulary(folder)?)
+    Err(missing_vocabulary(folder)?)
 }
 
-fn lack_of_vocabulary(folder: &Folder<'_>) -> Result<Error> {
+fn missing_vocabulary(folder: &TokenizerFolder<'_>) -> Result<Error> {
     let source = folder.source;
-    let lack = source.lacks(&folder.description_name()?);
-    for name in FOREIGN.into_iter().chain(["vocab.txt", "vocab.json"]) {
+    let lack = source.missing(&folder.json_name()?);
+    for name in OTHER_VOCABULARIES.into_iter().chain(["vocab.txt", "vocab.json"]) {
         if folder.find(name)?.is_some() {
-            let remedy = if FOREIGN.contains(&name) {
+            let remedy = if OTHER_VOCABULARIES.contains(&name) {
                 "is not read; make the file in Python, with transformers' \
                  AutoTokenizer.from_pretrained(MODEL).save_pretrained(FOLDER)"
             } else {

@@ -5,7 +5,7 @@ use minijinja::{State, Value, filters as builtin};
 
 use super::{Filter, by_name};
 use crate::text::jinja::arguments::{self, bind, given, items, required};
-use crate::text::jinja::objects::{View, ViewKind};
+use crate::text::jinja::objects::{IterableKind, PyIterable};
 use crate::text::jinja::print::text;
 use crate::text::jinja::{Result, limits, methods, operators};
 
@@ -16,7 +16,7 @@ pub(super) const ALL: &[(&str, Filter)] = &[
     ("dictsort", |_, value, arguments| {
         builtin::dictsort(value, named(arguments, ["case_sensitive", "by", "reverse"])?)
     }),
-    ("first", |_, value, _| match View::kind_of(value) {
+    ("first", |_, value, _| match PyIterable::kind_of(value) {
         // The rest stays in a generator.
         Some(_) => Ok(value.try_iter()?.next().unwrap_or_default()),
         None if value.is_undefined() => Ok(Value::UNDEFINED),
@@ -28,7 +28,7 @@ pub(super) const ALL: &[(&str, Filter)] = &[
     }),
     ("items", |_, value, _| {
         let pairs = if value.is_undefined() { Vec::new() } else { arguments::pairs(value)? };
-        Ok(View::of(ViewKind::Generator, pairs.into_iter().map(methods::pair).collect()))
+        Ok(PyIterable::of(IterableKind::Generator, pairs.into_iter().map(methods::pair).collect()))
     }),
     ("join", |state, value, arguments| {
         let [separator, attribute] = bind(arguments, ["d", "attribute"])?;
@@ -55,8 +55,12 @@ pub(super) const ALL: &[(&str, Filter)] = &[
         Some(_) => builtin::reverse(value),
         None => {
             let reversed: Vec<_> = items(value)?.into_iter().rev().collect();
-            let is_list = View::kind_of(value) == Some(ViewKind::Generator);
-            Ok(if is_list { reversed.into() } else { View::of(ViewKind::Generator, reversed) })
+            let is_list = PyIterable::kind_of(value) == Some(IterableKind::Generator);
+            Ok(if is_list {
+                reversed.into()
+            } else {
+                PyIterable::of(IterableKind::Generator, reversed)
+            })
         }
     }),
     ("select", |state, value, arguments| {
@@ -90,7 +94,7 @@ fn list(value: &Value) -> Result<Value> {
 }
 
 fn generator(value: &Value) -> Result<Value> {
-    Ok(View::of(ViewKind::Generator, items(value)?))
+    Ok(PyIterable::of(IterableKind::Generator, items(value)?))
 }
 
 /// Calls one of minijinja's filters that in Jinja2 gives a generator, and takes anything false as

@@ -6,6 +6,7 @@
 mod generation;
 mod keys;
 mod merging;
+mod pre_tokenizers;
 mod recognise;
 mod settings;
 #[cfg(test)]
@@ -13,7 +14,6 @@ mod tests;
 mod texts;
 mod tokens;
 mod vocabulary;
-mod words;
 mod write;
 
 use tokenizers::decoders::strip::Strip;
@@ -26,14 +26,14 @@ pub(crate) use generation::generation_settings;
 pub(super) use settings::{template_settings, tokenizer_settings};
 pub(super) use vocabulary::Vocabulary;
 
-use super::failed;
 use super::special::NumberedToken;
-use super::steps::{SPACE, Steps, sentence_piece_decoder, words};
-use super::vocabulary::Description;
+use super::steps::{SPACE, Steps, regex_splitter, sentence_piece_decoder};
+use super::tokenizer_error;
+use super::vocabulary::TokenizerJson;
 use crate::Result;
 use crate::files::gguf::Metadata;
-use tokens::Kind;
-use words::Words;
+use pre_tokenizers::PreTokenizer;
+use tokens::TokenType;
 
 const OTHER_NORMALIZERS: [&str; 3] = [
     "tokenizer.ggml.normalizer.lowercase",
@@ -46,14 +46,14 @@ pub(super) fn has_tokenizer(metadata: &Metadata) -> Result<bool> {
 }
 
 /// The vocabulary, and all else that a `tokenizer.json` would have.
-pub(super) fn read(metadata: &Metadata) -> Result<(Vocabulary, Description<'static>)> {
+pub(super) fn read(metadata: &Metadata) -> Result<(Vocabulary, TokenizerJson<'static>)> {
     if !has_tokenizer(metadata)? {
         let problem = format!("it has no tokenizer: {} is missing or \"none\"", keys::MODEL);
         return Err(metadata.error(problem));
     }
     let (vocabulary, steps) = match metadata.get(keys::MODEL)? {
         keys::BYTE_PAIRS => {
-            let words = Words::named(metadata.get(keys::PRE_TOKENIZER)?);
+            let words = PreTokenizer::named(metadata.get(keys::PRE_TOKENIZER)?);
             let words = words.ok_or_else(|| metadata.unsupported(keys::PRE_TOKENIZER))?;
             let vocabulary = Vocabulary::of_byte_pairs(metadata, words.ignores_merges)?;
             (vocabulary, byte_level_steps(metadata, words)?)
@@ -69,15 +69,16 @@ pub(super) fn read(metadata: &Metadata) -> Result<(Vocabulary, Description<'stat
         }
     }
     let tokens = (0..).zip(&vocabulary.kinds);
-    let added = tokens.filter(|&(_, &kind)| kind.is_special() || kind == Kind::UserDefined);
+    let added = tokens.filter(|&(_, &kind)| kind.is_special() || kind == TokenType::UserDefined);
     let added = added
         .map(|(id, kind)| NumberedToken::verbatim(id, vocabulary.texts.get(id), kind.is_special()));
-    let description = Description::of(steps, added.collect());
+    let description = TokenizerJson::of(steps, added.collect());
     Ok((vocabulary, description))
 }
 
-fn byte_level_steps(metadata: &Metadata, row: &Words) -> Result<Steps> {
-    let mut steps = row.patterns.iter().map(|each| words(each)).collect::<Result<Vec<_>>>()?;
+fn byte_level_steps(metadata: &Metadata, row: &PreTokenizer) -> Result<Steps> {
+    let mut steps =
+        row.patterns.iter().map(|each| regex_splitter(each)).collect::<Result<Vec<_>>>()?;
     steps.push(ByteLevel::default().add_prefix_space(false).use_regex(false).into());
     Ok(Steps {
         normalizer: metadata.get_or(keys::NFC, row.is_nfc)?.then(|| NFC.into()),
@@ -96,8 +97,8 @@ fn sentence_piece_steps(metadata: &Metadata) -> Result<Steps> {
     };
     // Gemma adds none, and Ollama's files of it do not say so.
     let is_gemma = metadata.optional("general.architecture")? == Some("gemma3");
-    let is_usual = scheme.map_or(!is_gemma, |scheme| scheme != PrependScheme::Never);
-    let adds_space = metadata.get_or(keys::ADD_SPACE, is_usual)?;
+    let adds_by_default = scheme.map_or(!is_gemma, |scheme| scheme != PrependScheme::Never);
+    let adds_space = metadata.get_or(keys::ADD_SPACE, adds_by_default)?;
     let scheme = scheme.filter(|&scheme| adds_space && scheme != PrependScheme::Never);
 
     let mut steps = Vec::new();
@@ -105,7 +106,7 @@ fn sentence_piece_steps(metadata: &Metadata) -> Result<Steps> {
     if adds_space && scheme.is_none() {
         steps.push(Prepend::new(SPACE.into()).into());
     }
-    steps.push(Replace::new(" ", SPACE).map_err(failed)?.into());
+    steps.push(Replace::new(" ", SPACE).map_err(tokenizer_error)?.into());
     let splits_words = false;
     Ok(Steps {
         normalizer: Some(normalizers::Sequence::new(steps).into()),

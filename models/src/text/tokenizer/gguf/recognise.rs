@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokenizers::{Model, ModelWrapper};
 
 use super::keys;
-use super::words::{DIGIT, GPT2_WORD, TABLE};
+use super::pre_tokenizers::{DIGIT, GPT2_WORD, TABLE};
 use crate::Result;
 use crate::files::gguf::Metadata;
 use crate::files::read_json;
@@ -15,7 +15,7 @@ use crate::text::tokenizer::model::Pipeline;
 use crate::text::tokenizer::steps::SPACE;
 
 /// What a tokenizer has that cannot be written.
-pub(super) type Obstacle = String;
+pub(super) type Unsupported = String;
 
 /// The score of a token that no merge makes.
 const LAST: f32 = -1e9;
@@ -26,7 +26,7 @@ pub(super) fn describe(
     pipeline: &Pipeline,
     model: &ModelWrapper,
     metadata: &mut Metadata,
-) -> Result<Option<Scores>, Obstacle> {
+) -> Result<Option<Scores>, Unsupported> {
     let mut described = json!(model);
     let ModelWrapper::BPE(model) = model else {
         return Err(format!("a {} model", described["type"]));
@@ -114,7 +114,10 @@ pub(super) fn prefer_described(path: &Path, metadata: &mut Metadata) -> Result<(
     Ok(())
 }
 
-fn name_of_pre_tokenizer(steps: &[Value], ignores_merges: bool) -> Result<&'static str, Obstacle> {
+fn name_of_pre_tokenizer(
+    steps: &[Value],
+    ignores_merges: bool,
+) -> Result<&'static str, Unsupported> {
     let mut patterns = Vec::new();
     for (index, step) in steps.iter().enumerate() {
         let is_last = index + 1 == steps.len();
@@ -142,7 +145,7 @@ fn name_of_pre_tokenizer(steps: &[Value], ignores_merges: bool) -> Result<&'stat
     })
 }
 
-fn describe_spaces(steps: &[Value], metadata: &mut Metadata) -> Result<(), Obstacle> {
+fn describe_spaces(steps: &[Value], metadata: &mut Metadata) -> Result<(), Unsupported> {
     let prepend = json!({"type": "Prepend", "prepend": SPACE});
     let replace = json!({"type": "Replace", "pattern": {"String": " "}, "content": SPACE});
     let adds_space = steps.first() == Some(&prepend);

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use super::keys;
-use super::tokens::{Kind, Tokens};
-use super::words::Words;
+use super::pre_tokenizers::PreTokenizer;
+use super::tokens::{TokenType, Tokens};
 use crate::Result;
 use crate::files::Settings;
 use crate::files::gguf::Metadata;
@@ -34,11 +34,11 @@ pub(in crate::text::tokenizer) fn tokenizer_settings(metadata: &Metadata) -> Res
     if tokens.texts.is_empty() {
         return Ok(settings);
     }
-    let words = metadata.optional(keys::PRE_TOKENIZER)?.and_then(Words::named);
-    let usually_adds_bos = metadata.optional(keys::MODEL)? == Some(keys::SENTENCE_PIECE)
+    let words = metadata.optional(keys::PRE_TOKENIZER)?.and_then(PreTokenizer::named);
+    let adds_bos_by_default = metadata.optional(keys::MODEL)? == Some(keys::SENTENCE_PIECE)
         || words.is_some_and(|words| words.adds_bos);
     let adds_bos =
-        metadata.get_or(keys::ADD_BOS, usually_adds_bos && tokens.id(keys::BOS)?.is_some())?;
+        metadata.get_or(keys::ADD_BOS, adds_bos_by_default && tokens.id(keys::BOS)?.is_some())?;
     let adds_eos = metadata.get_or(keys::ADD_EOS, false)?;
 
     for (name, key) in keys::NAMED {
@@ -48,9 +48,11 @@ pub(in crate::text::tokenizer) fn tokenizer_settings(metadata: &Metadata) -> Res
         // A named token becomes special. But an id may be a leftover default of `config.json`, and
         // so that of a comma or a quotation mark, which has to stay text.
         let token = token.filter(|&(text, kind)| match kind {
-            Kind::Unknown | Kind::Control | Kind::UserDefined => true,
-            Kind::Normal => is_added || matches!(text, [b'<', _, .., b'>'] | [b'[', _, .., b']']),
-            Kind::Unused | Kind::Byte => false,
+            TokenType::Unknown | TokenType::Control | TokenType::UserDefined => true,
+            TokenType::Normal => {
+                is_added || matches!(text, [b'<', _, .., b'>'] | [b'[', _, .., b']'])
+            }
+            TokenType::Unused | TokenType::Byte => false,
         });
         if let Some((text, _)) = token {
             settings.values.insert(name.to_owned(), String::from_utf8_lossy(text).into());

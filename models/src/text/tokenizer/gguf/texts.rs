@@ -7,7 +7,7 @@ use hashbrown::hash_table::Entry;
 use super::keys;
 
 /// In bytes. Work on a token can grow with the square of its length.
-const LONGEST_TOKEN: usize = 8 << 10;
+const MAX_TOKEN_BYTES: usize = 8 << 10;
 
 pub(in crate::text::tokenizer) struct Texts {
     joined: String,
@@ -22,7 +22,7 @@ fn slice<'a>(joined: &'a str, bounds: &[u32], id: u32) -> &'a str {
 }
 
 /// What a row of the embedding is called when it has no token.
-pub(super) fn filler(id: u32) -> String {
+pub(super) fn padding_token_name(id: u32) -> String {
     format!("[PAD{id}]")
 }
 
@@ -35,11 +35,11 @@ impl Texts {
         bounds.push(0);
         for (id, &bytes) in (0..).zip(tokens) {
             let refuse = |problem: &str| format!("{}[{id}] {problem}", keys::TOKENS);
-            if bytes.len() > LONGEST_TOKEN {
-                return Err(refuse(&format!("is beyond the limit of {LONGEST_TOKEN} bytes")));
+            if bytes.len() > MAX_TOKEN_BYTES {
+                return Err(refuse(&format!("is beyond the limit of {MAX_TOKEN_BYTES} bytes")));
             }
             match str::from_utf8(bytes).map_err(|_| refuse("is not UTF-8"))? {
-                "" => joined += &filler(id),
+                "" => joined += &padding_token_name(id),
                 text => joined += text,
             }
             bounds.push(joined.len().try_into().map_err(|_| refuse("takes them beyond 4 GiB"))?);

@@ -6,7 +6,7 @@ use crate::files::gguf::Metadata;
 
 /// With the numbers that a file has for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::text::tokenizer) enum Kind {
+pub(in crate::text::tokenizer) enum TokenType {
     Normal = 1,
     Unknown = 2,
     /// Found in a text before it is split into words, and left out in decoding.
@@ -67,16 +67,16 @@ const ENDS_OF_CODE: [&str; 3] = [
 pub(super) struct Tokens<'a> {
     metadata: &'a Metadata,
     pub(super) texts: Vec<&'a [u8]>,
-    pub(super) kinds: Vec<Kind>,
+    pub(super) kinds: Vec<TokenType>,
 }
 
-impl Kind {
+impl TokenType {
     pub(super) fn is_special(self) -> bool {
         matches!(self, Self::Unknown | Self::Control)
     }
 
     fn of_code(code: i32) -> Option<Self> {
-        use Kind::*;
+        use TokenType::*;
         let all = [Normal, Unknown, Control, UserDefined, Unused, Byte];
         all.into_iter().find(|&kind| kind as i32 == code)
     }
@@ -90,17 +90,17 @@ impl<'a> Tokens<'a> {
     pub(super) fn read(metadata: &'a Metadata) -> Result<Self> {
         let texts: Vec<&[u8]> = metadata.optional_list(keys::TOKENS)?.unwrap_or_default();
         let codes = metadata.optional_list(keys::TYPES)?;
-        let codes = codes.unwrap_or_else(|| vec![Kind::Normal as i32; texts.len()]);
+        let codes = codes.unwrap_or_else(|| vec![TokenType::Normal as i32; texts.len()]);
         let mut tokens = Self { metadata, kinds: Vec::with_capacity(texts.len()), texts };
         tokens.require_one_each(keys::TYPES, codes.len())?;
         for (id, (text, code)) in tokens.texts.iter().zip(codes).enumerate() {
-            let kind = Kind::of_code(code).ok_or_else(|| {
+            let kind = TokenType::of_code(code).ok_or_else(|| {
                 metadata.error(format_args!("{}[{id}]: expected 1 to 6, got {code}", keys::TYPES))
             })?;
             tokens.kinds.push(if text.is_empty() {
-                Kind::Unused
+                TokenType::Unused
             } else if is_among(text, &ENDS) {
-                Kind::Control
+                TokenType::Control
             } else {
                 kind
             });
@@ -143,7 +143,7 @@ impl<'a> Tokens<'a> {
         // Where a reply ends in <|return|>, <|end|> ends only one of its messages.
         let has_messages = self.texts.contains(&&b"<|return|>"[..]);
         for (id, (text, &kind)) in (0..).zip(self.texts.iter().zip(&self.kinds)) {
-            if kind == Kind::Control
+            if kind == TokenType::Control
                 && (is_among(text, &ENDS) || is_among(text, &ENDS_IF_CONTROL))
                 && !(has_messages && text == b"<|end|>")
                 && !named.contains(&id)

@@ -14,13 +14,13 @@ use tokenizers::{NormalizedString, Normalizer};
 
 use super::keys;
 use super::texts::Texts;
-use super::tokens::{Kind, Tokens};
+use super::tokens::{TokenType, Tokens};
 use crate::Result;
 use crate::files::gguf::Metadata;
 
 pub(in crate::text::tokenizer) struct Vocabulary {
     pub(in crate::text::tokenizer) texts: Texts,
-    pub(in crate::text::tokenizer) kinds: Vec<Kind>,
+    pub(in crate::text::tokenizer) kinds: Vec<TokenType>,
     pub(super) rule: Rule,
 }
 
@@ -88,16 +88,16 @@ impl Vocabulary {
         // The addition makes the two zeros equal. Then bits rise as a negative score falls.
         let bits = (scores[id as usize] + 0.0).to_bits();
         let rank = if bits >> 31 == 1 { bits } else { bits ^ (u32::MAX >> 1) };
-        let is_text = !matches!(self.kinds[id as usize], Kind::Byte | Kind::Unused);
+        let is_text = !matches!(self.kinds[id as usize], TokenType::Byte | TokenType::Unused);
         is_text.then_some(Merge { rank, id })
     }
 
     /// A token as the decoder is to get it.
     pub(in crate::text::tokenizer) fn spelling(&self, id: u32) -> Option<String> {
         match (self.kinds.get(id as usize)?, &self.rule) {
-            (Kind::Unused, _) => None,
+            (TokenType::Unused, _) => None,
             // It is plain text, in which the decoder would take a character such as ü for a byte.
-            (Kind::UserDefined, Rule::Listed { .. }) => {
+            (TokenType::UserDefined, Rule::Listed { .. }) => {
                 let mut text = NormalizedString::from(self.texts.get(id));
                 ByteLevel::new().normalize(&mut text).ok()?;
                 Some(text.get().to_owned())
@@ -145,9 +145,9 @@ impl Vocabulary {
 }
 
 /// Leaves out the padding at the end, so that a token which an adapter adds gets the next id.
-fn in_use(metadata: &Metadata, tokens: Tokens<'_>) -> Result<(Texts, Vec<Kind>)> {
+fn in_use(metadata: &Metadata, tokens: Tokens<'_>) -> Result<(Texts, Vec<TokenType>)> {
     let Tokens { texts, mut kinds, .. } = tokens;
-    let last = kinds.iter().rposition(|&kind| kind != Kind::Unused);
+    let last = kinds.iter().rposition(|&kind| kind != TokenType::Unused);
     let last =
         last.ok_or_else(|| metadata.error(format_args!("{} has no tokens", keys::TOKENS)))?;
     kinds.truncate(last + 1);

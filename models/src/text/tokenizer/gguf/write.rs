@@ -5,16 +5,16 @@ use tokenizers::{AddedToken, Model as _, ModelWrapper};
 
 use super::generation::{self, SAMPLING};
 use super::keys;
-use super::recognise::{self, Obstacle, Scores};
-use super::texts::filler;
-use super::tokens::Kind;
+use super::recognise::{self, Scores, Unsupported};
+use super::texts::padding_token_name;
+use super::tokens::TokenType;
 use super::vocabulary::Vocabulary;
 use crate::files::Settings;
 use crate::files::gguf::Metadata;
 use crate::text::chat::Template;
 use crate::text::tokenizer::model::Model;
 use crate::text::tokenizer::steps::{SPACE, is_byte_token};
-use crate::text::tokenizer::{TEXT, Tokenizer, TokenizerFiles};
+use crate::text::tokenizer::{TEXT_PLACEHOLDER, Tokenizer, TokenizerFiles};
 use crate::{Error, Result};
 
 impl TokenizerFiles<'_> {
@@ -40,13 +40,13 @@ impl TokenizerFiles<'_> {
             describe_templates(self.template(Default::default())?.as_ref(), metadata);
         }
         if folder.has_own_files()? {
-            describe_tokenizer(&self.open()?, rows, metadata).map_err(|obstacle| {
+            describe_tokenizer(&self.open()?, rows, metadata).map_err(|feature| {
                 let source = folder.source;
                 Error::input(format!(
-                    "GGUF cannot express the tokenizer of {source}: it has {obstacle}"
+                    "GGUF cannot express the tokenizer of {source}: it has {feature}"
                 ))
             })?;
-            if let Some(path) = folder.find(&folder.description_name()?)? {
+            if let Some(path) = folder.find(&folder.json_name()?)? {
                 recognise::prefer_described(&path, metadata)?;
             }
         } else if !metadata.has(keys::MODEL) {
@@ -57,14 +57,14 @@ impl TokenizerFiles<'_> {
     }
 
     /// The `tokenizer.json` of the tokenizer in `own`. Weights are exported even if there is none.
-    pub(in crate::text::tokenizer) fn description_of(self, own: &Metadata) -> Option<Value> {
+    pub(in crate::text::tokenizer) fn to_tokenizer_json(self, own: &Metadata) -> Option<Value> {
         if super::has_tokenizer(own).is_ok_and(|has_one| !has_one) {
             return None;
         }
         let opened =
             self.open().inspect_err(|error| log::warn!("{error}; the export has no tokenizer"));
-        let Tokenizer { mut inner, frame, .. } = opened.ok()?;
-        inner.with_post_processor(Some(frame));
+        let Tokenizer { mut inner, post_processor, .. } = opened.ok()?;
+        inner.with_post_processor(Some(post_processor));
         Some(json!(inner))
     }
 }
@@ -83,7 +83,7 @@ fn describe_tokenizer(
     tokenizer: &Tokenizer,
     rows: usize,
     metadata: &mut Metadata,
-) -> Result<(), Obstacle> {
+) -> Result<(), Unsupported> {
     let pipeline = &tokenizer.inner;
     if pipeline.get_encode_special_tokens() {
         return Err("split_special_tokens".to_owned());
@@ -96,7 +96,7 @@ fn describe_tokenizer(
     if let Some(scores) = &scores {
         let unknown = tokenizer.named_ids.get("unk_token");
         if let Some((_, kind)) = unknown.and_then(|&id| tokens.get_mut(id as usize)) {
-            *kind = Kind::Unknown;
+            *kind = TokenType::Unknown;
         }
         metadata.set_list(keys::SCORES, tokens.iter().map(|(text, _)| scores.of(text)));
     }
@@ -116,16 +116,17 @@ fn list_tokens(
     tokenizer: &Tokenizer,
     rows: usize,
     scores: Option<&Scores>,
-) -> Result<Vec<(String, Kind)>, Obstacle> {
+) -> Result<Vec<(String, TokenType)>, Unsupported> {
     let model = tokenizer.inner.get_model();
     let added = tokenizer.inner.get_added_vocabulary().get_added_tokens_decoder();
-    let mut tokens: Vec<_> = (0..rows as u32).map(|id| (filler(id), Kind::Unused)).collect();
+    let mut tokens: Vec<_> =
+        (0..rows as u32).map(|id| (padding_token_name(id), TokenType::Unused)).collect();
     for (text, id) in model.get_vocab().into_iter().filter(|(_, id)| !added.contains_key(id)) {
         let is_byte = is_byte_token(&text);
         let kind = match model {
             Model::Gguf(vocabulary) => vocabulary.kinds[id as usize],
-            Model::HuggingFace(_) if is_byte && scores.is_some() => Kind::Byte,
-            Model::HuggingFace(_) => Kind::Normal,
+            Model::HuggingFace(_) if is_byte && scores.is_some() => TokenType::Byte,
+            Model::HuggingFace(_) => TokenType::Normal,
         };
         let place = tokens.get_mut(id as usize);
         *place.ok_or_else(|| format!("more tokens than the embedding's {rows} rows"))? =
@@ -144,20 +145,23 @@ fn list_tokens(
     Ok(tokens)
 }
 
-fn added_token(token: &AddedToken, scores: Option<&Scores>) -> Result<(String, Kind), Obstacle> {
+fn added_token(
+    token: &AddedToken,
+    scores: Option<&Scores>,
+) -> Result<(String, TokenType), Unsupported> {
     let AddedToken { content, single_word, lstrip, rstrip, special, .. } = token.clone();
     let options = [("single_word", single_word), ("lstrip", lstrip), ("rstrip", rstrip)];
     if let Some((option, _)) = options.into_iter().find(|&(_, is_set)| is_set) {
         return Err(format!("{option} on the token {content:?}"));
     }
     if special {
-        return Ok((content, Kind::Control));
+        return Ok((content, TokenType::Control));
     }
     Ok(match scores.filter(|_| content.contains(SPACE)) {
         // llama.cpp shows a user-defined token as it is spelt, and Gemma's runs of spaces are such.
-        Some(scores) if scores.is_merged(&content) => (content, Kind::Normal),
-        Some(_) => (content.replace(SPACE, " "), Kind::UserDefined),
-        None => (content, Kind::UserDefined),
+        Some(scores) if scores.is_merged(&content) => (content, TokenType::Normal),
+        Some(_) => (content.replace(SPACE, " "), TokenType::UserDefined),
+        None => (content, TokenType::UserDefined),
     })
 }
 
@@ -165,10 +169,10 @@ fn describe_special_tokens(
     tokenizer: &Tokenizer,
     rows: usize,
     metadata: &mut Metadata,
-) -> Result<(), Obstacle> {
+) -> Result<(), Unsupported> {
     let mut ids = tokenizer.named_ids.clone();
-    let frame = tokenizer.frame_ids().map_err(|error| error.to_string())?;
-    let sides: Vec<_> = frame.split(|&id| id == TEXT).collect();
+    let post_processor = tokenizer.post_processor_ids().map_err(|error| error.to_string())?;
+    let sides: Vec<_> = post_processor.split(|&id| id == TEXT_PLACEHOLDER).collect();
     let [before, after] = sides[..] else {
         return Err("a post-processor that repeats texts".into());
     };
@@ -191,12 +195,12 @@ fn describe_special_tokens(
 
 /// Scores let any two tokens merge that spell a third, where a list has only some such pairs. If
 /// that ever matters, it does so within the text of a token.
-fn require_same_merging(listed: &ModelWrapper, scored: &Vocabulary) -> Result<(), Obstacle> {
+fn require_same_merging(listed: &ModelWrapper, scored: &Vocabulary) -> Result<(), Unsupported> {
     let ids = |tokens: tokenizers::Result<Vec<tokenizers::Token>>| {
         tokens.ok().map(|tokens| tokens.iter().map(|token| token.id).collect::<Vec<_>>())
     };
     let mut normal =
-        scored.texts.iter().filter(|&(id, _)| scored.kinds[id as usize] == Kind::Normal);
+        scored.texts.iter().filter(|&(id, _)| scored.kinds[id as usize] == TokenType::Normal);
     let is_known = |text: &str| {
         text.chars().all(|each| scored.texts.id_of(each.encode_utf8(&mut [0; 4])).is_some())
     };

@@ -4,7 +4,7 @@ mod reading;
 mod writing;
 
 use super::keys;
-use super::tokens::Kind;
+use super::tokens::TokenType;
 use crate::Result;
 use crate::files::gguf::Metadata;
 use crate::source::Source;
@@ -19,7 +19,7 @@ fn open(metadata: &Metadata) -> Result<Tokenizer> {
 }
 
 /// The texts of each group are separated by commas.
-fn with_tokens(model: &str, groups: &[(Kind, &str)]) -> Metadata {
+fn with_tokens(model: &str, groups: &[(TokenType, &str)]) -> Metadata {
     let tokens =
         groups.iter().flat_map(|&(kind, texts)| texts.split(',').map(move |it| (it, kind)));
     let mut metadata = Metadata::new("model.gguf");
@@ -31,10 +31,10 @@ fn with_tokens(model: &str, groups: &[(Kind, &str)]) -> Metadata {
 
 fn byte_pairs(pre_tokenizer: &str) -> Metadata {
     let groups = [
-        (Kind::Control, "<|begin|>,<|endoftext|>"),
-        (Kind::Normal, "a,b,c,e,Ġ,Ã,©,Ì,ģ,<,>,/,s,bc,ab,abc,Ġa,</s>"),
-        (Kind::UserDefined, "<café>,<|im_end|>"),
-        (Kind::Unused, "[PAD22],[PAD23]"),
+        (TokenType::Control, "<|begin|>,<|endoftext|>"),
+        (TokenType::Normal, "a,b,c,e,Ġ,Ã,©,Ì,ģ,<,>,/,s,bc,ab,abc,Ġa,</s>"),
+        (TokenType::UserDefined, "<café>,<|im_end|>"),
+        (TokenType::Unused, "[PAD22],[PAD23]"),
     ];
     let mut metadata = with_tokens(keys::BYTE_PAIRS, &groups);
     metadata.set(keys::PRE_TOKENIZER, pre_tokenizer);
@@ -46,11 +46,11 @@ fn byte_pairs(pre_tokenizer: &str) -> Metadata {
 
 fn sentence_piece() -> Metadata {
     let groups = [
-        (Kind::Unknown, "<unk>"),
-        (Kind::Control, "<s>,</s>"),
-        (Kind::Byte, "<0x0A>,<0xC3>,<0xA9>"),
-        (Kind::UserDefined, "<b>"),
-        (Kind::Normal, "▁,a,b,c,d,<0x0A,0,x,A,<,>,<0,x0,<0x0,bc,ab,cd,▁a"),
+        (TokenType::Unknown, "<unk>"),
+        (TokenType::Control, "<s>,</s>"),
+        (TokenType::Byte, "<0x0A>,<0xC3>,<0xA9>"),
+        (TokenType::UserDefined, "<b>"),
+        (TokenType::Normal, "▁,a,b,c,d,<0x0A,0,x,A,<,>,<0,x0,<0x0,bc,ab,cd,▁a"),
     ];
     let mut metadata = with_tokens(keys::SENTENCE_PIECE, &groups);
     metadata.set_list(keys::SCORES, [-9.0f32; 21].into_iter().chain([-1.0, -1.0, 2.0, -3.0]));

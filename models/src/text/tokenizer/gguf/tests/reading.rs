@@ -2,9 +2,9 @@ use serde_json::{Value, json};
 use tokenizers::{Decoder, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer};
 
 use super::*;
+use crate::text::tokenizer::gguf::pre_tokenizers::TABLE;
 use crate::text::tokenizer::gguf::texts::Texts;
-use crate::text::tokenizer::gguf::words::TABLE;
-use crate::text::tokenizer::pieces::PIECE;
+use crate::text::tokenizer::pieces::PIECE_BYTES;
 use crate::text::tokenizer::tests::assert_refused;
 use crate::text::{Conversation, Message, generation_settings};
 
@@ -59,7 +59,7 @@ fn sentence_piece_merges_the_best_score_and_of_equals_the_leftmost() {
     assert_eq!(spelt(&tokenizer, "é\n世界b"), "<s> ▁ <0xC3> <0xA9> <0x0A> <unk> b");
     assert_eq!(spelt(&tokenizer, "<0x0A>"), "<s> ▁ <0x0A >");
     assert_eq!(spelt(&tokenizer, ""), "<s>");
-    let long = "abc é\n".repeat(PIECE);
+    let long = "abc é\n".repeat(PIECE_BYTES);
     assert_eq!(
         tokenizer.encode(&long).unwrap()[1..],
         *tokenizer.inner.encode(&*long, false).unwrap().get_ids()
@@ -141,7 +141,7 @@ fn what_is_unknown_or_malformed_is_refused_by_name() {
     let scored = |change: &dyn Fn(&mut Metadata)| changed(sentence_piece(), change);
     let merge = |line: &'static str| pairs(&|it| it.set_list(keys::MERGES, ["a b", line]));
     let second = |text: &str| {
-        let mut metadata = with_tokens("llama", &[(Kind::Normal, &format!("a,{text}"))]);
+        let mut metadata = with_tokens("llama", &[(TokenType::Normal, &format!("a,{text}"))]);
         metadata.set_list(keys::SCORES, [0.0f32; 2]);
         metadata
     };

@@ -6,9 +6,9 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::files::{Settings, read_json};
-use crate::text::tokenizer::gguf::words::{TABLE, Words};
+use crate::text::tokenizer::gguf::pre_tokenizers::{PreTokenizer, TABLE};
 use crate::text::tokenizer::tests::{altered, assert_refused, table};
-use crate::text::{Companions, Message, generation_settings};
+use crate::text::{Message, SideFiles, generation_settings};
 
 const ROWS: usize = 70;
 
@@ -55,7 +55,7 @@ fn folder_of(files: impl IntoIterator<Item = (&'static str, Value)>) -> (TempDir
 
 /// By way of the files that an export to a folder would have.
 fn through_json(files: TokenizerFiles<'_>) -> Tokenizer {
-    let mut companions = Companions::default();
+    let mut companions = SideFiles::default();
     files.add_to(&mut companions).unwrap();
     let (_folder, model) = &folder_of(companions.rewritten);
     TokenizerFiles { model, adapter: None }.open().unwrap()
@@ -111,12 +111,12 @@ fn the_class_for_gpt2_does_not_hide_the_pre_tokenizer_of_the_file() {
 #[test]
 fn each_pre_tokenizer_is_recognised_from_its_steps() {
     for row in &TABLE {
-        let mut companions = Companions::default();
+        let mut companions = SideFiles::default();
         let model = &source_of(&byte_pairs(row.names[0]));
         TokenizerFiles { model, adapter: None }.add_to(&mut companions).unwrap();
         let (_folder, model) = &folder_of(companions.rewritten);
         let again = describe(TokenizerFiles { model, adapter: None }, 24, json!({})).unwrap();
-        let found = Words::named(again.get(keys::PRE_TOKENIZER).unwrap());
+        let found = PreTokenizer::named(again.get(keys::PRE_TOKENIZER).unwrap());
         let found = found.map(|found| (found.patterns, found.ignores_merges));
         assert_eq!(found, Some((row.patterns, row.ignores_merges)));
         assert_eq!(again.get::<bool>(keys::NFC).unwrap(), row.is_nfc);

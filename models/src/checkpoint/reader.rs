@@ -9,9 +9,9 @@ use tensorhal::{Context, DType, Quantization, Tensor};
 
 use super::Checkpoint;
 use super::recipe::Recipe;
-use crate::config::{Cut, Kind, LayerPart, Parameter, Part, QkvOrder, Share};
+use crate::config::{Kind, LayerPart, Parameter, Part, QkvOrder, Shard, ShardSlice};
 use crate::error::require;
-use crate::files::{Form, Stored};
+use crate::files::{LoadTarget, Stored};
 use crate::{
     Affine, EmbeddingParameters, ExtraNormParameters, LayerParameters, LmHeadParameters,
     ModelSetter, Result, TaskHeadParameters, mixture, progress,
@@ -19,34 +19,34 @@ use crate::{
 
 /// How weights are to reach a model.
 #[derive(Clone, Copy)]
-pub(super) struct Delivery<'a> {
+pub(super) struct ReadOptions<'a> {
     pub(super) qkv_order: QkvOrder,
     /// As a [`Transformer`](crate::Transformer) keeps them, so that it has nothing to copy.
     pub(super) is_packed: bool,
     /// Only with the stacked order.
     pub(super) quantization: Option<Quantization>,
     /// What to read if the model is split. Likewise.
-    pub(super) share: Option<&'a Share>,
-    pub(super) is_abandoned: &'a AtomicBool,
+    pub(super) shard: Option<&'a Shard>,
+    pub(super) is_cancelled: &'a AtomicBool,
 }
 
-struct Reading<'a> {
+struct WeightReader<'a> {
     checkpoint: &'a Checkpoint,
-    delivery: Delivery<'a>,
+    options: ReadOptions<'a>,
     context: Context,
     dtype: DType,
     keeps_blocks: bool,
     bar: ProgressBar,
 }
 
-impl Reading<'_> {
+impl WeightReader<'_> {
     fn set_layer(&self, model: &mut (impl ModelSetter + ?Sized), index: usize) -> Result<()> {
         let config = &self.checkpoint.config;
         let of = |part| self.affine(Part::Layer(index, part));
         let layer = LayerParameters {
             attention_norm: of(LayerPart::AttentionNorm)?,
             qkv: of(LayerPart::Qkv)?,
-            is_qkv_stacked: self.delivery.qkv_order == QkvOrder::Stacked,
+            is_qkv_stacked: self.options.qkv_order == QkvOrder::Stacked,
             projection: of(LayerPart::Projection)?,
             mlp_norm: of(LayerPart::MlpNorm)?,
             fc1: of(LayerPart::Fc1)?,
@@ -75,60 +75,61 @@ impl Reading<'_> {
     /// Its groups of rows, or none if the checkpoint has no such parameter.
     fn parameter(&self, parameter @ (part, kind): Parameter) -> Result<Vec<Tensor>> {
         let Some(recipe) = self.checkpoint.recipes.get(&parameter) else { return Ok(Vec::new()) };
-        require!(!self.delivery.is_abandoned.load(Relaxed), "loading was abandoned");
+        require!(!self.options.is_cancelled.load(Relaxed), "loading was abandoned");
         self.bar.inc(recipe.bytes());
         let config = &self.checkpoint.config;
         let context = &self.context;
-        let cut = match self.delivery.share {
-            Some(share) => share.cut(config, parameter),
-            None => Some(Cut::whole(recipe.shape()[0])),
+        let shard_slice = match self.options.shard {
+            Some(shard) => shard.shard_slice(config, parameter),
+            None => Some(ShardSlice::whole(recipe.shape()[0])),
         };
-        let Some(cut) = cut else { return Ok(Vec::new()) };
-        let runs = recipe.narrowed(&self.stored_rows(part, &cut), cut.columns.clone());
-        let asked = self.delivery.quantization.filter(|_| kind == Kind::Weight);
+        let Some(shard_slice) = shard_slice else { return Ok(Vec::new()) };
+        let runs =
+            recipe.narrowed(&self.stored_rows(part, &shard_slice), shard_slice.columns.clone());
+        let asked = self.options.quantization.filter(|_| kind == Kind::Weight);
         let may_be_in_parts = self.keeps_blocks && part.is_fused() && kind == Kind::Weight;
         let is_of_one_type = recipe.pieces.iter().all(|piece| piece.has_type_of(&recipe.pieces[0]));
         if runs.iter().all(Recipe::is_plain_rows) && (is_of_one_type || may_be_in_parts) {
             let pieces: Vec<_> = runs.into_iter().flat_map(|run| run.pieces).collect();
-            return self.by_rows(parameter, &pieces, &cut, asked);
+            return self.by_rows(parameter, &pieces, &shard_slice, asked);
         }
         let floats =
             Recipe::assemble_runs(&runs, context, asked.map_or(self.dtype, |_| DType::F32))?;
-        mixture::quantized(context, config, part, floats, Some(&cut), asked)
+        mixture::quantized(context, config, part, floats, Some(&shard_slice), asked)
     }
 
-    /// Where the rows of a `cut` lie in the checkpoint, in the order in which they are delivered.
-    fn stored_rows(&self, part: Part, cut: &Cut) -> Vec<Range<usize>> {
+    /// Where the rows of a `shard_slice` lie in the checkpoint, in the order in which they are delivered.
+    fn stored_rows(&self, part: Part, shard_slice: &ShardSlice) -> Vec<Range<usize>> {
         let Checkpoint { config, qkv_order, .. } = self.checkpoint;
-        let Some(heads) = config.reordered_rows(part, *qkv_order, self.delivery.qkv_order) else {
-            return cut.rows.clone();
+        let Some(heads) = config.reordered_rows(part, *qkv_order, self.options.qkv_order) else {
+            return shard_slice.rows.clone();
         };
         let own = |rows: &Range<usize>| {
             &heads[rows.start / config.head_size..rows.end / config.head_size]
         };
-        cut.rows.iter().flat_map(own).cloned().collect()
+        shard_slice.rows.iter().flat_map(own).cloned().collect()
     }
 
-    /// Each row of the `pieces` of a `cut` goes from the file straight to its place.
+    /// Each row of the `pieces` of a `shard_slice` goes from the file straight to its place.
     fn by_rows(
         &self,
         parameter @ (part, _): Parameter,
         pieces: &[Stored],
-        cut: &Cut,
+        shard_slice: &ShardSlice,
         asked: Option<Quantization>,
     ) -> Result<Vec<Tensor>> {
         let config = &self.checkpoint.config;
         let groups = asked.map(|asked| mixture::groups(config, part, asked));
         let mut tensors = Vec::new();
         for (rows, scheme) in groups.unwrap_or_else(|| vec![(0..usize::MAX, None)]) {
-            let group: Vec<_> = Stored::rows_among(pieces, cut.local_rows(&rows)).collect();
+            let group: Vec<_> = Stored::rows_among(pieces, shard_slice.local_rows(&rows)).collect();
             for run in group.chunk_by(Stored::has_type_of) {
                 let scheme = scheme.or(run[0].quantization()).filter(|_| self.keeps_blocks);
-                let is_packed = self.delivery.is_packed
-                    && (config.is_multiplied(parameter) || scheme.is_some());
-                let form = Form { dtype: self.dtype, scheme, is_packed };
+                let is_packed = self.options.is_packed
+                    && (config.is_matmul_weight(parameter) || scheme.is_some());
+                let form = LoadTarget { dtype: self.dtype, scheme, is_packed };
                 let loaded = Stored::load_rows(run, &self.context, form);
-                tensors.push(loaded.map_err(|error| mixture::blame(part, error))?);
+                tensors.push(loaded.map_err(|error| mixture::name_weight_in_error(part, error))?);
             }
         }
         Ok(tensors)
@@ -147,25 +148,25 @@ impl Checkpoint {
         self.config.reorder_qkv(context, part, stored, self.qkv_order, QkvOrder::Stacked)
     }
 
-    pub(super) fn give_weights(
+    pub(super) fn set_weights(
         &self,
         model: &mut (impl ModelSetter + ?Sized),
-        delivery: Delivery<'_>,
+        options: ReadOptions<'_>,
     ) -> Result<()> {
-        let reading = Reading {
+        let reader = WeightReader {
             checkpoint: self,
-            delivery,
+            options,
             context: model.context().with_new_counts(),
             dtype: model.dtype(),
             keeps_blocks: model.takes_quantized_weights(),
-            bar: if delivery.share.is_none_or(Share::is_first) {
+            bar: if options.shard.is_none_or(Shard::is_first) {
                 progress::bar("Loading", self.recipes.values().map(Recipe::bytes).sum())
             } else {
                 ProgressBar::hidden()
             },
         };
-        let context = &reading.context;
-        let affine = |part| reading.affine(part);
+        let context = &reader.context;
+        let affine = |part| reader.affine(part);
         let has = |part| {
             [Kind::Weight, Kind::Bias].iter().any(|&kind| self.recipes.contains_key(&(part, kind)))
         };
@@ -183,7 +184,7 @@ impl Checkpoint {
         }
         context.release_memory()?;
         for index in 0..self.config.layers {
-            reading.set_layer(model, index)?;
+            reader.set_layer(model, index)?;
         }
         if has(Part::FinalNorm) {
             model.set_final_norm(affine(Part::FinalNorm)?)?;

@@ -21,7 +21,7 @@ impl Transformer {
     /// Some rows of a parameter that the model has: their blocks if they are in one scheme, and
     /// otherwise floats in ND.
     pub(crate) fn rows_of(&self, parameter: Parameter, rows: Range<usize>) -> Result<Tensor> {
-        let groups = self.regrouped(self.groups(parameter)?, &[rows])?;
+        let groups = self.regroup_rows(self.groups(parameter)?, &[rows])?;
         match &groups[..] {
             [only] => Ok(only.clone()),
             _ => Ok(self.context.concatenate(&Vec::from_iter(&groups), 0)?),
@@ -29,14 +29,15 @@ impl Transformer {
     }
 
     /// The tensors of an argument as the model keeps them, in memory that the caller has no handle on.
-    pub(super) fn converted(
+    pub(super) fn convert_argument(
         &self,
         parameter @ (part, _): Parameter,
         tensors: Vec<Tensor>,
         order: QkvOrder,
     ) -> Result<Vec<Tensor>> {
-        let adopted = tensors.into_iter().map(|tensor| self.adopted(parameter, tensor));
-        let mut groups = adopted.collect::<Result<Vec<_>>>()?;
+        let to_model_dtype =
+            tensors.into_iter().map(|tensor| self.to_model_dtype(parameter, tensor));
+        let mut groups = to_model_dtype.collect::<Result<Vec<_>>>()?;
         let is_joinable = |pair: &[Tensor]| {
             pair[0].quantization() == pair[1].quantization() || pair.iter().any(Tensor::is_empty)
         };
@@ -51,15 +52,15 @@ impl Transformer {
                 QkvOrder::Stacked,
             )?);
         } else if let Some(heads) = self.local().reordered_rows(part, order, QkvOrder::Stacked) {
-            groups = self.regrouped(&groups, &heads)?;
+            groups = self.regroup_rows(&groups, &heads)?;
         } else if groups.windows(2).any(is_joinable) {
-            groups = self.regrouped(&groups, slice::from_ref(&(0..heights(&groups).sum())))?;
+            groups = self.regroup_rows(&groups, slice::from_ref(&(0..heights(&groups).sum())))?;
         }
-        groups.into_iter().map(|group| self.kept_form(parameter, group)).collect()
+        groups.into_iter().map(|group| self.to_stored_format(parameter, group)).collect()
     }
 
     /// On the model's device and in its dtype.
-    fn adopted(&self, (part, kind): Parameter, tensor: Tensor) -> Result<Tensor> {
+    fn to_model_dtype(&self, (part, kind): Parameter, tensor: Tensor) -> Result<Tensor> {
         let context = &self.context;
         let dtype = self.dtype;
         let name = format!("{part}.{kind}");
@@ -77,10 +78,10 @@ impl Transformer {
     }
 
     /// A weight that comes packed, and that nobody else holds, is not copied.
-    fn kept_form(&self, parameter: Parameter, mut tensor: Tensor) -> Result<Tensor> {
+    fn to_stored_format(&self, parameter: Parameter, mut tensor: Tensor) -> Result<Tensor> {
         let context = &self.context;
         // Even a table that is only looked up: packing is what finds a device without kernels.
-        let is_to_pack = self.config.is_multiplied(parameter) || tensor.quantization().is_some();
+        let is_to_pack = self.config.is_matmul_weight(parameter) || tensor.quantization().is_some();
         if is_to_pack && tensor.format() == Format::Packed {
             tensor = context.unshare(tensor)?;
         } else if tensor.quantization().is_none() {
@@ -93,7 +94,7 @@ impl Transformer {
     }
 
     /// The `ranges` of the rows of `groups`, with all neighbours of one quantisation in one tensor.
-    fn regrouped(&self, groups: &[Tensor], ranges: &[Range<usize>]) -> Result<Vec<Tensor>> {
+    fn regroup_rows(&self, groups: &[Tensor], ranges: &[Range<usize>]) -> Result<Vec<Tensor>> {
         let context = &self.context;
         let unpack = |group: &Tensor| -> Result<_> {
             Ok(match group.quantization() {

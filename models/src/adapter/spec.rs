@@ -15,7 +15,7 @@ use crate::{Config, Error, Result};
 
 /// A run's saved state holds one, so its fields keep their names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Blueprint {
+pub(crate) struct AdapterSpec {
     /// Its `adapter_config.json`.
     pub(crate) settings: Value,
     pub(crate) dropout: f64,
@@ -33,7 +33,7 @@ pub(super) struct Module {
 
 /// A module with its place in a model.
 #[derive(Debug)]
-pub(crate) struct Placed {
+pub(crate) struct PlacedModule {
     pub(crate) part: Part,
     /// Those of the weight that it changes.
     pub(crate) rows: Range<usize>,
@@ -48,7 +48,7 @@ pub(super) fn checked_dropout(dropout: f64) -> Result<f64> {
 }
 
 impl Adapter {
-    pub(crate) fn blueprint(&self) -> Result<Blueprint> {
+    pub(crate) fn spec(&self) -> Result<AdapterSpec> {
         let settings = &self.config.settings;
         let dropout = checked_dropout(settings.get_or("lora_dropout", 0.0)?);
         let modules = self.pairs.iter().map(|(name, pair)| Module {
@@ -57,7 +57,7 @@ impl Adapter {
             rank: self.config.rank(name),
             scale: pair.scale,
         });
-        Ok(Blueprint {
+        Ok(AdapterSpec {
             settings: settings.values.clone().into(),
             dropout: dropout.map_err(|error| settings.error(error))?,
             modules: modules.collect(),
@@ -70,9 +70,9 @@ impl Adapter {
     }
 }
 
-impl Blueprint {
+impl AdapterSpec {
     /// Its modules, in the order of the model's parts and of their rows.
-    pub(crate) fn placed(&self, config: &Config) -> Result<Vec<Placed>> {
+    pub(crate) fn placed(&self, config: &Config) -> Result<Vec<PlacedModule>> {
         let family = Family::of(config);
         let places = places(family, config);
         let place = |Module { name, factors, rank, scale }: &Module| {
@@ -82,7 +82,7 @@ impl Blueprint {
                 .ok_or_else(|| Error::input(format!("the model has no such layer as {name}")))?;
             let shapes = factor_shapes(*part, piece, *rank);
             let factors = [0, 1].map(|which| (factors[which].clone(), shapes[which]));
-            Ok(Placed { part: *part, rows: rows.clone(), factors, scale: *scale })
+            Ok(PlacedModule { part: *part, rows: rows.clone(), factors, scale: *scale })
         };
         let mut placed = self.modules.iter().map(place).collect::<Result<Vec<_>>>()?;
         placed.sort_by_key(|module| (module.part, module.rows.start));

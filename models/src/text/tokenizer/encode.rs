@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use super::pieces::PIECE;
+use super::pieces::PIECE_BYTES;
 use super::{Encoded, Side, Tokenizer};
 use crate::Result;
 use crate::error::require;
@@ -10,8 +10,8 @@ use crate::text::chat::Ending;
 use crate::text::message::{Extras, Message};
 
 impl Tokenizer {
-    pub(in crate::text) fn encode_bare(&self, text: &str) -> Result<Vec<u32>> {
-        let limit = self.context_length.filter(|_| text.len() > PIECE).unwrap_or(usize::MAX);
+    pub(in crate::text) fn encode_without_special_tokens(&self, text: &str) -> Result<Vec<u32>> {
+        let limit = self.context_length.filter(|_| text.len() > PIECE_BYTES).unwrap_or(usize::MAX);
         let mut ids = Vec::new();
         self.for_each_token(text, |token| {
             ids.push(token.id);
@@ -32,7 +32,7 @@ impl Tokenizer {
         extras: &Extras,
         ending: Ending,
     ) -> Result<Vec<u32>> {
-        self.encode_bare(&self.render_to_encode(messages, extras, ending)?)
+        self.encode_without_special_tokens(&self.render_to_encode(messages, extras, ending)?)
     }
 
     pub(in crate::text) fn render_to_encode(
@@ -60,7 +60,7 @@ impl Tokenizer {
     }
 
     /// Bare tokens as a model's input, in `limit` tokens at most. Their offsets are left out.
-    pub(in crate::text) fn cut(&self, mut ids: Vec<u32>, limit: usize) -> Encoded {
+    pub(in crate::text) fn truncate_ids(&self, mut ids: Vec<u32>, limit: usize) -> Encoded {
         let tokens_cut = ids.len().saturating_sub(limit);
         match self.truncation_side {
             Side::Left => drop(ids.drain(..tokens_cut)),

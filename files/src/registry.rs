@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use crate::Inputs;
-use crate::overlap::{Key, keys, keys_relied_on, refusal};
-use crate::route::folder_of;
+use crate::overlap::{Key, keys, keys_with_ancestors, overlap_error};
+use crate::resolve::folder_of;
 
 /// `None` in a program that has not asked for it, which may well read a file and then replace it.
-static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
+static REGISTRY: Mutex<Option<Registry>> = Mutex::new(None);
 
 #[derive(Default)]
-struct Ledger {
+struct Registry {
     inputs: Inputs,
     /// The name of the output that each key belongs to.
     files: HashMap<Key, String>,
@@ -25,11 +25,11 @@ struct Ledger {
     folders: Vec<(String, PathBuf)>,
 }
 
-impl Ledger {
-    fn check_unclaimed(&self, name: &str, keys: &[Key]) -> io::Result<()> {
+impl Registry {
+    fn check_not_claimed(&self, name: &str, keys: &[Key]) -> io::Result<()> {
         let claims = keys.iter().flat_map(|key| [self.files.get(key), self.places.get(key)]);
         match claims.flatten().find(|other| *other != name) {
-            Some(other) => Err(refusal(format!(
+            Some(other) => Err(overlap_error(format!(
                 "it is the same as {other}, and one would overwrite the other"
             ))),
             None => Ok(()),
@@ -37,23 +37,23 @@ impl Ledger {
     }
 }
 
-fn consult(action: impl FnOnce(&mut Ledger) -> io::Result<()>) -> io::Result<()> {
-    LEDGER.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Ok(()), action)
+fn with_registry(action: impl FnOnce(&mut Registry) -> io::Result<()>) -> io::Result<()> {
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Ok(()), action)
 }
 
 /// From now on, the process replaces nothing that it reads. Until this is called, noting an input and
 /// claiming an output do nothing.
 pub fn protect_inputs() {
-    LEDGER.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default();
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default();
 }
 
 /// Records that `path` is read, or would be if it were there. Fails if an output has claimed it.
 pub fn note_input(path: &Path) -> io::Result<()> {
-    consult(|ledger| {
-        ledger.inputs.add(path);
-        match keys_relied_on(path).iter().find_map(|key| ledger.files.get(key)) {
+    with_registry(|registry| {
+        registry.inputs.add(path);
+        match keys_with_ancestors(path).iter().find_map(|key| registry.files.get(key)) {
             Some(output) => {
-                Err(refusal(format!("it is an input, and {output} would overwrite it")))
+                Err(overlap_error(format!("it is an input, and {output} would overwrite it")))
             }
             None => Ok(()),
         }
@@ -63,12 +63,12 @@ pub fn note_input(path: &Path) -> io::Result<()> {
 /// Records that the file at `path` will be written, as the output that messages call `name`. Fails if
 /// it is an input, or an output of another name.
 pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
-    consult(|ledger| {
+    with_registry(|registry| {
         let keys = keys(path);
-        ledger.inputs.check_spared(path)?;
-        ledger.check_unclaimed(name, &keys)?;
-        ledger.files.extend(keys.into_iter().map(|key| (key, name.to_owned())));
-        ledger
+        registry.inputs.check_not_input(path)?;
+        registry.check_not_claimed(name, &keys)?;
+        registry.files.extend(keys.into_iter().map(|key| (key, name.to_owned())));
+        registry
             .folders
             .extend(folder_of(path).canonicalize().map(|folder| (name.to_owned(), folder)));
         Ok(())
@@ -78,25 +78,27 @@ pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
 /// As [`claim_file`], but only against other outputs. It suits a folder that files will be put in,
 /// which may hold inputs.
 pub fn claim_place(name: &str, path: &Path) -> io::Result<()> {
-    consult(|ledger| {
+    with_registry(|registry| {
         let keys = keys(path);
-        ledger.check_unclaimed(name, &keys)?;
-        ledger.places.extend(keys.into_iter().map(|key| (key, name.to_owned())));
+        registry.check_not_claimed(name, &keys)?;
+        registry.places.extend(keys.into_iter().map(|key| (key, name.to_owned())));
         Ok(())
     })
 }
 
-pub(crate) fn check_spared(output: &Path) -> io::Result<()> {
-    consult(|ledger| ledger.inputs.check_spared(output))
+pub(crate) fn check_not_input(output: &Path) -> io::Result<()> {
+    with_registry(|registry| registry.inputs.check_not_input(output))
 }
 
 /// `folder` is a real path.
-pub(crate) fn check_contents_spared(folder: &Path) -> io::Result<()> {
-    consult(|ledger| {
+pub(crate) fn check_holds_no_input(folder: &Path) -> io::Result<()> {
+    with_registry(|registry| {
         let is_within = |(_, other): &&(_, PathBuf)| other.starts_with(folder) && other != folder;
-        if let Some((name, _)) = ledger.folders.iter().find(is_within) {
-            return Err(refusal(format!("it holds the folder of {name}, which would be removed")));
+        if let Some((name, _)) = registry.folders.iter().find(is_within) {
+            return Err(overlap_error(format!(
+                "it holds the folder of {name}, which would be removed"
+            )));
         }
-        ledger.inputs.check_contents_spared(folder)
+        registry.inputs.check_holds_no_input(folder)
     })
 }

@@ -14,10 +14,10 @@ use crate::{Config, Result};
 /// Shares are whole numbers of the largest of these that leaves them fairly even. Quantised blocks
 /// are then seldom divided, and accelerators get aligned sizes.
 const UNITS: [usize; 3] = [256, 32, 1];
-const LEAST_UNITS_IN_A_SHARE: usize = 4;
+const MIN_UNITS_PER_SHARD: usize = 4;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Share {
+pub(crate) struct Shard {
     /// The model as if it had only this rank's heads, MLP and vocabulary.
     pub(crate) local: Config,
     /// Every rank's.
@@ -32,14 +32,14 @@ pub(crate) struct Share {
 
 /// What a rank holds of a parameter, whose fused rows are in the stacked order.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Cut {
+pub(crate) struct ShardSlice {
     /// In ascending order.
     pub(crate) rows: Vec<Range<usize>>,
     /// `None` if it has them all.
     pub(crate) columns: Option<Range<usize>>,
 }
 
-impl Cut {
+impl ShardSlice {
     pub(crate) fn whole(rows: usize) -> Self {
         Self { rows: Vec::from([0..rows; 1]), columns: None }
     }
@@ -52,9 +52,9 @@ impl Cut {
     }
 
     /// Those of `rows` that the rank has.
-    pub(crate) fn held_among(&self, rows: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let met = self.rows.iter().map(|it| it.start.max(rows.start)..it.end.min(rows.end));
-        met.filter(|rows| !rows.is_empty())
+    pub(crate) fn intersect(&self, rows: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let overlap = self.rows.iter().map(|it| it.start.max(rows.start)..it.end.min(rows.end));
+        overlap.filter(|rows| !rows.is_empty())
     }
 }
 
@@ -65,7 +65,7 @@ fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
 }
 
 fn aligned_part(total: usize, parts: usize, index: usize) -> Range<usize> {
-    let is_even = |unit: &usize| total / unit >= LEAST_UNITS_IN_A_SHARE * parts;
+    let is_even = |unit: &usize| total / unit >= MIN_UNITS_PER_SHARD * parts;
     let unit = UNITS.into_iter().find(is_even).unwrap_or(1);
     // The first ranks may have more heads, so the last get what is left over here.
     let mirrored = even_part(total.div_ceil(unit), parts, parts - 1 - index);
@@ -87,7 +87,7 @@ fn heads_of(config: &Config, rank: usize, ranks: usize) -> [Range<usize>; 2] {
     [head * each + own.start..head * each + own.end, head..head + 1]
 }
 
-impl Share {
+impl Shard {
     /// `block_of` gives the elements in a block of a weight, or 1 if it is never quantised.
     pub(crate) fn new(
         config: &Config,
@@ -143,7 +143,11 @@ impl Share {
     }
 
     /// `None` if it has none of it. The bias of a sum is rank 0's, so that it is added once.
-    pub(crate) fn cut(&self, whole: &Config, (part, kind): Parameter) -> Option<Cut> {
+    pub(crate) fn shard_slice(
+        &self,
+        whole: &Config,
+        (part, kind): Parameter,
+    ) -> Option<ShardSlice> {
         if part.is_summed_over_ranks() && kind == Kind::Bias && self.rank > 0 {
             return None;
         }
@@ -158,17 +162,17 @@ impl Share {
                 let halves = (0..1 + usize::from(whole.is_gated)).map(|half| half * whole.mlp_size);
                 halves.map(|first| first + self.mlp.start..first + self.mlp.end).collect()
             }
-            _ => Cut::whole(whole.shape_of((part, kind))?[0]).rows,
+            _ => ShardSlice::whole(whole.shape_of((part, kind))?[0]).rows,
         };
-        Some(Cut { rows, columns: self.columns_of(part).filter(|_| kind == Kind::Weight) })
+        Some(ShardSlice { rows, columns: self.columns_of(part).filter(|_| kind == Kind::Weight) })
     }
 
     /// The shape of what it holds of a parameter that the model has.
     pub(crate) fn shape_of(&self, whole: &Config, parameter: Parameter) -> Option<Vec<usize>> {
         let mut shape = whole.shape_of(parameter)?;
-        let cut = self.cut(whole, parameter)?;
-        shape[0] = cut.rows.iter().map(Range::len).sum();
-        if let Some(columns) = cut.columns {
+        let shard_slice = self.shard_slice(whole, parameter)?;
+        shape[0] = shard_slice.rows.iter().map(Range::len).sum();
+        if let Some(columns) = shard_slice.columns {
             shape[1] = columns.len();
         }
         Some(shape)
@@ -208,7 +212,7 @@ mod tests {
             for parts in 1..=4 {
                 let all: Vec<_> = (0..parts).map(|it| aligned_part(total, parts, it)).collect();
                 assert!(all.iter().cloned().flatten().eq(0..total));
-                let most = (total + total / LEAST_UNITS_IN_A_SHARE).div_ceil(parts);
+                let most = (total + total / MIN_UNITS_PER_SHARD).div_ceil(parts);
                 assert!(all.iter().all(|part| (1..=most).contains(&part.len())), "{all:?}");
             }
         }

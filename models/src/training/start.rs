@@ -6,20 +6,20 @@ use tensorhal::Context;
 
 use super::examples::check_trainable;
 use super::factors::Factors;
-use super::folder::Folder;
+use super::folder::RunFolder;
 use super::objective::Objective;
-use super::saving::Saving;
+use super::saver::Saver;
 use super::settings::difference;
 use super::state::{Record, Run, Snapshot};
 use super::{Trainer, Training};
 use crate::adapter::NewAdapter;
 use crate::error::require;
-use crate::text::Companions;
+use crate::text::SideFiles;
 use crate::{Adapter, Error, ModelSetter, Result, Transformer};
 
-struct Plan {
+struct PreparedRun {
     run: Run,
-    folder: Folder,
+    folder: RunFolder,
     /// The checkpoint's own, if the run starts from that.
     own_adapter: Option<Adapter>,
 }
@@ -28,21 +28,21 @@ impl<'a> Training<'a> {
     /// Refuses all that [`start`](Self::start) would and that does not need the model, so that it
     /// need not be loaded in vain. It writes nothing.
     pub fn check(&self) -> Result<()> {
-        self.plan().map(drop)
+        self.prepare().map(drop)
     }
 
     /// A run on `model`, which was loaded from the checkpoint and stays as it is. Any adapter that
     /// it applies is left out.
     pub fn start(self, context: &Context, model: &'a Transformer) -> Result<Trainer<'a>> {
         model.refuse_if_split("training")?;
-        let Plan { mut run, folder, own_adapter } = self.plan()?;
+        let PreparedRun { mut run, folder, own_adapter } = self.prepare()?;
         let config = model.config();
         let source = &self.checkpoint.source;
         self.checkpoint.check_is_source_of(model, "train")?;
         let factors = Factors::new(context, &run.adapter, config, self.checkpoint.padding_row())?;
         let loaded_as = loaded_as(model);
         let (weights, moments) = if folder.saved_step().is_some() {
-            refuse_any(
+            refuse_differences(
                 &folder,
                 Vec::from_iter(difference("the model's type", &run.loaded_as, &loaded_as)),
             )?;
@@ -75,10 +75,10 @@ impl<'a> Training<'a> {
         run.loaded_as = loaded_as;
         let objective =
             Objective::new(context, model, self.examples, factors, &run.settings, self.recomputes);
-        Trainer::new(objective, run, Saving::new(folder, self.save_every), weights, moments)
+        Trainer::new(objective, run, Saver::new(folder, self.save_every), weights, moments)
     }
 
-    fn plan(&self) -> Result<Plan> {
+    fn prepare(&self) -> Result<PreparedRun> {
         let Self { checkpoint, examples, .. } = *self;
         check_trainable(checkpoint.config())?;
         require!(self.save_every != Some(0), "the steps between saves: expected 1 or more, got 0");
@@ -94,17 +94,19 @@ impl<'a> Training<'a> {
             Some(first) => {
                 // Whether its copies of weights are the model's is seen once that is loaded.
                 first.fit(checkpoint.config(), |_| Ok(true))?;
-                first.blueprint()?
+                first.spec()?
             }
-            None => self.new.blueprint(checkpoint.config(), &checkpoint.source.to_string())?,
+            None => self.new.spec(checkpoint.config(), &checkpoint.source.to_string())?,
         };
-        let mut companions = Companions::default();
-        self.adapter.map(|given| companions.copy_text_files(&given.source)).transpose()?;
+        let mut side_files = SideFiles::default();
+        self.adapter.map(|given| side_files.copy_text_files(&given.source)).transpose()?;
         let sources = [checkpoint.paths(), first.map(|it| it.source.paths()).unwrap_or_default()];
-        let mut folder = Folder::new(self.destination.clone(), sources.concat(), companions);
+        let mut folder = RunFolder::new(self.destination.clone(), sources.concat(), side_files);
         let saved = folder.open(self.resumes)?;
         let mut run = Run {
-            settings: self.asked.settled(examples, saved.as_ref().map(|it| &it.run.settings))?,
+            settings: self
+                .overrides
+                .resolve(examples, saved.as_ref().map(|it| &it.run.settings))?,
             adapter,
             first_adapter: first.map(Adapter::fingerprint).transpose()?,
             examples: examples.fingerprint(),
@@ -113,10 +115,10 @@ impl<'a> Training<'a> {
             loaded_as: String::new(),
         };
         if let Some(saved) = saved {
-            refuse_any(&folder, self.differences(&run, &saved)?)?;
+            refuse_differences(&folder, self.differences(&run, &saved)?)?;
             run = Run { settings: run.settings, ..saved.run };
         }
-        Ok(Plan { run, folder, own_adapter })
+        Ok(PreparedRun { run, folder, own_adapter })
     }
 
     fn differences(
@@ -150,7 +152,7 @@ impl<'a> Training<'a> {
     }
 }
 
-fn refuse_any(folder: &Folder, differences: Vec<String>) -> Result<()> {
+fn refuse_differences(folder: &RunFolder, differences: Vec<String>) -> Result<()> {
     if differences.is_empty() {
         return Ok(());
     }

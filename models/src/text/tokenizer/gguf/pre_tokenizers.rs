@@ -5,7 +5,7 @@
 
 use crate::text::tokenizer::steps::{MISTRAL_WORD, QWEN2_WORD};
 
-pub(super) struct Words {
+pub(super) struct PreTokenizer {
     /// An export gets the first.
     pub(super) names: &'static [&'static str],
     /// Each splits what the one before has left, at both ends of every match.
@@ -59,22 +59,26 @@ const DEEPSEEK_LETTERS: &str = concat!(
     "]+",
 );
 
-const fn row(names: &'static [&'static str], patterns: &'static [&'static str]) -> Words {
-    Words { names, patterns, ignores_merges: false, adds_bos: false, is_nfc: false }
+const fn row(names: &'static [&'static str], patterns: &'static [&'static str]) -> PreTokenizer {
+    PreTokenizer { names, patterns, ignores_merges: false, adds_bos: false, is_nfc: false }
 }
 
-pub(super) const TABLE: [Words; 12] = [
+pub(super) const TABLE: [PreTokenizer; 12] = [
     row(&["gpt-2", "phi-2", "mpt", "olmo", "mellum", "trillion"], &[GPT2_WORD]),
     row(&["smollm", "starcoder", "refact", "command-r", "minerva-7b"], &[DIGIT, GPT2_WORD]),
-    Words {
+    PreTokenizer {
         ignores_merges: true,
         adds_bos: true,
         ..row(&["llama-bpe", "llama3", "llama-v3", "falcon3", "midm-2.0"], &[LLAMA3_WORD])
     },
     row(&["smaug-bpe", "dbrx"], &[LLAMA3_WORD]),
-    Words { is_nfc: true, ..row(&["qwen2", "deepseek-r1-qwen"], &[QWEN2_WORD]) },
+    PreTokenizer { is_nfc: true, ..row(&["qwen2", "deepseek-r1-qwen"], &[QWEN2_WORD]) },
     row(&["stablelm2", "megrez"], &[QWEN2_WORD]),
-    Words { ignores_merges: true, adds_bos: true, ..row(&["tekken", "pixtral"], &[MISTRAL_WORD]) },
+    PreTokenizer {
+        ignores_merges: true,
+        adds_bos: true,
+        ..row(&["tekken", "pixtral"], &[MISTRAL_WORD])
+    },
     row(&["seed-coder"], &[SEED_WORD]),
     row(
         &["deepseek-llm"],
@@ -85,7 +89,7 @@ pub(super) const TABLE: [Words; 12] = [
     row(&["viking"], &[BLOOM_WORD, DIGIT]),
 ];
 
-impl Words {
+impl PreTokenizer {
     pub(super) fn named(name: &str) -> Option<&'static Self> {
         TABLE.iter().find(|words| words.names.contains(&name))
     }

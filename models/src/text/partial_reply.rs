@@ -8,16 +8,16 @@ use super::stop_strings::StopStrings;
 use crate::{Error, Generated, GenerationOptions, Result, Stop, TextStream};
 
 #[derive(Debug)]
-pub(super) struct Draft<'a> {
+pub(super) struct PartialReply<'a> {
     generated: Generated,
     max_tokens: usize,
     end_tokens: Vec<u32>,
     stop_strings: StopStrings<'a>,
     stream: TextStream<'a>,
-    first_came: Option<Instant>,
+    first_token_time: Option<Instant>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PartialReply<'a> {
     pub(super) fn new(
         options: &GenerationOptions,
         stop_strings: StopStrings<'a>,
@@ -33,15 +33,15 @@ impl<'a> Draft<'a> {
         };
         let max_tokens = options.max_tokens;
         let end_tokens = options.end_tokens.clone();
-        Self { generated, max_tokens, end_tokens, stop_strings, stream, first_came: None }
+        Self { generated, max_tokens, end_tokens, stop_strings, stream, first_token_time: None }
     }
 
     pub(super) fn text(&self) -> &str {
         &self.generated.text
     }
 
-    pub(super) fn has_begun(&self) -> bool {
-        self.first_came.is_some()
+    pub(super) fn has_started(&self) -> bool {
+        self.first_token_time.is_some()
     }
 
     /// Says why the reply ends, if it does.
@@ -51,18 +51,18 @@ impl<'a> Draft<'a> {
         if self.max_tokens == 0 {
             return Ok(Some(Stop::MaxTokens));
         }
-        let first_came = *self.first_came.get_or_insert_with(|| {
+        let first_token_time = *self.first_token_time.get_or_insert_with(|| {
             generated.prefill_time = step_start.elapsed();
             Instant::now()
         });
-        generated.decode_time = first_came.elapsed();
+        generated.decode_time = first_token_time.elapsed();
         generated.cached_tokens = update.cached_tokens;
         generated.tokens.push(token);
         if self.end_tokens.contains(&token) {
             return Ok(Some(Stop::EndToken));
         }
         generated.text += &self.stream.push(token)?;
-        Ok(if self.stop_strings.end_in(token)? {
+        Ok(if self.stop_strings.push_token(token)? {
             Some(Stop::StopString)
         } else if generated.tokens.len() == self.max_tokens {
             Some(Stop::MaxTokens)

@@ -5,14 +5,14 @@ use tokenizers::processors::roberta::RobertaProcessing;
 use tokenizers::processors::template::{SpecialToken, TemplateProcessing};
 
 use super::class::Class;
-use super::failed;
 use super::model::Pipeline;
 use super::special::SpecialTokens;
+use super::tokenizer_error;
 use crate::Result;
 use crate::files::Settings;
 
 /// Transformers heeds these only where there is no `tokenizer.json`, or from a caller.
-pub(super) const SWITCHES: [&str; 2] = ["add_bos_token", "add_eos_token"];
+pub(super) const BOS_EOS_KEYS: [&str; 2] = ["add_bos_token", "add_eos_token"];
 
 /// The post-processor that `class` makes. `described` is that of `tokenizer.json`.
 pub(super) fn build(
@@ -31,9 +31,11 @@ pub(super) fn build(
         let names = single.split_whitespace().filter(|piece| !piece.starts_with('$'));
         let tokens = names.map(|name| {
             let (text, id) = require(name)?;
-            SpecialToken::new(name.to_owned(), vec![id], vec![text]).map_err(failed)
+            SpecialToken::new(name.to_owned(), vec![id], vec![text]).map_err(tokenizer_error)
         });
-        Ok(from_template(single, pair, tokens.collect::<Result<_>>()?).map_err(failed)?.into())
+        Ok(from_template(single, pair, tokens.collect::<Result<_>>()?)
+            .map_err(tokenizer_error)?
+            .into())
     };
     match class {
         Class::Bert | Class::DistilBert => {
@@ -53,7 +55,7 @@ pub(super) fn build(
         | Class::Qwen2
         | Class::Gemma => {
             let is_code_llama = class == Class::CodeLlama;
-            let is_switched = SWITCHES.iter().any(|key| settings.values.contains_key(*key));
+            let is_switched = BOS_EOS_KEYS.iter().any(|key| settings.values.contains_key(*key));
             if let Some(described) = described.filter(|_| !is_switched && !is_code_llama) {
                 return Ok(described);
             }

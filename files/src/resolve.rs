@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 /// Linux's own limit.
 const MAX_LINKS: usize = 40;
 
-pub(crate) struct Route {
+pub(crate) struct ResolvedPath {
     /// Has no link in it, unless it [is a descriptor](Self::ends_at_descriptor). It stays relative
     /// if it can, since the folders above the working one may be closed to this user.
     pub(crate) end: PathBuf,
@@ -15,14 +15,14 @@ pub(crate) struct Route {
     pub(crate) links: Vec<PathBuf>,
 }
 
-impl Route {
+impl ResolvedPath {
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
         if path.as_os_str().is_empty() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "the path is empty"));
         }
-        let mut route = Self { end: PathBuf::from("."), links: Vec::new() };
-        route.walk(path)?;
-        Ok(route)
+        let mut resolved = Self { end: PathBuf::from("."), links: Vec::new() };
+        resolved.walk(path)?;
+        Ok(resolved)
     }
 
     fn walk(&mut self, path: &Path) -> io::Result<()> {
@@ -66,7 +66,7 @@ impl Route {
 }
 
 /// What is at `path`, if anything is.
-pub(crate) fn found_at(path: &Path) -> io::Result<Option<Metadata>> {
+pub(crate) fn metadata_if_exists(path: &Path) -> io::Result<Option<Metadata>> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         found => found.map(Some),

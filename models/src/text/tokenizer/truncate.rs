@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, Range};
 use serde::Deserialize;
 use tokenizers::{Encoding, PostProcessor, Token};
 
-use super::{Tokenizer, failed};
+use super::{Tokenizer, tokenizer_error};
 use crate::Result;
 
 /// The end of a text that is cut away.
@@ -29,12 +29,12 @@ pub(crate) struct Encoded {
 }
 
 /// Some tokens from one end of a text that has `count`.
-struct Kept {
+struct KeptTokens {
     tokens: VecDeque<Token>,
     count: usize,
 }
 
-impl Kept {
+impl KeptTokens {
     fn drop_beyond(&mut self, room: usize, side: Side) {
         match side {
             Side::Left => drop(self.tokens.drain(..self.tokens.len().saturating_sub(room))),
@@ -42,7 +42,7 @@ impl Kept {
         }
     }
 
-    fn cut_to(mut self, room: usize, side: Side) -> Encoding {
+    fn truncate_to(mut self, room: usize, side: Side) -> Encoding {
         self.drop_beyond(room, side);
         Encoding::from_tokens(self.tokens.into(), 0)
     }
@@ -50,13 +50,13 @@ impl Kept {
 
 impl Tokenizer {
     /// As [`encode`](Self::encode), in `limit` tokens at most. The longer of a pair is cut first.
-    pub(crate) fn encode_within(
+    pub(crate) fn encode_truncated(
         &self,
         text: &str,
         pair: Option<&str>,
         limit: usize,
     ) -> Result<Encoded> {
-        let room = limit.saturating_sub(self.frame.added_tokens(pair.is_some()));
+        let room = limit.saturating_sub(self.post_processor.added_tokens(pair.is_some()));
         let first = self.keep(text, room)?;
         let second = pair.map(|text| self.keep(text, room)).transpose()?;
         let second_count = second.as_ref().map_or(0, |second| second.count);
@@ -65,10 +65,14 @@ impl Tokenizer {
         // The shorter text may have up to half of the room, and the longer has the rest.
         let for_shorter = first.count.min(second_count).min(room / 2);
         let for_first = if first.count <= second_count { for_shorter } else { room - for_shorter };
-        let first = first.cut_to(for_first, self.truncation_side);
-        let second = second.map(|second| second.cut_to(room - for_first, self.truncation_side));
+        let first = first.truncate_to(for_first, self.truncation_side);
+        let second =
+            second.map(|second| second.truncate_to(room - for_first, self.truncation_side));
         let adds_special_tokens = true;
-        let joined = self.frame.process(first, second, adds_special_tokens).map_err(failed)?;
+        let joined = self
+            .post_processor
+            .process(first, second, adds_special_tokens)
+            .map_err(tokenizer_error)?;
         let spans = joined.get_offsets().iter().zip(joined.get_special_tokens_mask());
         Ok(Encoded {
             ids: joined.get_ids().to_vec(),
@@ -85,8 +89,8 @@ impl Tokenizer {
     }
 
     /// Holds no more than `room` tokens, however long the text is.
-    fn keep(&self, text: &str, room: usize) -> Result<Kept> {
-        let mut kept = Kept { tokens: VecDeque::new(), count: 0 };
+    fn keep(&self, text: &str, room: usize) -> Result<KeptTokens> {
+        let mut kept = KeptTokens { tokens: VecDeque::new(), count: 0 };
         self.for_each_token(text, |token| {
             kept.tokens.push_back(token);
             kept.count += 1;

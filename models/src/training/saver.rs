@@ -3,26 +3,26 @@
 use std::time::{Duration, Instant};
 
 use super::factors::Factors;
-use super::folder::Folder;
+use super::folder::RunFolder;
 use super::state::{Run, Snapshot};
 use crate::Result;
 
 /// A run works this many times as long as it saves, at least.
 const WORK_PER_SAVE: u32 = 20;
 /// A kill loses at most one part in so many of a run, which spares the disk in a long one.
-const PARTS: u32 = 10;
-const LONGEST_GAP: Duration = Duration::from_secs(600);
+const MAX_LOSS_DIVISOR: u32 = 10;
+const MAX_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
-pub(super) struct Saving {
-    pub(super) folder: Folder,
+pub(super) struct Saver {
+    pub(super) folder: RunFolder,
     every: Option<usize>,
     start: Instant,
     next: Instant,
 }
 
-impl Saving {
-    pub(super) fn new(folder: Folder, every: Option<usize>) -> Self {
+impl Saver {
+    pub(super) fn new(folder: RunFolder, every: Option<usize>) -> Self {
         let start = Instant::now();
         Self { folder, every, start, next: start }
     }
@@ -42,7 +42,7 @@ impl Saving {
         }
         let before = Instant::now();
         self.folder.write(run, factors, snapshot)?;
-        let at_risk = (self.start.elapsed() / PARTS).min(LONGEST_GAP);
+        let at_risk = (self.start.elapsed() / MAX_LOSS_DIVISOR).min(MAX_INTERVAL);
         self.next = Instant::now() + at_risk.max(WORK_PER_SAVE * before.elapsed());
         Ok(())
     }
