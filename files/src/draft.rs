@@ -1,7 +1,7 @@
-//! A file that is being written and is not yet in its place.
+//! A temporary file that becomes the output once it is complete.
 //!
-//! Where the file system allows, it has no name, so nothing is left however the process ends.
-//! Elsewhere it has a hidden one, which is listed for [`abandon_drafts`].
+//! Where the file system allows (`O_TMPFILE`), it has no name, so nothing is left behind however
+//! the process ends. Elsewhere it has a hidden name, which is recorded for [`abandon_drafts`].
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
@@ -11,15 +11,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use crate::system;
 
-/// Starts the name of every draft, file or folder.
+/// The prefix of every temporary file and folder.
 pub(crate) const PREFIX: &str = ".tensorhal-draft-";
 
 static NAMED_DRAFTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-/// Shared by the commits that are under way.
+/// Each commit in progress holds a read lock.
 static COMMITS: RwLock<()> = RwLock::new(());
 
-/// For a program that is about to end on a signal: waits for the commits that are under way, and
-/// removes every other draft. Any thread that goes on to commit one waits for good.
+/// For a program that is about to exit on a signal: waits for the commits in progress, and removes
+/// every other draft. A thread that then tries to commit blocks forever.
 pub fn abandon_drafts() {
     std::mem::forget(COMMITS.write());
     let named = named_drafts();
@@ -29,7 +29,7 @@ pub fn abandon_drafts() {
     std::mem::forget(named);
 }
 
-/// Holds [`abandon_drafts`] back, over steps that must not be parted.
+/// Blocks [`abandon_drafts`] while the guard lives, so that a commit is not interrupted halfway.
 pub(crate) fn begin_commit() -> RwLockReadGuard<'static, ()> {
     COMMITS.read().unwrap_or_else(PoisonError::into_inner)
 }
@@ -66,7 +66,7 @@ impl Draft {
         Ok(Self { file, name: Some(name) })
     }
 
-    /// Gives it a name where there is nothing yet, on the file system that it was made on.
+    /// Gives the draft the name `path`, which must be free and on the draft's file system.
     pub(crate) fn link_at(&self, path: &Path) -> io::Result<()> {
         match &self.name {
             Some(name) => fs::rename(name, path),
@@ -74,13 +74,13 @@ impl Draft {
         }
     }
 
-    /// Puts it in the place of the file at `path`, in `folder`, in one step.
+    /// Atomically replaces the file at `path`, whose folder is `folder`.
     pub(crate) fn replace_at(&self, path: &Path, folder: &Path) -> io::Result<()> {
         if self.name.is_some() {
             return self.link_at(path);
         }
         match self.link_at(path) {
-            // Linking replaces nothing, so this takes a name to rename.
+            // A link cannot replace a file, so link under a temporary name and rename that.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 Ok(draft_name().make_in(folder, |name| self.link_at(name))?.persist(path)?)
             }
@@ -99,7 +99,7 @@ impl Drop for Draft {
     }
 }
 
-/// Gives `new` the owner and the permissions of what it replaces.
+/// Gives `new` the owner and permissions of the file that it replaces.
 pub(crate) fn copy_permissions(old: &Metadata, new: &File) -> io::Result<()> {
     // A file system without permissions shows the same for every file, and refuses to set them.
     if new.metadata()?.permissions() != old.permissions() {

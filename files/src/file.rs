@@ -1,4 +1,4 @@
-//! Writes a file, whole or not at all.
+//! Writes a file atomically.
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Seek, Write};
@@ -24,11 +24,11 @@ pub fn is_standard_output(path: &Path) -> bool {
     })
 }
 
-/// What is written to it takes the place of a file at [`commit`](Self::commit). If it is dropped
-/// first, the file stays as it was.
+/// A writer whose contents replace a file at [`commit`](Self::commit). If it is dropped first, the
+/// file is unchanged.
 ///
-/// Links are followed, even to where there is nothing yet. A FIFO, a device or a descriptor such as
-/// `/dev/stdout` is written into at once.
+/// Symbolic links are followed, even dangling ones. A FIFO, a device or a descriptor such as
+/// `/dev/stdout` is written to directly.
 #[derive(Debug)]
 pub struct FileDraft {
     target: PathBuf,
@@ -37,9 +37,10 @@ pub struct FileDraft {
 
 #[derive(Debug)]
 enum Strategy {
-    /// Beside the target, to be renamed.
+    /// A draft in the target's folder, which is renamed over the target.
     Rename(Draft),
-    /// In the temporary folder, to be copied, since the target's own folder takes no new file.
+    /// A draft in the temporary folder, which is copied into the target because no file can be
+    /// created beside it.
     CopyInto(File),
     Stream(File),
 }
@@ -66,7 +67,8 @@ impl FileDraft {
 
     /// Fails if [`create`](Self::create) would, and changes nothing.
     pub fn check(path: &Path) -> io::Result<()> {
-        // Opening a FIFO waits for its reader, and closing it sends the reader away.
+        // Opening a FIFO blocks until it has a reader, and closing it gives that reader end of
+        // file.
         if path.metadata().is_ok_and(|found| system::is_fifo(&found)) {
             return system::check_writable(path);
         }
@@ -130,7 +132,8 @@ fn strategy_for_existing(target: &Path, old: &Metadata) -> io::Result<Strategy> 
     }
 }
 
-/// Whether the folder's names cannot be changed, though the file's contents perhaps can.
+/// Whether `error` says that the folder's entries cannot be changed. The file itself may still be
+/// writable.
 fn forbids_rename(error: &io::Error) -> bool {
     use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy)
@@ -140,7 +143,7 @@ fn is_same_file(found: &Metadata, file: &File) -> bool {
     file.metadata().is_ok_and(|open| system::identity(&open) == system::identity(found))
 }
 
-/// A standard stream is not opened anew, as that would have a position of its own.
+/// A standard stream is duplicated, not reopened, so that it shares its file position.
 fn open_stream(path: &Path, found: &Metadata) -> io::Result<File> {
     let mut standard = system::standard_streams().into_iter().flatten();
     let standard = standard.find(|file| is_same_file(found, file));
@@ -161,7 +164,7 @@ fn overwrite(path: &Path, draft: &mut File) -> io::Result<()> {
     Err(error)
 }
 
-/// Cuts `to` last, so that a full disk still has room for what it held.
+/// Truncates `to` last, so that its old contents can still be restored on a full disk.
 fn copy_over(from: &mut File, to: &mut File) -> io::Result<()> {
     from.rewind()?;
     to.rewind()?;

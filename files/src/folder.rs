@@ -1,7 +1,7 @@
-//! Writes a folder, whole or not at all.
+//! Writes a folder, all or nothing.
 //!
-//! A folder that is there stays, and only its contents are exchanged. So it keeps its permissions,
-//! and may be a mount point, the working folder, or in a folder that cannot be written.
+//! An existing folder is kept, and only its contents are swapped. So it keeps its permissions, and
+//! may be a mount point, the working folder, or inside a read-only folder.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -16,14 +16,14 @@ use crate::draft::{Draft, PREFIX, begin_commit, copy_permissions, draft_name};
 use crate::resolve::{ResolvedPath, folder_of, metadata_if_exists};
 use crate::{registry, system};
 
-/// Makes a folder and those above it, unless it is there. Links are followed, even to where there is
-/// nothing yet.
+/// Creates a folder and its ancestors, if they do not exist. Symbolic links are followed, even
+/// dangling ones.
 pub fn create_folder(path: &Path) -> io::Result<()> {
     fs::create_dir_all(ResolvedPath::of(path)?.end)
 }
 
-/// The files that are [added](Self::add) to it take the place of all that a folder holds at
-/// [`commit`](Self::commit). If it is dropped first, the folder stays as it was, or absent.
+/// A set of [added](Self::add) files that replaces a folder's contents at [`commit`](Self::commit).
+/// If it is dropped first, the folder is unchanged, or is not created.
 #[derive(Debug)]
 pub struct FolderDraft {
     target: PathBuf,
@@ -33,8 +33,8 @@ pub struct FolderDraft {
 }
 
 impl FolderDraft {
-    /// Fails unless files can be made there. It changes nothing. Links are followed, even to where
-    /// there is nothing yet.
+    /// Fails unless files can be created at `path`, and changes nothing. Symbolic links are
+    /// followed, even dangling ones.
     pub fn create(path: &Path) -> io::Result<Self> {
         let mut target = ResolvedPath::of(path)?.end;
         if let Some(found) = metadata_if_exists(&target)? {
@@ -57,13 +57,14 @@ impl FolderDraft {
         &self.target
     }
 
-    /// Whether a commit would remove nothing.
+    /// Whether the folder is empty or absent, so that a commit would remove nothing.
     pub fn is_empty(&self) -> io::Result<bool> {
         Ok(!self.target.exists() || contents(&self.target)?.is_empty())
     }
 
-    /// Fails if a commit would remove a [protected](crate::protect_inputs) input or the folder of
-    /// another output, or empty a volume that is mounted within the folder. It searches all that the folder holds.
+    /// Fails if a commit would remove a [protected](crate::protect_inputs) input or another
+    /// output's folder, or would empty a volume mounted inside the folder. It walks the whole
+    /// folder.
     pub fn check_removable(&self) -> io::Result<()> {
         registry::check_holds_no_input(&self.target)?;
         let mut entries = WalkDir::new(&self.target).min_depth(1).into_iter().flatten();
@@ -134,7 +135,7 @@ fn contents(folder: &Path) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-/// All the old entries leave before a new one comes, so that the two are never mixed.
+/// Moves every old entry out before any new one in, so that the two are never mixed.
 fn exchange_contents(target: &Path, new: &Path, staging: TempDir) -> io::Result<()> {
     let old = staging.path().join("old");
     fs::create_dir(&old)?;

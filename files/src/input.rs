@@ -1,5 +1,5 @@
-//! Reads files, and notices if one changes meanwhile. None is mapped, since a mapping of a truncated
-//! file ends the process with SIGBUS.
+//! Reads files, and detects changes to them meanwhile. Nothing is memory-mapped, since reading a
+//! mapping of a truncated file kills the process with SIGBUS.
 
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -11,8 +11,8 @@ use crate::{note_input, system};
 /// A regular file as it was when it was opened. Once it has been written into, reading it fails.
 /// It may be renamed, replaced or removed.
 ///
-/// One that is opened when half of the process's descriptors are taken keeps none. It is opened
-/// again for each reading, and so has to stay where it is.
+/// If half of the process's file descriptors are in use when it is opened, it keeps none. It is
+/// then reopened for each read, and so must stay at its path.
 #[derive(Debug)]
 pub struct InputFile {
     path: PathBuf,
@@ -26,7 +26,7 @@ enum Access {
     ByAbsolutePath(PathBuf),
 }
 
-/// The time of the inode's last change is left out, since renaming or removing a file moves it.
+/// Leaves out `ctime`, which renaming or removing a file also changes.
 #[derive(Debug, PartialEq)]
 struct Version {
     identity: Option<(u64, u64)>,
@@ -45,7 +45,7 @@ impl From<Metadata> for Version {
 }
 
 impl Version {
-    /// To be called after reading, since a write moves the time before it moves the bytes.
+    /// Call this after reading: a write updates the modification time before it changes the bytes.
     fn check(&self, file: &File) -> io::Result<()> {
         let now = Self::from(file.metadata()?);
         if now == *self {
@@ -60,7 +60,7 @@ impl InputFile {
     /// Opens it, and [notes](note_input) it as an input.
     pub fn open(path: &Path) -> io::Result<Self> {
         note_input(path)?;
-        // Asked first, because opening a FIFO waits for a writer.
+        // Checked before opening, because opening a FIFO blocks until it has a writer.
         if !path.metadata()?.is_file() {
             let problem = "expected a file, got a folder, a pipe or a device";
             return Err(io::Error::new(ErrorKind::InvalidInput, problem));
@@ -75,7 +75,7 @@ impl InputFile {
         Ok(Self { path: path.to_owned(), version, access })
     }
 
-    /// As it was given.
+    /// The path as it was given.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -85,8 +85,8 @@ impl InputFile {
         self.version.bytes
     }
 
-    /// Gives `read` a reader at the file's start. If the file has changed by the time that it returns,
-    /// that is the error, whatever it made of the bytes.
+    /// Calls `read` with a reader at the file's start. If the file has changed by the time `read`
+    /// returns, that error replaces its result.
     pub fn read<T>(&self, read: impl FnOnce(&mut Reader<'_>) -> T) -> io::Result<T> {
         let reopened;
         let file = match &self.access {
@@ -101,7 +101,7 @@ impl InputFile {
     }
 }
 
-/// A place in an [`InputFile`], which other threads' readers do not move.
+/// A reader of an [`InputFile`] with its own position, so that threads can read at once.
 #[derive(Debug)]
 pub struct Reader<'a> {
     file: &'a File,

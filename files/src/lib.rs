@@ -1,5 +1,5 @@
-//! How tensorhal's crates read and write files. It is theirs alone: its items are hidden, and may
-//! change in any release.
+//! File input and output for tensorhal's own crates. Its items are hidden, and may change in any
+//! release.
 //!
 //! - A `FileDraft` or a `FolderDraft` takes the place of what was there only once it is whole.
 //! - An `InputFile` or an `InputStream` fails if its file has changed since it was opened.

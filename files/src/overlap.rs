@@ -1,4 +1,4 @@
-//! Tells whether an output is, or holds, an input, by what the paths lead to.
+//! Detects that an output is an input, or contains one, through any links.
 
 use std::collections::HashMap;
 use std::fs::Metadata;
@@ -14,9 +14,9 @@ use crate::system;
 /// Two paths that share a key lead to the same thing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
-    /// An absolute path without links, which serves for a file that is not there yet.
+    /// An absolute path without links, which also identifies a file that does not exist yet.
     Path(PathBuf),
-    /// This sees through hard links and bind mounts.
+    /// The device and inode numbers, which hard links and bind mounts share.
     Identity((u64, u64)),
 }
 
@@ -28,7 +28,8 @@ fn resolve_absolute(path: &Path) -> Option<ResolvedPath> {
     ResolvedPath::of(&path::absolute(path).ok()?).ok()
 }
 
-/// The keys of what `path` leads to. A terminal or `/dev/null` has none, as it has nothing to lose.
+/// The keys of what `path` resolves to. A terminal or `/dev/null` has none, as it holds no data to
+/// lose.
 pub(crate) fn keys(path: &Path) -> Vec<Key> {
     let found = ResolvedPath::of(path).and_then(|resolved| resolved.end.metadata()).ok();
     if found.as_ref().is_some_and(system::is_character_device) {
@@ -38,8 +39,8 @@ pub(crate) fn keys(path: &Path) -> Vec<Key> {
     by_path.into_iter().chain(found.as_ref().and_then(identity)).collect()
 }
 
-/// The keys of all that reading `path` relies on: the file, and each folder above it or above a
-/// link on the way to it.
+/// The keys of everything that reading `path` depends on: the file, its ancestors, and the
+/// ancestors of each link on the way to it.
 pub(crate) fn keys_with_ancestors(path: &Path) -> Vec<Key> {
     let mut all = keys(path);
     let Some(ResolvedPath { end, links }) = resolve_absolute(path) else { return all };
@@ -61,12 +62,13 @@ impl Inputs {
         self.0.extend(keys_with_ancestors(input).into_iter().map(|key| (key, shared.clone())));
     }
 
-    /// Fails if `output` is one of them, or a folder above one.
+    /// Fails if `output` is an input, or an ancestor of one.
     pub fn check_not_input(&self, output: &Path) -> io::Result<()> {
         self.check(keys(output))
     }
 
-    /// Also searches the `folder` for one of them under another name: a hard link or a mount.
+    /// As [`check_not_input`](Self::check_not_input), and also walks `folder` for an input under
+    /// another name: a hard link or a mount.
     pub fn check_holds_no_input(&self, folder: &Path) -> io::Result<()> {
         self.check_not_input(folder)?;
         let entries = WalkDir::new(folder).min_depth(1).into_iter().flatten();

@@ -1,7 +1,7 @@
-//! What a command reads and what it means to write, which must not overlap.
+//! The process's inputs and outputs, which must not overlap.
 //!
-//! Each reader notes its file here and each draft is checked here, so no list of a model's files has
-//! to be kept. Whichever of an input and an output comes second is refused.
+//! Each reader registers its file here and each draft is checked here, so nobody keeps a list of a
+//! model's files. When an input and an output collide, the one that comes second is refused.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,7 +12,8 @@ use crate::Inputs;
 use crate::overlap::{Key, keys, keys_with_ancestors, overlap_error};
 use crate::resolve::folder_of;
 
-/// `None` in a program that has not asked for it, which may well read a file and then replace it.
+/// `None` until [`protect_inputs`] is called, since other programs may want to read a file and then
+/// replace it.
 static REGISTRY: Mutex<Option<Registry>> = Mutex::new(None);
 
 #[derive(Default)]
@@ -21,7 +22,7 @@ struct Registry {
     /// The name of the output that each key belongs to.
     files: HashMap<Key, String>,
     places: HashMap<Key, String>,
-    /// The name of each file that is claimed, with the real path of the folder that it is to go in.
+    /// The name of each claimed file, with the canonical path of its folder.
     folders: Vec<(String, PathBuf)>,
 }
 
@@ -90,7 +91,7 @@ pub(crate) fn check_not_input(output: &Path) -> io::Result<()> {
     with_registry(|registry| registry.inputs.check_not_input(output))
 }
 
-/// `folder` is a real path.
+/// `folder` is a canonical path.
 pub(crate) fn check_holds_no_input(folder: &Path) -> io::Result<()> {
     with_registry(|registry| {
         let is_within = |(_, other): &&(_, PathBuf)| other.starts_with(folder) && other != folder;

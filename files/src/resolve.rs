@@ -1,4 +1,5 @@
-//! Where a path leads. Unlike `canonicalize`, this needs nothing to be there, and keeps the links.
+//! Resolves a path's symbolic links. Unlike `canonicalize`, it works on paths that do not exist,
+//! and records the links that it follows.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -8,10 +9,10 @@ use std::path::{Component, Path, PathBuf};
 const MAX_LINKS: usize = 40;
 
 pub(crate) struct ResolvedPath {
-    /// Has no link in it, unless it [is a descriptor](Self::ends_at_descriptor). It stays relative
-    /// if it can, since the folders above the working one may be closed to this user.
+    /// Contains no link, unless it [is a descriptor](Self::ends_at_descriptor). It stays relative
+    /// if it can, since this user may have no access to the working folder's ancestors.
     pub(crate) end: PathBuf,
-    /// Where each link on the way lies.
+    /// The path of each link that was followed.
     pub(crate) links: Vec<PathBuf>,
 }
 
@@ -27,7 +28,7 @@ impl ResolvedPath {
 
     fn walk(&mut self, path: &Path) -> io::Result<()> {
         for component in path.components() {
-            // The path goes on, so the descriptor is a folder's.
+            // More components follow, so the descriptor refers to a folder.
             if self.ends_at_descriptor() {
                 self.follow_link()?;
             }
@@ -73,7 +74,7 @@ pub(crate) fn metadata_if_exists(path: &Path) -> io::Result<Option<Metadata>> {
     }
 }
 
-/// The folder that holds the end of a route.
+/// The folder that holds a resolved path.
 pub(crate) fn folder_of(end: &Path) -> &Path {
     end.parent().unwrap_or(end)
 }

@@ -60,8 +60,9 @@ impl Error {
         if let Cause::Operation(error) = &self.0 { Some(error) } else { None }
     }
 
-    /// A session's own complaints name no operation, and are about what it was asked. A lack of
-    /// memory and a device's fault stay an operation's, which is where programs look for them.
+    /// Converts a session's error. One that names no operation is about the request, and becomes an
+    /// input error. Out-of-memory errors and device faults stay operation errors, where callers
+    /// look for them.
     pub(crate) fn of_session(error: tensorhal::Error) -> Self {
         use tensorhal::ErrorKind::{InvalidOption, InvalidShape, NotFinite};
         match (error.operation(), error.kind()) {
@@ -104,7 +105,7 @@ impl From<tensorhal::Error> for Error {
 }
 
 pub(crate) trait InFile<T> {
-    /// Blames the file at `path` for a failure.
+    /// Prefixes the error with `path`.
     fn in_file(self, path: &Path) -> Result<T>;
 }
 

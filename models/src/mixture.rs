@@ -30,7 +30,7 @@ pub(crate) fn scheme_for(
     choices.find(|scheme| columns.is_multiple_of(scheme.block_elements()))
 }
 
-/// What they would get if any block filled their rows.
+/// The scheme that the rows would get if their length were a multiple of every block size.
 fn wanted_for(
     config: &Config,
     part: Part,
@@ -51,7 +51,7 @@ fn wanted_for(
         }
         Part::Layer(layer, LayerPart::Fc2) => Some(with_more_bits(layer)),
         Part::WordEmbeddings | Part::Layer(..) if !part.is_norm() => Some(asked),
-        // The other tables and the heads are small, and every answer passes through them.
+        // The other embeddings and the heads are small, and every output depends on them.
         _ => None,
     }
 }
@@ -122,14 +122,16 @@ pub(crate) fn name_weight_in_error(part: Part, error: Error) -> Error {
     }
 }
 
-/// Says, once for the model, what the weights get whose rows are not whole blocks of their scheme.
+/// Warns once per model if some rows are not a multiple of their scheme's block size, and says what
+/// they get instead.
 pub(crate) fn warn_of_fallbacks(config: &Config, asked: Quantization) {
     let mut changes = Vec::new();
     for part in config.parts() {
         for rows in pieces(config, part) {
             let given = scheme_for(config, part, &rows, asked);
             let Some(wanted) = wanted_for(config, part, &rows, asked) else { continue };
-            // An output layer that falls back still has more bits than were asked for.
+            // An output layer that falls back still has more bits than requested, so it needs no
+            // warning.
             let is_lost = given != Some(wanted) && (wanted == asked || given.is_none());
             let given = given.map_or("floats", Quantization::name);
             if is_lost && !changes.contains(&given) {

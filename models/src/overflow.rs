@@ -51,7 +51,7 @@ pub(crate) fn check_blocks(
     blocks: &[u8],
     dtype: DType,
 ) -> Result<()> {
-    /// No value is more than so many times its block's larger scale.
+    /// A bound on the ratio of a decoded value to its block's larger scale.
     const MAX_VALUE_PER_SCALE: f64 = 4096.0;
     let safe_scale = limit(dtype) / MAX_VALUE_PER_SCALE;
     if safe_scale > f16::MAX.to_f64() {

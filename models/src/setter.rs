@@ -103,8 +103,9 @@ pub struct TaskHeadParameters {
 /// parameter alone. Shapes must match exactly, no value may overflow the model's dtype, and a refused
 /// call changes nothing. A [`Transformer`](crate::Transformer) keeps a quantised tensor's blocks.
 ///
-/// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint that
-/// needs one is refused for a model that does not ask for it, so no weight is ever passed over.
+/// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint
+/// that needs one is refused for a model that does not opt in, so no weight is ever silently
+/// dropped.
 ///
 /// ```
 /// use tensorhal::DType;
@@ -168,14 +169,14 @@ pub trait ModelSetter {
     /// Sets BERT's next-sentence head.
     fn set_binary_head(&mut self, head: Affine) -> Result<()>;
 
-    /// Whether [`set_layer`](Self::set_layer) heeds [`LayerParameters::is_qkv_stacked`], so that a
-    /// fused projection can come in the order in which it is stored. By default it does not.
+    /// Whether [`set_layer`](Self::set_layer) honours [`LayerParameters::is_qkv_stacked`], so that
+    /// a fused projection can come in its stored order. By default it does not.
     fn takes_stacked_qkv(&self) -> bool {
         false
     }
 
-    /// Whether it keeps quantised tensors as they are, and heeds [`Affine::weight_parts`]. By default
-    /// it does not, and a checkpoint decodes its quantised weights for it, with a warning.
+    /// Whether it keeps quantised tensors as they are, and honours [`Affine::weight_parts`]. By
+    /// default it does not, and a checkpoint dequantises its weights for it, with a warning.
     fn takes_quantized_weights(&self) -> bool {
         false
     }

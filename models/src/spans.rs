@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-/// Each piece that `range` meets, by its number, with the part of it that is met.
+/// The index of each piece that overlaps `range`, with the overlap relative to that piece's start.
 pub(crate) fn overlaps(
     sizes: impl IntoIterator<Item = usize>,
     range: Range<usize>,

@@ -38,7 +38,7 @@ pub(crate) fn is_mount_point(_path: &Path) -> bool {
     false
 }
 
-/// Asks without opening, which a FIFO's reader or a file's watcher would notice.
+/// Checks without opening the file, which a FIFO's reader or a file watcher would notice.
 pub(crate) fn check_writable(path: &Path) -> io::Result<()> {
     Ok(rustix::fs::access(path, Access::WRITE_OK)?)
 }
@@ -69,15 +69,15 @@ pub(crate) fn link(unnamed: &File, path: &Path) -> io::Result<()> {
     Ok(rustix::fs::linkat(CWD, own, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
 }
 
-/// As far as this user may: only root gives a file away, and only a member sets its group.
+/// Best effort: only root can change the owner, and only a member of a group can set it.
 pub(crate) fn copy_owner(old: &Metadata, new: &File) {
     _ = fchown(new, None, Some(old.gid()));
     _ = fchown(new, Some(old.uid()), None);
 }
 
-/// Makes a change to the folder's names last through a power cut.
+/// Makes changes to the folder's entries durable.
 pub(crate) fn sync_folder(folder: &Path) {
-    // The change has been made, and some file systems cannot do this.
+    // Errors are ignored: the change has been made, and some file systems cannot sync a folder.
     _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use crate::Result;
 use crate::files::Settings;
 
-/// Settings that are used, and those that matter only to training or to bookkeeping. A factor has
-/// the same shape whatever `fan_in_fan_out` says, so the model's own layout settles that one.
+/// Keys that are used, or that matter only to training or bookkeeping. `fan_in_fan_out` is safe to
+/// ignore: it does not change a factor's shape, and the model's own layout decides it.
 const KNOWN_KEYS: [&str; 29] = [
     "alpha_pattern",
     "astra_config",
@@ -41,8 +41,8 @@ const KNOWN_KEYS: [&str; 29] = [
     "use_rslora",
 ];
 
-/// Settings that change the numbers, besides PEFT's variants, which are all named `use_…` or
-/// `…_config`.
+/// Keys that would change the results. PEFT's variants of LoRA are refused too, by their names:
+/// `use_…` or `…_config`.
 const UNSUPPORTED_KEYS: [&str; 8] = [
     "alora_invocation_tokens",
     "enable_lora",
@@ -54,7 +54,8 @@ const UNSUPPORTED_KEYS: [&str; 8] = [
     "trainable_token_indices",
 ];
 
-/// The others, such as PiSSA and LoftQ, also alter the base model, in a way that the files do not hold.
+/// Initialisations that leave the base model alone. The others, such as PiSSA and LoftQ, change it
+/// in a way that the adapter's files do not record.
 const PLAIN_INITIALISATIONS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 
 #[derive(Debug)]
@@ -83,7 +84,7 @@ enum Modules {
     Matching(Regex),
 }
 
-/// Python's expressions may look around, which the plain `regex` crate cannot.
+/// Uses `fancy_regex`, because Python's patterns may have lookaround.
 fn full_match_regex(settings: &Settings, key: &str, pattern: &str) -> Result<Regex> {
     Regex::new(&format!("^(?:{pattern})$"))
         .map_err(|error| settings.error(format_args!("{key}: {error}")))
@@ -124,7 +125,7 @@ impl<T: Copy + DeserializeOwned> PerModule<T> {
 impl Modules {
     fn parse(settings: &Settings, key: &str) -> Result<Option<Self>> {
         Ok(match settings.values.get(key) {
-            // PEFT spells this out before it saves, so the stored tensors are all there is to go by.
+            // PEFT expands this before it saves, so only the stored tensors say what is adapted.
             Some(Value::String(text)) if text == "all-linear" => None,
             Some(Value::String(text)) => {
                 Some(Self::Matching(full_match_regex(settings, key, text)?))

@@ -17,8 +17,8 @@ pub(crate) struct FittedPair<'a> {
     pub(crate) pair: &'a LoraPair,
 }
 
-/// A tensor that is no factor. When an embedding or the output layer is adapted, PEFT also saves
-/// both of their weights.
+/// A base model's weight that was saved with the adapter. When an embedding or the output layer is
+/// adapted, PEFT saves both of their weights.
 pub(crate) struct SavedWeight<'a> {
     pub(crate) parameter: Parameter,
     pub(crate) piece: &'a Piece,
@@ -37,7 +37,7 @@ pub(super) fn places(family: Family, config: &Config) -> Places {
     pieces.map(|place| (place.1.name.clone(), place)).collect()
 }
 
-/// Those of A and B.
+/// The shapes of the factors A and B.
 pub(super) fn factor_shapes(part: Part, piece: &Piece, rank: usize) -> [[usize; 2]; 2] {
     let mut outputs = piece.shape[0];
     let mut inputs = piece.shape[1];
@@ -107,8 +107,8 @@ impl Adapter {
         Ok(())
     }
 
-    /// An adapter for a shallower model of the same width would otherwise fit. Heads are not asked
-    /// about, since which of them a model is trained with varies.
+    /// Fails if a targeted layer has no factors, which catches an adapter for a shallower model of
+    /// the same width. Heads are not checked, since training may or may not include them.
     fn check_none_missing(&self, family: Family, unadapted: &Places) -> Result<()> {
         let has_prefix = self.pairs.keys().any(|module| module.starts_with(family.prefix()));
         for (name, ((part, kind), _)) in unadapted {

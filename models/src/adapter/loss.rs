@@ -4,10 +4,10 @@ use tensorhal::{Context, DType, Tensor};
 
 use crate::Result;
 
-/// Rounding that loses more than this share of an update gets a warning.
+/// Losing more than this fraction of an update gets a warning.
 const WARNING_THRESHOLD: f64 = 0.1;
 
-/// Sums of squares.
+/// Sums of squares of the update, and of its rounding error.
 #[derive(Default)]
 pub(crate) struct MergeLoss {
     update: f64,
@@ -15,7 +15,7 @@ pub(crate) struct MergeLoss {
 }
 
 impl MergeLoss {
-    /// Counts some rows, which `change` took from `before` to the rounded `after`.
+    /// Adds some rows of a weight. `after` is `before + change`, rounded.
     pub(crate) fn add(
         &mut self,
         context: &Context,
@@ -38,7 +38,7 @@ impl MergeLoss {
         self.error.is_finite()
     }
 
-    /// The share that rounding to `dtype` lost, with a warning if it is much.
+    /// The fraction of the update that rounding to `dtype` lost. Warns if it is large.
     pub(crate) fn report(&self, dtype: DType) -> f64 {
         let share = if self.update > 0.0 { (self.error / self.update).sqrt() } else { 0.0 };
         if share > WARNING_THRESHOLD {

@@ -16,7 +16,7 @@ const ALL_LINEAR: &str = "all-linear";
 const DEFAULT_RANK: usize = 16;
 const MAX_RANK: usize = 4096;
 
-/// What was asked of a new adapter.
+/// The options for a new adapter. `None` means the default.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct NewAdapter {
     pub(crate) rank: Option<usize>,
@@ -69,7 +69,7 @@ impl NewAdapter {
         Ok(AdapterSpec { settings, dropout, modules })
     }
 
-    /// Its `target_modules`. As in PEFT, all the linear layers leave out the output layer.
+    /// The adapter's `target_modules`. As in PEFT, `all-linear` leaves out the output layer.
     fn suffixes(&self, candidates: &[(String, Part)]) -> Result<BTreeSet<String>> {
         let last_part = |(name, _): &(String, Part)| name.rsplit('.').next().map(str::to_owned);
         let Some(names) = self.targets.as_ref().filter(|names| **names != [ALL_LINEAR]) else {
@@ -89,7 +89,7 @@ impl NewAdapter {
         Ok(names.iter().cloned().collect())
     }
 
-    /// The first thing asked for that `saved` does not have, with both values.
+    /// Describes the first option that differs from the `saved` adapter's.
     pub(crate) fn difference_from(
         &self,
         saved: &AdapterSpec,

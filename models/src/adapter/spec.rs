@@ -1,4 +1,4 @@
-//! An adapter that is to be trained, apart from its values.
+//! The structure of an adapter to train: its settings and modules, without its values.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use crate::error::require;
 use crate::files::Stored;
 use crate::{Config, Error, Result};
 
-/// A run's saved state holds one, so its fields keep their names.
+/// Serialised in a run's saved state, so its fields must keep their names.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AdapterSpec {
     /// Its `adapter_config.json`.
@@ -35,7 +35,7 @@ pub(super) struct Module {
 #[derive(Debug)]
 pub(crate) struct PlacedModule {
     pub(crate) part: Part,
-    /// Those of the weight that it changes.
+    /// The rows of the weight that it changes.
     pub(crate) rows: Range<usize>,
     /// The stored name and shape of A and of B.
     pub(crate) factors: [(String, [usize; 2]); 2],

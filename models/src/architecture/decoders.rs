@@ -7,13 +7,13 @@ use crate::{Config, Norm, Result};
 
 const DEFAULT_WINDOW: usize = 4096;
 
-/// What absent keys mean to one of Llama's descendants.
+/// The defaults of one architecture in Llama's family.
 #[derive(Clone, Copy)]
 struct Defaults {
     context_length: usize,
-    /// Or as many as the query heads, if those are fewer.
+    /// Capped at the number of query heads.
     key_heads: usize,
-    /// Without one, the heads share out the width.
+    /// `None` means the hidden size divided by the number of heads.
     head_size: Option<usize>,
 }
 
@@ -38,13 +38,13 @@ pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
     })
 }
 
-/// What Llama's descendants share, with no biases and no positions yet.
+/// The keys that Llama's family shares, without biases or position embeddings.
 fn llama_body(settings: &Settings, defaults: Defaults) -> Result<Config> {
     let mut config = read_sizes(settings, SIZE_KEYS)?;
     config.head_size =
         settings.get_or("head_dim", defaults.head_size.unwrap_or(config.head_size))?;
     config.context_length = settings.get_or("max_position_embeddings", defaults.context_length)?;
-    // The layers are about to be listed, so their number has to be a sound one.
+    // Validate before the layer count sizes any list.
     config.validate().map_err(|error| settings.error(error))?;
     let key_heads =
         nullable(settings, "num_key_value_heads", defaults.key_heads.min(config.heads))?;
@@ -79,7 +79,8 @@ fn with_attention_bias(settings: &Settings, config: Config) -> Result<Config> {
     Ok(Config { has_qkv_bias: has_bias, has_projection_bias: has_bias, ..config })
 }
 
-/// Gives a `window` to the layers that `layer_types` names, or else to those that usually have it.
+/// Gives a sliding `window` to the layers that `layer_types` names, or without that key to those
+/// that have it by default.
 fn with_window(
     settings: &Settings,
     config: Config,
@@ -157,7 +158,7 @@ pub(super) fn gemma3(settings: &Settings) -> Result<Config> {
     with_window(settings, config, window, |layer| !(layer + 1).is_multiple_of(period))
 }
 
-/// Warns of the keys that look as if they applied to `config`, and do not.
+/// Warns of keys that seem to apply to `config` but are ignored.
 pub(crate) fn warn_of_ignored_keys(settings: &Settings, config: &Config) {
     let warn = |key, reason| log::warn!("{}, and is left out, {reason}", settings.unsupported(key));
     if settings.is_set("attn_logit_softcapping") {

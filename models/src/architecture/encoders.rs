@@ -28,7 +28,7 @@ pub(super) fn bert(settings: &Settings) -> Result<Config> {
     })
 }
 
-/// `max_position_embeddings` counts the table's rows, of which the first few are no token's.
+/// `max_position_embeddings` counts the table's rows, the first few of which are reserved.
 pub(super) fn roberta(settings: &Settings) -> Result<Config> {
     let mut config = bert(settings)?;
     config.position_padding_token = Some(settings.get_or("pad_token_id", 1)?);

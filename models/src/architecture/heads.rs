@@ -11,10 +11,10 @@ use crate::{Config, HeadInput, Result, TaskHead};
 
 const MAX_LABELS: usize = 1 << 22;
 
-/// A task's head goes by `architectures`, since its tensors do not say what it classifies.
+/// A task's head is chosen by `architectures`, since its tensors do not say what it classifies.
 ///
-/// Published encoders hold more heads than their architecture's name admits, so each other head
-/// whose tensors are there is loaded. One that the name promises must be there.
+/// Published encoders often hold more heads than their architecture's name says, so any other head
+/// whose tensors are present is loaded. A head that the name declares must be present.
 pub(crate) fn find_heads(
     family: Family,
     settings: &Settings,
@@ -36,7 +36,7 @@ pub(crate) fn find_heads(
         config.task_head = None;
     }
     if config.task_head.is_some() {
-        // These are left over from pre-training, and transformers passes them over too.
+        // These are left over from pre-training, and transformers ignores them too.
         let prefixes = ["cls.", "lm_head.", "vocab_"];
         tensors.retain(|name, _| !prefixes.iter().any(|prefix| name.starts_with(prefix)));
     }
@@ -71,7 +71,7 @@ pub(crate) fn find_heads(
             config.has_pooler = has_pooler_tensor || classifies_pooled || config.has_binary_head;
         }
         Family::Gpt2 | Family::Llama | Family::Gemma => {
-            // One that was saved for embedding has an output layer only if that is tied.
+            // A model that was saved without a head has an output layer only if that is tied.
             let is_bare = declares("Model") && !declares("HeadModel") && !has_output_tensor;
             let omits_output_layer = is_bare && !(config.is_tied && config.is_causal);
             config.has_output_layer = config.task_head.is_none() && !omits_output_layer;

@@ -5,7 +5,7 @@ use tensorhal::Activation;
 use crate::files::Settings;
 use crate::{Config, Result};
 
-/// The width, the layers and the heads.
+/// The keys for the hidden size, the number of layers and the number of heads.
 pub(super) const SIZE_KEYS: [&str; 3] = ["hidden_size", "num_hidden_layers", "num_attention_heads"];
 
 /// The first name of each is the one that is written.
@@ -47,7 +47,7 @@ pub(super) fn activation(settings: &Settings, key: &str, standard: &str) -> Resu
     known.map(|&(_, activation)| activation).ok_or_else(|| settings.unsupported(key))
 }
 
-/// For a key whose null is not an absence, but switches something off.
+/// Reads a key for which null means "off", and only absence means the default.
 pub(super) fn nullable(settings: &Settings, key: &str, standard: usize) -> Result<Option<usize>> {
     if settings.values.contains_key(key) { settings.optional(key) } else { Ok(Some(standard)) }
 }

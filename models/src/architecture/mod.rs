@@ -1,6 +1,6 @@
 //! The architectures of transformers: their `config.json`, and their names for each parameter.
 //!
-//! Where a key may be absent, it means what it means to transformers.
+//! An absent key has the default that transformers gives it.
 
 mod decoders;
 mod encoders;
@@ -36,7 +36,7 @@ const ARCHITECTURES: [(&str, Family, Reader); 10] = [
     ("gemma3_text", Family::Gemma, decoders::gemma3),
 ];
 
-/// Each of these changes the numbers of any architecture, or has other settings read.
+/// Keys that would change any architecture's results, or redirect to other settings.
 const UNSUPPORTED: [&str; 8] = [
     "add_cross_attention",
     "attention_chunk_size",
@@ -48,7 +48,7 @@ const UNSUPPORTED: [&str; 8] = [
     "quantization_config",
 ];
 
-/// The heads are left to [`find_heads`], as the weights have a say in them.
+/// Heads are left to [`find_heads`], because they also depend on which tensors are present.
 pub(crate) fn parse(settings: &Settings) -> Result<(Family, Config)> {
     let model_type: String = settings.get("model_type")?;
     let Some(&(_, family, read)) = ARCHITECTURES.iter().find(|(name, ..)| *name == model_type)

@@ -28,7 +28,7 @@ pub(crate) struct Piece {
 }
 
 impl Family {
-    /// The one whose names suit a model, wherever it came from.
+    /// The family whose tensor names fit `config`, whatever format it was loaded from.
     pub(crate) fn of(config: &Config) -> Self {
         match config {
             Config { has_output_norms: true, .. } => Self::Gemma,
@@ -40,7 +40,7 @@ impl Family {
         }
     }
 
-    /// What a model with a head puts before the names of the model within it.
+    /// The prefix of the base model's tensor names in a model with a head.
     pub(crate) fn prefix(self) -> &'static str {
         match self {
             Self::Bert => "bert.",

@@ -15,14 +15,14 @@ pub(super) fn of_all_layers(settings: &Settings, config: &Config) -> Result<Rope
     if parameters.values.values().any(Value::is_object) {
         return Err(settings.unsupported(key));
     }
-    // This one key wins from the top, where Phi-3 keeps it.
+    // Phi-3 keeps this key at the top level, where it overrides the nested one.
     if let Some(length) = settings.optional::<Value>(ORIGINAL_LENGTH)? {
         parameters.values.insert(ORIGINAL_LENGTH.to_owned(), length);
     }
     parse(settings, &parameters, config, settings.get_or("rope_theta", 10_000.0)?)
 }
 
-/// Gemma 3's: that of the layers with full attention, and that of the windowed ones.
+/// Gemma 3's two rotary embeddings: for full attention, then for sliding windows.
 pub(super) fn by_layer_type(settings: &Settings, config: &Config) -> Result<[Rope; 2]> {
     let by_type = settings.section("rope_parameters")?;
     if by_type.values.keys().any(|key| !key.ends_with("_attention")) {
@@ -31,7 +31,7 @@ pub(super) fn by_layer_type(settings: &Settings, config: &Config) -> Result<[Rop
     let mut full = by_type.section("full_attention")?;
     let scaling = settings.section("rope_scaling")?;
     let windowed = by_type.section("sliding_attention")?;
-    // Here transformers passes over both of these, which cannot be what their writer meant.
+    // transformers silently ignores both of these here, so refuse them rather than guess.
     if !scaling.is_set("rope_type") {
         scaling.refuse_unless::<String>("type", "default")?;
     }

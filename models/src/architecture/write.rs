@@ -1,4 +1,4 @@
-//! Finds an architecture for a model that came without a `config.json`.
+//! Writes a `config.json` for a model that was loaded without one.
 
 use serde_json::{Value, json};
 

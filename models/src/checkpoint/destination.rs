@@ -1,4 +1,4 @@
-//! The folder that an export or an adapter goes to, and what may be replaced there.
+//! Where an export or an adapter is written, and what may be replaced there.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ pub(crate) struct Destination {
     pub(crate) contents: Contents,
 }
 
-/// What is written, which replaces only its own kind.
+/// What is written. A folder is overwritten only by the same kind of contents.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Contents {
     Model,
@@ -57,7 +57,7 @@ impl Destination {
                 format!("it exists and is not {owner}'s folder, so it is not overwritten");
             return Err(Error::in_file(folder, problem));
         }
-        // Last, because these search the folder, and any other kind of folder may be vast.
+        // These come last because they walk the folder, and an unrelated folder may be huge.
         inputs.check_holds_no_input(draft.target()).in_file(folder)?;
         draft.check_removable().in_file(folder)
     }
@@ -93,7 +93,7 @@ fn holds_model(folder: &Path) -> bool {
         .is_some_and(|found| found.is_set("model_type"))
 }
 
-/// An adapter may lie beside a model's weights, which would go with it.
+/// An adapter may share a folder with a model, which overwriting would delete too.
 fn holds_only_adapter(folder: &Path) -> bool {
     let settings = Settings::read_untracked(&folder.join(adapter::CONFIG));
     settings.is_some_and(|found| found.is_set("peft_type")) && !holds_model(folder)

@@ -89,7 +89,7 @@ impl Checkpoint {
         })
     }
 
-    /// What else its model needs in order to be used.
+    /// The tokenizer, generation and embedder files that an export needs beside the weights.
     fn side_files(&self) -> Result<SideFiles> {
         let mut files = SideFiles::of_embedder(self.modules_source()?)?;
         files.copy(&self.source, "generation_config.json")?;
@@ -149,7 +149,7 @@ impl Exporter<'_> {
     }
 }
 
-/// The files of the adapter that `model` applies, which can go along only if they are `source`'s own.
+/// The files of the adapter that `model` applies. It can be exported only if it is `source`'s own.
 fn find_own_adapter(source: &Source, model: &Transformer) -> Result<BTreeMap<String, PathBuf>> {
     let mut found = BTreeMap::new();
     if model.adapter_weights().next().is_none() {

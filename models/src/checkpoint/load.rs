@@ -36,7 +36,7 @@ pub struct Loader<'a> {
     context: &'a Context,
     dtype: Option<DType>,
     quantization: Option<Quantization>,
-    /// In place of the checkpoint's own.
+    /// Replaces the checkpoint's own adapter.
     adapter: Option<&'a Adapter>,
     merges: bool,
     group: Option<&'a Group>,
@@ -109,7 +109,8 @@ impl<'a> Loader<'a> {
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<(Transformer, T), E> {
         if self.group.is_some() {
-            // Both may use the group, whose calls must come in one order.
+            // Both may use the group, and collectives must be called in the same order on every
+            // rank.
             let made = work()?;
             return Ok((self.run()?, made));
         }
@@ -172,7 +173,8 @@ impl<'a> Loader<'a> {
         }
         if let Some(adapter) = self.adapter.or(own.as_ref()) {
             if quantization.is_some() {
-                // Beside the quantised weights, a table that was trained would pass for a copy.
+                // Compare with the stored weights: within quantisation error, a trained embedding
+                // could pass for an unchanged copy.
                 adapter.fit(&checkpoint.config, |saved_weight| {
                     stores_same_weight(checkpoint, context, saved_weight)
                 })?;
@@ -246,7 +248,7 @@ impl Checkpoint {
         Ok(None)
     }
 
-    /// A tied output layer has the embedding's.
+    /// A tied output layer uses the embedding's recipe.
     pub(super) fn recipe_of_weight(&self, part: Part) -> &Recipe {
         let embedding = &self.recipes[&(Part::WordEmbeddings, Kind::Weight)];
         self.recipes.get(&(part, Kind::Weight)).unwrap_or(embedding)

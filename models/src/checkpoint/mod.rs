@@ -1,4 +1,5 @@
-//! Checkpoints as people have them, read into any [`ModelSetter`](crate::ModelSetter).
+//! Hugging Face, GGUF and Megatron-LM checkpoints, read into any
+//! [`ModelSetter`](crate::ModelSetter).
 //!
 //! Every tensor and every setting that changes numbers is used, skipped by a stated rule, or refused
 //! by name. That is settled when a checkpoint is opened, before any weight is read.
@@ -50,7 +51,7 @@ pub struct Checkpoint {
     pub(crate) source: Source,
     config: Config,
     dtype: DType,
-    /// That of the stored rows.
+    /// The order of the stored rows of fused projections.
     qkv_order: QkvOrder,
     pub(crate) recipes: BTreeMap<Parameter, Recipe>,
     /// A Hugging Face checkpoint's `config.json`.

@@ -17,15 +17,16 @@ use crate::{
     ModelSetter, Result, TaskHeadParameters, mixture, progress,
 };
 
-/// How weights are to reach a model.
+/// The form in which a model wants its weights.
 #[derive(Clone, Copy)]
 pub(super) struct ReadOptions<'a> {
     pub(super) qkv_order: QkvOrder,
-    /// As a [`Transformer`](crate::Transformer) keeps them, so that it has nothing to copy.
+    /// Whether to pack matrices while reading, so that a [`Transformer`](crate::Transformer) need
+    /// not copy them.
     pub(super) is_packed: bool,
-    /// Only with the stacked order.
+    /// Needs the stacked order.
     pub(super) quantization: Option<Quantization>,
-    /// What to read if the model is split. Likewise.
+    /// The part to read if the model is split. Needs the stacked order.
     pub(super) shard: Option<&'a Shard>,
     pub(super) is_cancelled: &'a AtomicBool,
 }
@@ -98,7 +99,7 @@ impl WeightReader<'_> {
         mixture::quantized(context, config, part, floats, Some(&shard_slice), asked)
     }
 
-    /// Where the rows of a `shard_slice` lie in the checkpoint, in the order in which they are delivered.
+    /// The stored rows of `shard_slice`, in the order in which the model takes them.
     fn stored_rows(&self, part: Part, shard_slice: &ShardSlice) -> Vec<Range<usize>> {
         let Checkpoint { config, qkv_order, .. } = self.checkpoint;
         let Some(heads) = config.reordered_rows(part, *qkv_order, self.options.qkv_order) else {
@@ -110,7 +111,7 @@ impl WeightReader<'_> {
         shard_slice.rows.iter().flat_map(own).cloned().collect()
     }
 
-    /// Each row of the `pieces` of a `shard_slice` goes from the file straight to its place.
+    /// Reads each row of `pieces` from the file straight into its place on the device.
     fn by_rows(
         &self,
         parameter @ (part, _): Parameter,
@@ -171,7 +172,8 @@ impl Checkpoint {
             [Kind::Weight, Kind::Bias].iter().any(|&kind| self.recipes.contains_key(&(part, kind)))
         };
 
-        // The two large tables go first, while there is room for an argument beside its parameter.
+        // The two large tables go first, while the device still has room for a temporary copy of
+        // each.
         model.set_embeddings(EmbeddingParameters {
             word: affine(Part::WordEmbeddings)?.weight,
             position: affine(Part::PositionEmbeddings)?.weight,

@@ -13,7 +13,8 @@ pub(crate) struct Recipe {
     /// Joined along `axis`.
     pub(crate) pieces: Vec<Stored>,
     pub(super) axis: usize,
-    /// Added to what is stored. Megatron may store a gamma less one, and GGUF has Gemma's with one more.
+    /// Added to the stored values. Megatron may store `gamma - 1`, and GGUF stores Gemma's `weight
+    /// + 1`.
     pub(super) offset: f64,
 }
 
@@ -23,7 +24,7 @@ impl Recipe {
         self.pieces.iter().map(|piece| piece.bytes() as u64).sum()
     }
 
-    /// That of its first piece that is quantised.
+    /// The scheme of its first quantised piece.
     pub(super) fn quantization(&self) -> Option<Quantization> {
         self.pieces.iter().find_map(Stored::quantization)
     }
@@ -41,8 +42,8 @@ impl Recipe {
         shape
     }
 
-    /// Only some `rows`, in the order given, and perhaps only some `columns`. Its pieces may then
-    /// make a grid, so it is a recipe for each of those runs of rows.
+    /// Selects `rows`, in the order given, and optionally `columns`. The pieces may then form a
+    /// grid, so each range of rows gets its own recipe.
     pub(super) fn narrowed(
         &self,
         rows: &[Range<usize>],

@@ -164,7 +164,8 @@ impl Config {
         }
     }
 
-    /// Rows can be looked up in a packed table too, so a tied one is kept only in that form.
+    /// Whether the parameter is the weight of a matrix product, and so is packed. A tied embedding
+    /// is one: rows can be gathered from a packed table too.
     pub(crate) fn is_matmul_weight(&self, (part, kind): Parameter) -> bool {
         let is_output = part == Part::WordEmbeddings && self.is_tied && self.has_output_layer;
         kind == Kind::Weight && !part.is_norm() && (!part.is_embedding() || is_output)

@@ -9,7 +9,7 @@ use crate::error::require;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum RopeScaling {
-    /// They are not.
+    /// No scaling.
     None,
     /// All are divided by this.
     Linear(f64),
@@ -77,7 +77,8 @@ impl Rope {
         Self { base, size, is_interleaved: false, scaling: RopeScaling::None }
     }
 
-    /// In `f32`, like the angles, because models were trained with that rounding.
+    /// The frequency of each pair. It is computed in `f32`, because models were trained with that
+    /// rounding.
     pub(crate) fn frequencies(&self) -> impl Iterator<Item = f32> {
         (0..self.size).step_by(2).map(move |at| {
             let frequency = 1.0 / (self.base as f32).powf(at as f32 / self.size as f32);

@@ -1,8 +1,9 @@
-//! One rank's share of a model, split as Megatron splits it.
+//! One rank's shard of a model under tensor parallelism, as in Megatron.
 //!
-//! A rank has some heads, some of each MLP and some of the vocabulary. A product that makes those
-//! is cut by rows. One that takes them is cut by columns, and gives a term of a sum over the ranks.
-//! All else is repeated.
+//! A rank has some of the heads, of each MLP and of the vocabulary. A weight that produces those is
+//! split by rows (column-parallel, in Megatron's terms). A weight that consumes them is split by
+//! columns (row-parallel), and its results are summed over the ranks. Everything else is
+//! replicated.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,8 +12,8 @@ use super::{Kind, LayerPart, Parameter, Part};
 use crate::error::require;
 use crate::{Config, Result};
 
-/// Shares are whole numbers of the largest of these that leaves them fairly even. Quantised blocks
-/// are then seldom divided, and accelerators get aligned sizes.
+/// A shard's size is a multiple of the largest of these that keeps the shards fairly even.
+/// Quantised blocks are then seldom divided, and accelerators get aligned sizes.
 const UNITS: [usize; 3] = [256, 32, 1];
 const MIN_UNITS_PER_SHARD: usize = 4;
 
@@ -20,7 +21,7 @@ const MIN_UNITS_PER_SHARD: usize = 4;
 pub(crate) struct Shard {
     /// The model as if it had only this rank's heads, MLP and vocabulary.
     pub(crate) local: Config,
-    /// Every rank's.
+    /// Each rank's range of the vocabulary.
     pub(crate) vocabularies: Vec<Range<usize>>,
     rank: usize,
     heads: Range<usize>,
@@ -44,14 +45,14 @@ impl ShardSlice {
         Self { rows: Vec::from([0..rows; 1]), columns: None }
     }
 
-    /// Where the rank keeps what it has of these `rows` of the whole.
+    /// The local rows that hold this rank's part of the global `rows`.
     pub(crate) fn local_rows(&self, rows: &Range<usize>) -> Range<usize> {
         let held_before =
             |row: usize| self.rows.iter().map(|it| (it.start..it.end.min(row)).len()).sum();
         held_before(rows.start)..held_before(rows.end)
     }
 
-    /// Those of `rows` that the rank has.
+    /// The parts of the global `rows` that this rank holds.
     pub(crate) fn intersect(&self, rows: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
         let overlap = self.rows.iter().map(|it| it.start.max(rows.start)..it.end.min(rows.end));
         overlap.filter(|rows| !rows.is_empty())
@@ -142,7 +143,8 @@ impl Shard {
         Some(inputs.start - inputs.start % block..inputs.end.next_multiple_of(block))
     }
 
-    /// `None` if it has none of it. The bias of a sum is rank 0's, so that it is added once.
+    /// The part of a parameter that this rank holds, if any. Only rank 0 holds the bias of a summed
+    /// product, so that it is added once.
     pub(crate) fn shard_slice(
         &self,
         whole: &Config,

@@ -13,7 +13,8 @@ use crate::{Error, Result};
 
 const MAX_TEXT_MIB: u64 = 1024;
 
-/// A text file in UTF-8, or in UTF-16 with a byte-order mark, as Windows saves one. The mark goes.
+/// Reads a text file in UTF-8, or in UTF-16 with a byte-order mark, as Windows saves one. The mark
+/// is removed.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     read_text_from(InputStream::open(path).in_file(path)?, path, MAX_TEXT_MIB)
 }
@@ -105,7 +106,7 @@ impl Settings {
         }
     }
 
-    /// As [`is_set`](Self::is_set), for an argument whose default a null does not bring back.
+    /// As [`is_set`](Self::is_set), but an absent key gives `default`. A null still gives false.
     pub(crate) fn is_set_or(&self, key: &str, default: bool) -> bool {
         if self.values.contains_key(key) { self.is_set(key) } else { default }
     }

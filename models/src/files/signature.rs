@@ -12,7 +12,8 @@ use crate::{Error, Result};
 const SIGNATURE_BYTES: u64 = 1024;
 pub(super) const GGML_MAGICS: [&[u8]; 4] = [b"lmgg", b"fmgg", b"tjgg", b"algg"];
 
-/// A file of tensors and its opening. Refuses, by name, what is commonly found in its place.
+/// Opens a file of tensors, and gives its first bytes. Common wrong files, such as Git LFS
+/// pointers, get a specific error.
 pub(super) fn open(path: &Path) -> Result<(Arc<InputFile>, Vec<u8>)> {
     let file = InputFile::open(path).in_file(path)?;
     let mut first_bytes = Vec::new();

@@ -23,7 +23,8 @@ const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const TRUNCATED: &str = "the file is cut or damaged, perhaps by a download that did not finish";
 const BIG_ENDIAN: &str = "big-endian files are not supported";
 const MAX_NAME_BYTES: usize = 512;
-/// Enough for the records around one tensor. More would read its elements, which may not be wanted.
+/// Enough for the zip headers around one tensor. A larger buffer would read elements that may not
+/// be needed.
 const HEADER_BYTES: usize = 512;
 
 type Buffered<'a, 'file> = BufReader<&'a mut Reader<'file>>;
@@ -125,7 +126,7 @@ impl TorchFile {
             "_v3" => (stored_type(arguments.item(6)?.global()?), arguments.item(7)),
             _ => return None,
         };
-        // A lazy negation is such a flag.
+        // PyTorch stores a lazy negation, for one, in these flags.
         if flags.and_then(Value::entries).is_some_and(|mut flags| flags.next().is_some())
             || storage.item(5).is_some_and(|view| !view.is_none())
         {
@@ -178,7 +179,7 @@ fn read_error(error: io::Error) -> String {
 fn read_archive(mut file: impl BufRead + Seek, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
     let damaged = |error| format!("{TRUNCATED} ({error})");
     let mut archive = ZipArchive::new(&mut file).map_err(damaged)?;
-    // What has been found would be a later archive, which holds other tensors.
+    // A nonzero offset means that the zip reader found a later archive, which holds other tensors.
     if archive.offset() != 0 {
         return Err(TRUNCATED.to_owned());
     }
@@ -219,7 +220,8 @@ fn entry_reader<File: Read + Seek>(mut file: File, entry: &Range<usize>) -> Pars
     Ok(file.take(entry.len() as u64))
 }
 
-/// Five pickles, the last of which lists the storages. Each then follows its number of elements.
+/// The format from before PyTorch 1.6: five pickles, the last of which lists the storages, and then
+/// each storage after its element count.
 fn read_legacy_format(mut file: Buffered<'_, '_>, file_bytes: usize) -> Parsed<(Pickle, Storages)> {
     let mut next = || Pickle::read(&mut file);
     let _magic = next()?;

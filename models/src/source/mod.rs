@@ -93,8 +93,8 @@ impl Source {
         self.found.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Those at the top of a folder, or all of a repository's, as far as they can be told. The Hub
-    /// is asked for its commit by way of the `likely` file.
+    /// The names of the files at the top of a folder, or of all a repository's files, as far as
+    /// they are known. The commit is resolved by asking the Hub for the `likely` file.
     fn file_names(&self, likely: &str) -> Result<BTreeSet<String>> {
         match &self.place {
             Place::Folder(folder) => Ok(names_in(folder)),
@@ -122,7 +122,7 @@ impl Source {
         let Some(path) = path else { return Ok(None) };
         // Even an absent file is an input: an output of its name would change the model.
         note_input(&path).in_file(&path)?;
-        // A link that leads nowhere is found, so that opening it says what is wrong.
+        // A dangling link counts as found, so that opening it reports the problem.
         if path.symlink_metadata().is_err() {
             return Ok(None);
         }

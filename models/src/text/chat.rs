@@ -26,7 +26,7 @@ pub(super) enum Ending {
 #[derive(Debug)]
 pub(super) struct Template {
     default: Option<Named>,
-    /// Takes the other's place for a conversation with tools.
+    /// Used instead of the default for a conversation with tools.
     tool_use: Option<Named>,
     /// `bos_token` and its kin.
     special_tokens: BTreeMap<String, Value>,

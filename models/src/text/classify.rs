@@ -36,7 +36,7 @@ pub struct Classifier {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Classification {
-    /// One, or from a token head one for each token, the special ones included.
+    /// One prediction, or from a token head one for each token, the special ones included.
     pub predictions: Vec<Prediction>,
     /// How many tokens were cut, to fit the model's limit.
     pub tokens_cut: usize,
@@ -46,9 +46,9 @@ pub struct Classification {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// One for each of the head's labels.
+    /// A logit for each of the head's labels.
     pub logits: Vec<f32>,
-    /// The index of the largest.
+    /// The index of the largest logit.
     pub label: usize,
     /// That label's probability, or in a regression its logit, as in transformers' pipelines.
     pub score: f32,

@@ -44,16 +44,16 @@ pub struct TextGenerator<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Generated {
-    /// Without an end token or special ones. As in transformers, it has any stop string, and the rest
-    /// of that string's last token.
+    /// The new text, without special tokens. As in transformers, it includes any stop string and
+    /// the rest of that string's last token.
     pub text: String,
     /// The new tokens, an end token included.
     pub tokens: Vec<u32>,
-    /// Why there are no more.
+    /// Why generation ended.
     pub stop: Stop,
     /// How many of the prompt's tokens were in the cache, and so were not computed.
     pub cached_tokens: usize,
-    /// Of the pass that computed the rest of the prompt, and gave the first new token.
+    /// The time of the pass that computed the rest of the prompt and gave the first new token.
     pub prefill_time: Duration,
     /// From the first new token to the last, which leaves out the time of the prompt.
     pub decode_time: Duration,

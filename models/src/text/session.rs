@@ -50,11 +50,12 @@ pub struct TextSession<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct TextUpdate {
-    /// Whose it is.
+    /// The request that it belongs to.
     pub request: RequestId,
     /// The new text, which may be none.
     pub piece: String,
-    /// The whole reply once it has ended, or the error that ended it and no other.
+    /// The whole reply once it has ended, or the error that ended it. Other requests are not
+    /// affected.
     pub end: Option<Result<Generated>>,
 }
 
@@ -128,8 +129,8 @@ impl<'a> TextSession<'a> {
         self.session.is_empty()
     }
 
-    /// The tokens a second of all replies together, so far. A reply's first token and its time are
-    /// the prompt's, and are left out.
+    /// The decoding rate so far in tokens per second, over all replies. Each reply's first token
+    /// and its time count as prefill, and are left out.
     pub fn decode_rate(&self) -> Option<f64> {
         let seconds = self.decode_time.as_secs_f64();
         (self.decoded_tokens > 0).then(|| self.decoded_tokens as f64 / seconds)

@@ -19,7 +19,7 @@ pub(crate) struct SideFiles {
 }
 
 impl SideFiles {
-    /// Takes the file if `source` has it, in place of any earlier one of that name.
+    /// Adds the file if `source` has it, replacing any earlier one of that name.
     pub(crate) fn copy(&mut self, source: &Source, name: &str) -> Result<()> {
         self.copied.extend(source.find_to_copy(name)?.map(|path| (name.to_owned(), path)));
         Ok(())

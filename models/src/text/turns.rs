@@ -1,8 +1,8 @@
 //! A conversation as sequences to learn from.
 //!
-//! Each reply is learned after the very tokens that would prompt it in a chat. Turns share a
-//! sequence as long as the later ones leave the tokens of the earlier as they were. Under a template
-//! that rewrites the past, as by dropping reasoning, they get sequences of their own.
+//! Each reply is trained after exactly the tokens that would prompt it in a chat. Turns share a
+//! sequence as long as later turns leave the earlier tokens unchanged. If the template rewrites
+//! earlier turns, for example by dropping reasoning, each gets its own sequence.
 
 use serde_json::json;
 
@@ -13,11 +13,11 @@ use crate::transformer::{Sequence, check_length};
 use crate::{Config, Conversation, Dataset, Error, Message, Result, Tokenizer};
 
 const ASSISTANT: &str = "assistant";
-/// Stands for a reply, to see what a template puts round one.
+/// A reply that no template contains, used to find the text that a template puts around one.
 const PLACEHOLDER: &str = "Zqxjvkwq";
 
 impl Dataset {
-    /// Those of each conversation. A failure names its line.
+    /// The training sequences of each conversation. An error names its line.
     pub(crate) fn sequences(
         &self,
         tokenizer: &Tokenizer,
@@ -51,7 +51,8 @@ impl Turns<'_> {
     fn sequences(&self, config: &Config) -> Result<Vec<Sequence>> {
         let mut sequences = Vec::<Sequence>::new();
         let mut chain = Vec::new();
-        // From the last, which is the likeliest to be too long, and to hold the others.
+        // Start from the last reply, which is the likeliest to be too long and to contain the
+        // others.
         for turn in (0..self.messages.len()).rev().filter(|&turn| self.is_reply(turn)) {
             let (tokens, prompt_length) = self.tokens(turn)?;
             check_length(tokens.len(), config)?;
@@ -111,7 +112,7 @@ impl Turns<'_> {
         let mut tokens = encode(&format!("{prompt}{reply}"))?;
         let prompt_tokens = encode(&prompt)?;
         let prompt_length = prompt_tokens.len();
-        // A token that straddles the two is one that the model will never have the chance to give.
+        // A token that spans the boundary could never be generated, so encode the two separately.
         if !tokens.starts_with(&prompt_tokens) {
             tokens = [prompt_tokens, encode(reply)?].concat();
         }
@@ -124,7 +125,7 @@ impl Turns<'_> {
     }
 }
 
-/// `text` from where it parts with `other`.
+/// `text` without the prefix that it shares with `other`.
 fn after_common_prefix<'a>(text: &'a str, other: &str) -> &'a str {
     let shared = text.chars().zip(other.chars()).take_while(|(own, other)| own == other);
     &text[shared.map(|(own, _)| own.len_utf8()).sum()..]

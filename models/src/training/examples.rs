@@ -1,4 +1,4 @@
-//! What a model is to learn.
+//! Training examples.
 
 use super::fingerprint::Fingerprint;
 use crate::error::require;
@@ -20,7 +20,7 @@ pub(super) const DEFAULT_BATCH: usize = 8;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Examples {
-    /// One or more, each of one sequence or more.
+    /// At least one example, each of at least one sequence.
     pub(super) each: Vec<Vec<Sequence>>,
     pub(super) default_batch: usize,
     /// The fingerprint of the conversations and the template that they came from, if they did.

@@ -1,8 +1,8 @@
 //! An adapter's factors as views of one tensor.
 //!
-//! So there is one leaf, one gradient and one pair of moments, and the optimiser makes a few
-//! launches rather than a few for each factor. The A's of a fused projection are neighbours, and so
-//! one matrix.
+//! So the tape has one leaf, there is one gradient and one pair of moments, and the optimiser's
+//! launches do not grow with the number of factors. The A factors of a fused projection are
+//! adjacent, and so form one matrix.
 
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
@@ -27,7 +27,7 @@ pub(super) struct Factors {
     groups: Vec<WeightFactors>,
     dropout: f64,
     padding_row: Option<usize>,
-    /// Of the one tensor. The gaps that align its views hold zeros, and get no gradient.
+    /// The length of the flat tensor. Its alignment gaps hold zeros, and get no gradient.
     pub(super) elements: usize,
 }
 
@@ -44,7 +44,7 @@ struct WeightFactors {
     part: Part,
     height: usize,
     members: Vec<ModuleFactors>,
-    /// One for each of their ranks.
+    /// A scale for each row of the stacked A factors.
     scales: Tensor,
 }
 
@@ -54,7 +54,7 @@ struct ModuleFactors {
     b: Factor,
     /// Its rows of the weight.
     rows: Range<usize>,
-    /// Its share of the group's rank.
+    /// Its rows of the stacked A factors.
     ranks: Range<usize>,
 }
 
@@ -141,7 +141,7 @@ impl Factors {
         Ok(values)
     }
 
-    /// As in PEFT, the padding token's share of the word embeddings' A learns nothing.
+    /// As in PEFT, the padding token's column of the word embeddings' A is not trained.
     pub(super) fn freeze_padding(&self, context: &Context, gradient: &Tensor) -> Result<()> {
         let words = self.groups.iter().find(|group| group.part == Part::WordEmbeddings);
         let Some((words, row)) = words.zip(self.padding_row) else { return Ok(()) };
@@ -185,7 +185,7 @@ impl WeightFactors {
         if first.rows.len() == self.height {
             return Ok([view(&first.b)?, down]);
         }
-        // The zeros are no leaf, so they stay zeros.
+        // The zeros are not on the tape, so they are not trained.
         let up = context.zeros(&[self.height, rank], DType::F32)?;
         for ModuleFactors { b, rows, ranks, .. } in &self.members {
             context.assign(&up.slice(0, rows.clone())?.slice(1, ranks.clone())?, &view(b)?)?;

@@ -1,5 +1,5 @@
-//! Digests by which a resumed run knows its data and its model. Saved runs hold them, so what goes
-//! into one never changes.
+//! Hashes that let a resumed run check its data and its model. Saved runs hold them, so their
+//! inputs must never change.
 
 use ring::digest::{Context, SHA256};
 
@@ -38,7 +38,7 @@ impl Fingerprint {
         finish_as_hex(self.0)
     }
 
-    /// Of tensors in any order.
+    /// The order of `tensors` does not matter.
     fn of_tensors<'a>(tensors: impl Iterator<Item = &'a Stored>) -> Result<Self> {
         let mut each = tensors.map(Self::of_tensor).collect::<Result<Vec<_>>>()?;
         each.sort_unstable();
@@ -67,7 +67,7 @@ impl Fingerprint {
 }
 
 impl Checkpoint {
-    /// Of its weights, and of the settings that their shapes do not tell.
+    /// A hash of its weights, and of the settings that their shapes do not show.
     pub(super) fn fingerprint(&self) -> Result<String> {
         let config @ &Config { heads, window, eps, embedding_scale, score_scale, .. } =
             self.config();

@@ -1,8 +1,8 @@
 //! The folder that a run saves to, which holds one whole save at every moment.
 //!
-//! The first save appears whole. A later one puts its state beside the old, replaces the adapter's
-//! weights, and then renames its state over the old. A state names its weights by their fingerprint,
-//! so after a kill the one that goes with them can be told.
+//! The first save is atomic. A later one writes its state beside the old one, replaces the
+//! adapter's weights, and then renames its state over the old one. Each state holds the fingerprint
+//! of its weights, so after a crash the matching state can be found.
 
 use std::fs;
 use std::io::Write;
@@ -108,7 +108,8 @@ impl RunFolder {
         ))
     }
 
-    /// The run goes by its own copy, so edited settings would no longer describe the weights.
+    /// The run uses its saved copy of the settings, so an edited file would not describe the
+    /// weights.
     fn check_settings(&self, run: &Run) -> Result<()> {
         let path = self.path().join(adapter::CONFIG);
         let found =
@@ -167,7 +168,7 @@ impl RunFolder {
             write_state(draft.add(STATE).in_file(folder)?)?;
             self.destination.commit(draft, &self.sources)?;
         }
-        // What it was allowed to replace is gone.
+        // Permission to overwrite covered only the folder's original contents.
         self.destination.overwrites = false;
         self.saved = Some(SaveId::of(&record));
         Ok(())

@@ -115,15 +115,15 @@ impl<'a> Training<'a> {
         /// The examples in a step, or all of them if there are fewer. The default is 8, but up to
         /// 64 that were [given as tokens](Examples::from_tokens) are one batch.
         batch: usize => overrides.batch;
-        /// Settles a new adapter's values, the order of the examples, and dropout. The default is 0.
+        /// Seeds a new adapter's values, the order of the examples, and dropout. The default is 0.
         seed: u64 => overrides.seed;
-        /// The default is 0.0005.
+        /// The peak learning rate. The default is 0.0005.
         learning_rate: f64 => overrides.learning_rate;
-        /// The default is [`Schedule::Constant`].
+        /// How the learning rate changes. The default is [`Schedule::Constant`].
         schedule: Schedule => overrides.schedule;
         /// The steps over which the learning rate first rises from 0. The default is none.
         warmup: usize => overrides.warmup;
-        /// The default is 0.
+        /// AdamW's weight decay. The default is 0.
         weight_decay: f64 => overrides.weight_decay;
         /// The largest norm of a gradient, or 0 for no limit. The default is 1.
         clip: f64 => overrides.clip;
@@ -141,9 +141,10 @@ impl<'a> Training<'a> {
         Self { recomputes, ..self }
     }
 
-    /// Whether to go on from the last save in the folder, if it has one. Another model, other
-    /// examples or other settings are refused, but for the tokens in a pass, and the number of steps
-    /// under a constant schedule. On the same device it gives an unbroken run's very bits.
+    /// Whether to continue from the last save in the folder, if it has one. A different model,
+    /// examples or settings are refused, except for the tokens per pass, and the number of steps
+    /// under a constant schedule. On the same device the result is bit-identical to an
+    /// uninterrupted run's.
     pub fn resume(self, resumes: bool) -> Self {
         Self { resumes, ..self }
     }

@@ -10,7 +10,7 @@ use super::settings::Hyperparameters;
 use crate::transformer::LabelledBatch;
 use crate::{Result, Transformer};
 
-/// A processor's products are at full speed by then, and its memory is the program's.
+/// On a CPU, matrix products reach full speed at this size, and larger passes only use more memory.
 const TOKENS_ON_HOST: usize = 256;
 const TOKENS_ON_ACCELERATOR: usize = 4096;
 const IDLE_BYTES_ALLOWED: usize = 64 << 20;
@@ -64,7 +64,7 @@ impl<'a> Objective<'a> {
         }
     }
 
-    /// For the step that follows `done` of them.
+    /// The loss and gradient of the step after `done` steps.
     pub(super) fn evaluate(&mut self, weights: &Tensor, done: usize) -> Result<Evaluation> {
         let StepInputs { passes, label_weight, mut dropout_rng } = self.inputs_of_step(done);
         let mut loss = 0.0;
@@ -127,8 +127,8 @@ impl<'a> Objective<'a> {
         Ok((losses, gradient))
     }
 
-    /// A pass of a new length can use few of the blocks that others have left. The pool's own limit
-    /// on those grows with the weights, so it would keep several passes' worth.
+    /// A pass of a new length can reuse few of the pool's idle blocks. The pool's own limit on idle
+    /// memory grows with the weights, so it would keep several passes' worth.
     fn release_idle_memory(&mut self, tokens: usize) -> Result<()> {
         let memory = self.context.memory();
         let of_one_pass = memory.peak_bytes - memory.used_bytes;

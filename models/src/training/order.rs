@@ -17,7 +17,7 @@ pub(super) enum Purpose {
     Dropout = 2,
 }
 
-/// The numbers for one epoch or step, which owe nothing to those of any other.
+/// An independent random stream for the epoch or step numbered `index`.
 pub(super) fn random(seed: u64, purpose: Purpose, index: u64) -> ChaCha8Rng {
     let mut key = [0; 32];
     for (bytes, word) in key.chunks_mut(8).zip([seed, purpose as u64, index]) {
@@ -41,7 +41,7 @@ impl<'a> Order<'a> {
         Self { examples, seed, batch, shuffled: None }
     }
 
-    /// Those of the step that follows `done` of them. Each has at most `limit` tokens, or else one
+    /// The passes of the step after `done` steps. Each has at most `limit` tokens, or else one
     /// sequence.
     pub(super) fn passes(&mut self, done: usize, limit: usize) -> Vec<LabelledBatch> {
         let first = done as u128 * self.batch as u128;

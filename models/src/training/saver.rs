@@ -7,9 +7,9 @@ use super::folder::RunFolder;
 use super::state::{Run, Snapshot};
 use crate::Result;
 
-/// A run works this many times as long as it saves, at least.
+/// The least ratio of training time to saving time.
 const WORK_PER_SAVE: u32 = 20;
-/// A kill loses at most one part in so many of a run, which spares the disk in a long one.
+/// A crash loses at most the elapsed time divided by this, so saves get rarer in a long run.
 const MAX_LOSS_DIVISOR: u32 = 10;
 const MAX_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -35,7 +35,7 @@ impl Saver {
             )
     }
 
-    /// Unless the folder has that step already.
+    /// Saves `snapshot`, unless the folder already has that step.
     pub(super) fn save(&mut self, run: &Run, factors: &Factors, snapshot: &Snapshot) -> Result<()> {
         if self.folder.saved_step() >= Some(snapshot.steps_done) {
             return Ok(());

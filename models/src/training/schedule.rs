@@ -17,7 +17,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Schedule {
-    /// It stays.
+    /// The rate does not change.
     Constant,
     /// It falls in a straight line, and would reach 0 on the step after the last.
     Linear,
@@ -37,7 +37,7 @@ impl Schedule {
         }
     }
 
-    /// The share of the full rate for the step that follows `done` of them.
+    /// The fraction of the full learning rate for the step after `done` steps.
     pub(super) fn multiplier(self, done: usize, warmup: usize, steps: usize) -> f64 {
         if done < warmup {
             return done as f64 / warmup as f64;

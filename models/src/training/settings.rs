@@ -10,7 +10,7 @@ use crate::Result;
 use crate::error::require;
 
 const EPOCHS: usize = 3;
-/// Enough to learn a few examples by heart.
+/// Enough to memorise a few examples.
 const MIN_STEPS: usize = 60;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Overrides {
     pub(super) tokens_per_pass: Option<usize>,
 }
 
-/// A run's saved state holds them, so the fields keep their names.
+/// Serialised in a run's saved state, so the fields must keep their names.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Hyperparameters {
     pub(super) steps: usize,
@@ -43,7 +43,7 @@ pub(super) struct Hyperparameters {
 }
 
 impl Overrides {
-    /// With the rest from the `saved` run, or else the defaults.
+    /// Fills in the unset options from the `saved` run, or else from the defaults.
     pub(super) fn resolve(
         self,
         examples: &Examples,
@@ -106,7 +106,7 @@ pub(super) fn difference<T: PartialEq + Display>(name: &str, before: T, now: T) 
 }
 
 impl Hyperparameters {
-    /// What would make the rest of a `saved` run other than that of an unbroken one.
+    /// The differences that would make a resumed run diverge from the `saved` one.
     pub(super) fn differences_from(&self, saved: &Self) -> Vec<String> {
         let length = format!("the length of the {} schedule", saved.schedule);
         let differences = [

@@ -1,4 +1,4 @@
-//! From what was asked for and what was saved, to a run that is ready for its next step.
+//! Starts or resumes a run, from its options and any saved state.
 
 use std::collections::BTreeSet;
 
@@ -25,8 +25,8 @@ struct PreparedRun {
 }
 
 impl<'a> Training<'a> {
-    /// Refuses all that [`start`](Self::start) would and that does not need the model, so that it
-    /// need not be loaded in vain. It writes nothing.
+    /// Makes every check of [`start`](Self::start) that does not need the model, so that a bad run
+    /// fails before the model is loaded. It writes nothing.
     pub fn check(&self) -> Result<()> {
         self.prepare().map(drop)
     }

@@ -43,9 +43,10 @@ pub(super) struct Run {
     pub(super) adapter: AdapterSpec,
     /// The fingerprint of the adapter that it started from, unless that was new.
     pub(super) first_adapter: Option<String>,
-    /// That of the examples' tokens.
+    /// The fingerprint of the examples' tokens.
     pub(super) examples: String,
-    /// That of what they were made from, if they were not given as tokens.
+    /// The fingerprint of the conversations and the template, unless the examples were given as
+    /// tokens.
     pub(super) conversations: Option<String>,
     pub(super) model: String,
     /// The model's dtype and schemes as it was loaded.

@@ -32,13 +32,13 @@ pub struct TrainingStep {
     pub step: usize,
     /// The mean over the batch's labels, before the update.
     pub loss: f64,
-    /// Before any clipping.
+    /// The gradient's L2 norm, before any clipping.
     pub gradient_norm: f64,
-    /// As the schedule had it.
+    /// The learning rate of this step.
     pub learning_rate: f64,
-    /// How many went through the model.
+    /// The number of tokens that went through the model.
     pub tokens: usize,
-    /// Without any saving.
+    /// The step's duration, without any time spent saving.
     pub duration: Duration,
 }
 
@@ -63,12 +63,12 @@ impl<'a> Trainer<'a> {
         self.run.settings.steps
     }
 
-    /// Those that have been taken, before it was resumed as well.
+    /// The number of steps taken, including those before it was resumed.
     pub fn steps_done(&self) -> usize {
         self.optimizer.steps() as usize
     }
 
-    /// The examples in each step.
+    /// The number of examples in each step.
     pub fn batch(&self) -> usize {
         self.run.settings.batch
     }

@@ -101,8 +101,9 @@ impl Transformer {
     }
 }
 
-/// Whether the `groups` of rows of a weight's `shard_slice`, which were rounded to `dtype` and may have been
-/// quantised, have the values of a copy, which may have been rounded too.
+/// Whether the model's weight equals the one that an adapter saved, within the error of rounding
+/// either and of quantising the model's. `groups` are the rows of `shard_slice`, which were rounded
+/// to `dtype`.
 pub(crate) fn matches_saved_weight(
     context: &Context,
     groups: &[Tensor],
@@ -153,8 +154,8 @@ pub(crate) fn matches_saved_weight(
     Ok(true)
 }
 
-/// Two of the scheme's steps, as a share of the largest magnitude in a row. A quantiser that clips
-/// the largest values to fit the rest better is out by more than one.
+/// Two quantisation steps, as a fraction of the largest magnitude in a row. One is not enough,
+/// because quantisers clip the largest values to fit the rest better.
 fn quantization_noise(scheme: Quantization) -> f32 {
     let whole_bits = 8 * scheme.block_bytes() / scheme.block_elements();
     // The scales of these take a whole bit for each element.

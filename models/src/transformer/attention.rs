@@ -1,7 +1,7 @@
-//! Attention over a pass whose real tokens lie end to end.
+//! Attention over packed sequences, whose real tokens lie end to end.
 //!
-//! Everything else in a layer takes those tokens all at once. Attention takes each run of rows that
-//! have equally many, as a view, so padding is never made and costs nothing.
+//! The rest of a layer processes all those tokens at once. Attention processes each run of rows of
+//! equal length as a view, so padding is never materialised.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -96,7 +96,7 @@ impl<'a> Attention<'a> {
         })
     }
 
-    /// Gives `heads [count, tokens, size]` their positions, if the model does that by rotation.
+    /// Applies RoPE to `heads [count, tokens, size]`, if the model uses it.
     pub(super) fn rotate(&self, layer: usize, heads: Tensor) -> Result<Tensor> {
         let own = self.windowed_angles.as_ref().filter(|_| self.config.window_of(layer).is_some());
         match own.or(self.angles.as_ref()) {

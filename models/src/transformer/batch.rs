@@ -89,7 +89,7 @@ impl Batch {
         self.rows.iter().flatten()
     }
 
-    /// Those of a row's real tokens.
+    /// The column and id of each real token of a row.
     pub(crate) fn columns_and_ids(&self, row: usize) -> impl Iterator<Item = (usize, i64)> {
         self.rows[row].iter().map(|token| (token.column, token.id))
     }

@@ -16,7 +16,7 @@ use crate::{Error, GenerationOptions, Result, Transformer};
 #[derive(Debug)]
 #[must_use = "nothing is generated until it is iterated over"]
 pub struct Reply<'a> {
-    /// It goes with the last token, and the cache with it.
+    /// Dropped after the last token, which frees the cache.
     session: Option<Session<&'a Transformer>>,
     /// The first item, if the prompt cannot be computed.
     failure: Option<Error>,
@@ -169,7 +169,7 @@ impl Iterator for Reply<'_> {
     }
 }
 
-/// A seed's tokens depend on the generator, so it stays this one.
+/// A seed must give the same tokens in every release, so this generator cannot change.
 fn chacha_word(seed: u64, place: usize) -> u64 {
     let mut random = ChaCha8Rng::seed_from_u64(seed);
     random.set_word_pos(2 * place as u128);

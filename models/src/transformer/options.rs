@@ -40,14 +40,16 @@ pub struct GenerationOptions {
     pub stop_strings: Vec<String>,
     /// Divides the logits. At 0, the default, the likeliest token is taken.
     pub temperature: f64,
-    /// Only this many of the likeliest tokens, and any that tie with them, can be drawn. At 0, the
-    /// default, all can.
+    /// Top-k: only this many of the likeliest tokens, and any that tie with them, can be sampled.
+    /// At 0, the default, all can.
     pub top_k: usize,
-    /// Only the likeliest tokens that together have this much of the probability can be drawn.
+    /// Top-p: only the likeliest tokens that together have this much of the probability can be
+    /// sampled.
     pub top_p: f64,
-    /// Only tokens with at least this share of the likeliest one's probability can be drawn.
+    /// Min-p: only tokens with at least this fraction of the likeliest one's probability can be
+    /// sampled.
     pub min_p: f64,
-    /// Decides the draws.
+    /// Seeds the sampling.
     pub seed: u64,
     /// The logit of a token that has come before is divided by this, or multiplied if negative.
     pub repetition_penalty: f64,
@@ -57,7 +59,7 @@ pub struct GenerationOptions {
     ignored: Vec<IgnoredSetting>,
 }
 
-/// A setting that is not applied, and that matters to only some replies.
+/// A setting that is ignored, and that gets a warning only if it would affect a reply.
 #[derive(Clone, Debug)]
 struct IgnoredSetting {
     relevance: Relevance,
@@ -118,7 +120,8 @@ impl GenerationOptions {
         self.min_p = min_p.unwrap_or(self.min_p);
     }
 
-    /// A bad value is only left out, because it does not keep transformers from a greedy search.
+    /// An invalid value is ignored and not an error, because transformers still decodes greedily
+    /// with one.
     fn sampling_value<T: DeserializeOwned>(
         &mut self,
         settings: &Settings,

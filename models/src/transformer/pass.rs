@@ -47,7 +47,8 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// Every layer, and any norm after them. `attend` is attention between its two projections.
+    /// Runs every layer and any final norm. `attend` is attention without its input and output
+    /// projections.
     pub(super) fn run_layers(
         &self,
         x: Tensor,

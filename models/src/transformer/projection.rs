@@ -9,8 +9,8 @@ use crate::Result;
 use crate::config::Part;
 use crate::spans::overlaps;
 
-/// A product's columns, in a tensor for each group of the weight's rows. Whoever takes them apart
-/// along the same lines copies nothing.
+/// A product's columns, in one tensor for each group of the weight's rows. Splitting them at the
+/// same boundaries copies nothing.
 pub(super) struct Projected(Vec<Tensor>);
 
 impl Projected {
@@ -51,7 +51,7 @@ impl Pass<'_> {
         self.project(part, x, activation)?.whole(&self.scoped(part))
     }
 
-    /// A product of which each rank has some of the inputs.
+    /// A row-parallel product: each rank has some of the inputs, and the results are summed.
     pub(super) fn summed_linear(&self, part: Part, x: &Tensor) -> Result<Tensor> {
         let Some(rank) = &self.model.rank else { return self.linear(part, x, Activation::None) };
         let context = self.scoped(part);

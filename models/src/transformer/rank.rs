@@ -23,8 +23,8 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
-    /// Rows of the word embeddings, by `look_up` in this rank's part. Each is zeros on all ranks but
-    /// one, so their sum is exact.
+    /// Looks `tokens` up in this rank's part of the word embeddings, and sums over the ranks. Each
+    /// row is zero on all ranks but one, so the sum is exact.
     pub(super) fn embed(
         &self,
         context: &Context,
@@ -64,7 +64,7 @@ impl Rank {
     }
 }
 
-/// The columns of `x`, from `first` on, among so many columns in all.
+/// Pads `x` with zeros to `columns` columns, with its own starting at `first`.
 fn pad_columns(context: &Context, x: &Tensor, first: usize, columns: usize) -> Result<Tensor> {
     if x.shape()[1] == columns {
         return Ok(x.clone());
@@ -87,12 +87,12 @@ impl Transformer {
         Ok(())
     }
 
-    /// Its heads, MLP and vocabulary are those that this model holds.
+    /// The configuration of this rank's shard, or of the whole model if it is not split.
     pub(super) fn local(&self) -> &Config {
         self.rank.as_ref().map_or(&self.config, |rank| &rank.shard.local)
     }
 
-    /// Of what this model holds of a parameter, if it holds any.
+    /// The shape of this rank's part of a parameter, if it holds any.
     pub(super) fn shape_of(&self, parameter: Parameter) -> Option<Vec<usize>> {
         match &self.rank {
             Some(rank) => rank.shard.shape_of(&self.config, parameter),
@@ -108,7 +108,7 @@ impl Transformer {
         }
     }
 
-    /// Ranks that were given different things would add up nonsense, and all take it for a result.
+    /// Fails unless every rank has the same `value`. Otherwise their sums would be silently wrong.
     pub(crate) fn agree_on(&self, what: &str, value: impl Hash) -> Result<()> {
         let Some(Rank { group, .. }) = &self.rank else { return Ok(()) };
         let mut hasher = DefaultHasher::new();

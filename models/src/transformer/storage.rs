@@ -1,4 +1,4 @@
-//! The form in which a transformer keeps a parameter, and the way from it back to rows.
+//! Converts a parameter to the dtype and format in which a transformer stores it, and back to rows.
 
 use std::ops::Range;
 use std::slice;
@@ -28,7 +28,7 @@ impl Transformer {
         }
     }
 
-    /// The tensors of an argument as the model keeps them, in memory that the caller has no handle on.
+    /// Converts a setter's argument to its stored form, in memory that the caller does not share.
     pub(super) fn convert_argument(
         &self,
         parameter @ (part, _): Parameter,
@@ -80,7 +80,8 @@ impl Transformer {
     /// A weight that comes packed, and that nobody else holds, is not copied.
     fn to_stored_format(&self, parameter: Parameter, mut tensor: Tensor) -> Result<Tensor> {
         let context = &self.context;
-        // Even a table that is only looked up: packing is what finds a device without kernels.
+        // A quantised embedding is packed too, because packing is what detects a device without
+        // quantised kernels.
         let is_to_pack = self.config.is_matmul_weight(parameter) || tensor.quantization().is_some();
         if is_to_pack && tensor.format() == Format::Packed {
             tensor = context.unshare(tensor)?;

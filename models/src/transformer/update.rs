@@ -25,7 +25,7 @@ pub(crate) struct Update {
     pub(crate) dropout: Option<Dropout>,
 }
 
-/// Of a product's input, with a mask for each module as in PEFT.
+/// Dropout on a product's input, with a mask for each module as in PEFT.
 #[derive(Debug)]
 pub(crate) struct Dropout {
     pub(crate) probability: f64,
@@ -43,7 +43,7 @@ impl Update {
         Ok(context.linear(&self.project_down(context, x)?, &self.up).run()?)
     }
 
-    /// `[tokens, rank]`, for `up` to widen.
+    /// `x · downᵀ`, with any dropout and scales: `[tokens, rank]`.
     pub(super) fn project_down(&self, context: &Context, x: &Tensor) -> Result<Tensor> {
         let x = context.cast(x, DType::F32)?;
         let Some(Dropout { probability, masks }) = &self.dropout else {
@@ -68,7 +68,7 @@ impl Update {
         Ok(context.mul(&narrow, scales)?)
     }
 
-    /// Of two that are applied.
+    /// Concatenates two updates along the rank. Neither may have scales or dropout.
     pub(super) fn joined(self, context: &Context, other: &Self) -> Result<Self> {
         let up = context.concatenate(&[&self.up, &other.up], 1)?;
         Ok(Self::new(up, context.concatenate(&[&self.down, &other.down], 0)?))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::files::gguf::{Metadata, Readable};
 use crate::{Error, Result};
 
-/// Names leave out the architecture's, which they begin with in the file.
+/// Key names are given without the `<architecture>.` prefix that they have in the file.
 pub(super) struct Keys<'a> {
     pub(super) metadata: &'a Metadata,
     prefix: String,
@@ -19,7 +19,7 @@ impl<'a> Keys<'a> {
         Self { metadata, prefix, unread }
     }
 
-    /// The whole key, which now counts as read.
+    /// The key with its prefix. Marks it as read.
     pub(super) fn take(&mut self, name: &str) -> String {
         let key = format!("{}{name}", self.prefix);
         self.unread.remove(key.as_str());

@@ -15,7 +15,7 @@ use crate::Config;
 use crate::config::{LayerPart, Parameter, Part};
 
 const ARCHITECTURE: &str = "general.architecture";
-/// In each of Gemma 3's runs of this many layers, all but the last have the window.
+/// In each group of this many layers, Gemma 3 has a sliding window in all but the last.
 const DEFAULT_WINDOW_PERIOD: usize = 6;
 
 /// Mistral and SmolLM2 are `Llama`.
@@ -72,14 +72,16 @@ impl Architecture {
         stems.iter().map(whole).collect()
     }
 
-    /// Whether a `piece` of `part` has the two halves of each head taking turns. Llama's queries
-    /// and keys do, because llama.cpp rotates neighbours in them.
+    /// Whether the rows of the two halves of each head are interleaved in this `piece` of `part`.
+    /// They are in Llama's queries and keys, because llama.cpp applies RoPE to adjacent pairs
+    /// there.
     pub(crate) fn interleaves_halves(self, part: Part, piece: usize) -> bool {
         self == Self::Llama && part.is_qkv() && piece < 2
     }
 }
 
-/// No key holds it. llama.cpp knows the 27B, whose scale is another, by its depth.
+/// GGUF has no key for this. llama.cpp recognises the 27B model, which has a different scale, by
+/// its 62 layers.
 fn gemma_score_scale(config: &Config) -> f64 {
     let size =
         if config.layers == 62 { config.hidden_size / config.heads } else { config.head_size };

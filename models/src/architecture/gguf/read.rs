@@ -55,7 +55,7 @@ fn architecture_of(metadata: &Metadata) -> Result<Architecture> {
     })
 }
 
-/// What all architectures read alike, in a model that is otherwise GPT-2.
+/// Reads the keys that all architectures share. The other settings are GPT-2's.
 fn read_sizes(keys: &mut Keys<'_>, tensors: &StoredTensors) -> Result<Config> {
     for (name, kind) in [("expert_count", "a mixture of experts"), ("pooling_type", "an embedder")]
     {
@@ -82,7 +82,7 @@ fn read_sizes(keys: &mut Keys<'_>, tensors: &StoredTensors) -> Result<Config> {
         has_output_bias: tensors.contains_key("output.bias"),
         ..defaults
     };
-    // Layers and frequencies are about to be listed, so their numbers have to be sound ones.
+    // Validate before the layer count or the head size sizes any list.
     config.validate().map_err(|error| keys.metadata.error(error))?;
     keys.refuse_unless("attention.value_length", config.head_size)?;
     keys.refuse_unless("embedding_length_out", hidden_size)?;

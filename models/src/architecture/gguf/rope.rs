@@ -53,9 +53,9 @@ fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Res
     })
 }
 
-/// The converter writes a model's `attention_factor`, which is the amplitude, under the same key as
-/// its `attn_factor`, which transformers passes over. The published ones of the second kind are the
-/// reciprocal of the usual amplitude.
+/// llama.cpp's converter writes two settings under one key: `attention_factor`, which is the
+/// amplitude, and `attn_factor`, which transformers ignores. In published models the second is the
+/// reciprocal of the default amplitude, which tells them apart.
 fn stated_amplitude(stated: Option<f64>, factor: f64) -> f64 {
     let usual = yarn_amplitude(factor);
     stated.filter(|stated| (stated * usual - 1.0).abs() > 1e-4).unwrap_or(usual)
@@ -71,8 +71,8 @@ pub(super) fn divisors(rope: &Rope) -> Vec<f32> {
     plain.frequencies().zip(rope.frequencies()).map(|(plain, scaled)| plain / scaled).collect()
 }
 
-/// The published Llamas differ only in their factor. Knowing it lets them be exported to
-/// transformers, which has no way to state divisors.
+/// Recognises `stored` divisors as Llama 3's scaling, so that the model can be exported to
+/// transformers, which has no setting for raw divisors.
 fn as_llama3(plain: &Rope, stored: &[f64]) -> Option<Rope> {
     let scaling = RopeScaling::llama3(*stored.last()?);
     let rope = Rope { scaling, ..plain.clone() };

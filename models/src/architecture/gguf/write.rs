@@ -1,4 +1,4 @@
-//! The keys from which llama.cpp computes the same model, if it has any.
+//! Writes the GGUF keys that make llama.cpp compute the same model.
 
 use tensorhal::Activation;
 
@@ -11,13 +11,15 @@ use crate::{Config, Norm, Rope, RopeScaling};
 
 pub(crate) struct GgufArchitecture {
     pub(crate) architecture: Architecture,
-    /// Of the rotary embedding's frequencies, for a tensor of their own.
+    /// The divisors of the rotary frequencies, which are written as a tensor.
     pub(crate) divisors: Option<Vec<f32>>,
-    /// It is cut to a sliding window that the architecture lacks, within which answers are the same.
+    /// Reduced to the sliding window if the architecture has none, since results are the same up to
+    /// that length.
     pub(crate) context_length: usize,
 }
 
-/// Sets the architecture's keys in `metadata`, or tells what llama.cpp has no way to be told.
+/// Sets the architecture's keys in `metadata`. The error names a feature that llama.cpp does not
+/// support.
 pub(crate) fn describe(
     config: &Config,
     metadata: &mut Metadata,
@@ -61,7 +63,7 @@ fn closest_architecture(config: &Config) -> Architecture {
         None => Architecture::Gpt2,
         Some(_) if config.has_output_norms => Architecture::Gemma3,
         Some(_) if config.has_qk_norms => Architecture::Qwen3,
-        // Llama takes any biases and any size of head, so it is what is left.
+        // Llama accepts any biases and any head size, so it is the fallback.
         Some(rope)
             if has_qwen2_biases
                 && !config.has_mlp_bias
@@ -126,7 +128,7 @@ fn unsupported_feature(architecture: Architecture, config: &Config) -> Option<&'
             config.windowed_rope.as_ref().is_some_and(|rope| rope.scaling != RopeScaling::None),
             "rotary scaling in the windowed layers",
         ),
-        // The context that YaRN reaches cannot be cut to the window.
+        // YaRN's extended context cannot be reduced to the window.
         (!is_gemma && config.window > 0 && is_yarn, "sliding window"),
     ];
     features.into_iter().find_map(|(is_unsupported, what)| is_unsupported.then_some(what))

@@ -15,7 +15,7 @@ use crate::mixture::warn_of_fallbacks;
 use crate::text::lists_modules;
 use crate::{Adapter, Checkpoint, Config, Error, Result};
 
-/// That of the layouts of the blocks.
+/// The version of ggml's block layouts.
 const QUANTIZATION_VERSION: u32 = 2;
 
 /// An export to GGUF, from [`Checkpoint::gguf_exporter`]. Set its options, then [`run`](Self::run).
@@ -45,8 +45,8 @@ pub struct GgufExporter<'a> {
 }
 
 impl Checkpoint {
-    /// Readies a GGUF file of its weights, tokenizer and chat template, which appears whole or not
-    /// at all. No model is loaded: the stored weights pass through `context` one at a time.
+    /// Prepares a GGUF file of its weights, tokenizer and chat template, which is written
+    /// atomically. No model is loaded: the stored weights pass through `context` one at a time.
     pub fn gguf_exporter<'a>(
         &'a self,
         context: &'a Context,
@@ -113,7 +113,7 @@ impl<'a> GgufExporter<'a> {
         }
         gguf::write(&mut draft, &metadata, &outputs, |output| weights.bytes(output))?;
         weights.loss.report(dtype);
-        // A file may have come there meanwhile.
+        // Another process may have created the file since the first check.
         check_gguf_destination(path, overwrites, &sources)?;
         draft.commit().in_file(path)
     }
@@ -146,19 +146,19 @@ impl<'a> GgufExporter<'a> {
     }
 }
 
-/// Its name, licence and the like, as opposed to how one file stores it.
+/// Whether `key` describes the model, as its name and licence do, and not how one file stores it.
 fn is_about_the_model(key: &str) -> bool {
     let of_the_file = ["alignment", "quantized_by", "tensor_extra."];
     key.strip_prefix("general.")
         .is_some_and(|name| !of_the_file.iter().any(|it| name.starts_with(it)))
 }
 
-/// The folders above a model are nobody else's business.
+/// Only the last component, so that an export does not leak local paths.
 fn last_name(source: &str) -> &str {
     Path::new(source).file_name().and_then(|name| name.to_str()).unwrap_or("model")
 }
 
-/// llama.cpp's number for the mixture.
+/// llama.cpp's `LLAMA_FTYPE` code.
 fn file_type(dtype: DType, scheme: Option<Quantization>) -> u32 {
     match (scheme, dtype) {
         (Some(Quantization::Q4_0), _) => 2,

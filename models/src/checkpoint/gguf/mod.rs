@@ -25,7 +25,7 @@ pub(super) fn open(GgufModel { source, mut tensors }: GgufModel) -> Result<Check
     let mut recipes = BTreeMap::new();
     for (parameter @ (part, kind), _) in config.parameters() {
         let pieces = take_pieces(&source, architecture, &config, parameter, &mut tensors)?;
-        // The converter adds the one that Gemma's norms would add as they run.
+        // Gemma's norms multiply by `1 + weight`, and llama.cpp's converter stores that sum.
         let holds_gamma = config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight;
         let offset = if holds_gamma { -1.0 } else { 0.0 };
         recipes.insert(parameter, Recipe { pieces, offset, ..Recipe::default() });
@@ -75,8 +75,8 @@ fn take_pieces(
         .collect()
 }
 
-/// That of the matrices if they all have one, and otherwise `f32`. Norms, biases and positions are
-/// `f32` in any file.
+/// The matrices' dtype if they all share one, and otherwise `f32`. Norms, biases and position
+/// embeddings are `f32` in every file.
 fn default_dtype(
     architecture: Architecture,
     recipes: &BTreeMap<Parameter, Recipe>,

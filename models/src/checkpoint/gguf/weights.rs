@@ -1,4 +1,4 @@
-//! A checkpoint's weights as a GGUF file is to have them, made one at a time.
+//! Encodes a checkpoint's weights for a GGUF file, one at a time.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -36,13 +36,13 @@ pub(super) struct WeightPiece {
 pub(super) struct WeightEncoder<'a> {
     checkpoint: &'a Checkpoint,
     context: &'a Context,
-    /// The checkpoint's, unless the adapter unties it.
+    /// The checkpoint's configuration, untied if the adapter needs that.
     config: Config,
     /// The adapter's factors, by the part and the first row that they change.
     updates: BTreeMap<(Part, usize), &'a LoraPair>,
-    /// The parameter that was read last, which may have more pieces to give.
+    /// The last parameter read, kept because the next piece may be of the same one.
     cached: Option<(Parameter, Tensor)>,
-    /// In the weights that stay floats.
+    /// What rounding loses of the adapter, in the weights that are not quantised.
     pub(super) loss: MergeLoss,
 }
 
@@ -106,7 +106,7 @@ impl<'a> WeightEncoder<'a> {
         Ok(outputs)
     }
 
-    /// Whether it is made from blocks that cannot be kept as they are.
+    /// Whether `output` comes from quantised blocks that cannot be copied unchanged.
     pub(super) fn dequantizes(&self, output: &OutputTensor<Content>) -> bool {
         let Content::Piece(piece) = &output.key else { return false };
         self.blocks_of(piece).is_some() && self.kept_blocks(piece, &output.stored_type).is_none()
@@ -138,7 +138,8 @@ impl<'a> WeightEncoder<'a> {
         Ok(bytes)
     }
 
-    /// Only a GGUF file has blocks, and its pieces are these pieces.
+    /// The stored piece, if it is quantised. Only GGUF files are, and they split parameters into
+    /// the same pieces as the export.
     fn blocks_of(&self, piece: &WeightPiece) -> Option<&'a Stored> {
         let stored = recipe(self.checkpoint, piece.parameter).pieces.get(piece.index)?;
         stored.quantization().map(|_| stored)

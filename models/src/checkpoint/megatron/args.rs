@@ -9,7 +9,7 @@ use crate::files::{Settings, StoredTensors, Value};
 use crate::{Config, Norm, Result, Rope, RopeScaling};
 
 const MAX_ARGS: usize = 10_000;
-/// Each of these changes the numbers in a way that the model cannot.
+/// Arguments that change the results in a way that the model does not implement.
 const UNSUPPORTED: [&str; 23] = [
     "num_experts",
     "apply_residual_connection_post_layernorm",

@@ -110,7 +110,7 @@ fn names(config: &Config, (part, kind): Parameter) -> Vec<String> {
     stems.iter().map(|stem| format!("{place}{stem}{kind}")).collect()
 }
 
-/// Takes a parameter's shard from each rank.
+/// Takes a parameter's shard from each rank, and gives the recipe that joins them.
 fn merge(
     args: &Settings,
     config: &Config,

@@ -8,7 +8,7 @@ use crate::files::{Settings, StoredTensors, TorchFile};
 use crate::{Error, Result};
 
 const FILE: &str = "model_optim_rng.pt";
-/// Folder names have room for no more.
+/// Folder names have two digits for the rank, and three for the stage.
 const MAX_RANKS: usize = 100;
 const MAX_STAGES: usize = 1000;
 
@@ -41,7 +41,7 @@ pub(super) fn read(iteration: &Path) -> Result<(Settings, Vec<StoredTensors>)> {
             };
             chunks.extend(read_chunks(&iteration.join(name).join(FILE))?.into_iter().enumerate());
         }
-        // Virtual stages take turns: every stage's first chunk comes before any second one.
+        // Virtual stages are interleaved: every stage's first chunk comes before any second one.
         chunks.sort_by_key(|(turn, _)| *turn);
         join(chunks.into_iter().map(|(_, chunk)| chunk))
     });

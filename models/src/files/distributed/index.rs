@@ -1,6 +1,6 @@
 //! What a pickled `Metadata` says: which chunks each tensor has, and where each one lies.
 //!
-//! A pickle can share one large value among many places, so whatever is looked at has a bound.
+//! A pickle can refer to one large value many times, so every traversal is bounded.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -13,7 +13,7 @@ use crate::files::torch::{name_in, stored_type};
 /// Layers, rows and columns.
 const MAX_AXES: usize = 3;
 const MAX_FIELDS: usize = 32;
-/// More than an index has room for, unless its tensors share their lists.
+/// More than an index of the largest size can list, unless its tensors share their lists.
 const MAX_CHUNKS: usize = 1 << 20;
 
 pub(crate) struct Index<'a> {
@@ -41,7 +41,7 @@ impl<'a> Index<'a> {
             let unnamed = || format!("expected a tensor's name, got {}", key.describe());
             Ok((name_in(key).ok_or_else(unnamed)?, entry))
         });
-        // One that is not understood is missed only if its tensor is asked for.
+        // An entry that cannot be parsed is an error only if its tensor is requested.
         let places = table("storage_data")?.filter_map(|[chunk, place]| {
             let offset = field(chunk, "offset").filter(|offset| !offset.is_none());
             let corner = offset.map_or(Some(Vec::new()), sizes)?;

@@ -20,7 +20,8 @@ use super::{Stored, TorchFile, signature};
 use crate::error::InFile;
 use crate::{Error, Result};
 
-/// A chunk takes about 50, and the optimizer's state makes many more chunks than the weights do.
+/// A chunk takes about 50 pickle instructions, and the optimizer's state has many more chunks than
+/// the weights.
 const MAX_INSTRUCTIONS: usize = 16 << 20;
 
 /// The index as it was pickled.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::files::pickle::Parsed;
 use crate::files::stored::Region;
 
-/// Going along an axis, the count of chunks that hold an element rises where one starts and falls
-/// where one ends. So the counts are determined by the chunks' corners, each with a sign, and are
-/// all 1 only if those cancel the tensor's own corners. No chunk is compared with another.
+/// Uses an n-dimensional difference array. The number of chunks that cover an element is the prefix
+/// sum of their signed corners, so it is 1 everywhere only if those cancel the tensor's own
+/// corners. This avoids comparing every pair of chunks.
 pub(super) fn check(shape: &[usize], regions: &[Region]) -> Parsed<()> {
     let is_beyond = |region: &&Region| region.iter().zip(shape).any(|(own, &size)| own.end > size);
     if let Some(region) = regions.iter().find(is_beyond) {
@@ -22,7 +22,7 @@ pub(super) fn check(shape: &[usize], regions: &[Region]) -> Parsed<()> {
             *steps.entry(corner.collect()).or_default() += sign * (-1isize).pow(ends.count_ones());
         }
     }
-    // Every count before the first step is right, so that step is the error at its element.
+    // Every element before the first nonzero difference is covered once, so the fault is there.
     match steps.into_iter().find(|(_, step)| *step != 0) {
         None => Ok(()),
         Some((element, 1..)) => Err(format!("its chunks overlap at {element:?}")),

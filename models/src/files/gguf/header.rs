@@ -23,7 +23,7 @@ pub(super) const TRUNCATED: &str =
 type Result<T> = std::result::Result<T, String>;
 
 pub(super) struct Header {
-    /// All of it, without the padding before the tensors.
+    /// The whole header, without the padding before the tensors.
     pub(super) bytes: Vec<u8>,
     pub(super) entries: BTreeMap<String, Entry>,
     pub(super) tensors: Vec<TableEntry>,
@@ -77,7 +77,7 @@ struct Cursor<File> {
 }
 
 impl<File: Read> Cursor<File> {
-    /// Passes over `count` bytes, and tells where they are.
+    /// Advances by `count` bytes, and gives their range in the buffer.
     fn take(&mut self, count: u64) -> Result<Range<usize>> {
         if count > (self.bytes.len() - self.position) as u64 {
             self.read_more(count)?;

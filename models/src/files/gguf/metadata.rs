@@ -59,7 +59,8 @@ impl Metadata {
         for (index, scalar) in self.scalars(entry).enumerate() {
             let mismatch = || self.mismatch(&format!("{key}[{index}]"), T::EXPECTED, scalar);
             let element = T::of(scalar).ok_or_else(mismatch)?;
-            // Only now is it known that these elements are not far smaller in the file.
+            // Reserve only once the type has matched, or a list of bytes could claim many times the
+            // file's size.
             if index == 0 {
                 list.reserve_exact(length);
             }

@@ -8,7 +8,7 @@ use tensorhal_files::InputFile;
 use super::header::TRUNCATED;
 use crate::files::{Stored, StoredTensors, StoredType};
 
-/// By ggml's numbers.
+/// The supported types, by their `ggml_type` codes.
 pub(super) const TYPES: [(u32, StoredType); 16] = [
     (0, StoredType::Native(DType::F32)),
     (1, StoredType::Native(DType::F16)),
@@ -28,7 +28,7 @@ pub(super) const TYPES: [(u32, StoredType); 16] = [
     (30, StoredType::Native(DType::BF16)),
 ];
 
-/// So that a refusal can name them.
+/// Listed so that an error can name them.
 const UNSUPPORTED_TYPES: [(u32, &str); 23] = [
     (9, "Q8_1"),
     (10, "Q2_K"),
@@ -69,7 +69,8 @@ impl TableEntry {
     fn stored_type(&self) -> StoredType {
         let is_it = |code: u32| code == self.type_code;
         match TYPES.into_iter().find(|(code, _)| is_it(*code)) {
-            // As a mixture of experts has, which is then refused as that.
+            // Mixtures of experts have such tensors. The architecture's check then gives the
+            // clearer error.
             Some((_, StoredType::Quantized(scheme))) if self.shape.len() != 2 => {
                 StoredType::Other(format!("{scheme} with {} axes", self.shape.len()))
             }
@@ -82,7 +83,7 @@ impl TableEntry {
     }
 }
 
-/// The size of a tensor, which is 0 if its type cannot be read, or `usize::MAX` if it is more.
+/// A tensor's size in bytes, saturating at `usize::MAX`. It is 0 for an unsupported type.
 pub(super) fn bytes_of(stored_type: &StoredType, shape: &[usize]) -> usize {
     let elements = shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
     match stored_type {

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
-/// The number of the type of a list, which its elements' type follows.
+/// The type code of a list. The code of its elements follows it.
 pub(super) const ARRAY: u32 = 9;
 
-/// With the numbers that a file has for them.
+/// The discriminants are GGUF's type codes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ValueType {
     U8 = 0,
@@ -48,7 +48,7 @@ impl ValueType {
         all.into_iter().find(|&kind| kind as u32 == code)
     }
 
-    /// For a string, those of the length that comes before it.
+    /// The size of a value. For a string, it is the size of the length prefix.
     pub(super) fn bytes(self) -> usize {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,

@@ -1,7 +1,7 @@
 //! Reads a Python pickle as inert data. A call in it becomes a record of what would have been
 //! called with what; nothing is looked up or run.
 //!
-//! Values refer to each other by number, so sharing and cycles cost nothing, and nothing recurses.
+//! Values refer to each other by index, so sharing and cycles cost nothing, and nothing recurses.
 
 mod opcode;
 mod value;
@@ -11,7 +11,7 @@ use std::io::{BufRead, Read, Take};
 
 pub(crate) use value::Value;
 
-/// Pickles of the largest models take under a hundredth of each.
+/// The pickles of the largest models reach under a hundredth of each limit.
 const MAX_BYTES: usize = 256 << 20;
 const MAX_INSTRUCTIONS: usize = 4 << 20;
 const MAX_NESTING: usize = 200;

@@ -1,4 +1,4 @@
-//! Looking at the values of a pickle. Each question gives `None` for a value of another kind.
+//! Accessors for a pickle's values. Each gives `None` for a value of another kind.
 
 use super::{Node, Pickle};
 

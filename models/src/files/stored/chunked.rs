@@ -1,7 +1,7 @@
 //! A tensor whose chunks lie in many files.
 //!
-//! Its [`Stored`] counts strides and bytes as if the whole lay in one place, in row-major order, so
-//! it is narrowed like any other. Reading a view reads what it meets of each chunk, and no more.
+//! Its [`Stored`] has the strides and offsets of one contiguous row-major tensor, so it is sliced
+//! like any other. Reading a view reads only the overlapping part of each chunk.
 
 use std::ops::Range;
 use std::path::Path;
@@ -31,7 +31,7 @@ pub(super) struct Chunked {
     shape: Vec<usize>,
     /// In the order of their starts along the first axis.
     chunks: Vec<Chunk>,
-    /// How far along that axis each chunk, or one before it, reaches.
+    /// The running maximum of the chunks' ends along that axis, for binary search.
     reaches: Vec<usize>,
 }
 
@@ -62,7 +62,8 @@ impl Stored {
         Ok(Self { strides: row_major(&shape), shape, chunked: Some(Arc::new(chunked)), ..empty })
     }
 
-    /// What is at `index` of the first axis, without that axis. Not for blocks or paired rows.
+    /// The slice at `index` of the first axis, without that axis. Not for quantised or interleaved
+    /// tensors.
     pub(crate) fn at(&self, index: usize) -> Self {
         let mut view = self.rows(index..index + 1);
         view.shape.remove(0);
@@ -110,7 +111,7 @@ impl Chunked {
         Ok(())
     }
 
-    /// A view may have lost leading axes.
+    /// The region that `view` covers. It may have dropped leading axes.
     fn region_of(&self, view: &Stored) -> Region {
         let first = view.first_byte / view.stored_type.bytes().max(1);
         let lost = std::iter::repeat_n(&1, self.shape.len() - view.shape.len());
@@ -122,7 +123,7 @@ impl Chunked {
         .collect()
     }
 
-    /// Every chunk that meets `region`, among others that are level with it along the first axis.
+    /// The chunks that may overlap `region`, judged by the first axis alone.
     fn candidates(&self, region: &Region) -> &[Chunk] {
         let Range { start, end } = first_axis(region);
         let count = self.chunks.partition_point(|chunk| first_axis(&chunk.region).start < end);

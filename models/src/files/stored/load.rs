@@ -10,7 +10,7 @@ use crate::error::InFile;
 use crate::files::StoredType;
 use crate::{Result, overflow};
 
-/// What a stored tensor is to become.
+/// The dtype and format that a stored tensor is loaded into.
 #[derive(Clone, Copy)]
 pub(crate) struct LoadTarget {
     /// A float type. A value that is too large for it is an error.
@@ -100,7 +100,7 @@ impl Stored {
         Ok(())
     }
 
-    /// In the type that it is read as. Blocks stay blocks.
+    /// Loads it in its own [dtype](Self::dtype). A quantised tensor stays quantised.
     pub(crate) fn load(&self, context: &Context) -> Result<Tensor> {
         let dtype = self.dtype()?;
         if self.is_plain_rows() {

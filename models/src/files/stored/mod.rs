@@ -1,4 +1,4 @@
-//! A tensor where it lies in a file.
+//! A view of a tensor in a file.
 
 mod chunked;
 mod load;
@@ -21,7 +21,8 @@ use super::StoredType;
 use crate::spans::overlaps;
 use crate::{Error, Result};
 
-/// A tensor is looked at or rearranged this much at a time, so that it is never in memory twice.
+/// A tensor is scanned or rearranged this many bytes at a time, so that it is never in memory
+/// twice.
 const BATCH_BYTES: usize = 1 << 20;
 
 /// Every element lies within the file, or a chunk. Strides count [units](StoredType::bytes).
@@ -38,7 +39,7 @@ pub(crate) struct Stored {
     chunked: Option<Arc<chunked::Chunked>>,
 }
 
-/// In the file, each row of the first half of a head is followed by that of its second half.
+/// In the file, the rows of the two halves of each head alternate.
 #[derive(Clone, Copy, Debug)]
 struct Interleaving {
     head_size: usize,
@@ -86,8 +87,8 @@ impl Stored {
         if fits { Ok(stored) } else { Err("it reaches beyond its storage".to_owned()) }
     }
 
-    /// This whole tensor with its rows in transformers' order, if the file has them as llama.cpp's
-    /// converter leaves queries and keys: within each head, the two halves take turns.
+    /// A view of this whole tensor in transformers' row order, for queries and keys from
+    /// llama.cpp's converter, which interleaves the two halves of each head.
     pub(crate) fn with_interleaved_halves(self, head_size: usize) -> Result<Self> {
         let is_whole_heads = |&rows: &usize| rows.is_multiple_of(head_size);
         if head_size == 0 || head_size % 2 == 1 || !self.shape.first().is_some_and(is_whole_heads) {
@@ -165,7 +166,7 @@ impl Stored {
         reaches.fold(1, usize::saturating_add).saturating_mul(self.stored_type.bytes())
     }
 
-    /// Those of `range` that exist, along the first axis.
+    /// The rows in `range`, clamped to the first axis.
     pub(crate) fn rows(&self, range: Range<usize>) -> Self {
         let mut view = self.clone();
         view.shape[0] = range.end.min(self.shape[0]).saturating_sub(range.start);
@@ -196,7 +197,7 @@ impl Stored {
         overlap.map(|(number, rows)| pieces[number].rows(rows))
     }
 
-    /// Not for blocks or paired rows.
+    /// Not for quantised or interleaved tensors.
     pub(crate) fn transposed(&self) -> Self {
         debug_assert!(self.quantization().is_none() && self.interleaving.is_none());
         let mut view = self.clone();
@@ -205,7 +206,8 @@ impl Stored {
         view
     }
 
-    /// Runs of whole rows, for a tensor of one axis or more.
+    /// Splits it into batches of whole rows, of about [`BATCH_BYTES`] each. It needs at least one
+    /// axis.
     pub(crate) fn row_batches(&self) -> Vec<(Range<usize>, Self)> {
         let rows = self.shape[0];
         let row_bytes = self.bytes() / rows.max(1);

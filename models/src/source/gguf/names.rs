@@ -17,14 +17,13 @@ fn split_shard(file: &str) -> Option<(&str, usize)> {
     (1..=count).contains(&parse(number)?).then_some((stem, count))
 }
 
-/// Those of all the shards, in order, if `file` is named as one.
+/// The names of all the shards, in order, if `file` is named as one.
 pub(in crate::source) fn shard_names(file: &str) -> Option<Vec<String>> {
     let (stem, count) = split_shard(file)?;
     Some((1..=count).map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf")).collect())
 }
 
-/// One file for each model. Those of vision projectors and of quantisers' statistics are left out,
-/// as are hidden ones, such as macOS leaves.
+/// One file for each model. Vision projectors, importance matrices and hidden files are left out.
 pub(super) fn models(files: &BTreeSet<String>) -> Vec<String> {
     let is_model = |file: &&String| {
         let name = file.rsplit('/').next().unwrap_or(file).to_lowercase();

@@ -28,8 +28,8 @@ impl Cache {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// Weights, with all their shards, are the mark of a snapshot that has been used, and so may
-    /// well be complete.
+    /// Whether the snapshot has weights with all their shards. If so it has been used, and is
+    /// probably complete.
     pub(super) fn has_weights(&self, commit: &str) -> bool {
         let snapshot = self.snapshot(commit);
         let entries = snapshot.read_dir().into_iter().flatten().flatten();
@@ -68,8 +68,8 @@ impl Cache {
         (is_safe_segment(commit) && self.snapshot(commit).is_dir()).then(|| commit.to_owned())
     }
 
-    /// A snapshot with weights is not given up for one that has none yet, so that an update that
-    /// fails leaves a model to use offline.
+    /// Points `revision` at `commit`, unless only the old commit has weights. So a failed update
+    /// still leaves a model to use offline.
     pub(super) fn record_commit(&self, revision: &str, commit: &str) -> io::Result<()> {
         let is_kept = self.commit_of(revision).is_some_and(|former| {
             former == commit || self.has_weights(&former) && !self.has_weights(commit)
@@ -88,7 +88,7 @@ impl Cache {
         self.absence(commit, file).is_file()
     }
 
-    /// This only saves asking again, so a cache that cannot be written is no obstacle.
+    /// Errors are ignored: the record only saves a request, and the cache may be read-only.
     pub(super) fn record_absence(&self, commit: &str, file: &str) {
         _ = write(&self.absence(commit, file), b"");
         // A mirror may list more than it has.
@@ -99,7 +99,8 @@ impl Cache {
         }
     }
 
-    /// Not Python's `trees`, which it trusts for details that the Hub's short listing lacks.
+    /// Kept apart from `huggingface_hub`'s `trees` folder, where Python expects details that the
+    /// Hub's short listing lacks.
     fn listing_file(&self, commit: &str) -> PathBuf {
         self.folder.join(".listings").join(format!("{commit}.json"))
     }
@@ -143,7 +144,7 @@ impl Cache {
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         // A link to a blob that has since been removed would be in the way.
         _ = fs::remove_file(&path);
-        // Python would go on believing a false record.
+        // Otherwise Python would still take the file to be absent.
         _ = fs::remove_file(self.absence(commit, file));
         #[cfg(unix)]
         let linked = {
@@ -176,7 +177,8 @@ impl Cache {
                 if lock.metadata()?.nlink() == 0 {
                     continue;
                 }
-                // Others in the group must be able to wait on it. Only its owner can see to that.
+                // Other users in the group must be able to open it, and only its owner can set
+                // that.
                 _ = lock.set_permissions(fs::Permissions::from_mode(0o664));
             }
             return Ok(lock);

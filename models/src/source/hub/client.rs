@@ -21,7 +21,7 @@ pub(super) struct Client {
     endpoint: String,
     token: Option<String>,
     timeouts: Timeouts,
-    /// Once it has, a failure to connect is an interruption, not a sign that there is no network.
+    /// After any response, a failure to connect counts as transient, and not as being offline.
     has_answered: AtomicBool,
 }
 

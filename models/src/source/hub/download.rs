@@ -19,14 +19,14 @@ pub(super) struct Download<'a> {
     pub(super) remote: &'a RemoteFile,
     /// The name on the progress bar.
     pub(super) label: &'a str,
-    /// Where the bytes gather.
+    /// The file that is downloaded into.
     pub(super) partial: &'a Path,
 }
 
 impl Download<'_> {
     /// On success, the partial file is complete, verified and on the disk.
     pub(super) fn run(&self, retries: Retries) -> Result<(), Failure> {
-        // Bytes from another run are used only if the hash will vouch for them.
+        // Resume another run's bytes only if a hash can verify the result.
         let is_resumable = algorithm_of(&self.remote.etag).is_some();
         let file =
             File::options().write(true).create(true).truncate(!is_resumable).open(self.partial)?;

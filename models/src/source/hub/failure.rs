@@ -35,7 +35,7 @@ impl Failure {
         matches!(self, Self::Interrupted(_) | Self::Unavailable { .. } | Self::Damaged(_))
     }
 
-    /// For a file that is known to exist, a 404 is one more passing fault.
+    /// Treats a 404 as transient, for a file that is known to exist.
     pub(super) fn of_existing_file(self) -> Self {
         match self {
             Self::NotFound { .. } => Self::Unavailable { status: 404, wait: None },

@@ -1,8 +1,8 @@
 //! Files from the Hugging Face Hub, through the cache that its Python libraries keep.
 //!
-//! This module decides when to ask the Hub, and what to make of its silence: a model may lack many
-//! of the files that are looked for, and taking one that exists for absent changes its results.
-//! `docs/hub.md` has the rules, and why the `hf-hub` crate is not used.
+//! This module decides when to ask the Hub, and what to assume when it does not answer. Many of the
+//! files that are looked for are optional, and wrongly taking one to be absent changes a model's
+//! results. `docs/hub.md` has the rules, and why the `hf-hub` crate is not used.
 
 mod address;
 mod cache;
@@ -36,9 +36,9 @@ pub(crate) struct Repository {
     client: Client,
     retries: u32,
     offline_variable: Option<&'static str>,
-    /// Settled by the first request, so that all files come from one commit.
+    /// Fixed by the first request, so that all files come from one commit.
     snapshot: OnceLock<Snapshot>,
-    /// The Hub has failed, or may not be asked, so the cache serves wherever it can.
+    /// The Hub has failed, or offline mode is on, so the cache is used wherever possible.
     is_offline: AtomicBool,
     absence_warning: Once,
 }
@@ -132,7 +132,7 @@ impl Repository {
         let inspect = || self.client.inspect(&self.name, &snapshot.commit, file);
         let entry = self.retries(file, budget).run(|| match (inspect(), is_listed) {
             (entry, Some(true)) => entry.map_err(Failure::of_existing_file),
-            // Nothing else can tell whether it is a passing fault.
+            // Without a listing, only a second request can show that the 404 was transient.
             (Err(Failure::NotFound { .. }), None) => inspect(),
             (entry, _) => entry,
         });
@@ -175,7 +175,7 @@ impl Repository {
         self.is_offline.store(true, Relaxed);
     }
 
-    /// Only once, as a model lacks most of the files that are looked for.
+    /// Warns only once, as a model lacks most of the optional files.
     fn warn_of_assumed_absence(&self, file: &str, evidence: &str) {
         self.absence_warning.call_once(|| {
             log::warn!(

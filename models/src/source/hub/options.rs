@@ -11,7 +11,7 @@ use crate::variables::{is_switched_on, path_variable, variable};
 
 const METADATA_TIMEOUT: Duration = Duration::from_secs(10);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(30);
-/// As good as for ever, and safe to add to a clock.
+/// Effectively infinite, but cannot overflow an `Instant`.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(1_000_000);
 const RETRIES: u32 = 5;
 

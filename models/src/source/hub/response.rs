@@ -16,7 +16,7 @@ pub(super) struct Response {
     inner: http::Response<Body>,
 }
 
-/// The Hub's word on one name at one commit.
+/// The Hub's answer for one file name at one commit.
 pub(super) struct Entry {
     pub(super) commit: String,
     /// `None` if the Hub says that there is no such file.
@@ -24,7 +24,7 @@ pub(super) struct Entry {
 }
 
 pub(super) struct RemoteFile {
-    /// The one that gave the details. Where it redirects to is signed, and expires.
+    /// The address that gave the metadata. The one that it redirects to is signed, and expires.
     pub(super) address: String,
     pub(super) etag: String,
     pub(super) bytes: Option<u64>,

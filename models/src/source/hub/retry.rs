@@ -14,7 +14,7 @@ const SHORT_BUDGET: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RetryBudget {
-    /// The work can go on without an answer.
+    /// The cache can serve if the request fails.
     Short,
     Full,
 }

@@ -1,4 +1,4 @@
-//! Settles the one commit that all of a repository's files come from.
+//! Chooses the commit that all of a repository's files come from.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ pub(super) struct Snapshot {
     pub(super) commit: String,
     /// The names of all its files, if the Hub has ever given them.
     listing: Option<BTreeSet<String>>,
-    /// Whether the cache had them before this run downloaded anything.
+    /// Whether the cache had the weights before this run downloaded anything.
     pub(super) had_weights: bool,
 }
 
@@ -43,8 +43,8 @@ impl Repository {
         Ok(self.snapshot.get_or_init(|| Snapshot { commit, listing, had_weights }))
     }
 
-    /// If the Hub cannot be asked, those that are in the cache. If it can but gives no listing, none:
-    /// what was fetched before must not decide what a name means.
+    /// The repository's file names. Offline, they are those in the cache. Online without a listing
+    /// there are none, so that earlier downloads cannot change what a name resolves to.
     pub(in crate::source) fn file_names(&self, likely: &str) -> Result<BTreeSet<String>> {
         let Snapshot { listing, commit, .. } = self.snapshot(likely)?;
         let cached = || self.is_offline().then(|| names_in(&self.cache.snapshot(commit)));

@@ -64,11 +64,11 @@ pub(super) struct TransformerSettings {
 /// Whether texts go through the chat template.
 #[derive(Clone, Copy, Default)]
 pub(super) enum Modality {
-    /// They do if there is one.
+    /// Only if the tokenizer has a template.
     #[default]
     Unstated,
     Text,
-    /// They do, in the form that is given or else in the one that the template suggests.
+    /// Always, in the given form, or else in the one that the template suggests.
     Message(Option<ContentForm>),
 }
 

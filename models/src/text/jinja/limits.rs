@@ -10,8 +10,8 @@ use minijinja::{State, Value};
 use super::objects::{Method, PyIterable};
 use super::{Result, invalid};
 
-/// Of a value: its text, and [`ITEM_BYTES`] for each item at any depth. A part that it holds twice
-/// counts twice.
+/// The limit on a value's size: its text, plus [`ITEM_BYTES`] for each item at any depth. A part
+/// that it holds twice counts twice.
 const MAX_BYTES: usize = 16 << 20;
 const ITEM_BYTES: usize = 16;
 const MAX_DEPTH: usize = 200;
@@ -94,7 +94,7 @@ pub(super) fn made(state: &State, value: Value) -> Result<Value> {
     Ok(value)
 }
 
-/// Pays for looking at all of `value`.
+/// Charges fuel for reading all of `value`.
 pub(super) fn read(state: &State, value: &Value) -> Result<()> {
     let Size { items, text_bytes } = Size::of(value)?;
     state.consume_fuel((items + text_bytes / BYTES_PER_STEP) as u64)

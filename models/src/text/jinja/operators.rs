@@ -182,7 +182,7 @@ fn contains(state: &State, container: &Value, wanted: &Value) -> Result<bool> {
     }
 }
 
-/// Pays for hashing or comparing it.
+/// Charges fuel for hashing or comparing `value`.
 fn read(state: &State, value: Value) -> Result<Value> {
     limits::read(state, &value)?;
     Ok(value)

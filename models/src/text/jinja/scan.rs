@@ -1,4 +1,4 @@
-//! What is settled from a template's tokens, before it is parsed.
+//! Checks and rewrites on a template's tokens, before it is parsed.
 
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;

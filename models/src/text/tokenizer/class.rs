@@ -67,7 +67,7 @@ impl Class {
         else {
             return Ok(Self::default_for_model(&model_type));
         };
-        // So many of these models name a wrong class that transformers believes none of them.
+        // These models so often name the wrong class that transformers ignores the key for them.
         if !has_own_code && matches!(&*model_type, "mistral" | "ministral" | "qwen2") {
             return Ok(Self::default_for_model(&model_type));
         }

@@ -1,4 +1,4 @@
-//! Tokens without those that the tokenizer puts around a text, as a chat template adds its own.
+//! Encoding without the post-processor's special tokens, since a chat template adds its own.
 
 use std::ops::ControlFlow;
 
@@ -47,7 +47,7 @@ impl Tokenizer {
         self.template()?.render(messages, extras, ending)
     }
 
-    /// Transformers would spell out such a token, where it is taken as itself here.
+    /// transformers would encode such a token as plain text, which is not implemented here.
     fn refuse_control_tokens(&self, messages: &[Message]) -> Result<()> {
         let added = self.inner.get_added_vocabulary().get_vocab().keys();
         for token in added.filter(|token| !token.trim().is_empty()) {
@@ -59,7 +59,7 @@ impl Tokenizer {
         Ok(())
     }
 
-    /// Bare tokens as a model's input, in `limit` tokens at most. Their offsets are left out.
+    /// Truncates `ids` to `limit` tokens, as a model's input without offsets.
     pub(in crate::text) fn truncate_ids(&self, mut ids: Vec<u32>, limit: usize) -> Encoded {
         let tokens_cut = ids.len().saturating_sub(limit);
         match self.truncation_side {

@@ -40,7 +40,7 @@ pub(crate) struct TokenizerFiles<'a> {
 pub(super) struct TokenizerFolder<'a> {
     /// Where the vocabulary is.
     pub(super) source: &'a Source,
-    /// An adapter without a vocabulary, whose other files and keys go over those of `source`.
+    /// An adapter without a vocabulary, whose other files and keys override those of `source`.
     pub(super) overlay: Option<&'a Source>,
     /// Empty if there is no such file.
     pub(super) settings: Settings,

@@ -178,7 +178,7 @@ fn max_length(settings: &Settings) -> Result<Option<usize>> {
     Ok(length.filter(|&length| length <= MAX_FINITE_LENGTH).map(|length| length as usize))
 }
 
-/// Byte pairs keep a text's own spaces, so transformers has to be told twice to remove any.
+/// BPE preserves a text's spaces, so transformers needs a second key before it removes any.
 fn cleans_up_spaces(settings: &Settings, model: &Model) -> Result<bool> {
     const INSISTS: &str = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
     Ok(settings.get_or("clean_up_tokenization_spaces", false)?

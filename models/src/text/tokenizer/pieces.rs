@@ -13,7 +13,7 @@ use super::{Tokenizer, tokenizer_error};
 use crate::Result;
 use crate::error::require;
 
-/// In bytes. The unit tests have smaller pieces, so that a short text has many seams.
+/// The unit tests use smaller pieces, so that a short text has many joins.
 pub(super) const PIECE_BYTES: usize = if cfg!(test) { 2 << 10 } else { 64 << 10 };
 const OVERLAP_BYTES: usize = PIECE_BYTES / 16;
 const MAX_PIECE_BYTES: usize = PIECE_BYTES * 16;

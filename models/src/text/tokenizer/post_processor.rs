@@ -1,4 +1,4 @@
-//! The tokens that go around a text, or around and between a pair.
+//! The post-processor, which adds special tokens around a text, or around and between a pair.
 
 use tokenizers::PostProcessorWrapper;
 use tokenizers::processors::roberta::RobertaProcessing;
@@ -11,7 +11,7 @@ use super::tokenizer_error;
 use crate::Result;
 use crate::files::Settings;
 
-/// Transformers heeds these only where there is no `tokenizer.json`, or from a caller.
+/// transformers uses these only if there is no `tokenizer.json`, or if a caller passes them.
 pub(super) const BOS_EOS_KEYS: [&str; 2] = ["add_bos_token", "add_eos_token"];
 
 /// The post-processor that `class` makes. `described` is that of `tokenizer.json`.

@@ -165,7 +165,7 @@ impl SpecialTokens {
         // A folder with that list is new enough for its other lists to be only copies.
         let older = if listed.is_none() { read_older_file(folder, overrides)? } else { None };
 
-        // A model's own names are settled last if they are given as text.
+        // Model-specific names that are given as strings are applied last.
         let is_own_text = |name: &str, value: &Value| {
             !STANDARD_NAMES.contains(&name) && name.ends_with("_token") && value.is_string()
         };
@@ -258,7 +258,7 @@ impl SpecialTokens {
         let is_added = |token: &AddedToken| {
             tokenizer.token_to_id(&token.content).and_then(|id| added.get(&id)) == Some(token)
         };
-        // Even to add nothing new builds the matcher of them all again.
+        // `add_tokens` rebuilds its matcher even if no token is new.
         if !tokens.iter().all(is_added) {
             tokenizer.add_tokens(tokens)?;
         }

@@ -149,8 +149,8 @@ fn each_step(normalizer: Option<&NormalizerWrapper>) -> &[NormalizerWrapper] {
     }
 }
 
-/// Applies `fix_mistral_regex`, which mends the large vocabularies that Mistral converted with a
-/// wrong pattern before transformers 5.
+/// Applies `fix_mistral_regex`, which corrects the pattern of the large vocabularies that Mistral
+/// converted before transformers 5.
 pub(super) fn fix_mistral_regex(tokenizer: &mut Pipeline, config: Option<&Settings>) -> Result<()> {
     let Some(config) = config else { return Ok(()) };
     let version = config.get_or("transformers_version", String::new())?;

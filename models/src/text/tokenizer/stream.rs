@@ -42,8 +42,8 @@ pub struct TextStream<'a> {
 }
 
 impl TextStream<'_> {
-    /// The text that `token` settles. Whatever the next token could change is held back, such as a
-    /// character whose bytes are still to come.
+    /// The text that `token` completes. Whatever the next token could change is held back, such as
+    /// a character whose bytes are still to come.
     pub fn push(&mut self, token: u32) -> Result<String> {
         let Some(spelling) = self.tokenizer.spelling(token) else { return Ok(String::new()) };
         self.tokens.push(token);

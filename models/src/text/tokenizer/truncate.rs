@@ -1,4 +1,4 @@
-//! Texts and pairs of texts, cut to the length that a model takes.
+//! Texts and pairs of texts, truncated to the length that a model takes.
 
 use std::collections::VecDeque;
 use std::ops::{ControlFlow, Range};
@@ -28,7 +28,7 @@ pub(crate) struct Encoded {
     pub(crate) tokens_cut: usize,
 }
 
-/// Some tokens from one end of a text that has `count`.
+/// The tokens that survive truncation, of a text that has `count` in all.
 struct KeptTokens {
     tokens: VecDeque<Token>,
     count: usize,

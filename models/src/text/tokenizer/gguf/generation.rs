@@ -60,7 +60,8 @@ pub(crate) fn generation_settings(metadata: &Metadata) -> Result<Settings> {
 /// Writes those of `settings` that GGUF has keys for. The tokens are already in `metadata`.
 pub(super) fn describe(settings: &Settings, metadata: &mut Metadata) -> Result<()> {
     for (name, key) in NUMBERS {
-        // llama.cpp draws at any temperature that it is given.
+        // llama.cpp samples whenever it is given a temperature, so one is written only with
+        // `do_sample`.
         let counts = name != "temperature" || settings.is_set("do_sample");
         if let Some(number) = settings.optional::<f32>(name)?.filter(|_| counts) {
             metadata.set(key, number);

@@ -1,4 +1,5 @@
-//! Says in GGUF's terms how a Hugging Face tokenizer splits text, or what GGUF has no terms for.
+//! Translates a Hugging Face tokenizer into GGUF's keys, or names the feature that GGUF cannot
+//! express.
 
 use std::collections::HashMap;
 use std::path::Path;

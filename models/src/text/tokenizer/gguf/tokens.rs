@@ -4,7 +4,7 @@ use super::keys;
 use crate::Result;
 use crate::files::gguf::Metadata;
 
-/// With the numbers that a file has for them.
+/// The discriminants are GGUF's token type codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::text::tokenizer) enum TokenType {
     Normal = 1,

@@ -61,7 +61,8 @@ impl Vocabulary {
             joined.clear();
             joined.extend([left, right]);
             let pair = (id_of(left)?, id_of(right)?);
-            // Merges mostly come in the order of their tokens, and a search misses the cache.
+            // Merges mostly come in the order of their tokens, so try the next ids first: a hash
+            // lookup misses the CPU's cache.
             let mut near = (id..kinds.len() as u32).take(2);
             id = near.find(|&id| texts.get(id) == joined).map_or_else(|| id_of(&joined), Ok)?;
             merges.entry(pair).or_insert(Merge { rank, id });
