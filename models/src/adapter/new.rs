@@ -82,7 +82,7 @@ impl NewAdapter {
             require!(name != ALL_LINEAR, "the targets: expected {ALL_LINEAR} or names, got both");
             require!(
                 candidates.iter().any(|(module, _)| has_name_suffix(module, name)),
-                "the target {name:?} is no linear layer or embedding of this model, which has {}",
+                "the target {name:?} is not a linear layer or an embedding of this model, which has {}",
                 Vec::from_iter(known).join(", ")
             );
         }

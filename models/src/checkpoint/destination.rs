@@ -8,7 +8,7 @@ use crate::error::InFile;
 use crate::files::{Settings, gguf};
 use crate::{Error, Result, adapter};
 
-const EXISTS: &str = "it exists already, and overwriting it was not asked for";
+const EXISTS: &str = "it exists already; choose another path, or ask to overwrite it";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Destination {
@@ -53,8 +53,9 @@ impl Destination {
             Contents::Adapter => (holds_only_adapter(draft.target()), "an adapter"),
         };
         if !is_same_kind {
-            let problem =
-                format!("it exists and is not {owner}'s folder, so it is not overwritten");
+            let problem = format!(
+                "it exists and is not {owner}'s folder, so it is not overwritten; choose another path"
+            );
             return Err(Error::in_file(folder, problem));
         }
         // These come last because they walk the folder, and an unrelated folder may be huge.

@@ -99,7 +99,7 @@ impl Checkpoint {
 
     pub(super) fn warn_of_dequantizing(&self) {
         log::warn!(
-            "the model of {} is quantised, so its weights are decoded, and are no nearer the original's for that",
+            "the model of {} is quantised, so its weights are decoded, which does not restore the original's precision",
             self.source
         );
     }

@@ -39,7 +39,8 @@ pub(crate) struct HeaderEntry {
 
 /// The header, and the offset of the data after it.
 fn read_header(file: &InputFile, first_bytes: &[u8]) -> Result<(Metadata, usize), String> {
-    const TRUNCATED: &str = "the file is cut or padded, perhaps by a download that did not finish";
+    const TRUNCATED: &str =
+        "the file is cut short or padded, perhaps by a download that did not finish";
     let header_bytes = first_bytes.first_chunk().map(|length| u64::from_le_bytes(*length));
     let Some(header_bytes) = header_bytes.filter(|&bytes| bytes <= MAX_HEADER_BYTES) else {
         return Err(describe_damage(first_bytes, "it is too large"));

@@ -20,7 +20,8 @@ use crate::error::InFile;
 const ZIP_START: &[u8] = b"PK\x03\x04";
 /// The number that the older format starts with, after a pickle's first instructions.
 const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-const TRUNCATED: &str = "the file is cut or damaged, perhaps by a download that did not finish";
+const TRUNCATED: &str =
+    "the file is cut short or damaged, perhaps by a download that did not finish";
 const BIG_ENDIAN: &str = "big-endian files are not supported";
 const MAX_NAME_BYTES: usize = 512;
 /// Enough for the zip headers around one tensor. A larger buffer would read elements that may not

@@ -82,7 +82,7 @@ impl RunFolder {
         }
         if !self.destination.overwrites {
             if has_run {
-                let problem = "it holds a run, and neither resuming nor overwriting was asked for";
+                let problem = "it holds a run; ask to resume it or to overwrite it";
                 return Err(Error::in_file(folder, problem));
             } else if resumes && folder.join(adapter::CONFIG).exists() {
                 let problem = format!("its adapter has no {STATE}, so it cannot be resumed");

@@ -66,9 +66,7 @@ impl<'a> Training<'a> {
                 None => factors.initial_values(run.settings.seed),
             };
             if run.first_adapter.is_none() && self.checkpoint.has_adapter()? {
-                log::warn!(
-                    "{source} has an adapter of its own, which the new one takes the place of"
-                );
+                log::warn!("{source} has an adapter of its own, which the new one replaces");
             }
             (context.tensor(&[values.len()], &values)?, None)
         };
@@ -132,10 +130,10 @@ impl<'a> Training<'a> {
         let has_same_source =
             run.conversations.is_some() && run.conversations == saved.conversations;
         let inputs = [
-            (run.model != saved.model, "the base model is another"),
+            (run.model != saved.model, "the base model is different"),
             (
                 run.examples != saved.examples && !has_same_source,
-                "the examples are others, or have other tokens",
+                "the examples or their tokens are different",
             ),
             (is_other_adapter, "it did not start from this adapter"),
         ];

@@ -46,8 +46,9 @@ impl Transformer {
                 adapted.weights.insert(name.clone(), stored.load(context)?);
             }
             let height = heights(self.weight(part)?).sum();
-            let shard_slice =
-                self.shard_slice((part, Kind::Weight), height).expect("each rank has every weight");
+            let shard_slice = self
+                .shard_slice((part, Kind::Weight), height)
+                .expect("each rank has part of every weight");
             let up = context.zeros(&[height, down.shape()[0]], DType::F32)?;
             for held in shard_slice.intersect(&rows) {
                 let own = own_up.slice(0, held.start - rows.start..held.end - rows.start)?;

@@ -70,7 +70,10 @@ impl Transformer {
             let context = &self.context;
             let dtype = asked.map_or(self.dtype, |_| DType::F32);
             let merged = add_update(context, part, &base(self, part)?, update, dtype, &mut loss)?;
-            require!(loss.is_finite(), "merging takes {part} beyond the range of {dtype}");
+            require!(
+                loss.is_finite(),
+                "merging takes {part} beyond the range of {dtype}; merge in a wider dtype"
+            );
             let merged = mixture::quantized(context, &self.config, part, merged, None, asked)?;
             let merged = self.convert_argument((part, Kind::Weight), merged, QkvOrder::Stacked)?;
             if matches!(part, Part::WordEmbeddings | Part::OutputLayer) {

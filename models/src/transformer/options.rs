@@ -173,7 +173,7 @@ impl GenerationOptions {
             let temperature = number("temperature").unwrap_or(1.0);
             let advice = format!(
                 "do_sample is left out, so the likeliest tokens are taken; \
-                 to draw them as the model asks, give a temperature of {temperature}"
+                 to sample as the model asks, give a temperature of {temperature}"
             );
             self.ignore(Relevance::WhenGreedy, settings.error(advice).to_string());
         }

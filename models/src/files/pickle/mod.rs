@@ -261,7 +261,7 @@ impl Machine<'_> {
 }
 
 fn truncated() -> String {
-    format!("the pickle is cut, or is over {} MiB", MAX_BYTES >> 20)
+    format!("the pickle is cut short, or is over {} MiB", MAX_BYTES >> 20)
 }
 
 fn not_a_container() -> String {

@@ -87,7 +87,7 @@ impl Download<'_> {
 
         let length = file.metadata()?.len();
         match total.filter(|&total| length < total) {
-            Some(total) => Err(Failure::Interrupted(format!("{length} of {total} bytes came"))),
+            Some(total) => Err(Failure::Interrupted(format!("received {length} of {total} bytes"))),
             None => Ok(()),
         }
     }

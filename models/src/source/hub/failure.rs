@@ -18,7 +18,7 @@ pub(super) enum Failure {
     Interrupted(String),
     #[error("the Hub answered with status {status}{}", asks_for(.wait))]
     Unavailable { status: u16, wait: Option<Duration> },
-    #[error("what came is damaged: {0}")]
+    #[error("the download is damaged: {0}")]
     Damaged(String),
     #[error("the Hub's answer cannot be used ({0})")]
     Unusable(String),

@@ -86,7 +86,8 @@ fn with_common_escapes(literal: &str) -> Result<String> {
             Some('U') => {
                 let digits: String = characters.by_ref().take(8).collect();
                 let meant = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
-                let meant = meant.ok_or_else(|| invalid(format!(r"\U{digits} is no character")))?;
+                let meant =
+                    meant.ok_or_else(|| invalid(format!(r"\U{digits} is not a character")))?;
                 for unit in meant.encode_utf16(&mut [0; 2]) {
                     rewritten += &format!(r"\u{unit:04x}");
                 }

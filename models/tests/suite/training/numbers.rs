@@ -214,7 +214,7 @@ fn options_that_make_no_sense_are_refused_before_anything_is_written() {
         (new().batch(0), "the batch"),
         (new().learning_rate(-1.0), "the learning rate"),
         (new().save_every(0), "between saves"),
-        (targets(&["q_proj", "proj"]), "\"proj\" is no linear layer"),
+        (targets(&["q_proj", "proj"]), "\"proj\" is not a linear layer"),
         (targets(&["input_layernorm"]), "which has down_proj, embed_tokens"),
         (targets(&["all-linear", "lm_head"]), "got both"),
         (new().adapter(&own).rank(4), "keeps its own rank"),

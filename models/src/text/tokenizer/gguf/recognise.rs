@@ -173,7 +173,7 @@ fn describe_spaces(steps: &[Value], metadata: &mut Metadata) -> Result<(), Unsup
         metadata.set(keys::PREPEND_SCHEME, scheme);
         let place = if scheme == "first" { "after each special token and " } else { "" };
         log::warn!(
-            "llama.cpp does not heed this tokenizer's prepend_scheme, so it will add a space \
+            "llama.cpp ignores this tokenizer's prepend_scheme, so it will add a space \
              {place}before a text that starts with one"
         );
     }

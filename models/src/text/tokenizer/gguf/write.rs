@@ -105,7 +105,8 @@ fn describe_tokenizer(
     metadata.set(keys::CLEAN_SPACES, tokenizer.cleans_up_spaces);
     describe_special_tokens(tokenizer, rows, metadata)?;
 
-    let (written, _) = super::read(metadata).map_err(|error| format!("a flaw ({error})"))?;
+    let (written, _) = super::read(metadata)
+        .map_err(|error| format!("a vocabulary that cannot be read back ({error})"))?;
     match pipeline.get_model() {
         Model::HuggingFace(model) if scores.is_some() => require_same_merging(model, &written),
         _ => Ok(()),
