@@ -137,8 +137,8 @@ impl Seek for Reader<'_> {
     }
 }
 
-/// A file or a pipe that is read from start to end. Once a file has been written into, reading fails,
-/// so that a truncated one does not pass for a short one.
+/// A file or a pipe that is read from start to end. Once a file has been written into, reading
+/// fails, so that a truncated one does not pass for a short one.
 #[derive(Debug)]
 pub struct InputStream {
     file: File,

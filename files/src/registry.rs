@@ -42,8 +42,8 @@ fn with_registry(action: impl FnOnce(&mut Registry) -> io::Result<()>) -> io::Re
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map_or(Ok(()), action)
 }
 
-/// From now on, the process replaces nothing that it reads. Until this is called, noting an input and
-/// claiming an output do nothing.
+/// From now on, the process replaces nothing that it reads. Until this is called, noting an input
+/// and claiming an output do nothing.
 pub fn protect_inputs() {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_default();
 }
@@ -61,8 +61,8 @@ pub fn note_input(path: &Path) -> io::Result<()> {
     })
 }
 
-/// Records that the file at `path` will be written, as the output that messages call `name`. Fails if
-/// it is an input, or an output of another name.
+/// Records that the file at `path` will be written, as the output that messages call `name`. Fails
+/// if it is an input, or an output of another name.
 pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
     with_registry(|registry| {
         let keys = keys(path);

@@ -19,9 +19,9 @@
 //! # Ok::<(), tensorhal_models::Error>(())
 //! ```
 //!
-//! A [`Checkpoint`], [`Adapter`], [`TensorFile`] or [`Weights`] reads its files when their tensors are
-//! asked for. If one has been truncated or written into since it was opened, that is an error. A
-//! loaded model no longer needs its files.
+//! A [`Checkpoint`], [`Adapter`], [`TensorFile`] or [`Weights`] reads its files when their tensors
+//! are asked for. If one has been truncated or written into since it was opened, that is an error.
+//! A loaded model no longer needs its files.
 //!
 //! The other examples open the tiny models in this crate's `tests/fixtures`.
 

@@ -85,8 +85,8 @@ pub(crate) fn groups(
     runs.map(|run| (run[0].start..run[run.len() - 1].end, scheme(&run[0]))).collect()
 }
 
-/// The [`groups`] of the ND `weight` of `part`, which may be only a `shard_slice` of it, or all of it as it is
-/// if no scheme is `asked` for.
+/// Splits the ND `weight` of `part` into its [`groups`], and quantises each. `weight` is only one
+/// rank's part if there is a `shard_slice`. If no scheme is `asked` for, it is returned unchanged.
 pub(crate) fn quantized(
     context: &Context,
     config: &Config,

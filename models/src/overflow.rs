@@ -17,7 +17,8 @@ pub(crate) fn limit(dtype: DType) -> f64 {
     }
 }
 
-/// Fails if `magnitude`, the largest finite one in the tensor called `name`, is too large for `dtype`.
+/// Fails if `magnitude`, the largest finite one in the tensor called `name`, is too large for
+/// `dtype`.
 pub(crate) fn check_magnitude(name: &str, magnitude: f64, dtype: DType) -> Result<()> {
     require!(
         magnitude < limit(dtype),

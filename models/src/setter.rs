@@ -14,8 +14,8 @@ pub struct Affine {
     /// For a norm, its beta.
     pub bias: Option<Tensor>,
     /// In place of the `weight` of `qkv` or `fc1`: its rows in several tensors, one after another,
-    /// each of which has its own quantisation or none. A checkpoint gives these only to a model that
-    /// [takes them](ModelSetter::takes_quantized_weights).
+    /// each of which has its own quantisation or none. A checkpoint gives these only to a model
+    /// that [takes them](ModelSetter::takes_quantized_weights).
     pub weight_parts: Vec<Tensor>,
 }
 
@@ -100,8 +100,9 @@ pub struct TaskHeadParameters {
 /// [`Checkpoint`](crate::Checkpoint) can fill your own.
 ///
 /// Each tensor is copied, and may have any float dtype, device and format. An absent one leaves its
-/// parameter alone. Shapes must match exactly, no value may overflow the model's dtype, and a refused
-/// call changes nothing. A [`Transformer`](crate::Transformer) keeps a quantised tensor's blocks.
+/// parameter alone. Shapes must match exactly, no value may overflow the model's dtype, and a
+/// refused call changes nothing. A [`Transformer`](crate::Transformer) keeps a quantised tensor's
+/// blocks.
 ///
 /// Later releases may add fields to the arguments, and methods that have defaults. A checkpoint
 /// that needs one is refused for a model that does not opt in, so no weight is ever silently

@@ -134,7 +134,8 @@ pub(crate) fn missing_weights(source: &Source) -> Error {
     }
 }
 
-/// A tied table may be stored under either name or both. If the two differ, transformers keeps both.
+/// A tied table may be stored under either name or both. If the two differ, transformers keeps
+/// both.
 fn resolve_tied_weights(
     family: Family,
     config: &mut Config,

@@ -52,8 +52,8 @@ impl<'a> Loader<'a> {
     ///
     /// Each gets the scheme that llama.cpp's quantiser would give it: the output layer has a finer
     /// one, `Q4K` and `Q5K` stand for its mixtures Q4_K_M and Q5_K_M, and rows that are not whole
-    /// blocks fall back to smaller blocks or to floats, with a warning. Quantising a weight a second
-    /// time is warned of too.
+    /// blocks fall back to smaller blocks or to floats, with a warning. Quantising a weight a
+    /// second time is warned of too.
     ///
     /// Such a model is fastest when it is loaded and run at
     /// [reduced precision](tensorhal::Precision::Reduced).

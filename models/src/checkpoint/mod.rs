@@ -1,8 +1,8 @@
 //! Hugging Face, GGUF and Megatron-LM checkpoints, read into any
 //! [`ModelSetter`](crate::ModelSetter).
 //!
-//! Every tensor and every setting that changes numbers is used, skipped by a stated rule, or refused
-//! by name. That is settled when a checkpoint is opened, before any weight is read.
+//! Every tensor and every setting that changes numbers is used, skipped by a stated rule, or
+//! refused by name. That is settled when a checkpoint is opened, before any weight is read.
 
 mod destination;
 mod export;
@@ -62,8 +62,8 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Opens a folder or a GGUF file, or else a model on the Hugging Face Hub such as
-    /// `openai-community/gpt2`, `owner/name/file.gguf` or `owner/name:Q4_K_M`, whose name may end in
-    /// `@revision`. Any shard of a split GGUF model stands for all of it.
+    /// `openai-community/gpt2`, `owner/name/file.gguf` or `owner/name:Q4_K_M`, whose name may end
+    /// in `@revision`. Any shard of a split GGUF model stands for all of it.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
         match Location::of(name.as_ref())? {
             Location::HuggingFace(source) => hugging_face::open(source),
@@ -99,7 +99,8 @@ impl Checkpoint {
         settings.optional("pad_token_id").ok()?.filter(|&row| row < self.config.vocab_size)
     }
 
-    /// Fails unless `model` has this checkpoint's configuration. `action` is a verb for the message.
+    /// Fails unless `model` has this checkpoint's configuration. `action` is a verb for the
+    /// message.
     pub(crate) fn check_is_source_of(&self, model: &Transformer, action: &str) -> Result<()> {
         // Merging an adapter may have untied the model's embeddings.
         let as_loaded = Config { is_tied: self.config.is_tied, ..model.config().clone() };

@@ -17,9 +17,9 @@ impl Checkpoint {
         self.tokenizer_files().open()
     }
 
-    /// Prefers the tokenizer and chat template that were saved with `adapter`, for all work with text
-    /// and in an export, and likewise any modules of sentence-transformers. Whichever of these it
-    /// lacks stays the checkpoint's.
+    /// Prefers the tokenizer and chat template that were saved with `adapter`, for all work with
+    /// text and in an export, and likewise any modules of sentence-transformers. Whichever of these
+    /// it lacks stays the checkpoint's.
     #[must_use]
     pub fn with_tokenizer_of(self, adapter: &Adapter) -> Self {
         Self { adapter_source: Some(adapter.source.clone()), ..self }

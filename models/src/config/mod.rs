@@ -31,7 +31,8 @@ pub enum Norm {
     Rms,
 }
 
-/// The shape of a [`Transformer`](crate::Transformer). Start from [`Config::new`] and set the fields.
+/// The shape of a [`Transformer`](crate::Transformer). Start from [`Config::new`] and set the
+/// fields.
 ///
 /// ```
 /// use tensorhal_models::{Config, Norm, Rope, Transformer};
@@ -93,7 +94,8 @@ pub struct Config {
     pub norm: Norm,
     /// The epsilon of every norm.
     pub eps: f64,
-    /// Norms come before their blocks, with one more at the end, rather than after each residual add.
+    /// Norms come before their blocks, with one more at the end, rather than after each residual
+    /// add.
     pub is_pre_norm: bool,
     /// The summed embeddings are normalised.
     pub has_embedding_norm: bool,

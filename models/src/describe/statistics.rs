@@ -12,11 +12,11 @@ const SUM_CHUNK: usize = 4096;
 
 /// What a tensor's values look like.
 ///
-/// NaNs and infinities are counted, and the rest is of the finite values, so that one bad value does
-/// not hide the others. What there are too few values for is NaN.
+/// NaNs and infinities are counted, and every other figure covers only the finite values, so that
+/// one bad value does not hide the rest. A figure is NaN if there are too few values for it.
 ///
-/// It prints as a `key: value` line each, to six decimals unless a precision is given. The alternate
-/// form, `{:#}`, adds the norms.
+/// It prints as a `key: value` line each, to six decimals unless a precision is given. The
+/// alternate form, `{:#}`, adds the norms.
 ///
 /// ```
 /// let tensor = tensorhal::open("cpu")?.tensor(&[4], &[1.0f32, 2.0, 3.0, 4.0])?;
@@ -55,7 +55,8 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    /// Those of a tensor of any type, device and format. It is downloaded, and summed in `f64`.
+    /// The statistics of a tensor of any type, device and format. It is downloaded, and summed in
+    /// `f64`.
     pub fn of(tensor: &Tensor) -> Result<Self> {
         let shape = tensor.shape();
         let figures = match tensor.dtype() {

@@ -62,7 +62,8 @@ impl TorchFile {
         Ok(Self { file, pickle, storages })
     }
 
-    /// An archive that takes up only these `bytes` of a file, and counts its offsets from the first.
+    /// An archive that takes up only these `bytes` of a file, and counts its offsets from the
+    /// first.
     pub(super) fn read_within(file: &Arc<InputFile>, bytes: Range<usize>) -> Parsed<Self> {
         let parsed = file.read(|reader| {
             let mut first_bytes = [0; ZIP_START.len()];
@@ -84,7 +85,8 @@ impl TorchFile {
         self.pickle.root()
     }
 
-    /// The tensors of a state dictionary. `_extra_state` entries, which are not weights, are left out.
+    /// The tensors of a state dictionary. `_extra_state` entries, which are not weights, are left
+    /// out.
     pub(crate) fn tensors(&self, dictionary: Value<'_>) -> Parsed<StoredTensors> {
         let Some(entries) = dictionary.entries() else {
             return Err(format!("expected a dictionary of tensors, got {}", dictionary.describe()));

@@ -12,7 +12,8 @@ use crate::files::{Settings, read_text};
 use crate::source::Source;
 use crate::{Error, Result};
 
-/// Arguments of `apply_chat_template` that change the prompt without being the template's variables.
+/// Arguments of `apply_chat_template` that change the prompt without being the template's
+/// variables.
 const ARGUMENTS: [&str; 3] = ["add_generation_prompt", "continue_final_message", "chat_template"];
 
 /// What a rendering ends with.

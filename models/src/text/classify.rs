@@ -12,7 +12,8 @@ use crate::files::Settings;
 use crate::source::Source;
 use crate::{Config, HeadInput, Result, TaskHead, Tokenizer, Transformer};
 
-/// Classifies texts or their tokens, from [`Checkpoint::classifier`](crate::Checkpoint::classifier).
+/// Classifies texts or their tokens, from
+/// [`Checkpoint::classifier`](crate::Checkpoint::classifier).
 ///
 /// ```
 /// let cpu = tensorhal::open("cpu")?;

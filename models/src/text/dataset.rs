@@ -25,8 +25,8 @@ pub struct Dataset {
 }
 
 impl Conversation {
-    /// Reads one conversation, as a [`Dataset`] has it or as a bare list of messages. Errors call the
-    /// input `name`.
+    /// Reads one conversation, as a [`Dataset`] has it or as a bare list of messages. Errors call
+    /// the input `name`.
     pub fn read(name: impl AsRef<Path>, input: impl Read) -> Result<Self> {
         let name = name.as_ref();
         let text = read_text_from(input, name, MAX_CONVERSATION_MIB)?;

@@ -10,8 +10,8 @@ use crate::{Error, GenerationOptions, TextSession, TextStream, Tokenizer, Transf
 /// Generates text from one prompt after another.
 ///
 /// It keeps its cache, and computes only what follows the start that a prompt shares with the last
-/// prompt and reply. So a conversation costs only its new tokens, and stays right when a chat template
-/// rewrites earlier turns. The cache grows with the conversation.
+/// prompt and reply. So a conversation costs only its new tokens, and stays right when a chat
+/// template rewrites earlier turns. The cache grows with the conversation.
 ///
 /// ```
 /// use tensorhal_models::{Checkpoint, Error, TextGenerator, Message};

@@ -43,7 +43,8 @@ pub struct Verdict {
     pub reply: String,
     /// Case and spacing matter, but not whether an accent is a character of its own.
     pub contains_answer: bool,
-    /// The model ended the reply itself or reached a stop string, rather than running out of tokens.
+    /// The model ended the reply itself or reached a stop string, rather than running out of
+    /// tokens.
     pub is_complete: bool,
 }
 

@@ -58,8 +58,8 @@ impl Examples {
     }
 
     /// An example for each row of row-major `[rows, width]` values. As in transformers, the labels
-    /// are not yet shifted, and -100 is none. Padding is [taken out](Batch), so a label that would be
-    /// predicted from it is left out with a warning, as is a row without labels.
+    /// are not yet shifted, and -100 is none. Padding is [taken out](Batch), so a label that would
+    /// be predicted from it is left out with a warning, as is a row without labels.
     pub fn from_tokens(
         shape: [usize; 2],
         input_ids: &[i64],

@@ -123,7 +123,7 @@ impl Hyperparameters {
         differences.into_iter().flatten().collect()
     }
 
-    /// For the step that follows `done` of them.
+    /// The learning rate of the step after `done` steps.
     pub(super) fn learning_rate(&self, done: usize) -> f64 {
         self.learning_rate * self.schedule.multiplier(done, self.warmup, self.steps)
     }

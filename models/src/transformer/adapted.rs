@@ -95,8 +95,9 @@ impl Transformer {
         self.adapted = Adapted::default();
     }
 
-    /// The factors of the adapter that is applied, if any is, under their stored names. They are for
-    /// looking at, as with [`Statistics`](crate::Statistics): writing to one is no way to change it.
+    /// The factors of the adapter that is applied, if any is, under their stored names. They are
+    /// for looking at, as with [`Statistics`](crate::Statistics): writing to one is no way to
+    /// change it.
     pub fn adapter_weights(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.adapted.weights.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }

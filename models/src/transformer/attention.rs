@@ -18,7 +18,7 @@ pub(super) struct Attention<'a> {
     context: &'a Context,
     config: &'a Config,
     runs: Vec<Run>,
-    /// With the slot of each new token.
+    /// The cache, and the slot of each new token in it.
     cache: Option<(&'a Cache, Tensor)>,
     angles: Option<Angles>,
     windowed_angles: Option<Angles>,

@@ -15,7 +15,8 @@ pub(super) struct Token {
 
 /// The input of a model: rows of one width, of which only the real tokens are computed.
 ///
-/// Positions count real tokens, so each row gives what it would give alone, wherever its padding is.
+/// Positions count real tokens, so each row gives what it would give alone, wherever its padding
+/// is.
 ///
 /// ```
 /// use tensorhal_models::{Batch, Checkpoint};
@@ -55,7 +56,8 @@ impl Batch {
         Ok(Self { rows: rows.collect(), width })
     }
 
-    /// Takes out the padding. In the row-major `[rows, width]` mask, 1 is a real token and 0 is not.
+    /// Takes out the padding. In the row-major `[rows, width]` mask, 1 is a real token and 0 is
+    /// not.
     pub fn with_attention_mask(mut self, mask: &[i64]) -> Result<Self> {
         check_count("attention_mask", mask, [self.rows.len(), self.width])?;
         for &value in mask {

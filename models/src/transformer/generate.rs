@@ -63,7 +63,8 @@ impl GenerationOptions {
 }
 
 impl Transformer {
-    /// Continues `prompt`. For text, and to stop at strings, use a [`TextGenerator`](crate::TextGenerator).
+    /// Continues `prompt`. For text, and to stop at strings, use a
+    /// [`TextGenerator`](crate::TextGenerator).
     pub fn generate<'a>(
         &'a self,
         context: &'a Context,

@@ -47,8 +47,9 @@ impl LabelledBatch {
 }
 
 impl Transformer {
-    /// The cross-entropy of each label, with `updates` in place of any adapter that is applied. Given
-    /// the tape of `context`, it keeps only what goes between the layers, and recomputes the rest.
+    /// The cross-entropy of each label, with `updates` in place of any adapter that is applied.
+    /// Given the tape of `context`, it keeps only what goes between the layers, and recomputes the
+    /// rest.
     pub(crate) fn losses<'a>(
         &'a self,
         context: &'a Context,

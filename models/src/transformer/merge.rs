@@ -20,20 +20,22 @@ const BATCH_ELEMENTS: usize = 1 << 20;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MergeReport {
-    /// How far the change in the weights is from the adapter's update, over the size of that update,
-    /// both as L2 norms. It is 0 if rounding lost nothing, and 1 if the weights did not move.
+    /// How far the change in the weights is from the adapter's update, over the size of that
+    /// update, both as L2 norms. It is 0 if rounding lost nothing, and 1 if the weights did not
+    /// move.
     pub lost_share: f64,
 }
 
 impl Transformer {
-    /// Adds the adapter that is applied into the weights, in `f32` with one rounding, and removes it.
-    /// Running then costs nothing extra. A warning is logged if rounding loses over a tenth of it.
+    /// Adds the adapter that is applied into the weights, in `f32` with one rounding, and removes
+    /// it. Running then costs nothing extra. A warning is logged if rounding loses over a tenth of
+    /// it.
     ///
-    /// Tied embeddings are untied if either is adapted, so the other stays as it was. After an error,
-    /// what has not been merged is still applied, so the model's answers are the same.
+    /// Tied embeddings are untied if either is adapted, so the other stays as it was. After an
+    /// error, what has not been merged is still applied, so the model's answers are the same.
     ///
-    /// It is refused if a weight that it changes is quantised. A [`Loader`](crate::Loader) can merge
-    /// into floats and then quantise them.
+    /// It is refused if a weight that it changes is quantised. A [`Loader`](crate::Loader) can
+    /// merge into floats and then quantise them.
     pub fn merge_adapter(&mut self) -> Result<MergeReport> {
         self.check_mergeable(|part| Ok(self.weight(part)?.iter().find_map(Tensor::quantization)))?;
         self.merge_adapter_into(None, |model, part| {

@@ -12,8 +12,9 @@ use crate::files::Settings;
 
 const DEFAULT_MAX_TOKENS: usize = 256;
 
-/// How to generate. Start from [`Checkpoint::generation_options`](crate::Checkpoint::generation_options), or the default, and set the
-/// fields.
+/// How to generate. Start from
+/// [`Checkpoint::generation_options`](crate::Checkpoint::generation_options), or the default, and
+/// set the fields.
 ///
 /// ```
 /// use tensorhal_models::{Checkpoint, GenerationOptions};
@@ -34,8 +35,8 @@ pub struct GenerationOptions {
     pub max_tokens: usize,
     /// Any of these ends a reply, as its last token.
     pub end_tokens: Vec<u32>,
-    /// The token that completes any of these is a reply's last. It takes a tokenizer to see them, so
-    /// a [`TextGenerator`](crate::TextGenerator) stops at them and
+    /// The token that completes any of these is a reply's last. It takes a tokenizer to see them,
+    /// so a [`TextGenerator`](crate::TextGenerator) stops at them and
     /// [`Transformer::generate`](crate::Transformer::generate) only warns.
     pub stop_strings: Vec<String>,
     /// Divides the logits. At 0, the default, the likeliest token is taken.
@@ -53,7 +54,8 @@ pub struct GenerationOptions {
     pub seed: u64,
     /// The logit of a token that has come before is divided by this, or multiplied if negative.
     pub repetition_penalty: f64,
-    /// How the cache is kept, and whether steps are replayed. A session of many prompts has its own.
+    /// How the cache is kept, and whether steps are replayed. A session of many prompts has its
+    /// own.
     pub session: SessionOptions,
     pub(super) rules: Rules,
     ignored: Vec<IgnoredSetting>,

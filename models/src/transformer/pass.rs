@@ -30,7 +30,7 @@ pub(super) struct ResidualStream {
 }
 
 impl<'a> Pass<'a> {
-    /// With the adapter that the model applies, if any.
+    /// A pass with the adapter that the model applies, if any.
     pub(super) fn new(model: &'a Transformer, context: &'a Context) -> Self {
         Self { model, context, updates: &model.adapted.updates }
     }

@@ -36,7 +36,8 @@ impl Rank {
         Ok(context.all_reduce(&self.group, &own)?)
     }
 
-    /// `x` as wide as the weight of `part`, which may hold a neighbour's columns to fill its blocks.
+    /// `x` as wide as the weight of `part`, which may hold a neighbour's columns to fill its
+    /// blocks.
     pub(super) fn pad_to_weight_width(
         &self,
         context: &Context,

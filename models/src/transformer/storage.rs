@@ -13,7 +13,7 @@ use crate::{Result, overflow};
 /// A group of rows from which some can be taken.
 enum Unpacked {
     Floats(Tensor),
-    /// With the size of a row.
+    /// Quantised bytes, and the number of bytes in a row.
     Blocks(Vec<u8>, usize),
 }
 

@@ -70,7 +70,8 @@ fn read_args(iteration: &Path, folder: &mut DistributedFolder<'_>) -> Result<Set
     args::read(shards.root().item(0).unwrap_or(shards.root()), iteration)
 }
 
-/// The optimizer's keys end in a weight's, and have `chained_0.` before them if it is one of several.
+/// The optimizer's keys end in a weight's, and have `chained_0.` before them if it is one of
+/// several.
 fn is_weight(key: &str) -> bool {
     let chained = key.strip_prefix("chained_").and_then(|rest| rest.split_once('.'));
     let own = chained.map_or(key, |(_, own)| own);

@@ -27,7 +27,7 @@ pub(crate) struct Index<'a> {
 pub(super) struct TensorEntry {
     pub(super) stored_type: StoredType,
     pub(super) shape: Vec<usize>,
-    /// Those of its chunks that are not empty.
+    /// The regions of its non-empty chunks.
     pub(super) regions: Vec<Region>,
 }
 

@@ -16,7 +16,7 @@ pub(crate) struct Metadata {
 }
 
 impl Metadata {
-    /// With no keys yet, for a file that errors call `path`.
+    /// Empty metadata, for a file that errors call `path`.
     pub(crate) fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), bytes: Vec::new(), entries: BTreeMap::new() }
     }

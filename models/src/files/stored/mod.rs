@@ -48,7 +48,8 @@ struct Interleaving {
 }
 
 impl Stored {
-    /// A view of the bytes `within` the file, or why it is not one. Without strides it is row-major.
+    /// A view of the bytes `within` the file, or why it is not one. Without strides it is
+    /// row-major.
     pub(crate) fn new(
         file: &Arc<InputFile>,
         name: &str,

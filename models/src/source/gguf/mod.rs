@@ -21,8 +21,8 @@ pub(crate) struct GgufModel {
 }
 
 impl GgufModel {
-    /// `None` unless `name` is a GGUF file, `owner/name/file.gguf[@revision]` on the Hub, or a folder
-    /// or a repository with a `:TAG` after it.
+    /// `None` unless `name` is a GGUF file, `owner/name/file.gguf[@revision]` on the Hub, or a
+    /// folder or a repository with a `:TAG` after it.
     pub(crate) fn named(name: &Path) -> Result<Option<Self>> {
         if name.exists() {
             let is_gguf = !name.is_dir() && (gguf::has_extension(name) || gguf::is_gguf_file(name));

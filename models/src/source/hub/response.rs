@@ -11,7 +11,7 @@ use super::failure::Failure;
 use super::is_safe_segment;
 
 pub(super) struct Response {
-    /// Of the request that it answers.
+    /// The address of the request that it answers.
     address: String,
     inner: http::Response<Body>,
 }

@@ -1,6 +1,7 @@
 //! Sentence embeddings, as `SentenceTransformer(folder).encode` gives them.
 //!
-//! Every module and setting that changes them is used or refused by name when an embedder is opened.
+//! Every module and setting that changes them is used or refused by name when an embedder is
+//! opened.
 
 mod cross_encoder;
 mod encoder;

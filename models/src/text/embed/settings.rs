@@ -1,6 +1,7 @@
 //! The settings of the Transformer module and of the embedder as a whole.
 //!
-//! A key that sentence-transformers' `encode` passes on is used, known to change nothing, or refused.
+//! A key that sentence-transformers' `encode` passes on is used, known to change nothing, or
+//! refused.
 
 use std::num::NonZeroUsize;
 

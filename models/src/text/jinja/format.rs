@@ -1,7 +1,7 @@
 //! `%` and `str.format`.
 //!
-//! minijinja formats a field at a time, so that widths and the whole text can be limited, and so that
-//! anything but a number is printed as Python prints it.
+//! minijinja formats a field at a time, so that widths and the whole text can be limited, and so
+//! that anything but a number is printed as Python prints it.
 
 use std::sync::LazyLock;
 

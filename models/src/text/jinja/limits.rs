@@ -1,8 +1,8 @@
 //! A template comes with a download, so its time and memory are bounded.
 //!
-//! Every value that a template makes is measured, and text that could be far longer than its sources
-//! is measured before it is made. So walking any value, be it to print, compare or drop it, is bounded.
-//! Work is paid for from minijinja's fuel, at a step for each item or 64 bytes.
+//! Every value that a template makes is measured, and text that could be far longer than its
+//! sources is measured before it is made. So walking any value, be it to print, compare or drop it,
+//! is bounded. Work is paid for from minijinja's fuel, at a step for each item or 64 bytes.
 
 use minijinja::value::ValueKind;
 use minijinja::{State, Value};

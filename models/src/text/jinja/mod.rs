@@ -1,8 +1,8 @@
 //! Jinja2, as transformers sets it up for chat templates.
 //!
-//! minijinja parses and runs a template. It cannot be told how to do an operator, so the template is
-//! first rewritten, with a filter in the place of each operation that differs from Python's or can
-//! make something large. Those filters, and Jinja2's own, keep every value within the limits.
+//! minijinja parses and runs a template. It cannot be told how to do an operator, so the template
+//! is first rewritten, with a filter in the place of each operation that differs from Python's or
+//! can make something large. Those filters, and Jinja2's own, keep every value within the limits.
 
 mod arguments;
 mod case;

@@ -81,8 +81,8 @@ pub(super) struct PyIterable {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum IterableKind {
-    /// What `select`, `map` and their kin give. It has no length, is true even when empty, and gives
-    /// each item once.
+    /// What `select`, `map` and their kin give. It has no length, is true even when empty, and
+    /// gives each item once.
     Generator,
     /// With its start, stop and step.
     Range(i64, i64, i64),

@@ -1,7 +1,7 @@
 //! Writing a parsed template out again, with its [expressions](super::expressions) rewritten.
 //!
-//! Each tag stays on its line, so that an error names the right one. Plain text becomes a string, so
-//! that everything that is written is counted.
+//! Each tag stays on its line, so that an error names the right one. Plain text becomes a string,
+//! so that everything that is written is counted.
 
 use std::collections::HashSet;
 use std::mem;

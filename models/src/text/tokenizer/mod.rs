@@ -31,7 +31,7 @@ use super::message::{Conversation, Extras, Message};
 use crate::{Error, Result};
 use model::{Model, Pipeline};
 
-/// Stands for a text among the tokens that go around it.
+/// Marks the position of the text among the post-processor's special tokens.
 const TEXT_PLACEHOLDER: u32 = u32::MAX;
 
 /// Turns text into tokens and back as transformers' `AutoTokenizer` does, from
@@ -115,7 +115,8 @@ impl Tokenizer {
         Ok(parts.flatten().copied().collect())
     }
 
-    /// An `Encoding` of a long text is large, so one token, `TEXT_PLACEHOLDER`, stands in for the text.
+    /// The post-processor's tokens around [`TEXT_PLACEHOLDER`]. Running it on the real text would
+    /// need an `Encoding`, which is large.
     fn post_processor_ids(&self) -> Result<Vec<u32>> {
         let placeholder =
             Encoding::from_tokens(vec![Token::new(TEXT_PLACEHOLDER, String::new(), (0, 0))], 0);

@@ -18,7 +18,8 @@ pub(in crate::text::tokenizer) enum TokenType {
     Byte = 6,
 }
 
-/// Tokens that end a reply. Files seldom name all of theirs, so llama.cpp knows these by their text.
+/// Tokens that end a reply. Files seldom name all of theirs, so llama.cpp knows these by their
+/// text.
 const ENDS: [&str; 18] = [
     "<|endoftext|>",
     "<|end_of_text|>",

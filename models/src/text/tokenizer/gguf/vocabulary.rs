@@ -1,8 +1,8 @@
 //! A file's tokens, and the rule by which two of them become one.
 //!
 //! The tokenizers crate's `BPE` is not used for this. It cannot give two merges the same rank, as
-//! SentencePiece's scores do, and its string for each token and each half of a merge takes longer to
-//! make than a small model takes to load.
+//! SentencePiece's scores do, and its string for each token and each half of a merge takes longer
+//! to make than a small model takes to load.
 
 use std::cmp::Reverse;
 use std::fmt;
