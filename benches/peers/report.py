@@ -23,7 +23,7 @@ def markdown_header(columns: list[str]) -> str:
 
 
 def milliseconds(row: Row, seconds: float) -> str:
-    """To three figures, and for one token where a call decodes several."""
+    """Three significant figures. If a call decodes several tokens, the time is per token."""
     value = 1e3 * seconds / (row.workload.steps or 1)
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
@@ -42,20 +42,18 @@ def machine() -> dict[str, str]:
 def header(contenders: list[str]) -> str:
     ratio = ["Fastest peer ÷ ours"] if len(contenders) > 1 else []
     times = [f"{name}, ms" for name in contenders]
-    return markdown_header(["Work", *times, *ratio, "Share of ceiling", "Target"])
+    return markdown_header(["Work", *times, *ratio, "Share of ceiling"])
 
 
 def line(outcome: Outcome, contenders: list[str]) -> str:
-    row, ratio, share = outcome.row, outcome.ratio(), outcome.share()
+    row = outcome.row
+    ratio = outcome.ratio()
+    share = outcome.share()
     cells = [row.name, *(time_cell(row, outcome.best_of(name)) for name in contenders)]
     if len(contenders) > 1:
         cells.append("none" if ratio is None else f"{ratio:.2f}×")
     cells.append("none" if share is None else f"{share:.0%} of {CEILING_NAMES[outcome.ceiling]}")
-    if row.target_share:
-        target, is_missed = f"{row.target_share:.0%}", share and share < row.target_share
-    else:
-        target, is_missed = f"{row.target_ratio}×", ratio and ratio < (row.target_ratio or 0)
-    return markdown_row([*cells, f"{target}, **missed**" if is_missed else target])
+    return markdown_row(cells)
 
 
 def time_cell(row: Row, entry: Entry | None) -> str:
@@ -71,7 +69,7 @@ def footnotes(outcomes: list[Outcome], fma: Ceiling, read: Ceiling) -> str:
 
     text = (
         f"The ceilings were {span(fma)} GFLOP/s and {span(read)} GB/s. Work that fits in a cache "
-        "can exceed the second.\nBrackets name a peer's fastest form, unless it is the plain one."
+        "can exceed the second.\nBrackets name a peer's fastest variant, unless it is the default."
     )
     faults = [
         f"- {outcome.row.name}: {entry.contender} ({entry.form}) {entry.fault}"
