@@ -19,7 +19,7 @@ pub enum ErrorKind {
     InvalidAxis,
     /// An index, position or length is out of range.
     InvalidIndex,
-    /// An option has a value that means nothing.
+    /// An option has an invalid value.
     InvalidOption,
     /// A tensor belongs to another open device.
     WrongDevice,
@@ -33,8 +33,8 @@ pub enum ErrorKind {
     DeviceFault,
     /// A result is NaN or infinite, on a context that is guarded against that.
     NotFinite,
-    /// A rank of the group has failed, left, fallen silent or called something else, and the group
-    /// can do no more.
+    /// A rank of the group has failed, exited, timed out or made a different call. The group cannot
+    /// be used again.
     GroupEnded,
 }
 
@@ -50,33 +50,53 @@ pub enum ErrorKind {
 /// assert_eq!(error.in_operation("mine").to_string(), "mine: bias: expected shape [4], got [5]");
 /// ```
 #[derive(Clone, thiserror::Error)]
-#[error("{0}")]
+#[error(transparent)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone)]
+/// No field is a `source`: each is part of the message, and a report would print it twice.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{cause}{}", prefix(.operation, .device), suffix(.vendor))]
 struct Details {
     kind: ErrorKind,
     operation: Option<String>,
     device: Option<String>,
-    message: String,
-    expected_and_actual: Option<(String, String)>,
-    vendor: Option<(i64, String)>,
+    cause: Cause,
+    vendor: Option<VendorError>,
     is_refusal: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+enum Cause {
+    #[error("{0}")]
+    Message(String),
+    #[error("{subject}: expected {expected}, got {actual}")]
+    Mismatch { subject: String, expected: String, actual: String },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("vendor code {code}: {message}")]
+struct VendorError {
+    code: i64,
+    message: String,
+}
+
+fn prefix(operation: &Option<String>, device: &Option<String>) -> String {
+    match (operation, device) {
+        (Some(operation), Some(device)) => format!("{operation} on {device}: "),
+        (Some(name), None) | (None, Some(name)) => format!("{name}: "),
+        (None, None) => String::new(),
+    }
+}
+
+fn suffix(vendor: &Option<VendorError>) -> String {
+    vendor.as_ref().map(|vendor| format!(" ({vendor})")).unwrap_or_default()
 }
 
 impl Error {
     /// An error that `message` explains.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self(Box::new(Details {
-            kind,
-            operation: None,
-            device: None,
-            message: message.to_string(),
-            expected_and_actual: None,
-            vendor: None,
-            is_refusal: false,
-        }))
+        Self::from_cause(kind, Cause::Message(message.to_string()))
     }
 
     /// An error saying that `subject` should have been `expected` and was `actual`.
@@ -87,9 +107,23 @@ impl Error {
         expected: impl Display,
         actual: impl Display,
     ) -> Self {
-        let mut error = Self::new(kind, subject);
-        error.0.expected_and_actual = Some((expected.to_string(), actual.to_string()));
-        error
+        let cause = Cause::Mismatch {
+            subject: subject.to_string(),
+            expected: expected.to_string(),
+            actual: actual.to_string(),
+        };
+        Self::from_cause(kind, cause)
+    }
+
+    fn from_cause(kind: ErrorKind, cause: Cause) -> Self {
+        Self(Box::new(Details {
+            kind,
+            operation: None,
+            device: None,
+            cause,
+            vendor: None,
+            is_refusal: false,
+        }))
     }
 
     /// Names the operation. The last name wins, so callers see the one that they asked for.
@@ -103,7 +137,8 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn in_kernel(mut self, kernel: &str) -> Self {
-        self.0.message = format!("kernel {kernel}: {}", self.0.message);
+        let (Cause::Message(start) | Cause::Mismatch { subject: start, .. }) = &mut self.0.cause;
+        *start = format!("kernel {kernel}: {start}");
         self
     }
 
@@ -117,7 +152,7 @@ impl Error {
     /// Attaches the status code and message of a vendor's library.
     #[must_use]
     pub fn with_vendor(mut self, code: i64, message: impl Display) -> Self {
-        self.0.vendor = Some((code, message.to_string()));
+        self.0.vendor = Some(VendorError { code, message: message.to_string() });
         self
     }
 
@@ -154,52 +189,36 @@ impl Error {
 
     /// What would have been accepted.
     pub fn expected(&self) -> Option<&str> {
-        Some(&self.0.expected_and_actual.as_ref()?.0)
+        let Cause::Mismatch { expected, .. } = &self.0.cause else { return None };
+        Some(expected)
     }
 
     /// What came instead.
     pub fn actual(&self) -> Option<&str> {
-        Some(&self.0.expected_and_actual.as_ref()?.1)
+        let Cause::Mismatch { actual, .. } = &self.0.cause else { return None };
+        Some(actual)
     }
 
     /// The vendor's status code.
     pub fn vendor_code(&self) -> Option<i64> {
-        Some(self.0.vendor.as_ref()?.0)
+        Some(self.0.vendor.as_ref()?.code)
     }
 
-    /// The vendor's own words.
+    /// The message of the vendor's library.
     pub fn vendor_message(&self) -> Option<&str> {
-        Some(&self.0.vendor.as_ref()?.1)
+        Some(&self.0.vendor.as_ref()?.message)
     }
 
     /// The message without the operation, the device or the vendor's part.
     pub(crate) fn cause(&self) -> String {
-        Details { operation: None, device: None, vendor: None, ..(*self.0).clone() }.to_string()
+        self.0.cause.to_string()
     }
 }
 
-/// In words, because this is what `unwrap` and a failing `main` print.
+/// The message rather than the fields, because this is what `unwrap` and a failing `main` print.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{self} ({:?})", self.kind())
-    }
-}
-
-impl Display for Details {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.operation, &self.device) {
-            (Some(operation), Some(device)) => write!(f, "{operation} on {device}: ")?,
-            (Some(place), None) | (None, Some(place)) => write!(f, "{place}: ")?,
-            (None, None) => {}
-        }
-        f.write_str(&self.message)?;
-        if let Some((expected, actual)) = &self.expected_and_actual {
-            write!(f, ": expected {expected}, got {actual}")?;
-        }
-        if let Some((code, message)) = &self.vendor {
-            write!(f, " (vendor code {code}: {message})")?;
-        }
-        Ok(())
     }
 }
 
@@ -220,5 +239,14 @@ mod tests {
         );
         assert_eq!((error.expected(), error.actual()), (Some("shape [4]"), Some("[5]")));
         assert_eq!(format!("{error:?}"), format!("{error} (InvalidShape)"));
+        assert!(std::error::Error::source(&error).is_none());
+    }
+
+    #[test]
+    fn a_kernel_is_named_before_the_cause() {
+        let plain = Error::new(ErrorKind::DeviceFault, "it timed out").in_kernel("gemm");
+        assert_eq!(plain.on_device("cuda:0").to_string(), "cuda:0: kernel gemm: it timed out");
+        let mismatch = Error::mismatch(ErrorKind::DeviceFault, "rows", 1, 2).in_kernel("gemm");
+        assert_eq!(mismatch.to_string(), "kernel gemm: rows: expected 1, got 2");
     }
 }
