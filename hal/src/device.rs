@@ -7,14 +7,14 @@ use crate::{
     Region, Result, Revision, TensorDesc,
 };
 
-/// An open device: memory, and one ordered queue that may run behind the caller.
+/// An open device: memory, and one ordered queue that may run asynchronously.
 ///
 /// Any thread may call it, so a backend binds its vendor's context on every entry, `Drop`
 /// included. The runtime makes one call at a time on a device and its kernels, with one
 /// exception: [`Launch::scratch`] may call [`alloc`](Self::alloc), [`free`](Self::free) and
 /// [`synchronize`](Self::synchronize) from within a launch, on the launching thread, and a
-/// [recording](Self::record) launches kernels. A kernel may
-/// be dropped unused, but never while work of its own is queued, nor after its device.
+/// [recording](Self::record) launches kernels. A kernel may be dropped unused, but never while work
+/// of its own is queued, nor after its device.
 ///
 /// The [crate's documentation](crate) has a whole device.
 ///
@@ -79,15 +79,16 @@ pub unsafe trait Device: Send + Sync {
     /// to and from [`Format::Quantized`], and keep every bit of the blocks.
     ///
     /// A weight stays quantised if the device, given it in this layout or else as it is, offers
-    /// kernels for [`Op::Linear`](crate::Op::Linear) and for [`Op::Gather`](crate::Op::Gather) of its
-    /// rows. Otherwise the runtime decodes it.
+    /// kernels for [`Op::Linear`](crate::Op::Linear) and for [`Op::Gather`](crate::Op::Gather) of
+    /// its rows. Otherwise the runtime decodes it.
     fn packing(&self, _weight: &TensorDesc) -> Option<Packing> {
         None
     }
 
-    /// A power of two, if any weight that is cut at multiples of that many rows, into parts of at
-    /// least as many, is [packed](Self::packing) as those parts would be, one after another. It can
-    /// then be packed as it is read, and is never in memory twice.
+    /// The granularity, in rows and a power of two, at which a weight can be
+    /// [packed](Self::packing) in chunks. Split a weight at multiples of it, into chunks at least
+    /// that tall: their packed bytes, concatenated, must be those of the whole. A weight can then
+    /// be packed as it is read, and is never in memory twice.
     #[doc(hidden)]
     fn rows_packed_together(&self) -> Option<usize> {
         None
@@ -108,12 +109,13 @@ pub unsafe trait Device: Send + Sync {
     /// after an error, the runtime replays a graph by launching its kernels one by one.
     ///
     /// Every step has run once already. Meanwhile the runtime calls nothing but the steps' kernels
-    /// and communicators, and refuses them more scratch than they took then. However this ends, the queue must be
-    /// left ready for ordinary work.
+    /// and communicators, and refuses them more scratch than they took then. However this ends, the
+    /// queue must be left ready for ordinary work.
     ///
     /// # Safety
     ///
-    /// `launch` launches only this device's kernels, and no other call on the device is in progress.
+    /// `launch` launches only this device's kernels, and no other call on the device is in
+    /// progress.
     unsafe fn record(
         &self,
         _steps: usize,
@@ -229,7 +231,7 @@ impl fmt::Debug for Launch<'_> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceInfo {
-    /// The hardware, in words.
+    /// A description of the hardware.
     pub name: String,
     /// The revision that the backend was written for. It is offered nothing newer.
     pub revision: Revision,
@@ -238,7 +240,7 @@ pub struct DeviceInfo {
     /// The largest block that it can allocate, if that is less than its memory. The runtime rounds
     /// sizes up so that it can reuse blocks, but not beyond this.
     pub max_block_bytes: Option<u64>,
-    /// Whether it only imitates an accelerator on the processor, so that its times mean nothing.
+    /// Whether it emulates an accelerator on the CPU, so that its timings mean nothing.
     /// Tests of every device leave it out unless it is asked for.
     pub is_software: bool,
     /// The element types that its kernels take.

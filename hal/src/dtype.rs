@@ -7,11 +7,11 @@ crate::named_enum! {
         F32 = "f32" since FIRST,
         /// IEEE half precision.
         F16 = "f16" since FIRST,
-        /// The upper 16 bits of an `f32`.
+        /// bfloat16: the upper 16 bits of an `f32`.
         BF16 = "bf16" since FIRST,
-        /// A signed 32-bit index.
+        /// A signed 32-bit integer.
         I32 = "i32" since FIRST,
-        /// A signed 64-bit index.
+        /// A signed 64-bit integer.
         I64 = "i64" since FIRST,
         /// One byte, holding 0 or 1.
         Bool = "bool" since FIRST,
@@ -28,7 +28,7 @@ enum Class {
 impl DType {
     /// The width in bits, and the class. Nothing else here matches on a type, so a new one does not
     /// compile until it has both.
-    const fn facts(self) -> (usize, Class) {
+    const fn bits_and_class(self) -> (usize, Class) {
         match self {
             Self::F32 => (32, Class::Float),
             Self::F16 | Self::BF16 => (16, Class::Float),
@@ -38,9 +38,9 @@ impl DType {
         }
     }
 
-    /// The width of one element. It is in bits so that types narrower than a byte can follow.
+    /// The width of one element, in bits so that a later type can be narrower than a byte.
     pub const fn bits(self) -> usize {
-        self.facts().0
+        self.bits_and_class().0
     }
 
     /// The whole bytes that `elements` elements take, saturating at `usize::MAX`.
@@ -50,12 +50,12 @@ impl DType {
 
     /// Whether this is `f32`, `f16` or `bf16`.
     pub const fn is_float(self) -> bool {
-        matches!(self.facts().1, Class::Float)
+        matches!(self.bits_and_class().1, Class::Float)
     }
 
     /// Whether this is `i32` or `i64`.
     pub const fn is_index(self) -> bool {
-        matches!(self.facts().1, Class::Index)
+        matches!(self.bits_and_class().1, Class::Index)
     }
 }
 

@@ -1,10 +1,10 @@
-//! Tells a forked child from the process that it was copied from, without a system call.
+//! Detects that the process is a forked child, without a system call.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::{Error, ErrorKind, Result};
 
-/// How many forks lie between this process and the first that asked.
+/// The number of forks between this process and the ancestor that began counting.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// The process that something was made in.

@@ -7,24 +7,28 @@ crate::named_enum! {
     "format" pub enum Format {
         /// A stride for each axis. Only this format has views.
         Nd = "nd" since FIRST,
-        /// Ascend's FRACTAL_NZ; see [`NzLayout`].
+        /// Ascend's FRACTAL_NZ. A matrix is cut into column strips 32 bytes wide, and its rows are
+        /// padded to a multiple of 16. With `W` elements across a strip and `R` padded rows,
+        /// element `(row, column)` is at `(column / W * R + row) * W + column % W`. All padding is
+        /// zero. A tensor of higher rank is a sequence of such matrices.
+        ///
+        /// In Rust, [`NzLayout`] gives these sizes.
         Nz = "nz" since FIRST,
-        /// A device's private layout for a weight; see [`Packing`].
+        /// A device's private layout for a weight, which only that device can read.
+        ///
+        /// In Rust, a [`Packing`] identifies it.
         Packed = "packed" since FIRST,
     }
     unlisted {
-        /// A weight `[N, K]` as rows of blocks, one after another, as a GGUF file holds it. It is
-        /// left out of [`ALL`](Self::ALL), since it also takes a
+        /// A weight `[N, K]` as rows of blocks, one after another, as a GGUF file holds it.
+        ///
+        /// In Rust, it is left out of [`ALL`](Self::ALL), since it also takes a
         /// [`Quantization`](crate::Quantization).
         Quantized = "quantized" since QUANTIZED_WEIGHTS,
     }
 }
 
-/// The FRACTAL_NZ storage of one matrix: `[strips, padded_rows / 16, 16, strip_width]`.
-///
-/// The matrix is cut into column strips 32 bytes wide, and a strip holds all its rows one after
-/// another. Rows are padded to a multiple of 16. Padding is zero. A tensor of higher rank is a
-/// sequence of such matrices.
+/// The storage of one matrix in [`Format::Nz`]: `[strips, padded_rows / 16, 16, strip_width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NzLayout {
     strips: usize,

@@ -35,7 +35,7 @@ crate::named_enum! {
         Math = "math" since CONVOLUTION_AND_SORT,
         /// A convolution with its bias.
         Convolution = "convolution" since CONVOLUTION_AND_SORT,
-        /// Sorting, and choosing the largest few.
+        /// Sorting and top-k.
         Sort = "sort" since CONVOLUTION_AND_SORT,
         /// The cumulative sum.
         CumulativeSum = "cumulative_sum" since CONVOLUTION_AND_SORT,
@@ -45,15 +45,15 @@ crate::named_enum! {
         GatherElements = "gather_elements" since CONVOLUTION_AND_SORT,
         /// A program's own operations, if they have a decomposition to run instead.
         Custom = "custom" since CONVOLUTION_AND_SORT,
-        /// Attention that reads keys and values where their pages lie.
+        /// Attention that reads keys and values directly from a paged cache.
         PagedAttention = "paged_attention" since PAGED_CACHE,
-        /// Rotary position embedding with the writing of a cache.
+        /// Rotary position embedding, fused with the write to a key-value cache.
         RopeAndCache = "rope_and_cache" since PAGED_CACHE,
         /// The gradients of an activation, plain or gated.
         ActivationGradient = "activation_gradient" since GRADIENTS,
-        /// The gradient of a layer or RMS norm by its input.
+        /// The gradient of a layer or RMS norm with respect to its input.
         NormGradient = "norm_gradient" since GRADIENTS,
-        /// The gradients of attention by its queries, keys and values.
+        /// The gradients of attention with respect to its queries, keys and values.
         AttentionGradient = "attention_gradient" since GRADIENTS,
         /// The cross-entropy of logits, with its gradient.
         CrossEntropy = "cross_entropy" since GRADIENTS,

@@ -2,7 +2,7 @@
 
 use crate::{Error, ErrorKind, Result};
 
-/// Whose addresses and streams a device's are.
+/// The API that a device's addresses and stream belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Platform {
@@ -12,7 +12,7 @@ pub enum Platform {
     Cuda(usize),
     /// Addresses and the stream belong to the NPU with this index.
     Ascend(usize),
-    /// Only those who know the device know what they mean.
+    /// They have a meaning only to code written for this device.
     Other,
 }
 
@@ -28,7 +28,7 @@ pub enum Platform {
 /// [`Cuda`](Platform::Cuda), kernels and transfers must also take regions of memory that the device
 /// did not allocate, and touch nothing of it outside those regions.
 pub unsafe trait Interop: Send + Sync {
-    /// Whose addresses and streams these are.
+    /// The API that its addresses and stream belong to.
     fn platform(&self) -> Platform;
 
     /// The vendor's handle on the queue, such as a `CUstream`, or 0 if there is none. Work that is

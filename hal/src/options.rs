@@ -13,9 +13,9 @@ crate::named_enum! {
         None = "none" since FIRST,
         /// `max(x, 0)`; NaN stays NaN.
         Relu = "relu" since FIRST,
-        /// `x/2 · (1 + erf(x/√2))`
+        /// `x / 2 * (1 + erf(x / sqrt(2)))`
         Gelu = "gelu" since FIRST,
-        /// `x/2 · (1 + tanh(√(2/π) · (x + 0.044715·x³)))`
+        /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`
         GeluTanh = "gelu_tanh" since FIRST,
         /// `x / (1 + exp(-x))`
         Silu = "silu" since FIRST,
@@ -31,9 +31,10 @@ crate::named_enum! {
         /// Every query sees every key.
         #[default]
         None = "none" since FIRST,
-        /// Query `i` sees keys `0..=i`.
+        /// Query `i` sees keys 0 to `i`.
         TopLeft = "top_left" since FIRST,
-        /// The last query sees up to the last key, as decoding needs.
+        /// Query `i` of `Sq` sees keys 0 to `i + L - Sq`, where `L` is its batch's key length, or
+        /// else the number of keys. So the last query sees up to the last key, as decoding needs.
         BottomRight = "bottom_right" since FIRST,
     }
 }
@@ -42,15 +43,19 @@ crate::named_enum! {
     /// How exactly products and 16-bit fused operations are computed.
     #[derive(Default)]
     "precision" pub enum Precision {
-        /// Every bit of the inputs counts.
+        /// No input is rounded to a narrower type.
         #[default]
         Full = "full" since FIRST,
-        /// A device may round the inputs to TF32 or HF32 first. Beside a quantised weight it may
-        /// round each 32 neighbours of the other factor to eight bits and a scale, or both factors
-        /// to 16-bit floats. A product that sums down the weight's rows, as a backward pass does, may
-        /// give the weight eight bits too, or round the other factor times the weight's scales. Norms,
-        /// gated activations and rotary embeddings of 16-bit floats may round their steps, a norm's
-        /// sum and the rotary tables included, to that type.
+        /// A device may round in these ways:
+        ///
+        /// - The inputs of a product, to TF32 or HF32.
+        /// - In a product with a quantised weight, each run of 32 elements of the other factor to
+        ///   eight bits and a scale, or else both factors to 16-bit floats.
+        /// - In a product that sums over that weight's rows, as a backward pass does, also the
+        ///   weight to eight bits, or the other factor after it is multiplied by the weight's
+        ///   scales.
+        /// - In a norm, gated activation or rotary embedding of 16-bit floats, each intermediate
+        ///   value to that type. That includes a norm's sum and the rotary tables.
         Reduced = "reduced" since REDUCED_PRECISION,
     }
 }
@@ -62,9 +67,9 @@ crate::named_enum! {
         Neg = "neg" since FIRST,
         /// `|x|`
         Abs = "abs" since FIRST,
-        /// `√x`
+        /// `sqrt(x)`
         Sqrt = "sqrt" since FIRST,
-        /// `eˣ`
+        /// `exp(x)`
         Exp = "exp" since FIRST,
         /// The natural logarithm.
         Log = "log" since FIRST,
@@ -84,11 +89,11 @@ crate::named_enum! {
 crate::named_enum! {
     /// A function of two values of one type. Integer arithmetic wraps.
     "binary operation" pub enum BinaryOp {
-        /// `a + b`
+        /// `a + b`, for floats and integers.
         Add = "add" since FIRST,
-        /// `a - b`
+        /// `a - b`, for floats and integers.
         Sub = "sub" since FIRST,
-        /// `a · b`
+        /// `a * b`, for floats and integers.
         Mul = "mul" since FIRST,
         /// `a / b`, for floats only.
         Div = "div" since FIRST,
@@ -113,7 +118,7 @@ impl BinaryOp {
 }
 
 crate::named_enum! {
-    /// A way to collapse an axis.
+    /// A way to reduce an axis.
     "reduction" pub enum Reduction {
         /// The sum. Floats are added in `f32` or wider, and integers wrap.
         Sum = "sum" since FIRST,
@@ -133,12 +138,12 @@ crate::named_enum! {
         Floor = "floor" since CONVOLUTION_AND_SORT,
         /// `1 / (1 + exp(-a))`, of floats.
         Sigmoid = "sigmoid" since CONVOLUTION_AND_SORT,
-        /// `aᵇ` of floats, with the special cases of C's `pow`.
+        /// `a` to the power `b`, of floats, with the special cases of C's `pow`.
         Pow = "pow" since CONVOLUTION_AND_SORT,
         /// `a / b` of integers, rounded down. It wraps, and a divisor of 0 gives 0.
         FloorDiv = "floor_div" since CONVOLUTION_AND_SORT,
-        /// `a - b · ⌊a / b⌋` of floats or integers, taken exactly and then rounded. It has the sign
-        /// of `b` unless it is zero. A divisor of 0 gives NaN, or for integers 0.
+        /// `a - b * floor(a / b)` of floats or integers, taken exactly and then rounded. It has the
+        /// sign of `b` unless it is zero. A divisor of 0 gives NaN, or for integers 0.
         Remainder = "remainder" since CONVOLUTION_AND_SORT,
     }
 }
@@ -150,7 +155,7 @@ impl MathOp {
     }
 }
 
-/// How a convolution's weight moves along one axis. Everything is counted in elements.
+/// A convolution's stride, padding and dilation along one axis, in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Sweep {
@@ -199,7 +204,7 @@ impl fmt::Debug for Real {
     }
 }
 
-/// The chance that dropout drops an element.
+/// The probability that dropout drops an element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Probability(Real);
 

@@ -1,9 +1,10 @@
-//! Many launches that a device has recorded, to be queued again as one.
+//! Recorded sequences of launches, such as CUDA graphs.
 
 use crate::Result;
 
 /// Launches one step of a recording again, by its number. The step's kernel gets the same operands
-/// each time, and the same scratch unless it asks for more. Its host copies are those of the moment.
+/// each time, and the same scratch unless it asks for more. Its host copies hold the current
+/// values.
 pub type LaunchStep<'a> = dyn FnMut(usize) -> Result<()> + 'a;
 
 /// A device's own form of a sequence of launches, such as a CUDA graph, from
@@ -24,7 +25,7 @@ pub unsafe trait Recording: Send + Sync {
     /// # Errors
     ///
     /// After a [refusal](crate::Error::into_refusal), which says that nothing has been queued, the
-    /// runtime launches the steps one by one. That is the answer to a host copy that is gone, since
+    /// runtime launches the steps one by one. Refuse when a host copy is no longer available, since
     /// reading the region back would miss what earlier steps write.
     ///
     /// # Safety

@@ -1,7 +1,8 @@
 //! The type, shape and layout of an operand.
 //!
-//! Constructors check that every size fits in an `isize`, so arithmetic on a descriptor's
-//! numbers cannot overflow.
+//! Constructors check that the element count and the span in bytes fit in an `isize`, so the offset
+//! of an element cannot overflow. The stride of an axis of size 1 is never used, and is not
+//! checked.
 
 use arrayvec::ArrayVec;
 

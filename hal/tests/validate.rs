@@ -34,7 +34,8 @@ fn valid_calls() -> Vec<OpDesc> {
     ];
     let sweeps = [Sweep::new(2, 1, 1), Sweep::new(1, 0, 2)];
     let filters = (F16, &[6, 2, 2, 3][..]);
-    let (pages, tokens): (Operand, Operand) = ((F16, &[7, 2, 5, 8]), (F16, &[9, 2, 8]));
+    let pages: Operand = (F16, &[7, 2, 5, 8]);
+    let tokens: Operand = (F16, &[9, 2, 8]);
     let paged_inputs = [heads, pages, pages, (I32, &[2, 3]), (I64, &[2])];
     let cached_inputs = [tokens, tokens, tokens, table, table, (I32, &[9])];
     let dx: Operand = (F32, &[2, 3]);

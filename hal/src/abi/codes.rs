@@ -10,7 +10,7 @@ pub const TH_ABI_VERSION: u32 = 1;
 pub const TH_MAX_RANK: usize = 8;
 /// Every block starts on a multiple of this many bytes.
 pub const TH_ALIGNMENT: usize = 64;
-/// The room for a message, with its terminating NUL.
+/// The size of the buffer for a message, with its terminating NUL.
 pub const TH_MESSAGE_BYTES: usize = 1024;
 
 const _: () = assert!(TH_MAX_RANK == crate::MAX_RANK && TH_ALIGNMENT == crate::ALIGNMENT);

@@ -42,7 +42,7 @@ impl ThError {
         }
     }
 
-    /// The message, which is cut off at the end of its room if it has no NUL.
+    /// The message, which is cut off at the end of its buffer if it has no NUL.
     pub fn message(&self) -> String {
         read_text(&self.message)
     }
@@ -52,13 +52,11 @@ impl ThError {
     pub fn to_error(&self, slot: &str, status: ThStatus) -> Error {
         let known = STATUSES.iter().find(|(known, _)| *known == status);
         let kind = known.map_or(ErrorKind::DeviceFault, |&(_, kind)| kind);
-        let error = match self.message() {
-            silent if silent.is_empty() => Error::new(
-                kind,
-                format_args!("`{slot}` failed with status {status} and no message"),
-            ),
-            message => Error::new(kind, message),
-        };
+        let mut message = self.message();
+        if message.is_empty() {
+            message = format!("`{slot}` failed with status {status} and no message");
+        }
+        let error = Error::new(kind, message);
         let error = match self.has_vendor_code {
             0 => error,
             _ => error.with_vendor(self.vendor_code, read_text(&self.vendor_message)),
@@ -73,12 +71,12 @@ impl ThError {
     /// `record` is null or points to a writable record.
     #[inline]
     pub unsafe fn answer(record: *mut Self, body: impl FnOnce() -> Result<ThStatus>) -> ThStatus {
-        let error = match stop_panics(body) {
+        let error = match catch_panics(body) {
             Ok(Ok(status)) => return status,
             Ok(Err(error)) | Err(error) => error,
         };
         // SAFETY: The caller vouches for the record.
-        unsafe { Self::tell(record, &error) };
+        unsafe { Self::write_error(record, &error) };
         STATUSES
             .iter()
             .find(|(_, kind)| *kind == error.kind())
@@ -90,7 +88,7 @@ impl ThError {
     /// # Safety
     ///
     /// As for [`answer`](Self::answer).
-    pub(super) unsafe fn tell(record: *mut Self, error: &Error) {
+    pub(super) unsafe fn write_error(record: *mut Self, error: &Error) {
         if record.is_null() {
             return;
         }
@@ -100,7 +98,8 @@ impl ThError {
         let mut whole = Self { is_refusal: error.is_refusal().into(), ..Self::default() };
         write_text(&mut whole.message[room_from(offset_of!(Self, message))], &error.cause());
         if let Some((code, message)) = error.vendor_code().zip(error.vendor_message()) {
-            (whole.has_vendor_code, whole.vendor_code) = (1, code);
+            whole.has_vendor_code = 1;
+            whole.vendor_code = code;
             let room = room_from(offset_of!(Self, vendor_message));
             write_text(&mut whole.vendor_message[room], message);
         }
@@ -110,7 +109,7 @@ impl ThError {
 }
 
 #[inline]
-pub(super) fn stop_panics<T>(body: impl FnOnce() -> T) -> Result<T> {
+pub(super) fn catch_panics<T>(body: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).map_err(|payload| {
         let text = payload
             .downcast_ref::<&str>()
@@ -123,17 +122,17 @@ pub(super) fn stop_panics<T>(body: impl FnOnce() -> T) -> Result<T> {
     })
 }
 
-fn read_text(room: &[c_char]) -> String {
+fn read_text(buffer: &[c_char]) -> String {
     let bytes: Vec<u8> =
-        room.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
+        buffer.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).collect();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Cuts `text` between characters if it is too long.
-fn write_text(room: &mut [c_char], text: &str) {
+fn write_text(buffer: &mut [c_char], text: &str) {
     let fits = |&end: &usize| text.is_char_boundary(end);
-    let end = (0..room.len()).rev().find(fits).unwrap_or(0);
-    for (place, byte) in room.iter_mut().zip(text[..end].bytes().chain([0])) {
+    let end = (0..buffer.len()).rev().find(fits).unwrap_or(0);
+    for (place, byte) in buffer.iter_mut().zip(text[..end].bytes().chain([0])) {
         *place = c_char::from_ne_bytes([byte]);
     }
 }

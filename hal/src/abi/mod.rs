@@ -6,8 +6,9 @@
 //! is public only for those two, and any release may change its Rust side. What stays is
 //! `include/tensorhal.h`, which is generated from it.
 //!
-//! Every record starts with its size and grows only at its end, and arrays hold pointers. A record
-//! that the other side owns is reached only through [`Record`], so either side can be the older.
+//! Every record starts with its size and grows only at its end, and arrays hold pointers. Only the
+//! part of a record that both sides know is read or written, through [`Record`] or by the loader
+//! for the table. That lets a plugin be older or newer than the program.
 
 mod codes;
 mod descriptors;

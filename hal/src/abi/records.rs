@@ -16,7 +16,7 @@ pub struct ThError {
     pub vendor_code: i64,
     /// UTF-8, ending at a NUL.
     pub message: [c_char; TH_MESSAGE_BYTES],
-    /// The vendor's own words, likewise.
+    /// The message of the vendor's library, likewise.
     pub vendor_message: [c_char; TH_MESSAGE_BYTES],
     /// 1 if a failing `launch` has written no output, and would fail again for the same `ThOp`. The
     /// host then goes on as if `prepare` had declined. Set it only if `size` reaches this far.
@@ -34,7 +34,7 @@ pub struct ThDeviceInfo {
     /// The revision that the plugin was written for, such as `TH_REVISION_FIRST`. It is offered
     /// nothing newer.
     pub revision: u32,
-    /// The hardware, in words. Valid until the device is closed.
+    /// A description of the hardware. Valid until the device is closed.
     pub name: *const c_char,
     /// The device's memory, or 0 if unknown.
     pub memory_bytes: u64,
@@ -44,10 +44,10 @@ pub struct ThDeviceInfo {
     pub formats: u64,
     /// Bit `TH_FUSION_x` is set for each fusion that it has kernels for.
     pub fusions: u64,
-    /// The largest block that `alloc` can give, or 0 if only the memory limits it. Set this and what
-    /// follows only if `size` reaches that far.
+    /// The largest block that `alloc` can give, or 0 if only the memory limits it. Set this and
+    /// what follows only if `size` reaches that far.
     pub max_block_bytes: u64,
-    /// 1 if it only imitates an accelerator on the processor.
+    /// 1 if it emulates an accelerator on the CPU.
     pub is_software: u32,
     /// Zero.
     pub reserved: u32,
@@ -94,7 +94,8 @@ pub struct ThTensor {
     /// The id that `packing` gave, and only for `TH_FORMAT_PACKED`.
     pub packing_id: u32,
     /// 1 if it is a weight in blocks, in `TH_FORMAT_QUANTIZED` or packed from that. This and what
-    /// follows came with `TH_REVISION_QUANTIZED_WEIGHTS`: read them only if `size` reaches that far.
+    /// follows came with `TH_REVISION_QUANTIZED_WEIGHTS`: read them only if `size` reaches that
+    /// far.
     pub is_quantized: u32,
     /// A `TH_QUANTIZATION_x`, if it is quantised.
     pub quantization: u32,
@@ -102,7 +103,7 @@ pub struct ThTensor {
 
 /// An operation, its options and its operands. Options that it does not have are zero.
 ///
-/// The slots and the meaning of each operation are those of `Op` in the Rust documentation.
+/// The comment on each `TH_OP_x` gives that operation's formula, operands, options and edge cases.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ThOp {
@@ -114,43 +115,43 @@ pub struct ThOp {
     pub input_count: u32,
     /// The number of outputs.
     pub output_count: u32,
-    /// By slot, with a null pointer for an absent optional input.
+    /// By slot. An absent optional input is a null pointer, or is left off the end.
     pub inputs: *const *const ThTensor,
-    /// The outputs.
+    /// By slot. An absent optional output is left off the end.
     pub outputs: *const *const ThTensor,
-    /// A `TH_UNARY_x`, `TH_BINARY_x`, `TH_REDUCTION_x` or `TH_FUNCTION_x`, for unary, binary, reduce
-    /// and math.
+    /// A `TH_UNARY_x`, `TH_BINARY_x`, `TH_REDUCTION_x` or `TH_FUNCTION_x`, for unary, binary,
+    /// reduce and math.
     pub function: u32,
-    /// A `TH_ACTIVATION_x`, for linear and both activations.
+    /// A `TH_ACTIVATION_x`, for linear, both activations and their gradient.
     pub activation: u32,
     /// For reduce, both gathers, both scatters, softmax, sort and the cumulative sum.
     pub axis: u32,
     /// For matmul: 1 if `b` is `[.., N, K]`.
     pub transpose_b: u32,
-    /// For rope: 1 if pairs are neighbours.
+    /// For both rope operations: 1 if each pair is two adjacent features.
     pub interleaved: u32,
-    /// A `TH_CAUSAL_x`, for attention.
+    /// A `TH_CAUSAL_x`, for attention and its gradient.
     pub causal: u32,
     /// For the residual add.
     pub ranks: u64,
     /// For fill.
     pub value: f64,
-    /// For both norms.
+    /// For both norms and their gradients.
     pub eps: f64,
-    /// For attention.
+    /// For attention, paged attention and attention's gradient.
     pub scale: f64,
-    /// The probability of dropping, for random keep, dropout and attention.
+    /// The probability of dropping, for random keep, dropout, attention and its gradient.
     pub dropout: f64,
     /// A `TH_PRECISION_x`. Always full for a device of `TH_REVISION_FIRST`.
     pub precision: u32,
     /// Zero.
     pub reserved: u32,
-    /// For attention, or 0 for none. This and what follows came with
+    /// For the same three as `scale`, or 0 for none. This and what follows came with
     /// `TH_REVISION_CONVOLUTION_AND_SORT`: read them only if `size` reaches that far.
     pub window: u64,
-    /// For attention, or 0 for none.
+    /// For the same three as `scale`, or 0 for none.
     pub soft_cap: f64,
-    /// For convolution: down, then across.
+    /// For convolution: along the height, then along the width.
     pub stride: [u64; 2],
     /// Likewise.
     pub padding: [u64; 2],
@@ -195,8 +196,8 @@ pub struct ThLaunch {
     pub host_copies: *const *const c_void,
 }
 
-/// The launches of a graph, which have all run once already. Valid until the call that it was passed
-/// to returns.
+/// The launches of a graph, which have all run once already. Valid until the call that it was
+/// passed to returns.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct ThSteps {

@@ -12,11 +12,11 @@ use crate::{Error, ErrorKind, Result};
 ///
 /// The first field is a `u32`, there is no padding, and any bytes are a valid record.
 pub unsafe trait Record: Sized {
-    /// The part without which it means nothing. A later field reads as zero where it is left off,
+    /// The size of its required fields. A later field reads as zero where it is left off,
     /// so zero must mean what its absence did.
     const LEAST_BYTES: usize;
-    /// Its size in the first release, which took no notice of the field. Programs from then may
-    /// leave it zero.
+    /// Its size in the first release, which ignored the `size` field. Code built against that
+    /// release may leave the field zero.
     const FIRST_BYTES: usize;
 
     /// The bytes of `record` that both sides know.

@@ -6,13 +6,13 @@ use super::{ThDeviceInfo, ThError, ThLaunch, ThOp, ThRegion, ThStatus, ThSteps, 
 
 /// The type of `tensorhal_plugin`, the one symbol that a plugin exports.
 ///
-/// It returns a table that stays valid for good, or null with a message in `error`. It may be
-/// called more than once.
+/// It returns a table that stays valid until the process ends, or null with a message in `error`.
+/// It may be called more than once.
 pub type ThEntry = unsafe extern "C" fn(error: *mut ThError) -> *const ThPlugin;
 
 /// A driver, its devices and their kernels.
 ///
-/// An open device is one ordered queue, which may run behind the caller. Calls on one device never
+/// An open device is one ordered queue, which may run asynchronously. Calls on one device never
 /// overlap, but may come from any thread, and different devices are used at the same time. No
 /// function may unwind or jump out. Whoever creates an object frees it. The slots after
 /// `release_kernel` may be null, or be left off by a smaller `size`.
@@ -97,7 +97,8 @@ pub struct ThPlugin {
         ) -> ThStatus,
     >,
     /// Queues a kernel's work. It must write all of its outputs, with zeros in NZ padding, and
-    /// nothing else but its scratch.
+    /// nothing else but its scratch. The scatters, and a write to a cache, leave the slices that
+    /// they do not index as they are.
     pub launch: Option<
         unsafe extern "C" fn(
             kernel: *mut c_void,
@@ -124,8 +125,8 @@ pub struct ThPlugin {
     pub stream: Option<unsafe extern "C" fn(device: *mut c_void) -> u64>,
 
     /// Launches every step, keeping what they queue in a `recording` and running none of it. After
-    /// `TH_DECLINED` or an error, the host replays them one by one. However it ends, the device must
-    /// be left ready for ordinary work. It is used only with both of the next two slots.
+    /// `TH_DECLINED` or an error, the host replays them one by one. However it ends, the device
+    /// must be left ready for ordinary work. It is used only with both of the next two slots.
     pub record: Option<
         unsafe extern "C" fn(
             device: *mut c_void,
@@ -134,8 +135,8 @@ pub struct ThPlugin {
             error: *mut ThError,
         ) -> ThStatus,
     >,
-    /// Queues a recording's work. `steps` is for launching again any step that read a host copy. After
-    /// a refusal, which says that nothing was queued, the host launches the steps one by one.
+    /// Queues a recording's work. `steps` is for launching again any step that read a host copy.
+    /// After a refusal, which says that nothing was queued, the host launches the steps one by one.
     pub replay: Option<
         unsafe extern "C" fn(
             recording: *mut c_void,

@@ -1,5 +1,5 @@
-//! What is known of an operation whatever its options: its name, its revision, its slots and its way
-//! of writing. Validation, revisions, index checks and the C header all read it from one table.
+//! The static facts about each operation: its name, its revision, its slots and how it writes its
+//! outputs. Validation, revisions, index checks and the C header all read it from one table.
 
 mod table;
 
@@ -29,7 +29,7 @@ const fn most_slots() -> (usize, usize) {
     (inputs, outputs)
 }
 
-/// What stands for the row of a custom operation, whose own definition checks its operands.
+/// A placeholder for custom operations, whose own definition checks its operands.
 pub(crate) const CUSTOM: Signature = Signature {
     name: "custom",
     since: Revision::NEVER,
@@ -41,7 +41,7 @@ pub(crate) const CUSTOM: Signature = Signature {
 
 /// One operation's row of the table.
 pub struct Signature {
-    /// In reports and messages. Operations that a device would write as one kernel share it.
+    /// In reports and messages. It is not unique: see [`Op::name`](crate::Op::name).
     pub name: &'static str,
     /// The revision that added it.
     pub since: Revision,

@@ -105,6 +105,7 @@ operations! {
         inputs: [],
         outputs: [Y: (Required, Data)],
     }
+    // This and the two random operations keep the names that release 0.1 wrote in its reports.
     Arange = arange {
         name: "fill", since: FIRST, is_primitive: true, writing: Whole,
         inputs: [],

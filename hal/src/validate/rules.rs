@@ -1,6 +1,7 @@
 //! What each operation demands of its shapes, and of the types that the table leaves to it.
 
-use super::{Operand, Operands, gradients};
+use super::gradients;
+use super::operands::{Operand, Operands, broadcast_shapes};
 use crate::{
     BinaryOp, DType, Error, ErrorKind, MathOp, Op, Probability, Real, Reduction, Result, Sweep,
     slots,
@@ -11,27 +12,29 @@ pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
     let y = outputs[0];
     match op {
         Op::Fill { value: _ } | Op::RandomKeep(_) => Ok(()),
-        Op::RandomUniform => y.is_of(DType::F32),
-        Op::Arange => y.has_dtype("i32 or i64", DType::is_index).and(y.sizes::<1>().map(drop)),
-        Op::Copy | Op::Unary(_) | Op::Activation(_) | Op::Dropout(_) => {
-            y.has_shape(inputs[0].shape())
+        Op::RandomUniform => y.expect_dtype(DType::F32),
+        Op::Arange => {
+            y.expect_dtype_where("i32 or i64", DType::is_index).and(y.sizes::<1>().map(drop))
         }
-        Op::GatedActivation(_) => inputs.iter().try_for_each(|input| input.has_shape(y.shape())),
-        Op::Softmax { axis } => y.has_shape(inputs[0].shape()).and(y.resized(axis, 1).map(drop)),
+        Op::Copy | Op::Unary(_) | Op::Activation(_) | Op::Dropout(_) => {
+            y.expect_shape(inputs[0].shape())
+        }
+        Op::GatedActivation(_) => inputs.iter().try_for_each(|input| input.expect_shape(y.shape())),
+        Op::Softmax { axis } => y.expect_shape(inputs[0].shape()).and(y.resized(axis, 1).map(drop)),
         Op::Select => broadcast(inputs, y),
         Op::Binary(function) => binary(function, inputs, y),
         Op::Reduce { reduction, axis } => reduce(reduction, axis, inputs[slots::reduce::X], y),
         Op::Gather { axis } => {
             let [count] = inputs[slots::gather::INDICES].sizes()?;
-            y.has_shape(&inputs[slots::gather::X].resized(axis, count)?)
+            y.expect_shape(&inputs[slots::gather::X].resized(axis, count)?)
         }
         Op::Scatter { axis } => scatter(axis, inputs, y),
         Op::Matmul { transpose_b } => matmul(transpose_b, inputs, y),
         Op::Linear { activation: _ } => linear(inputs, y),
         Op::LayerNorm { eps: _ } => norm(inputs, outputs),
         Op::RmsNorm { eps: _ } => {
-            inputs[slots::rms_norm::BETA].is_present(false)?;
-            inputs[slots::rms_norm::BIAS].is_present(false)?;
+            inputs[slots::rms_norm::BETA].expect_absent()?;
+            inputs[slots::rms_norm::BIAS].expect_absent()?;
             norm(inputs, outputs)
         }
         Op::ResidualAdd { ranks } => residual_add(ranks, inputs, y),
@@ -42,17 +45,20 @@ pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
         Op::Math(function) => math(function, inputs, y),
         Op::Convolution { sweeps, groups } => convolution(sweeps, groups, inputs, y),
         Op::Sort { axis, descending: _ } => sort(axis, inputs[slots::sort::X], outputs),
-        Op::CumulativeSum { axis } => {
-            y.is_numeric().and(y.has_shape(inputs[0].shape())).and(y.resized(axis, 1).map(drop))
-        }
+        Op::CumulativeSum { axis } => y
+            .expect_numeric()
+            .and(y.expect_shape(inputs[0].shape()))
+            .and(y.resized(axis, 1).map(drop)),
         Op::ScatterAdd { axis } => {
-            y.has_dtype("f32, i32 or i64", |dtype| dtype == DType::F32 || dtype.is_index())?;
+            y.expect_dtype_where("f32, i32 or i64", |dtype| {
+                dtype == DType::F32 || dtype.is_index()
+            })?;
             scatter(axis, inputs, y)
         }
         Op::GatherElements { axis } => {
             let count = y.shape().get(axis).copied().unwrap_or(1);
-            y.has_shape(&inputs[slots::gather_elements::X].resized(axis, count)?)?;
-            inputs[slots::gather_elements::INDICES].has_shape(y.shape())
+            y.expect_shape(&inputs[slots::gather_elements::X].resized(axis, count)?)?;
+            inputs[slots::gather_elements::INDICES].expect_shape(y.shape())
         }
         Op::PagedAttention { scale: _, window, soft_cap } => {
             attention_limits(window, soft_cap).and(paged_attention(inputs, y))
@@ -65,87 +71,46 @@ pub(super) fn check(op: Op, operands: &Operands<'_>) -> Result<()> {
         Op::AttentionGradient { scale: _, causal: _, dropout, window, soft_cap } => {
             attention_limits(window, soft_cap)?;
             attention(dropout, inputs, inputs[slots::attention_gradient::DY])?;
-            outputs.iter().zip(inputs).try_for_each(|(dx, x)| dx.has_shape(x.shape()))
+            outputs.iter().zip(inputs).try_for_each(|(dx, x)| dx.expect_shape(x.shape()))
         }
         Op::CrossEntropy => gradients::cross_entropy(inputs, outputs),
         Op::Custom { .. } => Ok(()),
     }
 }
 
-impl<'a> Operand<'a> {
-    pub(super) fn sizes<const RANK: usize>(self) -> Result<[usize; RANK]> {
-        self.shape().try_into().map_err(|_| self.wrong_shape(format_args!("{RANK} axes")))
-    }
-
-    /// The leading sizes, and the last `COUNT`.
-    fn last_sizes<const COUNT: usize>(self) -> Result<(&'a [usize], [usize; COUNT])> {
-        let split = self.shape().split_last_chunk().map(|(leading, &last)| (leading, last));
-        split.ok_or_else(|| self.wrong_shape(format_args!("{COUNT} or more axes")))
-    }
-
-    /// Its shape, with `size` along `axis`.
-    fn resized(self, axis: usize, size: usize) -> Result<Vec<usize>> {
-        let mut shape = self.shape().to_vec();
-        let expected = format!("an axis below {}", shape.len());
-        let missing = || self.wrong(ErrorKind::InvalidAxis, expected, axis);
-        *shape.get_mut(axis).ok_or_else(missing)? = size;
-        Ok(shape)
-    }
-
-    fn broadcasts_to(self, shape: &[usize]) -> Result<()> {
-        if broadcast_shapes(self.shape(), shape).is_some_and(|both| both == shape) {
-            return Ok(());
-        }
-        Err(self.wrong_shape(format_args!("a shape that broadcasts to {shape:?}")))
-    }
-}
-
-fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
-    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut both = longer.to_vec();
-    for (size, &other) in both.iter_mut().rev().zip(shorter.iter().rev()) {
-        if *size == 1 {
-            *size = other;
-        } else if other != 1 && other != *size {
-            return None;
-        }
-    }
-    Some(both)
-}
-
 fn broadcast(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
-    inputs.iter().try_for_each(|input| input.broadcasts_to(y.shape()))
+    inputs.iter().try_for_each(|input| input.expect_broadcast_to(y.shape()))
 }
 
 fn binary(function: BinaryOp, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     use BinaryOp::*;
     let a = inputs[slots::binary::A];
     match function {
-        Div => a.has_dtype("a float type", DType::is_float)?,
-        Add | Sub | Mul => a.is_numeric()?,
+        Div => a.expect_dtype_where("a float type", DType::is_float)?,
+        Add | Sub | Mul => a.expect_numeric()?,
         Max | Min | Equal | Less | LessEqual => {}
     }
     let result = if function.is_comparison() { Some(DType::Bool) } else { a.dtype() };
-    result.map_or(Ok(()), |result| y.is_of(result))?;
+    result.map_or(Ok(()), |result| y.expect_dtype(result))?;
     broadcast(inputs, y)
 }
 
 fn reduce(reduction: Reduction, axis: usize, x: Operand<'_>, y: Operand<'_>) -> Result<()> {
     if reduction == Reduction::Sum {
-        x.is_numeric()?;
+        x.expect_numeric()?;
     }
     let result = match reduction {
         Reduction::Sum | Reduction::Max | Reduction::Min => x.dtype(),
         Reduction::ArgMax => Some(DType::I64),
     };
-    result.map_or(Ok(()), |result| y.is_of(result))?;
-    y.has_shape(&x.resized(axis, 1)?)
+    result.map_or(Ok(()), |result| y.expect_dtype(result))?;
+    y.expect_shape(&x.resized(axis, 1)?)
 }
 
 /// Both scatters have the same slots.
 fn scatter(axis: usize, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     let [count] = inputs[slots::scatter::INDICES].sizes()?;
-    inputs[slots::scatter::X].has_shape(&y.resized(axis, count)?)
+    inputs[slots::scatter::X].expect_shape(&y.resized(axis, count)?)
 }
 
 fn matmul(transpose_b: bool, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
@@ -155,25 +120,26 @@ fn matmul(transpose_b: bool, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<(
     let (b_batch, [b_rows, b_columns]) = b.last_sizes()?;
     let (b_depth, columns) = if transpose_b { (b_columns, b_rows) } else { (b_rows, b_columns) };
     let batch = broadcast_shapes(a_batch, b_batch).filter(|_| b_depth == depth);
-    let batch = batch.ok_or_else(|| b.wrong_shape(format_args!("a match for {:?}", a.shape())))?;
-    y.has_shape(&[&batch[..], &[rows, columns]].concat())
+    let batch =
+        batch.ok_or_else(|| b.shape_mismatch(format_args!("a match for {:?}", a.shape())))?;
+    y.expect_shape(&[&batch[..], &[rows, columns]].concat())
 }
 
 fn linear(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     use slots::linear::{BIAS, WEIGHT, X};
     let (batch, [rows, depth]) = inputs[X].last_sizes()?;
     let [width, _] = inputs[WEIGHT].sizes()?;
-    inputs[WEIGHT].has_shape(&[width, depth])?;
-    inputs[BIAS].has_shape(&[width])?;
-    y.has_shape(&[batch, &[rows, width]].concat())
+    inputs[WEIGHT].expect_shape(&[width, depth])?;
+    inputs[BIAS].expect_shape(&[width])?;
+    y.expect_shape(&[batch, &[rows, width]].concat())
 }
 
 /// Both norms have the same slots.
 fn norm(inputs: &[Operand<'_>], outputs: &[Operand<'_>]) -> Result<()> {
     use slots::layer_norm::{BETA, BIAS, GAMMA, RESIDUAL, X};
     let (_, width) = inputs[X].last_sizes::<1>()?;
-    [GAMMA, BETA, BIAS].into_iter().try_for_each(|slot| inputs[slot].has_shape(&width))?;
-    outputs.iter().chain([&inputs[RESIDUAL]]).try_for_each(|it| it.has_shape(inputs[X].shape()))
+    [GAMMA, BETA, BIAS].into_iter().try_for_each(|slot| inputs[slot].expect_shape(&width))?;
+    outputs.iter().chain([&inputs[RESIDUAL]]).try_for_each(|it| it.expect_shape(inputs[X].shape()))
 }
 
 fn residual_add(ranks: usize, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
@@ -182,8 +148,10 @@ fn residual_add(ranks: usize, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<
         return Err(Error::mismatch(ErrorKind::InvalidOption, "ranks", "1 or more", ranks));
     }
     let (_, width) = y.last_sizes::<1>()?;
-    [ATTN_BIAS, FINAL_BIAS].into_iter().try_for_each(|slot| inputs[slot].has_shape(&width))?;
-    [HIDDEN, WHOLE, RESIDUAL, SHARED].into_iter().try_for_each(|it| inputs[it].has_shape(y.shape()))
+    [ATTN_BIAS, FINAL_BIAS].into_iter().try_for_each(|slot| inputs[slot].expect_shape(&width))?;
+    [HIDDEN, WHOLE, RESIDUAL, SHARED]
+        .into_iter()
+        .try_for_each(|it| inputs[it].expect_shape(y.shape()))
 }
 
 fn rope(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
@@ -191,42 +159,42 @@ fn rope(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     let [batch, _, length, head_size] = inputs[X].sizes()?;
     rope_tables(inputs[COS], inputs[SIN], head_size)?;
     if inputs[POSITIONS].shape() != [1, length] {
-        inputs[POSITIONS].has_shape(&[batch, length])?;
+        inputs[POSITIONS].expect_shape(&[batch, length])?;
     }
-    y.has_shape(inputs[X].shape())
+    y.expect_shape(inputs[X].shape())
 }
 
 fn rope_tables(cos: Operand<'_>, sin: Operand<'_>, head_size: usize) -> Result<()> {
     let [_, pairs] = cos.sizes()?;
     if pairs > head_size / 2 {
-        return Err(cos.wrong_shape(format_args!("at most {} columns", head_size / 2)));
+        return Err(cos.shape_mismatch(format_args!("at most {} columns", head_size / 2)));
     }
-    cos.dtype().map_or(Ok(()), |dtype| sin.is_of(dtype))?;
-    sin.has_shape(cos.shape())
+    cos.dtype().map_or(Ok(()), |dtype| sin.expect_dtype(dtype))?;
+    sin.expect_shape(cos.shape())
 }
 
 fn rope_and_cache(inputs: &[Operand<'_>], outputs: &[Operand<'_>]) -> Result<()> {
     use slots::rope_and_cache::{CACHE, COS, K, Q, SIN, SLOTS, V, Y};
     let [tokens, _, head_size] = inputs[Q].sizes()?;
     let [_, slots, key_heads, _] = outputs[CACHE].sizes()?;
-    outputs[CACHE].has_shape(&[2, slots, key_heads, head_size])?;
-    inputs[K].has_shape(&[tokens, key_heads, head_size])?;
-    inputs[V].has_shape(&[tokens, key_heads, head_size])?;
+    outputs[CACHE].expect_shape(&[2, slots, key_heads, head_size])?;
+    inputs[K].expect_shape(&[tokens, key_heads, head_size])?;
+    inputs[V].expect_shape(&[tokens, key_heads, head_size])?;
     rope_tables(inputs[COS], inputs[SIN], head_size)?;
-    inputs[COS].has_shape(&inputs[COS].resized(0, tokens)?)?;
-    inputs[SLOTS].has_shape(&[tokens])?;
-    outputs[Y].has_shape(inputs[Q].shape())
+    inputs[COS].expect_shape(&inputs[COS].resized(0, tokens)?)?;
+    inputs[SLOTS].expect_shape(&[tokens])?;
+    outputs[Y].expect_shape(inputs[Q].shape())
 }
 
 /// Checks both attentions' `q`, `k`, `v` and `y`, but for the first axis of `k` and `v`.
 fn attention_heads([q, k, v, y]: [Operand<'_>; 4]) -> Result<()> {
     let [batch, heads, queries, head_size] = q.sizes()?;
     let [first, key_heads, keys, value_size] = v.sizes()?;
-    k.has_shape(&[first, key_heads, keys, head_size])?;
+    k.expect_shape(&[first, key_heads, keys, head_size])?;
     if !heads.is_multiple_of(key_heads) {
-        return Err(k.wrong_shape(format_args!("heads that divide {heads}")));
+        return Err(k.shape_mismatch(format_args!("heads that divide {heads}")));
     }
-    y.has_shape(&[batch, heads, queries, value_size])
+    y.expect_shape(&[batch, heads, queries, value_size])
 }
 
 fn paged_attention(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
@@ -234,8 +202,8 @@ fn paged_attention(inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
     attention_heads([inputs[Q], inputs[K], inputs[V], y])?;
     let [batch, _, _, _] = y.sizes()?;
     let [_, pages] = inputs[PAGE_TABLE].sizes()?;
-    inputs[PAGE_TABLE].has_shape(&[batch, pages])?;
-    inputs[KEY_LENGTHS].has_shape(&[batch])
+    inputs[PAGE_TABLE].expect_shape(&[batch, pages])?;
+    inputs[KEY_LENGTHS].expect_shape(&[batch])
 }
 
 fn attention(dropout: Probability, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> {
@@ -243,11 +211,11 @@ fn attention(dropout: Probability, inputs: &[Operand<'_>], y: Operand<'_>) -> Re
     attention_heads([inputs[Q], inputs[K], inputs[V], y])?;
     let [batch, heads, queries, _] = y.sizes()?;
     let [_, _, keys, _] = inputs[K].sizes()?;
-    inputs[K].has_shape(&inputs[K].resized(0, batch)?)?;
-    inputs[MASK].broadcasts_to(&[batch, heads, queries, keys])?;
-    inputs[KEEP].broadcasts_to(&[batch, heads, queries, keys])?;
-    inputs[KEY_LENGTHS].has_shape(&[batch])?;
-    inputs[SEED].is_present(dropout != Probability::ZERO)
+    inputs[K].expect_shape(&inputs[K].resized(0, batch)?)?;
+    inputs[MASK].expect_broadcast_to(&[batch, heads, queries, keys])?;
+    inputs[KEEP].expect_broadcast_to(&[batch, heads, queries, keys])?;
+    inputs[KEY_LENGTHS].expect_shape(&[batch])?;
+    inputs[SEED].expect_present_if(dropout != Probability::ZERO)
 }
 
 fn attention_limits(window: Option<usize>, soft_cap: Option<Real>) -> Result<()> {
@@ -266,11 +234,11 @@ fn math(function: MathOp, inputs: &[Operand<'_>], y: Operand<'_>) -> Result<()> 
     use MathOp::*;
     let a = inputs[slots::math::A];
     match function {
-        Floor | Sigmoid | Pow => a.has_dtype("a float type", DType::is_float)?,
-        FloorDiv => a.has_dtype("i32 or i64", DType::is_index)?,
-        Remainder => a.is_numeric()?,
+        Floor | Sigmoid | Pow => a.expect_dtype_where("a float type", DType::is_float)?,
+        FloorDiv => a.expect_dtype_where("i32 or i64", DType::is_index)?,
+        Remainder => a.expect_numeric()?,
     }
-    inputs[slots::math::B].is_present(function.is_binary())?;
+    inputs[slots::math::B].expect_present_if(function.is_binary())?;
     broadcast(inputs, y)
 }
 
@@ -285,22 +253,22 @@ fn convolution(
     let [filters, group_channels, taps_down, taps_across] = inputs[WEIGHT].sizes()?;
     if group_channels.checked_mul(groups) != Some(channels) || !filters.is_multiple_of(groups) {
         let expected = format!("filters and {channels} channels in {groups} equal groups");
-        return Err(inputs[WEIGHT].wrong_shape(expected));
+        return Err(inputs[WEIGHT].shape_mismatch(expected));
     }
-    inputs[BIAS].has_shape(&[filters])?;
+    inputs[BIAS].expect_shape(&[filters])?;
     let positions =
         sweeps[0].positions(height, taps_down).zip(sweeps[1].positions(width, taps_across));
-    let misfit = || inputs[X].wrong_shape(format_args!("room for the weight under {sweeps:?}"));
+    let misfit = || inputs[X].shape_mismatch(format_args!("room for the weight under {sweeps:?}"));
     let (rows, columns) = positions.ok_or_else(misfit)?;
-    y.has_shape(&[batch, filters, rows, columns])
+    y.expect_shape(&[batch, filters, rows, columns])
 }
 
 fn sort(axis: usize, x: Operand<'_>, outputs: &[Operand<'_>]) -> Result<()> {
     let values = outputs[slots::sort::VALUES];
     let indices = outputs[slots::sort::INDICES];
-    x.is_numeric()?;
-    indices.is_of(DType::I64)?;
+    x.expect_numeric()?;
+    indices.expect_dtype(DType::I64)?;
     let kept = values.shape().get(axis).min(x.shape().get(axis)).copied().unwrap_or(1);
     let shape = x.resized(axis, kept)?;
-    values.has_shape(&shape).and(indices.has_shape(&shape))
+    values.expect_shape(&shape).and(indices.expect_shape(&shape))
 }

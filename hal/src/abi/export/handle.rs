@@ -8,7 +8,7 @@
 use std::ffi::{CString, c_void};
 
 use super::device::ExportedDevice;
-use crate::abi::failure::stop_panics;
+use crate::abi::failure::catch_panics;
 
 /// A driver, device, kernel or recording, with the name that C is given a pointer to.
 pub(super) struct Named<T> {
@@ -34,5 +34,5 @@ pub(super) unsafe extern "C" fn release<T>(handle: *mut c_void) {
     // SAFETY: The handle came from `into_handle`, for this type, and is not used again.
     let object = unsafe { Box::from_raw(handle.cast::<Named<T>>()) };
     // The slot cannot fail, and the panic hook has already reported a panic.
-    let _ = stop_panics(|| drop(object));
+    let _ = catch_panics(|| drop(object));
 }

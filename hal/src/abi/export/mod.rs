@@ -9,7 +9,7 @@ use std::ffi::CString;
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::failure::stop_panics;
+use super::failure::catch_panics;
 use super::*;
 use crate::{Driver, Error};
 
@@ -84,7 +84,7 @@ impl Exported {
         make: impl FnOnce() -> Box<dyn Driver>,
         error: *mut ThError,
     ) -> *const ThPlugin {
-        match self.0.get_or_init(|| stop_panics(|| Table(slots::table_for(make())))) {
+        match self.0.get_or_init(|| catch_panics(|| Table(slots::table_for(make())))) {
             Ok(Table(table)) => table,
             Err(failure) => {
                 // SAFETY: The caller vouches for the record.

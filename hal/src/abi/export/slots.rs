@@ -1,5 +1,5 @@
-//! The functions in an exported table. Each turns its handle back into a Rust object and stops any
-//! panic.
+//! The functions in an exported table. Each turns its handle back into a Rust object and catches
+//! any panic.
 //!
 //! They share one safety contract, that of [`ThPlugin`]: each handle came from this table and is
 //! still live, and every other pointer is valid for the call.
@@ -16,7 +16,7 @@ use super::device::{ExportedDevice, ExportedKernel};
 use super::handle::{Named, exported, into_handle, named, release};
 use super::{c_string, recording};
 use crate::abi::descriptors::pointers;
-use crate::abi::failure::stop_panics;
+use crate::abi::failure::catch_panics;
 use crate::abi::*;
 use crate::signature::{MAX_INPUTS, MAX_OUTPUTS};
 use crate::{Driver, Error, ErrorKind, Launch, Memory, Offer, Recording, Region};
@@ -113,8 +113,9 @@ unsafe extern "C" fn alloc(
 }
 
 unsafe extern "C" fn free(handle: *mut c_void, address: u64, bytes: u64) {
-    // SAFETY: The module's contract. As in `release`, a panic has been reported and goes no further.
-    let _ = stop_panics(|| unsafe {
+    // SAFETY: The module's contract. As in `release`, a panic has been reported and goes no
+    // further.
+    let _ = catch_panics(|| unsafe {
         let ExportedDevice { device, blocks } = exported(handle);
         device.free(blocks.forget(Memory::new(address, bytes as usize)));
     });
@@ -180,7 +181,7 @@ unsafe extern "C" fn prepare(
                     Ok(TH_OK)
                 }
                 Offer::Declined(reason) => {
-                    ThError::tell(error, &Error::new(ErrorKind::Unsupported, reason));
+                    ThError::write_error(error, &Error::new(ErrorKind::Unsupported, reason));
                     Ok(TH_DECLINED)
                 }
             }
@@ -246,10 +247,11 @@ unsafe extern "C" fn packing(
     id: *mut u32,
     bytes: *mut u64,
 ) -> u32 {
-    // SAFETY: The module's contract. After a panic the weight stays unpacked, which is always right.
+    // SAFETY: The module's contract. After a panic the weight stays unpacked, which is always
+    // right.
     unsafe {
         let ask = || exported(handle).device.packing(&ThTensor::read_desc(weight).ok()?);
-        let Ok(Some(packing)) = stop_panics(ask) else { return 0 };
+        let Ok(Some(packing)) = catch_panics(ask) else { return 0 };
         id.write(packing.id());
         bytes.write(packing.bytes() as u64);
     }
@@ -259,5 +261,5 @@ unsafe extern "C" fn packing(
 unsafe extern "C" fn stream(handle: *mut c_void) -> u64 {
     // SAFETY: The module's contract.
     let ask = || Some(unsafe { exported(handle) }.device.interop()?.stream());
-    stop_panics(ask).ok().flatten().unwrap_or(0)
+    catch_panics(ask).ok().flatten().unwrap_or(0)
 }
