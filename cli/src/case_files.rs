@@ -60,7 +60,7 @@ pub(crate) fn prepare_outputs(folder: &Path, cases: &[&PathBuf]) -> Result<()> {
             let other = other.display();
             let case = case.display();
             let output = output.display();
-            bail!("--out would write both {other} and {case} to {output}");
+            bail!("--out would write both {other} and {case} to {output}; rename one of them");
         }
     }
     claim_files_in("--out", folder, &sources.into_keys().collect::<Vec<_>>())?;

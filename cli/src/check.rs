@@ -33,7 +33,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     ensure!(
-        !settings.observers.are_asked_for()
+        !settings.observers.are_enabled()
             && settings.precision.is_none_or(|given| given == Precision::Full),
         "check runs its own cases, NaNs among them, between guards and at full precision, so it \
          takes no --profile, --trace, --check-finite or --precision"
@@ -54,7 +54,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
                 show(settings, CheckReport::HEADING);
                 let show_row = |check: &CheckReport| show(settings, check);
                 let found = kit.check_with_progress(settings.drivers(), &device, show_row)?;
-                entries.push(conclude(&found, &arguments.out, settings, &mut status)?);
+                entries.push(report_device(&found, &arguments.out, settings, &mut status)?);
             }
             Err(reason) => {
                 show(settings, format_args!("{device} is absent: {reason}"));
@@ -98,7 +98,7 @@ fn show(settings: &Settings, line: impl std::fmt::Display) {
 }
 
 /// Saves and prints the failures and the totals, and returns the device's entry in the report.
-fn conclude(
+fn report_device(
     found: &Report,
     folder: &Path,
     settings: &Settings,

@@ -1,7 +1,8 @@
-//! Keeps a command's outputs apart from its inputs, and settles them before its work starts.
+//! Keeps a command's outputs apart from its inputs, and checks them before its work starts.
 //!
-//! An output is refused if it has nowhere to go, is another output, or is something that the command
-//! reads. The libraries note the files that they open, and [`open_input`] does for the command's own.
+//! An output is refused if it has nowhere to go, is another output, or is something that the
+//! command reads. The libraries note the files that they open, and [`open_input`] does for the
+//! command's own.
 
 use std::fs;
 use std::io::{self, Read};

@@ -6,16 +6,18 @@ use anyhow::Result;
 use serde_json::json;
 use tensorhal::DeviceInfo;
 
-use crate::output::{absence_json, print};
+use crate::output::{absence_json, device_column_width, print};
 use crate::{Settings, Status};
 
 pub(crate) fn list(settings: &Settings) -> Result<Status> {
-    for (device, opened) in settings.open_each()? {
+    let devices = settings.open_each()?;
+    let width = device_column_width(devices.iter().map(|(device, _)| device.as_str()));
+    for (device, opened) in devices {
         match (opened, settings.json) {
             (Ok(context), true) => print_json(&device, context.info())?,
-            (Ok(context), false) => print_text(&device, context.info())?,
+            (Ok(context), false) => print_text(&device, context.info(), width)?,
             (Err(reason), true) => print(absence_json(&device, &reason))?,
-            (Err(reason), false) => print(format_args!("{device:<7} absent: {reason}"))?,
+            (Err(reason), false) => print(format_args!("{device:<width$} absent: {reason}"))?,
         }
     }
     Ok(Status::Success)
@@ -38,8 +40,8 @@ fn print_json(device: &str, info: &DeviceInfo) -> Result<()> {
     }))
 }
 
-fn print_text(device: &str, info: &DeviceInfo) -> Result<()> {
-    print(format_args!("{device:<7} {}", info.name))?;
+fn print_text(device: &str, info: &DeviceInfo, width: usize) -> Result<()> {
+    print(format_args!("{device:<width$} {}", info.name))?;
     let memory =
         info.memory_bytes.map(|bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)));
     let lists = [
@@ -49,7 +51,7 @@ fn print_text(device: &str, info: &DeviceInfo) -> Result<()> {
         ("fusions", names(info.fusions.iter())),
     ];
     for (label, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
-        print(format_args!("        {label:<8} {}", list.join(", ")))?;
+        print(format_args!("{:width$} {label:<8} {}", "", list.join(", ")))?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ pub(crate) fn quoted(path: &Path) -> String {
     if text.chars().all(|c| c.is_alphanumeric() || "/._-+:@".contains(c)) {
         return text.into_owned();
     }
-    if text.contains(is_acted_on) {
+    if text.contains(needs_escaping) {
         // Within $'…', bash and zsh read the escapes back.
         return format!("$'{}'", one_line(text.replace('\\', r"\\").replace('\'', r"\'")));
     }
@@ -31,7 +31,7 @@ pub(crate) fn quoted(path: &Path) -> String {
 fn escape(text: &str, kept: &[char]) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if !is_acted_on(character) || kept.contains(&character) {
+        if !needs_escaping(character) || kept.contains(&character) {
             shown.push(character);
             continue;
         }
@@ -43,8 +43,9 @@ fn escape(text: &str, kept: &[char]) -> String {
     shown
 }
 
-/// Joiners and the marks of direction are not among these, as Persian, Hebrew and emoji need them.
-fn is_acted_on(character: char) -> bool {
+/// Whether a terminal would act on it. Joiners and the marks of direction are left alone, as
+/// Persian, Hebrew and emoji need them.
+fn needs_escaping(character: char) -> bool {
     let separates_lines = matches!(character, '\u{2028}' | '\u{2029}');
     let overrides_direction =
         matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -1,7 +1,8 @@
-//! Ctrl-C and its like end the command at once, but leave no draft and no half-replaced output.
+//! SIGINT, SIGTERM and SIGHUP end the command at once, but leave no temporary file and no
+//! half-replaced output.
 //!
-//! A command with work to save may postpone the first. Either way the process dies of the signal,
-//! which is how a shell knows to stop its loop.
+//! A command with work to save may postpone the first signal. Either way the process dies of the
+//! signal, which is how a shell knows to stop its loop.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;

@@ -111,14 +111,14 @@ fn run(command: Command, settings: &mut Settings) -> Result<Status> {
     };
     prepare(settings)?;
     match command {
-        Command::Devices => devices::list(settings.refuse_ranks("listing devices")?),
-        Command::Mha(it) => mha::run(&it, settings.refuse_ranks("the attention test")?),
-        Command::Run(it) => run::run(&it, settings.refuse_ranks("running case files")?),
-        Command::Check(it) => check::run(&it, settings.refuse_ranks("checking")?),
-        Command::Compare(it) => compare::run(&it, settings.refuse_ranks("comparing")?),
-        Command::Export(it) => export::run(&it, settings.refuse_ranks("exporting")?),
-        Command::Describe(it) => describe::run(&it, settings.refuse_ranks("describing")?),
-        Command::Train(it) => train::run(&it, settings.refuse_ranks("training")?),
+        Command::Devices => devices::list(settings.require_one_rank("listing devices")?),
+        Command::Mha(it) => mha::run(&it, settings.require_one_rank("the attention test")?),
+        Command::Run(it) => run::run(&it, settings.require_one_rank("running case files")?),
+        Command::Check(it) => check::run(&it, settings.require_one_rank("checking")?),
+        Command::Compare(it) => compare::run(&it, settings.require_one_rank("comparing")?),
+        Command::Export(it) => export::run(&it, settings.require_one_rank("exporting")?),
+        Command::Describe(it) => describe::run(&it, settings.require_one_rank("describing")?),
+        Command::Train(it) => train::run(&it, settings.require_one_rank("training")?),
         Command::Forward(it) => settings.on_each_rank(|settings| forward::run(&it, settings)),
         Command::Embed(it) => settings.on_each_rank(|settings| embed::run(&it, settings)),
         Command::Classify(it) => settings.on_each_rank(|settings| classify::run(&it, settings)),
@@ -132,9 +132,9 @@ fn main() -> ExitCode {
     let Arguments { command, mut settings } = parse_arguments();
     let result = run(command, &mut settings);
     // What was observed before a failure is wanted too.
-    let statuses = [settings.observers.conclude(), result];
+    let statuses = [settings.observers.finish(), result];
     let statuses =
-        statuses.map(|status| status.unwrap_or_else(|error| output::report_last(&error)));
+        statuses.map(|status| status.unwrap_or_else(|error| output::report_final(&error)));
     #[cfg(unix)]
     interrupt::die_if_pending();
     ExitCode::from(statuses[0].max(statuses[1]) as u8)

@@ -24,10 +24,11 @@ impl Observer for AfterLoading {
     }
 }
 
-/// An observed context replays nothing, so every rank must be observed if one is.
-struct Idle;
+/// An observer that does nothing. An observed context replays no graphs, and ranks must agree on
+/// that, so every rank is observed if one is.
+struct NoOp;
 
-impl Observer for Idle {
+impl Observer for NoOp {
     fn after(&self, _: &Event<'_>, _: &Finish) -> tensorhal::Result<()> {
         Ok(())
     }
@@ -60,7 +61,7 @@ impl Observers {
         Ok(())
     }
 
-    pub(crate) fn are_asked_for(&self) -> bool {
+    pub(crate) fn are_enabled(&self) -> bool {
         self.profile || self.trace.is_some() || self.check_finite
     }
 
@@ -79,14 +80,14 @@ impl Observers {
         if self.check_finite {
             context = context.with_observer(Arc::new(FiniteGuard::default()));
         }
-        if self.are_asked_for() && !context.is_observed() {
-            context = context.with_observer(Arc::new(Idle));
+        if self.are_enabled() && !context.is_observed() {
+            context = context.with_observer(Arc::new(NoOp));
         }
         context
     }
 
     /// Prints the profile and writes the trace. If nothing ran, an earlier trace is left alone.
-    pub(crate) fn conclude(&self) -> Result<Status> {
+    pub(crate) fn finish(&self) -> Result<Status> {
         if let Some(profile) = self.times.as_ref().filter(|profile| !profile.is_empty()) {
             profile.to_string().lines().for_each(note);
         }

@@ -1,7 +1,7 @@
 //! Results go to standard output, and everything else to standard error.
 //!
 //! Names come from files, so all text is [escaped](crate::escape) here, and a call prints one line.
-//! `println!` is not used, because it panics when the reader has gone.
+//! `println!` is not used, because it panics when standard output is closed.
 
 use std::cell::Cell;
 use std::collections::HashSet;
@@ -20,7 +20,7 @@ use crate::Status;
 pub(crate) use crate::escape::quoted;
 use crate::escape::{keeping_layout, one_line};
 
-static READER_HAS_GONE: AtomicBool = AtomicBool::new(false);
+static IS_STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 static IS_PROCESS_MUTED: AtomicBool = AtomicBool::new(false);
 static WARNINGS_SHOWN: OnceLock<Mutex<HashSet<String>>> = OnceLock::new();
 
@@ -48,11 +48,12 @@ pub(crate) fn show_each_warning_once() {
 }
 
 /// Whether printing has found standard output closed, so that further results would be lost.
-pub(crate) fn reader_has_gone() -> bool {
-    READER_HAS_GONE.load(Ordering::Relaxed)
+pub(crate) fn is_stdout_closed() -> bool {
+    IS_STDOUT_CLOSED.load(Ordering::Relaxed)
 }
 
-/// Prints a line of results. If the reader has gone the run goes on, so its status stays true.
+/// Prints a line of results. If standard output is closed the run continues, so that its exit
+/// status is still right.
 pub(crate) fn print(line: impl Display) -> Result<()> {
     write_results(&(one_line(line) + "\n"))
 }
@@ -77,7 +78,7 @@ fn write_results(text: &str) -> Result<()> {
     }
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
-            READER_HAS_GONE.store(true, Ordering::Relaxed);
+            IS_STDOUT_CLOSED.store(true, Ordering::Relaxed);
             Ok(())
         }
         written => written.context("writing to standard output"),
@@ -92,7 +93,8 @@ pub(crate) fn note(line: impl Display) {
 }
 
 fn write_note(line: impl Display) {
-    // One write keeps the lines of several processes whole. There is nowhere left to report a failure.
+    // One write keeps the lines of several processes whole. There is nowhere left to report a
+    // failure.
     let _ = io::stderr().write_all((one_line(line) + "\n").as_bytes());
 }
 
@@ -103,7 +105,7 @@ pub(crate) fn report(error: &anyhow::Error) -> Status {
 }
 
 /// As [`report`], for the error that ends the run, which every rank's process prints.
-pub(crate) fn report_last(error: &anyhow::Error) -> Status {
+pub(crate) fn report_final(error: &anyhow::Error) -> Status {
     write_note(format_args!("error: {error:#}"));
     status_of(error)
 }
@@ -122,6 +124,12 @@ fn operation_error(error: &anyhow::Error) -> Option<&tensorhal::Error> {
     }
     let of_model = || error.downcast_ref::<tensorhal_models::Error>()?.operation_error();
     error.downcast_ref().or_else(of_model)
+}
+
+/// The width of a column that holds these names of devices.
+pub(crate) fn device_column_width<'a>(devices: impl IntoIterator<Item = &'a str>) -> usize {
+    const MIN_WIDTH: usize = 7;
+    devices.into_iter().map(str::len).fold(MIN_WIDTH, usize::max)
 }
 
 pub(crate) fn milliseconds(time: Option<Duration>) -> f64 {
@@ -162,5 +170,16 @@ pub(crate) fn show_warnings() {
 
     if log::set_logger(&Warnings).is_ok() {
         log::set_max_level(LevelFilter::Warn);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_device_column_widens_only_for_a_long_name() {
+        assert_eq!(device_column_width(["cpu", "cuda:10"]), 7);
+        assert_eq!(device_column_width(["cpu", "vulkan:0"]), 8);
     }
 }

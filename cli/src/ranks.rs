@@ -2,7 +2,7 @@
 //! of the processes of `--mpi`.
 //!
 //! Every rank runs the same code. Rank 0 alone reads streams, prints and writes, and what it reads
-//! reaches the others through [`Settings::decide`].
+//! reaches the others through [`Settings::broadcast`].
 
 use std::num::NonZero;
 use std::sync::OnceLock;
@@ -14,14 +14,8 @@ use serde::de::DeserializeOwned;
 use tensorhal::Context;
 use tensorhal::group::{Group, Mpi, Transport};
 
+use crate::settings::Rank;
 use crate::{Settings, Status, output};
-
-/// One rank's device and group.
-#[derive(Clone)]
-pub(crate) struct Rank {
-    pub(crate) context: Context,
-    pub(crate) group: Group,
-}
 
 impl Settings {
     fn device_names(&self) -> Vec<&str> {
@@ -29,7 +23,7 @@ impl Settings {
     }
 
     /// For a command that cannot be split.
-    pub(crate) fn refuse_ranks(&self, work: &str) -> Result<&Self> {
+    pub(crate) fn require_one_rank(&self, work: &str) -> Result<&Self> {
         ensure!(
             !self.mpi && self.device_names().len() == 1,
             "{work} across ranks is not supported; give --device one device, without --mpi"
@@ -37,8 +31,8 @@ impl Settings {
         Ok(self)
     }
 
-    /// A process of `--mpi` keeps its rank here. So it has reported its error before it leaves the
-    /// group, after which the launcher may end it.
+    /// Under `--mpi` the rank is stored in `self`, so that the process stays in the group until it
+    /// has printed its error. Once it leaves, the launcher may kill it.
     pub(crate) fn on_each_rank(
         &mut self,
         command: impl Fn(&Self) -> Result<Status> + Sync,
@@ -53,35 +47,35 @@ impl Settings {
             return command(self);
         }
         output::show_each_warning_once();
-        let leaders_error = OnceLock::new();
+        let rank_zero_error = OnceLock::new();
         let statuses = Group::on_threads(&self.open_for_threads(&names)?, |context, group| {
             let settings = self.for_rank(Rank { context: context.clone(), group: group.clone() });
-            if settings.leads() {
+            if settings.is_rank_zero() {
                 return command(&settings).map_err(|error| {
                     let text = anyhow!("{error:#}");
-                    _ = leaders_error.set(error);
+                    _ = rank_zero_error.set(error);
                     text
                 });
             }
             output::mute_thread();
             command(&settings).with_context(|| format!("rank {}", group.rank()))
         });
-        // An error that rank 0 had too is no one rank's.
+        // An error that rank 0 had too is reported without a rank's number.
         statuses.map(|statuses| statuses[0]).map_err(|cause| {
             let is_same = |own: &Error| format!("{cause:#}").ends_with(&format!("{own:#}"));
-            leaders_error.into_inner().filter(is_same).unwrap_or(cause)
+            rank_zero_error.into_inner().filter(is_same).unwrap_or(cause)
         })
     }
 
     fn open_for_threads(&self, names: &[&str]) -> Result<Vec<Context>> {
-        let on_cpu = names.iter().filter(|name| is_cpu(name)).count().max(1);
-        let threads = self.threads.unwrap_or_else(cores);
-        // A count of 0 stays 0, to be refused as it is for one device.
-        let mut shares =
-            (0..on_cpu).map(|rank| ((threads + on_cpu - 1 - rank) / on_cpu).max(threads.min(1)));
-        let open = |name: &&str| match is_cpu(name) {
-            true => self.open_cpu(name, shares.next().expect("each has its share")),
-            false => Ok(self.drivers().open(name)?),
+        let cpu_ranks = names.iter().filter(|name| is_cpu(name)).count();
+        let mut shares = threads_by_rank(self.threads.unwrap_or_else(cores), cpu_ranks);
+        let open = |name: &&str| {
+            if is_cpu(name) {
+                self.open_cpu(name, shares.next().expect("each has its share"))
+            } else {
+                Ok(self.drivers().open(name)?)
+            }
         };
         names.iter().map(open).collect()
     }
@@ -108,29 +102,29 @@ impl Settings {
 
     fn open_for_process(&self, mpi: &Mpi) -> Result<Context> {
         let names = self.device_names();
-        let place = mpi.local_rank();
-        let neighbours = mpi.local_size();
+        let local_rank = mpi.local_rank();
+        let local_ranks = mpi.local_size();
         let name = match names[..] {
-            [kind] if !is_cpu(kind) && !kind.contains(':') => format!("{kind}:{place}"),
+            [kind] if !is_cpu(kind) && !kind.contains(':') => format!("{kind}:{local_rank}"),
             [only] => only.to_owned(),
             _ => {
                 let count = names.len();
                 ensure!(
-                    neighbours <= count,
-                    "--device names {count} devices, but this machine has {neighbours} ranks"
+                    local_ranks <= count,
+                    "--device names {count} devices, but this machine has {local_ranks} ranks"
                 );
-                names[place].to_owned()
+                names[local_rank].to_owned()
             }
         };
         if !is_cpu(&name) {
             return Ok(self.drivers().open(&name)?);
         }
-        let sharers = if has_cores_of_its_own() { 1 } else { neighbours };
-        self.open_cpu(&name, self.threads.unwrap_or((cores() / sharers).max(1)))
+        let sharing_ranks = if has_cores_of_its_own() { 1 } else { local_ranks };
+        self.open_cpu(&name, self.threads.unwrap_or((cores() / sharing_ranks).max(1)))
     }
 
     /// Whether this is the only rank or the first, which reads, prints and writes for all.
-    pub(crate) fn leads(&self) -> bool {
+    pub(crate) fn is_rank_zero(&self) -> bool {
         self.group().is_none_or(|group| group.rank() == 0)
     }
 
@@ -138,19 +132,25 @@ impl Settings {
         self.rank.as_ref().map(|rank| &rank.group)
     }
 
-    /// Gives every rank what `find` gives on rank 0.
-    pub(crate) fn decide<T: Serialize + DeserializeOwned>(
+    /// Runs `find` on rank 0, and broadcasts its result to every rank.
+    pub(crate) fn broadcast<T: Serialize + DeserializeOwned>(
         &self,
         find: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let Some(group) = self.group() else { return find() };
-        let own = if self.leads() { serde_json::to_vec(&find()?)? } else { Vec::new() };
+        let own = if self.is_rank_zero() { serde_json::to_vec(&find()?)? } else { Vec::new() };
         Ok(serde_json::from_slice(&group.share(0, &own)?)?)
     }
 }
 
 fn is_cpu(name: &str) -> bool {
     name.split(':').next() == Some("cpu")
+}
+
+/// Deals out `threads` round-robin. With too few, each rank still gets one, but a count of 0 stays
+/// 0 so that it is refused as it is for one device.
+fn threads_by_rank(threads: usize, ranks: usize) -> impl Iterator<Item = usize> {
+    (0..ranks).map(move |rank| (rank..threads).step_by(ranks).len().max(threads.min(1)))
 }
 
 fn cores() -> usize {
@@ -166,4 +166,18 @@ fn has_cores_of_its_own() -> bool {
     let cores_of = |process: &str| status_line(process, "Cpus_allowed:");
     let launchers = status_line("self", "PPid:").and_then(|parent| cores_of(&parent));
     launchers.is_some_and(|launchers| Some(launchers) != cores_of("self"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_are_shared_evenly_and_no_rank_is_left_without() {
+        let shares = |threads, ranks| threads_by_rank(threads, ranks).collect::<Vec<_>>();
+        assert_eq!(shares(8, 3), [3, 3, 2]);
+        assert_eq!(shares(2, 3), [1, 1, 1]);
+        assert_eq!(shares(0, 2), [0, 0]);
+        assert!(shares(4, 0).is_empty());
+    }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use tensorhal::group::Group;
 use tensorhal::{
     Context, CpuDriver, Drivers, ErrorKind, Fallback, Format, Fusions, InstructionSet, Precision,
 };
@@ -11,7 +12,6 @@ use tensorhal_conformance::{check_required, unless_unrequired_software};
 
 use crate::observers::Observers;
 use crate::output::quoted;
-use crate::ranks::Rank;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -56,8 +56,15 @@ pub(crate) struct Settings {
     pub(crate) rank: Option<Rank>,
 }
 
+/// One rank's device and group.
+#[derive(Clone)]
+pub(crate) struct Rank {
+    pub(crate) context: Context,
+    pub(crate) group: Group,
+}
+
 /// A device's name, and the device or the reason for its absence.
-type Opened = (String, tensorhal::Result<Context>);
+type Listed = (String, tensorhal::Result<Context>);
 
 impl Settings {
     /// Applies the CPU's settings and loads the plugins.
@@ -66,7 +73,7 @@ impl Settings {
         for path in &self.plugin {
             tensorhal_files::note_input(path)
                 .with_context(|| format!("plugin {}", path.display()))?;
-            // SAFETY: Naming a plugin is the user's word for its code.
+            // SAFETY: A user who names a plugin takes responsibility for its code.
             #[allow(unsafe_code)]
             unsafe { drivers.load_plugin(path) }?;
         }
@@ -113,8 +120,8 @@ impl Settings {
     }
 
     /// The chosen device, or all of them.
-    pub(crate) fn open_each(&self) -> Result<Vec<Opened>> {
-        // Opened either way, so that a bad CPU setting is an error rather than an absence.
+    pub(crate) fn open_each(&self) -> Result<Vec<Listed>> {
+        // Listed either way, so that a bad CPU setting is an error rather than an absence.
         let chosen = self.open()?;
         if self.device.is_some() {
             return Ok(vec![(chosen.device().to_owned(), Ok(chosen))]);
@@ -124,9 +131,9 @@ impl Settings {
     }
 
     /// As [`open_each`](Self::open_each), for a test. Only absence excuses a device from it, and
-    /// not even that if `TENSORHAL_REQUIRE` names the device. A software driver must be named, there
-    /// or by `--device`.
-    pub(crate) fn open_each_for_test(&self) -> Result<Vec<Opened>> {
+    /// not even that if `TENSORHAL_REQUIRE` names the device. A software driver must be named,
+    /// there or by `--device`.
+    pub(crate) fn open_each_for_test(&self) -> Result<Vec<Listed>> {
         let mut devices = self.open_each()?;
         if self.device.is_none() {
             for (_, opened) in &mut devices {

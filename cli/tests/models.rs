@@ -49,7 +49,8 @@ fn quantised_weights_run_at_reduced_precision_unless_told_otherwise() {
     let ids = cpu.tensor(&[1, 3], &[5i64, 6, 7]).unwrap();
     save_tensors(folder.path().join("in"), [("input_ids", &ids)]).unwrap();
     let logits = |flags: &str| {
-        let (folder, out) = (folder.path().display(), folder.path().join("out"));
+        let out = folder.path().join("out");
+        let folder = folder.path().display();
         let run =
             in_fixtures(&format!("forward chat --inputs {folder}/in --out {folder}/out {flags}"));
         assert_eq!(run.status, 0, "{}", run.stderr);

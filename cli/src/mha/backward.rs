@@ -7,7 +7,7 @@ use tensorhal_conformance::{Case, Verdict};
 
 use crate::output::{milliseconds, note, print, routes_json};
 
-/// Each product on the way forward has two of its size on the way back.
+/// Each product of the forward pass has two of its size in the backward pass.
 const FLOPS_PER_FORWARD_FLOP: f64 = 2.0;
 const GRADIENTS_PER_LINE: usize = 4;
 
@@ -16,7 +16,7 @@ pub(super) struct Backward {
     /// By the name of the input or parameter.
     verdicts: Vec<(&'static str, Verdict)>,
     median_ms: f64,
-    /// Of building the layer on a tape, and going forward and back.
+    /// Of building the layer on a tape, and of both passes.
     routes: Routes,
 }
 
@@ -55,13 +55,14 @@ impl Backward {
         line["backward_routes"] = routes_json(self.routes);
     }
 
-    pub(super) fn print(&self, forward_flops: f64) -> Result<()> {
+    pub(super) fn print(&self, forward_flops: f64, device_width: usize) -> Result<()> {
         let Self { verdicts, median_ms, routes } = self;
         let result = if self.passed() { "pass" } else { "FAIL" };
         let figures = format!("{:>23.1e} {median_ms:>10.3}", self.error());
         let gflops = self.gflops(forward_flops);
+        let label_width = device_width + " format  fusion ".len();
         print(format_args!(
-            "{:<23} {result:<6} {figures} {gflops:>8.1} {:>12}  {routes}",
+            "{:<label_width$} {result:<6} {figures} {gflops:>8.1} {:>12}  {routes}",
             "  backward", ""
         ))?;
         verdicts.chunks(GRADIENTS_PER_LINE).try_for_each(|some| {
@@ -73,7 +74,9 @@ impl Backward {
     pub(super) fn note_failures(&self) {
         for (_, Verdict { reason, tolerance, .. }) in &self.verdicts {
             if let Some(reason) = reason {
-                note(format_args!("  going back, over the tolerance of {tolerance:e}: {reason}"));
+                note(format_args!(
+                    "  in the backward pass, over the tolerance of {tolerance:e}: {reason}"
+                ));
             }
         }
     }

@@ -3,11 +3,11 @@
 mod backward;
 
 use anyhow::{Context as _, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 use tensorhal::{Context, DType, Format, Fusions};
 use tensorhal_conformance::{AttentionOutcome, AttentionSettings, AttentionTest, Verdict};
 
-use crate::output::{milliseconds, note, print, report, routes_json};
+use crate::output::{device_column_width, milliseconds, note, print, report, routes_json};
 use crate::settings::{input_format, positive};
 use crate::{Settings, Status};
 use backward::Backward;
@@ -81,15 +81,16 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let test = AttentionTest::new(attention.clone())?;
     let flops = flops(&attention);
     let backward = arguments.backward.then(|| test.backward_case()).transpose()?;
+    let device_width = device_column_width(present.iter().map(|context| context.device()));
     if !settings.json {
-        print_heading(&attention, &present)?;
+        print_heading(&attention, &present, device_width)?;
     }
 
     let run_row = |context: &Context, format| {
         let row = test.run(context, format, arguments.repeat).and_then(|outcome| {
             let run_backward = |case| Backward::run(case, context, format, arguments.repeat);
             let backward = backward.as_ref().map(run_backward).transpose()?;
-            Ok(Row { context, format, outcome, backward, flops })
+            Ok(Row { context, format, outcome, backward, flops, device_width })
         });
         match row.with_context(|| format!("format {format}, fusion {}", context.fusions())) {
             Ok(row) => row.print(settings.json),
@@ -120,7 +121,11 @@ fn flops(attention: &AttentionSettings) -> f64 {
     4.0 * batch * embed * ((queries + keys) * embed + queries * keys)
 }
 
-fn print_heading(attention: &AttentionSettings, devices: &[&Context]) -> Result<()> {
+fn print_heading(
+    attention: &AttentionSettings,
+    devices: &[&Context],
+    device_width: usize,
+) -> Result<()> {
     let AttentionSettings {
         embed_dim, heads, batch, query_length, key_length, dtype, dropout, ..
     } = attention;
@@ -130,12 +135,12 @@ fn print_heading(attention: &AttentionSettings, devices: &[&Context]) -> Result<
     ))?;
     print("")?;
     for context in devices {
-        print(format_args!("{:<7} {}", context.device(), context.info().name))?;
+        print(format_args!("{:<device_width$} {}", context.device(), context.info().name))?;
     }
     print("")?;
-    print(
-        "device  format  fusion  result  error ±65504  error ±1  median ms  GFLOP/s  replayed ms  routes",
-    )
+    let columns =
+        "format  fusion  result  error ±65504  error ±1  median ms  GFLOP/s  replayed ms  routes";
+    print(format_args!("{:<device_width$} {columns}", "device"))
 }
 
 struct Row<'a> {
@@ -144,53 +149,71 @@ struct Row<'a> {
     outcome: AttentionOutcome,
     backward: Option<Backward>,
     flops: f64,
+    device_width: usize,
 }
 
 impl Row<'_> {
     fn print(&self, as_json: bool) -> Result<Status> {
+        if as_json {
+            print(self.to_json())?;
+        } else {
+            self.print_text()?;
+        }
+        self.note_failures();
+        Ok(if self.passed() { Status::Success } else { Status::CheckFailed })
+    }
+
+    fn passed(&self) -> bool {
+        self.outcome.passed() && self.backward.as_ref().is_none_or(Backward::passed)
+    }
+
+    fn gflops(&self) -> f64 {
+        self.flops / milliseconds(self.outcome.median) / 1e6
+    }
+
+    fn to_json(&self) -> Value {
         let AttentionOutcome { huge_mask, small_mask, median, replayed_median, routes, .. } =
             &self.outcome;
-        let device = self.context.device();
-        let format = self.format;
-        let fusion = self.context.fusions();
-        let passed = self.outcome.passed();
-        let median_ms = milliseconds(*median);
-        let all_passed = passed && self.backward.as_ref().is_none_or(Backward::passed);
-        let gflops = self.flops / median_ms / 1e6;
-        let replayed_ms = milliseconds(*replayed_median);
-        if as_json {
-            let mut line = json!({
-                "device": device,
-                "name": self.context.info().name,
-                "format": format.name(),
-                "fusion": fusion.to_string(),
-                "passed": all_passed,
-                "error": huge_mask.error.max(small_mask.error),
-                "huge_mask_error": huge_mask.error,
-                "small_mask_error": small_mask.error,
-                "median_ms": median_ms,
-                "gflops": gflops,
-                "replayed_ms": replayed_ms,
-                "routes": routes_json(*routes),
-            });
-            self.backward.iter().for_each(|backward| backward.add_to(&mut line, self.flops));
-            print(line)?;
-        } else {
-            let result = if passed { "pass" } else { "FAIL" };
-            let run = format!("{device:<7} {format:<7} {fusion:<7} {result:<6}");
-            let errors = format!("{:>13.1e} {:>9.1e}", huge_mask.error, small_mask.error);
-            let times = format!("{median_ms:>10.3} {gflops:>8.1} {replayed_ms:>12.3}");
-            print(format_args!("{run} {errors} {times}  {routes}"))?;
-            self.backward.iter().try_for_each(|backward| backward.print(self.flops))?;
-        }
-        for (mask, Verdict { reason, tolerance, .. }) in [("±65504", huge_mask), ("±1", small_mask)]
-        {
+        let mut line = json!({
+            "device": self.context.device(),
+            "name": self.context.info().name,
+            "format": self.format.name(),
+            "fusion": self.context.fusions().to_string(),
+            "passed": self.passed(),
+            "error": huge_mask.error.max(small_mask.error),
+            "huge_mask_error": huge_mask.error,
+            "small_mask_error": small_mask.error,
+            "median_ms": milliseconds(*median),
+            "gflops": self.gflops(),
+            "replayed_ms": milliseconds(*replayed_median),
+            "routes": routes_json(*routes),
+        });
+        self.backward.iter().for_each(|backward| backward.add_to(&mut line, self.flops));
+        line
+    }
+
+    fn print_text(&self) -> Result<()> {
+        let Self { context, format, outcome, backward, flops, device_width } = self;
+        let AttentionOutcome { huge_mask, small_mask, routes, .. } = outcome;
+        let label =
+            format!("{:<device_width$} {format:<7} {:<7}", context.device(), context.fusions());
+        let result = if outcome.passed() { "pass" } else { "FAIL" };
+        let errors = format!("{:>13.1e} {:>9.1e}", huge_mask.error, small_mask.error);
+        let median_ms = milliseconds(outcome.median);
+        let replayed_ms = milliseconds(outcome.replayed_median);
+        let times = format!("{median_ms:>10.3} {:>8.1} {replayed_ms:>12.3}", self.gflops());
+        print(format_args!("{label} {result:<6} {errors} {times}  {routes}"))?;
+        backward.iter().try_for_each(|backward| backward.print(*flops, *device_width))
+    }
+
+    fn note_failures(&self) {
+        let masks = [("±65504", &self.outcome.huge_mask), ("±1", &self.outcome.small_mask)];
+        for (mask, Verdict { reason, tolerance, .. }) in masks {
             if let Some(reason) = reason {
                 let excess = format!("over the tolerance of {tolerance:e}");
                 note(format_args!("  with the mask in {mask}, {excess}: {reason}"));
             }
         }
         self.backward.iter().for_each(Backward::note_failures);
-        Ok(if all_passed { Status::Success } else { Status::CheckFailed })
     }
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use tensorhal_models::{Message, Stop, TextGenerator};
 
-use super::generate::{generated_json, show_piece};
+use super::generated::{generated_json, show_piece};
 use super::lines::Lines;
 use super::sampling::Sampling;
-use super::{Model, Opened};
-use crate::output::{is_muted, note, print, reader_has_gone};
+use super::{Model, OpenedModel};
+use crate::output::{is_muted, is_stdout_closed, note, print};
 use crate::{Settings, Status};
 
 #[derive(clap::Args)]
@@ -25,13 +25,14 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
-    let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
+    let opened @ OpenedModel { context, checkpoint, .. } = &arguments.model.open(settings)?;
     let mut messages: Vec<_> =
         arguments.system.iter().map(|text| Message::new("system", text)).collect();
     let (model, (tokenizer, options)) = opened.load_beside(|| {
         let tokenizer = opened.tokenizer()?;
         let options = arguments.sampling.options(checkpoint)?;
-        // A template that is missing, or takes no system message, is found before anything is typed.
+        // A template that is missing, or takes no system message, is found before anything is
+        // typed.
         tokenizer.render_chat(&[&messages[..], &[Message::new("user", "Hello")]].concat())?;
         Ok((tokenizer, options))
     })?;
@@ -40,9 +41,9 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let mut generator = TextGenerator::new(context, &model, &tokenizer);
     let mut lines = Lines::open(Path::new("-"), settings)?;
     hint("Each line is a message. Ctrl-D ends the conversation.\n");
-    while let Some(text) = settings.decide(|| next_message(&mut lines))? {
+    while let Some(text) = settings.broadcast(|| next_message(&mut lines))? {
         messages.push(Message::new("user", text));
-        let prompt = settings.decide(|| Ok(tokenizer.encode_chat(&messages)?))?;
+        let prompt = settings.broadcast(|| Ok(tokenizer.encode_chat(&messages)?))?;
         ensure!(
             prompt.len() <= context_length,
             "the context is full: with this message the conversation has {} tokens, \
@@ -71,7 +72,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
 
 /// The next line that is not blank, unless nobody is left to read a reply.
 fn next_message(lines: &mut Lines) -> Result<Option<String>> {
-    while !reader_has_gone() {
+    while !is_stdout_closed() {
         hint("> ");
         let line = lines.read()?;
         if line.as_ref().is_none_or(|line| !line.trim().is_empty()) {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tensorhal_models::{Classification, HeadInput, Prediction, TaskHead};
 
 use super::texts::Texts;
-use super::{Model, Opened};
+use super::{Model, OpenedModel};
 use crate::output::print;
 use crate::{Settings, Status};
 
@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let input = arguments.texts.open(settings)?;
-    let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
+    let opened @ OpenedModel { context, checkpoint, .. } = &arguments.model.open(settings)?;
     let classifier = checkpoint.classifier()?;
     let model = opened.load()?;
     let classify = |texts: &[String]| match &arguments.pair {
@@ -32,7 +32,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         }
         None => classifier.classify(context, &model, texts),
     };
-    input.answer_each((context, settings), classify, |result| {
+    input.answer_each(context, settings, classify, |result| {
         if settings.json {
             print(as_json(classifier.head(), &result))?;
         } else {

@@ -24,7 +24,8 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     opened.dtype = opened.dtype.or(embedder.dtype());
     let model = opened.load()?;
     input.answer_each(
-        (&opened.context, settings),
+        &opened.context,
+        settings,
         |texts| embedder.embed(&opened.context, &model, texts),
         |SentenceEmbedding { values, tokens_cut, .. }| {
             if settings.json {

@@ -34,7 +34,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     let is_stream = arguments.dataset.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
     ensure!(
         !is_stream || opened.group.is_none(),
-        "every rank reads --dataset, so it cannot be a pipe"
+        "--dataset is a pipe, but every rank has to read it; save it to a file first"
     );
     let mut dataset = Dataset::open(&arguments.dataset)?;
     let count = arguments.examples.unwrap_or(dataset.conversations().len());
@@ -70,6 +70,6 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         // A repeated question is then a new draw.
         options.seed = options.seed.wrapping_add(1);
     }
-    note(format_args!("{passed} of {count} contain their answer, on {}", opened.place()));
+    note(format_args!("{passed} of {count} contain their answer, on {}", opened.describe_device()));
     Ok(if passed == count { Status::Success } else { Status::CheckFailed })
 }

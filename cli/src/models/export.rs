@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use super::{Model, Opened};
+use super::{Model, OpenedModel};
 use crate::output::note;
 use crate::{Settings, Status};
 
@@ -23,7 +23,7 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Arguments { model, out, overwrite } = arguments;
     let is_gguf = out.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
-    let opened @ Opened { context, checkpoint, dtype, quantize, adapter, .. } =
+    let opened @ OpenedModel { context, checkpoint, dtype, quantize, adapter, .. } =
         &model.open(settings)?;
     if is_gguf {
         let exporter = checkpoint.gguf_exporter(context, out).dtype(*dtype).quantize(*quantize);
@@ -35,9 +35,12 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     Ok(Status::Success)
 }
 
-fn write_folder(opened: &Opened, arguments: &Arguments) -> Result<()> {
-    let Opened { context, checkpoint, quantize, adapter, .. } = opened;
-    ensure!(quantize.is_none(), "a folder holds floats; with --quantize, --out must end in .gguf");
+fn write_folder(opened: &OpenedModel, arguments: &Arguments) -> Result<()> {
+    let OpenedModel { context, checkpoint, quantize, adapter, .. } = opened;
+    ensure!(
+        quantize.is_none(),
+        "a folder cannot hold quantised weights; with --quantize, --out must end in .gguf"
+    );
     // An adapter in the model's folder is opened now, so that its files count as inputs.
     let own = if adapter.is_none() { checkpoint.adapter()? } else { None };
     checkpoint.claim_export(&arguments.out, arguments.overwrite)?;

@@ -1,14 +1,14 @@
 //! `tensorhal forward`
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tensorhal_conformance::median;
+use tensorhal::Tensor;
 use tensorhal_models::save_tensors;
 
-use super::{Model, Opened};
+use super::{Model, OpenedModel};
 use crate::destination::claim_file;
 use crate::output::{milliseconds, note, print, routes_json};
 use crate::settings::positive;
@@ -31,23 +31,20 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Arguments { inputs, out, .. } = arguments;
-    let opened @ Opened { context, .. } = &arguments.model.open(settings)?;
+    let opened @ OpenedModel { context, .. } = &arguments.model.open(settings)?;
     let batch = super::inputs::read(inputs)?;
-    settings.decide(|| claim_file("--out", out))?;
+    settings.broadcast(|| claim_file("--out", out))?;
     let model = opened.load()?;
 
     let counted = context.with_new_counts();
     let outputs = model.forward(&counted, &batch)?;
-    let mut times = Vec::new();
     context.synchronize()?;
-    for _ in 0..arguments.repeat {
-        let start = Instant::now();
+    let median = median_time(arguments.repeat, || {
         model.forward(context, &batch)?;
-        context.synchronize()?;
-        times.push(start.elapsed());
-    }
+        Ok(context.synchronize()?)
+    })?;
 
-    if !settings.leads() {
+    if !settings.is_rank_zero() {
         return Ok(Status::Success);
     }
     let shows_hidden_state = !model.config().is_causal || outputs.logits.is_none();
@@ -59,13 +56,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     ];
     let named: Vec<_> =
         named.into_iter().filter_map(|(name, tensor)| Some((name, tensor?))).collect();
-    for (name, tensor) in &named {
-        ensure!(
-            tensor.to_f32_vec()?.iter().all(|value| value.is_finite()),
-            "{name} is not finite in {}, so nothing was written; --check-finite names the cause",
-            tensor.dtype()
-        );
-    }
+    named.iter().try_for_each(|(name, tensor)| ensure_finite(name, tensor))?;
     // Text after the tensors would damage them.
     let is_piped = tensorhal_files::is_standard_output(out);
     let show = |line: String| {
@@ -77,7 +68,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     };
     save_tensors(out, named.iter().copied())?;
 
-    let median_ms = milliseconds(median(times));
+    let median_ms = milliseconds(Some(median));
     let routes = counted.routes();
     let device = context.device();
     let name = &context.info().name;
@@ -86,14 +77,36 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
         let mut line =
             json!({"device": device, "name": name, "median_ms": median_ms, "routes": routes});
         if let Some(group) = settings.group() {
-            (line["ranks"], line["collectives"]) = (group.size().into(), group.engine().into());
+            line["ranks"] = group.size().into();
+            line["collectives"] = group.engine().into();
         }
         show(line.to_string())?;
     } else {
         for (name, tensor) in named {
             show(format!("{name}: {} {:?}", tensor.dtype(), tensor.shape()))?;
         }
-        show(format!("{median_ms:.3} ms ({routes}) on {}", opened.place()))?;
+        show(format!("{median_ms:.3} ms ({routes}) on {}", opened.describe_device()))?;
     }
     Ok(Status::Success)
+}
+
+/// `repeat` is at least 1.
+fn median_time(repeat: usize, mut work: impl FnMut() -> Result<()>) -> Result<Duration> {
+    let mut times = Vec::new();
+    for _ in 0..repeat {
+        let start = Instant::now();
+        work()?;
+        times.push(start.elapsed());
+    }
+    times.sort_unstable();
+    Ok((times[repeat / 2] + times[(repeat - 1) / 2]) / 2)
+}
+
+fn ensure_finite(name: &str, tensor: &Tensor) -> Result<()> {
+    ensure!(
+        tensor.to_f32_vec()?.iter().all(|value| value.is_finite()),
+        "{name} is not finite in {}, so nothing was written; --check-finite names the cause",
+        tensor.dtype()
+    );
+    Ok(())
 }

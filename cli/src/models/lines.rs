@@ -20,10 +20,11 @@ pub(super) struct Lines {
     /// Whether a read may wait for another program, which may be waiting for our answer.
     pub(super) may_block: bool,
     decoder: Decoder,
-    /// Decoded text, of which the first `given_bytes` have been handed out as `given_lines` lines.
+    /// Decoded text, of which the first `consumed_bytes` have been handed out as `consumed_lines`
+    /// lines.
     text: String,
-    given_bytes: usize,
-    given_lines: usize,
+    consumed_bytes: usize,
+    consumed_lines: usize,
     rest: Rest,
 }
 
@@ -36,9 +37,9 @@ enum Rest {
 }
 
 impl Lines {
-    /// `-` is standard input. Only the rank that leads gets any lines.
+    /// `-` is standard input. Only rank 0 gets any lines.
     pub(super) fn open(path: &Path, settings: &Settings) -> Result<Self> {
-        if !settings.leads() {
+        if !settings.is_rank_zero() {
             return Ok(Self::new(path.display().to_string(), Box::new(io::empty())));
         }
         if path == Path::new("-") {
@@ -56,8 +57,8 @@ impl Lines {
             may_block: true,
             decoder: UTF_8.new_decoder(),
             text: String::new(),
-            given_bytes: 0,
-            given_lines: 0,
+            consumed_bytes: 0,
+            consumed_lines: 0,
             rest: Rest::Unread,
         }
     }
@@ -86,20 +87,20 @@ impl Lines {
         // Files that were joined keep their byte-order marks.
         let line = self.pending()[..length].trim_start_matches('\u{feff}');
         let line = line.trim_end_matches(['\r', '\n']).to_owned();
-        self.given_bytes += length;
-        self.given_lines += 1;
+        self.consumed_bytes += length;
+        self.consumed_lines += 1;
 
         let checked = if end.is_some() { check(&line) } else { self.check_unended(&line, length) };
-        checked.with_context(|| format!("{}: line {}", self.name, self.given_lines))?;
+        checked.with_context(|| format!("{}: line {}", self.name, self.consumed_lines))?;
         Ok(Some(line))
     }
 
     fn pending(&self) -> &str {
-        &self.text[self.given_bytes..]
+        &self.text[self.consumed_bytes..]
     }
 
     fn decode_block(&mut self) -> io::Result<()> {
-        self.text.drain(..std::mem::take(&mut self.given_bytes));
+        self.text.drain(..std::mem::take(&mut self.consumed_bytes));
         let bytes = self.input.fill_buf()?;
         let is_last = bytes.is_empty();
         let room = self.decoder.max_utf8_buffer_length_without_replacement(bytes.len());
@@ -118,7 +119,7 @@ impl Lines {
     /// Reading stopped before this line's newline, `length` bytes into it.
     fn check_unended(&self, line: &str, length: usize) -> Result<()> {
         ensure!(
-            self.given_lines > 1 || !line.contains('\r'),
+            self.consumed_lines > 1 || !line.contains('\r'),
             "it ends in a lone carriage return; save the file with LF or CRLF line endings"
         );
         match self.rest {

@@ -9,9 +9,9 @@ pub(crate) mod eval;
 pub(crate) mod export;
 pub(crate) mod forward;
 pub(crate) mod generate;
+mod generated;
 mod inputs;
 mod lines;
-mod prompts;
 mod sampling;
 mod texts;
 pub(crate) mod train;
@@ -42,8 +42,8 @@ struct Model {
     adapter: Option<PathBuf>,
 }
 
-/// A model whose files have been found good, and whose weights are yet to be read.
-struct Opened {
+/// A model whose files have been opened and checked, but whose weights have not been read.
+struct OpenedModel {
     context: Context,
     checkpoint: Checkpoint,
     dtype: Option<DType>,
@@ -53,7 +53,7 @@ struct Opened {
 }
 
 impl Model {
-    fn open(&self, settings: &Settings) -> Result<Opened> {
+    fn open(&self, settings: &Settings) -> Result<OpenedModel> {
         let mut context = settings.open()?;
         let mut checkpoint = Checkpoint::open(&self.name)?;
         let adapter = self.adapter.as_ref().map(Adapter::open).transpose()?;
@@ -66,13 +66,13 @@ impl Model {
         let dtype = self.dtype;
         let quantize = self.quantize;
         let group = settings.group().cloned();
-        Ok(Opened { context, checkpoint, dtype, quantize, adapter, group })
+        Ok(OpenedModel { context, checkpoint, dtype, quantize, adapter, group })
     }
 }
 
-impl Opened {
+impl OpenedModel {
     /// Such as `cpu: x86_64 CPU`, and how many ranks there are if it is one of several.
-    fn place(&self) -> String {
+    fn describe_device(&self) -> String {
         let own = format!("{}: {}", self.context.device(), self.context.info().name);
         match &self.group {
             Some(group) => format!("{own}, as one of {} ranks ({})", group.size(), group.engine()),
@@ -95,7 +95,8 @@ impl Opened {
         Ok(self.loader(&self.context.scope(LOADING)).run()?)
     }
 
-    /// Does `work` meanwhile. A large vocabulary takes as long to build as the weights do to read.
+    /// Loads the model while `work` runs. A large vocabulary takes as long to build as the weights
+    /// do to read.
     fn load_beside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Transformer, T)> {
         self.loader(&self.context.scope(LOADING)).run_beside(work)
     }

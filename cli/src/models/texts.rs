@@ -9,9 +9,9 @@ use tensorhal_models::ErrorKind;
 
 use super::lines::Lines;
 use crate::Settings;
-use crate::output::{note, quoted, reader_has_gone};
+use crate::output::{is_stdout_closed, note, quoted};
 
-/// A chunk ends at whichever of these it reaches first, so that memory stays level.
+/// A chunk ends at whichever of these it reaches first, so that memory use is bounded.
 const CHUNK_TEXTS: usize = 1024;
 const CHUNK_BYTES: usize = 256 << 10;
 /// Each chunk has its own shapes, so the blocks that one leaves in the device's pool seldom fit the
@@ -42,7 +42,7 @@ impl Texts {
         if let Some(path) = &self.texts_file {
             return Ok(Input::File(Box::new(Lines::open(path, settings)?)));
         }
-        if let Some(path) = self.text.iter().map(Path::new).find(|path| names_input(path)) {
+        if let Some(path) = self.text.iter().map(Path::new).find(|path| is_readable_path(path)) {
             let path = quoted(path);
             note(format_args!(
                 "warning: {path} is taken as a text, not as a file; \
@@ -54,7 +54,7 @@ impl Texts {
 }
 
 /// Whether `--texts` could read it. A shell's `<(…)` is a pipe, not a regular file.
-fn names_input(path: &Path) -> bool {
+fn is_readable_path(path: &Path) -> bool {
     path == Path::new("-") || path.metadata().is_ok_and(|metadata| !metadata.is_dir())
 }
 
@@ -62,18 +62,19 @@ impl Input<'_> {
     /// Has `compute` answer the texts a chunk at a time. `show` gets each answer, in
     /// order, prints it, and returns how many of its tokens were cut.
     ///
-    /// It stops at the first bad text, having shown all before it, or when the reader of standard
-    /// output has gone.
+    /// It stops at the first bad text, having shown all before it, or when standard output
+    /// is closed.
     pub(super) fn answer_each<Answer>(
         mut self,
-        (context, settings): (&Context, &Settings),
+        context: &Context,
+        settings: &Settings,
         compute: impl Fn(&[String]) -> tensorhal_models::Result<Vec<Answer>>,
         mut show: impl FnMut(Answer) -> Result<usize>,
     ) -> Result<()> {
         let mut tally = Tally::of(&self);
-        while !settings.decide(|| Ok(reader_has_gone()))? {
+        while !settings.broadcast(|| Ok(is_stdout_closed()))? {
             let mut filled = Ok(());
-            let chunk = settings.decide(|| {
+            let chunk = settings.broadcast(|| {
                 let mut chunk = Vec::new();
                 filled = self.fill(&mut chunk);
                 Ok(chunk)
@@ -105,7 +106,8 @@ impl Input<'_> {
         Ok(())
     }
 
-    /// Waits only for the first text, as the writer of a pipe may want its answer before it goes on.
+    /// Waits only for the first text, as the writer of a pipe may want its answer before it goes
+    /// on.
     fn fill(&mut self, chunk: &mut Vec<String>) -> Result<()> {
         let mut bytes = 0;
         while chunk.len() < CHUNK_TEXTS && bytes < CHUNK_BYTES {
@@ -156,7 +158,7 @@ impl fmt::Display for Tally {
     }
 }
 
-/// The total is due however the run ends.
+/// The total is printed however the run ends.
 impl Drop for Tally {
     fn drop(&mut self) {
         let Self { answered, cut, .. } = *self;

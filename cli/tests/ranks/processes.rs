@@ -96,8 +96,8 @@ fn after_signal(launcher: &str, signal: &str) -> Finished {
     child.wait_with_output().unwrap().into()
 }
 
-/// A launcher ends the others when a rank dies. Of one that is stopped it knows nothing, as it would
-/// not of one whose machine has lost power.
+/// A launcher ends the others when a rank dies. Of one that is stopped it knows nothing, as it
+/// would not of one whose machine has lost power.
 #[test]
 #[ignore = "needs Open MPI and MPICH"]
 fn an_mpi_rank_that_is_killed_or_stopped_ends_the_others() {

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result};
 use clap::ArgGroup;
 use tensorhal_models::{Dataset, Examples, Trainer};
 
-use super::{Model, Opened};
+use super::{Model, OpenedModel};
 use crate::observers::LOADING;
 use crate::output::{note, quoted};
 use crate::{Settings, Status, interrupt};
@@ -49,7 +49,7 @@ const STARTING_ADAPTER: &str =
     "Start from this PEFT LoRA adapter, keeping its settings: a folder, or a name on the Hub";
 
 impl Arguments {
-    fn examples(&self, opened: &Opened) -> Result<Examples> {
+    fn examples(&self, opened: &OpenedModel) -> Result<Examples> {
         let config = opened.checkpoint.config();
         if let Some(path) = &self.dataset {
             let dataset = Dataset::open(path)?;
@@ -61,7 +61,8 @@ impl Arguments {
 
 pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> {
     let Arguments { out, resume, overwrite, new_adapter, optimizing, resources, .. } = arguments;
-    let opened @ Opened { context, checkpoint, adapter, .. } = &arguments.model.open(settings)?;
+    let opened @ OpenedModel { context, checkpoint, adapter, .. } =
+        &arguments.model.open(settings)?;
     let examples = arguments.examples(opened)?;
     let training = checkpoint.training(&examples, out).resume(*resume).overwrite(*overwrite);
     let training = new_adapter.apply(training.adapter(adapter.as_ref()));

@@ -1,5 +1,5 @@
-//! The flags that say how to train. None has a default here: one that is left out takes the library's,
-//! or that of the run which is resumed.
+//! The flags that say how to train. None has a default here: one that is left out takes the
+//! library's, or that of the run which is resumed.
 
 use clap::builder::NonEmptyStringValueParser;
 use tensorhal_models::{Schedule, Training};

@@ -11,10 +11,11 @@ use serde_json::json;
 use tensorhal::ErrorKind;
 use tensorhal_models::{Generated, TextSession, TextUpdate};
 
-use super::Opened;
-use super::generate::{Arguments, generated_json};
-use super::lines::Lines;
-use crate::output::{note, print, reader_has_gone, report};
+use super::arguments::Arguments;
+use crate::models::OpenedModel;
+use crate::models::generated::generated_json;
+use crate::models::lines::Lines;
+use crate::output::{is_stdout_closed, note, print, report};
 use crate::{Settings, Status};
 
 /// The lines that are read ahead of the session.
@@ -27,7 +28,7 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
     let lines = Lines::open(path, settings)?;
     let mut replies = Replies::new(lines.name.clone(), settings.json);
     let mut source = Source::reading(lines)?;
-    let opened @ Opened { context, checkpoint, .. } = &arguments.model.open(settings)?;
+    let opened @ OpenedModel { context, checkpoint, .. } = &arguments.model.open(settings)?;
     let (model, (tokenizer, mut options)) = opened.load_beside(|| {
         let tokenizer = opened.tokenizer()?;
         arguments.check_template(&tokenizer)?;
@@ -38,20 +39,22 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
 
     let mut running = BTreeMap::new();
     let warned_of_blank = Once::new();
-    while !settings.decide(|| Ok(reader_has_gone()))? {
+    while !settings.broadcast(|| Ok(is_stdout_closed()))? {
         while session.len() < arguments.batch
             && replies.unprinted.len() < MAX_UNPRINTED
-            && let Some(text) = settings.decide(|| Ok(source.next(replies.unprinted.is_empty())))?
+            && let Some(text) =
+                settings.broadcast(|| Ok(source.next(replies.unprinted.is_empty())))?
         {
-            let line = replies.expect();
+            let line = replies.reserve_line();
             if text.trim().is_empty() {
                 let warn = || note(format_args!("warning: {}: line {line} {BLANK}", replies.file));
                 warned_of_blank.call_once(warn);
             }
             let added = arguments.encode(&tokenizer, &text).and_then(|prompt| {
-                let request = match arguments.chat {
-                    true => session.reply(&prompt, &options)?,
-                    false => session.continue_text(&prompt, &options)?,
+                let request = if arguments.chat {
+                    session.reply(&prompt, &options)?
+                } else {
+                    session.continue_text(&prompt, &options)?
                 };
                 Ok((request, prompt))
             });
@@ -67,11 +70,13 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
             let Some(end) = end else { continue };
             let (line, prompt) = running.remove(&request).expect("it was added");
             match end {
-                Err(error) if would_recur(&error) => return Err(replies.at(line, error.into())),
+                Err(error) if is_fatal(&error) => {
+                    return Err(replies.with_line_number(line, error.into()));
+                }
                 end => replies.put(line, end.map(|it| (prompt, it)).map_err(Error::from)),
             }
         }
-        replies.print_those_due(session.decode_rate())?;
+        replies.print_ready(session.decode_rate())?;
     }
     if let Some(error) = source.failure {
         return Err(error);
@@ -80,7 +85,7 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
     } else if !settings.json {
         let rate = session.decode_rate().map(|rate| format!(" at {rate:.1} a second in all"));
         let rate = rate.unwrap_or_default();
-        let place = opened.place();
+        let place = opened.describe_device();
         let Replies { printed, tokens, .. } = replies;
         note(format_args!("{printed} prompts, {tokens} tokens{rate} on {place}"));
     }
@@ -88,7 +93,7 @@ pub(super) fn run(path: &Path, arguments: &Arguments, settings: &Settings) -> Re
 }
 
 /// Whether the device or the model is at fault, and not this prompt.
-fn would_recur(error: &tensorhal_models::Error) -> bool {
+fn is_fatal(error: &tensorhal_models::Error) -> bool {
     error.operation_error().is_some_and(|error| error.kind() != ErrorKind::OutOfMemory)
 }
 
@@ -116,11 +121,13 @@ impl Source {
         Ok(Self { lines: receiver, may_block, failure: None })
     }
 
-    /// A pipe is waited for only when `is_idle`, as its writer may want an answer before it goes on.
+    /// A pipe is waited for only when `is_idle`, as its writer may want an answer before it goes
+    /// on.
     fn next(&mut self, is_idle: bool) -> Option<String> {
-        let line = match is_idle || !self.may_block {
-            true => self.lines.recv().map_err(TryRecvError::from),
-            false => self.lines.try_recv(),
+        let line = if is_idle || !self.may_block {
+            self.lines.recv().map_err(TryRecvError::from)
+        } else {
+            self.lines.try_recv()
         };
         line.ok()?.map_err(|error| self.failure = Some(error)).ok()
     }
@@ -147,7 +154,7 @@ impl Replies {
     }
 
     /// Keeps a place for the next line, and gives its number.
-    fn expect(&mut self) -> usize {
+    fn reserve_line(&mut self) -> usize {
         self.unprinted.push_back(None);
         self.printed + self.unprinted.len()
     }
@@ -156,11 +163,11 @@ impl Replies {
         self.unprinted[line - 1 - self.printed] = Some(outcome);
     }
 
-    fn at(&self, line: usize, error: Error) -> Error {
+    fn with_line_number(&self, line: usize, error: Error) -> Error {
         error.context(format!("{}: line {line}", self.file))
     }
 
-    fn print_those_due(&mut self, total_rate: Option<f64>) -> Result<()> {
+    fn print_ready(&mut self, total_rate: Option<f64>) -> Result<()> {
         while let Some(outcome) = self.unprinted.front_mut().and_then(Option::take) {
             self.unprinted.pop_front();
             self.printed += 1;
@@ -171,7 +178,8 @@ impl Replies {
                 }
                 Err(error) => {
                     let line = json!({"error": format!("{error:#}")});
-                    self.status = self.status.max(report(&self.at(self.printed, error)));
+                    self.status =
+                        self.status.max(report(&self.with_line_number(self.printed, error)));
                     (line, String::new())
                 }
             };
