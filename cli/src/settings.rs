@@ -8,7 +8,7 @@ use tensorhal::group::Group;
 use tensorhal::{
     Context, CpuDriver, Drivers, ErrorKind, Fallback, Format, Fusions, InstructionSet, Precision,
 };
-use tensorhal_conformance::{check_required, unless_unrequired_software};
+use tensorhal_conformance::{check_required, skip_software_device};
 
 use crate::observers::Observers;
 use crate::output::quoted;
@@ -137,7 +137,7 @@ impl Settings {
         let mut devices = self.open_each()?;
         if self.device.is_none() {
             for (_, opened) in &mut devices {
-                *opened = opened.clone().and_then(unless_unrequired_software);
+                *opened = opened.clone().and_then(skip_software_device);
             }
         }
         check_required(&self.drivers)?;

@@ -63,7 +63,9 @@ fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
     );
 
     let mut settings = AttentionSettings::default();
-    (settings.embed_dim, settings.heads, settings.batch) = (64, 4, 2);
+    settings.embed_dim = 64;
+    settings.heads = 4;
+    settings.batch = 2;
     let outcome = AttentionTest::new(settings)
         .unwrap()
         .run(&drivers.open("toy:0").unwrap(), Format::Nz, 0)

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use tensorhal::hal::Driver;
 use tensorhal::{Context, CpuDriver, DType, Quantization, Tensor, bf16, f16};
 
-use crate::reference::Blocks;
+use crate::reference::BlockFormat;
 use crate::{Error, Result};
 
 /// Fails unless the system can really supply `bytes`, which the CPU device knows. A `Vec` that is
 /// too large aborts the process, or gets it killed.
 pub(crate) fn check_host_room(bytes: usize) -> Result<()> {
-    const ALWAYS_THERE: usize = 16 << 20;
-    if bytes > ALWAYS_THERE {
+    const UNCHECKED_BYTES: usize = 16 << 20;
+    if bytes > UNCHECKED_BYTES {
         CpuDriver::new().open(0)?.alloc(bytes)?;
     }
     Ok(())
@@ -59,7 +59,7 @@ fn encode<T, const BYTES: usize>(
 pub struct Array {
     dtype: DType,
     shape: Vec<usize>,
-    blocks: Option<Blocks>,
+    blocks: Option<BlockFormat>,
     /// Often a whole file, shared by all its tensors.
     buffer: Arc<Vec<u8>>,
     range: Range<usize>,
@@ -83,7 +83,12 @@ impl Array {
     }
 
     /// `bytes` must hold exactly the blocks of a weight of `shape`.
-    pub(crate) fn of_blocks(dtype: DType, shape: &[usize], blocks: Blocks, bytes: Vec<u8>) -> Self {
+    pub(crate) fn of_blocks(
+        dtype: DType,
+        shape: &[usize],
+        blocks: BlockFormat,
+        bytes: Vec<u8>,
+    ) -> Self {
         Self { blocks: Some(blocks), ..Self::owning(dtype, shape, bytes) }
     }
 
@@ -122,7 +127,7 @@ impl Array {
     pub fn download(tensor: &Tensor) -> Result<Self> {
         let dtype = tensor.dtype();
         let shape = tensor.shape();
-        Ok(match tensor.quantization().map(Blocks::of).transpose()? {
+        Ok(match tensor.quantization().map(BlockFormat::of).transpose()? {
             Some(blocks) => Self::of_blocks(dtype, shape, blocks, tensor.to_quantized_bytes()?),
             None => Self::owning(dtype, shape, tensor.to_bytes()?),
         })
@@ -155,7 +160,7 @@ impl Array {
     }
 
     /// Its type, shape and any scheme, in words.
-    pub(crate) fn outline(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let scheme = self.quantization().map(|it| format!(" in {it}")).unwrap_or_default();
         format!("{} {:?}{scheme}", self.dtype, self.shape)
     }
@@ -176,8 +181,10 @@ impl Array {
 
     /// As [`values`](Self::values), but many times faster, since the type is looked at once.
     pub(crate) fn to_vec(&self) -> Vec<f64> {
+        if self.blocks.is_some() {
+            return self.values().collect();
+        }
         match self.dtype {
-            _ if self.blocks.is_some() => self.values().collect(),
             DType::F32 => self.decode(|bytes| f32::from_le_bytes(bytes).into()),
             DType::F16 => self.decode(|bytes| f16::from_le_bytes(bytes).to_f32_const().into()),
             DType::BF16 => self.decode(|bytes| bf16::from_le_bytes(bytes).to_f32_const().into()),
@@ -229,7 +236,7 @@ impl PartialEq for Array {
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let start: Vec<_> = self.values().take(8).collect();
-        write!(f, "{} starting {start:?}", self.outline())
+        write!(f, "{} starting {start:?}", self.summary())
     }
 }
 

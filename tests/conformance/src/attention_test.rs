@@ -1,4 +1,5 @@
-//! The project's main test: torch_npu's multi-head attention test, made able to fail.
+//! torch_npu's multi-head attention test, with a second mask that exposes faults which its own
+//! hides.
 
 use std::time::Duration;
 use std::{panic, thread};
@@ -7,7 +8,7 @@ use serde_json::json;
 use tensorhal::layers::MultiheadAttention;
 use tensorhal::{Context, DType, Format, Generator, Routes};
 
-use crate::generate::Backward;
+use crate::generate::BackwardOptions;
 use crate::{Array, Case, Result, Verdict, default_tolerance};
 
 const OP: &str = "multi_head_attention";
@@ -51,7 +52,7 @@ impl Default for AttentionSettings {
     }
 }
 
-/// A freshly initialised layer, three inputs uniform in ±1, and what the reference makes of them.
+/// A freshly initialised layer, three inputs uniform in ±1, and their reference outputs.
 ///
 /// torch_npu's mask, uniform in ±65504, makes 99% of rows one-hot, which hides faults in the
 /// queries and keys. So the test is run with a mask in ±1 as well, and must pass both.
@@ -61,7 +62,9 @@ impl Default for AttentionSettings {
 /// use tensorhal_conformance::{AttentionSettings, AttentionTest};
 ///
 /// let mut settings = AttentionSettings::default();
-/// (settings.embed_dim, settings.heads, settings.batch) = (32, 2, 1);
+/// settings.embed_dim = 32;
+/// settings.heads = 2;
+/// settings.batch = 1;
 /// let outcome = AttentionTest::new(settings)?.run(&tensorhal::open("cpu")?, Format::Nz, 0)?;
 /// assert!(outcome.passed(), "{outcome:?}");
 /// # Ok::<(), tensorhal_conformance::Error>(())
@@ -82,7 +85,8 @@ pub struct AttentionOutcome {
     pub small_mask: Verdict,
     /// The median time of the warm calls with the huge mask, if there were any.
     pub median: Option<Duration>,
-    /// Likewise for replays of that call as a [`Graph`](tensorhal::Graph), each with a new dropout mask.
+    /// Likewise for replays of that call as a [`Graph`](tensorhal::Graph), each with a new dropout
+    /// mask.
     pub replayed_median: Option<Duration>,
     /// The routes of one call.
     pub routes: Routes,
@@ -126,7 +130,7 @@ impl AttentionTest {
     /// The huge mask would leave next to no gradient for the queries and keys.
     pub fn backward_case(&self) -> Result<Case> {
         let like = self.small_mask.expected("y").expect("`new` added the reference");
-        let case = Backward::PLAIN.of(&self.small_mask, std::slice::from_ref(like))?;
+        let case = BackwardOptions::PLAIN.of(&self.small_mask, std::slice::from_ref(like))?;
         let case = case.expect("the layer works on floats");
         let watched: Vec<_> = case.watched.iter().copied().filter(|&it| it != "mask").collect();
         case.differentiated(&watched, &[])?.with_reference()

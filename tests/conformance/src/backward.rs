@@ -10,11 +10,12 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value};
 use tensorhal::{Context, DType, Format, Tensor};
 
-use crate::compare::rms;
 use crate::operations::AnyOperation;
+use crate::replay::median;
 use crate::setup::Placement;
+use crate::tolerance::rms;
 use crate::uploaded::Uploaded;
-use crate::{Array, Case, Error, Outcome, Result, median};
+use crate::{Array, Case, Error, Outcome, Result};
 
 /// The option that every operation takes.
 pub(crate) const GRADIENTS: &str = "gradients";
@@ -44,12 +45,12 @@ pub(crate) fn watched_inputs(
     Ok(watched)
 }
 
-/// What came of going forward and back.
-struct Pass {
+/// The result of a forward and a backward pass.
+struct BackwardRun {
     gradients: Vec<Tensor>,
-    /// Of the way back.
+    /// Of the backward pass alone.
     time: Duration,
-    /// It has counted the routes of both ways.
+    /// It has counted the routes of both passes.
     taped: Context,
 }
 
@@ -95,7 +96,7 @@ impl Case {
     }
 
     /// The shape of an input, and so of its gradient, before a view repeats it.
-    pub(crate) fn unrepeated_shape(&self, name: &str) -> Vec<usize> {
+    pub(crate) fn shape_before_broadcast(&self, name: &str) -> Vec<usize> {
         let mut shape = self.tensors[name].shape().to_vec();
         if let Some(Placement::View(view)) = self.setup.layouts.get(self.original_of(name)) {
             let repeated = shape.iter_mut().zip(&view.steps).filter(|&(_, &step)| step == 0);
@@ -111,12 +112,12 @@ impl Case {
         context: &Context,
         repeat: usize,
     ) -> Result<Outcome> {
-        let Pass { gradients, taped, .. } = self.pass(inputs, context)?;
+        let BackwardRun { gradients, taped, .. } = self.run_backward(inputs, context)?;
         let mut outputs = Vec::new();
         for (name, gradient) in self.output_names().into_iter().zip(gradients) {
             outputs.push((name, Array::download(&gradient)?));
         }
-        let times = (0..repeat).map(|_| Ok(self.pass(inputs, context)?.time));
+        let times = (0..repeat).map(|_| Ok(self.run_backward(inputs, context)?.time));
         Ok(Outcome {
             verdict: self.judge(&outputs),
             outputs,
@@ -126,15 +127,16 @@ impl Case {
         })
     }
 
-    fn pass(&self, inputs: &Uploaded<'_>, context: &Context) -> Result<Pass> {
+    fn run_backward(&self, inputs: &Uploaded<'_>, context: &Context) -> Result<BackwardRun> {
         let (taped, tape) = context.with_tape();
         let mut leaves = Vec::new();
         for &name in &self.watched {
             let placed = inputs.get(name);
             let is_written = self.writes_to(name);
-            let leaf = match is_written {
-                true => self.tensors[name].upload(context)?,
-                false => first_slices(placed, &self.unrepeated_shape(name))?,
+            let leaf = if is_written {
+                self.tensors[name].upload(context)?
+            } else {
+                first_slices(placed, &self.shape_before_broadcast(name))?
             };
             tape.watch(&leaf)?;
             // What is watched must stay as it is, so the operation writes to a copy.
@@ -147,8 +149,8 @@ impl Case {
         let mut seeds = Vec::new();
         for (output, &name) in outputs.iter().zip(self.operation.outputs()) {
             let Some(seed) = inputs.optional(gradient_name(name)) else { continue };
-            // This succeeds only for an output that owes nothing to what is watched, which the tape
-            // would otherwise refuse to start from.
+            // This succeeds only for an output that does not depend on a watched input, which the
+            // tape would otherwise refuse to start from.
             _ = tape.watch(output);
             let is_view = seed.format() == Format::Nd && !seed.is_contiguous() && seed.rank() >= 2;
             // The tape makes a seed contiguous, so only a step after the call can hand it a view.
@@ -164,13 +166,14 @@ impl Case {
         let found = tape.backward_from(&seeds)?;
         let mut gradients = Vec::new();
         for leaf in &leaves {
-            gradients.push(match found.has(leaf) {
-                true => found.of(leaf)?,
-                false => context.zeros(leaf.shape(), DType::F32)?,
+            gradients.push(if found.has(leaf) {
+                found.of(leaf)?
+            } else {
+                context.zeros(leaf.shape(), DType::F32)?
             });
         }
         context.synchronize()?;
-        Ok(Pass { gradients, time: start.elapsed(), taped })
+        Ok(BackwardRun { gradients, time: start.elapsed(), taped })
     }
 
     fn writes_to(&self, input: &str) -> bool {
@@ -188,7 +191,7 @@ impl Case {
         } else if let Some(name) =
             self.watched.iter().find(|name| !self.tensor(name).is_some_and(can_be_watched))
         {
-            let got = self.tensor(name).map_or("none".to_owned(), Array::outline);
+            let got = self.tensor(name).map_or("none".to_owned(), Array::summary);
             format!("{GRADIENTS}: {name}: expected floats that are not quantised, got {got}")
         } else {
             return Ok(());

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tensorhal::Fusions;
 
 use crate::backward::{gradient_name, watched_inputs};
-use crate::compare::Scale;
 use crate::operations::{self, AnyOperation};
 use crate::setup::{Placement, Setup};
+use crate::tolerance::Scale;
 use crate::{Array, Error, Result, Verdict, default_tolerance};
 
 /// What the name of an expected output starts with.
@@ -37,8 +37,8 @@ pub struct Case {
     pub(crate) tensors: BTreeMap<String, Array>,
     pub(crate) tolerance: Option<f64>,
     pub(crate) setup: Setup,
-    /// It is known to be stable, though a shake of its inputs would change its result.
-    pub(crate) is_never_shaken: bool,
+    /// Skips the check of stability: no device rounds its inputs, though a perturbation would.
+    pub(crate) is_known_stable: bool,
 }
 
 impl Case {
@@ -86,7 +86,7 @@ impl Case {
             tensors,
             tolerance: None,
             setup: Setup::default(),
-            is_never_shaken: false,
+            is_known_stable: false,
         };
         if case.is_backward() {
             case.check_backward()?;
@@ -249,9 +249,10 @@ impl Case {
 
     /// What a replay gives, in order.
     pub(crate) fn output_names(&self) -> Vec<&'static str> {
-        match self.is_backward() {
-            true => self.watched.iter().copied().map(gradient_name).collect(),
-            false => self.operation.outputs().to_vec(),
+        if self.is_backward() {
+            self.watched.iter().copied().map(gradient_name).collect()
+        } else {
+            self.operation.outputs().to_vec()
         }
     }
 

@@ -17,8 +17,8 @@
 //! Underneath, a [`Case`] is one call of one operation, held on the host: a test, a benchmark and a
 //! bug report in one. It can be read from a file, given expected values by a plain `f64` reference,
 //! and replayed on a device. A replay gives an [`Outcome`]: the outputs, the time, the routes, and
-//! a [`Verdict`] on how close the outputs came. [`AttentionTest`] builds the project's main test
-//! from two cases.
+//! a [`Verdict`] on how close the outputs came. [`AttentionTest`] builds the multi-head attention
+//! test of `tensorhal mha` from two cases.
 //!
 //! [`check_custom`] and [`check_custom_gradients`] check a program's own operation, and a
 //! [`Comparison`] finds the first operation of any program at which two devices differ.
@@ -31,9 +31,9 @@ mod attention_test;
 mod backward;
 mod case;
 mod clauses;
-mod compare;
 mod comparison;
 mod custom;
+mod devices;
 mod error;
 mod file;
 mod generate;
@@ -44,25 +44,23 @@ mod operations;
 mod reference;
 mod replay;
 mod setup;
-mod survey;
+mod tolerance;
 mod uploaded;
 
 pub use array::Array;
 pub use attention_test::{AttentionOutcome, AttentionSettings, AttentionTest};
 pub use case::Case;
-pub use compare::{Verdict, default_tolerance, relative_error};
 pub use comparison::{Comparison, Divergence};
 pub use custom::{check_custom, check_custom_gradients};
+pub use devices::present_devices;
 pub use error::{Error, Result};
 pub use kit::{CheckReport, Credit, Failure, Kit, Report, check};
 pub use replay::Outcome;
-pub use survey::present_devices;
+pub use tolerance::{Verdict, default_tolerance, relative_error};
 
 // Hidden items are for tensorhal's own command and tests, and may change in any release.
 #[doc(hidden)]
 pub use {
+    devices::{check_required, skip_software_device},
     guard::Guard,
-    replay::median,
-    survey::{check_required, unless_unrequired_software},
-    tensorhal_files::write_whole,
 };

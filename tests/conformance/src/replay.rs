@@ -7,7 +7,7 @@ use tensorhal::{Context, Decline, Format, Generator, Routes};
 use crate::uploaded::Uploaded;
 use crate::{Array, Case, Result, Verdict};
 
-/// What came of replaying a case.
+/// The result of replaying a case.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome {
@@ -104,7 +104,7 @@ fn median_time<T>(
 }
 
 /// The middle time, or the mean of the middle two.
-pub fn median(mut times: Vec<Duration>) -> Option<Duration> {
+pub(crate) fn median(mut times: Vec<Duration>) -> Option<Duration> {
     times.sort_unstable();
     Some((*times.get(times.len() / 2)? + times[(times.len() - 1) / 2]) / 2)
 }

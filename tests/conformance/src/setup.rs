@@ -90,7 +90,7 @@ pub(crate) enum Placement {
     Nd,
     Nz,
     Packed,
-    View(View),
+    View(ViewLayout),
     /// The very same tensor as the input of this name.
     SameAs(String),
 }
@@ -98,10 +98,11 @@ pub(crate) enum Placement {
 /// A window on a larger tensor, which holds NaN everywhere else.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct View {
+pub(crate) struct ViewLayout {
     /// The axes as they lie in memory, outermost first.
     pub(crate) order: Vec<usize>,
-    /// For each axis, every how-manyth slice is taken. 0 repeats one slice, as broadcasting does.
+    /// For each axis, the step between the slices that are taken. 0 repeats one slice, as
+    /// broadcasting does.
     pub(crate) steps: Vec<usize>,
     /// For each axis, the slices that are skipped at either end.
     pub(crate) margins: Vec<usize>,
@@ -119,7 +120,7 @@ impl Placement {
     }
 }
 
-impl View {
+impl ViewLayout {
     /// Lays the window out on the host, so that no kernel of the device is trusted with it.
     fn place(&self, context: &Context, array: &Array) -> Result<Tensor> {
         let shape = array.shape();
@@ -145,7 +146,8 @@ impl View {
         let mut strides = vec![0; shape.len()];
         let mut bound = width;
         for &axis in self.order.iter().rev() {
-            (strides[axis], bound) = (bound, bound.saturating_mul(stored_size(axis).max(1)));
+            strides[axis] = bound;
+            bound = bound.saturating_mul(stored_size(axis).max(1));
         }
         if bound > MAX_BACKING_BYTES {
             return Err(refuse("needs more than 1 GiB"));

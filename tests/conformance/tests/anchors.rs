@@ -1,4 +1,5 @@
-//! Ties the reference to PyTorch and `gguf`, through the results that the scripts in `anchors` saved.
+//! Ties the reference to PyTorch and `gguf`, through the results that the scripts in `anchors`
+//! saved.
 
 use std::collections::BTreeSet;
 
@@ -50,7 +51,8 @@ fn a_backward_case_that_makes_no_sense_is_refused_by_name() {
         let case = Case::new("unary", attrs, names.iter().map(|&name| (name, array.clone())));
         case.and_then(Case::with_reference).unwrap_err().to_string()
     };
-    let (both, watching) = (["x", "gradient.y"], r#"{"kind": "abs", "gradients": ["x"]}"#);
+    let both = ["x", "gradient.y"];
+    let watching = r#"{"kind": "abs", "gradients": ["x"]}"#;
     let refusals: [(&str, &[&str], &str); 7] = [
         (watching, &["x"], r#"missing tensor: expected "gradient.y""#),
         (watching, &["x", "gradient.y", "expected.y"], "unknown tensor"),

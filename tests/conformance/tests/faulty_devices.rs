@@ -226,7 +226,7 @@ fn mistakes_in_a_recording() {
         let drivers = Altered { prepare: faults::none, timing: Timing::Recording(flaw) }.drivers();
         let report = Kit::default().with_checks(["replay"]).check(&drivers, "altered").unwrap();
         assert!(fails_with(&report, "differs from the calls"), "{report}");
-        assert!(fails_with(&report, &format!("Step({step},")), "{report}");
+        assert!(fails_with(&report, &format!("kind: {step},")), "{report}");
     }
 }
 

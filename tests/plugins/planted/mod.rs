@@ -59,7 +59,8 @@ impl Plugin {
         command
     }
 
-    /// Loads it with one source replaced. A library is never unloaded, so each needs its own `name`.
+    /// Loads it with one source replaced. A library is never unloaded, so each needs its own
+    /// `name`.
     fn load_with(&self, name: &str, replaced: usize, source: &str) -> Drivers {
         let library = self.folder.path().join(format!("{name}.so"));
         let others = (0..self.sources.len()).filter(|&number| number != replaced);

@@ -2,18 +2,26 @@
 
 use super::prelude::*;
 
-pub(crate) fn copy(list: &mut Vec<Sketch>) {
+pub(crate) fn copy(list: &mut Vec<ClauseCase>) {
     let of = |from, to, shape: &[usize]| {
-        Sketch::new(json!({})).any("destination", to, shape).any("source", from, shape).exact()
+        ClauseCase::new(json!({})).any("destination", to, shape).any("source", from, shape).exact()
     };
     for from in DTYPES {
         list.extend(shapes(0).iter().map(|shape| of(from, from, shape).about("ranks and sizes")));
         for shape in ODD_AND_ROUND {
             list.extend(of(from, from, &shape).in_each_layout(&["destination"]));
         }
-        list.extend(share(of(from, from, &[67, 35]).in_each_layout(&["destination"]), from, 0));
+        list.extend(subset_for(
+            of(from, from, &[67, 35]).in_each_layout(&["destination"]),
+            from,
+            0,
+        ));
         for (turn, to) in DTYPES.into_iter().filter(|&to| to != from).enumerate() {
-            list.extend(share(of(from, to, &[3, 17]).in_each_layout(&["destination"]), from, turn));
+            list.extend(subset_for(
+                of(from, to, &[3, 17]).in_each_layout(&["destination"]),
+                from,
+                turn,
+            ));
             let values = to_convert(from);
             let shape = [values.len()];
             let converted = of(from, to, &shape).cycle("source", from, &shape, &values);
@@ -29,7 +37,7 @@ pub(crate) fn copy(list: &mut Vec<Sketch>) {
         let bits = bits.into_iter().cycle().take(3 * 7);
         let odd = of(dtype, dtype, &[3, 7]).bits("source", dtype, &[3, 7], bits);
         let layouts = odd.in_each_layout(&["destination", "source"]).into_iter();
-        list.extend(layouts.map(|sketch| sketch.about("every bit is kept")));
+        list.extend(layouts.map(|case| case.about("every bit is kept")));
     }
     list.extend([[LARGE, 1], [257, 257]].map(|shape| of(F32, F32, &shape).large()));
 }
@@ -52,9 +60,9 @@ fn to_convert(from: DType) -> Vec<f64> {
     sizes.into_iter().flat_map(|size| [size, -size]).collect()
 }
 
-pub(crate) fn to_nz(list: &mut Vec<Sketch>) {
+pub(crate) fn to_nz(list: &mut Vec<ClauseCase>) {
     for dtype in DTYPES {
-        let of = |shape: &[usize]| Sketch::new(json!({})).any("x", dtype, shape).exact();
+        let of = |shape: &[usize]| ClauseCase::new(json!({})).any("x", dtype, shape).exact();
         let fractals = [[15, 3], [16, 4], [17, 8], [32, 32], [33, 33]].map(Vec::from);
         let all = shapes(2).into_iter().chain(fractals).filter(|shape| shape.len() <= 6);
         list.extend(all.map(|shape| of(&shape).about("whole and padded fractals")));
@@ -62,10 +70,12 @@ pub(crate) fn to_nz(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(crate) fn fill(list: &mut Vec<Sketch>) {
+pub(crate) fn fill(list: &mut Vec<ClauseCase>) {
     let of = |dtype, shape: &[usize], value: f64| {
         let stale = f64::from(value == 0.0);
-        Sketch::new(json!({"value": value})).cycle("destination", dtype, shape, &[stale]).exact()
+        ClauseCase::new(json!({"value": value}))
+            .cycle("destination", dtype, shape, &[stale])
+            .exact()
     };
     for dtype in DTYPES {
         list.extend(shapes(0).iter().map(|shape| of(dtype, shape, 1.0).about("ranks and sizes")));
@@ -82,7 +92,7 @@ pub(crate) fn fill(list: &mut Vec<Sketch>) {
             values.push(i64::MIN as f64);
         }
         let each = values.into_iter().map(|value| of(dtype, &[2, 9], value).signed_zeros());
-        list.extend(each.map(|sketch| sketch.about("values at the limits of the type")));
+        list.extend(each.map(|case| case.about("values at the limits of the type")));
     }
     list.push(of(F32, &[LARGE], 2.5).large());
 }

@@ -2,11 +2,11 @@
 
 use super::prelude::*;
 
-pub(crate) fn convolution(list: &mut Vec<Sketch>) {
+pub(crate) fn convolution(list: &mut Vec<ClauseCase>) {
     for dtype in FLOATS {
         // Mostly positive, so that no sum cancels.
         let of = |x: &[usize], weight: &[usize]| {
-            Sketch::new(json!({"groups": x[1] / weight[1]}))
+            ClauseCase::new(json!({"groups": x[1] / weight[1]}))
                 .with("x", dtype, x, |at| 0.5 + noise(1, at))
                 .with("weight", dtype, weight, |at| 0.5 + noise(2, at))
         };
@@ -16,26 +16,26 @@ pub(crate) fn convolution(list: &mut Vec<Sketch>) {
         for choice in 0..8 {
             let chosen =
                 options.iter().enumerate().filter(|&(option, _)| is_chosen(choice, option));
-            let mut sketches = [biased(&[2, 3, 8, 9], &[4, 3, 2, 3]), of(&[2, 3, 11], &[4, 3, 3])];
+            let mut cases = [biased(&[2, 3, 8, 9], &[4, 3, 2, 3]), of(&[2, 3, 11], &[4, 3, 3])];
             for (_, &(name, [down, across])) in chosen {
-                let [planar, linear] = sketches;
-                sketches =
+                let [planar, linear] = cases;
+                cases =
                     [planar.option(name, vec![down, across]), linear.option(name, vec![across])];
             }
-            list.extend(sketches.map(|sketch| sketch.about("stride, padding and dilation")));
+            list.extend(cases.map(|case| case.about("stride, padding and dilation")));
         }
         for (channels, filters, groups) in [(6, 4, 2), (4, 6, 2), (5, 5, 5), (3, 6, 3), (17, 33, 1)]
         {
             for taps in [1, 3] {
                 let weight = [filters, channels / groups, taps, taps];
-                let sketch = biased(&[2, channels, 4, 5], &weight).about("groups");
-                list.extend([sketch.clone(), sketch.clone().option("padding", vec![1, 1])]);
-                list.push(sketch.option("stride", vec![2, 2]));
+                let case = biased(&[2, channels, 4, 5], &weight).about("groups");
+                list.extend([case.clone(), case.clone().option("padding", vec![1, 1])]);
+                list.push(case.option("stride", vec![2, 2]));
             }
         }
         let widths =
             LENGTHS.map(|width| biased(&[1, 2, width], &[3, 2, 3]).option("padding", vec![1]));
-        list.extend(widths.map(|sketch| sketch.about("sizes")));
+        list.extend(widths.map(|case| case.about("sizes")));
         list.push(of(&[1, 2, 5, 4], &[3, 2, 5, 4]).about("a weight as large as the input"));
         list.extend(
             biased(&[2, 3, 4, 5], &[2, 3, 2, 3]).option("padding", vec![1, 1]).in_each_layout(&[]),
@@ -54,7 +54,7 @@ pub(crate) fn convolution(list: &mut Vec<Sketch>) {
             .cycle("x", dtype, &[1, 1, 3], &[1.0, large, 0.5])
             .cycle("weight", dtype, &[1, 1, 2], &[1.0])
             .cycle("bias", dtype, &[1], &[-large]);
-        list.push(unrounded.unshaken().about("the sum is not rounded before its bias"));
+        list.push(unrounded.assume_stable().about("the sum is not rounded before its bias"));
         if dtype == F32 {
             list.push(of(&[1, 1, LARGE + 1], &[1, 1, 2]).large());
         }

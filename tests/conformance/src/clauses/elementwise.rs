@@ -18,21 +18,21 @@ pub(super) fn near(magnitude: f64) -> Vec<f64> {
 }
 
 /// Ranks, sizes and layouts, for one function of an operation.
-pub(super) fn walks(of: impl Fn(&[usize]) -> Sketch) -> Vec<Sketch> {
+pub(super) fn shapes_and_layouts(of: impl Fn(&[usize]) -> ClauseCase) -> Vec<ClauseCase> {
     let sizes = shapes(0).into_iter().map(|shape| of(&shape).about("ranks and sizes"));
     sizes.chain(ODD_AND_ROUND.iter().flat_map(|shape| of(shape).in_each_layout(&[]))).collect()
 }
 
-pub(crate) fn unary(list: &mut Vec<Sketch>) {
+pub(crate) fn unary(list: &mut Vec<ClauseCase>) {
     for (turn, &kind) in UnaryOp::ALL.iter().enumerate() {
-        let plain = Sketch::new(json!({"kind": kind.name()}));
+        let plain = ClauseCase::new(json!({"kind": kind.name()}));
         let of = |dtype, shape: &[usize]| {
             plain.clone().with("x", dtype, shape, |at| 0.4 + noise(1, at) / 4.0)
         };
         for dtype in FLOATS {
-            list.extend(share(walks(|shape| of(dtype, shape)), dtype, turn));
+            list.extend(subset_for(shapes_and_layouts(|shape| of(dtype, shape)), dtype, turn));
             let listing =
-                |values: &[f64]| plain.clone().cycle("x", dtype, &[17], values).unshaken();
+                |values: &[f64]| plain.clone().cycle("x", dtype, &[17], values).assume_stable();
             list.push(listing(&SPECIALS).about("zeros, infinities and NaN"));
             if kind != UnaryOp::Log {
                 list.push(listing(&[1e-40, 1.0]).about("a subnormal is itself, or 0"));
@@ -40,7 +40,7 @@ pub(crate) fn unary(list: &mut Vec<Sketch>) {
             for magnitude in MAGNITUDES.into_iter().filter(|&it| it <= largest(dtype)) {
                 let signs =
                     [magnitude, -magnitude].map(|value| listing(&near(value)).if_possible());
-                list.extend(signs.map(|sketch| sketch.about("accuracy at each magnitude")));
+                list.extend(signs.map(|case| case.about("accuracy at each magnitude")));
             }
             if matches!(kind, UnaryOp::Neg | UnaryOp::Abs) {
                 list.push(
@@ -54,19 +54,19 @@ pub(crate) fn unary(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(crate) fn binary(list: &mut Vec<Sketch>) {
+pub(crate) fn binary(list: &mut Vec<ClauseCase>) {
     for (turn, &kind) in BinaryOp::ALL.iter().enumerate() {
-        let plain = Sketch::new(json!({"kind": kind.name()}));
+        let plain = ClauseCase::new(json!({"kind": kind.name()}));
         let of = |dtype: DType, a: &[usize], b: &[usize]| {
-            let sketch = plain.clone().any("a", dtype, a).any("b", dtype, b);
+            let case = plain.clone().any("a", dtype, a).any("b", dtype, b);
             match kind {
-                BinaryOp::Div => sketch.with("b", dtype, b, |at| 1.5 + noise(2, at)),
+                BinaryOp::Div => case.with("b", dtype, b, |at| 1.5 + noise(2, at)),
                 // Few values, so that there are ties.
-                _ if kind.is_comparison() => sketch
+                _ if kind.is_comparison() => case
                     .with("a", dtype, a, |at| (1.4 * noise(1, at)).round())
                     .with("b", dtype, b, |at| (1.4 * noise(2, at)).round()),
                 // These are correctly rounded, in `f32` and from it.
-                _ => sketch.exact(),
+                _ => case.exact(),
             }
         };
         let dtypes: &[DType] = match kind {
@@ -77,8 +77,8 @@ pub(crate) fn binary(list: &mut Vec<Sketch>) {
         for &dtype in dtypes {
             let broadcasts = broadcast_pairs().into_iter().map(|(a, b)| of(dtype, &a, &b));
             let mut all: Vec<_> = broadcasts.map(|it| it.about("both sides broadcast")).collect();
-            all.extend(walks(|shape| of(dtype, shape, shape)));
-            list.extend(share(all, dtype, turn));
+            all.extend(shapes_and_layouts(|shape| of(dtype, shape, shape)));
+            list.extend(subset_for(all, dtype, turn));
             list.push(
                 of(dtype, &[3, 5], &[3, 5]).alias("b", "a").about("one tensor on both sides"),
             );
@@ -112,14 +112,15 @@ pub(super) fn broadcast_pairs() -> Vec<(Vec<usize>, Vec<usize>)> {
 }
 
 /// Each of `values` as `a`, with each of them as `b`.
-pub(super) fn each_pair(plain: &Sketch, dtype: DType, values: &[f64]) -> Sketch {
+pub(super) fn each_pair(plain: &ClauseCase, dtype: DType, values: &[f64]) -> ClauseCase {
     let shape = [values.len() * values.len()];
-    let sketch = plain.clone().with("a", dtype, &shape, |at| values[at / values.len()]);
-    sketch.cycle("b", dtype, &shape, values)
+    let case = plain.clone().with("a", dtype, &shape, |at| values[at / values.len()]);
+    case.cycle("b", dtype, &shape, values)
 }
 
-fn binary_limits(plain: &Sketch, kind: BinaryOp, dtype: DType) -> Vec<Sketch> {
-    let specials = each_pair(plain, dtype, &SPECIALS).unshaken().about("zeros, infinities and NaN");
+fn binary_limits(plain: &ClauseCase, kind: BinaryOp, dtype: DType) -> Vec<ClauseCase> {
+    let specials =
+        each_pair(plain, dtype, &SPECIALS).assume_stable().about("zeros, infinities and NaN");
     if kind.is_comparison() || matches!(kind, BinaryOp::Max | BinaryOp::Min) {
         let close = [extremes(dtype), vec![1.0, 1e-30, -1e-30]].concat();
         return vec![
@@ -128,40 +129,50 @@ fn binary_limits(plain: &Sketch, kind: BinaryOp, dtype: DType) -> Vec<Sketch> {
         ];
     }
     let magnitudes = [1e-12, 1e-3, 200.0, 1e12, 1e30].map(|magnitude| {
-        let sketch = plain.clone().cycle("a", dtype, &[17], &near(magnitude));
-        let sketch = sketch.with("b", dtype, &[17], |at| magnitude * (0.4 + noise(2, at) / 8.0));
-        sketch.if_possible().about("accuracy at each magnitude")
+        let case = plain.clone().cycle("a", dtype, &[17], &near(magnitude));
+        let case = case.with("b", dtype, &[17], |at| magnitude * (0.4 + noise(2, at) / 8.0));
+        case.if_possible().about("accuracy at each magnitude")
     });
     [specials.signed_zeros()].into_iter().chain(magnitudes).collect()
 }
 
 /// Both signs together: the formulas cancel in the negative tail, which `hard_cases` allows for.
-fn activation_limits(dtype: DType, of: impl Fn(&[f64]) -> Sketch) -> Vec<Sketch> {
+fn activation_limits(dtype: DType, of: impl Fn(&[f64]) -> ClauseCase) -> Vec<ClauseCase> {
     let held = MAGNITUDES.into_iter().filter(|&magnitude| magnitude <= largest(dtype));
     let bands = held.map(|magnitude| of(&[near(magnitude), near(-magnitude)].concat()));
-    let bands = bands.map(|sketch| sketch.if_possible().about("accuracy at each magnitude"));
+    let bands = bands.map(|case| case.if_possible().about("accuracy at each magnitude"));
     bands.chain([of(&SPECIALS).about("zeros, infinities and NaN")]).collect()
 }
 
-pub(crate) fn activation(list: &mut Vec<Sketch>) {
+pub(crate) fn activation(list: &mut Vec<ClauseCase>) {
     for (turn, &kind) in Activation::ALL.iter().enumerate() {
-        let plain = Sketch::new(json!({"kind": kind.name()}));
+        let plain = ClauseCase::new(json!({"kind": kind.name()}));
         for dtype in FLOATS {
-            list.extend(share(walks(|shape| plain.clone().any("x", dtype, shape)), dtype, turn));
+            list.extend(subset_for(
+                shapes_and_layouts(|shape| plain.clone().any("x", dtype, shape)),
+                dtype,
+                turn,
+            ));
             let listing = |values: &[f64]| plain.clone().cycle("x", dtype, &[34], values);
             list.extend(activation_limits(dtype, listing));
         }
     }
-    list.push(Sketch::new(json!({"kind": "silu"})).any("x", F32, &[LARGE]).large());
+    list.push(ClauseCase::new(json!({"kind": "silu"})).any("x", F32, &[LARGE]).large());
 }
 
-pub(crate) fn gated_activation(list: &mut Vec<Sketch>) {
+pub(crate) fn gated_activation(list: &mut Vec<ClauseCase>) {
     let of = |kind: Activation, dtype, shape: &[usize]| {
-        Sketch::new(json!({"kind": kind.name()})).any("gate", dtype, shape).any("up", dtype, shape)
+        ClauseCase::new(json!({"kind": kind.name()}))
+            .any("gate", dtype, shape)
+            .any("up", dtype, shape)
     };
     for (turn, &kind) in Activation::ALL.iter().enumerate() {
         for dtype in FLOATS {
-            list.extend(share(walks(|shape| of(kind, dtype, shape)), dtype, turn));
+            list.extend(subset_for(
+                shapes_and_layouts(|shape| of(kind, dtype, shape)),
+                dtype,
+                turn,
+            ));
             let listing =
                 |values: &[f64]| of(kind, dtype, &[34]).cycle("gate", dtype, &[34], values);
             list.extend(activation_limits(dtype, listing));

@@ -3,16 +3,16 @@
 use super::integers::limits;
 use super::prelude::*;
 
-pub(crate) fn arange(list: &mut Vec<Sketch>) {
+pub(crate) fn arange(list: &mut Vec<ClauseCase>) {
     let lengths = LENGTHS.into_iter().chain([LARGE]);
-    list.extend(lengths.map(|end| Sketch::new(json!({"end": end})).about("sizes")));
-    list.extend(Sketch::new(json!({"end": 17})).in_each_layout(&[]));
+    list.extend(lengths.map(|end| ClauseCase::new(json!({"end": end})).about("sizes")));
+    list.extend(ClauseCase::new(json!({"end": 17})).in_each_layout(&[]));
 }
 
-pub(crate) fn select(list: &mut Vec<Sketch>) {
+pub(crate) fn select(list: &mut Vec<ClauseCase>) {
     let of = |dtype, [condition, if_true, if_false]: [&[usize]; 3]| {
-        let sketch = Sketch::new(json!({})).any("condition", Bool, condition).exact();
-        sketch.any("if_true", dtype, if_true).any("if_false", dtype, if_false)
+        let case = ClauseCase::new(json!({})).any("condition", Bool, condition).exact();
+        case.any("if_true", dtype, if_true).any("if_false", dtype, if_false)
     };
     let full: &[usize] = &[2, 3, 4];
     for dtype in DTYPES {
@@ -20,7 +20,7 @@ pub(crate) fn select(list: &mut Vec<Sketch>) {
         for (turn, shape) in broadcasting_to(full).iter().enumerate().skip(1) {
             let places = [[shape, full, full], [full, shape, full], [full, full, shape]];
             let each = places.map(|shapes| of(dtype, shapes).about("every input broadcasts"));
-            list.extend(share(each.into(), dtype, turn));
+            list.extend(subset_for(each.into(), dtype, turn));
         }
         let crossing: [[&[usize]; 3]; 2] = [[&[4, 1, 1], &[3, 1], &[4]], [full, &[], &[]]];
         list.extend(crossing.map(|shapes| of(dtype, shapes).about("every input broadcasts")));
@@ -29,11 +29,11 @@ pub(crate) fn select(list: &mut Vec<Sketch>) {
         let values = extremes(dtype);
         let count = values.len();
         let shape = [2 * values.len() * values.len()];
-        let sketch = of(dtype, [&shape; 3])
+        let case = of(dtype, [&shape; 3])
             .with("condition", Bool, &shape, |at| (at / count / count) as f64)
             .with("if_true", dtype, &shape, |at| values[at / count % count])
             .cycle("if_false", dtype, &shape, &values);
-        list.push(sketch.signed_zeros().about("the value that is not chosen has no effect"));
+        list.push(case.signed_zeros().about("the value that is not chosen has no effect"));
     }
     let wide = of(I64, [&[9]; 3]).cycle("condition", Bool, &[9], &[1.0]);
     let wide =
@@ -49,27 +49,27 @@ fn places(length: usize, count: usize) -> Vec<f64> {
     order.cycle().take(count).map(|place| place as f64).collect()
 }
 
-pub(crate) fn gather(list: &mut Vec<Sketch>) {
+pub(crate) fn gather(list: &mut Vec<ClauseCase>) {
     let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
-        let sketch = Sketch::new(json!({"axis": axis})).any("x", dtype, shape).exact();
-        sketch.cycle("indices", index_dtype, &[count], &places(shape[axis], count))
+        let case = ClauseCase::new(json!({"axis": axis})).any("x", dtype, shape).exact();
+        case.cycle("indices", index_dtype, &[count], &places(shape[axis], count))
     };
     for dtype in DTYPES {
         for (turn, index_dtype) in INDICES.into_iter().enumerate() {
             let of = |shape: &[usize], axis, count| of(dtype, index_dtype, shape, axis, count);
             let axes = shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis, 4));
-            let mut all: Vec<_> = axes.map(|sketch| sketch.about("every axis")).collect();
+            let mut all: Vec<_> = axes.map(|case| case.about("every axis")).collect();
             all.extend(LENGTHS.map(|count| of(&[5, 3], 0, count).about("indices may repeat")));
             all.extend((0..3).flat_map(|axis| of(&[3, 4, 5], axis, 4).in_each_layout(&[])));
-            list.extend(share(all, dtype, turn));
+            list.extend(subset_for(all, dtype, turn));
             list.extend((0..3).map(|axis| of(&[3, 4, 5], axis, 1).about("a single index")));
             // The kernel is the same for each of these, and must not remember its indices.
             for indices in [[0.0, 1.0, 2.0, 3.0], [0.0, 2.0, 1.0, 3.0], [2.0, 2.0, 2.0, 2.0]] {
-                let sketch = of(&[4, 9], 0, 4).cycle("x", dtype, &[4, 9], &extremes(dtype));
-                let sketch = sketch.cycle("indices", index_dtype, &[4], &indices).signed_zeros();
-                list.push(sketch.about("values move unchanged"));
-                let sketch = of(&[4, 9], 0, 4).cycle("indices", index_dtype, &[4], &indices);
-                list.push(sketch.about("indices in order, or nearly"));
+                let case = of(&[4, 9], 0, 4).cycle("x", dtype, &[4, 9], &extremes(dtype));
+                let case = case.cycle("indices", index_dtype, &[4], &indices).signed_zeros();
+                list.push(case.about("values move unchanged"));
+                let case = of(&[4, 9], 0, 4).cycle("indices", index_dtype, &[4], &indices);
+                list.push(case.about("indices in order, or nearly"));
             }
         }
     }
@@ -86,16 +86,16 @@ fn scattering(
     shape: &[usize],
     axis: usize,
     count: usize,
-) -> Sketch {
+) -> ClauseCase {
     let mut source = shape.to_vec();
     source[axis] = count;
-    Sketch::new(json!({"axis": axis}))
+    ClauseCase::new(json!({"axis": axis}))
         .any("destination", dtype, shape)
         .any("source", dtype, &source)
         .cycle("indices", index_dtype, &[count], &places(shape[axis], count))
 }
 
-pub(crate) fn scatter(list: &mut Vec<Sketch>) {
+pub(crate) fn scatter(list: &mut Vec<ClauseCase>) {
     let of = |dtype, index_dtype, shape: &[usize], axis, count| {
         scattering(dtype, index_dtype, shape, axis, count).exact()
     };
@@ -108,7 +108,7 @@ pub(crate) fn scatter(list: &mut Vec<Sketch>) {
             let mut all: Vec<_> = axes.collect();
             let written = ["destination", "indices"];
             all.extend((0..3).flat_map(|axis| of(&[4, 5, 6], axis, 3).in_each_layout(&written)));
-            list.extend(share(all, dtype, turn));
+            list.extend(subset_for(all, dtype, turn));
             // Slices with the same index are equal, so it does not matter which of them wins.
             let repeats: [&[f64]; 4] = [
                 &[2.0, 0.0, 2.0],
@@ -119,9 +119,9 @@ pub(crate) fn scatter(list: &mut Vec<Sketch>) {
             for indices in repeats {
                 let count = indices.len();
                 let value = |at: usize| indices[at / 3] * 3.0 + (at % 3) as f64;
-                let sketch = of(&[4, 3], 0, count).with("source", dtype, &[count, 3], value);
-                let sketch = sketch.cycle("indices", index_dtype, &[count], indices);
-                list.push(sketch.about("indices may repeat"));
+                let case = of(&[4, 3], 0, count).with("source", dtype, &[count, 3], value);
+                let case = case.cycle("indices", index_dtype, &[count], indices);
+                list.push(case.about("indices may repeat"));
             }
             let values = extremes(dtype);
             let odd = of(&[4, 11], 0, 2).cycle("destination", dtype, &[4, 11], &values);
@@ -136,22 +136,22 @@ pub(crate) fn scatter(list: &mut Vec<Sketch>) {
     );
 }
 
-pub(crate) fn scatter_add(list: &mut Vec<Sketch>) {
+pub(crate) fn scatter_add(list: &mut Vec<ClauseCase>) {
     for (turn, dtype) in NUMBERS.into_iter().enumerate() {
         let of = |shape: &[usize], axis, count: usize| {
             scattering(dtype, INDICES[(axis + count) % 2], shape, axis, count)
         };
         let axes =
             shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis, shape[axis].min(4)));
-        let mut all: Vec<_> = axes.map(|sketch| sketch.about("other slices stay")).collect();
+        let mut all: Vec<_> = axes.map(|case| case.about("other slices stay")).collect();
         all.extend(
             (0..3).flat_map(|axis| of(&[4, 5, 3], axis, 4).in_each_layout(&["destination"])),
         );
-        list.extend(share(all, dtype, turn));
+        list.extend(subset_for(all, dtype, turn));
         for (length, count) in [(1, 2), (1, 70), (3, 8), (5, 261)] {
-            let sketch =
+            let case =
                 of(&[length, 3], 0, count).with("source", dtype, &[count, 3], |at| (at % 4) as f64);
-            list.push(sketch.about("the slices of a repeated index are all added"));
+            list.push(case.about("the slices of a repeated index are all added"));
         }
         if dtype.is_float() {
             let odd = of(&[4, 3], 0, 3).cycle("source", dtype, &[3, 3], &[NAN, INFINITY, 1.0, 2.0]);

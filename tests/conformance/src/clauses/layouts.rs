@@ -1,10 +1,10 @@
 //! Puts each operand of a case in each kind of layout, while the others stay plain.
 
-use super::sketch::{Elements, Operand, Sketch};
+use super::clause_case::{ClauseCase, Elements, Operand};
 use crate::array::strided_offsets;
-use crate::setup::{OutputLayout, Placement, View};
+use crate::setup::{OutputLayout, Placement, ViewLayout};
 
-impl Sketch {
+impl ClauseCase {
     /// The inputs in `written` are never broadcast: they are written to, or say where to write.
     pub(crate) fn in_each_layout(self, written: &[&str]) -> Vec<Self> {
         let plain =
@@ -22,7 +22,7 @@ impl Sketch {
             }
         }
         // A kernel may take operands that are laid out alike for contiguous ones.
-        let changes: [fn(&mut View); 2] =
+        let changes: [fn(&mut ViewLayout); 2] =
             [|view| view.order.reverse(), |view| view.margins.fill(1)];
         for change in changes {
             let place = |all: Self, tensor| all.placing(tensor, view(tensor, change));
@@ -31,9 +31,9 @@ impl Sketch {
             );
         }
         for layout in [OutputLayout::Strided, OutputLayout::Nz] {
-            let mut sketch = plain.clone().about("outputs that are not contiguous");
-            sketch.setup.outputs = Some(layout);
-            list.push(sketch);
+            let mut case = plain.clone().about("outputs that are not contiguous");
+            case.setup.outputs = Some(layout);
+            list.push(case);
         }
         list
     }
@@ -88,10 +88,10 @@ fn placements(tensor: &Operand) -> Vec<(String, Placement)> {
 }
 
 /// A view that is contiguous but for `change`.
-fn view(tensor: &Operand, change: impl FnOnce(&mut View)) -> Placement {
+fn view(tensor: &Operand, change: impl FnOnce(&mut ViewLayout)) -> Placement {
     let rank = tensor.shape.len();
     let mut view =
-        View { order: (0..rank).collect(), steps: vec![1; rank], margins: vec![0; rank] };
+        ViewLayout { order: (0..rank).collect(), steps: vec![1; rank], margins: vec![0; rank] };
     change(&mut view);
     Placement::View(view)
 }

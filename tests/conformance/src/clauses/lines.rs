@@ -1,19 +1,19 @@
 //! The clauses of `sort` and `cumulative_sum`.
 
 use super::prelude::*;
-use super::reductions::{both_ways, walks};
+use super::reductions::{both_ways, shapes_and_layouts};
 
-pub(crate) fn sort(list: &mut Vec<Sketch>) {
-    let plain = Sketch::new(json!({})).exact();
+pub(crate) fn sort(list: &mut Vec<ClauseCase>) {
+    let plain = ClauseCase::new(json!({})).exact();
     for (turn, dtype) in NUMBERS.into_iter().enumerate() {
         let of = |shape: &[usize], axis: usize| {
             // Half the ranks and sizes in each direction, and a third with only their first half.
             let total = shape.iter().sum::<usize>() + axis;
-            let sketch = plain.clone().any("x", dtype, shape).option("axis", axis);
+            let case = plain.clone().any("x", dtype, shape).option("axis", axis);
             let kept = total.is_multiple_of(3).then_some(shape[axis].div_ceil(2));
-            sketch.option("descending", total % 2 == 1).option("k", kept)
+            case.option("descending", total % 2 == 1).option("k", kept)
         };
-        list.extend(share(walks(of), dtype, turn));
+        list.extend(subset_for(shapes_and_layouts(of), dtype, turn));
         let mut odd = extremes(dtype);
         odd.extend([1.0, -odd[odd.len() - 1]]);
         for (descending, length) in [false, true].into_iter().flat_map(|it| [(it, 23), (it, 70)]) {
@@ -28,14 +28,14 @@ pub(crate) fn sort(list: &mut Vec<Sketch>) {
                 let lines = both_ways(&plain, dtype, [4, length], value);
                 let lines =
                     lines.map(|it| it.about("equal values keep their order, and NaN is largest"));
-                list.extend(share(lines.into(), dtype, turn % 2));
+                list.extend(subset_for(lines.into(), dtype, turn % 2));
             }
         }
     }
 }
 
-pub(crate) fn cumulative_sum(list: &mut Vec<Sketch>) {
-    let plain = Sketch::new(json!({}));
+pub(crate) fn cumulative_sum(list: &mut Vec<ClauseCase>) {
+    let plain = ClauseCase::new(json!({}));
     for (turn, dtype) in NUMBERS.into_iter().enumerate() {
         // Mostly positive, so that no sum cancels.
         let scale = if dtype.is_float() { 1.0 } else { 1e5 };
@@ -45,7 +45,7 @@ pub(crate) fn cumulative_sum(list: &mut Vec<Sketch>) {
                 .option("axis", axis)
                 .with("x", dtype, shape, |at| scale * (0.5 + noise(1, at)))
         };
-        list.extend(share(walks(of), dtype, turn));
+        list.extend(subset_for(shapes_and_layouts(of), dtype, turn));
         if dtype.is_float() {
             let odd = |line: usize, at: usize| match (line, at) {
                 (0, 9) => NAN,
@@ -55,7 +55,7 @@ pub(crate) fn cumulative_sum(list: &mut Vec<Sketch>) {
             };
             let lines = both_ways(&plain, dtype, [4, 70], odd);
             list.extend(lines.map(|it| it.about("NaN and infinity reach only what follows them")));
-            let stalling = plain.clone().cycle("x", dtype, &[4200], &[1.0]).unshaken();
+            let stalling = plain.clone().cycle("x", dtype, &[4200], &[1.0]).assume_stable();
             list.push(stalling.about("the total is kept in f32"));
         }
     }

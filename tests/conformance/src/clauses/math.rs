@@ -2,25 +2,24 @@
 
 use tensorhal::hal::MathOp;
 
-use super::elementwise::{MAGNITUDES, SPECIALS, broadcast_pairs, each_pair, near, walks};
+use super::elementwise::{
+    MAGNITUDES, SPECIALS, broadcast_pairs, each_pair, near, shapes_and_layouts,
+};
 use super::prelude::*;
 
-pub(crate) fn math(list: &mut Vec<Sketch>) {
+pub(crate) fn math(list: &mut Vec<ClauseCase>) {
     for (turn, &kind) in MathOp::ALL.iter().enumerate() {
-        let plain = Sketch::new(json!({"kind": kind.name()}));
+        let plain = ClauseCase::new(json!({"kind": kind.name()}));
         let is_exact = !matches!(kind, MathOp::Sigmoid | MathOp::Pow);
         let plain = if is_exact { plain.exact() } else { plain };
         let of = |dtype, a: &[usize], b: &[usize]| {
-            let sketch =
-                plain.clone().with("a", dtype, a, |at| (200.0 * noise(1, at)).round() / 4.0);
+            let case = plain.clone().with("a", dtype, a, |at| (200.0 * noise(1, at)).round() / 4.0);
             let divisor = |at| (6.0 * noise(2, at)).trunc() + noise(2, at).signum();
             match kind {
-                MathOp::Floor => sketch,
-                MathOp::Sigmoid => sketch.any("a", dtype, a),
-                MathOp::Pow => {
-                    sketch.with("a", dtype, a, |at| 1.5 + noise(1, at)).any("b", dtype, b)
-                }
-                _ => sketch.with("b", dtype, b, divisor),
+                MathOp::Floor => case,
+                MathOp::Sigmoid => case.any("a", dtype, a),
+                MathOp::Pow => case.with("a", dtype, a, |at| 1.5 + noise(1, at)).any("b", dtype, b),
+                _ => case.with("b", dtype, b, divisor),
             }
         };
         let dtypes: &[DType] = match kind {
@@ -29,12 +28,12 @@ pub(crate) fn math(list: &mut Vec<Sketch>) {
             _ => &FLOATS,
         };
         for (place, &dtype) in dtypes.iter().enumerate() {
-            let mut all = walks(|shape| of(dtype, shape, shape));
+            let mut all = shapes_and_layouts(|shape| of(dtype, shape, shape));
             if kind.is_binary() {
                 let broadcasts = broadcast_pairs().into_iter().map(|(a, b)| of(dtype, &a, &b));
-                all.extend(broadcasts.map(|sketch| sketch.about("both sides broadcast")));
+                all.extend(broadcasts.map(|case| case.about("both sides broadcast")));
             }
-            list.extend(share(all, dtype, turn + place));
+            list.extend(subset_for(all, dtype, turn + place));
             if dtype.is_float() {
                 list.extend(limits(&plain, kind, dtype));
             }
@@ -45,7 +44,7 @@ pub(crate) fn math(list: &mut Vec<Sketch>) {
     }
 }
 
-fn limits(plain: &Sketch, kind: MathOp, dtype: DType) -> Vec<Sketch> {
+fn limits(plain: &ClauseCase, kind: MathOp, dtype: DType) -> Vec<ClauseCase> {
     let listing = |values: &[f64]| plain.clone().cycle("a", dtype, &[values.len()], values);
     match kind {
         MathOp::Floor => {
@@ -58,13 +57,17 @@ fn limits(plain: &Sketch, kind: MathOp, dtype: DType) -> Vec<Sketch> {
         }
         MathOp::Sigmoid => {
             let bands = MAGNITUDES.into_iter().flat_map(|size| [near(size), near(-size)]);
-            let bands = bands.map(|values| listing(&values).unshaken().if_possible());
-            let bands = bands.map(|sketch| sketch.about("accuracy at each magnitude"));
+            let bands = bands.map(|values| listing(&values).assume_stable().if_possible());
+            let bands = bands.map(|case| case.about("accuracy at each magnitude"));
             bands.chain([listing(&SPECIALS).about("zeros, infinities and NaN")]).collect()
         }
         MathOp::Pow => {
             let values = [&SPECIALS[..], &[3.0, -3.0, 0.5]].concat();
-            vec![each_pair(plain, dtype, &values).unshaken().about("the special cases of C's pow")]
+            vec![
+                each_pair(plain, dtype, &values)
+                    .assume_stable()
+                    .about("the special cases of C's pow"),
+            ]
         }
         _ => {
             let values = [0.0, 0.375, -0.375, 3.0, -3.0, 7.0, 49_152.0, -49_152.0, INFINITY, NAN];

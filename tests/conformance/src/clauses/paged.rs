@@ -1,20 +1,20 @@
 //! The clauses of `paged_attention` and `rope_and_cache`.
 
 use super::prelude::*;
-use crate::generate::Paged;
+use crate::generate::{Paged, PagedInput};
 
 /// In the layout of a model's cache, for which a device has its fastest kernels.
-fn attending(paged: Paged<'_>, dtype: DType) -> Sketch {
-    let mut sketch = Sketch::new(json!({}));
-    for (name, dtype, shape, values) in paged.inputs(dtype) {
-        sketch = sketch.with(name, dtype, &shape, |at| values[at]);
+fn attending(paged: Paged<'_>, dtype: DType) -> ClauseCase {
+    let mut case = ClauseCase::new(json!({}));
+    for PagedInput { name, dtype, shape, values } in paged.inputs(dtype) {
+        case = case.with(name, dtype, &shape, |at| values[at]);
     }
-    sketch.setup.layouts.extend(["q", "k", "v"].map(|name| (name.to_owned(), Paged::by_token())));
-    // A mean of values about 0.25 is stable, and shaking takes as long as the rest.
-    sketch.unshaken()
+    case.setup.layouts.extend(["q", "k", "v"].map(|name| (name.to_owned(), Paged::by_token())));
+    // A mean of values about 0.25 is stable, and checking that would double the time.
+    case.assume_stable()
 }
 
-pub(crate) fn paged_attention(list: &mut Vec<Sketch>) {
+pub(crate) fn paged_attention(list: &mut Vec<ClauseCase>) {
     const ONE_GROUP: Paged<'_> = Paged { heads: 2, key_heads: 1, ..Paged::USUAL };
     for (turn, dtype) in FLOATS.into_iter().enumerate() {
         let mut add =
@@ -46,7 +46,7 @@ pub(crate) fn paged_attention(list: &mut Vec<Sketch>) {
             let lengths = &[2 * page_size + 3, 2];
             let plain = attending(Paged { lengths, page_size, queries, ..ONE_GROUP }, dtype);
             let windows = vec![1, 3, 4, page_size, page_size + 4, 1 << 32];
-            for window in share(windows, dtype, turn) {
+            for window in subset_for(windows, dtype, turn) {
                 list.push(plain.clone().option("window", window).about("a window over pages"));
             }
             let capped = plain.option("soft_cap", 0.5).option("scale", -0.3);
@@ -62,15 +62,15 @@ pub(crate) fn paged_attention(list: &mut Vec<Sketch>) {
             "page_table",
             "key_lengths",
         ]);
-        list.extend(share(layouts, dtype, 0));
+        list.extend(subset_for(layouts, dtype, 0));
     }
 }
 
-pub(crate) fn rope_and_cache(list: &mut Vec<Sketch>) {
+pub(crate) fn rope_and_cache(list: &mut Vec<ClauseCase>) {
     const CAPACITY: usize = 7;
     let of = |dtype, [tokens, heads, key_heads, size]: [usize; 4], pairs| {
         let capacity = CAPACITY.max(tokens);
-        Sketch::new(json!({}))
+        ClauseCase::new(json!({}))
             .any("q", dtype, &[tokens, heads, size])
             .any("k", dtype, &[tokens, key_heads, size])
             .any("v", dtype, &[tokens, key_heads, size])
@@ -78,7 +78,7 @@ pub(crate) fn rope_and_cache(list: &mut Vec<Sketch>) {
             .any("sin", F32, &[tokens, pairs])
             .any("cache", dtype, &[2, capacity, key_heads, size])
             .with("slots", I32, &[tokens], |at| ((capacity - 1 + 2 * at) % capacity) as f64)
-            .unshaken()
+            .assume_stable()
     };
     for dtype in FLOATS {
         let mut all = Vec::new();
@@ -105,7 +105,7 @@ pub(crate) fn rope_and_cache(list: &mut Vec<Sketch>) {
             all.push(of(dtype, [3, 4, 2, size], size / 2).reduced());
         }
         list.extend(all.into_iter().flat_map(|it| [it.clone(), it.option("interleaved", true)]));
-        list.extend(share(plain.in_each_layout(&["cache", "slots"]), dtype, 0));
+        list.extend(subset_for(plain.in_each_layout(&["cache", "slots"]), dtype, 0));
     }
     let far = of(F32, [1, 1, 1, 2], 1).any("cache", F32, &[2, LARGE, 1, 2]);
     list.push(far.cycle("slots", I32, &[1], &[LARGE as f64 - 1.0]).large());

@@ -23,7 +23,7 @@ fn whole(at: usize) -> f64 {
 }
 
 /// The cases that both operations have. `of` takes `a [2, 2]`, and each column of `b`.
-fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> Sketch) -> Vec<Sketch> {
+fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> ClauseCase) -> Vec<ClauseCase> {
     let fine = 1.0 + epsilon(dtype);
     let most = largest(dtype);
     let mut list = vec![
@@ -37,13 +37,13 @@ fn limits(dtype: DType, of: impl Fn(&[f64], &[f64]) -> Sketch) -> Vec<Sketch> {
         list.push(of(&[1e-15, 2e-15, 3e-15, 1e-15], &[1e-9, 2e-9]).about("small magnitudes"));
         list.push(of(&[1e20, 2e20, 3e20, 1e20], &[1e9, 2e9]).about("large magnitudes"));
     }
-    list.into_iter().map(Sketch::unshaken).collect()
+    list.into_iter().map(ClauseCase::assume_stable).collect()
 }
 
-pub(crate) fn matmul(list: &mut Vec<Sketch>) {
+pub(crate) fn matmul(list: &mut Vec<ClauseCase>) {
     let of = |dtype, a_batch: &[usize], b_batch: &[usize], [rows, depth, columns]: [usize; 3]| {
-        let sketch = Sketch::new(json!({})).any("a", dtype, &[a_batch, &[rows, depth]].concat());
-        sketch.any("b", dtype, &[b_batch, &[depth, columns]].concat())
+        let case = ClauseCase::new(json!({})).any("a", dtype, &[a_batch, &[rows, depth]].concat());
+        case.any("b", dtype, &[b_batch, &[depth, columns]].concat())
     };
     let batches = broadcasting_to(&[2, 3]);
     let pairs = batches.iter().flat_map(|a| batches.iter().map(move |b| (&a[..], &b[..])));
@@ -57,7 +57,7 @@ pub(crate) fn matmul(list: &mut Vec<Sketch>) {
     for dtype in FLOATS {
         list.extend(sizes().into_iter().map(|sizes| of(dtype, &[], &[], sizes).about("sizes")));
         let batched = pairs.iter().map(|(a, b)| of(dtype, a, b, [2, 4, 5]));
-        list.extend(batched.map(|sketch| sketch.about("leading axes broadcast")));
+        list.extend(batched.map(|case| case.about("leading axes broadcast")));
         list.extend(of(dtype, &[2, 3], &[2, 3], [3, 4, 5]).in_each_layout(&[]));
         // Enough products to fill a vector with one each, and one `b` for them all.
         for b_batch in [&[][..], &[1, 1, 1]] {
@@ -68,21 +68,26 @@ pub(crate) fn matmul(list: &mut Vec<Sketch>) {
         }
         list.push(of(dtype, &[], &[], [5, 5, 5]).alias("b", "a").about("one tensor on both sides"));
         list.extend(limits(dtype, |a, b| {
-            Sketch::new(json!({}))
-                .cycle("a", dtype, &[2, 2], a)
-                .with("b", dtype, &[2, 3], |at| b[at / 3])
+            ClauseCase::new(json!({})).cycle("a", dtype, &[2, 2], a).with(
+                "b",
+                dtype,
+                &[2, 3],
+                |at| b[at / 3],
+            )
         }));
     }
     for [rows, depth, columns] in LARGE_SIZES {
-        let sketch = Sketch::new(json!({})).with("a", F32, &[rows, depth], whole);
-        list.push(sketch.with("b", F32, &[depth, columns], |at| whole(at + 1)).unshaken().large());
+        let case = ClauseCase::new(json!({})).with("a", F32, &[rows, depth], whole);
+        list.push(
+            case.with("b", F32, &[depth, columns], |at| whole(at + 1)).assume_stable().large(),
+        );
     }
 }
 
-pub(crate) fn linear(list: &mut Vec<Sketch>) {
+pub(crate) fn linear(list: &mut Vec<ClauseCase>) {
     let of = |dtype, batch: &[usize], [rows, depth, width]: [usize; 3]| {
-        let sketch = Sketch::new(json!({})).any("x", dtype, &[batch, &[rows, depth]].concat());
-        sketch.any("weight", dtype, &[width, depth])
+        let case = ClauseCase::new(json!({})).any("x", dtype, &[batch, &[rows, depth]].concat());
+        case.any("weight", dtype, &[width, depth])
     };
     for dtype in FLOATS {
         let biased =
@@ -99,7 +104,7 @@ pub(crate) fn linear(list: &mut Vec<Sketch>) {
             [[1, 4, 5], [3, 4, 1]].map(|sizes| biased(&[3], sizes).about("batches of vectors")),
         );
         all.extend(limits(dtype, |x, weight| {
-            Sketch::new(json!({})).cycle("x", dtype, &[2, 2], x).cycle(
+            ClauseCase::new(json!({})).cycle("x", dtype, &[2, 2], x).cycle(
                 "weight",
                 dtype,
                 &[3, 2],
@@ -109,7 +114,7 @@ pub(crate) fn linear(list: &mut Vec<Sketch>) {
         for kind in Activation::ALL {
             // A 16-bit type would round the product to `large`, and the bias would then leave 0.
             let large = 4.0 / epsilon(if dtype == F32 { F16 } else { dtype });
-            let unrounded = Sketch::new(json!({}))
+            let unrounded = ClauseCase::new(json!({}))
                 .cycle("x", dtype, &[2, 2], &[large, 1.0, large, 0.5])
                 .cycle("weight", dtype, &[3, 2], &[1.0])
                 .cycle("bias", dtype, &[3], &[-large]);
@@ -119,17 +124,19 @@ pub(crate) fn linear(list: &mut Vec<Sketch>) {
                 biased(&[], [17, 24, 19]).about("the activation follows the bias"),
                 biased(&[], [1, 16, 16]).about("the activation follows the bias"),
                 far.about("the activation far from 0, and of NaN"),
-                unrounded.unshaken().about("the sum is not rounded before its bias and activation"),
+                unrounded
+                    .assume_stable()
+                    .about("the sum is not rounded before its bias and activation"),
             ];
-            all.extend(each.map(|sketch| sketch.option("activation", kind.name())));
+            all.extend(each.map(|case| case.option("activation", kind.name())));
         }
         // Only this way does a product get `transpose_b` with any layout, or an output in `f32`.
-        list.extend(all.into_iter().flat_map(|sketch| [sketch.clone(), sketch.unfused()]));
+        list.extend(all.into_iter().flat_map(|case| [case.clone(), case.unfused()]));
     }
     for [rows, depth, width] in LARGE_SIZES {
-        let sketch = Sketch::new(json!({})).with("x", F32, &[rows, depth], whole);
+        let case = ClauseCase::new(json!({})).with("x", F32, &[rows, depth], whole);
         list.push(
-            sketch.with("weight", F32, &[width, depth], |at| whole(at + 1)).unshaken().large(),
+            case.with("weight", F32, &[width, depth], |at| whole(at + 1)).assume_stable().large(),
         );
     }
 }

@@ -4,16 +4,16 @@ use tensorhal::{Activation, Precision};
 
 use super::prelude::*;
 use crate::generate::Filling::{self, *};
-use crate::reference::Blocks;
+use crate::reference::BlockFormat;
 
 /// Each scheme in each type, with a number by which they share out what need not be tried in all.
-fn kinds() -> impl Iterator<Item = (usize, Blocks, DType)> {
-    let kinds = Blocks::ALL.into_iter().flat_map(|blocks| FLOATS.map(|dtype| (blocks, dtype)));
+fn kinds() -> impl Iterator<Item = (usize, BlockFormat, DType)> {
+    let kinds = BlockFormat::ALL.into_iter().flat_map(|blocks| FLOATS.map(|dtype| (blocks, dtype)));
     kinds.enumerate().map(|(turn, (blocks, dtype))| (turn, blocks, dtype))
 }
 
 /// At least `depth`, in whole blocks.
-fn filled(blocks: Blocks, depth: usize) -> usize {
+fn filled(blocks: BlockFormat, depth: usize) -> usize {
     depth.next_multiple_of(blocks.elements)
 }
 
@@ -24,20 +24,20 @@ const FILLINGS: [(Filling, &str); 4] = [
     (Extremes, "the least and greatest numbers"),
 ];
 
-pub(crate) fn pack(list: &mut Vec<Sketch>) {
+pub(crate) fn pack(list: &mut Vec<ClauseCase>) {
     for (_, blocks, dtype) in kinds() {
         for shape in [[1, blocks.elements], [37, 3 * blocks.elements]] {
-            let sketch = Sketch::new(json!({})).blocks("x", dtype, shape, blocks, AnyBits);
-            list.push(sketch.exact().about("packing and unpacking keep every bit"));
+            let case = ClauseCase::new(json!({})).blocks("x", dtype, shape, blocks, AnyBits);
+            list.push(case.exact().about("packing and unpacking keep every bit"));
         }
     }
 }
 
-pub(crate) fn decode(list: &mut Vec<Sketch>) {
+pub(crate) fn decode(list: &mut Vec<ClauseCase>) {
     for (_, blocks, dtype) in kinds() {
         let of = |to, shape: [usize; 2], filling| {
-            let sketch = Sketch::new(json!({})).any("destination", to, &shape);
-            sketch.blocks("source", dtype, shape, blocks, filling).exact()
+            let case = ClauseCase::new(json!({})).any("destination", to, &shape);
+            case.blocks("source", dtype, shape, blocks, filling).exact()
         };
         let shape = [5, filled(blocks, 96)];
         list.push(of(dtype, [19, filled(blocks, 288)], Ordinary).about("decoding"));
@@ -47,9 +47,10 @@ pub(crate) fn decode(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(crate) fn gather(list: &mut Vec<Sketch>) {
+pub(crate) fn gather(list: &mut Vec<ClauseCase>) {
     for (_, blocks, dtype) in kinds() {
-        let of = |shape, filling| Sketch::new(json!({})).blocks("x", dtype, shape, blocks, filling);
+        let of =
+            |shape, filling| ClauseCase::new(json!({})).blocks("x", dtype, shape, blocks, filling);
         let chosen = [34.0, 0.0, 17.0, 17.0, 15.0, 32.0];
         let table = of([35, filled(blocks, 288)], SomeZeroScales);
         list.push(table.cycle("indices", I64, &[2, 3], &chosen).exact().about("rows of a table"));
@@ -58,7 +59,7 @@ pub(crate) fn gather(list: &mut Vec<Sketch>) {
     }
 }
 
-pub(crate) fn linear(list: &mut Vec<Sketch>) {
+pub(crate) fn linear(list: &mut Vec<ClauseCase>) {
     for (turn, blocks, dtype) in kinds() {
         for precision in [Precision::Full, Precision::Reduced] {
             let products = Products { blocks, dtype, precision, turn };
@@ -68,7 +69,7 @@ pub(crate) fn linear(list: &mut Vec<Sketch>) {
 }
 
 struct Products {
-    blocks: Blocks,
+    blocks: BlockFormat,
     dtype: DType,
     precision: Precision,
     turn: usize,
@@ -76,22 +77,22 @@ struct Products {
 
 impl Products {
     /// `x` is small enough for the sums to lie where an activation bends.
-    fn of(&self, [rows, depth, width]: [usize; 3], filling: Filling) -> Sketch {
+    fn of(&self, [rows, depth, width]: [usize; 3], filling: Filling) -> ClauseCase {
         let depth = filled(self.blocks, depth);
         let dtype = self.dtype;
         let scale = if filling == SubnormalScales { 100.0 } else { 4.0 / (depth as f64).sqrt() };
-        let mut sketch = Sketch::new(json!({}))
+        let mut case = ClauseCase::new(json!({}))
             .with("x", dtype, &[rows, depth], |at| scale * noise(7, at))
             .blocks("weight", dtype, [width, depth], self.blocks, filling);
-        sketch.setup.precision = Some(self.precision);
-        sketch.unshaken()
+        case.setup.precision = Some(self.precision);
+        case.assume_stable()
     }
 
-    fn sizes(&self) -> Vec<Sketch> {
+    fn sizes(&self) -> Vec<ClauseCase> {
         let finished = |sizes: [usize; 3], turn: usize| {
             let activation = Activation::ALL[(self.turn + turn) % Activation::ALL.len()];
-            let sketch = self.of(sizes, Ordinary).any("bias", self.dtype, &[sizes[2]]);
-            sketch.option("activation", activation.name())
+            let case = self.of(sizes, Ordinary).any("bias", self.dtype, &[sizes[2]]);
+            case.option("activation", activation.name())
         };
         let few = 2 + self.turn % 7;
         let mut list = vec![
@@ -109,7 +110,7 @@ impl Products {
         list
     }
 
-    fn limits(&self) -> Vec<Sketch> {
+    fn limits(&self) -> Vec<ClauseCase> {
         let dtype = self.dtype;
         let depth = filled(self.blocks, 64);
         // Each scheme meets each limit with one row, a few and many, in one type or another.
@@ -142,12 +143,12 @@ impl Products {
                 _ => self.outliers(rows(1)).about("every bit of x counts at full precision"),
             });
         }
-        list.into_iter().map(Sketch::packed).collect()
+        list.into_iter().map(ClauseCase::packed).collect()
     }
 
     /// Each 32 of `x` have one element that would round the rest to 0 in eight bits. Those cancel,
     /// since the two halves of a row of the weight are the same, however they are rounded.
-    fn outliers(&self, rows: usize) -> Sketch {
+    fn outliers(&self, rows: usize) -> ClauseCase {
         let Self { blocks, dtype, .. } = *self;
         let half = blocks.elements;
         let width = 8;

@@ -20,9 +20,9 @@ pub(super) fn probabilities_beside(index: usize) -> [f64; 3] {
     [0.0, 0.75, 1.0].map(|above| (f64::from(word(index, 0, 0)) + above) / 2f64.powi(32))
 }
 
-pub(crate) fn uniform(list: &mut Vec<Sketch>) {
+pub(crate) fn uniform(list: &mut Vec<ClauseCase>) {
     let of =
-        |shape: &[usize]| Sketch::new(json!({"shape": shape, "seed": 11, "offset": 3})).exact();
+        |shape: &[usize]| ClauseCase::new(json!({"shape": shape, "seed": 11, "offset": 3})).exact();
     list.extend(shapes(0).iter().map(|shape| of(shape).about("ranks and sizes")));
     for (seed, offset) in SEEDS {
         list.push(
@@ -37,17 +37,17 @@ pub(crate) fn uniform(list: &mut Vec<Sketch>) {
     list.push(of(&[4 * LARGE]).large());
 }
 
-pub(crate) fn dropout(list: &mut Vec<Sketch>) {
+pub(crate) fn dropout(list: &mut Vec<ClauseCase>) {
     // No value is near zero, so a single wrong bit of the mask is far beyond any tolerance.
     let of = |dtype, shape: &[usize], p: f64| {
-        Sketch::new(json!({"p": p})).with("x", dtype, shape, |at| 1.5 + noise(1, at) / 2.0)
+        ClauseCase::new(json!({"p": p})).with("x", dtype, shape, |at| 1.5 + noise(1, at) / 2.0)
     };
     for dtype in FLOATS {
         let sizes = shapes(0).into_iter().map(|shape| of(dtype, &shape, 0.3));
-        let mut all: Vec<_> = sizes.map(|sketch| sketch.about("ranks and sizes")).collect();
+        let mut all: Vec<_> = sizes.map(|case| case.about("ranks and sizes")).collect();
         for (seed, offset) in SEEDS {
-            let sketch = of(dtype, &[5, 13], 0.5).option("seed", seed).option("offset", offset);
-            all.push(sketch.about("every word of the seed"));
+            let case = of(dtype, &[5, 13], 0.5).option("seed", seed).option("offset", offset);
+            all.push(case.about("every word of the seed"));
         }
         all.extend([0.0, 1e-10, 0.9, 1.0].map(|p| of(dtype, &[5, 13], p).about("p from 0 to 1")));
         for p in [0, 6].into_iter().flat_map(probabilities_beside) {
@@ -65,7 +65,7 @@ pub(crate) fn dropout(list: &mut Vec<Sketch>) {
                 of(F32, &[LARGE], 0.9999).large().about("1 - p is formed before it is rounded"),
             );
             // Only the decomposition asks for the mask alone, and it does so alike for every type.
-            list.extend(all.iter().cloned().map(Sketch::unfused));
+            list.extend(all.iter().cloned().map(ClauseCase::unfused));
         }
         list.extend(all);
     }

@@ -5,7 +5,7 @@ use tensorhal::hal::Reduction;
 use super::prelude::*;
 
 /// Each axis of each rank, every length, and every layout along each axis.
-pub(super) fn walks(of: impl Fn(&[usize], usize) -> Sketch) -> Vec<Sketch> {
+pub(super) fn shapes_and_layouts(of: impl Fn(&[usize], usize) -> ClauseCase) -> Vec<ClauseCase> {
     let axes =
         shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis).about("every axis"));
     let odd = (0..3).flat_map(|axis| of(&[2, 3, 5], axis).in_each_layout(&[]));
@@ -14,11 +14,11 @@ pub(super) fn walks(of: impl Fn(&[usize], usize) -> Sketch) -> Vec<Sketch> {
 
 /// The same lines along the last axis and along the first. `value` takes a line and a place in it.
 pub(super) fn both_ways(
-    plain: &Sketch,
+    plain: &ClauseCase,
     dtype: DType,
     [lines, length]: [usize; 2],
     value: impl Fn(usize, usize) -> f64,
-) -> [Sketch; 2] {
+) -> [ClauseCase; 2] {
     let rows =
         plain.clone().with("x", dtype, &[lines, length], |at| value(at / length, at % length));
     let columns =
@@ -31,21 +31,25 @@ fn place(turn: usize, length: usize) -> usize {
     [0, 1, length / 2, length - 2, length - 1][turn % 5]
 }
 
-pub(crate) fn reduce(list: &mut Vec<Sketch>) {
+pub(crate) fn reduce(list: &mut Vec<ClauseCase>) {
     for (turn, &kind) in Reduction::ALL.iter().enumerate() {
         let is_sum = kind == Reduction::Sum;
-        let plain = Sketch::new(json!({"kind": kind.name()}));
+        let plain = ClauseCase::new(json!({"kind": kind.name()}));
         let plain = if is_sum { plain } else { plain.exact() };
         let of = |dtype: DType, shape: &[usize], axis: usize| {
-            let sketch = plain.clone().option("axis", axis);
+            let case = plain.clone().option("axis", axis);
             if is_sum && dtype.is_float() {
                 // Mostly positive, so that no sum cancels.
-                return sketch.with("x", dtype, shape, |at| 0.5 + noise(1, at));
+                return case.with("x", dtype, shape, |at| 0.5 + noise(1, at));
             }
-            sketch.any("x", dtype, shape)
+            case.any("x", dtype, shape)
         };
         for &dtype in if is_sum { &NUMBERS[..] } else { &DTYPES } {
-            list.extend(share(walks(|shape, axis| of(dtype, shape, axis)), dtype, turn));
+            list.extend(subset_for(
+                shapes_and_layouts(|shape, axis| of(dtype, shape, axis)),
+                dtype,
+                turn,
+            ));
             for length in [5, 70, 1100] {
                 list.extend(marked_lines(&plain, dtype, length));
             }
@@ -54,7 +58,7 @@ pub(crate) fn reduce(list: &mut Vec<Sketch>) {
                 let count = values.len();
                 let pair = |line: usize, at: usize| values[[line / count, line % count][at]];
                 let pairs = both_ways(&plain, dtype, [count * count, 2], pair);
-                list.extend(pairs.map(|sketch| sketch.about("neighbours and extremes")));
+                list.extend(pairs.map(|case| case.about("neighbours and extremes")));
             }
         }
         // Whole numbers, whose sum is exact in any order. The extremes come last.
@@ -67,7 +71,7 @@ pub(crate) fn reduce(list: &mut Vec<Sketch>) {
 }
 
 /// Lines of one value, with others at each two of five places.
-fn marked_lines(plain: &Sketch, dtype: DType, length: usize) -> Vec<Sketch> {
+fn marked_lines(plain: &ClauseCase, dtype: DType, length: usize) -> Vec<ClauseCase> {
     let mut marks = vec![
         ("ties, and lines of one sign", -2.0, [-1.0, -1.0]),
         ("ties, and lines of one sign", 2.0, [1.0, 1.0]),
@@ -82,32 +86,36 @@ fn marked_lines(plain: &Sketch, dtype: DType, length: usize) -> Vec<Sketch> {
     let lines = |(about, usual, [first, second]): (&str, f64, [f64; 2])| {
         // Long lines are there for kernels that split them, and five are enough for that.
         let count = if length > 100 { 5 } else { 25 };
-        let value = |line: usize, at: usize| match at {
-            _ if at == place(line, length) => first,
-            _ if at == place(line + 3 + line / 5, length) => second,
-            _ => usual,
+        let value = |line: usize, at: usize| {
+            if at == place(line, length) {
+                first
+            } else if at == place(line + 3 + line / 5, length) {
+                second
+            } else {
+                usual
+            }
         };
-        both_ways(plain, dtype, [count, length], value).map(|sketch| sketch.about(about))
+        both_ways(plain, dtype, [count, length], value).map(|case| case.about(about))
     };
     marks.into_iter().flat_map(lines).collect()
 }
 
-pub(crate) fn softmax(list: &mut Vec<Sketch>) {
-    let plain = Sketch::new(json!({}));
+pub(crate) fn softmax(list: &mut Vec<ClauseCase>) {
+    let plain = ClauseCase::new(json!({}));
     let of = |dtype, shape: &[usize], axis: usize| {
         plain.clone().option("axis", axis).with("x", dtype, shape, |at| 2.0 * noise(1, at))
     };
     for dtype in FLOATS {
-        list.extend(walks(|shape, axis| of(dtype, shape, axis)));
+        list.extend(shapes_and_layouts(|shape, axis| of(dtype, shape, axis)));
         let single = both_ways(&plain, dtype, [3, 1], |line, _| [-INFINITY, 3.0, NAN][line]);
-        list.extend(single.map(|sketch| sketch.about("lines of one element")));
+        list.extend(single.map(|case| case.about("lines of one element")));
         let most = largest(dtype);
         for length in [5, 70, 1100] {
             // Whole numbers, so that taking off the peak is exact however large they are.
             let small = |line: usize, at: usize| (2.0 * noise(line as u64, at)).round();
             let mut add = |about, value: &dyn Fn(usize, usize) -> f64| {
                 let lines = both_ways(&plain, dtype, [5, length], value);
-                list.extend(lines.map(|sketch| sketch.unshaken().about(about)));
+                list.extend(lines.map(|case| case.assume_stable().about(about)));
             };
             add("a line of -∞ gives zeros, and -∞ has no weight", &|line, at| {
                 let is_hidden = [true, at < length - 1, at > 0, at % 2 == 0, false][line];
@@ -116,10 +124,9 @@ pub(crate) fn softmax(list: &mut Vec<Sketch>) {
             add("each line has its own peak, however far from 0", &|line, at| {
                 [0.0, 120.0, -120.0, -2000.0, -most][line] + small(line, at)
             });
-            add("the peak may be anywhere", &|line, at| match line {
-                _ if at != place(line, length) => small(line, at),
-                2 => most,
-                _ => 200.0,
+            add("the peak may be anywhere", &|line, at| {
+                let peak = if line == 2 { most } else { 200.0 };
+                if at == place(line, length) { peak } else { small(line, at) }
             });
             add("NaN spoils its own line alone", &|line, at| {
                 if line % 2 == 0 && at == place(line, length) { NAN } else { small(line, at) }

@@ -2,48 +2,48 @@
 
 use super::prelude::*;
 
-pub(crate) fn layer_norm(list: &mut Vec<Sketch>) {
+pub(crate) fn layer_norm(list: &mut Vec<ClauseCase>) {
     norm(list, &["residual", "beta", "bias"]);
 }
 
-pub(crate) fn rms_norm(list: &mut Vec<Sketch>) {
+pub(crate) fn rms_norm(list: &mut Vec<ClauseCase>) {
     norm(list, &["residual"]);
 }
 
 /// Adds those of `names` that `choice` has: in `shape`, or if they are biases, in its last axis.
 fn with_slots(
-    sketch: Sketch,
+    case: ClauseCase,
     dtype: DType,
     shape: &[usize],
     names: &[&'static str],
     choice: usize,
-) -> Sketch {
+) -> ClauseCase {
     let chosen = names.iter().enumerate().filter(|&(slot, _)| is_chosen(choice, slot));
-    chosen.fold(sketch, |sketch, (_, &name)| {
+    chosen.fold(case, |case, (_, &name)| {
         let is_vector = name == "beta" || name.ends_with("bias");
-        sketch.any(name, dtype, if is_vector { &shape[shape.len() - 1..] } else { shape })
+        case.any(name, dtype, if is_vector { &shape[shape.len() - 1..] } else { shape })
     })
 }
 
-fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
+fn norm(list: &mut Vec<ClauseCase>, optional: &[&'static str]) {
     let every_slot = (1 << optional.len()) - 1;
     let of = |dtype, shape: &[usize], choice| {
-        let sketch = Sketch::new(json!({"eps": 0.01, "store_sum": choice == every_slot}));
-        let sketch = sketch.any("x", dtype, shape).any("gamma", dtype, &shape[shape.len() - 1..]);
-        with_slots(sketch, dtype, shape, optional, choice)
+        let case = ClauseCase::new(json!({"eps": 0.01, "store_sum": choice == every_slot}));
+        let case = case.any("x", dtype, shape).any("gamma", dtype, &shape[shape.len() - 1..]);
+        with_slots(case, dtype, shape, optional, choice)
     };
     for dtype in FLOATS {
         for choice in 0..=every_slot {
             for (shape, store_sum) in ODD_AND_ROUND.iter().flat_map(|it| [(it, false), (it, true)])
             {
-                let sketch = of(dtype, shape, choice).option("store_sum", store_sum);
-                list.push(sketch.option("eps", 1e-5).about("each choice of optional operands"));
+                let case = of(dtype, shape, choice).option("store_sum", store_sum);
+                list.push(case.option("eps", 1e-5).about("each choice of optional operands"));
             }
         }
         for choice in [0, every_slot] {
             for shape in shapes(1).into_iter().chain([vec![2, 4100]]) {
                 // Few values may be nearly equal, but this `eps` keeps their errors from growing.
-                list.push(of(dtype, &shape, choice).unshaken().about("ranks and sizes"));
+                list.push(of(dtype, &shape, choice).assume_stable().about("ranks and sizes"));
             }
             list.extend(
                 of(dtype, &ODD_AND_ROUND[usize::from(choice == 0)], choice).in_each_layout(&[]),
@@ -60,8 +60,8 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
         let squares = of(dtype, &[2, 64], 0).with("x", dtype, &[2, 64], |at| 3e4 * noise(1, at));
         list.push(squares.reduced().about("at reduced precision the moments are still in f32"));
         let scaled = |scale: f64, eps: f64| {
-            let sketch = of(dtype, &[3, 33], 0).option("eps", eps);
-            sketch.with("x", dtype, &[3, 33], |at| scale * noise(1, at))
+            let case = of(dtype, &[3, 33], 0).option("eps", eps);
+            case.with("x", dtype, &[3, 33], |at| scale * noise(1, at))
         };
         for (scale, eps) in
             [(1.0, 4.0), (3e-3, 1e-5), (1e-3, 1e-6), (1e-3, 1e-12), (2e-6, 1e-12), (1e-3, 0.0)]
@@ -76,13 +76,13 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
         };
         let constant = rows(&|row, at| [0.0, 2.0, noise(1, at)][row]);
         let beta = optional.iter().filter(|&&name| name == "beta");
-        let constant = beta.fold(constant, |sketch, name| sketch.any(name, dtype, &[16]));
-        list.push(constant.unshaken().about("a row without variance"));
+        let constant = beta.fold(constant, |case, name| case.any(name, dtype, &[16]));
+        list.push(constant.assume_stable().about("a row without variance"));
         let spoilt = rows(&|_, at| if at == 21 { NAN } else { noise(1, at) });
         list.push(spoilt.about("NaN spoils its own row alone"));
         // The mean of 16 whole numbers is exact, and the mean of their squares is not.
         let far = rows(&|_, at| 0.5 / epsilon(dtype).max(1e-4) + (4.0 * noise(1, at)).round());
-        list.push(far.unshaken().about("the variance is taken from deviations"));
+        list.push(far.assume_stable().about("the variance is taken from deviations"));
         let aliased = of(dtype, &[3, 5], 1).alias("residual", "x");
         list.push(aliased.about("one tensor as input and residual"));
     }
@@ -91,7 +91,7 @@ fn norm(list: &mut Vec<Sketch>, optional: &[&'static str]) {
     );
 }
 
-pub(crate) fn residual_add(list: &mut Vec<Sketch>) {
+pub(crate) fn residual_add(list: &mut Vec<ClauseCase>) {
     const OPTIONAL: [&str; 3] = ["attn_output", "attn_bias", "final_bias"];
     // Between them they fill each slot of the kernel, alone and with the others.
     let formulas = [
@@ -102,19 +102,19 @@ pub(crate) fn residual_add(list: &mut Vec<Sketch>) {
         json!({"mp_size": 1, "mlp_after_attn": true, "pre_layer_norm": true}),
     ];
     let of = |dtype, shape: &[usize], formula: &Value, choice| {
-        let sketch = Sketch::new(formula.clone()).any("hidden", dtype, shape);
-        with_slots(sketch.any("residual", dtype, shape), dtype, shape, &OPTIONAL, choice)
+        let case = ClauseCase::new(formula.clone()).any("hidden", dtype, shape);
+        with_slots(case.any("residual", dtype, shape), dtype, shape, &OPTIONAL, choice)
     };
-    let in_place = |mut sketch: Sketch| {
-        sketch.setup.in_place = true;
-        sketch
+    let in_place = |mut case: ClauseCase| {
+        case.setup.in_place = true;
+        case
     };
     for dtype in FLOATS {
         for (formula, choice) in formulas.iter().flat_map(|it| (0..8).map(move |slots| (it, slots)))
         {
-            let sketch =
+            let case =
                 of(dtype, &[2, 3, 5], formula, choice).about("each choice of optional operands");
-            list.extend([sketch.clone(), in_place(sketch)]);
+            list.extend([case.clone(), in_place(case)]);
         }
         for (formula, shape) in formulas.iter().zip(ODD_AND_ROUND) {
             let full = of(dtype, &shape, formula, 7);
@@ -129,22 +129,22 @@ pub(crate) fn residual_add(list: &mut Vec<Sketch>) {
         }
         list.extend(in_place(of(dtype, &[2, 3, 5], &formulas[0], 0)).in_each_layout(&["residual"]));
         let sizes = shapes(1).into_iter().map(|shape| of(dtype, &shape, &formulas[0], 7));
-        list.extend(sizes.map(|sketch| sketch.about("ranks and sizes")));
+        list.extend(sizes.map(|case| case.about("ranks and sizes")));
         let large = 4.0 / epsilon(if dtype == F32 { F16 } else { dtype });
         let cancelling = of(dtype, &[2, 8], &formulas[3], 0)
             .cycle("hidden", dtype, &[2, 8], &[-large / 2.0])
             .cycle("residual", dtype, &[2, 8], &[large])
             .cycle("final_bias", dtype, &[8], &[1.0, 0.5]);
-        list.push(cancelling.unshaken().about("the sum is rounded once"));
+        list.push(cancelling.assume_stable().about("the sum is rounded once"));
     }
     list.push(of(F32, &[LARGE, 1], &formulas[0], 7).large());
 }
 
-pub(crate) fn rope(list: &mut Vec<Sketch>) {
+pub(crate) fn rope(list: &mut Vec<ClauseCase>) {
     let of = |dtype, shape: [usize; 4], pairs, rows: usize| {
         let anywhere = |at| ((1.0 + noise(3, at)) / 2.0 * rows as f64).floor();
         let position = |at| if at == 0 { (rows - 1) as f64 } else { anywhere(at) };
-        Sketch::new(json!({}))
+        ClauseCase::new(json!({}))
             .any("x", dtype, &shape)
             .any("cos", dtype, &[rows, pairs])
             .any("sin", dtype, &[rows, pairs])
@@ -164,8 +164,8 @@ pub(crate) fn rope(list: &mut Vec<Sketch>) {
         let plain = of(dtype, [2, 3, 4, 8], 3, 9);
         for (index_dtype, batches) in INDICES.into_iter().flat_map(|it| [(it, 1), (it, 2)]) {
             let positions = [8.0, 0.0, 3.0, 3.0, 5.0, 1.0, 0.0, 7.0];
-            let sketch = plain.clone().cycle("positions", index_dtype, &[batches, 4], &positions);
-            all.push(sketch.about("positions for each batch, or for all"));
+            let case = plain.clone().cycle("positions", index_dtype, &[batches, 4], &positions);
+            all.push(case.about("positions for each batch, or for all"));
         }
         all.push(
             plain.clone().any("cos", F32, &[9, 3]).any("sin", F32, &[9, 3]).about("tables in f32"),
@@ -175,7 +175,7 @@ pub(crate) fn rope(list: &mut Vec<Sketch>) {
             plain.clone().with("x", dtype, &[2, 3, 4, 8], rest).about("the rest is only copied"),
         );
         all.extend(plain.in_each_layout(&[]));
-        all.extend(share(of(dtype, [2, 3, 1, 16], 8, 9).in_each_layout(&[]), dtype, 0));
+        all.extend(subset_for(of(dtype, [2, 3, 1, 16], 8, 9).in_each_layout(&[]), dtype, 0));
         list.extend(all.into_iter().flat_map(|it| [it.clone(), it.option("interleaved", true)]));
     }
     list.push(of(F32, [1, 1, 4, 2], 1, LARGE).large());

@@ -64,9 +64,10 @@ pub(crate) fn is_chosen(choice: usize, thing: usize) -> bool {
     choice >> thing & 1 == 1
 }
 
-/// All of `cases` in `f32`, which every decomposition uses. In any other type, the functions of an
-/// operation share them out, since kernels seldom walk a tensor differently for each function.
-pub(crate) fn share<T>(cases: Vec<T>, dtype: DType, turn: usize) -> impl Iterator<Item = T> {
+/// All of `cases` in `f32`, which every decomposition uses. In any other type, every third case,
+/// starting at `turn`. Each function of an operation takes another turn, so together they cover all
+/// the cases: kernels seldom traverse a tensor differently for each function.
+pub(crate) fn subset_for<T>(cases: Vec<T>, dtype: DType, turn: usize) -> impl Iterator<Item = T> {
     const SHARES: usize = 3;
     let (first, step) = if dtype == DType::F32 { (0, 1) } else { (turn % SHARES, SHARES) };
     cases.into_iter().skip(first).step_by(step)

@@ -20,8 +20,8 @@ use observed::{Observed, observe};
 /// [`FiniteGuard`]. Two results differ if they are further apart than their type's
 /// [tolerance](crate::default_tolerance), unless both are within it of the `f64` reference. A
 /// product with a quantised weight, and a 16-bit norm, gate or rotation, has the wider tolerance of
-/// the less exact device. A custom
-/// operation is only checked for being finite; [`check_custom`](crate::check_custom) is for it.
+/// the less exact device. A custom operation is only checked for being finite: use
+/// [`check_custom`](crate::check_custom) for it.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -46,6 +46,12 @@ struct State {
     running: HashMap<ThreadId, Option<Observed>>,
     agreed: u64,
     divergence: Option<Divergence>,
+}
+
+/// The part of a [`Divergence`] that says what is wrong.
+struct Difference {
+    error: f64,
+    reason: String,
 }
 
 /// The operation at which two devices differed, or a value stopped being finite.
@@ -89,7 +95,7 @@ impl Comparison {
         let observed = self.state().running.remove(&thread::current().id()).flatten();
         let mut finding = match FiniteGuard::default().after(event, finish) {
             Err(error) if error.kind() == ErrorKind::NotFinite => {
-                Some((f64::INFINITY, error.to_string()))
+                Some(Difference { error: f64::INFINITY, reason: error.to_string() })
             }
             outcome => outcome.map(|()| None)?,
         };
@@ -102,20 +108,20 @@ impl Comparison {
             self.state().agreed += u64::from(finding.is_none());
             replayable = Some(case.expecting(&theirs).with_setup(setup)?);
         }
-        Ok(finding.map(|(error, reason)| {
+        Ok(finding.map(|Difference { error, reason }| {
             let operation = event.name();
             let scope = event.scope.to_owned();
             Divergence { operation, scope, error, reason, case: replayable }
         }))
     }
 
-    /// The error and the reason, if the outputs of `event` differ from `theirs`.
+    /// How the outputs of `event` differ from `theirs`, if they do.
     fn difference(
         &self,
         event: &Event<'_>,
         case: &Case,
         theirs: &[(&'static str, Array)],
-    ) -> Result<Option<(f64, String)>> {
+    ) -> Result<Option<Difference>> {
         let mut ours = Vec::new();
         for (output, (name, like)) in event.outputs.iter().zip(theirs) {
             // A reduction's axis is still there in the output, and gone in a case.
@@ -131,7 +137,7 @@ impl Comparison {
         };
         let referenced = case.clone().with_reference()?;
         let [Some(own), Some(other)] = [&ours[..], theirs].map(|it| referenced.judge(it)) else {
-            return Ok(Some((error, element)));
+            return Ok(Some(Difference { error, reason: element }));
         };
         let device = event.context.device();
         let against = self.other.device();
@@ -145,7 +151,7 @@ impl Comparison {
             own.error,
             other.error
         );
-        Ok((!own.passed() || !other.passed()).then_some((error, reason)))
+        Ok((!own.passed() || !other.passed()).then_some(Difference { error, reason }))
     }
 }
 

@@ -6,7 +6,7 @@ use tensorhal::observe::Event;
 use tensorhal::{DType, Format, Precision, Tensor};
 
 use crate::backward::GRADIENTS;
-use crate::setup::{Placement, Setup, View};
+use crate::setup::{Placement, Setup, ViewLayout};
 use crate::{Array, Case, Result};
 
 /// A case in ND, and the setup that gives it the layouts and fusions that it ran with.
@@ -168,7 +168,7 @@ fn placement_of(tensor: &Tensor) -> Placement {
             let mut order: Vec<_> = (0..strides.len()).collect();
             order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
             let steps = strides.iter().map(|&stride| stride.min(1)).collect();
-            Placement::View(View { order, steps, margins: vec![0; strides.len()] })
+            Placement::View(ViewLayout { order, steps, margins: vec![0; strides.len()] })
         }
         _ => Placement::Nd,
     }

@@ -1,24 +1,24 @@
-//! Checks a custom operation's rule against differences of the operation itself.
+//! Checks a custom operation's rule against finite differences of the operation itself.
 
 use tensorhal::custom::CustomOp;
 use tensorhal::{Context, DType, Fusion, Fusions, Tensor};
 
 use super::{each, failure};
-use crate::compare::{Scale, rms};
 use crate::generate::{away_from_zero, noise};
+use crate::tolerance::{Scale, rms};
 use crate::{Array, Error, Result, Verdict, default_tolerance};
 
 /// The operation runs four times for each.
-const MOST_ELEMENTS: usize = 4096;
+const MAX_ELEMENTS: usize = 4096;
 /// As a share of an input's RMS. The rounding of `f32` outputs would swamp a much smaller one.
 const STEP: f64 = 1.0 / 256.0;
 
-/// Holds the gradients that `op`'s [rule](CustomOp::with_gradient) gives on `context` to the slopes
-/// of `op`, for each input whose number is in `watched`.
+/// Compares the gradients that `op`'s [rule](CustomOp::with_gradient) gives on `context` with the
+/// slopes of `op`, for each input whose number is in `watched`.
 ///
-/// The slopes are differences in `f32` on the CPU, so `op` must take its floats in that type too,
-/// and the tolerance is at least that of `f16`. An element at a kink is left out. The watched inputs
-/// may have 4,096 elements in all.
+/// The slopes are finite differences in `f32` on the CPU, so `op` must take its floats in that type
+/// too, and the tolerance is at least that of `f16`. An element at a kink is left out. The watched
+/// inputs may have 4,096 elements in all.
 ///
 /// ```
 /// use tensorhal::custom::CustomOp;
@@ -57,10 +57,10 @@ fn check(
 ) -> Result<Verdict> {
     let count = |&number: &usize| Some(given.get(number)?.values().len());
     let elements = watched.iter().map(count).sum::<Option<usize>>();
-    if !elements.is_some_and(|elements| (1..=MOST_ELEMENTS).contains(&elements)) {
+    if !elements.is_some_and(|elements| (1..=MAX_ELEMENTS).contains(&elements)) {
         let expected = format!("numbers below {}, of inputs", given.len());
         return Err(Error::Invalid(format!(
-            "watched: expected {expected} with 1 to {MOST_ELEMENTS} elements in all, got {watched:?}"
+            "watched: expected {expected} with 1 to {MAX_ELEMENTS} elements in all, got {watched:?}"
         )));
     }
     let inputs = given.iter().map(|array| array.upload(context)).collect::<Result<Vec<_>>>()?;
@@ -97,9 +97,12 @@ fn check(
 /// The slope by each element of input `number` of the outputs times `seeds`, or `None` at a kink.
 fn slopes(given: &[Array], number: usize, seeds: &[f64], run: Run<'_>) -> Result<Vec<Option<f64>>> {
     let cpu = tensorhal::open("cpu")?.with_fusions(Fusions::all().without(Fusion::Custom));
-    let widened = |array: &Array| match array.dtype().is_float() && array.quantization().is_none() {
-        true => Array::from_values(DType::F32, array.shape(), array.values())?.upload(&cpu),
-        false => array.upload(&cpu),
+    let widened = |array: &Array| {
+        if array.dtype().is_float() && array.quantization().is_none() {
+            Array::from_values(DType::F32, array.shape(), array.values())?.upload(&cpu)
+        } else {
+            array.upload(&cpu)
+        }
     };
     let mut inputs = given.iter().map(widened).collect::<Result<Vec<_>>>()?;
     let shape = given[number].shape();

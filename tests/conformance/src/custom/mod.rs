@@ -5,7 +5,7 @@ mod gradients;
 use tensorhal::custom::CustomOp;
 use tensorhal::{Context, DType, Fusion, Fusions, Route, Tensor};
 
-use crate::compare::Scale;
+use crate::tolerance::Scale;
 use crate::{Array, Result, Verdict};
 pub use gradients::check_custom_gradients;
 
@@ -14,9 +14,9 @@ const GUARD_BYTES: usize = 4096;
 /// Runs `op` on `inputs` by its kernel, or by its host closure if it has no kernels, and judges the
 /// outputs as the kit judges a device's.
 ///
-/// What is expected comes from the CPU: from the decomposition, or from the host closure if there is
-/// none. It runs on the inputs as they are, and again on copies that lie between NaNs and are aligned
-/// only to an element. The verdict also fails if the kernel is declined, leaves an element
+/// What is expected comes from the CPU: from the decomposition, or from the host closure if there
+/// is none. It runs on the inputs as they are, and again on copies that lie between NaNs and are
+/// aligned only to an element. The verdict also fails if the kernel is declined, leaves an element
 /// unwritten, writes beside an output or changes an input.
 ///
 /// ```
@@ -46,7 +46,7 @@ pub fn check_custom<const INPUTS: usize, const OUTPUTS: usize>(
     let expected = each(expected.each_ref(), Array::download)?;
 
     let context = &context.with_fusions(context.fusions().with(Fusion::Custom));
-    let shifted = each(given.each_ref(), |array| Guarded::around(context, array, 1))?;
+    let shifted = each(given.each_ref(), |array| GuardedTensor::around(context, array, 1))?;
     let mut verdicts = Vec::new();
     // An element that is never written cannot be right under both fillings.
     for (inputs, filling) in [(inputs, 1.0), (shifted.each_ref().map(|it| &it.inside), 0.0)] {
@@ -54,7 +54,7 @@ pub fn check_custom<const INPUTS: usize, const OUTPUTS: usize>(
             let filling = if like.dtype().is_float() { f64::NAN } else { filling };
             let filled =
                 Array::from_values(like.dtype(), like.shape(), like.values().map(|_| filling));
-            Guarded::around(context, &filled?, 0)
+            GuardedTensor::around(context, &filled?, 0)
         })?;
         context.apply_into(op, inputs, outputs.each_ref().map(|output| &output.inside))?;
 
@@ -73,10 +73,10 @@ pub fn check_custom<const INPUTS: usize, const OUTPUTS: usize>(
         }
     }
 
-    let is_stand_by =
+    let is_fallback =
         |route| route == Route::Decomposed || (route == Route::Host && without_kernels.is_some());
     let mut declines = context.declines().into_iter();
-    if let Some(decline) = declines.find(|it| it.operation == op.name() && is_stand_by(it.route)) {
+    if let Some(decline) = declines.find(|it| it.operation == op.name() && is_fallback(it.route)) {
         return Ok(failure(format!("it took the {} route, as {}", decline.route, decline.reason)));
     }
     let worst = verdicts
@@ -98,13 +98,13 @@ fn each<T, U, const COUNT: usize>(
 }
 
 /// A tensor with guard bytes on either side, unless it is quantised and so cannot be a view.
-struct Guarded {
+struct GuardedTensor {
     inside: Tensor,
     guards: Vec<Tensor>,
     filler: u8,
 }
 
-impl Guarded {
+impl GuardedTensor {
     /// `array`, starting `shift` elements after an aligned address.
     fn around(context: &Context, array: &Array, shift: usize) -> Result<Self> {
         if array.quantization().is_some() {

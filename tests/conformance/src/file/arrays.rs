@@ -41,9 +41,13 @@ impl ArrayFile {
         };
         let mut start = Vec::new();
         file.read(|reader| reader.take(LENGTH_BYTES).read_to_end(&mut start))??;
+        if start.is_empty() {
+            return refuse("an empty file");
+        }
+        if start == b"version " {
+            return refuse("a Git LFS pointer; run `git lfs pull`");
+        }
         let header_bytes = match start[..].try_into().map(u64::from_le_bytes) {
-            _ if start.is_empty() => return refuse("an empty file"),
-            _ if start == b"version " => return refuse("a Git LFS pointer; run `git lfs pull`"),
             Ok(bytes) if bytes <= MAX_HEADER_BYTES => bytes,
             Ok(_) => return refuse("another kind of file"),
             Err(_) => return refuse(&format!("only {} bytes", start.len())),

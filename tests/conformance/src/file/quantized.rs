@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tensorhal::hal::TensorDesc;
 use tensorhal::{DType, Quantization};
 
-use crate::reference::Blocks;
+use crate::reference::BlockFormat;
 use crate::setup::named;
 use crate::{Array, Error, Result};
 
@@ -32,7 +32,7 @@ impl Encoding {
     /// The weight in the `bytes` of the tensor `name`, which has the shape `stored`.
     pub(super) fn read(self, name: &str, stored: &[usize], bytes: &[u8]) -> Result<Array> {
         let scheme = self.scheme;
-        let blocks = Blocks::of(self.scheme)?;
+        let blocks = BlockFormat::of(self.scheme)?;
         let refuse = |problem: String| Error::Invalid(format!("{name}: {problem}"));
         let shape = match *stored {
             [rows, row_bytes] if row_bytes.is_multiple_of(blocks.bytes) => {

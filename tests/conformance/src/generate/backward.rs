@@ -2,24 +2,24 @@
 
 use tensorhal::DType;
 
-use super::{Draft, noise};
+use super::{CaseBuilder, away_from_zero, noise};
 use crate::backward::gradient_name;
 use crate::operations::{Family, Gradients};
-use crate::setup::{Placement, View};
+use crate::setup::{Placement, ViewLayout};
 use crate::{Array, Case, Result};
 
-/// The largest size of an axis: past the width of any vector where there is a formula, and otherwise
-/// so small that differences by each element are quick.
+/// The largest size of an axis: past the width of any vector where there is a formula, and
+/// otherwise so small that differences by each element are quick.
 const LARGEST_WITH_FORMULA: usize = 33;
 const LARGEST: usize = 4;
 /// Likewise, the most elements that a call without a formula may have.
-const MOST_ELEMENTS: usize = 200;
-/// A gradient that is a smaller share of the outputs' is what cancellation or saturation has left.
-const FAINTEST: f64 = 1.0 / 16.0;
+const MAX_ELEMENTS: usize = 200;
+/// A gradient below this fraction of the outputs' is a residue of cancellation or saturation.
+const MIN_RELATIVE_SIZE: f64 = 1.0 / 16.0;
 
 /// What a backward pass starts from, and how far it goes.
 #[derive(Clone, Copy)]
-pub(crate) struct Backward {
+pub(crate) struct BackwardOptions {
     /// The size of the outputs' gradients.
     scale: f64,
     /// A bit for each output that is given no gradient, if another is.
@@ -30,7 +30,7 @@ pub(crate) struct Backward {
     salt: u64,
 }
 
-/// What came of drawing a backward case.
+/// The result of drawing a backward case.
 pub(crate) enum Drawn {
     Case(Box<Case>),
     /// The call gives no floats, as a comparison does.
@@ -38,28 +38,28 @@ pub(crate) enum Drawn {
     SetAside,
 }
 
-impl Backward {
+impl BackwardOptions {
     pub(crate) const PLAIN: Self =
         Self { scale: 1.0, unused: 0, frozen: 0, is_transposed: false, salt: 7 };
 
-    /// Also keeps the rest of `draft` to what the gradients of `family` can be checked on.
-    pub(crate) fn draw(draft: &mut Draft<'_>, family: &Family) -> Self {
+    /// Also limits `builder` to sizes and values at which the gradients of `family` can be checked.
+    pub(crate) fn draw(builder: &mut CaseBuilder<'_>, family: &Family) -> Self {
         let has_formula = matches!(family.gradients, Gradients::ByFormula { .. });
-        draft.keep_gentle(if has_formula { LARGEST_WITH_FORMULA } else { LARGEST });
+        builder.limit_for_gradients(if has_formula { LARGEST_WITH_FORMULA } else { LARGEST });
         Self {
             // The two extremes are beyond what an `f16` holds.
-            scale: draft.pick(&[1.0, 1.0, 1e-9, 1e6]),
-            unused: draft.pick(&[0, 0, 0, 1, 2]),
-            frozen: draft.below(256) * usize::from(draft.rarely()),
-            is_transposed: draft.rarely(),
-            salt: draft.below(256) as u64,
+            scale: builder.pick(&[1.0, 1.0, 1e-9, 1e6]),
+            unused: builder.pick(&[0, 0, 0, 1, 2]),
+            frozen: builder.below(256) * usize::from(builder.rarely()),
+            is_transposed: builder.rarely(),
+            salt: builder.below(256) as u64,
         }
     }
 
     /// The backward case of `call`, with its reference.
     pub(crate) fn checkable(self, family: &Family, call: &Case) -> Result<Drawn> {
         let elements: usize = call.inputs().map(|(_, array)| array.values().len()).sum();
-        if matches!(family.gradients, Gradients::ByDifferences) && elements > MOST_ELEMENTS {
+        if matches!(family.gradients, Gradients::ByDifferences) && elements > MAX_ELEMENTS {
             return Ok(Drawn::SetAside);
         }
         let outputs = call.outputs_on_cpu()?;
@@ -68,11 +68,11 @@ impl Backward {
             return Ok(Drawn::SetAside);
         }
         Ok(case
-            .with_stable_gradients(FAINTEST)?
+            .with_stable_gradients(MIN_RELATIVE_SIZE)?
             .map_or(Drawn::SetAside, |it| Drawn::Case(Box::new(it))))
     }
 
-    /// The backward case of `call`, which gives the like of `outputs`, unless it has no floats.
+    /// The backward case of `call`, whose outputs are like `outputs`, unless it has no floats.
     pub(crate) fn of(self, call: &Case, outputs: &[Array]) -> Result<Option<Case>> {
         let (required, optional) = call.operation.inputs();
         let is_float = |array: &Array| array.dtype().is_float() && array.quantization().is_none();
@@ -99,16 +99,11 @@ impl Backward {
         {
             let rank = seed.shape().len();
             let order = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
-            let view = View { order, steps: vec![1; rank], margins: vec![0; rank] };
+            let view = ViewLayout { order, steps: vec![1; rank], margins: vec![0; rank] };
             case.setup.layouts.insert((*name).to_owned(), Placement::View(view));
         }
         Ok(Some(case))
     }
-}
-
-/// From noise in ±1, a value of its sign whose size is from ¼ to 1¼.
-pub(crate) fn away_from_zero(unit: f64) -> f64 {
-    unit + 0.25f64.copysign(unit)
 }
 
 /// The numbers below `count` whose bit is not in `dropped`, or all if that leaves none.
@@ -123,10 +118,11 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::generate::ROLLS;
+    use crate::generate::ENTROPY_BYTES;
     use crate::operations::FAMILIES;
 
-    /// An input that is always left out would be checked by no random case, and nothing would say so.
+    /// An input that is always left out would be checked by no random case, and nothing would say
+    /// so.
     #[test]
     fn random_cases_watch_every_float_input() {
         let mut unwatched = Vec::new();
@@ -134,12 +130,12 @@ mod tests {
             let mut given = BTreeSet::new();
             let mut watched = BTreeSet::new();
             for salt in 0..40 {
-                let rolls: Vec<_> =
-                    (0..ROLLS).map(|at| (128.0 * (noise(salt, at) + 1.0)) as u8).collect();
-                let mut draft = Draft::rolling(&rolls);
-                let backward = Backward::draw(&mut draft, family);
-                let attrs = (family.generate)(&mut draft, salt as usize % family.variants);
-                let call = draft.finish(family.op, &attrs).unwrap();
+                let entropy: Vec<_> =
+                    (0..ENTROPY_BYTES).map(|at| (128.0 * (noise(salt, at) + 1.0)) as u8).collect();
+                let mut builder = CaseBuilder::from_entropy(&entropy);
+                let backward = BackwardOptions::draw(&mut builder, family);
+                let attrs = (family.generate)(&mut builder, salt as usize % family.variants);
+                let call = builder.finish(family.op, &attrs).unwrap();
                 let floats = call.inputs().filter(|(_, array)| array.dtype().is_float());
                 given.extend(floats.map(|(name, _)| name.to_owned()));
                 if let Drawn::Case(case) = backward.checkable(family, &call).unwrap() {
@@ -148,7 +144,7 @@ mod tests {
             }
             unwatched.extend(given.difference(&watched).map(|it| format!("{} {it}", family.op)));
         }
-        // Its gradient is all zeros, so the clauses see to it.
+        // Its gradient is all zeros, so only the clauses check it.
         assert_eq!(unwatched, ["multi_head_attention k_bias"]);
     }
 }

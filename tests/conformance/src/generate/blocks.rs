@@ -3,7 +3,7 @@
 use tensorhal::f16;
 
 use super::noise;
-use crate::reference::Blocks;
+use crate::reference::BlockFormat;
 
 /// What a weight's blocks hold.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,12 @@ pub(crate) enum Filling {
 
 impl Filling {
     /// The blocks of a weight `[rows, depth]`.
-    pub(crate) fn bytes(self, blocks: Blocks, [rows, depth]: [usize; 2], salt: u64) -> Vec<u8> {
+    pub(crate) fn bytes(
+        self,
+        blocks: BlockFormat,
+        [rows, depth]: [usize; 2],
+        salt: u64,
+    ) -> Vec<u8> {
         let row_bytes = depth / blocks.elements * blocks.bytes;
         let byte = |at: usize| match self {
             Self::Extremes => [0x80, 0xff, 0x00, 0x7f][at / row_bytes % 4],

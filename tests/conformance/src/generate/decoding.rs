@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 use tensorhal::DType::{self, *};
 
-use super::{Draft, Paged, noise};
+use super::{CaseBuilder, Paged, noise};
 use crate::setup::Placement;
 use crate::{Case, Result};
 
@@ -35,21 +35,21 @@ pub(super) fn cases() -> Result<Vec<(String, Case)>> {
 }
 
 fn attention(paged: Paged<'_>, dtype: DType, attrs: &Value) -> Result<Case> {
-    let mut draft = Draft::default();
-    paged.add_to(&mut draft, dtype);
-    draft.setup.guard_scratch = true;
-    draft.finish("paged_attention", attrs)
+    let mut builder = CaseBuilder::default();
+    paged.add_to(&mut builder, dtype);
+    builder.setup.guard_scratch = true;
+    builder.finish("paged_attention", attrs)
 }
 
 /// An even number of rows has sizes that fit any tile, and an odd number has a bias and remainders.
 fn linear(rows: usize, dtype: DType) -> Result<Case> {
     let (depth, width) = if rows.is_multiple_of(2) { (512, 32) } else { (328, 19) };
-    let mut draft = Draft::default();
-    draft.fixed("x", dtype, &[rows, depth], |at| 0.25 + noise(1, at));
-    draft.fixed("weight", dtype, &[width, depth], |at| 0.25 + noise(2, at));
+    let mut builder = CaseBuilder::default();
+    builder.fixed("x", dtype, &[rows, depth], |at| 0.25 + noise(1, at));
+    builder.fixed("weight", dtype, &[width, depth], |at| 0.25 + noise(2, at));
     if !rows.is_multiple_of(2) {
-        draft.fixed("bias", dtype, &[width], |at| 10.0 * noise(3, at));
+        builder.fixed("bias", dtype, &[width], |at| 10.0 * noise(3, at));
     }
-    draft.setup.layouts.insert("weight".to_owned(), Placement::Packed);
-    draft.finish("linear", &json!({}))
+    builder.setup.layouts.insert("weight".to_owned(), Placement::Packed);
+    builder.finish("linear", &json!({}))
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tensorhal::DType::{self, *};
 
-use super::{Draft, FLOATS, noise};
+use super::{CaseBuilder, FLOATS, noise};
 use crate::{AttentionSettings, AttentionTest, Case, Result};
 
 /// An input: its name, its shape, and its value at each position.
@@ -13,16 +13,16 @@ type Input<'a> = (&'static str, &'a [usize], &'a dyn Fn(usize) -> f64);
 type Named = Vec<(&'static str, Case)>;
 
 fn case(op: &str, attrs: Value, dtype: DType, inputs: &[Input<'_>]) -> Result<Case> {
-    let mut draft = Draft::default();
+    let mut builder = CaseBuilder::default();
     for &(name, shape, value) in inputs {
         let dtype = match name {
             "keep" => Bool,
             "key_lengths" | "positions" => I32,
             _ => dtype,
         };
-        draft.fixed(name, dtype, shape, value);
+        builder.fixed(name, dtype, shape, value);
     }
-    draft.finish(op, &attrs)
+    builder.finish(op, &attrs)
 }
 
 fn random(salt: u64) -> impl Fn(usize) -> f64 {
@@ -96,7 +96,8 @@ fn limits() -> Result<Named> {
     let large_scores: [Input<'_>; 3] = [
         ("q", &[1, 1, 1, 64], &|_| 40.0),
         ("k", &[1, 1, 3, 64], &|at| 40.0 + (at / 64) as f64),
-        // As wide as the keys, or a flash kernel may decline and leave the case to the decomposition.
+        // As wide as the keys, or a flash kernel may decline and leave the case to the
+        // decomposition.
         ("v", &[1, 1, 3, 64], &random(1)),
     ];
     let far_position: [Input<'_>; 4] = [
@@ -213,7 +214,7 @@ fn sizes(dtype: DType) -> Result<Named> {
     ])
 }
 
-/// The project's main test, at a size that takes no time.
+/// The multi-head attention test, at a small size.
 fn attention_test() -> Result<Named> {
     let test = AttentionTest::new(AttentionSettings {
         embed_dim: 128,

@@ -1,14 +1,16 @@
-//! What the kit's cases are made with: drafts for the random ones, and fixed ones that are hard.
+//! Generates the kit's cases: random ones, and fixed ones that are aimed at known mistakes.
 
 mod backward;
 mod blocks;
+mod builder;
 mod decoding;
-mod draft;
 mod hard;
+mod noise;
 mod pages;
 
-pub(crate) use backward::{Backward, Drawn, away_from_zero};
+pub(crate) use backward::{BackwardOptions, Drawn};
 pub(crate) use blocks::Filling;
-pub(crate) use draft::{DTYPES, Draft, FLOATS, NUMBERS, ROLLS, noise};
+pub(crate) use builder::{CaseBuilder, DTYPES, ENTROPY_BYTES, FLOATS, NUMBERS};
 pub(crate) use hard::hard_cases;
-pub(crate) use pages::Paged;
+pub(crate) use noise::{away_from_zero, noise};
+pub(crate) use pages::{Paged, PagedInput};

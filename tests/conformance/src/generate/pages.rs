@@ -1,12 +1,17 @@
-//! The operands of paged attention, with NaN wherever a kernel has no business reading.
+//! The operands of paged attention, with NaN wherever a kernel must not read.
 
 use tensorhal::DType;
 
-use super::{Draft, noise};
-use crate::setup::{Placement, View};
+use super::{CaseBuilder, noise};
+use crate::setup::{Placement, ViewLayout};
 
-/// An input's name, type, shape and row-major values.
-pub(crate) type Input = (&'static str, DType, Vec<usize>, Vec<f64>);
+pub(crate) struct PagedInput {
+    pub(crate) name: &'static str,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+    /// Row-major.
+    pub(crate) values: Vec<f64>,
+}
 
 /// Sequences whose pages lie in a shuffled order, among two that none of them uses.
 #[derive(Clone, Copy)]
@@ -45,7 +50,11 @@ impl Paged<'_> {
 
     /// How `q`, `k` and `v` lie in a model: the heads of one token are side by side.
     pub(crate) fn by_token() -> Placement {
-        Placement::View(View { order: vec![0, 2, 1, 3], steps: vec![1; 4], margins: vec![0; 4] })
+        Placement::View(ViewLayout {
+            order: vec![0, 2, 1, 3],
+            steps: vec![1; 4],
+            margins: vec![0; 4],
+        })
     }
 
     /// The rows of the table, and how many keys of each page are in use.
@@ -70,11 +79,12 @@ impl Paged<'_> {
         (rows, used)
     }
 
-    pub(crate) fn inputs(self, dtype: DType) -> [Input; 5] {
+    pub(crate) fn inputs(self, dtype: DType) -> [PagedInput; 5] {
         let Self { lengths, page_size, heads, key_heads, queries, head_size, .. } = self;
         let (table, used) = self.table();
         let input = |name, dtype, shape: &[usize], value: &dyn Fn(usize) -> f64| {
-            (name, dtype, shape.to_vec(), (0..shape.iter().product()).map(value).collect())
+            let values = (0..shape.iter().product()).map(value).collect();
+            PagedInput { name, dtype, shape: shape.to_vec(), values }
         };
         let pages = |name, size: usize, salt, centre: f64| {
             input(name, dtype, &[used.len(), key_heads, page_size, size], &|at| {
@@ -101,11 +111,11 @@ impl Paged<'_> {
     }
 
     /// Adds its inputs, laid out as a model has them.
-    pub(crate) fn add_to(self, draft: &mut Draft<'_>, dtype: DType) {
-        for (name, dtype, shape, values) in self.inputs(dtype) {
-            draft.fixed(name, dtype, &shape, |at| values[at]);
+    pub(crate) fn add_to(self, builder: &mut CaseBuilder<'_>, dtype: DType) {
+        for PagedInput { name, dtype, shape, values } in self.inputs(dtype) {
+            builder.fixed(name, dtype, &shape, |at| values[at]);
             let placement = if dtype.is_float() { Self::by_token() } else { Placement::Nd };
-            draft.setup.layouts.insert(name.to_owned(), placement);
+            builder.setup.layouts.insert(name.to_owned(), placement);
         }
     }
 }

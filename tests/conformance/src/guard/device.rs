@@ -1,27 +1,27 @@
-//! A device that launches each of another's kernels on shadows of the operands.
+//! A device that launches each of another's kernels on guarded copies of the operands.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tensorhal::hal::{Device, Kernel, Launch, Memory, Offer, OpDesc, Packing, Region, TensorDesc};
 use tensorhal::{DeviceInfo, Result};
 
-use super::rearranged::{collect, with_outputs_in};
-use super::shadow::{Shadow, Use};
-use super::{Demands, Finding, KernelUse, Launched};
+use super::guarded_copy::{GuardedCopy, Use};
+use super::rearranged::{copy_to_contiguous, with_outputs_in};
+use super::{FirstFault, KernelUse, LaunchOptions, Launched};
 
 /// More than a small case can need. It is then a library's fixed workspace, and slow to fill.
 const LARGEST_GUARDED_SCRATCH: usize = 1 << 20;
 
 #[derive(Clone)]
-pub(super) struct Guarded {
+pub(super) struct GuardedDevice {
     pub(super) device: Arc<dyn Device>,
-    pub(super) finding: Finding,
+    pub(super) first_fault: FirstFault,
     pub(super) launched: Launched,
-    pub(super) demands: Arc<Mutex<Demands>>,
+    pub(super) options: Arc<Mutex<LaunchOptions>>,
 }
 
 // SAFETY: Memory and ordering are the wrapped device's own.
-unsafe impl Device for Guarded {
+unsafe impl Device for GuardedDevice {
     fn info(&self) -> &DeviceInfo {
         self.device.info()
     }
@@ -65,24 +65,35 @@ unsafe impl Device for Guarded {
 struct GuardedKernel {
     kernel: Box<dyn Kernel>,
     desc: OpDesc,
-    on: Guarded,
+    on: GuardedDevice,
 }
 
+/// A distinct region of a launch.
+struct Operand<'a> {
+    /// For the report of a fault.
+    name: String,
+    region: Region,
+    usage: Use<'a>,
+}
+
+/// Lends scratch to a launch.
+type Allocator<'a> = &'a mut dyn FnMut(usize) -> Result<Region>;
+
 impl GuardedKernel {
-    /// Each distinct region of `call`, with its name and use. An output comes before an input
-    /// that is the same region, and stands for both.
-    fn operands(&self, call: &Launch<'_>) -> Vec<(String, Region, Use<'_>)> {
+    /// An output comes before an input that is the same region, and stands for both.
+    fn operands(&self, call: &Launch<'_>) -> Vec<Operand<'_>> {
         let mut operands = Vec::new();
         for (slot, (&region, desc)) in call.outputs().iter().zip(self.desc.outputs()).enumerate() {
             let is_read =
                 self.desc.op().writes_part_of(slot) || call.inputs().contains(&Some(region));
-            operands.push((format!("output {slot}"), region, Use::Output { desc, is_read }));
+            let usage = Use::Output { desc, is_read };
+            operands.push(Operand { name: format!("output {slot}"), region, usage });
         }
         for (slot, &region) in call.inputs().iter().enumerate() {
             if let Some(region) = region
-                && operands.iter().all(|&(_, known, _)| known != region)
+                && operands.iter().all(|known| known.region != region)
             {
-                operands.push((format!("input {slot}"), region, Use::Input));
+                operands.push(Operand { name: format!("input {slot}"), region, usage: Use::Input });
             }
         }
         operands
@@ -91,57 +102,57 @@ impl GuardedKernel {
     /// # Safety
     ///
     /// As for [`Kernel::launch`].
-    unsafe fn launch_on_shadows(&self, call: &mut Launch<'_>, guard_scratch: bool) -> Result<()> {
+    unsafe fn launch_on_copies(&self, call: &mut Launch<'_>, guard_scratch: bool) -> Result<()> {
         let used = KernelUse::new(self.name(), &self.desc);
         self.on.launched.lock().unwrap_or_else(PoisonError::into_inner).insert(used);
         let device = &*self.on.device;
-        let mut shadows = Vec::new();
-        for (name, region, usage) in self.operands(call) {
+        let mut copies = Vec::new();
+        for Operand { name, region, usage } in self.operands(call) {
             // SAFETY: The region is an operand of this launch, which the caller vouches for.
-            shadows.push((name, unsafe { Shadow::cast(device, call, region, usage) }?));
+            copies.push((name, unsafe { GuardedCopy::new(device, call, region, usage) }?));
         }
-        let moved = |region: Region| {
-            let found = shadows.iter().find(|(_, shadow)| shadow.original == region);
-            found.map_or(region, |(_, shadow)| shadow.inner)
+        let copy_of = |region: Region| {
+            let found = copies.iter().find(|(_, copy)| copy.original == region);
+            found.map_or(region, |(_, copy)| copy.inner)
         };
-        let inputs: Vec<_> = call.inputs().iter().map(|input| input.map(moved)).collect();
-        let outputs: Vec<_> = call.outputs().iter().copied().map(moved).collect();
+        let inputs: Vec<_> = call.inputs().iter().map(|input| input.map(copy_of)).collect();
+        let outputs: Vec<_> = call.outputs().iter().copied().map(copy_of).collect();
         let host_copies: Vec<_> = (0..inputs.len()).map(|slot| call.host_copy(slot)).collect();
-        let launch = |scratch: &mut dyn FnMut(usize) -> Result<Region>| {
-            let mut shadowed =
+        let launch = |scratch: Allocator<'_>| {
+            let mut on_copies =
                 Launch::new(&inputs, &outputs, scratch).with_host_copies(&host_copies);
-            // SAFETY: The shadows have the operands' sizes, alignments and contents, and operands
-            // that were one region share one shadow.
-            unsafe { self.kernel.launch(&mut shadowed) }
+            // SAFETY: The copies have the operands' sizes, alignments and contents, and operands
+            // that were one region share one copy.
+            unsafe { self.kernel.launch(&mut on_copies) }
         };
-        let mut asked = Vec::new();
-        launch(&mut |bytes| call.scratch(bytes).inspect(|&region| asked.push(region)))?;
+        let mut scratch = Vec::new();
+        launch(&mut |bytes| call.scratch(bytes).inspect(|&region| scratch.push(region)))?;
 
         // Nothing may be uploaded from within a launch, so scratch can be guarded only in a second
         // one, when its sizes are known.
-        asked.retain(|region| region.bytes() <= LARGEST_GUARDED_SCRATCH);
-        if guard_scratch && !asked.is_empty() {
-            for (_, shadow) in &shadows {
-                // SAFETY: The launch that the shadow was cast for is still in progress.
-                unsafe { shadow.reset(device) }?;
+        scratch.retain(|region| region.bytes() <= LARGEST_GUARDED_SCRATCH);
+        if guard_scratch && !scratch.is_empty() {
+            for (_, copy) in &copies {
+                // SAFETY: The launch that the copy was made for is still in progress.
+                unsafe { copy.reset(device) }?;
             }
-            let mut ready = Vec::new();
-            for region in asked {
+            let mut guarded = Vec::new();
+            for region in scratch {
                 // SAFETY: The region is scratch of this launch.
-                let shadow = unsafe { Shadow::cast(device, call, region, Use::Scratch) }?;
-                ready.push((region.bytes(), shadow.inner));
-                shadows.push(("its scratch".to_owned(), shadow));
+                let copy = unsafe { GuardedCopy::new(device, call, region, Use::Scratch) }?;
+                guarded.push(copy.inner);
+                copies.push(("its scratch".to_owned(), copy));
             }
-            launch(&mut |bytes| match ready.iter().position(|&(size, _)| size == bytes) {
-                Some(at) => Ok(ready.remove(at).1),
+            launch(&mut |bytes| match guarded.iter().position(|region| region.bytes() == bytes) {
+                Some(at) => Ok(guarded.remove(at)),
                 None => call.scratch(bytes),
             })?;
         }
 
-        for (name, shadow) in &shadows {
-            // SAFETY: The launch that the shadow was cast for is still in progress.
-            if let Some(fault) = unsafe { shadow.settle(device) }? {
-                self.on.finding.record(format!("the kernel {} {fault} {name}", self.name()));
+        for (name, copy) in &copies {
+            // SAFETY: The launch that the copy was made for is still in progress.
+            if let Some(fault) = unsafe { copy.check_and_copy_back(device) }? {
+                self.on.first_fault.record(format!("the kernel {} {fault} {name}", self.name()));
             }
         }
         Ok(())
@@ -165,10 +176,11 @@ impl GuardedKernel {
         let other = Self { kernel, desc, on: self.on.clone() };
         let inputs = call.inputs();
         let mut scratch = |bytes| call.scratch(bytes);
+        let guard_scratch = false;
         // SAFETY: The inputs are the caller's, and each output is fresh and has its span. Without
         // host copies, this also shows that the kernel can do without them.
         let launched = unsafe {
-            other.launch_on_shadows(&mut Launch::new(inputs, &outputs, &mut scratch), false)
+            other.launch_on_copies(&mut Launch::new(inputs, &outputs, &mut scratch), guard_scratch)
         };
         // The other kernel is about to be dropped, and must have no work queued.
         device.synchronize()?;
@@ -179,8 +191,9 @@ impl GuardedKernel {
         for ((desc, source), &output) in
             other.desc.outputs().iter().zip(outputs).zip(call.outputs())
         {
-            // SAFETY: The source is scratch of this launch, and the output is its contiguous twin.
-            unsafe { collect(device, desc, source, output) }?;
+            // SAFETY: The source is scratch of this launch, and the output is contiguous, of that
+            // shape.
+            unsafe { copy_to_contiguous(device, desc, source, output) }?;
         }
         Ok(true)
     }
@@ -193,14 +206,14 @@ unsafe impl Kernel for GuardedKernel {
     }
 
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-        let demands = *self.on.demands.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(desc) = demands.outputs.and_then(|layout| with_outputs_in(&self.desc, layout))
+        let options = *self.on.options.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(desc) = options.outputs.and_then(|layout| with_outputs_in(&self.desc, layout))
             // SAFETY: The caller's promise is passed on, and only the outputs' layout differs.
             && unsafe { self.launch_rearranged(call, desc) }?
         {
             return Ok(());
         }
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.launch_on_shadows(call, demands.guard_scratch) }
+        unsafe { self.launch_on_copies(call, options.guard_scratch) }
     }
 }

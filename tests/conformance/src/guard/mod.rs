@@ -1,11 +1,11 @@
 //! Replays cases where a kernel's stray writes show.
 //!
 //! Each operand of each launch is moved between guard bytes, and outputs start as NaN. Afterwards
-//! everything that the kernel had no business writing is compared with what was there.
+//! everything that the kernel must not write is compared with what was there.
 
 mod device;
+mod guarded_copy;
 mod rearranged;
-mod shadow;
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -17,7 +17,7 @@ use tensorhal::{Context, Drivers, ErrorKind, Fallback, Format};
 
 use crate::setup::{OutputLayout, Setup};
 use crate::{Case, Outcome, Result, Verdict};
-use device::Guarded;
+use device::GuardedDevice;
 
 /// An open device whose every launch is checked for stray writes.
 ///
@@ -25,52 +25,52 @@ use device::Guarded;
 #[derive(Debug)]
 pub struct Guard {
     context: Context,
-    finding: Finding,
+    first_fault: FirstFault,
     launched: Launched,
-    demands: Arc<Mutex<Demands>>,
-    has_strayed: bool,
+    options: Arc<Mutex<LaunchOptions>>,
+    has_stray_writes: bool,
 }
 
 impl Guard {
     /// Opens the device called `name`.
     pub fn open(drivers: &Drivers, name: &str, fallback: Fallback) -> Result<Self> {
-        let finding = Finding::default();
+        let first_fault = FirstFault::default();
         let launched = Launched::default();
-        let demands = Arc::<Mutex<Demands>>::default();
+        let options = Arc::<Mutex<LaunchOptions>>::default();
         let wrap = |device: Box<dyn Device>| -> Box<dyn Device> {
             let device = device.into();
-            Box::new(Guarded {
+            Box::new(GuardedDevice {
                 device,
-                finding: finding.clone(),
+                first_fault: first_fault.clone(),
                 launched: launched.clone(),
-                demands: demands.clone(),
+                options: options.clone(),
             })
         };
         let context = drivers.open_wrapped(name, wrap)?.with_fallback(fallback);
-        Ok(Self { context, finding, launched, demands, has_strayed: false })
+        Ok(Self { context, first_fault, launched, options, has_stray_writes: false })
     }
 
     /// As [`Case::replay`], but a stray write fails the case whatever comes of it, and a panic
     /// in the device is an error.
     pub fn replay(&mut self, case: &Case, format: Format, repeat: usize) -> Result<Outcome> {
         let Setup { guard_scratch, outputs, .. } = case.setup;
-        *self.demands.lock().unwrap_or_else(PoisonError::into_inner) =
-            Demands { guard_scratch, outputs };
+        *self.options.lock().unwrap_or_else(PoisonError::into_inner) =
+            LaunchOptions { guard_scratch, outputs };
         let replay = AssertUnwindSafe(|| case.replay(&self.context, format, repeat));
         // The panic hook has already printed the message.
         let panicked =
             |_| Err(tensorhal::Error::new(ErrorKind::DeviceFault, "the device panicked").into());
         let outcome = catch_unwind(replay).unwrap_or_else(panicked);
-        let Some(reason) = self.finding.take() else { return outcome };
-        self.has_strayed = true;
+        let Some(reason) = self.first_fault.take() else { return outcome };
+        self.has_stray_writes = true;
         let verdict = Verdict { error: f64::INFINITY, tolerance: 0.0, reason: Some(reason) };
         // An error that follows a stray write may be its effect, so the write is what is reported.
         Ok(Outcome { verdict: Some(verdict), ..outcome.unwrap_or_else(|_| Outcome::empty()) })
     }
 
     /// Whether a kernel has written where it should not, in any replay so far.
-    pub(crate) fn has_strayed(&self) -> bool {
-        self.has_strayed
+    pub(crate) fn has_stray_writes(&self) -> bool {
+        self.has_stray_writes
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -81,9 +81,9 @@ impl Guard {
         is_working(&self.context)
     }
 
-    /// Drops what was launched and found outside a replay, which the next would be blamed for.
-    pub(crate) fn forget(&self) {
-        self.finding.take();
+    /// Discards the launches and faults from outside a replay, which would count against the next.
+    pub(crate) fn clear(&self) {
+        self.first_fault.take();
         self.take_launched();
     }
 
@@ -101,7 +101,7 @@ pub(crate) fn is_working(context: &Context) -> bool {
 
 /// What the [`Setup`] of the case being replayed asks of each launch.
 #[derive(Clone, Copy, Debug, Default)]
-struct Demands {
+struct LaunchOptions {
     guard_scratch: bool,
     outputs: Option<OutputLayout>,
 }
@@ -137,9 +137,9 @@ impl KernelUse {
 
 /// The first thing that a kernel did wrong. Clones share it.
 #[derive(Clone, Debug, Default)]
-struct Finding(Arc<Mutex<Option<String>>>);
+struct FirstFault(Arc<Mutex<Option<String>>>);
 
-impl Finding {
+impl FirstFault {
     fn record(&self, fault: String) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(fault);
     }

@@ -15,12 +15,14 @@ pub(super) fn with_outputs_in(desc: &OpDesc, layout: OutputLayout) -> Option<OpD
         return None;
     }
     let rearranged = |output: &TensorDesc| {
+        if !output.is_contiguous() {
+            return None;
+        }
         let dtype = output.dtype();
         let shape = output.shape();
         // The first axis is innermost, and every other element is a gap.
         let strides = (0..shape.len()).map(|axis| 2 * shape[..axis].iter().product::<usize>());
         match layout {
-            _ if !output.is_contiguous() => None,
             OutputLayout::Strided => {
                 TensorDesc::strided(dtype, shape, &Vec::from_iter(strides)).ok()
             }
@@ -37,7 +39,7 @@ pub(super) fn with_outputs_in(desc: &OpDesc, layout: OutputLayout) -> Option<OpD
 /// # Safety
 ///
 /// Both regions are live on `device`, and have the sizes of those two layouts.
-pub(super) unsafe fn collect(
+pub(super) unsafe fn copy_to_contiguous(
     device: &dyn Device,
     desc: &TensorDesc,
     source: Region,

@@ -5,7 +5,7 @@ use tensorhal::Fusion;
 
 use super::subject::{Judged, Subject};
 use super::{CheckReport, Failure};
-use crate::generate::{Backward, Draft, FLOATS};
+use crate::generate::{BackwardOptions, CaseBuilder, FLOATS};
 use crate::operations::{FAMILIES, Gradients};
 use crate::{Case, Result};
 
@@ -49,12 +49,13 @@ fn plain_cases(fusion: Fusion) -> Result<Vec<Case>> {
         let variant = family.fusions.iter().position(|&needed| needed == fusion);
         let Some(variant) = variant.or(is_backward.then_some(0)) else { continue };
         for dtype in FLOATS {
-            let mut draft = Draft::typical(dtype);
-            let attrs = (family.generate)(&mut draft, variant);
-            let call = draft.finish(family.op, &attrs)?;
-            match is_backward {
-                true => cases.extend(Backward::PLAIN.of(&call, &call.outputs_on_cpu()?)?),
-                false => cases.push(call),
+            let mut builder = CaseBuilder::typical(dtype);
+            let attrs = (family.generate)(&mut builder, variant);
+            let call = builder.finish(family.op, &attrs)?;
+            if is_backward {
+                cases.extend(BackwardOptions::PLAIN.of(&call, &call.outputs_on_cpu()?)?)
+            } else {
+                cases.push(call)
             }
         }
     }

@@ -24,7 +24,7 @@ pub struct Credit {
     pub cases: u64,
 }
 
-/// Who did what in the runs of one case.
+/// What the device and the host each ran for one case.
 #[derive(Default)]
 pub(super) struct Work {
     pub(super) routes: Routes,
@@ -54,13 +54,13 @@ fn on_host(declines: &[Decline]) -> impl Iterator<Item = &'static str> {
 
 /// Every kernel that a check has launched.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct KernelLedger {
     right_cases: BTreeMap<KernelUse, u64>,
     /// Any kernel of a run that failed may be the cause.
     suspects: BTreeSet<KernelUse>,
 }
 
-impl Ledger {
+impl KernelLedger {
     /// Notes kernels of which nothing more is known than that they ran.
     pub(super) fn note(&mut self, kernels: BTreeSet<KernelUse>) {
         kernels.into_iter().for_each(|kernel| _ = self.right_cases.entry(kernel).or_default());

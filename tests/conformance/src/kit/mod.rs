@@ -94,8 +94,8 @@ impl Kit {
                 None if name == GRADIENTS => self.try_gradients(&mut subject, &mut check)?,
                 None if name == HARD_CASES => try_hard_cases(&mut subject, &mut check)?,
                 None if name == CLAIMS => claims::try_each(&claimed, &mut subject, &mut check)?,
-                // Without guards, a device that writes astray could take the process down.
-                None if subject.has_strayed() => continue,
+                // Without guards, a device with stray writes could crash the process.
+                None if subject.has_stray_writes() => continue,
                 None if name == REPLAY => self.search().for_graphs(&subject, &mut check),
                 None => self.search().for_sequences(&subject, &mut check),
             }
@@ -158,21 +158,23 @@ fn try_clauses(
     subject: &mut Subject,
     check: &mut CheckReport,
 ) -> Result<()> {
-    for sketch in if pass == Forward { family.sketches() } else { family.backward_sketches() } {
-        if let Some((blocks, dtype)) = sketch.quantized_weight()
-            && !subject.keeps_blocks(blocks.scheme, dtype, sketch.setup.precision)
+    for clause in
+        if pass == Forward { family.clause_cases() } else { family.backward_clause_cases() }
+    {
+        if let Some((blocks, dtype)) = clause.quantized_weight()
+            && !subject.keeps_blocks(blocks.scheme, dtype, clause.setup.precision)
         {
             continue;
         }
         let case = match pass {
-            Forward => sketch.finish(family.op)?,
-            Backward => Some(sketch.finish_backward(family.op)?),
+            Forward => clause.finish(family.op)?,
+            Backward => Some(clause.finish_backward(family.op)?),
         };
         let Some(case) = case else { continue };
         match subject.examine_as_set_up(&case)? {
             Ok(work) => check.count(&work),
             Err(failure) => {
-                let reason = format!("{}: {}", sketch.about, failure.reason);
+                let reason = format!("{}: {}", clause.about, failure.reason);
                 check.failures.push(Failure { reason, ..*failure });
                 break;
             }
@@ -185,7 +187,8 @@ fn try_hard_cases(subject: &mut Subject, check: &mut CheckReport) -> Result<()> 
     for (name, case) in hard_cases()? {
         let case = case.with_reference()?;
         let judged = if case.setup.layouts.is_empty() {
-            subject.examine(&case, true)?
+            let is_fused = true;
+            subject.examine(&case, is_fused)?
         } else {
             subject.examine_as_set_up(&case)?
         };

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use tensorhal::{Context, Routes};
 
 use super::credit::{Credit, Work};
-use crate::survey::REQUIRE;
+use crate::devices::REQUIRE;
 use crate::{Case, Result};
 
 /// The checks in which every case may need random numbers, which a device may leave to the host.
-const DRAWING_CHECKS: [&str; 4] = ["uniform", "dropout", "attention", "multi_head_attention"];
+const RANDOM_CHECKS: [&str; 4] = ["uniform", "dropout", "attention", "multi_head_attention"];
 
 /// What a conformance check found on one device. It prints as a table.
 #[derive(Clone, Debug)]
@@ -95,9 +95,9 @@ impl CheckReport {
         }
     }
 
-    fn shows_the_device_at_work(&self) -> bool {
+    fn exercises_the_device(&self) -> bool {
         let has_launched = self.routes.native + self.routes.converted > 0;
-        has_launched && (self.passed > 0 || DRAWING_CHECKS.contains(&self.name.as_str()))
+        has_launched && (self.passed > 0 || RANDOM_CHECKS.contains(&self.name.as_str()))
     }
 
     /// Counts a case that was right, unless its result was empty and so nothing ran.
@@ -143,7 +143,7 @@ impl Report {
     /// Right answers that all came from the host say nothing about the device.
     pub(super) fn fail_if_the_host_did_everything(&mut self) {
         if self.routes.host > 0
-            && !self.checks.iter().any(CheckReport::shows_the_device_at_work)
+            && !self.checks.iter().any(CheckReport::exercises_the_device)
             && let Some(last) = self.checks.last_mut()
         {
             let reason = format!("{} is required, but left every case to the host", self.device);
@@ -177,8 +177,8 @@ impl Report {
         Ok(Some(path))
     }
 
-    /// What the device can do, what it left to the host, and which weights it gets decoded. Empty if
-    /// it did everything itself.
+    /// What the device can do, what it left to the host, and which weights it gets decoded. Empty
+    /// if it did everything itself.
     #[doc(hidden)]
     pub fn division_of_work(&self) -> String {
         let decoded = self.checks.iter().filter(|check| !check.without_kernels.is_empty());
@@ -225,7 +225,7 @@ impl Failure {
     #[doc(hidden)]
     pub fn lines(&self) -> Vec<String> {
         let case = self.case.iter().map(|case| {
-            let inputs = case.inputs().map(|(name, array)| format!(", {name} {}", array.outline()));
+            let inputs = case.inputs().map(|(name, array)| format!(", {name} {}", array.summary()));
             format!("     {} {}{}", case.op(), case.attrs(), inputs.collect::<String>())
         });
         [format!("FAIL {}: {}", self.name, self.reason)].into_iter().chain(case).collect()

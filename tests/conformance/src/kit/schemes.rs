@@ -7,7 +7,7 @@ use tensorhal::{Context, DType, Precision, Quantization};
 
 use crate::Guard;
 use crate::generate::FLOATS;
-use crate::reference::Blocks;
+use crate::reference::BlockFormat;
 
 /// A weight that any kernel should take.
 const TYPICAL_SHAPE: [usize; 2] = [64, 256];
@@ -25,9 +25,9 @@ impl Schemes {
             let at = move |dtype| Precision::ALL.iter().map(move |&it| (scheme, dtype, it));
             FLOATS.into_iter().flat_map(at)
         };
-        let kinds = Blocks::ALL.into_iter().flat_map(|blocks| in_each_way(blocks.scheme));
+        let kinds = BlockFormat::ALL.into_iter().flat_map(|blocks| in_each_way(blocks.scheme));
         let declined = kinds.filter(|&kind| is_decoded(guard.context(), kind)).collect();
-        guard.forget();
+        guard.clear();
         Self { declined }
     }
 

@@ -13,16 +13,18 @@ use tensorhal::{Context, DType};
 use super::credit::Work;
 use super::subject::Subject;
 use super::{CheckReport, Failure, REPLAY, SEQUENCES, graphs, sequences};
-use crate::generate::{Backward, DTYPES, Draft, Drawn, FLOATS, ROLLS};
+use crate::generate::{BackwardOptions, CaseBuilder, DTYPES, Drawn, ENTROPY_BYTES, FLOATS};
 use crate::operations::Family;
 use crate::{Case, Error, Result};
 
-/// Enough to take every roll to zero. Most steps repeat a case, and are answered from memory.
-const SHRINK_STEPS: u32 = 8 * ROLLS as u32;
+/// Enough to take every byte to zero. Most steps repeat a case, whose result is cached.
+const SHRINK_STEPS: u32 = 8 * ENTROPY_BYTES as u32;
 /// A generator that has more of its cases set aside than this, for each one kept, is broken.
 const REJECTS_PER_CASE: u32 = 400;
 /// A backward case takes about as long as this many others, and is drawn that much less often.
 const COST_OF_BACKWARD: u32 = 8;
+/// The random streams below this are for forward cases.
+const FIRST_BACKWARD_STREAM: usize = 128;
 
 /// Whether a case checks an operation's outputs or its gradients.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +68,8 @@ impl Search {
         let mut wanted = &DTYPES[..];
         let mut first_stream = 0;
         if pass == Pass::Backward {
-            (wanted, first_stream) = (&FLOATS, 128);
+            wanted = &FLOATS;
+            first_stream = FIRST_BACKWARD_STREAM;
             self.cases = self.cases.div_ceil(COST_OF_BACKWARD);
         }
         let takes_few = wanted.iter().any(|dtype| !listed.contains(dtype));
@@ -88,7 +91,7 @@ impl Search {
             });
             let result = self
                 .runner(family.op, first_stream + stream)
-                .run(&vec(any::<u8>(), ROLLS), |rolls| trials.borrow_mut().run(&rolls));
+                .run(&vec(any::<u8>(), ENTROPY_BYTES), |entropy| trials.borrow_mut().run(&entropy));
             match (result, trials.into_inner().smallest) {
                 (Ok(()), _) => {}
                 (Err(_), Some(failure)) => {
@@ -172,27 +175,27 @@ struct Trials<'a> {
 }
 
 impl Trials<'_> {
-    fn run(&mut self, rolls: &[u8]) -> TestCaseResult {
+    fn run(&mut self, entropy: &[u8]) -> TestCaseResult {
         // Passing every further step leaves the case that lost the device as the smallest.
         if self.smallest.is_some() && self.subject.is_lost() {
             return Ok(());
         }
-        let mut draft = Draft::rolling(rolls).preferring(self.preferred);
+        let mut builder = CaseBuilder::from_entropy(entropy).preferring(self.preferred);
         let backward =
-            (self.pass == Pass::Backward).then(|| Backward::draw(&mut draft, self.family));
-        let attrs = (self.family.generate)(&mut draft, self.variant);
-        let picks = draft.picks.clone();
-        if let Some(known) = self.shrunk.get(&picks) {
+            (self.pass == Pass::Backward).then(|| BackwardOptions::draw(&mut builder, self.family));
+        let attrs = (self.family.generate)(&mut builder, self.variant);
+        let choices = builder.choices.clone();
+        if let Some(known) = self.shrunk.get(&choices) {
             return known.clone();
         }
-        let result = self.examine(draft.finish(self.family.op, &attrs)?, backward);
+        let result = self.examine(builder.finish(self.family.op, &attrs)?, backward);
         if self.smallest.is_some() {
-            self.shrunk.insert(picks, result.clone());
+            self.shrunk.insert(choices, result.clone());
         }
         result
     }
 
-    fn examine(&mut self, case: Case, backward: Option<Backward>) -> TestCaseResult {
+    fn examine(&mut self, case: Case, backward: Option<BackwardOptions>) -> TestCaseResult {
         if let Some((_, weight)) = case.quantized_input()
             && let Some(scheme) = weight.quantization()
             && !self.subject.keeps_blocks(scheme, weight.dtype(), case.setup.precision)
@@ -209,7 +212,8 @@ impl Trials<'_> {
             self.check.set_aside += u64::from(self.smallest.is_none());
             return Err(TestCaseError::reject("rounding alone could exceed the tolerance"));
         };
-        match self.subject.examine(&case, case.is_backward() || !self.family.fusions.is_empty())? {
+        let is_fused = case.is_backward() || !self.family.fusions.is_empty();
+        match self.subject.examine(&case, is_fused)? {
             Ok(work) if self.smallest.is_none() => self.check.count(&work),
             Ok(_) => {}
             Err(failure) => {

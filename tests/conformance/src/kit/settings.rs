@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use tensorhal::{Fallback, Fusions};
 
-use crate::survey::{is_among, required_names};
+use crate::devices::{is_among, required_names};
 use crate::{Error, Result};
 
 /// The settings of a conformance check. The [crate's introduction](crate) has an example.

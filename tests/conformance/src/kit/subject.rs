@@ -4,7 +4,7 @@ use std::iter;
 
 use tensorhal::{Context, DType, Drivers, Format, Fusions, Precision, Quantization, Route};
 
-use super::credit::{Ledger, Work};
+use super::credit::{KernelLedger, Work};
 use super::schemes::Schemes;
 use super::{Failure, Kit};
 use crate::guard::is_working;
@@ -21,11 +21,11 @@ pub(super) struct Subject {
     cpu: Context,
     fusions: Fusions,
     identical_to_cpu: bool,
-    ledger: Ledger,
+    ledger: KernelLedger,
     schemes: Schemes,
 }
 
-/// One way of running a case, and what came of it.
+/// One way of running a case, and its outcome.
 struct Run {
     case: Case,
     label: String,
@@ -40,21 +40,21 @@ impl Subject {
             cpu: tensorhal::open("cpu")?,
             fusions: kit.fusions,
             identical_to_cpu: kit.identical_to_cpu,
-            ledger: Ledger::default(),
+            ledger: KernelLedger::default(),
             schemes: Schemes::default(),
         })
     }
 
     /// Whether any kernel has written where it should not.
-    pub(super) fn has_strayed(&self) -> bool {
-        self.guard.has_strayed()
+    pub(super) fn has_stray_writes(&self) -> bool {
+        self.guard.has_stray_writes()
     }
 
     pub(super) fn plain(&self) -> &Context {
         &self.plain
     }
 
-    pub(super) fn ledger(&self) -> &Ledger {
+    pub(super) fn ledger(&self) -> &KernelLedger {
         &self.ledger
     }
 
@@ -74,7 +74,7 @@ impl Subject {
         self.schemes.keeps(scheme, dtype, precision.unwrap_or_default())
     }
 
-    /// Whether a fault has ended the device's work for good, as one in a CUDA kernel does. Every
+    /// Whether a fault has left the device unusable, as one in a CUDA kernel does. Every
     /// later case would then fail, and hide the one that did it.
     pub(super) fn is_lost(&self) -> bool {
         !self.guard.is_working() || !is_working(&self.plain)
@@ -238,11 +238,11 @@ fn layouts_of(case: &Case) -> Vec<(&'static str, Case)> {
 fn all_in(case: &Case, format: Format) -> Case {
     let mut plain = case.clone();
     for (name, array) in case.inputs() {
-        let placement = match case.setup.layouts.get(name) {
-            Some(Placement::SameAs(_)) => continue,
-            _ if format == Format::Nz && array.shape().len() >= 2 => Placement::Nz,
-            _ => Placement::Nd,
-        };
+        if let Some(Placement::SameAs(_)) = case.setup.layouts.get(name) {
+            continue;
+        }
+        let is_nz = format == Format::Nz && array.shape().len() >= 2;
+        let placement = if is_nz { Placement::Nz } else { Placement::Nd };
         plain.setup.layouts.insert(name.to_owned(), placement);
     }
     plain

@@ -40,10 +40,10 @@ impl Operation for Activation {
         vec![("x", inputs.get("x").map(|index, x| dy.data[index] * slope(self.kind, x)))]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let shape = draft.shape(0);
-        draft.anything("x", dtype, &shape);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let shape = builder.shape(0);
+        builder.any_values("x", dtype, &shape);
         // Reversed, so that the first variant does real work.
         json!({"kind": Kind::ALL[Kind::ALL.len() - 1 - variant].name()})
     }

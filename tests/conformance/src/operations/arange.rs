@@ -30,9 +30,9 @@ impl Operation for Arange {
         vec![Values::from_fn(vec![length], |index| self.start as f64 + index as f64)]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let [length] = draft.sizes();
-        let start = draft.pick(&[0, 5, -3, 1i64 << 40]);
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let [length] = builder.sizes();
+        let start = builder.pick(&[0, 5, -3, 1i64 << 40]);
         json!({"start": start, "end": start + length as i64})
     }
 }

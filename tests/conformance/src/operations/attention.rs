@@ -7,7 +7,7 @@ use super::attention_gradients::attention_gradients;
 use super::linear::dot;
 use super::prelude::*;
 use super::softmax::softmax_line;
-use crate::compare::Scale;
+use crate::tolerance::Scale;
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Attention(Options);
@@ -50,7 +50,7 @@ impl Operation for Attention {
     const JUDGING: Judging = Judging {
         scale: Scale::Row,
         // Matrix units take the weights in a 16-bit type.
-        rounds_on_the_way: true,
+        rounds_intermediates: true,
         ..Judging::USUAL
     };
     const FUSIONS: &[Fusion] = &[Fusion::Attention];
@@ -92,31 +92,32 @@ impl Operation for Attention {
         ["q", "k", "v", "mask"].into_iter().zip(gradients).collect()
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let batch = draft.few();
-        let key_heads = draft.few();
-        let [queries, keys] = draft.sizes();
-        let heads = key_heads * draft.pick(&[1, 2]);
-        let size = draft.head_size();
-        let value_size = if draft.rarely() { draft.head_size() } else { size };
-        let scale = draft.scale(dtype);
-        draft.floats("q", dtype, &[batch, heads, queries, size], 3.0);
-        draft.floats("k", dtype, &[batch, key_heads, keys, size], 1.0);
-        draft.floats("v", dtype, &[batch, key_heads, keys, value_size], scale);
-        draft.maybe_alias("v", "k");
-        if draft.rarely() {
-            draft.indices("key_lengths", &[batch], keys + 1);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let batch = builder.few();
+        let key_heads = builder.few();
+        let [queries, keys] = builder.sizes();
+        let heads = key_heads * builder.pick(&[1, 2]);
+        let size = builder.head_size();
+        let value_size = if builder.rarely() { builder.head_size() } else { size };
+        let scale = builder.scale(dtype);
+        builder.floats("q", dtype, &[batch, heads, queries, size], 3.0);
+        builder.floats("k", dtype, &[batch, key_heads, keys, size], 1.0);
+        builder.floats("v", dtype, &[batch, key_heads, keys, value_size], scale);
+        builder.maybe_alias("v", "k");
+        if builder.rarely() {
+            builder.indices("key_lengths", &[batch], keys + 1);
         }
-        let mut attrs = masks_and_dropout(draft, dtype, [batch, heads, queries, keys]);
+        let mut attrs = masks_and_dropout(builder, dtype, [batch, heads, queries, keys]);
         attrs["causal"] = Causal::ALL[variant % Causal::ALL.len()].name().into();
-        attrs["scale"] = draft.pick(&[None, None, Some(0.05), Some(-0.1)]).into();
+        attrs["scale"] = builder.pick(&[None, None, Some(0.05), Some(-0.1)]).into();
         if variant >= Causal::ALL.len() {
-            let window = draft.pick(&[2, 1, 5, 16, 33, 130]);
-            let cap = draft.pick(&[1.5, 50.0]);
+            let window = builder.pick(&[2, 1, 5, 16, 33, 130]);
+            let cap = builder.pick(&[1.5, 50.0]);
             let (window, cap) =
-                draft.pick(&[(Some(window), None), (None, Some(cap)), (Some(window), Some(cap))]);
-            (attrs["window"], attrs["soft_cap"]) = (window.into(), cap.into());
+                builder.pick(&[(Some(window), None), (None, Some(cap)), (Some(window), Some(cap))]);
+            attrs["window"] = window.into();
+            attrs["soft_cap"] = cap.into();
         }
         attrs
     }
@@ -133,7 +134,8 @@ pub(super) fn attention(inputs: &Inputs<'_>, [q, k, v]: &[Values; 3], options: O
     y
 }
 
-/// Gives `visit` each row of `q`, the row of `k` where its keys start, and their weights before dropout.
+/// Gives `visit` each row of `q`, the row of `k` where its keys start, and their weights before
+/// dropout.
 pub(super) fn for_each_query(
     inputs: &Inputs<'_>,
     q: &Values,
@@ -148,7 +150,7 @@ pub(super) fn for_each_query(
     let keys = k.shape[2];
     let scale = options.scale_for(q);
     let [mask, keep, lengths] =
-        ["mask", "keep", "key_lengths"].map(|name| inputs.unshaken().optional(name));
+        ["mask", "keep", "key_lengths"].map(|name| inputs.unperturbed().optional(name));
     let broadcast = |values: &Option<Values>, index| {
         let Values { shape, data } = values.as_ref()?;
         Some(data[broadcast_index(index, &[batches, heads, queries, keys], shape)])
@@ -182,20 +184,24 @@ pub(super) fn for_each_query(
     }
 }
 
-pub(super) fn masks_and_dropout(draft: &mut Draft<'_>, dtype: DType, scores: [usize; 4]) -> Value {
-    if draft.flag() {
-        let shape = draft.broadcasting_to(&scores);
-        let dtype = draft.pick(&[dtype, DType::F32]);
-        let hidden_below = draft.pick(&[-1.0, -0.5, 0.8]);
-        draft.input("mask", dtype, &shape, |unit| {
+pub(super) fn masks_and_dropout(
+    builder: &mut CaseBuilder<'_>,
+    dtype: DType,
+    scores: [usize; 4],
+) -> Value {
+    if builder.flag() {
+        let shape = builder.broadcasting_to(&scores);
+        let dtype = builder.pick(&[dtype, DType::F32]);
+        let hidden_below = builder.pick(&[-1.0, -0.5, 0.8]);
+        builder.input("mask", dtype, &shape, |unit| {
             if unit < hidden_below { f64::NEG_INFINITY } else { 2.0 * unit }
         });
     }
-    if draft.rarely() {
-        let shape = draft.broadcasting_to(&scores);
-        let hidden_below = draft.pick(&[-0.5, 0.8]);
-        draft.input("keep", DType::Bool, &shape, |unit| f64::from(unit >= hidden_below));
+    if builder.rarely() {
+        let shape = builder.broadcasting_to(&scores);
+        let hidden_below = builder.pick(&[-0.5, 0.8]);
+        builder.input("keep", DType::Bool, &shape, |unit| f64::from(unit >= hidden_below));
     }
-    let (seed, offset) = draft.seed_and_offset();
-    json!({"dropout": draft.pick(&[0.0, 0.0, 0.1, 0.5]), "seed": seed, "offset": offset})
+    let (seed, offset) = builder.seed_and_offset();
+    json!({"dropout": builder.pick(&[0.0, 0.0, 0.1, 0.5]), "seed": seed, "offset": offset})
 }

@@ -43,27 +43,28 @@ impl Operation for Binary {
         vec![broadcasting([inputs.get("a"), inputs.get("b")], |[a, b]| binary(self.kind, a, b))]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
         let kind = BinaryOp::ALL[variant];
-        let dtype = draft.dtype(match kind {
+        let dtype = builder.dtype(match kind {
             BinaryOp::Div => &FLOATS,
             BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul => &NUMBERS,
             _ => &DTYPES,
         });
-        let shape = draft.shape(0);
+        let shape = builder.shape(0);
         for name in ["a", "b"] {
-            let own = draft.broadcasting_to(&shape);
+            let own = builder.broadcasting_to(&shape);
             // Products must not wrap, and a comparison needs ties.
-            if (kind == BinaryOp::Mul && dtype.is_index()) || (kind.is_comparison() && draft.flag())
+            if (kind == BinaryOp::Mul && dtype.is_index())
+                || (kind.is_comparison() && builder.flag())
             {
                 let reach = if kind.is_comparison() { 1.4 } else { 3e4 };
-                draft.input(name, dtype, &own, |unit| (unit * reach).round());
+                builder.input(name, dtype, &own, |unit| (unit * reach).round());
             } else {
-                draft.anything(name, dtype, &own);
+                builder.any_values(name, dtype, &own);
             }
         }
-        draft.maybe_alias("b", "a");
-        draft.is_exact = matches!(kind, BinaryOp::Max | BinaryOp::Min);
+        builder.maybe_alias("b", "a");
+        builder.is_exact = matches!(kind, BinaryOp::Max | BinaryOp::Min);
         json!({"kind": kind.name()})
     }
 }

@@ -61,7 +61,8 @@ impl Operation for Convolution {
             for (axis, [stride, padding, dilation]) in sweeps.iter().enumerate().rev() {
                 let padded = position % positions[axis] * stride + tap % taps[axis] * dilation;
                 place += step * padded.checked_sub(*padding).filter(|&at| at < sizes[axis])?;
-                (position, tap) = (position / positions[axis], tap / taps[axis]);
+                position /= positions[axis];
+                tap /= taps[axis];
                 step *= sizes[axis];
             }
             Some(place)
@@ -90,37 +91,41 @@ impl Operation for Convolution {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
         let axes = 1 + variant % 2;
         let is_depthwise = variant >= 2;
-        let (groups, group_channels, group_filters) = match is_depthwise {
-            true => (draft.size(&[2, 5, 17]), 1, draft.pick(&[1, 1, 2])),
-            false => (draft.few(), draft.size(&[3, 1, 2, 8, 19]), draft.size(&[4, 1, 7, 13, 17])),
+        let (groups, group_channels, group_filters) = if is_depthwise {
+            (builder.size(&[2, 5, 17]), 1, builder.pick(&[1, 1, 2]))
+        } else {
+            (builder.few(), builder.size(&[3, 1, 2, 8, 19]), builder.size(&[4, 1, 7, 13, 17]))
         };
-        let mut x_shape = vec![draft.pick(&[1, 2]), groups * group_channels];
+        let mut x_shape = vec![builder.pick(&[1, 2]), groups * group_channels];
         let mut weight_shape = vec![groups * group_filters, group_channels];
         let mut strides = vec![];
         let mut paddings = vec![];
         let mut dilations = vec![];
         for _ in 0..axes {
-            let taps = draft.pick(&[3, 1, 2, 4]);
-            let padding = draft.pick(&[0, 1, 2, 5]);
-            let dilation = draft.pick(&[1, 1, 2, 3]);
-            let spare =
-                draft.size(if axes == 1 { &[7, 0, 1, 16, 33, 290] } else { &[7, 0, 1, 2, 4, 17] });
+            let taps = builder.pick(&[3, 1, 2, 4]);
+            let padding = builder.pick(&[0, 1, 2, 5]);
+            let dilation = builder.pick(&[1, 1, 2, 3]);
+            let spare = builder.size(if axes == 1 {
+                &[7, 0, 1, 16, 33, 290]
+            } else {
+                &[7, 0, 1, 2, 4, 17]
+            });
             x_shape
                 .push((dilation * (taps - 1) + 1usize).saturating_sub(2 * padding).max(1) + spare);
             weight_shape.push(taps);
-            strides.push(draft.pick(&[1, 1, 2, 3]));
+            strides.push(builder.pick(&[1, 1, 2, 3]));
             paddings.push(padding);
             dilations.push(dilation);
         }
-        let scale = draft.scale(dtype).min(300.0);
-        draft.floats("x", dtype, &x_shape, scale);
-        draft.floats("weight", dtype, &weight_shape, 0.5);
-        if draft.flag() {
-            draft.floats("bias", dtype, &weight_shape[..1], scale);
+        let scale = builder.scale(dtype).min(300.0);
+        builder.floats("x", dtype, &x_shape, scale);
+        builder.floats("weight", dtype, &weight_shape, 0.5);
+        if builder.flag() {
+            builder.floats("bias", dtype, &weight_shape[..1], scale);
         }
         json!({"stride": strides, "padding": paddings, "dilation": dilations, "groups": groups})
     }

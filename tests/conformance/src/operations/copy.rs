@@ -27,14 +27,14 @@ impl Operation for Copy {
         vec![inputs.get("source")]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
         let from = DTYPES[variant];
-        let shape = draft.shape(0);
-        let to = if draft.flag() { draft.dtype(&DTYPES) } else { from };
-        draft.anything("destination", to, &shape);
-        draft.unrepeated("destination");
-        draft.anything("source", from, &shape);
-        draft.is_exact = true;
+        let shape = builder.shape(0);
+        let to = if builder.flag() { builder.dtype(&DTYPES) } else { from };
+        builder.any_values("destination", to, &shape);
+        builder.forbid_broadcast("destination");
+        builder.any_values("source", from, &shape);
+        builder.is_exact = true;
         json!({})
     }
 }

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::softmax::softmax_line;
-use crate::compare::Scale;
+use crate::tolerance::Scale;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,13 +32,13 @@ impl Operation for CrossEntropy {
         vec![("logits", gradient_by_logits(&inputs.get("logits"), inputs))]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let [tokens, classes] = draft.sizes();
-        let spread = draft.pick(&[1.0, 4.0, 30.0]);
-        let centre = draft.pick(&[0.0, 0.0, 200.0, -200.0]);
-        draft.input("logits", dtype, &[tokens, classes.max(1)], |unit| centre + unit * spread);
-        draft.indices("labels", &[tokens], classes.max(1));
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let [tokens, classes] = builder.sizes();
+        let spread = builder.pick(&[1.0, 4.0, 30.0]);
+        let centre = builder.pick(&[0.0, 0.0, 200.0, -200.0]);
+        builder.input("logits", dtype, &[tokens, classes.max(1)], |unit| centre + unit * spread);
+        builder.indices("labels", &[tokens], classes.max(1));
         json!({})
     }
 }

@@ -27,26 +27,26 @@ impl Operation for CumulativeSum {
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let mut y = inputs.get("x");
-        let (_, length, stride) = y.around(self.axis);
+        let (_, length, stride) = y.split_at_axis(self.axis);
         for index in (0..y.data.len()).filter(|index| !(index / stride).is_multiple_of(length)) {
             y.data[index] += y.data[index - stride];
         }
         vec![y]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&NUMBERS);
-        let shape = draft.shape(1);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&NUMBERS);
+        let shape = builder.shape(1);
         if dtype.is_index() {
             // Sums must not wrap, and should pass what an `f32` holds.
-            let reach = draft.pick(&[3.0, if dtype == DType::I32 { 1e6 } else { 1e12 }]);
-            draft.input("x", dtype, &shape, |unit| ((unit + 0.01) * reach).round());
-        } else if draft.flag() {
-            draft.anything("x", dtype, &shape);
+            let reach = builder.pick(&[3.0, if dtype == DType::I32 { 1e6 } else { 1e12 }]);
+            builder.input("x", dtype, &shape, |unit| ((unit + 0.01) * reach).round());
+        } else if builder.flag() {
+            builder.any_values("x", dtype, &shape);
         } else {
             // Terms of one sign, which a 16-bit total would soon stop noticing.
-            draft.input("x", dtype, &shape, |unit| 1.0 + unit / 2.0);
+            builder.input("x", dtype, &shape, |unit| 1.0 + unit / 2.0);
         }
-        json!({"axis": if variant == 0 { -1 } else { draft.below(shape.len()) as isize }})
+        json!({"axis": if variant == 0 { -1 } else { builder.below(shape.len()) as isize }})
     }
 }

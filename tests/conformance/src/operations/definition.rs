@@ -1,4 +1,4 @@
-//! What the kit must know about an operation, and the forms in which the rest of the kit holds it.
+//! What the kit must know about an operation, and the type-erased forms that the rest of it uses.
 
 use std::fmt::Debug;
 use std::panic::RefUnwindSafe;
@@ -9,11 +9,11 @@ use serde_json::{Map, Value};
 use tensorhal::{Context, Fusion, Result, Tensor};
 
 use super::options;
-use crate::clauses::{Clauses, Sketch};
-use crate::compare::Scale;
-use crate::generate::Draft;
+use crate::clauses::{ClauseCase, Clauses};
+use crate::generate::CaseBuilder;
 use crate::reference::values::Values;
 use crate::reference::{Inputs, Rounding};
+use crate::tolerance::Scale;
 use crate::uploaded::Uploaded;
 
 /// One operation. The type that implements this holds its options, as a case file spells them.
@@ -31,7 +31,8 @@ pub(super) trait Operation:
     const FUSIONS: &[Fusion];
     /// Each variant, such as one unary function, gets its own cases, so none is left to luck.
     const VARIANTS: usize;
-    /// What adds its fixed cases. Those that several operations build alike are in [`crate::clauses`].
+    /// What adds its fixed cases. Those that several operations build alike are in
+    /// [`crate::clauses`].
     const CLAUSES: &[Clauses];
     const GRADIENTS: Gradients = Gradients::ByDifferences;
 
@@ -41,12 +42,12 @@ pub(super) trait Operation:
     /// The outputs by the formula, under the rules of [`crate::reference`]. The case is valid.
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values>;
 
-    /// Adds the inputs of a variant to a draft, and returns its options. The order of the choices
+    /// Adds the inputs of a variant to `builder`, and returns its options. The order of the choices
     /// fixes what a seed draws.
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value;
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value;
 
-    /// For the leading outputs, the most that each element moves if intermediate values are rounded.
-    /// There are none unless reduced precision permits that.
+    /// For the leading outputs, the most that each element moves if intermediate values are
+    /// rounded. There are none unless reduced precision permits that.
     fn rounding_errors(&self, _: &Inputs<'_>, _: Rounding) -> Vec<Values> {
         Vec::new()
     }
@@ -90,13 +91,13 @@ pub(crate) enum Gradients {
 /// A call that is ready to run, any number of times.
 pub(crate) type Prepared<'a> = Box<dyn FnMut(&Context) -> Result<Vec<Tensor>> + 'a>;
 
-/// How the outputs of an operation are held to its reference.
+/// How the outputs of an operation are compared with its reference.
 pub(crate) struct Judging {
     pub(crate) scale: Scale,
     /// Expected floats are kept in `f32`, unless the operation's whole job is to round them.
     pub(crate) expects_output_dtype: bool,
     /// Whether a correct device may round intermediate values to the output's 16-bit type.
-    pub(crate) rounds_on_the_way: bool,
+    pub(crate) rounds_intermediates: bool,
     /// The input whose very bits `y` must have, if their types are the same.
     pub(crate) keeps_bits_of: Option<&'static str>,
 }
@@ -105,7 +106,7 @@ impl Judging {
     pub(super) const USUAL: Self = Self {
         scale: Scale::Whole,
         expects_output_dtype: false,
-        rounds_on_the_way: false,
+        rounds_intermediates: false,
         keeps_bits_of: None,
     };
 }
@@ -117,7 +118,7 @@ pub(crate) struct Family {
     pub(crate) variants: usize,
     clauses: &'static [Clauses],
     pub(crate) gradients: Gradients,
-    pub(crate) generate: fn(&mut Draft<'_>, usize) -> Value,
+    pub(crate) generate: fn(&mut CaseBuilder<'_>, usize) -> Value,
     pub(super) parse: fn(&str) -> crate::Result<Arc<dyn AnyOperation>>,
     pub(super) check_options: fn(&Map<String, Value>) -> Result<(), String>,
 }
@@ -140,7 +141,7 @@ impl Family {
     pub(super) const fn drawing(
         self,
         variants: usize,
-        generate: fn(&mut Draft<'_>, usize) -> Value,
+        generate: fn(&mut CaseBuilder<'_>, usize) -> Value,
         clauses: &'static [Clauses],
     ) -> Self {
         Self { variants, generate, clauses, ..self }
@@ -151,14 +152,14 @@ impl Family {
     }
 
     /// Its fixed cases, the plainest first.
-    pub(crate) fn sketches(&self) -> Vec<Sketch> {
+    pub(crate) fn clause_cases(&self) -> Vec<ClauseCase> {
         let mut list = Vec::new();
         self.clauses.iter().for_each(|add| add(&mut list));
         list
     }
 
     /// The fixed cases of its backward pass.
-    pub(crate) fn backward_sketches(&self) -> Vec<Sketch> {
+    pub(crate) fn backward_clause_cases(&self) -> Vec<ClauseCase> {
         let mut list = Vec::new();
         if let Gradients::ByFormula { clauses, .. } = self.gradients {
             clauses(&mut list);

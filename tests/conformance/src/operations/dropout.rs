@@ -33,12 +33,12 @@ impl Operation for Dropout {
         vec![inputs.get("x").map(|index, x| random::dropout(x, index, p, seed, offset))]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let shape = draft.shape(0);
-        let (seed, offset) = draft.seed_and_offset();
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let shape = builder.shape(0);
+        let (seed, offset) = builder.seed_and_offset();
         // No value is near zero, so a single wrong bit of the mask is far beyond any tolerance.
-        draft.input("x", dtype, &shape, |unit| unit + unit.signum());
-        json!({"p": draft.pick(&[0.5, 0.1, 0.9, 0.0, 1.0]), "seed": seed, "offset": offset})
+        builder.input("x", dtype, &shape, |unit| unit + unit.signum());
+        json!({"p": builder.pick(&[0.5, 0.1, 0.9, 0.0, 1.0]), "seed": seed, "offset": offset})
     }
 }

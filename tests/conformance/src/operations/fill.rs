@@ -28,16 +28,16 @@ impl Operation for Fill {
         vec![inputs.get("destination").map(|_, _| self.value)]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&DTYPES);
-        let shape = draft.shape(0);
-        draft.anything("destination", dtype, &shape);
-        draft.unrepeated("destination");
-        draft.is_exact = true;
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&DTYPES);
+        let shape = builder.shape(0);
+        builder.any_values("destination", dtype, &shape);
+        builder.forbid_broadcast("destination");
+        builder.is_exact = true;
         let value = match dtype {
-            DType::Bool => draft.pick(&[1.0, 0.0]),
-            DType::I32 | DType::I64 => draft.pick(&[1.0, -7.0, 16_777_217.0]),
-            _ => draft.pick(&[1.0, -0.1, 60_001.0]),
+            DType::Bool => builder.pick(&[1.0, 0.0]),
+            DType::I32 | DType::I64 => builder.pick(&[1.0, -7.0, 16_777_217.0]),
+            _ => builder.pick(&[1.0, -0.1, 60_001.0]),
         };
         json!({"value": value})
     }

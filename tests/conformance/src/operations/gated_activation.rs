@@ -51,15 +51,15 @@ impl Operation for GatedActivation {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let shape = draft.shape(0);
-        draft.reduced_if(variant == 2);
-        let kind = if variant == 1 { draft.pick(Activation::ALL) } else { Activation::Silu };
-        let scale = draft.scale(dtype);
-        draft.floats("gate", dtype, &shape, 3.0);
-        draft.floats("up", dtype, &shape, scale);
-        draft.maybe_alias("up", "gate");
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let shape = builder.shape(0);
+        builder.reduced_if(variant == 2);
+        let kind = if variant == 1 { builder.pick(Activation::ALL) } else { Activation::Silu };
+        let scale = builder.scale(dtype);
+        builder.floats("gate", dtype, &shape, 3.0);
+        builder.floats("up", dtype, &shape, scale);
+        builder.maybe_alias("up", "gate");
         json!({"kind": kind.name()})
     }
 }

@@ -26,7 +26,7 @@ impl Operation for Gather {
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let x = inputs.get("x");
         let indices = inputs.get("indices");
-        let (axis, length, inner) = x.around(self.axis);
+        let (axis, length, inner) = x.split_at_axis(self.axis);
         let count = indices.data.len();
         let shape = [&x.shape[..axis], &indices.shape, &x.shape[axis + 1..]].concat();
         vec![Values::from_fn(shape, |index| {
@@ -35,15 +35,15 @@ impl Operation for Gather {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&DTYPES);
-        let shape = draft.shape(1);
-        let axis = draft.below(shape.len());
-        let mut index_shape = draft.batch();
-        index_shape.push(draft.size(&[1, 0, 7, 33]) * shape[axis].min(1));
-        draft.anything("x", dtype, &shape);
-        draft.indices("indices", &index_shape, shape[axis]);
-        draft.is_exact = true;
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&DTYPES);
+        let shape = builder.shape(1);
+        let axis = builder.below(shape.len());
+        let mut index_shape = builder.batch();
+        index_shape.push(builder.size(&[1, 0, 7, 33]) * shape[axis].min(1));
+        builder.any_values("x", dtype, &shape);
+        builder.indices("indices", &index_shape, shape[axis]);
+        builder.is_exact = true;
         json!({"axis": axis})
     }
 }

@@ -1,7 +1,7 @@
 //! `gather_elements`: one element of its own line for each index.
 
 use super::prelude::*;
-use crate::clauses::Sketch;
+use crate::clauses::ClauseCase;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,48 +27,47 @@ impl Operation for GatherElements {
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let x = inputs.get("x");
         let indices = inputs.get("indices");
-        let (axis, ..) = x.around(self.axis);
+        let (axis, ..) = x.split_at_axis(self.axis);
         vec![indices.map(|index, chosen| {
             x.data[chosen_place(index, [&indices.shape, &x.shape], axis, |_| chosen as usize)]
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&DTYPES);
-        let shape = draft.shape(1);
-        let axis = draft.below(shape.len());
-        let is_narrower = draft.rarely();
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&DTYPES);
+        let shape = builder.shape(1);
+        let axis = builder.below(shape.len());
+        let is_narrower = builder.rarely();
         let mut index_shape: Vec<_> =
             shape.iter().map(|&size| if is_narrower { size.div_ceil(2) } else { size }).collect();
-        index_shape[axis] = draft.size(&[7, 1, 0, 33]) * shape[axis].min(1);
-        draft.anything("x", dtype, &shape);
-        draft.indices("indices", &index_shape, shape[axis]);
-        draft.is_exact = true;
+        index_shape[axis] = builder.size(&[7, 1, 0, 33]) * shape[axis].min(1);
+        builder.any_values("x", dtype, &shape);
+        builder.indices("indices", &index_shape, shape[axis]);
+        builder.is_exact = true;
         json!({"axis": axis})
     }
 }
 
-fn each_clause(list: &mut Vec<Sketch>) {
+fn each_clause(list: &mut Vec<ClauseCase>) {
     use clauses::prelude::*;
 
     let of = |dtype, index_dtype, shape: &[usize], axis: usize, count| {
         let mut index_shape = shape.to_vec();
         index_shape[axis] = count;
         let index = |at| ((noise(5, at) + 1.0) / 2.0 * shape[axis] as f64).floor();
-        let sketch = Sketch::new(json!({"axis": axis})).any("x", dtype, shape).exact();
-        sketch.with("indices", index_dtype, &index_shape, index)
+        let case = ClauseCase::new(json!({"axis": axis})).any("x", dtype, shape).exact();
+        case.with("indices", index_dtype, &index_shape, index)
     };
     for dtype in DTYPES {
         for (turn, index_dtype) in INDICES.into_iter().enumerate() {
             let of = |shape: &[usize], axis, count| of(dtype, index_dtype, shape, axis, count);
             let axes = shapes_and_axes().into_iter().map(|(shape, axis)| of(&shape, axis, 3));
-            let mut all: Vec<_> =
-                axes.map(|sketch| sketch.about("each line has its own")).collect();
+            let mut all: Vec<_> = axes.map(|case| case.about("each line has its own")).collect();
             all.extend(
                 LENGTHS.map(|count| of(&[2, 5], 1, count).about("more or fewer than x has")),
             );
             all.extend((0..3).flat_map(|axis| of(&[3, 4, 5], axis, 6).in_each_layout(&[])));
-            list.extend(share(all, dtype, turn));
+            list.extend(subset_for(all, dtype, turn));
             let odd = of(&[3, 11], 1, 40).cycle("x", dtype, &[3, 11], &extremes(dtype));
             list.push(odd.signed_zeros().about("values move unchanged"));
         }
@@ -76,7 +75,8 @@ fn each_clause(list: &mut Vec<Sketch>) {
     list.extend([of(F32, I32, &[LARGE], 0, 9).large(), of(F32, I64, &[5], 0, LARGE).large()]);
 }
 
-/// The place in `full_shape` of element `index` of `shape`, once `choose` has moved it along `axis`.
+/// The place in `full_shape` of element `index` of `shape`, once `choose` has moved it along
+/// `axis`.
 pub(super) fn chosen_place(
     mut index: usize,
     [shape, full_shape]: [&[usize]; 2],
@@ -87,7 +87,8 @@ pub(super) fn chosen_place(
     let mut stride = 1;
     for (own_axis, (&size, &full_size)) in shape.iter().zip(full_shape).enumerate().rev() {
         place += stride * if own_axis == axis { choose(index % size) } else { index % size };
-        (index, stride) = (index / size, stride * full_size);
+        index /= size;
+        stride *= full_size;
     }
     place
 }

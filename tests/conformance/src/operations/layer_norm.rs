@@ -50,16 +50,16 @@ impl Operation for LayerNorm {
         norm::rounding_errors(inputs, self.0.eps, Centre::Mean, rounding)
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        draft.reduced_if(variant == 3);
-        let variant = if variant == 3 { draft.below(3) } else { variant };
-        let has_residual = variant == 1 || (variant == 2 && draft.flag());
-        let norm::Drawn { dtype, width, scale, attrs } = norm::generate(draft, has_residual);
-        if !draft.rarely() {
-            draft.floats("beta", dtype, &[width], 1.0);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        builder.reduced_if(variant == 3);
+        let variant = if variant == 3 { builder.below(3) } else { variant };
+        let has_residual = variant == 1 || (variant == 2 && builder.flag());
+        let norm::Generated { dtype, width, scale, attrs } = norm::generate(builder, has_residual);
+        if !builder.rarely() {
+            builder.floats("beta", dtype, &[width], 1.0);
         }
         if variant == 2 {
-            draft.floats("bias", dtype, &[width], scale);
+            builder.floats("bias", dtype, &[width], scale);
         }
         attrs
     }

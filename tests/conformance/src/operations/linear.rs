@@ -49,20 +49,21 @@ impl Operation for Linear {
         ["x", "weight", "bias"].into_iter().zip(linear_gradients(&x, &weight, &dy)).collect()
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let [rows, depth, width] = draft.sizes();
-        let activation = if variant == 2 { draft.pick(Activation::ALL) } else { Activation::None };
-        let scale = if variant == 2 { 3.0 } else { draft.scale(dtype) };
-        let shape = if draft.below(8) == 7 {
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let [rows, depth, width] = builder.sizes();
+        let activation =
+            if variant == 2 { builder.pick(Activation::ALL) } else { Activation::None };
+        let scale = if variant == 2 { 3.0 } else { builder.scale(dtype) };
+        let shape = if builder.below(8) == 7 {
             vec![depth]
         } else {
-            [&draft.batch()[..], &[rows, depth]].concat()
+            [&builder.batch()[..], &[rows, depth]].concat()
         };
-        draft.floats("x", dtype, &shape, scale);
-        draft.floats("weight", dtype, &[width, depth], 1.0 / (depth as f64).sqrt());
-        if variant == 0 || (variant == 2 && draft.flag()) {
-            draft.floats("bias", dtype, &[width], scale);
+        builder.floats("x", dtype, &shape, scale);
+        builder.floats("weight", dtype, &[width, depth], 1.0 / (depth as f64).sqrt());
+        if variant == 0 || (variant == 2 && builder.flag()) {
+            builder.floats("bias", dtype, &[width], scale);
         }
         json!({"activation": activation.name()})
     }
@@ -70,14 +71,14 @@ impl Operation for Linear {
 
 pub(crate) fn linear(x: &Values, weight: &Values, bias: &Option<Values>) -> Values {
     /// Rows of `x` that share one pass over the weight, which may not fit in the cache.
-    const TOGETHER: usize = 16;
+    const ROWS_PER_PASS: usize = 16;
     let leading = &x.shape[..x.shape.len() - 1];
     let outputs = weight.shape[0];
     let mut y = Values::from_fn([leading, &[outputs]].concat(), |index| term_at(bias, index));
     let rows = y.data.len() / outputs.max(1);
-    for first in (0..rows).step_by(TOGETHER) {
+    for first in (0..rows).step_by(ROWS_PER_PASS) {
         for output in 0..outputs {
-            for row in first..rows.min(first + TOGETHER) {
+            for row in first..rows.min(first + ROWS_PER_PASS) {
                 y.data[row * outputs + output] += dot(x.row(row), weight.row(output));
             }
         }

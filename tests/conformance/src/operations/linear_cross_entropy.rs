@@ -1,4 +1,5 @@
-//! `linear_cross_entropy`: an output layer, with any low-rank update and cap, and its cross-entropy.
+//! `linear_cross_entropy`: an output layer, with any low-rank update and cap, and its
+//! cross-entropy.
 
 use tensorhal::ErrorKind;
 
@@ -70,21 +71,21 @@ impl Operation for LinearCrossEntropy {
         gradients
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let [tokens, depth, classes] = draft.sizes();
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let [tokens, depth, classes] = builder.sizes();
         let classes = classes.max(1);
-        draft.floats("x", dtype, &[tokens, depth], 3.0);
-        draft.floats("weight", dtype, &[classes, depth], 2.0 / (depth as f64).sqrt());
-        draft.indices("labels", &[tokens], classes);
-        if draft.flag() {
-            draft.floats("bias", dtype, &[classes], 1.0);
+        builder.floats("x", dtype, &[tokens, depth], 3.0);
+        builder.floats("weight", dtype, &[classes, depth], 2.0 / (depth as f64).sqrt());
+        builder.indices("labels", &[tokens], classes);
+        if builder.flag() {
+            builder.floats("bias", dtype, &[classes], 1.0);
         }
-        if draft.flag() {
-            let rank = draft.pick(&[1, 2, 16]);
-            draft.floats("narrow", DType::F32, &[tokens, rank], 1.0);
-            draft.floats("up", DType::F32, &[classes, rank], 1.0);
+        if builder.flag() {
+            let rank = builder.pick(&[1, 2, 16]);
+            builder.floats("narrow", DType::F32, &[tokens, rank], 1.0);
+            builder.floats("up", DType::F32, &[classes, rank], 1.0);
         }
-        json!({"soft_cap": draft.pick(&[None, None, Some(1.5), Some(30.0)])})
+        json!({"soft_cap": builder.pick(&[None, None, Some(1.5), Some(30.0)])})
     }
 }

@@ -53,64 +53,65 @@ impl Operation for Math {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
         let kind = MathOp::ALL[variant];
-        let dtype = draft.dtype(match kind {
+        let dtype = builder.dtype(match kind {
             MathOp::FloorDiv => &[DType::I64, DType::I32],
             MathOp::Remainder => &NUMBERS,
             _ => &FLOATS,
         });
-        let shape = draft.shape(0);
+        let shape = builder.shape(0);
         if !kind.is_binary() {
-            draft.anything("a", dtype, &shape);
-            draft.is_exact = kind == MathOp::Floor;
+            builder.any_values("a", dtype, &shape);
+            builder.is_exact = kind == MathOp::Floor;
             return json!({"kind": kind.name()});
         }
-        let a_shape = draft.broadcasting_to(&shape);
-        let b_shape = draft.broadcasting_to(&shape);
+        let a_shape = builder.broadcasting_to(&shape);
+        let b_shape = builder.broadcasting_to(&shape);
         if kind == MathOp::Pow {
-            powers(draft, dtype, [&a_shape, &b_shape]);
-        } else if dtype.is_float() && draft.is_gentle() {
-            draft.floats("a", dtype, &a_shape, 4.0);
-            draft.anything("b", dtype, &b_shape);
+            powers(builder, dtype, [&a_shape, &b_shape]);
+        } else if dtype.is_float() && builder.is_for_gradients() {
+            builder.floats("a", dtype, &a_shape, 4.0);
+            builder.any_values("b", dtype, &b_shape);
         } else if dtype.is_float() {
-            // A shake would move a quotient across a whole number, so the results are made exact.
-            let [a_reach, b_reach] = draft.pick(&[[12.0, 3.0], [250.0, 60.0], [3.0, 60.0]]);
-            let unit_size = draft.pick(&[1.0, 0.125, 64.0]);
+            // A perturbed input would move a quotient across a whole number, so the results are
+            // made exact.
+            let [a_reach, b_reach] = builder.pick(&[[12.0, 3.0], [250.0, 60.0], [3.0, 60.0]]);
+            let unit_size = builder.pick(&[1.0, 0.125, 64.0]);
             let whole = |reach: f64| move |unit: f64| (unit * reach).round() * unit_size;
-            draft.input("a", dtype, &a_shape, whole(a_reach));
-            draft.input("b", dtype, &b_shape, whole(b_reach));
-            draft.is_exact = true;
+            builder.input("a", dtype, &a_shape, whole(a_reach));
+            builder.input("b", dtype, &b_shape, whole(b_reach));
+            builder.is_exact = true;
         } else {
             let widest = if dtype == DType::I32 { 2e9 } else { 4e15 };
-            let a_reach = draft.pick(&[12.0, 3e7, widest]);
-            let b_reach = draft.pick(&[3.0, 1e4, widest]);
-            draft.input("a", dtype, &a_shape, |unit| (unit * a_reach).round());
-            draft.input("b", dtype, &b_shape, |unit| (unit * b_reach).trunc() + unit.signum());
+            let a_reach = builder.pick(&[12.0, 3e7, widest]);
+            let b_reach = builder.pick(&[3.0, 1e4, widest]);
+            builder.input("a", dtype, &a_shape, |unit| (unit * a_reach).round());
+            builder.input("b", dtype, &b_shape, |unit| (unit * b_reach).trunc() + unit.signum());
         }
         json!({"kind": kind.name()})
     }
 }
 
-fn powers(draft: &mut Draft<'_>, dtype: DType, [a_shape, b_shape]: [&[usize]; 2]) {
+fn powers(builder: &mut CaseBuilder<'_>, dtype: DType, [a_shape, b_shape]: [&[usize]; 2]) {
     const SPECIAL: [f64; 9] =
         [0.0, -0.0, 1.0, -1.0, -3.0, 0.5, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-    match draft.below(if draft.is_gentle() { 2 } else { 3 }) {
+    match builder.below(if builder.is_for_gradients() { 2 } else { 3 }) {
         0 => {
-            draft.input("a", dtype, a_shape, |unit| (2.0 * unit).exp());
-            draft.floats("b", dtype, b_shape, 2.0);
+            builder.input("a", dtype, a_shape, |unit| (2.0 * unit).exp());
+            builder.floats("b", dtype, b_shape, 2.0);
         }
         1 => {
-            draft.input("a", dtype, a_shape, |unit| unit.signum() * (0.5 + unit.abs()));
-            draft.input("b", dtype, b_shape, |unit| (5.0 * unit).round());
-            // A shaken exponent would no longer be whole.
-            draft.is_never_shaken = true;
+            builder.input("a", dtype, a_shape, |unit| unit.signum() * (0.5 + unit.abs()));
+            builder.input("b", dtype, b_shape, |unit| (5.0 * unit).round());
+            // A perturbed exponent would no longer be whole.
+            builder.is_known_stable = true;
         }
         _ => {
             let special = |unit: f64| SPECIAL[(unit.abs() * 1e4) as usize % SPECIAL.len()];
-            draft.input("a", dtype, a_shape, special);
-            draft.input("b", dtype, b_shape, special);
-            draft.is_never_shaken = true;
+            builder.input("a", dtype, a_shape, special);
+            builder.input("b", dtype, b_shape, special);
+            builder.is_known_stable = true;
         }
     }
 }

@@ -40,16 +40,16 @@ impl Operation for Matmul {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let [rows, depth, columns] = draft.sizes();
-        let batch = if variant == 0 { vec![] } else { vec![draft.few(), draft.few()] };
-        let scale = draft.scale(dtype);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let [rows, depth, columns] = builder.sizes();
+        let batch = if variant == 0 { vec![] } else { vec![builder.few(), builder.few()] };
+        let scale = builder.scale(dtype);
         for (name, sizes, scale) in
             [("a", [rows, depth], scale), ("b", [depth, columns], 1.0 / (depth as f64).sqrt())]
         {
-            let shape = [&draft.broadcasting_to(&batch)[..], &sizes].concat();
-            draft.floats(name, dtype, &shape, scale);
+            let shape = [&builder.broadcasting_to(&batch)[..], &sizes].concat();
+            builder.floats(name, dtype, &shape, scale);
         }
         json!({})
     }

@@ -16,7 +16,7 @@ pub(super) struct MultiHeadAttention(Options);
 /// The names of a projection's input, weight and bias.
 type Projection = [&'static str; 3];
 
-const INWARD: [Projection; 3] = [
+const INPUT_PROJECTIONS: [Projection; 3] = [
     ["query", "q_weight", "q_bias"],
     ["key", "k_weight", "k_bias"],
     ["value", "v_weight", "v_bias"],
@@ -26,7 +26,8 @@ const OUT: Projection = ["merged heads", "out_weight", "out_bias"];
 impl MultiHeadAttention {
     /// The queries, keys and values that attention is given.
     fn heads(&self, inputs: &Inputs<'_>) -> [Values; 3] {
-        INWARD.map(|names| self.split_heads(&project(inputs, &inputs.get(names[0]), names)))
+        INPUT_PROJECTIONS
+            .map(|names| self.split_heads(&project(inputs, &inputs.get(names[0]), names)))
     }
 
     fn split_heads(&self, x: &Values) -> Values {
@@ -44,7 +45,7 @@ impl Operation for MultiHeadAttention {
     const OUTPUTS: &[&str] = &["y"];
     const JUDGING: Judging = Judging {
         // Each step of the layer stores its result in the type of the inputs.
-        rounds_on_the_way: true,
+        rounds_intermediates: true,
         ..Judging::USUAL
     };
     const FUSIONS: &[Fusion] = &[Fusion::Attention];
@@ -98,7 +99,7 @@ impl Operation for MultiHeadAttention {
         let [dq, dk, dv, d_mask] =
             attention_gradients(inputs, &heads, &self.split_heads(&d_merged), self.0);
         let mut gradients = vec![of_weight, of_bias, ("mask", d_mask)];
-        for (projection @ [input, ..], d_heads) in INWARD.into_iter().zip([dq, dk, dv]) {
+        for (projection @ [input, ..], d_heads) in INPUT_PROJECTIONS.into_iter().zip([dq, dk, dv]) {
             let dy = merge_heads(&d_heads, inputs, input);
             gradients.extend(back(&inputs.get(input), &dy, projection));
         }
@@ -111,22 +112,22 @@ impl Operation for MultiHeadAttention {
         gradients
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let batch = draft.few();
-        let heads = draft.few();
-        let [queries, keys] = draft.sizes();
-        let head_size = draft.head_size().clamp(16, 64);
-        let embed = heads * if draft.is_gentle() { head_size / 4 } else { head_size };
-        let key_width = draft.pick(&[embed, 19]);
-        let value_width = draft.pick(&[embed, 33]);
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let batch = builder.few();
+        let heads = builder.few();
+        let [queries, keys] = builder.sizes();
+        let head_size = builder.head_size().clamp(16, 64);
+        let embed = heads * if builder.is_for_gradients() { head_size / 4 } else { head_size };
+        let key_width = builder.pick(&[embed, 19]);
+        let value_width = builder.pick(&[embed, 33]);
         for (name, length, width) in
             [("query", queries, embed), ("key", keys, key_width), ("value", keys, value_width)]
         {
-            draft.floats(name, dtype, &[batch * length, width], 1.0);
+            builder.floats(name, dtype, &[batch * length, width], 1.0);
         }
-        draft.maybe_alias("key", "query");
-        let has_biases = draft.flag();
+        builder.maybe_alias("key", "query");
+        let has_biases = builder.flag();
         let projections = [
             ("q_weight", "q_bias", embed),
             ("k_weight", "k_bias", key_width),
@@ -134,15 +135,15 @@ impl Operation for MultiHeadAttention {
             ("out_weight", "out_bias", embed),
         ];
         for (weight, bias, width) in projections {
-            draft.floats(weight, dtype, &[embed, width], 2.0 / (width as f64).sqrt());
+            builder.floats(weight, dtype, &[embed, width], 2.0 / (width as f64).sqrt());
             if has_biases {
-                draft.floats(bias, dtype, &[embed], 0.3);
+                builder.floats(bias, dtype, &[embed], 0.3);
             }
         }
-        let mut attrs = masks_and_dropout(draft, dtype, [batch, heads, queries, keys]);
+        let mut attrs = masks_and_dropout(builder, dtype, [batch, heads, queries, keys]);
         attrs["batch"] = batch.into();
         attrs["heads"] = heads.into();
-        attrs["causal"] = draft.pick(Causal::ALL).name().into();
+        attrs["causal"] = builder.pick(Causal::ALL).name().into();
         attrs
     }
 }

@@ -2,7 +2,7 @@
 
 use super::linear::dot;
 use super::prelude::*;
-use crate::compare::rms;
+use crate::tolerance::rms;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -106,30 +106,32 @@ pub(super) fn rounding_errors(
 }
 
 /// The choices that a norm's further inputs must match, and its options.
-pub(super) struct Drawn {
+pub(super) struct Generated {
     pub(super) dtype: DType,
     pub(super) width: usize,
     pub(super) scale: f64,
     pub(super) attrs: Value,
 }
 
-pub(super) fn generate(draft: &mut Draft<'_>, has_residual: bool) -> Drawn {
-    let dtype = draft.dtype(&FLOATS);
-    let mut shape = draft.shape(1);
+pub(super) fn generate(builder: &mut CaseBuilder<'_>, has_residual: bool) -> Generated {
+    let dtype = builder.dtype(&FLOATS);
+    let mut shape = builder.shape(1);
     let last = shape.len() - 1;
     // In a narrower row the terms of the gradient all but cancel, however large they are.
-    if draft.is_gentle() {
+    if builder.is_for_gradients() {
         shape[last] = shape[last].max(3);
     }
     let width = shape[last];
-    let scale = draft.scale(dtype);
-    let centre = draft.pick(&[0.0, 0.0, 1.0, if draft.is_gentle() { -2.0 } else { 8.0 }]);
-    draft.input("x", dtype, &shape, |unit| (centre + unit) * scale);
-    draft.input("gamma", dtype, &[width], |unit| 1.0 + unit / 2.0);
+    let scale = builder.scale(dtype);
+    let centre =
+        builder.pick(&[0.0, 0.0, 1.0, if builder.is_for_gradients() { -2.0 } else { 8.0 }]);
+    builder.input("x", dtype, &shape, |unit| (centre + unit) * scale);
+    builder.input("gamma", dtype, &[width], |unit| 1.0 + unit / 2.0);
     if has_residual {
-        draft.floats("residual", dtype, &shape, scale);
-        draft.maybe_alias("residual", "x");
+        builder.floats("residual", dtype, &shape, scale);
+        builder.maybe_alias("residual", "x");
     }
-    let attrs = json!({"eps": draft.pick(&[1e-5, 1e-12, 1e-6, 0.1]), "store_sum": draft.flag()});
-    Drawn { dtype, width, scale, attrs }
+    let attrs =
+        json!({"eps": builder.pick(&[1e-5, 1e-12, 1e-6, 0.1]), "store_sum": builder.flag()});
+    Generated { dtype, width, scale, attrs }
 }

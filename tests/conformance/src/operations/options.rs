@@ -16,7 +16,8 @@ use super::{FAMILIES, Family};
 use crate::backward::GRADIENTS;
 use crate::{Error, Result};
 
-/// `attrs` is a JSON object. Beside the operation comes the option [`GRADIENTS`], which is not its own.
+/// `attrs` is a JSON object. Beside the operation comes the option [`GRADIENTS`], which is not its
+/// own.
 pub(crate) fn parse(name: &str, attrs: &str) -> Result<(Arc<dyn AnyOperation>, Option<Value>)> {
     let mut given: Map<String, Value> = serde_json::from_str(attrs).map_err(|error| {
         Error::Invalid(format!("attrs: expected a JSON object, got {attrs:?} ({error})"))

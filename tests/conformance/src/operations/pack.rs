@@ -27,10 +27,10 @@ impl Operation for Pack {
     }
 
     /// Only quantised weights, since `copy` packs the others.
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        super::quantized::weight(draft, "x", dtype, &[Filling::AnyBits]);
-        draft.is_exact = true;
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        super::quantized::weight(builder, "x", dtype, &[Filling::AnyBits]);
+        builder.is_exact = true;
         json!({})
     }
 }

@@ -56,45 +56,44 @@ impl Operation for PagedAttention {
         vec![attention(inputs, &[inputs.get("q"), in_order("k"), in_order("v")], options)]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let page_size = draft.page_size();
-        let head_size = if draft.flag() { draft.head_size() } else { draft.size(&[64, 128, 256]) };
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let page_size = builder.page_size();
+        let head_size =
+            if builder.flag() { builder.head_size() } else { builder.size(&[64, 128, 256]) };
         // A case stays quick if it has either large pages or many.
-        let (most_sequences, most_pages) = match page_size * head_size {
-            _ if draft.is_gentle() => (2, 2),
-            ..=512 => (3, 9),
-            513..=4096 => (3, 3),
-            _ => (2, 2),
+        let is_small = |limit| !builder.is_for_gradients() && page_size * head_size <= limit;
+        let most_sequences = if is_small(4096) { 3 } else { 2 };
+        let most_pages = if is_small(512) { 9 } else { most_sequences };
+        let length = |builder: &mut CaseBuilder<'_>| {
+            let edge = page_size * (1 + builder.below(most_pages));
+            builder.pick(&[edge, edge - 1, edge + 1 - page_size, 0, edge - page_size / 3, 2])
         };
-        let length = |draft: &mut Draft<'_>| {
-            let edge = page_size * (1 + draft.below(most_pages));
-            draft.pick(&[edge, edge - 1, edge + 1 - page_size, 0, edge - page_size / 3, 2])
-        };
-        let lengths: Vec<_> = (0..=draft.below(most_sequences)).map(|_| length(draft)).collect();
-        let key_heads = if page_size * head_size > 2048 { 1 } else { draft.few() };
+        let lengths: Vec<_> =
+            (0..=builder.below(most_sequences)).map(|_| length(builder)).collect();
+        let key_heads = if page_size * head_size > 2048 { 1 } else { builder.few() };
         let paged = Paged {
             lengths: &lengths,
             page_size,
-            heads: key_heads * draft.pick(&[1, 2, 3, 4]),
+            heads: key_heads * builder.pick(&[1, 2, 3, 4]),
             key_heads,
-            queries: if variant == 0 { 1 } else { draft.size(&[2, 1, 1, 3, 5, 17]) },
+            queries: if variant == 0 { 1 } else { builder.size(&[2, 1, 1, 3, 5, 17]) },
             head_size,
-            value_size: if draft.below(8) == 7 { draft.head_size() } else { head_size },
-            spare_columns: draft.pick(&[0, 1]),
-            shares_first_page: draft.rarely(),
-            index_dtypes: [(); 2].map(|()| draft.pick(&[DType::I32, DType::I32, DType::I64])),
-            salt: draft.below(256) as u64,
+            value_size: if builder.below(8) == 7 { builder.head_size() } else { head_size },
+            spare_columns: builder.pick(&[0, 1]),
+            shares_first_page: builder.rarely(),
+            index_dtypes: [(); 2].map(|()| builder.pick(&[DType::I32, DType::I32, DType::I64])),
+            salt: builder.below(256) as u64,
         };
-        paged.add_to(draft, dtype);
-        if draft.rarely() {
-            Self::INPUTS.iter().for_each(|name| draft.lay_out_anyhow(name));
+        paged.add_to(builder, dtype);
+        if builder.rarely() {
+            Self::INPUTS.iter().for_each(|name| builder.randomize_layout(name));
         }
-        let mut attrs = json!({"scale": draft.pick(&[None, None, Some(0.05), Some(-0.1)])});
+        let mut attrs = json!({"scale": builder.pick(&[None, None, Some(0.05), Some(-0.1)])});
         if variant == 1 {
             let windows = [2, 1, page_size, page_size + 1, 33];
-            attrs["window"] = draft.flag().then(|| draft.pick(&windows)).into();
-            attrs["soft_cap"] = draft.pick(&[None, None, Some(1.5), Some(50.0)]).into();
+            attrs["window"] = builder.flag().then(|| builder.pick(&windows)).into();
+            attrs["soft_cap"] = builder.pick(&[None, None, Some(1.5), Some(50.0)]).into();
         }
         attrs
     }

@@ -7,7 +7,7 @@ pub(super) use tensorhal::{Context, DType, Fusion, Result, Seed, Tensor};
 pub(super) use super::definition::{Gradients, Judging, Operation};
 pub(super) use super::options::{by_name, last_axis, newer_than_kit};
 pub(super) use crate::clauses::{self, Clauses};
-pub(super) use crate::generate::{DTYPES, Draft, FLOATS, NUMBERS};
+pub(super) use crate::generate::{CaseBuilder, DTYPES, FLOATS, NUMBERS};
 pub(super) use crate::reference::values::{
     Values, broadcast_index, broadcast_shape, broadcasting, term_at,
 };

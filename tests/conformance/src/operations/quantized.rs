@@ -5,7 +5,7 @@ use tensorhal::{Activation, Precision};
 use super::prelude::*;
 use super::{Family, copy, gather, linear, pack};
 use crate::generate::Filling::{self, *};
-use crate::reference::Blocks;
+use crate::reference::BlockFormat;
 
 /// In the order in which they are checked, so that a fault is first met in its simplest form.
 pub(crate) const QUANTIZED: &[Family] = &[
@@ -28,63 +28,64 @@ const FINITE: [Filling; 5] = [Ordinary, SomeZeroScales, SubnormalScales, HugeSca
 
 /// Adds a quantised weight, and returns its shape.
 pub(super) fn weight(
-    draft: &mut Draft<'_>,
+    builder: &mut CaseBuilder<'_>,
     name: &'static str,
     dtype: DType,
     fillings: &[Filling],
 ) -> [usize; 2] {
-    let blocks = draft.pick(&Blocks::ALL);
-    let rows = draft.pick(&[1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65]);
+    let blocks = builder.pick(&BlockFormat::ALL);
+    let rows = builder.pick(&[1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 64, 65]);
     let depths = [32, 64, 96, 128, 160, 256, 288, 512, 544, 768usize];
-    let shape = [rows, draft.pick(&depths).next_multiple_of(blocks.elements)];
-    let filling = draft.pick(fillings);
-    draft.blocks(name, dtype, shape, blocks, filling);
+    let shape = [rows, builder.pick(&depths).next_multiple_of(blocks.elements)];
+    let filling = builder.pick(fillings);
+    builder.blocks(name, dtype, shape, blocks, filling);
     shape
 }
 
-fn decode(draft: &mut Draft<'_>, _: usize) -> Value {
-    let from = draft.dtype(&FLOATS);
-    let to = if draft.rarely() { draft.dtype(&FLOATS) } else { from };
-    let shape = weight(draft, "source", from, &FINITE);
-    draft.floats("destination", to, &shape, 1.0);
-    draft.unrepeated("destination");
-    draft.is_exact = true;
+fn decode(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+    let from = builder.dtype(&FLOATS);
+    let to = if builder.rarely() { builder.dtype(&FLOATS) } else { from };
+    let shape = weight(builder, "source", from, &FINITE);
+    builder.floats("destination", to, &shape, 1.0);
+    builder.forbid_broadcast("destination");
+    builder.is_exact = true;
     json!({})
 }
 
-fn look_up(draft: &mut Draft<'_>, _: usize) -> Value {
-    let dtype = draft.dtype(&FLOATS);
-    let [rows, _] = weight(draft, "x", dtype, &FINITE);
-    let mut shape = draft.batch();
-    shape.push(draft.pick(&[1, 2, 7]));
-    draft.indices("indices", &shape, rows);
-    draft.is_exact = true;
+fn look_up(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+    let dtype = builder.dtype(&FLOATS);
+    let [rows, _] = weight(builder, "x", dtype, &FINITE);
+    let mut shape = builder.batch();
+    shape.push(builder.pick(&[1, 2, 7]));
+    builder.indices("indices", &shape, rows);
+    builder.is_exact = true;
     json!({"axis": 0})
 }
 
 /// The second variant is at reduced precision.
-fn product(draft: &mut Draft<'_>, variant: usize) -> Value {
-    draft.setup.precision = Some([Precision::Full, Precision::Reduced][variant]);
-    let dtype = draft.dtype(&FLOATS);
-    let [width, depth] = weight(draft, "weight", dtype, &[Ordinary, Ordinary, SomeZeroScales]);
+fn product(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+    builder.setup.precision = Some([Precision::Full, Precision::Reduced][variant]);
+    let dtype = builder.dtype(&FLOATS);
+    let [width, depth] = weight(builder, "weight", dtype, &[Ordinary, Ordinary, SomeZeroScales]);
     let leading: [&[usize]; 12] =
         [&[1], &[1], &[], &[2], &[3], &[4], &[5], &[8], &[9], &[2, 3], &[17], &[3, 11]];
-    let shape = [draft.pick(&leading), &[depth]].concat();
-    let activation = if draft.flag() { draft.pick(Activation::ALL) } else { Activation::None };
+    let shape = [builder.pick(&leading), &[depth]].concat();
+    let activation = if builder.flag() { builder.pick(Activation::ALL) } else { Activation::None };
     // The leeway of a gradient is for one product, and not for a slope taken at another's result.
     let is_exact = variant == 0 && dtype == DType::F32;
-    let activation = if draft.is_gentle() && !is_exact { Activation::None } else { activation };
+    let activation =
+        if builder.is_for_gradients() && !is_exact { Activation::None } else { activation };
     let scale = match activation {
-        Activation::None if variant == 0 => draft.scale(dtype),
-        Activation::None => draft.pick(&[1.0, 0.01, 100.0]),
+        Activation::None if variant == 0 => builder.scale(dtype),
+        Activation::None => builder.pick(&[1.0, 0.01, 100.0]),
         // The sums then lie where an activation bends.
         _ => 4.0 / (depth as f64).sqrt(),
     };
-    draft.floats("x", dtype, &shape, scale);
-    // Along a constant row the roundings of the factors would lean one way.
-    draft.unrepeated("x");
-    if draft.flag() {
-        draft.floats("bias", dtype, &[width], scale * (depth as f64).sqrt() / 4.0);
+    builder.floats("x", dtype, &shape, scale);
+    // Along a constant row the rounding errors of the factors would all have one sign.
+    builder.forbid_broadcast("x");
+    if builder.flag() {
+        builder.floats("bias", dtype, &[width], scale * (depth as f64).sqrt() / 4.0);
     }
     json!({"activation": activation.name()})
 }

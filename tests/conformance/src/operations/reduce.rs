@@ -38,7 +38,7 @@ impl Operation for Reduce {
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let x = inputs.get("x");
-        let (axis, length, inner) = x.around(self.axis);
+        let (axis, length, inner) = x.split_at_axis(self.axis);
         vec![Values::from_fn([&x.shape[..axis], &x.shape[axis + 1..]].concat(), |index| {
             let mut line =
                 (0..length).map(|at| x.data[(index / inner * length + at) * inner + index % inner]);
@@ -56,19 +56,19 @@ impl Operation for Reduce {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
         let kind = Reduction::ALL[variant];
-        let dtype = draft.dtype(if kind == Reduction::Sum { &NUMBERS } else { &DTYPES });
-        let mut shape = draft.shape(1);
-        let axis = shape.len() - 1 - draft.below(shape.len());
+        let dtype = builder.dtype(if kind == Reduction::Sum { &NUMBERS } else { &DTYPES });
+        let mut shape = builder.shape(1);
+        let axis = shape.len() - 1 - builder.below(shape.len());
         if kind != Reduction::Sum {
             shape[axis] = shape[axis].max(1);
-            draft.is_exact = true;
+            builder.is_exact = true;
         }
         if kind == Reduction::Sum && dtype.is_index() {
-            draft.input("x", dtype, &shape, |unit| (unit * 1e6).round());
+            builder.input("x", dtype, &shape, |unit| (unit * 1e6).round());
         } else {
-            draft.anything("x", dtype, &shape);
+            builder.any_values("x", dtype, &shape);
         }
         json!({"kind": kind.name(), "axis": axis})
     }

@@ -58,28 +58,28 @@ impl Operation for ResidualAdd {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let shape = draft.shape(1);
-        let scale = draft.scale(dtype);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let shape = builder.shape(1);
+        let scale = builder.scale(dtype);
         let vector = &shape[shape.len() - 1..];
-        draft.floats("residual", dtype, &shape, scale);
-        draft.unrepeated("residual");
-        draft.floats("hidden", dtype, &shape, scale);
-        draft.maybe_alias("hidden", "residual");
+        builder.floats("residual", dtype, &shape, scale);
+        builder.forbid_broadcast("residual");
+        builder.floats("hidden", dtype, &shape, scale);
+        builder.maybe_alias("hidden", "residual");
         for (name, shape) in
             [("attn_output", &shape[..]), ("attn_bias", vector), ("final_bias", vector)]
         {
-            if draft.flag() {
-                draft.floats(name, dtype, shape, scale);
+            if builder.flag() {
+                builder.floats(name, dtype, shape, scale);
             }
         }
-        draft.setup.in_place = variant == 1;
+        builder.setup.in_place = variant == 1;
         json!({
-            "mp_size": draft.pick(&[1, 2, 3, 4]),
-            "mlp_after_attn": draft.flag(),
-            "pre_layer_norm": draft.flag(),
-            "add_bias": draft.flag(),
+            "mp_size": builder.pick(&[1, 2, 3, 4]),
+            "mlp_after_attn": builder.flag(),
+            "pre_layer_norm": builder.flag(),
+            "add_bias": builder.flag(),
         })
     }
 }

@@ -47,9 +47,9 @@ impl Operation for RmsNorm {
         norm::rounding_errors(inputs, self.0.eps, Centre::Zero, rounding)
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        draft.reduced_if(variant == 2);
-        let has_residual = variant == 1 || (variant == 2 && draft.flag());
-        norm::generate(draft, has_residual).attrs
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        builder.reduced_if(variant == 2);
+        let has_residual = variant == 1 || (variant == 2 && builder.flag());
+        norm::generate(builder, has_residual).attrs
     }
 }

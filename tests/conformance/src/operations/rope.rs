@@ -10,7 +10,7 @@ pub(super) struct Rope {
 }
 
 impl Rope {
-    fn turned(&self, inputs: &Inputs<'_>, join: &dyn Fn([Term; 2]) -> f64) -> Values {
+    fn rotated(&self, inputs: &Inputs<'_>, join: &dyn Fn([Term; 2]) -> f64) -> Values {
         let x = inputs.get("x");
         let positions = inputs.get("positions");
         let heads = x.shape[1];
@@ -18,7 +18,7 @@ impl Rope {
         let position = |row: usize| {
             positions.row(row / length / heads % positions.shape[0])[row % length] as usize
         };
-        turn(&x, inputs, self.interleaved, &position, join)
+        rotate(&x, inputs, self.interleaved, &position, join)
     }
 }
 
@@ -40,31 +40,31 @@ impl Operation for Rope {
     }
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
-        vec![self.turned(inputs, &sum_of_terms)]
+        vec![self.rotated(inputs, &sum_of_terms)]
     }
 
     fn rounding_errors(&self, inputs: &Inputs<'_>, rounding: Rounding) -> Vec<Values> {
-        vec![self.turned(inputs, &|terms| rounding_of_terms(terms, rounding))]
+        vec![self.rotated(inputs, &|terms| rounding_of_terms(terms, rounding))]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let batch = draft.few();
-        let heads = draft.few();
-        let [length, size] = draft.sizes();
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let batch = builder.few();
+        let heads = builder.few();
+        let [length, size] = builder.sizes();
         // Differences need few elements, but a rotation needs several pairs.
-        let size = if draft.is_gentle() { size + 3 } else { size };
-        let pairs = draft.pick(&[size / 2, size / 4]);
-        let rows = draft.size(&[40, 1, 100]);
-        let scale = draft.scale(dtype);
-        let table_dtype = draft.pick(&[dtype, DType::F32]);
-        let position_rows = draft.pick(&[batch, 1]);
-        draft.floats("x", dtype, &[batch, heads, length, size], scale);
-        draft.floats("cos", table_dtype, &[rows, pairs], 1.0);
-        draft.floats("sin", table_dtype, &[rows, pairs], 1.0);
-        draft.indices("positions", &[position_rows, length], rows);
-        draft.reduced_if(variant == 2);
-        json!({"interleaved": variant == 1 || (variant == 2 && draft.flag())})
+        let size = if builder.is_for_gradients() { size + 3 } else { size };
+        let pairs = builder.pick(&[size / 2, size / 4]);
+        let rows = builder.size(&[40, 1, 100]);
+        let scale = builder.scale(dtype);
+        let table_dtype = builder.pick(&[dtype, DType::F32]);
+        let position_rows = builder.pick(&[batch, 1]);
+        builder.floats("x", dtype, &[batch, heads, length, size], scale);
+        builder.floats("cos", table_dtype, &[rows, pairs], 1.0);
+        builder.floats("sin", table_dtype, &[rows, pairs], 1.0);
+        builder.indices("positions", &[position_rows, length], rows);
+        builder.reduced_if(variant == 2);
+        json!({"interleaved": variant == 1 || (variant == 2 && builder.flag())})
     }
 }
 
@@ -73,7 +73,7 @@ pub(super) type Term = (f64, f64);
 
 /// What `join` makes of the two terms of each element. `position` gives each row of `x` its row of
 /// the tables.
-pub(super) fn turn(
+pub(super) fn rotate(
     x: &Values,
     inputs: &Inputs<'_>,
     interleaved: bool,

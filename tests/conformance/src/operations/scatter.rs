@@ -28,7 +28,7 @@ impl Operation for Scatter {
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let mut y = inputs.get("destination");
         let indices = inputs.get("indices");
-        let (_, length, inner) = y.around(self.axis);
+        let (_, length, inner) = y.split_at_axis(self.axis);
         let count = indices.data.len();
         // Of slices with the same index, the last wins.
         for (index, value) in inputs.get("source").data.into_iter().enumerate() {
@@ -38,23 +38,23 @@ impl Operation for Scatter {
         vec![y]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&DTYPES);
-        let mut shape = draft.shape(1);
-        let axis = draft.below(shape.len());
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&DTYPES);
+        let mut shape = builder.shape(1);
+        let axis = builder.below(shape.len());
         let size = shape[axis];
-        let shift = draft.below(8);
-        draft.anything("destination", dtype, &shape);
-        draft.unrepeated("destination");
-        shape[axis] = draft.pick(&[1, size, size / 2]).min(size);
-        draft.anything("source", dtype, &shape);
-        draft.maybe_alias("source", "destination");
+        let shift = builder.below(8);
+        builder.any_values("destination", dtype, &shape);
+        builder.forbid_broadcast("destination");
+        shape[axis] = builder.pick(&[1, size, size / 2]).min(size);
+        builder.any_values("source", dtype, &shape);
+        builder.maybe_alias("source", "destination");
         // Distinct indices, because a repeated one may take its value from either slice.
-        let index_dtype = draft.pick(&[DType::I64, DType::I32]);
-        draft.fixed("indices", index_dtype, &[shape[axis]], |at| {
+        let index_dtype = builder.pick(&[DType::I64, DType::I32]);
+        builder.fixed("indices", index_dtype, &[shape[axis]], |at| {
             (size - 1 - (at + shift) % size) as f64
         });
-        draft.is_exact = true;
+        builder.is_exact = true;
         json!({"axis": axis})
     }
 }

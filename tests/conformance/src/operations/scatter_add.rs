@@ -31,7 +31,7 @@ impl Operation for ScatterAdd {
         let mut y = inputs.get("destination");
         let source = inputs.get("source");
         let indices = inputs.get("indices");
-        let (axis, ..) = y.around(self.axis);
+        let (axis, ..) = y.split_at_axis(self.axis);
         for (index, value) in source.data.iter().enumerate() {
             let choose =
                 |at| indices.data[if indices.shape.len() == 1 { at } else { index }] as usize;
@@ -41,22 +41,22 @@ impl Operation for ScatterAdd {
         vec![y]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&NUMBERS);
-        let mut shape = draft.shape(1);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&NUMBERS);
+        let mut shape = builder.shape(1);
         if variant == 1 {
             // Unfused, every index is sorted, which is hundreds of passes.
             shape.iter_mut().for_each(|size| *size = (*size).min(9));
         }
-        let axis = draft.below(shape.len());
+        let axis = builder.below(shape.len());
         let size = shape[axis];
-        draft.anything("destination", dtype, &shape);
-        draft.unrepeated("destination");
-        shape[axis] = draft.size(&[size, 1, 7, 40]) * size.min(1);
-        draft.anything("source", dtype, &shape);
-        draft.maybe_alias("source", "destination");
-        let end = draft.pick(&[size, size.min(2)]);
-        draft.indices("indices", if variant == 0 { &shape[axis..=axis] } else { &shape }, end);
+        builder.any_values("destination", dtype, &shape);
+        builder.forbid_broadcast("destination");
+        shape[axis] = builder.size(&[size, 1, 7, 40]) * size.min(1);
+        builder.any_values("source", dtype, &shape);
+        builder.maybe_alias("source", "destination");
+        let end = builder.pick(&[size, size.min(2)]);
+        builder.indices("indices", if variant == 0 { &shape[axis..=axis] } else { &shape }, end);
         json!({"axis": axis})
     }
 }

@@ -26,14 +26,14 @@ impl Operation for Select {
         vec![broadcasting(operands, |[condition, yes, no]| if condition == 0.0 { no } else { yes })]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&DTYPES);
-        let shape = draft.shape(0);
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&DTYPES);
+        let shape = builder.shape(0);
         for (name, dtype) in [("condition", DType::Bool), ("if_true", dtype), ("if_false", dtype)] {
-            let own = draft.broadcasting_to(&shape);
-            draft.anything(name, dtype, &own);
+            let own = builder.broadcasting_to(&shape);
+            builder.any_values(name, dtype, &own);
         }
-        draft.is_exact = true;
+        builder.is_exact = true;
         json!({})
     }
 }

@@ -26,7 +26,7 @@ impl Operation for Softmax {
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let x = inputs.get("x");
-        let (_, length, stride) = x.around(self.axis);
+        let (_, length, stride) = x.split_at_axis(self.axis);
         let mut y = x.clone();
         for start in (0..x.data.len()).filter(|index| (index / stride).is_multiple_of(length)) {
             let scores: Vec<_> = (0..length).map(|at| x.data[start + at * stride]).collect();
@@ -37,16 +37,16 @@ impl Operation for Softmax {
         vec![y]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let shape = draft.shape(1);
-        let spread = draft.pick(&[1.0, 4.0, 30.0]);
-        let centre = draft.pick(&[0.0, 0.0, 200.0, -200.0]);
-        let hidden_below = draft.pick(&[-1.0, -0.5, 0.9]);
-        draft.input("x", dtype, &shape, |unit| {
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let shape = builder.shape(1);
+        let spread = builder.pick(&[1.0, 4.0, 30.0]);
+        let centre = builder.pick(&[0.0, 0.0, 200.0, -200.0]);
+        let hidden_below = builder.pick(&[-1.0, -0.5, 0.9]);
+        builder.input("x", dtype, &shape, |unit| {
             if unit < hidden_below { f64::NEG_INFINITY } else { centre + unit * spread }
         });
-        json!({"axis": if variant == 0 { -1 } else { draft.below(shape.len()) as isize }})
+        json!({"axis": if variant == 0 { -1 } else { builder.below(shape.len()) as isize }})
     }
 }
 

@@ -38,7 +38,7 @@ impl Operation for Sort {
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let x = inputs.get("x");
-        let (axis, length, stride) = x.around(self.axis);
+        let (axis, length, stride) = x.split_at_axis(self.axis);
         let mut shape = x.shape.clone();
         let kept = self.k.unwrap_or(length);
         shape[axis] = kept;
@@ -62,24 +62,24 @@ impl Operation for Sort {
         vec![y, indices]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&NUMBERS);
-        let mut shape = draft.shape(1);
-        let axis = if draft.flag() { draft.below(shape.len()) } else { shape.len() - 1 };
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&NUMBERS);
+        let mut shape = builder.shape(1);
+        let axis = if builder.flag() { builder.below(shape.len()) } else { shape.len() - 1 };
         // Unfused, a sort is hundreds of passes, so a long axis gets few lines.
         if shape[axis] > 65 {
             let others = shape.iter_mut().enumerate().filter(|(other, _)| *other != axis);
             others.for_each(|(_, size)| *size = (*size).min(2));
         }
-        if draft.flag() {
+        if builder.flag() {
             // Ties, among which are both zeros.
-            draft.input("x", dtype, &shape, |unit| (unit * 2.4).round());
+            builder.input("x", dtype, &shape, |unit| (unit * 2.4).round());
         } else {
-            draft.anything("x", dtype, &shape);
+            builder.any_values("x", dtype, &shape);
         }
         let length = shape[axis];
-        let k = (variant == 1).then(|| draft.pick(&[1, 2, 5, 50, length / 2, 0]).min(length));
-        draft.is_exact = true;
-        json!({"axis": axis, "descending": draft.flag(), "k": k})
+        let k = (variant == 1).then(|| builder.pick(&[1, 2, 5, 50, length / 2, 0]).min(length));
+        builder.is_exact = true;
+        json!({"axis": axis, "descending": builder.flag(), "k": k})
     }
 }

@@ -38,11 +38,11 @@ impl Operation for ToNz {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let dtype = draft.dtype(&DTYPES);
-        let shape = draft.shape(2);
-        draft.anything("x", dtype, &shape);
-        draft.is_exact = true;
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let dtype = builder.dtype(&DTYPES);
+        let shape = builder.shape(2);
+        builder.any_values("x", dtype, &shape);
+        builder.is_exact = true;
         json!({})
     }
 }

@@ -55,14 +55,14 @@ impl Operation for Unary {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, variant: usize) -> Value {
-        let dtype = draft.dtype(&FLOATS);
-        let shape = draft.shape(0);
+    fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
+        let dtype = builder.dtype(&FLOATS);
+        let shape = builder.shape(0);
         let kind = UnaryOp::ALL[variant];
-        if draft.is_gentle() && matches!(kind, UnaryOp::Sqrt | UnaryOp::Log) {
-            draft.input("x", dtype, &shape, |unit| (2.0 * unit).exp());
+        if builder.is_for_gradients() && matches!(kind, UnaryOp::Sqrt | UnaryOp::Log) {
+            builder.input("x", dtype, &shape, |unit| (2.0 * unit).exp());
         } else {
-            draft.anything("x", dtype, &shape);
+            builder.any_values("x", dtype, &shape);
         }
         json!({"kind": kind.name()})
     }

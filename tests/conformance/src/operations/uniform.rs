@@ -34,10 +34,10 @@ impl Operation for Uniform {
         })]
     }
 
-    fn generate(draft: &mut Draft<'_>, _: usize) -> Value {
-        let shape = draft.shape(0);
-        let (seed, offset) = draft.seed_and_offset();
-        draft.is_exact = true;
+    fn generate(builder: &mut CaseBuilder<'_>, _: usize) -> Value {
+        let shape = builder.shape(0);
+        let (seed, offset) = builder.seed_and_offset();
+        builder.is_exact = true;
         json!({"shape": shape, "seed": seed, "offset": offset})
     }
 }

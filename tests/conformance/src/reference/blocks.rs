@@ -1,15 +1,15 @@
 //! Decodes GGUF's quantised blocks, one element at a time.
 //!
-//! It follows the format's definition and shares nothing with any device, not even the blocks' sizes.
-//! A test holds it to the values that the `gguf` Python package gives.
+//! It follows the format's definition and shares nothing with any device, not even the blocks'
+//! sizes. A test compares it with the values that the `gguf` Python package gives.
 
 use tensorhal::{Quantization, f16};
 
 use crate::{Error, Result};
 
-/// One scheme, as the kit knows it.
+/// The block layout and the decoder of one quantisation scheme.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Blocks {
+pub(crate) struct BlockFormat {
     pub(crate) scheme: Quantization,
     pub(crate) elements: usize,
     pub(crate) bytes: usize,
@@ -18,7 +18,7 @@ pub(crate) struct Blocks {
     value: fn(&[u8], usize) -> f32,
 }
 
-impl Blocks {
+impl BlockFormat {
     pub(crate) const ALL: [Self; 8] = [
         Self::new(Quantization::Q8_0, 32, 34, &[(0, 128.0)], q8_0),
         Self::new(Quantization::Q4_0, 32, 18, &[(0, 8.0)], q4_0),
@@ -56,8 +56,8 @@ fn half(block: &[u8], at: usize) -> f32 {
     f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const()
 }
 
-/// Element `at` of fields that are `width` bits wide. They fill the lowest bits of `run` bytes, then
-/// the next bits of the same bytes, and move to the next run when those are full.
+/// Element `at` of fields that are `width` bits wide. They fill the lowest bits of `run` bytes,
+/// then the next bits of the same bytes, and move to the next run when those are full.
 fn field(bytes: &[u8], run: usize, width: usize, at: usize) -> u8 {
     let layer = at / run;
     let layers = 8 / width;
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn the_kit_knows_every_scheme_and_agrees_on_its_sizes() {
-        let ours = Blocks::ALL.map(|it| (it.scheme, it.elements, it.bytes));
+        let ours = BlockFormat::ALL.map(|it| (it.scheme, it.elements, it.bytes));
         let theirs =
             Quantization::ALL.iter().map(|&it| (it, it.block_elements(), it.block_bytes()));
         assert_eq!(ours[..], Vec::from_iter(theirs));

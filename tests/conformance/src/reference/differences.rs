@@ -1,4 +1,4 @@
-//! Gradients as central differences of the reference.
+//! Gradients as central finite differences of the reference.
 //!
 //! In `f64` these are good to about 10⁻¹⁰, unless a step crosses a kink or a jump. That shows as a
 //! second difference which is not small beside the first.
@@ -6,21 +6,21 @@
 use super::Inputs;
 use super::values::{Values, broadcast_index};
 use crate::backward::gradient_name;
-use crate::compare::rms;
 use crate::generate::noise;
+use crate::tolerance::rms;
 
 /// For values near 1, it makes the errors of truncation and of rounding about equal.
 const STEP: f64 = 1.0 / (1 << 17) as f64;
 /// A second difference that is a larger share of the first is taken for a kink.
-const SHARPEST_BEND: f64 = 1e-3;
+const MAX_CURVATURE: f64 = 1e-3;
 /// The share of an output that the reference's own roundings may change.
 const NOISE: f64 = 1e-14;
 /// How closely a formula must agree with a difference, as a share of the terms that add up to it.
 const AGREEMENT: f64 = 1e-7;
 
-/// Adds `step` times `direction` to one input, and to those that are the very same tensor.
+/// The step of a finite difference. It adds `step` times `direction` to an input and its aliases.
 #[derive(Clone, Copy)]
-pub(super) struct Nudge<'a> {
+pub(super) struct Displacement<'a> {
     pub(super) input: &'a str,
     pub(super) direction: &'a [f64],
     pub(super) step: f64,
@@ -44,7 +44,7 @@ impl<'a> Differences<'a> {
         let case = inputs.case;
         let values = inputs.get(input);
         let size = Some(rms(&values.data)).filter(|&size| size > 0.0).unwrap_or(1.0);
-        let unrepeated = case.unrepeated_shape(input);
+        let unrepeated = case.shape_before_broadcast(input);
         let place = |index| broadcast_index(index, &values.shape, &unrepeated);
         let seeds = case.operation.outputs().iter().map(|&it| inputs.optional(gradient_name(it)));
         Self {
@@ -61,12 +61,13 @@ impl<'a> Differences<'a> {
 
     /// The gradient, one element at a time, unless the reference has none here.
     pub(super) fn gradient(mut self) -> Option<Values> {
-        let shape = self.inputs.case.unrepeated_shape(self.input);
+        let shape = self.inputs.case.shape_before_broadcast(self.input);
         let gradient = Values::from_fn(shape, |at| self.slope(&|place| f64::from(place == at)).0);
         self.is_smooth().then_some(gradient)
     }
 
-    /// Whether `gradient` gives the slope in a random direction, unless the reference has none here.
+    /// Whether `gradient` gives the slope in a random direction, unless the reference has none
+    /// here.
     ///
     /// Every element counts with at least half its size, so one wrong element shows.
     pub(super) fn confirm(mut self, gradient: &Values) -> Option<bool> {
@@ -78,7 +79,8 @@ impl<'a> Differences<'a> {
         if is_near(claimed) {
             return self.is_smooth().then_some(true);
         }
-        // A sharp bend that is alike on both sides has no second difference, but depends on the step.
+        // A sharp bend that is alike on both sides has no second difference, but depends on the
+        // step.
         self.step /= 2.0;
         let (finer, _) = self.slope(&direction);
         let is_settled = 16.0 * (finer - slope).abs() <= AGREEMENT * terms;
@@ -89,12 +91,13 @@ impl<'a> Differences<'a> {
     fn slope(&mut self, direction: &dyn Fn(usize) -> f64) -> (f64, f64) {
         let direction: Vec<_> = self.places.iter().map(|&place| direction(place)).collect();
         let [ahead, behind] = [self.step, -self.step].map(|step| {
-            let nudge = Some(Nudge { input: self.input, direction: &direction, step });
-            Inputs { nudge, ..self.inputs }.compute()
+            let displacement =
+                Some(Displacement { input: self.input, direction: &direction, step });
+            Inputs { displacement, ..self.inputs }.compute()
         });
         let mut sum = 0.0;
         let mut terms = 0.0;
-        let mut blur = 0.0;
+        let mut noise_floor = 0.0;
         for (((here, seed), ahead), behind) in self.outputs.iter().zip(ahead).zip(behind) {
             for (at, &seed) in seed.iter().flat_map(|seed| &seed.data).enumerate() {
                 let here = here.data[at];
@@ -109,14 +112,14 @@ impl<'a> Differences<'a> {
                 self.largest_second = self.largest_second.max(second.abs() - NOISE * here.abs());
                 sum += seed * first;
                 terms += (seed * first).abs();
-                blur += (seed * here).abs() * NOISE;
+                noise_floor += (seed * here).abs() * NOISE;
             }
         }
-        let sum = if sum.abs() <= blur { 0.0 } else { sum };
-        (sum / (2.0 * self.step), (terms + blur / AGREEMENT) / (2.0 * self.step))
+        let sum = if sum.abs() <= noise_floor { 0.0 } else { sum };
+        (sum / (2.0 * self.step), (terms + noise_floor / AGREEMENT) / (2.0 * self.step))
     }
 
     fn is_smooth(&self) -> bool {
-        self.largest_second <= SHARPEST_BEND * self.largest_first
+        self.largest_second <= MAX_CURVATURE * self.largest_first
     }
 }

@@ -7,19 +7,19 @@ use tensorhal::DType;
 
 use super::Inputs;
 use super::differences::Differences;
-use super::shake::{Direction, Shake};
-use super::stability::{MARGIN, SHAKE};
+use super::perturbation::{Direction, Perturbation};
+use super::stability::{MARGIN, PERTURBATION};
 use super::values::{Values, broadcast_index};
 use crate::backward::gradient_name;
-use crate::compare::rms;
+use crate::tolerance::rms;
 use crate::{Array, Case, Error, Result, default_tolerance, relative_error};
 
 /// Beyond this many elements, differences by each would take minutes.
-const MOST_DIFFERENCES: usize = 1 << 14;
-/// One shake of a smaller gradient may cancel by luck.
+const MAX_DIFFERENCES: usize = 1 << 14;
+/// One perturbation of a smaller gradient may cancel by luck.
 const FEW_ELEMENTS: usize = 8;
 /// A sum over aliases or a repeated axis that is a smaller share of its terms has cancelled.
-const LEAST_LEFT: f64 = 0.25;
+const MIN_UNCANCELLED: f64 = 0.25;
 /// A formula's result that is a smaller share of the outputs' gradients is the rounding of a zero.
 const NOISE: f64 = 1e-13;
 
@@ -31,9 +31,9 @@ impl Case {
         let mut gradients = Vec::new();
         for &name in &self.watched {
             let refuse = |problem| Error::Invalid(format!("{}: {name} {problem}", self.name));
-            if formula.is_empty() && self.tensors[name].values().len() > MOST_DIFFERENCES {
+            if formula.is_empty() && self.tensors[name].values().len() > MAX_DIFFERENCES {
                 return Err(refuse(format!(
-                    "has over {MOST_DIFFERENCES} elements to differentiate"
+                    "has over {MAX_DIFFERENCES} elements to differentiate"
                 )));
             }
             let gradient = inputs.gradient(name, &formula);
@@ -44,29 +44,36 @@ impl Case {
     }
 
     /// The same valid backward case with its reference, watching only the inputs whose gradient
-    /// exists, is over `faintest` times the outputs', and is not moved far by rounding. `None` if
-    /// that leaves none.
-    pub(crate) fn with_stable_gradients(self, faintest: f64) -> Result<Option<Self>> {
-        self.with_gradients_within(MARGIN, faintest)
+    /// exists, is over `min_relative_size` times the outputs', and is not moved far by rounding.
+    /// `None` if that leaves none.
+    pub(crate) fn with_stable_gradients(self, min_relative_size: f64) -> Result<Option<Self>> {
+        self.with_gradients_within(MARGIN, min_relative_size)
     }
 
-    /// `margin` is the share of the tolerance that a shake may use.
-    pub(crate) fn with_gradients_within(self, margin: f64, faintest: f64) -> Result<Option<Self>> {
+    /// `margin` is the share of the tolerance that a perturbation may use.
+    pub(crate) fn with_gradients_within(
+        self,
+        margin: f64,
+        min_relative_size: f64,
+    ) -> Result<Option<Self>> {
         let inputs = Inputs::of(&self);
         let dtype = self.working_dtype();
         let formula = self.operation.gradients(&inputs);
-        let mut shaken = Vec::new();
+        let mut perturbed = Vec::new();
         let mut kept = Vec::new();
         let mut gradients = Vec::new();
         'inputs: for &name in &self.watched {
             let Some(gradient) = inputs.gradient(name, &formula) else { continue };
             let size = rms(&gradient.data);
-            // A formula's zeros come of long sums that cancel, and a device's would not be exact.
-            let is_faint =
-                size <= faintest * self.seed_size() && (size > 0.0 || !formula.is_empty());
+            // A formula's zeros come from long sums that cancel, and a device's would not be exact.
+            let is_negligible =
+                size <= min_relative_size * self.seed_size() && (size > 0.0 || !formula.is_empty());
             let mut parts = self.parts_of(name, &formula);
-            let has_cancelled = parts.any(|part| size < LEAST_LEFT * rms(&part.data));
-            if is_faint || has_cancelled || !gradient.data.iter().all(|value| value.is_finite()) {
+            let has_cancelled = parts.any(|part| size < MIN_UNCANCELLED * rms(&part.data));
+            if is_negligible
+                || has_cancelled
+                || !gradient.data.iter().all(|value| value.is_finite())
+            {
                 continue;
             }
             if !formula.is_empty() && !self.is_confirmed(name, &gradient)? {
@@ -75,15 +82,15 @@ impl Case {
             let is_few = gradient.data.iter().filter(|&&value| value != 0.0).count() < FEW_ELEMENTS;
             let want = in_f32(gradient)?;
             for salt in 0..if is_few && size > 0.0 { 8 } else { 2 } {
-                // Equal values round alike, which the first shake imitates.
+                // Equal values round alike, which the first perturbation imitates.
                 let direction = if salt == 0 { Direction::ByValue } else { Direction::ByPosition };
-                let share = SHAKE * default_tolerance(dtype);
-                let shake = Some(Shake { share, direction, salt: salt as u64 });
-                let inputs = Inputs { shake, ..inputs };
-                if shaken.len() == salt {
-                    shaken.push(self.operation.gradients(&inputs));
+                let share = PERTURBATION * default_tolerance(dtype);
+                let perturbation = Some(Perturbation { share, direction, salt: salt as u64 });
+                let inputs = Inputs { perturbation, ..inputs };
+                if perturbed.len() == salt {
+                    perturbed.push(self.operation.gradients(&inputs));
                 }
-                let Some(moved) = inputs.gradient(name, &shaken[salt]) else { continue 'inputs };
+                let Some(moved) = inputs.gradient(name, &perturbed[salt]) else { continue 'inputs };
                 if relative_error(&in_f32(moved)?, &want) > margin * default_tolerance(dtype) {
                     continue 'inputs;
                 }
@@ -95,10 +102,10 @@ impl Case {
             return Ok(None);
         }
         let case = self.differentiated(&kept, &[])?.expecting(&gradients);
-        Ok(case.wider_tolerance().is_none_or(super::stability::is_telling).then_some(case))
+        Ok(case.wider_tolerance().is_none_or(super::stability::is_tight_enough).then_some(case))
     }
 
-    /// Whether differences bear out what the formula gave. They cannot at a kink.
+    /// Whether finite differences confirm the formula. They cannot at a kink.
     fn is_confirmed(&self, input: &str, gradient: &Values) -> Result<bool> {
         match Differences::by(Inputs::of(self), input).confirm(gradient) {
             Some(false) => Err(Error::Invalid(format!(
@@ -132,7 +139,7 @@ impl Inputs<'_> {
         if formula.is_empty() {
             return Differences::by(*self, input).gradient();
         }
-        let mut sum = Values::from_fn(case.unrepeated_shape(input), |_| 0.0);
+        let mut sum = Values::from_fn(case.shape_before_broadcast(input), |_| 0.0);
         for part in case.parts_of(input, formula) {
             let is_whole = part.data.len() == sum.data.len();
             for (at, value) in part.data.iter().enumerate() {

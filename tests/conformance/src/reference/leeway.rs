@@ -7,25 +7,27 @@
 use tensorhal::{DType, Precision};
 
 use super::values::Values;
-use crate::compare::rms;
 use crate::operations::product_with_transposed;
+use crate::tolerance::rms;
 use crate::{Array, Case, default_tolerance};
 
 /// In units of the root of the summed squares of the terms' largest errors. For errors that are
 /// spread evenly, that is seven standard deviations.
-const REACH: f64 = 4.0;
+const ERROR_BOUND: f64 = 4.0;
 /// No activation is steeper than this.
-const STEEPEST_ACTIVATION: f64 = 1.13;
-/// The neighbours that share a scale when they are rounded to eight bits.
-const NEIGHBOURS: usize = 32;
+const MAX_ACTIVATION_SLOPE: f64 = 1.13;
+/// The consecutive elements that share a scale when they are rounded to eight bits.
+const GROUP_SIZE: usize = 32;
 /// The largest relative errors of rounding to `f16` and `bf16`.
 pub(super) const F16_ROUNDING: f64 = 1.0 / 2048.0;
 pub(super) const BF16_ROUNDING: f64 = 1.0 / 256.0;
-/// The error of rounding to a subnormal `f16`. A weight is a whole number of its steps, and has none.
+/// The error of rounding to a subnormal `f16`. A weight is a whole number of its steps, and has
+/// none.
 pub(super) const F16_UNDERFLOW: f64 = 1.0 / (1 << 25) as f64;
 
 impl Case {
-    /// The tolerance of a valid case that expects something, if its contract allows more than usual.
+    /// The tolerance of a valid case that expects something, if its contract allows more than
+    /// usual.
     pub(crate) fn wider_tolerance(&self) -> Option<f64> {
         self.quantized_tolerance().or_else(|| self.narrow_tolerance())
     }
@@ -45,7 +47,7 @@ impl Case {
     fn quantized_tolerance(&self) -> Option<f64> {
         let (x, weight) = self.quantized_product()?;
         let dtype = x.dtype();
-        // The way back is a product too, along the weight's other axis.
+        // The backward pass is a product too, along the weight's other axis.
         let (x, weight, want) = match self.tensor("gradient.y") {
             Some(dy) => (dy, Values::of(weight).transposed(), self.expected("gradient.x")?),
             None => (x, Values::of(weight), self.expected("y")?),
@@ -58,14 +60,14 @@ impl Case {
             _ => BF16_ROUNDING,
         };
         let x = Values::of(x);
-        let groups = x.data.chunks(x.width().max(1)).flat_map(|row| row.chunks(NEIGHBOURS));
-        let of_x = groups.flat_map(|neighbours| {
+        let groups = x.data.chunks(x.width().max(1)).flat_map(|row| row.chunks(GROUP_SIZE));
+        let of_x = groups.flat_map(|group| {
             // Half a step of eight bits. Rounding to `bf16` moves a value by less.
-            let largest = neighbours.iter().fold(0.0, |largest, value| value.abs().max(largest));
+            let largest = group.iter().fold(0.0, |largest, value| value.abs().max(largest));
             // A gradient is scaled before it is rounded, so it never underflows.
             let least = if self.is_backward() { 0.0 } else { F16_UNDERFLOW };
             let error = if is_reduced { (largest / 254.0).max(least) } else { 0.0 };
-            std::iter::repeat_n(error, neighbours.len())
+            std::iter::repeat_n(error, group.len())
         });
         let of_x: Vec<_> = of_x.collect();
         let squares = product_with_transposed(
@@ -77,7 +79,7 @@ impl Case {
         let shares = squares.data.iter().zip(&want).filter(|(_, want)| want.is_finite());
         // 0/0 is NaN, which `max` passes over.
         let share = shares.map(|(square, want)| square.sqrt() / (want.abs() + whole));
-        let leeway = REACH * STEEPEST_ACTIVATION * share.fold(0.0, f64::max);
+        let leeway = ERROR_BOUND * MAX_ACTIVATION_SLOPE * share.fold(0.0, f64::max);
         Some((default_tolerance(dtype) + leeway).min(1.0))
     }
 }

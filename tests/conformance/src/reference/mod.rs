@@ -8,8 +8,8 @@ mod differences;
 mod gradients;
 mod leeway;
 mod narrow;
+mod perturbation;
 pub(crate) mod random;
-mod shake;
 mod stability;
 pub(crate) mod values;
 
@@ -17,10 +17,10 @@ use tensorhal::{Context, CpuDriver, DType, Drivers, Format};
 
 use crate::array::check_host_room;
 use crate::{Array, Case, Result};
-pub(crate) use blocks::Blocks;
-use differences::Nudge;
+pub(crate) use blocks::BlockFormat;
+use differences::Displacement;
 pub(crate) use narrow::Rounding;
-use shake::Shake;
+use perturbation::Perturbation;
 use values::Values;
 
 /// A bound on the reference's memory for each element of an input or output.
@@ -93,30 +93,30 @@ impl Case {
     }
 }
 
-/// A case's inputs in `f64`, with the floats shaken if there is a shake.
+/// A case's inputs in `f64`, with any perturbation or displacement applied.
 #[derive(Clone, Copy)]
 pub(crate) struct Inputs<'a> {
     pub(crate) case: &'a Case,
-    shake: Option<Shake>,
-    nudge: Option<Nudge<'a>>,
+    perturbation: Option<Perturbation>,
+    displacement: Option<Displacement<'a>>,
 }
 
 impl<'a> Inputs<'a> {
     fn of(case: &'a Case) -> Self {
-        Self { case, shake: None, nudge: None }
+        Self { case, perturbation: None, displacement: None }
     }
 
-    pub(crate) fn unshaken(self) -> Self {
-        Self { shake: None, ..self }
+    pub(crate) fn unperturbed(self) -> Self {
+        Self { perturbation: None, ..self }
     }
 
     pub(crate) fn get(&self, name: &str) -> Values {
         let array = &self.case.tensors[name];
         let mut values = Values::of(array);
-        if let Some(shake) = self.shake.filter(|_| array.dtype().is_float()) {
-            shake.apply(name, &mut values);
+        if let Some(perturbation) = self.perturbation.filter(|_| array.dtype().is_float()) {
+            perturbation.apply(name, &mut values);
         }
-        if let Some(Nudge { input, direction, step }) = self.nudge
+        if let Some(Displacement { input, direction, step }) = self.displacement
             && self.case.original_of(name) == input
         {
             values.data.iter_mut().zip(direction).for_each(|(value, share)| *value += step * share);

@@ -7,7 +7,7 @@ use tensorhal::{DType, Precision};
 
 use super::Inputs;
 use super::leeway::{BF16_ROUNDING, F16_ROUNDING, F16_UNDERFLOW};
-use crate::compare::rms;
+use crate::tolerance::rms;
 use crate::{Case, default_tolerance};
 
 /// Rounding to one 16-bit type.
@@ -25,7 +25,7 @@ impl Rounding {
 }
 
 impl Case {
-    /// The tolerance, at most 1, of a valid case that expects something and may be worked so.
+    /// The tolerance, at most 1, of a valid case that expects something and permits such rounding.
     pub(super) fn narrow_tolerance(&self) -> Option<f64> {
         if self.setup.precision != Some(Precision::Reduced) {
             return None;

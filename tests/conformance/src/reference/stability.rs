@@ -7,25 +7,25 @@
 use tensorhal::DType;
 
 use super::Inputs;
-use super::shake::{Direction, Shake, longest_constant_axis};
+use super::perturbation::{Direction, Perturbation, longest_constant_axis};
 use super::values::Values;
 use crate::{Array, Case, Result, default_tolerance, relative_error};
 
-/// The share of the tolerance that the disturbances here may use.
+/// The share of the tolerance that rounding or a perturbation may use.
 pub(super) const MARGIN: f64 = 0.25;
-/// Inputs are shaken by this share of the tolerance of the type that the work is done in, which is
-/// a few roundings' worth.
-pub(super) const SHAKE: f64 = 1.0 / 32.0;
-/// One shake of a small result may cancel by luck, so those get more.
+/// Inputs are perturbed by this share of the tolerance of the type that the work is done in, which
+/// is a few roundings' worth.
+pub(super) const PERTURBATION: f64 = 1.0 / 32.0;
+/// One perturbation of a small result may cancel by luck, so those get more.
 const SMALL_RESULT: usize = 256;
 /// Below this, an `f32` product may be subnormal, which devices are free to flush.
 const TINY: f64 = 1e-30;
 /// Below this, flushing the subnormal elements of an output could exceed the tolerance.
 const NEARLY_SUBNORMAL: f64 = 1e-32;
-/// A case whose leeway comes to more than this has cancelled, and shows little.
+/// A case whose leeway comes to more than this has cancelled, and could catch few faults.
 const WIDEST_TOLERANCE: f64 = 0.15;
 
-pub(super) fn is_telling(tolerance: f64) -> bool {
+pub(super) fn is_tight_enough(tolerance: f64) -> bool {
     tolerance <= WIDEST_TOLERANCE
 }
 
@@ -35,13 +35,14 @@ impl Case {
         let dtypes = self.output_dtypes()?;
         let case = self.with_reference_in(&dtypes)?;
         let dtype = dtypes[0];
-        if case.tolerance == Some(0.0) || case.is_never_shaken || !dtype.is_float() {
+        if case.tolerance == Some(0.0) || case.is_known_stable || !dtype.is_float() {
             return Ok(Some(case));
         }
-        let is_stable = case.is_telling()
+        let is_stable = case.is_tight_enough()
             && case.survives_rounding(dtype, TINY)?
-            && (!case.has_constant_rows() || case.survives_shakes(dtype, Direction::ByValue)?)
-            && case.survives_shakes(dtype, Direction::ByPosition)?;
+            && (!case.has_constant_rows()
+                || case.survives_perturbation(dtype, Direction::ByValue)?)
+            && case.survives_perturbation(dtype, Direction::ByPosition)?;
         Ok(is_stable.then_some(case))
     }
 
@@ -50,11 +51,11 @@ impl Case {
         let dtypes = self.output_dtypes()?;
         let case = self.with_reference_in(&dtypes)?;
         let fits = !dtypes[0].is_float() || case.survives_rounding(dtypes[0], NEARLY_SUBNORMAL)?;
-        Ok((fits && case.is_telling()).then_some(case))
+        Ok((fits && case.is_tight_enough()).then_some(case))
     }
 
-    fn is_telling(&self) -> bool {
-        self.tolerance.is_none_or(is_telling)
+    fn is_tight_enough(&self) -> bool {
+        self.tolerance.is_none_or(is_tight_enough)
     }
 
     fn wanted(&self) -> Vec<&Array> {
@@ -75,20 +76,23 @@ impl Case {
         Ok(true)
     }
 
-    fn survives_shakes(&self, dtype: DType, direction: Direction) -> Result<bool> {
-        let rounds_on_the_way = self.operation.judging().rounds_on_the_way;
-        let share = SHAKE * default_tolerance(if rounds_on_the_way { dtype } else { DType::F32 });
+    fn survives_perturbation(&self, dtype: DType, direction: Direction) -> Result<bool> {
+        let rounds_intermediates = self.operation.judging().rounds_intermediates;
+        let share =
+            PERTURBATION * default_tolerance(if rounds_intermediates { dtype } else { DType::F32 });
         let wanted = self.wanted();
-        let shakes = match direction {
-            _ if wanted[0].values().len() < SMALL_RESULT => 8,
+        let trials = match direction {
             Direction::ByPosition => 1,
             // Constant rows leave few distinct values, however large the result.
             Direction::ByValue => 3,
         };
-        for salt in 0..shakes {
-            let shaken =
-                Inputs { shake: Some(Shake { share, direction, salt }), ..Inputs::of(self) };
-            for (values, want) in shaken.compute().into_iter().zip(&wanted) {
+        let trials = if wanted[0].values().len() < SMALL_RESULT { 8 } else { trials };
+        for salt in 0..trials {
+            let perturbed = Inputs {
+                perturbation: Some(Perturbation { share, direction, salt }),
+                ..Inputs::of(self)
+            };
+            for (values, want) in perturbed.compute().into_iter().zip(&wanted) {
                 let moved = Array::from_values(want.dtype(), &values.shape, values.data)?;
                 if relative_error(&moved, want) > MARGIN * default_tolerance(dtype) {
                     return Ok(false);
@@ -109,27 +113,27 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::generate::{Draft, noise};
+    use crate::generate::{CaseBuilder, noise};
 
     /// An input's name, shape, salt and scale, and the position that each element repeats.
     type Input<'a> = (&'static str, &'a [usize], u64, f64, fn(usize) -> usize);
 
     fn case(op: &str, attrs: &Value, inputs: &[Input<'_>]) -> Case {
-        let mut draft = Draft::default();
+        let mut builder = CaseBuilder::default();
         for &(name, shape, salt, scale, source) in inputs {
-            draft.fixed(name, DType::F32, shape, |at| scale * noise(salt, source(at)));
+            builder.fixed(name, DType::F32, shape, |at| scale * noise(salt, source(at)));
         }
         if op == "attention" {
-            draft.fixed("key_lengths", DType::I64, &[1], |_| 11.0);
+            builder.fixed("key_lengths", DType::I64, &[1], |_| 11.0);
         }
-        draft.finish(op, attrs).unwrap()
+        builder.finish(op, attrs).unwrap()
     }
 
     #[track_caller]
-    fn assert_set_aside_only_because_roundings_lean(case: Case) {
+    fn assert_set_aside_only_for_correlated_rounding(case: Case) {
         let referenced = case.clone().with_reference().unwrap();
         assert!(referenced.survives_rounding(DType::F32, TINY).unwrap());
-        assert!(referenced.survives_shakes(DType::F32, Direction::ByPosition).unwrap());
+        assert!(referenced.survives_perturbation(DType::F32, Direction::ByPosition).unwrap());
         assert!(case.with_reference_if_stable().unwrap().is_none());
     }
 
@@ -143,7 +147,7 @@ mod tests {
             ("mask", &[12, 12], 5636, 2.0, |at| at),
         ];
         let attrs = json!({"causal": "top_left"});
-        assert_set_aside_only_because_roundings_lean(case("attention", &attrs, &inputs));
+        assert_set_aside_only_for_correlated_rounding(case("attention", &attrs, &inputs));
     }
 
     /// The CPU misses this one too.
@@ -165,13 +169,17 @@ mod tests {
             ("mask", &[], 11, 2.0, |at| at),
         ];
         let attrs = json!({"dropout": 0.1, "batch": 3, "heads": 3, "causal": "top_left"});
-        assert_set_aside_only_because_roundings_lean(case("multi_head_attention", &attrs, &inputs));
+        assert_set_aside_only_for_correlated_rounding(case(
+            "multi_head_attention",
+            &attrs,
+            &inputs,
+        ));
     }
 
     #[test]
     fn a_sum_of_equal_terms_is_set_aside_only_if_it_is_long() {
         let sum = |shape| case("reduce", &json!({"kind": "sum"}), &[("x", shape, 1, 1.0, |_| 0)]);
         assert!(sum(&[65]).with_reference_if_stable().unwrap().is_some());
-        assert_set_aside_only_because_roundings_lean(sum(&[2049]));
+        assert_set_aside_only_for_correlated_rounding(sum(&[2049]));
     }
 }

@@ -28,7 +28,7 @@ impl Values {
     }
 
     /// The position and size of `axis`, and the elements in one slice across the axes after it.
-    pub(crate) fn around(&self, axis: isize) -> (usize, usize, usize) {
+    pub(crate) fn split_at_axis(&self, axis: isize) -> (usize, usize, usize) {
         let axis = axis.rem_euclid(self.shape.len() as isize) as usize;
         (axis, self.shape[axis], self.shape[axis + 1..].iter().product())
     }
@@ -68,7 +68,8 @@ pub(crate) fn broadcast_index(mut index: usize, full: &[usize], shape: &[usize])
     let mut stride = 1;
     for (&size, &own) in full.iter().rev().zip(shape.iter().rev()) {
         position += index % size % own * stride;
-        (index, stride) = (index / size, stride * own);
+        index /= size;
+        stride *= own;
     }
     position
 }

@@ -26,7 +26,8 @@ pub(crate) enum Timing {
     UntilAFailure,
     /// Not until something waits for it, on a device that records graphs.
     Recording(Flaw),
-    /// Not until something waits for it, but uploads jump the queue, as a blocking copy does on CANN.
+    /// Not until something waits for it, but uploads jump the queue, as a blocking copy does on
+    /// CANN.
     DeferredWithEagerUploads,
 }
 

@@ -39,7 +39,8 @@ fn misreading(
         let mut inputs = call.inputs().to_vec();
         let outputs = call.outputs();
         let weight = inputs[1].replace(changed);
-        let (mut bytes, mut scratch) = (vec![0; sizes[0]], |bytes| call.scratch(bytes));
+        let mut bytes = vec![0; sizes[0]];
+        let mut scratch = |bytes| call.scratch(bytes);
         // SAFETY: Each region has the size and layout that its kernel was prepared for.
         unsafe {
             unpack.launch(&mut Launch::new(&[weight], &[blocks], &mut scratch))?;

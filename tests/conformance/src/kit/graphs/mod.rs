@@ -1,7 +1,8 @@
-//! Short programs that are captured, given new inputs and replayed, against the same calls made anew.
+//! Short programs that are captured, given new inputs and replayed, against the same calls made
+//! anew.
 //!
-//! They run without guards, whose waits no device could record. Nothing is read until the last replay
-//! has been queued, so a recording that is brought up to date under an earlier replay shows.
+//! They run without guards, whose waits no device could record. Nothing is read until the last
+//! replay has been queued, so a recording that is brought up to date under an earlier replay shows.
 
 mod operands;
 mod step;
@@ -19,7 +20,7 @@ use step::{Live, Step};
 /// What happens to the inputs and seeds before each replay.
 const ROUNDS: [Change; 4] = [Change::Written, Change::Nothing, Change::Assigned, Change::Written];
 /// How often the calls are made again, to tell a device that varies from a replay that is wrong.
-const SECOND_OPINIONS: usize = 4;
+const DETERMINISM_RUNS: usize = 4;
 
 #[derive(Clone, Debug)]
 pub(super) struct Program {
@@ -46,8 +47,8 @@ pub(super) fn strategy() -> impl Strategy<Value = Program> {
         .prop_map(|(dtype, index_dtype, rows, steps)| Program { dtype, index_dtype, rows, steps })
 }
 
-/// A value, and when and where it was seen.
-type Seen = (String, Array);
+/// A tensor's value, with a label that says which it is and when it was read.
+type Snapshot = (String, Array);
 
 impl Program {
     pub(super) fn run(&self, context: &Context) -> Result<(), String> {
@@ -60,7 +61,7 @@ impl Program {
         if replayed == called {
             return Ok(None);
         }
-        let others = (0..SECOND_OPINIONS).map(|_| self.called(context));
+        let others = (0..DETERMINISM_RUNS).map(|_| self.called(context));
         let others = others.collect::<Result<Vec<_>>>()?;
         let is_deterministic = others.iter().all(|other| *other == called);
         let mut pairs = replayed.iter().zip(&called).enumerate();
@@ -78,24 +79,24 @@ impl Program {
         let mut seeds = Generator::new(key);
         self.steps
             .iter()
-            .try_for_each(|step| step.take(context, operands, &mut live, &mut seeds))?;
+            .try_for_each(|step| step.run(context, operands, &mut live, &mut seeds))?;
         Ok(live)
     }
 
-    fn called(&self, context: &Context) -> Result<Vec<Seen>> {
+    fn called(&self, context: &Context) -> Result<Vec<Snapshot>> {
         let operands = Operands::new(context, self)?;
         let mut key = 0;
         let first = self.perform(context, &operands, 0)?;
-        go_through_rounds(context, &operands, first, |new_key| {
+        run_rounds(context, &operands, first, |new_key| {
             key = new_key.unwrap_or(key);
             self.perform(context, &operands, key)
         })
     }
 
-    fn replayed(&self, context: &Context) -> Result<Vec<Seen>> {
+    fn replayed(&self, context: &Context) -> Result<Vec<Snapshot>> {
         let operands = Operands::new(context, self)?;
         let (mut graph, live) = context.capture(|context| self.perform(context, &operands, 0))?;
-        go_through_rounds(context, &operands, live.clone(), |new_key| {
+        run_rounds(context, &operands, live.clone(), |new_key| {
             new_key.map_or(Ok(()), |key| graph.reseed(&mut Generator::new(key)))?;
             graph.replay().map(|()| live.clone())
         })
@@ -103,12 +104,12 @@ impl Program {
 }
 
 /// `again` does the program's work once more, with the seeds of a new key if it is given one.
-fn go_through_rounds(
+fn run_rounds(
     context: &Context,
     operands: &Operands,
     first: Live,
     mut again: impl FnMut(Option<u64>) -> tensorhal::Result<Live>,
-) -> Result<Vec<Seen>> {
+) -> Result<Vec<Snapshot>> {
     let mut kept = Vec::<(String, Tensor)>::new();
     let mut keep = |live: Live, when: &str| -> Result<()> {
         for (name, tensor) in live.named() {

@@ -4,9 +4,13 @@ use tensorhal::{Activation, Causal, Context, Generator, Order, Result, Tensor};
 
 use super::operands::{HEAD_SIZE, HEADS, LONGEST, Operands, PAGE_SIZE, PAGES, WIDTH};
 
-/// The numbers pick two of the live tensors, counting back from the newest.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Step(Kind, u8, u8);
+pub(super) struct Step {
+    kind: Kind,
+    /// Which of the live tensors are its operands, counting back from the newest.
+    a: u8,
+    b: u8,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -82,23 +86,23 @@ impl Step {
     ];
 
     const fn of(kind: Kind) -> Self {
-        Self(kind, 0, 1)
+        Self { kind, a: 0, b: 1 }
     }
 
     pub(super) fn on(self, a: u8, b: u8) -> Self {
-        Self(self.0, a, b)
+        Self { a, b, ..self }
     }
 
     pub(super) fn uses_cache(&self) -> bool {
         use Kind::{Attention, Lengthen, PagedAttention, RopeAndCache};
-        matches!(self.0, RopeAndCache | Attention | PagedAttention | Lengthen)
+        matches!(self.kind, RopeAndCache | Attention | PagedAttention | Lengthen)
     }
 
     pub(super) fn uses_weight(&self) -> bool {
-        self.0 == Kind::Linear
+        self.kind == Kind::Linear
     }
 
-    pub(super) fn take(
+    pub(super) fn run(
         self,
         context: &Context,
         operands: &Operands,
@@ -106,13 +110,13 @@ impl Step {
         seeds: &mut Generator,
     ) -> Result<()> {
         let Operands { lengths, angles, cache, .. } = operands;
-        let a = pick(&live.floats, self.1);
-        let b = pick(&live.floats, self.2);
-        let indices = pick(&live.indices, self.2);
+        let a = pick(&live.floats, self.a);
+        let b = pick(&live.floats, self.b);
+        let indices = pick(&live.indices, self.b);
         let rows = a.shape()[0];
         let number = |value: usize| context.full(&[], indices.dtype(), value as f64);
         let shifted = || context.remainder(&context.add(&indices, &number(1)?)?, &number(rows)?);
-        let made = match self.0 {
+        let made = match self.kind {
             Kind::Add => context.add(&a, &b)?,
             Kind::AddInto => return context.residual_add(&a, &b).run_in_place().map(drop),
             Kind::Linear => context.linear(&a, &operands.weight).bias(&operands.gamma).run()?,

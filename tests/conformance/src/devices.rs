@@ -1,4 +1,4 @@
-//! Which devices are there, and which of them must be.
+//! Which devices are present, and which of them `TENSORHAL_REQUIRE` requires.
 
 use std::io::Write;
 
@@ -33,7 +33,7 @@ pub(crate) fn is_among(names: &[String], device: &str) -> bool {
 
 /// Makes a software driver absent from a test of every device, unless `TENSORHAL_REQUIRE` names it.
 /// It is slow, and its pass would be taken for that of a GPU.
-pub fn unless_unrequired_software(context: Context) -> tensorhal::Result<Context> {
+pub fn skip_software_device(context: Context) -> tensorhal::Result<Context> {
     if !context.info().is_software || is_among(&required_names(), context.device()) {
         return Ok(context);
     }
@@ -47,7 +47,7 @@ pub fn unless_unrequired_software(context: Context) -> tensorhal::Result<Context
 /// Each absent one is reported with its reason on standard error, where a test harness does not
 /// capture it. Absence is an error for the devices named in `TENSORHAL_REQUIRE`, such as
 /// `npu,cuda:1`. Set that on a machine that has the hardware, where passing on the CPU alone would
-/// be a false comfort. A software driver counts as absent unless it is named there.
+/// prove nothing. A software driver counts as absent unless it is named there.
 ///
 /// ```
 /// let devices = tensorhal_conformance::present_devices(&tensorhal::Drivers::new())?;
@@ -58,7 +58,7 @@ pub fn present_devices(drivers: &Drivers) -> Result<Vec<Context>> {
     check_required(drivers)?;
     let mut present = Vec::new();
     for (name, opened) in drivers.open_all() {
-        match opened.and_then(unless_unrequired_software) {
+        match opened.and_then(skip_software_device) {
             Ok(context) => present.push(context),
             // A device that is there and fails to open is not absent.
             Err(reason) if reason.kind() != ErrorKind::DeviceAbsent => return Err(reason.into()),

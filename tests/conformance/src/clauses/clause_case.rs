@@ -1,26 +1,26 @@
-//! Builds the case of one clause.
+//! Builds the case that tests one clause of an operation's contract.
 
 use serde_json::Value;
 use tensorhal::{DType, Fusions, Precision};
 
-use crate::generate::{Backward, Filling, noise};
-use crate::reference::Blocks;
+use crate::generate::{BackwardOptions, Filling, noise};
+use crate::reference::BlockFormat;
 use crate::setup::{Placement, Setup};
 use crate::{Array, Case, Result, default_tolerance};
 
-/// A case that can still be varied.
+/// Builds the fixed case for one clause of a contract. Clones can be varied, as by their layouts.
 #[derive(Clone)]
-pub(crate) struct Sketch {
+pub(crate) struct ClauseCase {
     /// The clause, in words for a failure's report.
     pub(crate) about: String,
     attrs: Value,
     pub(crate) tensors: Vec<Operand>,
     pub(crate) setup: Setup,
-    judged: Judged,
-    /// Empty for every input that can be.
+    criterion: Criterion,
+    /// The inputs that a backward pass watches. Empty means every float input.
     watched: &'static [&'static str],
     /// Whether it is one of a sweep that is known to include cases which rounding alone could fail.
-    #[cfg_attr(not(test), expect(dead_code, reason = "a test holds the others to being kept"))]
+    #[cfg_attr(not(test), expect(dead_code, reason = "only a test reads it"))]
     pub(crate) may_be_set_aside: bool,
 }
 
@@ -37,29 +37,30 @@ pub(crate) enum Elements {
     Values(Vec<f64>),
     /// For integers and NaNs that an `f64` would not keep.
     Bits(Vec<i64>),
-    Blocks(Blocks, Vec<u8>),
+    Blocks(BlockFormat, Vec<u8>),
 }
 
+/// What counts as a right result.
 #[derive(Clone, Copy, PartialEq)]
-enum Judged {
+enum Criterion {
     /// As a random case is.
     IfStable,
-    /// Within the tolerance, however far shaken inputs would move the result.
-    Unshaken,
+    /// Within the tolerance, without checking that perturbed inputs give a similar result.
+    AssumedStable,
     /// Likewise, and with no more than its type's tolerance although its weight is quantised.
     WithoutLeeway,
     /// The reference, rounded to the output's type, and nothing else.
     Exactly,
 }
 
-impl Sketch {
+impl ClauseCase {
     pub(crate) fn new(attrs: Value) -> Self {
         Self {
             about: String::new(),
             attrs,
             tensors: Vec::new(),
             setup: Setup { guard_scratch: true, ..Setup::default() },
-            judged: Judged::IfStable,
+            criterion: Criterion::IfStable,
             watched: &[],
             may_be_set_aside: false,
         }
@@ -125,7 +126,7 @@ impl Sketch {
         name: &'static str,
         dtype: DType,
         shape: [usize; 2],
-        blocks: Blocks,
+        blocks: BlockFormat,
         filling: Filling,
     ) -> Self {
         self.block_bytes(name, dtype, shape, blocks, filling.bytes(blocks, shape, 11))
@@ -136,7 +137,7 @@ impl Sketch {
         name: &'static str,
         dtype: DType,
         shape: [usize; 2],
-        blocks: Blocks,
+        blocks: BlockFormat,
         bytes: Vec<u8>,
     ) -> Self {
         let elements = Elements::Blocks(blocks, bytes);
@@ -147,7 +148,7 @@ impl Sketch {
     pub(crate) fn alias(mut self, name: &'static str, other: &str) -> Self {
         self.setup.layouts.insert(name.to_owned(), Placement::SameAs(other.to_owned()));
         let same = self.tensors.iter().find(|tensor| tensor.name == other).cloned();
-        same.into_iter().fold(self, |sketch, same| sketch.put(Operand { name, ..same }))
+        same.into_iter().fold(self, |case, same| case.put(Operand { name, ..same }))
     }
 
     fn put(mut self, operand: Operand) -> Self {
@@ -158,17 +159,17 @@ impl Sketch {
 
     /// The result is not a matter of accuracy: there is one right value for each element.
     pub(crate) fn exact(self) -> Self {
-        Self { judged: Judged::Exactly, ..self }
+        Self { criterion: Criterion::Exactly, ..self }
     }
 
-    /// The inputs are chosen so that any order of work gets them right, though a case of slightly
-    /// other inputs would be unstable.
-    pub(crate) fn unshaken(self) -> Self {
-        Self { judged: Judged::Unshaken, ..self }
+    /// Skips the check of stability. The inputs are chosen so that any order of evaluation gives
+    /// the right result, although slightly different inputs would not.
+    pub(crate) fn assume_stable(self) -> Self {
+        Self { criterion: Criterion::AssumedStable, ..self }
     }
 
     pub(crate) fn without_leeway(self) -> Self {
-        Self { judged: Judged::WithoutLeeway, ..self }
+        Self { criterion: Criterion::WithoutLeeway, ..self }
     }
 
     /// Runs it only once, with its weight packed.
@@ -178,7 +179,7 @@ impl Sketch {
     }
 
     /// The scheme and type of its quantised weight, if it has one.
-    pub(crate) fn quantized_weight(&self) -> Option<(Blocks, DType)> {
+    pub(crate) fn quantized_weight(&self) -> Option<(BlockFormat, DType)> {
         self.tensors.iter().find_map(|tensor| match tensor.elements {
             Elements::Blocks(blocks, _) => Some((blocks, tensor.dtype)),
             _ => None,
@@ -215,8 +216,8 @@ impl Sketch {
     }
 
     #[cfg(test)]
-    pub(crate) fn may_be_shaken(&self) -> bool {
-        self.judged == Judged::IfStable
+    pub(crate) fn is_checked_for_stability(&self) -> bool {
+        self.criterion == Criterion::IfStable
     }
 
     #[cfg(test)]
@@ -237,10 +238,10 @@ impl Sketch {
         Case::new(op, &self.attrs.to_string(), tensors)?.with_setup(self.setup.clone())
     }
 
-    /// The case of its backward pass, with what it expects. A test holds each to being stable.
+    /// The case of its backward pass, with what it expects. A test checks that each is stable.
     pub(crate) fn finish_backward(&self, op: &str) -> Result<Case> {
         let call = self.call(op)?;
-        let case = Backward::PLAIN.of(&call, &call.outputs_on_cpu()?)?;
+        let case = BackwardOptions::PLAIN.of(&call, &call.outputs_on_cpu()?)?;
         let case = case.expect("a clause about gradients has floats");
         let watched = if self.watched.is_empty() { &case.watched } else { self.watched };
         case.differentiated(watched, &[])?.expecting_gradients()
@@ -249,15 +250,17 @@ impl Sketch {
     /// The case with what it expects, or `None` if rounding alone could fail it.
     pub(crate) fn finish(&self, op: &str) -> Result<Option<Case>> {
         let case = self.call(op)?;
-        match self.judged {
-            _ if case.expected("y").is_some() => case.with_tolerance(0.0).map(Some),
-            Judged::IfStable => case.with_reference_if_stable(),
-            Judged::Unshaken => case.with_reference_if_it_fits(),
-            Judged::WithoutLeeway => {
+        if case.expected("y").is_some() {
+            return case.with_tolerance(0.0).map(Some);
+        }
+        match self.criterion {
+            Criterion::IfStable => case.with_reference_if_stable(),
+            Criterion::AssumedStable => case.with_reference_if_it_fits(),
+            Criterion::WithoutLeeway => {
                 let tolerance = default_tolerance(self.tensors[0].dtype);
                 case.with_tolerance(tolerance)?.with_reference_if_it_fits()
             }
-            Judged::Exactly => case.with_rounded_reference()?.with_tolerance(0.0).map(Some),
+            Criterion::Exactly => case.with_rounded_reference()?.with_tolerance(0.0).map(Some),
         }
     }
 }

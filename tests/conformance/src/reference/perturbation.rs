@@ -1,4 +1,4 @@
-//! Moves a case's inputs a little, in imitation of the roundings that a device makes.
+//! Perturbs a case's inputs, to imitate a device's rounding errors.
 
 use super::values::Values;
 use crate::generate::noise;
@@ -7,7 +7,7 @@ use crate::generate::noise;
 const DRIFT_PER_TERM: f64 = f32::EPSILON as f64 / 8.0;
 
 #[derive(Clone, Copy)]
-pub(super) struct Shake {
+pub(super) struct Perturbation {
     /// The share of itself by which each value moves up or down.
     pub(super) share: f64,
     pub(super) direction: Direction,
@@ -24,7 +24,7 @@ pub(super) enum Direction {
     ByValue,
 }
 
-impl Shake {
+impl Perturbation {
     pub(super) fn apply(self, name: &str, input: &mut Values) {
         let salt =
             name.bytes().fold(self.salt, |salt, byte| (salt * 31 + u64::from(byte)) % 1_000_003);
@@ -45,7 +45,7 @@ impl Shake {
 /// The size of the longest axis along which several values never change, if there is one.
 pub(super) fn longest_constant_axis(input: &Values) -> Option<usize> {
     let size_if_constant = |axis: usize| {
-        let (_, size, inner) = input.around(axis as isize);
+        let (_, size, inner) = input.split_at_axis(axis as isize);
         let repeats_one_slice = |block: &[f64]| block[inner..] == block[..block.len() - inner];
         let is_constant =
             size > 1 && inner > 0 && input.data.chunks(size * inner).all(repeats_one_slice);

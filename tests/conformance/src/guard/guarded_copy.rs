@@ -23,7 +23,7 @@ pub(super) enum Use<'a> {
 }
 
 /// What a kernel is given in place of an operand, during one launch.
-pub(super) struct Shadow<'a> {
+pub(super) struct GuardedCopy<'a> {
     pub(super) original: Region,
     /// The copy alone.
     pub(super) inner: Region,
@@ -34,13 +34,13 @@ pub(super) struct Shadow<'a> {
     usage: Use<'a>,
 }
 
-impl<'a> Shadow<'a> {
+impl<'a> GuardedCopy<'a> {
     /// Copies `original` to scratch, at the same alignment.
     ///
     /// # Safety
     ///
     /// `original` is an operand or scratch of `call`, which is in progress on `device`.
-    pub(super) unsafe fn cast(
+    pub(super) unsafe fn new(
         device: &dyn Device,
         call: &mut Launch<'_>,
         original: Region,
@@ -72,7 +72,7 @@ impl<'a> Shadow<'a> {
     ///
     /// # Safety
     ///
-    /// The launch that this was cast for is still in progress on `device`.
+    /// The launch that this was made for is still in progress on `device`.
     pub(super) unsafe fn reset(&self, device: &dyn Device) -> Result<()> {
         if !matches!(self.usage, Use::Output { .. }) {
             return Ok(());
@@ -85,10 +85,13 @@ impl<'a> Shadow<'a> {
     ///
     /// # Safety
     ///
-    /// The launch that this was cast for is still in progress on `device`.
-    pub(super) unsafe fn settle(&self, device: &dyn Device) -> Result<Option<&'static str>> {
+    /// The launch that this was made for is still in progress on `device`.
+    pub(super) unsafe fn check_and_copy_back(
+        &self,
+        device: &dyn Device,
+    ) -> Result<Option<&'static str>> {
         let mut after = vec![0; self.before.len()];
-        // SAFETY: Scratch lives as long as its launch, and `cast` wrote all of it.
+        // SAFETY: Scratch lives as long as its launch, and `new` wrote all of it.
         unsafe { device.download(self.outer, &mut after) }?;
         let fault = self.fault_in(&after);
         if let Use::Output { desc, .. } = self.usage {

@@ -1,20 +1,19 @@
-//! Builds a case from a list of dice rolls.
+//! Builds a random case, taking each choice from one byte of entropy.
 //!
-//! proptest supplies the rolls and shrinks them towards zero. A roll of zero always picks the first
+//! proptest supplies the bytes and shrinks them towards zero. A byte of zero always picks the first
 //! option, so generators list the simplest first and failures shrink to small, plain cases.
 
 use serde_json::Value;
 use tensorhal::{DType, Precision};
 
-use super::Filling;
-use super::backward::away_from_zero;
+use super::{Filling, away_from_zero, noise};
 use crate::array::strided_offsets;
-use crate::reference::Blocks;
-use crate::setup::{Placement, Setup, View};
+use crate::reference::BlockFormat;
+use crate::setup::{Placement, Setup, ViewLayout};
 use crate::{Array, Case, Result};
 
 /// More than any generator uses. Beyond them, every choice is the simplest.
-pub(crate) const ROLLS: usize = 160;
+pub(crate) const ENTROPY_BYTES: usize = 160;
 
 pub(crate) const FLOATS: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
 pub(crate) const NUMBERS: [DType; 5] =
@@ -22,7 +21,7 @@ pub(crate) const NUMBERS: [DType; 5] =
 pub(crate) const DTYPES: [DType; 6] =
     [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
 
-/// One, nothing, and either side of the widths of vectors, tiles and NZ fractals.
+/// Small sizes, 0, and either side of the widths of vectors, tiles and NZ fractals.
 const SIZES: [usize; 22] =
     [1, 2, 3, 0, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65];
 /// Either side of cache blocks, and beyond several.
@@ -30,38 +29,29 @@ const LONG_SIZES: [usize; 11] = [127, 128, 129, 255, 256, 257, 289, 385, 513, 10
 /// Every size of a typical case. Any kernel should take it.
 const TYPICAL_SIZE: usize = 64;
 
-/// Values in ±1 that depend only on `salt` and their position, by SplitMix64.
-pub(crate) fn noise(salt: u64, position: usize) -> f64 {
-    let mut bits =
-        (salt << 40 ^ position as u64).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    (bits >> 11) as f64 / (1u64 << 52) as f64 - 1.0
-}
-
-/// A case being made. Each choice uses up one roll, so the order of the choices fixes what a seed
+/// A case being built. Each choice uses up one byte, so the order of the choices fixes what a seed
 /// draws.
 #[derive(Default)]
-pub(crate) struct Draft<'a> {
-    rolls: &'a [u8],
+pub(crate) struct CaseBuilder<'a> {
+    entropy: &'a [u8],
     /// The choices so far. Equal choices make equal cases.
-    pub(crate) picks: Vec<usize>,
-    /// Set for a plain case of friendly sizes in this type.
+    pub(crate) choices: Vec<usize>,
+    /// Set for a plain case in this type, with sizes that any kernel takes.
     typical: Option<DType>,
     /// The types to keep to, where the operation takes any of them.
     preferred: &'a [DType],
-    /// Set for a case of gradients, whose values are ordinary floats and sizes at most this.
-    gentle_size: Option<usize>,
+    /// Set for a case of gradients, whose values are then finite floats, and sizes at most this.
+    gradient_size_limit: Option<usize>,
     tensors: Vec<(&'static str, Result<Array>)>,
     pub(crate) setup: Setup,
     pub(crate) is_exact: bool,
-    /// The inputs are special values on which the result turns, and which no device rounds.
-    pub(crate) is_never_shaken: bool,
+    /// The inputs are special values that no device rounds, so the check of stability is skipped.
+    pub(crate) is_known_stable: bool,
 }
 
-impl<'a> Draft<'a> {
-    pub(crate) fn rolling(rolls: &'a [u8]) -> Self {
-        Self { rolls, ..Self::default() }
+impl<'a> CaseBuilder<'a> {
+    pub(crate) fn from_entropy(entropy: &'a [u8]) -> Self {
+        Self { entropy, ..Self::default() }
     }
 
     pub(crate) fn preferring(self, preferred: &'a [DType]) -> Self {
@@ -72,18 +62,18 @@ impl<'a> Draft<'a> {
         Self { typical: Some(dtype), ..Self::default() }
     }
 
-    pub(super) fn keep_gentle(&mut self, largest_size: usize) {
-        self.gentle_size = Some(largest_size);
+    pub(super) fn limit_for_gradients(&mut self, largest_size: usize) {
+        self.gradient_size_limit = Some(largest_size);
     }
 
     /// Whether the call is to be differentiated, so that it should be smooth and finite.
-    pub(crate) fn is_gentle(&self) -> bool {
-        self.gentle_size.is_some()
+    pub(crate) fn is_for_gradients(&self) -> bool {
+        self.gradient_size_limit.is_some()
     }
 
-    /// One of `sizes`, or in a gentle draft perhaps a smaller one.
+    /// One of `sizes`, reduced to the limit in a case of gradients.
     pub(crate) fn size(&mut self, sizes: &[usize]) -> usize {
-        match (self.pick(sizes), self.gentle_size) {
+        match (self.pick(sizes), self.gradient_size_limit) {
             (size, Some(largest)) if size > largest => 2 + size % (largest - 1),
             (size, _) => size,
         }
@@ -91,8 +81,8 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn below(&mut self, count: usize) -> usize {
         let pick =
-            (usize::from(self.rolls.get(self.picks.len()).copied().unwrap_or(0)) * count) >> 8;
-        self.picks.push(pick);
+            (usize::from(self.entropy.get(self.choices.len()).copied().unwrap_or(0)) * count) >> 8;
+        self.choices.push(pick);
         pick
     }
 
@@ -110,7 +100,7 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn dtype(&mut self, options: &[DType]) -> DType {
         let mut options = options.to_vec();
-        if self.is_gentle() && options.iter().any(|dtype| dtype.is_float()) {
+        if self.is_for_gradients() && options.iter().any(|dtype| dtype.is_float()) {
             options.retain(|dtype| dtype.is_float());
         }
         let mut preferred = options.clone();
@@ -145,7 +135,8 @@ impl<'a> Draft<'a> {
     }
 
     pub(crate) fn reduced_if(&mut self, is_reduced: bool) {
-        self.setup.precision = (is_reduced && !self.is_gentle()).then_some(Precision::Reduced);
+        self.setup.precision =
+            (is_reduced && !self.is_for_gradients()).then_some(Precision::Reduced);
     }
 
     /// Up to two leading axes.
@@ -170,7 +161,7 @@ impl<'a> Draft<'a> {
 
     /// A magnitude for values of `dtype`, often far from one.
     pub(crate) fn scale(&mut self, dtype: DType) -> f64 {
-        self.pick(if self.is_gentle() {
+        self.pick(if self.is_for_gradients() {
             &[1.0, 2.0]
         } else if dtype == DType::F16 {
             &[1.0, 1.0, 6.0, 0.01, 300.0, 5000.0]
@@ -193,18 +184,22 @@ impl<'a> Draft<'a> {
 
     /// Adds an input of any type. Floats are sometimes sprinkled with special values, and integers
     /// reach beyond what an `f32` holds.
-    pub(crate) fn anything(&mut self, name: &'static str, dtype: DType, shape: &[usize]) {
+    pub(crate) fn any_values(&mut self, name: &'static str, dtype: DType, shape: &[usize]) {
         let scale = if dtype.is_float() { self.scale(dtype) } else { self.pick(&[3.0, 3e7]) };
         let has_specials = self.rarely();
-        let is_gentle = self.is_gentle();
-        self.input(name, dtype, shape, |unit| match dtype {
-            DType::Bool => f64::from(unit > 0.0),
-            _ if dtype.is_index() => (unit * scale).round(),
-            _ if is_gentle => away_from_zero(unit) * scale,
-            _ if has_specials && unit.abs() > 0.9 => {
+        let is_for_gradients = self.is_for_gradients();
+        self.input(name, dtype, shape, |unit| {
+            if dtype == DType::Bool {
+                f64::from(unit > 0.0)
+            } else if dtype.is_index() {
+                (unit * scale).round()
+            } else if is_for_gradients {
+                away_from_zero(unit) * scale
+            } else if has_specials && unit.abs() > 0.9 {
                 [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0][(unit.abs() * 1e4) as usize % 4]
+            } else {
+                unit * scale
             }
-            _ => unit * scale,
         });
     }
 
@@ -243,7 +238,7 @@ impl<'a> Draft<'a> {
         name: &'static str,
         dtype: DType,
         shape: [usize; 2],
-        blocks: Blocks,
+        blocks: BlockFormat,
         filling: Filling,
     ) {
         let bytes = filling.bytes(blocks, shape, (self.below(256) << 8 | 0x80) as u64);
@@ -253,7 +248,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Keeps an input from being a broadcast view, because it is written or its values must differ.
-    pub(crate) fn unrepeated(&mut self, name: &str) {
+    pub(crate) fn forbid_broadcast(&mut self, name: &str) {
         if let Some(Placement::View(view)) = self.setup.layouts.get_mut(name) {
             view.steps.iter_mut().for_each(|step| *step = (*step).max(1));
         }
@@ -272,13 +267,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives an input that has its values any layout that keeps them.
-    pub(crate) fn lay_out_anyhow(&mut self, name: &str) {
+    pub(crate) fn randomize_layout(&mut self, name: &str) {
         let Some((_, Ok(array))) = self.tensors.iter().find(|(own, _)| *own == name) else {
             return;
         };
         let placement = self.placement(array.dtype(), array.shape().len());
         self.setup.layouts.insert(name.to_owned(), placement);
-        self.unrepeated(name);
+        self.forbid_broadcast(name);
     }
 
     /// Sometimes makes an input the very same tensor as an earlier one of its type and shape.
@@ -305,7 +300,7 @@ impl<'a> Draft<'a> {
                 }
                 let steps = (0..rank).map(|_| self.pick(&[1, 1, 1, 1, 2, 0])).collect();
                 let margins = (0..rank).map(|_| self.pick(&[0, 0, 1])).collect();
-                Placement::View(View { order, steps, margins })
+                Placement::View(ViewLayout { order, steps, margins })
             }
             _ => Placement::Nd,
         }
@@ -316,7 +311,7 @@ impl<'a> Draft<'a> {
         let tensors = self.tensors.into_iter().map(|(name, array)| Ok((name, array?)));
         let tensors: Vec<_> = tensors.collect::<Result<_>>()?;
         let case = Case::new(op, &attrs.to_string(), tensors)?.with_setup(self.setup)?;
-        let case = Case { is_never_shaken: self.is_never_shaken, ..case };
+        let case = Case { is_known_stable: self.is_known_stable, ..case };
         if self.is_exact { case.with_tolerance(0.0) } else { Ok(case) }
     }
 }
