@@ -21,7 +21,7 @@ fn allowed_on_host(device: &str, check: &str) -> &'static [&'static str] {
     match (device.starts_with("npu"), check) {
         // CANN reads blocks only once they are packed, and the kit also tries them as they are.
         (true, "quantized") => &["copy"],
-        // CANN's random numbers are not those of the other devices.
+        // CANN cannot reproduce our Philox stream.
         (
             true,
             "uniform" | "dropout" | "attention" | "multi_head_attention" | "hard_cases" | "replay",

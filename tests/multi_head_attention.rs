@@ -1,12 +1,12 @@
 //! The main job: torch_npu's attention test at full size, written once for every device.
 
-use tensorhal::{Drivers, Format, Fusions};
+use tensorhal::{Context, Drivers, Format, Fusions};
 use tensorhal_conformance::{AttentionSettings, AttentionTest, Case, present_devices};
 
 #[test]
 fn every_device_matches_the_reference_in_both_formats_fused_and_unfused() {
     let test = AttentionTest::new(AttentionSettings::default()).unwrap();
-    for context in present_devices(&Drivers::new()).unwrap() {
+    let check = |context: &Context| {
         let device = context.device();
         for format in [Format::Nd, Format::Nz] {
             for fusions in [Fusions::all(), Fusions::none()] {
@@ -20,7 +20,12 @@ fn every_device_matches_the_reference_in_both_formats_fused_and_unfused() {
                 }
             }
         }
-    }
+    };
+    let devices = present_devices(&Drivers::new()).unwrap();
+    // A stand-in uses one core.
+    std::thread::scope(|scope| {
+        devices.iter().for_each(|context| _ = scope.spawn(|| check(context)))
+    });
 }
 
 #[test]

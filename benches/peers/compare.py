@@ -2,7 +2,7 @@
 
 All run on the same inputs and threads, in alternating rounds, after their outputs have been checked
 against a float64 reference. Machines drift, so only the ratios of one run compare. The exit status
-is 1 if an output of ours is wrong; a missed target is only marked. For llama.cpp, see
+is 1 if an output of ours is wrong. For llama.cpp, see
 `benches/peers/run quantized --help` and `benches/peers/run batches --help`, for peft,
 `benches/peers/run training --help`, and for two ranks, `benches/peers/run ranks --help`.
 """

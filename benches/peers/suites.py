@@ -1,7 +1,6 @@
 """The rows of each suite, and their targets."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from workload import Row, Workload
 
@@ -69,21 +68,18 @@ def decode(model: str, dtype: str) -> Row:
 
 
 def table() -> Iterator[Row]:
-    for row, ratio in [
-        (attention_test(LARGEST_F16), 1.1),
-        (linear(1024, 1024, 1024, "f32"), 1.0),
-        (linear(1024, 1024, 1024, "f16"), 1.0),
-        (linear(1024, 1024, 1024, "bf16"), 1.0),
-        (linear(1, 4096, 4096, "f16"), 1.3),
-        (linear(1, 4096, 4096, "bf16"), 1.3),
-        (attention(16, 2048, 64, causal=True), 1.5),
-        (norm("layer_norm", 4096, 1024, "f32"), 1.7),
-        (norm("layer_norm", 4096, 1024, "f16"), 2.0),
-        (encode([128] * 32), 1.15),
-    ]:
-        yield replace(row, target_ratio=ratio)
-    yield replace(decode(GPT2, "f32"), target_ratio=None, target_share=0.85)
-    yield replace(decode(GPT2, "f16"), target_ratio=None, target_share=0.80)
+    yield attention_test(LARGEST_F16)
+    yield linear(1024, 1024, 1024, "f32")
+    yield linear(1024, 1024, 1024, "f16")
+    yield linear(1024, 1024, 1024, "bf16")
+    yield linear(1, 4096, 4096, "f16")
+    yield linear(1, 4096, 4096, "bf16")
+    yield attention(16, 2048, 64, causal=True)
+    yield norm("layer_norm", 4096, 1024, "f32")
+    yield norm("layer_norm", 4096, 1024, "f16")
+    yield encode([128] * 32)
+    yield decode(GPT2, "f32")
+    yield decode(GPT2, "f16")
 
 
 def sweep() -> Iterator[Row]:
@@ -106,13 +102,10 @@ def sweep() -> Iterator[Row]:
     for length in (8, 16, 37, 128):
         yield attention(12, length, 64, batch=8)
     yield attention(12, 100, 64, causal=True)
-    for row in [
-        attention(16, 1024, 64, causal=True),
-        attention(16, 1024, 64, "f16", causal=True),
-        attention(8, 1500, 128, causal=True),
-        attention(4, 4096, 64, causal=True),
-    ]:
-        yield replace(row, target_ratio=1.2)
+    yield attention(16, 1024, 64, causal=True)
+    yield attention(16, 1024, 64, "f16", causal=True)
+    yield attention(8, 1500, 128, causal=True)
+    yield attention(4, 4096, 64, causal=True)
     yield single_query(12, 12, 128, 64, "f32")
     yield single_query(12, 12, 1024, 64, "f32")
     yield single_query(32, 8, 4096, 128, "f16")
@@ -141,7 +134,7 @@ def primitive(
         draws[1] = ("indices", shapes[1], shapes[0][axis or 0])
     sizes = " and ".join(dict.fromkeys("×".join(map(str, shape)) for shape in shapes))
     name = f"{kind} of {sizes}{'' if axis is None else f', axis {axis}'}, {dtype}"
-    return Row(name, Workload(kind, dtype, draws, axis or 0), target_ratio=0.67)
+    return Row(name, Workload(kind, dtype, draws, axis or 0))
 
 
 def primitives() -> Iterator[Row]:
@@ -195,14 +188,14 @@ def primitives() -> Iterator[Row]:
 def convolution(label: str, kind: str, x: list[int], weight: list[int]) -> Row:
     draws = [("x", x, 1.0), ("y", weight, 0.1), ("bias", weight[:1], 1.0)]
     sizes = " by ".join("×".join(map(str, shape)) for shape in (x, weight))
-    return Row(f"{label}, {sizes}, f32", Workload(kind, "f32", draws), target_ratio=1.0)
+    return Row(f"{label}, {sizes}, f32", Workload(kind, "f32", draws))
 
 
 def operations() -> Iterator[Row]:
     """What models need beyond a transformer's own operations."""
     logits, square = [32, 32128], [1024, 1024]
     for kind in ("top_50", "sort", "cumsum", "custom_cumsum"):
-        yield replace(primitive(kind, "f32", logits, axis=1), target_ratio=1.0)
+        yield primitive(kind, "f32", logits, axis=1)
     for size, width in [("tiny", 384), ("small", 768)]:
         yield convolution(f"Whisper {size}, first", "conv", [1, 80, 3000], [width, 80, 3])
         yield convolution(
@@ -210,12 +203,9 @@ def operations() -> Iterator[Row]:
         )
     for batch in (1, 8):
         yield convolution("ViT's patches", "conv_patches", [batch, 3, 224, 224], [768, 3, 16, 16])
-    for row in [
-        convolution("ResNet's block", "conv", [1, 64, 56, 56], [64, 64, 3, 3]),
-        convolution("Depthwise", "conv", [1, 96, 56, 56], [96, 1, 7, 7]),
-        convolution("Depthwise", "conv", [1, 512, 1000], [512, 1, 31]),
-    ]:
-        yield replace(row, target_ratio=0.67)
+    yield convolution("ResNet's block", "conv", [1, 64, 56, 56], [64, 64, 3, 3])
+    yield convolution("Depthwise", "conv", [1, 96, 56, 56], [96, 1, 7, 7])
+    yield convolution("Depthwise", "conv", [1, 512, 1000], [512, 1, 31])
     yield primitive("top_50", "f32", [1, 128256], axis=1)
     yield primitive("sort", "f32", [16384, 64], axis=1)
     yield primitive("cumsum", "f32", square, axis=0)

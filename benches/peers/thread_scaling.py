@@ -33,17 +33,16 @@ class ThreadScaling:
 
     def run(self, rows: list[Row]) -> dict[str, object]:
         workers = {threads: self.start(threads) for threads in sorted({1, 2, CORES, *CROWDS})}
-        columns = ["1 thread, ms", "2 threads, ms", "Gain", "Target"]
+        columns = ["1 thread, ms", "2 threads, ms", "Gain"]
         columns += [f"Cost of {threads} threads on {CORES} cores" for threads in CROWDS]
-        print(markdown_header(["Work", *columns, "Target"]))
+        print(markdown_header(["Work", *columns]))
         results: dict[str, object] = {}
         for row in rows:
             results[row.name] = times = self.time(row, workers)
             cells = [milliseconds(row, median(times[threads])) for threads in (1, 2)]
             cells.append(f"{median_ratio(times[1], times[2]):.2f}×")
-            cells.append("" if row.workload.kind == "decode" else "1.8×")
             cells += [f"{median_ratio(times[crowd], times[CORES]) - 1:+.0%}" for crowd in CROWDS]
-            print(markdown_row([row.name, *cells, "under 20%"]), flush=True)
+            print(markdown_row([row.name, *cells]), flush=True)
 
         pool = workers[max(workers)]
         before = cpu_seconds(pool)

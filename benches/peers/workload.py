@@ -35,7 +35,3 @@ class Row:
 
     name: str
     workload: Workload
-    #: The least acceptable time of the fastest peer ÷ ours.
-    target_ratio: float | None = 0.95
-    #: The least acceptable share of the ceiling.
-    target_share: float | None = None

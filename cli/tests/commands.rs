@@ -37,7 +37,7 @@ fn devices_lists_the_cpu_and_a_reason_for_each_absence() {
     assert!(lines.len() >= 3);
     for line in &lines {
         let (keys, text) = if line["present"] == true {
-            ("device present name memory_bytes dtypes formats fusions", "name")
+            ("device present name software memory_bytes dtypes formats fusions", "name")
         } else {
             ("device present reason", "reason")
         };

@@ -165,7 +165,7 @@ pub use fusion::{Fusion, Fusions};
 pub use half::{bf16, f16};
 pub use interop::{Interop, Platform};
 pub use memory::{ALIGNMENT, Memory, Region};
-pub use op::{DECODING_ROWS, Op};
+pub use op::{DECODING_ROWS, MAX_MASK_SHIFT, Op};
 pub use op_desc::OpDesc;
 pub use options::{
     Activation, BinaryOp, Causal, MathOp, Precision, Probability, Real, Reduction, Sweep, UnaryOp,

@@ -8,6 +8,11 @@ use crate::{Activation, BinaryOp, Causal, MathOp, Probability, Real, Reduction, 
 #[doc(hidden)]
 pub const DECODING_ROWS: usize = 64;
 
+/// The most that the built-in attentions subtract from a row of a mask before they add it. Beside a
+/// larger mask the scores are lost to rounding, as they would be in `f64`.
+#[doc(hidden)]
+pub const MAX_MASK_SHIFT: f64 = 4_294_967_296.0;
+
 /// An operation and its options.
 ///
 /// Each operation lists its inputs and outputs in slot order. `?` marks an optional operand, and

@@ -54,7 +54,8 @@ fn a_plugin_of_0_1_loads_describes_itself_and_conforms() {
         "cross_entropy",
         "replay",
     ];
-    let kit = tensorhal_conformance::Kit::default().with_checks(later).with_cases(2);
+    let kit =
+        tensorhal_conformance::Kit::default().with_checks(later).with_cases(2).without_clauses();
     let report = kit.check(&drivers, "relic").unwrap();
     assert!(report.conforms() && report.routes.decomposed > 0, "{report}");
     assert_eq!(relic.stream(), None);

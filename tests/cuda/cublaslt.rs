@@ -122,6 +122,7 @@ fn without_it_products_run_on_our_own_kernels() {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run runs it"]
 fn so_they_do_when_it_has_no_algorithm() {
     on_stand_ins(&[("STAND_IN_CUDA_NO_ALGORITHMS", "1")], |controls| {
         assert_eq!(assert_products_conform(controls), 0);
@@ -130,6 +131,7 @@ fn so_they_do_when_it_has_no_algorithm() {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run runs it"]
 fn so_they_do_when_it_calls_a_vector_invalid() {
     on_stand_ins(&[("STAND_IN_CUDA_HEURISTIC_REFUSES_VECTORS", "1")], |controls| {
         assert!(assert_products_conform(controls) > 0);
@@ -137,6 +139,7 @@ fn so_they_do_when_it_calls_a_vector_invalid() {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run runs it"]
 fn so_they_do_when_it_refuses_the_algorithm_that_it_chose() {
     on_stand_ins(&[("STAND_IN_CUDA_MATMUL_REFUSES_ALGORITHMS", "1")], |controls| {
         assert_eq!(assert_products_conform(controls), 0);

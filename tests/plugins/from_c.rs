@@ -47,7 +47,8 @@ fn open_flawed(flaw: &str) -> Result<Context> {
 fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
     let drivers = load(&build(&TempDir::new().unwrap(), &EXAMPLE)).unwrap();
     // A device of one type gets as many cases again in it, and the host is slow to run them.
-    let report = Kit::from_env().unwrap().with_cases(4).check(&drivers, "toy").unwrap();
+    let report =
+        Kit::from_env().unwrap().with_cases(4).without_clauses().check(&drivers, "toy").unwrap();
     assert!(report.conforms(), "{report}");
     let counts = |name| {
         report
@@ -75,6 +76,14 @@ fn the_example_passes_the_kit_and_the_attention_test_and_shows_its_routes() {
         outcome.passed() && routes.native > 0 && routes.decomposed > 0 && routes.host > 0,
         "{outcome:?}"
     );
+}
+
+#[test]
+#[ignore = "slow, so .ci/run runs it"]
+fn the_example_passes_the_clauses_too() {
+    let drivers = load(&build(&TempDir::new().unwrap(), &EXAMPLE)).unwrap();
+    let report = Kit::default().with_cases(1).check(&drivers, "toy").unwrap();
+    assert!(report.conforms(), "{report}");
 }
 
 #[test]

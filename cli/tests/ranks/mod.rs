@@ -127,7 +127,7 @@ fn what_is_wrong_is_said_once() {
         (format!("export chat --out {out}"), "exporting across ranks"),
         ("generate chat --prompts missing.txt".into(), "missing.txt"),
         ("generate chat --messages missing.json".into(), "missing.json"),
-        ("eval chat --dataset /dev/null".into(), "every rank reads --dataset"),
+        ("eval chat --dataset /dev/null".into(), "--dataset is a pipe, but every rank"),
         ("generate bert --prompt Hi".into(), "bert"),
         ("generate chat --prompt Hi --threads 0".into(), "threads"),
     ] {

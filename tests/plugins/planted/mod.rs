@@ -28,7 +28,7 @@ impl Plugin {
         )
     }
 
-    /// The example's device with a kernel for every operation, in place of its own four.
+    /// The example's device with a kernel for each operation of a forward pass, in place of its own four.
     fn complete() -> Self {
         let device = read("examples/c-plugin/device.c")
             .replace("TH_REVISION_FIRST", "TH_REVISION_CONVOLUTION_AND_SORT");

@@ -1,4 +1,4 @@
-/* Takes the place of the example's kernels.c, with a kernel for every operation in strided ND.
+/* Takes the place of the example's kernels.c, with a kernel for each forward operation in strided ND.
  *
  * Data is f32, with integers and bools where a primitive takes them. Copies and products also take
  * 16-bit floats. Every sum is a plain f32 loop, which is the least that the contract allows.

@@ -2,15 +2,11 @@
 
 use std::ops::Range;
 
-use tensorhal_hal::{Causal, DType, Reduction, Result};
+use tensorhal_hal::{Causal, DType, MAX_MASK_SHIFT, Reduction, Result};
 
 use super::bands::rows;
 use super::{AttentionCall, Sizes};
 use crate::{Tensor, check};
-
-/// The most that is taken off a mask. Beyond it the scores are lost to rounding, as they would be
-/// in `f64`.
-const MAX_SHIFT: f64 = 4_294_967_296.0;
 
 /// The first key that each query sees and the first after it that it does not, where there is such a
 /// limit. Both broadcast to `[B, H, Sq, 1]`, and there are no starts without ends.
@@ -80,8 +76,8 @@ impl AttentionCall<'_> {
             context.widen(&if mask.rank() == 0 { mask.unsqueeze(0)? } else { mask.clone() })?;
         let mut row_max =
             context.reduce(Reduction::Max, &self.mask_scores(mask.clone(), visible)?, -1)?;
-        row_max = context.maximum(&row_max, &context.constant(-MAX_SHIFT)?)?;
-        context.sub(&mask, &context.minimum(&row_max, &context.constant(MAX_SHIFT)?)?)
+        row_max = context.maximum(&row_max, &context.constant(-MAX_MASK_SHIFT)?)?;
+        context.sub(&mask, &context.minimum(&row_max, &context.constant(MAX_MASK_SHIFT)?)?)
     }
 
     pub(super) fn mask_scores(self, scores: Tensor, visible: Option<&Tensor>) -> Result<Tensor> {

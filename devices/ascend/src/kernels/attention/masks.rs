@@ -4,6 +4,8 @@
 //! to give NaN, and the result for a fully masked row is not documented. So infinities
 //! move to the bool mask, and such a row's result is replaced by zeros.
 
+use tensorhal_hal::MAX_MASK_SHIFT;
+
 use super::visibility::{SparseMode, Visibility};
 use crate::operators::Abs;
 use crate::sequence::Planner;
@@ -16,9 +18,6 @@ pub(super) const TRIANGLE_SIDE: usize = 2048;
 /// Masks are materialised in full. Beyond this size the decomposition, whose memory is linear,
 /// runs.
 const MAX_MASK_ELEMENTS: usize = 1 << 26;
-/// The most that is subtracted from a mask, as on the other devices. A row whose maximum is beyond
-/// it is *saturated*: adding its mask rounds the scores away.
-const MAX_SHIFT: f64 = 4_294_967_296.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct ScoreShape {
@@ -53,7 +52,8 @@ pub(super) struct Masks {
     pub(super) bias: Option<AscendView>,
     /// Their results must be zeroed.
     pub(super) fully_masked_rows: Option<AscendView>,
-    /// Their queries must be zeroed, so that the mask alone sets the weights. See [`MAX_SHIFT`].
+    /// Their queries must be zeroed, so that the mask alone sets the weights. A row is saturated
+    /// if its maximum is beyond [`MAX_MASK_SHIFT`].
     pub(super) saturated_rows: Option<AscendView>,
 }
 
@@ -126,7 +126,7 @@ impl Masks {
         if !given.is_bounded {
             let has_overflowed = planner.equal_scalar(shifted, f64::NEG_INFINITY);
             hidden = planner.or(hidden, has_overflowed);
-            let limit = planner.constant(maximum.dtype, MAX_SHIFT);
+            let limit = planner.constant(maximum.dtype, MAX_MASK_SHIFT);
             let magnitude = planner.map(maximum, |this, out| Abs { this, out });
             saturated_rows = Some(planner.less(limit, magnitude));
         }

@@ -1,5 +1,7 @@
 //! The steps of the online softmax, each on one query's scores for one block of keys.
 
+use tensorhal_hal::MAX_MASK_SHIFT;
+
 use crate::simd::*;
 
 /// The running maximum starts finite, so that a fully masked block never leads to ∞ - ∞.
@@ -7,10 +9,6 @@ pub(super) const INITIAL_MAX: f64 = f32::MIN as f64;
 
 /// The most scores that are added up in `f32`, so that the error does not grow with their number.
 pub(crate) const CHUNK: usize = 2048;
-
-/// The most that is subtracted from a mask. Beside a larger mask the scores are lost to rounding,
-/// as they would be in `f64`.
-const MAX_SHIFT: f32 = 4_294_967_296.0;
 
 /// Makes each score `cap · tanh(score / cap)`.
 #[simd]
@@ -37,7 +35,7 @@ pub(super) fn apply_masks<S: Isa>(
         }
         None => 0.0,
     };
-    let shift = max.clamp(-MAX_SHIFT, MAX_SHIFT);
+    let shift = max.clamp(-MAX_MASK_SHIFT as f32, MAX_MASK_SHIFT as f32);
     each_vector!(simd, 0..scores.len(), |span| {
         let masked = match mask {
             Some(mask) => span.load(scores) + (span.load(mask) - shift),
