@@ -116,6 +116,18 @@ fn attention_joins_its_splits_under_masks_windows_and_dropout() {
 }
 
 #[test]
+fn attention_with_the_longest_loops_is_whole() {
+    // A head that is no multiple of four is loaded an element at a time.
+    assert_matches_cpu(|context| {
+        let q = random(context, &[1, 1, 33, 255], 1);
+        let [k, v] = [2, 3].map(|seed| random(context, &[1, 1, 2049, 255], seed));
+        let mask = random(context, &[33, 2049], 4);
+        let keep = context.less(&random(context, &[33, 2049], 5), &mask)?;
+        context.attention(&q, &k, &v).mask(&mask).keep(&keep).dropout(0.5, Seed::new(6)).run()
+    });
+}
+
+#[test]
 fn attention_whose_partial_results_come_in_bands_is_whole() {
     // Short lengths leave most splits empty, which keeps the work small.
     assert_matches_cpu(|context| {

@@ -3,11 +3,13 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use ash::prelude::VkResult;
 use ash::vk::{self, BufferUsageFlags as Usage, MemoryPropertyFlags as Properties};
 use tensorhal_hal::Result;
 
+use crate::budget::Reservation;
 use crate::gpu::Gpu;
-use crate::status::Check;
+use crate::status::{Check, lock};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
@@ -30,9 +32,13 @@ impl Purpose {
     }
 
     /// The kinds of memory to try, best first. Vulkan promises that the last exists.
-    fn memory_kinds(self) -> Vec<Properties> {
+    fn memory_kinds(self, card: vk::PhysicalDeviceType) -> Vec<Properties> {
         let mapped = Properties::HOST_VISIBLE | Properties::HOST_COHERENT;
         match self {
+            // Its own memory may be a small part of the host's, and is no faster than the rest.
+            Self::Tensors if card == vk::PhysicalDeviceType::INTEGRATED_GPU => {
+                vec![Properties::DEVICE_LOCAL, Properties::empty()]
+            }
             Self::Tensors => vec![Properties::DEVICE_LOCAL],
             // A discrete card lets the host see little of its memory, which may be used up.
             Self::Parameters => vec![mapped | Properties::DEVICE_LOCAL, mapped],
@@ -43,7 +49,8 @@ impl Purpose {
 
 pub(crate) struct Buffer {
     pub(crate) handle: vk::Buffer,
-    memory: vk::DeviceMemory,
+    /// Absent only while the buffer is being made.
+    allocation: Option<(vk::DeviceMemory, Reservation)>,
     /// Where shaders find it, if it is for tensors.
     pub(crate) address: u64,
     /// Where the host finds it otherwise.
@@ -63,17 +70,16 @@ impl Buffer {
         // SAFETY: Each handle comes from the calls before, and the memory is made to fit the buffer.
         unsafe {
             let handle = device.create_buffer(&settings, None).check("vkCreateBuffer")?;
-            let memory = vk::DeviceMemory::null();
             let mut buffer =
-                Self { handle, memory, address: 0, mapped: null_mut(), gpu: gpu.clone() };
-            buffer.memory = allocate(gpu, purpose, device.get_buffer_memory_requirements(handle))?;
-            device.bind_buffer_memory(handle, buffer.memory, 0).check("vkBindBufferMemory")?;
+                Self { handle, allocation: None, address: 0, mapped: null_mut(), gpu: gpu.clone() };
+            let needs = device.get_buffer_memory_requirements(handle);
+            let (memory, _) = *buffer.allocation.insert(allocate(gpu, purpose, needs)?);
+            device.bind_buffer_memory(handle, memory, 0).check("vkBindBufferMemory")?;
             if purpose == Purpose::Tensors {
                 let which = vk::BufferDeviceAddressInfo::default().buffer(handle);
                 buffer.address = device.get_buffer_device_address(&which);
             } else {
-                let mapped =
-                    device.map_memory(buffer.memory, 0, vk::WHOLE_SIZE, Default::default());
+                let mapped = device.map_memory(memory, 0, vk::WHOLE_SIZE, Default::default());
                 buffer.mapped = mapped.check("vkMapMemory")?.cast();
             }
             Ok(buffer)
@@ -102,33 +108,54 @@ impl Buffer {
     }
 }
 
+/// From the first type of memory that suits and has room.
 fn allocate(
     gpu: &Gpu,
     purpose: Purpose,
     needs: vk::MemoryRequirements,
-) -> Result<vk::DeviceMemory> {
-    let memory = &gpu.card.memory;
-    let mut outcome = Err(vk::Result::ERROR_OUT_OF_DEVICE_MEMORY);
-    for kind in purpose.memory_kinds() {
+) -> Result<(vk::DeviceMemory, Reservation)> {
+    // Any other property needs a feature, or is for images.
+    let ordinary = Properties::DEVICE_LOCAL
+        | Properties::HOST_VISIBLE
+        | Properties::HOST_COHERENT
+        | Properties::HOST_CACHED;
+    let mut status = vk::Result::ERROR_OUT_OF_DEVICE_MEMORY;
+    for kind in purpose.memory_kinds(gpu.card.kind) {
         // Vulkan lists the plainest and fastest types first.
-        let suitable = (0..).zip(memory.memory_types_as_slice()).find(|&(number, it)| {
-            let fits = needs.size <= memory.memory_heaps[it.heap_index as usize].size;
-            fits && needs.memory_type_bits >> number & 1 == 1 && it.property_flags.contains(kind)
-        });
-        let Some((number, _)) = suitable else { continue };
-        let mut addressable =
-            vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
-        let request = vk::MemoryAllocateInfo::default()
-            .allocation_size(needs.size)
-            .memory_type_index(number)
-            .push_next(&mut addressable);
-        // SAFETY: The type is the card's, and its heap is large enough.
-        outcome = unsafe { gpu.device.allocate_memory(&request, None) };
-        if outcome.is_ok() {
-            break;
+        for (number, memory_type) in (0..).zip(gpu.card.memory.memory_types_as_slice()) {
+            let properties = memory_type.property_flags;
+            if needs.memory_type_bits >> number & 1 == 0
+                || !properties.contains(kind)
+                || !ordinary.contains(properties)
+            {
+                continue;
+            }
+            let reservation =
+                Reservation { heap: memory_type.heap_index as usize, bytes: needs.size };
+            match allocate_from(gpu, number, reservation) {
+                Ok(memory) => return Ok((memory, reservation)),
+                Err(refusal) => status = refusal,
+            }
         }
     }
-    outcome.check(format_args!("vkAllocateMemory of {} bytes", needs.size))
+    Err(status).check(format_args!("allocating {} bytes", needs.size))
+}
+
+fn allocate_from(
+    gpu: &Gpu,
+    memory_type: u32,
+    reservation: Reservation,
+) -> VkResult<vk::DeviceMemory> {
+    lock(&gpu.budget).reserve(reservation)?;
+    let mut addressable =
+        vk::MemoryAllocateFlagsInfo::default().flags(vk::MemoryAllocateFlags::DEVICE_ADDRESS);
+    let request = vk::MemoryAllocateInfo::default()
+        .allocation_size(reservation.bytes)
+        .memory_type_index(memory_type)
+        .push_next(&mut addressable);
+    // SAFETY: The type is the card's, and the request is within its limits.
+    unsafe { gpu.device.allocate_memory(&request, None) }
+        .inspect_err(|_| lock(&gpu.budget).release(reservation))
 }
 
 impl Drop for Buffer {
@@ -136,7 +163,10 @@ impl Drop for Buffer {
         // SAFETY: Its owner has waited for the work that used it. Freeing also unmaps.
         unsafe {
             self.gpu.device.destroy_buffer(self.handle, None);
-            self.gpu.device.free_memory(self.memory, None);
+            if let Some((memory, reservation)) = self.allocation {
+                self.gpu.device.free_memory(memory, None);
+                lock(&self.gpu.budget).release(reservation);
+            }
         }
     }
 }

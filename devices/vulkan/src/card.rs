@@ -11,6 +11,7 @@ pub(crate) struct Card {
     pub(crate) kind: vk::PhysicalDeviceType,
     pub(crate) memory: vk::PhysicalDeviceMemoryProperties,
     pub(crate) max_allocation_bytes: u64,
+    pub(crate) max_allocations: u32,
     /// The queue family to use, or what the card lacks.
     pub(crate) queue_family: Result<u32, String>,
 }
@@ -31,6 +32,7 @@ impl Card {
             kind: properties.device_type,
             memory,
             max_allocation_bytes: 0,
+            max_allocations: properties.limits.max_memory_allocation_count,
             queue_family: Err("Vulkan 1.2".to_owned()),
         };
         if properties.api_version < vk::API_VERSION_1_2 {
@@ -75,11 +77,13 @@ impl Card {
         (self.queue_family.is_err(), self.is_software(), !is_discrete)
     }
 
-    /// The size of the largest heap that is the card's own.
+    /// The size of the largest heap that can hold tensors.
     pub(crate) fn memory_bytes(&self) -> Option<u64> {
         let heaps = self.memory.memory_heaps_as_slice().iter();
-        let own = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
-        own.map(|heap| heap.size).max()
+        let is_integrated = self.kind == vk::PhysicalDeviceType::INTEGRATED_GPU;
+        let usable = heaps
+            .filter(|heap| is_integrated || heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        usable.map(|heap| heap.size).max()
     }
 }
 

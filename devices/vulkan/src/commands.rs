@@ -1,30 +1,24 @@
-//! A command buffer, with the parameters that its dispatches read.
+//! A command buffer.
 //!
 //! A barrier comes before every command, so each sees all that was recorded or submitted earlier.
 
-use std::slice;
 use std::sync::Arc;
 
 use ash::vk::{self, AccessFlags as Access, PipelineStageFlags as Stage};
 use tensorhal_hal::Result;
 
-use crate::buffer::{Buffer, Purpose};
 use crate::dispatch::{Dispatch, MAX_WORK};
 use crate::gpu::Gpu;
-use crate::parameters::Parameters;
+use crate::parameter_page::{Binding, ParameterPage};
 use crate::status::Check;
 
 /// Enough to make a submission's own cost small, and few enough that the card starts early.
-const MAX_COMMANDS: usize = 256;
+const MAX_COMMANDS: usize = ParameterPage::SLOTS;
 
 pub(crate) struct Commands {
     pub(crate) handle: vk::CommandBuffer,
     level: vk::CommandBufferLevel,
     pool: vk::CommandPool,
-    /// A slot for each command.
-    parameters: Buffer,
-    descriptor_pool: vk::DescriptorPool,
-    descriptor_set: vk::DescriptorSet,
     count: usize,
     work: u64,
     gpu: Arc<Gpu>,
@@ -37,18 +31,10 @@ impl Commands {
             handle: vk::CommandBuffer::null(),
             level,
             pool: vk::CommandPool::null(),
-            parameters: Buffer::new(
-                gpu,
-                Purpose::Parameters,
-                MAX_COMMANDS * size_of::<Parameters>(),
-            )?,
-            descriptor_pool: vk::DescriptorPool::null(),
-            descriptor_set: vk::DescriptorSet::null(),
             count: 0,
             work: 0,
             gpu: gpu.clone(),
         };
-        commands.describe_parameters()?;
         // SAFETY: The records are complete, and nothing else has the pool.
         unsafe {
             let settings =
@@ -64,32 +50,6 @@ impl Commands {
             commands.begin()?;
         }
         Ok(commands)
-    }
-
-    fn describe_parameters(&mut self) -> Result<()> {
-        const KIND: vk::DescriptorType = vk::DescriptorType::UNIFORM_BUFFER_DYNAMIC;
-        let device = &self.gpu.device;
-        let sizes = [vk::DescriptorPoolSize { ty: KIND, descriptor_count: 1 }];
-        let slot = [vk::DescriptorBufferInfo::default()
-            .buffer(self.parameters.handle)
-            .range(size_of::<Parameters>() as u64)];
-        // SAFETY: The records are complete, and each handle comes from the call before.
-        unsafe {
-            let settings = vk::DescriptorPoolCreateInfo::default().max_sets(1).pool_sizes(&sizes);
-            self.descriptor_pool =
-                device.create_descriptor_pool(&settings, None).check("vkCreateDescriptorPool")?;
-            let request = vk::DescriptorSetAllocateInfo::default()
-                .descriptor_pool(self.descriptor_pool)
-                .set_layouts(slice::from_ref(&self.gpu.pipelines.set_layout));
-            self.descriptor_set =
-                device.allocate_descriptor_sets(&request).check("vkAllocateDescriptorSets")?[0];
-            let write = vk::WriteDescriptorSet::default()
-                .dst_set(self.descriptor_set)
-                .descriptor_type(KIND)
-                .buffer_info(&slot);
-            device.update_descriptor_sets(&[write], &[]);
-        }
-        Ok(())
     }
 
     /// Forgets what was recorded, and starts again.
@@ -140,14 +100,12 @@ impl Commands {
 /// live until the card has run it.
 #[allow(clippy::missing_safety_doc, reason = "the block states the one contract")]
 impl Commands {
-    pub(crate) unsafe fn dispatch(&mut self, dispatch: &Dispatch<'_>) {
+    pub(crate) unsafe fn dispatch(&mut self, dispatch: &Dispatch<'_>, parameters: Binding) {
         const COMPUTE: vk::PipelineBindPoint = vk::PipelineBindPoint::COMPUTE;
-        let offset_bytes = self.count * size_of::<Parameters>();
-        // SAFETY: The block's contract. There is room, so the slot exists, and it is unused.
+        // SAFETY: The block's contract.
         unsafe {
-            self.parameters.write(offset_bytes, bytemuck::bytes_of(dispatch.parameters));
             self.start_command(dispatch.work);
-            let Self { handle, descriptor_set, ref gpu, .. } = *self;
+            let Self { handle, ref gpu, .. } = *self;
             let layout = gpu.pipelines.layout;
             gpu.device.cmd_bind_pipeline(handle, COMPUTE, dispatch.pipeline);
             gpu.device.cmd_bind_descriptor_sets(
@@ -155,8 +113,8 @@ impl Commands {
                 COMPUTE,
                 layout,
                 0,
-                &[descriptor_set],
-                &[offset_bytes as u32],
+                &[parameters.set],
+                &[parameters.offset_bytes],
             );
             let first_group = dispatch.first_group.to_ne_bytes();
             gpu.device.cmd_push_constants(
@@ -237,7 +195,6 @@ impl Drop for Commands {
         // SAFETY: Its owner has waited for it. A pool frees what came from it.
         unsafe {
             self.gpu.device.destroy_command_pool(self.pool, None);
-            self.gpu.device.destroy_descriptor_pool(self.descriptor_pool, None);
         }
     }
 }

@@ -5,10 +5,10 @@ use ash::vk;
 use crate::parameters::Parameters;
 
 /// The most work in one dispatch, and about the most in one submission, in multiply-adds. It takes
-/// an integrated GPU some tens of milliseconds, and the shortest watchdog waits two seconds.
-pub(crate) const MAX_WORK: u64 = 1 << 32;
+/// an integrated GPU about a tenth of a second, and the shortest watchdog waits two seconds.
+pub(crate) const MAX_WORK: u64 = 1 << 34;
 /// What moving one element costs, in the same unit.
-pub(crate) const ELEMENT_WORK: u64 = 64;
+pub(crate) const ELEMENT_WORK: u64 = 32;
 /// The least that Vulkan lets a card accept.
 pub(crate) const MAX_GROUPS: usize = 65_535;
 

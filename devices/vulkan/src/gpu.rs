@@ -8,6 +8,7 @@ use ash::prelude::VkResult;
 use ash::vk;
 use tensorhal_hal::Result;
 
+use crate::budget::Budget;
 use crate::card::{Card, Features};
 use crate::pipelines::Pipelines;
 use crate::status::{Check, absent, lock};
@@ -17,6 +18,7 @@ pub(crate) struct Gpu {
     pub(crate) device: ash::Device,
     pub(crate) queue_family: u32,
     pub(crate) pipelines: Pipelines,
+    pub(crate) budget: Mutex<Budget>,
     /// Vulkan lets one thread at a time submit.
     queue: Mutex<vk::Queue>,
     is_lost: AtomicBool,
@@ -50,6 +52,7 @@ impl Gpu {
             device,
             queue_family,
             pipelines: Pipelines::default(),
+            budget: Mutex::new(Budget::of(card)),
             queue: Mutex::new(queue),
             is_lost: AtomicBool::new(false),
         };

@@ -4,12 +4,12 @@ use std::sync::{Arc, Mutex};
 
 use tensorhal_hal::{LaunchStep, Recording, Result};
 
-use crate::commands::Commands;
+use crate::recorded::Recorded;
 use crate::status::lock;
 use crate::stream::Stream;
 
 pub(crate) struct Graph {
-    parts: Vec<Commands>,
+    recorded: Recorded,
     stream: Arc<Mutex<Stream>>,
 }
 
@@ -22,8 +22,8 @@ impl Graph {
         lock(stream).start_recording();
         let _even_after_a_panic = EndRecording(stream);
         (0..steps).try_for_each(launch)?;
-        let parts = lock(stream).end_recording()?;
-        Ok(Self { parts, stream: stream.clone() })
+        let recorded = lock(stream).end_recording()?;
+        Ok(Self { recorded, stream: stream.clone() })
     }
 }
 
@@ -41,7 +41,7 @@ unsafe impl Recording for Graph {
     unsafe fn replay(&self, _: &mut LaunchStep<'_>) -> Result<()> {
         let mut stream = lock(&self.stream);
         // SAFETY: The runtime keeps the graph and its memory while its work is queued.
-        self.parts.iter().try_for_each(|part| unsafe { stream.replay(part) })
+        self.recorded.parts.iter().try_for_each(|part| unsafe { stream.replay(part) })
     }
 }
 

@@ -5,6 +5,7 @@
 //! device addresses. `kernels` makes each operation a `plan` of a few dispatches, and a launch only
 //! fills in addresses and adds them to the batch that the device's `stream` is recording.
 
+mod budget;
 mod buffer;
 mod card;
 mod commands;
@@ -17,9 +18,11 @@ mod instance;
 mod kernels;
 mod layout;
 mod memory;
+mod parameter_page;
 mod parameters;
 mod pipelines;
 mod plan;
+mod recorded;
 mod status;
 mod stream;
 #[cfg(test)]

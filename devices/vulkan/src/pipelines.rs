@@ -1,7 +1,7 @@
 //! The embedded shaders, and a cache of the pipelines that are specialised from them.
 //!
-//! Only types and functions are specialised, never sizes, so a model needs a few dozen pipelines
-//! whatever its shapes. Drivers keep their own caches on disk.
+//! Only types, functions and the size of attention's heads are specialised, so a model needs a few
+//! dozen pipelines whatever its batches and lengths. Drivers keep their own caches on disk.
 
 use std::collections::HashMap;
 use std::io::Cursor;

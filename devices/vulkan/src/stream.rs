@@ -7,12 +7,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ash::vk;
-use tensorhal_hal::{ALIGNMENT, Error, Result};
+use tensorhal_hal::{ALIGNMENT, Error, ErrorKind, Result};
 
 use crate::buffer::{Buffer, Purpose};
 use crate::commands::Commands;
 use crate::dispatch::Dispatch;
 use crate::gpu::Gpu;
+use crate::parameter_page::ParameterPage;
+use crate::recorded::Recorded;
 use crate::status::Check;
 
 /// One is recorded while one runs and one waits, so the card is never idle for lack of work.
@@ -22,6 +24,7 @@ const STAGING_BYTES: usize = 4 << 20;
 
 struct Batch {
     commands: Commands,
+    parameters: ParameterPage,
     staging: Buffer,
     staged_bytes: usize,
     fence: vk::Fence,
@@ -32,11 +35,20 @@ struct Batch {
 impl Batch {
     fn new(gpu: &Arc<Gpu>) -> Result<Self> {
         let commands = Commands::new(gpu, vk::CommandBufferLevel::PRIMARY)?;
+        let parameters = ParameterPage::new(gpu)?;
         let staging = Buffer::new(gpu, Purpose::Staging, STAGING_BYTES)?;
         // SAFETY: The record is complete.
         let fence =
             unsafe { gpu.device.create_fence(&Default::default(), None) }.check("vkCreateFence")?;
-        Ok(Self { commands, staging, staged_bytes: 0, fence, is_running: false, gpu: gpu.clone() })
+        Ok(Self {
+            commands,
+            parameters,
+            staging,
+            staged_bytes: 0,
+            fence,
+            is_running: false,
+            gpu: gpu.clone(),
+        })
     }
 
     /// Waits for it if it is running, and makes it ready to record again. What it staged stays
@@ -48,6 +60,7 @@ impl Batch {
                 self.gpu.wait_for(self.fence)?;
                 self.is_running = false;
                 self.staged_bytes = 0;
+                self.parameters.clear();
                 self.commands.begin()?;
             }
         }
@@ -57,7 +70,7 @@ impl Batch {
 
 impl Drop for Batch {
     fn drop(&mut self) {
-        // A wait fails only on a device that runs nothing any more.
+        // If the wait fails, nothing more can be done for it.
         _ = self.finish();
         // SAFETY: The card has done with it.
         unsafe { self.gpu.device.destroy_fence(self.fence, None) }
@@ -67,8 +80,8 @@ impl Drop for Batch {
 pub(crate) struct Stream {
     /// The first is being recorded, and the last is the latest to have been submitted.
     batches: VecDeque<Batch>,
-    /// While it is here, dispatches go to its last buffer instead, and do not run.
-    recording: Option<Vec<Commands>>,
+    /// While it is here, dispatches go to it instead, and do not run.
+    recording: Option<Recorded>,
     /// Work has been lost, so nothing later can be trusted.
     failure: Option<Error>,
     gpu: Arc<Gpu>,
@@ -84,7 +97,7 @@ impl Stream {
     /// Does `action` unless the stream has failed, and fails it for good if that does.
     fn guarded(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if self.failure.is_none() {
-            self.failure = action(self).err();
+            self.failure = action(self).err().map(into_fault);
         }
         self.failure.clone().map_or(Ok(()), Err)
     }
@@ -132,35 +145,29 @@ impl Stream {
     ///
     /// The shader stays within memory that lives until it has run.
     pub(crate) unsafe fn dispatch(&mut self, dispatch: &Dispatch<'_>) -> Result<()> {
-        let commands = match &mut self.recording {
-            None => &mut self.batch_with_room(dispatch.work, 0)?.commands,
-            Some(parts) => {
-                if !parts.last().is_some_and(|last| last.has_room_for(dispatch.work)) {
-                    parts.push(Commands::new(&self.gpu, vk::CommandBufferLevel::SECONDARY)?);
-                }
-                parts.last_mut().expect("one was just added")
-            }
-        };
-        // SAFETY: The buffer is being recorded and has room, and the caller vouches for the rest.
-        unsafe { commands.dispatch(dispatch) };
+        if let Some(recording) = &mut self.recording {
+            // SAFETY: It ends only as it is taken out, and the caller vouches for the rest.
+            return unsafe { recording.add(&self.gpu, dispatch) };
+        }
+        let batch = self.batch_with_room(dispatch.work, 0)?;
+        let parameters = batch.parameters.push(dispatch.parameters);
+        // SAFETY: The batch is being recorded and has room, and the caller vouches for the rest.
+        unsafe { batch.commands.dispatch(dispatch, parameters) };
         Ok(())
     }
 
     pub(crate) fn start_recording(&mut self) {
-        self.recording = Some(Vec::new());
+        self.recording = Some(Recorded::default());
     }
 
-    /// The buffers that were recorded, each short enough for one submission.
-    pub(crate) fn end_recording(&mut self) -> Result<Vec<Commands>> {
-        let mut parts = self.recording.take().unwrap_or_default();
-        // SAFETY: Each has begun, and none has ended.
-        parts.iter_mut().try_for_each(|part| unsafe { part.end() })?;
-        Ok(parts)
+    pub(crate) fn end_recording(&mut self) -> Result<Recorded> {
+        // SAFETY: Only this ends a recording.
+        unsafe { self.recording.take().unwrap_or_default().end() }
     }
 
     /// # Safety
     ///
-    /// `recorded` came from [`end_recording`](Self::end_recording). It and the memory that it uses
+    /// `recorded` is a part from [`end_recording`](Self::end_recording). It and the memory that it uses
     /// live until it has run.
     pub(crate) unsafe fn replay(&mut self, recorded: &Commands) -> Result<()> {
         let batch = self.batch_with_room(recorded.work(), 0)?;
@@ -225,4 +232,15 @@ impl Stream {
         }
         Ok(())
     }
+}
+
+/// Callers take a lack of memory for something that they can recover from, which lost work is not.
+fn into_fault(error: Error) -> Error {
+    if error.kind() == ErrorKind::DeviceFault {
+        return error;
+    }
+    Error::new(
+        ErrorKind::DeviceFault,
+        format_args!("{error}, so queued work was lost; open the device again"),
+    )
 }

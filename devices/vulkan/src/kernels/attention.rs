@@ -14,7 +14,7 @@ const TILE: usize = 32;
 const MAX_HEAD_SIZE: usize = 256;
 /// The keys of a split. With one tile for each key head, as in decoding, only short splits give the
 /// card enough workgroups.
-const SPLIT_KEYS: usize = 2048;
+const SPLIT_KEYS: usize = 1024;
 const DECODING_SPLIT_KEYS: usize = 256;
 /// It bounds the loop of the merge.
 const MAX_SPLITS: usize = 1 << 14;

@@ -1,5 +1,7 @@
 //! Wraps the real loader, to count a thread's calls and to make them fail.
 
+#![allow(clippy::missing_safety_doc, reason = "each wrapper has its Vulkan function's contract")]
+
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 use std::io::Write;

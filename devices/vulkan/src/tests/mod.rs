@@ -125,6 +125,35 @@ fn full_memory_is_an_error_and_the_last_of_it_can_be_used() {
 }
 
 #[test]
+fn more_than_the_card_has_is_refused_even_if_the_driver_would_give_it() {
+    let Some(instance) = instance() else { return };
+    let device = open(&instance);
+    // A real card's memory is not for a test to fill.
+    let Some(memory_bytes) = device.info().memory_bytes.filter(|_| device.info().is_software)
+    else {
+        return;
+    };
+    let over_half = memory_bytes as usize / 2 + 1;
+    let first = device.alloc(over_half).unwrap();
+    assert_eq!(device.alloc(over_half).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    // SAFETY: No work uses the block.
+    unsafe { device.free(first) };
+    assert!(device.alloc(over_half).is_ok());
+}
+
+#[test]
+fn the_parts_of_a_long_recording_share_their_parameters() {
+    let Some(instance) = instance() else { return };
+    let device = open(&instance);
+    let y = block(&device, 64 << 20);
+    let kernel = fill(&device, 16 << 20, 1.0);
+    SCRIPT.take();
+    // SAFETY: The steps are this device's kernel, on a live block.
+    unsafe { device.record(200, &mut |_| launch(&*kernel, y)) }.unwrap();
+    assert_eq!(SCRIPT.take().allocations, 1);
+}
+
+#[test]
 fn a_lost_device_fails_every_later_call_and_the_card_can_be_opened_again() {
     let Some(instance) = instance() else { return };
     let device = open(&instance);
@@ -156,9 +185,9 @@ fn work_that_could_not_be_submitted_is_never_taken_for_done() {
     SCRIPT.with_borrow_mut(|script| {
         script.submit_status = Some(vk::Result::ERROR_OUT_OF_HOST_MEMORY)
     });
-    assert_eq!(device.synchronize().unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(device.synchronize().unwrap_err().kind(), ErrorKind::DeviceFault);
     SCRIPT.take();
-    assert_eq!(read(&device, y).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(read(&device, y).unwrap_err().kind(), ErrorKind::DeviceFault);
 }
 
 #[test]
