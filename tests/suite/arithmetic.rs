@@ -167,3 +167,25 @@ fn the_wrong_type_is_refused_with_what_to_use_instead() {
         assert_refused(result, ErrorKind::InvalidDType, words);
     }
 }
+
+#[test]
+fn integer_division_is_exact_on_a_device_whose_float_division_falls_short() {
+    let (spy, record) = Spy::accepting(|_| true).open();
+    record.underestimate_quotients.store(true, std::sync::atomic::Ordering::Relaxed);
+    let divisors = (1..=200i64).chain([(1 << 31) + 1, (1 << 40) - 1]).flat_map(|b| [b, -b]);
+    let near_multiples = |b: i64| {
+        [b, b - 1, b + 1, -b, 2 * b, 8_000_001 * b, i64::MAX, i64::MIN + 1].map(|a| (a, b))
+    };
+    let (a, b): (Vec<_>, Vec<_>) = divisors.flat_map(near_multiples).unzip();
+    let floored = |(&a, &b): (&i64, &i64)| {
+        (i128::from(a) * i128::from(b.signum())).div_euclid(b.abs().into()) as i64
+    };
+    let expected: Vec<_> = a.iter().zip(&b).map(floored).collect();
+    for context in contexts().chain([spy]) {
+        let [a, b] = [&a, &b].map(|values| context.tensor(&[values.len()], values).unwrap());
+        assert!(
+            context.floor_div(&a, &b).unwrap().to_vec::<i64>().unwrap() == expected,
+            "{context:?}"
+        );
+    }
+}

@@ -22,6 +22,8 @@ pub(crate) struct Record {
     /// Of the device's own recordings.
     pub(crate) replays: AtomicUsize,
     pub(crate) refuse_replays: AtomicBool,
+    /// By two units in the last place, as Vulkan allows.
+    pub(crate) underestimate_quotients: AtomicBool,
 }
 
 pub(crate) struct Spy {
@@ -170,7 +172,24 @@ unsafe impl Kernel for SpyKernel {
         *self.record.host_copies.lock().unwrap() = copies.collect();
         self.record.launched.lock().unwrap().push(self.desc.clone());
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.kernel.launch(call) }
+        unsafe { self.kernel.launch(call) }?;
+        if *self.desc.op() == Op::Binary(BinaryOp::Div)
+            && self.record.underestimate_quotients.load(Relaxed)
+        {
+            let y = &self.desc.outputs()[0];
+            assert!(y.dtype() == DType::F32 && y.is_contiguous());
+            // SAFETY: The CPU has finished writing the output, which is in host memory.
+            let quotients = unsafe {
+                std::slice::from_raw_parts_mut(
+                    call.outputs()[0].address() as *mut f32,
+                    y.elements(),
+                )
+            };
+            for quotient in quotients.iter_mut().filter(|quotient| quotient.is_normal()) {
+                *quotient = f32::from_bits(quotient.to_bits() - 2);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -9,8 +9,11 @@ use crate::{Context, Tensor};
 
 /// From 2²³ on, every `f32` is whole.
 const FIRST_WITHOUT_FRACTION: f64 = 8_388_608.0;
-/// The bits of a quotient that one division in `f32` gets right.
-const BITS_PER_ESTIMATE: usize = 22;
+/// A GPU's division may fall a few units in the last place short, so that `b / b` truncates to 0.
+/// A divisor that is smaller by this factor makes every estimate err upwards instead.
+const DIVISOR_BIAS: f64 = 1.0 - 1.0 / (1 << 20) as f64;
+/// The bits of a quotient that one such estimate gets right.
+const BITS_PER_ESTIMATE: usize = 19;
 /// The doublings that take the smallest `f32` beyond the largest.
 const MAX_DOUBLINGS: usize = 277;
 
@@ -53,7 +56,7 @@ impl Context {
     /// Exact, by estimating in `f32` what is left of the quotient, again and again.
     pub(super) fn divide_integers(&self, a: &Tensor, b: &Tensor) -> Result<Division> {
         let dtype = a.dtype();
-        let divisor = self.widen(b)?;
+        let divisor = self.mul_scalar(&self.widen(b)?, DIVISOR_BIAS)?;
         let zero = self.zeros(&[], dtype)?;
         let mut quotient = zero.clone();
         let mut rest = a.clone();
