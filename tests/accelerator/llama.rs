@@ -21,7 +21,7 @@ struct Llama {
 
 impl Decoder for Llama {
     fn shape(&self) -> DecoderShape {
-        let mut shape = DecoderShape::new([self.layers, 2, 8], self.gamma.dtype());
+        let mut shape = DecoderShape::new(self.layers, 2, 8, self.gamma.dtype());
         shape.rotaries.push(Rotary::new([1.0, 0.1, 0.01, 0.001]));
         shape
     }

@@ -10,8 +10,8 @@ use crate::{Error, Result, Rope, Transformer};
 impl Decoder for Transformer {
     fn shape(&self) -> DecoderShape {
         let config = self.local();
-        let sizes = [config.layers, config.key_heads, config.head_size];
-        let mut shape = DecoderShape::new(sizes, self.dtype);
+        let mut shape =
+            DecoderShape::new(config.layers, config.key_heads, config.head_size, self.dtype);
         shape.context_length = config.context_length;
         shape.rotaries.extend(config.rope.iter().chain(&config.windowed_rope).map(Rope::rotary));
         shape.group = self.rank.as_ref().map(|rank| rank.group.clone());

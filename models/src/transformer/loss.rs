@@ -100,7 +100,9 @@ impl Pass<'_> {
             .bias(self.bias(part)?)
             .soft_cap(self.model.config.logit_cap);
         Ok(match self.updates.get(&part) {
-            Some(update) => losses.update(&update.project_down(&context, &x)?, &update.up).run()?,
+            Some(update) => {
+                losses.low_rank_update(&update.project_down(&context, &x)?, &update.up).run()?
+            }
             None => losses.run()?,
         })
     }

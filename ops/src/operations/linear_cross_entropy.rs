@@ -70,7 +70,7 @@ impl<'a> LinearCrossEntropyCall<'a> {
     }
 
     /// Adds `narrow [T, R] · up [V, R]ᵀ`, both `f32`, to the logits, as a low-rank adapter does.
-    pub fn update(self, narrow: &'a Tensor, up: &'a Tensor) -> Self {
+    pub fn low_rank_update(self, narrow: &'a Tensor, up: &'a Tensor) -> Self {
         Self { update: Some((narrow, up)), ..self }
     }
 

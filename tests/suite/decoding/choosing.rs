@@ -23,7 +23,7 @@ impl Table {
 
 impl Decoder for Table {
     fn shape(&self) -> DecoderShape {
-        DecoderShape::new([0, 1, 1], DType::F32)
+        DecoderShape::new(0, 1, 1, DType::F32)
     }
 
     fn logits(&self, context: &Context, step: &Step<'_>) -> Result<Tensor> {

@@ -32,7 +32,7 @@ impl Tiny {
 
 impl Decoder for Tiny {
     fn shape(&self) -> DecoderShape {
-        let mut shape = DecoderShape::new([2, 1, 8], self.embedding.dtype());
+        let mut shape = DecoderShape::new(2, 1, 8, self.embedding.dtype());
         shape.rotaries.push(Rotary::new([1.0, 0.3, 0.1, 0.03]));
         shape
     }

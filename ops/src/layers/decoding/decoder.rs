@@ -51,7 +51,7 @@ pub struct DecoderShape {
 
 impl DecoderShape {
     /// A model with no rotary embedding, and no limit on its context.
-    pub fn new([layers, key_heads, head_size]: [usize; 3], dtype: DType) -> Self {
+    pub fn new(layers: usize, key_heads: usize, head_size: usize, dtype: DType) -> Self {
         let context_length = usize::MAX;
         let rotaries = Vec::new();
         Self { layers, key_heads, head_size, dtype, context_length, rotaries, group: None }

@@ -16,7 +16,7 @@
 //!
 //! impl Decoder for Tiny {
 //!     fn shape(&self) -> DecoderShape {
-//!         let mut shape = DecoderShape::new([1, 2, 4], DType::F32);
+//!         let mut shape = DecoderShape::new(1, 2, 4, DType::F32);
 //!         shape.rotaries.push(Rotary::new([1.0, 0.01]));
 //!         shape
 //!     }

@@ -66,6 +66,8 @@ pub struct Sampling {
     /// Decides the draws.
     pub seed: u64,
     /// Gives the random bits for a seed and a place in the reply. The default is SplitMix64.
+    /// `tensorhal-models` sets it, so that a seed gives the tokens that it gave in release 0.1.
+    #[doc(hidden)]
     pub generator: fn(u64, usize) -> u64,
 }
 

@@ -44,7 +44,7 @@ impl Operation for LinearCrossEntropy {
             .soft_cap(self.soft_cap);
         let call = match (inputs.optional("narrow"), inputs.optional("up")) {
             (None, None) => call,
-            (Some(narrow), Some(up)) => call.update(narrow, up),
+            (Some(narrow), Some(up)) => call.low_rank_update(narrow, up),
             _ => {
                 let message = "an update takes both narrow and up";
                 return Err(tensorhal::Error::new(ErrorKind::InvalidShape, message));
