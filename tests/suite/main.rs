@@ -41,6 +41,7 @@ mod memory;
 mod mpi;
 mod observers;
 mod operations;
+mod pairs;
 mod quantized;
 mod refusals;
 mod reopening;

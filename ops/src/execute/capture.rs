@@ -94,6 +94,7 @@ pub(crate) enum Uncapturable {
     Upload,
     Download,
     Replay,
+    Session,
 }
 
 pub(crate) fn refuse(runtime: &Runtime, what: Uncapturable) -> Result<()> {
@@ -110,6 +111,10 @@ pub(crate) fn refuse(runtime: &Runtime, what: Uncapturable) -> Result<()> {
              again. Return the tensor from the capture, and read it afterwards"
         }
         Uncapturable::Replay => "one graph cannot hold another",
+        Uncapturable::Session => {
+            "a session chooses tokens on the host, and replays its own steps. Call it outside the \
+             capture"
+        }
     };
     Err(Error::new(ErrorKind::Unsupported, format_args!("it cannot be captured: {reason}")))
 }

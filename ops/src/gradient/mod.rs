@@ -79,9 +79,9 @@ impl Tape<'_> {
             self.context.check_ownership([tensor])?;
             check::float("tensor", tensor.dtype())?;
             if let Some(scheme) = tensor.quantization() {
-                let kind = ErrorKind::InvalidLayout;
-                let actual = format!("a {scheme} weight");
-                return Err(Error::mismatch(kind, "tensor", "floats", actual));
+                let message =
+                    format!("a {scheme} weight has no gradient; watch a Context::duplicate of it");
+                return Err(Error::new(ErrorKind::InvalidLayout, message));
             }
             if Place::of(tensor)?.may_overlap_itself() {
                 let message = "the tensor's elements overlap; watch a Context::duplicate of it";

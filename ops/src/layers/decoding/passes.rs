@@ -17,7 +17,7 @@ const MAX_CACHED_PASSES: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Passes<Model> {
-    context: Context,
+    pub(super) context: Context,
     model: Model,
     pub(super) cache: PagedCache,
     tables: Vec<Table>,

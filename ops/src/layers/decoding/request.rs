@@ -25,7 +25,8 @@ pub struct Request {
     /// What changes the logits first.
     pub rules: Option<Arc<dyn Rules>>,
     /// Computes only what follows the start that it shares with the last such request and its
-    /// reply, as a conversation does. Its logits may then differ by rounding.
+    /// reply, as a conversation does. Its logits may then differ by rounding. If the weights have
+    /// changed since, the shared start keeps its old keys and values, so start a new session.
     pub reuses_cache: bool,
 }
 

@@ -7,6 +7,7 @@ use tensorhal_hal::{Error, ErrorKind, Result};
 use super::passes::Passes;
 use super::request::Sequence;
 use super::{Decoder, Request, RequestId, Update};
+use crate::execute::capture::{self, Uncapturable};
 use crate::{Context, check};
 
 const MAX_PAGE_SIZE: usize = 1 << 16;
@@ -59,6 +60,7 @@ pub struct Session<Model> {
 
 impl<Model: Decoder> Session<Model> {
     /// It takes no memory until its first step. `context` is the model's device, with any policy.
+    /// If it has a [tape](Context::with_tape), the session records nothing there.
     pub fn new(context: &Context, model: Model, options: &SessionOptions) -> Result<Self> {
         let shape = model.shape();
         check::positive("batch", options.batch)?;
@@ -71,7 +73,7 @@ impl<Model: Decoder> Session<Model> {
         Ok(Self {
             batch: options.batch,
             context_length: shape.context_length,
-            passes: Passes::new(context, model, shape, options)?,
+            passes: Passes::new(&context.untaped(), model, shape, options)?,
             running: Vec::new(),
             waiting: VecDeque::new(),
             cached_prefix: None,
@@ -137,8 +139,13 @@ impl<Model: Decoder> Session<Model> {
     /// # Errors
     ///
     /// A failure of one request is in its [`Update`]. This is that of a pass which several could
-    /// share, and leaves them as they were.
+    /// share, or of a call within a [capture](Context::capture), and leaves them as they were.
     pub fn step(&mut self) -> Result<Vec<Update>> {
+        let runtime = self.passes.context.runtime();
+        runtime.operation("Session::step", || {
+            capture::refuse(runtime, Uncapturable::Session)?;
+            capture::refuse_other_device(runtime)
+        })?;
         let updates = self.pass()?;
         // Devices of different kinds may round a draw differently, and each rank would go on with its own.
         if let Some(group) = &self.passes.cache.group
