@@ -111,3 +111,50 @@ fn a_broadcast_in_place_under_a_guard() {
     assert!(case.wants_guard());
     pass(&case);
 }
+
+fn load_from_0_2(name: &str) -> Case {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/compatibility/0.2");
+    Case::load(folder.join(format!("{name}.safetensors"))).unwrap()
+}
+
+#[test]
+fn the_operations_and_options_of_0_2() {
+    for (name, attrs) in [
+        ("attention-soft-cap", json!({"soft_cap": 1.5})),
+        ("attention-window-bottom_right", json!({"causal": "bottom_right", "window": 3})),
+        ("convolution-2d", json!({"stride": [1, 2], "padding": [2, 1], "dilation": [3, 1]})),
+        ("cross_entropy", json!({})),
+        ("cumulative_sum", json!({"axis": 1})),
+        ("gather_elements", json!({"axis": 1})),
+        ("linear_cross_entropy", json!({"soft_cap": 3})),
+        ("math-pow", json!({"kind": "pow"})),
+        ("matmul-gradients", json!({"gradients": ["a", "b"]})),
+        ("paged_attention-window", json!({"window": 2})),
+        ("rope_and_cache", json!({})),
+        ("scatter_add-elements", json!({"axis": 1})),
+        ("sort-smallest", json!({"axis": 1, "k": 2})),
+    ] {
+        let case = load_from_0_2(name);
+        assert_eq!(Some(case.op()), name.split('-').next());
+        assert_eq!(serde_json::from_str::<Value>(case.attrs()).unwrap(), attrs);
+        pass(&case);
+    }
+}
+
+#[test]
+fn the_setups_of_0_2() {
+    let quantized = json!({
+        "quantized": {"weight": {"scheme": "q4_0", "dtype": "f32"}},
+        "precision": "reduced",
+        "guard": true,
+        "guard_scratch": true,
+        "outputs": "strided",
+    });
+    for (name, expected) in
+        [("linear-quantized", quantized), ("unary-signed-zeros", json!({"signed_zeros": true}))]
+    {
+        let case = load_from_0_2(name);
+        assert_eq!(setup(&case), expected);
+        pass(&case);
+    }
+}
