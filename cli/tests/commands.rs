@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tensorhal::DType;
 use tensorhal_conformance::{Array, Case};
 
-use support::{assert_keys, here, tensorhal};
+use support::{Finished, assert_keys, here, tensorhal};
 
 /// Saves the ReLU of `[[-1, 2]]`, expecting `want`.
 fn save_case(folder: &TempDir, name: &str, want: Option<[f64; 2]>) {
@@ -44,6 +44,33 @@ fn devices_lists_the_cpu_and_a_reason_for_each_absence() {
         assert_keys(line, keys);
         assert!(line[text].is_string(), "{line}");
     }
+}
+
+#[test]
+fn a_software_driver_is_tested_only_when_it_is_asked_for_or_required() {
+    let devices = here("devices --json").lines();
+    for software in devices.iter().filter(|line| line["software"] == true) {
+        let device = software["device"].as_str().unwrap();
+        assert!(software["name"].as_str().unwrap().contains("software"), "{software}");
+        let mha = |required: &str, flags: &str| {
+            let sizes = "--embed-dim 4 --heads 1 --batch 1 --format nd --fusion all --repeat 1";
+            here(&format!("TENSORHAL_REQUIRE={required} mha {sizes} {flags}--json"))
+        };
+        let has_run = |run: Finished| run.lines().iter().any(|line| line["device"] == device);
+        let unasked = mha("", "");
+        assert!(unasked.stderr.contains("only if it is asked for"), "{}", unasked.stderr);
+        assert!(!has_run(unasked));
+        assert!(has_run(mha(device, "")));
+        assert!(has_run(mha("", &format!("--device {device} "))));
+    }
+}
+
+#[test]
+fn without_a_vulkan_driver_the_device_is_absent_with_the_reason() {
+    let run = here("VK_DRIVER_FILES=/missing.json VK_ICD_FILENAMES=/missing.json devices --json");
+    let lines = run.lines();
+    let vulkan = lines.iter().find(|line| line["device"] == "vulkan").unwrap();
+    assert!(vulkan["reason"].as_str().unwrap().contains("driver"), "{vulkan}");
 }
 
 #[test]

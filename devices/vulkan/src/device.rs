@@ -12,11 +12,11 @@ use crate::graph::Graph;
 use crate::kernels;
 use crate::memory::Heap;
 use crate::status::lock;
-use crate::stream::Stream;
+use crate::stream::VulkanStream;
 
 pub(crate) struct VulkanDevice {
     info: DeviceInfo,
-    stream: Arc<Mutex<Stream>>,
+    stream: Arc<Mutex<VulkanStream>>,
     heap: Mutex<Heap>,
     gpu: Arc<Gpu>,
 }
@@ -33,7 +33,7 @@ impl VulkanDevice {
             vec![DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
         info.formats = vec![Format::Nd, Format::Nz];
         info.fusions = kernels::fusions();
-        let stream = Arc::new(Mutex::new(Stream::new(gpu.clone())?));
+        let stream = Arc::new(Mutex::new(VulkanStream::new(gpu.clone())?));
         Ok(Self { info, stream, heap: Mutex::new(heap), gpu })
     }
 }

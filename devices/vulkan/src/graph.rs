@@ -6,16 +6,16 @@ use tensorhal_hal::{LaunchStep, Recording, Result};
 
 use crate::recorded::Recorded;
 use crate::status::lock;
-use crate::stream::Stream;
+use crate::stream::VulkanStream;
 
 pub(crate) struct Graph {
     recorded: Recorded,
-    stream: Arc<Mutex<Stream>>,
+    stream: Arc<Mutex<VulkanStream>>,
 }
 
 impl Graph {
     pub(crate) fn record(
-        stream: &Arc<Mutex<Stream>>,
+        stream: &Arc<Mutex<VulkanStream>>,
         steps: usize,
         launch: &mut LaunchStep<'_>,
     ) -> Result<Self> {
@@ -28,7 +28,7 @@ impl Graph {
 }
 
 /// A stream that was left recording would run nothing again.
-struct EndRecording<'a>(&'a Mutex<Stream>);
+struct EndRecording<'a>(&'a Mutex<VulkanStream>);
 
 impl Drop for EndRecording<'_> {
     fn drop(&mut self) {

@@ -2,7 +2,7 @@
 //! driver, and on no GPU.
 //!
 //! The kernels are GLSL in `shaders/`, embedded as SPIR-V, so building needs no SDK. Operands are
-//! device addresses. `kernels` makes each operation a `plan` of a few dispatches, and a launch only
+//! device addresses. `kernels` makes each operation a `sequence` of a few dispatches, and a launch only
 //! fills in addresses and adds them to the batch that the device's `stream` is recording.
 
 mod budget;
@@ -21,8 +21,8 @@ mod memory;
 mod parameter_page;
 mod parameters;
 mod pipelines;
-mod plan;
 mod recorded;
+mod sequence;
 mod status;
 mod stream;
 #[cfg(test)]

@@ -77,7 +77,7 @@ impl Drop for Batch {
     }
 }
 
-pub(crate) struct Stream {
+pub(crate) struct VulkanStream {
     /// The first is being recorded, and the last is the latest to have been submitted.
     batches: VecDeque<Batch>,
     /// While it is here, dispatches go to it instead, and do not run.
@@ -87,7 +87,7 @@ pub(crate) struct Stream {
     gpu: Arc<Gpu>,
 }
 
-impl Stream {
+impl VulkanStream {
     /// It takes all its memory now, so that a full card can still be read.
     pub(crate) fn new(gpu: Arc<Gpu>) -> Result<Self> {
         let batches = (0..BATCHES).map(|_| Batch::new(&gpu)).collect::<Result<_>>()?;

@@ -5,9 +5,9 @@ use tensorhal_hal::{Causal, DType, Probability, Real, slots};
 use super::code_of;
 use super::random::{dropout_options, seed_in};
 use crate::dispatch::ELEMENT_WORK;
-use crate::layout::{Space, View};
+use crate::layout::{Space, VulkanView};
 use crate::pipelines::shader;
-use crate::plan::{Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner, Planning, Stop};
 
 /// The rows of a tile, and the columns of a slice of a head.
 const TILE: usize = 32;
@@ -32,11 +32,11 @@ pub(super) struct Scoring {
 /// Beside the queries, keys and values, which both attentions have in the same slots.
 #[derive(Default)]
 struct Extras {
-    mask: Option<View>,
-    keep: Option<View>,
-    key_lengths: Option<View>,
-    seed: Option<View>,
-    page_table: Option<View>,
+    mask: Option<VulkanView>,
+    keep: Option<VulkanView>,
+    key_lengths: Option<VulkanView>,
+    seed: Option<VulkanView>,
+    page_table: Option<VulkanView>,
 }
 
 pub(super) fn attention(planner: &mut Planner<'_>, scoring: Scoring) -> Planning {
@@ -84,7 +84,7 @@ fn plan(planner: &mut Planner<'_>, scoring: Scoring, extras: Extras) -> Planning
     }
     let [batch, heads, queries] = [0, 1, 2].map(|axis| q.shape[axis]);
     let [key_heads, page_size] = [1, 2].map(|axis| k.shape[axis]);
-    let keys = page_size * extras.page_table.as_ref().map_or(1, View::width);
+    let keys = page_size * extras.page_table.as_ref().map_or(1, VulkanView::width);
     let heads_per_group = heads / key_heads;
     let tiles_per_group = (queries * heads_per_group).div_ceil(TILE);
     let tiles = batch * key_heads * tiles_per_group;

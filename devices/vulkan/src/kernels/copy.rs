@@ -2,9 +2,9 @@
 
 use tensorhal_hal::{DType, TensorDesc, bf16, f16, slots};
 
-use crate::layout::{Element, Slot, Space, View};
+use crate::layout::{Element, Slot, Space, VulkanView};
 use crate::pipelines::{Shader, shader};
-use crate::plan::{Planner, Planning, Stop};
+use crate::sequence::{Planner, Planning, Stop};
 
 const COPY: Shader = shader!("copy");
 const FILL: Shader = shader!("fill");
@@ -12,7 +12,7 @@ const FILL: Shader = shader!("fill");
 pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
     let output = &planner.desc.outputs()[0];
     let x = planner.weight(slots::copy::X)?;
-    let y = View::new(Slot::Output(0), output)?;
+    let y = VulkanView::new(Slot::Output(0), output)?;
     let input = planner.desc.input(slots::copy::X);
     if output.quantization().is_some() {
         if input.and_then(TensorDesc::quantization).is_none() {
@@ -20,7 +20,7 @@ pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
         }
         // Every block is a whole number of 16-bit words, which a copy between equal types keeps.
         let words = TensorDesc::contiguous(DType::F16, &[output.span_bytes() / 2])?.at_offset(4);
-        let [x, y] = [x.slot, y.slot].map(|slot| View::new(slot, &words));
+        let [x, y] = [x.slot, y.slot].map(|slot| VulkanView::new(slot, &words));
         return move_elements(planner, &x?, &y?, None);
     }
     if input.is_some_and(|x| {
@@ -31,7 +31,7 @@ pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
     let span_elements = output.span_bytes() / output.dtype().bytes_for(1);
     if output.nz_layout().is_some() && span_elements > output.elements() {
         let with_padding = TensorDesc::contiguous(output.dtype(), &[span_elements])?;
-        let with_padding = View::new(y.slot, &with_padding.at_offset(output.alignment()))?;
+        let with_padding = VulkanView::new(y.slot, &with_padding.at_offset(output.alignment()))?;
         fill_with(planner, &with_padding, 0, 0)?;
     }
     move_elements(planner, &x, &y, None)
@@ -40,9 +40,9 @@ pub(super) fn copy(planner: &mut Planner<'_>) -> Planning {
 /// With `indices`, each picks a row of whichever of `x` and `y` has a row stride.
 pub(super) fn move_elements(
     planner: &mut Planner<'_>,
-    x: &View,
-    y: &View,
-    indices: Option<&View>,
+    x: &VulkanView,
+    y: &VulkanView,
+    indices: Option<&VulkanView>,
 ) -> Planning {
     const INDICES: usize = 2;
     let shape: Vec<_> = x.shape.iter().zip(&y.shape).map(|(&a, &b)| a.max(b)).collect();
@@ -67,7 +67,7 @@ pub(super) fn arange(planner: &mut Planner<'_>) -> Planning {
     fill_with(planner, &planner.output(0)?, 0, 1)
 }
 
-fn fill_with(planner: &mut Planner<'_>, y: &View, bits: u64, step: u32) -> Planning {
+fn fill_with(planner: &mut Planner<'_>, y: &VulkanView, bits: u64, step: u32) -> Planning {
     let space = Space::new(&y.shape, &[Some(y)]).merged();
     planner.for_each_chunk(FILL, &[y.code()], &space, &[bits as u32, (bits >> 32) as u32, step])
 }

@@ -3,16 +3,16 @@
 use tensorhal_hal::{Activation, BinaryOp, UnaryOp};
 
 use super::code_of;
-use crate::layout::{Space, View};
+use crate::layout::{Space, VulkanView};
 use crate::pipelines::shader;
-use crate::plan::{Planner, Planning};
+use crate::sequence::{Planner, Planning};
 
 /// The operation's `input_count` inputs and then its output, and the code of the first input's type.
 fn space_of(planner: &Planner<'_>, input_count: usize) -> Planning<(Space, u32)> {
     let inputs =
         (0..input_count).map(|slot| planner.optional(slot)).collect::<Planning<Vec<_>>>()?;
     let y = planner.output(0)?;
-    let operands: Vec<Option<&View>> =
+    let operands: Vec<Option<&VulkanView>> =
         inputs.iter().map(Option::as_ref).chain([Some(&y)]).collect();
     Ok((Space::new(&y.shape, &operands).merged(), planner.input(0)?.code()))
 }

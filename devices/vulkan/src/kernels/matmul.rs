@@ -4,9 +4,9 @@ use tensorhal_hal::{Activation, DECODING_ROWS, DType, slots};
 
 use super::elementwise::activation_code;
 use crate::dispatch::ELEMENT_WORK;
-use crate::layout::{Space, View};
+use crate::layout::{Space, VulkanView};
 use crate::pipelines::shader;
-use crate::plan::{Grid, Planner, Planning};
+use crate::sequence::{Grid, Planner, Planning};
 
 /// The operands, as `epilogue.glsl` numbers them.
 const A: usize = 0;
@@ -47,7 +47,7 @@ impl Product {
     fn new(
         planner: &mut Planner<'_>,
         transpose_b: bool,
-        bias: Option<View>,
+        bias: Option<VulkanView>,
         activation: Activation,
     ) -> Planning<Self> {
         let a = planner.input(slots::matmul::A)?;
@@ -115,7 +115,7 @@ impl Product {
     }
 
     /// An `f32` result, for the steps before the last.
-    fn scratch_for_sums(&self, planner: &mut Planner<'_>) -> Planning<View> {
+    fn scratch_for_sums(&self, planner: &mut Planner<'_>) -> Planning<VulkanView> {
         let shape = [self.space.outer_shape(), &[self.rows, self.space.width()]].concat();
         let mut sums = planner.scratch(DType::F32, &shape)?;
         let rows_axis = sums.last_axis() - 1;

@@ -17,8 +17,8 @@ use std::sync::{Arc, Mutex};
 use tensorhal_hal::{Fusion, Fusions, Offer, Op, OpDesc, Probability, Result};
 
 use crate::gpu::Gpu;
-use crate::plan::{Planner, Planning, Stop};
-use crate::stream::Stream;
+use crate::sequence::{Planner, Planning, Stop};
+use crate::stream::VulkanStream;
 
 const UNKNOWN: Stop = Stop::Declined("it has no kernel for this");
 
@@ -43,7 +43,11 @@ pub(crate) fn fusions() -> Fusions {
     offered.into_iter().fold(Fusions::none(), Fusions::with)
 }
 
-pub(crate) fn prepare(desc: &OpDesc, gpu: &Gpu, stream: &Arc<Mutex<Stream>>) -> Result<Offer> {
+pub(crate) fn prepare(
+    desc: &OpDesc,
+    gpu: &Gpu,
+    stream: &Arc<Mutex<VulkanStream>>,
+) -> Result<Offer> {
     let mut planner = Planner::new(desc, gpu);
     match plan(&mut planner) {
         Ok(()) => Ok(Offer::Kernel(Box::new(planner.finish(stream.clone())))),

@@ -2,12 +2,12 @@
 
 use tensorhal_hal::{Probability, slots};
 
-use crate::layout::{Space, View};
+use crate::layout::{Space, VulkanView};
 use crate::pipelines::shader;
-use crate::plan::{Planner, Planning};
+use crate::sequence::{Planner, Planning};
 
 /// A shader finds the key and the offset a row stride apart.
-pub(super) fn seed_in(planner: &Planner<'_>, slot: usize) -> Planning<Option<View>> {
+pub(super) fn seed_in(planner: &Planner<'_>, slot: usize) -> Planning<Option<VulkanView>> {
     Ok(planner.optional(slot)?.map(|seed| seed.with_rows_along(0)).transpose()?)
 }
 
@@ -25,7 +25,12 @@ pub(super) fn dropout(planner: &mut Planner<'_>, p: Probability) -> Planning {
     plan(planner, Some(&planner.input(slots::dropout::X)?), slots::dropout::SEED, p)
 }
 
-fn plan(planner: &mut Planner<'_>, x: Option<&View>, seed_slot: usize, p: Probability) -> Planning {
+fn plan(
+    planner: &mut Planner<'_>,
+    x: Option<&VulkanView>,
+    seed_slot: usize,
+    p: Probability,
+) -> Planning {
     let seed = seed_in(planner, seed_slot)?;
     let y = planner.output(0)?;
     let space = Space::new(&y.shape, &[x, seed.as_ref(), Some(&y)]).merged();

@@ -5,7 +5,7 @@ use tensorhal_hal::{DType, Reduction, slots};
 use super::code_of;
 use crate::layout::{Element, Space};
 use crate::pipelines::shader;
-use crate::plan::{Grid, Planner, Planning};
+use crate::sequence::{Grid, Planner, Planning};
 
 /// How many values one thread combines in a pass.
 const VALUES_PER_THREAD: usize = 64;

@@ -3,13 +3,13 @@
 use tensorhal_hal::slots;
 
 use super::copy::move_elements;
-use crate::layout::{Space, View};
+use crate::layout::{Space, VulkanView};
 use crate::pipelines::shader;
-use crate::plan::{Planner, Planning};
+use crate::sequence::{Planner, Planning};
 
 struct Rotation {
-    cos: View,
-    sin: View,
+    cos: VulkanView,
+    sin: VulkanView,
     interleaved: bool,
 }
 
@@ -18,9 +18,9 @@ impl Rotation {
     fn apply(
         &self,
         planner: &mut Planner<'_>,
-        x: &View,
-        y: &View,
-        indices: Option<&View>,
+        x: &VulkanView,
+        y: &VulkanView,
+        indices: Option<&VulkanView>,
     ) -> Planning {
         let pairs = self.cos.width();
         let (second_start, step) = if self.interleaved { (1, 2) } else { (pairs, 1) };

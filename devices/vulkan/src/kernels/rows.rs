@@ -4,7 +4,7 @@ use tensorhal_hal::{Op, slots};
 
 use crate::layout::Space;
 use crate::pipelines::shader;
-use crate::plan::{Grid, Planner, Planning, Stop};
+use crate::sequence::{Grid, Planner, Planning, Stop};
 
 /// The runtime builds a wider row from reductions, which spread it over the whole card.
 const MAX_WIDTH: usize = 1 << 18;

@@ -4,7 +4,7 @@ mod space;
 mod view;
 
 pub(crate) use space::Space;
-pub(crate) use view::{Element, Slot, View};
+pub(crate) use view::{Element, Slot, VulkanView};
 
 /// Why the device will not run an operation.
 pub(crate) struct Declined(pub(crate) &'static str);

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{Declined, Slot, View};
+use super::{Declined, Slot, VulkanView};
 use crate::parameters::Parameters;
 
 #[derive(Clone)]
@@ -10,13 +10,13 @@ pub(crate) struct Space {
     /// The outer axes, and then the columns.
     shape: Vec<usize>,
     /// In the shader's order. Each has a stride for every axis of the space.
-    operands: Vec<Option<View>>,
+    operands: Vec<Option<VulkanView>>,
 }
 
 impl Space {
     /// An operand with fewer axes is matched to the last ones.
-    pub(crate) fn new(shape: &[usize], operands: &[Option<&View>]) -> Self {
-        let widened = |view: &View| {
+    pub(crate) fn new(shape: &[usize], operands: &[Option<&VulkanView>]) -> Self {
+        let widened = |view: &VulkanView| {
             let mut view = view.clone();
             view.strides.splice(..0, vec![0; shape.len() - view.strides.len()]);
             view.shape = shape.to_vec();
@@ -44,7 +44,7 @@ impl Space {
         self.shape.len() - 1
     }
 
-    fn views(&mut self) -> impl Iterator<Item = &mut View> {
+    fn views(&mut self) -> impl Iterator<Item = &mut VulkanView> {
         self.operands.iter_mut().flatten()
     }
 
@@ -70,7 +70,7 @@ impl Space {
     fn merge_with_previous(&mut self, axis: usize) {
         let previous = axis - 1;
         let size = self.shape[axis];
-        let is_even = |view: &mut View| view.strides[previous] == view.strides[axis] * size;
+        let is_even = |view: &mut VulkanView| view.strides[previous] == view.strides[axis] * size;
         if size == 1 {
             self.remove_axis(axis);
         } else if self.shape[previous] == 1 || self.views().all(is_even) {
@@ -121,12 +121,13 @@ impl Space {
     /// whether it did.
     pub(crate) fn make_columns_contiguous(&mut self, operand: usize) -> bool {
         let last = self.last_axis();
-        let is_transposed = |view: &&mut View| view.row_stride == 1 && view.column_stride() > 1;
+        let is_transposed =
+            |view: &&mut VulkanView| view.row_stride == 1 && view.column_stride() > 1;
         let view = self.operands[operand].as_mut().filter(is_transposed);
         view.map(|view| std::mem::swap(&mut view.row_stride, &mut view.strides[last])).is_some()
     }
 
-    pub(crate) fn operand_mut(&mut self, operand: usize) -> &mut Option<View> {
+    pub(crate) fn operand_mut(&mut self, operand: usize) -> &mut Option<VulkanView> {
         &mut self.operands[operand]
     }
 
@@ -138,7 +139,7 @@ impl Space {
     pub(crate) fn parameters(&self, options: &[u32]) -> Parameters {
         let mut parameters = Parameters::zeroed();
         for (field, view) in parameters.operands.iter_mut().zip(&self.operands) {
-            *field = view.as_ref().map_or(*field, View::operand);
+            *field = view.as_ref().map_or(*field, VulkanView::operand);
         }
         for (field, &size) in parameters.outer_sizes.iter_mut().zip(&self.shape) {
             *field = size as u32;

@@ -67,7 +67,7 @@ struct Strips {
 /// The last axis is the columns, and a scalar has one of size 1. Strides count elements. That of an
 /// axis of size 1 is 0, so a view broadcasts without a change.
 #[derive(Clone)]
-pub(crate) struct View {
+pub(crate) struct VulkanView {
     pub(crate) slot: Slot,
     pub(crate) element: Element,
     pub(crate) shape: Vec<usize>,
@@ -81,7 +81,7 @@ pub(crate) struct View {
     slot_alignment: usize,
 }
 
-impl View {
+impl VulkanView {
     pub(crate) fn new(slot: Slot, desc: &TensorDesc) -> Result<Self, Declined> {
         let element = Element::of(desc).ok_or(Declined("it has no kernels for this type"))?;
         let element_bytes = desc.dtype().bytes_for(1);

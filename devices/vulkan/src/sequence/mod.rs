@@ -15,7 +15,7 @@ use crate::dispatch::Dispatch;
 use crate::layout::Slot;
 use crate::parameters::Parameters;
 use crate::status::lock;
-use crate::stream::Stream;
+use crate::stream::VulkanStream;
 
 struct Step {
     pipeline: vk::Pipeline,
@@ -25,17 +25,17 @@ struct Step {
     slots: Vec<Option<Slot>>,
 }
 
-pub(crate) struct Plan {
+pub(crate) struct DispatchSequence {
     name: String,
     scratch_bytes: Vec<usize>,
     steps: Vec<Step>,
     /// It also keeps the pipelines alive.
-    stream: Arc<Mutex<Stream>>,
+    stream: Arc<Mutex<VulkanStream>>,
 }
 
 // SAFETY: The steps that `kernels` plans stay within the operands and the scratch, and write the
 // whole of the outputs.
-unsafe impl Kernel for Plan {
+unsafe impl Kernel for DispatchSequence {
     fn name(&self) -> &str {
         &self.name
     }

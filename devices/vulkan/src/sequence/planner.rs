@@ -1,16 +1,16 @@
-//! Gathers the steps and the scratch of a plan. It compiles pipelines, but queues no work.
+//! Gathers the steps and the scratch of a sequence. It compiles pipelines, but queues no work.
 
 use std::sync::{Arc, Mutex};
 
 use tensorhal_hal::{DType, Error, OpDesc, TensorDesc};
 
-use super::{Grid, Plan, Step};
+use super::{DispatchSequence, Grid, Step};
 use crate::gpu::Gpu;
-use crate::layout::{Declined, Slot, Space, View};
+use crate::layout::{Declined, Slot, Space, VulkanView};
 use crate::pipelines::Shader;
-use crate::stream::Stream;
+use crate::stream::VulkanStream;
 
-/// Why there is no plan.
+/// Why there is no sequence.
 pub(crate) enum Stop {
     Declined(&'static str),
     Failed(Error),
@@ -44,32 +44,32 @@ impl<'a> Planner<'a> {
     }
 
     /// An input that may be quantised.
-    pub(crate) fn weight(&self, slot: usize) -> Planning<View> {
+    pub(crate) fn weight(&self, slot: usize) -> Planning<VulkanView> {
         let desc = self.desc.input(slot).ok_or(Stop::Declined("an input is missing"))?;
-        Ok(View::new(Slot::Input(slot), desc)?)
+        Ok(VulkanView::new(Slot::Input(slot), desc)?)
     }
 
-    pub(crate) fn input(&self, slot: usize) -> Planning<View> {
+    pub(crate) fn input(&self, slot: usize) -> Planning<VulkanView> {
         match self.desc.input(slot).and_then(TensorDesc::quantization) {
             Some(_) => Err(Stop::Declined("this operand cannot be quantised")),
             None => self.weight(slot),
         }
     }
 
-    pub(crate) fn optional(&self, slot: usize) -> Planning<Option<View>> {
+    pub(crate) fn optional(&self, slot: usize) -> Planning<Option<VulkanView>> {
         self.desc.input(slot).map(|_| self.input(slot)).transpose()
     }
 
     /// Only a copy writes NZ, because only it sees to the padding.
-    pub(crate) fn output(&self, slot: usize) -> Planning<View> {
+    pub(crate) fn output(&self, slot: usize) -> Planning<VulkanView> {
         let desc = &self.desc.outputs()[slot];
         desc.strides().ok_or(Stop::Declined("this result must be ND"))?;
-        Ok(View::new(Slot::Output(slot), desc)?)
+        Ok(VulkanView::new(Slot::Output(slot), desc)?)
     }
 
-    pub(crate) fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Planning<View> {
+    pub(crate) fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Planning<VulkanView> {
         let desc = TensorDesc::contiguous(dtype, shape)?;
-        let view = View::new(Slot::Scratch(self.scratch_bytes.len()), &desc)?;
+        let view = VulkanView::new(Slot::Scratch(self.scratch_bytes.len()), &desc)?;
         self.scratch_bytes.push(desc.span_bytes());
         Ok(view)
     }
@@ -109,11 +109,11 @@ impl<'a> Planner<'a> {
         self.dispatch(shader, constants, space, options, Grid::over_chunks(space))
     }
 
-    /// The plan is named with its shaders, as in `vulkan.f16.linear(product)`.
-    pub(crate) fn finish(self, stream: Arc<Mutex<Stream>>) -> Plan {
+    /// The sequence is named with its shaders, as in `vulkan.f16.linear(product)`.
+    pub(crate) fn finish(self, stream: Arc<Mutex<VulkanStream>>) -> DispatchSequence {
         let Self { desc, shader_names, scratch_bytes, steps, .. } = self;
         let dtype = desc.outputs()[0].dtype();
         let name = format!("vulkan.{dtype}.{}({})", desc.op().name(), shader_names.join("+"));
-        Plan { name, scratch_bytes, steps, stream }
+        DispatchSequence { name, scratch_bytes, steps, stream }
     }
 }
