@@ -12,7 +12,7 @@ use crate::{Context, Generator};
 
 /// A sequence of operations on fixed tensors, from [`Context::capture`].
 ///
-/// A replay skips validation, allocation and the choice of kernels. CUDA and Ascend take it as one
+/// A replay skips validation, allocation and the choice of kernels. The GPUs and NPUs take it as one
 /// launch. The graph keeps every tensor that it uses, and the memory of its intermediate results.
 /// Dropping it waits for the device.
 ///

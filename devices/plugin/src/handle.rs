@@ -3,8 +3,7 @@
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
-
+use crate::reentrant_lock::{Guard, ReentrantLock};
 use crate::table::{Table, slot};
 
 /// An open device. Its kernels and recordings share it, so it is closed after the last of them is
@@ -15,7 +14,7 @@ pub(crate) struct Handle {
     /// The runtime already makes one call at a time. This keeps that promise to the plugin for
     /// other callers too. It is re-entrant because a request for scratch may allocate during a
     /// launch.
-    lock: ReentrantMutex<()>,
+    lock: ReentrantLock,
 }
 
 // SAFETY: The interface lets any thread use a device.
@@ -28,10 +27,10 @@ impl Handle {
     ///
     /// `device` came from the table's `open`, and is owned by nothing else.
     pub(crate) unsafe fn new(table: Table, device: *mut c_void) -> Arc<Self> {
-        Arc::new(Self { table, device, lock: ReentrantMutex::new(()) })
+        Arc::new(Self { table, device, lock: ReentrantLock::default() })
     }
 
-    pub(crate) fn lock(&self) -> ReentrantMutexGuard<'_, ()> {
+    pub(crate) fn lock(&self) -> Guard<'_> {
         self.lock.lock()
     }
 }

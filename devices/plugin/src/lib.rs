@@ -9,6 +9,7 @@ mod handle;
 mod kernel;
 mod library;
 mod recording;
+mod reentrant_lock;
 mod table;
 
 pub use driver::PluginDriver;
