@@ -29,9 +29,11 @@ fn load(name: &str, parameters: f64) -> (Context, Checkpoint, Transformer, Value
     if let Some(growth) = before.and_then(|before| Some(memory("VmHWM:")? - before)) {
         assert!(growth < 1.25 * 4.0 * parameters + 130e6, "loading {name} took {growth} bytes");
     }
-    let expected =
-        serde_json::from_str::<Value>(include_str!("published.json")).unwrap()[name].take();
-    (context, checkpoint, model, expected)
+    (context, checkpoint, model, expected_of(name))
+}
+
+fn expected_of(name: &str) -> Value {
+    serde_json::from_str::<Value>(include_str!("published.json")).unwrap()[name].take()
 }
 
 #[track_caller]
@@ -198,7 +200,8 @@ fn quantised_smollm2_is_as_near_the_original_as_llama_cpp_is() {
 fn smollm2_gives_the_same_greedy_tokens_on_vulkan() {
     let devices = present_devices(&Drivers::new()).unwrap();
     let name = "HuggingFaceTB/SmolLM2-135M-Instruct";
-    let (_, checkpoint, _, expected) = load(name, 134.5e6);
+    let checkpoint = Checkpoint::open(name).unwrap();
+    let expected = expected_of(name);
     let prompt: Vec<u32> = read(&expected["prompt_ids"]);
     let mut generation = checkpoint.generation_options().unwrap();
     generation.max_tokens = 32;

@@ -24,6 +24,13 @@ struct Slab {
     is_shared: bool,
 }
 
+impl Slab {
+    fn take(&mut self, bytes: usize) -> Option<Memory> {
+        let range = self.free_ranges.allocate_range(bytes as u64).ok()?;
+        Some(Memory::new(range.start, bytes))
+    }
+}
+
 pub(crate) struct Heap {
     /// By address.
     slabs: BTreeMap<u64, Slab>,
@@ -54,20 +61,18 @@ impl Heap {
             ));
         }
         let bytes = bytes.max(1).next_multiple_of(BLOCK_ALIGNMENT);
-        let is_small = bytes <= LARGEST_IN_SLAB;
-        loop {
-            let mut shared = self.slabs.values_mut().filter(|slab| is_small && slab.is_shared);
-            if let Some(range) =
-                shared.find_map(|slab| slab.free_ranges.allocate_range(bytes as u64).ok())
-            {
-                return Ok(Memory::new(range.start, bytes));
+        if bytes <= LARGEST_IN_SLAB {
+            let mut shared = self.slabs.values_mut().filter(|slab| slab.is_shared);
+            if let Some(block) = shared.find_map(|slab| slab.take(bytes)) {
+                return Ok(block);
             }
-            // The last of a card's memory may be too little for a slab, and enough for the block.
-            if !is_small || self.add_slab(SLAB_BYTES).map(|slab| slab.is_shared = true).is_err() {
-                let range = self.add_slab(bytes)?.free_ranges.allocate_range(bytes as u64);
-                return Ok(Memory::new(range.expect("the slab was made to fit").start, bytes));
+            // If this fails, the last of the card's memory may still be enough for the block alone.
+            if let Ok(slab) = self.add_slab(SLAB_BYTES) {
+                slab.is_shared = true;
+                return Ok(slab.take(bytes).expect("a new slab has room"));
             }
         }
+        Ok(self.add_slab(bytes)?.take(bytes).expect("a new slab has room"))
     }
 
     fn add_slab(&mut self, bytes: usize) -> Result<&mut Slab> {
