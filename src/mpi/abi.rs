@@ -4,8 +4,6 @@ use std::ffi::{c_int, c_void};
 
 use tensorhal_hal::Result;
 
-use super::library::MpiLibrary;
-
 pub(super) const SUCCESS: c_int = 0;
 pub(super) const THREAD_SERIALIZED: c_int = 2;
 /// Room for any text that either library writes, with its final zero.
@@ -35,6 +33,8 @@ pub(super) const ERRORS_RETURN: Predefined =
 pub(super) const INFO_NULL: Predefined =
     Predefined { open_mpi_symbol: "ompi_mpi_info_null", mpich_handle: 0x1c00_0000 };
 
+type AddressOf<'a> = &'a dyn Fn(&str) -> Result<*mut c_void>;
+
 pub(super) trait Abi: Copy + 'static {
     /// Every kind of object has the same kind of handle.
     type Handle: Copy + Default + Send + 'static;
@@ -42,7 +42,8 @@ pub(super) trait Abi: Copy + 'static {
     const ANY_SOURCE: c_int;
     const COMM_TYPE_SHARED: c_int;
 
-    fn handle(library: &MpiLibrary, object: Predefined) -> Result<Self::Handle>;
+    /// `address_of` looks a symbol up in the library.
+    fn handle(object: Predefined, address_of: AddressOf<'_>) -> Result<Self::Handle>;
     fn source(status: &Self::Status) -> c_int;
 }
 
@@ -72,9 +73,8 @@ impl Abi for OpenMpi {
     const ANY_SOURCE: c_int = -1;
     const COMM_TYPE_SHARED: c_int = 0;
 
-    fn handle(library: &MpiLibrary, object: Predefined) -> Result<Address> {
-        // SAFETY: any symbol is an address.
-        unsafe { library.symbol(object.open_mpi_symbol) }.map(Address)
+    fn handle(object: Predefined, address_of: AddressOf<'_>) -> Result<Address> {
+        address_of(object.open_mpi_symbol).map(Address)
     }
 
     fn source(status: &OpenMpiStatus) -> c_int {
@@ -100,7 +100,7 @@ impl Abi for Mpich {
     const ANY_SOURCE: c_int = -2;
     const COMM_TYPE_SHARED: c_int = 1;
 
-    fn handle(_: &MpiLibrary, object: Predefined) -> Result<c_int> {
+    fn handle(object: Predefined, _: AddressOf<'_>) -> Result<c_int> {
         Ok(object.mpich_handle)
     }
 

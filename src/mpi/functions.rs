@@ -6,7 +6,7 @@ use tensorhal_hal::Result;
 
 use super::abi::{Abi, SUCCESS, TEXT_BYTES};
 use super::fault;
-use super::library::{MpiLibrary, text};
+use super::library::{MpiLibrary, one_line, text};
 
 pub(super) type Comm<A> = <A as Abi>::Handle;
 pub(super) type Datatype<A> = <A as Abi>::Handle;
@@ -82,9 +82,4 @@ impl<A: Abi> Functions<A> {
         unsafe { (self.finalized)(&mut flag) };
         flag != 0
     }
-}
-
-/// MPICH lays its texts out in lines and columns.
-pub(super) fn one_line(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

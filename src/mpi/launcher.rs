@@ -1,11 +1,11 @@
 //! Which program started this process, as told by the variables that it set.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 use super::abi::Family::{self, Mpich, OpenMpi};
-use super::library::MpiLibrary;
 
 /// The variable that identifies a launcher, and the libraries that can talk to it, likeliest first.
 ///
@@ -61,7 +61,12 @@ impl Launcher {
 
     /// A library that cannot talk to the launcher does not fail. It makes each process a world of
     /// its own, and they would all do the whole job.
-    pub(super) fn agrees_with(&self, library: &MpiLibrary, rank: usize, size: usize) -> Result<()> {
+    pub(super) fn agrees_with(
+        &self,
+        library: &dyn Display,
+        rank: usize,
+        size: usize,
+    ) -> Result<()> {
         let expected = match self.size {
             Some(started) if started != size => format!("started {started} ranks"),
             None if self.rank != rank => format!("made this rank {}", self.rank),

@@ -12,7 +12,6 @@ use libloading::Library;
 use tensorhal_hal::{Error, ErrorKind, Result};
 
 use super::abi::{COMM_WORLD, Family, TEXT_BYTES};
-use super::functions::one_line;
 use super::launcher::{self, Launcher};
 
 /// What the libraries with MPICH's ABI call themselves. Cray's is `CRAY MPICH`.
@@ -93,6 +92,11 @@ impl MpiLibrary {
         major > 0
     }
 
+    pub(super) fn address_of(&self, symbol: &str) -> Result<*mut c_void> {
+        // SAFETY: any symbol is an address.
+        unsafe { self.symbol(symbol) }
+    }
+
     /// # Safety
     ///
     /// `T` is a pointer to what the library has under that name.
@@ -113,6 +117,11 @@ impl fmt::Display for MpiLibrary {
 /// What C wrote into a buffer of zeros.
 pub(super) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+/// MPICH lays its texts out in lines and columns.
+pub(super) fn one_line(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -71,7 +71,7 @@ impl<A: Abi> Session<A> {
         launcher: Option<&Launcher>,
     ) -> Result<Self> {
         let mpi = Functions::<A>::load(library)?;
-        let handle = |object| A::handle(library, object);
+        let handle = |object| A::handle(object, &|symbol| library.address_of(symbol));
         let world = handle(COMM_WORLD)?;
         let alone = handle(COMM_SELF)?;
         let byte = handle(BYTE)?;
