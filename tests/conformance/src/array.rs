@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tensorhal::hal::Driver;
 use tensorhal::{Context, CpuDriver, DType, Quantization, Tensor, bf16, f16};
 
-use crate::reference::BlockFormat;
+use crate::block_format::BlockFormat;
 use crate::{Error, Result};
 
 /// Fails unless the system can really supply `bytes`, which the CPU device knows. A `Vec` that is

@@ -29,17 +29,21 @@
 mod array;
 mod attention_test;
 mod backward;
+mod block_format;
+mod by_name;
 mod case;
 mod clauses;
 mod comparison;
 mod custom;
 mod devices;
+mod encoding;
 mod error;
 mod file;
 mod generate;
 #[allow(unsafe_code)]
 mod guard;
 mod kit;
+mod noise;
 mod operations;
 mod reference;
 mod replay;

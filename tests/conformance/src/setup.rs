@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tensorhal::{Context, Format, Precision, Tensor};
 
 use crate::array::strided_offsets;
-use crate::file::Encoding;
+use crate::encoding::Encoding;
 use crate::{Array, Error, Result};
 
 /// A view's steps and margins could otherwise make a small file ask for any amount of memory.
@@ -37,7 +37,7 @@ pub(crate) struct Setup {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) signed_zeros: bool,
     /// In place of the context's.
-    #[serde(skip_serializing_if = "is_default", with = "named::optional")]
+    #[serde(skip_serializing_if = "is_default", with = "crate::by_name::optional")]
     pub(crate) precision: Option<Precision>,
     /// What each tensor of bytes holds. Only a file has this: in a case, the arrays say it.
     #[serde(skip_serializing_if = "is_default")]
@@ -49,34 +49,6 @@ pub(crate) struct Setup {
 pub(crate) enum OutputLayout {
     Strided,
     Nz,
-}
-
-/// Reads and writes one of the library's enums by its name.
-pub(crate) mod named {
-    use std::fmt::Display;
-
-    use serde::Serializer;
-
-    pub(crate) use crate::operations::by_name as deserialize;
-
-    pub(crate) fn serialize<S: Serializer>(value: &impl Display, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(value)
-    }
-
-    pub(super) mod optional {
-        use serde::{Deserializer, Serialize, Serializer};
-        use tensorhal::Precision;
-
-        type Value = Option<Precision>;
-
-        pub(crate) fn serialize<S: Serializer>(value: &Value, to: S) -> Result<S::Ok, S::Error> {
-            value.map(Precision::name).serialize(to)
-        }
-
-        pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
-            super::deserialize(from).map(Some)
-        }
-    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -3,8 +3,9 @@
 use serde_json::Value;
 use tensorhal::{DType, Fusions, Precision};
 
-use crate::generate::{BackwardOptions, Filling, noise};
-use crate::reference::BlockFormat;
+use crate::block_format::BlockFormat;
+use crate::generate::{BackwardOptions, Filling};
+use crate::noise::noise;
 use crate::setup::{Placement, Setup};
 use crate::{Array, Case, Result, default_tolerance};
 

@@ -6,8 +6,8 @@
 use tensorhal::{Activation, Precision};
 
 use super::prelude::*;
+use crate::block_format::BlockFormat;
 use crate::generate::Filling;
-use crate::reference::BlockFormat;
 
 /// Each of `items` with the next float type, `f32` first.
 pub(super) fn cycling_floats<T>(

@@ -2,8 +2,8 @@
 
 use super::gradients::{cycling_floats, in_some_layouts};
 use super::prelude::*;
+use crate::block_format::BlockFormat;
 use crate::generate::Filling;
-use crate::reference::BlockFormat;
 
 /// The labels start at the last class, where a kernel's tail is, and go on to the first.
 fn labelled(case: ClauseCase, index_dtype: DType, tokens: usize, classes: usize) -> ClauseCase {

@@ -36,7 +36,8 @@ pub(crate) mod prelude {
 
     pub(crate) use super::ClauseCase;
     pub(crate) use super::shapes::*;
-    pub(crate) use crate::generate::{DTYPES, FLOATS, NUMBERS, noise};
+    pub(crate) use crate::generate::{DTYPES, FLOATS, NUMBERS};
+    pub(crate) use crate::noise::noise;
 
     pub(crate) const INDICES: [DType; 2] = [I32, I64];
     pub(crate) const INFINITY: f64 = f64::INFINITY;

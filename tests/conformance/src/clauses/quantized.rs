@@ -3,8 +3,8 @@
 use tensorhal::{Activation, Precision};
 
 use super::prelude::*;
+use crate::block_format::BlockFormat;
 use crate::generate::Filling::{self, *};
-use crate::reference::BlockFormat;
 
 /// Each scheme in each type, with a number by which they share out what need not be tried in all.
 fn kinds() -> impl Iterator<Item = (usize, BlockFormat, DType)> {

@@ -4,7 +4,7 @@ use tensorhal::custom::CustomOp;
 use tensorhal::{Context, DType, Fusion, Fusions, Tensor};
 
 use super::{each, failure};
-use crate::generate::{away_from_zero, noise};
+use crate::noise::{away_from_zero, noise};
 use crate::tolerance::{Scale, rms};
 use crate::{Array, Error, Result, Verdict, default_tolerance};
 

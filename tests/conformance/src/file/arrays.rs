@@ -10,8 +10,8 @@ use safetensors::{Dtype, SafeTensorError};
 use tensorhal::DType;
 use tensorhal_files::{InputFile, write_whole};
 
-use super::Encoding;
 use crate::array::check_host_room;
+use crate::encoding::Encoding;
 use crate::{Array, Error, Result};
 
 const DTYPES: [(Dtype, DType); 6] = [

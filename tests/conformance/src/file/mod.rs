@@ -1,15 +1,14 @@
 //! Cases as safetensors files: the tensors under their names, and the rest as metadata.
 
 mod arrays;
-mod quantized;
 
 use std::collections::HashMap;
 use std::path::Path;
 
+use crate::encoding::Encoding;
 use crate::setup::Setup;
 use crate::{Array, Case, Error, Outcome, Result};
 use arrays::ArrayFile;
-pub(crate) use quantized::Encoding;
 
 const OP: &str = "op";
 const ATTRS: &str = "attrs";

@@ -2,8 +2,9 @@
 
 use tensorhal::DType;
 
-use super::{CaseBuilder, away_from_zero, noise};
+use super::CaseBuilder;
 use crate::backward::gradient_name;
+use crate::noise::{away_from_zero, noise};
 use crate::operations::{Family, Gradients};
 use crate::setup::{Placement, ViewLayout};
 use crate::{Array, Case, Result};

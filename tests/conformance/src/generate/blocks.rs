@@ -2,8 +2,8 @@
 
 use tensorhal::f16;
 
-use super::noise;
-use crate::reference::BlockFormat;
+use crate::block_format::BlockFormat;
+use crate::noise::noise;
 
 /// What a weight's blocks hold.
 #[derive(Clone, Copy, PartialEq)]

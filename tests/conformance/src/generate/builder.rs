@@ -6,9 +6,10 @@
 use serde_json::Value;
 use tensorhal::{DType, Precision};
 
-use super::{Filling, away_from_zero, noise};
+use super::Filling;
 use crate::array::strided_offsets;
-use crate::reference::BlockFormat;
+use crate::block_format::BlockFormat;
+use crate::noise::{away_from_zero, noise};
 use crate::setup::{Placement, Setup, ViewLayout};
 use crate::{Array, Case, Result};
 

@@ -5,7 +5,8 @@
 use serde_json::{Value, json};
 use tensorhal::DType::{self, *};
 
-use super::{CaseBuilder, Paged, noise};
+use super::{CaseBuilder, Paged};
+use crate::noise::noise;
 use crate::setup::Placement;
 use crate::{Case, Result};
 

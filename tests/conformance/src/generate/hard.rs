@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 use tensorhal::DType::{self, *};
 
-use super::{CaseBuilder, FLOATS, noise};
+use super::{CaseBuilder, FLOATS};
+use crate::noise::noise;
 use crate::{AttentionSettings, AttentionTest, Case, Result};
 
 /// An input: its name, its shape, and its value at each position.

@@ -5,12 +5,10 @@ mod blocks;
 mod builder;
 mod decoding;
 mod hard;
-mod noise;
 mod pages;
 
 pub(crate) use backward::{BackwardOptions, Drawn};
 pub(crate) use blocks::Filling;
 pub(crate) use builder::{CaseBuilder, DTYPES, ENTROPY_BYTES, FLOATS, NUMBERS};
 pub(crate) use hard::hard_cases;
-pub(crate) use noise::{away_from_zero, noise};
 pub(crate) use pages::{Paged, PagedInput};

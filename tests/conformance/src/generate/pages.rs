@@ -2,7 +2,8 @@
 
 use tensorhal::DType;
 
-use super::{CaseBuilder, noise};
+use super::CaseBuilder;
+use crate::noise::noise;
 use crate::setup::{Placement, ViewLayout};
 
 pub(crate) struct PagedInput {

@@ -6,8 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use tensorhal::{Context, DType, Precision, Quantization};
 
 use crate::Guard;
+use crate::block_format::BlockFormat;
 use crate::generate::FLOATS;
-use crate::reference::BlockFormat;
 
 /// A weight that any kernel should take.
 const TYPICAL_SHAPE: [usize; 2] = [64, 256];

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use tensorhal::{Context, DType, Format, Tensor};
 
-use crate::generate::noise;
+use crate::noise::noise;
 
 /// Steps on square `f32` tensors. A number picks one of the live tensors, wrapping around.
 #[derive(Clone, Debug)]

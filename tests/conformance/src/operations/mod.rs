@@ -44,7 +44,7 @@ mod uniform;
 
 pub(crate) use definition::{AnyOperation, Family, Gradients, Prepared};
 pub(crate) use linear::linear as product_with_transposed;
-pub(crate) use options::{by_name, parse};
+pub(crate) use options::parse;
 pub(crate) use quantized::QUANTIZED;
 
 /// Every operation that has a check of its own, in the order in which they are checked.

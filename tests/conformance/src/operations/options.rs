@@ -2,11 +2,10 @@
 
 use std::fmt::{self, Display};
 use std::mem;
-use std::str::FromStr;
 use std::sync::Arc;
 
+use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use tensorhal::ErrorKind;
 
@@ -93,12 +92,6 @@ fn reword(name: &str, error: serde_path_to_error::Error<serde_json::Error>) -> E
 
 pub(super) fn last_axis() -> isize {
     -1
-}
-
-pub(crate) fn by_name<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
 }
 
 /// The error for a `kind` that the library can parse, and the kit cannot call.

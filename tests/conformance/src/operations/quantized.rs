@@ -4,8 +4,8 @@ use tensorhal::{Activation, Precision};
 
 use super::prelude::*;
 use super::{Family, copy, gather, linear, pack};
+use crate::block_format::BlockFormat;
 use crate::generate::Filling::{self, *};
-use crate::reference::BlockFormat;
 
 /// In the order in which they are checked, so that a fault is first met in its simplest form.
 pub(crate) const QUANTIZED: &[Family] = &[

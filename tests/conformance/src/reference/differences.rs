@@ -6,7 +6,7 @@
 use super::Inputs;
 use super::values::{Values, broadcast_index};
 use crate::backward::gradient_name;
-use crate::generate::noise;
+use crate::noise::noise;
 use crate::tolerance::rms;
 
 /// For values near 1, it makes the errors of truncation and of rounding about equal.

@@ -3,7 +3,6 @@
 //! A reference shares no arithmetic, layout or random-number code with any device or decomposition,
 //! so one mistake cannot appear on both sides of a comparison. Nothing is rounded until the end.
 
-mod blocks;
 mod differences;
 mod gradients;
 mod leeway;
@@ -17,7 +16,6 @@ use tensorhal::{Context, CpuDriver, DType, Drivers, Format};
 
 use crate::array::check_host_room;
 use crate::{Array, Case, Result};
-pub(crate) use blocks::BlockFormat;
 use differences::Displacement;
 pub(crate) use narrow::Rounding;
 use perturbation::Perturbation;

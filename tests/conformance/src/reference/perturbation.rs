@@ -1,7 +1,7 @@
 //! Perturbs a case's inputs, to imitate a device's rounding errors.
 
 use super::values::Values;
-use crate::generate::noise;
+use crate::noise::noise;
 
 /// How far a plain `f32` sum of equal terms drifts for each term: a quarter of a rounding.
 const DRIFT_PER_TERM: f64 = f32::EPSILON as f64 / 8.0;

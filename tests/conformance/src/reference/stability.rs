@@ -113,7 +113,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::generate::{CaseBuilder, noise};
+    use crate::generate::CaseBuilder;
+    use crate::noise::noise;
 
     /// An input's name, shape, salt and scale, and the position that each element repeats.
     type Input<'a> = (&'static str, &'a [usize], u64, f64, fn(usize) -> usize);

@@ -4,7 +4,7 @@ use tensorhal::{Context, DType, Tensor};
 
 use super::Program;
 use super::step::Step;
-use crate::generate::noise;
+use crate::noise::noise;
 use crate::{Array, Result};
 
 pub(super) const HEADS: usize = 2;

@@ -4,33 +4,32 @@ use serde::{Deserialize, Serialize};
 use tensorhal::hal::TensorDesc;
 use tensorhal::{DType, Quantization};
 
-use crate::reference::BlockFormat;
-use crate::setup::named;
-use crate::{Array, Error, Result};
+use crate::block_format::BlockFormat;
+use crate::{Array, Error, Result, by_name};
 
 /// What a tensor of bytes holds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Encoding {
-    #[serde(with = "named")]
+    #[serde(with = "by_name")]
     scheme: Quantization,
     /// The type that it decodes to.
-    #[serde(with = "named")]
+    #[serde(with = "by_name")]
     dtype: DType,
 }
 
 impl Encoding {
-    pub(super) fn of(array: &Array) -> Option<Self> {
+    pub(crate) fn of(array: &Array) -> Option<Self> {
         Some(Self { scheme: array.quantization()?, dtype: array.dtype() })
     }
 
     /// The shape in a file of a weight that has `shape`.
-    pub(super) fn stored_shape(self, shape: &[usize]) -> Vec<usize> {
+    pub(crate) fn stored_shape(self, shape: &[usize]) -> Vec<usize> {
         vec![shape[0], self.scheme.bytes_for(shape[1])]
     }
 
     /// The weight in the `bytes` of the tensor `name`, which has the shape `stored`.
-    pub(super) fn read(self, name: &str, stored: &[usize], bytes: &[u8]) -> Result<Array> {
+    pub(crate) fn read(self, name: &str, stored: &[usize], bytes: &[u8]) -> Result<Array> {
         let scheme = self.scheme;
         let blocks = BlockFormat::of(self.scheme)?;
         let refuse = |problem: String| Error::Invalid(format!("{name}: {problem}"));
