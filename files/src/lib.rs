@@ -4,6 +4,7 @@
 //! - A `FileDraft` or a `FolderDraft` takes the place of what was there only once it is whole.
 //! - An `InputFile` or an `InputStream` fails if its file has changed since it was opened.
 //! - After `protect_inputs`, no draft replaces anything that the program has read.
+//! - `safetensors` reads that format's header, for both models and case files.
 
 #![forbid(unsafe_code)]
 #![warn(missing_debug_implementations)]
@@ -15,6 +16,8 @@ mod input;
 mod overlap;
 mod registry;
 mod resolve;
+#[doc(hidden)]
+pub mod safetensors;
 #[cfg_attr(windows, path = "system/windows.rs")]
 #[cfg_attr(unix, path = "system/unix.rs")]
 mod system;

@@ -1,7 +1,6 @@
 //! Reading and writing safetensors files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,6 +8,9 @@ use std::sync::Arc;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use tensorhal::{DType, Tensor};
+use tensorhal_files::safetensors::{
+    HeaderFault, LENGTH_BYTES, from_stored, read_header, to_stored,
+};
 use tensorhal_files::{FileDraft, InputFile};
 
 use super::{Stored, StoredTensors, StoredType};
@@ -17,18 +19,10 @@ use crate::{Result, progress};
 
 /// Transformers refuses a file whose metadata does not say whose conventions it follows.
 pub(crate) const PYTORCH_FORMAT: (&str, &str) = ("format", "pt");
-const LENGTH_BYTES: usize = 8;
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
+const CUT_OR_PADDED: &str =
+    "the file is cut short or padded, perhaps by a download that did not finish";
+const DAMAGED: &str = "the safetensors header is damaged";
 const OTHER_KIND: &str = "expected a safetensors, GGUF or PyTorch file, got another kind of file";
-const NATIVE: [(Dtype, DType); 6] = [
-    (Dtype::F32, DType::F32),
-    (Dtype::F16, DType::F16),
-    (Dtype::BF16, DType::BF16),
-    (Dtype::I32, DType::I32),
-    (Dtype::I64, DType::I64),
-    (Dtype::BOOL, DType::Bool),
-];
 
 /// A tensor's entry in the header of a file that is being written.
 pub(crate) struct HeaderEntry {
@@ -37,48 +31,24 @@ pub(crate) struct HeaderEntry {
     pub(crate) shape: Vec<usize>,
 }
 
-/// The header, and the offset of the data after it.
-fn read_header(file: &InputFile, first_bytes: &[u8]) -> Result<(Metadata, usize), String> {
-    const TRUNCATED: &str =
-        "the file is cut short or padded, perhaps by a download that did not finish";
-    let header_bytes = first_bytes.first_chunk().map(|length| u64::from_le_bytes(*length));
-    let Some(header_bytes) = header_bytes.filter(|&bytes| bytes <= MAX_HEADER_BYTES) else {
-        return Err(describe_damage(first_bytes, "it is too large"));
-    };
-    let data_start = LENGTH_BYTES + header_bytes as usize;
-    let Some(data_bytes) = file.bytes().checked_sub(data_start as u64) else {
-        return Err(if has_header(first_bytes) { TRUNCATED } else { OTHER_KIND }.to_owned());
-    };
-    let mut text = vec![0; header_bytes as usize];
-    let read = file.read(|reader| reader.read_exact_at(&mut text, LENGTH_BYTES as u64));
-    read.flatten().map_err(|error| error.to_string())?;
-    let header: Metadata =
-        serde_json::from_slice(&text).map_err(|error| describe_damage(first_bytes, error))?;
-    if header.data_len() as u64 == data_bytes {
-        Ok((header, data_start))
-    } else {
-        Err(TRUNCATED.to_owned())
-    }
-}
-
-fn has_header(first_bytes: &[u8]) -> bool {
-    first_bytes.get(LENGTH_BYTES) == Some(&b'{')
-}
-
-fn describe_damage(first_bytes: &[u8], damage: impl Display) -> String {
-    if has_header(first_bytes) {
-        format!("the safetensors header is damaged: {damage}")
-    } else {
-        OTHER_KIND.to_owned()
+fn describe(fault: HeaderFault, first_bytes: &[u8]) -> String {
+    let starts_like_safetensors = first_bytes.get(LENGTH_BYTES) == Some(&b'{');
+    match fault {
+        HeaderFault::Unreadable(error) => error.to_string(),
+        HeaderFault::DataSize { .. } => CUT_OR_PADDED.to_owned(),
+        HeaderFault::Cut if starts_like_safetensors => CUT_OR_PADDED.to_owned(),
+        HeaderFault::TooLong if starts_like_safetensors => format!("{DAMAGED}: it is too large"),
+        HeaderFault::Damaged(error) if starts_like_safetensors => format!("{DAMAGED}: {error}"),
+        _ => OTHER_KIND.to_owned(),
     }
 }
 
 pub(super) fn read(file: &Arc<InputFile>, first_bytes: &[u8]) -> Result<StoredTensors, String> {
-    let (header, data_start) = read_header(file, first_bytes)?;
+    let header = read_header(file).map_err(|fault| describe(fault, first_bytes))?;
+    let data_start = file.bytes() as usize - header.data_len();
     let tensors = header.tensors().into_iter().map(|(name, info)| {
-        let native = NATIVE.iter().find(|(theirs, _)| *theirs == info.dtype);
-        let stored_type = match (info.dtype, native) {
-            (_, Some(&(_, dtype))) => StoredType::Native(dtype),
+        let stored_type = match (info.dtype, from_stored(info.dtype)) {
+            (_, Some(dtype)) => StoredType::Native(dtype),
             (Dtype::F64, _) => StoredType::F64,
             (Dtype::I16, _) => StoredType::I16,
             (Dtype::I8, _) => StoredType::I8,
@@ -142,11 +112,10 @@ pub(crate) fn write_header(
     let mut infos = Vec::new();
     let mut end = 0;
     for HeaderEntry { name, dtype, shape } in tensors {
-        let native = NATIVE.iter().find(|(_, ours)| *ours == dtype);
-        let &(theirs, _) = native.ok_or("safetensors has no such type").in_file(path)?;
+        let stored = to_stored(dtype).ok_or("safetensors has no such type").in_file(path)?;
         let start = end;
         end += dtype.bytes_for(shape.iter().product());
-        infos.push((name, TensorInfo { dtype: theirs, shape, data_offsets: (start, end) }));
+        infos.push((name, TensorInfo { dtype: stored, shape, data_offsets: (start, end) }));
     }
     let metadata = HashMap::from([(key.to_owned(), value.to_owned())]);
     let mut header =

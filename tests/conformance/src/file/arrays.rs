@@ -7,25 +7,12 @@ use std::sync::Arc;
 
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensorError};
-use tensorhal::DType;
+use tensorhal_files::safetensors::{DTYPES, HeaderFault, from_stored, read_header, to_stored};
 use tensorhal_files::{InputFile, write_whole};
 
 use crate::array::check_host_room;
 use crate::encoding::Encoding;
 use crate::{Array, Error, Result};
-
-const DTYPES: [(Dtype, DType); 6] = [
-    (Dtype::F32, DType::F32),
-    (Dtype::F16, DType::F16),
-    (Dtype::BF16, DType::BF16),
-    (Dtype::I32, DType::I32),
-    (Dtype::I64, DType::I64),
-    (Dtype::BOOL, DType::Bool),
-];
-/// A file starts with its header's length, in this many bytes.
-const LENGTH_BYTES: u64 = 8;
-/// The format's own limit.
-const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 /// An open file whose header has been read, and agrees with the file's size.
 pub(super) struct ArrayFile {
@@ -36,38 +23,23 @@ pub(super) struct ArrayFile {
 impl ArrayFile {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let file = InputFile::open(path)?;
-        let refuse = |actual: &str| {
-            Err(Error::Invalid(format!("expected a safetensors file, got {actual}")))
+        let actual = match read_header(&file) {
+            Ok(header) => return Ok(Self { file, header }),
+            Err(HeaderFault::Unreadable(error)) => return Err(error.into()),
+            Err(HeaderFault::NoLength) if file.bytes() == 0 => "an empty file".to_owned(),
+            Err(HeaderFault::NoLength) => format!("only {} bytes", file.bytes()),
+            Err(HeaderFault::TooLong) if is_git_lfs_pointer(&file)? => {
+                "a Git LFS pointer; run `git lfs pull`".to_owned()
+            }
+            Err(HeaderFault::TooLong) => "another kind of file".to_owned(),
+            Err(HeaderFault::Cut) => "one that is cut within its header".to_owned(),
+            Err(HeaderFault::Damaged(error)) => format!("one with a damaged header ({error})"),
+            Err(HeaderFault::DataSize { described, found }) => format!(
+                "one that is cut or padded: its header describes {described} bytes of data, and \
+                 it has {found}"
+            ),
         };
-        let mut start = Vec::new();
-        file.read(|reader| reader.take(LENGTH_BYTES).read_to_end(&mut start))??;
-        if start.is_empty() {
-            return refuse("an empty file");
-        }
-        if start == b"version " {
-            return refuse("a Git LFS pointer; run `git lfs pull`");
-        }
-        let header_bytes = match start[..].try_into().map(u64::from_le_bytes) {
-            Ok(bytes) if bytes <= MAX_HEADER_BYTES => bytes,
-            Ok(_) => return refuse("another kind of file"),
-            Err(_) => return refuse(&format!("only {} bytes", start.len())),
-        };
-        let Some(found) = file.bytes().checked_sub(LENGTH_BYTES + header_bytes) else {
-            return refuse("one that is cut within its header");
-        };
-        let mut text = vec![0; header_bytes as usize];
-        file.read(|reader| reader.read_exact_at(&mut text, LENGTH_BYTES))??;
-        let header: Metadata = match serde_json::from_slice(&text) {
-            Ok(header) => header,
-            Err(error) => return refuse(&format!("one with a damaged header ({error})")),
-        };
-        let described = header.data_len() as u64;
-        if described != found {
-            let sizes =
-                format!("its header describes {described} bytes of data, and it has {found}");
-            return refuse(&format!("one that is cut or padded: {sizes}"));
-        }
-        Ok(Self { file, header })
+        Err(Error::Invalid(format!("expected a safetensors file, got {actual}")))
     }
 
     /// The metadata entry called `key`.
@@ -95,7 +67,7 @@ impl ArrayFile {
                 arrays.push((name, weight));
                 continue;
             }
-            let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
+            let Some(dtype) = from_stored(info.dtype) else {
                 let known = DTYPES.map(|(stored, _)| stored.to_string()).join(", ");
                 let got = info.dtype;
                 return Err(Error::Invalid(format!("{name}: expected one of {known}, got {got}")));
@@ -109,6 +81,12 @@ impl ArrayFile {
     }
 }
 
+fn is_git_lfs_pointer(file: &InputFile) -> Result<bool> {
+    let mut start = [0; 8];
+    file.read(|reader| reader.read_exact(&mut start))??;
+    Ok(start == *b"version ")
+}
+
 /// Writes a file, whole or not at all.
 pub(super) fn write<'a>(
     path: &Path,
@@ -119,7 +97,7 @@ pub(super) fn write<'a>(
     let mut views = Vec::new();
     for (name, array) in arrays {
         let dtype = array.dtype();
-        let Some(&(stored, _)) = DTYPES.iter().find(|(_, ours)| *ours == dtype) else {
+        let Some(stored) = to_stored(dtype) else {
             return Err(Error::Invalid(format!("{name}: a case file cannot hold {dtype}")));
         };
         let view = match Encoding::of(array) {
