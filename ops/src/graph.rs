@@ -62,6 +62,12 @@ impl Context {
         }
         Ok((Graph { captured, is_blocking: self.is_blocking() }, result))
     }
+
+    /// Lets the trainer of `tensorhal-models` fail under its own `name`, before it starts work.
+    #[doc(hidden)]
+    pub fn refuse_training_in_capture(&self, name: &'static str) -> Result<()> {
+        self.operation(name, || capture::refuse(self.runtime(), Uncapturable::Training))
+    }
 }
 
 impl Graph {

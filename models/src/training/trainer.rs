@@ -90,6 +90,7 @@ impl<'a> Trainer<'a> {
     ///
     /// If the loss or the gradient is not finite, it saves the last weights for which they were.
     pub fn step(&mut self) -> Result<Option<TrainingStep>> {
+        self.objective.context.refuse_training_in_capture("Trainer::step")?;
         let start = Instant::now();
         let done = self.steps_done();
         if done >= self.steps() {
@@ -133,6 +134,7 @@ impl<'a> Trainer<'a> {
     /// Saves the steps so far, as for stopping early. It first makes sure that the weights give a
     /// finite loss on the next batch, and otherwise fails as [`step`](Self::step) does.
     pub fn save(&mut self) -> Result<()> {
+        self.objective.context.refuse_training_in_capture("Trainer::save")?;
         let steps_done = self.steps_done();
         if self.saved_step() == Some(steps_done) {
             return Ok(());

@@ -95,6 +95,7 @@ pub(crate) enum Uncapturable {
     Download,
     Replay,
     Session,
+    Training,
 }
 
 pub(crate) fn refuse(runtime: &Runtime, what: Uncapturable) -> Result<()> {
@@ -114,6 +115,9 @@ pub(crate) fn refuse(runtime: &Runtime, what: Uncapturable) -> Result<()> {
         Uncapturable::Session => {
             "a session chooses tokens on the host, and replays its own steps. Call it outside the \
              capture"
+        }
+        Uncapturable::Training => {
+            "a trainer uploads each batch and reads each loss. Call it outside the capture"
         }
     };
     Err(Error::new(ErrorKind::Unsupported, format_args!("it cannot be captured: {reason}")))

@@ -201,3 +201,18 @@ fn a_template_that_tells_the_time_does_not_keep_a_run_from_resuming() {
     assert_eq!(run("Hi", 2).unwrap().len(), 1);
     assert_refused(run("Ho", 3), &["the examples"]);
 }
+
+#[test]
+fn a_trainer_is_refused_by_name_in_a_capture_and_goes_on_afterwards() {
+    let subject = Subject::new("gpt2", &CPU);
+    let want = losses(subject.run(varied(&subject, &scratch())));
+    let folder = scratch();
+    let mut trainer = subject.start(varied(&subject, &folder)).unwrap();
+
+    let (_, (step, save)) = CPU.capture(|_| Ok((trainer.step(), trainer.save()))).unwrap();
+    for (name, error) in [("step", step.unwrap_err()), ("save", save.unwrap_err())] {
+        let words = format!("Trainer::{name} on cpu: it cannot be captured");
+        assert!(error.to_string().starts_with(&words), "{error}");
+    }
+    assert_eq!(losses(std::iter::from_fn(|| trainer.step().transpose()).collect()), want);
+}
