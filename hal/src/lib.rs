@@ -131,6 +131,7 @@
 #[doc(hidden)]
 #[allow(missing_debug_implementations, clippy::exhaustive_structs)]
 pub mod abi;
+mod built_in;
 mod collective;
 mod device;
 mod driver;
@@ -155,6 +156,7 @@ pub mod signature;
 mod tensor_desc;
 mod validate;
 
+pub use built_in::{DECODING_ROWS, MAX_MASK_SHIFT};
 pub use collective::{Collective, Collectives, Communicator, Rendezvous};
 pub use device::{Device, DeviceInfo, Kernel, Launch, Offer};
 pub use driver::Driver;
@@ -165,7 +167,7 @@ pub use fusion::{Fusion, Fusions};
 pub use half::{bf16, f16};
 pub use interop::{Interop, Platform};
 pub use memory::{ALIGNMENT, Memory, Region};
-pub use op::{DECODING_ROWS, MAX_MASK_SHIFT, Op};
+pub use op::Op;
 pub use op_desc::OpDesc;
 pub use options::{
     Activation, BinaryOp, Causal, MathOp, Precision, Probability, Real, Reduction, Sweep, UnaryOp,

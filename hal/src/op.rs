@@ -3,16 +3,6 @@
 use crate::signature::{self, OpKind, Signature, Writing};
 use crate::{Activation, BinaryOp, Causal, MathOp, Probability, Real, Reduction, Sweep, UnaryOp};
 
-/// Up to this many rows, the built-in devices compute each row of a linear layer bit for bit as
-/// they would alone. A prompt then decodes to the same tokens whichever others share its batch.
-#[doc(hidden)]
-pub const DECODING_ROWS: usize = 64;
-
-/// The most that the built-in attentions subtract from a row of a mask before they add it. Beside a
-/// larger mask the scores are lost to rounding, as they would be in `f64`.
-#[doc(hidden)]
-pub const MAX_MASK_SHIFT: f64 = 4_294_967_296.0;
-
 /// An operation and its options.
 ///
 /// Each operation lists its inputs and outputs in slot order. `?` marks an optional operand, and

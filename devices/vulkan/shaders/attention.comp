@@ -121,7 +121,7 @@ vec4 largest_column(mat4 matrix) {
 
 // Adds the masks, less their peak among this thread's keys.
 Peaks apply_masks(inout mat4 scores, mat4 masks) {
-  vec4 shift = clamp(largest_column(masks), -MAX_SHIFT, MAX_SHIFT);
+  vec4 shift = clamp(largest_column(masks), -MAX_MASK_SHIFT, MAX_MASK_SHIFT);
   [[unroll]] for (uint key = 0; key < 4; key++) {
     precise vec4 masked = scores[key] + (masks[key] - shift);
     scores[key] = mix(masked, vec4(-INFINITY), equal(masks[key], vec4(-INFINITY)));

@@ -3,9 +3,9 @@
 
 #include "problem.cuh"
 
-// The most that is subtracted from a mask, as on the other devices. Adding a larger mask rounds the
-// scores away.
-constexpr float MAX_SHIFT = 0x1p32f;
+// The most that is subtracted from a mask, as in `hal`. Adding a larger mask rounds the scores
+// away.
+constexpr float MAX_MASK_SHIFT = 0x1p32f;
 
 // The four lanes that share a row.
 INLINE float row_max(float x) {
@@ -21,12 +21,12 @@ INLINE float row_sum(float x) {
 struct Softmax {
   // The mask's maximum so far, which is subtracted from it. Softmax ignores such a shift, and
   // without it a mask near 65504 would round the scores to 1/256.
-  float shift = -MAX_SHIFT;
+  float shift = -MAX_MASK_SHIFT;
   // The largest score so far, and the sum of the weights relative to it.
   float peak = -infinity(), sum = 0.0f;
 
   INLINE void raise_shift(float mask_peak) {
-    float raised = fminf(fmaxf(shift, mask_peak), MAX_SHIFT);
+    float raised = fminf(fmaxf(shift, mask_peak), MAX_MASK_SHIFT);
     peak += shift - raised;
     shift = raised;
   }

@@ -1,7 +1,8 @@
 // The softmax of four rows at once, taken a part of the keys at a time.
 
-// The most that is taken off a mask. A larger mask drowns the scores, as on the other devices.
-const float MAX_SHIFT = 4294967296.0;
+// The most that is subtracted from a mask, as in `hal`. Adding a larger mask rounds the scores
+// away.
+const float MAX_MASK_SHIFT = 4294967296.0;
 
 struct Peaks {
   // The mask's peak, which is taken off it. Softmax ignores such a shift, and without it a mask
@@ -11,7 +12,7 @@ struct Peaks {
   vec4 score;
 };
 
-Peaks no_peaks() { return Peaks(vec4(-MAX_SHIFT), vec4(-INFINITY)); }
+Peaks no_peaks() { return Peaks(vec4(-MAX_MASK_SHIFT), vec4(-INFINITY)); }
 
 Peaks higher(Peaks a, Peaks b) {
   vec4 shift = max(a.shift, b.shift);
