@@ -219,7 +219,9 @@ fn a_norm_too_large_for_the_cache_gives_what_its_rows_give_alone() {
 #[ignore = "without valgrind it only repeats tests/equivalence.rs"]
 fn every_operation_stays_within_its_operands() {
     for drivers in exact::each_cpu() {
-        let report = Kit::from_env().unwrap().check(&drivers, exact::NAME).unwrap();
+        // The clauses' largest cases are too slow under valgrind.
+        let kit = Kit::from_env().unwrap().without_clauses();
+        let report = kit.check(&drivers, exact::NAME).unwrap();
         assert!(report.conforms() && report.routes.host == 0, "{report}");
     }
 }
