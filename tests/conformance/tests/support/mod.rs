@@ -56,7 +56,7 @@ impl Driver for Altered {
     }
 
     fn open(&self, _: usize) -> Result<Box<dyn Device>> {
-        let queue = Queue {
+        let queue = WorkQueue {
             cpu: CpuDriver::new().open(0)?.into(),
             timing: self.timing,
             pending: Mutex::default(),
@@ -69,7 +69,7 @@ impl Driver for Altered {
 
 type Work = Box<dyn FnOnce() -> Result<()> + Send>;
 
-struct Queue {
+struct WorkQueue {
     cpu: Arc<dyn Device>,
     timing: Timing,
     pending: Mutex<VecDeque<Work>>,
@@ -87,7 +87,7 @@ struct Node {
     outputs: Vec<Region>,
 }
 
-impl Queue {
+impl WorkQueue {
     fn submit(&self, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         if self.timing == Timing::UntilAFailure {
             self.failure.get().cloned().map_or(Ok(()), Err)?;
@@ -128,7 +128,7 @@ impl Queue {
 
 struct AlteredDevice {
     prepare: Prepare,
-    queue: Arc<Queue>,
+    queue: Arc<WorkQueue>,
 }
 
 // SAFETY: Memory is the CPU's and the queue keeps order, but for the faults that tests ask for.
@@ -205,7 +205,7 @@ unsafe impl Device for AlteredDevice {
 struct QueuedKernel {
     operation: &'static str,
     kernel: Arc<dyn Kernel>,
-    queue: Arc<Queue>,
+    queue: Arc<WorkQueue>,
 }
 
 // SAFETY: The wrapped kernel runs on the same operands, in queue order.

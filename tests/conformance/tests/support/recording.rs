@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tensorhal::hal::*;
 
-use super::{Node, Queue};
+use super::{Node, WorkQueue};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Flaw {
@@ -17,11 +17,11 @@ pub(crate) enum Flaw {
 pub(super) struct Recorded {
     nodes: Vec<Node>,
     frozen: Vec<Memory>,
-    queue: Arc<Queue>,
+    queue: Arc<WorkQueue>,
 }
 
 impl Recorded {
-    pub(super) fn new(nodes: Vec<Node>, flaw: Flaw, queue: &Arc<Queue>) -> Result<Self> {
+    pub(super) fn new(nodes: Vec<Node>, flaw: Flaw, queue: &Arc<WorkQueue>) -> Result<Self> {
         let mut recorded = Self { nodes, frozen: Vec::new(), queue: queue.clone() };
         match flaw {
             Flaw::None => {}

@@ -76,14 +76,14 @@ impl<T: Copy> Drop for Owned<T> {
 }
 
 /// The descriptors of `D = A^T B + C`.
-pub(crate) struct Plan {
+pub(crate) struct MatmulDescriptors {
     handle: Owned<sys::cublasLtHandle_t>,
     desc: Owned<sys::cublasLtMatmulDesc_t>,
     /// Of A, of B, and of both C and D.
     layouts: [Owned<sys::cublasLtMatrixLayout_t>; 3],
 }
 
-impl Plan {
+impl MatmulDescriptors {
     /// `shortfall` is taken off the leading dimension of A.
     pub(crate) fn new(types: [DataType; 3], shortfall: usize) -> Result<Self> {
         Self::of_shape(types, PLAIN, shortfall)
@@ -105,7 +105,7 @@ impl Plan {
             Ok(owned)
         };
         let desc = lt::create_matmul_desc(CUBLAS_COMPUTE_32F, CUDA_R_32F)?;
-        let plan = Self {
+        let descriptors = Self {
             desc: Owned(desc, lt::destroy_matmul_desc),
             handle: Owned(lt::create_handle()?, lt::destroy_handle),
             layouts: [
@@ -114,8 +114,8 @@ impl Plan {
                 layout(d, m, n, m, m * n)?,
             ],
         };
-        plan.set(CUBLASLT_MATMUL_DESC_TRANSA, &1i32)?;
-        Ok(plan)
+        descriptors.set(CUBLASLT_MATMUL_DESC_TRANSA, &1i32)?;
+        Ok(descriptors)
     }
 
     pub(crate) fn set<T>(
@@ -199,19 +199,19 @@ fn multiply(
     let [a, b, c, d, bias] =
         buffers.each_ref().map(|it| it.device_ptr(&gpu.stream).0 as *mut c_void);
     let bias = bias.wrapping_byte_add(bias_offset_bytes);
-    let plan = Plan::of_shape([input, input, output], shape, 0)?;
-    plan.set(CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue)?;
+    let descriptors = MatmulDescriptors::of_shape([input, input, output], shape, 0)?;
+    descriptors.set(CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue)?;
     if epilogue as u32 & CUBLASLT_EPILOGUE_BIAS as u32 != 0 {
-        plan.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias)?;
+        descriptors.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias)?;
     }
-    let algorithm = plan.choose()?;
+    let algorithm = descriptors.choose()?;
     let one = ptr::from_ref(&1f32).cast();
-    let [a_layout, b_layout, d_layout] = plan.layouts.each_ref().map(|it| it.0);
+    let [a_layout, b_layout, d_layout] = descriptors.layouts.each_ref().map(|it| it.0);
     // SAFETY: The buffers have the described sizes, and outlive the copy that waits for the work.
     unsafe {
         lt::matmul(
-            plan.handle.0,
-            plan.desc.0,
+            descriptors.handle.0,
+            descriptors.desc.0,
             one,
             one,
             a,

@@ -9,7 +9,7 @@ use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHA
 use cudarc::driver::sys::{self, CUfunction, CUresult};
 use cudarc::driver::{DriverError, result};
 
-use crate::matmul::Plan;
+use crate::matmul::MatmulDescriptors;
 use crate::recording::{Observation, Tolerance};
 use crate::{Gpu, Result};
 
@@ -119,11 +119,13 @@ fn launch(
 }
 
 fn of_cublaslt() -> Result<Codes> {
-    let choose = |types, shortfall| Plan::new(types, shortfall).map(|plan| plan.choose().map(drop));
+    let choose = |types, shortfall| {
+        MatmulDescriptors::new(types, shortfall).map(|descriptors| descriptors.choose().map(drop))
+    };
     let outcomes = [
         (
             "an epilogue of 8 bytes",
-            Plan::new([CUDA_R_16F; 3], 0)?.set(CUBLASLT_MATMUL_DESC_EPILOGUE, &1u64),
+            MatmulDescriptors::new([CUDA_R_16F; 3], 0)?.set(CUBLASLT_MATMUL_DESC_EPILOGUE, &1u64),
         ),
         ("a leading dimension below the rows", choose([CUDA_R_16F; 3], 8)?),
         ("factors of two types", choose([CUDA_R_16F, CUDA_R_16BF, CUDA_R_32F], 0)?),

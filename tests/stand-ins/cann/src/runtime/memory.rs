@@ -17,7 +17,7 @@ const ADDRESSES: Range<usize> = 0x00A5 << 48..0x00B0 << 48;
 /// NaN in every float type, and -1 as an index.
 pub(crate) const POISON: u8 = 0xFF;
 
-struct Block {
+struct DeviceAllocation {
     device: i32,
     length: usize,
     /// Empty until first touched, so that filling the device costs the host nothing.
@@ -25,7 +25,7 @@ struct Block {
 }
 
 struct Heap {
-    blocks: BTreeMap<usize, Arc<Block>>,
+    blocks: BTreeMap<usize, Arc<DeviceAllocation>>,
     used_by_device: BTreeMap<i32, usize>,
     next_address: usize,
 }
@@ -59,7 +59,8 @@ pub(crate) fn allocate(address: Out<usize>, length: usize, policy: i32) -> Resul
     *used += footprint(length);
     let base = *address.write(heap.next_address);
     heap.next_address += footprint(length).next_multiple_of(128);
-    heap.blocks.insert(base, Arc::new(Block { device, length, bytes: Mutex::default() }));
+    let block = DeviceAllocation { device, length, bytes: Mutex::default() };
+    heap.blocks.insert(base, Arc::new(block));
     Ok(())
 }
 
@@ -109,7 +110,7 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    fn locate(self) -> Result<(Arc<Block>, Range<usize>)> {
+    fn locate(self) -> Result<(Arc<DeviceAllocation>, Range<usize>)> {
         let Self { address, length } = self;
         let heap = lock(&HEAP);
         let nearest = heap.blocks.range(..=address).next_back();

@@ -17,13 +17,13 @@ use crate::handles::lock;
 pub(super) const ALIGNMENT: usize = 64;
 
 /// A copy keeps its block from the allocator, so that a use after the free is always recognised.
-pub(super) struct Block {
+pub(super) struct PinnedAllocation {
     address: usize,
     layout: Layout,
     is_freed: AtomicBool,
 }
 
-impl Block {
+impl PinnedAllocation {
     pub(super) fn check_alive(&self) -> Result {
         uphold!(
             !self.is_freed.load(SeqCst),
@@ -34,14 +34,14 @@ impl Block {
     }
 }
 
-impl Drop for Block {
+impl Drop for PinnedAllocation {
     fn drop(&mut self) {
         // SAFETY: the block was allocated with this layout, and only this drop frees it.
         unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(self.address), self.layout) };
     }
 }
 
-static BLOCKS: Mutex<BTreeMap<usize, Arc<Block>>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<usize, Arc<PinnedAllocation>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) fn allocate(address: Out<usize>, length: usize) -> Result {
     let address = non_null(address)?;
@@ -54,13 +54,14 @@ pub(crate) fn allocate(address: Out<usize>, length: usize) -> Result {
     // SAFETY: the block was just allocated with this length.
     unsafe { start.write_bytes(POISON, length) };
     let address = *address.write(start.as_ptr().expose_provenance());
-    lock(&BLOCKS).insert(address, Arc::new(Block { address, layout, is_freed: false.into() }));
+    let block = PinnedAllocation { address, layout, is_freed: false.into() };
+    lock(&ALLOCATIONS).insert(address, Arc::new(block));
     Ok(())
 }
 
 pub(crate) fn free(address: usize) -> Result {
     require!(address != 0, INVALID_PARAMETER, "the address is null");
-    let block = lock(&BLOCKS).remove(&address).ok_or_else(|| {
+    let block = lock(&ALLOCATIONS).remove(&address).ok_or_else(|| {
         Failure::violation(RUNTIME_INVALID, "host memory was freed twice, or is not pinned")
     })?;
     block.is_freed.store(true, SeqCst);
@@ -68,8 +69,9 @@ pub(crate) fn free(address: usize) -> Result {
 }
 
 /// The block that holds these bytes, unless they are pageable.
-pub(super) fn find(address: usize, length: usize) -> Result<Option<Arc<Block>>> {
-    let nearest = lock(&BLOCKS).range(..=address).next_back().map(|(_, block)| Arc::clone(block));
+pub(super) fn find(address: usize, length: usize) -> Result<Option<Arc<PinnedAllocation>>> {
+    let nearest =
+        lock(&ALLOCATIONS).range(..=address).next_back().map(|(_, block)| Arc::clone(block));
     let Some(block) = nearest.filter(|block| address - block.address < block.layout.size()) else {
         return Ok(None);
     };
@@ -79,5 +81,5 @@ pub(super) fn find(address: usize, length: usize) -> Result<Option<Arc<Block>>> 
 }
 
 pub(crate) fn live() -> usize {
-    lock(&BLOCKS).len()
+    lock(&ALLOCATIONS).len()
 }

@@ -15,7 +15,7 @@ use crate::failure::{
 use crate::handles::lock;
 
 #[derive(Default)]
-pub(crate) struct Queue {
+pub(crate) struct StepQueue {
     steps: Mutex<VecDeque<Step>>,
     /// The first fault since the last synchronisation. It is held while a step runs, so that a
     /// second waiter cannot overtake the step, but never while another queue runs.
@@ -38,7 +38,7 @@ impl Flow {
     }
 }
 
-impl Queue {
+impl StepQueue {
     pub(crate) fn extend(&self, steps: impl IntoIterator<Item = Step>) {
         lock(&self.steps).extend(steps.into_iter().map(Step::with_mishap));
     }
@@ -139,14 +139,14 @@ pub(crate) fn never_raised() -> Failure {
     Failure::violation(WAIT_TIMED_OUT, "a wait would hang: nothing that can run records its event")
 }
 
-fn streams_besides(held: &[&Queue]) -> Vec<Arc<Stream>> {
+fn streams_besides(held: &[&StepQueue]) -> Vec<Arc<Stream>> {
     let mut streams = stream::all();
     streams.retain(|stream| !held.iter().any(|&queue| std::ptr::eq(queue, &stream.queue)));
     streams
 }
 
 /// Runs the stream that raises a signal no further than it must, if there is one.
-pub(crate) fn raise(signal: &Signal, held: &[&Queue]) -> Flow {
+pub(crate) fn raise(signal: &Signal, held: &[&StepQueue]) -> Flow {
     let is_pending = |steps: &VecDeque<Step>| {
         !signal.is_raised() && steps.iter().any(|step| step.raises(signal))
     };
@@ -160,7 +160,7 @@ pub(crate) fn raise(signal: &Signal, held: &[&Queue]) -> Flow {
 
 /// Lets a second update of a task replace the first before the task has run, unless a wait holds
 /// it back. A stream of updates does run ahead of the executions that they are meant for.
-fn overtake(slot: &Arc<Slot>, held: &[&Queue]) {
+fn overtake(slot: &Arc<Slot>, held: &[&StepQueue]) {
     if !slot.has_unused_update() {
         return;
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::{self, Context};
-use super::queue::Queue;
+use super::queue::StepQueue;
 use super::step::Step;
 use super::{capture, graph, system, update};
 use crate::call::{Out, non_null};
@@ -18,7 +18,7 @@ use crate::ledger::ledger;
 pub(crate) struct Stream {
     pub(crate) handle: Handle,
     pub(crate) owner: Context,
-    pub(super) queue: Queue,
+    pub(super) queue: StepQueue,
 }
 
 impl Stream {
@@ -78,7 +78,7 @@ pub(crate) fn create(created: Out<Handle>) -> Result {
     let owner = context::current()?;
     check_supply(owner.device)?;
     let handle = *created.write(Handle::fresh());
-    STREAMS.all().insert(handle, Arc::new(Stream { handle, owner, queue: Queue::default() }));
+    STREAMS.all().insert(handle, Arc::new(Stream { handle, owner, queue: StepQueue::default() }));
     Ok(())
 }
 

@@ -57,11 +57,11 @@ impl<'a> Call<'a> {
     }
 
     #[rustfmt::skip]
-    fn plan(self, operator: &'static str, suffix: &str) -> Result<Plan, i32> {
+    fn plan(self, operator: &'static str, suffix: &str) -> Result<PlannedCall, i32> {
         let Self { cann, heads: [heads, key_heads], band: [before, after], .. } = self;
         let [query_lengths, key_lengths] = [self.query_lengths, self.key_lengths]
             .map(|lengths| if lengths.is_empty() { NULL } else { cann.array(lengths) });
-        let mut plan = Plan { operator, bytes: 0, executor: NULL };
+        let mut plan = PlannedCall { operator, bytes: 0, executor: NULL };
         macro_rules! with_rotary_part {
             ($($rotary:expr),*) => {
                 call!(

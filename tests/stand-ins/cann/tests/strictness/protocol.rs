@@ -12,7 +12,7 @@ fn a_launch_consumes_its_executor_even_when_it_fails() {
     cann.assert_violation("executor that is not alive");
     call!(cann, "aclDestroyAclOpExecutor", plan.executor);
     cann.assert_violation("after launch");
-    assert_ne!(cann.launch(Plan { operator: "Abs", ..cann.negation().0 }), 0);
+    assert_ne!(cann.launch(PlannedCall { operator: "Abs", ..cann.negation().0 }), 0);
     cann.assert_violation("an executor of aclnnNeg");
 }
 
@@ -38,7 +38,7 @@ fn descriptors_live_until_the_launch_returns() {
 fn a_workspace_is_whole_and_outlives_its_work() {
     let cann = Cann::start();
     let (plan, ..) = cann.negation();
-    assert_ne!(cann.launch(Plan { bytes: plan.bytes - 1, ..plan }), 0);
+    assert_ne!(cann.launch(PlannedCall { bytes: plan.bytes - 1, ..plan }), 0);
     cann.assert_violation("needs a workspace");
     assert_ne!(cann.launch_with(cann.negation().0, cann.malloc(32), cann.stream), 0);
     cann.assert_violation("overrun");

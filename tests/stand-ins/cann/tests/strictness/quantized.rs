@@ -28,7 +28,7 @@ impl Product {
         }
     }
 
-    fn plan(self, cann: &Cann) -> Result<Plan, i32> {
+    fn plan(self, cann: &Cann) -> Result<PlannedCall, i32> {
         let Self { x, weight, scale, offset, bias, group, y } = self;
         let name = "WeightQuantBatchMatmulV2";
         plan!(cann, name, x, weight, scale, offset, NULL, NULL, bias, group, y.handle)

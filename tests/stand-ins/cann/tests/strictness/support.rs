@@ -35,7 +35,7 @@ macro_rules! call {
 /// Phase 1.
 macro_rules! plan {
     ($cann:expr, $operator:expr $(, $argument:expr)+) => {{
-        let mut plan = Plan { operator: $operator, bytes: 0, executor: NULL };
+        let mut plan = PlannedCall { operator: $operator, bytes: 0, executor: NULL };
         let name = format!("aclnn{}GetWorkspaceSize", plan.operator);
         let code = call!($cann, &name $(, $argument)+, &raw mut plan.bytes, &raw mut plan.executor);
         if code == 0 { Ok(plan) } else { Err(code) }
@@ -49,8 +49,9 @@ macro_rules! run {
     };
 }
 
+/// What phase 1 of an operator gives, and phase 2 takes.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Plan {
+pub(crate) struct PlannedCall {
     pub(crate) operator: &'static str,
     pub(crate) bytes: u64,
     pub(crate) executor: usize,
@@ -240,12 +241,12 @@ impl Cann {
         bytes.chunks(width).map(|element| decode(tensor.dtype, element)).collect()
     }
 
-    pub(crate) fn launch_with(&self, plan: Plan, workspace: usize, stream: usize) -> i32 {
+    pub(crate) fn launch_with(&self, plan: PlannedCall, workspace: usize, stream: usize) -> i32 {
         let name = format!("aclnn{}", plan.operator);
         call!(self, &name, workspace, plan.bytes, plan.executor, stream)
     }
 
-    pub(crate) fn launch(&self, plan: Plan) -> i32 {
+    pub(crate) fn launch(&self, plan: PlannedCall) -> i32 {
         self.launch_with(plan, self.malloc(plan.bytes as usize), self.stream)
     }
 
@@ -253,7 +254,7 @@ impl Cann {
         call!(self, "aclrtSynchronizeStream", self.stream)
     }
 
-    pub(crate) fn finish(&self, plan: Plan) -> i32 {
+    pub(crate) fn finish(&self, plan: PlannedCall) -> i32 {
         match self.launch(plan) {
             0 => self.synchronize(),
             code => code,
@@ -261,7 +262,7 @@ impl Cann {
     }
 
     /// An unlaunched negation of `[1, 2]`, with its input and output.
-    pub(crate) fn negation(&self) -> (Plan, Tensor, Tensor) {
+    pub(crate) fn negation(&self) -> (PlannedCall, Tensor, Tensor) {
         let input = self.tensor(F32, &[2], &[1.0, 2.0]);
         let out = self.blank(F32, &[2]);
         (plan!(self, "Neg", input.handle, out.handle).unwrap(), input, out)

@@ -40,7 +40,7 @@ impl Launch {
         for block in (0..blocks).rev() {
             memory.start_block();
             let index = coordinates(block, self.grid);
-            Block { launch: self, index, memory: &mut memory, idle: &mut idle }.run()?;
+            ThreadBlock { launch: self, index, memory: &mut memory, idle: &mut idle }.run()?;
         }
         _ = IDLE_WARPS.try_with(|cell| cell.set(idle));
         if self.starts_early && !memory.overlap.has_waited {
@@ -65,14 +65,14 @@ fn coordinates(index: u64, shape: [u32; 3]) -> [u64; 3] {
     [index % width, index / width % height, index / (width * height)]
 }
 
-struct Block<'a, 'launch> {
+struct ThreadBlock<'a, 'launch> {
     launch: &'launch Launch,
     index: [u64; 3],
     memory: &'a mut Memory<'launch>,
     idle: &'a mut Vec<Warp>,
 }
 
-impl Block<'_, '_> {
+impl ThreadBlock<'_, '_> {
     fn run(mut self) -> Result<(), Report> {
         let mut waiting = Vec::new();
         for index in 0..self.launch.threads_per_block().div_ceil(WARP) {
