@@ -7,7 +7,7 @@ use tensorhal::{DType, Quantization};
 use tensorhal_conformance::{Array, Case, Kit, relative_error};
 
 /// Both sides are `f64` results rounded to `f32`, so they differ by one rounding at most.
-const ALLOWED: f64 = 1.2e-7;
+const TOLERANCE: f64 = 1.2e-7;
 
 #[test]
 fn the_reference_gives_what_pytorch_gives_for_every_operation_that_pytorch_has() {
@@ -22,7 +22,7 @@ fn the_reference_gives_what_pytorch_gives_for_every_operation_that_pytorch_has()
             Case::new(stored.op(), stored.attrs(), inputs).unwrap().with_reference().unwrap();
         for (name, want) in expected {
             let error = relative_error(ours.tensor(name).unwrap(), &want);
-            assert!(error <= ALLOWED, "{name} of {path:?} is off by {error}");
+            assert!(error <= TOLERANCE, "{name} of {path:?} is off by {error}");
             anchored.insert(stored.op().to_owned());
         }
     }
@@ -45,22 +45,22 @@ fn the_decoder_gives_exactly_what_the_gguf_package_gives_for_every_scheme() {
 }
 
 #[test]
-fn a_backward_case_that_makes_no_sense_is_refused_by_name() {
+fn an_invalid_backward_case_is_refused_by_name() {
     let refusal = |attrs: &str, names: &[&str], values: [f64; 2]| {
         let array = Array::from_values(DType::F32, &[2], values).unwrap();
         let case = Case::new("unary", attrs, names.iter().map(|&name| (name, array.clone())));
         case.and_then(Case::with_reference).unwrap_err().to_string()
     };
     let both = ["x", "gradient.y"];
-    let watching = r#"{"kind": "abs", "gradients": ["x"]}"#;
+    let gradient_of_x = r#"{"kind": "abs", "gradients": ["x"]}"#;
     let refusals: [(&str, &[&str], &str); 7] = [
-        (watching, &["x"], r#"missing tensor: expected "gradient.y""#),
-        (watching, &["x", "gradient.y", "expected.y"], "unknown tensor"),
+        (gradient_of_x, &["x"], r#"missing tensor: expected "gradient.y""#),
+        (gradient_of_x, &["x", "gradient.y", "expected.y"], "unknown tensor"),
         (r#"{"kind": "abs"}"#, &both, "unknown tensor"),
         (r#"{"kind": "abs", "gradients": []}"#, &both, "a list of some of x, got []"),
         (r#"{"kind": "abs", "gradients": ["x", "z"]}"#, &both, "a list of some of x"),
         (r#"{"kind": "abs", "gradients": ["x"], "kind": "abs"}"#, &both, "duplicate option"),
-        (watching, &both, "x is at a kink"),
+        (gradient_of_x, &both, "x is at a kink"),
     ];
     for (attrs, names, cause) in refusals {
         let refusal = refusal(attrs, names, [1.0, 0.0]);

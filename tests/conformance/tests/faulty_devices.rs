@@ -1,4 +1,4 @@
-//! The kit must catch each deliberate fault, and pass a device that is merely slow to act.
+//! The kit must catch each deliberate fault, and pass a device that merely defers its work.
 
 mod support;
 
@@ -92,9 +92,9 @@ fn a_stray_write_is_reported_rather_than_the_error_that_follows_it() {
 
 #[test]
 fn a_fault_that_ends_all_work_keeps_its_case_and_ends_the_check() {
-    let drivers = Altered { prepare: faults::long_softmax_fails, timing: Timing::UntilAFailure };
+    let driver = Altered { prepare: faults::long_softmax_fails, timing: Timing::UntilAFailure };
     let kit = Kit::default().with_checks(["softmax", "rope"]);
-    let report = kit.check(&drivers.drivers(), "altered").unwrap();
+    let report = kit.check(&driver.drivers(), "altered").unwrap();
     assert!(fails_with(&report, "stopped working") && report.checks.len() == 1, "{report}");
     let failures = Vec::from_iter(report.failures().cloned());
     assert!(largest_input(&failures) > faults::LONG_SOFTMAX, "{report}");
@@ -132,7 +132,7 @@ fn mistakes_with_quantised_weights() {
         (quantized::dropped_minimum, "in q4_k"),
         (quantized::one_wrong_scale_index, "in q6_k"),
         (quantized::one_dropped_fifth_bit, "in q5_1"),
-        (quantized::least_number_negated, "in q8_0"),
+        (quantized::minus_128_negated, "in q8_0"),
         (quantized::subnormal_scale_flushed, "subnormal scales"),
         (quantized::eight_bits_at_full_precision, "every bit of x counts"),
         (quantized::unpacking_changes_a_nan, "changed the bits of a block"),
@@ -169,12 +169,12 @@ fn an_upload_that_overtakes_queued_work() {
 }
 
 #[test]
-fn a_norm_may_round_its_sum_only_at_reduced_precision_and_may_do_no_more() {
+fn reduced_precision_permits_a_rounded_residual_sum_but_not_a_wrong_result() {
     let kit = |check| Kit::default().with_cases(4).with_checks([check]);
     let report = kit("layer_norm").check(&at_once(narrow::rounded_sum_if_permitted), "altered");
     assert!(report.as_ref().unwrap().conforms(), "{report:?}");
     catch(kit("hard_cases"), narrow::rounded_sum, "sum-stays-unrounded");
-    catch(kit("rope"), narrow::halves_for_neighbours_if_reduced, "reduced precision");
+    catch(kit("rope"), narrow::rope_not_interleaved_if_reduced, "reduced precision");
 }
 
 #[test]
@@ -191,15 +191,15 @@ fn mistakes_with_pages() {
 }
 
 #[test]
-fn mistakes_on_the_way_back() {
+fn mistakes_in_the_backward_pass() {
     let mistakes: [(Prepare, &str); 7] = [
-        (gradients::tanh_gelu_s_slope_for_erf_s, "FAIL activation-gradients"),
+        (gradients::tanh_gelu_gradient_for_erf, "FAIL activation-gradients"),
         (gradients::dy_used_as_scratch, "changed input 1"),
         (gradients::mean_forgotten, "FAIL layer_norm-gradients"),
-        (gradients::cap_forgotten, "soft_cap"),
+        (gradients::soft_cap_ignored, "soft_cap"),
         (gradients::one_element_of_dv, "gradient.v: element"),
-        (gradients::one_logit_s_gradient, "gradient.logits: element"),
-        (gradients::one_element_of_dy_times_blocks, " in q"),
+        (gradients::one_element_of_dlogits, "gradient.logits: element"),
+        (gradients::one_element_of_quantized_matmul, " in q"),
     ];
     let kit = |check| Kit::default().with_cases(1).with_checks([check]);
     for (prepare, cause) in mistakes {

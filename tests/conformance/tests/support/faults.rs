@@ -10,7 +10,7 @@ pub(crate) fn none(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
 }
 
 /// The CPU's kernel for another operation or other inputs than those it will be given.
-pub(super) fn instead(
+pub(super) fn prepare_instead(
     cpu: &Arc<dyn Device>,
     desc: &OpDesc,
     op: Op,
@@ -25,7 +25,7 @@ pub(crate) fn tanh_gelu_for_erf(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<
         Op::Activation(Activation::Gelu) => Op::Activation(Activation::GeluTanh),
         op => op,
     };
-    instead(cpu, desc, op, |_, input| Some(input.clone()))
+    prepare_instead(cpu, desc, op, |_, input| Some(input.clone()))
 }
 
 pub(crate) fn tanh_gelu_in_the_epilogue(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
@@ -34,13 +34,13 @@ pub(crate) fn tanh_gelu_in_the_epilogue(cpu: &Arc<dyn Device>, desc: &OpDesc) ->
     } else {
         *desc.op()
     };
-    instead(cpu, desc, op, |_, input| Some(input.clone()))
+    prepare_instead(cpu, desc, op, |_, input| Some(input.clone()))
 }
 
 pub(crate) fn nz_read_as_nd(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     let misreads =
         |input: &TensorDesc| matches!(desc.op(), Op::Linear { .. }) && input.format() == Format::Nz;
-    instead(cpu, desc, *desc.op(), |_, input| {
+    prepare_instead(cpu, desc, *desc.op(), |_, input| {
         if misreads(input) {
             TensorDesc::contiguous(input.dtype(), input.shape()).ok()
         } else {
@@ -54,9 +54,10 @@ pub(crate) fn ignored_mask(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer
     if !matches!(desc.op(), Op::Attention { .. }) {
         return cpu.prepare(desc);
     }
-    let offer =
-        instead(cpu, desc, *desc.op(), |slot, input| (slot != MASK).then(|| input.clone()))?;
-    Ok(around(cpu, offer, |_, kernel, call| {
+    let offer = prepare_instead(cpu, desc, *desc.op(), |slot, input| {
+        (slot != MASK).then(|| input.clone())
+    })?;
+    Ok(wrap_launch(cpu, offer, |_, kernel, call| {
         let mut inputs = call.inputs().to_vec();
         let outputs = call.outputs();
         inputs[MASK] = None;
@@ -71,7 +72,7 @@ pub(crate) fn write_past_the_end(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result
     if !matches!(desc.op(), Op::Softmax { .. }) {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let y = call.outputs()[0];
         let end = y.offset_bytes() + y.bytes();
         // SAFETY: The stray byte is written only where the block has room for it.
@@ -92,7 +93,7 @@ pub(crate) fn write_past_the_end_and_then_fail(
     desc: &OpDesc,
 ) -> Result<Offer> {
     let has_run = AtomicBool::new(false);
-    Ok(around(cpu, write_past_the_end(cpu, desc)?, move |_, kernel, call| {
+    Ok(wrap_launch(cpu, write_past_the_end(cpu, desc)?, move |_, kernel, call| {
         if has_run.swap(true, Ordering::Relaxed) {
             return Err(Error::new(ErrorKind::DeviceFault, "illegal address"));
         }
@@ -110,7 +111,7 @@ pub(crate) fn long_softmax_fails(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result
     let fail = |_: &dyn Device, _: &dyn Kernel, _: &mut Launch<'_>| {
         Err(Error::new(ErrorKind::DeviceFault, "illegal address"))
     };
-    Ok(around(cpu, cpu.prepare(desc)?, fail))
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, fail))
 }
 
 /// Leaves the last element alone when the count is no multiple of 16.
@@ -123,7 +124,7 @@ pub(crate) fn unwritten_tail(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Off
         return cpu.prepare(desc);
     }
     let width = y.dtype().bytes_for(1);
-    Ok(around(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
         let y = call.outputs()[0];
         let mut old = vec![0; width];
         let last = Region::new(y.memory(), y.offset_bytes() + y.bytes() - width, width);
@@ -140,7 +141,7 @@ pub(crate) fn input_used_as_scratch(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Res
     if !matches!(desc.op(), Op::Rope { .. }) {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let x = call.inputs()[0].unwrap();
         // SAFETY: The byte is part of a float input, for which any value is harmless.
         unsafe {
@@ -157,7 +158,7 @@ pub(crate) fn attention_claimed_but_declined(
     desc: &OpDesc,
 ) -> Result<Offer> {
     if matches!(desc.op(), Op::Attention { .. }) {
-        Ok(Offer::Declined("not today".to_owned()))
+        Ok(Offer::Declined("no fused kernel".to_owned()))
     } else {
         cpu.prepare(desc)
     }
@@ -171,7 +172,7 @@ pub(crate) fn f16_accumulation(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<O
         return cpu.prepare(desc);
     }
     let depth = desc.input(0).unwrap().shape()[1];
-    Ok(around(cpu, cpu.prepare(desc)?, move |cpu, _, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, move |cpu, _, call| {
         let read = |region: Option<Region>| {
             let mut bytes = vec![0; region.unwrap().bytes()];
             // SAFETY: The region is an operand.
@@ -192,28 +193,34 @@ pub(crate) fn f16_accumulation(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<O
 }
 
 /// Replaces an offered kernel's launch with `launch`, which is given the CPU and that kernel.
-pub(super) fn around(
+pub(super) fn wrap_launch(
     cpu: &Arc<dyn Device>,
     offer: Offer,
     launch: impl Fn(&dyn Device, &dyn Kernel, &mut Launch<'_>) -> Result<()> + Send + Sync + 'static,
 ) -> Offer {
-    struct Around<F>(Arc<dyn Device>, Box<dyn Kernel>, F);
+    struct Wrapped<F> {
+        cpu: Arc<dyn Device>,
+        kernel: Box<dyn Kernel>,
+        launch: F,
+    }
 
     // SAFETY: Each fault above stays within the device's own blocks.
     unsafe impl<F: Fn(&dyn Device, &dyn Kernel, &mut Launch<'_>) -> Result<()> + Send + Sync> Kernel
-        for Around<F>
+        for Wrapped<F>
     {
         fn name(&self) -> &str {
-            self.1.name()
+            self.kernel.name()
         }
 
         unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()> {
-            self.2(&*self.0, &*self.1, call)
+            (self.launch)(&*self.cpu, &*self.kernel, call)
         }
     }
 
     match offer {
-        Offer::Kernel(kernel) => Offer::Kernel(Box::new(Around(cpu.clone(), kernel, launch))),
+        Offer::Kernel(kernel) => {
+            Offer::Kernel(Box::new(Wrapped { cpu: cpu.clone(), kernel, launch }))
+        }
         declined => declined,
     }
 }

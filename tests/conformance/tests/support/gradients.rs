@@ -1,14 +1,14 @@
-//! Mistakes in the kernels of a backward pass, none of which shows on the way forward.
+//! Mistakes in the kernels of a backward pass, none of which shows in the forward pass.
 
 use std::sync::Arc;
 
 use tensorhal::hal::*;
 
-use super::faults::{around, instead};
+use super::faults::{prepare_instead, wrap_launch};
 
 /// The CPU's kernel for what `change` makes of the operation.
 fn changing(cpu: &Arc<dyn Device>, desc: &OpDesc, change: fn(Op) -> Op) -> Result<Offer> {
-    instead(cpu, desc, change(*desc.op()), |_, input| Some(input.clone()))
+    prepare_instead(cpu, desc, change(*desc.op()), |_, input| Some(input.clone()))
 }
 
 /// If `is_faulty`, the last `f32` of the last output is 0.1% too large.
@@ -16,7 +16,7 @@ fn one_element_off(cpu: &Arc<dyn Device>, desc: &OpDesc, is_faulty: bool) -> Res
     if !is_faulty {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let y = call.outputs()[call.outputs().len() - 1];
         let mut value = [0; 4];
         let last = Region::new(y.memory(), y.offset_bytes() + y.bytes() - 4, 4);
@@ -29,7 +29,7 @@ fn one_element_off(cpu: &Arc<dyn Device>, desc: &OpDesc, is_faulty: bool) -> Res
     }))
 }
 
-pub(crate) fn tanh_gelu_s_slope_for_erf_s(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
+pub(crate) fn tanh_gelu_gradient_for_erf(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     changing(cpu, desc, |op| match op {
         Op::ActivationGradient(Activation::Gelu) => Op::ActivationGradient(Activation::GeluTanh),
         op => op,
@@ -43,7 +43,7 @@ pub(crate) fn mean_forgotten(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Off
     })
 }
 
-pub(crate) fn cap_forgotten(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
+pub(crate) fn soft_cap_ignored(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     changing(cpu, desc, |op| match op {
         Op::AttentionGradient { scale, causal, dropout, window, .. } => {
             Op::attention_gradient(scale.get(), causal, dropout, window, None)
@@ -56,11 +56,11 @@ pub(crate) fn one_element_of_dv(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<
     one_element_off(cpu, desc, matches!(desc.op(), Op::AttentionGradient { .. }))
 }
 
-pub(crate) fn one_logit_s_gradient(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
+pub(crate) fn one_element_of_dlogits(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     one_element_off(cpu, desc, *desc.op() == Op::CrossEntropy && desc.outputs().len() == 2)
 }
 
-pub(crate) fn one_element_of_dy_times_blocks(
+pub(crate) fn one_element_of_quantized_matmul(
     cpu: &Arc<dyn Device>,
     desc: &OpDesc,
 ) -> Result<Offer> {
@@ -72,7 +72,7 @@ pub(crate) fn dy_used_as_scratch(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result
     if !matches!(desc.op(), Op::ActivationGradient(_)) {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let dy = call.inputs()[slots::activation_gradient::DY].unwrap();
         let first = Region::new(dy.memory(), dy.offset_bytes(), 4);
         // SAFETY: The element is part of a float input, for which any value is harmless.
@@ -82,7 +82,7 @@ pub(crate) fn dy_used_as_scratch(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result
 
 pub(crate) fn claimed_but_declined(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     match desc.op() {
-        Op::AttentionGradient { .. } => Ok(Offer::Declined("not today".to_owned())),
+        Op::AttentionGradient { .. } => Ok(Offer::Declined("no fused kernel".to_owned())),
         _ => cpu.prepare(desc),
     }
 }

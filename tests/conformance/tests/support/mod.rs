@@ -61,7 +61,7 @@ impl Driver for Altered {
             timing: self.timing,
             pending: Mutex::default(),
             failure: OnceLock::new(),
-            noted: Mutex::default(),
+            captured: Mutex::default(),
         };
         Ok(Box::new(AlteredDevice { prepare: self.prepare, queue: Arc::new(queue) }))
     }
@@ -75,7 +75,7 @@ struct WorkQueue {
     pending: Mutex<VecDeque<Work>>,
     failure: OnceLock<Error>,
     /// The launches so far, while they are being recorded and not run.
-    noted: Mutex<Option<Vec<Node>>>,
+    captured: Mutex<Option<Vec<Node>>>,
 }
 
 /// A kernel with its operands.
@@ -98,8 +98,8 @@ impl WorkQueue {
     }
 
     fn launch(&self, node: Node) -> Result<()> {
-        if let Some(noted) = &mut *self.noted.lock().unwrap() {
-            noted.push(node);
+        if let Some(captured) = &mut *self.captured.lock().unwrap() {
+            captured.push(node);
             return Ok(());
         }
         let Node { kernel, inputs, outputs, .. } = node;
@@ -194,9 +194,9 @@ unsafe impl Device for AlteredDevice {
         launch: &mut LaunchStep<'_>,
     ) -> Result<Option<Box<dyn Recording>>> {
         let Timing::Recording(flaw) = self.queue.timing else { return Ok(None) };
-        *self.queue.noted.lock().unwrap() = Some(Vec::new());
+        *self.queue.captured.lock().unwrap() = Some(Vec::new());
         let launched = (0..steps).try_for_each(launch);
-        let nodes = self.queue.noted.lock().unwrap().take().unwrap();
+        let nodes = self.queue.captured.lock().unwrap().take().unwrap();
         launched?;
         Ok(Some(Box::new(Recorded::new(nodes, flaw, &self.queue)?)))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tensorhal::hal::slots::layer_norm::{BIAS, RESIDUAL, X};
 use tensorhal::hal::*;
 
-use super::faults::{around, instead};
+use super::faults::{prepare_instead, wrap_launch};
 
 pub(crate) fn rounded_sum_if_permitted(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     if desc.precision() == Precision::Reduced { rounded_sum(cpu, desc) } else { cpu.prepare(desc) }
@@ -22,12 +22,12 @@ pub(crate) fn rounded_sum(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer>
     let terms = vec![Some(x.clone()), Some(residual.clone())];
     let add = OpDesc::new(Op::Binary(BinaryOp::Add), terms, vec![sum.clone()]);
     let Offer::Kernel(add) = cpu.prepare(&add)? else { return cpu.prepare(desc) };
-    let norm = instead(cpu, desc, *desc.op(), |slot, input| match slot {
+    let norm = prepare_instead(cpu, desc, *desc.op(), |slot, input| match slot {
         X => Some(sum.clone()),
         RESIDUAL => None,
         _ => Some(input.clone()),
     })?;
-    Ok(around(cpu, norm, move |_, norm, call| {
+    Ok(wrap_launch(cpu, norm, move |_, norm, call| {
         let mut inputs = call.inputs().to_vec();
         let outputs = call.outputs();
         let sum = call.scratch(sum.span_bytes())?;
@@ -42,12 +42,12 @@ pub(crate) fn rounded_sum(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer>
 }
 
 /// As if a vendor's 16-bit kernel, which knows only one pairing, were used for both.
-pub(crate) fn halves_for_neighbours_if_reduced(
+pub(crate) fn rope_not_interleaved_if_reduced(
     cpu: &Arc<dyn Device>,
     desc: &OpDesc,
 ) -> Result<Offer> {
     let is_narrow =
         desc.precision() == Precision::Reduced && desc.outputs()[0].dtype().bits() == 16;
     let op = if is_narrow && *desc.op() == Op::rope(true) { Op::rope(false) } else { *desc.op() };
-    instead(cpu, desc, op, |_, input| Some(input.clone()))
+    prepare_instead(cpu, desc, op, |_, input| Some(input.clone()))
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use tensorhal::hal::slots::paged_attention::{KEY_LENGTHS, PAGE_TABLE};
 use tensorhal::hal::*;
 
-use super::faults::{around, instead};
+use super::faults::{prepare_instead, wrap_launch};
 
 pub(crate) fn first_row_of_the_table_for_all(
     cpu: &Arc<dyn Device>,
     desc: &OpDesc,
 ) -> Result<Offer> {
-    instead(cpu, desc, *desc.op(), |slot, input| match (desc.op(), input.strides()) {
+    prepare_instead(cpu, desc, *desc.op(), |slot, input| match (desc.op(), input.strides()) {
         (Op::PagedAttention { .. }, Some(&[_, step])) if slot == PAGE_TABLE => {
             TensorDesc::strided(input.dtype(), input.shape(), &[0, step]).ok()
         }
@@ -26,7 +26,7 @@ pub(crate) fn window_one_too_wide(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Resul
         }
         op => op,
     };
-    instead(cpu, desc, op, |_, input| Some(input.clone()))
+    prepare_instead(cpu, desc, op, |_, input| Some(input.clone()))
 }
 
 /// As when the keys are split among blocks, and a last split of one key is lost.
@@ -37,7 +37,7 @@ pub(crate) fn long_sequence_cut_short(cpu: &Arc<dyn Device>, desc: &OpDesc) -> R
     {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let mut inputs = call.inputs().to_vec();
         let outputs = call.outputs();
         let given = inputs[KEY_LENGTHS].unwrap();
@@ -60,7 +60,7 @@ pub(crate) fn cache_cleared_first(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Resul
     if !matches!(desc.op(), Op::RopeAndCache { .. }) || !desc.outputs()[1].is_contiguous() {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let cache = call.outputs()[slots::rope_and_cache::CACHE];
         // SAFETY: The cache is an output, and as long as the bytes.
         unsafe { cpu.upload(cache, &vec![0; cache.bytes()]).and_then(|()| kernel.launch(call)) }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tensorhal::hal::*;
 
-use super::faults::around;
+use super::faults::wrap_launch;
 
 /// The weight of a product in `bf16` at `precision`, if it is packed from `scheme`.
 fn weight_of(desc: &OpDesc, scheme: Quantization, precision: Precision) -> Option<&TensorDesc> {
@@ -32,14 +32,15 @@ fn misreading(
             _ => panic!("the CPU packs and unpacks"),
         }
     });
-    let sizes = [plain.span_bytes(), packed.span_bytes()];
-    Ok(around(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
-        let blocks = call.scratch(sizes[0])?;
-        let changed = call.scratch(sizes[1])?;
+    let plain_bytes = plain.span_bytes();
+    let packed_bytes = packed.span_bytes();
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
+        let blocks = call.scratch(plain_bytes)?;
+        let changed = call.scratch(packed_bytes)?;
         let mut inputs = call.inputs().to_vec();
         let outputs = call.outputs();
         let weight = inputs[1].replace(changed);
-        let mut bytes = vec![0; sizes[0]];
+        let mut bytes = vec![0; plain_bytes];
         let mut scratch = |bytes| call.scratch(bytes);
         // SAFETY: Each region has the size and layout that its kernel was prepared for.
         unsafe {
@@ -70,7 +71,7 @@ pub(crate) fn one_dropped_fifth_bit(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Res
 }
 
 /// As a product that moves signs from one factor to the other does.
-pub(crate) fn least_number_negated(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
+pub(crate) fn minus_128_negated(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
     misreading(cpu, desc, Quantization::Q8_0, |block| {
         block[2..].iter_mut().filter(|q| **q == 0x80).for_each(|q| *q = 0x7f)
     })
@@ -99,7 +100,7 @@ pub(crate) fn unpacking_changes_a_nan(cpu: &Arc<dyn Device>, desc: &OpDesc) -> R
     if (y.format(), y.quantization()) != (Format::Quantized, Some(Quantization::Q4_0)) {
         return cpu.prepare(desc);
     }
-    Ok(around(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, |cpu, kernel, call| {
         let y = call.outputs()[0];
         let mut bytes = vec![0; y.bytes()];
         // SAFETY: The launch is passed on as it came, and the bytes are as long as its output.
