@@ -43,6 +43,7 @@ fn eval_misses_without_the_adapter_and_passes_with_it_or_its_merged_export() {
 fn export_warns_when_rounding_loses_the_update() {
     let folder = TempDir::new().unwrap();
     let original = fixtures().join("gpt2+lora");
+    // With so small an alpha, the update is below the resolution of `bf16`.
     let faint = folder.path();
     fs::copy(original.join("adapter_model.safetensors"), faint.join("adapter_model.safetensors"))
         .unwrap();

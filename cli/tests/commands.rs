@@ -102,7 +102,7 @@ fn mha_reports_each_format_fused_and_unfused() {
 }
 
 #[test]
-fn mha_goes_back_to_every_input_and_parameter() {
+fn mha_backward_checks_the_gradient_of_every_input_and_parameter() {
     let command = "mha --backward --device cpu --embed-dim 48 --heads 3 --batch 2 --repeat 1 \
         --query-length 5 --key-length 19";
     let run = here(&format!("{command} --json"));
@@ -169,8 +169,8 @@ fn a_bad_file_is_named_and_does_not_stop_the_others() {
     let with_view = |order, step: u64| {
         with_layout(json!({"view": {"order": [order], "steps": [step], "margins": [9]}}))
     };
-    let vast = json!({"dtype": "F32", "shape": [1u64 << 24, 0], "data_offsets": [0, 0]});
-    let vast_product = json!({"__metadata__": {"op": "linear"}, "x": vast, "weight": vast});
+    let huge = json!({"dtype": "F32", "shape": [1u64 << 24, 0], "data_offsets": [0, 0]});
+    let huge_product = json!({"__metadata__": {"op": "linear"}, "x": huge, "weight": huge});
     let bad_files = [
         (vec![], "an empty file"),
         (good[..5].to_vec(), "only 5 bytes"),
@@ -182,7 +182,7 @@ fn a_bad_file_is_named_and_does_not_stop_the_others() {
         (holding(json!({"op": "softmax"}), "x", tensor("F64", 1)), "F64"),
         (holding(json!({"op": "softmax"}), "z", tensor("F32", 2)), "unknown tensor"),
         (with(json!({"op": "softmax", "tolerance": "NaN"})), "tolerance"),
-        (file_with(vast_product, 0), "out of memory"),
+        (file_with(huge_product, 0), "out of memory"),
         (with_setup(json!({"layouts": {"z": "nz"}})), "is not an input"),
         (with_setup(json!({"fusion": "fast"})), "fast"),
         (with_setup(json!({"rounding": "tf32"})), "`rounding`"),

@@ -102,7 +102,7 @@ fn generate_streams_the_text_that_its_json_reports() {
 }
 
 #[test]
-fn embed_gives_a_line_for_each_text_and_reports_a_cut() {
+fn embed_gives_a_line_for_each_text_and_reports_truncation() {
     let run = in_fixtures(&format!("embed sentences cat {} --json", "cat,".repeat(10)));
     assert_eq!(run.column("tokens_cut"), json!([0, 6]));
     assert!(

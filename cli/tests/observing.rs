@@ -1,4 +1,4 @@
-//! `tensorhal compare`, and the flags that watch a command.
+//! `tensorhal compare`, and `--profile`, `--trace` and `--check-finite`.
 
 mod support;
 
@@ -61,7 +61,7 @@ fn compare_names_a_fault_planted_in_the_cann_stand_in_and_saves_a_case_that_show
 }
 
 #[test]
-fn an_f16_overflow_is_named_by_the_guard_and_by_compare() {
+fn an_f16_overflow_is_named_by_check_finite_and_by_compare() {
     let folder = with_llama("model.layers.1.mlp.up_proj.weight");
     let forward = "forward model --inputs in --out out --check-finite";
     let overflowed = tensorhal(folder.path(), &format!("{forward} --dtype f16"));

@@ -7,14 +7,15 @@ use tensorhal::DType;
 use tensorhal_conformance::{Array, Case};
 use tensorhal_models::save_tensors;
 
-use super::Workplace;
+use super::Sandbox;
 
+/// Words of the error for an output that would replace an input.
 const INPUT: &[&str] = &["an input", "overwrite"];
 
 #[test]
-fn forward_spares_each_file_that_it_reads_under_any_name() {
-    let place = Workplace::with(&[("llama3", "g"), ("llama3+lora", "a"), ("megatron-gpt", "m")]);
-    place.assert_script("ln -s g/config.json soft; ln in hard; ln -s g folder");
+fn forward_overwrites_no_file_that_it_reads_under_any_name() {
+    let sandbox = Sandbox::with(&[("llama3", "g"), ("llama3+lora", "a"), ("megatron-gpt", "m")]);
+    sandbox.assert_script("ln -s g/config.json soft; ln in hard; ln -s g folder");
     for out in [
         "g/model-00002-of-00003.safetensors",
         "g/model.safetensors.index.json",
@@ -27,24 +28,24 @@ fn forward_spares_each_file_that_it_reads_under_any_name() {
         "soft",
         "hard",
     ] {
-        place
+        sandbox
             .assert_refused_early(&format!("forward g --adapter a --inputs in --out {out}"), INPUT);
     }
     for out in
         ["latest_checkpointed_iteration.txt", "iter_0000020/mp_rank_00_000/model_optim_rng.pt"]
     {
-        place.assert_refused_early(&format!("forward m --inputs in --out m/{out}"), INPUT);
+        sandbox.assert_refused_early(&format!("forward m --inputs in --out m/{out}"), INPUT);
     }
     for _ in 0..2 {
-        assert_eq!(place.run("forward g --inputs in --out g/logits.safetensors").status, 0);
+        assert_eq!(sandbox.run("forward g --inputs in --out g/logits.safetensors").status, 0);
     }
 }
 
 #[test]
-fn export_spares_a_folder_that_holds_one_of_its_sources() {
+fn export_overwrites_no_folder_that_holds_one_of_its_sources() {
     let copies = [("chat", "run"), ("chat", "run/step"), ("chat+lora", "run/lora"), ("chat", "g")];
-    let place = Workplace::with(&copies);
-    place.assert_script(
+    let sandbox = Sandbox::with(&copies);
+    sandbox.assert_script(
         "cp -R g soft; ln -sf ../run/tokenizer.json soft
          cp -R g hard; ln -f run/model.safetensors hard
          ln -s ../g run/link; ln -s run alias",
@@ -58,19 +59,19 @@ fn export_spares_a_folder_that_holds_one_of_its_sources() {
         "soft --out run",
         "hard --out run",
     ] {
-        place.assert_refused_early(&format!("export {arguments} --overwrite"), INPUT);
+        sandbox.assert_refused_early(&format!("export {arguments} --overwrite"), INPUT);
     }
-    place.assert_refused_early("export run/step --out run", INPUT);
+    sandbox.assert_refused_early("export run/step --out run", INPUT);
     for _ in 0..2 {
-        assert_eq!(place.run("export g --out g/merged --overwrite").status, 0);
+        assert_eq!(sandbox.run("export g --out g/merged --overwrite").status, 0);
     }
 }
 
 #[test]
-fn a_model_in_the_hubs_cache_is_spared_too() {
-    let place = Workplace::with(&[("gpt2", "hub/models--g/blobs")]);
+fn a_model_in_the_hubs_cache_is_not_overwritten() {
+    let sandbox = Sandbox::with(&[("gpt2", "hub/models--g/blobs")]);
     let commit = "1".repeat(40);
-    place.assert_script(&format!(
+    sandbox.assert_script(&format!(
         "cd hub/models--g; mkdir -p refs snapshots/{commit}; printf {commit} >refs/main
          cd snapshots/{commit}; ln -s ../../blobs/* ."
     ));
@@ -79,16 +80,17 @@ fn a_model_in_the_hubs_cache_is_spared_too() {
         "export g --overwrite --out hub/models--g/blobs".to_owned(),
         format!("export g --overwrite --out hub/models--g/snapshots/{commit}"),
     ] {
-        place.assert_refused_early(&format!("HF_HUB_OFFLINE=1 HF_HUB_CACHE=hub {command}"), INPUT);
+        sandbox
+            .assert_refused_early(&format!("HF_HUB_OFFLINE=1 HF_HUB_CACHE=hub {command}"), INPUT);
     }
 }
 
 #[test]
 fn a_trace_or_a_report_replaces_no_input() {
-    let place = Workplace::with(&[("chat", "g"), ("sentences", "s")]);
+    let sandbox = Sandbox::with(&[("chat", "g"), ("sentences", "s")]);
     let messages = [("user", "Hello"), ("assistant", "Hi")]
         .map(|(role, content)| json!({"role": role, "content": content}));
-    fs::write(place.path("text"), json!({"messages": messages}).to_string()).unwrap();
+    fs::write(sandbox.path("text"), json!({"messages": messages}).to_string()).unwrap();
     for command in [
         "generate g --prompt Hello --trace g/tokenizer.json",
         "generate g --prompt Hello --trace g/generation_config.json",
@@ -102,31 +104,31 @@ fn a_trace_or_a_report_replaces_no_input() {
         "describe in --trace in",
         "mha --plugin text --trace text",
     ] {
-        place.assert_refused_early(command, INPUT);
+        sandbox.assert_refused_early(command, INPUT);
     }
-    place.assert_script(
+    sandbox.assert_script(
         "cp text copy; $T embed s --texts - --trace text <text || true; cmp text copy",
     );
 }
 
 #[test]
 fn a_saved_case_replaces_no_input() {
-    let place = Workplace::with(&[("gpt2", "g")]);
+    let sandbox = Sandbox::with(&[("gpt2", "g")]);
     let x = Array::from_values(DType::F32, &[1], [1.0]).unwrap();
     let case = Case::new("activation", r#"{"kind": "relu"}"#, [("x", x)]).unwrap();
-    case.save(place.path("a")).unwrap();
-    place.assert_script("cp a b; mkdir out; ln b out/a; ln -s ../in out/cpu-linear.safetensors");
-    place.assert_refused_early("run a b --out out", INPUT);
-    place.assert_refused_early("run a b --trace b", INPUT);
-    place.assert_refused_early("compare g --inputs in --out out", INPUT);
+    case.save(sandbox.path("a")).unwrap();
+    sandbox.assert_script("cp a b; mkdir out; ln b out/a; ln -s ../in out/cpu-linear.safetensors");
+    sandbox.assert_refused_early("run a b --out out", INPUT);
+    sandbox.assert_refused_early("run a b --trace b", INPUT);
+    sandbox.assert_refused_early("compare g --inputs in --out out", INPUT);
     // The folder holds the inputs, but no case can take their names.
-    assert_eq!(place.run("compare g --inputs in --out .").status, 0);
+    assert_eq!(sandbox.run("compare g --inputs in --out .").status, 0);
 }
 
 #[test]
 fn two_outputs_are_never_the_same() {
-    let place = Workplace::with(&[("gpt2", "g"), ("sentences", "s")]);
-    place.assert_script("ln -s new link; mkdir empty");
+    let sandbox = Sandbox::with(&[("gpt2", "g"), ("sentences", "s")]);
+    sandbox.assert_script("ln -s new link; mkdir empty");
     for command in [
         "forward g --inputs in --out new --trace link",
         "export g --out new --trace ./new",
@@ -135,23 +137,27 @@ fn two_outputs_are_never_the_same() {
         "compare g --inputs in --out new --trace new",
         "check --only arange --report new --out link",
     ] {
-        place.assert_refused_early(command, &["the same as"]);
+        sandbox.assert_refused_early(command, &["the same as"]);
     }
-    assert_eq!(place.run("export g --out empty --trace empty/trace.json").status, 0);
+    assert_eq!(sandbox.run("export g --out empty --trace empty/trace.json").status, 0);
 }
 
 #[test]
 fn a_model_may_have_more_shards_than_the_process_has_descriptors() {
-    let place = Workplace::with(&[]);
+    let sandbox = Sandbox::with(&[]);
     let cpu = tensorhal::open("cpu").unwrap();
     let names: Vec<_> = (0..50).map(|number| number.to_string()).collect();
     for (name, value) in names.iter().zip(0..) {
-        save_tensors(place.path(name), [(&**name, &cpu.tensor(&[1], &[value]).unwrap())]).unwrap();
+        save_tensors(sandbox.path(name), [(&**name, &cpu.tensor(&[1], &[value]).unwrap())])
+            .unwrap();
     }
     let map: serde_json::Map<_, _> = names.iter().map(|name| (name.clone(), json!(name))).collect();
     let index = json!({"weight_map": map}).to_string();
-    fs::write(place.path("model.safetensors.index.json"), index).unwrap();
-    let described = place.shell("ulimit -n 24; $T describe . --json").output().unwrap();
-    assert_eq!(String::from_utf8(described.stdout).unwrap(), place.run("describe . --json").stdout);
+    fs::write(sandbox.path("model.safetensors.index.json"), index).unwrap();
+    let described = sandbox.shell("ulimit -n 24; $T describe . --json").output().unwrap();
+    assert_eq!(
+        String::from_utf8(described.stdout).unwrap(),
+        sandbox.run("describe . --json").stdout
+    );
     assert!(described.status.success());
 }

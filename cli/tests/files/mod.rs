@@ -17,16 +17,16 @@ use walkdir::WalkDir;
 use crate::support::{Finished, fixtures, tensorhal};
 
 /// A folder with copies of fixtures, and token ids called `in`.
-struct Workplace(TempDir);
+struct Sandbox(TempDir);
 
-impl Workplace {
+impl Sandbox {
     /// Each fixture comes with the name of its copy.
     fn with(copies: &[(&str, &str)]) -> Self {
-        let place = Self(TempDir::new().unwrap());
+        let sandbox = Self(TempDir::new().unwrap());
         for (fixture, name) in copies {
             let original = fixtures().join(fixture);
             for entry in WalkDir::new(&original).into_iter().map(Result::unwrap) {
-                let copy = place.path(name).join(entry.path().strip_prefix(&original).unwrap());
+                let copy = sandbox.path(name).join(entry.path().strip_prefix(&original).unwrap());
                 if entry.path().is_dir() {
                     fs::create_dir_all(copy).unwrap();
                 } else {
@@ -35,8 +35,8 @@ impl Workplace {
             }
         }
         let ids = tensorhal::open("cpu").unwrap().tensor(&[1, 3], &[3i64, 1, 4]).unwrap();
-        save_tensors(place.path("in"), [("input_ids", &ids)]).unwrap();
-        place
+        save_tensors(sandbox.path("in"), [("input_ids", &ids)]).unwrap();
+        sandbox
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -47,7 +47,7 @@ impl Workplace {
         tensorhal(self.0.path(), arguments)
     }
 
-    /// A shell's `script`, in which `$T` is the command.
+    /// Runs `script` under `sh -e`, with the path of the binary in `$T`.
     fn shell(&self, script: &str) -> Command {
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).env("T", env!("CARGO_BIN_EXE_tensorhal")).current_dir(&self.0);

@@ -5,12 +5,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use super::Workplace;
+use super::Sandbox;
 
 #[test]
 fn an_output_with_nowhere_to_go_is_refused_before_the_work() {
-    let place = Workplace::with(&[("gpt2", "g"), ("gpt2", "other")]);
-    place.assert_script("ln -s loop loop; ln -s absent/x dangling");
+    let sandbox = Sandbox::with(&[("gpt2", "g"), ("gpt2", "other")]);
+    sandbox.assert_script("ln -s loop loop; ln -s absent/x dangling");
     // A trace would be written if any operation ran.
     for (command, cause) in [
         ("forward g --inputs in --out absent/x", "no folder"),
@@ -22,14 +22,14 @@ fn an_output_with_nowhere_to_go_is_refused_before_the_work() {
         ("export g --out in/x", "Not a directory"),
         ("compare g --inputs in --out other/config.json", "got a file"),
     ] {
-        place.assert_refused_early(&format!("{command} --trace trace.json"), &[cause]);
+        sandbox.assert_refused_early(&format!("{command} --trace trace.json"), &[cause]);
     }
-    place.assert_refused_early("check --out in", &["--out in", "got a file"]);
+    sandbox.assert_refused_early("check --out in", &["--out in", "got a file"]);
 }
 
 #[test]
 fn a_pipe_or_a_descriptor_gets_the_bytes_that_a_file_would() {
-    Workplace::with(&[("gpt2", "g")]).assert_script(
+    Sandbox::with(&[("gpt2", "g")]).assert_script(
         "forward() { $T forward g --inputs in --out $1; }
          forward file
          mkfifo pipe; cat pipe >got & forward pipe; wait; test -p pipe; cmp file got
@@ -40,7 +40,7 @@ fn a_pipe_or_a_descriptor_gets_the_bytes_that_a_file_would() {
 
 #[test]
 fn an_export_fills_the_working_folder() {
-    Workplace::with(&[("gpt2", "g")]).assert_script(
+    Sandbox::with(&[("gpt2", "g")]).assert_script(
         "mkdir out; cd out; $T export ../g --out .; touch stale; $T export ../g --out . --overwrite
          test ! -e stale; $T forward . --inputs ../in --out ../logits",
     );
@@ -48,13 +48,13 @@ fn an_export_fills_the_working_folder() {
 
 #[test]
 fn an_export_may_be_named_through_a_folder_that_it_removes() {
-    let place = Workplace::with(&[("gpt2", "g"), ("qwen2", "old")]);
-    place.assert_script("mkdir old/logs");
-    place.assert_refused_early(
+    let sandbox = Sandbox::with(&[("gpt2", "g"), ("qwen2", "old")]);
+    sandbox.assert_script("mkdir old/logs");
+    sandbox.assert_refused_early(
         "export g --out old --overwrite --trace old/logs/t",
         &["would be removed"],
     );
-    place.assert_script(
+    sandbox.assert_script(
         "$T export g --out old/logs/.. --overwrite; test ! -e old/logs
          mkdir old/logs; (cd old/logs; $T export ../../g --out .. --overwrite)
          $T export g --out new; diff -r old new",
@@ -64,45 +64,45 @@ fn an_export_may_be_named_through_a_folder_that_it_removes() {
 /// The export waits at a FIFO among the files that it copies, with its draft half written.
 #[test]
 fn a_signal_leaves_no_draft_and_keeps_the_old_contents() {
-    let place = Workplace::with(&[("gpt2", "g"), ("qwen2", "old")]);
-    place.assert_script("mkfifo g/vocab.txt");
-    let before = place.contents();
+    let sandbox = Sandbox::with(&[("gpt2", "g"), ("qwen2", "old")]);
+    sandbox.assert_script("mkfifo g/vocab.txt");
+    let before = sandbox.contents();
     for out in ["old", "new/model"] {
         let script = format!("trap '' HUP; exec $T export g --out {out} --overwrite");
-        let mut export = place.shell(&script).spawn().unwrap();
+        let mut export = sandbox.shell(&script).spawn().unwrap();
         // Opening it without blocking fails until the export is reading it.
         let mut options = File::options();
         options.write(true).custom_flags(libc::O_NONBLOCK);
         let _waiting = loop {
             assert_eq!(export.try_wait().unwrap(), None);
-            match options.open(place.path("g/vocab.txt")) {
+            match options.open(sandbox.path("g/vocab.txt")) {
                 Ok(fifo) => break fifo,
                 Err(_) => std::thread::sleep(Duration::from_millis(5)),
             }
         };
         // One that was ignored, as under nohup, stays ignored.
-        place.assert_script(&format!("kill -HUP {0}; kill -TERM {0}", export.id()));
+        sandbox.assert_script(&format!("kill -HUP {0}; kill -TERM {0}", export.id()));
         assert_eq!(export.wait().unwrap().signal(), Some(libc::SIGTERM));
-        assert!(place.contents() == before, "{out}");
+        assert!(sandbox.contents() == before, "{out}");
     }
 }
 
 #[test]
 fn a_folder_that_is_filled_during_an_export_is_kept() {
-    let place = Workplace::with(&[("gpt2", "g")]);
-    place.assert_script(
+    let sandbox = Sandbox::with(&[("gpt2", "g")]);
+    sandbox.assert_script(
         "mkfifo g/vocab.txt; mkdir out; $T export g --out out &
          echo mine >g/vocab.txt 3>out/notes; wait $! || test $? = 2",
     );
-    assert_eq!(fs::read_dir(place.path("out")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 1);
 }
 
 #[test]
 fn a_write_that_fails_keeps_the_old_file() {
-    let place = Workplace::with(&[("gpt2", "g")]);
-    fs::write(place.path("out"), "old").unwrap();
-    let before = place.contents();
+    let sandbox = Sandbox::with(&[("gpt2", "g")]);
+    fs::write(sandbox.path("out"), "old").unwrap();
+    let before = sandbox.contents();
     let script = "trap '' XFSZ; ulimit -f 0; $T forward g --inputs in --out out";
-    assert_eq!(place.shell(script).output().unwrap().status.code(), Some(2));
-    assert!(place.contents() == before);
+    assert_eq!(sandbox.shell(script).output().unwrap().status.code(), Some(2));
+    assert!(sandbox.contents() == before);
 }

@@ -7,89 +7,89 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::Workplace;
+use super::Sandbox;
 
-const TRAIN: &str = "train g --dataset talks --json";
-/// With the examples' order, dropout and the rate, which a resumed run has to take up too.
+const TRAIN: &str = "train g --dataset conversations --json";
+/// These exercise shuffling, dropout and warm-up, whose state a resumed run must restore.
 const OPTIONS: &str = "--rank 2 --targets q_proj,down_proj --dropout 0.2 --batch 2 --seed 5 \
                        --warmup 5 --learning-rate 0.01";
 
-fn with_talks() -> Workplace {
-    let place = Workplace::with(&[("chat", "g"), ("chat+lora", "a")]);
-    let talks =
+fn with_dataset() -> Sandbox {
+    let sandbox = Sandbox::with(&[("chat", "g"), ("chat+lora", "a")]);
+    let conversations =
         [("Hello", "Hi"), ("What day?", "January 1"), ("Who?", "I")].map(|(user, reply)| {
             let messages = [("user", user), ("assistant", reply)]
                 .map(|(role, content)| json!({"role": role, "content": content}));
             json!({"messages": messages})
         });
-    fs::write(place.path("talks"), json!(talks).to_string()).unwrap();
-    place
+    fs::write(sandbox.path("conversations"), json!(conversations).to_string()).unwrap();
+    sandbox
 }
 
-fn weights(place: &Workplace, folder: &str) -> Vec<u8> {
-    fs::read(place.path(folder).join("adapter_model.safetensors")).unwrap()
+fn weights(sandbox: &Sandbox, folder: &str) -> Vec<u8> {
+    fs::read(sandbox.path(folder).join("adapter_model.safetensors")).unwrap()
 }
 
 /// Sends `signal` to an endless run after its fourth step, and gives the last step that it printed.
-fn interrupt(place: &Workplace, signal: i32, flags: &str) -> usize {
+fn interrupt(sandbox: &Sandbox, signal: i32, flags: &str) -> usize {
     let script = format!("exec $T {TRAIN} {OPTIONS} --steps 1000000 --out cut {flags}");
-    let mut train = place.shell(&script);
+    let mut train = sandbox.shell(&script);
     let mut train = train.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut lines = BufReader::new(train.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert_eq!(lines.by_ref().take(4).count(), 4);
-    place.assert_script(&format!("kill -{signal} {}", train.id()));
+    sandbox.assert_script(&format!("kill -{signal} {}", train.id()));
     let printed = 4 + lines.count();
     assert_eq!(train.wait().unwrap().signal(), Some(signal));
     printed
 }
 
-/// Gives the step from which it went on.
-fn assert_resumes_exactly(place: &Workplace, steps: usize) -> usize {
+/// Gives the number of steps that had been saved.
+fn assert_resumes_exactly(sandbox: &Sandbox, steps: usize) -> usize {
     let [whole, resumed] = [&format!("{OPTIONS} --out whole"), "--resume --out cut"].map(|flags| {
-        let run = place.run(&format!("{TRAIN} --steps {steps} {flags}"));
+        let run = sandbox.run(&format!("{TRAIN} --steps {steps} {flags}"));
         assert_eq!(run.status, 0, "{}", run.stderr);
         let outcome = |line: &Value| json!([line["step"], line["loss"]]);
         run.lines().iter().map(outcome).collect::<Vec<_>>()
     });
     assert!(whole.ends_with(&resumed), "{resumed:?} for {whole:?}");
-    assert!(weights(place, "cut") == weights(place, "whole"));
+    assert!(weights(sandbox, "cut") == weights(sandbox, "whole"));
     steps - resumed.len()
 }
 
 #[test]
 fn a_killed_run_resumes_bit_for_bit() {
-    let place = with_talks();
-    let printed = interrupt(&place, libc::SIGKILL, "--save-every 1");
-    assert!(assert_resumes_exactly(&place, printed + 2) >= 3);
+    let sandbox = with_dataset();
+    let printed = interrupt(&sandbox, libc::SIGKILL, "--save-every 1");
+    assert!(assert_resumes_exactly(&sandbox, printed + 2) >= 3);
 
-    let before = place.contents();
-    let finished = place.run(&format!("{TRAIN} --out cut --resume"));
-    assert!(finished.status == 0 && finished.stdout.is_empty() && place.contents() == before);
-    place.assert_refused_early(&format!("{TRAIN} --out cut --resume --seed 6"), &["seed"]);
+    let before = sandbox.contents();
+    let finished = sandbox.run(&format!("{TRAIN} --out cut --resume"));
+    assert!(finished.status == 0 && finished.stdout.is_empty() && sandbox.contents() == before);
+    sandbox.assert_refused_early(&format!("{TRAIN} --out cut --resume --seed 6"), &["seed"]);
 }
 
 #[test]
 fn a_signal_saves_the_step_that_is_under_way() {
-    let place = with_talks();
-    let printed = interrupt(&place, libc::SIGTERM, "--save-every 100000");
-    assert_eq!(assert_resumes_exactly(&place, printed + 2), printed);
+    let sandbox = with_dataset();
+    let printed = interrupt(&sandbox, libc::SIGTERM, "--save-every 100000");
+    assert_eq!(assert_resumes_exactly(&sandbox, printed + 2), printed);
 }
 
 #[test]
 fn a_loss_that_is_not_finite_leaves_the_last_good_adapter() {
-    let place = with_talks();
+    let sandbox = with_dataset();
     // The first step's rate is 0, and the second's ruins the weights.
     let train = format!("{TRAIN} --adapter a --warmup 1 --learning-rate 1e30");
-    let run = place.run(&format!("{train} --steps 9 --out out"));
+    let run = sandbox.run(&format!("{train} --steps 9 --out out"));
     run.assert_refused(&["NaN at step 3", "after step 1"]);
     assert_eq!(run.column("step"), json!([1, 2]));
-    let describe = |folder| place.run(&format!("describe {folder} --json")).lines();
+    let describe = |folder| sandbox.run(&format!("describe {folder} --json")).lines();
     assert!(describe("out") == describe("a") && !describe("a").is_empty());
 }
 
 #[test]
-fn options_that_conflict_or_make_no_sense_are_refused() {
-    let place = with_talks();
+fn conflicting_or_invalid_options_are_refused() {
+    let sandbox = with_dataset();
     for (flags, cause) in [
         ("--inputs in", "--inputs"),
         ("--adapter a --rank 4", "--rank"),
@@ -104,12 +104,12 @@ fn options_that_conflict_or_make_no_sense_are_refused() {
         ("--dropout 1", "dropout"),
         ("--targets q_proj,c_attn", "c_attn"),
     ] {
-        place.assert_refused_early(&format!("{TRAIN} --out out {flags}"), &[cause]);
+        sandbox.assert_refused_early(&format!("{TRAIN} --out out {flags}"), &[cause]);
     }
-    place.assert_refused_early("train g --out out", &["--dataset"]);
-    place.assert_refused_early("train g --out out --inputs in", &["labels"]);
-    place.assert_refused_early(&format!("{TRAIN} --out a"), &["exists"]);
+    sandbox.assert_refused_early("train g --out out", &["--dataset"]);
+    sandbox.assert_refused_early("train g --out out --inputs in", &["labels"]);
+    sandbox.assert_refused_early(&format!("{TRAIN} --out a"), &["exists"]);
     for out in ["g", "a --adapter a"] {
-        place.assert_refused_early(&format!("{TRAIN} --overwrite --out {out}"), &["an input"]);
+        sandbox.assert_refused_early(&format!("{TRAIN} --overwrite --out {out}"), &["an input"]);
     }
 }

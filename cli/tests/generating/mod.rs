@@ -19,20 +19,20 @@ fn with_input(arguments: &str, input: &str) -> Finished {
     command.output().unwrap().into()
 }
 
-/// Runs `generate` on the `chat` model, with `own` as its `generation_config.json`.
-fn generate_with(own: Value, flags: &str) -> Finished {
+/// Runs `generate` on the `chat` model, with `config` as its `generation_config.json`.
+fn generate_with(config: Value, flags: &str) -> Finished {
     let folder = TempDir::new().unwrap();
     for name in ["config.json", "model.safetensors", "tokenizer.json"] {
         fs::copy(fixtures().join("chat").join(name), folder.path().join(name)).unwrap();
     }
-    fs::write(folder.path().join("generation_config.json"), own.to_string()).unwrap();
+    fs::write(folder.path().join("generation_config.json"), config.to_string()).unwrap();
     tensorhal(folder.path(), &format!("generate . --prompt Count: --json {flags}"))
 }
 
 #[test]
-fn flags_take_the_place_of_the_models_settings() {
-    let own = json!({"stop_strings": "two", "max_new_tokens": 12, "top_k": 1});
-    let line = |flags| generate_with(own.clone(), flags).lines().remove(0);
+fn flags_override_the_models_settings() {
+    let config = json!({"stop_strings": "two", "max_new_tokens": 12, "top_k": 1});
+    let line = |flags| generate_with(config.clone(), flags).lines().remove(0);
     let greedy = line("--seed 1");
     assert_eq!([&greedy["text"], &greedy["stop"]], [" one two", "stop_string"]);
     assert_eq!(line("--stop never --stop three")["text"], " one two three");
@@ -40,25 +40,25 @@ fn flags_take_the_place_of_the_models_settings() {
     assert_eq!(line("--max-tokens 1")["stop"], "max_tokens");
     assert_eq!(line("--temperature 9")["tokens"], greedy["tokens"]);
     assert_ne!(line("--temperature 9 --top-k 0")["tokens"], greedy["tokens"]);
-    generate_with(own.clone(), "--top-k 5").assert_refused(&["--temperature"]);
-    generate_with(own, "--stop=").assert_refused(&["--stop"]);
+    generate_with(config.clone(), "--top-k 5").assert_refused(&["--temperature"]);
+    generate_with(config, "--stop=").assert_refused(&["--stop"]);
 }
 
 #[test]
-fn a_setting_that_is_left_out_is_warned_of_only_where_it_would_change_tokens() {
-    let own = json!({
+fn an_ignored_setting_gets_a_warning_only_if_it_would_change_tokens() {
+    let config = json!({
         "num_beams": 4, "guidance_scale": 1.5, "do_sample": true, "typical_p": 0.5, "top_k": -1,
         "max_length": 20, "stop_strings": "e",
     });
-    let warned = |own: &Value, flags| {
-        let finished = generate_with(own.clone(), flags);
+    let warned = |config: &Value, flags| {
+        let finished = generate_with(config.clone(), flags);
         assert_eq!(finished.status, 0, "{}", finished.stderr);
-        let keys = own.as_object().unwrap().keys().cloned();
+        let keys = config.as_object().unwrap().keys().cloned();
         keys.filter(|key| finished.stderr.contains(key)).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(warned(&own, "--seed 0"), "num_beams guidance_scale do_sample max_length");
+    assert_eq!(warned(&config, "--seed 0"), "num_beams guidance_scale do_sample max_length");
     assert_eq!(
-        warned(&own, "--temperature 1 --max-tokens 30"),
+        warned(&config, "--temperature 1 --max-tokens 30"),
         "num_beams guidance_scale typical_p top_k"
     );
     let neutral = json!({

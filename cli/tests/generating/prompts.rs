@@ -12,8 +12,8 @@ fn each_line_gets_what_it_gets_alone_in_the_files_order() {
     let alone =
         prompts.map(|prompt| in_fixtures(&format!("generate chat --prompt {prompt} {flags}")));
     let file = format!("\u{feff}{}", prompts.join("\r\n"));
-    for own in ["--batch 16", "--batch 2 --no-replay --cache-tokens 1"] {
-        let together = with_input(&format!("generate chat --prompts - {flags} {own}"), &file);
+    for batching in ["--batch 16", "--batch 2 --no-replay --cache-tokens 1"] {
+        let together = with_input(&format!("generate chat --prompts - {flags} {batching}"), &file);
         for key in ["text", "tokens", "stop"] {
             let want = alone.iter().map(|alone| alone.lines()[0][key].clone());
             assert_eq!(together.column(key), Value::from_iter(want));

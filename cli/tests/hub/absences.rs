@@ -38,7 +38,7 @@ fn an_absence_is_recorded_only_with_the_hubs_code_and_commit() {
 }
 
 #[test]
-fn a_passing_404_changes_nothing() {
+fn a_transient_404_changes_nothing() {
     for (listing, words) in [(200, &["status 404", "trying again"][..]), (404, &[])] {
         let hub = Hub::with(move |request, usual| match (&*request.file, request.number) {
             (MODULES, 1) if request.method == "HEAD" => Reply::status(404),
@@ -51,7 +51,7 @@ fn a_passing_404_changes_nothing() {
 }
 
 #[test]
-fn a_file_that_cannot_be_had_is_never_silently_done_without() {
+fn a_file_that_cannot_be_fetched_is_never_silently_skipped() {
     let cases = [
         (200, 404, 2, "modules.json: the Hub answered with status 404"),
         (200, 503, 2, "modules.json: the Hub answered with status 503"),
@@ -72,7 +72,7 @@ fn a_file_that_cannot_be_had_is_never_silently_done_without() {
 }
 
 #[test]
-fn a_false_record_of_absence_is_put_right() {
+fn a_false_record_of_absence_is_removed() {
     let hub = Hub::new();
     hub.put_in_cache(&absence(MODULES), "");
     assert_embedded(&hub.embed(&[]), &[]);
@@ -80,7 +80,7 @@ fn a_false_record_of_absence_is_put_right() {
 }
 
 #[test]
-fn the_hubs_word_on_a_file_overrules_its_listing() {
+fn a_404_for_a_file_overrides_the_listing() {
     let hub = Hub::with(|request, usual| {
         let listing = json!({"sha": COMMIT, "siblings": [{"rfilename": ABSENT}]}).to_string();
         if request.file == LISTING { usual.with_body(listing.into_bytes()) } else { usual }
@@ -130,7 +130,7 @@ fn a_cache_with_no_record_of_absences_serves_offline_with_one_warning() {
 }
 
 #[test]
-fn a_file_that_the_hub_listed_is_missed_offline() {
+fn a_listed_file_that_is_not_cached_is_reported_offline() {
     let hub = Hub::new();
     assert_embedded(&hub.embed(&[]), &[]);
     fs::remove_file(hub.cached(&format!("snapshots/{COMMIT}/tokenizer_config.json"))).unwrap();

@@ -134,7 +134,7 @@ fn a_damaged_download_never_enters_the_cache() {
 }
 
 #[test]
-fn a_damaged_download_is_made_again_but_only_twice() {
+fn a_damaged_download_is_retried_only_twice() {
     let hub =
         downloading(|request, usual| if request.number == 1 { flipped(usual) } else { usual });
     assert_embedded(&hub.embed(&[]), &["damaged", "trying again"]);
@@ -156,14 +156,14 @@ fn a_mirror_may_have_etags_of_its_own() {
                 usual
             }
         });
-        // With no hash to expose them, these bytes must not be built on.
+        // With no hash to verify these bytes, the download must not resume from them.
         hub.put_in_cache(&format!("blobs/{WEIGHTS}.incomplete"), [0; 1000]);
         assert_embedded(&hub.embed(&[]), &[]);
     }
 }
 
 #[test]
-fn a_download_that_falls_silent_is_given_up() {
+fn a_stalled_download_times_out() {
     let hub = downloading(|_, usual| Reply { stalls: true, ..usual.cut(1000) });
     let run = hub.embed(&[NO_RETRY, "HF_HUB_ETAG_TIMEOUT=3", "HF_HUB_DOWNLOAD_TIMEOUT=3"]);
     run.assert_refused(&["downloading model.safetensors", "timeout"]);

@@ -6,7 +6,7 @@ mod gguf;
 mod mock;
 mod requests;
 
-/// Keeps short the tests that wait for a fault to be given up on.
+/// Shortens the tests that wait for the retries to run out.
 const ONE_RETRY: &str = "TENSORHAL_HUB_RETRIES=1";
 const NO_RETRY: &str = "TENSORHAL_HUB_RETRIES=0";
 const OFFLINE: &str = "HF_HUB_OFFLINE=1";

@@ -53,7 +53,7 @@ fn a_refusal_or_a_long_wait_is_reported_at_once() {
 }
 
 #[test]
-fn a_renamed_model_is_followed_by_any_form_of_address_and_keeps_the_token() {
+fn a_redirect_to_any_form_of_url_is_followed_and_keeps_the_token() {
     let forms: [fn(&str, &str) -> String; 4] = [
         |origin, path| format!("{origin}{path}"),
         |origin, path| format!("{}{path}", origin.trim_start_matches("http:")),

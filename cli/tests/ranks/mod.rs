@@ -17,14 +17,14 @@ use crate::support::{Finished, fixtures, in_fixtures};
 const PROGRAM: &str = env!("CARGO_BIN_EXE_tensorhal");
 const LINES: &str = "Hello\nWhat day was I born?\nAnd where?\n";
 /// Each with the key of its JSON that ranks must not change.
-const READING_LINES: [(&str, &str); 3] = [
+const COMMANDS_THAT_READ_LINES: [(&str, &str); 3] = [
     ("generate chat --prompts - --batch 2 --max-tokens 5 --temperature 0.8", "tokens"),
     ("chat chat --adapter chat+lora --max-tokens 4", "tokens"),
     ("classify distilbert-tokens --texts -", "labels"),
 ];
 
 /// Runs `command` among the fixtures, with [`LINES`] for its input.
-fn given_lines(command: &mut Command) -> Finished {
+fn run_with_lines(command: &mut Command) -> Finished {
     command.envs([("STAND_IN_CUDA_DEVICES", "2"), ("STAND_IN_CANN_DEVICES", "2")]);
     command.current_dir(fixtures()).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
@@ -33,16 +33,16 @@ fn given_lines(command: &mut Command) -> Finished {
     child.wait_with_output().unwrap().into()
 }
 
-fn directly(arguments: &str) -> Finished {
-    given_lines(Command::new(PROGRAM).args(arguments.split(' ')))
+fn run_directly(arguments: &str) -> Finished {
+    run_with_lines(Command::new(PROGRAM).args(arguments.split(' ')))
 }
 
 /// `run` runs a command line on some ranks.
 fn assert_lines_are_answered_alike(run: impl Fn(&str) -> Finished) {
-    for (arguments, key) in READING_LINES {
+    for (arguments, key) in COMMANDS_THAT_READ_LINES {
         let arguments = format!("{arguments} --dtype f32 --json");
         let got = run(&arguments);
-        let want = directly(&arguments);
+        let want = run_directly(&arguments);
         assert_eq!((got.status, want.lines().len()), (0, 3), "{arguments}: {}", got.stderr);
         assert_eq!(got.column(key), want.column(key), "{arguments}");
     }
@@ -68,7 +68,7 @@ fn assert_logits_are_expected(model: &str, run: impl Fn(&str) -> Finished) -> Va
 #[test]
 fn threads_give_the_results_of_one_device() {
     let on_three =
-        |arguments: &str| directly(&format!("{arguments} --device cpu,cpu,cpu --threads 7"));
+        |arguments: &str| run_directly(&format!("{arguments} --device cpu,cpu,cpu --threads 7"));
     assert_lines_are_answered_alike(on_three);
     let line = assert_logits_are_expected("llama3", on_three);
     assert_eq!((&line["ranks"], &line["collectives"]), (&3.into(), &"host".into()));
@@ -77,11 +77,11 @@ fn threads_give_the_results_of_one_device() {
 
 /// The kinds of accelerator of which there are two, each with the engine of its collectives.
 fn kinds_with_two_cards() -> Vec<(&'static str, &'static str)> {
-    let devices = directly("devices --json").column("device");
+    let devices = run_directly("devices --json").column("device");
     let has_two = |kind| devices.as_array().unwrap().contains(&format!("{kind}:1").into());
     let required = std::env::var("TENSORHAL_REQUIRE").unwrap_or_default();
     let kinds = [("cuda", "nccl"), ("npu", "hccl")].into_iter();
-    let is_stand_in = directly("devices").stdout.contains("stand-in");
+    let is_stand_in = run_directly("devices").stdout.contains("stand-in");
     kinds.filter(|&(kind, _)| has_two(kind) || (is_stand_in && required.contains(kind))).collect()
 }
 
@@ -92,21 +92,21 @@ fn assert_cards_agree_with_the_cpu(engine: &str, run: impl Fn(&str) -> Finished)
         "generate chat --adapter chat+lora --prompts - --max-tokens 3 --dtype f32 --json";
     let got = run(arguments);
     assert_eq!((got.status, &*got.stderr), (0, ""));
-    assert_eq!(got.column("tokens"), directly(arguments).column("tokens"));
+    assert_eq!(got.column("tokens"), run_directly(arguments).column("tokens"));
 }
 
 #[test]
 fn two_cards_use_their_vendors_collectives() {
     for (kind, engine) in kinds_with_two_cards() {
         assert_cards_agree_with_the_cpu(engine, |arguments| {
-            directly(&format!("{arguments} --deny-fallback --device {kind}:0,{kind}:1"))
+            run_directly(&format!("{arguments} --deny-fallback --device {kind}:0,{kind}:1"))
         });
     }
 }
 
 #[test]
 fn only_the_first_rank_is_profiled_and_a_warning_comes_once() {
-    let run = directly(
+    let run = run_directly(
         "generate chat --prompt Hi --max-tokens 2 --quantize q4_k --profile --device cpu,cpu",
     );
     assert_eq!(
@@ -119,7 +119,7 @@ fn only_the_first_rank_is_profiled_and_a_warning_comes_once() {
 }
 
 #[test]
-fn what_is_wrong_is_said_once() {
+fn an_error_is_reported_once_for_all_ranks() {
     let folder = TempDir::new().unwrap();
     let out = folder.path().join("out").display().to_string();
     for (arguments, words) in [

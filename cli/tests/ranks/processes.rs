@@ -8,24 +8,26 @@ const LAUNCHERS: [&str; 2] = ["openmpi", "mpich"];
 /// The status of `under-mpi-apart` on a machine that does not permit namespaces.
 const NOT_PERMITTED: i32 = 77;
 
-/// `words` go to the script, before the program.
-fn launching(script: &str, words: &str, arguments: &str) -> Command {
+/// `script_arguments` go to the script, before the program.
+fn mpi_command(script: &str, script_arguments: &str, arguments: &str) -> Command {
     let mut command = Command::new(format!("{}/../scripts/{script}", env!("CARGO_MANIFEST_DIR")));
-    command.args(words.split(' ')).arg(PROGRAM).args(arguments.split(' ')).arg("--mpi");
+    command.args(script_arguments.split(' ')).arg(PROGRAM).args(arguments.split(' ')).arg("--mpi");
     command
 }
 
-fn under(words: &str, arguments: &str) -> Finished {
-    given_lines(&mut launching("under-mpi", words, arguments))
+fn run_under_mpi(script_arguments: &str, arguments: &str) -> Finished {
+    run_with_lines(&mut mpi_command("under-mpi", script_arguments, arguments))
 }
 
 #[test]
 #[ignore = "needs Open MPI and MPICH"]
 fn mpi_gives_the_results_of_one_device() {
     for launcher in LAUNCHERS {
-        assert_lines_are_answered_alike(|arguments| under(&format!("{launcher} 2"), arguments));
+        assert_lines_are_answered_alike(|arguments| {
+            run_under_mpi(&format!("{launcher} 2"), arguments)
+        });
         for (ranks, model) in [(2, "gpt2"), (3, "llama3"), (4, "megatron-llama")] {
-            let run = |arguments: &str| under(&format!("{launcher} {ranks}"), arguments);
+            let run = |arguments: &str| run_under_mpi(&format!("{launcher} {ranks}"), arguments);
             assert_eq!(assert_logits_are_expected(model, run)["ranks"], ranks);
         }
     }
@@ -33,10 +35,11 @@ fn mpi_gives_the_results_of_one_device() {
 
 #[test]
 #[ignore = "needs Open MPI and MPICH"]
-fn mpi_ranks_in_separate_network_namespaces_do_too() {
+fn mpi_ranks_in_separate_network_namespaces_give_the_expected_logits() {
     for launcher in LAUNCHERS {
-        let apart =
-            |arguments: &str| given_lines(&mut launching("under-mpi-apart", launcher, arguments));
+        let apart = |arguments: &str| {
+            run_with_lines(&mut mpi_command("under-mpi-apart", launcher, arguments))
+        };
         let trial = apart("--version");
         if trial.status == NOT_PERMITTED {
             return eprintln!("{}", trial.stderr);
@@ -50,7 +53,10 @@ fn mpi_ranks_in_separate_network_namespaces_do_too() {
 fn mpi_carries_the_ids_of_the_vendors_collectives() {
     for ((kind, engine), launcher) in kinds_with_two_cards().into_iter().zip(LAUNCHERS) {
         assert_cards_agree_with_the_cpu(engine, |arguments| {
-            under(&format!("{launcher} 2"), &format!("{arguments} --deny-fallback --device {kind}"))
+            run_under_mpi(
+                &format!("{launcher} 2"),
+                &format!("{arguments} --deny-fallback --device {kind}"),
+            )
         });
     }
 }
@@ -59,7 +65,10 @@ fn mpi_carries_the_ids_of_the_vendors_collectives() {
 #[ignore = "needs Open MPI and MPICH"]
 fn an_mpi_rank_that_cannot_start_gives_the_others_its_reason() {
     for launcher in LAUNCHERS {
-        let run = under(&format!("{launcher} 2"), "generate chat --prompt Hi --device cpu,none:0");
+        let run = run_under_mpi(
+            &format!("{launcher} 2"),
+            "generate chat --prompt Hi --device cpu,none:0",
+        );
         run.assert_refused(&[
             "error: rank 1: no such device",
             "rank 0: join on cpu: rank 1 failed",
@@ -83,7 +92,7 @@ fn process_of(mark: &str, rank: usize) -> i32 {
 fn after_signal(launcher: &str, signal: &str) -> Finished {
     let mark = format!("{}-{launcher}-{signal}", std::process::id());
     let mut command =
-        launching("under-mpi", &format!("{launcher} 3"), "chat chat --max-tokens 2 --json");
+        mpi_command("under-mpi", &format!("{launcher} 3"), "chat chat --max-tokens 2 --json");
     command.env("MARK", &mark).current_dir(fixtures()).stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
     let mut input = child.stdin.take().unwrap();
@@ -96,8 +105,8 @@ fn after_signal(launcher: &str, signal: &str) -> Finished {
     child.wait_with_output().unwrap().into()
 }
 
-/// A launcher ends the others when a rank dies. Of one that is stopped it knows nothing, as it
-/// would not of one whose machine has lost power.
+/// A launcher ends the others when a rank dies. It does not notice a stopped rank, which
+/// stands for one whose machine has lost power.
 #[test]
 #[ignore = "needs Open MPI and MPICH"]
 fn an_mpi_rank_that_is_killed_or_stopped_ends_the_others() {

@@ -40,7 +40,7 @@ fn each_line_of_a_file_gets_what_it_would_as_an_argument() {
 }
 
 #[test]
-fn lines_keep_their_order_across_chunks_and_cuts_are_summed_up() {
+fn lines_keep_their_order_across_chunks_and_truncations_are_summarised() {
     let file: String = (0..1100).map(|line| "a ".repeat(14 + line % 3) + "\n").collect();
     let run = with_file("embed sentences --json", file);
     assert_eq!(run.column("tokens_cut"), json!((0..1100).map(|line| line % 3).collect::<Vec<_>>()));

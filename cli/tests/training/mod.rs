@@ -110,6 +110,6 @@ fn the_commands_of_the_readme_teach_smollm2_a_birthday() {
 
 #[test]
 #[ignore = "downloads a model"]
-fn they_do_so_on_a_q4_0_base_too() {
+fn the_commands_of_the_readme_teach_a_q4_0_smollm2_a_birthday() {
     assert_learns_the_birthday("--quantize q4_0", "merged.gguf");
 }
