@@ -40,8 +40,9 @@ fn apply(altered: &Altered, base: &str) -> Result<Transformer> {
 }
 
 #[test]
-fn each_gives_what_peft_gives_applied_or_merged_on_every_device() {
-    for (name, context) in ADAPTERS.iter().flat_map(|name| DEVICES.iter().map(move |on| (name, on)))
+fn each_adapter_matches_peft_applied_or_merged_on_every_device() {
+    for (name, context) in
+        ADAPTERS.iter().flat_map(|name| DEVICES.iter().map(move |device| (name, device)))
     {
         let mut model = in_f32(base_of(name), context);
         let place = format!("{name} on {}", context.device());
@@ -54,7 +55,7 @@ fn each_gives_what_peft_gives_applied_or_merged_on_every_device() {
 }
 
 #[test]
-fn one_is_swapped_and_removed_without_a_trace() {
+fn an_adapter_is_swapped_and_removed_without_a_trace() {
     let mut model = in_f32("gpt2", &CPU);
     let before = error_on("gpt2", &model, &CPU);
     let stronger = with_settings("gpt2+lora", json!({"lora_alpha": 20}));
@@ -67,7 +68,7 @@ fn one_is_swapped_and_removed_without_a_trace() {
 }
 
 #[test]
-fn rank_stabilising_and_patterns_each_change_the_answer() {
+fn rslora_and_patterns_each_change_the_outputs() {
     for changes in [json!({"use_rslora": false}), json!({"alpha_pattern": {"down_proj": 10}})] {
         let model = apply(&with_settings("llama3+lora", changes), "llama3").unwrap();
         assert!(error_on("llama3+lora", &model, &CPU) > 0.01);
@@ -138,7 +139,7 @@ fn an_adapter_for_another_model_leaves_the_model_as_it_was() {
 }
 
 #[test]
-fn targets_may_be_an_expression_or_some_of_the_layers() {
+fn targets_may_be_a_regex_or_some_of_the_layers() {
     let expression = json!({"target_modules": r"(?!.*k_proj).*\.(q|k|v|up|down)_proj"});
     let model = apply(&with_settings("llama3+lora", expression), "llama3").unwrap();
     assert!(error_on("llama3+lora", &model, &CPU) < TOLERANCE);

@@ -34,7 +34,7 @@ fn each_change_to_the_settings_gives_the_logits_that_it_gives_in_transformers() 
 }
 
 #[test]
-fn the_context_is_what_the_positions_reach() {
+fn the_context_length_follows_rope_scaling_and_position_offsets() {
     let yarn = json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64});
     let stretched = Altered::of("qwen3").with_config(json!({"rope_scaling": yarn}));
     assert_eq!(stretched.open().unwrap().config().context_length, 256);

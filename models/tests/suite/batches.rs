@@ -11,7 +11,7 @@ use tensorhal_models::{
 
 use crate::support::*;
 
-/// Keeps the logits of each step. The fixtures' vocabularies are too small for short lists.
+/// Keeps the logits of each step. The fixtures' vocabularies are so small that it sees whole rows.
 #[derive(Debug, Default)]
 struct Recorder(Mutex<Vec<Vec<f32>>>);
 
@@ -34,7 +34,8 @@ fn prompt(length: usize) -> Vec<u32> {
 
 /// The tokens and the logits of replies of `count` tokens. A prompt joins at every other step.
 fn run(
-    (context, model): (&Context, &Transformer),
+    context: &Context,
+    model: &Transformer,
     options: &SessionOptions,
     lengths: &[usize],
     count: usize,
@@ -50,8 +51,8 @@ fn run(
             replies.push((session.add(request).unwrap(), Vec::new(), recorder));
         }
         for update in (0..2).flat_map(|_| session.step().unwrap()) {
-            let reply = replies.iter_mut().find(|reply| reply.0 == update.request).unwrap();
-            reply.1.push(update.token.unwrap());
+            let (_, tokens, _) = replies.iter_mut().find(|(id, ..)| *id == update.request).unwrap();
+            tokens.push(update.token.unwrap());
         }
     }
     let logits = |recorder: Arc<Recorder>| recorder.0.lock().unwrap().clone();
@@ -69,13 +70,13 @@ fn every_causal_architecture_decodes_to_the_logits_of_a_whole_pass_on_every_devi
     let names = ["gpt2-scaled", "gemma3", "qwen2", "qwen3", "megatron-gpt", "megatron-llama"];
     let adapted = ["gpt2+lora", "llama3+lora", "llama-linear+head", "mistral+embedding"];
     for (name, device) in
-        names.iter().chain(&adapted).flat_map(|it| DEVICES.iter().map(move |on| (it, on)))
+        names.iter().chain(&adapted).flat_map(|it| DEVICES.iter().map(move |device| (it, device)))
     {
         let mut model = load_as(name.split('+').next().unwrap(), device, DType::F32);
         if name.contains('+') {
             model.set_adapter(&Adapter::open(fixture(name)).unwrap()).unwrap();
         }
-        let (tokens, logits) = run((device, &model), &with_pages_of(4), &[7], 4).remove(0);
+        let (tokens, logits) = run(device, &model, &with_pages_of(4), &[7], 4).remove(0);
         let whole = model.forward(device, &Batch::new(&[[&prompt(7), &tokens[..3]].concat()]));
         let want = whole.unwrap().logits.unwrap().slice(1, 6..).unwrap();
         let error = difference(&CPU.tensor(want.shape(), &logits.concat()).unwrap(), &want);
@@ -106,11 +107,11 @@ fn a_prompt_has_the_logits_that_it_has_alone_whenever_it_joins_on_every_device()
                 _ => &[3, 6, 1],
             };
             let count = lengths.len() + 2;
-            let run = |options: &_| run((&context, &model), options, lengths, count);
+            let run = |options: &_| run(&context, &model, options, lengths, count);
             let mut options = with_pages_of(page_size);
             let place = format!("{name} in {dtype}, {scheme:?}, on {}", device.device());
             let together = run(&options);
-            // The longest only just fits, so others are set aside and computed again.
+            // The longest only just fits, so others are preempted and recomputed.
             options.cache_tokens = Some(lengths.iter().max().unwrap() + count + page_size);
             assert!(run(&options) == together, "{place}, in a full cache");
             options.batch = 1;
@@ -133,7 +134,11 @@ fn each_text_of_a_session_is_what_a_generator_gives() {
     let cases = [
         with("The cat", |_| {}),
         with("Count:", |it| it.stop_strings.push("three".into())),
-        with("Count:", |it| (it.temperature, it.repetition_penalty, it.max_tokens) = (2.0, 1.5, 9)),
+        with("Count:", |it| {
+            it.temperature = 2.0;
+            it.repetition_penalty = 1.5;
+            it.max_tokens = 9;
+        }),
         with("The", |it| it.max_tokens = 0),
         with("The", |it| it.end_tokens.clear()),
     ];
@@ -157,13 +162,14 @@ fn each_text_of_a_session_is_what_a_generator_gives() {
 }
 
 #[test]
-fn a_reply_can_go_to_another_thread_and_does_not_outlive_its_last_use() {
+fn a_reply_is_send_and_sync_and_its_borrow_ends_at_its_last_use() {
     fn is_shareable(_: &(impl Send + Sync)) {}
     let mut model = load(fixture("gpt2"), &CPU);
     let mut reply: Reply<'_> = model.generate(&CPU, &[9999], &Default::default()).unwrap();
     is_shareable(&reply);
     assert_refused(reply.next().unwrap(), &["9999", "outside the vocabulary"]);
     assert!(reply.next().is_none());
+    // This compiles only if `reply` no longer borrows the model.
     model.remove_adapter();
 }
 

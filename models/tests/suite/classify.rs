@@ -94,8 +94,8 @@ fn a_cross_encoders_own_settings_are_applied_or_refused() {
     let short = saved("Transformer", json!({"max_seq_length": 4})).unwrap();
     assert_eq!(short.classify(&CPU, &model, &["the cat sat"]).unwrap()[0].tokens_cut, 1);
     assert_refused(saved("Dense", json!({})), &["Dense"]);
-    let chatting = json!({"modality_config": {"message": {"method": "forward"}}});
-    assert_refused(saved("Transformer", chatting), &["modality_config", "message"]);
+    let for_messages = json!({"modality_config": {"message": {"method": "forward"}}});
+    assert_refused(saved("Transformer", for_messages), &["modality_config", "message"]);
 }
 
 #[test]

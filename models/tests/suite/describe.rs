@@ -6,12 +6,12 @@ use tensorhal_models::{Statistics, Weights};
 
 use crate::support::*;
 
-fn of(values: &[f32]) -> Statistics {
+fn statistics_of(values: &[f32]) -> Statistics {
     Statistics::of(&CPU.tensor(&[values.len()], values).unwrap()).unwrap()
 }
 
 #[test]
-fn one_to_four_prints_its_known_figures_on_any_device_in_any_form() {
+fn known_values_print_their_statistics_on_any_device_in_any_dtype_and_format() {
     let expected = "shape: [2, 2]\nmean: 2.500000\nstd: 1.290994\nmin: 1.000000\nmax: 4.000000\n\
         percentile_25: 1.750000\npercentile_50: 2.500000\npercentile_75: 3.250000";
     let norms = "\nL1_norm: 10.000000\nL2_norm: 5.477226\ninfinity_norm: 4.000000";
@@ -33,21 +33,24 @@ fn one_to_four_prints_its_known_figures_on_any_device_in_any_form() {
 
 #[test]
 fn nan_and_infinity_are_counted_and_hide_nothing() {
-    let statistics = of(&[f32::NAN, 1.0, f32::INFINITY, 3.0, f32::NEG_INFINITY]);
+    let statistics = statistics_of(&[f32::NAN, 1.0, f32::INFINITY, 3.0, f32::NEG_INFINITY]);
     assert_eq!((statistics.mean, statistics.max, statistics.quartiles[1]), (2.0, 3.0, 2.0));
     assert!(statistics.to_string().ends_with("\nnan_count: 1\ninfinity_count: 2"));
 }
 
 #[test]
 fn too_few_values_give_nan() {
-    let none = of(&[]);
-    let one = of(&[-7.0]);
+    let none = statistics_of(&[]);
+    let one = statistics_of(&[-7.0]);
     assert!([none.mean, none.std, none.min, none.quartiles[0], one.std].iter().all(|x| x.is_nan()));
     assert_eq!(
         (none.l2_norm, none.infinity_norm, one.quartiles, one.infinity_norm),
         (0.0, 0.0, [-7.0; 3], 7.0)
     );
-    assert_eq!((of(&[0.0; 3]).std, of(&[f32::MAX; 2]).mean), (0.0, f32::MAX.into()));
+    assert_eq!(
+        (statistics_of(&[0.0; 3]).std, statistics_of(&[f32::MAX; 2]).mean),
+        (0.0, f32::MAX.into())
+    );
 }
 
 #[test]
@@ -69,7 +72,8 @@ proptest! {
 
     #[test]
     fn quartiles_are_those_of_the_sorted_values(mut values in prop::collection::vec(-9..9i8, 1..40)) {
-        let statistics = of(&values.iter().map(|&value| value.into()).collect::<Vec<_>>());
+        let floats: Vec<_> = values.iter().map(|&value| f32::from(value)).collect();
+        let statistics = statistics_of(&floats);
         values.sort();
         for (quarters, got) in (1..).zip(statistics.quartiles) {
             let place = quarters * (values.len() - 1);

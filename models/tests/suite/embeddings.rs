@@ -129,7 +129,7 @@ fn a_transformer_may_have_a_folder_of_its_own() {
 }
 
 #[test]
-fn a_setting_that_is_not_followed_is_refused_by_name() {
+fn an_unsupported_setting_is_refused_by_name() {
     let text = |entry| json!({"modality_config": {"text": entry}});
     let processing = |arguments| json!({"processing_kwargs": {"text": arguments}});
     for (file, change, words) in [
@@ -162,7 +162,7 @@ fn a_setting_that_is_not_followed_is_refused_by_name() {
 }
 
 #[test]
-fn a_list_of_modules_that_cannot_be_followed_is_refused() {
+fn an_invalid_or_unsupported_list_of_modules_is_refused() {
     let refusal = |change: fn(&mut Vec<Value>)| {
         let model = case("dense");
         let mut modules = from_value(json(model.path("modules.json"))).unwrap();
@@ -223,7 +223,7 @@ fn an_embedder_tells_the_dtype_that_its_settings_ask_for() {
 
 /// The fixture's `tokenizer.json` pads and cuts to 12, and the model's limit is 16.
 #[test]
-fn embeddings_match_in_each_pooling_and_a_cut_text_is_reported() {
+fn embeddings_match_in_each_pooling_and_truncation_is_reported() {
     let expected = json(fixture("sentences/expected.json"));
     let texts: Vec<String> = from_value(expected["texts"].clone()).unwrap();
     for (case, device) in expected["cases"].as_array().unwrap().iter().zip(DEVICES.iter().cycle()) {

@@ -9,13 +9,20 @@ use tensorhal_models::{Checkpoint, Result, save_tensors};
 
 use crate::support::*;
 
-fn export(name: &str, to: &Path, overwrites: bool) -> Result<()> {
+#[derive(PartialEq)]
+enum Existing {
+    Keep,
+    Overwrite,
+}
+
+fn export(name: &str, to: &Path, existing: Existing) -> Result<()> {
     let checkpoint = Checkpoint::open(fixture(name))?;
+    let overwrites = existing == Existing::Overwrite;
     checkpoint.exporter(&checkpoint.load(&CPU)?, to).overwrite(overwrites).run()
 }
 
 #[test]
-fn an_export_has_the_very_tensors_that_transformers_saved() {
+fn an_export_has_exactly_the_tensors_that_transformers_saved() {
     for (name, device) in [
         "bert",
         "gpt2",
@@ -49,7 +56,7 @@ fn an_export_has_the_very_tensors_that_transformers_saved() {
 fn shards_pickles_and_megatron_ranks_become_one_plain_folder() {
     for name in ["llama3", "llama-old-pickle", "megatron-gpt", "megatron-llama"] {
         let folder = TempDir::new().unwrap();
-        export(name, &folder.path().join("new/model"), false).unwrap();
+        export(name, &folder.path().join("new/model"), Existing::Keep).unwrap();
         assert!(
             error_on(name, &load(folder.path().join("new/model"), &CPU), &CPU) < TOLERANCE,
             "{name}"
@@ -58,7 +65,7 @@ fn shards_pickles_and_megatron_ranks_become_one_plain_folder() {
 }
 
 #[test]
-fn the_type_the_tokenizer_and_the_pooling_go_along() {
+fn an_export_keeps_the_dtype_the_tokenizer_and_the_pooling() {
     let folder = TempDir::new().unwrap();
     let checkpoint = Checkpoint::open(fixture("sentences")).unwrap();
     checkpoint
@@ -77,11 +84,14 @@ fn nothing_is_overwritten_unasked_or_left_half_written() {
     let parent = TempDir::new().unwrap();
     let model = parent.path().join("model");
     let notes = parent.path().join("notes");
-    export("gpt2", &model, false).unwrap();
+    export("gpt2", &model, Existing::Keep).unwrap();
     fs::create_dir(&notes).and_then(|()| fs::write(notes.join("mine.txt"), "")).unwrap();
-    assert_refused(export("qwen2", &model, false), &["exists already"]);
-    assert_refused(export("qwen2", &notes, true), &["not a model's folder"]);
-    assert_refused(export("megatron-wide", &model, true), &["cannot be exported", "interleaved"]);
+    assert_refused(export("qwen2", &model, Existing::Keep), &["exists already"]);
+    assert_refused(export("qwen2", &notes, Existing::Overwrite), &["not a model's folder"]);
+    assert_refused(
+        export("megatron-wide", &model, Existing::Overwrite),
+        &["cannot be exported", "interleaved"],
+    );
 
     // A folder in place of a file makes the export fail part of the way through.
     let broken = Altered::of("qwen2");
@@ -96,7 +106,7 @@ fn nothing_is_overwritten_unasked_or_left_half_written() {
             && fs::read_dir(parent.path()).unwrap().count() == 2
     );
 
-    export("qwen2", &model, true).unwrap();
+    export("qwen2", &model, Existing::Overwrite).unwrap();
     assert!(error_on("qwen2", &load(&model, &CPU), &CPU) < TOLERANCE);
 }
 
@@ -105,7 +115,7 @@ fn a_folder_with_some_other_config_json_is_not_overwritten() {
     let project = TempDir::new().unwrap();
     let settings = project.path().join("config.json");
     fs::write(&settings, r#"{"port": 8080}"#).unwrap();
-    assert_refused(export("gpt2", project.path(), true), &["not a model's folder"]);
+    assert_refused(export("gpt2", project.path(), Existing::Overwrite), &["not a model's folder"]);
     assert_eq!(json(settings)["port"], 8080);
 }
 

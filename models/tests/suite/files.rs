@@ -105,7 +105,7 @@ fn a_new_volume_counts_as_empty() {
 }
 
 #[test]
-fn an_export_spares_its_checkpoint_and_a_merged_adapter() {
+fn an_export_overwrites_neither_its_checkpoint_nor_a_merged_adapter() {
     let run = Altered::of("gpt2");
     let export = |checkpoint: &Checkpoint, adapter: Option<Adapter>| {
         let model = checkpoint.loader(&CPU).merge_adapter(adapter.as_ref()).run().unwrap();

@@ -13,7 +13,7 @@ use tensorhal_models::Batch;
 use crate::support::*;
 
 /// Bytes that mean something to a pickle or to JSON, which get further than others do.
-const TELLING: &[u8] =
+const SYNTAX_BYTES: &[u8] =
     b"\x00\x01\x7f\x80\xff\x85\x86\x88\x89\x8a()]}.01279-abehjqrstuJKMNQRX\",:[{";
 
 fn fuzz(name: &'static str, file: &str, reach: usize) {
@@ -27,7 +27,7 @@ fn fuzz(name: &'static str, file: &str, reach: usize) {
     let altered = Altered::of(name);
     let refusals = Cell::new(0);
     let original = fs::read(altered.path(file)).unwrap();
-    let byte = prop_oneof![any::<u8>(), proptest::sample::select(TELLING)];
+    let byte = prop_oneof![any::<u8>(), proptest::sample::select(SYNTAX_BYTES)];
     let changes = proptest::collection::vec((any::<Index>(), byte, 0..20u8), 1..4);
     let outcome = TestRunner::new(config).run(&changes, |changes| {
         let mut bytes = original.clone();

@@ -9,17 +9,17 @@ use tensorhal_models::{
 
 use crate::support::*;
 
-fn unseen(_: &str) -> Result<()> {
+fn ignore_piece(_: &str) -> Result<()> {
     Ok(())
 }
 
-/// The `chat` model, with `own` as all of its `generation_config.json`.
-fn with_own(own: &Value) -> Altered {
+/// The `chat` model, with `config` as all of its `generation_config.json`.
+fn with_generation_config(config: &Value) -> Altered {
     let model = Altered::of("chat").without("generation_config.json");
-    if own.is_null() {
+    if config.is_null() {
         return model;
     }
-    model.with_bytes("generation_config.json", |bytes| *bytes = own.to_string().into())
+    model.with_bytes("generation_config.json", |bytes| *bytes = config.to_string().into())
 }
 
 #[test]
@@ -28,12 +28,12 @@ fn each_setting_in_a_models_files_gives_the_tokens_of_transformers() {
     let model = checkpoint.load(&CPU).unwrap();
     let tokenizer = checkpoint.tokenizer().unwrap();
     for case in table("generation.jsonl") {
-        let altered = with_own(&case["own"]).with_config(case["config"].clone());
+        let altered = with_generation_config(&case["own"]).with_config(case["config"].clone());
         let mut options = altered.open().unwrap().generation_options().unwrap();
         options.max_tokens = options.max_tokens.min(16);
         let prompt = tokenizer.encode(case["prompt"].as_str().unwrap()).unwrap();
         let mut generator = TextGenerator::new(&CPU, &model, &tokenizer);
-        let generated = generator.continue_text(&prompt, &options, unseen).unwrap();
+        let generated = generator.continue_text(&prompt, &options, ignore_piece).unwrap();
         assert_eq!(json!(generated.tokens), case["tokens"], "{case}");
         if !options.stop_strings.is_empty() {
             assert_eq!(generated.stop, Stop::StopString);
@@ -46,7 +46,7 @@ fn each_setting_in_a_models_files_gives_the_tokens_of_transformers() {
 fn the_tokens_that_are_drawn_are_those_that_transformers_can_draw() {
     let model = load(fixture("chat"), &CPU);
     for case in table("draws.jsonl") {
-        let altered = with_own(&case["own"]);
+        let altered = with_generation_config(&case["own"]);
         let checkpoint = altered.open().unwrap();
         let prompt = checkpoint.tokenizer().unwrap().encode("The").unwrap();
         let mut options = checkpoint.generation_options().unwrap();
@@ -61,14 +61,14 @@ fn the_tokens_that_are_drawn_are_those_that_transformers_can_draw() {
 }
 
 #[test]
-fn settings_that_cannot_be_followed_are_errors() {
-    let generate = |own: Value| {
-        let altered = with_own(&own);
+fn invalid_settings_are_errors() {
+    let generate = |config: Value| {
+        let altered = with_generation_config(&config);
         let checkpoint = altered.open()?;
         let model = checkpoint.load(&CPU)?;
         let tokenizer = checkpoint.tokenizer()?;
         let options = checkpoint.generation_options()?;
-        TextGenerator::new(&CPU, &model, &tokenizer).continue_text(&[1], &options, unseen)
+        TextGenerator::new(&CPU, &model, &tokenizer).continue_text(&[1], &options, ignore_piece)
     };
     assert_refused(generate(json!({"bad_words_ids": [7]})), &["bad_words_ids"]);
     assert_refused(generate(json!({"forced_bos_token_id": 9999})), &["no token to choose"]);
@@ -99,7 +99,7 @@ fn a_generator_computes_only_what_a_prompt_does_not_share_on_every_device() {
         let mut generator = TextGenerator::new(device, &model, &tokenizer);
         let mut check = |prompt: &[u32], shared: usize| {
             let Generated { tokens, cached_tokens, .. } =
-                generator.continue_text(prompt, &options, unseen).unwrap();
+                generator.continue_text(prompt, &options, ignore_piece).unwrap();
             let alone = model.generate(device, prompt, &options).unwrap();
             assert_eq!(tokens, alone.collect::<Result<Vec<_>>>().unwrap());
             assert_eq!(cached_tokens, shared);
@@ -124,8 +124,8 @@ fn a_generator_goes_on_after_an_error() {
     let mut generator = TextGenerator::new(&CPU, &model, &tokenizer);
     let gone = |_: &str| Err(Error::new(tensorhal_models::ErrorKind::File, "gone"));
     assert_refused(generator.continue_text(&prompt, &options, gone), &["gone"]);
-    assert_refused(generator.continue_text(&[3; 129], &options, unseen), &["context of 128"]);
-    let generated = generator.continue_text(&prompt, &options, unseen).unwrap();
+    assert_refused(generator.continue_text(&[3; 129], &options, ignore_piece), &["context of 128"]);
+    let generated = generator.continue_text(&prompt, &options, ignore_piece).unwrap();
     assert_eq!((&*generated.text, generated.cached_tokens), (" sat on the mat.", prompt.len() - 1));
 }
 

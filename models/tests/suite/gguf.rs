@@ -27,11 +27,11 @@ fn find(bytes: &[u8], wanted: &[u8]) -> usize {
     bytes.windows(wanted.len()).position(|window| window == wanted).unwrap()
 }
 
-/// A fixture in which the bytes from `skipped` after the first `text` on are `new`.
-fn patched(name: &'static str, text: &str, skipped: isize, new: &[u8]) -> Altered {
+/// A fixture with `new` written `offset` bytes after the end of the first `text`.
+fn patched(name: &'static str, text: &str, offset: isize, new: &[u8]) -> Altered {
     let (_, file) = FILES.into_iter().find(|(own, _)| *own == name).unwrap();
     Altered::of(name).with_bytes(file, |bytes| {
-        let at = (find(bytes, text.as_bytes()) + text.len()).checked_add_signed(skipped).unwrap();
+        let at = (find(bytes, text.as_bytes()) + text.len()).checked_add_signed(offset).unwrap();
         bytes[at..at + new.len()].copy_from_slice(new);
     })
 }
@@ -57,7 +57,7 @@ fn every_family_matches_transformers_on_the_decoded_weights() {
 }
 
 #[test]
-fn the_published_llamas_scaling_is_known_by_its_divisors() {
+fn llama3_rope_scaling_is_recognised_from_its_frequency_divisors() {
     let scaling =
         |name| Checkpoint::open(fixture(name)).unwrap().config().rope.clone().unwrap().scaling;
     assert!(matches!(scaling("gguf-split"), RopeScaling::Llama3 { factor: 8.0, .. }));

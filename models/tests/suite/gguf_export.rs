@@ -12,7 +12,7 @@ use crate::gguf::FILES;
 use crate::support::*;
 
 /// A folder, and the path of a file within it.
-fn place() -> (TempDir, PathBuf) {
+fn temporary_path() -> (TempDir, PathBuf) {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("out.gguf");
     (folder, path)
@@ -33,7 +33,8 @@ fn an_export_has_the_names_schemes_and_values_that_llama_cpp_gave() {
     use Quantization::*;
     for ((name, file), scheme) in FILES.into_iter().zip([Q4K, Q5_1, Q4_1, Q4_0, Q5_0]) {
         let original = fixture(name).join(file);
-        let [(_a, floats), (_b, blocks)] = [place(), place()];
+        let (_floats_folder, floats) = temporary_path();
+        let (_blocks_folder, blocks) = temporary_path();
         export(&original, &floats, None).unwrap();
         export(&original, &blocks, Some(scheme)).unwrap();
         let theirs = tensors(&original);
@@ -53,7 +54,7 @@ fn an_export_has_the_names_schemes_and_values_that_llama_cpp_gave() {
 #[test]
 fn shards_and_megatron_ranks_become_one_file_with_the_same_answers() {
     for name in ["llama3", "llama-linear", "gpt2", "megatron-llama"] {
-        let (_folder, path) = place();
+        let (_folder, path) = temporary_path();
         export(&fixture(name), &path, None).unwrap();
         assert!(error_of(&path, name) < TOLERANCE, "{name}");
     }
@@ -61,7 +62,7 @@ fn shards_and_megatron_ranks_become_one_file_with_the_same_answers() {
 
 #[test]
 fn an_export_chats_as_its_checkpoint_does() {
-    let (_folder, path) = place();
+    let (_folder, path) = temporary_path();
     export(&fixture("chat"), &path, None).unwrap();
     let [original, exported] = [fixture("chat"), path].map(|path| {
         let checkpoint = Checkpoint::open(&path).unwrap();
@@ -87,7 +88,7 @@ fn quantising_into_a_file_is_quantising_while_loading() {
     let checkpoint = Checkpoint::open(fixture("chat")).unwrap();
     let batch = Batch::new(&[[5, 60, 7, 200]]);
     for scheme in [Quantization::Q8_0, Quantization::Q4_0, Quantization::Q5K] {
-        let (_folder, path) = place();
+        let (_folder, path) = temporary_path();
         checkpoint.gguf_exporter(&CPU, &path).quantize(scheme).run().unwrap();
         let models = [load(&path, &CPU), checkpoint.loader(&CPU).quantize(scheme).run().unwrap()];
         let [read, loaded] = models.map(|it| it.forward(&CPU, &batch).unwrap().logits.unwrap());
@@ -102,7 +103,7 @@ fn an_adapter_is_merged_into_a_file_or_applied_to_one() {
     {
         let adapter = Adapter::open(fixture(adapted)).unwrap();
         let checkpoint = Checkpoint::open(fixture(name)).unwrap();
-        let (_folder, path) = place();
+        let (_folder, path) = temporary_path();
         checkpoint.gguf_exporter(&CPU, &path).merge_adapter(&adapter).run().unwrap();
         assert!(error_of(&path, adapted) < TOLERANCE, "{adapted}");
 
@@ -113,7 +114,7 @@ fn an_adapter_is_merged_into_a_file_or_applied_to_one() {
 }
 
 #[test]
-fn what_llama_cpp_would_compute_otherwise_is_refused_by_name() {
+fn what_llama_cpp_would_compute_differently_is_refused_by_name() {
     let own_yarn = json!({"rope_parameters": {"rope_type": "yarn", "factor": 2, "beta_fast": 4}});
     for (name, changes, words) in [
         ("bert", json!({}), "an encoder"),
@@ -132,7 +133,7 @@ fn what_llama_cpp_would_compute_otherwise_is_refused_by_name() {
 
 #[test]
 fn a_window_is_stated_or_else_bounds_the_context() {
-    let (_folder, path) = place();
+    let (_folder, path) = temporary_path();
     export(&fixture("mistral"), &path, None).unwrap();
     assert_eq!(Checkpoint::open(&path).unwrap().config().context_length, 5);
 
@@ -146,30 +147,28 @@ fn a_window_is_stated_or_else_bounds_the_context() {
 fn only_another_gguf_file_is_replaced_and_only_when_that_is_asked_for() {
     let altered = Altered::of("gguf-split").with_bytes("notes.gguf", |it| it.extend(b"my notes"));
     let checkpoint = Checkpoint::open(altered.path(FILES[5].1)).unwrap();
-    let run = |file, overwrites| {
-        checkpoint.gguf_exporter(&CPU, altered.path(file)).overwrite(overwrites).run()
-    };
-    run("out.gguf", false).unwrap();
+    let exporter = |file: &str| checkpoint.gguf_exporter(&CPU, altered.path(file));
+    exporter("out.gguf").overwrite(false).run().unwrap();
     for (file, overwrites, words) in [
         ("out.gguf", false, "exists already"),
         ("notes.gguf", true, "not a GGUF file"),
         ("tiny-BF16-00003-of-00003.gguf", true, "is an input"),
     ] {
         let before = fs::read(altered.path(file)).unwrap();
-        assert_refused(run(file, overwrites), &[words]);
+        assert_refused(exporter(file).overwrite(overwrites).run(), &[words]);
         assert_eq!(fs::read(altered.path(file)).unwrap(), before);
     }
-    run("out.gguf", true).unwrap();
+    exporter("out.gguf").overwrite(true).run().unwrap();
 }
 
 #[test]
 fn a_weight_that_cannot_be_stored_is_named_and_leaves_no_file() {
     let altered = Altered::of("chat").with_weights(|weights| {
-        let vast = CPU.full(&[32, 64], DType::F32, 1e30).unwrap();
-        weights.insert("model.layers.1.mlp.down_proj.weight".to_owned(), vast);
+        let huge = CPU.full(&[32, 64], DType::F32, 1e30).unwrap();
+        weights.insert("model.layers.1.mlp.down_proj.weight".to_owned(), huge);
     });
     let checkpoint = altered.open().unwrap();
-    let (folder, path) = place();
+    let (folder, path) = temporary_path();
     for scheme in [None, Some(Quantization::Q8_0)] {
         let exporter = checkpoint.gguf_exporter(&CPU, &path).dtype(DType::F16).quantize(scheme);
         assert_refused(exporter.run(), &["blk.1.ffn_down.weight"]);

@@ -124,7 +124,7 @@ fn rows_of_equal_unequal_and_no_length_give_what_each_gives_alone() {
     let rows: [&[u32]; 6] =
         [&[], &[1, 2, 3, 4, 5, 6, 7], &[7, 6, 5, 4, 3, 2, 1], &[], &[8], &[9, 3]];
     for (name, context) in
-        ["bert", "mistral"].iter().flat_map(|name| DEVICES.iter().map(move |on| (name, on)))
+        ["bert", "mistral"].iter().flat_map(|name| DEVICES.iter().map(move |device| (name, device)))
     {
         let model = load(fixture(name), context);
         let run =
@@ -185,44 +185,47 @@ fn a_failed_operation_keeps_its_own_error() {
     assert_eq!(error.to_string(), cause.to_string());
 }
 
-struct CountingPrepares(Box<dyn Device>, Arc<AtomicUsize>);
+struct CountingPrepares {
+    inner: Box<dyn Device>,
+    count: Arc<AtomicUsize>,
+}
 
 // SAFETY: Every call is the wrapped device's own.
 unsafe impl Device for CountingPrepares {
     fn info(&self) -> &DeviceInfo {
-        self.0.info()
+        self.inner.info()
     }
 
     fn alloc(&self, bytes: usize) -> hal::Result<Memory> {
-        self.0.alloc(bytes)
+        self.inner.alloc(bytes)
     }
 
     unsafe fn free(&self, memory: Memory) {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.0.free(memory) }
+        unsafe { self.inner.free(memory) }
     }
 
     unsafe fn upload(&self, destination: Region, source: &[u8]) -> hal::Result<()> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.0.upload(destination, source) }
+        unsafe { self.inner.upload(destination, source) }
     }
 
     unsafe fn download(&self, source: Region, destination: &mut [u8]) -> hal::Result<()> {
         // SAFETY: The caller's promise is passed on.
-        unsafe { self.0.download(source, destination) }
+        unsafe { self.inner.download(source, destination) }
     }
 
     fn synchronize(&self) -> hal::Result<()> {
-        self.0.synchronize()
+        self.inner.synchronize()
     }
 
     fn prepare(&self, op: &OpDesc) -> hal::Result<Offer> {
-        self.1.fetch_add(1, Relaxed);
-        self.0.prepare(op)
+        self.count.fetch_add(1, Relaxed);
+        self.inner.prepare(op)
     }
 
     fn packing(&self, weight: &TensorDesc) -> Option<Packing> {
-        self.0.packing(weight)
+        self.inner.packing(weight)
     }
 }
 
@@ -234,7 +237,9 @@ fn a_decoding_step_prepares_no_kernel_and_allocates_nothing() {
     {
         let prepared = Arc::new(AtomicUsize::new(0));
         let context = Drivers::new()
-            .open_wrapped(device, |device| Box::new(CountingPrepares(device, prepared.clone())))
+            .open_wrapped(device, |inner| {
+                Box::new(CountingPrepares { inner, count: prepared.clone() })
+            })
             .unwrap();
         let model = load(fixture(name), &context);
         let mut cache = model.new_cache(1, 20).unwrap();

@@ -21,7 +21,7 @@ fn a_stored_weight_that_overflows_is_refused_by_its_name() {
             let altered = Altered::of("gpt2").with_weights(|all| {
                 let weight = CPU.cast(&all[name], stored).unwrap();
                 CPU.fill(&weight.slice(0, 23..).unwrap(), (-value).into()).unwrap();
-                // Neither hides it, and neither is the cast's doing.
+                // A stored NaN or infinity is no overflow, and must not hide one.
                 CPU.fill(&weight.slice(0, 0..1).unwrap(), f64::NAN).unwrap();
                 CPU.fill(&weight.slice(0, 1..2).unwrap(), f64::INFINITY).unwrap();
                 all.insert(name.to_owned(), weight);

@@ -56,7 +56,7 @@ fn enlarged(factor: usize, vocabulary: usize) -> Altered {
 }
 
 #[test]
-fn a_model_that_is_quantised_while_loading_has_its_decoded_weights_answers() {
+fn a_model_that_is_quantised_while_loading_matches_its_decoded_weights() {
     let want = logits(&load(rounded_chat().folder, &CPU));
     assert!(difference(&logits(&load_as("chat", &CPU, DType::F32)), &want) > 0.01);
     for device in DEVICES.iter() {
@@ -86,7 +86,7 @@ fn q4_k_is_llama_cpps_mixture_and_is_not_expanded() {
 }
 
 #[test]
-fn a_files_blocks_are_kept_and_take_no_merge() {
+fn a_gguf_files_weights_stay_quantised_and_refuse_a_merge() {
     let used_by = |name, scheme| {
         let cpu = tensorhal::open("cpu").unwrap();
         let checkpoint = Checkpoint::open(name).unwrap();
@@ -111,7 +111,7 @@ fn a_files_blocks_are_kept_and_take_no_merge() {
 }
 
 #[test]
-fn rows_that_no_block_fills_stay_floats() {
+fn rows_that_are_not_whole_blocks_stay_floats() {
     for name in ["bert", "llama-pickle", "megatron-llama"] {
         let model = quantized(&Altered::of(name), &CPU, Q4K);
         assert!(error_on(name, &model, &CPU) < TOLERANCE, "{name}");
@@ -132,13 +132,13 @@ fn a_weight_that_is_stored_transposed_is_quantised_along_its_inputs() {
 }
 
 #[test]
-fn a_table_that_is_most_of_a_model_is_never_in_memory_twice() {
+fn an_embedding_table_that_is_most_of_a_model_is_never_in_memory_twice() {
     let original = enlarged(1, 3 * 32768 + 5);
     let table = &tensors(original.path("model.safetensors"))["model.embed_tokens.weight"];
     for scheme in [None, Some(Q8_0)] {
         let cpu = tensorhal::open("cpu").unwrap();
-        let loader = original.open().unwrap();
-        let mut model = loader.loader(&cpu).dtype(DType::F32).quantize(scheme).run().unwrap();
+        let checkpoint = original.open().unwrap();
+        let mut model = checkpoint.loader(&cpu).dtype(DType::F32).quantize(scheme).run().unwrap();
         let memory = cpu.memory();
         assert!(memory.peak_bytes <= memory.used_bytes * 7 / 4, "{memory:?}");
         let by_bands = logits(&model);
@@ -211,7 +211,7 @@ fn fused_projections_may_come_in_parts_in_either_order_and_take_an_adapter() {
             assert!(difference(&run(device, &given).0, &want) < TOLERANCE, "{schemes:?}");
         }
         if is_stacked || extra_products == 0 {
-            // Queries and keys that lie apart are rotated apart.
+            // Queries and keys from separate products take a rope launch each.
             let extra_rotations = u64::from(schemes[0] != schemes[1]);
             assert_eq!(run(&CPU, &given).1, launches + extra_products + extra_rotations);
         }
@@ -278,7 +278,7 @@ fn an_adapter_is_merged_before_quantising_and_never_after() {
 }
 
 #[test]
-fn an_adapters_copy_of_a_table_is_known_in_spite_of_quantisation() {
+fn an_adapters_copy_of_the_embedding_is_recognised_despite_quantisation() {
     let mut model = quantized(&Altered::of("chat"), &CPU, Q4_0);
     let table = &tensors(fixture("chat/model.safetensors"))["model.embed_tokens.weight"];
     let mut with_copy = |factor| {

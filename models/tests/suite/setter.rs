@@ -1,4 +1,4 @@
-//! The contract of `ModelSetter`, for our model and for somebody else's.
+//! The contract of `ModelSetter`, for `Transformer` and for a custom model.
 
 use std::sync::Arc;
 
@@ -151,7 +151,7 @@ impl ModelSetter for FirstQkv {
 }
 
 #[test]
-fn somebody_elses_model_gets_the_fused_projection_in_megatrons_order() {
+fn a_custom_model_gets_the_fused_projection_in_megatrons_order() {
     let checkpoint = Checkpoint::open(fixture("mistral")).unwrap();
     let all = tensors(fixture("mistral/model.safetensors"));
     let Config { key_heads, hidden_size, .. } = *checkpoint.config();
@@ -167,7 +167,7 @@ fn somebody_elses_model_gets_the_fused_projection_in_megatrons_order() {
 }
 
 #[test]
-fn somebody_elses_model_gets_quantised_weights_as_floats() {
+fn a_custom_model_gets_quantised_weights_as_floats() {
     /// Keeps the first layer's arguments.
     struct FirstLayer(Transformer, Option<LayerParameters>);
 
@@ -201,7 +201,7 @@ fn somebody_elses_model_gets_quantised_weights_as_floats() {
 }
 
 #[test]
-fn somebody_elses_model_is_refused_weights_that_it_would_pass_over() {
+fn loading_fails_if_a_custom_model_would_ignore_some_weights() {
     for (name, rows, method) in
         [("qwen3", 64, "set_extra_norms"), ("bert-reranker", 72, "set_task_head")]
     {

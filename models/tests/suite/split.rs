@@ -115,7 +115,9 @@ fn batches_get_the_tokens_of_one_rank_replayed_or_not() {
         let want = replies(&CPU, &checkpoint.load(&CPU).unwrap(), false).unwrap();
         on_ranks(3, |cpu, group| {
             let model = checkpoint.loader(cpu).split(group).run()?;
-            assert_eq!([replies(cpu, &model, true)?, replies(cpu, &model, false)?], [&want[..]; 2]);
+            for replays in [true, false] {
+                assert_eq!(replies(cpu, &model, replays)?, want, "{name}, replays: {replays}");
+            }
             let batch = Batch::new(&[[5, 6, 7]]);
             let last = model.forward(cpu, &batch)?.logits.unwrap().slice(1, 2..)?.squeeze(0)?;
             let decoded = model.decode(cpu, &batch, &mut model.new_cache(1, 4)?)?;

@@ -38,10 +38,13 @@ fn chats_are_rendered_as_transformers_renders_them_wherever_the_template_is_kept
         let tokenizer = model.open().unwrap().tokenizer().unwrap();
         for case in cases("conversations") {
             let messages = messages(&case);
-            let asks = case["add_generation_prompt"] == true;
-            let render = if asks { Tokenizer::render_chat } else { Tokenizer::render_transcript };
+            let adds_prompt = case["add_generation_prompt"] == true;
+            let render =
+                if adds_prompt { Tokenizer::render_chat } else { Tokenizer::render_transcript };
             assert_eq!(json!(render(&tokenizer, &messages).unwrap()), case["text"]);
-            assert!(!asks || json!(tokenizer.encode_chat(&messages).unwrap()) == case["ids"]);
+            assert!(
+                !adds_prompt || json!(tokenizer.encode_chat(&messages).unwrap()) == case["ids"]
+            );
         }
         for case in cases("refused") {
             assert_refused(

@@ -48,7 +48,7 @@ fn behaviour(checkpoint: &Checkpoint) -> (String, Vec<u32>) {
 }
 
 #[test]
-fn an_adapter_gives_what_it_has_and_the_model_the_rest_also_in_an_export() {
+fn an_adapters_tokenizer_files_override_the_models_also_in_an_export() {
     let own = Altered::of("chat").without(SETTINGS).with_bytes("tokenizer.json", |bytes| {
         *bytes = fs::read(fixture("tokenizers/unigram/tokenizer.json")).unwrap();
     });
@@ -83,7 +83,7 @@ fn an_adapter_gives_what_it_has_and_the_model_the_rest_also_in_an_export() {
 }
 
 #[test]
-fn another_sentence_piece_vocabulary_is_refused_rather_than_passed_over() {
+fn another_sentence_piece_vocabulary_is_refused_rather_than_ignored() {
     let [model, _] = models();
     let adapter = adapter(&[("tokenizer.model", "the adapter's".to_owned())]);
     assert_refused(adapted(&model, &adapter).tokenizer(), &["tokenizer.model", "save_pretrained"]);

@@ -36,18 +36,18 @@ fn check_learned(template: &str, sequences: &[&[&str]]) {
 
     let tokenizer = subject.checkpoint.tokenizer().unwrap();
     let width = 100;
-    let frame = tokenizer.encode("").unwrap().len();
+    let special_tokens = tokenizer.encode("").unwrap().len();
     let mut ids = Vec::new();
     let mut labels = Vec::new();
     for (row, texts) in sequences.iter().enumerate() {
         for (number, text) in texts.iter().enumerate() {
-            for &token in &tokenizer.encode(text).unwrap()[frame..] {
+            for &token in &tokenizer.encode(text).unwrap()[special_tokens..] {
                 ids.push(token.into());
-                labels.push(if number % 2 == 1 { token.into() } else { NONE });
+                labels.push(if number % 2 == 1 { token.into() } else { IGNORED });
             }
         }
         ids.resize((row + 1) * width, 0);
-        labels.resize((row + 1) * width, NONE);
+        labels.resize((row + 1) * width, IGNORED);
     }
     let shape = [sequences.len(), width];
     let config = subject.checkpoint.config();
@@ -146,15 +146,21 @@ fn what_cannot_be_learned_is_refused_by_its_line_or_row() {
     assert_refused(examples_of(&chat, &[&TURNS, &too_long]), &["line 2", "context of 128"]);
     assert_refused(examples_of(&chat, &[&TURNS, &TURNS[..1]]), &["line 2", "no reply"]);
 
-    let of = |ids: &[i64], labels: &[i64]| {
+    let from_tokens = |ids: &[i64], labels: &[i64]| {
         Examples::from_tokens([2, ids.len() / 2], ids, labels, None, chat.config())
     };
-    assert_refused(of(&[1, 2, 3, 4], &[1, 2, 3, 300]), &["row 1", "label 300, in column 1"]);
-    assert_refused(of(&[1, 2, 3, 4], &[1, -1, 3, 4]), &["row 0", "label -1"]);
-    assert_refused(of(&[1, 2, 300, 4], &[1, 2, 3, 4]), &["row 1", "token 300"]);
-    assert_refused(of(&[1, 2, 3, 4], &[1, NONE, 3, NONE]), &["nothing to learn from"]);
-    assert_refused(of(&[1; 258], &[1; 258]), &["row 0", "129 tokens"]);
-    assert_eq!(of(&[1, 2, 3, 4], &[1, NONE, 3, 4]).unwrap().count(), 1);
+    assert_refused(
+        from_tokens(&[1, 2, 3, 4], &[1, 2, 3, 300]),
+        &["row 1", "label 300, in column 1"],
+    );
+    assert_refused(from_tokens(&[1, 2, 3, 4], &[1, -1, 3, 4]), &["row 0", "label -1"]);
+    assert_refused(from_tokens(&[1, 2, 300, 4], &[1, 2, 3, 4]), &["row 1", "token 300"]);
+    assert_refused(
+        from_tokens(&[1, 2, 3, 4], &[1, IGNORED, 3, IGNORED]),
+        &["nothing to learn from"],
+    );
+    assert_refused(from_tokens(&[1; 258], &[1; 258]), &["row 0", "129 tokens"]);
+    assert_eq!(from_tokens(&[1, 2, 3, 4], &[1, IGNORED, 3, 4]).unwrap().count(), 1);
 
     let folder = scratch();
     let path = folder.path().join("inputs");
@@ -168,9 +174,9 @@ fn what_cannot_be_learned_is_refused_by_its_line_or_row() {
     assert_refused(open(&whole[..1], "chat"), &["inputs: it has no labels"]);
     assert_refused(open(&whole, "bert"), &["encoder"]);
     assert_refused(open(&whole, "qwen3-sequences"), &["no output layer"]);
-    let turned = ids.transpose(0, 1).unwrap();
+    let transposed = ids.transpose(0, 1).unwrap();
     assert_refused(
-        open(&[whole[0], ("labels", &turned)], "chat"),
+        open(&[whole[0], ("labels", &transposed)], "chat"),
         &["labels: expected shape [3, 6]"],
     );
 }

@@ -20,9 +20,12 @@ const SHAPE: [usize; 2] = [3, 6];
 /// Whole, padded on the right, and padded on the left.
 const IDS: [i64; 18] = [5, 9, 17, 9, 30, 8, 11, 12, 40, 7, 0, 0, 0, 0, 0, 21, 22, 23];
 const MASK: [i64; 18] = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1];
-const NONE: i64 = -100;
-const LABELS: [i64; 18] =
-    [NONE, NONE, 17, NONE, 30, 8, 11, 12, 40, 7, NONE, NONE, NONE, NONE, NONE, NONE, 22, 3];
+/// The label of a token that is left out of the loss.
+const IGNORED: i64 = -100;
+const LABELS: [i64; 18] = [
+    IGNORED, IGNORED, 17, IGNORED, 30, 8, 11, 12, 40, 7, IGNORED, IGNORED, IGNORED, IGNORED,
+    IGNORED, IGNORED, 22, 3,
+];
 
 /// A model, and examples for it.
 struct Subject {

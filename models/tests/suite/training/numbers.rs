@@ -15,16 +15,16 @@ fn loss_with(subject: &mut Subject, folder: &Path) -> f64 {
     let logits = subject.model.forward(&subject.context, &batch).unwrap().logits.unwrap();
     let logits = logits.to_f32_vec().unwrap();
     let rows = logits.chunks(subject.checkpoint.config().vocab_size).zip(&LABELS[1..]).enumerate();
-    let counted = rows.filter(|&(at, (_, &label))| label != NONE && (at + 1) % SHAPE[1] > 0);
-    let each = counted.map(|(_, (row, &label))| {
+    let counted = rows.filter(|&(at, (_, &label))| label != IGNORED && (at + 1) % SHAPE[1] > 0);
+    let token_losses = counted.map(|(_, (row, &label))| {
         row.iter().map(|&logit| f64::from(logit).exp()).sum::<f64>().ln()
             - f64::from(row[label as usize])
     });
-    let each: Vec<_> = each.collect();
-    each.iter().sum::<f64>() / each.len() as f64
+    let token_losses: Vec<_> = token_losses.collect();
+    token_losses.iter().sum::<f64>() / token_losses.len() as f64
 }
 
-/// A step's loss is the forward pass's, which rises along its gradient as fast as that says.
+/// Checks a step's loss against the forward pass, and its gradient against a central difference.
 fn check_step(subject: &mut Subject, first: &Path, case: &str) {
     let adapter = Adapter::open(first).unwrap();
     let out = scratch();
@@ -37,11 +37,12 @@ fn check_step(subject: &mut Subject, first: &Path, case: &str) {
     assert!(weights.keys().eq(tensors(out.path().join(WEIGHTS)).keys()), "{case}");
     let config = "adapter_config.json";
     assert_eq!(json(out.path().join(config)), json(first.join(config)), "{case}");
-    // Each kind of factor has a turn, so that the larger gradients do not hide the smaller.
+    // A and B are checked separately, so that the larger gradients do not hide the smaller.
     for kind in ["_A", "_B"] {
         let gradient = |name: &String| {
-            let share = if name.contains(kind) { 10.0 } else { 0.0 };
-            CPU.mul_scalar(&state[&format!("{name}.exp_avg")], share).unwrap()
+            // After one step, Adam's first moment is a tenth of the gradient.
+            let scale = if name.contains(kind) { 10.0 } else { 0.0 };
+            CPU.mul_scalar(&state[&format!("{name}.exp_avg")], scale).unwrap()
         };
         let values = weights.keys().flat_map(|name| gradient(name).to_f32_vec().unwrap());
         let norm = values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt();
@@ -61,7 +62,7 @@ fn check_step(subject: &mut Subject, first: &Path, case: &str) {
 }
 
 #[test]
-fn an_adapter_of_peft_has_the_loss_and_the_slope_of_the_forward_pass() {
+fn a_peft_adapters_loss_and_gradient_match_the_forward_pass() {
     for name in ["gpt2+lora", "llama3+lora", "llama-linear+head", "mistral+embedding"] {
         let (base, _) = name.split_once('+').unwrap();
         check_step(&mut Subject::new(base, &CPU), &fixture(name), name);
@@ -117,7 +118,7 @@ fn narrow_and_quantised_bases_train_as_their_floats_do() {
 }
 
 #[test]
-fn dropout_goes_by_the_seed_and_the_step_and_is_the_same_when_recomputed() {
+fn dropout_depends_on_the_seed_and_the_step_and_is_the_same_when_recomputed() {
     let config = json!({"lora_dropout": 0.5});
     let altered = Altered::of("llama3+lora").with_json("adapter_config.json", config);
     let subject = Subject::new("llama3", &CPU);
@@ -200,7 +201,7 @@ fn the_padding_token_of_an_adapted_embedding_learns_nothing_as_in_peft() {
 }
 
 #[test]
-fn options_that_make_no_sense_are_refused_before_anything_is_written() {
+fn invalid_options_are_refused_before_anything_is_written() {
     let subject = Subject::new("llama3", &CPU);
     let out = scratch();
     let [own, foreign] = ["llama3+lora", "gpt2+lora"].map(|it| Adapter::open(fixture(it)).unwrap());

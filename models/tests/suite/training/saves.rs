@@ -14,7 +14,7 @@ fn files(folder: &TempDir) -> [Vec<u8>; 2] {
     [WEIGHTS, STATE].map(|name| fs::read(folder.path().join(name)).unwrap())
 }
 
-/// With all that a resumed run could get wrong.
+/// A run that uses every option whose state a resumed run must restore.
 fn varied<'a>(subject: &'a Subject, folder: &TempDir) -> Training<'a> {
     let training = subject.training(folder).rank(1).dropout(0.25).batch(2).seed(7).steps(5);
     let training = training.targets(vec!["c_attn".to_owned()]).learning_rate(0.02).warmup(1);
@@ -34,16 +34,18 @@ fn a_run_that_was_killed_at_any_point_of_a_save_resumes_bit_for_bit() {
     };
     let [old_weights, old_state] = after(3);
     let [new_weights, new_state] = after(1);
-    let moments = [
+    let kill_points = [
         (&old_weights, None, 2),
         (&old_weights, Some(&new_state), 2),
         (&new_weights, Some(&new_state), 3),
     ];
-    for (weights, next_state, steps_done) in moments {
+    for (weights, next_state, steps_done) in kill_points {
         for (name, bytes) in
             [(WEIGHTS, Some(weights)), (STATE, Some(&old_state)), (NEXT_STATE, next_state)]
         {
-            bytes.inspect(|bytes| fs::write(killed.path().join(name), bytes).unwrap());
+            if let Some(bytes) = bytes {
+                fs::write(killed.path().join(name), bytes).unwrap();
+            }
         }
         assert_eq!(losses(subject.run(subject.training(&killed).resume(true))), want[steps_done..]);
         assert!(files(&killed) == files(&unbroken));
@@ -64,7 +66,7 @@ fn a_run_that_was_saved_in_the_first_format_resumes() {
 }
 
 #[test]
-fn only_a_constant_schedule_can_be_made_longer() {
+fn a_run_with_a_constant_schedule_can_be_made_longer() {
     let subject = Subject::new("gpt2", &CPU);
     let out = scratch();
     let unbroken = scratch();
@@ -79,7 +81,7 @@ fn only_a_constant_schedule_can_be_made_longer() {
 }
 
 #[test]
-fn resuming_as_another_run_is_refused_by_what_differs() {
+fn resuming_with_other_settings_is_refused_and_names_the_difference() {
     let mut subject = Subject::new("gpt2", &CPU);
     let saved = Altered::of("gpt2+run");
     let out = &saved.folder;
@@ -175,13 +177,13 @@ fn the_template_of_the_first_adapter_goes_with_the_trained_one() {
 fn weights_that_give_no_finite_loss_are_never_saved() {
     let subject = Subject::new("gpt2", &CPU);
     // The first step of a warm-up changes nothing, so it is the second that does the harm.
-    let wild = |folder: &TempDir| subject.training(folder).warmup(1).learning_rate(1e30);
+    let diverging = |folder: &TempDir| subject.training(folder).warmup(1).learning_rate(1e30);
     let good = scratch();
-    subject.run(wild(&good).steps(1)).unwrap();
+    subject.run(diverging(&good).steps(1)).unwrap();
     for (steps, when) in [(2, "after step 2"), (5, "at step 3")] {
         let out = scratch();
         let words = [when, "last good adapter, from after step 1"];
-        assert_refused(subject.run(wild(&out).steps(steps).save_every(100)), &words);
+        assert_refused(subject.run(diverging(&out).steps(steps).save_every(100)), &words);
         assert!(files(&out)[0] == files(&good)[0]);
     }
 }
