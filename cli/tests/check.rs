@@ -9,7 +9,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use support::{assert_keys, here, tensorhal};
+use support::{NO_VULKAN, assert_keys, here, tensorhal};
 
 /// A folder with the C example built as `toy.so`, after replacing one piece of its kernels.
 fn with_toy(old: &str, new: &str) -> TempDir {
@@ -121,7 +121,8 @@ fn a_kernel_is_credited_if_it_was_right_even_beside_the_host() {
     let run = tensorhal(folder.path(), &format!("check {flags} --only binary,linear"));
     let toy = &report_in(&folder)["devices"][0];
     let linear = &toy["checks"][1];
-    assert!(linear["passed"].as_u64() < linear["assisted"].as_u64(), "{linear}");
+    let [passed, assisted] = ["passed", "assisted"].map(|key| linear[key].as_u64().unwrap());
+    assert!(passed < assisted, "{linear}");
     assert!(linear["on_host"].as_array().unwrap().contains(&json!("matmul")), "{linear}");
     let right = run.stdout.lines().find(|line| line.starts_with("right in f32:")).unwrap();
     // The check of binary ends at `sub`, so `mul` has run only inside linear, beside the host.
@@ -130,16 +131,20 @@ fn a_kernel_is_credited_if_it_was_right_even_beside_the_host() {
 
 #[test]
 fn an_absent_device_is_reported_and_fails_only_if_required() {
-    let is_absent = |line: &&Value| line["present"] == false;
-    for absent in here("devices --json").lines().iter().filter(is_absent) {
+    // Among the stand-ins, every device would otherwise be present.
+    let run = |arguments: &str| here(&format!("{NO_VULKAN} {arguments}"));
+    let mut absences = run("devices --json").lines();
+    absences.retain(|line| line["present"] == false);
+    assert!(!absences.is_empty());
+    for absent in &absences {
         let name = absent["device"].as_str().unwrap();
         let reason = absent["reason"].as_str().unwrap();
-        let excused = here("TENSORHAL_REQUIRE=cpu check --only arange");
+        let excused = run("TENSORHAL_REQUIRE=cpu check --only arange");
         assert!(
             excused.status == 0 && excused.stdout.contains(&format!("{name} is absent: {reason}"))
         );
         for command in ["check", "mha"] {
-            let required = here(&format!("TENSORHAL_REQUIRE=cpu,{name} {command}"));
+            let required = run(&format!("TENSORHAL_REQUIRE=cpu,{name} {command}"));
             required.assert_refused(&["TENSORHAL_REQUIRE", name, reason]);
         }
     }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tensorhal::DType;
 use tensorhal_conformance::{Array, Case};
 
-use support::{Finished, assert_keys, here, tensorhal};
+use support::{Finished, NO_VULKAN, assert_keys, here, tensorhal};
 
 /// Saves the ReLU of `[[-1, 2]]`, expecting `want`.
 fn save_case(folder: &TempDir, name: &str, want: Option<[f64; 2]>) {
@@ -67,7 +67,7 @@ fn a_software_driver_is_tested_only_when_it_is_asked_for_or_required() {
 
 #[test]
 fn without_a_vulkan_driver_the_device_is_absent_with_the_reason() {
-    let run = here("VK_DRIVER_FILES=/missing.json VK_ICD_FILENAMES=/missing.json devices --json");
+    let run = here(&format!("{NO_VULKAN} devices --json"));
     let lines = run.lines();
     let vulkan = lines.iter().find(|line| line["device"] == "vulkan").unwrap();
     assert!(vulkan["reason"].as_str().unwrap().contains("driver"), "{vulkan}");

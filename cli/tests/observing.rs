@@ -51,7 +51,7 @@ fn compare_names_a_fault_planted_in_the_cann_stand_in_and_saves_a_case_that_show
     assert_eq!((faulty.status, &found["operation"]), (1, &json!("gated_activation")));
     assert_eq!(found["scope"], "layers.1/fc1");
     assert!(found["error"].as_f64().unwrap() > 0.1);
-    assert!(found["agreed"].as_u64() < sound.lines()[0]["agreed"].as_u64());
+    assert!(found["agreed"].as_u64().unwrap() < sound.lines()[0]["agreed"].as_u64().unwrap());
 
     let replay = format!("run {}", found["case"].as_str().unwrap());
     assert_eq!(

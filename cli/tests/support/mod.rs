@@ -7,6 +7,9 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
+/// Variables that leave the Vulkan loader with no driver.
+pub(crate) const NO_VULKAN: &str = "VK_DRIVER_FILES=/missing.json VK_ICD_FILENAMES=/missing.json";
+
 pub(crate) struct Finished {
     pub(crate) status: i32,
     pub(crate) stdout: String,

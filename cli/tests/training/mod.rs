@@ -23,6 +23,8 @@ fn error_in_change([before, got, want]: [&Path; 3]) -> f32 {
     let errors = files[2].names().map(|name| {
         let [before, got, want] =
             files.each_ref().map(|file| file.load(&cpu, name).unwrap().to_f32_vec().unwrap());
+        // `total_cmp` puts a NaN with its sign set below every number, which would hide it.
+        assert!(got.len() == want.len() && got.iter().all(|value| value.is_finite()), "{name}");
         distance(&got, &want) / distance(&before, &want)
     });
     errors.max_by(f32::total_cmp).unwrap()
