@@ -7,6 +7,7 @@
 mod program_of_0_1;
 #[path = "0.2/program.rs"]
 mod program_of_0_2;
+mod revisions;
 
 /// Builds the plugin of `release`, and loads it beside the built-in drivers.
 #[cfg(feature = "plugins")]
@@ -129,55 +130,4 @@ fn a_plugin_of_0_2_reads_host_copies_refuses_and_records() -> tensorhal::Result<
     }
     assert_eq!(counts().refusals, 1);
     Ok(())
-}
-
-/// A plugin is offered whatever is no newer than its revision. So all that the header of 0.1 lacks
-/// must state a later one, and all that it has must keep the revision that it had.
-#[test]
-fn exactly_what_a_plugin_of_0_1_knows_has_a_revision_of_0_1() {
-    use tensorhal::hal::signature::{OpKind, Presence};
-    use tensorhal::hal::*;
-
-    let header = include_str!("0.1/tensorhal.h");
-    let assert_dated = |prefix: &str, name: &str, since: Revision| {
-        let constant = format!("TH_{prefix}_{}", name.to_uppercase());
-        if constant == "TH_PRECISION_REDUCED" {
-            assert_eq!(since, Revision::REDUCED_PRECISION);
-        } else if header.contains(&format!(" {constant} = ")) {
-            assert_eq!(since, Revision::FIRST, "{constant}");
-        } else {
-            assert!(since > Revision::REDUCED_PRECISION, "{constant} needs a new revision");
-        }
-    };
-    macro_rules! assert_each_dated {
-        ($($prefix:literal: $values:ident),+) => {$(
-            $values::ALL.iter().for_each(|it| assert_dated($prefix, it.name(), it.since()));
-        )+};
-    }
-    assert_each_dated!(
-        "DTYPE": DType, "FORMAT": Format, "FUSION": Fusion, "UNARY": UnaryOp, "BINARY": BinaryOp,
-        "FUNCTION": MathOp, "REDUCTION": Reduction,
-        "ACTIVATION": Activation, "CAUSAL": Causal, "PRECISION": Precision
-    );
-
-    assert_each_dated!("QUANTIZATION": Quantization);
-    assert_dated("FORMAT", Format::Quantized.name(), Format::Quantized.since());
-
-    // The inputs and outputs of each operation of 0.1, by its code.
-    let inputs = [1, 0, 0, 1, 2, 3, 1, 2, 2, 2, 1, 1, 1, 2, 3, 1, 5, 5, 6, 4, 2, 7];
-    let outputs = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 1, 1, 1, 1];
-    for (code, kind) in OpKind::ALL.iter().enumerate() {
-        let signature = kind.signature();
-        assert_dated("OP", kind.name(), signature.since);
-        for (slots, counts) in [(signature.inputs, inputs), (signature.outputs, outputs)] {
-            let Some(&count) = counts.get(code) else { continue };
-            for (position, slot) in slots.iter().enumerate() {
-                let is_new = matches!(
-                    slot.presence,
-                    Presence::Optional(since) if since > Revision::REDUCED_PRECISION
-                );
-                assert_eq!(is_new, position >= count, "{} of {}", slot.name, kind.name());
-            }
-        }
-    }
 }
