@@ -107,7 +107,7 @@ fn a_trace_or_a_report_replaces_no_input() {
         sandbox.assert_refused_early(command, INPUT);
     }
     sandbox.assert_script(
-        "cp text copy; $T embed s --texts - --trace text <text || true; cmp text copy",
+        "cp text copy; $T embed s --texts - --trace text <text 2>&1 | grep 'an input' && cmp text copy",
     );
 }
 

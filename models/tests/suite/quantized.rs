@@ -210,11 +210,9 @@ fn fused_projections_may_come_in_parts_in_either_order_and_take_an_adapter() {
         for device in DEVICES.iter() {
             assert!(difference(&run(device, &given).0, &want) < TOLERANCE, "{schemes:?}");
         }
-        if is_stacked || extra_products == 0 {
-            // Queries and keys from separate products take a rope launch each.
-            let extra_rotations = u64::from(schemes[0] != schemes[1]);
-            assert_eq!(run(&CPU, &given).1, launches + extra_products + extra_rotations);
-        }
+        // Queries and keys from separate products take a rope launch each.
+        let extra_rotations = u64::from(schemes[0] != schemes[1]);
+        assert_eq!(run(&CPU, &given).1, launches + extra_products + extra_rotations);
     }
 }
 

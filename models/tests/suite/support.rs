@@ -49,7 +49,10 @@ pub(crate) fn tensors(path: impl AsRef<Path>) -> BTreeMap<String, Tensor> {
 }
 
 pub(crate) fn difference(got: &Tensor, want: &Tensor) -> f64 {
-    relative_error(&Array::download(got).unwrap(), &Array::download(want).unwrap())
+    let [got, want] = [got, want].map(|tensor| Array::download(tensor).unwrap());
+    // The measure counts NaN against NaN as no error.
+    assert!(!want.values().any(f64::is_nan), "the expected values have a NaN");
+    relative_error(&got, &want)
 }
 
 /// The largest error of `model` on the batch in the `io.safetensors` of the fixture called `name`.
