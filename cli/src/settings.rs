@@ -26,8 +26,9 @@ pub(crate) struct Settings {
     /// The fused kernels to use [default: all; `mha` also runs with none]
     #[arg(long, global = true, value_name = "all|none|NAME,…")]
     pub(crate) fusion: Option<Fusions>,
-    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32, and round
-    /// activations to 8 bits beside quantised weights [default: full, but reduced for those weights]
+    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32, round within
+    /// 16-bit norms, gated activations and RoPE, and round activations to 8 bits beside quantised
+    /// weights [default: full, but reduced for those weights]
     #[arg(long, global = true, value_name = "full|reduced")]
     pub(crate) precision: Option<Precision>,
     /// CPU threads [default: one for each usable core]
