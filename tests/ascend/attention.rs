@@ -95,7 +95,7 @@ fn a_wrong_bit_order_fails_its_trial_in_each_type() {
 }
 
 #[test]
-fn a_refusal_fails_a_trial() {
+fn a_refused_flash_attention_fails_the_dropout_trial() {
     with_setting("STAND_IN_CANN_REFUSE", "FlashAttentionScoreV2=161002", |_| {
         assert_each_type_is_right_and_warned_of(1)
     });
@@ -137,7 +137,7 @@ fn extreme_masks_mean_what_they_do_on_the_cpu() {
 }
 
 #[test]
-fn a_seed_that_the_host_does_not_know_is_read_back() {
+fn a_seed_without_a_host_copy_is_read_back() {
     on_stand_in(|cann| {
         let device = AscendDriver::new().open(0).unwrap();
         let x = TensorDesc::contiguous(DType::F32, &[1, 1, 8, 8]).unwrap();
@@ -175,7 +175,7 @@ fn a_seed_that_the_host_does_not_know_is_read_back() {
 }
 
 #[test]
-fn the_guard_of_the_kit_passes_the_seed_on() {
+fn the_kits_guard_device_forwards_the_host_copy_of_the_seed() {
     on_stand_in(|cann| {
         let test = attention_test();
         let mut guard = Guard::open(&Drivers::new(), "npu", tensorhal::Fallback::Deny).unwrap();

@@ -44,7 +44,7 @@ fn f32_is_rounded_only_on_request() {
 }
 
 #[test]
-fn narrow_groups_are_decomposed_so_that_an_infinity_stays_in_its_own() {
+fn narrow_groups_are_decomposed_so_that_an_infinity_stays_in_its_group() {
     on_stand_in(|_| {
         assert_decomposed("a multiple of 8 input channels and of 16 output channels", |on| {
             let x = on.tensor(&[1, 2, 1], &[f32::INFINITY, 2.0])?;
@@ -54,7 +54,7 @@ fn narrow_groups_are_decomposed_so_that_an_infinity_stays_in_its_own() {
 }
 
 #[test]
-fn what_is_beyond_the_vendors_limits_is_never_put_to_it() {
+fn sizes_beyond_the_vendors_limits_never_reach_its_operator() {
     on_stand_in(|cann| {
         let convolve = |length, padding, stride| {
             move |on: &Context| {

@@ -56,7 +56,7 @@ impl Captured {
     }
 }
 
-fn assert_falls_back_in_silence(_: Controls) {
+fn assert_falls_back_silently(_: Controls) {
     let warnings = Warnings::collect();
     let mut captured = Captured::usual();
     assert!(!captured.graph.is_native());
@@ -92,7 +92,7 @@ fn each_of_several_queued_replays_has_its_own_lengths() {
 }
 
 #[test]
-fn lengths_that_the_host_has_lost_take_the_list_for_that_replay() {
+fn lengths_without_a_host_copy_fall_back_to_a_list_for_that_replay() {
     on_stand_in(|cann| {
         let mut captured = Captured::usual();
         let Captured { graph, paged, npu, .. } = &mut captured;
@@ -107,7 +107,7 @@ fn lengths_that_the_host_has_lost_take_the_list_for_that_replay() {
 }
 
 #[test]
-fn lengths_that_outgrow_shared_pages_take_the_list() {
+fn lengths_that_outgrow_shared_pages_fall_back_to_a_list() {
     on_stand_in(|_| {
         let npu = npu();
         let mut captured = Captured::new(&npu, Paged::sharing(&npu).unwrap()).unwrap();
@@ -117,7 +117,7 @@ fn lengths_that_outgrow_shared_pages_take_the_list() {
 }
 
 #[test]
-fn plain_attention_that_was_recorded_with_lengths_survives_their_loss() {
+fn plain_attention_replays_after_its_lengths_lose_their_host_copy() {
     on_stand_in(|_| {
         let npu = npu();
         let x = random(&npu, DType::F16, &[1, 1, 3, 16]);
@@ -132,7 +132,7 @@ fn plain_attention_that_was_recorded_with_lengths_survives_their_loss() {
 }
 
 #[test]
-fn what_the_host_does_on_each_call_is_replayed_as_a_list_in_silence() {
+fn calls_that_need_the_host_are_replayed_as_a_list_without_a_warning() {
     on_stand_in(|_| {
         let warnings = Warnings::collect();
         let npu = npu();
@@ -159,28 +159,28 @@ fn what_the_host_does_on_each_call_is_replayed_as_a_list_in_silence() {
 #[test]
 fn a_release_without_graphs_replays_a_list() {
     let installer = Installer::new(Arrangement::Split).without("aclmdlRICaptureTaskGrpEnd");
-    on_installation(installer, &[], assert_falls_back_in_silence);
+    on_installation(installer, &[], assert_falls_back_silently);
 }
 
 #[test]
 fn a_driver_that_cannot_begin_an_update_replays_a_list() {
-    with_setting("STAND_IN_CANN_UPDATES", "refused-at-begin", assert_falls_back_in_silence);
+    with_setting("STAND_IN_CANN_UPDATES", "refused-at-begin", assert_falls_back_silently);
 }
 
 #[test]
 fn a_driver_that_cannot_launch_an_update_replays_a_list() {
-    with_setting("STAND_IN_CANN_UPDATES", "refused-at-launch", assert_falls_back_in_silence);
+    with_setting("STAND_IN_CANN_UPDATES", "refused-at-launch", assert_falls_back_silently);
 }
 
 #[test]
 fn a_card_without_a_stream_for_a_graph_replays_a_list() {
-    with_setting("STAND_IN_CANN_STREAMS", "2", assert_falls_back_in_silence);
+    with_setting("STAND_IN_CANN_STREAMS", "2", assert_falls_back_silently);
 }
 
 #[test]
 fn a_graph_that_uses_up_the_streams_replays_a_list() {
     let variables = [("STAND_IN_CANN_STREAMS", "8"), ("STAND_IN_CANN_STREAM_DEPTH", "1")];
-    on_installation(Installer::new(Arrangement::Split), &variables, assert_falls_back_in_silence);
+    on_installation(Installer::new(Arrangement::Split), &variables, assert_falls_back_silently);
 }
 
 #[test]

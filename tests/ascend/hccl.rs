@@ -37,7 +37,7 @@ fn failures_end_every_rank() {
 }
 
 #[test]
-fn without_it_collectives_go_through_the_host_with_one_warning() {
+fn without_hccl_collectives_go_through_the_host_with_one_warning() {
     on_installation(
         Installer::new(Arrangement::Split).without("libhccl.so"),
         &[(CARDS, "2")],

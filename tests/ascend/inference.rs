@@ -155,7 +155,7 @@ fn over_rows(
 }
 
 #[test]
-fn a_released_cache_is_read_only_as_far_as_it_is_filled() {
+fn only_the_filled_part_of_an_unpaged_cache_is_read() {
     on_stand_in(|cann| {
         let npu = npu();
         for (queries, window) in [(1, None), (3, None), (1, Some(4)), (3, Some(4))] {
@@ -178,7 +178,7 @@ fn a_released_cache_is_read_only_as_far_as_it_is_filled() {
 }
 
 #[test]
-fn lengths_that_only_the_device_knows_are_read_back_only_for_pages() {
+fn lengths_without_a_host_copy_are_read_back_only_by_paged_attention() {
     on_stand_in(|cann| {
         let npu = npu();
         let computed = |on: &Context| copy_of(on, &on.tensor(&[2], &[3, 2])?);

@@ -57,7 +57,7 @@ fn a_partial_set_of_split_libraries_gives_way_to_the_single_one() {
 }
 
 #[test]
-fn a_library_that_can_be_done_without_may_fail_to_open() {
+fn an_optional_library_may_fail_to_open() {
     on_stand_in(|_| {
         let warnings = Warnings::collect();
         fs::write(own_folder().join("lib64/libopapi_legacy.so"), "cut").unwrap();
@@ -67,7 +67,7 @@ fn a_library_that_can_be_done_without_may_fail_to_open() {
 }
 
 #[test]
-fn an_installation_without_the_plainest_operators_is_absent() {
+fn an_installation_without_the_basic_operators_is_absent() {
     on_installation(Installer::new(Arrangement::Split).without("Add"), &[], |_| {
         assert_absent("npu", &["no aclnnAdd", "ops package"]);
     });
@@ -177,7 +177,7 @@ fn a_host_without_a_card_is_explained() {
 }
 
 #[test]
-fn another_part_is_refused_by_name() {
+fn an_unsupported_soc_is_refused_by_name() {
     with_setting("STAND_IN_CANN_SOC", "Ascend310P3", |_| {
         assert_absent("npu", &["910B or 910C", "Ascend310P3"]);
     });

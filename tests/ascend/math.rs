@@ -44,7 +44,7 @@ fn results_are_exact_where_the_vendors_narrow_kernels_are_not() {
 
 /// The runtime refuses a divisor of 0, but the device's contract gives it a result.
 #[test]
-fn a_division_without_a_quotient_does_not_fault() {
+fn division_by_zero_and_overflowing_division_do_not_fault() {
     on_stand_in(|_| {
         let device = AscendDriver::new().open(0).unwrap();
         let pair = TensorDesc::contiguous(DType::I64, &[2]).unwrap();

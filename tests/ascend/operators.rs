@@ -45,7 +45,7 @@ fn each_fused_operator_is_behind_its_toggle() {
 }
 
 #[test]
-fn an_nz_weight_goes_to_the_nz_product_unless_a_side_is_one() {
+fn an_nz_weight_uses_the_nz_product_unless_a_dimension_is_one() {
     const OPERATORS: [&str; 3] = ["aclnnMatmulWeightNz", "aclnnAddmmWeightNz", "aclnnMatmul"];
     on_stand_in(|cann| {
         for (width, depth, has_bias, expected) in [
@@ -113,7 +113,7 @@ fn masks_whose_rows_the_vendors_kernel_misreads_are_not_given_to_it() {
 }
 
 #[test]
-fn a_temporary_too_large_to_count_is_out_of_memory() {
+fn a_temporary_whose_size_overflows_is_out_of_memory() {
     on_stand_in(|_| {
         // A product of rank 7 spells out both of its broadcast sides: here 2⁶⁶ elements each.
         let npu = npu();

@@ -50,7 +50,7 @@ fn neither_side_of_a_product_is_cast() {
 }
 
 #[test]
-fn a_release_that_rounds_on_the_way_is_warned_of_and_gets_f32_operands() {
+fn a_release_that_rounds_its_products_is_warned_of_and_gets_f32_operands() {
     on_installation(Installer::new(Arrangement::Single), &[], |cann| {
         let warnings = Warnings::collect();
         let npu = npu();

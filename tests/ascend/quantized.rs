@@ -132,7 +132,7 @@ fn at_full_precision_a_sum_reaches_its_activation_unrounded() {
 }
 
 #[test]
-fn no_use_of_a_weight_takes_the_room_of_its_floats() {
+fn a_packed_weight_is_never_expanded_whole() {
     const SHAPE: [usize; 2] = [1024, 256];
     const ELEMENTS: usize = SHAPE[0] * SHAPE[1];
     on_stand_in(|_| {
@@ -206,11 +206,11 @@ fn assert_fails_its_trial(operator: &str) {
 }
 
 #[test]
-fn a_wrong_product_is_found_out_before_any_weight_is_packed() {
+fn a_wrong_product_is_detected_before_any_weight_is_packed() {
     assert_fails_its_trial(PRODUCT);
 }
 
 #[test]
-fn so_is_a_wrong_decoding() {
+fn a_wrong_decoding_is_detected_before_any_weight_is_packed() {
     assert_fails_its_trial("AscendAntiQuant");
 }

@@ -96,7 +96,7 @@ fn an_error_has_the_code_the_message_and_a_hint() {
 }
 
 #[test]
-fn a_blocking_context_pins_a_fault_on_its_operation() {
+fn a_blocking_context_attributes_a_fault_to_its_operation() {
     on_stand_in(|cann| {
         let npu = npu();
         let x = npu.tensor(&[1], &[1.0f32]).unwrap();

@@ -25,7 +25,7 @@ fn waits_during(cann: Controls, work: &mut dyn FnMut()) -> u64 {
 }
 
 #[test]
-fn no_rule_needs_the_host_or_a_wait() {
+fn no_gradient_rule_needs_the_host_or_a_wait() {
     on_stand_in(|cann| {
         let npu = without_host();
         assert_every_rule_stays(&npu, |work| waits_during(cann, work));

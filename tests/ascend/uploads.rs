@@ -25,7 +25,7 @@ fn small_uploads_wait_for_nothing_and_stay_in_order() {
 }
 
 #[test]
-fn uploads_that_pinned_memory_cannot_take_wait_and_are_still_right() {
+fn uploads_that_do_not_fit_in_pinned_memory_wait_and_are_still_right() {
     on_stand_in(|cann| {
         let npu = npu();
         // Two fifths of it, three times over, and then more than all of it.

@@ -101,7 +101,7 @@ fn a_top_k_reads_each_sector_once_and_merges_less_than_a_sort() {
 }
 
 #[test]
-fn interleaved_rope_takes_no_more_requests_than_the_other_kind() {
+fn interleaved_rope_takes_as_many_requests_as_rope_by_halves() {
     on_stand_ins(&[COUNTING], |controls| {
         let gpu = gpu();
         let x = random(&gpu, DType::F16, &[1, 2, 16, 128]);

@@ -104,7 +104,7 @@ fn check_layouts(gpu: &Context) {
 }
 
 #[test]
-fn operands_may_lie_in_any_way() {
+fn operands_may_have_any_layout() {
     on_stand_ins(&[], |_| check_layouts(&gpu()));
 }
 

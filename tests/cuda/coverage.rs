@@ -111,7 +111,7 @@ fn never_launched() -> Vec<String> {
 
 #[test]
 #[ignore = "slow, so .ci/run runs it"]
-fn a_check_reaches_every_other_kernel_on_a_large_hopper() {
+fn the_kit_launches_every_kernel_outside_the_families_on_a_large_hopper() {
     on_stand_ins(&[LARGE_CARD], |_| {
         assert_eq!(never_launched(), [""; 0]);
     });
@@ -119,7 +119,7 @@ fn a_check_reaches_every_other_kernel_on_a_large_hopper() {
 
 #[test]
 #[ignore = "slow, so .ci/run runs it"]
-fn a_check_reaches_all_but_hopper_s_on_a_small_ampere() {
+fn the_kit_misses_only_the_hopper_kernels_on_a_small_ampere() {
     on_stand_ins(&[("STAND_IN_CUDA_CAPABILITY", "8.0")], |_| {
         let hoppers = shipped().into_iter().filter(|kernel| kernel.contains("hopper"));
         assert_eq!(never_launched(), Vec::from_iter(hoppers));

@@ -66,13 +66,13 @@ fn it_is_found_where_the_user_says() {
 }
 
 #[test]
-fn one_that_is_newer_than_the_driver_is_passed_over() {
+fn a_library_newer_than_the_driver_is_skipped() {
     let variables = [("VIRTUAL_ENV", "ROOT"), ("STAND_IN_CUDA_DRIVER_VERSION", "12080")];
     assert_name_ends(PIP_13, &variables, "without cuBLASLt");
 }
 
 #[test]
-fn one_that_is_too_old_is_passed_over() {
+fn a_library_that_is_too_old_is_skipped() {
     let variables = [("VIRTUAL_ENV", "ROOT"), ("STAND_IN_CUDA_BLAS_VERSION", "111103")];
     assert_name_ends(PIP_12, &variables, "without cuBLASLt");
 }
@@ -90,7 +90,7 @@ fn a_chosen_file_that_cannot_be_used_is_an_error() {
 }
 
 #[test]
-fn one_that_does_not_start_gives_way_to_the_next() {
+fn a_library_that_fails_to_start_is_skipped_for_the_next() {
     let add_release_12 = |folder: &Path| {
         std::fs::rename(folder.join("libcublasLt.so"), folder.join("libcublasLt.so.12")).unwrap();
     };
@@ -123,7 +123,7 @@ fn without_it_products_run_on_our_own_kernels() {
 
 #[test]
 #[ignore = "slow, so .ci/run runs it"]
-fn so_they_do_when_it_has_no_algorithm() {
+fn products_fall_back_when_it_has_no_algorithm() {
     on_stand_ins(&[("STAND_IN_CUDA_NO_ALGORITHMS", "1")], |controls| {
         assert_eq!(assert_products_conform(controls), 0);
         assert!(controls.count(Counter::HeuristicQueries) > 0);
@@ -132,7 +132,7 @@ fn so_they_do_when_it_has_no_algorithm() {
 
 #[test]
 #[ignore = "slow, so .ci/run runs it"]
-fn so_they_do_when_it_calls_a_vector_invalid() {
+fn products_fall_back_when_its_heuristic_refuses_a_vector() {
     on_stand_ins(&[("STAND_IN_CUDA_HEURISTIC_REFUSES_VECTORS", "1")], |controls| {
         assert!(assert_products_conform(controls) > 0);
     });
@@ -140,14 +140,14 @@ fn so_they_do_when_it_calls_a_vector_invalid() {
 
 #[test]
 #[ignore = "slow, so .ci/run runs it"]
-fn so_they_do_when_it_refuses_the_algorithm_that_it_chose() {
+fn products_fall_back_when_it_refuses_the_algorithm_that_it_chose() {
     on_stand_ins(&[("STAND_IN_CUDA_MATMUL_REFUSES_ALGORITHMS", "1")], |controls| {
         assert_eq!(assert_products_conform(controls), 0);
     });
 }
 
 #[test]
-fn a_bias_that_it_might_fault_on_is_kept_from_it() {
+fn an_unaligned_bias_is_added_by_a_separate_kernel() {
     on_stand_ins(&[("STAND_IN_CUDA_UNALIGNED_BIAS_FAULTS", "1")], |controls| {
         for (skipped, launches) in [(1, 2), (4, 2), (8, 1)] {
             let gpu = gpu();

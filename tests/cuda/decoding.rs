@@ -81,7 +81,7 @@ fn each_kernel_of_paged_attention_takes_awkward_sizes() {
 }
 
 #[test]
-fn a_sequence_attends_to_the_same_bits_in_any_batch_and_table() {
+fn paged_attention_gives_the_same_bits_in_any_batch_and_table() {
     on_stand_ins(&[], |_| {
         let gpu = gpu();
         for dtype in [DType::F32, DType::BF16] {
@@ -118,7 +118,7 @@ fn paged_attention_reads_only_the_keys_that_it_sees() {
 }
 
 /// Checks a row of each batch against that row alone, and gives the largest batch's result.
-fn assert_rows_ignore_each_other(on: &Context, weight: &Tensor, batches: &[usize]) -> Tensor {
+fn assert_batch_invariant(on: &Context, weight: &Tensor, batches: &[usize]) -> Tensor {
     let &[width, depth] = weight.shape() else { unreachable!() };
     let dtype = weight.dtype();
     let x = drawn(on, dtype, &[64, depth]);
@@ -146,11 +146,7 @@ fn a_row_of_a_linear_layer_has_the_same_bits_in_any_batch() {
                 FLOATS.iter().flat_map(|&it| [[67, 424], [33, 4]].map(|shape| (it, shape)))
             {
                 assert_agrees_with_the_cpu(&gpu, |on| {
-                    Ok(assert_rows_ignore_each_other(
-                        on,
-                        &drawn(on, dtype, &shape),
-                        &[7, 9, 64, 35],
-                    ))
+                    Ok(assert_batch_invariant(on, &drawn(on, dtype, &shape), &[7, 9, 64, 35]))
                 });
             }
         });
@@ -164,7 +160,7 @@ fn a_row_of_a_quantised_layer_has_the_same_bits_in_any_batch() {
         for (scheme, dtype) in [(Quantization::Q4K, DType::BF16), (Quantization::Q8_0, DType::F32)]
         {
             let weight = packed_weight(&gpu, scheme, dtype, [32, 768]);
-            assert_rows_ignore_each_other(&gpu, &weight, &[8, 9, 64]);
+            assert_batch_invariant(&gpu, &weight, &[8, 9, 64]);
         }
     });
 }

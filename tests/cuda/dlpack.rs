@@ -135,7 +135,7 @@ fn a_deleter_runs_only_after_the_work_that_was_queued() {
 }
 
 #[test]
-fn a_record_of_another_card_is_refused_and_stays_its_owner_s() {
+fn a_record_of_another_card_is_refused_and_not_freed() {
     on_stand_ins(&[("STAND_IN_CUDA_DEVICES", "2")], |controls| {
         let other = OtherLibrary::open(0);
         let gpu = tensorhal::open("cuda:1").unwrap();
@@ -154,7 +154,7 @@ fn a_record_of_another_card_is_refused_and_stays_its_owner_s() {
 }
 
 #[test]
-fn an_export_makes_the_consumer_s_stream_wait_and_without_one_the_host() {
+fn an_export_waits_on_the_host_only_if_the_consumer_has_no_stream() {
     on_stand_ins(&[], |controls| {
         let other = OtherLibrary::open(0);
         let gpu = gpu();

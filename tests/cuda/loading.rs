@@ -80,7 +80,7 @@ fn a_status_newer_than_the_bindings_is_reported_by_its_number() {
 }
 
 #[test]
-fn a_setting_of_the_overlap_that_means_nothing_is_an_error() {
+fn an_invalid_overlap_setting_is_an_error() {
     on_stand_ins(&[(OVERLAPPING.0, "yes")], |_| {
         let error = tensorhal::open("cuda").unwrap_err().to_string();
         assert!(error.contains("TENSORHAL_CUDA_OVERLAP: expected 0 or 1, got yes"), "{error}");

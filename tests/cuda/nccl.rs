@@ -36,7 +36,7 @@ fn failures_end_every_rank() {
 }
 
 #[test]
-fn without_it_collectives_go_through_the_host() {
+fn without_nccl_collectives_go_through_the_host() {
     let remove =
         |folder: &std::path::Path| crate::write_empty_library(&folder.join(stand_in_nccl::NAME));
     let only_ours = [THREE_CARDS[0], ("TENSORHAL_NCCL", stand_in_nccl::NAME)];

@@ -125,7 +125,7 @@ fn awkward_sizes_and_strides_take_the_direct_kernel() {
 }
 
 #[test]
-fn a_weight_may_have_more_lines_than_16_bits_count() {
+fn a_weight_may_have_more_than_65535_rows() {
     on_stand_ins(&[], |_| {
         assert_agrees_with_the_cpu(&gpu(), |on| {
             let weight = packed_weight(on, Quantization::Q4_0, DType::BF16, [65_540, 32]);
@@ -173,7 +173,7 @@ fn bands_share_their_scratch_and_do_without_cublaslt() {
 }
 
 #[test]
-fn no_other_kernel_takes_blocks_for_floats() {
+fn no_other_kernel_misreads_blocks_as_floats() {
     on_stand_ins(&[], |_| {
         let gpu = gpu();
         let uses: [Use<'_>; 5] = [

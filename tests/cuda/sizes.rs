@@ -101,7 +101,7 @@ fn reason_for_declining(op: Op, inputs: &[&TensorDesc], output: &TensorDesc) -> 
 }
 
 #[test]
-fn more_heads_than_the_kernel_can_number_are_declined() {
+fn more_heads_than_the_kernel_can_index_are_declined() {
     on_stand_ins(&[], |_| {
         let [q, k] = [1 << 32, 1 << 16]
             .map(|heads| TensorDesc::contiguous(DType::F16, &[1, heads, 1, 1]).unwrap());

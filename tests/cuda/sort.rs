@@ -79,7 +79,7 @@ fn lines_of_every_size_are_sorted_stably() {
 }
 
 #[test]
-fn any_number_of_the_first_are_kept_along_any_axis() {
+fn top_k_and_bottom_k_take_any_k_along_any_axis() {
     on_stand_ins(&[], |_| {
         let gpu = gpu();
         for dtype in [DType::F32, DType::I64] {

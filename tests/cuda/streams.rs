@@ -76,7 +76,7 @@ fn the_device_can_wait_for_every_other_stream() {
 }
 
 #[test]
-fn work_is_lent_the_card_s_context_and_the_thread_gets_its_own_back() {
+fn with_context_binds_the_cards_context_and_restores_the_previous_one() {
     on_stand_ins(&[("STAND_IN_CUDA_DEVICES", "2")], |_| {
         let device = CudaDriver::new().open(1).unwrap();
         let other = OtherLibrary::open(0);

@@ -22,7 +22,7 @@ fn waits_during(controls: Controls, work: &mut dyn FnMut()) -> u64 {
 }
 
 #[test]
-fn no_rule_needs_the_host_or_a_wait() {
+fn no_gradient_rule_needs_the_host_or_a_wait() {
     on_stand_ins(&[], |controls| {
         let gpu = gpu();
         assert_every_rule_stays(&gpu, |work| waits_during(controls, work));
@@ -82,7 +82,7 @@ fn the_gradients_of_activations_norms_and_losses_are_kernels() {
 }
 
 #[test]
-fn a_loss_keeps_its_digits_near_zero_and_is_nan_if_a_logit_has_overflowed() {
+fn a_loss_is_accurate_near_zero_and_nan_if_a_logit_has_overflowed() {
     const INFINITY: f32 = f32::INFINITY;
     on_stand_ins(&[], |_| {
         let gpu = gpu();
@@ -96,7 +96,7 @@ fn a_loss_keeps_its_digits_near_zero_and_is_nan_if_a_logit_has_overflowed() {
 }
 
 #[test]
-fn a_weight_of_floats_is_read_where_it_lies() {
+fn a_packed_float_weight_is_read_in_place() {
     on_stand_ins(&[], |_| {
         let gpu = gpu();
         for dtype in FLOATS {

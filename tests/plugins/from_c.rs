@@ -252,7 +252,7 @@ fn only_a_launch_that_is_marked_as_a_refusal_falls_back() {
 }
 
 #[test]
-fn a_kernel_dropped_on_another_thread_waits_its_turn() {
+fn dropping_a_kernel_on_another_thread_never_overlaps_another_call() {
     let flaws = "table->upload = lingering_upload; table->launch = lingering_launch; \
         table->release_kernel = lingering_release; table->synchronize = reporting_synchronize";
     let mut kernels = Vec::new();

@@ -89,7 +89,7 @@ fn a_host_s_records_may_be_shorter_or_longer_than_ours() {
 }
 
 #[test]
-fn a_device_that_gives_more_than_it_was_asked_for_sees_its_own_sizes_again() {
+fn a_device_that_rounds_blocks_up_is_given_back_the_rounded_sizes() {
     let context = load(&library_path()).unwrap().open("exported:3").unwrap();
     let x = context.tensor(&[2], &[1.0f32, 2.0]).unwrap();
     assert_eq!(x.to_vec::<f32>().unwrap(), [1.0, 2.0]);

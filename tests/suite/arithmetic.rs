@@ -107,7 +107,7 @@ fn a_float_remainder_is_exact_whatever_the_quotient() {
 }
 
 #[test]
-fn the_cpu_rounds_a_power_rightly_over_the_whole_range() {
+fn the_cpu_rounds_a_power_correctly_over_the_whole_range() {
     let bases: Vec<_> = noise(1).take(400).map(|unit| (unit * 103.0).exp() as f32).collect();
     let bases = [&bases[..], &[-2.0, -0.5, 10.0, 1.000_000_1]].concat();
     let exponents = [-7.0f32, -1.5, -0.3, 0.5, 1.0, 3.0, 10.0, 1e6, 16_777_215.0];
@@ -169,7 +169,7 @@ fn the_wrong_type_is_refused_with_what_to_use_instead() {
 }
 
 #[test]
-fn integer_division_is_exact_on_a_device_whose_float_division_falls_short() {
+fn integer_division_is_exact_on_a_device_that_underestimates_float_quotients() {
     let (spy, record) = Spy::accepting(|_| true).open();
     record.underestimate_quotients.store(true, std::sync::atomic::Ordering::Relaxed);
     let divisors = (1..=200i64).chain([(1 << 31) + 1, (1 << 40) - 1]).flat_map(|b| [b, -b]);

@@ -245,7 +245,7 @@ fn padded_keys_count_as_absent() {
 }
 
 #[test]
-fn an_in_proj_is_the_three_projections_one_above_another() {
+fn an_in_proj_is_the_three_projections_concatenated() {
     for context in devices() {
         let builder = MultiheadAttention::builder(32, 2);
         let layer = build(builder.clone(), context);

@@ -140,7 +140,7 @@ fn reductions_remove_their_axis() {
 }
 
 #[test]
-fn long_reductions_sum_widely_and_find_the_first_peak_or_nan() {
+fn long_reductions_accumulate_in_f32_and_find_the_first_maximum_or_nan() {
     for context in devices() {
         let ones = context.ones(&[100_000], DType::F16).unwrap();
         assert_eq!(floats(&context.mean(&ones, 0).unwrap()), [1.0]);

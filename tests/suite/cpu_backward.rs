@@ -37,7 +37,7 @@ fn quantized(floats: &Tensor, scheme: Quantization) -> [Array; 2] {
 }
 
 #[test]
-fn a_packed_weight_is_multiplied_the_other_way_round() {
+fn a_packed_weight_is_multiplied_untransposed() {
     for [rows, depth, columns] in SIZES {
         for dtype in FLOATS {
             let dy = random(dtype, &[rows, depth], 1);
@@ -53,7 +53,7 @@ fn a_packed_weight_is_multiplied_the_other_way_round() {
 }
 
 #[test]
-fn a_quantised_weight_is_multiplied_the_other_way_round() {
+fn a_quantised_weight_is_multiplied_untransposed() {
     // Rounding both factors to eight bits gives a standard deviation of about 0.6%.
     const REDUCED_TOLERANCE: f64 = 0.04;
     let sizes = [[1, 33, 1056], [6, 1100, 160], [70, 70, 288], [531, 9, 32]];
@@ -116,7 +116,7 @@ fn reduced_precision_moves_an_element_by_less_than_a_step_of_its_square() {
 }
 
 #[test]
-fn nan_spoils_only_its_own_row_of_dy_or_its_own_columns_of_the_weight() {
+fn nan_reaches_only_its_own_row_of_dy_or_its_own_columns_of_the_weight() {
     let dy = array(DType::F32, &[3, 40], (0..).map(|at| if at == 79 { f64::NAN } else { 1.0 }));
     for scheme in [Quantization::Q4_0, Quantization::Q5_1, Quantization::Q8_0] {
         let mut blocks = vec![0x11; scheme.bytes_for(40 * 64)];
@@ -135,7 +135,7 @@ fn nan_spoils_only_its_own_row_of_dy_or_its_own_columns_of_the_weight() {
 
 /// Every term is as large as it can be and of one sign, which would overflow a narrow sum first.
 #[test]
-fn the_least_and_the_greatest_numbers_of_a_scheme_add_up() {
+fn the_extreme_quants_of_a_scheme_do_not_overflow_the_accumulator() {
     let dy = array(DType::F32, &[2, 64], (0..).map(|at| if at < 64 { 1.0 } else { -1.0 }));
     for (scheme, byte, value) in [
         (Quantization::Q4_0, 0x00, -8.0),

@@ -96,7 +96,7 @@ fn norms_are_differentiated_with_and_without_the_sum() {
 }
 
 #[test]
-fn cross_entropy_crosses_stretches_and_skips_impossible_classes() {
+fn cross_entropy_crosses_chunks_and_skips_masked_classes() {
     for [tokens, classes] in [[300, 5], [9, 2048], [7, 6151]] {
         assert_fused_equals_decomposed(|cpu| {
             // In the longest rows, a whole stretch is impossible.
@@ -114,7 +114,7 @@ fn cross_entropy_crosses_stretches_and_skips_impossible_classes() {
 }
 
 #[test]
-fn a_small_loss_keeps_its_digits_and_a_broken_row_is_nan() {
+fn a_small_loss_is_accurate_and_a_row_with_nan_or_infinity_is_nan() {
     let inf = f32::INFINITY;
     let nan = f32::NAN;
     let rows =

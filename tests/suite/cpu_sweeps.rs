@@ -42,7 +42,7 @@ fn convolutions_cross_panels_blocks_bands_and_tiles() {
 }
 
 #[test]
-fn the_first_few_are_found_however_a_line_is_ordered() {
+fn top_k_is_right_however_a_line_is_ordered() {
     let patterns: [fn(usize, f64) -> f64; 4] = [
         |_, noise| (noise * 1e4).round(),
         |at, _| at as f64,
@@ -64,7 +64,7 @@ fn the_first_few_are_found_however_a_line_is_ordered() {
 }
 
 #[test]
-fn running_totals_cross_stretches_and_keep_their_accuracy() {
+fn cumulative_sums_cross_chunks_and_keep_their_accuracy() {
     for (shape, axis) in
         [([1, 400_003], 1), ([7, 2051], 1), ([700, 5], 1), ([37, 531], 0), ([4099, 3], 0)]
     {

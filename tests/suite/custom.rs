@@ -132,7 +132,7 @@ fn routes_are_tried_in_order_and_counted() {
 }
 
 #[test]
-fn a_closure_on_the_cpu_copies_nothing_and_has_the_threads() {
+fn a_closure_on_the_cpu_copies_nothing_and_uses_the_thread_pool() {
     let cpu = cpu_with(CpuDriver::new().with_threads(2));
     let seen = Arc::new(Mutex::new([0; 2]));
     let meeting = std::sync::Barrier::new(2);
@@ -256,7 +256,7 @@ fn a_mistake_in_a_definition_is_an_error_and_the_device_goes_on_working() {
 }
 
 #[test]
-fn the_kit_holds_a_rule_to_the_slopes_of_its_operation_wherever_it_has_any() {
+fn the_kit_checks_a_gradient_rule_by_finite_differences_except_at_kinks() {
     // `|x| · x + |x|` has a kink at 0, where this rule's slope is neither side's.
     let with_error_at_2 = |error: f64| {
         let op = like_its_input("bent").with_decomposition(|context, [x]| {
@@ -287,7 +287,7 @@ fn the_kit_holds_a_rule_to_the_slopes_of_its_operation_wherever_it_has_any() {
 }
 
 #[test]
-fn the_kit_holds_a_kernel_to_its_decomposition() {
+fn the_kit_checks_a_kernel_against_its_decomposition() {
     let cpu = cpu();
     // The spare element makes room for what the faulty kernels do beyond the input.
     let fresh = || counting(&cpu, &[41]).slice(0, ..40).unwrap();

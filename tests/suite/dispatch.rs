@@ -229,7 +229,7 @@ fn reduced_precision_reaches_the_device_only_on_request() {
 }
 
 #[test]
-fn kernels_are_remembered_within_a_bound() {
+fn the_kernel_cache_is_bounded_and_keeps_what_is_in_use() {
     let (spy, record) = Spy::accepting(|_| true).open();
     let x = counting(&spy, &[10_000]);
     for length in 1..10_000 {

@@ -5,7 +5,7 @@ use tensorhal::DType;
 use crate::support::*;
 
 #[test]
-fn eight_axes_are_no_obstacle() {
+fn operations_take_eight_axes() {
     let shape = [2, 1, 2, 2, 1, 2, 3, 9];
     let other = [2, 1, 2, 2, 1, 1, 9];
     let x = || ("x", random(DType::F16, &shape, 1));

@@ -46,7 +46,7 @@ impl<T: tensorhal::Element> Buffer<T> {
 }
 
 #[test]
-fn an_import_is_the_very_memory_and_is_given_back_with_its_last_view() {
+fn an_import_copies_nothing_and_is_released_with_its_last_view() {
     let cpu = cpu();
     let buffer = Buffer::new((0..9).map(|it| it as f32).collect());
     let x = buffer.import(&cpu, (1, &[2, 3], &[1, 3]), Access::ReadWrite).unwrap();

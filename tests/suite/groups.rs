@@ -145,7 +145,7 @@ fn threads_give_the_first_error_and_pass_a_panic_on() {
 }
 
 #[test]
-fn a_rank_that_never_comes_is_waited_for_only_so_long() {
+fn waiting_for_a_late_rank_times_out() {
     let both_have_ended = Barrier::new(2);
     let outcomes = outcomes(&cpus(2), Duration::from_secs(2), |_, group| {
         let early = (group.rank() == 0).then(|| group.agree("on time"));

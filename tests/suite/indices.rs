@@ -74,7 +74,7 @@ fn only_the_viewed_elements_count() {
 }
 
 #[test]
-fn no_write_or_overflow_smuggles_in_a_bad_index() {
+fn no_write_or_overflow_lets_a_bad_index_pass_the_check() {
     let cpu = cpu();
     let table = counting(&cpu, &[4]);
     let first = cpu.tensor(&[1], &[0]).unwrap();

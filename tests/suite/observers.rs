@@ -33,7 +33,7 @@ fn lacking_device() -> Context {
 }
 
 #[test]
-fn an_observer_hears_of_every_route_with_its_scope_and_its_parents() {
+fn an_observer_sees_every_route_with_its_scope_and_its_parents() {
     let plain = lacking_device();
     let lines = Arc::new(Lines::default());
     let context = plain.with_observer(lines.clone());

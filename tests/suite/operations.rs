@@ -80,7 +80,7 @@ fn a_long_sum_of_equal_terms_keeps_its_accuracy() {
 }
 
 #[test]
-fn activations_hold_near_zero_in_the_tails_and_at_special_values() {
+fn activations_match_near_zero_in_the_tails_and_at_special_values() {
     let infinity = f64::INFINITY;
     let nan = f64::NAN;
     for kind in Activation::ALL {
@@ -132,7 +132,7 @@ fn softmax_matches_on_every_axis() {
 }
 
 #[test]
-fn softmax_gives_zeros_for_a_hidden_line_and_keeps_nan_to_its_own() {
+fn softmax_gives_zeros_for_a_fully_masked_row_and_keeps_nan_in_its_row() {
     let hidden = f64::NEG_INFINITY;
     let lowest = f32::MIN.into();
     let nan = f64::NAN;
@@ -247,7 +247,7 @@ fn residual_add_writes_into_the_residual_in_any_layout() {
 }
 
 #[test]
-fn a_separate_residual_stands_in_only_with_a_bias_and_no_pre_norm() {
+fn a_separate_residual_is_used_only_with_a_bias_and_no_pre_norm() {
     for context in contexts() {
         let run = |has_bias: bool, pre_layer_norm| {
             let [hidden, residual, other, bias] = [1.0, 10.0, 100.0, 1000.0]

@@ -80,7 +80,7 @@ fn a_deep_product_takes_its_bias_and_activation_once() {
 }
 
 #[test]
-fn a_product_deeper_than_a_thread_may_loop_is_whole() {
+fn a_product_deeper_than_the_loop_limit_is_right() {
     assert_matches_cpu(|context| {
         context.linear(&random(context, &[1, 140_000], 1), &random(context, &[2, 140_000], 2)).run()
     });
@@ -116,7 +116,7 @@ fn attention_joins_its_splits_under_masks_windows_and_dropout() {
 }
 
 #[test]
-fn attention_with_the_longest_loops_is_whole() {
+fn attention_with_the_longest_loops_is_right() {
     // A head that is no multiple of four is loaded an element at a time.
     assert_matches_cpu(|context| {
         let q = random(context, &[1, 1, 33, 255], 1);
@@ -128,7 +128,7 @@ fn attention_with_the_longest_loops_is_whole() {
 }
 
 #[test]
-fn attention_whose_partial_results_come_in_bands_is_whole() {
+fn attention_whose_partial_results_come_in_bands_is_right() {
     // Short lengths leave most splits empty, which keeps the work small.
     assert_matches_cpu(|context| {
         let q = random(context, &[9, 1, 1, 4], 1);

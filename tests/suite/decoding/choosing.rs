@@ -110,7 +110,7 @@ fn drawing(first: u32, (temperature, top_k, top_p, min_p): (f64, usize, f64, f64
 }
 
 #[test]
-fn a_seed_gives_the_same_tokens_whatever_the_host_is_told_on_every_device() {
+fn a_seed_gives_the_same_tokens_from_candidates_or_whole_rows_on_every_device() {
     let settings = [
         (0.0, 0, 1.0, 0.0),
         (1.0, 0, 1.0, 0.0),
@@ -150,7 +150,7 @@ fn a_seed_gives_the_same_tokens_whatever_the_host_is_told_on_every_device() {
 }
 
 #[test]
-fn only_a_row_that_its_list_does_not_settle_is_downloaded() {
+fn a_whole_row_is_downloaded_only_if_its_candidates_are_not_enough() {
     let mut spy = Spy::accepting(|_| true);
     spy.info = cpu().info().clone();
     let (context, record) = spy.open();

@@ -26,7 +26,7 @@ fn a_full_cache_loses_nothing_and_does_not_thrash() {
 }
 
 #[test]
-fn one_that_can_never_fit_gets_an_error_of_its_own() {
+fn a_request_that_can_never_fit_fails_alone() {
     let cpu = cpu();
     let options = small_pages(|it| it.cache_tokens = Some(16));
     let model = Tiny::new(&cpu, DType::F32);

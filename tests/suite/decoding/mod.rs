@@ -89,7 +89,7 @@ fn a_step_is_captured_once_for_each_shape_and_downloads_once() {
 }
 
 #[test]
-fn more_than_64_take_turns() {
+fn more_than_64_requests_take_turns() {
     let cpu = cpu();
     let options = small_pages(|options| options.batch = 100);
     let model = Tiny::new(&cpu, DType::F32);
@@ -172,7 +172,7 @@ fn a_failed_pass_leaves_its_requests_as_they_were() {
 }
 
 #[test]
-fn settings_that_mean_nothing_are_refused() {
+fn invalid_settings_are_refused() {
     let cpu = cpu();
     let kind = ErrorKind::InvalidOption;
     let model = Tiny::new(&cpu, DType::F32);

@@ -52,7 +52,7 @@ fn a_frozen_weight_is_never_widened_or_expanded() {
 }
 
 #[test]
-fn attention_s_backward_pass_holds_no_square_of_scores() {
+fn the_backward_pass_of_attention_never_holds_the_whole_score_matrix() {
     const LENGTH: usize = 10 << 10;
     let cpu = cpu().with_fusions(Fusions::all().without(Fusion::AttentionGradient));
     let [q, v] = [(); 2].map(|()| cpu.ones(&[1, 1, LENGTH, 1], DType::F32).unwrap());

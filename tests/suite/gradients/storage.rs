@@ -98,7 +98,7 @@ fn empty_tensors_have_gradients_too() {
 }
 
 #[test]
-fn an_infinite_gradient_stops_at_a_closed_relu() {
+fn an_infinite_gradient_stops_at_an_inactive_relu() {
     let cpu = cpu();
     let x = vector(&cpu, &[-1.0, 4.0]);
     let root = |taped: &Context| taped.sqrt(&taped.activation(&x, Activation::Relu)?);

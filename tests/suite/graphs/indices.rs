@@ -89,7 +89,7 @@ fn what_a_replay_writes_is_checked_when_a_later_call_indexes_by_it() {
 }
 
 #[test]
-fn a_replay_that_fails_leaves_no_bounds_that_it_did_not_earn() {
+fn a_failed_replay_does_not_narrow_the_bounds_of_its_outputs() {
     for (on, record) in spies() {
         let x = counting(&on, &[4]);
         let i = on.tensor(&[1], &[50]).unwrap();

@@ -31,7 +31,7 @@ fn other_work_and_replays_leave_each_other_alone() {
 }
 
 #[test]
-fn a_dropped_result_is_still_the_graphs_and_a_kept_one_outlives_it() {
+fn a_graph_keeps_a_dropped_result_and_a_kept_one_outlives_it() {
     for (on, _) in spies() {
         let x = on.ones(&[LENGTH], DType::F32).unwrap();
         let (mut graph, (kept, dropped)) = on.capture(|on| Ok((on.neg(&x)?, on.exp(&x)?))).unwrap();
@@ -65,7 +65,7 @@ fn a_graph_takes_what_its_calls_took_allocates_nothing_and_gives_all_back() {
 }
 
 #[test]
-fn scratch_is_the_graphs_too() {
+fn a_graph_owns_its_scratch() {
     let cpu = cpu();
     let x = random_on(&cpu, DType::F16, &[1, 2, 70, 16], 1);
     let work = |cpu: &Context| cpu.matmul(&cpu.attention(&x, &x, &x).run()?, &x.transpose(2, 3)?);

@@ -149,7 +149,7 @@ fn attention_over_a_cache_follows_what_is_appended_between_replays() {
 }
 
 #[test]
-fn seeds_stay_until_each_random_operation_is_given_the_next() {
+fn a_replay_keeps_its_seeds_until_the_graph_is_reseeded() {
     let cpu = cpu();
     let x = cpu.ones(&[64], DType::F32).unwrap();
     let work = |cpu: &Context, seeds: &mut Generator| {

@@ -6,8 +6,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 #[test]
 #[ignore = "needs Open MPI and MPICH"]
-fn unread_messages_are_seen_through() {
-    on_ranks("ending::unread_messages_are_seen_through", &[1, 3], |_| {
+fn dropping_completes_the_sends_of_unread_messages() {
+    on_ranks("ending::dropping_completes_the_sends_of_unread_messages", &[1, 3], |_| {
         let mut mpi = Mpi::open().unwrap();
         assert_refused(&["open already"]);
         let message = Arc::new(vec![7; 4 << 20]);

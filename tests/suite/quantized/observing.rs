@@ -57,7 +57,7 @@ fn a_divergence_is_saved_with_its_blocks_its_packing_and_its_precision() {
 }
 
 #[test]
-fn a_custom_operation_can_be_checked_on_one() {
+fn a_custom_operation_can_be_checked_on_a_quantised_weight() {
     let cpu = cpu();
     let weight = quantized(&cpu, DType::F32, &[2, 32], Q8_0);
     let verdict = check_custom(&cpu, &with_closure(decomposed_double()), [&weight]).unwrap();

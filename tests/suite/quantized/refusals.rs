@@ -14,7 +14,7 @@ fn plain_and_packed(cpu: &Context) -> [Tensor; 2] {
 }
 
 #[test]
-fn nothing_writes_to_one() {
+fn nothing_writes_to_a_quantised_weight() {
     let cpu = cpu();
     let x = counting(&cpu, &[4, 32]);
     let indices = cpu.arange(0..4).unwrap();
@@ -37,7 +37,7 @@ fn nothing_writes_to_one() {
 }
 
 #[test]
-fn one_has_no_views_and_is_not_exported() {
+fn a_quantised_weight_has_no_views_and_is_not_exported() {
     let cpu = cpu();
     for weight in plain_and_packed(&cpu) {
         let views = [
@@ -111,7 +111,7 @@ fn a_row_beyond_the_table_is_refused() {
 }
 
 #[test]
-fn a_program_that_tries_each_format_meets_those_of_0_1() {
+fn the_list_of_formats_is_still_that_of_release_0_1() {
     assert_eq!(Format::ALL, [Format::Nd, Format::Nz, Format::Packed]);
     assert!("quantized".parse::<Format>().is_err());
     assert!(cpu().info().formats.iter().all(|format| Format::ALL.contains(format)));
