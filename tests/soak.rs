@@ -21,12 +21,12 @@ use tensorhal_conformance::present_devices;
 const THREADS: u64 = 8;
 const EMBED: usize = 32;
 /// No job takes near this long, even on a stand-in under emulation.
-const DEADLOCK: Duration = Duration::from_secs(300);
+const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Draws the sizes and options of one job from its number.
-struct Dice(u64);
+struct Rng(u64);
 
-impl Dice {
+impl Rng {
     fn below(&mut self, end: usize) -> usize {
         self.0 = (self.0 ^ self.0 >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_add(1);
         (self.0 >> 33) as usize % end
@@ -38,29 +38,29 @@ impl Dice {
 }
 
 /// What all threads share.
-struct Shop {
+struct Workload {
     context: Context,
     layer: MultiheadAttention,
-    is_closing: AtomicBool,
+    is_stopping: AtomicBool,
 }
 
-impl Shop {
+impl Workload {
     fn job(&self, number: u64) -> Result<Tensor> {
-        let mut dice = Dice(number);
+        let mut rng = Rng(number);
         let seed = Seed::new(number);
-        let context = self.context.with_fusions(dice.pick(&[Fusions::all(), Fusions::none()]));
-        let dtype = dice.pick(&[DType::F32, DType::F16, DType::BF16]);
-        let format = dice.pick(&[Format::Nd, Format::Nz]);
+        let context = self.context.with_fusions(rng.pick(&[Fusions::all(), Fusions::none()]));
+        let dtype = rng.pick(&[DType::F32, DType::F16, DType::BF16]);
+        let format = rng.pick(&[Format::Nd, Format::Nz]);
         // A stand-in is slow, so only the CPU gets sizes at which its threads share the work.
         let most = if context.device() == "cpu" { 300 } else { 48 };
-        let rows = 1 + dice.below(most);
-        let width = 1 + dice.below(most);
+        let rows = 1 + rng.below(most);
+        let width = 1 + rng.below(most);
         let draw = |shape: &[usize], dtype| context.uniform(shape, dtype, -1.0..1.0, seed);
         let x = context.to_format(&draw(&[rows, width], dtype)?, format)?;
-        match dice.below(8) {
+        match rng.below(8) {
             0 => context.linear(&x, &context.pack(&x)?).activation(Activation::Gelu).run(),
             1 => context.layer_norm(&x, &draw(&[width], dtype)?, 1e-5).residual(&x).run(),
-            2 => context.softmax(&context.dropout(&x, 0.25, seed)?, dice.pick(&[0, 1])),
+            2 => context.softmax(&context.dropout(&x, 0.25, seed)?, rng.pick(&[0, 1])),
             3 => context.gather(&x, 0, &context.argmax(&x, 0)?),
             4 => context.residual_add(&x, &context.duplicate(&x)?).mp_size(2).run_in_place(),
             5 => {
@@ -86,7 +86,7 @@ impl Shop {
             let first = self.job(number)?;
             let second = self.job(number)?;
             assert!(first.to_bytes()? == second.to_bytes()?, "job {number} was disturbed");
-            if self.is_closing.load(Relaxed) || finished.send(first).is_err() {
+            if self.is_stopping.load(Relaxed) || finished.send(first).is_err() {
                 break;
             }
         }
@@ -98,28 +98,28 @@ impl Shop {
 fn soak(context: &Context, mut is_enough: impl FnMut(usize) -> bool) {
     let layer = MultiheadAttention::builder(EMBED, 2).build(context, &mut Generator::new(1));
     let layer = layer.unwrap();
-    let is_closing = AtomicBool::new(false);
-    let shop = Arc::new(Shop { context: context.clone(), layer, is_closing });
+    let is_stopping = AtomicBool::new(false);
+    let workload = Arc::new(Workload { context: context.clone(), layer, is_stopping });
     let (finished, results) = mpsc::channel();
     // Not scoped, so that a deadlock fails the test rather than hanging it.
     let start = |thread| {
-        let shop = shop.clone();
+        let workload = workload.clone();
         let finished = finished.clone();
-        thread::spawn(move || shop.work(thread, &finished).unwrap())
+        thread::spawn(move || workload.work(thread, &finished).unwrap())
     };
     let workers: Vec<_> = (0..THREADS).map(start).collect();
     drop(finished);
 
     for done in 1.. {
-        match results.recv_timeout(DEADLOCK) {
-            Ok(_result) if is_enough(done) => shop.is_closing.store(true, Relaxed),
+        match results.recv_timeout(DEADLOCK_TIMEOUT) {
+            Ok(_result) if is_enough(done) => workload.is_stopping.store(true, Relaxed),
             Ok(_result) => {}
             Err(mpsc::RecvTimeoutError::Disconnected) => break,
             Err(mpsc::RecvTimeoutError::Timeout) => panic!("{} is deadlocked", context.device()),
         }
     }
     workers.into_iter().for_each(|worker| worker.join().unwrap());
-    drop(shop);
+    drop(workload);
     assert_eq!(context.memory().used_bytes, 0, "on {}", context.device());
 }
 
@@ -172,24 +172,24 @@ fn serve(
     let model = tiny::Tiny::new(context, DType::F32);
     let before = context.memory().used_bytes;
     let mut options = SessionOptions::default();
-    // It is often full, so some prompts wait and some are set aside.
+    // It is often full, so some prompts wait and some are preempted.
     (options.page_size, options.cache_tokens) = (longest / 8, Some(5 * longest));
     let mut session = Session::new(context, &model, &options).unwrap();
-    let mut dice = Dice(1);
+    let mut rng = Rng(1);
     let mut added = 0;
     let mut ended = 0;
     let mut peaks = [0; 4];
     while ended < count {
         while added < count && session.len() < 20 {
-            let prompt = vec![dice.below(tiny::VOCABULARY) as u32; 1 + dice.below(longest)];
-            let mut request = Request::new(prompt, 1 + dice.below(longest / 2));
-            request.sampling.temperature = dice.pick(&[0.0, 1.0]);
+            let prompt = vec![rng.below(tiny::VOCABULARY) as u32; 1 + rng.below(longest)];
+            let mut request = Request::new(prompt, 1 + rng.below(longest / 2));
+            request.sampling.temperature = rng.pick(&[0.0, 1.0]);
             session.add(request).unwrap();
             added += 1;
         }
         for update in session.step().unwrap() {
             update.token.unwrap();
-            if update.is_last || (dice.below(100) == 0 && session.cancel(update.request)) {
+            if update.is_last || (rng.below(100) == 0 && session.cancel(update.request)) {
                 let peak = &mut peaks[4 * ended / count];
                 (*peak, ended) = (measure().max(*peak), ended + 1);
             }

@@ -152,10 +152,10 @@ fn an_input_of_another_size_is_refused() {
 #[test]
 fn an_input_of_another_type_is_refused() {
     // A copy takes any type, and so does an arg-max.
-    let is_choosy = |call: &OpDesc| !matches!(call.op(), Op::Copy | Op::Reduce { .. });
-    for call in valid_calls().into_iter().filter(is_choosy) {
+    let restricts_types = |call: &OpDesc| !matches!(call.op(), Op::Copy | Op::Reduce { .. });
+    for call in valid_calls().into_iter().filter(restricts_types) {
         let in_bf16 = |input: &TensorDesc| TensorDesc::contiguous(BF16, input.shape()).ok();
-        // Nothing beside a norm's gradient's `x` has its type.
+        // In a norm's gradient, no other operand constrains the type of `x`, which comes first.
         let is_norm =
             matches!(call.op(), Op::LayerNormGradient { .. } | Op::RmsNormGradient { .. });
         for (_, changed) in with_each_input(&call, in_bf16).skip(usize::from(is_norm)) {

@@ -9,7 +9,7 @@ fn of_rank(rank: usize) -> impl Iterator<Item = f32> + Clone {
 }
 
 /// `[2, 3]`, and not contiguous.
-fn own(context: &Context, group: &Group, dtype: DType) -> Result<Tensor> {
+fn local_input(context: &Context, group: &Group, dtype: DType) -> Result<Tensor> {
     let values = context.tensor(&[2, 3], &Vec::from_iter(of_rank(group.rank())))?;
     context.contiguous(&context.cast(&values, dtype)?.transpose(0, 1)?)?.transpose(0, 1)
 }
@@ -25,7 +25,7 @@ pub(crate) fn assert_collectives_are_right(contexts: &[Context], engine: &str) {
     let check = |context: &Context, group: &Group| -> Result<()> {
         assert_eq!((group.engine(), group.size()), (engine, size));
         for dtype in [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64] {
-            let x = own(context, group, dtype)?;
+            let x = local_input(context, group, dtype)?;
             for (y, shape, want) in [
                 (context.all_reduce(group, &x)?, [2, 3], &sums),
                 (context.all_gather(group, &x, 0)?, [2 * size, 3], &by_rows),
@@ -35,7 +35,7 @@ pub(crate) fn assert_collectives_are_right(contexts: &[Context], engine: &str) {
                 assert_eq!((y.dtype(), y.shape(), &y.to_f32_vec()?), (dtype, &shape[..], want));
             }
         }
-        let in_nz = context.to_format(&own(context, group, DType::F16)?, Format::Nz)?;
+        let in_nz = context.to_format(&local_input(context, group, DType::F16)?, Format::Nz)?;
         assert_eq!(context.all_reduce(group, &in_nz)?.to_f32_vec()?, sums);
         let flags = context.all_gather(group, &context.tensor(&[1], &[group.rank() == 0])?, 0)?;
         assert!(flags.to_vec::<bool>()?.into_iter().eq((0..size).map(|rank| rank == 0)));
@@ -57,8 +57,8 @@ pub(crate) fn assert_replays_are_right(contexts: &[Context], is_native: bool) {
             context.all_gather(group, &context.add(&context.add(&sum, &first)?, &x)?, 0)
         })?;
         assert_eq!(graph.is_native(), is_native);
-        for turn in [1.0, 10.0] {
-            let of_rank = |rank: usize| turn * (rank + 1) as f32;
+        for scale in [1.0, 10.0] {
+            let of_rank = |rank: usize| scale * (rank + 1) as f32;
             context.write(&x, &[of_rank(group.rank())])?;
             graph.replay()?;
             let shared = 2.0 * (0..group.size()).map(of_rank).sum::<f32>() + of_rank(0);

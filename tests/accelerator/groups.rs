@@ -12,7 +12,7 @@ pub(crate) fn cards(driver: &str, count: usize) -> Vec<Context> {
     (0..count).map(|card| tensorhal::open(&format!("{driver}:{card}")).unwrap()).collect()
 }
 
-/// After one sound collective, every rank does `work`, and must get an error that has `words`.
+/// After one successful collective, every rank does `work`, and must get an error that has `words`.
 #[track_caller]
 fn assert_all_fail(
     contexts: &[Context],
@@ -39,12 +39,13 @@ fn assert_all_fail(
 }
 
 /// `fail_next_launch` is for rank 1. The others have queued theirs, which wait for it for ever.
+/// Every rank's error must contain `words`.
 pub(crate) fn assert_a_failed_launch_releases_the_others(
     contexts: &[Context],
-    function: &str,
+    words: &str,
     fail_next_launch: impl Fn() + Sync,
 ) {
-    assert_all_fail(contexts, &[function], |context, group, x| {
+    assert_all_fail(contexts, &[words], |context, group, x| {
         if group.rank() == 1 {
             fail_next_launch();
         }

@@ -14,7 +14,7 @@ struct Llama {
     layers: usize,
     embedding: Tensor,
     gamma: Tensor,
-    /// Both the heads of attention, and the gate with `up`.
+    /// Serves as the fused QKV projection, and as the fused gate and up projection.
     wide: Tensor,
     square: Tensor,
 }

@@ -24,7 +24,7 @@ pub(crate) fn in_own_process(settings: impl FnOnce(&mut Command), body: impl FnO
     if env::var_os(IS_CHILD).is_some() {
         return body();
     }
-    // An emulated test cannot start its own kind without Cargo's runner.
+    // Under emulation, the test binary can only be started through Cargo's runner.
     let architecture = env::consts::ARCH.to_uppercase();
     let runner = env::var(format!("CARGO_TARGET_{architecture}_UNKNOWN_LINUX_GNU_RUNNER"));
     let runner = runner.unwrap_or_default();
@@ -86,7 +86,7 @@ pub(crate) fn open_run_and_close(device: &str) -> Result<Vec<u8>> {
 
 /// Work on devices 0 and 1 of `driver` alternates on this thread, and is read on another.
 pub(crate) fn assert_two_devices_take_turns(driver: &str) {
-    let [first, second] = [0, 1].map(|n| tensorhal::open(&format!("{driver}:{n}")).unwrap());
+    let [first, second] = [0, 1].map(|card| tensorhal::open(&format!("{driver}:{card}")).unwrap());
     assert_absent(&format!("{driver}:2"), &["below 2"]);
     let x = first.tensor(&[1, 2], &[1.0f32, 2.0]).unwrap();
     let y = second.transfer(&first.add(&x, &x).unwrap()).unwrap();

@@ -12,7 +12,8 @@ fn row(x: &Tensor, number: usize) -> Result<Tensor> {
     x.slice(0, number..=number)?.squeeze(0)
 }
 
-/// Between them they reach every rule but dropout's, with the views that rules hand each other.
+/// Between them they reach every gradient rule but dropout's, with the views that rules hand each
+/// other.
 const FORWARDS: [(&str, Forward); 14] = [
     ("a repeated gradient, into products", |on, x, _| {
         let y = on.linear(&x.reshape(&[2, 2, 8])?, x).bias(&row(x, 1)?.slice(0, ..4)?).run()?;
@@ -25,47 +26,49 @@ const FORWARDS: [(&str, Forward); 14] = [
         let positive = on.sqrt(&on.exp(&on.abs(x)?)?)?;
         on.div(&on.maximum(&on.sin(x)?, &on.erf(x)?)?, &on.pow(&positive, &on.sigmoid(x)?)?)
     }),
-    ("a choice", |on, x, _| on.select(&on.less(x, &row(x, 0)?)?, &on.floor(x)?, &on.tanh(x)?)),
+    ("select", |on, x, _| on.select(&on.less(x, &row(x, 0)?)?, &on.floor(x)?, &on.tanh(x)?)),
     ("activations", |on, x, _| {
         let y = on.linear(x, x).activation(Activation::Gelu).run()?;
         on.gated_activation(&y, &x.slice(1, 4..)?, Activation::Silu)
     }),
-    ("lines", |on, x, _| on.max(&on.cumulative_sum(&on.softmax(x, 0)?, 1)?, 0)),
+    ("softmax, scan and reduction", |on, x, _| {
+        on.max(&on.cumulative_sum(&on.softmax(x, 0)?, 1)?, 0)
+    }),
     ("norms", |on, x, _| {
         let gamma = row(x, 0)?;
         let beta = row(x, 1)?;
         let (y, sum) = on.rms_norm(x, &gamma, 1e-5).residual(x).run_with_sum()?;
         on.add(&on.layer_norm(&y, &gamma, 1e-5).beta(&beta).run()?, &sum)
     }),
-    ("picking", |on, x, n| {
-        let (sorted, order) = on.sort(&on.gather(x, 0, n)?, 1, Order::Descending)?;
+    ("gathers and sort", |on, x, indices| {
+        let (sorted, order) = on.sort(&on.gather(x, 0, indices)?, 1, Order::Descending)?;
         on.add(&sorted, &on.gather_elements(x, 1, &order)?)
     }),
-    ("writes", |on, x, n| {
+    ("writes", |on, x, indices| {
         let y = on.pad(x, &[[1, 0], [0, 0]], Padding::Reflect)?;
-        on.scatter(&y, 0, &n.slice(0, ..2)?, &x.slice(0, 2..)?)?;
-        on.scatter_add(&y, 0, n, x).map(|()| y)
+        on.scatter(&y, 0, &indices.slice(0, ..2)?, &x.slice(0, 2..)?)?;
+        on.scatter_add(&y, 0, indices, x).map(|()| y)
     }),
     ("convolution", |on, x, _| {
         let x = x.reshape(&[2, 2, 8])?;
         on.conv1d(&x, &x.slice(2, ..3)?).padding([1]).stride([2]).run()
     }),
-    ("rope", |on, x, n| {
-        let positions = n.unsqueeze(0)?;
+    ("rope", |on, x, indices| {
+        let positions = indices.unsqueeze(0)?;
         on.rope(&x.reshape(&[1, 1, 4, 8])?, &x.slice(1, ..4)?, &x.slice(1, 4..)?, &positions).run()
     }),
-    ("attention", |on, x, n| {
+    ("attention", |on, x, indices| {
         let q = x.reshape(&[1, 2, 2, 8])?;
         let mask = x.slice(0, ..2)?.slice(1, ..4)?;
         let keys = x.reshape(&[1, 1, 4, 8])?;
-        let lengths = n.slice(0, ..1)?;
+        let lengths = indices.slice(0, ..1)?;
         let call = on.attention(&q, &keys, &keys).causal(Causal::BottomRight);
         on.add(&call.key_lengths(&lengths).window(2).run()?, &call.mask(&mask).soft_cap(3.0).run()?)
     }),
-    ("cross-entropy", |on, x, n| on.cross_entropy(x, n)),
-    ("an output layer", |on, x, n| {
-        let frozen = on.linear_cross_entropy(x, &on.ones(&[4, 8], x.dtype())?, n).run()?;
-        on.add(&frozen, &on.linear_cross_entropy(x, x, n).soft_cap(3.0).run()?)
+    ("cross-entropy", |on, x, indices| on.cross_entropy(x, indices)),
+    ("an output layer", |on, x, indices| {
+        let frozen = on.linear_cross_entropy(x, &on.ones(&[4, 8], x.dtype())?, indices).run()?;
+        on.add(&frozen, &on.linear_cross_entropy(x, x, indices).soft_cap(3.0).run()?)
     }),
 ];
 
@@ -82,10 +85,10 @@ pub(crate) fn assert_every_rule_stays(
                 let x = random(on, dtype, &[4, 8]);
                 (x, on.tensor(&[4], &[3, 0, 2, 3]).unwrap())
             };
-            let gradient = |on: &Context, (x, n): &(Tensor, Tensor)| {
+            let gradient = |on: &Context, (x, indices): &(Tensor, Tensor)| {
                 let (taped, tape) = on.with_tape();
                 tape.watch(x)?;
-                let y = forward(&taped, x, n)?;
+                let y = forward(&taped, x, indices)?;
                 let dy = on.cast(&on.arange(0..y.elements() as i64)?, DType::F32)?;
                 on.cast(&tape.backward_from(&[(&y, &dy.reshape(y.shape())?)])?.of(x)?, dtype)
             };

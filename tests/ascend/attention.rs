@@ -45,7 +45,7 @@ fn a_warm_call_of_the_attention_test_takes_twenty_operators_and_reads_nothing_ba
             assert_eq!(more.len() - fewer.len(), expected, "{more:?}");
             let costly = [FLASH, "aclrtMemcpyAsync", "aclrtMemcpy", "aclrtMalloc"];
             let [fewer, more] = [1, 2].map(|repeat| calls_during(cann, costly, || replay(repeat)));
-            // The two copies are the seed and the mask's bits, on their way up.
+            // The two copies are the seed and the mask's bits, which are uploaded.
             assert_eq!([0, 1, 2, 3].map(|at| more[at] - fewer[at]), [1, 2, 0, 0]);
         }
         assert_eq!(warnings.containing(""), 0);
@@ -183,9 +183,9 @@ fn the_kits_guard_device_forwards_the_host_copy_of_the_seed() {
             |repeat| Ok(guard.replay(test.small_mask_case(), Format::Nd, repeat).unwrap());
         replay(0).unwrap();
         let [fewer, more] =
-            [1, 2].map(|n| calls_during(cann, COPIES, || replay(n)).iter().sum::<u64>());
+            [1, 2].map(|repeat| calls_during(cann, COPIES, || replay(repeat)).iter().sum::<u64>());
         // The guard moves each input three times and each output four: four products of three
-        // inputs, and attention of five. The seed and the mask's bits go up.
+        // inputs, and attention of five. The seed and the mask's bits are uploaded.
         assert_eq!(more - fewer, 4 * (3 * 3 + 4) + (5 * 3 + 4) + 2);
     });
 }
@@ -204,20 +204,20 @@ fn a_failure_at_each_call_of_a_trial_leaks_nothing_and_is_never_a_wrong_result()
     on_stand_in(|cann| {
         let cpu = tensorhal::open("cpu").unwrap();
         let want = Array::download(&dropped(&cpu, 3, 0.5).unwrap()).unwrap();
-        for turn in 1.. {
+        for nth in 1.. {
             let npu = npu();
             let [q, k] = [[2, 4, 5, 8], [2, 2, 3, 8]].map(|shape| random(&npu, DType::F32, &shape));
             let seed = Seed::new(u64::MAX - 4).with_offset(1 << 40);
             let attention = npu.attention(&q, &k, &k).dropout(0.5, seed);
-            cann.fail_call(turn);
+            cann.fail_call(nth);
             let first = attention.run();
             let is_beyond_the_last = cann.disarm();
             let got = Array::download(&first.or_else(|_| attention.run()).unwrap()).unwrap();
-            assert!(relative_error(&got, &want) < 1e-5, "call {turn}");
+            assert!(relative_error(&got, &want) < 1e-5, "call {nth}");
             drop((q, k, npu));
             assert_clean(cann);
             if is_beyond_the_last {
-                assert!(turn > 100, "{turn}");
+                assert!(nth > 100, "{nth}");
                 break;
             }
         }

@@ -17,8 +17,8 @@ fn a_convolution_with_its_bias_is_one_operator() {
                 let call = on.conv2d(x, weight).bias(bias);
                 call.stride([2, 1]).padding([0, 2]).dilation([1, 3]).run()
             });
-            let sounds = of([&[1, 32, 9], &[32, 16, 3], &[32]]);
-            assert_runs_on(cann, &["Convolution"], sounds, |on, [x, weight, bias]| {
+            let signals = of([&[1, 32, 9], &[32, 16, 3], &[32]]);
+            assert_runs_on(cann, &["Convolution"], signals, |on, [x, weight, bias]| {
                 on.conv1d(x, weight).bias(bias).groups(2).padding([255]).run()
             });
         }

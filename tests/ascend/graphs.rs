@@ -44,14 +44,14 @@ impl Captured {
         self.result.to_bytes()
     }
 
-    fn called(&self) -> Vec<u8> {
+    fn run_eagerly(&self) -> Vec<u8> {
         Self::step(&self.npu, &self.paged).unwrap().to_bytes().unwrap()
     }
 
     #[track_caller]
     fn assert_replays_equal_calls(&mut self) {
         for lengths in LENGTHS {
-            assert_eq!(self.replay_at(lengths).unwrap(), self.called(), "{lengths:?}");
+            assert_eq!(self.replay_at(lengths).unwrap(), self.run_eagerly(), "{lengths:?}");
         }
     }
 }
@@ -86,7 +86,7 @@ fn each_of_several_queued_replays_has_its_own_lengths() {
         });
         for (copy, lengths) in copies.iter().zip(LENGTHS) {
             captured.npu.write(&captured.paged.lengths, &lengths).unwrap();
-            assert_eq!(copy.to_bytes().unwrap(), captured.called(), "{lengths:?}");
+            assert_eq!(copy.to_bytes().unwrap(), captured.run_eagerly(), "{lengths:?}");
         }
     });
 }
@@ -98,7 +98,7 @@ fn lengths_without_a_host_copy_fall_back_to_a_list_for_that_replay() {
         let Captured { graph, paged, npu, .. } = &mut captured;
         npu.assign(&paged.lengths, &npu.tensor(&[2], &[200, 7]).unwrap()).unwrap();
         assert_eq!(calls_during(cann, ["aclmdlRIExecuteAsync"], || graph.replay()), [0]);
-        assert_eq!(captured.result.to_bytes().unwrap(), captured.called());
+        assert_eq!(captured.result.to_bytes().unwrap(), captured.run_eagerly());
         assert_eq!(
             calls_during(cann, ["aclmdlRIExecuteAsync"], || captured.replay_at([9, 9])),
             [1]
@@ -192,24 +192,24 @@ fn a_failure_at_each_call_of_a_graph_leaks_nothing_and_is_never_a_wrong_result()
         let call =
             |on: &Context| on.neg(&on.attention(&x, &cache, &cache).key_lengths(&lengths).run()?);
         let want = call(&npu).unwrap().to_bytes().unwrap();
-        let life = || -> Result<_> {
+        let capture_and_replay = || -> Result<_> {
             npu.write(&lengths, &[1])?;
             let (mut graph, y) = npu.capture(call)?;
             npu.write(&lengths, &[40])?;
             graph.replay()?;
             Ok((graph.is_native(), y.to_bytes()?))
         };
-        for turn in 1.. {
-            cann.fail_call(turn);
-            let outcome = life();
+        for nth in 1.. {
+            cann.fail_call(nth);
+            let outcome = capture_and_replay();
             let is_beyond_the_last = cann.disarm();
-            assert!(outcome.map_or(!is_beyond_the_last, |(_, got)| got == want), "call {turn}");
+            assert!(outcome.map_or(!is_beyond_the_last, |(_, got)| got == want), "call {nth}");
             // A failure in the dropping of a graph is reported by the next wait.
             _ = npu.synchronize();
-            assert_eq!(life().unwrap(), (true, want.clone()), "call {turn}");
-            assert_eq!(cann.live().graphs, 0, "call {turn}");
+            assert_eq!(capture_and_replay().unwrap(), (true, want.clone()), "call {nth}");
+            assert_eq!(cann.live().graphs, 0, "call {nth}");
             if is_beyond_the_last {
-                assert!(turn > 80, "{turn}");
+                assert!(nth > 80, "{nth}");
                 break;
             }
         }

@@ -64,11 +64,12 @@ fn paged_attention_of_one_query_is_one_call_whatever_the_caches_size() {
 
 #[test]
 fn paged_attention_is_native_and_right_at_every_length() {
+    const WINDOWS: [Option<usize>; 3] = [None, Some(1), Some(130)];
     on_stand_in(|_| {
         let warnings = Warnings::collect();
         let npu = npu();
         for (queries, window) in
-            [1, 3].into_iter().flat_map(|q| [None, Some(1), Some(130)].map(|w| (q, w)))
+            [1, 3].into_iter().flat_map(|queries| WINDOWS.map(|window| (queries, window)))
         {
             for lengths in [[0, 0], [384, 1], [128, 259]] {
                 assert_agrees_with_the_cpu(&npu, |on| {
@@ -78,7 +79,8 @@ fn paged_attention_is_native_and_right_at_every_length() {
                 });
             }
         }
-        assert_eq!((npu.declines(), warnings.containing("")), (vec![], 0));
+        assert_eq!(npu.declines(), []);
+        assert_eq!(warnings.containing(""), 0);
     });
 }
 

@@ -29,7 +29,7 @@ unsafe fn queue_negation(
     const ND: i32 = 2;
     type Create = unsafe extern "C" fn(Dims, u64, i32, Dims, i64, i32, Dims, u64, u64) -> Handle;
     type Destroy = unsafe extern "C" fn(Handle) -> i32;
-    type Plan = unsafe extern "C" fn(Handle, Handle, *mut u64, *mut Handle) -> i32;
+    type GetWorkspaceSize = unsafe extern "C" fn(Handle, Handle, *mut u64, *mut Handle) -> i32;
     type Run = unsafe extern "C" fn(u64, u64, Handle, u64) -> i32;
     // SAFETY: The backend has loaded these libraries already, and the types are the vendor's. The
     // caller vouches for the rest.
@@ -47,8 +47,8 @@ unsafe fn queue_negation(
         });
         let mut bytes = 0;
         let mut executor = null_mut();
-        let plan = math.get::<Plan>("aclnnNegGetWorkspaceSize").unwrap();
-        assert_eq!(plan(x, y, &mut bytes, &mut executor), 0);
+        let get_workspace_size = math.get::<GetWorkspaceSize>("aclnnNegGetWorkspaceSize").unwrap();
+        assert_eq!(get_workspace_size(x, y, &mut bytes, &mut executor), 0);
         let workspace = workspace(bytes as usize)?.address();
         assert_eq!(math.get::<Run>("aclnnNeg").unwrap()(workspace, bytes, executor, stream), 0);
         let destroy = base.get::<Destroy>("aclDestroyTensor").unwrap();
@@ -134,7 +134,7 @@ fn a_custom_kernel_queues_a_vendor_operator_in_order_with_ours() {
         let negate = |x: &_| npu.apply(&op, [x]).map(|[y]| y);
         let read = |y: Result<tensorhal::Tensor>| y.unwrap().to_vec::<f32>().unwrap();
 
-        // The kernel's is the only work queued, and the other card's context was current.
+        // The kernel's work is all that is queued, and the other card's context was current.
         let row = x.slice(0, 1..).unwrap();
         other.synchronize().unwrap();
         assert_eq!(read(negate(&row)), [-3.0, -4.0]);

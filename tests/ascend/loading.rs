@@ -112,7 +112,7 @@ fn a_missing_operator_is_declined_by_name() {
         let root = npu.sqrt(&npu.tensor(&[1], &[9.0f32]).unwrap()).unwrap();
         assert_eq!(root.to_vec::<f32>().unwrap(), [3.0]);
         let declines: Vec<_> =
-            npu.declines().iter().map(|d| (d.route, d.reason.to_string())).collect();
+            npu.declines().iter().map(|it| (it.route, it.reason.to_string())).collect();
         let missing = |route, name| (route, format!("this CANN release has no aclnn{name}"));
         assert_eq!(
             declines,

@@ -137,7 +137,7 @@ fn assert_decomposed(words: &str, work: impl Fn(&Context) -> tensorhal::Result<T
     assert_eq!(npu.routes().host, 0);
 }
 
-/// The same values, of which the host knows nothing.
+/// The same values, without a host copy.
 fn copy_of(on: &Context, x: &Tensor) -> tensorhal::Result<Tensor> {
     on.concatenate(&[x], 0)
 }

@@ -14,10 +14,10 @@ fn gated(on: &Context, gate: &Tensor, up: &Tensor) -> Result<Tensor> {
 }
 
 const WORKS: [(&[&str], Work); 8] = [
-    (&["RmsNorm"], |on, [x, v, _]| on.rms_norm(x, v, 1e-6).run()),
-    (&["AddRmsNorm"], |on, [x, v, _]| on.rms_norm(x, v, 1e-6).residual(x).run()),
-    (&["LayerNorm"], |on, [x, v, _]| on.layer_norm(x, v, 1e-6).beta(v).run()),
-    (&["AddLayerNorm"], |on, [x, v, _]| on.layer_norm(x, v, 1e-5).residual(x).run()),
+    (&["RmsNorm"], |on, [x, vector, _]| on.rms_norm(x, vector, 1e-6).run()),
+    (&["AddRmsNorm"], |on, [x, vector, _]| on.rms_norm(x, vector, 1e-6).residual(x).run()),
+    (&["LayerNorm"], |on, [x, vector, _]| on.layer_norm(x, vector, 1e-6).beta(vector).run()),
+    (&["AddLayerNorm"], |on, [x, vector, _]| on.layer_norm(x, vector, 1e-5).residual(x).run()),
     (&["SwiGlu"], |on, [x, ..]| gated(on, &x.slice(2, ..16)?, &x.slice(2, 16..)?)),
     (&["Silu", "Mul"], |on, [x, ..]| gated(on, &x.slice(2, 16..)?, &x.slice(2, ..16)?)),
     (&["Silu", "Mul"], |on, [x, ..]| gated(on, &x.slice(2, ..8)?, &x.slice(2, 8..16)?)),
@@ -30,8 +30,8 @@ const WORKS: [(&[&str], Work); 8] = [
             "RotaryPositionEmbedding",
             "InplaceCopy",
         ],
-        |on, [x, v, positions]| {
-            let table = v.reshape(&[2, 16])?;
+        |on, [x, vector, positions]| {
+            let table = vector.reshape(&[2, 16])?;
             on.rope(&x.unsqueeze(0)?, &table, &table, positions).run()
         },
     ),

@@ -1,4 +1,4 @@
-//! First phases that refuse operands which the documents allow.
+//! Operators whose `GetWorkspaceSize` refuses operands that CANN's documentation allows.
 
 use tensorhal::{Context, DType, ErrorKind, Format, Result, Route, Tensor};
 

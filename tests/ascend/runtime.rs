@@ -36,7 +36,7 @@ fn unfused_dropout_makes_only_its_mask_on_the_host() {
         let attention = Attention::new(&npu, Format::Nz, 0.1).unwrap();
         attention.run(&npu).unwrap();
         let npu = npu.with_new_counts();
-        // The seed and the mask go up.
+        // The seed and the mask are uploaded.
         assert_eq!(calls_during(cann, COSTLY, || attention.run(&npu)), [0, 0, 0, 2]);
         assert_eq!(npu.routes().host, 1);
     });
@@ -58,17 +58,17 @@ fn a_thousand_calls_leak_nothing() {
 #[test]
 fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
     on_stand_in(|cann| {
-        // The first turn is the one that fails `aclInit`.
+        // The first call is `aclInit`.
         cann.fail_call(1);
         assert_eq!(open_run_and_close("npu").unwrap_err().kind(), ErrorKind::DeviceAbsent);
         let expected = open_run_and_close("npu").unwrap();
         let mut errors = 0;
-        let mut turn = 0;
+        let mut nth = 0;
         loop {
-            turn += 1;
-            cann.fail_call(turn);
+            nth += 1;
+            cann.fail_call(nth);
             match open_run_and_close("npu") {
-                Ok(result) => assert_eq!(result, expected, "call {turn}"),
+                Ok(result) => assert_eq!(result, expected, "call {nth}"),
                 Err(_) => errors += 1,
             }
             let is_beyond_the_last = cann.disarm();
@@ -78,7 +78,7 @@ fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
             }
         }
         // Only a failed release, or an allocation that is tried again, goes unreported.
-        assert!(turn > 200 && errors > turn / 2, "{errors} errors in {turn} turns");
+        assert!(nth > 200 && errors > nth / 2, "{errors} errors in {nth} calls");
     });
 }
 

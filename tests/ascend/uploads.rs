@@ -28,12 +28,14 @@ fn small_uploads_wait_for_nothing_and_stay_in_order() {
 fn uploads_that_do_not_fit_in_pinned_memory_wait_and_are_still_right() {
     on_stand_in(|cann| {
         let npu = npu();
-        // Two fifths of it, three times over, and then more than all of it.
+        // Two fifths of the pinned memory, three times over, and then more than all of it.
         let values = [(1, 100_000), (2, 100_000), (3, 100_000), (4, 300_000)]
-            .map(|(it, count)| vec![it; count]);
+            .map(|(value, count)| vec![value; count]);
         let mut tensors = Vec::new();
         let upload_each = || {
-            values.iter().try_for_each(|it| npu.tensor(&[it.len()], it).map(|it| tensors.push(it)))
+            values
+                .iter()
+                .try_for_each(|values| npu.tensor(&[values.len()], values).map(|x| tensors.push(x)))
         };
         assert_eq!(calls_during(cann, COPIES, upload_each), [3, 1, 2]);
         assert!(tensors.iter().map(|it| it.to_vec::<i32>().unwrap()).eq(values));

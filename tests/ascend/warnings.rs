@@ -14,6 +14,7 @@ impl Warnings {
         &WARNINGS
     }
 
+    /// Counts the warnings that contain `words`. An empty string counts them all.
     pub(crate) fn containing(&self, words: &str) -> usize {
         self.0.lock().unwrap().iter().filter(|warning| warning.contains(words)).count()
     }

@@ -31,7 +31,7 @@ fn with_lengths_or_a_fully_masked_row_a_window_joins_the_mask() {
         for (queries, keys, has_lengths) in
             [(7, 4, false), (9, 4, false), (4, 9, true), (1, 9, true)]
         {
-            for (causal, window) in ALIGNMENTS.into_iter().flat_map(|c| [(c, 1), (c, 3)]) {
+            for (causal, window) in ALIGNMENTS.into_iter().flat_map(|it| [(it, 1), (it, 3)]) {
                 let attend = |on: &Context| {
                     let [q, k] = [queries, keys].map(|n| random(on, DType::F32, &[2, 2, n, 8]));
                     let lengths = on.tensor(&[2], &[2, 8])?;

@@ -9,7 +9,7 @@ use tensorhal_conformance::Kit;
 
 use crate::{LARGE_CARD, on_stand_ins};
 
-/// Modules with kernels for sizes that a check may lack. Their own tests launch every kernel.
+/// Modules with kernels for sizes that the kit may lack. Their own tests launch every kernel.
 #[derive(Clone, Copy)]
 pub(crate) struct Family(&'static str);
 
@@ -65,8 +65,8 @@ fn shipped() -> BTreeSet<String> {
 }
 
 /// From a launch sequence's name, such as `cuda.f16.linear(cublaslt+fused.activate)`.
-fn steps_of(plan: &str) -> Vec<String> {
-    let (_, steps) = plan.trim_end_matches(')').split_once('(').unwrap();
+fn steps_of(sequence: &str) -> Vec<String> {
+    let (_, steps) = sequence.trim_end_matches(')').split_once('(').unwrap();
     steps.split('+').map(str::to_owned).collect()
 }
 
@@ -78,8 +78,8 @@ impl Log for Trace {
     }
 
     fn log(&self, record: &Record<'_>) {
-        if let Some((_, plan)) = record.args().to_string().split_once(" launches cuda.") {
-            self.0.lock().unwrap().extend(steps_of(plan));
+        if let Some((_, sequence)) = record.args().to_string().split_once(" launches cuda.") {
+            self.0.lock().unwrap().extend(steps_of(sequence));
         }
     }
 
@@ -97,12 +97,13 @@ pub(crate) fn steps_during<T>(work: impl FnOnce() -> T) -> Vec<String> {
     TRACE.0.lock().unwrap()[before..].to_vec()
 }
 
-/// The kernels that a check leaves out, apart from those of a [`Family`].
+/// The kernels that the kit never launches, apart from those of a [`Family`].
 fn never_launched() -> Vec<String> {
     let kit = Kit::default().with_cases(4).without_clauses().with_fallback(Fallback::Deny);
     let report = kit.check(&Drivers::new(), "cuda").unwrap();
     assert!(report.conforms(), "{report}");
-    let launched: BTreeSet<_> = report.kernels.iter().flat_map(|plan| steps_of(plan)).collect();
+    let launched: BTreeSet<_> =
+        report.kernels.iter().flat_map(|sequence| steps_of(sequence)).collect();
     let mut shipped = shipped();
     shipped.retain(|kernel| !Family::ALL.iter().any(|family| family.has(kernel)));
     assert!(shipped.len() > 40);

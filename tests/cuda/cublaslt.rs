@@ -97,15 +97,15 @@ fn a_library_that_fails_to_start_is_skipped_for_the_next() {
     on_altered(add_release_12, &[], |controls| {
         // Until a copy has started, each opening searches. Failing each call in turn comes to
         // release 13's `cublasLtCreate` as the first that an opening survives.
-        let opened = (1..).find_map(|turn| {
-            controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
+        let opened = (1..).find_map(|nth| {
+            controls.fail_call(nth, CUDA_ERROR_UNKNOWN);
             tensorhal::open("cuda").ok()
         });
         assert!(opened.unwrap().info().name.ends_with("cuBLASLt 13.1.0"));
     });
 }
 
-/// Returns how many of them cuBLASLt ran.
+/// Returns how many products cuBLASLt ran.
 fn assert_products_conform(controls: Controls) -> u64 {
     let kit = Kit::default().with_fallback(Fallback::Deny).with_checks(["matmul", "linear"]);
     let report = kit.check(&Drivers::new(), "cuda").unwrap();

@@ -11,8 +11,8 @@ use crate::{FLOATS, LARGE_CARD, OVERLAPPING, counted, gpu, on_stand_ins};
 /// Its blocks have to take several splits each of a long sequence.
 const ONE_MULTIPROCESSOR: (&str, &str) = ("STAND_IN_CUDA_MULTIPROCESSORS", "1");
 
-/// They are drawn on the CPU, so that the interpreter runs only what a test is about.
-fn drawn(on: &Context, dtype: DType, shape: &[usize]) -> Tensor {
+/// Drawn on the CPU, so that the interpreter runs only what a test is about.
+fn random(on: &Context, dtype: DType, shape: &[usize]) -> Tensor {
     let seed = Seed::new(shape.iter().product::<usize>() as u64);
     let values = tensorhal::open("cpu").unwrap().uniform(shape, dtype, -1.0..1.0, seed);
     on.transfer(&values.unwrap()).unwrap()
@@ -28,7 +28,8 @@ struct Pages {
 impl Pages {
     const COUNT: usize = 23;
 
-    /// `sequences` are numbers, each with its length.
+    /// Each of `sequences` is a number, which chooses its pages, and a length. `width` is that of
+    /// the page table.
     fn attend(
         &self,
         on: &Context,
@@ -36,14 +37,14 @@ impl Pages {
         sequences: &[(usize, i32)],
         window: Option<usize>,
     ) -> Result<Tensor> {
-        let cache = drawn(on, self.dtype, &[2, Self::COUNT, self.size, 1, self.head_size]);
+        let cache = random(on, self.dtype, &[2, Self::COUNT, self.size, 1, self.head_size]);
         let half = |which: usize| cache.slice(0, which..=which)?.squeeze(0)?.transpose(1, 2);
         let (numbers, lengths): (Vec<_>, Vec<_>) = sequences.iter().copied().unzip();
         let pages = numbers.iter().flat_map(|number| {
             (0..width).map(move |at| ((5 * number + (Self::COUNT - 1) * at) % Self::COUNT) as i32)
         });
         let table = on.tensor(&[numbers.len(), width], &Vec::from_iter(pages))?;
-        let q = drawn(on, self.dtype, &[1, heads, queries, self.head_size]);
+        let q = random(on, self.dtype, &[1, heads, queries, self.head_size]);
         let q = q.broadcast_to(&[numbers.len(), heads, queries, self.head_size])?;
         let k = half(0)?;
         let v = half(1)?;
@@ -121,8 +122,8 @@ fn paged_attention_reads_only_the_keys_that_it_sees() {
 fn assert_batch_invariant(on: &Context, weight: &Tensor, batches: &[usize]) -> Tensor {
     let &[width, depth] = weight.shape() else { unreachable!() };
     let dtype = weight.dtype();
-    let x = drawn(on, dtype, &[64, depth]);
-    let bias = drawn(on, dtype, &[width]);
+    let x = random(on, dtype, &[64, depth]);
+    let bias = random(on, dtype, &[width]);
     let last = |rows: usize| {
         let x = x.slice(0, 64 - rows..).unwrap();
         on.linear(&x, weight).bias(&bias).activation(Activation::Silu).run().unwrap()
@@ -146,7 +147,7 @@ fn a_row_of_a_linear_layer_has_the_same_bits_in_any_batch() {
                 FLOATS.iter().flat_map(|&it| [[67, 424], [33, 4]].map(|shape| (it, shape)))
             {
                 assert_agrees_with_the_cpu(&gpu, |on| {
-                    Ok(assert_batch_invariant(on, &drawn(on, dtype, &shape), &[7, 9, 64, 35]))
+                    Ok(assert_batch_invariant(on, &random(on, dtype, &shape), &[7, 9, 64, 35]))
                 });
             }
         });

@@ -42,10 +42,10 @@ fn a_graph_that_fails_to_record_is_replayed_as_a_list() {
         assert_eq!(open_run_and_close().unwrap(), (vec![-3.0], true));
         let [calls] = counted(controls, [Calls], open_run_and_close);
         let mut lists = 0;
-        for turn in 1..=calls {
-            controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
+        for nth in 1..=calls {
+            controls.fail_call(nth, CUDA_ERROR_UNKNOWN);
             if let Ok((result, is_native)) = open_run_and_close() {
-                assert_eq!(result, [-3.0], "call {turn}");
+                assert_eq!(result, [-3.0], "call {nth}");
                 lists += usize::from(!is_native);
             }
             controls.cancel_failure();

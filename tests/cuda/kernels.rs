@@ -1,4 +1,4 @@
-//! Attention and copies, at sizes that a check does not have.
+//! Attention and copies, at sizes that the conformance kit does not have.
 
 use tensorhal::{Causal, Context, DType, Format, Seed};
 use tensorhal_conformance::{Array, Case, default_tolerance, relative_error};
@@ -56,7 +56,8 @@ fn each_attention_kernel_takes_awkward_sizes() {
     });
 }
 
-/// The fast form of a weight rounds the row's maximum, by more than `exp2` can take once that is large.
+/// The fast form of a softmax weight rounds the row's maximum. Once that is large, the rounding
+/// error is beyond the range of `exp2`.
 #[test]
 fn scores_of_any_size_keep_their_softmax() {
     on_stand_ins(&[], |_| {

@@ -1,4 +1,4 @@
-//! Divisions at the ends of their types, which a check's `f64` reference cannot reach.
+//! Divisions at the ends of their types, which the kit's `f64` reference cannot reach.
 
 use tensorhal::hal::{Driver, Launch, MathOp, Offer, Op, OpDesc, Region, TensorDesc};
 use tensorhal::{Context, DType, Result, Tensor};
@@ -16,9 +16,9 @@ fn check_division(gpu: &Context, dtype: DType, [least, most]: [i64; 2]) {
     let read =
         |y: Result<Tensor>| gpu.cast(&y.unwrap(), DType::I64).unwrap().to_vec::<i64>().unwrap();
     let quotients = read(gpu.floor_div(&column, &row));
-    let rests = read(gpu.remainder(&column, &row));
+    let remainders = read(gpu.remainder(&column, &row));
     let pairs = values.iter().flat_map(|&a| values.map(|b| (i128::from(a), i128::from(b))));
-    for ((a, b), found) in pairs.zip(quotients.into_iter().zip(rests)) {
+    for ((a, b), found) in pairs.zip(quotients.into_iter().zip(remainders)) {
         let quotient = (a * b.signum()).div_euclid(b.abs());
         let wrapped = if quotient > most.into() { least } else { quotient as i64 };
         assert_eq!(found, (wrapped, (a - quotient * b) as i64), "{a} by {b}");
@@ -49,11 +49,15 @@ fn a_remainder_of_floats_is_exact_however_large_the_quotient() {
         let gpu = gpu();
         let values = [f32::MAX, -1e30, 16_777_215.0, -7.0, 0.1, -3e-20, 1e-44, 0.0, f32::INFINITY];
         let row = gpu.tensor(&[values.len()], &values).unwrap();
-        let rests = gpu.remainder(&row.unsqueeze(1).unwrap(), &row).unwrap();
+        let remainders = gpu.remainder(&row.unsqueeze(1).unwrap(), &row).unwrap();
         let pairs = values.iter().flat_map(|&a| values.map(|b| (a, b)));
-        for ((a, b), found) in pairs.zip(rests.to_vec::<f32>().unwrap()) {
-            let rest = a % b;
-            let expected = if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest };
+        for ((a, b), found) in pairs.zip(remainders.to_vec::<f32>().unwrap()) {
+            let remainder = a % b;
+            let expected = if remainder != 0.0 && (remainder < 0.0) != (b < 0.0) {
+                remainder + b
+            } else {
+                remainder
+            };
             assert!(
                 found == expected || found.is_nan() && expected.is_nan(),
                 "{a} by {b}: {found}"

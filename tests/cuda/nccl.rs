@@ -37,8 +37,10 @@ fn failures_end_every_rank() {
 
 #[test]
 fn without_nccl_collectives_go_through_the_host() {
-    let remove =
+    let replace_with_empty =
         |folder: &std::path::Path| crate::write_empty_library(&folder.join(stand_in_nccl::NAME));
     let only_ours = [THREE_CARDS[0], ("TENSORHAL_NCCL", stand_in_nccl::NAME)];
-    on_altered(remove, &only_ours, |_| assert_collectives_are_right(&cards("cuda", 2), "host"));
+    on_altered(replace_with_empty, &only_ours, |_| {
+        assert_collectives_are_right(&cards("cuda", 2), "host")
+    });
 }

@@ -25,14 +25,14 @@ pub(crate) fn plain_weight(
     dtype: DType,
     shape: [usize; 2],
 ) -> Tensor {
-    let floats: &[usize] = match scheme {
+    let scale_offsets: &[usize] = match scheme {
         Quantization::Q8_0 | Quantization::Q4_0 | Quantization::Q5_0 => &[0],
         Quantization::Q6K => &[208],
         _ => &[0, 2],
     };
     let mut bytes = any_bytes(scheme.bytes_for(shape[0] * shape[1]));
     for block in bytes.chunks_mut(scheme.block_bytes()) {
-        for &at in floats {
+        for &at in scale_offsets {
             let value =
                 f32::from(block[at].cast_signed()) / 3001.0 / scheme.block_elements() as f32;
             block[at..at + 2].copy_from_slice(&f16::from_f32(value).to_le_bytes());

@@ -69,16 +69,16 @@ fn a_failure_at_each_call_in_turn_leaks_nothing_and_is_never_a_wrong_result() {
         let expected = open_run_and_close("cuda").unwrap();
         let [calls] = counted(controls, [Calls], || open_run_and_close("cuda"));
         let mut errors = 0;
-        for turn in 1..=calls {
-            controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
+        for nth in 1..=calls {
+            controls.fail_call(nth, CUDA_ERROR_UNKNOWN);
             match open_run_and_close("cuda") {
-                Ok(result) => assert_eq!(result, expected, "call {turn}"),
+                Ok(result) => assert_eq!(result, expected, "call {nth}"),
                 Err(_) => errors += 1,
             }
             assert_clean(controls);
         }
         // Only a failed release goes unreported.
-        assert!(errors > calls / 2, "{errors} errors in {calls} turns");
+        assert!(errors > calls / 2, "{errors} errors in {calls} calls");
     });
 }
 

@@ -23,7 +23,7 @@ fn check(gpu: &Context, x: &Tensor, axis: usize, kept: usize, order: Order) {
             .unwrap_or(by_nan)
             .then(integers.get(a).cmp(&integers.get(b)))
     };
-    let size = x.dtype().bytes_for(1);
+    let element_bytes = x.dtype().bytes_for(1);
     let value_bytes = values.to_bytes().unwrap();
     let positions = indices.to_vec::<i64>().unwrap();
     for (line, results) in lines(x.shape(), axis).zip(lines(values.shape(), axis)) {
@@ -33,9 +33,11 @@ fn check(gpu: &Context, x: &Tensor, axis: usize, kept: usize, order: Order) {
             Order::Descending => ascending(line[b], line[a]),
         });
         for (rank, (&result, position)) in results.iter().zip(expected).enumerate() {
+            let got = &value_bytes[result * element_bytes..][..element_bytes];
+            let want = &input.bytes()[line[position] * element_bytes..][..element_bytes];
             assert_eq!(
-                (positions[result] as usize, &value_bytes[result * size..][..size]),
-                (position, &input.bytes()[line[position] * size..][..size]),
+                (positions[result] as usize, got),
+                (position, want),
                 "rank {rank} of {kept} in {} {:?}",
                 x.dtype(),
                 x.shape(),

@@ -48,8 +48,8 @@ fn a_wait_that_fails_says_so_and_leaks_no_event() {
     on_stand_ins(&[], |controls| {
         let device = CudaDriver::new().open(0).unwrap();
         let calls = ["cuCtxPushCurrent", "cuEventCreate", "cuEventRecord", "cuStreamWaitEvent"];
-        for (turn, call) in (1..).zip(calls) {
-            controls.fail_call(turn, CUDA_ERROR_UNKNOWN);
+        for (nth, call) in (1..).zip(calls) {
+            controls.fail_call(nth, CUDA_ERROR_UNKNOWN);
             // SAFETY: A default stream is always live.
             let outcome = unsafe { device.interop().unwrap().make_stream_wait(DEFAULT_STREAMS[0]) };
             assert!(outcome.unwrap_err().to_string().contains(call), "{call}");

@@ -44,14 +44,14 @@ ThStatus odd_alloc(void *device, uint64_t bytes, uint64_t *address, ThError *err
 
 void ignoring_free(void *device, uint64_t address, uint64_t bytes) {}
 
-/* Makes it visible that the option was offered. */
-ThStatus watching_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
+/* Fails if it is offered reduced precision. */
+ThStatus rejecting_reduced_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
     if (op->precision != TH_PRECISION_FULL) return toy_refuse(error, TH_FAULT, "saw reduced precision");
     return toy_prepare(device, op, kernel, error);
 }
 
-/* Makes it visible that a quantised weight was shown. */
-ThStatus weighing_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
+/* Fails if it is offered a quantised weight. */
+ThStatus rejecting_quantized_prepare(void *device, const ThOp *op, void **kernel, ThError *error) {
     for (uint32_t n = 0; n < op->input_count; n++) {
         const ThTensor *input = op->inputs[n];
         if (input && input->is_quantized) return toy_refuse(error, TH_FAULT, "saw a quantised weight");
@@ -74,8 +74,8 @@ ThStatus resizing_launch(void *kernel, const ThLaunch *call, ThError *error) {
     return toy_launch(kernel, call, error);
 }
 
-/* Tells the first byte of the first input's host copy as its vendor code. */
-ThStatus telling_launch(void *kernel, const ThLaunch *call, ThError *error) {
+/* Reports the first byte of the first input's host copy as its vendor code. */
+ThStatus host_copy_launch(void *kernel, const ThLaunch *call, ThError *error) {
     const unsigned char *copy = call->host_copies[0];
     error->has_vendor_code = 1;
     error->vendor_code = copy ? copy[0] : -1;

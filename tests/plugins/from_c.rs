@@ -88,7 +88,7 @@ fn the_example_passes_the_clauses_too() {
 
 #[test]
 fn the_example_is_never_shown_a_quantised_weight() {
-    let toy = open_flawed("table->prepare = weighing_prepare").unwrap();
+    let toy = open_flawed("table->prepare = rejecting_quantized_prepare").unwrap();
     let x = toy.tensor(&[1, 32], &[-8.0f32; 32]).unwrap();
     let blocks = toy.quantize(&x, Quantization::Q4_0).unwrap();
     let strict = toy.with_fallback(Fallback::Deny);
@@ -185,7 +185,7 @@ fn an_older_plugin_loads_and_is_offered_nothing_newer_than_its_revision() {
     // Whatever lies beyond the table's stated size would end the process if it were called.
     let shorter = "table->size = offsetof(ThPlugin, kernel_name); \
         table->kernel_name = fatal_name; table->packing = fatal_packing";
-    let context = open_flawed(&format!("{shorter}; table->prepare = watching_prepare"))
+    let context = open_flawed(&format!("{shorter}; table->prepare = rejecting_reduced_prepare"))
         .unwrap()
         .with_precision(Precision::Reduced);
     let x = context.ones(&[64, 2], DType::F32).unwrap();
@@ -199,7 +199,8 @@ fn an_older_plugin_loads_and_is_offered_nothing_newer_than_its_revision() {
 #[test]
 fn a_newer_plugin_loads_and_is_offered_what_it_knows() {
     let context = open_flawed(
-        "table->size = sizeof longer; table->info = newer_info; table->prepare = watching_prepare",
+        "table->size = sizeof longer; table->info = newer_info; \
+        table->prepare = rejecting_reduced_prepare",
     )
     .unwrap();
     assert_eq!((context.info().fusions, &context.info().dtypes[..]), (Fusions::all(), DType::ALL));
@@ -215,7 +216,7 @@ fn fill_of_two() -> OpDesc {
 
 #[test]
 fn a_direct_call_reaches_the_plugin_only_if_it_is_valid_and_old_enough() {
-    let drivers = load_flawed("table->prepare = watching_prepare").unwrap();
+    let drivers = load_flawed("table->prepare = rejecting_reduced_prepare").unwrap();
     let opened = drivers.open_wrapped("toy", |device| {
         let no_output = OpDesc::new(Op::fill(0.0), vec![], vec![]);
         assert_says(device.prepare(&no_output), &["fill: y: expected a tensor"]);
@@ -234,11 +235,11 @@ fn scratch_fills_a_region_only_as_far_as_its_size() {
 
 #[test]
 fn host_copies_cross_the_table() {
-    let flaws = "table->prepare = accepting_prepare; table->launch = telling_launch";
+    let flaws = "table->prepare = accepting_prepare; table->launch = host_copy_launch";
     let context = open_flawed(flaws).unwrap();
     let inputs = [context.tensor(&[1], &[42]), context.tensor(&[1], &[42.0f32])];
-    let told = inputs.map(|x| context.duplicate(&x.unwrap()).unwrap_err().vendor_code());
-    assert_eq!(told, [Some(42), Some(-1)]);
+    let reported = inputs.map(|x| context.duplicate(&x.unwrap()).unwrap_err().vendor_code());
+    assert_eq!(reported, [Some(42), Some(-1)]);
 }
 
 #[test]

@@ -27,7 +27,8 @@ fn integers_divide_exactly_up_to_their_limits() {
             };
             let floored = |a: i128, b: i128| (a * b.signum()).div_euclid(b.abs());
             let quotients: Vec<_> = pairs().map(|(a, b)| floored(a, b) as $integer).collect();
-            let rests: Vec<_> = pairs().map(|(a, b)| (a - b * floored(a, b)) as $integer).collect();
+            let remainders: Vec<_> =
+                pairs().map(|(a, b)| (a - b * floored(a, b)) as $integer).collect();
             for context in contexts() {
                 let a = context.tensor(&[dividends.len(), 1], &dividends).unwrap();
                 let b = context.tensor(&[divisors.len()], &divisors).unwrap();
@@ -35,7 +36,7 @@ fn integers_divide_exactly_up_to_their_limits() {
                     result.unwrap().to_vec::<$integer>().unwrap()
                 };
                 assert_eq!(read(context.floor_div(&a, &b)), quotients, "{context:?}");
-                assert_eq!(read(context.remainder(&a, &b)), rests, "{context:?}");
+                assert_eq!(read(context.remainder(&a, &b)), remainders, "{context:?}");
                 let edges = context.tensor(&[4], &[min, -5, 0, max]).unwrap();
                 assert_eq!(read(context.neg(&edges)), [min, 5, 0, -max]);
                 assert_eq!(read(context.abs(&edges)), [min, 5, 0, max]);
@@ -98,9 +99,12 @@ fn a_float_remainder_is_exact_whatever_the_quotient() {
         let got = floats(&context.remainder(&b.unsqueeze(1).unwrap(), &b).unwrap());
         let pairs = values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b)));
         for ((a, b), got) in pairs.zip(got) {
-            let rest = f64::from(a) % f64::from(b);
-            let want =
-                if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + f64::from(b) } else { rest };
+            let remainder = f64::from(a) % f64::from(b);
+            let want = if remainder != 0.0 && (remainder < 0.0) != (b < 0.0) {
+                remainder + f64::from(b)
+            } else {
+                remainder
+            };
             assert!(same(got, want as f32), "{a} % {b} gave {got} on {context:?}");
         }
     }

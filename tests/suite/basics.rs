@@ -44,8 +44,9 @@ fn integers_stay_exact_beyond_what_a_float_holds() {
 
 #[test]
 fn elementary_functions_have_a_small_relative_error() {
-    type Pair = (fn(&Context, &Tensor) -> Result<Tensor>, fn(f64) -> f64, f64, f64);
-    let functions: [Pair; 8] = [
+    // The operation, its reference, the largest input and the relative error allowed.
+    type Case = (fn(&Context, &Tensor) -> Result<Tensor>, fn(f64) -> f64, f64, f64);
+    let functions: [Case; 8] = [
         (Context::exp, f64::exp, 87.0, 4e-7),
         (Context::tanh, f64::tanh, 12.0, 1e-6),
         (Context::erf, libm::erf, 5.0, 1e-6),

@@ -1,4 +1,4 @@
-//! The CPU's products in a backward pass: by a weight the other way round, and the thin ones of LoRA.
+//! The CPU's products in a backward pass: `dy · W` by a packed weight, and the thin ones of LoRA.
 
 use tensorhal::{Context, CpuDriver, DType, InstructionSet, Precision, Quantization, Seed, Tensor};
 use tensorhal_conformance::{Array, Case, default_tolerance, relative_error};
@@ -84,8 +84,8 @@ fn a_quantised_weight_is_multiplied_untransposed() {
     }
 }
 
-/// The identity picks out each element as it was rounded. The squares differ in size by powers
-/// of ten, and some rows within them are small, or all of one sign.
+/// The identity picks out each element as it was rounded. Squares of 32 × 32 elements differ in
+/// magnitude by powers of ten, and some rows within them are small, or all of one sign.
 #[test]
 fn reduced_precision_moves_an_element_by_less_than_a_step_of_its_square() {
     let depth = 40;
@@ -127,8 +127,10 @@ fn nan_reaches_only_its_own_row_of_dy_or_its_own_columns_of_the_weight() {
         {
             let weight = cpu.quantized_from_bytes(&[40, 64], DType::F32, scheme, &blocks).unwrap();
             let dx = product(&cpu.with_precision(precision), &dy.upload(cpu).unwrap(), &weight);
-            let is_spoiled = |at: usize| at / 64 == 1 || at % 64 >= 32;
-            assert!(dx.values().enumerate().all(|(at, value)| value.is_nan() == is_spoiled(at)));
+            let is_nan_expected = |at: usize| at / 64 == 1 || at % 64 >= 32;
+            assert!(
+                dx.values().enumerate().all(|(at, value)| value.is_nan() == is_nan_expected(at))
+            );
         }
     }
 }
@@ -167,8 +169,8 @@ fn neither_threads_nor_the_layout_of_dy_change_a_bit() {
             let cpu = cpu_with(CpuDriver::new().with_instruction_set(set).with_threads(threads));
             let draw =
                 |shape: &[usize]| cpu.uniform(shape, DType::F32, -1.0..1.0, Seed::new(1)).unwrap();
-            let turned = draw(&[batch, depth, rows]).transpose(1, 2).unwrap();
-            let dy = if threads == 2 { turned } else { cpu.contiguous(&turned).unwrap() };
+            let transposed = draw(&[batch, depth, rows]).transpose(1, 2).unwrap();
+            let dy = if threads == 2 { transposed } else { cpu.contiguous(&transposed).unwrap() };
             let floats = draw(&[depth, columns]);
             let [bytes, nibbles] = [Quantization::Q8_0, Quantization::Q4_1]
                 .map(|scheme| cpu.quantize(&floats, scheme).unwrap());

@@ -99,7 +99,7 @@ fn norms_are_differentiated_with_and_without_the_sum() {
 fn cross_entropy_crosses_chunks_and_skips_masked_classes() {
     for [tokens, classes] in [[300, 5], [9, 2048], [7, 6151]] {
         assert_fused_equals_decomposed(|cpu| {
-            // In the longest rows, a whole stretch is impossible.
+            // In the longest rows, a whole chunk is masked.
             let values = noise(1).enumerate().map(|(at, unit)| match at % classes {
                 2 | 2000..4100 => f64::NEG_INFINITY,
                 class => 900.0 + unit + (class / 2048) as f64 * 0.5,

@@ -1,4 +1,4 @@
-//! As `cpu_edges`, for the kernels that sweep along lines: convolutions, sorts, running totals and
+//! As `cpu_edges`, for the kernels that sweep along lines: convolutions, sorts, cumulative sums and
 //! attention's window.
 
 use tensorhal::{CpuDriver, DType, Format};

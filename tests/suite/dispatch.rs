@@ -124,10 +124,10 @@ fn each_fusion_switches_its_own_operation() {
                 }
                 Fusion::RopeAndCache => {
                     let heads = x.reshape(&[4, 1, 4]).unwrap();
-                    let turns = table.slice(0, ..4).unwrap();
+                    let angles = table.slice(0, ..4).unwrap();
                     let cache = cpu.zeros(&[2, 4, 1, 4], DType::F32).unwrap();
                     let slots = positions.squeeze(0).unwrap();
-                    context.rope_and_cache([&heads; 3], &turns, &turns, &cache, &slots).run()
+                    context.rope_and_cache([&heads; 3], &angles, &angles, &cache, &slots).run()
                 }
                 Fusion::CrossEntropy => context
                     .cross_entropy(&x.reshape(&[4, 4]).unwrap(), &positions.squeeze(0).unwrap()),
@@ -155,7 +155,7 @@ fn converting_an_activation_leaves_the_weight_packed() {
     let decline = &spy.declines()[0];
     assert_eq!(
         (decline.operation, &*decline.reason, decline.route),
-        ("linear", "not to the spy's taste", Route::Converted)
+        ("linear", "the spy declines it", Route::Converted)
     );
 }
 
@@ -181,7 +181,7 @@ fn the_host_route_is_counted_and_can_be_denied() {
     assert!(
         error
             .to_string()
-            .starts_with("neg on spy:0: the device declined unary (not to the spy's taste)"),
+            .starts_with("neg on spy:0: the device declined unary (the spy declines it)"),
         "{error}"
     );
     assert_eq!(floats(&spy.neg(&spy.neg(&x).unwrap()).unwrap()), [0.0, 1.0]);

@@ -13,7 +13,7 @@ use crate::support::spy::Spy;
 use crate::support::*;
 
 /// After this many seconds a child is taken to hang.
-const PATIENCE: u32 = 120;
+const TIMEOUT_SECONDS: u32 = 120;
 
 /// Forks, and passes the child's copy of `inherited` to `body`, which must neither panic nor hang.
 /// The parent gets its own copy back.
@@ -24,7 +24,7 @@ fn in_child<T>(inherited: T, body: impl FnOnce(T)) -> T {
     unsafe {
         let child = libc::fork();
         if child == 0 {
-            libc::alarm(PATIENCE);
+            libc::alarm(TIMEOUT_SECONDS);
             libc::_exit(catch_unwind(AssertUnwindSafe(|| body(inherited))).is_err().into());
         }
         assert!(child > 0 && libc::waitpid(child, &mut status, 0) == child);

@@ -52,14 +52,14 @@ fn an_observer_sees_every_route_with_its_scope_and_its_parents() {
 
 #[test]
 fn a_scope_with_no_observer_never_formats_its_name() {
-    struct Unspeakable;
-    impl std::fmt::Display for Unspeakable {
+    struct Unformattable;
+    impl std::fmt::Display for Unformattable {
         fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             Err(std::fmt::Error)
         }
     }
     let cpu = cpu();
-    assert!(std::ptr::eq(&*cpu.scope(Unspeakable), &cpu));
+    assert!(std::ptr::eq(&*cpu.scope(Unformattable), &cpu));
 }
 
 #[test]
@@ -179,12 +179,11 @@ fn the_guard_looks_at_what_goes_into_a_cache_and_not_at_its_other_slots() {
     let cache = cpu.full(&[2, 3, 1, 2], DType::F32, f64::NAN).unwrap();
     let x = counting(&cpu, &[1, 1, 2]);
     let table = counting(&cpu, &[1, 1]);
-    let slot = cpu.arange(1..2);
-    let slot = slot.unwrap();
+    let slot = cpu.arange(1..2).unwrap();
     let write = |v| guarded.rope_and_cache([&x, &x, v], &table, &table, &cache, &slot).run();
-    let spoilt = cpu.full(&[1, 1, 2], DType::F32, f64::NAN).unwrap();
+    let nans = cpu.full(&[1, 1, 2], DType::F32, f64::NAN).unwrap();
     write(&x).unwrap();
-    assert_refused(write(&spoilt), ErrorKind::NotFinite, "its input v held NaN");
+    assert_refused(write(&nans), ErrorKind::NotFinite, "its input v held NaN");
 }
 
 /// Every operation that a program can ask for.
@@ -227,10 +226,10 @@ fn run_everything(context: &Context) -> Result<()> {
         .dropout(0.2, Seed::new(5))
         .run_merging_heads()?;
     let tokens = x.squeeze(0)?.transpose(0, 1)?;
-    let turns = angles.slice(0, ..4)?;
+    let token_angles = angles.slice(0, ..4)?;
     let cache = context.zeros(&[2, 6, 2, 6], DType::F32)?;
     context
-        .rope_and_cache([&tokens; 3], &turns, &turns, &cache, &indices)
+        .rope_and_cache([&tokens; 3], &token_angles, &token_angles, &cache, &indices)
         .interleaved(true)
         .run()?;
     let pages = cache.reshape(&[4, 3, 2, 6])?.transpose(1, 2)?;

@@ -15,8 +15,9 @@ fn is_softmax(desc: &OpDesc) -> bool {
 #[test]
 fn a_refused_launch_is_decomposed_and_not_tried_again() {
     // The second device gets as far as a launch only on the converted route.
-    let picky = |desc: &OpDesc| !is_softmax(desc) || desc.operands().all(|x| x.is_contiguous());
-    for mut device in [Spy::accepting(|_| true), Spy::accepting(picky)] {
+    let softmax_only_if_contiguous =
+        |desc: &OpDesc| !is_softmax(desc) || desc.operands().all(|x| x.is_contiguous());
+    for mut device in [Spy::accepting(|_| true), Spy::accepting(softmax_only_if_contiguous)] {
         device.refuses = is_softmax;
         let (spy, record) = device.open();
         let x = spy.tensor(&[2, 2], &[1.0f32, 5.0, 1.0, 5.0]).unwrap().transpose(0, 1).unwrap();
@@ -27,7 +28,7 @@ fn a_refused_launch_is_decomposed_and_not_tried_again() {
         let decline = &spy.declines()[0];
         assert_eq!(
             (decline.route, &*decline.reason, decline.count),
-            (Route::Decomposed, "the vendor objects", 3)
+            (Route::Decomposed, "the launch is refused", 3)
         );
     }
 }

@@ -71,7 +71,7 @@ fn run(op: Op, inputs: &[Option<&[usize]>], outputs: &[&[usize]], strides: Strid
         });
         TensorDesc::strided(dtype, shape, &strides.collect::<Vec<_>>()).unwrap()
     };
-    let places = |desc: &TensorDesc| {
+    let offsets = |desc: &TensorDesc| {
         let axes = desc.shape().iter().zip(desc.strides().unwrap());
         axes.fold(vec![0], |starts, (&size, stride)| {
             starts.iter().flat_map(|start| (0..size).map(move |at| start + at * stride)).collect()
@@ -81,9 +81,9 @@ fn run(op: Op, inputs: &[Option<&[usize]>], outputs: &[&[usize]], strides: Strid
     let alloc = |bytes| device.alloc(bytes).map(|memory| Region::new(memory, 0, bytes));
     let upload = |desc: &TensorDesc, slot: usize| {
         let mut values = vec![GAP; desc.span_bytes() / size_of::<f32>()];
-        for (at, place) in places(desc).into_iter().enumerate() {
+        for (at, offset) in offsets(desc).into_iter().enumerate() {
             // The bits of 0.0 are also the label 0.
-            values[place] = if desc.dtype().is_index() { 0.0 } else { ((at + slot) as f32).sin() };
+            values[offset] = if desc.dtype().is_index() { 0.0 } else { ((at + slot) as f32).sin() };
         }
         let region = alloc(desc.span_bytes()).unwrap();
         // SAFETY: The region is live, and as large as the values.
@@ -110,7 +110,7 @@ fn run(op: Op, inputs: &[Option<&[usize]>], outputs: &[&[usize]], strides: Strid
         // SAFETY: As for the upload.
         unsafe { device.download(region, bytemuck::cast_slice_mut(&mut values)) }.unwrap();
         assert_eq!(values.iter().filter(|&&it| it != GAP).count(), desc.elements());
-        places(desc).into_iter().map(move |place| values[place])
+        offsets(desc).into_iter().map(move |offset| values[offset])
     };
     desc.outputs().iter().zip(outputs).flat_map(download).collect()
 }

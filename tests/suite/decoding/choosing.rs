@@ -98,7 +98,10 @@ fn expected(table: &[f32], request: &Request, bias: Option<Bias>) -> Vec<u32> {
     tokens.split_off(1)
 }
 
-fn drawing(first: u32, (temperature, top_k, top_p, min_p): (f64, usize, f64, f64)) -> Request {
+fn sampled_request(
+    first: u32,
+    (temperature, top_k, top_p, min_p): (f64, usize, f64, f64),
+) -> Request {
     let mut request = Request::new([first], 12);
     let sampling = &mut request.sampling;
     sampling.temperature = temperature;
@@ -111,6 +114,7 @@ fn drawing(first: u32, (temperature, top_k, top_p, min_p): (f64, usize, f64, f64
 
 #[test]
 fn a_seed_gives_the_same_tokens_from_candidates_or_whole_rows_on_every_device() {
+    // The temperature, `top_k`, `top_p` and `min_p`.
     let settings = [
         (0.0, 0, 1.0, 0.0),
         (1.0, 0, 1.0, 0.0),
@@ -132,7 +136,7 @@ fn a_seed_gives_the_same_tokens_from_candidates_or_whole_rows_on_every_device() 
     let mut want = Vec::new();
     let table = floats(&Table::new(&cpu()).0);
     for (first, (bias, settings)) in (0..).zip(cases) {
-        let mut request = drawing(first, settings);
+        let mut request = sampled_request(first, settings);
         request.rules = bias.map(|bias| Arc::new(bias) as _);
         want.push(expected(&table, &request, bias));
         requests.push(request);
@@ -144,7 +148,7 @@ fn a_seed_gives_the_same_tokens_from_candidates_or_whole_rows_on_every_device() 
         let want = Vec::from_iter(want.iter().step_by(every).cloned());
         let model = Table::new(context);
         let options = small_pages(|options| options.batch = 3);
-        assert_eq!(sound(together(context, &model, &options, &requests)), want);
+        assert_eq!(unwrap_tokens(together(context, &model, &options, &requests)), want);
     }
     assert_eq!(alone(&devices()[0], &Table::new(&devices()[0]), &requests), want);
 }
@@ -167,7 +171,7 @@ fn a_whole_row_is_downloaded_only_if_its_candidates_are_not_enough() {
         (0, (1.0, 40, 1.0, 0.0), None, 2),
         (1, (1.0, 0, 1.0, 0.0), None, 2),
     ] {
-        let mut request = drawing(row, settings);
+        let mut request = sampled_request(row, settings);
         request.max_tokens = 1;
         request.rules = bias.map(|bias| Arc::new(bias) as _);
         record.downloads.store(0, Relaxed);
@@ -186,7 +190,7 @@ fn logits_that_are_not_finite_are_an_error_however_tokens_are_chosen() {
             let place = model.0.slice(0, row..=row).unwrap().slice(1, columns).unwrap();
             context.fill(&place, value).unwrap();
             let requests = [(0.0, 0, 1.0, 0.0), (1.0, 0, 0.9, 0.0), (1.0, 500, 1.0, 0.0)]
-                .map(|settings| drawing(row as u32, settings));
+                .map(|settings| sampled_request(row as u32, settings));
             for mut reply in together(context, &model, &small_pages(|_| {}), &requests) {
                 assert_refused(reply.remove(0), ErrorKind::NotFinite, "not finite");
             }

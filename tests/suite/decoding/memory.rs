@@ -19,7 +19,7 @@ fn a_full_cache_loses_nothing_and_does_not_thrash() {
     let one_by_one = model.calls.swap(0, Relaxed);
     for limit in [32, 48, 96] {
         let options = small_pages(|it| (it.cache_tokens, it.replays) = (Some(limit), false));
-        assert_eq!(sound(together(&cpu, &model, &options, &requests)), want);
+        assert_eq!(unwrap_tokens(together(&cpu, &model, &options, &requests)), want);
         let passes = model.calls.swap(0, Relaxed);
         assert!(passes <= one_by_one + 3 * requests.len(), "{passes} passes within {limit}");
     }
@@ -36,7 +36,7 @@ fn a_request_that_can_never_fit_fails_alone() {
     assert_refused(got[1].pop().unwrap(), ErrorKind::OutOfMemory, message);
     let mut want = alone(&cpu, &model, &requests);
     want[1].truncate(7);
-    assert_eq!(sound(got), want);
+    assert_eq!(unwrap_tokens(got), want);
     let too_long = Session::new(&cpu, &model, &options).unwrap().add(request(17, 1));
     assert_refused(too_long, ErrorKind::InvalidShape, "17 tokens are beyond the cache's limit");
 }
@@ -55,7 +55,7 @@ fn a_device_that_runs_out_of_memory_makes_prompts_wait() {
         let (context, _) = spy.open();
         let model = Tiny::new(&context, DType::F32);
         let got = together(&context, &model, &small_pages(|_| {}), &requests);
-        assert_eq!(sound(got), want, "with room for {spare_tokens} more");
+        assert_eq!(unwrap_tokens(got), want, "with room for {spare_tokens} more");
 
         let got = together(
             &context,
@@ -130,9 +130,9 @@ fn a_large_cache_is_returned_when_the_last_request_is_cancelled_while_it_waits()
 }
 
 /// A model whose second pass finds no memory.
-struct ShortOnce(Tiny, AtomicUsize);
+struct OutOfMemoryOnce(Tiny, AtomicUsize);
 
-impl Decoder for ShortOnce {
+impl Decoder for OutOfMemoryOnce {
     fn shape(&self) -> DecoderShape {
         self.0.shape()
     }
@@ -148,7 +148,7 @@ impl Decoder for ShortOnce {
 #[test]
 fn a_conversation_that_is_computed_again_counts_nothing_as_cached() {
     let cpu = cpu();
-    let model = ShortOnce(Tiny::new(&cpu, DType::F32), AtomicUsize::new(0));
+    let model = OutOfMemoryOnce(Tiny::new(&cpu, DType::F32), AtomicUsize::new(0));
     let mut session = Session::new(&cpu, &model, &small_pages(|_| {})).unwrap();
     let cached = [6, 9, 12].map(|length| {
         let mut request = Request::new(&request(12, 1).prompt[..length], 1);

@@ -26,7 +26,7 @@ fn small_pages(change: impl FnOnce(&mut SessionOptions)) -> SessionOptions {
     options
 }
 
-/// Drawn, so that its tokens vary, and tell of the logits and of the generator's state.
+/// Sampled, so that its tokens vary, and depend on both the logits and the generator's state.
 fn request(length: usize, max_tokens: usize) -> Request {
     let prompt = (0..length).map(|at| (1 + (7 * at + length) % (VOCABULARY - 1)) as u32);
     let mut request = Request::new(Vec::from_iter(prompt), max_tokens);
@@ -48,7 +48,7 @@ fn finish(session: &mut Session<impl Decoder>, mut replies: Replies) -> Vec<Vec<
     replies.into_values().collect()
 }
 
-fn sound(replies: Vec<Vec<Result<u32>>>) -> Vec<Vec<u32>> {
+fn unwrap_tokens(replies: Vec<Vec<Result<u32>>>) -> Vec<Vec<u32>> {
     replies.into_iter().map(|reply| reply.into_iter().map(Result::unwrap).collect()).collect()
 }
 
@@ -65,7 +65,7 @@ fn together(
 
 fn alone(context: &Context, model: &impl Decoder, requests: &[Request]) -> Vec<Vec<u32>> {
     let options = small_pages(|options| (options.batch, options.replays) = (1, false));
-    sound(together(context, model, &options, requests))
+    unwrap_tokens(together(context, model, &options, requests))
 }
 
 #[test]
@@ -76,7 +76,8 @@ fn a_step_is_captured_once_for_each_shape_and_downloads_once() {
         let mut options = SessionOptions::default();
         options.replays = replays;
         record.downloads.store(0, Relaxed);
-        let replies = sound(together(context, &model, &options, &[request(3, 9), request(4, 5)]));
+        let replies =
+            unwrap_tokens(together(context, &model, &options, &[request(3, 9), request(4, 5)]));
         // Two prefills, four passes of both, and four of one.
         assert_eq!(record.downloads.load(Relaxed), 10);
         (model.calls.swap(0, Relaxed), replies)
@@ -99,7 +100,7 @@ fn more_than_64_requests_take_turns() {
     requests.iter().for_each(|request| _ = session.add(request.clone()).unwrap());
     (0..72).for_each(|_| step(&mut session, &mut replies));
     assert!(replies.values().all(|reply| reply.len() == 2));
-    assert_eq!(sound(finish(&mut session, replies)), alone(&cpu, &model, &requests));
+    assert_eq!(unwrap_tokens(finish(&mut session, replies)), alone(&cpu, &model, &requests));
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn a_cancelled_request_ends_whether_it_runs_or_waits() {
     (0..3).for_each(|_| step(&mut session, &mut replies));
     assert!(session.cancel(ids[0]) && session.cancel(ids[2]) && !session.cancel(ids[0]));
     let want = alone(&cpu, &model, &requests);
-    assert_eq!(sound(finish(&mut session, replies)), [&want[0][..2], &want[1], &want[3]]);
+    assert_eq!(unwrap_tokens(finish(&mut session, replies)), [&want[0][..2], &want[1], &want[3]]);
 }
 
 #[test]
@@ -148,7 +149,7 @@ fn a_failure_ends_only_its_own_request_on_every_device() {
         assert_refused(got[2][0].clone(), ErrorKind::InvalidIndex, "got 99");
         // The later ones have pages that still hold NaN.
         for other in [0, 3, 4] {
-            assert_eq!(sound(vec![got[other].clone()])[0], want[other]);
+            assert_eq!(unwrap_tokens(vec![got[other].clone()])[0], want[other]);
         }
     }
 }
@@ -168,7 +169,7 @@ fn a_failed_pass_leaves_its_requests_as_they_were() {
         record.fail_launches.store(false, Relaxed);
         step(&mut session, &mut replies);
     }
-    assert_eq!(sound(finish(&mut session, replies)), alone(&context, &model, &requests));
+    assert_eq!(unwrap_tokens(finish(&mut session, replies)), alone(&context, &model, &requests));
 }
 
 #[test]
@@ -184,8 +185,8 @@ fn invalid_settings_are_refused() {
     let mut session = open(small_pages(|_| {})).unwrap();
     assert_refused(session.add(request(1, 0)), kind, "max_tokens");
     assert_refused(session.add(request(0, 1)), ErrorKind::InvalidShape, "no tokens");
-    let mut cold = request(1, 1);
-    cold.sampling.temperature = -1.0;
-    assert_refused(session.add(cold), kind, "temperature");
+    let mut negative = request(1, 1);
+    negative.sampling.temperature = -1.0;
+    assert_refused(session.add(negative), kind, "temperature");
     assert!(session.step().unwrap().is_empty());
 }

@@ -43,7 +43,7 @@ fn the_rank_with_the_least_memory_bounds_every_cache() {
                 step(&mut session, &mut replies);
                 steps += 1;
             }
-            assert_eq!(sound(replies.into_values().collect()), want);
+            assert_eq!(unwrap_tokens(replies.into_values().collect()), want);
             Result::<_>::Ok(steps)
         });
         steps.unwrap()[0]

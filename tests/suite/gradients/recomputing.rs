@@ -59,16 +59,16 @@ fn work_that_cannot_be_repeated_is_an_error() {
         })?;
         match case {
             "leaks" => drop(taped.exp(leaked.borrow().as_ref().unwrap())?),
-            "is overtaken" => cpu.fill(&constant, 1.0)?,
+            "is overwritten" => cpu.fill(&constant, 1.0)?,
             _ => {}
         }
         tape.backward(&results[0])
     };
-    assert!(failure("is sound").is_ok());
+    assert!(failure("is valid").is_ok());
     assert_refused(failure("writes"), ErrorKind::Unsupported, "done twice");
     assert_refused(failure("differs"), ErrorKind::Unsupported, "the same again");
     assert_refused(failure("leaks"), ErrorKind::Unsupported, "other than as one of its results");
-    assert_refused(failure("is overtaken"), ErrorKind::Unsupported, "since been written");
+    assert_refused(failure("is overwritten"), ErrorKind::Unsupported, "since been written");
 }
 
 #[test]

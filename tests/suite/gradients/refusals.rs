@@ -7,7 +7,10 @@ use super::{gradient_by, vector};
 use crate::support::{assert_refused, counting, cpu, devices};
 
 #[track_caller]
-fn assert_none(work: impl FnOnce(&Context, &Context, &Tensor) -> Result<Tensor>, words: &str) {
+fn assert_no_gradient(
+    work: impl FnOnce(&Context, &Context, &Tensor) -> Result<Tensor>,
+    words: &str,
+) {
     let cpu = cpu();
     let x = counting(&cpu, &[1, 32]);
     let gradient = gradient_by(&cpu, &x, |taped| work(taped, &cpu, &x));
@@ -21,9 +24,9 @@ fn doubling() -> CustomOp<1, 1> {
 
 #[test]
 fn an_operation_without_a_rule_is_an_error() {
-    assert_none(|taped, _, x| taped.apply(&doubling(), [x]).map(|[y]| y), "no rule");
-    assert_none(|taped, _, x| taped.quantize(x, Quantization::Q8_0), "no rule");
-    assert_none(|taped, _, x| taped.exp(&taped.nz_storage(x)?), "raw storage");
+    assert_no_gradient(|taped, _, x| taped.apply(&doubling(), [x]).map(|[y]| y), "no rule");
+    assert_no_gradient(|taped, _, x| taped.quantize(x, Quantization::Q8_0), "no rule");
+    assert_no_gradient(|taped, _, x| taped.exp(&taped.nz_storage(x)?), "raw storage");
 }
 
 #[test]
@@ -42,9 +45,9 @@ fn a_custom_rule_is_used_and_checked() {
 
 #[test]
 fn a_watched_tensor_cannot_be_overwritten() {
-    assert_none(|taped, _, x| taped.fill(x, 0.0).map(|()| x.clone()), "overwrite a watched");
-    assert_none(|taped, _, x| taped.write(x, &[0f32; 32]).map(|()| x.clone()), "overwrite");
-    assert_none(|taped, _, x| taped.residual_add(x, x).run_in_place(), "overwrite");
+    assert_no_gradient(|taped, _, x| taped.fill(x, 0.0).map(|()| x.clone()), "overwrite a watched");
+    assert_no_gradient(|taped, _, x| taped.write(x, &[0f32; 32]).map(|()| x.clone()), "overwrite");
+    assert_no_gradient(|taped, _, x| taped.residual_add(x, x).run_in_place(), "overwrite");
 }
 
 #[test]
@@ -56,7 +59,7 @@ fn a_write_to_what_a_rule_reads_is_found_whoever_made_it() {
             if by_tape { taped } else { plain }.write(&factor.slice(0, ..1)?, &[2f32])?;
             Ok(y)
         };
-        assert_none(overwrite, "f32 [32] that has since been written");
+        assert_no_gradient(overwrite, "f32 [32] that has since been written");
     }
 }
 
@@ -67,7 +70,7 @@ fn a_write_that_the_tape_did_not_see_is_found_at_the_next_use() {
         plain.fill(&y, 0.0)?;
         taped.neg(&y)
     };
-    assert_none(overwrite, "not by the tape's context");
+    assert_no_gradient(overwrite, "not by the tape's context");
 }
 
 #[test]
@@ -85,7 +88,7 @@ fn a_replay_counts_as_a_write() {
 
 #[test]
 fn a_loss_from_another_context_has_no_gradient() {
-    assert_none(|_, plain, x| plain.exp(x), "did not compute it from a watched tensor");
+    assert_no_gradient(|_, plain, x| plain.exp(x), "did not compute it from a watched tensor");
 }
 
 #[test]
@@ -112,8 +115,8 @@ fn what_cannot_have_a_gradient_cannot_be_watched() {
     assert_refused(tape.watch(&cpu.arange(0..2).unwrap()), ErrorKind::InvalidDType, "i64");
     let blocks = cpu.quantize(&counting(&cpu, &[1, 32]), Quantization::Q4_0).unwrap();
     assert_refused(tape.watch(&blocks), ErrorKind::InvalidLayout, "q4_0");
-    let stranger = vector(&crate::support::cpu(), &[1.0]);
-    assert_refused(tape.watch(&stranger), ErrorKind::WrongDevice, "watch");
+    let of_another_device = vector(&crate::support::cpu(), &[1.0]);
+    assert_refused(tape.watch(&of_another_device), ErrorKind::WrongDevice, "watch");
     assert_refused(
         tape.backward(&vector(&cpu, &[1.0, 2.0])),
         ErrorKind::InvalidShape,

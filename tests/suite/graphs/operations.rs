@@ -107,8 +107,7 @@ fn each_operation_replays_to_the_bits_of_a_new_call_by_every_route() {
     for on in [cpu(), cpu().with_fusions(Fusions::none()), spy(true).0, on_the_host] {
         for (name, work) in works() {
             let x = random_on(&on, DType::F32, &[4, 4], 1);
-            let i = on.tensor(&[4], &[2, 0, 3, 1]);
-            let i = i.unwrap();
+            let i = on.tensor(&[4], &[2, 0, 3, 1]).unwrap();
             let (mut graph, y) = on.capture(|on| work(on, &x, &i)).expect(name);
             let first = Array::download(&y).unwrap();
             on.write(&x, &Vec::from_iter(noise(2).take(16).map(|it| 3.0 * it as f32))).unwrap();

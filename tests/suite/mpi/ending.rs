@@ -1,8 +1,8 @@
-//! Dropping the transport waits for the living, and not for the dead.
+//! Dropping the transport waits for ranks that still send, and gives up on silent ones.
 
 use super::*;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[test]
 #[ignore = "needs Open MPI and MPICH"]
@@ -23,14 +23,14 @@ fn dropping_completes_the_sends_of_unread_messages() {
 fn a_rank_that_leaves_early_waits_for_the_rest() {
     on_ranks("ending::a_rank_that_leaves_early_waits_for_the_rest", &[3], |_| {
         let mut mpi = Mpi::open().unwrap();
-        let parting = Arc::new(vec![9; 1 << 20]);
+        let last = Arc::new(vec![9; 1 << 20]);
         match mpi.rank() {
-            1 => mpi.send(0, parting.clone()).unwrap(),
+            1 => mpi.send(0, last.clone()).unwrap(),
             rank => {
-                // Rank 2 says nothing until rank 0 has had the parting message.
+                // Rank 2 says nothing until rank 0 has had the last message.
                 let (from, message) = next_message(&mut mpi);
-                assert!(rank == 2 || (from == 1 && message == parting));
-                beat_for(&mut mpi, PATIENCE + Duration::from_secs(1));
+                assert!(rank == 2 || (from == 1 && message == last));
+                send_heartbeats_for(&mut mpi, SILENCE_TIMEOUT + Duration::from_secs(1));
             }
         }
         drop(mpi);
@@ -50,11 +50,11 @@ fn a_silent_rank_is_given_up_on() {
         }
         let message = Arc::new(vec![7; 4 << 20]);
         mpi.send(1, message.clone()).unwrap();
-        beat_for(&mut mpi, PATIENCE - Duration::from_secs(1));
+        send_heartbeats_for(&mut mpi, SILENCE_TIMEOUT - Duration::from_secs(1));
         assert!(mpi.is_sending());
         let dropped = Instant::now();
         drop(mpi);
-        assert!(start.elapsed() >= PATIENCE && dropped.elapsed() < PATIENCE);
+        assert!(start.elapsed() >= SILENCE_TIMEOUT && dropped.elapsed() < SILENCE_TIMEOUT);
         assert_eq!(Arc::strong_count(&message), 2, "MPI may still read it");
         assert_refused(&["did not end cleanly"]);
     }) {
@@ -64,6 +64,9 @@ fn a_silent_rank_is_given_up_on() {
     for_each_launcher(|launcher| {
         let output = under("ending::a_silent_rank_is_given_up_on", launcher, 2);
         let has_timed_out = output.status.code() == Some(124);
-        assert!(passes(&output) == 1 && !output.status.success() && !has_timed_out, "{output:?}");
+        assert!(
+            ranks_passed(&output) == 1 && !output.status.success() && !has_timed_out,
+            "{output:?}"
+        );
     });
 }

@@ -81,7 +81,7 @@ fn messages_cross_a_network() {
             // Past the harness, which hides what a passing test prints.
             return std::io::stderr().write_all(&output.stderr).unwrap();
         }
-        assert!(output.status.success() && passes(&output) == 2, "{output:?}");
+        assert!(output.status.success() && ranks_passed(&output) == 2, "{output:?}");
         let report = String::from_utf8_lossy(&output.stderr);
         assert_eq!(report.lines().count(), 1, "{report}");
         for sent in report.split_whitespace().rev().take(2) {

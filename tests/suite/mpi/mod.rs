@@ -32,7 +32,7 @@ fn script(name: &str) -> String {
     format!("{}/scripts/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// Runs the test called `test` behind the words of `start`.
+/// Runs the test called `test`, with `start` as the beginning of its command line.
 fn launch(test: &str, launcher: &str, start: &[&str]) -> Output {
     let mut command = Command::new("timeout");
     command.arg(LIMIT_SECONDS.to_string()).args(start).arg(std::env::current_exe().unwrap());
@@ -45,14 +45,14 @@ fn under(test: &str, launcher: &str, ranks: usize) -> Output {
     launch(test, launcher, &[&script("under-mpi"), launcher, &ranks.to_string()])
 }
 
-fn passes(output: &Output) -> usize {
+fn ranks_passed(output: &Output) -> usize {
     String::from_utf8_lossy(&output.stdout).matches(PASSED.trim_end()).count()
 }
 
 /// Every rank passed, and MPI had no complaint. UCX, beneath MPICH, writes its to standard output.
 fn assert_clean(output: &Output, ranks: usize) {
     let has_warned = String::from_utf8_lossy(&output.stdout).contains("UCX");
-    assert!(output.status.success() && passes(output) == ranks, "{output:?}");
+    assert!(output.status.success() && ranks_passed(output) == ranks, "{output:?}");
     assert!(output.stderr.is_empty() && !has_warned, "{output:?}");
 }
 
@@ -94,7 +94,7 @@ fn next_message(mpi: &mut Mpi) -> (usize, Arc<Vec<u8>>) {
 }
 
 /// Sends each other rank a byte ten times a second, and discards what comes.
-fn beat_for(mpi: &mut Mpi, time: Duration) {
+fn send_heartbeats_for(mpi: &mut Mpi, time: Duration) {
     let start = Instant::now();
     while start.elapsed() < time {
         others(mpi).into_iter().for_each(|to| mpi.send(to, Arc::new(vec![1])).unwrap());

@@ -6,6 +6,9 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 
 use super::*;
 
+const MPI_THREAD_SINGLE: c_int = 0;
+const MPI_THREAD_SERIALIZED: c_int = 2;
+
 fn library_of(launcher: &str) -> &'static str {
     if launcher == "mpich" { "libmpich.so.12" } else { "libmpi.so.40" }
 }
@@ -57,7 +60,7 @@ fn the_other_launchers_library_is_refused() {
             r#"folder=$(mktemp -d); TMPDIR=$folder "$@"; set -- $?; rm -rf "$folder"; exit $1"#;
         let start = [&script("under-mpi"), launcher, "2", "sh", "-c", apart, "-", "env", &setting];
         let output = launch("opening::the_other_launchers_library_is_refused", launcher, &start);
-        assert_eq!(passes(&output), 2, "{output:?}");
+        assert_eq!(ranks_passed(&output), 2, "{output:?}");
     });
 }
 
@@ -65,7 +68,7 @@ fn the_other_launchers_library_is_refused() {
 #[ignore = "needs Open MPI and MPICH"]
 fn the_programs_own_mpi_is_left_running() {
     on_ranks("opening::the_programs_own_mpi_is_left_running", &[2], |launcher| {
-        let finalize = initialize(launcher, 2);
+        let finalize = initialize(launcher, MPI_THREAD_SERIALIZED);
         for round in 0..2 {
             let mut mpi = Mpi::open().unwrap();
             let other = 1 - mpi.rank();
@@ -81,7 +84,7 @@ fn the_programs_own_mpi_is_left_running() {
 #[ignore = "needs Open MPI and MPICH"]
 fn an_mpi_for_one_thread_is_refused() {
     on_ranks("opening::an_mpi_for_one_thread_is_refused", &[1], |launcher| {
-        let finalize = initialize(launcher, 0);
+        let finalize = initialize(launcher, MPI_THREAD_SINGLE);
         assert_refused(&["MPI_THREAD_SERIALIZED", "got MPI_THREAD_SINGLE"]);
         finalize();
     });
@@ -91,7 +94,7 @@ fn an_mpi_for_one_thread_is_refused() {
 #[ignore = "needs Open MPI and MPICH"]
 fn finalising_too_soon_is_an_error() {
     on_ranks("opening::finalising_too_soon_is_an_error", &[1], |launcher| {
-        let finalize = initialize(launcher, 2);
+        let finalize = initialize(launcher, MPI_THREAD_SERIALIZED);
         let mut mpi = Mpi::open().unwrap();
         finalize();
         assert!(mpi.receive().unwrap_err().to_string().contains("the program finalised MPI"));

@@ -1,4 +1,4 @@
-//! A weight is expanded only where it must be, and never without a word.
+//! A weight is expanded only where it must be, and never without a warning.
 
 use std::sync::atomic::Ordering::Relaxed;
 

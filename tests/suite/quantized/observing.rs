@@ -19,12 +19,12 @@ fn a_comparison_expands_nothing_and_allows_for_the_less_exact_device() {
         let other = cpu().with_precision(theirs);
         let cpu = cpu().with_precision(ours);
         let weight = quantized(&cpu, DType::F32, &[64, 256], Q4K);
-        let indices = cpu.arange(0..3);
+        let indices = cpu.arange(0..3).unwrap();
         let comparison = Arc::new(Comparison::against(other));
         let watched = cpu.with_observer(comparison.clone());
         let (y, warnings) = with_warnings(|| {
             let packed = watched.pack(&weight)?;
-            watched.linear(&watched.gather(&packed, 0, &indices?)?, &packed).run()
+            watched.linear(&watched.gather(&packed, 0, &indices)?, &packed).run()
         });
         assert_eq!((y.map(drop).map_err(|it| it.to_string()), warnings), (Ok(()), vec![]));
         assert_eq!(comparison.agreed(), 3);
@@ -36,6 +36,7 @@ fn a_divergence_is_saved_with_its_blocks_its_packing_and_its_precision() {
     let cpu = cpu().with_precision(Precision::Reduced);
     let weight = cpu.pack(&quantized(&cpu, DType::F16, &[8, 64], Q4_0)).unwrap();
     let comparison = Arc::new(Comparison::against(cpu.clone()));
+    // The product overflows `f16`, which counts as a divergence even against the same device.
     let x = cpu.full(&[1, 64], DType::F16, 6e4).unwrap();
     assert!(cpu.with_observer(comparison.clone()).linear(&x, &weight).run().is_err());
 

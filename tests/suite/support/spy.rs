@@ -112,7 +112,7 @@ unsafe impl Device for Spy {
                     record: self.record.clone(),
                 }))
             }
-            _ => Offer::Declined("not to the spy's taste".to_owned()),
+            _ => Offer::Declined("the spy declines it".to_owned()),
         })
     }
 
@@ -166,7 +166,7 @@ unsafe impl Kernel for SpyKernel {
         }
         if self.is_refused {
             self.record.refusals.fetch_add(1, Relaxed);
-            return Err(Error::new(ErrorKind::DeviceFault, "the vendor objects").into_refusal());
+            return Err(Error::new(ErrorKind::DeviceFault, "the launch is refused").into_refusal());
         }
         let copies = (0..call.inputs().len()).map(|slot| call.host_copy(slot).map(Vec::from));
         *self.record.host_copies.lock().unwrap() = copies.collect();
