@@ -1,4 +1,4 @@
-//! The main job: torch_npu's attention test at full size, written once for every device.
+//! torch_npu's attention test at full size, written once for every device.
 
 use tensorhal::{Context, Drivers, Format, Fusions};
 use tensorhal_conformance::{AttentionSettings, AttentionTest, Case, present_devices};
@@ -31,8 +31,11 @@ fn every_device_matches_the_reference_in_both_formats_fused_and_unfused() {
 #[test]
 fn only_the_small_mask_exposes_a_fault_in_the_queries() {
     let mut settings = AttentionSettings::default();
-    (settings.embed_dim, settings.heads, settings.batch) = (32, 2, 1);
-    (settings.query_length, settings.key_length) = (4, 4);
+    settings.embed_dim = 32;
+    settings.heads = 2;
+    settings.batch = 1;
+    settings.query_length = 4;
+    settings.key_length = 4;
     let cpu = tensorhal::open("cpu").unwrap();
     let passes_with_the_wrong_weight = |case: &Case| {
         let wrong = ("q_weight", case.tensor("k_weight").unwrap());

@@ -172,8 +172,9 @@ fn serve(
     let model = tiny::Tiny::new(context, DType::F32);
     let before = context.memory().used_bytes;
     let mut options = SessionOptions::default();
-    // It is often full, so some prompts wait and some are preempted.
-    (options.page_size, options.cache_tokens) = (longest / 8, Some(5 * longest));
+    // The cache is often full, so some prompts wait and some are preempted.
+    options.cache_tokens = Some(5 * longest);
+    options.page_size = longest / 8;
     let mut session = Session::new(context, &model, &options).unwrap();
     let mut rng = Rng(1);
     let mut added = 0;
@@ -191,7 +192,8 @@ fn serve(
             update.token.unwrap();
             if update.is_last || (rng.below(100) == 0 && session.cancel(update.request)) {
                 let peak = &mut peaks[4 * ended / count];
-                (*peak, ended) = (measure().max(*peak), ended + 1);
+                *peak = measure().max(*peak);
+                ended += 1;
             }
         }
     }

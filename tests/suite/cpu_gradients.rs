@@ -7,20 +7,28 @@ use tensorhal_conformance::Array;
 use crate::cpu_edges::CPUS;
 use crate::support::*;
 
-/// The gradients of `inputs`, given noise for each result of `forward`. A matrix of that noise is a
-/// transposed view if `transposes`. It asserts that the backward pass takes the route that is meant.
+/// How the matrices of an upstream gradient lie in memory.
+#[derive(Clone, Copy)]
+enum Layout {
+    RowMajor,
+    ColumnMajor,
+}
+
+/// The gradients of `inputs`, with noise as the upstream gradient of each result of `forward`. It
+/// asserts that the backward pass is decomposed only when fusions are off.
 fn gradients<const N: usize>(
     cpu: &Context,
     inputs: [&Tensor; N],
-    transposes: bool,
+    layout: Layout,
     forward: impl Fn(&Context) -> Vec<Tensor>,
 ) -> Vec<Tensor> {
     let (taped, tape) = cpu.with_tape();
     inputs.iter().for_each(|input| tape.watch(input).unwrap());
     let results = forward(&taped);
-    let noise = results.iter().zip(10..).map(|(y, salt)| {
-        let turned = |it: &Tensor| it.transpose(if transposes { -2 } else { -1 }, -1).unwrap();
-        turned(&random_on(cpu, y.dtype(), turned(y).shape(), salt))
+    let transposed = |it: &Tensor| it.transpose(-2, -1).unwrap();
+    let noise = results.iter().zip(10..).map(|(y, salt)| match layout {
+        Layout::RowMajor => random_on(cpu, y.dtype(), y.shape(), salt),
+        Layout::ColumnMajor => transposed(&random_on(cpu, y.dtype(), transposed(y).shape(), salt)),
     });
     let noise: Vec<_> = noise.collect();
     let decomposed_forward = taped.routes().decomposed;
@@ -54,9 +62,10 @@ fn activations_are_differentiated_in_halves_of_one_projection() {
     use Activation::*;
     for (turn, kind) in [None, Relu, Gelu, GeluTanh, Silu, Tanh].into_iter().enumerate() {
         let [rows, width] = [[9, 2083], [70, 37]][turn % 2];
+        let layout = if turn < 3 { Layout::ColumnMajor } else { Layout::RowMajor };
         assert_fused_equals_decomposed(|cpu| {
             let both = scaled_noise(cpu, FLOATS[turn % 3], &[rows, 2 * width], [0.0, 7.0]);
-            gradients(cpu, [&both], turn < 3, |cpu| {
+            gradients(cpu, [&both], layout, |cpu| {
                 let [gate, up] = [0, width].map(|at| both.slice(1, at..at + width).unwrap());
                 let gated = cpu.gated_activation(&gate, &up, kind).unwrap();
                 vec![gated, cpu.activation(&up, kind).unwrap()]
@@ -70,25 +79,27 @@ fn norms_are_differentiated_with_and_without_the_sum() {
     let shapes = [[2, 41, 7], [1, 40, 576], [3, 2, 2051], [1, 150, 33]];
     for (turn, shape) in shapes.into_iter().enumerate() {
         let dtype = FLOATS[turn % 3];
+        let layout = [Layout::ColumnMajor, Layout::RowMajor][turn % 2];
+        let is_sum_in_rms_norm = turn < 2;
         assert_fused_equals_decomposed(|cpu| {
             let x = scaled_noise(cpu, dtype, &shape, [3.0, 2.0]);
             let gamma = random_on(cpu, dtype, &shape[2..], 2);
             let residual = random_on(cpu, dtype, &shape, 3);
-            let [layer, rms] = [true, false].map(|is_centred| {
-                gradients(cpu, [&x], turn % 2 == 0, |cpu| {
-                    let layer = cpu.layer_norm(&x, &gamma, 1e-2);
-                    let rms = cpu.rms_norm(&x, &gamma, 1e-2);
-                    match (is_centred, turn < 2) {
-                        (true, true) => vec![layer.run().unwrap()],
-                        (false, false) => vec![rms.run().unwrap()],
-                        (true, _) => {
-                            <[_; 2]>::from(layer.residual(&residual).run_with_sum().unwrap()).into()
-                        }
-                        (false, _) => {
-                            <[_; 2]>::from(rms.residual(&residual).run_with_sum().unwrap()).into()
-                        }
-                    }
-                })
+            let layer = gradients(cpu, [&x], layout, |cpu| {
+                let call = cpu.layer_norm(&x, &gamma, 1e-2);
+                if is_sum_in_rms_norm {
+                    return vec![call.run().unwrap()];
+                }
+                let (y, sum) = call.residual(&residual).run_with_sum().unwrap();
+                vec![y, sum]
+            });
+            let rms = gradients(cpu, [&x], layout, |cpu| {
+                let call = cpu.rms_norm(&x, &gamma, 1e-2);
+                if !is_sum_in_rms_norm {
+                    return vec![call.run().unwrap()];
+                }
+                let (y, sum) = call.residual(&residual).run_with_sum().unwrap();
+                vec![y, sum]
             });
             [layer, rms].concat()
         });
@@ -108,7 +119,7 @@ fn cross_entropy_crosses_chunks_and_skips_masked_classes() {
             let last = if classes == 2048 { 1999 } else { classes - 1 };
             let labels = integers(cpu, (0..tokens).map(|token| [0, last, 3][token % 3]));
             let losses = |cpu: &Context| vec![cpu.cross_entropy(&logits, &labels).unwrap()];
-            [losses(cpu), gradients(cpu, [&logits], false, losses)].concat()
+            [losses(cpu), gradients(cpu, [&logits], Layout::RowMajor, losses)].concat()
         });
     }
 }
@@ -134,7 +145,7 @@ fn attention_is_differentiated_in_views_of_one_projection() {
     for (dtype, [tokens, size]) in FLOATS.into_iter().zip([[260, 24], [50, 70], [1, 3]]) {
         assert_fused_equals_decomposed(|cpu| {
             let all = random_on(cpu, dtype, &[1, tokens, 10, size], 1);
-            gradients(cpu, [&all], false, |cpu| {
+            gradients(cpu, [&all], Layout::RowMajor, |cpu| {
                 let [q, k, v] = [0..6, 6..8, 8..10]
                     .map(|heads| all.slice(2, heads).unwrap().transpose(1, 2).unwrap());
                 let call = cpu.attention(&q, &k, &v).causal(Causal::TopLeft);
@@ -170,7 +181,7 @@ fn attention_is_differentiated_with_every_option_and_hidden_keys_are_never_read(
             let lengths = integers(cpu, lengths);
             let [k, v, keep] = [&k, &v, &keep].map(|it| it.upload(cpu).unwrap());
             let mask = random_on(cpu, dtype, &[2, 1, keys], 4);
-            gradients(cpu, [&q, &k, &v], true, |cpu| {
+            gradients(cpu, [&q, &k, &v], Layout::ColumnMajor, |cpu| {
                 let call = cpu.attention(&q, &k, &v).causal(causal).window(window).scale(0.7);
                 let call = call.key_lengths(&lengths).soft_cap((turn % 2 == 0).then_some(0.8));
                 let call = call.mask((turn < 3).then_some(&mask)).keep((turn > 1).then_some(&keep));

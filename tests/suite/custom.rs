@@ -62,15 +62,11 @@ fn with_kernel(op: CustomOp<1, 1>, body: Body, prepared: Arc<AtomicUsize>) -> Cu
         op.with_kernels(move |request| {
             prepared.fetch_add(1, Relaxed);
             let x = request.desc.input(0).unwrap();
-            Ok(
-                match request.platform == Platform::Host
-                    && x.dtype() == DType::F32
-                    && x.is_contiguous()
-                {
-                    true => Offer::Kernel(Box::new(HostKernel(body))),
-                    false => Offer::Declined("it takes contiguous f32 on the host".to_owned()),
-                },
-            )
+            if request.platform == Platform::Host && x.dtype() == DType::F32 && x.is_contiguous() {
+                Ok(Offer::Kernel(Box::new(HostKernel(body))))
+            } else {
+                Ok(Offer::Declined("it takes contiguous f32 on the host".to_owned()))
+            }
         })
     }
 }
@@ -100,10 +96,19 @@ fn each_way_of_running_gives_the_same_on_every_device_and_in_every_layout() {
 
 #[test]
 fn routes_are_tried_in_order_and_counted() {
+    enum Layout {
+        Contiguous,
+        Transposed,
+    }
+    use Layout::{Contiguous, Transposed};
+
     let cpu = cpu();
     let (spy, _) = Spy::accepting(|_| true).open();
-    let routes = |context: &tensorhal::Context, op: &CustomOp<1, 1>, is_transposed: bool| {
-        let x = counting(context, &[2, 3]).transpose(0, is_transposed.into()).unwrap();
+    let routes = |context: &tensorhal::Context, op: &CustomOp<1, 1>, layout: Layout| {
+        let x = match layout {
+            Contiguous => counting(context, &[2, 3]),
+            Transposed => counting(context, &[2, 3]).transpose(0, 1).unwrap(),
+        };
         let counted = context.with_new_counts();
         counted.apply(op, [&x]).map(|_| counted.routes().to_string())
     };
@@ -111,21 +116,25 @@ fn routes_are_tried_in_order_and_counted() {
     let both = with_closure(decomposed_double());
     let kernel = with_kernel(like_its_input("double"), double, Arc::default());
     let expected = [
-        (&cpu, &both, false, "1 native"),
-        (&cpu, &closure, true, "1 native, 1 converted"),
-        (&cpu, &kernel, true, "1 native, 1 converted"),
-        (&cpu.with_fusions(Fusions::none()), &both, false, "2 native, 1 decomposed"),
-        (&cpu.with_fusions(Fusions::none()), &closure, false, "1 native"),
-        (&spy, &both, false, "2 native, 1 decomposed"),
-        (&spy, &closure, false, "1 host"),
+        (&cpu, &both, Contiguous, "1 native"),
+        (&cpu, &closure, Transposed, "1 native, 1 converted"),
+        (&cpu, &kernel, Transposed, "1 native, 1 converted"),
+        (&cpu.with_fusions(Fusions::none()), &both, Contiguous, "2 native, 1 decomposed"),
+        (&cpu.with_fusions(Fusions::none()), &closure, Contiguous, "1 native"),
+        (&spy, &both, Contiguous, "2 native, 1 decomposed"),
+        (&spy, &closure, Contiguous, "1 host"),
     ];
-    for (context, op, is_transposed, expected) in expected {
-        assert_eq!(routes(context, op, is_transposed).unwrap(), expected);
+    for (context, op, layout, expected) in expected {
+        assert_eq!(routes(context, op, layout).unwrap(), expected);
     }
     let strict = spy.with_fallback(Fallback::Deny);
-    assert_refused(routes(&strict, &closure, false), ErrorKind::Unsupported, "double on spy:0");
     assert_refused(
-        routes(&spy, &kernel, false),
+        routes(&strict, &closure, Contiguous),
+        ErrorKind::Unsupported,
+        "double on spy:0",
+    );
+    assert_refused(
+        routes(&spy, &kernel, Contiguous),
         ErrorKind::Unsupported,
         "on the host, and there is no",
     );

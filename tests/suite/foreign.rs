@@ -12,7 +12,10 @@ use crate::support::spy::Spy;
 use crate::support::*;
 
 /// A buffer that the test and the layer both write to, in turn.
-struct Buffer<T>(Vec<T>, *mut T);
+struct Buffer<T> {
+    values: Vec<T>,
+    first: *mut T,
+}
 
 // SAFETY: Each test uses its buffer on one thread.
 unsafe impl<T> Send for Buffer<T> {}
@@ -22,26 +25,26 @@ unsafe impl<T> Sync for Buffer<T> {}
 impl<T: tensorhal::Element> Buffer<T> {
     fn new(mut values: Vec<T>) -> Arc<Self> {
         let first = values.as_mut_ptr();
-        Arc::new(Self(values, first))
+        Arc::new(Self { values, first })
     }
 
-    /// `layout` is the first element, the shape and the strides.
+    /// `offset` and `strides` count elements.
     fn import(
         self: &Arc<Self>,
         context: &Context,
-        layout: (usize, &[usize], &[usize]),
+        (offset, shape, strides): (usize, &[usize], &[usize]),
         access: Access,
     ) -> Result<Tensor> {
-        let desc = TensorDesc::strided(T::DTYPE, layout.1, layout.2)?;
-        assert!(T::DTYPE.bytes_for(layout.0) + desc.span_bytes() <= size_of_val(&self.0[..]));
+        let desc = TensorDesc::strided(T::DTYPE, shape, strides)?;
+        assert!(T::DTYPE.bytes_for(offset) + desc.span_bytes() <= size_of_val(&self.values[..]));
         // SAFETY: The span is within the buffer, which the tensor keeps.
-        unsafe { context.import_memory(self.1.add(layout.0).cast(), &desc, access, self.clone()) }
+        unsafe { context.import_memory(self.first.add(offset).cast(), &desc, access, self.clone()) }
     }
 
     fn set(&self, at: usize, value: T) {
-        assert!(at < self.0.len());
+        assert!(at < self.values.len());
         // SAFETY: It is an element, and the CPU is idle between calls.
-        unsafe { self.1.add(at).write(value) }
+        unsafe { self.first.add(at).write(value) }
     }
 }
 
@@ -58,7 +61,10 @@ fn an_import_copies_nothing_and_is_released_with_its_last_view() {
     drop(x);
     assert_eq!(Arc::strong_count(&buffer), 2);
     drop(row);
-    assert_eq!(Arc::into_inner(buffer).unwrap().0, [0.0, 1.0, 0.5, 3.0, -1.0, 0.5, 6.0, 7.0, 0.5]);
+    assert_eq!(
+        Arc::into_inner(buffer).unwrap().values,
+        [0.0, 1.0, 0.5, 3.0, -1.0, 0.5, 6.0, 7.0, 0.5]
+    );
 }
 
 #[test]
@@ -161,7 +167,7 @@ fn memory_that_cannot_be_shared_is_refused() {
     let nz = cpu.to_format(&counting(&cpu, &[2, 2]), Format::Nz).unwrap();
     // SAFETY: Nothing is imported or exported.
     unsafe {
-        for address in [std::ptr::null(), buffer.1.cast::<c_void>().cast_const().byte_add(2)] {
+        for address in [std::ptr::null(), buffer.first.cast::<c_void>().cast_const().byte_add(2)] {
             let refused = cpu.import_memory(address, &desc, Access::ReadOnly, ());
             assert_refused(refused, ErrorKind::InvalidLayout, "a multiple of 4");
         }

@@ -34,14 +34,15 @@ fn every_device_adds_gathers_and_broadcasts() {
     for count in 1..=4 {
         assert_collectives_are_right(&cpus(count), "host");
     }
+    let is_native = false;
     // Two ranks on one card go through the host too, and so do devices of different kinds.
     let names = devices().iter().map(Context::device).filter(|&name| name != "cpu");
     for name in names {
         let open = || tensorhal::open(name).unwrap();
         assert_collectives_are_right(&[open(), open()], "host");
-        assert_replays_are_right(&[cpu(), open()], false);
+        assert_replays_are_right(&[cpu(), open()], is_native);
     }
-    assert_replays_are_right(&cpus(3), false);
+    assert_replays_are_right(&cpus(3), is_native);
 }
 
 /// The sizes are those at which a tensor is shared out between the ranks, and goes in pieces.
@@ -133,15 +134,15 @@ fn a_rank_that_fails_or_leaves_gives_the_others_its_reason() {
 
 #[test]
 fn threads_give_the_first_error_and_pass_a_panic_on() {
-    let work = |panics: bool| {
+    let work = |fail: fn(&Context) -> Result<Tensor>| {
         Group::on_threads(&cpus(3), |cpu, group| match group.rank() {
-            2 if panics => panic!("on purpose"),
-            2 => cpu.zeros(&[2], DType::F32)?.reshape(&[3]),
+            2 => fail(cpu),
             _ => cpu.all_reduce(group, &counting(cpu, &[2])),
         })
     };
-    assert_eq!(work(false).unwrap_err().kind(), ErrorKind::InvalidShape);
-    assert!(std::panic::catch_unwind(|| work(true)).is_err());
+    let failed = work(|cpu| cpu.zeros(&[2], DType::F32)?.reshape(&[3]));
+    assert_eq!(failed.unwrap_err().kind(), ErrorKind::InvalidShape);
+    assert!(std::panic::catch_unwind(|| work(|_| panic!("on purpose"))).is_err());
 }
 
 #[test]

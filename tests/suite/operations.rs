@@ -260,9 +260,13 @@ fn a_separate_residual_is_used_only_with_a_bias_and_no_pre_norm() {
                 call.mlp_after_attn(true).pre_layer_norm(pre_layer_norm).run_in_place().unwrap();
             [written, residual, other].map(|tensor| floats(&tensor)[0])
         };
-        assert_eq!(run(true, false), [1101.0, 10.0, 1101.0]);
-        assert_eq!(run(true, true), [1011.0, 1011.0, 100.0]);
-        assert_eq!(run(false, false), [11.0, 11.0, 100.0]);
+        for (has_bias, pre_layer_norm, expected) in [
+            (true, false, [1101.0, 10.0, 1101.0]),
+            (true, true, [1011.0, 1011.0, 100.0]),
+            (false, false, [11.0, 11.0, 100.0]),
+        ] {
+            assert_eq!(run(has_bias, pre_layer_norm), expected);
+        }
     }
 }
 

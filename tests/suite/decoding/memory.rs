@@ -18,7 +18,10 @@ fn a_full_cache_loses_nothing_and_does_not_thrash() {
     let want = alone(&cpu, &model, &requests);
     let one_by_one = model.calls.swap(0, Relaxed);
     for limit in [32, 48, 96] {
-        let options = small_pages(|it| (it.cache_tokens, it.replays) = (Some(limit), false));
+        let options = small_pages(|options| {
+            options.cache_tokens = Some(limit);
+            options.replays = false;
+        });
         assert_eq!(unwrap_tokens(together(&cpu, &model, &options, &requests)), want);
         let passes = model.calls.swap(0, Relaxed);
         assert!(passes <= one_by_one + 3 * requests.len(), "{passes} passes within {limit}");
@@ -95,6 +98,8 @@ fn memory_follows_the_tokens_that_exist() {
 
 #[test]
 fn a_conversation_keeps_its_pages_until_others_need_them() {
+    const WITH_REUSE: bool = true;
+    const WITHOUT_REUSE: bool = false;
     let cpu = cpu();
     let options = small_pages(|it| it.cache_tokens = Some(24));
     let model = Tiny::new(&cpu, DType::F32);
@@ -108,12 +113,12 @@ fn a_conversation_keeps_its_pages_until_others_need_them() {
         update.cached_tokens
     };
     let long = request(24, 1).prompt;
-    assert_eq!(cached_of(&long[..6], true), 0);
-    assert_eq!(cached_of(&long[..8], false), 0);
-    assert_eq!(cached_of(&long[..15], true), 6);
-    assert_eq!(cached_of(&[&long[..9], &[0, 0]].concat(), true), 9);
-    assert_eq!(cached_of(&long, false), 0);
-    assert_eq!(cached_of(&long[..15], true), 0);
+    assert_eq!(cached_of(&long[..6], WITH_REUSE), 0);
+    assert_eq!(cached_of(&long[..8], WITHOUT_REUSE), 0);
+    assert_eq!(cached_of(&long[..15], WITH_REUSE), 6);
+    assert_eq!(cached_of(&[&long[..9], &[0, 0]].concat(), WITH_REUSE), 9);
+    assert_eq!(cached_of(&long, WITHOUT_REUSE), 0);
+    assert_eq!(cached_of(&long[..15], WITH_REUSE), 0);
 }
 
 #[test]

@@ -64,7 +64,10 @@ fn together(
 }
 
 fn alone(context: &Context, model: &impl Decoder, requests: &[Request]) -> Vec<Vec<u32>> {
-    let options = small_pages(|options| (options.batch, options.replays) = (1, false));
+    let options = small_pages(|options| {
+        options.batch = 1;
+        options.replays = false;
+    });
     unwrap_tokens(together(context, model, &options, requests))
 }
 
@@ -72,21 +75,24 @@ fn alone(context: &Context, model: &impl Decoder, requests: &[Request]) -> Vec<V
 fn a_step_is_captured_once_for_each_shape_and_downloads_once() {
     let (context, record) = Spy::accepting(|_| true).open();
     let model = Tiny::new(&context, DType::F32);
-    let calls_with = |context: &Context, replays| {
+    let [replaying, eager] = [true, false].map(|replays| {
         let mut options = SessionOptions::default();
         options.replays = replays;
+        options
+    });
+    let calls_with = |context: &Context, options: &SessionOptions| {
         record.downloads.store(0, Relaxed);
         let replies =
-            unwrap_tokens(together(context, &model, &options, &[request(3, 9), request(4, 5)]));
+            unwrap_tokens(together(context, &model, options, &[request(3, 9), request(4, 5)]));
         // Two prefills, four passes of both, and four of one.
         assert_eq!(record.downloads.load(Relaxed), 10);
         (model.calls.swap(0, Relaxed), replies)
     };
-    let (calls, replayed) = calls_with(&context, true);
+    let (calls, replayed) = calls_with(&context, &replaying);
     assert_eq!(calls, 4);
-    assert_eq!(calls_with(&context, false), (10, replayed.clone()));
+    assert_eq!(calls_with(&context, &eager), (10, replayed.clone()));
     let observed = context.with_observer(Arc::new(Profile::default()));
-    assert_eq!(calls_with(&observed, true), (10, replayed));
+    assert_eq!(calls_with(&observed, &replaying), (10, replayed));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tensorhal::{Context, DType, ErrorKind, Fusions, Result, Tensor};
 
-use super::{spies, spy};
+use super::{recording_spy, spies};
 use crate::support::spy::Spy;
 use crate::support::*;
 
@@ -104,7 +104,7 @@ fn a_failed_replay_does_not_narrow_the_bounds_of_its_outputs() {
 
 #[test]
 fn a_recording_that_refuses_is_replayed_as_a_list_and_counts_once() {
-    let (on, record) = spy(true);
+    let (on, record) = recording_spy();
     let x = counting(&on, &[4]);
     let i = on.zeros(&[1], DType::I32).unwrap();
     let step = |on: &Context| {

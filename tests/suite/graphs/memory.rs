@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tensorhal::{Context, DType, ErrorKind, Result, Tensor};
 
-use super::{spies, spy};
+use super::{recording_spy, spies};
 use crate::support::*;
 
 const LENGTH: usize = 1024;
@@ -79,7 +79,7 @@ fn a_graph_owns_its_scratch() {
 
 #[test]
 fn kernels_outlive_the_cache_of_plans_and_the_context() {
-    let (on, record) = spy(true);
+    let (on, record) = recording_spy();
     let x = counting(&on, &[2]);
     let (mut graph, y) = on.capture(|on| on.neg(&x)).unwrap();
     (0..4200).try_for_each(|value| on.fill(&x, value.into())).unwrap();
@@ -106,7 +106,7 @@ fn one_graph_may_read_the_result_of_another_that_is_gone() {
 
 #[test]
 fn a_fault_that_dropping_a_graph_waits_for_is_reported_by_the_next_read() {
-    let (on, record) = spy(true);
+    let (on, record) = recording_spy();
     let (graph, y) = on.capture(|on| on.ones(&[1], DType::F32)).unwrap();
     record.fail_next_wait.store(true, Relaxed);
     drop(graph);

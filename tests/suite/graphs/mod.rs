@@ -12,13 +12,18 @@ use tensorhal::Context;
 
 use crate::support::spy::{Record, Spy};
 
-fn spy(records_graphs: bool) -> (Context, Arc<Record>) {
+/// A device without graphs of its own, so that the runtime replays a list of launches.
+fn listing_spy() -> (Context, Arc<Record>) {
+    Spy::accepting(|_| true).open()
+}
+
+/// A device that records graphs of its own.
+fn recording_spy() -> (Context, Arc<Record>) {
     let mut spy = Spy::accepting(|_| true);
-    spy.records_graphs = records_graphs;
+    spy.records_graphs = true;
     spy.open()
 }
 
-/// One that replays as a list, and one that has recordings of its own.
 fn spies() -> [(Context, Arc<Record>); 2] {
-    [false, true].map(spy)
+    [listing_spy(), recording_spy()]
 }

@@ -7,7 +7,7 @@ use tensorhal::{
 };
 use tensorhal_conformance::Array;
 
-use super::spy;
+use super::recording_spy;
 use crate::custom::{decomposed_double, with_closure};
 use crate::support::spy::Spy;
 use crate::support::*;
@@ -104,7 +104,7 @@ fn works() -> impl Iterator<Item = (&'static str, Work)> {
 fn each_operation_replays_to_the_bits_of_a_new_call_by_every_route() {
     let on_the_host = Spy::accepting(|_| false).open().0;
     let mut wrong = Vec::new();
-    for on in [cpu(), cpu().with_fusions(Fusions::none()), spy(true).0, on_the_host] {
+    for on in [cpu(), cpu().with_fusions(Fusions::none()), recording_spy().0, on_the_host] {
         for (name, work) in works() {
             let x = random_on(&on, DType::F32, &[4, 4], 1);
             let i = on.tensor(&[4], &[2, 0, 3, 1]).unwrap();

@@ -8,7 +8,7 @@ use tensorhal::hal::Op;
 use tensorhal::observe::{Event, Finish, Observer};
 use tensorhal::{Context, ErrorKind, Fallback, Fusions, Result};
 
-use super::spy;
+use super::{listing_spy, recording_spy};
 use crate::support::spy::Spy;
 use crate::support::*;
 
@@ -30,7 +30,7 @@ fn any_handle_on_the_device_is_captured_but_no_other_threads_own_work() {
 
 #[test]
 fn threads_capture_and_replay_on_one_device_at_once() {
-    let (on, _) = spy(true);
+    let (on, _) = recording_spy();
     let count_from = |start: f32| {
         let x = on.tensor(&[64], &[start; 64]).unwrap();
         let step = |on: &Context| on.assign(&x, &on.neg(&on.add_scalar(&on.neg(&x)?, -1.0)?)?);
@@ -60,7 +60,7 @@ impl Observer for Reader {
 
 #[test]
 fn an_observer_sees_the_capture_and_is_no_part_of_the_graph() {
-    let (on, record) = spy(false);
+    let (on, record) = listing_spy();
     let reader = Arc::<Reader>::default();
     let x = counting(&on, &[2]);
     let observed = on.with_observer(reader.clone());
@@ -73,7 +73,7 @@ fn an_observer_sees_the_capture_and_is_no_part_of_the_graph() {
 
 #[test]
 fn a_blocking_graph_waits_for_each_kernel_and_names_the_one_that_fails() {
-    let (on, record) = spy(true);
+    let (on, record) = recording_spy();
     let x = counting(&on, &[2]);
     let (mut graph, _) = on.with_blocking(true).capture(|on| on.neg(&x)).unwrap();
     record.fail_next_wait.store(true, Relaxed);

@@ -37,10 +37,9 @@ fn the_cpu_never_holds_a_weight_as_floats() {
                 }
             }
             let plain = cpu.transfer(&weight).unwrap();
-            let layers =
-                (Linear::from_tensors(&cpu, &plain, None), Embedding::from_tensors(&cpu, &plain));
-            let schemes =
-                [layers.0.unwrap().weight(), layers.1.unwrap().weight()].map(Tensor::quantization);
+            let linear = Linear::from_tensors(&cpu, &plain, None).unwrap();
+            let embedding = Embedding::from_tensors(&cpu, &plain).unwrap();
+            let schemes = [linear.weight(), embedding.weight()].map(Tensor::quantization);
             assert_eq!(schemes, [Some(scheme); 2]);
         });
         // A copy in floats would be four times the weight's elements, on top of its blocks.
