@@ -123,7 +123,8 @@ fn nan_reaches_only_its_own_row_of_dy_or_its_own_columns_of_the_weight() {
         // The scale of the last row's second block.
         let last = blocks.len() - scheme.block_bytes();
         blocks[last..last + 2].fill(0xff);
-        for (cpu, &precision) in CPUS.iter().flat_map(|it| [it; 2].into_iter().zip(Precision::ALL))
+        for (cpu, &precision) in
+            CPUS.iter().flat_map(|cpu| Precision::ALL.iter().map(move |precision| (cpu, precision)))
         {
             let weight = cpu.quantized_from_bytes(&[40, 64], DType::F32, scheme, &blocks).unwrap();
             let dx = product(&cpu.with_precision(precision), &dy.upload(cpu).unwrap(), &weight);

@@ -45,7 +45,7 @@ fn pages_give_what_one_cache_gives_and_hidden_keys_are_never_read() {
 
 #[test]
 fn rotating_into_a_cache_equals_its_decomposition_when_threads_share_it() {
-    for (cpu, dtype) in CPUS.iter().zip(FLOATS) {
+    for (cpu, dtype) in CPUS.iter().cycle().zip(FLOATS) {
         let projection = random_on(cpu, dtype, &[90, 13, 40], 1);
         let [q, k, v] = [0..7, 7..10, 10..13].map(|heads| projection.slice(1, heads).unwrap());
         let [cos, sin] = [2, 3].map(|salt| random_on(cpu, DType::F32, &[90, 17], salt));

@@ -26,8 +26,9 @@ fn the_cpu_never_holds_a_weight_as_floats() {
             let embedding = Embedding::from_tensors(&cpu, linear.weight()).unwrap();
             let used = cpu.memory().used_bytes;
             assert!(used <= blocks.len() * 5 / 4, "{scheme}: {used} for {}", blocks.len());
-            for (rows, &precision) in
-                [1, 4, 40].into_iter().flat_map(|it| [it; 2].into_iter().zip(Precision::ALL))
+            for (rows, &precision) in [1, 4, 40]
+                .into_iter()
+                .flat_map(|rows| Precision::ALL.iter().map(move |precision| (rows, precision)))
             {
                 let x = embedding.forward(&cpu, &cpu.arange(0..rows).unwrap()).unwrap();
                 for fusions in [Fusions::all(), Fusions::none()] {

@@ -36,8 +36,9 @@ fn products_are_right_and_the_same_with_any_number_of_threads() {
             let weight = download(&quantized(&cpu(), dtype, &[width, depth], scheme));
             let inputs = [("x", random(dtype, &[rows, depth], 2)), ("weight", weight)];
             let case = Case::new("linear", "{}", inputs).unwrap().with_reference().unwrap();
-            for (cpus, &precision) in
-                cpus.iter().flat_map(|it| [it; 2].into_iter().zip(Precision::ALL))
+            for (cpus, &precision) in cpus
+                .iter()
+                .flat_map(|cpus| Precision::ALL.iter().map(move |precision| (cpus, precision)))
             {
                 let replay = |cpu: &Context| {
                     case.replay(&cpu.with_precision(precision), tensorhal::Format::Nd, 0).unwrap()
@@ -54,8 +55,9 @@ fn products_are_right_and_the_same_with_any_number_of_threads() {
 #[test]
 fn a_transfer_keeps_every_bit_or_gives_the_decoded_values() {
     let cpu = cpu();
-    for (device, &scheme) in
-        devices().iter().flat_map(|it| [it; 8].into_iter().zip(Quantization::ALL))
+    for (device, &scheme) in devices()
+        .iter()
+        .flat_map(|device| Quantization::ALL.iter().map(move |scheme| (device, scheme)))
     {
         let weight = quantized(&cpu, DType::F16, &[5, 256], scheme);
         let moved = device.transfer(&weight).unwrap();
