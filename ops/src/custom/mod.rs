@@ -142,8 +142,8 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
         self
     }
 
-    /// Offers kernels, as [`Device::prepare`](tensorhal_hal::Device::prepare) does for the layer's
-    /// own operations. If `prepare` declines, it is asked again with contiguous inputs, and then the
+    /// Offers kernels, as [`Device::prepare`](tensorhal_hal::Device::prepare) does for the built-in
+    /// operations. If `prepare` declines, it is asked again with contiguous inputs, and then the
     /// next way is tried.
     ///
     /// `prepare` and each launch run with the vendor's context current and the device held, so they

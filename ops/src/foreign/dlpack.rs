@@ -52,7 +52,8 @@ impl Context {
     ///
     /// The record keeps the memory alive until its deleter is called, on any thread. On CUDA,
     /// `stream` is the consumer's, and is made to wait for the work queued so far: 1 is the legacy
-    /// default stream and 2 the thread's own, and with -1 nothing waits. With `None` this call waits.
+    /// default stream and 2 the thread's own, and with `u64::MAX`, which is DLPack's -1, nothing
+    /// waits. With `None` this call waits.
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;

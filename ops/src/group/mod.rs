@@ -56,8 +56,9 @@ struct Operations {
 }
 
 impl Group {
-    /// How long a rank usually waits for another that is alive but does not come. One that has died
-    /// is found in 10 seconds.
+    /// The timeout that [`on_threads`](Self::on_threads) uses, and a good one for
+    /// [`join`](Self::join): how long a rank waits for a live rank to make the same call. A rank
+    /// that has died is detected in 10 seconds.
     pub const TIMEOUT: Duration = Duration::from_secs(600);
 
     /// Makes `context`'s device a rank, and waits until the others have joined too.

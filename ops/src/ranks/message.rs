@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-/// Longer texts, which only errors have, are cut.
+/// Longer texts are truncated.
 const MAX_TEXT_BYTES: usize = 4096;
 const TRAILER_BYTES: usize = size_of::<u16>() + 1;
 

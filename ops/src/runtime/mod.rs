@@ -51,7 +51,7 @@ pub(crate) struct Runtime {
     device: Arc<dyn Device>,
     fork_state: ForkState,
     host: Option<Arc<Runtime>>,
-    /// What the wait of a dropped graph found, for the next wait to report.
+    /// A fault found while a graph or a group was being dropped, for the next wait to report.
     unreported_fault: Mutex<Option<Error>>,
     collectives: Mutex<QueuedCollectives>,
     last_fault: Mutex<Option<Error>>,

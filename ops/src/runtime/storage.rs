@@ -28,7 +28,7 @@ pub(crate) struct Storage {
     pub(crate) host_copy: Mutex<Option<Arc<[u8]>>>,
 }
 
-/// What the layer may do with memory that it imports.
+/// What operations may do with imported memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Access {

@@ -43,7 +43,8 @@ impl Request {
         }
     }
 
-    /// Of all but its rules and its generator, which are code.
+    /// A hash for ranks to compare. It leaves out `reuses_cache`, and the rules and the generator,
+    /// which are code.
     pub(super) fn digest(&self) -> u64 {
         let Sampling { temperature, top_k, top_p, min_p, seed, .. } = self.sampling;
         let sampling = ([temperature, top_p, min_p].map(f64::to_bits), top_k, seed);

@@ -12,7 +12,8 @@ use crate::{Context, check};
 
 const MAX_PAGE_SIZE: usize = 1 << 16;
 
-/// How a [`Session`] runs. Start from the default, and set the fields. None changes a token.
+/// How a [`Session`] runs. Start from the default, and set the fields. No option changes the tokens
+/// that are generated, except that another page size may round differently.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SessionOptions {
@@ -21,8 +22,7 @@ pub struct SessionOptions {
     /// The most tokens in the cache, rounded up to whole pages. It also keeps within the device's
     /// memory, which is the only limit by default.
     pub cache_tokens: Option<usize>,
-    /// The tokens in a page. The default is 128, of which devices want a multiple. Another size may
-    /// round differently.
+    /// The tokens in a page. The default is 128. Devices are fastest with a multiple of that.
     pub page_size: usize,
     /// Whether steps are captured and replayed, as they are by default. On an
     /// [observed](Context::is_observed) context they never are.

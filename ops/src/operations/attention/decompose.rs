@@ -25,7 +25,7 @@ pub(super) struct Decomposition<'a> {
 }
 
 pub(super) struct Band {
-    /// [Grouped](Weighing::grouped), in `f32`.
+    /// [Grouped](Decomposition::grouped), in `f32`.
     pub(super) q: Tensor,
     /// Under a soft cap, the tanh of each score.
     pub(super) capped: Option<Tensor>,
