@@ -17,7 +17,8 @@
 //!
 //! let running_max = CustomOp::new("running_max", |[x]| Ok([(x.dtype(), x.shape().to_vec())]))
 //!     .with_host_closure(|[x], [y], threads| {
-//!         let (width, x) = (x.shape().last().copied().unwrap_or(1), x.values::<f32>()?);
+//!         let width = x.shape().last().copied().unwrap_or(1);
+//!         let x = x.values::<f32>()?;
 //!         threads.for_each_chunk(y.into_values()?, width, |row, y| {
 //!             let mut peak = f32::NEG_INFINITY;
 //!             for (y, &x) in y.iter_mut().zip(&x[row * width..]) {

@@ -10,7 +10,8 @@
 //!
 //! let cpu = tensorhal::open("cpu")?;
 //! let values = vec![1.0f32, 2.0, 3.0];
-//! let (address, desc) = (values.as_ptr(), TensorDesc::contiguous(DType::F32, &[3])?);
+//! let address = values.as_ptr();
+//! let desc = TensorDesc::contiguous(DType::F32, &[3])?;
 //! // SAFETY: The tensor keeps the vector, and nothing writes to it.
 //! let x = unsafe { cpu.import_memory(address.cast(), &desc, Access::ReadOnly, values) }?;
 //! assert_eq!(cpu.sum(&x, 0)?.to_vec::<f32>()?, [6.0]);

@@ -40,7 +40,8 @@ impl Context {
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
     /// let both = cpu.tensor(&[4], &[-1.0f32, 2.0, 5.0, 5.0])?;
-    /// let (gate, up) = (both.slice(-1, ..2)?, both.slice(-1, 2..)?);
+    /// let gate = both.slice(-1, ..2)?;
+    /// let up = both.slice(-1, 2..)?;
     /// let y = cpu.gated_activation(&gate, &up, tensorhal::Activation::Relu)?;
     /// assert_eq!(y.to_f32_vec()?, [0.0, 10.0]);
     /// # Ok::<(), tensorhal::Error>(())

@@ -43,7 +43,8 @@ impl Context {
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
-    /// let (a, b) = (cpu.tensor(&[2], &[1, 2])?, cpu.tensor(&[2], &[3, 4])?);
+    /// let a = cpu.tensor(&[2], &[1, 2])?;
+    /// let b = cpu.tensor(&[2], &[3, 4])?;
     /// assert_eq!(cpu.stack(&[&a, &b], -1)?.to_vec::<i32>()?, [1, 3, 2, 4]);
     /// # Ok::<(), tensorhal::Error>(())
     /// ```

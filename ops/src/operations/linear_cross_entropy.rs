@@ -30,7 +30,8 @@ impl Context {
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
-    /// let (x, weight) = (cpu.tensor(&[1, 1], &[100.0f32])?, cpu.tensor(&[2, 1], &[0.0f32, 1.0])?);
+    /// let x = cpu.tensor(&[1, 1], &[100.0f32])?;
+    /// let weight = cpu.tensor(&[2, 1], &[0.0f32, 1.0])?;
     /// let losses = cpu.linear_cross_entropy(&x, &weight, &cpu.tensor(&[1], &[0])?).run()?;
     /// assert_eq!(losses.to_vec::<f32>()?, [100.0]);
     /// # Ok::<(), tensorhal::Error>(())

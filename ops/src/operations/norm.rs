@@ -14,7 +14,8 @@ impl Context {
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
-    /// let (x, gamma) = (cpu.tensor(&[2], &[1.0f32, 3.0])?, cpu.tensor(&[2], &[5.0f32, 5.0])?);
+    /// let x = cpu.tensor(&[2], &[1.0f32, 3.0])?;
+    /// let gamma = cpu.tensor(&[2], &[5.0f32, 5.0])?;
     /// let (y, sum) = cpu.layer_norm(&x, &gamma, 0.0).residual(&x).run_with_sum()?;
     /// assert_eq!((y.to_vec::<f32>()?, sum.to_vec::<f32>()?), (vec![-5.0, 5.0], vec![2.0, 6.0]));
     /// # Ok::<(), tensorhal::Error>(())
@@ -37,7 +38,8 @@ impl Context {
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
-    /// let (x, gamma) = (cpu.tensor(&[2], &[2.0f32, -2.0])?, cpu.tensor(&[2], &[5.0f32, 5.0])?);
+    /// let x = cpu.tensor(&[2], &[2.0f32, -2.0])?;
+    /// let gamma = cpu.tensor(&[2], &[5.0f32, 5.0])?;
     /// assert_eq!(cpu.rms_norm(&x, &gamma, 0.0).run()?.to_f32_vec()?, [5.0, -5.0]);
     /// # Ok::<(), tensorhal::Error>(())
     /// ```

@@ -20,9 +20,11 @@ impl Context {
     /// use tensorhal::DType;
     ///
     /// // Equal scores average the three values: both of page 1, and the first of page 0.
-    /// let (q, k) = (cpu.zeros(&[1, 1, 1, 4], DType::F32)?, cpu.zeros(&[2, 1, 2, 4], DType::F32)?);
+    /// let q = cpu.zeros(&[1, 1, 1, 4], DType::F32)?;
+    /// let k = cpu.zeros(&[2, 1, 2, 4], DType::F32)?;
     /// let v = cpu.tensor(&[2, 1, 2, 1], &[6.0f32, f32::NAN, 1.0, 2.0])?;
-    /// let (table, lengths) = (cpu.tensor(&[1, 2], &[1, 0])?, cpu.tensor(&[1], &[3])?);
+    /// let table = cpu.tensor(&[1, 2], &[1, 0])?;
+    /// let lengths = cpu.tensor(&[1], &[3])?;
     /// let y = cpu.paged_attention([&q, &k, &v], &table, &lengths).run()?;
     /// assert!((y.to_vec::<f32>()?[0] - 3.0).abs() < 1e-6);
     /// # Ok::<(), tensorhal::Error>(())

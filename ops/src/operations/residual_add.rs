@@ -24,7 +24,8 @@ impl Context {
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
-    /// let (hidden, residual) = (cpu.tensor(&[1], &[1.0f32])?, cpu.tensor(&[1], &[8.0f32])?);
+    /// let hidden = cpu.tensor(&[1], &[1.0f32])?;
+    /// let residual = cpu.tensor(&[1], &[8.0f32])?;
     /// cpu.residual_add(&hidden, &residual).mp_size(2).run_in_place()?;
     /// assert_eq!(residual.to_vec::<f32>()?, [5.0]);
     /// # Ok::<(), tensorhal::Error>(())

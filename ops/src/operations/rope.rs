@@ -16,7 +16,8 @@ impl Context {
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
     /// // Position 1 is a quarter turn.
-    /// let (cos, sin) = (cpu.tensor(&[2, 1], &[1.0f32, 0.0])?, cpu.tensor(&[2, 1], &[0.0f32, 1.0])?);
+    /// let cos = cpu.tensor(&[2, 1], &[1.0f32, 0.0])?;
+    /// let sin = cpu.tensor(&[2, 1], &[0.0f32, 1.0])?;
     /// let x = cpu.tensor(&[1, 1, 1, 2], &[3.0f32, 4.0])?;
     /// let y = cpu.rope(&x, &cos, &sin, &cpu.tensor(&[1, 1], &[1])?).run()?;
     /// assert_eq!(y.to_vec::<f32>()?, [-4.0, 3.0]);

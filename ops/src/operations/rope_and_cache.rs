@@ -17,10 +17,12 @@ impl Context {
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
     /// // A quarter turn.
-    /// let (cos, sin) = (cpu.tensor(&[1, 1], &[0.0f32])?, cpu.tensor(&[1, 1], &[1.0f32])?);
+    /// let cos = cpu.tensor(&[1, 1], &[0.0f32])?;
+    /// let sin = cpu.tensor(&[1, 1], &[1.0f32])?;
     /// let x = cpu.tensor(&[1, 1, 2], &[3.0f32, 4.0])?;
     /// let cache = cpu.zeros(&[2, 2, 1, 2], x.dtype())?;
-    /// let q = cpu.rope_and_cache([&x, &x, &x], &cos, &sin, &cache, &cpu.tensor(&[1], &[1])?).run()?;
+    /// let slots = cpu.tensor(&[1], &[1])?;
+    /// let q = cpu.rope_and_cache([&x, &x, &x], &cos, &sin, &cache, &slots).run()?;
     /// assert_eq!(q.to_vec::<f32>()?, [-4.0, 3.0]);
     /// assert_eq!(cache.to_vec::<f32>()?, [0.0, 0.0, -4.0, 3.0, 0.0, 0.0, 3.0, 4.0]);
     /// # Ok::<(), tensorhal::Error>(())

@@ -21,7 +21,8 @@ impl Context {
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
     /// let totals = cpu.zeros(&[3], tensorhal::DType::F32)?;
-    /// let (bins, weights) = (cpu.tensor(&[3], &[2, 0, 2])?, cpu.tensor(&[3], &[1.0f32, 2.0, 4.0])?);
+    /// let bins = cpu.tensor(&[3], &[2, 0, 2])?;
+    /// let weights = cpu.tensor(&[3], &[1.0f32, 2.0, 4.0])?;
     /// cpu.scatter_add(&totals, 0, &bins, &weights)?;
     /// assert_eq!(totals.to_vec::<f32>()?, [2.0, 0.0, 5.0]);
     /// # Ok::<(), tensorhal::Error>(())

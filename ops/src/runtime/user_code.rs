@@ -46,7 +46,8 @@ pub(crate) fn in_vendor_context(
 
 /// Drops kernels with the vendor's context current, which a custom one may need to unload itself.
 pub(crate) fn drop_kernels<T>(device: &dyn Device, kernels: T) {
-    let (Some(interop), mut kernels) = (device.interop(), Some(kernels)) else { return };
+    let Some(interop) = device.interop() else { return };
+    let mut kernels = Some(kernels);
     // Nobody could act on a failure, and the kernels are dropped either way.
     _ = interop.with_context(&mut || {
         kernels = None;

@@ -10,10 +10,9 @@ use crate::{Padding, Tensor};
 pub(super) fn backward(step: &Backward<'_>, sweeps: [Sweep; 2], groups: usize) -> Result<()> {
     let context = step.context;
     let dy = step.dy();
-    let (&[batch, filters, rows, columns], &[_, channels, taps_down, taps_across]) =
-        (dy.shape(), step.input_shape(WEIGHT))
-    else {
-        unreachable!("both have four axes")
+    let &[batch, filters, rows, columns] = dy.shape() else { unreachable!("it has four axes") };
+    let &[_, channels, taps_down, taps_across] = step.input_shape(WEIGHT) else {
+        unreachable!("it has four axes")
     };
     step.accumulate(BIAS, || context.sum_to(dy.clone(), &[filters, 1, 1])?.reshape(&[filters]))?;
 

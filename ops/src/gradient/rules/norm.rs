@@ -9,9 +9,9 @@ use crate::gradient::step::{Backward, Reads, Rule};
 use crate::operations::norm::Standardized;
 
 pub(super) fn rule(call: Call<'_>) -> Rule {
-    let (eps, is_centred) = match call.op {
-        Op::LayerNorm { eps, .. } => (eps.get(), true),
-        Op::RmsNorm { eps, .. } => (eps.get(), false),
+    let is_centred = matches!(call.op, Op::LayerNorm { .. });
+    let eps = match call.op {
+        Op::LayerNorm { eps, .. } | Op::RmsNorm { eps, .. } => eps.get(),
         _ => unreachable!("the table gives this rule only norms"),
     };
     // The sum is one tensor to keep where its terms are two, but 16 bits would have rounded it.

@@ -81,7 +81,8 @@ impl Context {
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;
-    /// let (a, b) = (cpu.tensor(&[2], &[7, -7])?, cpu.tensor(&[], &[2])?);
+    /// let a = cpu.tensor(&[2], &[7, -7])?;
+    /// let b = cpu.tensor(&[], &[2])?;
     /// assert_eq!(cpu.floor_div(&a, &b)?.to_vec::<i32>()?, [3, -4]);
     /// assert_eq!(cpu.remainder(&a, &b)?.to_vec::<i32>()?, [1, 1]);
     /// # Ok::<(), tensorhal::Error>(())
