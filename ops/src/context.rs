@@ -52,7 +52,7 @@ pub struct Context {
     is_blocking: bool,
     pub(crate) observers: Option<Arc<Observers>>,
     pub(crate) tape: Option<Arc<TapeLog>>,
-    /// If this context was handed out by a capture, it lives as long as that does.
+    /// Set on the context that a capture hands out: the capturing thread, until the capture ends.
     pub(crate) capturing_thread: Option<Weak<ThreadId>>,
 }
 

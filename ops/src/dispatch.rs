@@ -57,7 +57,7 @@ impl Context {
         decompose: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let may_fuse = fusing == Fusing::Allowed && self.fusions().contains(fusion);
-        // A tape has to see even an empty result come from its inputs.
+        // An empty result needs no work, unless a tape has to record its decomposition.
         if fusing == Fusing::Allowed && call.outputs.iter().all(|output| output.is_empty()) {
             return self.runtime().lock_device()?.check_indices(call);
         }
@@ -71,7 +71,8 @@ impl Context {
                 }
             }
             self.runtime().lock_device()?.check_indices(call)?;
-            // These two hand a weight as it is to a product or a gather, which warn if need be.
+            // These two pass a quantised weight unchanged to a matmul or a gather, which gives its
+            // own warning if it has to expand the weight.
             if !matches!(call.op, Op::Linear { .. } | Op::Rope { .. }) {
                 call.operands().for_each(|it| self.warn_of_expansion(call.op.name(), it));
             }

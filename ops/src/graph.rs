@@ -12,9 +12,9 @@ use crate::{Context, Generator};
 
 /// A sequence of operations on fixed tensors, from [`Context::capture`].
 ///
-/// A replay skips validation, allocation and the choice of kernels. The GPUs and NPUs take it as one
-/// launch. The graph keeps every tensor that it uses, and the memory of its intermediate results.
-/// Dropping it waits for the device.
+/// A replay skips validation, allocation and the choice of kernels. A GPU or an NPU
+/// [usually](Self::is_native) runs it as one launch. The graph keeps every tensor that it uses, and
+/// the memory of its intermediate results. Dropping it waits for the device.
 ///
 /// ```
 /// # let cpu = tensorhal::open("cpu")?;

@@ -12,7 +12,8 @@ use crate::execute::Call;
 use crate::execute::capture;
 use crate::{Context, Route, Tensor};
 
-/// Is told of each operation on a context [that has it](Context::with_observer).
+/// Callbacks that run before and after each operation. Add one to a context with
+/// [`Context::with_observer`].
 ///
 /// It is called on the thread that runs the operation, with no lock held and the device idle, so it
 /// may read the operands. Its error becomes the operation's.
@@ -56,7 +57,7 @@ pub struct Event<'a> {
     pub op: Op,
     /// In the [slots](tensorhal_hal::slots) of `op`.
     pub inputs: &'a [Option<&'a Tensor>],
-    /// Likewise.
+    /// In the output slots of `op`.
     pub outputs: &'a [&'a Tensor],
     /// The names of the [scopes](Context::scope) around it, outermost first, with `/` between.
     pub scope: &'a str,
@@ -77,7 +78,8 @@ pub struct Finish {
     pub kernel: Option<String>,
     /// When it began.
     pub start: Instant,
-    /// Until the device had finished it. That includes its steps, and the observing of them.
+    /// The time until the device had finished it. For a decomposed operation, that includes its
+    /// steps and the time that observers spent on them.
     pub time: Duration,
 }
 
@@ -124,7 +126,8 @@ impl Context {
         observed
     }
 
-    /// Whether it has an observer. Those are told nothing of a [replay](crate::Graph::replay).
+    /// Whether it has an observer. Observers are not called during a
+    /// [replay](crate::Graph::replay).
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;

@@ -7,9 +7,9 @@ use crate::{Context, Error, ErrorKind, Fallback, Result, Tensor};
 /// Makes the first operation to give NaN or infinity fail with [`ErrorKind::NotFinite`]. The error
 /// names the operation, its scope and the element.
 ///
-/// Masks are made of infinities, so one that is asked for by a fill passes, and so does one that a
-/// copy, a choice or plain arithmetic takes from an input. The steps of a decomposition are not
-/// looked at, only its result. Each look is a pass over the output on the device, and a wait.
+/// Masks are made of infinities, so an infinity is allowed if a fill asks for it, or if a copy, a
+/// select or plain arithmetic takes it from an input. Only the result of a decomposition is
+/// checked, not its steps. Each check is a pass over the output on the device, and a wait.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct FiniteGuard;

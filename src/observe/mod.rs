@@ -1,4 +1,4 @@
-//! Seeing inside: where time goes, and where a NaN comes from.
+//! Profiling and debugging: where time goes, and where a NaN comes from.
 //!
 //! An [`Observer`] on a [derived context](crate::Context::with_observer) is told of each operation,
 //! under the [scopes](crate::Context::scope) that layers and models set.

@@ -1,4 +1,4 @@
-//! Takes a call of a custom operation down the first of its routes that is open.
+//! Takes a call of a custom operation down the first of its routes that is available.
 
 use tensorhal_hal::signature::Holds;
 use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Platform, Result};

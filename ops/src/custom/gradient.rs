@@ -13,7 +13,8 @@ use crate::{Context, Tensor, check};
 pub(super) type Formula = dyn Fn(&Backward<'_>) -> Result<()> + Send + Sync;
 
 impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
-    /// Lets a [`Tape`](crate::Tape) through it. Without a rule, that is an error.
+    /// Gives the operation a backward rule, so that a [`Tape`](crate::Tape) can differentiate it.
+    /// Without one, applying it to a tensor that needs a gradient is an error.
     ///
     /// `rule` takes the inputs, the outputs, and the `f32` gradient of each output, which it must not
     /// write to. It gives the gradient of each input, in that input's shape and any float type.

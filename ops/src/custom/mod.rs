@@ -1,9 +1,9 @@
 //! Operations that a program defines for itself.
 //!
 //! A [`CustomOp`] has a name, a rule for its outputs, and one or more ways of running.
-//! [`Context::apply`] takes the first that is open:
+//! [`Context::apply`] takes the first that is available:
 //!
-//! | Way | Open | Route |
+//! | Way | Available | Route |
 //! |---|---|---|
 //! | [A kernel](CustomOp::with_kernels) | Wherever it is offered | Native, or converted |
 //! | [A closure](CustomOp::with_host_closure) | On the CPU, which lends it the tensors' own memory | The same |
@@ -123,8 +123,8 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     /// Computes the outputs in plain Rust. On the CPU, only an input that is not contiguous is
     /// copied first.
     ///
-    /// The device is held meanwhile, so using a [`Context`] or reading a [`Tensor`] from `compute`
-    /// is an error. So is a panic.
+    /// The device is locked meanwhile, so using a [`Context`] or reading a [`Tensor`] from
+    /// `compute` is an error. So is a panic.
     #[must_use]
     pub fn with_host_closure(
         mut self,
@@ -147,9 +147,9 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     /// operations. If `prepare` declines, it is asked again with contiguous inputs, and then the
     /// next way is tried.
     ///
-    /// `prepare` and each launch run with the vendor's context current and the device held, so they
-    /// may not use a [`Context`]. A kernel is dropped in the same way, before its device and when
-    /// none of its work is queued.
+    /// `prepare` and each launch run with the vendor's context current and the device locked, so
+    /// they may not use a [`Context`]. A kernel is dropped in the same way, before its device and
+    /// when none of its work is queued.
     ///
     /// # Safety
     ///

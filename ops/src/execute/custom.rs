@@ -26,7 +26,7 @@ pub(crate) type HostClosure =
 /// The parts of a custom operation that run under the device lock.
 #[derive(Clone)]
 pub(crate) struct CustomCode {
-    /// Of the inputs.
+    /// The input slots.
     pub(crate) slots: Vec<Slot>,
     pub(crate) on_host: Option<Arc<HostClosure>>,
     pub(crate) kernels: Option<Arc<Kernels>>,
@@ -42,7 +42,7 @@ pub struct KernelRequest<'a> {
     pub device: &'a str,
     /// What the device is.
     pub info: &'a DeviceInfo,
-    /// Whose addresses the kernel will be given.
+    /// The API that the kernel's addresses and stream belong to.
     pub platform: Platform,
     /// The vendor's handle on the device's queue, such as a `CUstream`, or 0 if it has none. It
     /// stays the same while the device is open.

@@ -1,4 +1,4 @@
-//! Has a device's threads write straight into its memory, where that is the host's.
+//! Fills a tensor in host memory directly, using the device's threads.
 
 use std::ops::Range;
 use std::sync::Mutex;

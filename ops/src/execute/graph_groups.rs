@@ -16,14 +16,14 @@ use crate::ranks::Member;
 #[derive(Default)]
 pub(crate) struct GraphGroups(Vec<Calls>);
 
-/// Those of one group.
+/// A graph's collectives on one group.
 struct Calls {
     member: Arc<Member>,
     count: usize,
     digest: FxHasher,
 }
 
-/// While it lives, launches skip their agreement.
+/// While this guard lives, a collective is launched without checking that the ranks agree on it.
 pub(crate) struct InGraph<'a>(&'a GraphGroups);
 
 impl GraphGroups {
@@ -64,8 +64,8 @@ impl GraphGroups {
         met.inspect_err(|error| self.0.iter().for_each(|it| it.member.abort(error)))
     }
 
-    /// Whether every rank `has_recorded` the graph. NCCL must have a collective from a graph on all
-    /// ranks or on none.
+    /// Whether every rank `has_recorded` the graph. NCCL requires that either all ranks launch a
+    /// collective from a graph, or none does.
     pub(crate) fn all_have(&self, has_recorded: bool) -> Result<bool> {
         self.on_vendors().try_fold(has_recorded, |so_far, Calls { member, .. }| {
             Ok(member.link().minimum("whether a graph is recorded", so_far.into())? == 1)

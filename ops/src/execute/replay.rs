@@ -22,7 +22,8 @@ pub(crate) struct Captured {
     pub(super) steps: Vec<CapturedStep>,
     /// The tensors that hold the seeds of its random operations, in order.
     pub(crate) seeds: Vec<Tensor>,
-    /// What the steps write, as the program knows it. They themselves may see it by another handle.
+    /// The storage that the steps write, by the program's own handles, so that a replay can update
+    /// its versions. The steps may hold other handles on the same memory.
     pub(super) written: Vec<Weak<Storage>>,
     pub(super) groups: GraphGroups,
     /// Last, because the steps use its memory, and it keeps the device open.
@@ -254,7 +255,8 @@ fn kernel_of(prepared: &Prepared) -> &dyn Kernel {
     }
 }
 
-/// A capture works on a copy of indices that are shared. These were exported after it.
+/// A capture copies any indices that are shared with another library. So if a step's indices are
+/// shared, they were exported after the capture, and could change after being checked.
 fn refuse_shared_indices(call: Call<'_>) -> Result<()> {
     let Some(shared) = call.indices().find(|it| it.tensor.storage().is_shared()) else {
         return Ok(());
@@ -266,7 +268,8 @@ fn refuse_shared_indices(call: Call<'_>) -> Result<()> {
 
 impl Drop for Captured {
     fn drop(&mut self) {
-        // A capture that custom code began has none, and must not ask for the lock as it unwinds.
+        // A capture begun inside a custom operation has no steps. It must not take the device lock
+        // while it unwinds, since that is already held.
         if self.steps.is_empty() {
             return;
         }

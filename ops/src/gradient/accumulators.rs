@@ -10,12 +10,12 @@ use crate::{Context, Tensor};
 pub(super) struct Accumulators(FxHashMap<u64, Accumulator>);
 
 enum Accumulator {
-    /// That of one view, with zeros elsewhere. Most storage is only ever seen through one, and its
-    /// gradient is then never copied. The tensor may be shared, so it is never written.
+    /// The gradient of one view, with zeros elsewhere. Most storage is only ever seen through one,
+    /// and its gradient is then never copied. The tensor may be shared, so it is never written.
     OfView(Place, Tensor),
     /// The same as a contiguous tensor of its own, which is added to in place.
     OwnOfView(Place, Tensor),
-    /// A vector of its own.
+    /// The gradient of the whole storage, as a vector that is added to in place.
     OfStorage(Tensor),
 }
 

@@ -26,7 +26,8 @@ use place::Place;
 
 type Work<'a> = Box<dyn Fn() -> Result<Vec<Tensor>> + 'a>;
 
-/// What a context has computed from some watched tensors, from [`Context::with_tape`].
+/// A record of the operations on watched tensors, for reverse-mode gradients. Make one with
+/// [`Context::with_tape`].
 ///
 /// It keeps only the tensors that its backward pass will read. Gradients are `f32` whatever the
 /// tensors' types, so 16-bit models need no loss scaling.
@@ -106,8 +107,8 @@ impl Tape<'_> {
         self.backward_from(&[(loss, &one)])
     }
 
-    /// As [`backward`](Self::backward), from any results, each with the gradient of the loss for
-    /// it.
+    /// As [`backward`](Self::backward), but starting from pairs of a result and the gradient of the
+    /// loss with respect to it. This is a vector-Jacobian product.
     pub fn backward_from(mut self, results: &[(&Tensor, &Tensor)]) -> Result<Gradients> {
         let context = self.context.clone();
         let mut accumulators = Accumulators::default();

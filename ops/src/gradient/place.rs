@@ -45,7 +45,8 @@ impl Place {
         self.desc.elements() == self.storage_elements
     }
 
-    /// Only imported strides can do that, other than by a broadcast.
+    /// Whether two elements may share an address other than by a broadcast. Only imported strides
+    /// allow that.
     pub(super) fn may_overlap_itself(&self) -> bool {
         self.desc.elements() > 0 && may_overlap(self.shape(), self.strides())
     }

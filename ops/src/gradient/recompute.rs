@@ -1,4 +1,5 @@
-//! Sections of a tape that keep only what they read from outside, and run again when needed.
+//! Gradient checkpointing: sections of a tape that keep only their inputs, and run again in the
+//! backward pass.
 
 use std::collections::VecDeque;
 use std::thread::{self, ThreadId};
@@ -18,7 +19,7 @@ use crate::{Context, Tensor};
 pub(super) struct ActiveSection {
     thread: ThreadId,
     is_first: bool,
-    /// Storage below this is from outside.
+    /// Storage with an id below this was made before the section began.
     first_storage: u64,
     read: FxHashMap<u64, SavedTensor>,
     computed: FxHashSet<u64>,
@@ -65,8 +66,9 @@ impl ActiveSection {
 }
 
 impl<'a> Tape<'a> {
-    /// Runs `work`, which uses the tape's context, and keeps nothing that it computed. The backward
-    /// pass runs it again, so a model whose layers are each recomputed needs the memory of one.
+    /// Gradient checkpointing. Runs `work`, which uses the tape's context, and keeps none of its
+    /// intermediate results. The backward pass runs it again, so a model whose layers are each
+    /// recomputed needs the memory of one.
     ///
     /// It must do the same both times, and may not write in place to a tensor from outside. Its
     /// random operations get their first seeds again, even from a layer that counts its calls. Only

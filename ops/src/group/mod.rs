@@ -141,8 +141,8 @@ impl Group {
     /// Gives every rank the `bytes` of the rank `root`, which are at most 256 MiB. Those of the others
     /// are not used.
     ///
-    /// It is for what only one rank has, such as its user's input, and so waits for as long as that
-    /// rank is alive.
+    /// Use it for data that only one rank has, such as a user's input. It has no timeout, and waits
+    /// for as long as that rank is alive.
     pub fn share(&self, root: usize, bytes: &[u8]) -> Result<Vec<u8>> {
         self.operation("share", || {
             self.check_root(root)?;
@@ -175,7 +175,7 @@ impl Group {
         }
     }
 
-    /// Any error ends the group, because the other ranks have come to wait for this one.
+    /// Any error ends the group, because the other ranks would otherwise wait for this one.
     fn operation<T>(&self, name: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
         let body = || self.check_process().and_then(|()| body());
         self.member.runtime().operation(name, body).inspect_err(|error| self.abort(error))

@@ -1,7 +1,7 @@
 //! The collectives, as operations of a context.
 //!
-//! Each is a custom operation with one route. Were it converted or decomposed, one rank could take
-//! another way than its peers.
+//! Each is a custom operation with one route. If it could be converted or decomposed, one rank
+//! might take a different route from its peers.
 
 use std::sync::Arc;
 

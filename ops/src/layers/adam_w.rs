@@ -47,9 +47,9 @@ impl AdamWSettings {
     }
 
     setters! {
-        /// Each parameter loses this share of itself, times the learning rate.
+        /// Decoupled weight decay: each step subtracts `learning_rate · weight_decay · parameter`.
         weight_decay: f64;
-        /// How much of each moment a step keeps. The defaults are 0.9 and 0.999.
+        /// The decay rates of the first and second moments. The defaults are 0.9 and 0.999.
         betas: [f64; 2];
         /// Added to the root of the second moment. The default is `1e-8`.
         eps: f64;
@@ -101,8 +101,9 @@ impl AdamW {
         })
     }
 
-    /// Updates each parameter by its own of the `f32` `gradients`, and returns their norm before any
-    /// clipping. It waits for that, and if it is not finite, fails with nothing changed.
+    /// Updates the parameters from their `f32` `gradients`, given in the same order, and returns
+    /// the gradients' L2 norm before any clipping. It waits for the device to get the norm. If that
+    /// is not finite, it fails and changes nothing.
     pub fn step(
         &mut self,
         context: &Context,
@@ -192,7 +193,8 @@ impl AdamW {
         &self.moments
     }
 
-    /// Goes on from where another optimiser of the same parameters had come to.
+    /// Restores the [`moments`](Self::moments) and [`steps`](Self::steps) of an earlier optimiser
+    /// of the same parameters.
     pub fn resume(&mut self, context: &Context, moments: &Tensor, steps: u64) -> Result<()> {
         context.operation("AdamW::resume", || {
             check::operand("moments", moments, DType::F32, self.moments.shape())?;

@@ -8,7 +8,8 @@ use crate::{Context, Tensor, check};
 /// Room for a fixed number of keys and values, `[batch, heads, capacity, head_size]` each.
 ///
 /// Its tensors never move or change shape, and its length reaches kernels as an operand, so every
-/// step reuses the same kernels. Slots beyond the length never affect a result.
+/// step reuses the same kernels. Slots beyond the length never affect a result. All rows have one
+/// length: for sequences of different lengths, use a [`Session`](super::decoding::Session).
 ///
 /// ```
 /// # let cpu = tensorhal::open("cpu")?;

@@ -68,11 +68,11 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
     setters! {
         /// `[O]`, added to each output channel.
         bias: impl Into<Option<&'a Tensor>>;
-        /// From one position of the weight to the next. The default is 1.
+        /// The distance between successive positions of the weight. The default is 1.
         stride: [usize; AXES];
         /// The zeros at each end. The default is none, and [`Context::pad`] gives other kinds.
         padding: [usize; AXES];
-        /// From one tap of the weight to the next. The default is 1.
+        /// The spacing between the weight's elements (its taps). The default is 1.
         dilation: [usize; AXES];
         /// Cuts the input and output channels into this many separate convolutions.
         groups: usize;
@@ -84,7 +84,7 @@ impl<'a, const AXES: usize> ConvolutionCall<'a, AXES> {
         let Self { context, bias, groups, .. } = self;
         context.operation(Self::NAME, || {
             let result = context.output(self.x.dtype(), &self.validate()?)?;
-            // One axis is two, of which the first has size 1.
+            // A 1-D convolution runs as a 2-D one of height 1.
             let planar = |tensor: &Tensor| match AXES {
                 1 => context.to_format(tensor, Format::Nd)?.unsqueeze(2),
                 _ => Ok(tensor.clone()),

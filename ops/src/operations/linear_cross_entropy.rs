@@ -11,7 +11,7 @@ use crate::operations::matmul::Transpose;
 use crate::{Context, Tensor, check};
 
 const NAME: &str = "linear_cross_entropy";
-/// The most logits held at once, unless the least band has more.
+/// The most logits held at once, unless the smallest band has more.
 const LOGITS_PER_BAND: usize = 16 << 20;
 /// With fewer tokens, a product's time would go on reading the weight.
 const MIN_BAND: usize = 128;
@@ -71,6 +71,7 @@ impl<'a> LinearCrossEntropyCall<'a> {
     }
 
     /// Adds `narrow [T, R] · up [V, R]ᵀ`, both `f32`, to the logits, as a low-rank adapter does.
+    /// For LoRA, `narrow` is `x · Aᵀ` times the adapter's scale, and `up` is `B`.
     pub fn low_rank_update(self, narrow: &'a Tensor, up: &'a Tensor) -> Self {
         Self { update: Some((narrow, up)), ..self }
     }

@@ -19,7 +19,7 @@ use crate::{Context, Tensor, check};
 
 /// Smaller bands would have all the threads wait on one huge page, while the system clears it.
 const BAND_BYTES: usize = 4 << 20;
-/// So many rows of anything keep the next band aligned.
+/// A multiple of this many rows, of any type or scheme, keeps the next band aligned.
 const ALIGNED_ROWS: usize = 32;
 
 impl Context {
@@ -138,14 +138,14 @@ impl Context {
         self.dispatch_primitive(Call::new(Op::Copy, &[Some(&band)], &[place]))
     }
 
-    /// It comes in few sizes, so the pool has one that was used before.
+    /// A staging tensor. Its size is rounded up to a power of two, so that the pool can reuse it.
     fn staging(&self, desc: TensorDesc) -> Result<Tensor> {
         let floats = desc.span_bytes().div_ceil(size_of::<f32>()).next_power_of_two();
         Ok(self.output(DType::F32, &[floats])?.part(desc, 0))
     }
 }
 
-/// So many rows like those of `desc`, unpacked and in `dtype`.
+/// Describes `rows` rows like those of `desc`, unpacked and in `dtype`.
 fn plain_rows(desc: &TensorDesc, dtype: DType, rows: usize) -> Result<TensorDesc> {
     let shape = check::resized(desc.shape(), 0, rows);
     match desc.quantization() {

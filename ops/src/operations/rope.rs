@@ -97,7 +97,7 @@ pub(crate) fn split_pairs(x: &Tensor, pairs: usize, interleaved: bool) -> Result
     Ok([member(0)?, member(1)?])
 }
 
-/// Gives the number of pairs that they rotate.
+/// Checks the two tables, and returns the number of pairs that they rotate.
 pub(super) fn check_tables(
     cos: &Tensor,
     sin: &Tensor,

@@ -15,8 +15,8 @@ impl Context {
     /// choose an element for each element, as in [`gather_elements`](Self::gather_elements) and
     /// PyTorch's `scatter_add_`.
     ///
-    /// All that goes to one place is added in `f32` or wider, and rounded once. Integers wrap. An
-    /// index outside its axis is an error before anything is written.
+    /// Values that go to the same place are summed in `f32` or wider, and rounded once. Integers
+    /// wrap. An index outside its axis is an error before anything is written.
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;

@@ -30,8 +30,8 @@ impl Context {
 
     /// Uploads row-major, little-endian `bytes`, as a safetensors file holds them, at any alignment.
     ///
-    /// `examples/block.rs` loads weights so, with the `safetensors` crate. `tensorhal-models` has a
-    /// `TensorFile` that does it for you, among many more dependencies.
+    /// `examples/block.rs` loads weights this way, with the `safetensors` crate. `tensorhal-models`
+    /// has a `TensorFile` that does it for you, but that crate has many more dependencies.
     ///
     /// See the example of [`tensor`](Self::tensor).
     pub fn tensor_from_bytes(&self, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Tensor> {
@@ -133,7 +133,8 @@ impl Tensor {
         self.runtime().lock_device()?.read(&contiguous)
     }
 
-    /// For the copies that reading needs, which no caller's policy or counts should concern.
+    /// A context with the default policy, for the copies that reading a tensor needs. They do not
+    /// count towards any caller's routes.
     pub(crate) fn context(&self) -> Context {
         Context::from_runtime(self.runtime().clone())
     }

@@ -25,7 +25,7 @@ pub(crate) trait Operands {
 }
 
 impl Member {
-    /// `call` describes the collective to the other ranks, and its source has so many `bytes`.
+    /// `call` describes the collective to the other ranks, and `bytes` is the size of its source.
     pub(crate) fn run_on_host(
         &self,
         collective: Collective,
@@ -114,7 +114,7 @@ impl Job<'_> {
     }
 }
 
-/// It is as long as the shortest part.
+/// The element-wise sum, which is as long as the shortest part.
 fn sum<T: Pod, Sum: Copy>(
     parts: &[Message],
     widen: impl Fn(T) -> Sum,

@@ -96,7 +96,7 @@ impl Link {
         self.failure.get().cloned().unwrap_or(failure)
     }
 
-    /// A rank that cannot be told finds this one silent.
+    /// Errors are ignored: a rank that cannot be reached will notice the missing heartbeats.
     pub(super) fn send_to_all(&self, kind: Kind, text: &str) {
         let message = Message::new(kind, text, Vec::new());
         let mut mailbox = lock(&self.mailbox);
@@ -117,7 +117,7 @@ impl Link {
         Ok(values.map(u64::from_le_bytes).fold(value as u64, u64::min) as usize)
     }
 
-    /// Sends each rank its one of `parts`, and gives what each has for this one.
+    /// An all-to-all: sends `parts[rank]` to each rank, and returns what each sent to this one.
     pub(crate) fn exchange_parts(
         &self,
         mut parts: Vec<Message>,

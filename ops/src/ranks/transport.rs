@@ -23,7 +23,8 @@ pub trait Transport: Send {
     /// sends along.
     fn receive(&mut self) -> Result<Option<(usize, Arc<Vec<u8>>)>>;
 
-    /// Whether some of what was sent will go no further unless [`receive`](Self::receive) is called.
+    /// Whether a send is still in flight, and needs calls of [`receive`](Self::receive) to make
+    /// progress.
     fn is_sending(&self) -> bool {
         false
     }

@@ -14,8 +14,8 @@ use super::{Runtime, lock};
 
 pub(crate) struct Arena {
     runtime: Arc<Runtime>,
-    /// By size. The others are held by tensors, and come here when those are dropped. It is
-    /// locked only under the pool's lock, which is what a forked child tests.
+    /// The free blocks, by size. A block returns here when its tensor is dropped. This is locked
+    /// only under the pool's lock, which is what a forked child tests.
     idle: Mutex<FxHashMap<usize, Vec<PoolBlock>>>,
     /// A separate arena for bools. It is `None` in that arena itself.
     of_bools: Option<Arc<Self>>,

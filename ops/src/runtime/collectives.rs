@@ -45,7 +45,7 @@ impl PartialEq for Health {
 #[derive(Default)]
 pub(super) struct QueuedCollectives {
     since_last_wait: Vec<Health>,
-    /// Those that had ended by then, and so may have left garbage in their results.
+    /// The groups that a wait found to have failed. Their results may hold garbage.
     failed: Vec<Health>,
     launches: u64,
 }

@@ -14,7 +14,8 @@ use tensorhal_hal::{Error, ErrorKind, Platform, Result};
 
 use super::{Runtime, lock};
 
-// A state is one of these, plus `STATES` times the generation of the process that it holds for.
+// A state is one of these, plus `STATES` times the fork generation of the process that it applies
+// to.
 const PENDING: u64 = 0;
 const USABLE: u64 = 1;
 const LOST: u64 = 2;

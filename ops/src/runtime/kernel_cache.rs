@@ -54,8 +54,8 @@ impl OperandSet {
     }
 }
 
-/// What finds a descriptor in the cache without building one, which would copy every operand's on
-/// each warm call.
+/// A borrowed key for the cache. Building an `OpDesc` instead would copy every operand's descriptor
+/// on each warm call.
 pub(crate) trait CacheKey {
     fn hash(&self) -> u64;
     fn matches(&self, desc: &OpDesc) -> bool;

@@ -121,7 +121,7 @@ impl Runtime {
         outcome.inspect_err(|error| self.note_fault(error))
     }
 
-    /// Keeps what would explain to its group why a rank has left.
+    /// Remembers the last device failure, which a rank reports to its group when it leaves.
     #[cold]
     fn note_fault(&self, error: &Error) {
         if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceFault)

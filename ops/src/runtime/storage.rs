@@ -124,7 +124,7 @@ impl Storage {
         NEXT_ID.load(Relaxed)
     }
 
-    /// It changes with every write to any part, but for those of another library.
+    /// A counter of the writes to any part of it. Another library's writes are not counted.
     pub(crate) fn version(&self) -> u64 {
         self.version.load(Relaxed)
     }
@@ -163,7 +163,7 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        // The host has finished its work on it, and so has anyone who has called a deleter.
+        // On the CPU all work is synchronous, so shared memory is no longer in use by now.
         let may_be_in_use = self.is_shared() && self.runtime.platform != Platform::Host;
         match std::mem::replace(&mut self.owner, Owner::Nobody) {
             // A foreign owner's deleter might call the vendor's library.

@@ -1,4 +1,5 @@
-//! Gradients of functions that go element by element. At a kink they are PyTorch's.
+//! Gradients of functions that go element by element. Where a function is not differentiable, they
+//! follow PyTorch.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
@@ -93,7 +94,8 @@ pub(super) fn binary(function: BinaryOp) -> Rule {
     })
 }
 
-/// The first of `slots` was chosen where `a > b`, and the second where `a < b`. Equals share.
+/// The first of `slots` was chosen where `a > b`, and the second where `a < b`. Equal inputs get
+/// half of the gradient each.
 fn choose(step: &Backward<'_>, slots: [usize; 2]) -> Result<()> {
     let context = step.context;
     let zero = step.context.constant(0.0)?;

@@ -28,7 +28,7 @@ pub(super) fn softmax(step: &Backward<'_>, axis: isize) -> Result<()> {
     })
 }
 
-/// The sums from the far end. Taking running sums off the total would cancel.
+/// A reversed cumulative sum. Subtracting running sums from the total would lose precision.
 pub(super) fn cumulative_sum(step: &Backward<'_>, axis: usize) -> Result<()> {
     let context = step.context;
     let length = step.dy().shape()[axis] as i64;

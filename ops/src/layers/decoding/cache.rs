@@ -9,10 +9,11 @@ use super::{DecoderShape, SessionOptions};
 use crate::group::Group;
 use crate::{Context, Tensor};
 
-/// Of the memory that other tensors leave. The rest is for activations, and for growing.
+/// The cache's share of the memory that other tensors leave. The rest is for activations, and for
+/// growing.
 const SHARE_OF_MEMORY: f64 = 0.8;
-/// Nothing will ask for the old blocks of layers that have moved, so they go back to the device as
-/// soon as they come to this.
+/// The old blocks of layers that have moved will not be reused, so they are returned to the device
+/// as soon as this many bytes are idle.
 const MAX_IDLE_BYTES: usize = 16 << 20;
 
 #[derive(Debug)]
@@ -26,7 +27,7 @@ pub(super) struct PagedCache {
     /// The least capacity for which the device had no memory.
     refused: usize,
     free: Vec<usize>,
-    /// Of a token in one layer.
+    /// The shape of one token's keys in one layer: `[key heads, head size]`.
     token_shape: [usize; 2],
     dtype: DType,
     pub(super) group: Option<Group>,

@@ -8,10 +8,10 @@ use crate::{Context, Tensor};
 
 /// A causal model, as a [`Session`](super::Session) runs it. The [module](super) has an example.
 pub trait Decoder {
-    /// What has to be kept for it. It is asked once.
+    /// The sizes of its key-value cache, and its rotary embeddings. A session calls this once.
     fn shape(&self) -> DecoderShape;
 
-    /// The logits that follow each sequence of `step`, `[sequences, vocabulary]`.
+    /// The logits of the next token of each sequence in `step`, `[sequences, vocabulary]`.
     ///
     /// The call may be [captured](Context::capture), and replayed in place of later ones. So it must
     /// not upload or read values, and must depend on nothing that changes but `step`.
@@ -32,15 +32,15 @@ impl<Model: Decoder + ?Sized> Decoder for &Model {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DecoderShape {
-    /// How many layers attend.
+    /// The number of attention layers.
     pub layers: usize,
-    /// The heads of keys in each, and of values.
+    /// The number of key-value heads in each layer.
     pub key_heads: usize,
-    /// The values in a head.
+    /// The number of features in a head.
     pub head_size: usize,
     /// The type of queries, keys and values.
     pub dtype: DType,
-    /// The positions that it has. A reply ends when they are used up.
+    /// The most positions in a sequence. A reply ends when they are used up.
     pub context_length: usize,
     /// Its rotary embeddings, which a layer [chooses](super::StepAttentionCall::rotary) by number.
     pub rotaries: Vec<Rotary>,

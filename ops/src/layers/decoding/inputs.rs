@@ -1,4 +1,4 @@
-//! The tensors that describe its sequences to a pass.
+//! The input tensors of a pass: its tokens, their positions and their places in the cache.
 
 use tensorhal_hal::Result;
 

@@ -6,21 +6,23 @@ use super::summary::Candidates;
 
 /// Changes a [request](super::Request::rules)'s logits before each token is chosen.
 pub trait Rules: Debug + Send + Sync {
-    /// `tokens` are the prompt and the reply so far. It may be called twice for one token.
+    /// `tokens` are the prompt and the reply so far. It may be called twice for one token, and must
+    /// make the same changes both times.
     fn apply(&self, tokens: &[u32], prompt_length: usize, logits: &mut Logits);
 }
 
-/// The logits of one sequence, of which the host may hold only the best.
+/// The logits of one sequence, as [`Rules`] see them. The host may have downloaded only the top
+/// candidates.
 ///
-/// The token that is chosen is always the one that all of them would give. A token that is outside
-/// the vocabulary is passed over.
+/// The chosen token is always the one that the whole row would give. A token outside the vocabulary
+/// is ignored.
 #[derive(Debug)]
 pub struct Logits {
     pub(super) values: Vec<f32>,
     /// The token of each value, ascending, unless all are there.
     pub(super) tokens: Option<Vec<u32>>,
     vocabulary: usize,
-    /// At least as many as the tokens that were lowered, and are not on the list.
+    /// An upper bound on the number of lowered tokens that are not among the candidates.
     pub(super) lowered_unseen: usize,
     pub(super) needs_whole_row: bool,
 }

@@ -67,7 +67,7 @@ impl<Model: Decoder> Passes<Model> {
         })
     }
 
-    /// Whether there were any.
+    /// Drops the cached passes, and returns whether any had a graph.
     pub(super) fn drop_graphs(&mut self) -> bool {
         std::mem::take(&mut self.cached).iter().any(|pass| pass.captured.is_some())
     }

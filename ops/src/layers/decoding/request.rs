@@ -22,11 +22,12 @@ pub struct Request {
     pub end_tokens: Vec<u32>,
     /// How tokens are chosen.
     pub sampling: Sampling,
-    /// What changes the logits first.
+    /// Rules that change the logits before sampling, such as a repetition penalty.
     pub rules: Option<Arc<dyn Rules>>,
-    /// Computes only what follows the start that it shares with the last such request and its
-    /// reply, as a conversation does. Its logits may then differ by rounding. If the weights have
-    /// changed since, the shared start keeps its old keys and values, so start a new session.
+    /// Prefix caching, for the turns of a conversation. The session keeps the keys and values of
+    /// the last request that set this, with its reply, and computes only what follows the prefix
+    /// that the two share. The logits may then differ by rounding. If the weights have changed
+    /// since, the prefix keeps its old keys and values, so start a new session.
     pub reuses_cache: bool,
 }
 
@@ -65,7 +66,7 @@ pub struct Sampling {
     pub top_p: f64,
     /// Only tokens with at least this share of the likeliest one's probability can be drawn.
     pub min_p: f64,
-    /// Decides the draws.
+    /// The seed of the random draws.
     pub seed: u64,
     /// Gives the random bits for a seed and a place in the reply. The default is SplitMix64.
     /// `tensorhal-models` sets it, so that a seed gives the tokens that it gave in release 0.1.
@@ -109,7 +110,7 @@ pub struct RequestId(pub(super) u64);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Update {
-    /// Whose it is.
+    /// The request that it belongs to.
     pub request: RequestId,
     /// An error ends this reply, and no other.
     pub token: Result<u32>,
@@ -135,8 +136,8 @@ pub(super) struct Sequence {
     pub(super) pages: Vec<usize>,
     /// How many of the tokens have their keys and values in the pages.
     pub(super) computed: usize,
-    /// Even a pass of it alone found no memory. So it starts again, and runs to its end, with no
-    /// other beside it, no graph, and a cache that has nothing to spare.
+    /// It ran out of memory even in a pass of its own. So it starts again, and runs to its end,
+    /// with no other beside it, no graph, and a cache that has nothing to spare.
     pub(super) is_short_of_memory: bool,
 }
 

@@ -46,14 +46,15 @@ impl Rotary {
     }
 }
 
-/// It follows the longest sequence, since a table for the whole context could outweigh a small model.
+/// A rotary table on the device. It grows with the longest sequence, since a table for the whole
+/// context could outweigh a small model.
 #[derive(Debug)]
 pub(super) struct Table {
     rotary: Rotary,
     values: Tensor,
 }
 
-/// Those of one step's tokens, `[tokens, pairs]` each.
+/// The cosines and sines for one step's tokens, `[tokens, pairs]` each.
 #[derive(Debug)]
 pub(super) struct Angles {
     pub(super) cos: Tensor,

@@ -11,7 +11,7 @@ use super::draw::{self, UnlistedWeights};
 use super::summary::{CANDIDATE_COUNT, Candidates, HostSummary, Need, has_total_at};
 use super::{Logits, Rules, Sampling};
 
-/// How far a device's total may be out, as a share of it. Its terms and their sum are `f32`.
+/// The relative error allowed in a device's total. Its terms and their sum are `f32`.
 const TOTAL_TOLERANCE: f64 = 1e-4;
 
 #[derive(Debug)]

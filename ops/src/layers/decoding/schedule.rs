@@ -10,7 +10,7 @@ use super::request::Sequence;
 use super::summary::HostSummary;
 use super::{Decoder, Session, Update};
 
-/// Up to here, a row's result does not depend on how many are with it.
+/// The most sequences in a pass. Up to this many, a row's result does not depend on the batch size.
 const MAX_ROWS: usize = 64;
 /// Each growth costs new graphs, so after its first pages a cache takes at least this many to spare.
 const MIN_SPARE_PAGES: usize = 3;
@@ -76,7 +76,7 @@ impl<Model: Decoder> Session<Model> {
         self.reserve(sequence, self.running.len())
     }
 
-    /// Gives `sequence` its pages, with so many `others` running. False if the cache is full.
+    /// Gives `sequence` its pages, while `others` more are running. False if the cache is full.
     fn reserve(&mut self, sequence: &mut Sequence, others: usize) -> Result<bool> {
         if others == 0 {
             self.passes.cache.forget_refusal();
@@ -140,7 +140,8 @@ impl<Model: Decoder> Session<Model> {
         has_room
     }
 
-    /// Chooses tokens for the `rows` that run from `first` on, but for any that is catching up.
+    /// Chooses tokens for the `rows` that run from `first` on, except any that is still being
+    /// recomputed after preemption.
     fn choose_tokens(&mut self, first: usize, summary: &HostSummary, rows: usize) -> Vec<Update> {
         let sequences = self.running[first..][..rows].iter_mut().enumerate();
         let due = sequences.filter(|(_, it)| it.computed == it.tokens.len());
@@ -216,7 +217,7 @@ impl<Model: Decoder> Session<Model> {
         }
     }
 
-    /// Whether there was one.
+    /// Frees the cached prefix, and returns whether there was one.
     fn drop_cached_prefix(&mut self) -> bool {
         self.cached_prefix
             .take()

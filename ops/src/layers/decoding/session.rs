@@ -35,7 +35,8 @@ impl Default for SessionOptions {
     }
 }
 
-/// Generates for many requests at once. The [module](super) has an example.
+/// Generates tokens for many requests at once, by continuous batching. The [module](super) has an
+/// example.
 ///
 /// Requests start in the order in which they were added. Each gets the tokens that it would get
 /// alone, and gives its pages back when it ends. While the cache is full new ones wait, and the
@@ -48,7 +49,7 @@ pub struct Session<Model> {
     /// Oldest first, and all older than those that wait.
     pub(super) running: Vec<Sequence>,
     pub(super) waiting: VecDeque<Sequence>,
-    /// The last that reused the cache, which has ended but still has its pages.
+    /// The last request that set `reuses_cache`, which has ended but still has its pages.
     pub(super) cached_prefix: Option<Sequence>,
     next_id: RequestId,
     /// Where the next decoding pass starts, when one cannot take all that run.
@@ -138,8 +139,9 @@ impl<Model: Decoder> Session<Model> {
     ///
     /// # Errors
     ///
-    /// A failure of one request is in its [`Update`]. This is that of a pass which several could
-    /// share, or of a call within a [capture](Context::capture), and leaves them as they were.
+    /// The failure of a single request is reported in its [`Update`]. An error is returned here if
+    /// a decoding pass fails for the whole batch, or if this is called within a
+    /// [capture](Context::capture). The requests are then left as they were.
     pub fn step(&mut self) -> Result<Vec<Update>> {
         let runtime = self.passes.context.runtime();
         runtime.operation("Session::step", || {

@@ -25,7 +25,7 @@ impl Step<'_> {
         &self.inputs.tokens.tensor
     }
 
-    /// Where each stands in its sequence, as `i32` `[T]`.
+    /// The position of each token in its sequence, as `i32` `[T]`.
     pub fn positions(&self) -> &Tensor {
         &self.inputs.positions.tensor
     }
@@ -67,7 +67,7 @@ pub struct StepAttentionCall<'a> {
 
 impl StepAttentionCall<'_> {
     setters! {
-        /// First rotates `q` and `k` by this one of the model's
+        /// First rotates `q` and `k` by the embedding with this index in the model's
         /// [`rotaries`](super::DecoderShape::rotaries).
         rotary: impl Into<Option<usize>>;
         /// Multiplies the scores. The default is `1/√D`.

@@ -10,7 +10,7 @@ pub(super) const CANDIDATE_COUNT: usize = 256;
 /// Tokens travel as `f32`, beside their logits.
 const MAX_VOCABULARY: usize = 1 << f32::MANTISSA_DIGITS;
 
-/// How much a sequence has to know of its logits. Each serves those before it.
+/// How much a sequence has to know of its logits. Each variant also satisfies the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
     Argmax,

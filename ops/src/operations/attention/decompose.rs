@@ -71,7 +71,8 @@ impl<'a> Decomposition<'a> {
         dropout: Dropout<'_>,
     ) -> Result<Self> {
         let lengths = call.wide_lengths()?;
-        // A window that moves with each batch's length has no one run. It still hides keys.
+        // A window that moves with each batch's length covers no single run of keys, so the bands
+        // ignore it. The mask still applies it.
         let window =
             call.window.filter(|_| lengths.is_none() || call.causal != Causal::BottomRight);
         let bands = Bands::of(AttentionCall { window, ..call }, sizes, None)?;

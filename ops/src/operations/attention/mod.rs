@@ -85,7 +85,7 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    /// The first axis of `k` and `v` is the batch, unless they are so many `pages`.
+    /// The first axis of `k` and `v` is the batch, or, if `pages` is given, that number of pages.
     pub(super) fn of([q, k, v]: [&Tensor; 3], pages: Option<usize>) -> Result<Self> {
         let (k_axes, v_axes) = match pages {
             Some(_) => ("[N, G, S, D]", "[N, G, S, Dv]"),

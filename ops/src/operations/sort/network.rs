@@ -72,7 +72,7 @@ impl Context {
             tiebreaks = self.select(&is_number, of_number, of_nan)?;
             (keys, infinity)
         } else {
-            // Unlike negation, `-1 - x` turns round every integer.
+            // Unlike negation, `-1 - x` reverses the order of all integers, without overflow.
             let minus_one = self.full(&[], x.dtype(), -1.0)?;
             let smallest = self.full(&[], x.dtype(), -(2f64.powi(x.dtype().bits() as i32 - 1)))?;
             let keys = if order == Order::Ascending { x.clone() } else { self.sub(&minus_one, x)? };
