@@ -26,8 +26,8 @@
 //! | `vulkan` | GPUs of any vendor, as `vulkan:N` |
 //!
 //! A program can add [operations of its own](custom), [observe] each one as it runs, and share
-//! [memory](foreign) with other libraries. To add a device, implement the traits in [`hal`] and [register](Drivers::register) its driver, or
-//! build it as a plugin.
+//! [memory](foreign) with other libraries. To add a device, implement the traits in [`hal`] and
+//! [register](Drivers::register) its driver, or build it as a plugin.
 
 #![deny(unsafe_code)]
 #![warn(missing_debug_implementations, clippy::exhaustive_enums, clippy::exhaustive_structs)]
@@ -52,7 +52,8 @@ pub use tensorhal_ops::{
     Route, Routes, Seed, Tape, Tensor, calls, custom, foreign, layers,
 };
 
-/// Groups of devices that work together, over threads or MPI. [`Group`](group::Group) has an example.
+/// Groups of devices that work together, over threads or MPI. [`Group`](group::Group) has an
+/// example.
 pub mod group {
     pub use tensorhal_ops::group::*;
 

@@ -59,7 +59,8 @@ pub struct Context {
 impl Context {
     /// Takes over an open `device`, known as `name`. `host` runs the primitives that it declines.
     ///
-    /// It is public only for the crate `tensorhal`, whose `Drivers` are how a program opens devices.
+    /// It is public only for the crate `tensorhal`, whose `Drivers` are how a program opens
+    /// devices.
     #[doc(hidden)]
     pub fn new(name: &str, device: Box<dyn Device>, host: Box<dyn Device>) -> Self {
         let host = Runtime::new("host", host, None);
@@ -249,7 +250,8 @@ impl Context {
         self.runtime.operation(name, body)
     }
 
-    /// A contiguous tensor with unspecified contents, which must be written before a caller sees it.
+    /// A contiguous tensor with unspecified contents, which must be written before a caller sees
+    /// it.
     pub(crate) fn output(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         Tensor::allocate(&self.runtime, TensorDesc::contiguous(dtype, shape)?)
     }

@@ -224,8 +224,8 @@ impl Context {
         Ok(Route::Converted)
     }
 
-    /// Stages every input that the call's own writes could disturb, and indices that another library
-    /// could change after they have been checked.
+    /// Stages every input that the call's own writes could disturb, and indices that another
+    /// library could change after they have been checked.
     pub(crate) fn with_unaliased_inputs<T>(
         &self,
         call: Call<'_>,

@@ -36,8 +36,8 @@ impl Context {
     /// Runs `work` as usual, and gives its result with a [`Graph`] of all that this thread did on
     /// this device meanwhile. Each replay writes the result's tensors again.
     ///
-    /// Only tensors can change between replays, by [`write`](Self::write) or any operation in place.
-    /// Shapes, options and scalars are those of the capture.
+    /// Only tensors can change between replays, by [`write`](Self::write) or any operation in
+    /// place. Shapes, options and scalars are those of the capture.
     ///
     /// See the example of [`Graph`].
     ///
@@ -85,8 +85,8 @@ impl Graph {
         })
     }
 
-    /// Gives each of its random operations in turn the next seed of `generator`. Until then a replay
-    /// draws what the capture drew, dropout's masks included.
+    /// Gives each of its random operations in turn the next seed of `generator`. Until then a
+    /// replay draws what the capture drew, dropout's masks included.
     pub fn reseed(&mut self, generator: &mut Generator) -> Result<()> {
         let mut seeds = self.captured.seeds.iter();
         self.captured.runtime().operation("reseed", || {

@@ -13,8 +13,8 @@ const MIN_SHARE_SHOWN: f64 = 0.01;
 /// Adds up time, calls and routes, and prints them as two tables.
 ///
 /// The first is by operation, slowest first, with the steps of a decomposition indented below it.
-/// The second is by scope, in the order in which they ran. Uploads and downloads are not operations,
-/// and are in neither.
+/// The second is by scope, in the order in which they ran. Uploads and downloads are not
+/// operations, and are in neither.
 #[derive(Debug, Default)]
 pub struct Profile(Mutex<Tables>);
 

@@ -16,8 +16,8 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     /// Gives the operation a backward rule, so that a [`Tape`](crate::Tape) can differentiate it.
     /// Without one, applying it to a tensor that needs a gradient is an error.
     ///
-    /// `rule` takes the inputs, the outputs, and the `f32` gradient of each output, which it must not
-    /// write to. It gives the gradient of each input, in that input's shape and any float type.
+    /// `rule` takes the inputs, the outputs, and the `f32` gradient of each output, which it must
+    /// not write to. It gives the gradient of each input, in that input's shape and any float type.
     /// `None` is for an input that has none, such as indices, and is an error if one is needed.
     #[must_use]
     pub fn with_gradient(

@@ -153,8 +153,8 @@ impl<const INPUTS: usize, const OUTPUTS: usize> CustomOp<INPUTS, OUTPUTS> {
     ///
     /// # Safety
     ///
-    /// Each kernel must suit its request: it is launched on that device, with operands as described.
-    /// It must be sound whatever values they hold, apart from those declared by
+    /// Each kernel must suit its request: it is launched on that device, with operands as
+    /// described. It must be sound whatever values they hold, apart from those declared by
     /// [`with_indices`](Self::with_indices), and its work must go on the request's stream or be
     /// finished when the launch returns.
     #[allow(unsafe_code)]

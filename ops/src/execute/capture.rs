@@ -1,7 +1,7 @@
 //! Records what a thread does on a device while it runs as usual.
 //!
-//! A capture belongs to the thread and not to a context. So it sees work that goes through any other
-//! handle on the device, and can refuse a read, which takes no context at all.
+//! A capture belongs to the thread and not to a context. So it sees work that goes through any
+//! other handle on the device, and can refuse a read, which takes no context at all.
 
 use std::cell::RefCell;
 use std::ptr;

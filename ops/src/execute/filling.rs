@@ -36,7 +36,8 @@ impl DeviceLock<'_> {
         tasks.iter().try_for_each(|task| lock(task).1.clone())
     }
 
-    /// [Uploads](Self::upload) the span of `source`, which is not empty and is on this device's host.
+    /// [Uploads](Self::upload) the span of `source`, which is not empty and is on this device's
+    /// host.
     pub(crate) fn upload_from_host(&self, destination: &Tensor, source: &Tensor) -> Result<()> {
         let host = source.runtime().lock_device()?;
         let (_, start, bytes) = host.host_span(source);

@@ -46,8 +46,8 @@ impl GraphGroups {
         InGraph(self)
     }
 
-    /// Runs `replay`, for which the device must be held. An error ends the groups, whose other ranks
-    /// would wait for the rest of the graph.
+    /// Runs `replay`, for which the device must be held. An error ends the groups, whose other
+    /// ranks would wait for the rest of the graph.
     pub(crate) fn around_replay(&self, replay: impl FnOnce() -> Result<()>) -> Result<()> {
         let agreed = self.on_vendors().try_for_each(|Calls { member, count, digest }| {
             let digest = digest.finish();

@@ -224,7 +224,8 @@ impl DeviceLock<'_> {
         })
     }
 
-    /// Gives a kernel the `blocks` that it had before. More can be had only with an `arena` to keep them.
+    /// Gives a kernel the `blocks` that it had before. More can be had only with an `arena` to keep
+    /// them.
     fn scratch_from(
         &self,
         blocks: &mut Vec<PoolBlock>,
@@ -235,7 +236,8 @@ impl DeviceLock<'_> {
             if blocks.get(next).is_none_or(|block| block.size < bytes) {
                 let message = "a kernel wants more scratch than it took when it ran";
                 let arena = arena.ok_or_else(|| Error::new(ErrorKind::Unsupported, message))?;
-                // Doubling bounds what is left behind by a kernel that wants a little more each time.
+                // Doubling bounds what is left behind by a kernel that wants a little more each
+                // time.
                 let block =
                     self.allocate(bytes.max(blocks.get(next).map_or(0, |it| 2 * it.size)))?;
                 self.runtime().give_back(block, Some(arena));

@@ -53,8 +53,8 @@ impl Context {
     /// A context on the same device whose operations are recorded on a new tape, and that tape.
     ///
     /// Contexts derived from it share the tape, unless they are given a new one. To the tape,
-    /// whatever any other context computes is a constant, so its [`duplicate`](Self::duplicate) stops
-    /// a gradient.
+    /// whatever any other context computes is a constant, so its [`duplicate`](Self::duplicate)
+    /// stops a gradient.
     ///
     /// See the example of [`Tape`].
     pub fn with_tape<'a>(&self) -> (Self, Tape<'a>) {

@@ -92,7 +92,8 @@ impl<'a> Tape<'a> {
         Ok(results)
     }
 
-    /// Puts the section's steps on the tape, and hands the gradients of its results to the new ones.
+    /// Puts the section's steps on the tape, and hands the gradients of its results to the new
+    /// ones.
     pub(super) fn recompute(
         &mut self,
         section: Section,

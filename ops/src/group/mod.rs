@@ -23,8 +23,8 @@ const MAX_SHARED_BYTES: usize = 256 << 20;
 /// One rank's handle on a group, for [`Context::all_reduce`], [`Context::all_gather`] and
 /// [`Context::broadcast`]. Clones are cheap, and the rank leaves when the last is dropped.
 ///
-/// Each rank of a group has an open device and a thread or a process, and all make the same calls in
-/// the same order. A collective takes effect in order with its device's other work, and can be
+/// Each rank of a group has an open device and a thread or a process, and all make the same calls
+/// in the same order. A collective takes effect in order with its device's other work, and can be
 /// captured. CUDA uses NCCL and Ascend uses HCCL, if those are installed. Any other group goes
 /// through the host.
 ///
@@ -87,8 +87,8 @@ impl Group {
         }
     }
 
-    /// Makes a group of `contexts`, runs `work` for each rank, and gives the results in their order.
-    /// Rank 0 runs on this thread.
+    /// Makes a group of `contexts`, runs `work` for each rank, and gives the results in their
+    /// order. Rank 0 runs on this thread.
     ///
     /// # Errors
     ///
@@ -138,8 +138,8 @@ impl Group {
         &self.member.engine
     }
 
-    /// Gives every rank the `bytes` of the rank `root`, which are at most 256 MiB. Those of the others
-    /// are not used.
+    /// Gives every rank the `bytes` of the rank `root`, which are at most 256 MiB. Those of the
+    /// others are not used.
     ///
     /// Use it for data that only one rank has, such as a user's input. It has no timeout, and waits
     /// for as long as that rank is alive.
@@ -156,8 +156,8 @@ impl Group {
         })
     }
 
-    /// Waits for the others to call this too, and ends the group unless all give the same `text`. It
-    /// is for what the ranks must have in common, such as a digest of their input.
+    /// Waits for the others to call this too, and ends the group unless all give the same `text`.
+    /// It is for what the ranks must have in common, such as a digest of their input.
     pub fn agree(&self, text: &str) -> Result<()> {
         let call = format!("agree {text}");
         self.operation("agree", || self.link().exchange(&call, Vec::new()).map(drop))

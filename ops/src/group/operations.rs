@@ -49,8 +49,8 @@ impl Context {
         })
     }
 
-    /// The `x` of the rank `root`. The other ranks give one of the same type and shape, whose values
-    /// are not used.
+    /// The `x` of the rank `root`. The other ranks give one of the same type and shape, whose
+    /// values are not used.
     ///
     /// See the example of [`all_reduce`](Self::all_reduce).
     pub fn broadcast(&self, group: &Group, x: &Tensor, root: usize) -> Result<Tensor> {

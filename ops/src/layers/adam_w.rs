@@ -24,7 +24,8 @@ const CLIP_EPS: f64 = 1e-6;
 #[derive(Debug)]
 pub struct AdamW {
     parameters: Vec<Tensor>,
-    /// All parameters lie end to end in it, so the arithmetic is a few launches however many they are.
+    /// All parameters lie end to end in it, so the arithmetic is a few launches however many they
+    /// are.
     moments: Tensor,
     steps: u64,
 }
@@ -73,7 +74,8 @@ impl AdamWSettings {
 }
 
 impl AdamW {
-    /// An optimiser that has taken no step. It keeps aliases of the `parameters`, so list tied ones once.
+    /// An optimiser that has taken no step. It keeps aliases of the `parameters`, so list tied ones
+    /// once.
     pub fn new(context: &Context, parameters: &[&Tensor]) -> Result<Self> {
         context.operation("AdamW", || {
             check::positive("the number of parameters", parameters.len())?;

@@ -100,8 +100,8 @@ impl KvCache {
         context.operation("KvCache::truncate", || self.set_length(context, length.min(self.length)))
     }
 
-    /// Attention of `q` over the filled positions. Masks span the whole capacity. New queries
-    /// are the last ones, so their causal mask is [`BottomRight`](tensorhal_hal::Causal::BottomRight).
+    /// Attention of `q` over the filled positions. Masks span the whole capacity. New queries are
+    /// the last ones, so their causal mask is [`BottomRight`](tensorhal_hal::Causal::BottomRight).
     pub fn attention<'a>(&'a self, context: &'a Context, q: &'a Tensor) -> AttentionCall<'a> {
         context.attention(q, &self.keys, &self.values).key_lengths(&self.key_lengths)
     }
@@ -120,7 +120,8 @@ impl KvCache {
         let before = self.length;
         step(self).inspect_err(|_| {
             if self.length != before {
-                // The first error is the one to report, and the next append writes the length again.
+                // The first error is the one to report, and the next append writes the length
+                // again.
                 _ = self.set_length(&self.keys.context(), before);
                 self.length = before;
             }

@@ -39,7 +39,8 @@ impl Context {
         })
     }
 
-    /// `parts`, of one shape and type, side by side along a new axis, which is `axis` of the result.
+    /// `parts`, of one shape and type, side by side along a new axis, which is `axis` of the
+    /// result.
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;

@@ -23,9 +23,10 @@ const BAND_BYTES: usize = 4 << 20;
 const ALIGNED_ROWS: usize = 32;
 
 impl Context {
-    /// The tensor that `wanted` describes, which is [packed](Self::pack) if `packs`. Several threads
-    /// call `read`, which fills a buffer with a range of rows as `stored` describes them, and must not
-    /// use this device. Each description is of contiguous floats or of unpacked blocks.
+    /// The tensor that `wanted` describes, which is [packed](Self::pack) if `packs`. Several
+    /// threads call `read`, which fills a buffer with a range of rows as `stored` describes them,
+    /// and must not use this device. Each description is of contiguous floats or of unpacked
+    /// blocks.
     ///
     /// It is public only for `tensorhal-models`, which reads checkpoints with it.
     #[doc(hidden)]
@@ -154,7 +155,8 @@ fn plain_rows(desc: &TensorDesc, dtype: DType, rows: usize) -> Result<TensorDesc
     }
 }
 
-/// Cuts `0..rows` at multiples of `least`, a power of two. The last band takes any fewer that follow.
+/// Cuts `0..rows` at multiples of `least`, a power of two. The last band takes any fewer that
+/// follow.
 fn bands(rows: usize, most: usize, least: usize) -> impl Iterator<Item = Range<usize>> {
     let step = 1 << most.max(least).ilog2();
     let count = rows.saturating_sub(least) / step + 1;

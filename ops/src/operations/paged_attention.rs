@@ -11,9 +11,10 @@ impl Context {
     /// Causal [attention](Self::attention) of each sequence's last queries, `q [B, H, Sq, D]`, over
     /// `N` pages of `S` keys and values, `k [N, G, S, D]` and `v [N, G, S, Dv]`.
     ///
-    /// Sequence `b` has `key_lengths[b]` keys, in the pages that row `b` of `page_table [B, P]` lists.
-    /// Both are integers. Pad a row with any page, such as 0: what lies beyond a length never affects
-    /// the result. Devices are fastest on a view of `[N, S, G, D]`, with `S` a multiple of 128.
+    /// Sequence `b` has `key_lengths[b]` keys, in the pages that row `b` of `page_table [B, P]`
+    /// lists. Both are integers. Pad a row with any page, such as 0: what lies beyond a length
+    /// never affects the result. Devices are fastest on a view of `[N, S, G, D]`, with `S` a
+    /// multiple of 128.
     ///
     /// ```
     /// # let cpu = tensorhal::open("cpu")?;

@@ -16,7 +16,8 @@ use crate::{Context, Tensor, check};
 pub(super) const BAND_ELEMENTS: usize = 1 << 20;
 
 impl Context {
-    /// A float `weight [N, K]` in the blocks of `scheme`, which must fill its rows. It keeps its type.
+    /// A float `weight [N, K]` in the blocks of `scheme`, which must fill its rows. It keeps its
+    /// type.
     ///
     /// It is an alias if it has that scheme already. A value that is not finite, or is beyond the
     /// range of the blocks' `f16` scales, is an error. [Pack](Self::pack) the result before use.
@@ -83,7 +84,8 @@ impl Context {
         })
     }
 
-    /// Whether the device has kernels for a quantised `weight` in the layout given, or else why not.
+    /// Whether the device has kernels for a quantised `weight` in the layout given, or else why
+    /// not.
     pub(super) fn takes_quantized(&self, weight: &TensorDesc) -> Result<Result<(), String>> {
         let dtype = weight.dtype();
         let &[width, depth] = weight.shape() else {

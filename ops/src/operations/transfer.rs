@@ -28,7 +28,8 @@ impl Context {
         })
     }
 
-    /// Uploads row-major, little-endian `bytes`, as a safetensors file holds them, at any alignment.
+    /// Uploads row-major, little-endian `bytes`, as a safetensors file holds them, at any
+    /// alignment.
     ///
     /// `examples/block.rs` loads weights this way, with the `safetensors` crate. `tensorhal-models`
     /// has a `TensorFile` that does it for you, but that crate has many more dependencies.

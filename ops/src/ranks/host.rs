@@ -1,6 +1,7 @@
 //! Collectives through the host, for any device.
 //!
-//! A sum adds the ranks in their order, in `f32` for 16-bit floats, so every rank gets the same bits.
+//! A sum adds the ranks in their order, in `f32` for 16-bit floats, so every rank gets the same
+//! bits.
 
 use std::convert::identity;
 use std::ops::{Add, Range};

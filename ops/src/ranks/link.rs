@@ -1,7 +1,7 @@
 //! One rank's exchanges with the others, and how it learns that they have failed.
 //!
-//! In an exchange every rank sends every other one a part, which says what it called. So a rank that
-//! calls something else is found by all, before any of them has used its data.
+//! In an exchange every rank sends every other one a part, which says what it called. So a rank
+//! that calls something else is found by all, before any of them has used its data.
 
 use std::collections::VecDeque;
 use std::fmt::Display;

@@ -1,8 +1,8 @@
 //! The thread that watches over a rank while its own threads work or wait.
 //!
 //! It sends heartbeats to the other ranks, and detects those that have died. A vendor's collective
-//! waits for a dead rank for ever, and with it whatever waits for the device, so after a failure this
-//! thread aborts it.
+//! waits for a dead rank for ever, and with it whatever waits for the device, so after a failure
+//! this thread aborts it.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock};

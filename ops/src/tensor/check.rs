@@ -166,8 +166,8 @@ pub(crate) fn resized(shape: &[usize], axis: usize, size: usize) -> Vec<usize> {
     shape
 }
 
-/// Refuses read-only memory, quantised blocks, and a broadcast view, in which several elements share
-/// one address.
+/// Refuses read-only memory, quantised blocks, and a broadcast view, in which several elements
+/// share one address.
 pub(crate) fn writable(name: &str, tensor: &Tensor) -> Result<()> {
     let refuse = |actual: &str| {
         Err(Error::mismatch(ErrorKind::InvalidLayout, name, "a tensor that can be written", actual))

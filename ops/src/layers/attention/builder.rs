@@ -124,8 +124,8 @@ impl MultiheadAttentionBuilder {
         })
     }
 
-    /// As [`build_from`](Self::build_from), from the two projections of PyTorch's layer. The rows of
-    /// `in_proj` are those for queries, then keys, then values.
+    /// As [`build_from`](Self::build_from), from the two projections of PyTorch's layer. The rows
+    /// of `in_proj` are those for queries, then keys, then values.
     pub fn build_from_in_proj(
         self,
         context: &Context,

@@ -103,7 +103,8 @@ impl PagedCache {
 
     /// Gives `pages` room for `tokens`, or is false if the cache is full.
     ///
-    /// If it has to grow it calls `before_moving`, which says how many pages more it should try for.
+    /// If it has to grow it calls `before_moving`, which says how many pages more it should try
+    /// for.
     pub(super) fn reserve(
         &mut self,
         pages: &mut Vec<usize>,

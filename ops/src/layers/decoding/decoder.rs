@@ -13,8 +13,8 @@ pub trait Decoder {
 
     /// The logits of the next token of each sequence in `step`, `[sequences, vocabulary]`.
     ///
-    /// The call may be [captured](Context::capture), and replayed in place of later ones. So it must
-    /// not upload or read values, and must depend on nothing that changes but `step`.
+    /// The call may be [captured](Context::capture), and replayed in place of later ones. So it
+    /// must not upload or read values, and must depend on nothing that changes but `step`.
     fn logits(&self, context: &Context, step: &Step<'_>) -> Result<Tensor>;
 }
 
@@ -28,7 +28,8 @@ impl<Model: Decoder + ?Sized> Decoder for &Model {
     }
 }
 
-/// The keys, values and positions of a [`Decoder`]. Start from [`new`](Self::new) and set the fields.
+/// The keys, values and positions of a [`Decoder`]. Start from [`new`](Self::new) and set the
+/// fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DecoderShape {
@@ -44,8 +45,8 @@ pub struct DecoderShape {
     pub context_length: usize,
     /// Its rotary embeddings, which a layer [chooses](super::StepAttentionCall::rotary) by number.
     pub rotaries: Vec<Rotary>,
-    /// If it is one rank's share of a model, the ranks' group. Their sessions must be given the same
-    /// calls, and then keep in step: a cache grows only as far as all of them can.
+    /// If it is one rank's share of a model, the ranks' group. Their sessions must be given the
+    /// same calls, and then keep in step: a cache grows only as far as all of them can.
     pub group: Option<Group>,
 }
 

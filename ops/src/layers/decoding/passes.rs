@@ -53,8 +53,8 @@ impl<Model: Decoder> Passes<Model> {
         })
     }
 
-    /// Gives `sequence` pages for all its tokens, or is false if the cache is full. If the cache has
-    /// to grow, it tries for `spare` pages more.
+    /// Gives `sequence` pages for all its tokens, or is false if the cache is full. If the cache
+    /// has to grow, it tries for `spare` pages more.
     pub(super) fn reserve(
         &mut self,
         sequence: &mut Sequence,

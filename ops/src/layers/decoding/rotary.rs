@@ -67,7 +67,8 @@ impl Table {
         Ok(Self { values: rotary.table(context, [])?, rotary })
     }
 
-    /// A graph keeps the table that it was captured with, so `positions` must cover all its replays.
+    /// A graph keeps the table that it was captured with, so `positions` must cover all its
+    /// replays.
     pub(super) fn cover(&mut self, context: &Context, positions: usize) -> Result<()> {
         if self.values.shape()[1] < positions {
             self.values = self.rotary.table(context, 0..positions)?;

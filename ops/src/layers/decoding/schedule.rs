@@ -12,7 +12,8 @@ use super::{Decoder, Session, Update};
 
 /// The most sequences in a pass. Up to this many, a row's result does not depend on the batch size.
 const MAX_ROWS: usize = 64;
-/// Each growth costs new graphs, so after its first pages a cache takes at least this many to spare.
+/// Each growth costs new graphs, so after its first pages a cache takes at least this many to
+/// spare.
 const MIN_SPARE_PAGES: usize = 3;
 /// A cache that falls empty keeps its memory and its graphs only if it is no larger than this.
 const MAX_IDLE_PAGES: usize = 32;

@@ -149,7 +149,8 @@ impl<Model: Decoder> Session<Model> {
             capture::refuse_other_device(runtime)
         })?;
         let updates = self.pass()?;
-        // Devices of different kinds may round a draw differently, and each rank would go on with its own.
+        // Devices of different kinds may round a draw differently, and each rank would go on with
+        // its own.
         if let Some(group) = &self.passes.cache.group
             && let Some(tokens) =
                 updates.iter().map(|it| it.token.as_ref().ok()).collect::<Option<Vec<_>>>()

@@ -63,7 +63,8 @@ impl<'a> Decomposition<'a> {
         })
     }
 
-    /// Its columns are one [run](Bands::run) of keys, so that their gradients can be added in place.
+    /// Its columns are one [run](Bands::run) of keys, so that their gradients can be added in
+    /// place.
     pub(super) fn for_gradients(
         call: AttentionCall<'a>,
         sizes: Sizes,

@@ -86,7 +86,8 @@ impl Context {
         Ok(Entries { keys: padded(&keys, &largest)?, tiebreaks: padded(&tiebreaks, &last)? })
     }
 
-    /// Orders each pair that is `distance` apart: upwards in the even runs, and downwards in the odd.
+    /// Orders each pair that is `distance` apart: upwards in the even runs, and downwards in the
+    /// odd.
     fn exchange(&self, entries: &Entries, run: usize, distance: usize) -> Result<Entries> {
         let (low, high) = entries.pairs(run, distance)?;
         let directions = low.keys.shape()[1];
