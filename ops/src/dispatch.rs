@@ -99,7 +99,8 @@ impl Context {
     pub(crate) fn check_capturable(&self) -> Result<()> {
         let capturing = self.capturing_thread.as_ref().and_then(|thread| thread.upgrade());
         if capturing.is_some_and(|thread| *thread != thread::current().id()) {
-            let message = "it cannot be captured: it runs on another thread than the capture";
+            let message = "it cannot be captured: it runs on another thread than the capture. Run \
+                           it on the capturing thread";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         capture::refuse_other_device(self.runtime())

@@ -111,7 +111,9 @@ pub(crate) fn refuse(runtime: &Runtime, what: Uncapturable) -> Result<()> {
             "it gives values to the host or to another library, which a replay would not give \
              again. Return the tensor from the capture, and read it afterwards"
         }
-        Uncapturable::Replay => "one graph cannot hold another",
+        Uncapturable::Replay => {
+            "one graph cannot hold another. Call its operations directly instead"
+        }
         Uncapturable::Session => {
             "a session chooses tokens on the host, and replays its own steps. Call it outside the \
              capture"

@@ -73,7 +73,8 @@ impl State {
             Err(no_gradient("a tensor left Tape::recomputed other than as one of its results"))
         } else if tracked.version != tensor.storage().version() {
             Err(no_gradient(
-                "a tensor that has one was written in place, and not by the tape's context",
+                "a tensor on the tape was written in place, and not by the tape's context; start a \
+                 new tape after changing it",
             ))
         } else if tracked.format != tensor.format() {
             Err(no_gradient(format_args!("it is the raw storage of an {} tensor", tracked.format)))

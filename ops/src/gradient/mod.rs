@@ -176,7 +176,7 @@ impl Gradients {
                 None if self.watched.contains(&tensor.storage().id()) => {
                     Err(no_gradient("the tape's context did not compute the loss from this tensor"))
                 }
-                None => Err(no_gradient("the tensor was not watched")),
+                None => Err(no_gradient("the tensor was not watched; call Tape::watch first")),
             }
         })
     }

@@ -75,7 +75,9 @@ impl Context {
                 drop(pending);
                 run(Fusing::Forbidden)
             }
-            Derivative::Missing => Err(no_gradient("the operation has no rule for it")),
+            Derivative::Missing => Err(no_gradient(
+                "the operation has no rule for it; a custom one needs CustomOp::with_gradient",
+            )),
         }
     }
 

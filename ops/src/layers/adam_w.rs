@@ -89,7 +89,7 @@ impl AdamW {
                     return Err(check::wrong_option(
                         &name,
                         "a tensor of its own",
-                        "an earlier one",
+                        "an alias of an earlier one; list tied parameters once",
                     ));
                 }
             }
