@@ -97,6 +97,24 @@ fn a_rank_that_calls_something_else_is_named_to_all() {
 }
 
 #[test]
+fn long_texts_agree_only_if_they_are_equal_to_the_end() {
+    let start = "é".repeat(50_000);
+    for outcome in outcomes(&cpus(2), Group::TIMEOUT, |_, group| {
+        group.agree(&start)?;
+        group.agree(&format!("{start}{}", group.rank()))
+    }) {
+        assert_refused(outcome, ErrorKind::GroupEnded, "digest");
+    }
+    Group::on_threads(&cpus(2), |_, group| group.agree(&start)).unwrap();
+}
+
+#[test]
+fn a_message_to_a_rank_that_does_not_exist_is_refused() {
+    let sent = Local::ranks(2)[0].send(2, Arc::new(vec![1]));
+    assert_refused(sent, ErrorKind::InvalidIndex, "the receiver: expected a rank below 2, got 2");
+}
+
+#[test]
 fn a_rank_that_fails_or_leaves_gives_the_others_its_reason() {
     type Ending = fn(&Context, &Group) -> Result<Tensor>;
     let endings: [(Ending, &str); 5] = [

@@ -2,9 +2,13 @@
 //!
 //! The payload comes first so that a device can download straight into it.
 
+use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-/// Longer texts are truncated.
+use rustc_hash::FxBuildHasher;
+
+/// A longer text is cut, and ends with a digest of the whole, since ranks compare their texts.
 const MAX_TEXT_BYTES: usize = 4096;
 const TRAILER_BYTES: usize = size_of::<u16>() + 1;
 
@@ -36,8 +40,8 @@ impl Message {
 
     pub(crate) fn new(kind: Kind, text: &str, mut payload: Vec<u8>) -> Self {
         let payload_bytes = payload.len();
-        let text = &text.as_bytes()[..text.len().min(MAX_TEXT_BYTES)];
-        payload.extend(text);
+        let text = shortened(text);
+        payload.extend(text.as_bytes());
         payload.extend((text.len() as u16).to_le_bytes());
         payload.push(kind as u8);
         Self { kind, bytes: Arc::new(payload), payload_bytes }
@@ -55,7 +59,15 @@ impl Message {
         &self.bytes[..self.payload_bytes]
     }
 
-    pub(super) fn text(&self) -> std::borrow::Cow<'_, str> {
+    pub(super) fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.bytes[self.payload_bytes..self.bytes.len() - TRAILER_BYTES])
     }
+}
+
+fn shortened(text: &str) -> Cow<'_, str> {
+    if text.len() <= MAX_TEXT_BYTES {
+        return text.into();
+    }
+    let start = String::from_utf8_lossy(&text.as_bytes()[..MAX_TEXT_BYTES]);
+    format!("{start}… (digest {:x})", FxBuildHasher.hash_one(text)).into()
 }

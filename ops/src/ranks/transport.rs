@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use tensorhal_hal::Result;
+use tensorhal_hal::{Error, ErrorKind, Result};
 
 /// Carries messages between the ranks of a [`Group`](crate::group::Group), which calls it from one
 /// thread at a time. The group itself finds ranks that have died, so no method should wait.
@@ -57,8 +57,12 @@ impl Transport for Local {
     }
 
     fn send(&mut self, to: usize, message: Arc<Vec<u8>>) -> Result<()> {
+        let Some(outbox) = self.outboxes.get(to) else {
+            let expected = format!("a rank below {}", self.size());
+            return Err(Error::mismatch(ErrorKind::InvalidIndex, "the receiver", expected, to));
+        };
         // A rank that is gone has said why, and that is the better error.
-        _ = self.outboxes[to].send((self.rank, message));
+        _ = outbox.send((self.rank, message));
         Ok(())
     }
 

@@ -44,12 +44,17 @@ impl Request {
         }
     }
 
-    /// A hash for ranks to compare. It leaves out `reuses_cache`, and the rules and the generator,
-    /// which are code.
+    /// A hash for ranks to compare. It leaves out the rules and the generator, which are code.
     pub(super) fn digest(&self) -> u64 {
         let Sampling { temperature, top_k, top_p, min_p, seed, .. } = self.sampling;
         let sampling = ([temperature, top_p, min_p].map(f64::to_bits), top_k, seed);
-        FxBuildHasher.hash_one((&self.prompt, self.max_tokens, &self.end_tokens, sampling))
+        FxBuildHasher.hash_one((
+            &self.prompt,
+            self.max_tokens,
+            &self.end_tokens,
+            sampling,
+            self.reuses_cache,
+        ))
     }
 }
 
