@@ -31,7 +31,7 @@ pub enum ErrorKind {
     DeviceAbsent,
     /// The device failed while doing valid work.
     DeviceFault,
-    /// A result is NaN or infinite, on a context that is guarded against that.
+    /// A value that must be finite is NaN or infinite, as is a result on a guarded context.
     NotFinite,
     /// A rank of the group has failed, exited, timed out or made a different call. The group cannot
     /// be used again.

@@ -1,9 +1,9 @@
 //! The AdamW optimiser.
 
-use rustc_hash::FxHashSet;
 use tensorhal_hal::{DType, Error, ErrorKind, Result};
 
 use crate::operations::setters;
+use crate::tensor::overlap::pair_that_overlaps;
 use crate::{Context, Tensor, check};
 
 /// As PyTorch's `clip_grad_norm_` adds to the norm.
@@ -80,18 +80,19 @@ impl AdamW {
         context.operation("AdamW", || {
             check::positive("the number of parameters", parameters.len())?;
             context.check_ownership(parameters.iter().copied())?;
-            let mut starts = FxHashSet::default();
             for (number, &parameter) in parameters.iter().enumerate() {
                 let name = format!("parameter {number}");
                 check::dtype(&name, parameter, DType::F32)?;
                 check::writable(&name, parameter)?;
-                if !starts.insert((parameter.storage().id(), parameter.offset_elements())) {
-                    return Err(check::wrong_option(
-                        &name,
-                        "a tensor of its own",
-                        "an alias of an earlier one; list tied parameters once",
-                    ));
-                }
+            }
+            if let Some([earlier, later]) = pair_that_overlaps(parameters) {
+                return Err(check::wrong_option(
+                    &format!("parameter {later}"),
+                    "a tensor of its own",
+                    format_args!(
+                        "one that overlaps parameter {earlier}; list tied parameters once"
+                    ),
+                ));
             }
             let elements = parameters.iter().map(|parameter| parameter.elements()).sum();
             let moments = context.zeros(&[2, elements], DType::F32)?;
@@ -105,7 +106,7 @@ impl AdamW {
 
     /// Updates the parameters from their `f32` `gradients`, given in the same order, and returns
     /// the gradients' L2 norm before any clipping. It waits for the device to get the norm. If that
-    /// is not finite, it fails and changes nothing.
+    /// is not finite, it fails with [`ErrorKind::NotFinite`] and changes nothing.
     pub fn step(
         &mut self,
         context: &Context,
@@ -120,11 +121,12 @@ impl AdamW {
             let squares = context.mul(&gradient, &gradient)?;
             let norm = f64::from(context.sum(&squares, 0)?.to_vec::<f32>()?[0]).sqrt();
             if !norm.is_finite() {
-                return Err(check::wrong_option("the gradients' norm", "a finite number", norm));
+                let kind = ErrorKind::NotFinite;
+                return Err(Error::mismatch(kind, "the gradients' norm", "a finite number", norm));
             }
             let clip_scale = settings.clip.map_or(1.0, |clip| (clip / (norm + CLIP_EPS)).min(1.0));
             self.update(context, [gradient, squares], clip_scale, settings)?;
-            self.steps += 1;
+            self.steps = self.steps.saturating_add(1);
             Ok(norm)
         })
     }
@@ -169,7 +171,7 @@ impl AdamW {
             context.add_into(&moments[order], &times(&power, weight)?)?;
         }
         // Both corrections of the moments' bias are folded into the two numbers.
-        let bias_corrections = betas.map(|beta| 1.0 - beta.powf((self.steps + 1) as f64));
+        let bias_corrections = betas.map(|beta| 1.0 - beta.powf(self.steps as f64 + 1.0));
         let denominator =
             context.add(&context.sqrt(&moments[1])?, &number(eps * bias_corrections[1].sqrt())?)?;
         let rate = learning_rate * bias_corrections[1].sqrt() / bias_corrections[0];

@@ -1,6 +1,7 @@
 //! Tensors: shared storage on one open device, seen through a view.
 
 pub(crate) mod check;
+pub(crate) mod overlap;
 mod views;
 
 use std::ops::Range;

@@ -47,11 +47,39 @@ fn a_step_that_is_refused_changes_nothing() {
     let mut step = |gradient: &[f32], rate| {
         optimizer.step(&cpu, &[vector(&cpu, gradient)], &AdamWSettings::new(rate))
     };
-    assert_refused(step(&[f32::NAN], 0.1), ErrorKind::InvalidOption, "finite");
+    assert_refused(step(&[f32::NAN], 0.1), ErrorKind::NotFinite, "finite");
     assert_refused(step(&[1.0], -0.1), ErrorKind::InvalidOption, "learning_rate");
     assert_refused(step(&[1.0, 1.0], 0.1), ErrorKind::InvalidShape, "gradient 0");
     assert_eq!(
         (floats(&w), floats(optimizer.moments()), optimizer.steps()),
         (vec![1.0], vec![0.0; 2], 0)
     );
+}
+
+#[test]
+fn parameters_may_interleave_in_one_storage_but_not_overlap() -> tensorhal::Result<()> {
+    let cpu = cpu();
+    let matrix = random_on(&cpu, DType::F32, &[4, 6], 1);
+    let left = matrix.slice(1, ..2)?;
+    let right = matrix.slice(1, 2..)?.transpose(0, 1)?;
+    AdamW::new(&cpu, &[&left, &right])?;
+    AdamW::new(&cpu, &[&matrix.slice(0, ..1)?, &matrix.slice(0, 1..)?])?;
+
+    for other in [matrix.slice(0, 3..)?, matrix.slice(1, 1..2)?, matrix.clone()] {
+        let refused = AdamW::new(&cpu, &[&left, &other]);
+        assert_refused(refused, ErrorKind::InvalidOption, "overlaps parameter 0");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_count_of_steps_stops_at_its_limit() -> tensorhal::Result<()> {
+    let cpu = cpu();
+    let w = vector(&cpu, &[1.0]);
+    let mut optimizer = AdamW::new(&cpu, &[&w])?;
+    optimizer.resume(&cpu, &cpu.zeros(&[2, 1], DType::F32)?, u64::MAX)?;
+    optimizer.step(&cpu, &[vector(&cpu, &[1.0])], &AdamWSettings::new(0.1))?;
+    assert_eq!(optimizer.steps(), u64::MAX);
+    assert!((floats(&w)[0] - (1.0 - 0.1 * 0.1 / 0.001f32.sqrt())).abs() < 1e-5);
+    Ok(())
 }
