@@ -208,6 +208,8 @@ fn indices_are_checked_on_the_way_in_and_on_the_way_out() {
             ErrorKind::InvalidDType,
             "i32 or i64",
         );
+        let scalar = context.tensor(&[], &[1i64]).unwrap();
+        assert_refused(context.apply(&pick, [&scalar, &at]), ErrorKind::InvalidAxis, "has axes");
     }
 }
 

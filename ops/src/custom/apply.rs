@@ -1,6 +1,6 @@
 //! Takes a call of a custom operation down the first of its routes that is available.
 
-use tensorhal_hal::signature::Holds;
+use tensorhal_hal::signature::{Bound, Holds};
 use tensorhal_hal::{Error, ErrorKind, Format, Fusion, Platform, Result};
 
 use super::{CustomOp, Decomposition, Definition, counted};
@@ -62,7 +62,10 @@ impl Context {
         self.check_ownership(inputs.iter().chain(outputs).copied())?;
         let checked =
             definition.code.slots.iter().zip(inputs).map(|(slot, &input)| match slot.holds {
-                Holds::Indices(_) => {
+                Holds::Indices(bound) => {
+                    if let Bound::Below { input: indexed, axis } = bound {
+                        check::axis(axis.try_into().unwrap_or(isize::MAX), inputs[indexed].rank())?;
+                    }
                     check::index(slot.name, input.dtype())?;
                     self.to_format(input, Format::Nd)
                 }

@@ -134,7 +134,7 @@ impl PagedAttentionCall<'_> {
         let Sizes { queries, keys: page_size, .. } = sizes;
         let width = table.shape()[1];
         let seen = self.window.map(|window| window + queries - 1);
-        let count = seen.map_or(width, |seen| (seen - 1).div_ceil(page_size) + 1);
+        let count = seen.map_or(width, |seen| seen.saturating_sub(1).div_ceil(page_size) + 1);
         let Some(seen) = seen.filter(|_| count < width) else {
             return Ok((table.clone(), key_lengths.clone()));
         };

@@ -45,7 +45,11 @@ impl Context {
                 None => weight.context().to_format(weight, Format::Nd)?,
             };
             let host = self.on_host();
-            let mut bytes = Vec::with_capacity(desc.span_bytes());
+            let mut bytes = Vec::new();
+            bytes.try_reserve_exact(desc.span_bytes()).map_err(|_| {
+                let message = format!("no host memory for {} bytes", desc.span_bytes());
+                Error::new(ErrorKind::OutOfMemory, message)
+            })?;
             for rows in bands(weight) {
                 let band = host.transfer(&floats.slice(0, rows)?)?;
                 bytes.extend(host.encoded(&band, scheme)?.to_quantized_bytes()?);

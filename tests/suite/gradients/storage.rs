@@ -86,6 +86,20 @@ fn a_gradient_far_below_f16_s_range_passes_through_an_f16_weight() {
 }
 
 #[test]
+fn paged_attention_of_no_queries_in_a_window_of_one_is_empty_on_a_tape() -> tensorhal::Result<()> {
+    let cpu = cpu();
+    let q = cpu.zeros(&[1, 1, 0, 4], DType::F32)?;
+    let pages = cpu.zeros(&[2, 1, 2, 4], DType::F32)?;
+    let table = cpu.tensor(&[1, 2], &[0, 1])?;
+    let length = cpu.tensor(&[1], &[3])?;
+    let (taped, tape) = cpu.with_tape();
+    tape.watch(&q)?;
+    let y = taped.paged_attention([&q, &pages, &pages], &table, &length).window(1).run()?;
+    assert_eq!(y.shape(), [1, 1, 0, 4]);
+    Ok(())
+}
+
+#[test]
 fn empty_tensors_have_gradients_too() {
     let cpu = cpu();
     let weight = counting(&cpu, &[3, 2]);
