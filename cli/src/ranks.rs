@@ -94,7 +94,7 @@ impl Settings {
                 return Err(error);
             }
         };
-        let group = Group::join(&context, mpi, Group::TIMEOUT);
+        let group = Group::join(&context, mpi, Group::DEFAULT_TIMEOUT);
         let rank = Rank { group: group.with_context(|| format!("rank {number}"))?, context };
         *self = self.for_rank(rank.clone());
         Ok(rank)

@@ -556,11 +556,11 @@ impl Op {
 
     /// [`Op::Attention`], with no window and no cap.
     pub const fn attention(scale: f64, causal: Causal, dropout: Probability) -> Self {
-        Self::limited_attention(scale, causal, dropout, None, None)
+        Self::attention_with_window_and_cap(scale, causal, dropout, None, None)
     }
 
     /// [`Op::Attention`]
-    pub const fn limited_attention(
+    pub const fn attention_with_window_and_cap(
         scale: f64,
         causal: Causal,
         dropout: Probability,

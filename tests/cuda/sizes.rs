@@ -77,7 +77,16 @@ fn a_view_may_reach_past_two_to_the_31_elements() {
             (Op::softmax(2), 1),
             (Op::softmax(3), 1),
             (attention, 3),
-            (Op::limited_attention(0.5, Causal::None, Probability::ZERO, Some(1), Some(2.0)), 3),
+            (
+                Op::attention_with_window_and_cap(
+                    0.5,
+                    Causal::None,
+                    Probability::ZERO,
+                    Some(1),
+                    Some(2.0),
+                ),
+                3,
+            ),
             (Op::Math(MathOp::Pow), 2),
             (Op::cumulative_sum(2), 1),
             (Op::cumulative_sum(3), 1),

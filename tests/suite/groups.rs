@@ -82,7 +82,7 @@ fn a_rank_that_calls_something_else_is_named_to_all() {
         (|_, group, x| group.agree("on this").map(|()| x.clone()), "agree on this"),
     ];
     for (other, words) in calls {
-        let outcomes = outcomes(&cpus(3), Group::TIMEOUT, |cpu, group| {
+        let outcomes = outcomes(&cpus(3), Group::DEFAULT_TIMEOUT, |cpu, group| {
             let x = counting(cpu, &[2, 3]);
             let first =
                 if group.rank() == 2 { other(cpu, &group, &x) } else { cpu.all_reduce(&group, &x) };
@@ -99,7 +99,7 @@ fn a_rank_that_calls_something_else_is_named_to_all() {
 #[test]
 fn long_texts_agree_only_if_they_are_equal_to_the_end() {
     let start = "é".repeat(50_000);
-    for outcome in outcomes(&cpus(2), Group::TIMEOUT, |_, group| {
+    for outcome in outcomes(&cpus(2), Group::DEFAULT_TIMEOUT, |_, group| {
         group.agree(&start)?;
         group.agree(&format!("{start}{}", group.rank()))
     }) {
@@ -140,10 +140,11 @@ fn a_rank_that_fails_or_leaves_gives_the_others_its_reason() {
         let mut small = Spy::accepting(|_| true);
         small.capacity = 1 << 16;
         let contexts = [cpu(), small.open().0, cpu()];
-        let outcomes = outcomes(&contexts, Group::TIMEOUT, |context, group| match group.rank() {
-            1 => ending(context, &group),
-            _ => context.all_reduce(&group, &counting(context, &[2])),
-        });
+        let outcomes =
+            outcomes(&contexts, Group::DEFAULT_TIMEOUT, |context, group| match group.rank() {
+                1 => ending(context, &group),
+                _ => context.all_reduce(&group, &counting(context, &[2])),
+            });
         [0, 2]
             .into_iter()
             .for_each(|rank| assert_refused(outcomes[rank].clone(), ErrorKind::GroupEnded, words));
@@ -183,16 +184,16 @@ fn waiting_for_a_late_rank_times_out() {
 fn joining_fails_for_all_if_one_declines_or_two_share_a_device() {
     let [first, second] = Local::ranks(2).try_into().unwrap();
     Group::decline(second, "it has no card");
-    let joined = Group::join(&cpu(), first, Group::TIMEOUT);
+    let joined = Group::join(&cpu(), first, Group::DEFAULT_TIMEOUT);
     assert_refused(joined, ErrorKind::GroupEnded, "rank 1 failed: it has no card");
-    for outcome in outcomes(&vec![cpu(); 2], Group::TIMEOUT, |_, _| Ok(())) {
+    for outcome in outcomes(&vec![cpu(); 2], Group::DEFAULT_TIMEOUT, |_, _| Ok(())) {
         assert_refused(outcome, ErrorKind::GroupEnded, "two ranks share one open device");
     }
 }
 
 #[test]
 fn a_collective_has_no_gradient_and_its_integers_are_checked_as_indices() {
-    let outcomes = outcomes(&cpus(2), Group::TIMEOUT, |cpu, group| {
+    let outcomes = outcomes(&cpus(2), Group::DEFAULT_TIMEOUT, |cpu, group| {
         let table = counting(cpu, &[3]);
         let own = integers(cpu, [2]);
         let beyond = cpu.gather(&table, 0, &cpu.all_reduce(&group, &own)?);
@@ -234,10 +235,10 @@ fn a_rank_that_falls_silent_is_taken_for_dead() {
     let is_cut = Arc::<AtomicBool>::default();
     let wire = Wire(second, is_cut.clone());
     let dying = thread::spawn(move || {
-        let _group = Group::join(&cpu(), wire, Group::TIMEOUT).unwrap();
+        let _group = Group::join(&cpu(), wire, Group::DEFAULT_TIMEOUT).unwrap();
         is_cut.store(true, Relaxed);
     });
-    let shared = Group::join(&cpu(), first, Group::TIMEOUT).unwrap().share(1, &[]);
+    let shared = Group::join(&cpu(), first, Group::DEFAULT_TIMEOUT).unwrap().share(1, &[]);
     assert_refused(shared, ErrorKind::GroupEnded, "rank 1 has been silent for 10 s");
     dying.join().unwrap();
 }

@@ -256,7 +256,7 @@ impl ThOp {
             OpKind::ResidualAdd => Op::residual_add(self.ranks as usize),
             OpKind::Rope => Op::rope(self.interleaved != 0),
             OpKind::Dropout => Op::Dropout(dropout),
-            OpKind::Attention => Op::limited_attention(
+            OpKind::Attention => Op::attention_with_window_and_cap(
                 self.scale,
                 decode(Causal::ALL, self.causal)?,
                 dropout,

@@ -59,7 +59,7 @@ impl Group {
     /// The timeout that [`on_threads`](Self::on_threads) uses, and a good one for
     /// [`join`](Self::join): how long a rank waits for a live rank to make the same call. A rank
     /// that has died is detected in 10 seconds.
-    pub const TIMEOUT: Duration = Duration::from_secs(600);
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
     /// Makes `context`'s device a rank, and waits until the others have joined too.
     pub fn join(
@@ -99,7 +99,7 @@ impl Group {
     ) -> Result<Vec<T>, E> {
         check::positive("the number of ranks", contexts.len())?;
         let run = |(context, transport): (&Context, Local)| {
-            let group = Self::join(context, transport, Self::TIMEOUT)
+            let group = Self::join(context, transport, Self::DEFAULT_TIMEOUT)
                 .map_err(|error| (error.kind() != ErrorKind::GroupEnded, E::from(error)))?;
             work(context, &group).map_err(|error| {
                 group.abort(format_args!("{error:#}"));

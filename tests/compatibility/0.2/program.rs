@@ -378,7 +378,7 @@ fn it_joins_two_ranks() -> Result<()> {
     fn run(transport: Local) -> Result<()> {
         assert!(!transport.is_sending());
         let cpu = cpu()?;
-        let group = Group::join(&cpu, Wrapped(transport), Group::TIMEOUT)?;
+        let group = Group::join(&cpu, Wrapped(transport), Group::DEFAULT_TIMEOUT)?;
         assert_eq!(group.size(), 2);
         assert_eq!(group.engine(), "host");
         let x = cpu.tensor(&[1], &[group.rank() as f32 + 1.0])?;
@@ -400,7 +400,7 @@ fn it_joins_two_ranks() -> Result<()> {
 
     let mut transports = Local::ranks(2);
     Group::decline(transports.remove(1), "it has no device");
-    let declined = Group::join(&cpu()?, transports.remove(0), Group::TIMEOUT);
+    let declined = Group::join(&cpu()?, transports.remove(0), Group::DEFAULT_TIMEOUT);
     assert_eq!(declined.unwrap_err().kind(), ErrorKind::GroupEnded);
     Ok(())
 }

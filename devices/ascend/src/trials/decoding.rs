@@ -77,7 +77,7 @@ fn averages_visible_values(
         Op::paged_attention(1.0, window, None)
     } else {
         inputs.extend([None, None, Some(lengths), None]);
-        Op::limited_attention(1.0, Causal::BottomRight, Probability::ZERO, window, None)
+        Op::attention_with_window_and_cap(1.0, Causal::BottomRight, Probability::ZERO, window, None)
     };
     bytes.push(&counts);
     let result = decode(

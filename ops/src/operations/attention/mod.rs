@@ -196,7 +196,7 @@ impl<'a> AttentionCall<'a> {
             (p != Probability::ZERO).then(|| context.upload_seed(self.dropout.1)).transpose()?;
         let inputs = [Some(q), Some(k), Some(v), mask, keep, key_lengths, seed.as_ref()];
         let outputs = [y];
-        let op = Op::limited_attention(scale, causal, p, self.window, self.soft_cap);
+        let op = Op::attention_with_window_and_cap(scale, causal, p, self.window, self.soft_cap);
         let call = Call::new(op, &inputs, &outputs);
         context.dispatch_fused(Fusion::Attention, call, || {
             self.decompose(sizes, scale, seed.as_ref().map(|seed| (p, seed)), y)
