@@ -54,7 +54,7 @@ pub struct Rendezvous<'a> {
 }
 
 impl<'a> Rendezvous<'a> {
-    /// The fields, in their order.
+    /// A rendezvous with these fields.
     pub fn new(id: &'a [u8], rank: usize, size: usize, timeout: Duration) -> Self {
         Self { id, rank, size, timeout }
     }

@@ -10,8 +10,8 @@ use crate::{
 /// An open device: memory, and one ordered queue that may run asynchronously.
 ///
 /// Any thread may call it, so a backend binds its vendor's context on every entry, `Drop`
-/// included. The runtime makes one call at a time on a device and its kernels, with one
-/// exception: [`Launch::scratch`] may call [`alloc`](Self::alloc), [`free`](Self::free) and
+/// included. The runtime makes one call at a time on a device and its kernels, with two
+/// exceptions: [`Launch::scratch`] may call [`alloc`](Self::alloc), [`free`](Self::free) and
 /// [`synchronize`](Self::synchronize) from within a launch, on the launching thread, and a
 /// [recording](Self::record) launches kernels. A kernel may be dropped unused, but never while work
 /// of its own is queued, nor after its device.
@@ -131,8 +131,8 @@ pub unsafe trait Device: Send + Sync {
 ///
 /// A launch must write every element of its outputs and the zero padding of an NZ output (a
 /// scatter writes only what it selects). It must write nothing else but its scratch, and read
-/// nothing outside its operands and scratch. An arg-max must yield indices within its axis, and
-/// integer results must be exact, because the runtime trusts both when it checks indices.
+/// nothing outside its operands and scratch. An arg-max or a sort must yield indices within its
+/// axis, and integer results must be exact, because the runtime trusts both when it checks indices.
 pub unsafe trait Kernel: Send + Sync {
     /// A name for traces and messages, such as `avx512.f32.gemm`.
     fn name(&self) -> &str;
@@ -146,8 +146,8 @@ pub unsafe trait Kernel: Send + Sync {
     /// # Safety
     ///
     /// The descriptor passes [`OpDesc::validate`]. `call` has a live region on the
-    /// kernel's device for each, in the same slots, with the described span and alignment. Index
-    /// operands are in range. No output overlaps another operand, except as
+    /// kernel's device for each operand, in the same slots, with the described span and alignment.
+    /// Indices are in range. No output overlaps another operand, except as
     /// [`Op::works_in_place`](crate::Op::works_in_place) allows. No other launch or transfer on the
     /// device is in progress. Each host copy holds the bytes of its input's region.
     unsafe fn launch(&self, call: &mut Launch<'_>) -> Result<()>;

@@ -34,7 +34,7 @@ impl OpDesc {
         &self.op
     }
 
-    /// How exactly `f32` matrices must be multiplied.
+    /// How exactly products and 16-bit fused operations must be computed.
     pub fn precision(&self) -> Precision {
         self.precision
     }

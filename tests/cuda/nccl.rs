@@ -26,7 +26,7 @@ fn failures_end_every_rank() {
     on_stand_ins(THREE_CARDS, |controls| {
         let cards = cards("cuda", 3);
         assert_different_calls_never_reach_the_library(&cards);
-        assert_a_failed_launch_releases_the_others(&cards, "failed", || {
+        assert_a_failed_launch_releases_the_others(&cards, "ncclAllReduce", || {
             controls.fail_collective(1, 1)
         });
         assert_an_asynchronous_error_reaches_all(&cards, || {

@@ -186,7 +186,7 @@ fn the_guard_looks_at_what_goes_into_a_cache_and_not_at_its_other_slots() {
     assert_refused(write(&nans), ErrorKind::NotFinite, "its input v held NaN");
 }
 
-/// Every operation that a program can ask for.
+/// Every operation that a program can ask for, but for the losses.
 fn run_everything(context: &Context) -> Result<()> {
     let x = context.uniform(&[1, 2, 4, 6], DType::F32, 0.5..1.5, Seed::new(1))?;
     let table = random_on(context, DType::F32, &[6, 6], 2);

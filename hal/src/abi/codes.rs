@@ -19,7 +19,7 @@ const _: () = assert!(TH_MAX_RANK == crate::MAX_RANK && TH_ALIGNMENT == crate::A
 pub type ThStatus = u32;
 /// The call succeeded.
 pub const TH_OK: ThStatus = 0;
-/// From `prepare` only: the device will not run this operation, for the reason in the message.
+/// From `prepare` or `record` only: the device will not do this, for the reason in the message.
 pub const TH_DECLINED: ThStatus = 1;
 /// The device failed while doing valid work. Unknown codes count as this.
 pub const TH_FAULT: ThStatus = 2;

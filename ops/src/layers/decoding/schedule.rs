@@ -11,7 +11,7 @@ use super::summary::HostSummary;
 use super::{Decoder, Session, Update};
 
 /// The most sequences in a pass. Up to this many, a row's result does not depend on the batch size.
-const MAX_ROWS: usize = 64;
+const MAX_ROWS: usize = tensorhal_hal::DECODING_ROWS;
 /// Each growth costs new graphs, so after its first pages a cache takes at least this many to
 /// spare.
 const MIN_SPARE_PAGES: usize = 3;
