@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::Inputs;
 use crate::overlap::{Key, keys, keys_with_ancestors, overlap_error};
-use crate::resolve::folder_of;
+use crate::resolve::{ResolvedPath, folder_of};
 
 /// `None` until [`protect_inputs`] is called, since other programs may want to read a file and then
 /// replace it.
@@ -69,9 +69,15 @@ pub fn claim_file(name: &str, path: &Path) -> io::Result<()> {
         registry.inputs.check_not_input(path)?;
         registry.check_not_claimed(name, &keys)?;
         registry.files.extend(keys.into_iter().map(|key| (key, name.to_owned())));
-        registry
-            .folders
-            .extend(folder_of(path).canonicalize().map(|folder| (name.to_owned(), folder)));
+        // Writing needs the folder that the path names, and the one that its links lead to. The
+        // `.` gives a bare file name a folder.
+        let given = Path::new(".").join(path);
+        let resolved = ResolvedPath::of(path).ok().map(|resolved| resolved.end);
+        for file in resolved.into_iter().chain([given]) {
+            if let Ok(folder) = folder_of(&file).canonicalize() {
+                registry.folders.push((name.to_owned(), folder));
+            }
+        }
         Ok(())
     })
 }

@@ -61,6 +61,19 @@ fn an_export_may_be_named_through_a_folder_that_it_removes() {
     );
 }
 
+#[test]
+fn an_export_keeps_the_folder_of_a_trace_however_that_is_named() {
+    let sandbox = Sandbox::with(&[("gpt2", "g"), ("qwen2", "old")]);
+    sandbox.assert_script("mkdir old/logs; ln -s old/logs/t link");
+    sandbox
+        .assert_refused_early("export g --out old --overwrite --trace link", &["would be removed"]);
+
+    let before = sandbox.contents();
+    let bare_name = "cd old/logs; $T export ../../g --out .. --overwrite --trace t";
+    assert_eq!(sandbox.shell(bare_name).output().unwrap().status.code(), Some(2));
+    assert!(sandbox.contents() == before);
+}
+
 /// The export waits at a FIFO among the files that it copies, with its draft half written.
 #[test]
 fn a_signal_leaves_no_draft_and_keeps_the_old_contents() {
