@@ -20,7 +20,7 @@ pub(crate) struct Arguments {
     /// Where each failure is saved as a case file
     #[arg(long, value_name = "DIR", default_value = FAILURES)]
     out: PathBuf,
-    /// Chooses the random cases [default: TENSORHAL_SEED, or 0]
+    /// The seed of the random cases [default: TENSORHAL_SEED, or 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Random cases for each variant of each operation [default: TENSORHAL_CASES, or 32]

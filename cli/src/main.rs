@@ -39,7 +39,7 @@ use settings::Settings;
 #[command(
     name = "tensorhal",
     version,
-    after_help = "Exit status: 0 success, 1 a check failed, 2 bad input or no such device."
+    after_help = "Exit status: 0 success, 1 a check failed, 2 bad input or another error."
 )]
 struct Arguments {
     #[command(subcommand)]

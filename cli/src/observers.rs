@@ -36,7 +36,8 @@ impl Observer for NoOp {
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct Observers {
-    /// Print time, calls and routes, by operation and by layer, on standard error
+    /// Print time, calls and routes (native, converted, decomposed or host), by operation and by
+    /// layer, on standard error
     #[arg(long, global = true)]
     profile: bool,
     /// Write a timeline of the operations, which ui.perfetto.dev opens

@@ -16,10 +16,10 @@ pub(crate) struct Arguments {
     /// Case files, or folders to search for them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// The format that float inputs of rank 2 or more are put in
+    /// The memory layout for float inputs of rank 2 or more: nd (strided) or nz (tiled)
     #[arg(long, value_name = "nd|nz", value_parser = input_format, default_value_t = Format::Nd)]
     format: Format,
-    /// The warm calls whose median time is reported
+    /// How many calls to time after the first; their median is reported
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = 1)]
     repeat: usize,
     /// Write each case's outputs to DIR/<its file name>

@@ -16,8 +16,8 @@ use crate::output::quoted;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Settings {
-    /// cpu, cuda:N, npu:N, vulkan:N or <plugin name>:N; a model is split between several, as in cuda:0,cuda:1
-    /// [default: cpu, but every device for `devices`, `mha` and `check`]
+    /// cpu, cuda:N, npu:N, vulkan:N or <plugin name>:N. A list such as cuda:0,cuda:1 splits a model
+    /// between those devices [default: cpu, but every device for `devices`, `mha` and `check`]
     #[arg(long, global = true)]
     pub(crate) device: Option<String>,
     /// Split a model between the processes that mpirun or srun started
@@ -26,18 +26,18 @@ pub(crate) struct Settings {
     /// The fused kernels to use [default: all; `mha` also runs with none]
     #[arg(long, global = true, value_name = "all|none|NAME,…")]
     pub(crate) fusion: Option<Fusions>,
-    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32, round within
-    /// 16-bit norms, gated activations and RoPE, and round activations to 8 bits beside quantised
-    /// weights [default: full, but reduced for those weights]
+    /// full, or reduced, which lets a device multiply f32 matrices in TF32 or HF32, run norms,
+    /// gated activations and RoPE in 16 bits, and quantise activations to 8 bits for quantised
+    /// weights [default: full, but reduced for a model with quantised weights]
     #[arg(long, global = true, value_name = "full|reduced")]
     pub(crate) precision: Option<Precision>,
-    /// CPU threads [default: one for each usable core]
+    /// CPU threads in this process, which its ranks share [default: one for each usable core]
     #[arg(long, global = true, value_name = "N")]
     pub(crate) threads: Option<usize>,
     /// The CPU's vector instructions: avx512, avx2, neon or portable [default: the fastest]
     #[arg(long, global = true, value_name = "SET")]
     instruction_set: Option<InstructionSet>,
-    /// Fail instead of running a declined primitive on the CPU
+    /// Fail instead of falling back to the CPU for an operation that the device cannot run
     #[arg(long, global = true)]
     deny_fallback: bool,
     /// Wait for each kernel, so that a fault is reported by the operation that caused it

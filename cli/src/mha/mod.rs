@@ -14,10 +14,10 @@ use backward::Backward;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// The features of each input
+    /// The embedding dimension
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().embed_dim)]
     embed_dim: usize,
-    /// The number of heads, which must divide the features
+    /// The number of heads, which must divide --embed-dim
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = defaults().heads)]
     heads: usize,
     /// The number of sequences
@@ -37,13 +37,13 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "P", default_value_t = defaults().dropout)]
     #[arg(allow_negative_numbers = true)]
     dropout: f64,
-    /// Chooses the inputs, the weights and the dropout mask
+    /// The seed of the inputs, the weights and the dropout mask
     #[arg(long, value_name = "N", default_value_t = defaults().seed)]
     seed: u64,
-    /// Run in this format only
+    /// Run in this memory layout only: nd (strided) or nz (tiled)
     #[arg(long, value_name = "nd|nz", value_parser = input_format)]
     format: Option<Format>,
-    /// The warm calls, and the replays, whose median time is reported
+    /// How many warm calls, and how many graph replays, to time; the medians are reported
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = 9)]
     repeat: usize,
     /// Also run the backward pass, and check the gradients of the inputs and the parameters

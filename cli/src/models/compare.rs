@@ -16,13 +16,13 @@ use crate::{Settings, Status};
 pub(crate) struct Arguments {
     #[command(flatten)]
     model: Model,
-    /// A safetensors file with input_ids, and perhaps attention_mask and token_type_ids
+    /// A safetensors file with input_ids, and optionally attention_mask and token_type_ids
     #[arg(long, value_name = "FILE")]
     inputs: PathBuf,
     /// The device to compare with, which runs fused and at full precision
     #[arg(long, value_name = "DEVICE", default_value = "cpu")]
     against: String,
-    /// Where the operation is saved as a case file
+    /// Where the first operation that differs is saved as a case file
     #[arg(long, value_name = "DIR", default_value = FAILURES)]
     out: PathBuf,
 }

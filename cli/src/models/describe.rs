@@ -13,13 +13,13 @@ use crate::{Settings, Status};
 pub(crate) struct Arguments {
     /// A file of tensors, or the folder or Hub name of a model or an adapter
     path: PathBuf,
-    /// Only the tensors whose names hold lora_A or lora_B
+    /// Only the tensors whose names contain lora_A or lora_B
     #[arg(long)]
     lora: bool,
     /// Add the L1, L2 and infinity norms
     #[arg(long)]
     norms: bool,
-    /// Decimals in the text form
+    /// Decimal places to print, without --json
     #[arg(long, value_name = "N", default_value_t = 6)]
     decimals: u8,
 }

@@ -15,7 +15,7 @@ pub(crate) struct Arguments {
     /// The folder to write, which must be new or empty, or a file whose name ends in .gguf
     #[arg(long, value_name = "DIR|F.gguf")]
     out: PathBuf,
-    /// Replace a GGUF file that is there, or a model's folder with all that it holds
+    /// Replace an existing GGUF file or model folder; everything in that folder is deleted
     #[arg(long)]
     overwrite: bool,
 }

@@ -18,13 +18,13 @@ use crate::{Settings, Status};
 pub(crate) struct Arguments {
     #[command(flatten)]
     model: Model,
-    /// A safetensors file with input_ids, and perhaps attention_mask and token_type_ids
+    /// A safetensors file with input_ids, and optionally attention_mask and token_type_ids
     #[arg(long, value_name = "FILE")]
     inputs: PathBuf,
     /// The safetensors file to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The warm calls whose median time is reported
+    /// How many calls to time after the first; their median is reported
     #[arg(long, value_name = "N", value_parser = positive, default_value_t = 1)]
     repeat: usize,
 }

@@ -8,29 +8,31 @@ use crate::settings::positive;
 
 #[derive(clap::Args)]
 pub(super) struct Sampling {
-    /// The most new tokens [default: the model's max_new_tokens, or 256]
+    /// The maximum number of tokens to generate [default: the model's max_new_tokens, or 256]
     #[arg(long, value_name = "N", value_parser = positive)]
     max_tokens: Option<usize>,
     /// Stop at the token that completes this text; may be repeated [default: the model's]
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     stop: Vec<String>,
-    /// Draw tokens at this temperature [default: take the likeliest]
+    /// Sample at this temperature [default: greedy decoding]
     #[arg(long, value_name = "T", allow_negative_numbers = true)]
     temperature: Option<f64>,
-    /// Draw only from this many of the likeliest tokens, or from all if 0 [default: the model's]
+    /// Sample only from this many of the likeliest tokens, or from all if 0 [default: the model's]
     #[arg(long, value_name = "N", allow_negative_numbers = true, requires = "temperature")]
     top_k: Option<usize>,
-    /// Draw only from the likeliest tokens that together have this probability [default: the model's]
+    /// Sample only from the likeliest tokens that together have this probability [default: the
+    /// model's]
     #[arg(long, value_name = "P", allow_negative_numbers = true, requires = "temperature")]
     top_p: Option<f64>,
-    /// Decides the draws
+    /// The seed for sampling
     #[arg(long, value_name = "N", default_value_t = GenerationOptions::default().seed)]
     seed: u64,
-    /// The most tokens in the cache, rounded up to pages of 128 [default: what memory allows]
+    /// The capacity of the KV cache in tokens, rounded up to pages of 128 [default: what memory
+    /// allows]
     #[arg(long, value_name = "N", value_parser = positive)]
     cache_tokens: Option<usize>,
-    /// Launch each step's kernels one by one
+    /// Launch each step's kernels one by one, instead of replaying a recorded graph
     #[arg(long)]
     no_replay: bool,
 }

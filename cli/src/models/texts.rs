@@ -22,10 +22,10 @@ const MAX_CUT_WARNINGS: usize = 10;
 
 #[derive(clap::Args)]
 pub(super) struct Texts {
-    /// The texts, each of which gets a line
+    /// The texts; one line of output is printed for each
     #[arg(value_name = "TEXT", required_unless_present = "texts_file")]
     text: Vec<String>,
-    /// A file with one text to a line, in their place; - is standard input
+    /// Read the texts from this file instead, one per line; - is standard input
     #[arg(long = "texts", value_name = "FILE", conflicts_with = "text")]
     texts_file: Option<PathBuf>,
 }

@@ -19,10 +19,11 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     #[arg(required_unless_present_any = ["messages", "prompts"])]
     prompt: Option<String>,
-    /// A whole conversation to reply to, as a dataset's line has it; - is standard input
+    /// A whole conversation to reply to, in the JSON form of one line of a dataset; - is standard
+    /// input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "system"])]
     pub(super) messages: Option<PathBuf>,
-    /// A file with one prompt to a line, each of which gets a line; - is standard input
+    /// A file with one prompt per line; one line of output is printed for each; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "messages"])]
     pub(super) prompts: Option<PathBuf>,
     /// Decode at most this many of the prompts together

@@ -25,16 +25,17 @@ pub(crate) struct Arguments {
     /// Conversations, as JSON Lines or a JSON array; the loss is on the assistant's tokens
     #[arg(long, value_name = "FILE")]
     dataset: Option<PathBuf>,
-    /// In its place, a safetensors file with input_ids, labels and perhaps attention_mask
+    /// Instead of --dataset, a safetensors file with input_ids, labels and optionally
+    /// attention_mask
     #[arg(long, value_name = "FILE")]
     inputs: Option<PathBuf>,
     /// The PEFT folder to write, which must be new or empty
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Go on from the last saved step in --out, with that run's options
+    /// Continue from the last saved step in --out, with that run's options
     #[arg(long)]
     resume: bool,
-    /// Replace an adapter's folder with all that it holds
+    /// Replace the adapter in --out; everything in that folder is deleted
     #[arg(long, conflicts_with = "resume")]
     overwrite: bool,
     #[command(flatten)]
