@@ -1,8 +1,8 @@
 //! Keeps a command's outputs apart from its inputs, and checks them before its work starts.
 //!
 //! An output is refused if it has nowhere to go, is another output, or is something that the
-//! command reads. The libraries note the files that they open, and [`open_input`] does for the
-//! command's own.
+//! command reads. The libraries note the files that they open, and [`open_input`] notes those that
+//! the command opens itself.
 
 use std::fs;
 use std::io::{self, Read};
@@ -18,13 +18,14 @@ fn describe(flag: &str, path: &Path) -> String {
     format!("{flag} {}", path.display())
 }
 
-/// A file in a folder that exists.
+/// Claims an output file, whose folder must exist.
 pub(crate) fn claim_file(flag: &str, path: &Path) -> Result<()> {
     let name = describe(flag, path);
     tensorhal_files::claim_file(&name, path).and_then(|()| FileDraft::check(path)).context(name)
 }
 
-/// Files in a folder that is made if need be. It may hold other files, even inputs.
+/// Claims output files in a folder that need not exist yet. The folder may hold other files, even
+/// inputs.
 pub(crate) fn claim_files_in(flag: &str, folder: &Path, files: &[impl AsRef<Path>]) -> Result<()> {
     let name = describe(flag, folder);
     tensorhal_files::claim_place(&name, folder).with_context(|| name.clone())?;
@@ -38,8 +39,8 @@ pub(crate) fn claim_files_in(flag: &str, folder: &Path, files: &[impl AsRef<Path
     })
 }
 
-/// The `--out` folder for cases that fail on `device`. Their names are not known yet, so each file
-/// there that one might replace is claimed.
+/// Claims the `--out` folder for cases that fail on `device`. Their names are not known yet, so
+/// each file there that one might replace is claimed.
 pub(crate) fn claim_failures(folder: &Path, device: &str) -> Result<()> {
     let prefix = format!("{}-", device.replace(':', "-"));
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

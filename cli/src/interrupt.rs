@@ -16,7 +16,8 @@ use signal_hook::low_level::emulate_default_handler;
 
 use crate::output::note;
 
-/// Signals this close are one request: `timeout` signals both its command and that one's group.
+/// Signals this close are one request: `timeout` signals both its command and that command's
+/// process group.
 const SAME_REQUEST: Duration = Duration::from_millis(250);
 
 static POSTPONEMENT_NOTICE: OnceLock<&str> = OnceLock::new();
@@ -65,7 +66,8 @@ fn die_of(signal: c_int) {
     _ = emulate_default_handler(signal);
 }
 
-/// As `nohup` leaves SIGHUP, and a script leaves SIGINT for a job in the background.
+/// Whether the process was started with `signal` ignored, as SIGHUP is under `nohup`, and SIGINT is
+/// for a script's background job.
 #[allow(unsafe_code)]
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: All zeros are a valid `sigaction`, and without a new action the call only reads.

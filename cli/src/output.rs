@@ -33,7 +33,8 @@ pub(crate) fn mute_process() {
     IS_PROCESS_MUTED.store(true, Ordering::Relaxed);
 }
 
-/// Likewise. The libraries' warnings are still shown, since they may be of this rank's device.
+/// As [`mute_process`], for a rank that runs on a thread. The libraries' warnings are still shown,
+/// since they may be about this rank's device.
 pub(crate) fn mute_thread() {
     IS_THREAD_MUTED.set(true);
 }
@@ -42,7 +43,7 @@ pub(crate) fn is_muted() -> bool {
     IS_PROCESS_MUTED.load(Ordering::Relaxed) || IS_THREAD_MUTED.get()
 }
 
-/// Ranks on threads would each give the same ones.
+/// Drops repeated warnings from now on, since ranks on threads would each give the same ones.
 pub(crate) fn show_each_warning_once() {
     WARNINGS_SHOWN.get_or_init(Mutex::default);
 }

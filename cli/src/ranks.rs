@@ -22,7 +22,7 @@ impl Settings {
         self.device.as_deref().unwrap_or("cpu").split(',').map(str::trim).collect()
     }
 
-    /// For a command that cannot be split.
+    /// Refuses several devices or `--mpi`, for a command that cannot be split across ranks.
     pub(crate) fn require_one_rank(&self, work: &str) -> Result<&Self> {
         ensure!(
             !self.mpi && self.device_names().len() == 1,
@@ -157,7 +157,8 @@ fn cores() -> usize {
     thread::available_parallelism().map_or(1, NonZero::get)
 }
 
-/// Whether the launcher has bound this process to fewer cores than it has itself.
+/// Whether the launcher has bound this process to cores: its CPU affinity differs from its
+/// parent's.
 fn has_cores_of_its_own() -> bool {
     let status_line = |process: &str, key: &str| {
         let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;

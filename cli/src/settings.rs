@@ -93,7 +93,7 @@ impl Settings {
         cpu
     }
 
-    /// With only some of the threads.
+    /// Opens the CPU with one rank's share of the threads.
     pub(crate) fn open_cpu(&self, name: &str, threads: usize) -> Result<Context> {
         Ok(Drivers::new().with_cpu(self.cpu_driver(Some(threads))).open(name)?)
     }
@@ -122,7 +122,8 @@ impl Settings {
 
     /// The chosen device, or all of them.
     pub(crate) fn open_each(&self) -> Result<Vec<Listed>> {
-        // Listed either way, so that a bad CPU setting is an error rather than an absence.
+        // Opened even when all are listed, so that a bad CPU setting is an error rather than an
+        // absence.
         let chosen = self.open()?;
         if self.device.is_some() {
             return Ok(vec![(chosen.device().to_owned(), Ok(chosen))]);
@@ -131,9 +132,9 @@ impl Settings {
         Ok(all.map(|(name, opened)| (name, opened.map(|context| self.apply(&context)))).collect())
     }
 
-    /// As [`open_each`](Self::open_each), for a test. Only absence excuses a device from it, and
-    /// not even that if `TENSORHAL_REQUIRE` names the device. A software driver must be named,
-    /// there or by `--device`.
+    /// As [`open_each`](Self::open_each), for a test. A device that fails to open is an error,
+    /// unless it is merely absent and `TENSORHAL_REQUIRE` does not name it. A software driver is
+    /// skipped unless that variable or `--device` names it.
     pub(crate) fn open_each_for_test(&self) -> Result<Vec<Listed>> {
         let mut devices = self.open_each()?;
         if self.device.is_none() {

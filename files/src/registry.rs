@@ -22,7 +22,7 @@ struct Registry {
     /// The name of the output that each key belongs to.
     files: HashMap<Key, String>,
     places: HashMap<Key, String>,
-    /// The name of each claimed file, with the canonical path of its folder.
+    /// The name of each claimed file, with the canonical path of each folder that it needs.
     folders: Vec<(String, PathBuf)>,
 }
 

@@ -66,7 +66,7 @@ impl ResolvedPath {
     }
 }
 
-/// What is at `path`, if anything is.
+/// The metadata of `path`, or `None` if nothing is there.
 pub(crate) fn metadata_if_exists(path: &Path) -> io::Result<Option<Metadata>> {
     match fs::metadata(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

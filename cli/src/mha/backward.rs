@@ -16,7 +16,7 @@ pub(super) struct Backward {
     /// By the name of the input or parameter.
     verdicts: Vec<(&'static str, Verdict)>,
     median_ms: f64,
-    /// Of building the layer on a tape, and of both passes.
+    /// Counted over building the layer on a tape, the forward pass and the backward pass.
     routes: Routes,
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     Ok(Status::Success)
 }
 
-/// Either way, `labels` has an entry for each of `logits`.
+/// For both sequence and token classification, `labels` has an entry for each of `logits`.
 fn as_json(
     head: &TaskHead,
     Classification { predictions, tokens_cut, .. }: &Classification,

@@ -80,7 +80,7 @@ impl OpenedModel {
         }
     }
 
-    /// For prompts, which have to fit the model's context.
+    /// The tokenizer for prompts, which have to fit the model's context length.
     fn tokenizer(&self) -> Result<Tokenizer> {
         let context_length = self.checkpoint.config().context_length;
         Ok(self.checkpoint.tokenizer()?.with_context_length(context_length))
@@ -102,7 +102,8 @@ impl OpenedModel {
     }
 }
 
-/// Also as llama.cpp spells it, whose Q4_K_M and Q5_K_M are what `q4_k` and `q5_k` give.
+/// Parses a scheme's name. It also accepts llama.cpp's Q4_K_M and Q5_K_M, which are what `q4_k` and
+/// `q5_k` give.
 fn scheme(name: &str) -> tensorhal::Result<Quantization> {
     match name.to_lowercase().as_str() {
         "q4_k_m" => Ok(Quantization::Q4K),

@@ -17,7 +17,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Each chunk has its own shapes, so the blocks that one leaves in the device's pool seldom fit the
 /// next. They are released once they pass this.
 const MAX_IDLE_BYTES: usize = 4 << 20;
-/// Cut texts beyond this many are only counted.
+/// After this many warnings of truncated texts, the rest are only counted.
 const MAX_CUT_WARNINGS: usize = 10;
 
 #[derive(clap::Args)]
@@ -124,7 +124,8 @@ impl Input<'_> {
     }
 }
 
-/// Counts the texts that have been answered, and those that were cut. It displays as the next one.
+/// Counts the texts that have been answered, and those that were cut. It displays as the next
+/// text's position, such as `text 3`.
 struct Tally {
     /// What comes before a text's number.
     label: String,

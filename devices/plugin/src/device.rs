@@ -172,7 +172,7 @@ unsafe impl Device for PluginDevice {
     }
 }
 
-// SAFETY: This platform promises nothing, and whoever loaded the plugin vouched for its stream.
+// SAFETY: `Platform::Other` promises nothing, and whoever loaded the plugin vouched for its stream.
 unsafe impl Interop for PluginDevice {
     fn platform(&self) -> Platform {
         Platform::Other

@@ -1,5 +1,5 @@
 //! A lock that its holder may take again. The standard library's is not stable yet, and
-//! `parking_lot`'s would cost five crates of the library's budget.
+//! `parking_lot`'s would add five crates to the library's dependencies.
 
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -31,7 +31,7 @@ impl Table {
     ///
     /// `source` must point to a size and a version, and to as many bytes as that size says.
     pub(crate) unsafe fn read(source: *const ThPlugin) -> Result<Self, String> {
-        // SAFETY: Every version of the table starts with these two.
+        // SAFETY: Every version of the table starts with its size and its version.
         let [size, version] = unsafe { source.cast::<[u32; 2]>().read() };
         if version != TH_ABI_VERSION {
             return Err(format!(

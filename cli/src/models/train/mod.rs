@@ -102,7 +102,7 @@ pub(crate) fn run(arguments: &Arguments, settings: &Settings) -> Result<Status> 
     Ok(Status::Success)
 }
 
-/// Until the last, or an interruption.
+/// Trains until the last step, or until a signal asks it to save and stop.
 fn take_steps(trainer: &mut Trainer<'_>, settings: &Settings) -> Result<()> {
     let progress = Progress::starting(trainer, settings);
     interrupt::postpone("Stopping once this step is saved; Ctrl-C again stops at once");

@@ -12,7 +12,7 @@ use crate::output::{milliseconds, print};
 pub(super) struct Progress {
     as_json: bool,
     steps: usize,
-    /// Those that an earlier run took.
+    /// The steps that an earlier run took.
     resumed_steps: usize,
     start: Instant,
 }
@@ -42,7 +42,7 @@ impl Progress {
         ))
     }
 
-    /// From the mean so far, with saving.
+    /// Estimated from the mean time of this run's steps, including the time spent saving.
     fn time_left(&self, step: usize) -> Duration {
         let ratio = (self.steps - step) as f64 / (step - self.resumed_steps) as f64;
         let seconds = self.start.elapsed().as_secs_f64() * ratio;
