@@ -1,4 +1,5 @@
-//! Dropout's mask as packed bits, for a device whose vendor has another generator.
+//! Dropout's mask as packed bits, for a device whose vendor's library cannot reproduce our Philox
+//! stream.
 
 use fearless_simd::Fallback;
 use tensorhal_hal::Probability;

@@ -67,7 +67,8 @@ impl Drop for Slice {
         let before = self.start().addr().next_multiple_of(PAGE) - self.start().addr();
         let start = self.within.start + before;
         let bytes = (self.within.len() - before) / PAGE * PAGE;
-        // Otherwise the system would fill the gap again, to make a huge page of its neighbours.
+        // Otherwise Linux (`khugepaged`) would back the freed pages again, to merge them with their
+        // neighbours into a huge page.
         let _ = self.slab.advise_range(Advice::NoHugePage, start, bytes);
         // SAFETY: These pages lie within this slice, which nothing uses again.
         let _ =

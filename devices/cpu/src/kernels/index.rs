@@ -66,8 +66,8 @@ pub(super) fn prepare_gather_elements<S: Isa>(simd: S, desc: &OpDesc, axis: usiz
     })
 }
 
-/// The layouts of `x`, the indices and the output. `listed` says which of `x` and the output has a
-/// slice for each index.
+/// The layouts of `x`, the indices and the output. `listed` is the operand that has a slice for
+/// each index: 0 for `x`, in a scatter, or 1 for the output, in a gather.
 fn arrange(desc: &OpDesc, axis: usize, listed: usize) -> Vec<Layout> {
     let x = required(desc, 0);
     let y = &desc.outputs()[0];

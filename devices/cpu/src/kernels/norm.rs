@@ -160,8 +160,9 @@ impl Norm<'_> {
             if CENTRED { added } else { added * added }
         });
         let (mean, error, variance) = if CENTRED {
-            // What is left of the deviations' mean is the rounding error of the first mean. Taking
-            // it off too keeps a large mean from swamping them, and makes a constant row zero.
+            // The corrected two-pass algorithm: the mean of the deviations is the rounding error of
+            // the first mean. Subtracting it too keeps a large mean from swamping them, and makes a
+            // constant row zero.
             let mean = (total / width as f64) as f32;
             let mut residue = [simd.splat(0.0); 2];
             let squares = sum_of_vectors!(simd, width, |span| {

@@ -33,7 +33,7 @@ pub(crate) fn tasks_for(work: usize, available_threads: usize) -> usize {
 }
 
 /// Splits `total` into the fewest equal parts of at most `max_size`, each a multiple of `unit`, and
-/// returns their size.
+/// returns their size. A part is at least one `unit`, even if `max_size` is less.
 pub(crate) fn even_part_size(total: usize, max_size: usize, unit: usize) -> usize {
     let units = total.div_ceil(unit);
     units.div_ceil(units.div_ceil((max_size / unit).max(1))) * unit

@@ -226,9 +226,9 @@ impl<'a> Matrix<'a> {
         unsafe { slice::from_raw_parts_mut(start, length) }
     }
 
-    /// Brings each row into the cache, with all up to the end of the same row of `last`, if that
-    /// comes before the next row. It loads a byte of each cache line, because the processor would
-    /// drop this many prefetches.
+    /// Brings into the cache the memory from the start of each row to the end of the same row of
+    /// `last`. It does nothing if that would reach into the next row. It loads a byte of each cache
+    /// line, because the processor would drop this many prefetches.
     ///
     /// # Safety
     ///

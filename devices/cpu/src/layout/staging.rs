@@ -31,8 +31,8 @@ macro_rules! with_element {
     };
 }
 
-/// Evaluates `$body` on a piece, written out again for a dense one of NZ's 16 columns. Rows that
-/// short need their width to be a constant.
+/// Evaluates `$body` on a piece, with a specialised copy for a dense piece of NZ's 16 columns. Rows
+/// that short are fast only if their width is a compile-time constant.
 macro_rules! with_usual_widths {
     ($piece:expr, |$name:ident| $body:expr) => {
         match $piece {

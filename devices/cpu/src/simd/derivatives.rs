@@ -32,8 +32,8 @@ pub(crate) fn differentiate<S: Isa>(simd: S, activation: Activation, values: &mu
                 let gate = lockstep!(|x| (x * cubic).mul_add(x, linear) * x);
                 let decay = exp_nonpositive(simd, lockstep!(|gate| -gate.abs()));
                 lockstep!(|x, gate, decay| {
-                    // `x` times the gate's derivative, which overflows only where it no longer
-                    // counts.
+                    // `x` times the gate's derivative, which overflows only where `decay` is 0 and
+                    // the term is dropped.
                     let rise = (x * (3.0 * cubic)).mul_add(x, linear) * x;
                     let reciprocal = one / (decay + 1.0);
                     let bend = decay.simd_eq(0.0).select(zero, rise * decay * reciprocal);

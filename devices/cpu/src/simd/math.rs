@@ -79,7 +79,7 @@ pub(crate) fn exp<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N
 
 #[inline(always)]
 pub(crate) fn log<S: Isa, const N: usize>(simd: S, x: Batch<S, N>) -> Batch<S, N> {
-    // Of 2·atanh(s)/s in s².
+    // The series of 2·atanh(s)/s, in powers of s².
     const TAYLOR: [f32; 5] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0];
     // Splits `x` into `fraction · 2ⁿ`, with the fraction between √½ and √2.
     let mut fraction = x;

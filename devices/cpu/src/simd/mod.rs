@@ -46,14 +46,14 @@ pub(crate) trait Isa: Simd {
     const PANEL_WIDTH: usize = Self::TILE_VECTORS * Self::LANES;
     /// Whether a tile converts 16-bit floats at little cost to its multiply-adds.
     const WIDENS_CHEAPLY: bool = false;
-    /// The strips of a quantised weight, one or two, of which registers hold a group.
+    /// How many strips of a quantised weight, one or two, have a group held in registers at once.
     const BYTE_STRIPS: usize = 2;
     /// The rows, at most four, that are multiplied by those strips together, to hide the dot
     /// products' latency.
     const BYTE_ROWS: usize = 4;
     /// Whether [`add_byte_products`](Self::add_byte_products) keeps two 16-bit sums in a lane.
     const HAS_NARROW_DOTS: bool = false;
-    /// Whether it subtracts 128 from unsigned bytes that have all eight bits.
+    /// Whether `add_byte_products` subtracts 128 from unsigned bytes that use all eight bits.
     const CENTRES_BYTES: bool = false;
 
     /// Whether this processor can run [`add_byte_products`](Self::add_byte_products).
@@ -118,7 +118,8 @@ pub(crate) trait Isa: Simd {
 
     /// # Safety
     ///
-    /// `bytes` must be writable, and less than a vector. One of over 32 bytes must override this.
+    /// `bytes` must be writable, and less than a vector. An instruction set whose vectors have over
+    /// 32 bytes must override this method.
     #[inline(always)]
     unsafe fn store_prefix(self, destination: *mut u8, bytes: usize, vector: Self::u8s) {
         // Parts of constant sizes become single moves rather than a call.

@@ -12,7 +12,8 @@ const PI_LOW: f64 = 3.178_650_954_705_639e-8;
 const LARGEST_ANGLE: f32 = 16_777_216.0;
 /// Adding this rounds to a whole number, and leaves that number in the lowest bits.
 const ROUNDER: f64 = (3u64 << 51) as f64;
-/// Of sin(r)/r in r², highest power first. Within ±π/2 its error is under 1e-9.
+/// The series of sin(r)/r in powers of r², highest power first. Within ±π/2 its error is under
+/// 1e-9.
 const TAYLOR: [f64; 7] = [
     1.0 / 6_227_020_800.0,
     -1.0 / 39_916_800.0,

@@ -22,7 +22,7 @@ pub(crate) fn detect_avx512() -> Option<Avx512> {
         "sha" "vaes" "vpclmulqdq" "xsave" "xsavec" "xsaveopt"
     );
     // SAFETY: That is the token's whole list in the pinned release, but for XSAVES, whose
-    // instructions only a kernel may run and a compiler never emits.
+    // instructions only the operating system may run and a compiler never emits.
     is_present.then(|| unsafe { Avx512::assume_supported() })
 }
 

@@ -38,7 +38,8 @@ const GROUP_HEIGHT: usize = 4 * TILE_HEIGHT;
 const BLOCK_ELEMENTS: usize = 64 << 10;
 /// The limits on the keys in a block.
 const BLOCK_KEYS: [usize; 2] = [64, 256];
-/// A shorter block would cost more to start on than to copy into a longer one.
+/// The shortest block that is read in place from a page. For a shorter one, the overhead of each
+/// block would cost more than copying several pages into a longer one.
 const MIN_KEYS_IN_PLACE: usize = 16;
 
 #[derive(Clone, Copy)]

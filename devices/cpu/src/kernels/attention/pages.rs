@@ -80,7 +80,7 @@ impl<S: Isa> Attention<S> {
         })
     }
 
-    /// The matrix of `k` and of `v` that is a head's page of this number.
+    /// The index of the matrix, in both `k` and `v`, that holds a head's logical `page`.
     fn matrix_of(&self, frame: &Frame<'_>, head: usize, page: usize) -> usize {
         if self.page_size.is_none() {
             return head / self.heads_per_key_head;

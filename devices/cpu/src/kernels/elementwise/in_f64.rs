@@ -50,7 +50,8 @@ fn redo_nans<S: Isa>(_: S, [a, b]: [&[f32]; 2], y: &mut [f32], exact: impl Fn(f3
     }
 }
 
-/// Of a positive, normal `x`, within 10⁻¹² of the logarithm of its fraction.
+/// The base-2 logarithm of a positive, normal `x`. The error is within 10⁻¹² of the logarithm of
+/// its fraction.
 #[inline(always)]
 fn log2(x: f64) -> f64 {
     // x = fraction · 2^exponent, with the fraction from √½ to √2.

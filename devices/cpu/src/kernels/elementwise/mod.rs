@@ -16,7 +16,7 @@ use crate::layout::{Layout, Tile, Tiling};
 use crate::simd::Isa;
 use formulas::Formula;
 
-/// The residual add has the most.
+/// The most inputs that any formula has, which is the residual add's six.
 const MAX_INPUTS: usize = 6;
 
 /// The staged tiles of the inputs, by slot.

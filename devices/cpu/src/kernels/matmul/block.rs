@@ -14,7 +14,7 @@ pub(crate) const FEW_ROWS: usize = 2 * TILE_HEIGHT;
 /// Up to this many rows, dot products beat transposing.
 pub(super) const VERY_FEW_ROWS: usize = 4;
 
-/// A block that spans no more stays in the L1 cache, however its rows are spaced.
+/// A block that spans at most this many bytes stays in the L1 cache, however its rows are spaced.
 const SMALL_BYTES: usize = 16 << 10;
 
 pub(crate) enum RhsBlock<'a> {

@@ -57,7 +57,7 @@ pub(super) fn multiply<S: Isa, E: Element>(
     }
 }
 
-/// A single pass needs one for every cache line.
+/// The prefetches for each row of a panel: one for every cache line, which a single pass needs.
 const fn prefetches_per_step<S: Isa, E>() -> usize {
     (S::PANEL_WIDTH * size_of::<E>()).div_ceil(CACHE_LINE)
 }

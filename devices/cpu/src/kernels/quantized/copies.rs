@@ -79,7 +79,8 @@ pub(super) fn decode<S: Isa>(simd: S, desc: &OpDesc) -> KernelBody {
     }
 }
 
-/// Each row costs its whole strip, which is still little beside the layers that follow.
+/// An embedding lookup. Each row decodes its whole strip, which is still cheap compared with the
+/// layers that follow.
 pub(super) fn gather<S: Isa>(simd: S, desc: &OpDesc) -> KernelBody {
     let decoder = Decoder { simd, weight: Weight::of(required(desc, 0)) };
     let y = &desc.outputs()[0];

@@ -39,7 +39,8 @@ fn reciprocal(scale: f32) -> f32 {
     if scale.is_normal() { scale.recip() } else { 0.0 }
 }
 
-/// Halves go away from zero. `f32::round` would be a call on the oldest x86-64 processors.
+/// Rounds ties away from zero, and clamps. `f32::round` would be a library call on the oldest
+/// x86-64 processors.
 fn nearest(value: f32, lowest: i32, highest: i32) -> i32 {
     ((value + 0.5f32.next_down().copysign(value)) as i32).clamp(lowest, highest)
 }
@@ -161,8 +162,8 @@ impl Line {
     /// only if they start at 0, and never one above 0.
     ///
     /// Spreading the values over a little more or less than the whole range rounds them
-    /// differently, and each such rounding has its own best line. Large values count for more,
-    /// since they do in a model's answers.
+    /// differently, and each such rounding has its own best line. Large values get more weight in
+    /// the fit, since they matter more to a model's output.
     fn fit(values: &[f32], lowest: i32, highest: i32) -> Self {
         let (low, high) = range(values);
         let (origin, span, levels) = match lowest {

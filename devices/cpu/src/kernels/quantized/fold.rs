@@ -23,7 +23,7 @@ const MAX_BAND_HEIGHT: usize = 64;
 /// Adding this leaves a value rounded in the lowest byte of the float, with 128 for zero.
 const ROUNDER: f32 = ((1 << 23) + 128) as f32;
 
-/// A transposed square. An element is `scale · ratio · byte + middle`.
+/// A transposed square. An element is `scale · ratio · byte + midpoint`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Square {

@@ -43,7 +43,8 @@ impl Weight {
         self.scheme.bytes_for(self.depth)
     }
 
-    /// Where the rows of a panel lie. Only a packed weight has any after its last.
+    /// The byte range of a panel's rows. Only a packed weight pads its last panel with rows of
+    /// zeros.
     pub(super) fn bytes_of<S: Isa>(self, panel: usize) -> Range<usize> {
         let first = panel * S::PANEL_WIDTH;
         let end = (panel + 1) * S::PANEL_WIDTH;
@@ -98,7 +99,7 @@ impl Weight {
         with_scheme!(self.scheme, |Q| pack::<S, Q>(rows, self.row_bytes(), blocks, panel));
     }
 
-    /// Fills `rows` with the first of those in `panel`.
+    /// Unpacks the first rows of `panel` into `rows`, in GGUF's layout.
     pub(super) fn unpack<S: Isa>(self, panel: &[u8], rows: &mut [u8]) {
         with_scheme!(self.scheme, |Q| unpack::<S, Q>(panel, self.row_bytes(), rows));
     }
@@ -150,7 +151,7 @@ fn each_field<S: Isa, Q: Scheme>(lane: usize, mut visit: impl FnMut(Range<usize>
 }
 
 /// Swaps that move bit `4 · quad + byte` of a word to `8 · byte + quad`, from where one shift takes
-/// a quad's four. Each is of two bits in the number of a position.
+/// a quad's four. Each swap exchanges two bits of the 5-bit index of a position.
 const TO_QUADS: [[u32; 2]; 4] = [[0, 2], [1, 3], [2, 4], [3, 4]];
 const FROM_QUADS: [[u32; 2]; 4] = [TO_QUADS[3], TO_QUADS[2], TO_QUADS[1], TO_QUADS[0]];
 

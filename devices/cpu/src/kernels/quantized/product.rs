@@ -125,7 +125,8 @@ impl<S: Isa> QuantizedProduct<S> {
         }
     }
 
-    /// For up to two tiles of rows, decoding in registers is quicker than storing the floats.
+    /// For as many rows as [`floats::multiply_rows`] takes in two passes, decoding in registers is
+    /// quicker than storing the floats.
     fn decodes_in_registers(&self) -> bool {
         self.tiling.height() <= 2 * S::TILE_VECTORS
     }

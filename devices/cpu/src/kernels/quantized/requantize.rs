@@ -3,8 +3,8 @@
 //!
 //! Each square of 32 rows by 32 columns gets one scale, from the largest value that its rows' own
 //! scales allow. Elements are rescaled in fixed point, two to a lane, and transposed as bytes, so
-//! none becomes a float. One moves by at most 0.75 of the new scale, or 1/169 of that largest
-//! value.
+//! none becomes a float. Requantising changes an element by at most 0.75 of the new scale, or 1/169
+//! of that largest value.
 
 use tensorhal_hal::Quantization;
 
@@ -55,7 +55,7 @@ impl<S: Isa> ByteMethod for Requantizing<S> {
 
 #[simd]
 fn requantize<S: Isa, Q: Scheme>(simd: S, squares: &Squares<'_>, block: &mut [u32]) {
-    // Along each side of a square, and the quads of a strip's rows.
+    // The strips along each side of a square, and the quads that a strip's rows make.
     let strips = GROUP / S::LANES;
     let quads = S::LANES / 4;
     let to_quads = S::u8s::from_fn(simd, |byte| (byte % 4 * S::LANES + byte / 4) as u8);

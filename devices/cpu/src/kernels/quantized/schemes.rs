@@ -18,7 +18,7 @@ pub(super) const MAX_PANEL_STRIPS: usize = 4;
 #[derive(Clone, Copy)]
 pub(super) struct Group<S: Isa> {
     pub(super) quads: [S::u32s; QUADS],
-    /// For each half.
+    /// A scale for each half of the group.
     pub(super) scales: [S::f32s; 2],
     pub(super) offset: S::f32s,
 }
@@ -27,7 +27,7 @@ pub(super) trait Scheme {
     const NAME: Quantization;
     const BYTES: usize = Self::NAME.block_bytes();
     const GROUPS: usize = Self::NAME.block_elements() / GROUP;
-    /// Every byte of a quad fits in this many.
+    /// Every byte of a quad fits in this many bits.
     const BITS: u32;
     /// The zero point: the byte that stands for 0. A scheme has either this or an offset.
     const ZERO: i32;

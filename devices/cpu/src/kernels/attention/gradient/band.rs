@@ -86,7 +86,7 @@ impl<S: Isa> Backward<S> {
         }
     }
 
-    /// The band's keys start one of the `staged` panels.
+    /// The band's first key must be the first of one of the `staged` panels.
     fn run_band(
         &self,
         frame: &Frame<'_>,

@@ -1,4 +1,4 @@
-//! Attention's backward pass, in memory that grows only as the sequence does.
+//! Attention's backward pass, in memory that is linear in the sequence length.
 //!
 //! A task takes one key head through the queries that share it, a band at a time. A band holds
 //! whole rows of scores, so it needs nothing from the forward pass and computes no product twice.
@@ -29,7 +29,8 @@ const BAND_HEIGHTS: [usize; 2] = [8 * TILE_HEIGHT, 16 * TILE_HEIGHT];
 const MANY_KEYS: usize = 1024;
 /// The keys in one product, which stay in the cache while its tiles pass over them.
 const BLOCK_KEYS: usize = 256;
-/// Key heads are not split into more tasks than this, since each has its own partial sums.
+/// Key heads are split only while that makes at most this many tasks in all, since each task has
+/// its own partial sums.
 const MAX_TASKS: usize = 16;
 /// Fewer queries in a task would not pay for staging the keys and merging the sums.
 const MIN_QUERIES: usize = 384;
