@@ -31,14 +31,21 @@ impl<'a> Training<'a> {
         self.prepare().map(drop)
     }
 
-    /// A run on `model`, which was loaded from the checkpoint and stays as it is. Any adapter that
-    /// it applies is left out.
+    /// Starts the run. `model` must have been loaded from the checkpoint, and is not modified. An
+    /// adapter that is applied to it is ignored. A model with a
+    /// [merged](Transformer::merge_adapter) adapter is refused, since its weights are no longer the
+    /// checkpoint's.
     pub fn start(self, context: &Context, model: &'a Transformer) -> Result<Trainer<'a>> {
         model.refuse_if_split("training")?;
         let PreparedRun { mut run, folder, own_adapter } = self.prepare()?;
         let config = model.config();
         let source = &self.checkpoint.source;
         self.checkpoint.check_is_source_of(model, "train")?;
+        require!(
+            model.merged_paths().is_empty(),
+            "the model to train has an adapter merged into it, so the result would not fit \
+             {source}; load it without merging, or export it and train the export"
+        );
         let factors = Factors::new(context, &run.adapter, config, self.checkpoint.padding_row())?;
         let loaded_as = loaded_as(model);
         let (weights, moments) = if folder.saved_step().is_some() {

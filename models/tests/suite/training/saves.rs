@@ -218,3 +218,13 @@ fn a_trainer_is_refused_by_name_in_a_capture_and_goes_on_afterwards() {
     }
     assert_eq!(losses(std::iter::from_fn(|| trainer.step().transpose()).collect()), want);
 }
+
+#[test]
+fn a_model_with_a_merged_adapter_is_refused() {
+    let mut subject = Subject::new("gpt2", &CPU);
+    let out = scratch();
+    subject.model.set_adapter(&Adapter::open(fixture("gpt2+lora")).unwrap()).unwrap();
+    assert!(subject.start(subject.training(&out)).is_ok());
+    subject.model.merge_adapter().unwrap();
+    assert_refused(subject.start(subject.training(&out)), &["adapter merged into it"]);
+}
