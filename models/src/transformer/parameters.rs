@@ -59,10 +59,10 @@ impl Transformer {
             arguments.extend(both.into_iter().filter(|(_, tensors)| !tensors.is_empty()));
         }
         arguments.iter().try_for_each(|(parameter, tensors)| self.check(*parameter, tensors))?;
-        let convert_argument = arguments.into_iter().map(|(parameter, tensors)| {
+        let converted = arguments.into_iter().map(|(parameter, tensors)| {
             Ok((parameter, self.convert_argument(parameter, tensors, order)?))
         });
-        for (parameter @ (part, kind), groups) in convert_argument.collect::<Result<Vec<_>>>()? {
+        for (parameter @ (part, kind), groups) in converted.collect::<Result<Vec<_>>>()? {
             if self.config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight {
                 self.offset_gammas.insert(part, self.context.add_scalar(&groups[0], 1.0)?);
             }

@@ -35,9 +35,8 @@ impl Transformer {
         tensors: Vec<Tensor>,
         order: QkvOrder,
     ) -> Result<Vec<Tensor>> {
-        let to_model_dtype =
-            tensors.into_iter().map(|tensor| self.to_model_dtype(parameter, tensor));
-        let mut groups = to_model_dtype.collect::<Result<Vec<_>>>()?;
+        let converted = tensors.into_iter().map(|tensor| self.to_model_dtype(parameter, tensor));
+        let mut groups = converted.collect::<Result<Vec<_>>>()?;
         let is_joinable = |pair: &[Tensor]| {
             pair[0].quantization() == pair[1].quantization() || pair.iter().any(Tensor::is_empty)
         };
