@@ -53,7 +53,8 @@ fn layer_of(part: Part) -> Option<usize> {
 
 impl Adapter {
     /// Fails unless every tensor has a place, and every layer that the settings target has tensors.
-    /// `model_matches` tells whether the model's own weight has the values of a copy.
+    /// `model_matches` tells whether a weight that was saved with the adapter equals the model's
+    /// own.
     pub(crate) fn fit(
         &self,
         config: &Config,

@@ -15,7 +15,7 @@ pub(crate) struct MergeLoss {
 }
 
 impl MergeLoss {
-    /// Adds some rows of a weight. `after` is `before + change`, rounded.
+    /// Accumulates the sums for some rows of a weight. `after` is `before + change`, rounded.
     pub(crate) fn add(
         &mut self,
         context: &Context,

@@ -28,8 +28,8 @@ pub(crate) const CONFIG: &str = "adapter_config.json";
 pub(crate) const WEIGHTS: [&str; 2] = ["adapter_model.safetensors", "adapter_model.bin"];
 
 /// A LoRA adapter, for [`Transformer::set_adapter`](crate::Transformer::set_adapter) or
-/// [`Loader::merge_adapter`](crate::Loader::merge_adapter). It belongs to no device.
-/// Using it fails if its file of weights has been written into since it was opened.
+/// [`Loader::merge_adapter`](crate::Loader::merge_adapter). It belongs to no device. Using it fails
+/// if its weights file has been modified since it was opened.
 ///
 /// ```
 /// use tensorhal_models::{Adapter, Checkpoint};
@@ -84,7 +84,7 @@ struct FactorName<'a> {
 
 fn parse_factor(name: &str) -> Option<FactorName<'_>> {
     let (module, rest) = strip_peft_prefix(name).rsplit_once(".lora_")?;
-    // A state dictionary that was saved directly still has the adapter's own name in it.
+    // In a state dict that was saved directly, names still have PEFT's adapter name, `default`.
     let rest = rest.strip_suffix(".weight").unwrap_or(rest);
     let rest = rest.strip_suffix(".default").unwrap_or(rest);
     let kind = ["A", "B", "embedding_A", "embedding_B"].iter().position(|kind| *kind == rest)?;

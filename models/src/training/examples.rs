@@ -23,7 +23,8 @@ pub struct Examples {
     /// At least one example, each of at least one sequence.
     pub(super) each: Vec<Vec<Sequence>>,
     pub(super) default_batch: usize,
-    /// The fingerprint of the conversations and the template that they came from, if they did.
+    /// The fingerprint of the conversations and the template that the examples were made from.
+    /// `None` if they were given as tokens.
     pub(super) source: Option<String>,
 }
 
@@ -37,9 +38,9 @@ pub(super) fn check_trainable(config: &Config) -> Result<()> {
 }
 
 impl Examples {
-    /// An example for each conversation, whose loss is on the assistant's tokens in every turn, as
-    /// far as the token that ends the turn. One that is too long or has no reply is an error that
-    /// names its line.
+    /// Makes one example from each conversation. The loss is on the assistant's tokens in every
+    /// turn, up to and including the token that ends the turn. A conversation that is too long or
+    /// has no reply is an error that names its line.
     pub fn from_dataset(dataset: &Dataset, tokenizer: &Tokenizer, config: &Config) -> Result<Self> {
         check_trainable(config)?;
         let each = dataset.sequences(tokenizer, config)?;
@@ -52,7 +53,7 @@ impl Examples {
         Ok(Self { each, default_batch: DEFAULT_BATCH, source: Some(source.finish()) })
     }
 
-    /// How many there are, which is one or more.
+    /// The number of examples, which is at least 1.
     pub fn count(&self) -> usize {
         self.each.len()
     }

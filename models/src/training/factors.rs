@@ -126,7 +126,8 @@ impl Factors {
         values
     }
 
-    /// `adapter` is the one whose blueprint this has, and fits the model.
+    /// The values of `adapter`'s factors, laid out as the flat tensor. `self` must have been made
+    /// from its spec, and it must fit the model.
     pub(super) fn values_of(&self, adapter: &Adapter) -> Result<Vec<f32>> {
         let stored: BTreeMap<_, _> = adapter.factors().cloned().collect();
         let mut values = Vec::with_capacity(self.elements);
@@ -149,7 +150,8 @@ impl Factors {
         Ok(context.fill(&by_token.slice(0, row..=row)?, 0.0)?)
     }
 
-    /// What `weights` add to the model in one pass, whose masks come from `random`.
+    /// The low-rank updates that `weights` add to the model in one pass. `random` seeds the dropout
+    /// masks.
     pub(super) fn updates(
         &self,
         context: &Context,

@@ -27,7 +27,7 @@ const NEXT_STATE: &str = "training_state.next.safetensors";
 #[derive(Debug)]
 pub(super) struct RunFolder {
     destination: Destination,
-    /// What the run reads, which must stay.
+    /// The paths that the run reads, which a save must not replace.
     sources: Vec<PathBuf>,
     /// The tokenizer and chat template of the adapter that it started from.
     side_files: SideFiles,
@@ -64,8 +64,8 @@ impl RunFolder {
         self.saved.as_ref().map(|save| save.steps_done)
     }
 
-    /// Claims it against a command's other outputs. Gives the record of the save to resume from, or
-    /// else makes sure that a first save could be made.
+    /// Reserves the folder, so that no other output of the command can be written there. Returns
+    /// the record of the save to resume from, or else checks that a first save could be made.
     pub(super) fn open(&mut self, resumes: bool) -> Result<Option<Record>> {
         let folder = self.path();
         let name = format!("the adapter in {}", folder.display());
@@ -124,7 +124,8 @@ impl RunFolder {
         }
     }
 
-    /// The last save, which is first finished if a kill cut it short.
+    /// Loads the last save. If the process was killed before it renamed the state, that is done
+    /// first.
     pub(super) fn read(&self, context: &Context, factors: &Factors) -> Result<Snapshot> {
         let (found, record) = self.last_save()?;
         let state = self.path().join(STATE);
@@ -174,7 +175,8 @@ impl RunFolder {
         Ok(())
     }
 
-    /// Someone may have moved the folder away, or put another in its place.
+    /// Whether the folder still holds this run's last save. It may have been moved away or
+    /// replaced.
     fn holds_own_save(&self) -> bool {
         let found = || Record::read(&self.path().join(STATE)).ok();
         self.saved.is_some() && self.saved == found().as_ref().map(SaveId::of)

@@ -1,7 +1,7 @@
 //! Training a LoRA adapter on a decoder.
 //!
-//! A run is a function of its settings and its examples: whatever is random comes from the seed and
-//! the number of the step. So the weights and the optimiser's moments are all that it has to save.
+//! A run is a function of its settings and its examples: all randomness comes from the seed and the
+//! step number. So the weights and the optimiser's moments are all that it has to save.
 
 mod examples;
 mod factors;
@@ -29,8 +29,9 @@ use crate::checkpoint::{Contents, Destination};
 use crate::{Adapter, Checkpoint};
 use settings::Overrides;
 
-/// The options of a run, from [`Checkpoint::training`]. Set them, then [`start`](Self::start). One
-/// that is not set, or is set to `None`, has its default, or what it had in a run that is resumed.
+/// The options of a run, from [`Checkpoint::training`]. Set them, then [`start`](Self::start). An
+/// option that is not set, or is set to `None`, has its default. In a resumed run it keeps its
+/// saved value instead, except for `recompute` and `save_every`, which are not saved.
 ///
 /// ```
 /// use tensorhal_models::{Adapter, Checkpoint, Examples};
@@ -64,8 +65,9 @@ pub struct Training<'a> {
 }
 
 impl Checkpoint {
-    /// Trains a LoRA adapter for its model with AdamW, and keeps it in `folder` as PEFT would. The
-    /// folder must be new or empty. The model's own dropout is not applied.
+    /// Trains a LoRA adapter for its model with AdamW, and saves it to `folder` in PEFT's format.
+    /// The folder must be new or empty, unless the run [resumes](Training::resume) or
+    /// [overwrites](Training::overwrite). The model's own dropout is not applied.
     pub fn training<'a>(
         &'a self,
         examples: &'a Examples,
@@ -99,21 +101,25 @@ macro_rules! optional_setters {
 impl<'a> Training<'a> {
     optional_setters! {
         /// An adapter to start from, whose settings and tensor names are kept. The default is the
-        /// checkpoint's [own](Checkpoint::adapter), or else a new one.
+        /// checkpoint's [own](Checkpoint::adapter), or else a new one. Setting the rank, alpha,
+        /// targets or dropout asks for a new one, and is an error together with this option.
         adapter: &'a Adapter => adapter;
-        /// A new adapter's rank. The default is 16.
+        /// A new adapter's rank, from 1 to 4,096. The default is 16.
         rank: usize => new.rank;
-        /// A new adapter's product is scaled by this over its rank. The default is twice the rank.
+        /// LoRA's alpha: a new adapter's update is scaled by `alpha / rank`. The default is twice
+        /// the rank.
         alpha: f64 => new.alpha;
-        /// The modules of a new adapter, by the ends of their names in transformers. The default,
-        /// `all-linear`, is every linear layer but the output layer.
+        /// The modules that a new adapter adapts, as suffixes of their names in transformers, such
+        /// as `q_proj`. The default, `all-linear`, is every linear layer but the output layer.
         targets: Vec<String> => new.targets;
-        /// The share of its inputs that a new adapter drops in training. The default is 0.
+        /// The dropout probability for a new adapter's inputs. The default is 0.
         dropout: f64 => new.dropout;
-        /// The length of the run. The default is three epochs, or 60 steps if that is more.
+        /// The total number of steps, including any before a resume. The default is three epochs,
+        /// or 60 steps if that is more.
         steps: usize => overrides.steps;
-        /// The examples in a step, or all of them if there are fewer. The default is 8, but up to
-        /// 64 that were [given as tokens](Examples::from_tokens) are one batch.
+        /// The number of examples in a step. If there are fewer, a step takes them all. The default
+        /// is 8, or all of the examples if they were [given as tokens](Examples::from_tokens) and
+        /// there are at most 64.
         batch: usize => overrides.batch;
         /// Seeds a new adapter's values, the order of the examples, and dropout. The default is 0.
         seed: u64 => overrides.seed;
@@ -121,22 +127,24 @@ impl<'a> Training<'a> {
         learning_rate: f64 => overrides.learning_rate;
         /// How the learning rate changes. The default is [`Schedule::Constant`].
         schedule: Schedule => overrides.schedule;
-        /// The steps over which the learning rate first rises from 0. The default is none.
+        /// The warm-up steps, over which the learning rate rises from 0. The default is 0.
         warmup: usize => overrides.warmup;
         /// AdamW's weight decay. The default is 0.
         weight_decay: f64 => overrides.weight_decay;
-        /// The largest norm of a gradient, or 0 for no limit. The default is 1.
+        /// Clips the whole gradient to this L2 norm. 0 turns clipping off. The default is 1.
         clip: f64 => overrides.clip;
-        /// Bounds memory: a step takes its examples in passes of so many tokens, or of one longer
-        /// sequence. It changes only rounding and dropout's masks. The default is 4,096 on a device
-        /// with a [stream](tensorhal::Context::stream), and otherwise 256.
+        /// Bounds memory: a step accumulates its gradient over micro-batches, called passes, of at
+        /// most this many tokens. A longer sequence gets a pass of its own. It changes only
+        /// rounding and dropout's masks. The default is 4,096 on a device with a
+        /// [stream](tensorhal::Context::stream), and otherwise 256.
         tokens_per_pass: usize => overrides.tokens_per_pass;
-        /// The steps between saves. By default the first step is saved, and then saves grow rarer,
-        /// to one in ten minutes, and take a twentieth of the time at most.
+        /// The number of steps between saves. By default the first step is saved, and the interval
+        /// then grows to ten minutes, or further if saving would take over 5% of the time.
         save_every: usize => save_every;
     }
 
-    /// Whether each layer is computed again for its gradient, so that only one is held at a time.
+    /// Whether to use gradient checkpointing: each layer is computed again in the backward pass, so
+    /// that only one layer's activations are held at a time. It is off by default.
     pub fn recompute(self, recomputes: bool) -> Self {
         Self { recomputes, ..self }
     }
@@ -149,8 +157,8 @@ impl<'a> Training<'a> {
         Self { resumes, ..self }
     }
 
-    /// Whether an adapter's folder that is there is replaced at the first save, with all that it
-    /// holds. No other kind of folder ever is, nor one that the run reads from.
+    /// Whether the first save may replace an existing adapter's folder, with everything in it. Any
+    /// other kind of folder is never replaced, nor is one that the run reads from.
     pub fn overwrite(mut self, overwrites: bool) -> Self {
         self.destination.overwrites = overwrites;
         self

@@ -86,7 +86,7 @@ impl<'a> Objective<'a> {
         Ok(Evaluation { loss, gradient, tokens })
     }
 
-    /// The loss of [`evaluate`](Self::evaluate) alone.
+    /// As [`evaluate`](Self::evaluate), without the gradient.
     pub(super) fn loss(&mut self, weights: &Tensor, done: usize) -> Result<f64> {
         let StepInputs { passes, label_weight, mut dropout_rng } = self.inputs_of_step(done);
         let each = passes.iter().map(|pass| {
@@ -106,7 +106,7 @@ impl<'a> Objective<'a> {
         }
     }
 
-    /// Each label's loss, and the gradient of `label_weight` of their sum.
+    /// Each label's loss, and the gradient of their sum times `label_weight`.
     fn differentiate(
         &self,
         weights: &Tensor,
@@ -117,7 +117,7 @@ impl<'a> Objective<'a> {
         let (taped, tape) = self.context.with_tape();
         tape.watch(weights)?;
         let updates = self.factors.updates(&taped, weights, dropout_rng)?;
-        // It will borrow the updates, so it has to be dropped before them.
+        // The tape will borrow the updates, so it is bound again here to be dropped before them.
         let mut tape = tape;
         let losses =
             self.model.losses(&taped, &updates, pass, self.recomputes.then_some(&mut tape))?;

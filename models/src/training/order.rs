@@ -26,7 +26,8 @@ pub(super) fn random(seed: u64, purpose: Purpose, index: u64) -> ChaCha8Rng {
     ChaCha8Rng::from_seed(key)
 }
 
-/// Steps take their examples from epochs that lie end to end, each shuffled afresh.
+/// Steps take consecutive examples from a stream of epochs, each shuffled anew. A batch may span
+/// two epochs.
 #[derive(Debug)]
 pub(super) struct Order<'a> {
     examples: &'a Examples,
@@ -49,7 +50,8 @@ impl<'a> Order<'a> {
         let mut chosen: Vec<_> = (first..).take(self.batch).map(|at| self.example_at(at)).collect();
         chosen.sort_unstable();
         let mut sequences: Vec<_> = chosen.iter().flat_map(|&it| &examples.each[it]).collect();
-        // This also makes neighbours of equal lengths, which attention takes in one launch.
+        // Longest first. This also puts sequences of equal length side by side, and attention
+        // handles those in one launch.
         sequences.sort_by_key(|sequence| Reverse(sequence.tokens.len()));
         let mut passes = Vec::<(usize, Vec<&Sequence>)>::new();
         for sequence in sequences {

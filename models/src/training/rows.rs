@@ -14,8 +14,8 @@ const IGNORED: i64 = -100;
 const MAX_SINGLE_BATCH: usize = 64;
 
 impl Examples {
-    /// Reads a [file of tensors](TensorFile) that has the arguments of
-    /// [`from_tokens`](Self::from_tokens) under their names.
+    /// Reads a [file of tensors](TensorFile) named `input_ids`, `labels` and optionally
+    /// `attention_mask`, as [`from_tokens`](Self::from_tokens) takes them.
     pub fn open(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
         check_trainable(config)?;
         let path = path.as_ref();
@@ -57,9 +57,10 @@ impl Examples {
         Self::from_tokens(shape, &ids, &labels, mask.as_deref(), config)
     }
 
-    /// An example for each row of row-major `[rows, width]` values. As in transformers, the labels
-    /// are not yet shifted, and -100 is none. Padding is [taken out](Batch), so a label that would
-    /// be predicted from it is left out with a warning, as is a row without labels.
+    /// Makes one example from each row of row-major `[rows, width]` values. As in transformers, the
+    /// labels are not yet shifted, and a label of -100 is ignored. Padding is [removed](Batch), so
+    /// a label that would be predicted from it is left out with a warning, as is a row without
+    /// labels.
     pub fn from_tokens(
         shape: [usize; 2],
         input_ids: &[i64],

@@ -9,7 +9,8 @@ use crate::Result;
 
 /// The least ratio of training time to saving time.
 const WORK_PER_SAVE: u32 = 20;
-/// A crash loses at most the elapsed time divided by this, so saves get rarer in a long run.
+/// The interval between saves is the elapsed time divided by this, so saves get rarer in a long
+/// run. `MAX_INTERVAL` caps it, and `WORK_PER_SAVE` overrides both.
 const MAX_LOSS_DIVISOR: u32 = 10;
 const MAX_INTERVAL: Duration = Duration::from_secs(600);
 

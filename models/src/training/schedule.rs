@@ -21,7 +21,7 @@ pub enum Schedule {
     Constant,
     /// It falls in a straight line, and would reach 0 on the step after the last.
     Linear,
-    /// The same along half a cosine.
+    /// It falls along half a cosine wave, and would reach 0 on the step after the last.
     Cosine,
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Hyperparameters {
     warmup: usize,
     weight_decay: f64,
     clip: f64,
-    /// Or else the device's usual number.
+    /// `None` means the default for the device.
     pub(super) tokens_per_pass: Option<usize>,
 }
 
@@ -91,7 +91,8 @@ impl Overrides {
             clip: self.clip.unwrap_or(defaults.clip),
             tokens_per_pass: self.tokens_per_pass.or(defaults.tokens_per_pass),
         };
-        // A constant one may be made longer when it is resumed.
+        // A run with a constant schedule may be made longer when it is resumed, so its warm-up may
+        // exceed its steps.
         let Hyperparameters { schedule, warmup, steps, .. } = settings;
         require!(
             schedule == Schedule::Constant || warmup <= steps,

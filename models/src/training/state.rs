@@ -36,7 +36,7 @@ pub(super) struct Snapshot {
     pub(super) moments: Tensor,
 }
 
-/// What a run is, from its first step to its last.
+/// What identifies a run, and does not change from step to step.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Run {
     pub(super) settings: Hyperparameters,
@@ -49,7 +49,7 @@ pub(super) struct Run {
     /// tokens.
     pub(super) conversations: Option<String>,
     pub(super) model: String,
-    /// The model's dtype and schemes as it was loaded.
+    /// The model's dtype and quantisation schemes as it was loaded.
     pub(super) loaded_as: String,
 }
 
@@ -71,7 +71,8 @@ impl Record {
         Ok((RECORD_KEY, serde_json::to_string(self).map_err(Error::input)?))
     }
 
-    /// Reads only the header, and does not make the file an input, since it is to be replaced.
+    /// Reads only the header, and does not register the file as an input, which would stop a save
+    /// from replacing it.
     pub(super) fn read(path: &Path) -> Result<Self> {
         let mut file = File::open(path).in_file(path)?;
         let mut length = [0; 8];

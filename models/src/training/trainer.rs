@@ -73,7 +73,7 @@ impl<'a> Trainer<'a> {
         self.run.settings.batch
     }
 
-    /// How many values are trained.
+    /// The number of trainable parameters.
     pub fn parameters(&self) -> usize {
         self.objective.factors.all().map(|factor| factor.span.len()).sum()
     }
@@ -83,12 +83,13 @@ impl<'a> Trainer<'a> {
         self.saver.folder.saved_step()
     }
 
-    /// Takes a step, and saves the one before if a save is due. After the last, it saves that and
-    /// gives `None`.
+    /// Takes one step. If a save is due, it saves the weights from before this step, which have now
+    /// given a finite loss. Once all steps are done, it saves the final weights and returns `None`.
     ///
     /// # Errors
     ///
-    /// If the loss or the gradient is not finite, it saves the last weights for which they were.
+    /// It fails if the loss or the gradient is not finite, after saving the last weights for which
+    /// both were.
     pub fn step(&mut self) -> Result<Option<TrainingStep>> {
         self.objective.context.refuse_training_in_capture("Trainer::step")?;
         let start = Instant::now();
@@ -131,8 +132,9 @@ impl<'a> Trainer<'a> {
         }))
     }
 
-    /// Saves the steps so far, as for stopping early. It first makes sure that the weights give a
-    /// finite loss on the next batch, and otherwise fails as [`step`](Self::step) does.
+    /// Saves the current weights and optimiser state, for example before stopping early. It first
+    /// checks that the weights give a finite loss on the next batch, and otherwise fails as
+    /// [`step`](Self::step) does.
     pub fn save(&mut self) -> Result<()> {
         self.objective.context.refuse_training_in_capture("Trainer::save")?;
         let steps_done = self.steps_done();
