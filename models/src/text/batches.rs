@@ -18,7 +18,7 @@ pub(super) fn run_in_batches<T>(
     for (index, text) in texts.iter().enumerate() {
         require!(!text.ids.is_empty(), "{} has no tokens", name_of(index, texts));
     }
-    // Texts of like length go together, so that attention takes few launches.
+    // Texts of similar length are batched together, so that attention takes few launches.
     let mut order: Vec<_> = (0..texts.len()).collect();
     order.sort_by_key(|&index| Reverse(texts[index].ids.len()));
     let mut results = Vec::new();

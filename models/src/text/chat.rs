@@ -29,7 +29,7 @@ pub(super) struct Template {
     default: Option<Named>,
     /// Used instead of the default for a conversation with tools.
     tool_use: Option<Named>,
-    /// `bos_token` and its kin.
+    /// The named special tokens, such as `bos_token`.
     special_tokens: BTreeMap<String, Value>,
     warned_keys: Mutex<BTreeSet<String>>,
 }
@@ -44,7 +44,8 @@ struct Named {
 }
 
 impl Template {
-    /// `settings` reads those of the tokenizer in `source`.
+    /// `settings` reads the tokenizer's settings in `source`. It is called only if no template has
+    /// a file of its own.
     pub(super) fn find(
         source: &Source,
         settings: impl FnOnce() -> Result<Option<Settings>>,

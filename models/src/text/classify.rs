@@ -33,11 +33,12 @@ pub struct Classifier {
     scoring: Scoring,
 }
 
-/// What a [`Classifier`] makes of one text or pair.
+/// A [`Classifier`]'s result for one text or pair.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Classification {
-    /// One prediction, or from a token head one for each token, the special ones included.
+    /// One prediction for the whole input. A token classifier gives one for each token instead,
+    /// including the special tokens.
     pub predictions: Vec<Prediction>,
     /// How many tokens were cut, to fit the model's limit.
     pub tokens_cut: usize,
@@ -53,10 +54,10 @@ pub struct Prediction {
     pub label: usize,
     /// That label's probability, or in a regression its logit, as in transformers' pipelines.
     pub score: f32,
-    /// From a token head, the token as the vocabulary spells it.
+    /// For a token classifier, the token as the vocabulary spells it.
     pub token: Option<String>,
-    /// From a token head, the bytes of its own text that the token stands for. Those that the
-    /// tokenizer puts around the texts have none.
+    /// For a token classifier, the token's byte range in its text. In a pair, that is the text of
+    /// the two that the token came from. Special tokens that the tokenizer adds have none.
     pub span: Option<Range<usize>>,
 }
 

@@ -25,8 +25,8 @@ pub struct Dataset {
 }
 
 impl Conversation {
-    /// Reads one conversation, as a [`Dataset`] has it or as a bare list of messages. Errors call
-    /// the input `name`.
+    /// Reads one conversation, in the format of a [`Dataset`] or as a bare list of messages. `name`
+    /// is only used to name the input in errors.
     pub fn read(name: impl AsRef<Path>, input: impl Read) -> Result<Self> {
         let name = name.as_ref();
         let text = read_text_from(input, name, MAX_CONVERSATION_MIB)?;
@@ -49,7 +49,7 @@ impl Dataset {
 
     fn parse(path: &Path, text: &str) -> Result<Self> {
         let mut dataset = Self { path: path.to_owned(), conversations: Vec::new() };
-        // JSON allows neither within a string, so no message is changed.
+        // A JSON string cannot hold a raw carriage return, so no message is changed.
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         for (line, record) in dataset.records(&text)? {
             let value =
@@ -64,8 +64,7 @@ impl Dataset {
         Ok(dataset)
     }
 
-    /// Keeps only the first `count` conversations, so that no other becomes a
-    /// [question](Self::questions).
+    /// Keeps only the first `count` conversations. A `count` of 0 leaves the dataset empty.
     pub fn truncate(&mut self, count: usize) {
         self.conversations.truncate(count);
     }
@@ -75,7 +74,8 @@ impl Dataset {
         &self.conversations
     }
 
-    /// Exactly `count` conversations: the first so many, starting over as often as it takes.
+    /// The first `count` conversations, starting again from the first as often as needed. There are
+    /// none if the dataset was [truncated](Self::truncate) to 0.
     pub fn examples(&self, count: usize) -> impl Iterator<Item = &Conversation> {
         self.conversations.iter().cycle().take(count)
     }

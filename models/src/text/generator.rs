@@ -9,9 +9,9 @@ use crate::{Error, GenerationOptions, TextSession, TextStream, Tokenizer, Transf
 
 /// Generates text from one prompt after another.
 ///
-/// It keeps its cache, and computes only what follows the start that a prompt shares with the last
-/// prompt and reply. So a conversation costs only its new tokens, and stays right when a chat
-/// template rewrites earlier turns. The cache grows with the conversation.
+/// It keeps its cache, and skips the prefix that a prompt shares with the previous prompt and
+/// reply. So a conversation costs only its new tokens, and stays right when a chat template
+/// rewrites earlier turns. The cache grows with the conversation.
 ///
 /// ```
 /// use tensorhal_models::{Checkpoint, Error, TextGenerator, Message};
@@ -40,12 +40,12 @@ pub struct TextGenerator<'a> {
     session: Option<(SessionOptions, TextSession<'a>)>,
 }
 
-/// What a [`TextGenerator`] or a [`TextSession`] made of a prompt.
+/// A finished reply, from a [`TextGenerator`] or a [`TextSession`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Generated {
-    /// The new text, without special tokens. As in transformers, it includes any stop string and
-    /// the rest of that string's last token.
+    /// The new text, without special tokens or the end token. As in transformers, it includes any
+    /// stop string and the rest of that string's last token.
     pub text: String,
     /// The new tokens, an end token included.
     pub tokens: Vec<u32>,
@@ -91,8 +91,9 @@ impl<'a> TextGenerator<'a> {
         Self { context, model, tokenizer, session: None }
     }
 
-    /// Continues a text, so a space between it and what follows is kept. `show` gets each piece of
-    /// new text as it comes, and an error from it ends the call.
+    /// Continues a text. The new tokens are decoded as a continuation of the prompt, so a leading
+    /// space is kept. `show` gets each piece of new text as it comes, and an error from it ends the
+    /// call.
     pub fn continue_text<E: From<Error>>(
         &mut self,
         prompt: &[u32],
@@ -102,8 +103,8 @@ impl<'a> TextGenerator<'a> {
         self.generate(prompt, options, self.tokenizer.stream_after(prompt), show)
     }
 
-    /// As [`continue_text`](Self::continue_text) for the prompt of a chat, whose reply is a text of
-    /// its own.
+    /// As [`continue_text`](Self::continue_text), for a chat prompt. The reply is decoded on its
+    /// own, so a tokenizer that strips a text's leading space strips the reply's.
     pub fn reply<E: From<Error>>(
         &mut self,
         prompt: &[u32],

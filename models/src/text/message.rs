@@ -16,8 +16,9 @@ pub struct Message {
     pub role: String,
     /// What was said.
     pub content: String,
-    /// Its keys in their order, which a template may print, with null as the role and content. Most
-    /// messages have just those two in that order, and then this is absent.
+    /// All its keys, in their original order, since a template may print them. The role and content
+    /// are null placeholders here, except for content that is given in parts. `None` for the usual
+    /// message, which has only a role and then content.
     fields: Option<Box<Map<String, Value>>>,
 }
 
@@ -51,7 +52,7 @@ impl PartialEq for Message {
 }
 
 impl Message {
-    /// `content`, as said by `role`.
+    /// A message with only a role and its content.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
         Self { role: role.into(), content: content.into(), fields: None }
     }
@@ -69,7 +70,7 @@ impl Message {
         // As in transformers, a null is as good as no key.
         fields.retain(|_, value| !value.is_null());
 
-        // Templates know only the lower-case roles, and most would pass another on without a word.
+        // Templates know only the lower-case roles, and most would silently pass any other through.
         let role = fields.get_mut("role").map(Value::take);
         let role = role.and_then(|role| Some(role.as_str()?.trim().to_lowercase()));
         let role = role.filter(|role| !role.is_empty()).ok_or_else(|| missing("role"))?;
@@ -146,7 +147,7 @@ impl Conversation {
     }
 }
 
-/// Datasets that are kept as tables have such values as JSON within a string.
+/// Parses a string that holds JSON, which is how tabular datasets store nested values.
 fn decoded(value: Value) -> Value {
     value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }

@@ -1,4 +1,5 @@
-//! From text to tokens and back: tokenizers, chats and sentence embeddings.
+//! Everything that deals in text: tokenizers, chat templates, datasets, text generation,
+//! classification and sentence embeddings.
 
 mod batches;
 mod chat;

@@ -44,7 +44,7 @@ impl<'a> PartialReply<'a> {
         self.first_token_time.is_some()
     }
 
-    /// Says why the reply ends, if it does.
+    /// Adds the update's token. Returns why the reply ends, if it does.
     pub(super) fn push(&mut self, update: Update, step_start: Instant) -> Result<Option<Stop>> {
         let token = update.token.map_err(Error::of_session)?;
         let generated = &mut self.generated;

@@ -35,13 +35,14 @@ pub struct Question<'a> {
     answer: String,
 }
 
-/// What a model replied to a [`Question`], and whether that will do.
+/// What a model replied to a [`Question`], and whether the reply contains the answer.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verdict {
     /// The reply alone. An answer that is only in the prompt does not count.
     pub reply: String,
-    /// Case and spacing matter, but not whether an accent is a character of its own.
+    /// Whether the reply contains the expected answer. Case and spacing matter. Both are first
+    /// normalised to Unicode's NFC.
     pub contains_answer: bool,
     /// The model ended the reply itself or reached a stop string, rather than running out of
     /// tokens.

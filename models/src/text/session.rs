@@ -52,7 +52,7 @@ pub struct TextSession<'a> {
 pub struct TextUpdate {
     /// The request that it belongs to.
     pub request: RequestId,
-    /// The new text, which may be none.
+    /// The new text, which may be empty.
     pub piece: String,
     /// The whole reply once it has ended, or the error that ended it. Other requests are not
     /// affected.
@@ -83,7 +83,8 @@ impl<'a> TextSession<'a> {
         Self { reuses_cache: true, ..self }
     }
 
-    /// Adds a text to continue, so a space between it and what follows is kept.
+    /// Adds a text to continue. The new tokens are decoded as a continuation of the prompt, so a
+    /// leading space is kept.
     pub fn continue_text(
         &mut self,
         prompt: &[u32],
@@ -92,7 +93,8 @@ impl<'a> TextSession<'a> {
         self.add(prompt, options, self.tokenizer.stream_after(prompt))
     }
 
-    /// Adds the prompt of a chat, whose reply is a text of its own.
+    /// Adds a chat prompt. The reply is decoded on its own, so a tokenizer that strips a text's
+    /// leading space strips the reply's.
     pub fn reply(&mut self, prompt: &[u32], options: &GenerationOptions) -> Result<RequestId> {
         self.add(prompt, options, self.tokenizer.stream())
     }

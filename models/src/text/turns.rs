@@ -82,7 +82,8 @@ impl Turns<'_> {
         Ok(sequences)
     }
 
-    /// A greeting with nothing before it counts only if the template can ask for one.
+    /// An assistant message that opens the conversation counts only if the template can render a
+    /// prompt with no messages.
     fn is_reply(&self, turn: usize) -> bool {
         self.messages[turn].role == ASSISTANT
             && (turn > 0 || self.render(&[], Ending::Reply).is_ok())

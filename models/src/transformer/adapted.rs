@@ -23,9 +23,9 @@ pub(super) struct Adapted {
 }
 
 impl Transformer {
-    /// Applies `adapter` from now on, in place of any other. The weights are not touched, and one
-    /// that is refused leaves the model as it was. A [`Cache`](crate::Cache) that was filled before
-    /// keeps the old keys and values.
+    /// Applies `adapter` from now on, in place of any other. The weights are not touched, and an
+    /// adapter that is refused leaves the model as it was. A [`Cache`](crate::Cache) that was
+    /// filled before keeps the old keys and values.
     pub fn set_adapter(&mut self, adapter: &Adapter) -> Result<()> {
         let adapted = self.adapted_by(adapter);
         // Each rank checks only its own share, so some may refuse what others would apply.
@@ -67,7 +67,7 @@ impl Transformer {
         Ok(Adapted { paths: adapter.source.paths(), ..adapted })
     }
 
-    /// The place of each of `adapter`'s pairs, unless it is for another model.
+    /// The place of each of `adapter`'s pairs. Fails if the adapter is for another model.
     pub(crate) fn fit<'a>(&self, adapter: &'a Adapter) -> Result<Vec<FittedPair<'a>>> {
         adapter.fit(&self.config, |saved_weight| {
             let Some(shard_slice) =
@@ -96,8 +96,8 @@ impl Transformer {
     }
 
     /// The factors of the adapter that is applied, if any is, under their stored names. They are
-    /// for looking at, as with [`Statistics`](crate::Statistics): writing to one is no way to
-    /// change it.
+    /// only for inspection, for example with [`Statistics`](crate::Statistics). Do not write to
+    /// them to change the adapter.
     pub fn adapter_weights(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.adapted.weights.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }

@@ -9,7 +9,7 @@ use crate::error::require;
 pub(super) struct Token {
     pub(super) id: i64,
     pub(super) token_type: i64,
-    /// Where it stands in its padded row.
+    /// Its index in its padded row.
     pub(super) column: usize,
 }
 
@@ -69,7 +69,7 @@ impl Batch {
         Ok(self)
     }
 
-    /// Gives each token its type, in place of 0, from row-major `[rows, width]` values.
+    /// Sets each token's type from row-major `[rows, width]` values. The default type is 0.
     pub fn with_token_type_ids(mut self, types: &[i64]) -> Result<Self> {
         check_count("token_type_ids", types, [self.rows.len(), self.width])?;
         for (row, tokens) in self.rows.iter_mut().enumerate() {

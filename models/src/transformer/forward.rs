@@ -29,7 +29,8 @@ pub struct Outputs {
 }
 
 impl Transformer {
-    /// Runs every token of `batch`. `context` is the model's device, with any policy.
+    /// Runs every token of `batch`. `context` must be on the model's device, and may have any
+    /// policy.
     pub fn forward(&self, context: &Context, batch: &Batch) -> Result<Outputs> {
         let hidden = self.hidden_states(context, batch)?;
         self.run_with_ranks(|| self.outputs(Pass::new(self, context), batch, hidden))

@@ -83,8 +83,9 @@ impl Transformer {
         Ok(Reply { session: Some(session), failure })
     }
 
-    /// What to add to a [`Session`] of this model, for the tokens that [`generate`](Self::generate)
-    /// gives. For text, and to stop at strings, use a [`TextSession`](crate::TextSession).
+    /// Makes a request to add to a [`Session`] of this model. It produces the same tokens as
+    /// [`generate`](Self::generate), but a session refuses a `max_tokens` of 0. For text, and to
+    /// stop at strings, use a [`TextSession`](crate::TextSession).
     ///
     /// ```
     /// use tensorhal::layers::decoding::Session;
@@ -124,7 +125,7 @@ impl Transformer {
         self.check_causal().and_then(|()| self.check_output_layer())
     }
 
-    /// It checks all but the prompt's tokens.
+    /// Checks everything except that the prompt's tokens are in the vocabulary.
     fn unchecked_request(&self, prompt: &[u32], options: &GenerationOptions) -> Result<Request> {
         let context_length = self.config.context_length;
         check_prompt(prompt, context_length)?;

@@ -82,7 +82,8 @@ impl Pass<'_> {
         Ok(self.context.gather(hidden, 0, &chosen)?)
     }
 
-    /// `values [count, features]` put at `places` among zeros of `[..leading, features]`.
+    /// Scatters the rows of `values [count, features]` to the flat row indices `places` of a tensor
+    /// of zeros, whose shape is `[..leading, features]`.
     pub(super) fn scatter_into_zeros(
         &self,
         values: &Tensor,

@@ -14,9 +14,10 @@ use crate::{Config, Error, Result};
 /// A sequence to train on.
 #[derive(Clone, Debug)]
 pub(crate) struct Sequence {
-    /// As far as the last that has a label, since a decoder does not look ahead.
+    /// They end at the last token that has a label, since a decoder does not look ahead.
     pub(crate) tokens: Vec<u32>,
-    /// In order, the place of each token whose successor is to be predicted, and that successor.
+    /// The index of each token that has a label, with that label: the next token. In order of
+    /// index.
     pub(crate) labels: Vec<(usize, u32)>,
 }
 
@@ -36,7 +37,8 @@ pub(crate) fn check_length(tokens: usize, config: &Config) -> Result<()> {
 /// The sequences of one pass.
 pub(crate) struct LabelledBatch {
     pub(crate) batch: Batch,
-    /// Among all their tokens end to end, the place of each that has a label, and the label.
+    /// The index of each token that has a label, among all the batch's real tokens, with that
+    /// label.
     pub(crate) labels: Vec<(usize, u32)>,
 }
 
@@ -47,9 +49,9 @@ impl LabelledBatch {
 }
 
 impl Transformer {
-    /// The cross-entropy of each label, with `updates` in place of any adapter that is applied.
-    /// Given the tape of `context`, it keeps only what goes between the layers, and recomputes the
-    /// rest.
+    /// The cross-entropy of each label, with `updates` in place of any adapter that is applied. If
+    /// `recomputing` is the tape of `context`, only each layer's input is kept, and the backward
+    /// pass recomputes the rest.
     pub(crate) fn losses<'a>(
         &'a self,
         context: &'a Context,

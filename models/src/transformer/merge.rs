@@ -16,20 +16,20 @@ use crate::{Error, Result, mixture, overflow};
 /// A weight is widened to `f32` this many elements at a time.
 const BATCH_ELEMENTS: usize = 1 << 20;
 
-/// What became of a merge.
+/// The result of merging an adapter.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MergeReport {
-    /// How far the change in the weights is from the adapter's update, over the size of that
-    /// update, both as L2 norms. It is 0 if rounding lost nothing, and 1 if the weights did not
-    /// move.
+    /// The relative error of the merge: the L2 norm of the difference between the weights' actual
+    /// change and the adapter's update, divided by the L2 norm of that update. It is 0 if rounding
+    /// lost nothing, and 1 if the weights did not move.
     pub lost_share: f64,
 }
 
 impl Transformer {
     /// Adds the adapter that is applied into the weights, in `f32` with one rounding, and removes
     /// it. Running then costs nothing extra. A warning is logged if rounding loses over a tenth of
-    /// it.
+    /// the update.
     ///
     /// Tied embeddings are untied if either is adapted, so the other stays as it was. After an
     /// error, what has not been merged is still applied, so the model's answers are the same.
@@ -43,7 +43,7 @@ impl Transformer {
         })
     }
 
-    /// Fails if `scheme_of` any weight that the adapter changes is not `None`.
+    /// Fails if the adapter changes a weight that `scheme_of` says is quantised.
     pub(crate) fn check_mergeable(
         &self,
         scheme_of: impl Fn(Part) -> Result<Option<Quantization>>,
@@ -93,7 +93,8 @@ impl Transformer {
         &self.merged_paths
     }
 
-    /// The two share their memory until the caller replaces one.
+    /// Gives a tied output layer a weight of its own. It shares the embedding's memory until the
+    /// caller replaces one of them.
     fn untie(&mut self) -> Result<()> {
         if self.config.is_tied && self.config.has_output_layer {
             let shared = self.weight(Part::WordEmbeddings)?.to_vec();

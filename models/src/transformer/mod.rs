@@ -52,10 +52,11 @@ pub struct Transformer {
     context: Context,
     config: Config,
     dtype: DType,
-    /// A fused projection has all its queries' rows, then its keys', then its values'. It is
-    /// several groups of rows if their quantisations differ, and any other parameter is one.
+    /// A fused projection has all its queries' rows, then its keys', then its values'. It is stored
+    /// as several groups of rows if their quantisations differ. Any other parameter is a single
+    /// tensor.
     parameters: BTreeMap<Parameter, Vec<Tensor>>,
-    /// With zero-centred norms, one more than each weight. The weights are kept as well, because
+    /// With zero-centred norms, `1 + weight` for each norm. The weights are kept as well, because
     /// rounding the sum would change an export.
     offset_gammas: BTreeMap<Part, Tensor>,
     adapted: adapted::Adapted,
@@ -90,7 +91,8 @@ impl Transformer {
         self.parameters.values().flatten().filter_map(Tensor::quantization)
     }
 
-    /// Its shape, which is that of the whole if it is split.
+    /// Its configuration. For a split model it is that of the whole model, not of this rank's
+    /// share.
     pub fn config(&self) -> &Config {
         &self.config
     }

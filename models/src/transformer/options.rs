@@ -31,13 +31,13 @@ const DEFAULT_MAX_TOKENS: usize = 256;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GenerationOptions {
-    /// The most new tokens. The default is 256.
+    /// The maximum number of new tokens. The default is 256.
     pub max_tokens: usize,
     /// Any of these ends a reply, as its last token.
     pub end_tokens: Vec<u32>,
-    /// The token that completes any of these is a reply's last. It takes a tokenizer to see them,
-    /// so a [`TextGenerator`](crate::TextGenerator) stops at them and
-    /// [`Transformer::generate`](crate::Transformer::generate) only warns.
+    /// A reply ends with the token that completes any of these. Finding them needs a tokenizer, so
+    /// a [`TextGenerator`](crate::TextGenerator) or a [`TextSession`](crate::TextSession) stops at
+    /// them, and [`Transformer::generate`](crate::Transformer::generate) only warns.
     pub stop_strings: Vec<String>,
     /// Divides the logits. At 0, the default, the likeliest token is taken.
     pub temperature: f64,
@@ -45,17 +45,18 @@ pub struct GenerationOptions {
     /// At 0, the default, all can.
     pub top_k: usize,
     /// Top-p: only the likeliest tokens that together have this much of the probability can be
-    /// sampled.
+    /// sampled. At 1, the default, all can.
     pub top_p: f64,
     /// Min-p: only tokens with at least this fraction of the likeliest one's probability can be
-    /// sampled.
+    /// sampled. At 0, the default, all can.
     pub min_p: f64,
     /// Seeds the sampling.
     pub seed: u64,
-    /// The logit of a token that has come before is divided by this, or multiplied if negative.
+    /// The logit of each token that is already in the prompt or the reply is divided by this, or
+    /// multiplied by it if the logit is negative. The default, 1, changes nothing.
     pub repetition_penalty: f64,
-    /// How the cache is kept, and whether steps are replayed. A session of many prompts has its
-    /// own.
+    /// The cache's paging and limit, and whether steps are replayed. A request that is added to an
+    /// existing session ignores this, and uses that session's options.
     pub session: SessionOptions,
     pub(super) rules: Rules,
     ignored: Vec<IgnoredSetting>,
@@ -74,7 +75,7 @@ struct IgnoredSetting {
 enum Relevance {
     WhenGreedy,
     WhenSampling,
-    /// When no other limit was chosen, and the prompt and reply may have more tokens than this.
+    /// When `max_tokens` has its default, and the prompt and reply may have more tokens than this.
     BeyondLength(usize),
 }
 
@@ -189,7 +190,8 @@ impl GenerationOptions {
         self.ignored.push(IgnoredSetting { relevance, warning, warned: Arc::new(Once::new()) });
     }
 
-    /// Warns of what matters to a reply that, with its prompt, may have `length` tokens.
+    /// Warns once of each ignored setting that would affect this reply. `length` is the most tokens
+    /// that the prompt and the reply can have together.
     pub(super) fn warn_of_ignored_settings(&self, length: usize) {
         for IgnoredSetting { relevance, warning, warned } in &self.ignored {
             let changes_tokens = match *relevance {

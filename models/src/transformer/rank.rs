@@ -16,7 +16,7 @@ use crate::{Config, Result};
 pub(crate) struct Rank {
     pub(super) group: Group,
     pub(super) shard: Shard,
-    /// For each token, its row among this rank's, or 0 if it is another's.
+    /// For each token, its row in this rank's part of the embedding, or 0 if another rank has it.
     rows: Tensor,
     /// `[vocabulary, 1]`, which is 1 for this rank's tokens and 0 for the others.
     is_own: Tensor,
@@ -36,8 +36,8 @@ impl Rank {
         Ok(context.all_reduce(&self.group, &own)?)
     }
 
-    /// `x` as wide as the weight of `part`, which may hold a neighbour's columns to fill its
-    /// blocks.
+    /// Pads `x` with zeros to the width of the weight of `part`, which may include some of a
+    /// neighbouring rank's columns so that its quantisation blocks are whole.
     pub(super) fn pad_to_weight_width(
         &self,
         context: &Context,
@@ -101,7 +101,7 @@ impl Transformer {
         }
     }
 
-    /// What this model holds of a parameter that has so many `rows`, if it holds any.
+    /// What this model holds of a parameter with `rows` rows, if it holds any.
     pub(super) fn shard_slice(&self, parameter: Parameter, rows: usize) -> Option<ShardSlice> {
         match &self.rank {
             Some(rank) => rank.shard.shard_slice(&self.config, parameter),

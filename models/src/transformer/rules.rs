@@ -25,7 +25,7 @@ pub(super) struct Rules {
     begin_suppress_tokens: Vec<i64>,
 }
 
-/// What a request needs of its options to apply them.
+/// Applies the rules and the repetition penalty of a request's options.
 #[derive(Debug)]
 pub(super) struct LogitsProcessor(GenerationOptions);
 

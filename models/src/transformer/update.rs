@@ -20,7 +20,8 @@ pub(crate) struct Update {
     pub(crate) up: Tensor,
     /// `[rank, columns]`
     pub(crate) down: Tensor,
-    /// `[rank]`, which go between the two in training. An applied adapter has them in `up`.
+    /// `[rank]`. In training, they scale the product with `down`, before `up`. An applied adapter
+    /// has them multiplied into `up` instead.
     pub(crate) scales: Option<Tensor>,
     pub(crate) dropout: Option<Dropout>,
 }

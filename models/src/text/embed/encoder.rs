@@ -29,7 +29,7 @@ enum InputFormat {
 struct Chat {
     content: ContentForm,
     ending: Ending,
-    /// The tokens that still end a message once it has been cut.
+    /// The template's closing tokens, which are restored at the end of a truncated message.
     suffix: Vec<u32>,
 }
 
@@ -96,7 +96,8 @@ impl Encoder {
     }
 }
 
-/// Sentence-transformers gives a template its content in parts if it seems to look into them.
+/// Sentence-transformers gives a template its content in parts if the template seems to index into
+/// the content.
 fn guess_content_form(template: &str) -> ContentForm {
     let signs = ["content[0]", "message.content[", ".type", "'type'", "\"type\""];
     if signs.iter().any(|sign| template.contains(sign)) {

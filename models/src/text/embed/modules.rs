@@ -74,7 +74,7 @@ impl Module {
         source.error(format_args!("the module {} in {MODULES} {problem}", self.class))
     }
 
-    /// It is empty or ends in a slash.
+    /// Its folder, relative to the root. The result is empty or ends in a slash.
     pub(super) fn folder(&self) -> String {
         let steps = self.path.split('/').filter(|step| !matches!(*step, "" | "."));
         steps.flat_map(|step| [step, "/"]).collect()

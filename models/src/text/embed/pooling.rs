@@ -13,7 +13,8 @@ pub(super) enum Mode {
     Last,
 }
 
-/// Each one's name, and its flag in older files, in the order in which flagged ones are joined.
+/// Each mode with its name and its flag in older files. Modes that are chosen by flags are
+/// concatenated in this order.
 const MODES: [(Mode, &str, &str); 6] = [
     (Mode::First, "cls", "pooling_mode_cls_token"),
     (Mode::Max, "max", "pooling_mode_max_tokens"),
@@ -23,7 +24,7 @@ const MODES: [(Mode, &str, &str); 6] = [
     (Mode::Last, "lasttoken", "pooling_mode_lasttoken"),
 ];
 
-/// The dimension is only a note: the width of the tokens' vectors decides.
+/// The two dimension keys are not used: the width of the tokens' vectors decides.
 const KEYS: [&str; 4] =
     ["pooling_mode", "include_prompt", "embedding_dimension", "word_embedding_dimension"];
 

@@ -52,7 +52,8 @@ impl Processing {
         Self::read(settings, &["common", "text", "chat_template"], &own_keys)
     }
 
-    /// Each of the `sections` overrides those before it. The others are for images and sound.
+    /// Each of the `sections` overrides those before it. Any other section is for images or audio,
+    /// and is ignored.
     fn read(settings: &Settings, sections: &[&str], own_keys: &[&str]) -> Result<Self> {
         let mut merged = Settings { path: settings.path.clone(), values: Default::default() };
         for &name in sections {

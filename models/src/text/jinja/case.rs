@@ -81,7 +81,8 @@ pub(super) fn is_of_class(text: &str, method: &str) -> Result<bool> {
     static NUMBERS: LazyLock<Regex> = LazyLock::new(|| all_of(r"\p{N}"));
     static NUMBERS_OR_HAN: LazyLock<Regex> = LazyLock::new(|| all_of(r"\p{N}\p{Han}"));
 
-    // Which of the rarer numbers are digits, and which ideographs are numbers, takes a table.
+    // Which of the rarer numbers are digits, and which ideographs are numbers, would need Python's
+    // own tables. So a text that is in doubt is refused.
     let (certain, possible) = match method {
         "isalpha" => (&LETTERS, &LETTERS),
         "isalnum" => (&LETTERS_OR_NUMBERS, &LETTERS_OR_NUMBERS),

@@ -92,7 +92,7 @@ fn one_field(style: FormatStyle, field: &str, value: Value) -> Result<String> {
     let Some(text) = value.as_str().filter(|text| !text.is_ascii()) else {
         return format(style, field, &[value]);
     };
-    // minijinja pads to a number of bytes, so it is given one for each character.
+    // minijinja pads to a number of bytes, so it is given a placeholder byte for each character.
     let padded = format(style, field, &["\0".repeat(text.chars().count()).into()])?;
     let mut characters = text.chars();
     Ok(padded.chars().filter_map(|c| if c == '\0' { characters.next() } else { Some(c) }).collect())

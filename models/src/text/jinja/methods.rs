@@ -73,7 +73,7 @@ pub(super) fn call(state: &mut State, value: &Value, name: &str, all: &[Value]) 
     }
 }
 
-/// What is made of a string that `safe` has marked is marked too.
+/// A string that is derived from one marked by `safe` is marked too, as with Jinja2's `Markup`.
 pub(super) fn marked_like(original: &Value, result: Value) -> Value {
     match result.as_str() {
         Some(text) if original.is_safe() => Value::from_safe_string(text.to_owned()),

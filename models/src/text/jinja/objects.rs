@@ -29,7 +29,7 @@ impl Drop for Namespaces {
 }
 
 impl Namespace {
-    /// Attributes are found by a search.
+    /// Attributes are found by a linear search, so their number is limited.
     const MAX_ATTRIBUTES: usize = 100;
 
     pub(super) fn create(state: &mut State) -> Arc<Self> {
@@ -81,8 +81,8 @@ pub(super) struct PyIterable {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum IterableKind {
-    /// What `select`, `map` and their kin give. It has no length, is true even when empty, and
-    /// gives each item once.
+    /// The result of filters such as `select` and `map`. It has no length, is true even when empty,
+    /// and gives each item once.
     Generator,
     /// With its start, stop and step.
     Range(i64, i64, i64),

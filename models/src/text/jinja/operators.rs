@@ -141,7 +141,7 @@ fn compare_chain(state: &State, first: &Value, rest: Rest<Value>) -> Result<bool
 }
 
 pub(super) fn compare(state: &State, left: &Value, operator: &str, right: &Value) -> Result<bool> {
-    // Comparing ends with the smaller side.
+    // A comparison stops at the end of the shorter operand, so only that one is charged for.
     if left.kind() == right.kind() {
         let length = |value: &Value| value.as_str().map(str::len).or_else(|| value.len());
         limits::read(state, if length(left) < length(right) { left } else { right })?;
@@ -207,7 +207,7 @@ fn item(state: &State, container: &Value, subscript: Value) -> Result<Value> {
     }
 }
 
-/// A loop has a length even over a generator.
+/// Collects a value's items into a list, because `loop.length` works even over a generator.
 fn iterable(value: Value) -> Result<Value> {
     if value.kind() == ValueKind::Seq { Ok(value) } else { items(&value).map(Value::from) }
 }
@@ -223,7 +223,7 @@ fn sliceable(state: &State, value: Value) -> Result<Value> {
     Ok(value)
 }
 
-/// It prints as nothing.
+/// Sets a namespace's attribute. The result is undefined, so that it prints as nothing.
 fn assign(target: &Value, name: Value, value: Value) -> Result<Value> {
     let namespace = target.downcast_object_ref::<Namespace>();
     namespace.ok_or_else(|| expected("a namespace to assign to", target))?.set(name, value)?;

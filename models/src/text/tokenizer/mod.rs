@@ -35,8 +35,8 @@ use model::{Model, Pipeline};
 const TEXT_PLACEHOLDER: u32 = u32::MAX;
 
 /// Turns text into tokens and back as transformers' `AutoTokenizer` does, from
-/// [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or cuts, whatever its
-/// files say.
+/// [`Checkpoint::tokenizer`](crate::Checkpoint::tokenizer). It never pads or truncates, whatever
+/// its files say.
 ///
 /// ```
 /// let tokenizer = tensorhal_models::Checkpoint::open("tests/fixtures/chat")?.tokenizer()?;
@@ -58,7 +58,8 @@ pub struct Tokenizer {
     gives_type_ids: bool,
     cleans_up_spaces: bool,
     sanitizes_messages: bool,
-    /// Where transformers would rearrange a text for Code Llama to fill in.
+    /// Code Llama's `fill_token`. Transformers rearranges a text that contains it for infilling,
+    /// and here such a text is refused.
     infilling_marker: Option<String>,
     template: Option<Template>,
 }
@@ -68,8 +69,9 @@ fn tokenizer_error(error: tokenizers::Error) -> Error {
 }
 
 impl Tokenizer {
-    /// Has [`encode`](Self::encode) and [`encode_chat`](Self::encode_chat) refuse a text of over
-    /// 64 KiB as soon as it has more than `tokens` tokens, rather than read it to its end.
+    /// Makes encoding fail early on a huge input: a text or a rendered chat of over 64 KiB is
+    /// refused as soon as it has more than `tokens` tokens. A shorter one is always encoded in
+    /// full, however many tokens it has.
     #[must_use]
     pub fn with_context_length(self, tokens: usize) -> Self {
         Self { context_length: Some(tokens), ..self }
@@ -135,7 +137,7 @@ impl Tokenizer {
         self.template()?.render(messages, &Extras::default(), Ending::Reply)
     }
 
-    /// `messages` as the model's chat template sets them out. Their text is only ever data to it.
+    /// Renders `messages` with the model's chat template. Their text is never run as template code.
     pub fn render_transcript(&self, messages: &[Message]) -> Result<String> {
         self.template()?.render(messages, &Extras::default(), Ending::LastMessage)
     }

@@ -124,8 +124,9 @@ impl Tokenizer {
         Ok((next.starting_within(&middle) == shared).then_some((next, join_offset)))
     }
 
-    /// Two encodings in byte pairs that share a token join there into the encoding of the whole.
-    /// But a character that the vocabulary drops leaves the offsets short, and so of no use.
+    /// Whether pieces may be joined in the middle of a word. Two BPE encodings that share a token
+    /// can be joined at it. But a character that the vocabulary drops makes the later offsets too
+    /// small, and they are then unusable.
     fn joins_within_words(&self, piece: &Piece) -> bool {
         self.inner.get_model().merges_pairs()
             && piece.tokens.last().is_some_and(|last| last.offsets.1 == piece.bytes.end)

@@ -29,9 +29,9 @@ struct Token {
     lstrip: bool,
     #[serde(default)]
     rstrip: bool,
-    /// By default, unless it is special.
+    /// The default is true, unless the token is special.
     normalized: Option<bool>,
-    /// `tokenizer_config.json` marks those that it gives in full.
+    /// Set on the tokens that `tokenizer_config.json` gives as objects.
     #[serde(rename = "__type")]
     mark: Option<String>,
 }
@@ -136,7 +136,7 @@ fn is_named_token(name: &str, value: &Value) -> bool {
         || name.ends_with("_token") && (value.is_string() || value.is_object())
 }
 
-/// `None` if there is no such key, or if it names its tokens.
+/// `None` if there is no such key, or if it holds an object of named tokens and not a list.
 fn token_list(settings: &Settings, key: &str) -> Result<Option<Vec<Token>>> {
     if settings.values.get(key).is_none_or(Value::is_object) {
         return Ok(None);

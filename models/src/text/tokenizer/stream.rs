@@ -15,8 +15,9 @@ impl Tokenizer {
         self.stream_after(&[])
     }
 
-    /// Decodes the tokens that continue `prompt` as they come. Their text is that of the prompt and
-    /// them together, less that of the prompt, so a space between the two is kept.
+    /// Decodes the tokens that continue `prompt` as they come. The result is the text of the prompt
+    /// and the new tokens together, minus the prompt's own text, so a space between the two is
+    /// kept.
     pub fn stream_after(&self, prompt: &[u32]) -> TextStream<'_> {
         TextStream {
             tokenizer: self,
@@ -73,7 +74,9 @@ impl TextStream<'_> {
         Ok(self.tokenizer.decode_raw(&self.tokens)?.chars().skip(given).collect())
     }
 
-    /// No rule reaches across a character that none of them has, so text is settled up to one.
+    /// Applies `clean_up_tokenization_spaces` to the text that is final. No pattern can match
+    /// across a character that is in none of the patterns, so text is final up to the last such
+    /// character.
     fn clean_up(&mut self, text: &str) -> String {
         let settled =
             text.trim_end_matches(|each| SPACES_TO_CLEAN_UP.iter().any(|rule| rule.contains(each)));

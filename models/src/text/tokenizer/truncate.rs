@@ -23,7 +23,8 @@ pub(crate) struct Encoded {
     pub(crate) ids: Vec<u32>,
     /// All zero if transformers would give the model none.
     pub(crate) type_ids: Vec<u32>,
-    /// The bytes of its own text that each token stands for. Those put around the texts have none.
+    /// Each token's byte range in its own text. The special tokens that the post-processor adds
+    /// have none.
     pub(crate) offsets: Vec<Option<Range<usize>>>,
     pub(crate) tokens_cut: usize,
 }

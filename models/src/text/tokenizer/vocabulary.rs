@@ -68,7 +68,8 @@ pub(super) fn from_tokenizer_json(
     let described: JsonModel = serde_json::from_str(model.get())?;
     let own_algorithm = described.algorithm.as_deref();
     let Some(algorithm) = class.algorithm() else {
-        // Told no type, the tokenizers crate copies the whole model twice over.
+        // Parse the concrete type if it is known: as a `ModelWrapper`, the tokenizers crate copies
+        // the whole model twice.
         return Ok(match own_algorithm {
             Some("BPE") => serde_json::from_str::<BPE>(model.get())?.into(),
             Some("Unigram") => serde_json::from_str::<Unigram>(model.get())?.into(),

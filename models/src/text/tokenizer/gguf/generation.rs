@@ -1,4 +1,4 @@
-//! Between a file's metadata and the keys of `generation_config.json`.
+//! Converts between a GGUF file's metadata and the keys of `generation_config.json`.
 
 use serde_json::{Map, Value};
 
@@ -75,7 +75,7 @@ pub(super) fn describe(settings: &Settings, metadata: &mut Metadata) -> Result<(
     }
     let tokens = Tokens::read(metadata)?;
     let count = tokens.texts.len();
-    // Without an end of text, llama.cpp would take token 11 for it.
+    // A file must name an EOS token, or llama.cpp would use token 11 as one.
     let mut known = if metadata.has(keys::EOS) { tokens.ends()? } else { Vec::new() };
     for end in settings.one_or_more::<u32>("eos_token_id")?.unwrap_or_default() {
         if count > 0 && end as usize >= count || known.contains(&end) {

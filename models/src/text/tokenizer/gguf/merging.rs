@@ -19,7 +19,8 @@ struct Symbol {
     next: usize,
 }
 
-/// A merge that was possible when it was queued. The best, and of those the leftmost, is the least.
+/// A merge that was possible when it was queued. They are ordered by rank, and then from left to
+/// right.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
     rank: u32,

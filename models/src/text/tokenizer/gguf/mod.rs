@@ -1,8 +1,8 @@
 //! The tokenizer in a GGUF file's metadata.
 //!
-//! It is read as if it were a `tokenizer.json` with its settings, so that an adapter's files go
-//! over it as over any other. Where llama.cpp and a model's own tokenizer differ, the model's is
-//! followed.
+//! It is read as if it were a `tokenizer.json` with its settings, so that an adapter's files can
+//! override it as they do any other tokenizer. Where llama.cpp and a model's own tokenizer differ,
+//! the model's is followed.
 
 mod generation;
 mod keys;

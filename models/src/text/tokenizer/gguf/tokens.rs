@@ -1,4 +1,4 @@
-//! A file's list of tokens, and the parts that some of them play.
+//! A file's list of tokens, their types, and which of them are special.
 
 use super::keys;
 use crate::Result;
@@ -134,7 +134,7 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// All that end a reply, with the end of a text first.
+    /// The ids of all the tokens that end a reply, with the EOS token first.
     pub(super) fn ends(&self) -> Result<Vec<u32>> {
         let mut ends = Vec::new();
         for key in keys::ENDS.into_iter().chain(ENDS_OF_CODE) {

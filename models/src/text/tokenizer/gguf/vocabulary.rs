@@ -86,7 +86,8 @@ impl Vocabulary {
     /// The token that `text` is, as SentencePiece merges into it. `<0x0A>` in a text is not a byte.
     pub(super) fn scored(&self, scores: &[f32], text: &str) -> Option<Merge> {
         let id = self.texts.id_of(text)?;
-        // The addition makes the two zeros equal. Then bits rise as a negative score falls.
+        // Maps a higher score to a lower rank. Adding 0.0 turns -0.0 into 0.0. A negative float's
+        // bits already rise as it falls, and a positive one's are inverted.
         let bits = (scores[id as usize] + 0.0).to_bits();
         let rank = if bits >> 31 == 1 { bits } else { bits ^ (u32::MAX >> 1) };
         let is_text = !matches!(self.kinds[id as usize], TokenType::Byte | TokenType::Unused);

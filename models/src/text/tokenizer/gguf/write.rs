@@ -19,7 +19,7 @@ use crate::{Error, Result};
 
 impl TokenizerFiles<'_> {
     /// Sets every key that concerns text, for an embedding of `rows` tokens. `generation` is a
-    /// Hugging Face model's settings for that.
+    /// Hugging Face model's generation settings.
     pub(crate) fn describe(
         self,
         rows: usize,
@@ -28,7 +28,7 @@ impl TokenizerFiles<'_> {
     ) -> Result<()> {
         let folder = self.folder()?;
         let templates = self.template_source()?;
-        // What a GGUF file has goes on as it is, even a tokenizer that we cannot run.
+        // A GGUF file's own keys are copied unchanged, even for a tokenizer that we cannot run.
         if let Some(own) = self.model.gguf() {
             metadata.copy_from(own, |key| match key.strip_prefix("tokenizer.") {
                 Some(_) if key.starts_with(keys::TEMPLATE) => templates.gguf().is_some(),
@@ -194,8 +194,9 @@ fn describe_special_tokens(
     Ok(())
 }
 
-/// Scores let any two tokens merge that spell a third, where a list has only some such pairs. If
-/// that ever matters, it does so within the text of a token.
+/// Checks that the scores tokenize as the list of merges does. Scores let any two tokens merge if
+/// they spell a third, while a list has only some such pairs. Any difference shows in how some
+/// token's own text is split, so only those texts are compared.
 fn require_same_merging(listed: &ModelWrapper, scored: &Vocabulary) -> Result<(), Unsupported> {
     let ids = |tokens: tokenizers::Result<Vec<tokenizers::Token>>| {
         tokens.ok().map(|tokens| tokens.iter().map(|token| token.id).collect::<Vec<_>>())
