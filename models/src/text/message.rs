@@ -85,6 +85,19 @@ impl Message {
         Ok(Self { role, content, fields: (!is_plain).then(|| Box::new(with_reasoning(fields))) })
     }
 
+    /// Whether a reply counts in the loss. In OpenAI's and Mistral's datasets, a `weight` of 0 makes
+    /// it context only.
+    pub(super) fn is_trained_on(&self) -> Result<bool, String> {
+        let Some(weight) = self.fields.as_ref().and_then(|fields| fields.get("weight")) else {
+            return Ok(true);
+        };
+        match weight.as_f64() {
+            Some(0.0) => Ok(false),
+            Some(1.0) => Ok(true),
+            _ => Err(format!(r#"expected 0 or 1 as its "weight", got {weight}"#)),
+        }
+    }
+
     /// What a chat template sees.
     pub(super) fn to_json(&self) -> Value {
         let mut fields = self.fields.as_deref().cloned().unwrap_or_default();

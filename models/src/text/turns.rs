@@ -54,6 +54,10 @@ impl Turns<'_> {
         // Start from the last reply, which is the likeliest to be too long and to contain the
         // others.
         for turn in (0..self.messages.len()).rev().filter(|&turn| self.is_reply(turn)) {
+            let in_message = |problem| Error::input(format!("message {}: {problem}", turn + 1));
+            if !self.messages[turn].is_trained_on().map_err(in_message)? {
+                continue;
+            }
             let (tokens, prompt_length) = self.tokens(turn)?;
             check_length(tokens.len(), config)?;
             let vocabulary = config.vocab_size;

@@ -180,3 +180,28 @@ fn what_cannot_be_learned_is_refused_by_its_line_or_row() {
         &["labels: expected shape [3, 6]"],
     );
 }
+
+#[test]
+fn a_reply_of_weight_zero_is_not_learned() {
+    let mut subject = Subject::new("chat", &CPU);
+    let mut first_step = |weights: [serde_json::Value; 2], turns: usize| {
+        let mut messages = TURNS.map(|(role, text)| json!({"role": role, "content": text}));
+        [messages[1]["weight"], messages[3]["weight"]] = weights;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, json!({"messages": messages[..turns]}).to_string()).unwrap();
+        let tokenizer = subject.checkpoint.tokenizer()?;
+        let config = subject.checkpoint.config();
+        subject.examples = Examples::from_dataset(&Dataset::open(&file)?, &tokenizer, config)?;
+        let step = subject.run(subject.training(scratch()).rank(1).steps(1))?[0];
+        Result::<_>::Ok((step.tokens, step.loss))
+    };
+    let first_reply_alone = first_step([json!(null), json!(null)], 2).unwrap();
+    assert_eq!(first_step([json!(1), json!(0)], 4).unwrap(), first_reply_alone);
+    let both = first_step([json!(1.0), json!(null)], 4).unwrap();
+    let second_after_first = first_step([json!(0), json!(1)], 4).unwrap();
+    assert_eq!(second_after_first.0, both.0);
+    assert_ne!(second_after_first.1, both.1);
+
+    assert_refused(first_step([json!(0), json!(0)], 4), &["no reply"]);
+    assert_refused(first_step([json!(0.5), json!(1)], 4), &["message 2", "0 or 1", "0.5"]);
+}
