@@ -93,6 +93,8 @@ fn a_cross_encoders_own_settings_are_applied_or_refused() {
     let model = load(fixture("bert-reranker"), &CPU);
     let short = saved("Transformer", json!({"max_seq_length": 4})).unwrap();
     assert_eq!(short.classify(&CPU, &model, &["the cat sat"]).unwrap()[0].tokens_cut, 1);
+    let no_room = saved("Transformer", json!({"max_seq_length": 2})).unwrap();
+    assert_refused(no_room.classify(&CPU, &model, &["the cat sat"]), &["no room for text"]);
     assert_refused(saved("Dense", json!({})), &["Dense"]);
     let for_messages = json!({"modality_config": {"message": {"method": "forward"}}});
     assert_refused(saved("Transformer", for_messages), &["modality_config", "message"]);

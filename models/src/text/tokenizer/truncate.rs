@@ -8,6 +8,7 @@ use tokenizers::{Encoding, PostProcessor, Token};
 
 use super::{Tokenizer, tokenizer_error};
 use crate::Result;
+use crate::error::require;
 
 /// The end of a text that is cut away.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
@@ -62,6 +63,12 @@ impl Tokenizer {
         let second = pair.map(|text| self.keep(text, room)).transpose()?;
         let second_count = second.as_ref().map_or(0, |second| second.count);
         let tokens_cut = (first.count + second_count).saturating_sub(room);
+        // Every text would get the same result.
+        require!(
+            room > 0 || tokens_cut == 0,
+            "a limit of {limit} tokens leaves no room for text beside the special tokens; check the \
+             model's max_seq_length and the tokenizer's model_max_length"
+        );
 
         // The shorter text may have up to half of the room, and the longer has the rest.
         let for_shorter = first.count.min(second_count).min(room / 2);
