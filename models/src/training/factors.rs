@@ -108,10 +108,16 @@ impl Factors {
 
     /// As in PEFT: a linear layer's A is uniform within `1/√inputs` of 0, an embedding's B is
     /// standard normal, and the other factor is 0.
-    pub(super) fn initial_values(&self, seed: u64) -> Vec<f32> {
+    pub(super) fn initial_values(&self, seed: u64) -> Result<Vec<f32>> {
         let mut random = random(seed, Purpose::Initialisation, 0);
         let mut unit = || (f64::from(random.next_u32()) + 0.5) / 2f64.powi(32);
-        let mut values = vec![0.0; self.elements];
+        let mut values = Vec::new();
+        require!(
+            values.try_reserve_exact(self.elements).is_ok(),
+            "there is no memory for an adapter of {} values; lower its rank",
+            self.elements
+        );
+        values.resize(self.elements, 0.0);
         for WeightFactors { part, members, .. } in &self.groups {
             for ModuleFactors { a, b, .. } in members {
                 if part.is_embedding() {
@@ -123,7 +129,7 @@ impl Factors {
                 }
             }
         }
-        values
+        Ok(values)
     }
 
     /// The values of `adapter`'s factors, laid out as the flat tensor. `self` must have been made

@@ -109,9 +109,6 @@ impl<'a> Training<'a> {
         /// LoRA's alpha: a new adapter's update is scaled by `alpha / rank`. The default is twice
         /// the rank.
         alpha: f64 => new.alpha;
-        /// The modules that a new adapter adapts, as suffixes of their names in transformers, such
-        /// as `q_proj`. The default, `all-linear`, is every linear layer but the output layer.
-        targets: Vec<String> => new.targets;
         /// The dropout probability for a new adapter's inputs. The default is 0.
         dropout: f64 => new.dropout;
         /// The total number of steps, including any before a resume. The default is three epochs,
@@ -141,6 +138,13 @@ impl<'a> Training<'a> {
         /// The number of steps between saves. By default the first step is saved, and the interval
         /// then grows to ten minutes, or further if saving would take over 5% of the time.
         save_every: usize => save_every;
+    }
+
+    /// The modules that a new adapter adapts, as suffixes of their names in transformers, such
+    /// as `q_proj`. The default, `all-linear`, is every linear layer but the output layer.
+    pub fn targets(mut self, targets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.new.targets = Some(targets.into_iter().map(Into::into).collect());
+        self
     }
 
     /// Whether to use gradient checkpointing: each layer is computed again in the backward pass, so

@@ -70,7 +70,7 @@ impl<'a> Training<'a> {
             }
             let values = match self.adapter.or(own_adapter.as_ref()) {
                 Some(adapter) => model.fit(adapter).and_then(|_| factors.values_of(adapter))?,
-                None => factors.initial_values(run.settings.seed),
+                None => factors.initial_values(run.settings.seed)?,
             };
             if run.first_adapter.is_none() && self.checkpoint.has_adapter()? {
                 log::warn!("{source} has an adapter of its own, which the new one replaces");

@@ -27,8 +27,11 @@ pub(super) struct NewAdapter {
 
 impl NewAdapter {
     pub(super) fn apply<'a>(&self, training: Training<'a>) -> Training<'a> {
-        let training = training.rank(self.rank).alpha(self.alpha);
-        training.targets(self.targets.clone()).dropout(self.dropout)
+        let training = training.rank(self.rank).alpha(self.alpha).dropout(self.dropout);
+        match &self.targets {
+            Some(targets) => training.targets(targets),
+            None => training,
+        }
     }
 }
 

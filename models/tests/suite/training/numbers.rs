@@ -157,7 +157,7 @@ fn the_rate_follows_the_schedules_of_transformers() {
 fn a_new_adapter_is_named_and_initialised_as_in_peft() {
     let subject = Subject::new("gpt2", &CPU);
     let out = scratch();
-    let targets = ["wte", "1.mlp.c_proj", "lm_head"].map(String::from).to_vec();
+    let targets = ["wte", "1.mlp.c_proj", "lm_head"];
     subject.start(subject.training(&out).targets(targets)).unwrap().save().unwrap();
     let saved = tensors(out.path().join(WEIGHTS));
     let hidden = subject.checkpoint.config().hidden_size as f64;
@@ -191,9 +191,7 @@ fn the_padding_token_of_an_adapted_embedding_learns_nothing_as_in_peft() {
     let altered = Altered::of("mistral").with_config(json!({"pad_token_id": 9}));
     let subject = Subject::new(&altered.folder, &CPU);
     let out = scratch();
-    subject
-        .run(subject.training(&out).targets(vec!["embed_tokens".into()]).rank(1).steps(1))
-        .unwrap();
+    subject.run(subject.training(&out).targets(["embed_tokens"]).rank(1).steps(1)).unwrap();
     let a =
         &tensors(out.path().join(WEIGHTS))["base_model.model.model.embed_tokens.lora_embedding_A"];
     let a = a.to_vec::<f32>().unwrap();
@@ -206,7 +204,7 @@ fn invalid_options_are_refused_before_anything_is_written() {
     let out = scratch();
     let [own, foreign] = ["llama3+lora", "gpt2+lora"].map(|it| Adapter::open(fixture(it)).unwrap());
     let new = || subject.training(&out);
-    let targets = |names: &[&str]| new().targets(Vec::from_iter(names.iter().map(|&it| it.into())));
+    let targets = |names: &[&str]| new().targets(names.iter().copied());
     let cases = [
         (new().rank(0), "the rank"),
         (new().alpha(f64::NAN), "alpha"),

@@ -17,7 +17,7 @@ fn files(folder: &TempDir) -> [Vec<u8>; 2] {
 /// A run that uses every option whose state a resumed run must restore.
 fn varied<'a>(subject: &'a Subject, folder: &TempDir) -> Training<'a> {
     let training = subject.training(folder).rank(1).dropout(0.25).batch(2).seed(7).steps(5);
-    let training = training.targets(vec!["c_attn".to_owned()]).learning_rate(0.02).warmup(1);
+    let training = training.targets(["c_attn"]).learning_rate(0.02).warmup(1);
     training.schedule(Schedule::Cosine).weight_decay(0.1).save_every(1)
 }
 
@@ -96,7 +96,7 @@ fn resuming_with_other_settings_is_refused_and_names_the_difference() {
         ),
         (same().batch(3), "the batch was 2"),
         (same().rank(2), "the rank was 1"),
-        (same().targets(vec!["all-linear".to_owned()]), r#"the targets were ["c_attn"]"#),
+        (same().targets(["all-linear"]), r#"the targets were ["c_attn"]"#),
         (same().adapter(&adapter), "did not start from this adapter"),
         (same().resume(false), "holds a run"),
     ];
