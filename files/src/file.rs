@@ -51,7 +51,10 @@ impl FileDraft {
         registry::check_not_input(path)?;
         let resolved = ResolvedPath::of(path)?;
         let found = metadata_if_exists(&resolved.end)?;
-        let is_named_as_folder = path.to_string_lossy().ends_with(path::is_separator);
+        let text = path.to_string_lossy();
+        // `Path` ignores a final `/` or `/.`, though either asks for a folder.
+        let is_named_as_folder =
+            text.strip_suffix('.').unwrap_or(&text).ends_with(path::is_separator);
         if is_named_as_folder || found.as_ref().is_some_and(Metadata::is_dir) {
             return Err(io::Error::new(ErrorKind::IsADirectory, "expected a file, got a folder"));
         }

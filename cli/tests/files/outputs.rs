@@ -17,6 +17,7 @@ fn an_output_with_nowhere_to_go_is_refused_before_the_work() {
         ("forward g --inputs in --out dangling", "no folder"),
         ("forward g --inputs in --out other", "got a folder"),
         ("forward g --inputs in --out new/", "got a folder"),
+        ("forward g --inputs in --out new/.", "got a folder"),
         ("forward g --inputs in --out loop", "loop of links"),
         ("export g --out other", "exists already"),
         ("export g --out in/x", "Not a directory"),
