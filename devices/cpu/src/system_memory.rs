@@ -44,7 +44,9 @@ fn measure_with(read: impl Fn(&Path) -> Option<String>) -> Option<SystemMemory> 
         let fields: Vec<_> = line.splitn(3, ':').collect();
         let (files, group) = match fields[..] {
             [_, "", group] => (CGROUP_V2, group),
-            [_, "memory", group] => (CGROUP_V1, group),
+            [_, controllers, group] if controllers.split(',').any(|name| name == "memory") => {
+                (CGROUP_V1, group)
+            }
             _ => continue,
         };
         let CgroupFiles { root, limit_file, used_key } = files;
@@ -98,11 +100,13 @@ mod tests {
 
     #[test]
     fn a_version_1_group_is_read_where_a_container_mounts_it() {
-        let files = [
-            ("/proc/self/cgroup", "5:cpu:/x\n4:memory:/docker/abc\n"),
-            ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n"),
-            ("/sys/fs/cgroup/memory/memory.stat", "total_rss 2000\n"),
-        ];
-        assert_eq!(memory(&files), Some(SystemMemory { total: 9000, available: 7000 }));
+        for groups in ["5:cpu:/x\n4:memory:/docker/abc\n", "4:cpu,memory:/docker/abc\n"] {
+            let files = [
+                ("/proc/self/cgroup", groups),
+                ("/sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n"),
+                ("/sys/fs/cgroup/memory/memory.stat", "total_rss 2000\n"),
+            ];
+            assert_eq!(memory(&files), Some(SystemMemory { total: 9000, available: 7000 }));
+        }
     }
 }

@@ -8,8 +8,8 @@ use super::bands::rows;
 use super::{AttentionCall, Sizes};
 use crate::{Tensor, check};
 
-/// The first key that each query sees and the first after it that it does not, where there is such a
-/// limit. Both broadcast to `[B, H, Sq, 1]`, and there are no starts without ends.
+/// The first key that each query sees and the first after it that it does not, where there is such
+/// a limit. Both broadcast to `[B, H, Sq, 1]`, and there are no starts without ends.
 pub(super) struct VisibleKeys {
     starts: Option<Tensor>,
     ends: Option<Tensor>,
