@@ -112,6 +112,7 @@ fn unsupported_feature(architecture: Architecture, config: &Config) -> Option<&'
         (!config.is_pre_norm, "norms after the residual adds"),
         ((config.norm == Norm::Layer) != is_gpt2, "such kind of norm"),
         (config.activation != activation || config.is_gated == is_gpt2, "such activation"),
+        (is_gpt2 && config.has_qk_norms, "norms of the queries and keys"),
         (is_gpt2 && has_biases.contains(&false), "layers without biases"),
         (!is_gpt2 && !is_llama && config.has_projection_bias, "bias in the attention's output"),
         (!is_gpt2 && !is_llama && config.has_mlp_bias, "biases in the MLP"),
@@ -178,5 +179,19 @@ impl KeyWriter<'_> {
         self.set("rope.scaling.type", name);
         self.set("rope.scaling.factor", factor as f32);
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpt2_that_normalises_its_queries_and_keys_is_refused() {
+        let problem = |config: &Config| describe(config, &mut Metadata::new("out.gguf")).err();
+        let mut config = Config::new(100, 8, 1, 2);
+        assert_eq!(problem(&config), None);
+        config.has_qk_norms = true;
+        assert!(problem(&config).unwrap().contains("gpt2 has no norms of the queries and keys"));
     }
 }
