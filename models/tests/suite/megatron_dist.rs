@@ -130,3 +130,16 @@ fn a_chunk_that_disagrees_with_the_index_is_refused() {
     let reshaped = patched(STACKED, file, b"K\x20K\x18\x86", b"K\x1fK\x18\x86");
     assert_refused(reshaped.open().unwrap().load(&CPU), &[file, "[32, 24], but it has [31, 24]"]);
 }
+
+#[test]
+fn another_programs_metadata_file_does_not_make_a_folder_a_megatron_checkpoint() {
+    for file in ["metadata.json", ".metadata"] {
+        let with_file = |name: &'static str| {
+            Altered::of(name).with_bytes(file, |bytes| *bytes = b"{}".to_vec())
+        };
+        with_file("gpt2").open().unwrap();
+        with_file("gguf-gpt2").open().unwrap();
+        let adapter = with_file("gpt2+lora");
+        Weights::open(adapter.folder.path()).unwrap();
+    }
+}

@@ -19,6 +19,15 @@ pub(super) fn matches_format(folder: &Path) -> bool {
         || (folder.join(BACKEND).exists() && !folder.join("config.json").exists())
 }
 
+/// Whether `folder` has any of the format's data files. Other programs also write files called
+/// `metadata.json` and `.metadata`, so those alone do not make it a Megatron checkpoint.
+pub(super) fn has_data(folder: &Path) -> bool {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut paths = entries.map(|entry| entry.path());
+    folder.join(COMMON_FILE).exists()
+        || paths.any(|path| path.extension().is_some_and(|ending| ending == "distcp"))
+}
+
 /// The settings, and the tensors with their layers still [stacked](unstack).
 pub(super) fn read(iteration: &Path) -> Result<(Settings, StoredTensors)> {
     check_backend(iteration)?;

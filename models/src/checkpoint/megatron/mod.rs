@@ -21,7 +21,7 @@ const TRACKER: &str = "latest_checkpointed_iteration.txt";
 pub(crate) fn matches_format(folder: &Path) -> bool {
     folder.join(TRACKER).exists()
         || ranks::first_folder(folder).is_some()
-        || distributed::matches_format(folder)
+        || (distributed::matches_format(folder) && distributed::has_data(folder))
 }
 
 fn latest_iteration(folder: &Path) -> Result<PathBuf> {
