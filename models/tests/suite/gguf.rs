@@ -163,3 +163,12 @@ fn a_folder_gives_its_one_model_or_the_one_with_a_tag() {
     put(fixture("gpt2/model.safetensors"), "model.safetensors");
     assert_eq!(width("").unwrap(), 24);
 }
+
+#[test]
+fn a_tag_may_follow_a_folder_with_an_at_sign_in_its_path() {
+    let root = TempDir::new().unwrap();
+    let folder = root.path().join("user@domain");
+    fs::create_dir(&folder).unwrap();
+    fs::copy(fixture("gguf-gpt2/tiny-Q5_0.gguf"), folder.join("tiny-Q5_0.gguf")).unwrap();
+    assert!(Checkpoint::open(format!("{}:Q5_0", folder.display())).unwrap().is_quantized());
+}

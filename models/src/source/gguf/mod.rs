@@ -29,7 +29,11 @@ impl GgufModel {
             return is_gguf.then(|| Self::local(name)).transpose();
         }
         let text = name.to_str().unwrap_or_default();
-        let (place, revision) = text.split_at(text.find('@').unwrap_or(text.len()));
+        // An `@` in the path of a local folder does not start a revision.
+        let is_local = |folder: &str| folder.contains('@') && Path::new(folder).is_dir();
+        let names_folder = text.rsplit_once(':').is_some_and(|(folder, _)| is_local(folder));
+        let revision_start = text.find('@').filter(|_| !names_folder);
+        let (place, revision) = text.split_at(revision_start.unwrap_or(text.len()));
         let open = |place: &str| Source::open(Path::new(&format!("{place}{revision}")));
         if let Some((place, tag)) = place.rsplit_once(':').filter(|(_, tag)| is_safe_segment(tag)) {
             let source = open(place)?;
