@@ -1,9 +1,9 @@
 //! Reads a stored tensor on the host.
 
 use super::{Interleaving, Stored};
-use crate::Result;
 use crate::error::InFile;
 use crate::files::strided::Runs;
+use crate::{Error, Result};
 
 impl Stored {
     /// Fills `result` with the row-major [bytes](Self::bytes), as they are stored.
@@ -74,6 +74,11 @@ impl Stored {
             || self.shape.is_empty()
         {
             return Ok(false);
+        }
+        // With a stride of 0, a few bytes can describe more elements than could ever be compared.
+        if self.bytes() > self.span_bytes() {
+            let problem = format!("{} is a broadcast view, which is not supported", self.name);
+            return Err(Error::in_file(self.path(), problem));
         }
         let [mut own_buffer, mut other_buffer] = Default::default();
         for ((_, own), (_, other)) in self.row_batches().iter().zip(other.row_batches()) {

@@ -56,3 +56,11 @@ fn blocks_must_fill_the_rows_of_a_matrix_within_its_bytes() {
         assert!(of(136, shape).unwrap_err().contains("whole blocks of 32"));
     }
 }
+
+#[test]
+fn comparing_a_huge_broadcast_view_is_an_error() {
+    let mut view = stored(&[0; 4], StoredType::Native(DType::F32), &[1, 1]).unwrap();
+    view.shape = vec![1 << 28, 1 << 26];
+    view.strides = vec![0, 0];
+    assert!(view.equals(&view).unwrap_err().to_string().contains("q is a broadcast view"));
+}
