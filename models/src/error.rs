@@ -1,4 +1,4 @@
-//! The error of everything in this crate.
+//! The crate's error type.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// An operation on tensors failed, as [`Error::operation_error`] tells.
+    /// An operation on tensors failed. [`Error::operation_error`] has the details.
     Operation,
     /// A file is missing or damaged, cannot be written, or asks for what is not supported.
     File,
@@ -42,7 +42,8 @@ enum Cause {
 }
 
 impl Error {
-    /// An error that `message` explains, as for your own [`ModelSetter`](crate::ModelSetter).
+    /// An error with this `message`, for example to return from your own
+    /// [`ModelSetter`](crate::ModelSetter).
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self(Cause::Described(kind, message.to_string()))
     }
@@ -55,7 +56,8 @@ impl Error {
         }
     }
 
-    /// The error of the operation that failed, which tells a lack of memory from a fault.
+    /// The error of the tensor operation that failed, if that was the cause. Its kind distinguishes
+    /// running out of memory from a device fault.
     pub fn operation_error(&self) -> Option<&tensorhal::Error> {
         if let Cause::Operation(error) = &self.0 { Some(error) } else { None }
     }

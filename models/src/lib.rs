@@ -1,4 +1,4 @@
-//! BERT, GPT-2, Llama and their kin on any tensorhal device.
+//! BERT, GPT-2, Llama and related architectures on any tensorhal device.
 //!
 //! There is one [`Transformer`], shaped by a [`Config`]. Weights enter it only through
 //! [`ModelSetter`], which a [`Checkpoint`] calls and which your own model may implement too.
@@ -19,9 +19,9 @@
 //! # Ok::<(), tensorhal_models::Error>(())
 //! ```
 //!
-//! A [`Checkpoint`], [`Adapter`], [`TensorFile`] or [`Weights`] reads its files when their tensors
-//! are asked for. If one has been truncated or written into since it was opened, that is an error.
-//! A loaded model no longer needs its files.
+//! A [`Checkpoint`], [`Adapter`], [`TensorFile`] or [`Weights`] reads tensors from its files on
+//! demand. Reading fails if a file has been truncated or modified in place since it was opened. A
+//! loaded model no longer needs its files.
 //!
 //! The other examples open the tiny models in this crate's `tests/fixtures`.
 

@@ -1,5 +1,5 @@
 //! Which scheme each weight gets when a model is quantised. The choices are those of llama.cpp's
-//! quantiser, so a model is as good, and as large, as its file would be.
+//! quantiser, so a model has the quality and the size of the corresponding GGUF file.
 
 use std::ops::Range;
 
@@ -10,8 +10,9 @@ use crate::architecture::Family;
 use crate::config::{Kind, LayerPart, Part, ShardSlice};
 use crate::{Config, Error, Result};
 
-/// The scheme for the `rows` of `part`'s weight that are one tensor to transformers, or `None` if
-/// they stay floats. `Q4K` and `Q5K` stand for the mixtures Q4_K_M and Q5_K_M.
+/// The scheme for `rows` of `part`'s weight, or `None` if they stay floats. `rows` are those of one
+/// tensor in transformers, such as `v_proj`. `Q4K` and `Q5K` stand for the mixtures Q4_K_M and
+/// Q5_K_M.
 pub(crate) fn scheme_for(
     config: &Config,
     part: Part,
@@ -56,7 +57,8 @@ fn wanted_for(
     }
 }
 
-/// The first and the last eighth of the layers, and every third between them.
+/// Whether llama.cpp gives this layer more bits. It does so for the first and the last eighth of
+/// the layers, and for every third layer between them.
 fn is_sensitive(layer: usize, layers: usize) -> bool {
     let middle = layers / 8..7 * layers / 8;
     !middle.contains(&layer) || (layer - middle.start) % 3 == 2
@@ -112,7 +114,7 @@ pub(crate) fn quantized(
         .collect()
 }
 
-/// Names the weight, if `error` is that it holds a value that no block can.
+/// Adds the weight's name to `error`, if the cause is a value that cannot be quantised.
 pub(crate) fn name_weight_in_error(part: Part, error: Error) -> Error {
     match error.operation_error().map(tensorhal::Error::kind) {
         Some(ErrorKind::InvalidOption) => {

@@ -1,12 +1,12 @@
-//! Casts that would turn a finite weight into infinity. They are found from the values that go in,
-//! because some devices saturate instead.
+//! Detects casts that would turn a finite weight into infinity. The checks look at the input
+//! values, because some devices saturate instead of producing infinity.
 
 use tensorhal::{Context, DType, Quantization, Tensor, f16};
 
 use crate::Result;
 use crate::error::require;
 
-/// The least magnitude that rounds to infinity: half a step beyond the largest number.
+/// The smallest magnitude that rounds to infinity: half an ULP beyond the largest finite value.
 pub(crate) fn limit(dtype: DType) -> f64 {
     let beyond = |exponent, bits: i32| 2f64.powi(exponent) * (1.0 - 2f64.powi(-bits - 1));
     match dtype {
@@ -63,7 +63,7 @@ pub(crate) fn check_blocks(
         Quantization::Q6K => scheme.block_bytes() - 2..scheme.block_bytes(),
         _ => 0..4,
     };
-    // Magnitudes are ordered as their bits are.
+    // Without the sign bit, floats sort in the same order as their bit patterns.
     let safe_bits = f16::from_f64(safe_scale / 2.0).to_bits();
     let is_safe = |scale: &[u8; 2]| u16::from_le_bytes(*scale) & !(1 << 15) <= safe_bits;
     let mut each = blocks.chunks_exact(scheme.block_bytes());

@@ -13,9 +13,9 @@ pub struct Affine {
     pub weight: Option<Tensor>,
     /// For a norm, its beta.
     pub bias: Option<Tensor>,
-    /// In place of the `weight` of `qkv` or `fc1`: its rows in several tensors, one after another,
-    /// each of which has its own quantisation or none. A checkpoint gives these only to a model
-    /// that [takes them](ModelSetter::takes_quantized_weights).
+    /// Replaces the `weight` of `qkv` or `fc1` when its rows are stored in different types, as in
+    /// Q4_K_M. The weight is these tensors concatenated by rows. A checkpoint gives these only to a
+    /// model that [takes them](ModelSetter::takes_quantized_weights).
     pub weight_parts: Vec<Tensor>,
 }
 
@@ -49,14 +49,16 @@ pub struct LayerParameters {
     pub attention_norm: Affine,
     /// In Megatron's order: for each key head, its query heads, then its key, then its value.
     pub qkv: Affine,
-    /// `qkv` has instead all the queries' rows, then the keys', then the values'. A checkpoint sets
-    /// this only for a model that [takes it](ModelSetter::takes_stacked_qkv).
+    /// If set, `qkv` has all the query rows, then the key rows, then the value rows, as in
+    /// transformers. A checkpoint sets this only for a model that [takes
+    /// it](ModelSetter::takes_stacked_qkv).
     pub is_qkv_stacked: bool,
     /// Attention's output projection.
     pub projection: Affine,
     /// Before the MLP, or in a post-norm model after it.
     pub mlp_norm: Affine,
-    /// If the MLP is gated, all the gate's rows and then all those that it multiplies.
+    /// The MLP's first projection. If the MLP is gated, it has all the rows of the gate projection
+    /// and then those of the up projection.
     pub fc1: Affine,
     /// The MLP's output projection.
     pub fc2: Affine,
@@ -148,8 +150,8 @@ pub trait ModelSetter {
     /// Sets the input embeddings.
     fn set_embeddings(&mut self, embeddings: EmbeddingParameters) -> Result<()>;
 
-    /// Sets the table that logits are taken against, which in a tied model is the word embedding. A
-    /// bias is the output layer's.
+    /// Sets the output embedding, from which the logits are computed. In a tied model that is the
+    /// word embedding. A bias is the output layer's.
     fn set_output_word_embeddings(&mut self, table: Affine) -> Result<()>;
 
     /// Sets layer number `index`, counted from 0.
@@ -182,14 +184,15 @@ pub trait ModelSetter {
         false
     }
 
-    /// Sets the further norms that a layer of Qwen3 or Gemma 3 has. By default it is refused.
+    /// Sets the extra norms of layer `index`, which Qwen3 and Gemma 3 have. The default returns an
+    /// error.
     fn set_extra_norms(&mut self, index: usize, _norms: ExtraNormParameters) -> Result<()> {
         Err(Error::input(format_args!(
             "layer {index} has further norms, and this model does not implement set_extra_norms"
         )))
     }
 
-    /// Sets a head for classification. By default it is refused.
+    /// Sets a classification head. The default returns an error.
     fn set_task_head(&mut self, _head: TaskHeadParameters) -> Result<()> {
         Err(Error::input("there is a task's head, and this model does not implement set_task_head"))
     }

@@ -17,7 +17,7 @@ pub use task_head::{HeadInput, TaskHead};
 use crate::Result;
 use crate::error::require;
 
-/// Beyond any real model, and small enough that products of sizes cannot overflow.
+/// Beyond any real model, and small enough that the product of two sizes cannot overflow.
 pub(crate) const MAX_SIZE: usize = 1 << 28;
 const MAX_LAYERS: usize = 4096;
 
@@ -25,9 +25,9 @@ const MAX_LAYERS: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Norm {
-    /// With a weight and a bias.
+    /// LayerNorm, with a weight and a bias.
     Layer,
-    /// With a weight only.
+    /// RMSNorm, with a weight only.
     Rms,
 }
 
@@ -67,14 +67,15 @@ pub struct Config {
 
     /// A decoder, in which a token sees only those before it, rather than an encoder.
     pub is_causal: bool,
-    /// Without one, positions have learned embeddings.
+    /// The rotary position embedding. Without one, positions have learned embeddings.
     pub rope: Option<Rope>,
-    /// The `windowed_layers` rotate by this one instead, as Gemma 3's do.
+    /// A separate rotary embedding for the `windowed_layers`, as Gemma 3 has. Without one, they use
+    /// `rope`.
     pub windowed_rope: Option<Rope>,
-    /// RoBERTa's padding token, whose id is also its row among the learned positions. It is not
-    /// counted, and the other tokens' rows follow its own.
+    /// RoBERTa's padding token. Its id is also its row in the position embeddings. The other tokens
+    /// take the rows after that one, and padding tokens do not advance the position.
     pub position_padding_token: Option<u32>,
-    /// Multiplies the word embeddings, after it is rounded to the model's dtype.
+    /// Multiplies the word embeddings. The factor is first rounded to the model's dtype.
     pub embedding_scale: f64,
     /// How many token types have embeddings. It may be none.
     pub token_types: usize,
@@ -83,11 +84,11 @@ pub struct Config {
     pub window: usize,
     /// The layers that have a sliding window.
     pub windowed_layers: Vec<usize>,
-    /// Scores are divided by the root of the head size.
+    /// Attention scores are divided by the square root of the head size.
     pub scales_by_head_size: bool,
-    /// Scores are divided by the layer's number, counted from 1.
+    /// Attention scores are divided by the layer's number, counted from 1.
     pub scales_by_layer: bool,
-    /// Scores are multiplied by this as well.
+    /// Attention scores are multiplied by this as well.
     pub score_scale: f64,
 
     /// The kind of every norm.
@@ -99,15 +100,15 @@ pub struct Config {
     pub is_pre_norm: bool,
     /// The summed embeddings are normalised.
     pub has_embedding_norm: bool,
-    /// Each head's query and key are normalised before they are rotated.
+    /// Each head's query and key are normalised, before any rotary embedding is applied.
     pub has_qk_norms: bool,
     /// The results of attention and of the MLP are normalised before each residual add.
     pub has_output_norms: bool,
-    /// Each norm multiplies by one more than its weight.
+    /// Each norm multiplies by `1 + weight`, as Gemma's do.
     pub has_zero_centred_norms: bool,
     /// The MLP's activation.
     pub activation: Activation,
-    /// The MLP's first projection is twice as wide: a gate, and then what it multiplies.
+    /// The MLP's first projection is twice as wide: the gate projection, then the up projection.
     pub is_gated: bool,
     /// The fused query, key and value projection has a bias.
     pub has_qkv_bias: bool,
@@ -122,7 +123,7 @@ pub struct Config {
     pub is_tied: bool,
     /// The output layer has a bias.
     pub has_output_bias: bool,
-    /// Each of its logits `x` becomes `cap · tanh(x / cap)`.
+    /// Soft-caps the output layer's logits: `x` becomes `cap · tanh(x / cap)`.
     pub logit_cap: Option<f64>,
     /// BERT's dense layer, this activation and a norm come before the output layer.
     pub lm_head: Option<Activation>,

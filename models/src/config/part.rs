@@ -83,7 +83,7 @@ impl Part {
         }
     }
 
-    /// Whether transformers keeps it outside the base model, which the pooler is within.
+    /// Whether transformers keeps it outside the base model. The pooler is inside.
     pub(crate) fn is_in_head(self) -> bool {
         use Part::{BinaryHead, LmHeadDense, LmHeadNorm, OutputLayer, TaskDense, TaskOutput};
         matches!(self, LmHeadDense | LmHeadNorm | OutputLayer | BinaryHead | TaskDense | TaskOutput)
@@ -97,7 +97,8 @@ impl Part {
         matches!(self, Self::Layer(_, LayerPart::Qkv))
     }
 
-    /// Whether, in a model that is split, each rank computes one term of its result.
+    /// Whether it is row-parallel: in a split model, each rank computes a partial sum of its
+    /// result.
     pub(crate) fn is_summed_over_ranks(self) -> bool {
         matches!(self, Self::Layer(_, LayerPart::Projection | LayerPart::Fc2))
     }

@@ -11,36 +11,40 @@ use crate::error::require;
 pub enum RopeScaling {
     /// No scaling.
     None,
-    /// All are divided by this.
+    /// Every frequency is divided by this.
     Linear(f64),
-    /// The slow ones are divided by `factor`, the fast ones stay, and those between are blended.
+    /// Llama 3's scaling: low frequencies are divided by `factor`, high ones are unchanged, and
+    /// those between are interpolated.
     Llama3 {
-        /// What the slow ones are divided by.
+        /// What the low frequencies are divided by.
         factor: f64,
-        /// A frequency is slow if it turns fewer times than this over the original context.
+        /// A frequency is low if it makes fewer rotations than this over the original context.
         low_frequency_factor: f64,
-        /// A frequency is fast if it turns more times than this over the original context.
+        /// A frequency is high if it makes more rotations than this over the original context.
         high_frequency_factor: f64,
         /// The context that the model was first trained on.
         original_context_length: usize,
     },
-    /// YaRN: the slow ones are divided by `factor`, the fast ones stay, those between are blended
-    /// by their index, and the rotated values are amplified.
+    /// YaRN: low frequencies are divided by `factor`, high ones are unchanged, and those between
+    /// are interpolated by their index. The rotated values are scaled by `attention_factor`.
     Yarn {
-        /// What the slow ones are divided by.
+        /// What the low frequencies are divided by.
         factor: f64,
-        /// A frequency is slow if it turns fewer times than this over the original context.
+        /// A frequency is low if it makes fewer rotations than this over the original context.
+        /// It is `beta_slow` in transformers.
         slow_turns: f64,
-        /// A frequency is fast if it turns more times than this over the original context.
+        /// A frequency is high if it makes more rotations than this over the original context.
+        /// It is `beta_fast` in transformers.
         fast_turns: f64,
         /// The context that the model was first trained on.
         original_context_length: usize,
-        /// The blend starts and ends at whole indices.
+        /// The ends of the interpolated range are rounded outwards to whole indices. It is
+        /// `truncate` in transformers.
         has_whole_bounds: bool,
         /// Multiplies the cosines and sines.
         attention_factor: f64,
     },
-    /// Each is divided by its own number, the fastest first, as a GGUF file may state.
+    /// A divisor for each frequency, the highest first, as in a GGUF file's `rope_freqs.weight`.
     PerFrequency(Vec<f64>),
 }
 
@@ -72,7 +76,8 @@ pub struct Rope {
 }
 
 impl Rope {
-    /// Rotates halves, with no scaling.
+    /// A rotary embedding that pairs the first half of its `size` values with the second half, as
+    /// transformers' Llama does, with no scaling.
     pub fn new(base: f64, size: usize) -> Self {
         Self { base, size, is_interleaved: false, scaling: RopeScaling::None }
     }

@@ -59,7 +59,8 @@ impl ShardSlice {
     }
 }
 
-/// Part number `index` of `0..total` in so many `parts`, of which the first ones may be one longer.
+/// Splits `0..total` into `parts` ranges, and gives the one at `index`. The first ones may be one
+/// longer than the rest.
 fn even_part(total: usize, parts: usize, index: usize) -> Range<usize> {
     let edge = |index: usize| index * (total / parts) + index.min(total % parts);
     edge(index)..edge(index + 1)
@@ -74,7 +75,8 @@ fn aligned_part(total: usize, parts: usize, index: usize) -> Range<usize> {
     edge(mirrored.end)..edge(mirrored.start)
 }
 
-/// A rank's query heads and key heads. It has whole key heads, or else shares one with others.
+/// A rank's query heads and key heads. With more ranks than key heads, each key head is replicated
+/// and its query heads are divided between the ranks that have it.
 fn heads_of(config: &Config, rank: usize, ranks: usize) -> [Range<usize>; 2] {
     let key_heads = config.key_heads;
     let each = config.heads / config.key_heads;

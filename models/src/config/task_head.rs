@@ -14,7 +14,7 @@ pub enum HeadInput {
     FirstToken,
     /// Each sequence, from its last token.
     LastToken {
-        /// A token that is passed over as padding, whatever the mask says.
+        /// A token id that is skipped as padding, even where the attention mask keeps it.
         skipping: Option<u32>,
     },
 }
@@ -27,7 +27,7 @@ pub struct TaskHead {
     pub input: HeadInput,
     /// The name of each logit.
     pub labels: Vec<String>,
-    /// A dense layer and this activation come first.
+    /// If set, a dense layer and this activation come before the layer that gives the logits.
     pub dense: Option<Activation>,
     /// The layer that gives the logits has a bias.
     pub has_bias: bool,

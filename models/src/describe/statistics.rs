@@ -30,7 +30,7 @@ const SUM_CHUNK: usize = 4096;
 pub struct Statistics {
     /// The tensor's shape.
     pub shape: Vec<usize>,
-    /// The scheme of its blocks, if it is quantised. The figures are of what those decode to.
+    /// Its quantisation scheme, if it has one. The figures are then of the dequantised values.
     pub quantization: Option<Quantization>,
     /// The mean.
     pub mean: f64,
@@ -70,7 +70,7 @@ impl Statistics {
         Ok(Self { quantization: tensor.quantization(), ..figures })
     }
 
-    /// The size of its blocks, if it is quantised.
+    /// The tensor's size in bytes, if it is quantised.
     pub fn quantized_bytes(&self) -> Option<usize> {
         Some(self.quantization?.bytes_for(self.shape.iter().product()))
     }
@@ -84,7 +84,7 @@ impl Statistics {
         });
         let infinity_norm = min.abs().max(max.abs()).max(0.0);
 
-        // Counting in a power of two is exact, and keeps the squares of stored doubles in range.
+        // Scaling by a power of two is exact, and keeps the squares of large `f64` values finite.
         let unit = infinity_norm.max(f64::MIN_POSITIVE).log2().floor().min(1023.0).exp2();
         let sum = |term: &dyn Fn(f64) -> f64| -> f64 {
             let of_run =
@@ -132,7 +132,7 @@ impl Statistics {
     }
 }
 
-/// Selects rather than sorts.
+/// Uses selection rather than sorting, and so takes linear time. It reorders `values`.
 fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> f64 {
     let Some(last) = values.len().checked_sub(1) else { return f64::NAN };
     let place = share * last as f64;

@@ -8,8 +8,8 @@ use crate::files::{Stored, StoredTensors, gguf, no_such_tensor};
 use crate::text::transformer_source;
 use crate::{Error, Result, Statistics, TensorFile, adapter};
 
-/// Stored tensors to be described. Their architecture need not be one that can be run.
-/// Reading one fails if its file has been written into since it was opened.
+/// Stored tensors whose [`Statistics`] can be computed, even if their architecture is not
+/// supported. Reading one fails if its file has been modified in place since it was opened.
 ///
 /// ```
 /// let weights = tensorhal_models::Weights::open("tests/fixtures/gpt2+lora")?.only_lora();
@@ -81,7 +81,8 @@ impl Weights {
         Self(tensors.into_iter().map(|(name, stored)| (name, joined(stored))).collect())
     }
 
-    /// Keeps only those whose names hold `lora_A` or `lora_B`, or an embedding's forms of them.
+    /// Keeps only the LoRA factors: the tensors whose names contain `lora_A` or `lora_B`, or an
+    /// embedding's equivalents.
     pub fn only_lora(mut self) -> Self {
         self.0.retain(|name, _| adapter::is_factor(name));
         self
