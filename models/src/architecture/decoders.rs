@@ -61,7 +61,7 @@ fn llama_body(settings: &Settings, defaults: Defaults) -> Result<Config> {
     })
 }
 
-/// As [`llama_body`], with all else that every descendant but Gemma reads alike.
+/// As [`llama_body`], plus the other keys that all of the family but Gemma read in the same way.
 fn llama_like(settings: &Settings, defaults: Defaults) -> Result<Config> {
     let body = llama_body(settings, defaults)?;
     let rope = rope::of_all_layers(settings, &body)?;

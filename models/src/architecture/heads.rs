@@ -14,7 +14,8 @@ const MAX_LABELS: usize = 1 << 22;
 /// A task's head is chosen by `architectures`, since its tensors do not say what it classifies.
 ///
 /// Published encoders often hold more heads than their architecture's name says, so any other head
-/// whose tensors are present is loaded. A head that the name declares must be present.
+/// whose tensors are present is loaded. A pre-training head that the name declares must be present.
+/// A declared classification head with no tensors is dropped, with a warning.
 pub(crate) fn find_heads(
     family: Family,
     settings: &Settings,

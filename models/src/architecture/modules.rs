@@ -91,7 +91,8 @@ pub(super) fn llama(part: Part) -> Modules {
     }
 }
 
-/// Its `post_attention_layernorm` is another norm than Llama's of that name.
+/// Gemma's `post_attention_layernorm` normalises attention's output. Llama's norm of that name
+/// normalises the MLP's input.
 pub(super) fn gemma(part: Part) -> Modules {
     match part {
         Layer(_, AttentionOutputNorm) => &["post_attention_layernorm"],

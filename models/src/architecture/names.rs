@@ -110,7 +110,7 @@ impl Family {
                 .to_vec(),
             count => vec![whole[0] / count.max(1); count],
         };
-        // GPT-2's layers are convolutions, which keep their weights as `[inputs, outputs]`.
+        // GPT-2 uses transformers' `Conv1D` modules, which store weights as `[inputs, outputs]`.
         let is_transposed =
             self == Self::Gpt2 && matches!(part, Part::Layer(..)) && whole.len() == 2;
         let piece = |(module, height): (String, usize)| {

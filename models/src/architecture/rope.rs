@@ -10,6 +10,7 @@ use crate::{Config, Result, Rope, RopeScaling};
 const ORIGINAL_LENGTH: &str = "original_max_position_embeddings";
 
 pub(super) fn of_all_layers(settings: &Settings, config: &Config) -> Result<Rope> {
+    // As in transformers, `rope_scaling` replaces all of `rope_parameters`, even its `rope_theta`.
     let key = if settings.is_set("rope_scaling") { "rope_scaling" } else { "rope_parameters" };
     let mut parameters = settings.section(key)?;
     if parameters.values.values().any(Value::is_object) {

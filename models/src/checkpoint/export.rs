@@ -41,8 +41,8 @@ pub struct Exporter<'a> {
 
 impl Checkpoint {
     /// Writes `model`, which was loaded from this checkpoint, as a Hugging Face folder with the
-    /// checkpoint's tokenizer and settings. The folder must be new or empty, and appears whole or
-    /// not at all.
+    /// checkpoint's tokenizer and settings. The folder must be new or empty, and is written
+    /// atomically.
     pub fn export(&self, model: &Transformer, folder: impl AsRef<Path>) -> Result<()> {
         self.exporter(model, folder).run()
     }
@@ -61,8 +61,8 @@ impl Checkpoint {
         Exporter { checkpoint: self, model, destination }
     }
 
-    /// For the command: refuses what an export would, before the model is loaded, and claims the
-    /// export's files against the command's other outputs.
+    /// For the command-line tool: makes an export's checks before the model is loaded, and reserves
+    /// the export's paths so that the command's other outputs cannot use them.
     #[doc(hidden)]
     pub fn claim_export(&self, folder: &Path, overwrites: bool) -> Result<()> {
         self.settings_to_export()?;
@@ -115,9 +115,9 @@ impl Checkpoint {
 }
 
 impl Exporter<'_> {
-    /// Whether a model's folder that is there is replaced, with all that it holds. By default it is
-    /// an error. No other kind of folder is ever replaced, nor one that holds a file of the
-    /// checkpoint or of an adapter that was merged into the model.
+    /// Whether an existing model folder is replaced, with everything in it. By default that is an
+    /// error. No other kind of folder is ever replaced, nor one that holds a file of the checkpoint
+    /// or of an adapter that was merged into the model.
     pub fn overwrite(mut self, overwrites: bool) -> Self {
         self.destination.overwrites = overwrites;
         self
@@ -166,7 +166,8 @@ fn find_own_adapter(source: &Source, model: &Transformer) -> Result<BTreeMap<Str
     Ok(found)
 }
 
-/// Versions 4 and 5 of transformers have different keys for the type.
+/// Updates `settings` to match `model`. Versions 4 and 5 of transformers have different keys for
+/// the dtype, so both are written.
 fn describe(model: &Transformer, settings: &mut Settings) {
     let dtype = torch_dtype::name(model.dtype());
     settings.values.extend(["dtype", "torch_dtype"].map(|key| (key.to_owned(), dtype.into())));

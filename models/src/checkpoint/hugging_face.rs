@@ -12,7 +12,7 @@ use crate::source::Source;
 use crate::text::transformer_source;
 use crate::{Config, Error, Result, TensorFile, adapter};
 
-/// In `config.json`, it names the file of weights, or their index.
+/// The key of `config.json` that names the file of weights, or their index.
 pub(super) const WEIGHTS_KEY: &str = "transformers_weights";
 const INDEX_ENDING: &str = ".index.json";
 

@@ -52,8 +52,8 @@ impl<'a> Loader<'a> {
     ///
     /// Each gets the scheme that llama.cpp's quantiser would give it: the output layer has a finer
     /// one, `Q4K` and `Q5K` stand for its mixtures Q4_K_M and Q5_K_M, and rows that are not whole
-    /// blocks fall back to smaller blocks or to floats, with a warning. Quantising a weight a
-    /// second time is warned of too.
+    /// blocks fall back to smaller blocks or to floats, with a warning. Requantising a weight to
+    /// another scheme also logs a warning.
     ///
     /// Such a model is fastest when it is loaded and run at
     /// [reduced precision](tensorhal::Precision::Reduced).
@@ -74,9 +74,9 @@ impl<'a> Loader<'a> {
         Self { adapter: adapter.into(), merges: true, ..self }
     }
 
-    /// Splits the model between the ranks of `group`, as Megatron does, and reads only this rank's
-    /// share. Every rank then makes the same calls on its model, and gets the whole of each result.
-    /// It cannot be trained, exported or merged with an adapter.
+    /// Splits the model between the ranks of `group` with Megatron's tensor parallelism, and reads
+    /// only this rank's shard. Every rank then makes the same calls on its model, and gets the
+    /// whole of each result. A split model cannot be trained, exported or merged with an adapter.
     ///
     /// ```
     /// use tensorhal::group::Group;
@@ -101,8 +101,9 @@ impl<'a> Loader<'a> {
         self.load(&AtomicBool::new(false))
     }
 
-    /// For the command: reads the weights while this thread does `work`, such as building a
-    /// tokenizer. If that fails, its error is the result, and the rest of the weights are not read.
+    /// For the command-line tool: reads the weights while this thread does `work`, such as building
+    /// a tokenizer. If that fails, its error is the result, and the rest of the weights are not
+    /// read.
     #[doc(hidden)]
     pub fn run_beside<T, E: From<Error>>(
         self,
@@ -213,7 +214,7 @@ impl Checkpoint {
     }
 
     /// Gives `model` every weight, a layer at a time. A setter cannot take an
-    /// [adapter](Self::adapter), so one that lies beside the weights is warned of.
+    /// [adapter](Self::adapter), so if the checkpoint has one, it is left out with a warning.
     pub fn load_into(&self, model: &mut (impl ModelSetter + ?Sized)) -> Result<()> {
         if self.has_adapter()? {
             log::warn!("{} has an adapter, which load_into leaves out", self.source);

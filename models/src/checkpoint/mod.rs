@@ -2,7 +2,7 @@
 //! [`ModelSetter`](crate::ModelSetter).
 //!
 //! Every tensor and every setting that changes numbers is used, skipped by a stated rule, or
-//! refused by name. That is settled when a checkpoint is opened, before any weight is read.
+//! refused by name. That is settled when a checkpoint is opened, before any weight is loaded.
 
 mod destination;
 mod export;
@@ -34,8 +34,9 @@ use crate::source::Source;
 use crate::{Adapter, Config, Result, Transformer, adapter};
 use recipe::Recipe;
 
-/// A Hugging Face, GGUF or Megatron-LM checkpoint whose every tensor has been accounted for.
-/// Loading fails if a file of weights has been written into since it was opened.
+/// A Hugging Face, GGUF or Megatron-LM checkpoint. Opening one checks that its tensors match its
+/// settings, with none missing or left over. Loading fails if a file of weights has been modified
+/// in place since it was opened.
 ///
 /// ```
 /// use tensorhal_models::{Batch, Checkpoint};
@@ -63,7 +64,8 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Opens a folder or a GGUF file, or else a model on the Hugging Face Hub such as
     /// `openai-community/gpt2`, `owner/name/file.gguf` or `owner/name:Q4_K_M`, whose name may end
-    /// in `@revision`. Any shard of a split GGUF model stands for all of it.
+    /// in `@revision`. A tag such as `:Q4_K_M` also selects a GGUF file in a local folder. Naming
+    /// any shard of a split GGUF model opens all of it.
     pub fn open(name: impl AsRef<Path>) -> Result<Self> {
         match Location::of(name.as_ref())? {
             Location::HuggingFace(source) => hugging_face::open(source),
@@ -77,7 +79,8 @@ impl Checkpoint {
         &self.config
     }
 
-    /// The dtype that it says its weights have.
+    /// The dtype that its model is loaded in by default: the one that its settings state, or else
+    /// that of its stored weights. Quantised weights count as `f32`.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -87,13 +90,14 @@ impl Checkpoint {
         self.recipes.values().any(|recipe| recipe.quantization().is_some())
     }
 
-    /// The adapter that lies beside its weights, if one does. [Loading](Self::load) applies it, as
-    /// transformers does.
+    /// The adapter that is saved in the same folder as its weights, if there is one.
+    /// [Loading](Self::load) applies it, as transformers does.
     pub fn adapter(&self) -> Result<Option<Adapter>> {
         self.has_adapter()?.then(|| Adapter::read(self.source.clone())).transpose()
     }
 
-    /// The row of a decoder's word embeddings that transformers gives no gradient. GPT-2 has none.
+    /// The `padding_idx` of a decoder's word embeddings: the row that gets no gradient in
+    /// transformers. GPT-2 has none.
     pub(crate) fn padding_row(&self) -> Option<usize> {
         let settings = self.settings.as_ref().filter(|_| self.config.rope.is_some())?;
         settings.optional("pad_token_id").ok()?.filter(|&row| row < self.config.vocab_size)

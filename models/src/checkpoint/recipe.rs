@@ -13,8 +13,8 @@ pub(crate) struct Recipe {
     /// Joined along `axis`.
     pub(crate) pieces: Vec<Stored>,
     pub(super) axis: usize,
-    /// Added to the stored values. Megatron may store `gamma - 1`, and GGUF stores Gemma's `weight
-    /// + 1`.
+    /// Added to the stored values. It is 1 where Megatron stores `gamma - 1`, and -1 for Gemma's
+    /// norms, which GGUF stores as `weight + 1`.
     pub(super) offset: f64,
 }
 

@@ -59,15 +59,16 @@ impl Checkpoint {
         )
     }
 
-    /// Greedy generation, with the model's own settings: its end tokens, stop strings, length and
-    /// penalties, and the top-k, top-p and min-p that count once a temperature is set. Any other
-    /// setting that would change tokens is warned of, here or when it first matters.
+    /// Options for greedy generation, with the model's own settings: its end tokens, stop strings,
+    /// length and penalties, and the top-k, top-p and min-p that apply once a temperature is set.
+    /// Any other setting that would change tokens logs a warning, here or when it first matters.
     pub fn generation_options(&self) -> Result<GenerationOptions> {
         let settings = self.generation_settings()?;
         Ok(settings.as_ref().map(GenerationOptions::read).transpose()?.unwrap_or_default())
     }
 
-    /// Sets all that a GGUF export says of text: the tokenizer, the templates and how to generate.
+    /// Writes a GGUF export's text metadata: the tokenizer, the chat templates and the generation
+    /// settings.
     pub(super) fn describe_text(&self, metadata: &mut Metadata) -> Result<()> {
         let generation =
             if self.source.gguf().is_some() { None } else { self.generation_settings()? };

@@ -32,7 +32,8 @@ use crate::{Error, Result};
 pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 
 /// The tensors in a safetensors or GGUF file, or in a PyTorch file of a state dictionary. Opening
-/// one reads only their descriptions. Once the file has been written into, loading is an error.
+/// one reads only their names, types and shapes. Loading fails if the file has been modified in
+/// place since then.
 ///
 /// ```
 /// use tensorhal_models::{TensorFile, save_tensors};
@@ -48,7 +49,7 @@ pub(crate) type StoredTensors = BTreeMap<String, Stored>;
 pub struct TensorFile(pub(crate) StoredTensors);
 
 impl TensorFile {
-    /// The format is told from the contents, not the name.
+    /// Opens a file. Its format is detected from its contents, not its name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let (file, first_bytes) = signature::open(path)?;
@@ -67,8 +68,8 @@ impl TensorFile {
         self.0.keys().map(String::as_str)
     }
 
-    /// Puts a tensor on a device. `f64` becomes `f32`, and integers of under 32 bits become `i32`.
-    /// A quantised matrix keeps its blocks, which decode to `f32`.
+    /// Puts a tensor on a device. `f64` becomes `f32`, and `i8`, `u8` and `i16` become `i32`. A
+    /// quantised matrix keeps its blocks, which decode to `f32`.
     pub fn load(&self, context: &Context, name: &str) -> Result<Tensor> {
         self.0.get(name).ok_or_else(|| no_such_tensor(name))?.load(context)
     }

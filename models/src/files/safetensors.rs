@@ -17,7 +17,7 @@ use super::{Stored, StoredTensors, StoredType};
 use crate::error::{InFile, require};
 use crate::{Result, progress};
 
-/// Transformers refuses a file whose metadata does not say whose conventions it follows.
+/// transformers refuses a file whose metadata lacks the `format` key.
 pub(crate) const PYTORCH_FORMAT: (&str, &str) = ("format", "pt");
 const CUT_OR_PADDED: &str =
     "the file is cut short or padded, perhaps by a download that did not finish";
@@ -62,8 +62,8 @@ pub(super) fn read(file: &Arc<InputFile>, first_bytes: &[u8]) -> Result<StoredTe
     tensors.collect()
 }
 
-/// Writes a safetensors file, which appears whole or not at all. Links are followed, a file that is
-/// replaced keeps its permissions, and a FIFO or a device is written into.
+/// Writes a safetensors file atomically. Symbolic links are followed, a file that is replaced keeps
+/// its permissions, and a FIFO or a device is written to directly.
 pub fn save_tensors<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
@@ -83,9 +83,9 @@ pub fn save_tensors<'a>(
     draft.commit().in_file(path)
 }
 
-/// Writes each entry's name, type and shape, and then what `fetch` makes of its key. Only one
-/// tensor is held at a time, and a failure to fetch one is an error, which the crate's own writer
-/// could not report.
+/// Writes the header, and then the tensor that `fetch` gives for each key. Only one tensor is held
+/// at a time. The `safetensors` crate's writer is not used, because it could not report an error
+/// from `fetch`.
 pub(crate) fn write_tensors<Key>(
     file: &mut impl Write,
     path: &Path,

@@ -61,7 +61,8 @@ impl Settings {
         Ok(Self { path: path.to_owned(), values: read_json(path)? })
     }
 
-    /// As [`read`](Self::read), for a file that does not become an input, and so may be replaced.
+    /// As [`read`](Self::read), but the file is not recorded as an input, so an output may replace
+    /// it. Any failure gives `None`.
     pub(crate) fn read_untracked(path: &Path) -> Option<Self> {
         let text = read_text_from(std::fs::File::open(path).ok()?, path, MAX_TEXT_MIB).ok()?;
         Some(Self { path: path.to_owned(), values: serde_json::from_str(&text).ok()? })

@@ -1,4 +1,4 @@
-//! The types of the elements in a file, which are more than a device has.
+//! The element types that files hold, including some that devices do not have.
 
 use std::borrow::Cow;
 
@@ -18,7 +18,7 @@ pub(crate) enum StoredType {
 }
 
 impl StoredType {
-    /// The size of a unit, which is a block or else an element.
+    /// The size in bytes of a unit: a block if the type is quantised, and otherwise an element.
     pub(super) fn bytes(&self) -> usize {
         match self {
             Self::Native(dtype) => dtype.bytes_for(1),
@@ -68,7 +68,8 @@ impl StoredType {
     /// The largest finite magnitude among `elements`, or 0 if no value of this type is too large
     /// for `dtype`.
     pub(super) fn largest_beyond(&self, dtype: DType, elements: &[u8]) -> f64 {
-        // Magnitudes are ordered as their bits are, and a maximum of integers is vectorised.
+        // Without the sign bit, floats sort in the same order as their bit patterns, and the
+        // compiler vectorises an integer maximum.
         fn largest(f32_bits: impl Iterator<Item = u32>) -> f64 {
             let magnitudes = f32_bits.map(|bits| bits & !(1 << 31));
             let finite =

@@ -4,7 +4,7 @@ use std::io;
 
 use tensorhal_files::Reader;
 
-/// The most that is read at once to pick elements from.
+/// The largest span of the file that is read at once to gather elements from.
 const MAX_SPAN_BYTES: usize = 1 << 20;
 /// Reading through this much costs about as much as the system call that would skip it.
 const SKIP_BYTES: usize = 2 << 10;
@@ -17,7 +17,7 @@ struct Axis {
     result_step: usize,
 }
 
-/// Runs of bytes that lie together in both the file and the result.
+/// Runs of bytes that are contiguous in both the file and the result.
 #[derive(Clone)]
 pub(super) struct Runs {
     axes: Vec<Axis>,
@@ -41,8 +41,8 @@ impl Runs {
         runs
     }
 
-    /// A view that spreads over much more of the file than it holds is halved until it does not, so
-    /// neither time nor memory grows with its gaps.
+    /// A view with large gaps is split in half recursively until the parts are dense enough to read
+    /// whole, so neither time nor memory grows with the gaps.
     pub(super) fn read(
         &self,
         file: &mut Reader<'_>,

@@ -129,7 +129,8 @@ impl TorchFile {
             "_v3" => (stored_type(arguments.item(6)?.global()?), arguments.item(7)),
             _ => return None,
         };
-        // PyTorch stores a lazy negation, for one, in these flags.
+        // These flags mark lazily negated or conjugated views, whose stored values differ from the
+        // tensor's.
         if flags.and_then(Value::entries).is_some_and(|mut flags| flags.next().is_some())
             || storage.item(5).is_some_and(|view| !view.is_none())
         {

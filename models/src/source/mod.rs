@@ -23,7 +23,7 @@ pub(crate) struct Source {
     place: Place,
     /// The folder within the place where files are looked for. It is empty or ends in a slash.
     subfolder: String,
-    /// Absolute, as the working folder may change.
+    /// The paths found so far. They are absolute, as the working directory may change.
     found: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Source {
 enum Place {
     Folder(PathBuf),
     Hub(Arc<Repository>),
-    /// A GGUF model holds all that it needs, so nothing beside it counts.
+    /// A GGUF model is self-contained, so files beside it are ignored.
     Gguf {
         name: String,
         metadata: Arc<Metadata>,
@@ -105,7 +105,7 @@ impl Source {
 
     /// The file at `name` within the checkpoint, if there is one.
     pub(crate) fn find(&self, name: &str) -> Result<Option<PathBuf>> {
-        // Some names come from other files.
+        // Some names come from other files, such as a shard index, and must not leave the folder.
         let is_relative = |name: &str| {
             Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
         };
@@ -130,8 +130,8 @@ impl Source {
         Ok(Some(path))
     }
 
-    /// As [`find`](Self::find), for a file that is only passed on. A model that runs from the cache
-    /// never needed some of these, so without the Hub one that is missing is only a warning.
+    /// As [`find`](Self::find), for a file that an export only copies. Running a model does not
+    /// download these, so if one is missing from the cache while offline, that is only a warning.
     pub(crate) fn find_to_copy(&self, name: &str) -> Result<Option<PathBuf>> {
         match (self.find(name), &self.place) {
             (Err(error), Place::Hub(repository))

@@ -1,6 +1,6 @@
 //! The architectures of llama.cpp: their keys in a GGUF file, and their names for each parameter.
 //!
-//! Where a key may be absent, it means what it means to llama.cpp.
+//! An absent key has the default that llama.cpp gives it.
 
 mod keys;
 mod read;

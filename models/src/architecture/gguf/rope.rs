@@ -1,5 +1,5 @@
-//! The rotary embedding in a GGUF file. Llama 3's scaling has no keys: what it divides each
-//! frequency by is a tensor.
+//! The rotary embedding in a GGUF file. Llama 3's scaling has no keys: it is stored as a tensor
+//! with a divisor for each frequency.
 
 use super::keys::Keys;
 use crate::files::Stored;
@@ -39,7 +39,7 @@ pub(super) fn read(keys: &mut Keys<'_>, config: &Config, divisors: Option<Stored
 }
 
 /// The converter writes the `yarn_` keys of a model that has such settings, so they are used,
-/// though llama.cpp passes over them in these architectures.
+/// though llama.cpp ignores them in these architectures.
 fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Result<RopeScaling> {
     keys.refuse_unless("rope.scaling.yarn_ext_factor", 1.0f64)?;
     let amplitude = stated_amplitude(keys.optional("rope.scaling.yarn_attn_factor")?, factor);

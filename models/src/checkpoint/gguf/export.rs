@@ -70,7 +70,8 @@ impl<'a> GgufExporter<'a> {
         Self { dtype: dtype.into(), ..self }
     }
 
-    /// Quantises the matrices, with more bits for some, as llama.cpp's quantiser does.
+    /// Quantises the matrices, with more bits for some, as llama.cpp's quantiser does. Without a
+    /// scheme they are written as floats, even if the checkpoint is quantised.
     pub fn quantize(self, scheme: impl Into<Option<Quantization>>) -> Self {
         Self { scheme: scheme.into(), ..self }
     }
@@ -81,7 +82,7 @@ impl<'a> GgufExporter<'a> {
         Self { adapter: adapter.into(), ..self }
     }
 
-    /// Whether a GGUF file that is there is replaced. By default it is an error. No other kind of
+    /// Whether an existing GGUF file is replaced. By default that is an error. No other kind of
     /// file is ever replaced, nor a file of the checkpoint or the adapter.
     pub fn overwrite(self, overwrites: bool) -> Self {
         Self { overwrites, ..self }

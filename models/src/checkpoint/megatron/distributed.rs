@@ -106,7 +106,8 @@ fn refuse_flattened(notes: Option<Value<'_>>, keys: &BTreeSet<&str>) -> Result<(
     Ok(())
 }
 
-/// Layers that are alike are saved as one tensor, without a number in its name.
+/// Megatron saves a parameter of identically shaped layers as one stacked tensor, without a layer
+/// number in its name. This splits each such tensor into a view for each layer.
 pub(super) fn unstack(config: &Config, tensors: &mut StoredTensors) -> Result<()> {
     let of_first_layer =
         config.parameters().filter(|((part, _), _)| matches!(part, Part::Layer(0, _)));

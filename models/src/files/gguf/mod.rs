@@ -43,7 +43,8 @@ pub(crate) fn has_extension(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"))
 }
 
-/// Whether a file starts as GGUF or one of its forerunners does. It does not become an input.
+/// Whether a file starts with the magic number of GGUF or of an older GGML format. The file is not
+/// recorded as an input, so an export may still replace it.
 pub(crate) fn is_gguf_file(path: &Path) -> bool {
     let mut magic = [0; MAGIC.len()];
     path.is_file()

@@ -1,4 +1,4 @@
-//! Headers that are laid out here field by field, and so owe nothing to the writer.
+//! The headers here are built field by field, independently of the writer.
 
 use tensorhal::DType;
 

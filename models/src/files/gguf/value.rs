@@ -27,7 +27,7 @@ pub(crate) enum ValueType {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub(super) kind: ValueType,
-    /// If it is a list.
+    /// The number of elements, if it is a list.
     pub(super) length: Option<usize>,
     pub(super) range: Range<usize>,
 }
@@ -142,7 +142,7 @@ readable! {
     &'a [u8], "text": Scalar::String(bytes) => Some(bytes);
 }
 
-/// A type that is stored as itself.
+/// A type that can be written as a metadata value.
 pub(crate) trait Writable {
     const KIND: ValueType;
 

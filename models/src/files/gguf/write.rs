@@ -11,7 +11,7 @@ use crate::{Result, progress};
 
 const VERSION: u32 = 3;
 
-/// A tensor that is yet to be fetched.
+/// The description of a tensor to write. `key` tells the caller where to get its bytes.
 pub(crate) struct OutputTensor<Key> {
     pub(crate) name: String,
     pub(crate) stored_type: StoredType,

@@ -11,12 +11,12 @@ use std::io::{BufRead, Read, Take};
 
 pub(crate) use value::Value;
 
-/// The pickles of the largest models reach under a hundredth of each limit.
+/// The pickles of real state dictionaries stay far below these limits.
 const MAX_BYTES: usize = 256 << 20;
 const MAX_INSTRUCTIONS: usize = 4 << 20;
 const MAX_NESTING: usize = 200;
 
-/// A problem is given without the file's name, which the caller adds.
+/// The error does not name the file. The caller adds that.
 pub(super) type Parsed<T> = Result<T, String>;
 
 enum Node {

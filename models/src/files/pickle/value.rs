@@ -98,7 +98,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A number, a text or a list of those as JSON. Anything else becomes its name.
+    /// A scalar, or up to the first 8 items of a list, as JSON. Any other object becomes its name.
     pub(crate) fn to_json(self) -> serde_json::Value {
         let plain = |value: Self| match value.node() {
             Node::None => serde_json::Value::Null,

@@ -20,7 +20,8 @@ pub(crate) struct LoadTarget {
 }
 
 impl Stored {
-    /// Whether it is rows that a device takes as they are stored, which is the fast way to load.
+    /// Whether it is rows of floats or quantised blocks that need no conversion or transposition on
+    /// the host. Those take the fast path.
     pub(crate) fn is_plain_rows(&self) -> bool {
         let is_native = match self.stored_type {
             StoredType::Native(dtype) => dtype.is_float(),

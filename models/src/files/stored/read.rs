@@ -39,7 +39,7 @@ impl Stored {
         read.flatten().in_file(self.path())
     }
 
-    /// A `buffer` that is used again need not be allocated or cleared again.
+    /// Reads the row-major bytes into `buffer`. Reusing a buffer saves allocating and zeroing it.
     pub(super) fn read<'a>(&self, buffer: &'a mut Vec<u8>) -> Result<&'a [u8]> {
         let bytes = self.bytes();
         buffer.try_reserve_exact(bytes.saturating_sub(buffer.len())).in_file(self.path())?;

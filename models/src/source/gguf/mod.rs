@@ -64,7 +64,8 @@ impl GgufModel {
         let has_any = |endings: [&str; 2]| {
             files.iter().any(|name| endings.iter().any(|ending| name.ends_with(ending)))
         };
-        // A `config.json` alone tells nothing, as many who publish GGUF files add the original's.
+        // A `config.json` alone proves nothing, as GGUF repositories often include the original
+        // model's.
         let has_other =
             has_any(["config.json", "modules.json"]) && has_any([".safetensors", ".bin"]);
         let has_other = has_other
@@ -103,7 +104,7 @@ impl GgufModel {
         Self::open(name, &source.require(file)?, file, |shard| source.find(shard))
     }
 
-    /// `path` is where `file` is, and `find` does as much for the names of the other shards.
+    /// `path` is where `file` is, and `find` gives the path of another shard from its name.
     fn open(
         name: String,
         path: &Path,

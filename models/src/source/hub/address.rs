@@ -4,7 +4,7 @@ use oxiri::{Iri, IriRef};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::http::Uri;
 
-/// All but the characters that mean only themselves in an address.
+/// Everything but the unreserved characters of RFC 3986.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// `text` as one segment of a path.
@@ -12,7 +12,7 @@ pub(super) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// Where a redirect from `address` leads. `location` may be whole or relative.
+/// Where a redirect from `address` leads. `location` may be absolute or relative.
 pub(super) fn resolve(address: &str, location: &str) -> String {
     // Servers leave characters unescaped that the standard does not allow. What cannot be used is
     // refused when it is requested.

@@ -11,7 +11,8 @@ use super::retry::Retries;
 use super::verify::{algorithm_of, verify};
 use crate::progress;
 
-/// Each costs the whole download, and a server that keeps sending wrong bytes will not stop.
+/// Each damaged copy costs a whole download, and a server that keeps sending wrong bytes is
+/// unlikely to recover.
 const MAX_DAMAGED_COPIES: u32 = 3;
 
 pub(super) struct Download<'a> {

@@ -43,7 +43,7 @@ pub(crate) struct Repository {
     absence_warning: Once,
 }
 
-/// Safe as a part of a path and of an address.
+/// Whether `part` can be used unescaped as one segment of a file path or a URL.
 pub(super) fn is_safe_segment(part: &str) -> bool {
     !part.is_empty()
         && !part.starts_with(['.', '-'])
@@ -97,7 +97,7 @@ impl Repository {
     fn locate(&self, snapshot: &Snapshot, file: &str) -> Result<Option<RemoteFile>> {
         let name = &self.name;
         let is_listed = snapshot.lists(file);
-        // The listing overrules a record, because release 0.1 made one for any 404.
+        // The listing overrules a `.no_exist` record, because release 0.1 wrote one for any 404.
         if is_listed != Some(true) && self.cache.records_absence(&snapshot.commit, file) {
             return Ok(None);
         }

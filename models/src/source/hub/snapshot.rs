@@ -65,7 +65,8 @@ impl Repository {
         let inspect = |file| {
             self.retries(file, budget).run(|| self.client.inspect(name, &self.revision, file))
         };
-        // A mirror names no commit for a file that a model need not have.
+        // A mirror's 404 does not name the commit, so try the files that every repository of a
+        // model or an adapter has.
         let entry = SETTINGS_FILES.into_iter().fold(inspect(file), |entry, other| match entry {
             Err(Failure::NotFound { .. }) => inspect(other),
             entry => entry,
