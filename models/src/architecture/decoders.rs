@@ -145,7 +145,7 @@ pub(super) fn gemma3(settings: &Settings) -> Result<Config> {
         score_scale: settings.get_or("query_pre_attn_scalar", 256.0_f64)?.sqrt().recip(),
         has_qk_norms: true,
         has_output_norms: true,
-        has_zero_centred_norms: true,
+        has_zero_centered_norms: true,
         activation: activation(settings, "hidden_activation", "gelu_pytorch_tanh")?,
         is_tied: settings.get_or("tie_word_embeddings", true)?,
         logit_cap: settings.optional("final_logit_softcapping")?,

@@ -97,8 +97,11 @@ fn sequence_head(family: Family, settings: &Settings) -> Result<TaskHead> {
             let padding: Option<i64> =
                 if pads_with_zero { Some(0) } else { settings.optional("pad_token_id")? };
             // Some files give -1 for none.
-            let skipping = padding.and_then(|token| token.try_into().ok());
-            TaskHead { has_bias: false, ..TaskHead::new(HeadInput::LastToken { skipping }, labels) }
+            let padding_token = padding.and_then(|token| token.try_into().ok());
+            TaskHead {
+                has_bias: false,
+                ..TaskHead::new(HeadInput::LastToken { padding_token }, labels)
+            }
         }
     })
 }

@@ -98,10 +98,10 @@ fn yarn(parameters: &Settings, context_length: usize) -> Result<RopeScaling> {
     };
     Ok(RopeScaling::Yarn {
         factor,
-        slow_turns: nonzero("beta_slow")?.unwrap_or(1.0),
-        fast_turns: nonzero("beta_fast")?.unwrap_or(32.0),
+        beta_slow: nonzero("beta_slow")?.unwrap_or(1.0),
+        beta_fast: nonzero("beta_fast")?.unwrap_or(32.0),
         original_context_length,
-        has_whole_bounds: parameters.get_or("truncate", true)?,
+        truncate: parameters.get_or("truncate", true)?,
         attention_factor: parameters.get_or("attention_factor", default_attention_factor)?,
     })
 }

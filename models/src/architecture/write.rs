@@ -81,15 +81,15 @@ fn scaling(scaling: &RopeScaling) -> Value {
         }),
         RopeScaling::Yarn {
             factor,
-            slow_turns,
-            fast_turns,
+            beta_slow,
+            beta_fast,
             original_context_length,
-            has_whole_bounds,
+            truncate,
             attention_factor,
         } => json!({
-            "rope_type": "yarn", "factor": factor, "beta_slow": slow_turns, "beta_fast": fast_turns,
+            "rope_type": "yarn", "factor": factor, "beta_slow": beta_slow, "beta_fast": beta_fast,
             "original_max_position_embeddings": original_context_length,
-            "truncate": has_whole_bounds, "attention_factor": attention_factor,
+            "truncate": truncate, "attention_factor": attention_factor,
         }),
     }
 }

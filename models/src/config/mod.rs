@@ -105,7 +105,7 @@ pub struct Config {
     /// The results of attention and of the MLP are normalised before each residual add.
     pub has_output_norms: bool,
     /// Each norm multiplies by `1 + weight`, as Gemma's do.
-    pub has_zero_centred_norms: bool,
+    pub has_zero_centered_norms: bool,
     /// The MLP's activation.
     pub activation: Activation,
     /// The MLP's first projection is twice as wide: the gate projection, then the up projection.
@@ -164,7 +164,7 @@ impl Config {
             has_embedding_norm: false,
             has_qk_norms: false,
             has_output_norms: false,
-            has_zero_centred_norms: false,
+            has_zero_centered_norms: false,
             activation: Activation::GeluTanh,
             is_gated: false,
             has_qkv_bias: true,

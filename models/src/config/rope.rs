@@ -31,16 +31,13 @@ pub enum RopeScaling {
         /// What the low frequencies are divided by.
         factor: f64,
         /// A frequency is low if it makes fewer rotations than this over the original context.
-        /// It is `beta_slow` in transformers.
-        slow_turns: f64,
+        beta_slow: f64,
         /// A frequency is high if it makes more rotations than this over the original context.
-        /// It is `beta_fast` in transformers.
-        fast_turns: f64,
+        beta_fast: f64,
         /// The context that the model was first trained on.
         original_context_length: usize,
-        /// The ends of the interpolated range are rounded outwards to whole indices. It is
-        /// `truncate` in transformers.
-        has_whole_bounds: bool,
+        /// The ends of the interpolated range are rounded outwards to whole indices.
+        truncate: bool,
         /// Multiplies the cosines and sines.
         attention_factor: f64,
     },
@@ -111,15 +108,15 @@ impl Rope {
                 }
                 RopeScaling::Yarn {
                     factor,
-                    slow_turns,
-                    fast_turns,
+                    beta_slow,
+                    beta_fast,
                     original_context_length,
-                    has_whole_bounds,
+                    truncate,
                     ..
                 } => {
-                    let mut first = self.pair_index_for_turns(fast_turns, original_context_length);
-                    let mut last = self.pair_index_for_turns(slow_turns, original_context_length);
-                    if has_whole_bounds {
+                    let mut first = self.pair_index_for_turns(beta_fast, original_context_length);
+                    let mut last = self.pair_index_for_turns(beta_slow, original_context_length);
+                    if truncate {
                         first = first.floor();
                         last = last.ceil();
                     }
@@ -160,8 +157,8 @@ impl Rope {
             }
             RopeScaling::Yarn {
                 factor,
-                slow_turns,
-                fast_turns,
+                beta_slow,
+                beta_fast,
                 original_context_length,
                 attention_factor,
                 ..
@@ -169,8 +166,8 @@ impl Rope {
                 require!(base > 1.0, "YaRN's base: expected above 1, got {base}");
                 vec![
                     factor,
-                    slow_turns,
-                    fast_turns,
+                    beta_slow,
+                    beta_fast,
                     original_context_length as f64,
                     attention_factor,
                     base,

@@ -15,7 +15,7 @@ pub enum HeadInput {
     /// Each sequence, from its last token.
     LastToken {
         /// A token id that is skipped as padding, even where the attention mask keeps it.
-        skipping: Option<u32>,
+        padding_token: Option<u32>,
     },
 }
 

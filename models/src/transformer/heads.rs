@@ -57,8 +57,8 @@ impl Pass<'_> {
             HeadInput::EachToken => hidden.clone(),
             HeadInput::Pooler => self.pooled(batch, hidden)?,
             HeadInput::FirstToken => self.select_token_per_row(batch, hidden, |_| 0)?,
-            HeadInput::LastToken { skipping } => {
-                let counts = |token: &Token| Some(token.id) != skipping.map(i64::from);
+            HeadInput::LastToken { padding_token } => {
+                let counts = |token: &Token| Some(token.id) != padding_token.map(i64::from);
                 self.select_token_per_row(batch, hidden, |row| {
                     row.iter().rposition(counts).unwrap_or(0)
                 })?

@@ -63,7 +63,7 @@ impl Transformer {
             Ok((parameter, self.convert_argument(parameter, tensors, order)?))
         });
         for (parameter @ (part, kind), groups) in converted.collect::<Result<Vec<_>>>()? {
-            if self.config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight {
+            if self.config.has_zero_centered_norms && part.is_norm() && kind == Kind::Weight {
                 self.offset_gammas.insert(part, self.context.add_scalar(&groups[0], 1.0)?);
             }
             match (self.parameters.get(&parameter).map(Vec::as_slice), &groups[..]) {

@@ -128,7 +128,7 @@ fn gemma3(keys: &mut Keys<'_>, llama: Config) -> Result<Config> {
         score_scale: gemma_score_scale(&llama),
         has_qk_norms: true,
         has_output_norms: true,
-        has_zero_centred_norms: true,
+        has_zero_centered_norms: true,
         activation: Activation::GeluTanh,
         logit_cap: keys.nonzero("final_logit_softcapping")?,
         ..llama

@@ -45,10 +45,10 @@ fn yarn(keys: &mut Keys<'_>, factor: f64, original_context_length: usize) -> Res
     let amplitude = stated_amplitude(keys.optional("rope.scaling.yarn_attn_factor")?, factor);
     Ok(RopeScaling::Yarn {
         factor,
-        slow_turns: keys.nonzero("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0),
-        fast_turns: keys.nonzero("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0),
+        beta_slow: keys.nonzero("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0),
+        beta_fast: keys.nonzero("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0),
         original_context_length,
-        has_whole_bounds: keys.get_or("rope.scaling.yarn_truncate", true)?,
+        truncate: keys.get_or("rope.scaling.yarn_truncate", true)?,
         attention_factor: amplitude * keys.get_or("rope.scaling.attn_factor", 1.0)?,
     })
 }

@@ -96,8 +96,8 @@ fn unsupported_feature(architecture: Architecture, config: &Config) -> Option<&'
     let scaling = config.rope.as_ref().map(|rope| &rope.scaling);
     let has_custom_ramp = matches!(
         scaling,
-        Some(&RopeScaling::Yarn { slow_turns, fast_turns, has_whole_bounds, .. })
-            if (slow_turns, fast_turns, has_whole_bounds) != (1.0, 32.0, true)
+        Some(&RopeScaling::Yarn { beta_slow, beta_fast, truncate, .. })
+            if (beta_slow, beta_fast, truncate) != (1.0, 32.0, true)
     );
     let is_yarn = matches!(scaling, Some(RopeScaling::Yarn { .. }));
     let features = [

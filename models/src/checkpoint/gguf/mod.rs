@@ -26,7 +26,7 @@ pub(super) fn open(GgufModel { source, mut tensors }: GgufModel) -> Result<Check
     for (parameter @ (part, kind), _) in config.parameters() {
         let pieces = take_pieces(&source, architecture, &config, parameter, &mut tensors)?;
         // Gemma's norms multiply by `1 + weight`, and llama.cpp's converter stores that sum.
-        let holds_gamma = config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight;
+        let holds_gamma = config.has_zero_centered_norms && part.is_norm() && kind == Kind::Weight;
         let offset = if holds_gamma { -1.0 } else { 0.0 };
         recipes.insert(parameter, Recipe { pieces, offset, ..Recipe::default() });
     }

@@ -166,7 +166,7 @@ impl<'a> WeightEncoder<'a> {
         self.cached = None;
         self.context.release_memory()?;
         let mut tensor = read_f32(self.checkpoint, self.context, parameter)?;
-        if self.config.has_zero_centred_norms && part.is_norm() && kind == Kind::Weight {
+        if self.config.has_zero_centered_norms && part.is_norm() && kind == Kind::Weight {
             tensor = self.context.add_scalar(&tensor, 1.0)?;
         }
         Ok(self.cached.insert((parameter, tensor)).1.clone())

@@ -56,7 +56,7 @@ pub(super) fn read(saved: Value<'_>, path: &Path) -> Result<Settings> {
     Ok(args)
 }
 
-pub(super) fn is_zero_centred(args: &Settings) -> bool {
+pub(super) fn is_zero_centered(args: &Settings) -> bool {
     args.is_set("layernorm_zero_centered_gamma") || args.is_set("apply_layernorm_1p")
 }
 

@@ -163,6 +163,6 @@ fn merge(
         let ranges = (0..halves).map(|half| half * rows / halves..(half + 1) * rows / halves);
         ranges.flat_map(|range| shards.iter().map(move |shard| shard.rows(range.clone()))).collect()
     };
-    let is_zero_centred = part.is_norm() && kind == Kind::Weight && args::is_zero_centred(args);
-    Ok(Recipe { pieces, axis: axis.unwrap_or(0), offset: f64::from(is_zero_centred) })
+    let is_zero_centered = part.is_norm() && kind == Kind::Weight && args::is_zero_centered(args);
+    Ok(Recipe { pieces, axis: axis.unwrap_or(0), offset: f64::from(is_zero_centered) })
 }
