@@ -174,7 +174,10 @@ impl Cache {
                 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
                 // Some releases of Python's `filelock` delete the file as they unlock it.
-                if lock.metadata()?.nlink() == 0 {
+                // Some network file systems count no links for any file, hence the second test.
+                let held = lock.metadata()?;
+                let is_still_there = || path.metadata().is_ok_and(|now| now.ino() == held.ino());
+                if held.nlink() == 0 && !is_still_there() {
                     continue;
                 }
                 // Other users in the group must be able to open it, and only its owner can set
