@@ -20,7 +20,18 @@ pub(super) fn of_all_layers(settings: &Settings, config: &Config) -> Result<Rope
     if let Some(length) = settings.optional::<Value>(ORIGINAL_LENGTH)? {
         parameters.values.insert(ORIGINAL_LENGTH.to_owned(), length);
     }
-    parse(settings, &parameters, config, settings.get_or("rope_theta", 10_000.0)?)
+    let rope = parse(settings, &parameters, config, settings.get_or("rope_theta", 10_000.0)?)?;
+    let nested_base =
+        settings.values.get("rope_parameters").and_then(|it| it["rope_theta"].as_f64());
+    if let Some(ignored) = nested_base.filter(|&base| base != rope.base) {
+        let problem = format!(
+            "rope_scaling replaces rope_parameters, as in transformers, so the base is {} and not \
+             {ignored}; move the scaling into rope_parameters",
+            rope.base
+        );
+        log::warn!("{}", settings.error(problem));
+    }
+    Ok(rope)
 }
 
 /// Gemma 3's two rotary embeddings: for full attention, then for sliding windows.
