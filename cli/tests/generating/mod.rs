@@ -139,13 +139,13 @@ fn eval_prepares_only_the_questions_that_it_asks() {
 fn a_rope_base_that_added_scaling_hides_gets_a_warning() {
     let folder = TempDir::new().unwrap();
     for entry in fixtures().join("chat").read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
+        fs::copy(entry.path(), folder.path().join(entry.file_name())).unwrap();
     }
     let path = folder.path().join("config.json");
-    let mut config: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+    let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
     let mut warnings = |scaling: Value| {
         config["rope_scaling"] = scaling;
-        std::fs::write(&path, config.to_string()).unwrap();
+        fs::write(&path, config.to_string()).unwrap();
         let finished = tensorhal(folder.path(), "generate . --prompt Hello --max-tokens 1");
         assert_eq!(finished.status, 0, "{}", finished.stderr);
         finished.stderr.matches("the base is 10000 and not 100;").count()

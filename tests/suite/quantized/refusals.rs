@@ -121,7 +121,7 @@ fn the_list_of_formats_is_still_that_of_release_0_1() {
 fn a_weight_too_large_to_quantise_is_out_of_memory() -> tensorhal::Result<()> {
     let cpu = cpu();
     let weight = cpu.ones(&[1, 32], DType::F32)?.broadcast_to(&[1 << 50, 32])?;
-    let quantized = cpu.quantize(&weight, tensorhal::Quantization::Q8_0);
-    assert_refused(quantized, ErrorKind::OutOfMemory, "no host memory");
+    let quantized = cpu.quantize(&weight, Q8_0);
+    assert_refused(quantized, OutOfMemory, "no host memory");
     Ok(())
 }
