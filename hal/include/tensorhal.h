@@ -1248,7 +1248,7 @@ typedef const struct ThPlugin *(*ThEntry)(struct ThError *error);
 // The call succeeded.
 #define TH_OK 0
 
-// From `prepare` only: the device will not run this operation, for the reason in the message.
+// From `prepare` or `record` only: the device will not do this, for the reason in the message.
 #define TH_DECLINED 1
 
 // The device failed while doing valid work. Unknown codes count as this.
