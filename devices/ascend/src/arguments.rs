@@ -18,7 +18,7 @@ pub(crate) struct Frame<'a> {
     outputs: &'a [Region],
     temporaries: &'a [Region],
     descriptors: Vec<Box<dyn Any>>,
-    /// What [`Lengths`] stands for.
+    /// The key lengths of this launch, which the [`Lengths`] placeholder passes.
     pub(crate) lengths: Vec<i64>,
     /// Whether one of the descriptors is of an output.
     pub(crate) reaches_output: bool,
@@ -196,8 +196,8 @@ impl Quants {
 impl Argument for Quants {
     type Raw = *mut AclTensor;
 
-    /// CANN does not say what an offset into four-bit values counts, so the address is that of the
-    /// first.
+    /// CANN does not say what an offset into four-bit values counts, so the offset is added to the
+    /// address instead.
     fn pass(&self, frame: &mut Frame<'_>) -> Result<Self::Raw> {
         let Self { words, dtype, is_transposed } = *self;
         let shape = words.shape.with(1, words.shape[1] * words.dtype.bits() / dtype.bits());

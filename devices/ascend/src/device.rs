@@ -29,7 +29,8 @@ pub(crate) struct AscendDevice {
 
 impl AscendDevice {
     pub(crate) fn open(cann: &'static Cann, number: i32) -> Result<Self> {
-        // It is never reset: CANN loads a kernel once for the process, and may not do so again.
+        // The device is never reset: CANN loads a kernel once for the process, and may not do so
+        // again.
         // SAFETY: CANN is initialised, and checks the number.
         cann.check_card("aclrtSetDevice", unsafe { (cann.runtime.aclrtSetDevice)(number) })?;
         // SAFETY: The name is null or a string that CANN keeps.

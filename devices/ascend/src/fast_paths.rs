@@ -1,5 +1,5 @@
 //! Sequences that depend on behaviour of CANN that its documents do not promise. A device takes
-//! such a path only once it has passed its [trial](crate::trials).
+//! such a path only after the path has passed its [trial](crate::trials), a small self-test.
 
 use std::fmt;
 

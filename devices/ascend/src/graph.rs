@@ -49,7 +49,8 @@ pub(crate) unsafe fn record(
     graph.capture(&bound, steps, launch).map_err(refuse_if_expected)?;
     // Only an update shows whether the driver can update.
     if let Err(error) = graph.update(&bound, launch) {
-        // Earlier ones may be queued. The first wait may only report a fault.
+        // Earlier updates may still be queued. The first wait may only report a fault. If the
+        // second fails too, the graph may still be in use, so it is leaked.
         let waited = bound.wait();
         if waited.is_err() && bound.wait().is_err() {
             std::mem::forget(graph);
@@ -59,7 +60,8 @@ pub(crate) unsafe fn record(
     Ok(Some(Box::new(graph)))
 }
 
-/// `Unsupported` is the runtime's answer to a kernel that wants more scratch than it took before.
+/// Turns an error that only means "no graph is possible" into a refusal. `Unsupported` is one: it
+/// is the runtime's answer to a kernel that wants more scratch than it took before.
 fn refuse_if_expected(error: Error) -> Error {
     // An operator answers with a code of its own, and has the runtime's in its message.
     let has_no_graph = NO_GRAPH.iter().any(|&code| {

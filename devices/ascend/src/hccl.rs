@@ -40,7 +40,8 @@ impl Collectives for HcclCollectives {
         "hccl"
     }
 
-    /// Containers on one machine may each call their card 0, and have names of their own.
+    /// Identifies the card by host name, boot ID and physical number. Containers on one machine may
+    /// each call their card 0, and only their host names tell them apart.
     fn card(&self) -> Result<String> {
         self.stream.cann.hccl()?;
         let machine = ["hostname", "random/boot_id"]

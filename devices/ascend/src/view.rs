@@ -138,7 +138,8 @@ impl AscendView {
         Self { shape: insert(self.shape, 1), strides: insert(self.strides, 0), ..self }
     }
 
-    /// With `axis` cut into runs of `inner`, which divides it.
+    /// With `axis` split into two axes, of which the second has size `inner`. That must divide the
+    /// size of `axis`.
     pub(crate) fn split(self, axis: usize, inner: usize) -> Self {
         let size = self.shape[axis];
         let stride = self.strides[axis];

@@ -102,8 +102,9 @@ impl Planner {
         })
     }
 
-    /// CANN does not say what its maximum makes of NaN. One in `a` stays, as it loses no
-    /// comparison; one in `b` is put back.
+    /// Selects `b` where `b_wins`, and propagates NaN, which CANN's own maximum is not documented
+    /// to do. A NaN in `a` stays, as comparisons with it are false. A second select restores a NaN
+    /// in `b`.
     fn winner(&mut self, b_wins: AscendView, a: AscendView, b: AscendView) -> AscendView {
         let winner = self.select(b_wins, b, a);
         if !b.dtype.is_float() {

@@ -43,7 +43,8 @@ impl Planner {
         let quotient =
             self.zip(a.dtype, a, divisor, |this, other, out| FloorDivide { this, other, out });
         let quotient = self.cast(quotient, b.dtype);
-        // To divide by 0 or by -1 is to multiply by it, and a product wraps.
+        // Where the divisor was 0 or -1, multiplying by it gives the defined result: 0, or the
+        // wrapping negation.
         let one = self.constant(b.dtype, 1.0);
         let factor = self.select(is_replaced, b, one);
         self.mul(quotient, factor)
@@ -60,7 +61,8 @@ impl Planner {
         if rest.dtype.is_float() { self.widen(rest) } else { rest }
     }
 
-    /// The integers `b` with 1 for 0 and -1, by which a division can fault, and where those were.
+    /// Replaces the divisors 0 and -1, which can make an integer division fault, by 1. Also returns
+    /// a mask of the replaced elements.
     fn safe_divisor(&mut self, b: AscendView) -> (AscendView, AscendView) {
         let [is_zero, is_minus_one] = [0.0, -1.0].map(|value| self.equal_scalar(b, value));
         let is_replaced = self.or(is_zero, is_minus_one);

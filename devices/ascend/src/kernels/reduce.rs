@@ -1,8 +1,9 @@
 //! Reductions, which keep their axis at size 1, cumulative sums and softmax.
 //!
-//! CANN does not say what its extremes make of NaN, or which of equal values its arg-max takes. So
-//! NaN is looked for separately, and arg-max is the least index that holds the maximum. Only for
-//! rows like those of logits is the vendor's own arg-max tried out, and used if it takes the first.
+//! CANN does not say how its maximum and minimum treat NaN, or which of equal values its arg-max
+//! takes. So NaN is looked for separately, and arg-max is the least index that holds the maximum.
+//! Only for rows like those of logits is the vendor's own arg-max tried out, and used if it takes
+//! the first.
 
 use std::ops::RangeInclusive;
 

@@ -67,7 +67,8 @@ fn check_limits(x: AscendView, axis: usize) -> Result<(), Reason> {
 }
 
 impl Planner {
-    /// In `f32` there is room above the largest number for an infinity, which leaves `∞` for NaN.
+    /// Sorts by `f32` keys in which `∞` becomes `f32::MAX`, which is above every finite 16-bit
+    /// value. That frees `∞` to be the key of NaN.
     fn order_of_16_bits(&mut self, x: AscendView, lines: Lines) -> AscendView {
         let x = self.widen(x);
         let is_number = self.equal(x, x);

@@ -1,4 +1,4 @@
-//! Between GGUF's blocks and the two planes, on the host. Either way keeps every bit.
+//! Between GGUF's blocks and the two planes, on the host. Both directions are lossless.
 
 use std::array::from_fn;
 use std::iter::zip;

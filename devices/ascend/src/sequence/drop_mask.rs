@@ -16,7 +16,7 @@ const SPARE_BYTES: usize = 32;
 pub(crate) struct DropMask {
     pub(crate) scores: usize,
     pub(crate) p: Probability,
-    /// The elements from the seed's key to its offset.
+    /// The stride, in elements, between the seed's two values: the Philox key and offset.
     pub(crate) seed_stride: usize,
 }
 

@@ -15,11 +15,11 @@ pub(crate) struct LengthSource {
     pub(crate) dtype: DataType,
     pub(crate) batch: usize,
     pub(crate) stride: usize,
-    /// How many of the operator's batches each batch is.
+    /// How many of the operator's batch entries each sequence takes.
     pub(crate) repeats: usize,
     /// A shorter length is raised to this.
     pub(crate) min_length: usize,
-    /// If there is one, a length is counted from the first page within it.
+    /// With a sliding window, a length is counted from the first page that the window reaches.
     pub(crate) window: Option<PageWindow>,
 }
 

@@ -127,7 +127,8 @@ impl Planner {
         self.push(InplaceFillScalar { this, value: Scalar::new(this.dtype, value) });
     }
 
-    /// No step may write to it, nor to a range or a triangle.
+    /// A tensor filled with `value`. It may be a shared constant, as may a range or a triangle, so
+    /// no step may write to any of them.
     pub(crate) fn full(&mut self, dtype: DataType, shape: &[usize], value: f64) -> AscendView {
         let length = elements_in(shape);
         if length <= MAX_CONSTANT_ELEMENTS {
@@ -157,7 +158,8 @@ impl Planner {
         self.add_temporary(Temporary::Constant(constant), dtype, &[length])
     }
 
-    /// As [`arange_by`](Self::arange_by), by a step of the sequence.
+    /// As [`arange_by`](Self::arange_by), but computed on each launch rather than kept as a
+    /// constant.
     pub(crate) fn computed_range(
         &mut self,
         dtype: DataType,

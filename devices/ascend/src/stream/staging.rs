@@ -23,7 +23,7 @@ pub(super) struct Staging {
 }
 
 impl Staging {
-    /// Frees the room of every copy. The stream must have been waited for.
+    /// Makes the whole buffer reusable. The stream must have been waited for.
     pub(super) fn clear(&mut self) {
         self.used_bytes = 0;
     }

@@ -106,7 +106,8 @@ pub(super) fn argmax_agrees(
 ) -> Result<bool> {
     const INFINITY: f32 = f32::INFINITY;
     const NAN: f32 = f32::NAN;
-    /// The value of the rest, those of four places in order, and which of them wins.
+    /// For each row: the background value, the values at four marked positions, and which of the
+    /// four is the arg-max.
     const ROWS: [(f32, [f32; 4], usize); 7] = [
         (-2.0, [1.0, 3.0, 3.0, 3.0], 1),
         (-2.0, [1.0, 2.0, 3.0, 3.0], 2),

@@ -1,8 +1,8 @@
 //! Self-tests of the [fast paths](crate::fast_paths).
 //!
-//! Before a device offers its first sequence on such a path, the path runs on a tiny input beside
-//! the safe route. If the two differ, the device warns and keeps to the safe route while it is
-//! open.
+//! Before a device offers its first sequence on such a path, the path runs on a tiny input and is
+//! compared with the safe route or a known answer. If they differ, the device warns and keeps to
+//! the safe route while it is open.
 
 mod cases;
 mod decoding;

@@ -21,10 +21,10 @@ pub(super) struct Cache {
     tensors: [Vec<AscendView>; 2],
     /// Whether positions go before heads, in the queries and the result too.
     pub(super) is_sequence_major: bool,
-    /// How many of the operator's batches each batch is.
+    /// How many of the operator's batch entries each sequence takes: one, or one for each key head.
     pub(super) repeats: usize,
     pub(super) table: Option<AscendView>,
-    /// Those of the keys as they were given: batches or pages, heads, positions and values.
+    /// The shape of the keys as given: batches or pages, heads, positions and head size.
     sizes: [usize; 4],
 }
 

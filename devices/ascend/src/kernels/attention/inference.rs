@@ -35,7 +35,8 @@ struct Options {
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::kernels) enum Pages {
     InPlace,
-    /// CANN wants a page for each use, so those of a small cache that batches share are copied.
+    /// CANN needs the cache to have as many pages as the sequences use in all. Sequences that share
+    /// pages may use more, so each entry of the table gets its own copy of its page.
     Gathered,
 }
 
@@ -54,7 +55,8 @@ pub(in crate::kernels) fn paged(
 }
 
 /// Plain attention that hides keys only by their lengths and positions. Lengths that only the
-/// device knows would have to be read back, so this sequence is only for those that the host knows.
+/// device knows have to be read back, so for those this sequence runs only if the flash operator
+/// has declined.
 pub(in crate::kernels) fn with_lengths(
     planner: &mut Planner,
     operands: Operands<'_>,
@@ -127,7 +129,8 @@ fn attend(
         true => [batches, queries, query_heads, head_size],
         false => [batches, query_heads, queries, head_size],
     };
-    // The operator would copy a strided query itself, in a task that no update may hold.
+    // The operator would copy a strided query itself, in an extra task, which a graph's task group
+    // could not update.
     let query = planner.reshape(arranged(q), &shape);
     cache.table = cache.table.map(|table| {
         let table = planner.cast(table, DataType::I32);

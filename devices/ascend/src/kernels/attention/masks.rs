@@ -50,10 +50,10 @@ pub(super) struct Masks {
     pub(super) mode: SparseMode,
     /// In `f32`, finite, and with a maximum of 0 in each row.
     pub(super) bias: Option<AscendView>,
-    /// Their results must be zeroed.
+    /// The rows whose results must be zeroed.
     pub(super) fully_masked_rows: Option<AscendView>,
-    /// Their queries must be zeroed, so that the mask alone sets the weights. A row is saturated
-    /// if its maximum is beyond [`MAX_MASK_SHIFT`].
+    /// The rows whose queries must be zeroed, so that the mask alone sets the weights. A row is
+    /// saturated if the magnitude of its maximum exceeds [`MAX_MASK_SHIFT`].
     pub(super) saturated_rows: Option<AscendView>,
 }
 

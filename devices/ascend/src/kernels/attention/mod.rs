@@ -23,8 +23,7 @@ const MAX_BATCH: usize = 2 << 20;
 const MAX_HEADS: usize = 256;
 const MAX_LENGTH: usize = 1 << 20;
 const MAX_HEAD_SIZE: usize = 512;
-/// The operator divides weights of up to 1 by the share that is kept, and they must still fit
-/// `f16`.
+/// The operator divides weights of up to 1 by the keep probability, and they must still fit `f16`.
 const MIN_KEPT_SHARE: f64 = 1.0 / 32_768.0;
 
 /// The values of `pseType`. The second, the default, would scale a bias along with the scores.

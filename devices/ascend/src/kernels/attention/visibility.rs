@@ -38,8 +38,8 @@ impl SparseMode {
     }
 }
 
-/// How far a query sees to each side of its own position, where there is a limit. There is none
-/// behind without one ahead.
+/// How far a query sees to each side of its own position, where there is a limit. If `behind` is
+/// set, so is `ahead`.
 #[derive(Clone, Copy)]
 pub(super) struct Visibility {
     scores: ScoreShape,
@@ -96,8 +96,8 @@ impl Visibility {
         }
     }
 
-    /// Which keys lie beyond a batch's length or outside a query's causal limit and window, unless
-    /// none can.
+    /// Which keys lie beyond a batch's length or outside a query's causal limit and window. `None`
+    /// if no key can.
     pub(super) fn hidden(
         self,
         planner: &mut Planner,
