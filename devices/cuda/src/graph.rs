@@ -70,7 +70,7 @@ impl Drop for Graph {
     }
 }
 
-/// Even a capture that has failed must be ended, or the stream would run nothing again.
+/// Even a capture that has failed must be ended, or the stream would never run work again.
 struct Capture<'a> {
     bound: &'a BoundStream<'a>,
     has_ended: bool,

@@ -27,7 +27,8 @@ unsafe impl Interop for CudaStream {
         work()
     }
 
-    /// The handles of the default streams mean those of the bound context, and of this thread.
+    /// If `stream` is a default-stream handle, it means the default stream of the bound context or
+    /// of the calling thread.
     unsafe fn make_stream_wait(&self, stream: u64) -> Result<()> {
         const FLAGS: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         let other: CUstream = without_provenance_mut(stream as usize);

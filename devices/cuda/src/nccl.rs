@@ -34,7 +34,7 @@ const UNSET: c_int = c_int::MIN;
 /// How long polling yields before it starts to sleep, and how long it then sleeps. Most calls
 /// finish within this, and a sleep would slow them greatly.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// A call that takes longer is waiting for the card.
+/// How long an abort waits for a call in progress. One that takes longer is blocked on the GPU.
 const LONGEST_CALL: Duration = Duration::from_secs(1);
 
 pub(crate) struct NcclCollectives(pub(crate) Arc<CudaStream>);

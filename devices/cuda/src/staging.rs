@@ -44,7 +44,7 @@ impl StagingBuffer {
         }))
     }
 
-    /// Frees every copy. The stream must have been waited for.
+    /// Makes the whole buffer reusable. The stream must have been waited for.
     pub(crate) fn clear(&mut self) {
         self.used_bytes = 0;
     }

@@ -60,7 +60,8 @@ impl CudaStream {
         Ok(BoundStream { stream: self, context: self.context.bind()? })
     }
 
-    /// Binds for a release, which has no way to fail and leaks if it cannot bind.
+    /// Binds in order to free something, with one retry. A destructor cannot report an error, so on
+    /// `None` the caller leaks the resource.
     pub(crate) fn bind_for_release(&self) -> Option<BoundStream<'_>> {
         self.bind().or_else(|_| self.bind()).ok()
     }

@@ -47,7 +47,8 @@ fn indexed_copy(
     copy_rows(planner, &shape, Columns::Any, [indices, x, y], steps)
 }
 
-/// A row has one index, so where each element has its own, each element is a row.
+/// The kernel reads one index for each row. Here each element has its own index, so each becomes a
+/// row of width 1.
 fn copy_elements(
     planner: &mut Planner<'_>,
     mut shape: Vec<usize>,

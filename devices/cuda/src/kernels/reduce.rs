@@ -14,7 +14,8 @@ pub(super) const MAX_ROW_THREADS: usize = 512;
 /// The chunks that each thread of `softmax_held` has.
 const HELD_CHUNKS: usize = 4;
 
-/// The whole warps that give each thread about `chunks_each` of a row's chunks.
+/// The number of threads, rounded up to whole warps, that gives each about `chunks_each` of a row's
+/// chunks.
 pub(super) fn threads_for(width: usize, chunks_each: usize) -> usize {
     width.div_ceil(CHUNK * chunks_each).next_multiple_of(WARP_THREADS)
 }

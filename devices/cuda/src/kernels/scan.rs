@@ -10,11 +10,12 @@ use crate::sequence::{Grid, Limits, Planner, WARP_THREADS};
 
 /// The threads that keep a multiprocessor's loads in flight.
 const BUSY_THREADS: usize = 1024;
-/// A team takes this many steps in about the time of another launch.
+/// A team (the lanes of a warp that scan one part of a line) takes this many steps in about the
+/// time of one more launch.
 const FEW_STEPS: usize = 8;
 /// A lane adds up this many totals itself. More are given a cumulative sum of their own.
 const FEW_TOTALS: usize = 32;
-/// This many strided lines side by side fill a sector.
+/// This many strided lines side by side fill a 32-byte memory sector.
 const NEIGHBOURING_LINES: usize = 8;
 
 pub(super) fn cumulative_sum(planner: &mut Planner<'_>, axis: usize) -> Planning {

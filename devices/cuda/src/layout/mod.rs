@@ -39,7 +39,7 @@ pub(crate) struct CudaView {
     pub(crate) axes: Vec<Axis>,
     strips: Option<Strips>,
     offset: usize,
-    /// Of the slot's address, in bytes.
+    /// The alignment of the slot's address, in bytes.
     slot_alignment: usize,
 }
 

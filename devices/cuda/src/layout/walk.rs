@@ -1,5 +1,5 @@
 //! Fits several views to one space with as few axes as they allow, which saves kernels a division
-//! for each axis that goes.
+//! for each axis that is merged away.
 
 use super::{Addresses, Axis, CudaView, Place};
 use crate::parameters::{Access, CHUNK, Divisor, Element, MAX_ROW_AXES, Operand, Space};

@@ -6,7 +6,7 @@ use crate::parameters::{ALIGNED_CHUNKS, Space};
 pub(crate) const WARP_THREADS: usize = 32;
 /// `CHUNK_THREADS` in the kernels.
 pub(crate) const CHUNK_THREADS: usize = 256;
-/// Far more than fit on a card at once. Kernels that stride over their grid need no more.
+/// Far more than fit on a card at once. Kernels with a grid-stride loop need no more.
 const MAX_STRIDING_BLOCKS: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// For a kernel that strides over its grid, however many `blocks` it has work for.
+    /// For a kernel with a grid-stride loop, however many `blocks` it has work for.
     pub(crate) fn striding(blocks: usize, threads: usize) -> Self {
         Self {
             blocks: blocks.min(MAX_STRIDING_BLOCKS) as u32,

@@ -17,7 +17,8 @@ use crate::stream::BoundStream;
 use crate::sys::cuda;
 
 impl BoundStream<'_> {
-    /// The parameters go as a buffer with its size, which lets the stand-in check that size.
+    /// The parameters go as a buffer with its size, which lets the tests' stand-in for the driver
+    /// check that size.
     ///
     /// # Safety
     ///

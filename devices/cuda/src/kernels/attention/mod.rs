@@ -69,14 +69,16 @@ impl Shape {
         self.batch * self.key_heads * self.rows().div_ceil(rows_each)
     }
 
-    /// Where there are too few rows to occupy the card, the keys are shared out as well.
+    /// How many blocks split each row's keys (split-KV). It is above 1 where there are too few rows
+    /// to occupy the card.
     fn splits(self, limits: Limits, visible_keys: usize) -> usize {
         let room = 2 * limits.multiprocessors / self.blocks(GENERAL_ROWS);
         room.min(visible_keys / KEYS_PER_SPLIT).clamp(1, MERGE_THREADS)
     }
 
-    /// Starting the longest blocks of several heads first lets the grid drain evenly. Doing so for
-    /// all heads at once would push each one's keys out of the cache between uses.
+    /// How many key heads are scheduled together. Starting the longest blocks of several heads
+    /// first balances the load at the end of the grid. Doing so for all heads at once would push
+    /// each one's keys out of the cache between uses.
     fn wave_heads(self, element: Element) -> usize {
         let head_bytes = self.keys * (self.head_size + self.value_size) * element.bytes();
         let all_heads = self.batch * self.key_heads;
@@ -99,7 +101,8 @@ impl Shape {
     }
 }
 
-/// `F32` stands for the plain kernels, which take any type and any head.
+/// The type that tensor cores run in. `F32` stands for the plain kernels, which use no tensor cores
+/// and take any type and head size.
 fn tensor_core_element(
     shape: Shape,
     element: Element,

@@ -6,7 +6,8 @@ use super::{MAX_LENGTH, Shape};
 use crate::decline::{Planning, Stop};
 use crate::parameters::{AttentionCall, Causality, LimitedAttentionCall};
 
-/// Without staged masks a score is scaled only inside the exponential, which needs a scale in here.
+/// Without staged masks a score is scaled only inside the exponential, which needs a scale in this
+/// range.
 const ORDINARY_SCALES: Range<f64> = 1e-30..1e30;
 
 #[derive(Clone, Copy)]
@@ -41,7 +42,7 @@ impl ScoreLimits {
         ORDINARY_SCALES.contains(&self.outer_scale(scale))
     }
 
-    /// Without a window, this is beyond every distance.
+    /// Without a window, this is longer than any distance from a query to a key.
     pub(super) fn window_length(self) -> usize {
         self.window.unwrap_or(MAX_LENGTH).min(MAX_LENGTH)
     }

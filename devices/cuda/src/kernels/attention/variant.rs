@@ -37,7 +37,7 @@ pub(super) struct Variant {
     keys: usize,
     /// How many tiles of keys it holds, and how many of values.
     stages: usize,
-    /// Of a row in shared memory.
+    /// The size of one row of a tile in shared memory.
     row_bytes: usize,
 }
 

@@ -103,7 +103,8 @@ fn with_plain_rows(planner: &mut Planner<'_>, x: CudaView) -> Planning<CudaView>
 }
 
 impl SweptAxis {
-    /// A step that is beyond the padded axis is never taken, so it may be shortened.
+    /// A stride or dilation longer than the padded axis is never applied, so it can be clamped to
+    /// fit 32 bits.
     fn new(sweep: Sweep, size: usize, taps: usize, positions: usize) -> Self {
         Self {
             taps: Divisor::new(taps),

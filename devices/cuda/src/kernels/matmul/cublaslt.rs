@@ -1,4 +1,4 @@
-//! Products on cuBLASLt, with our own kernel in reserve.
+//! Products on cuBLASLt, with our own kernel as the fallback.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -43,7 +43,7 @@ impl Product {
         planner: &mut Planner<'_>,
         blas: &Blas,
     ) -> Planning<bool> {
-        // Any other epilogue is ours, on the unrounded sums.
+        // An epilogue that cuBLASLt lacks runs as a second kernel, on the unrounded `f32` sums.
         let sums_desc = TensorDesc::contiguous(DType::F32, &self.y.shape())?;
         let epilogue = self.epilogue();
         let mut on_library = self.clone();

@@ -13,7 +13,7 @@ use crate::modules::Module;
 use crate::parameters::{CHUNK, Element, MATVEC_WARPS, MatvecCall, NARROW_ROWS, STRIP_LINES};
 use crate::sequence::{Grid, Planner};
 
-/// One block sums the whole common axis, so a longer one is better split over the card.
+/// One block sums the whole reduction axis (K), so a longer one is better split over the card.
 const MAX_DEPTH: usize = 1 << 16;
 /// Up to this depth, which covers an adapter's rank, the general kernel is quick enough too.
 const SHALLOW_DEPTH: usize = 64;

@@ -19,7 +19,7 @@ const STRIPS_ID: u32 = 1;
 /// A decoded band grows with the card, so that its product can fill it. That makes 66 MiB on an
 /// H100.
 const BAND_BYTES_PER_MULTIPROCESSOR: usize = 512 << 10;
-/// A band is whole tiles of a product, if it has room for one.
+/// A band is a multiple of this GEMM tile size, unless it is too small for one tile.
 const TILE_SIDE: usize = 128;
 const NOT_A_WEIGHT: Stop =
     Stop::Declined("it takes quantised blocks only as a product's weight or a table");

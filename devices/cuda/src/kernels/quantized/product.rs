@@ -1,5 +1,5 @@
-//! Linear layers. A few rows read the strips directly. More are bound by arithmetic, so bands of
-//! the weight are decoded to scratch and multiplied as floats.
+//! Linear layers. A few rows read the strips directly. With more rows the product is compute-bound,
+//! so bands of the weight are decoded to scratch and multiplied as floats.
 
 use tensorhal_hal::{DECODING_ROWS, DType, TensorDesc};
 
@@ -15,7 +15,8 @@ use crate::parameters::{
 };
 use crate::sequence::{Grid, Planner};
 
-/// A multiprocessor holds about this many, so more would only shorten each one's run of stages.
+/// About this many warps fit on a multiprocessor at once, so more would only give each fewer
+/// pipeline stages to work through.
 const RESIDENT_WARPS: usize = 24;
 /// `StageFactors` in `quantized_product.cu`.
 const FACTOR_BYTES: usize = STAGE_GROUPS * STRIP_LINES * 2 * size_of::<f32>();
@@ -63,8 +64,9 @@ impl Layer {
         let warp_bytes = FACTOR_BYTES + 2 * stage_bytes;
         let blocks = weight.strips() * rows.div_ceil(tile_rows);
         let stages = weight.groups().div_ceil(STAGE_GROUPS);
-        // A multiprocessor may hold only 16 blocks, so one warp each would leave it half empty.
-        // It must not depend on the number of rows, since it decides the order of each sum.
+        // A multiprocessor may hold only 16 blocks, so one warp each would leave it half empty. The
+        // number of warps must not depend on the number of rows, since it decides the order of each
+        // sum.
         let max_warps = (planner.limits.multiprocessors * RESIDENT_WARPS)
             .div_ceil(weight.strips())
             .clamp(2, STRIP_WARPS)
