@@ -1,7 +1,7 @@
 //! Counts a card's allocations, and refuses those beyond its limits.
 //!
-//! A driver need not: some hand out more than the card has, and lose the device at a later
-//! submission. The runtime frees its idle blocks only when it is refused.
+//! A driver need not enforce them: some hand out more than the card has, and lose the device at a
+//! later submission. The runtime frees its idle blocks only when an allocation fails.
 
 use ash::prelude::VkResult;
 use ash::vk;

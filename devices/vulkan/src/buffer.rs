@@ -35,7 +35,8 @@ impl Purpose {
     fn memory_kinds(self, card: vk::PhysicalDeviceType) -> Vec<Properties> {
         let mapped = Properties::HOST_VISIBLE | Properties::HOST_COHERENT;
         match self {
-            // Its own memory may be a small part of the host's, and is no faster than the rest.
+            // An integrated GPU's device-local heap may be a small part of the host's memory, and
+            // is no faster than the rest.
             Self::Tensors if card == vk::PhysicalDeviceType::INTEGRATED_GPU => {
                 vec![Properties::DEVICE_LOCAL, Properties::empty()]
             }
@@ -51,9 +52,9 @@ pub(crate) struct Buffer {
     pub(crate) handle: vk::Buffer,
     /// Absent only while the buffer is being made.
     allocation: Option<(vk::DeviceMemory, Reservation)>,
-    /// Where shaders find it, if it is for tensors.
+    /// Its device address, if it is for tensors.
     pub(crate) address: u64,
-    /// Where the host finds it otherwise.
+    /// Its host mapping, or null if it is for tensors.
     mapped: *mut u8,
     gpu: Arc<Gpu>,
 }
@@ -67,7 +68,8 @@ impl Buffer {
     pub(crate) fn new(gpu: &Arc<Gpu>, purpose: Purpose, bytes: usize) -> Result<Self> {
         let device = &gpu.device;
         let settings = vk::BufferCreateInfo::default().size(bytes as u64).usage(purpose.usage());
-        // SAFETY: Each handle comes from the calls before, and the memory is made to fit the buffer.
+        // SAFETY: Each handle comes from the calls before, and the memory is made to fit the
+        // buffer.
         unsafe {
             let handle = device.create_buffer(&settings, None).check("vkCreateBuffer")?;
             let mut buffer =

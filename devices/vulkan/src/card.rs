@@ -91,7 +91,7 @@ fn text(text: Result<&CStr, FromBytesUntilNulError>) -> String {
     text.unwrap_or(c"unnamed").to_string_lossy().into_owned()
 }
 
-/// The three records in which Vulkan keeps the features that matter here.
+/// The three structs in which Vulkan keeps the features that matter here.
 #[derive(Default)]
 pub(crate) struct Features {
     pub(crate) since_1_0: vk::PhysicalDeviceFeatures,

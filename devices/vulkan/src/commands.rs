@@ -25,7 +25,8 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    /// A primary buffer is submitted once, and a secondary one is run by others again and again.
+    /// A primary buffer is submitted once, and a secondary one is executed repeatedly from primary
+    /// ones.
     pub(crate) fn new(gpu: &Arc<Gpu>, level: vk::CommandBufferLevel) -> Result<Self> {
         let mut commands = Self {
             handle: vk::CommandBuffer::null(),
@@ -35,7 +36,7 @@ impl Commands {
             work: 0,
             gpu: gpu.clone(),
         };
-        // SAFETY: The records are complete, and nothing else has the pool.
+        // SAFETY: The info structs are valid, and nothing else has the pool.
         unsafe {
             let settings =
                 vk::CommandPoolCreateInfo::default().queue_family_index(gpu.queue_family);
@@ -88,7 +89,7 @@ impl Commands {
         self.work
     }
 
-    /// Whether one more command, of so much `work`, may be added.
+    /// Whether one more command may be added, if it costs `work` multiply-adds.
     pub(crate) fn has_room_for(&self, work: u64) -> bool {
         self.is_empty() || (self.count < MAX_COMMANDS && self.work + work <= MAX_WORK)
     }
@@ -96,8 +97,8 @@ impl Commands {
 
 /// # Safety
 ///
-/// Each of these needs a buffer that has begun and not ended, and has room. What a command uses must
-/// live until the card has run it.
+/// Each of these needs a buffer that has begun and not ended, and has room. What a command uses
+/// must live until the card has run it.
 #[allow(clippy::missing_safety_doc, reason = "the block states the one contract")]
 impl Commands {
     pub(crate) unsafe fn dispatch(&mut self, dispatch: &Dispatch<'_>, parameters: Binding) {

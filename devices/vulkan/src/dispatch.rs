@@ -9,7 +9,7 @@ use crate::parameters::Parameters;
 pub(crate) const MAX_WORK: u64 = 1 << 34;
 /// What moving one element costs, in the same unit.
 pub(crate) const ELEMENT_WORK: u64 = 32;
-/// The least that Vulkan lets a card accept.
+/// The most workgroups in one dispatch: the smallest `maxComputeWorkGroupCount` that Vulkan allows.
 pub(crate) const MAX_GROUPS: usize = 65_535;
 
 pub(crate) struct Dispatch<'a> {

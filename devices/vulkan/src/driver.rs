@@ -9,9 +9,10 @@ use crate::status::absent;
 /// The driver of the devices named `vulkan:N`. It opens Vulkan's loader when it is first asked for
 /// one.
 ///
-/// Discrete GPUs come first, then other GPUs, then [software](tensorhal_hal::DeviceInfo::is_software)
-/// drivers. Cards that lack a needed feature come last, and opening one reports
-/// [`DeviceAbsent`](tensorhal_hal::ErrorKind::DeviceAbsent) with the feature's name.
+/// Discrete GPUs come first, then other GPUs, then
+/// [software](tensorhal_hal::DeviceInfo::is_software) drivers. Cards that lack a needed feature
+/// come last, and opening one reports [`DeviceAbsent`](tensorhal_hal::ErrorKind::DeviceAbsent) with
+/// the feature's name.
 ///
 /// ```
 /// use tensorhal_hal::Driver;

@@ -101,7 +101,8 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // SAFETY: Each stream has waited for its work, and nothing that was made on the device is left.
+        // SAFETY: Each stream has waited for its work, and nothing that was made on the device is
+        // left.
         unsafe {
             self.pipelines.destroy(&self.device);
             self.device.destroy_device(None);

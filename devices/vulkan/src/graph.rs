@@ -27,7 +27,7 @@ impl Graph {
     }
 }
 
-/// A stream that was left recording would run nothing again.
+/// A stream that was left recording would never run a dispatch again.
 struct EndRecording<'a>(&'a Mutex<VulkanStream>);
 
 impl Drop for EndRecording<'_> {

@@ -2,8 +2,8 @@
 //! driver, and on no GPU.
 //!
 //! The kernels are GLSL in `shaders/`, embedded as SPIR-V, so building needs no SDK. Operands are
-//! device addresses. `kernels` makes each operation a `sequence` of a few dispatches, and a launch only
-//! fills in addresses and adds them to the batch that the device's `stream` is recording.
+//! device addresses. `kernels` makes each operation a `sequence` of a few dispatches, and a launch
+//! only fills in addresses and adds them to the batch that the device's `stream` is recording.
 
 mod budget;
 mod buffer;

@@ -19,7 +19,7 @@ const BLOCK_ALIGNMENT: usize = 4 * ALIGNMENT;
 
 struct Slab {
     buffer: Buffer,
-    /// Of device addresses.
+    /// The unallocated ranges of device addresses.
     free_ranges: RangeAllocator<u64>,
     is_shared: bool,
 }

@@ -37,7 +37,7 @@ impl ParameterPage {
         let slot = [vk::DescriptorBufferInfo::default()
             .buffer(buffer.handle)
             .range(size_of::<Parameters>() as u64)];
-        // SAFETY: The records are complete, and each handle comes from the call before.
+        // SAFETY: The info structs are valid, and each handle comes from the call before.
         unsafe {
             let settings = vk::DescriptorPoolCreateInfo::default().max_sets(1).pool_sizes(&sizes);
             let pool =

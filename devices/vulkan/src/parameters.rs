@@ -1,4 +1,4 @@
-//! What a shader is told about its dispatch. `shaders/include/call.glsl` has the same records, and
+//! What a shader is told about its dispatch. `shaders/include/call.glsl` has the same structs, and
 //! says what each field means.
 
 use bytemuck::{Pod, Zeroable};

@@ -50,7 +50,7 @@ impl Pipelines {
         let first_group = [vk::PushConstantRange::default()
             .stage_flags(vk::ShaderStageFlags::COMPUTE)
             .size(size_of::<u32>() as u32)];
-        // SAFETY: The records are complete, and outlive the calls.
+        // SAFETY: The info structs are valid, and outlive the calls.
         unsafe {
             let settings = vk::DescriptorSetLayoutCreateInfo::default().bindings(&parameters);
             self.set_layout = device
@@ -111,7 +111,8 @@ impl Pipelines {
         let specialization = vk::SpecializationInfo::default()
             .map_entries(&entries)
             .data(bytemuck::cast_slice(constants));
-        // SAFETY: The code passes `spirv-val`, and needs only features that the device was opened with.
+        // SAFETY: The code passes `spirv-val`, and needs only features that the device was opened
+        // with.
         unsafe {
             let source = vk::ShaderModuleCreateInfo::default().code(&code);
             let module =
@@ -135,7 +136,8 @@ impl Pipelines {
     ///
     /// As for [`get`](Self::get), and nothing here is used again.
     pub(crate) unsafe fn destroy(&self, device: &ash::Device) {
-        // SAFETY: The caller vouches for it. A handle that was never made is null, which is ignored.
+        // SAFETY: The caller vouches for it. A handle that was never made is null, which is
+        // ignored.
         unsafe {
             for &pipeline in lock(&self.made).values() {
                 device.destroy_pipeline(pipeline, None);

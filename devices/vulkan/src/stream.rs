@@ -37,7 +37,7 @@ impl Batch {
         let commands = Commands::new(gpu, vk::CommandBufferLevel::PRIMARY)?;
         let parameters = ParameterPage::new(gpu)?;
         let staging = Buffer::new(gpu, Purpose::Staging, STAGING_BYTES)?;
-        // SAFETY: The record is complete.
+        // SAFETY: The info struct is valid.
         let fence =
             unsafe { gpu.device.create_fence(&Default::default(), None) }.check("vkCreateFence")?;
         Ok(Self {
@@ -80,7 +80,7 @@ impl Drop for Batch {
 pub(crate) struct VulkanStream {
     /// The first is being recorded, and the last is the latest to have been submitted.
     batches: VecDeque<Batch>,
-    /// While it is here, dispatches go to it instead, and do not run.
+    /// While a graph is being recorded, dispatches are added to it instead of being run.
     recording: Option<Recorded>,
     /// Work has been lost, so nothing later can be trusted.
     failure: Option<Error>,
@@ -94,7 +94,8 @@ impl VulkanStream {
         Ok(Self { batches, recording: None, failure: None, gpu })
     }
 
-    /// Does `action` unless the stream has failed, and fails it for good if that does.
+    /// Does `action` unless the stream has failed, and marks the stream as permanently failed if
+    /// `action` fails.
     fn guarded(&mut self, action: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if self.failure.is_none() {
             self.failure = action(self).err().map(into_fault);
@@ -167,8 +168,8 @@ impl VulkanStream {
 
     /// # Safety
     ///
-    /// `recorded` is a part from [`end_recording`](Self::end_recording). It and the memory that it uses
-    /// live until it has run.
+    /// `recorded` is a part from [`end_recording`](Self::end_recording). It and the memory that it
+    /// uses live until it has run.
     pub(crate) unsafe fn replay(&mut self, recorded: &Commands) -> Result<()> {
         let batch = self.batch_with_room(recorded.work(), 0)?;
         // SAFETY: The batch is being recorded and has room, and the caller vouches for the rest.
@@ -178,7 +179,8 @@ impl VulkanStream {
 
     /// # Safety
     ///
-    /// `buffer` has as many bytes as `source` from `offset_bytes` on, and lives until they are there.
+    /// `buffer` has as many bytes as `source` from `offset_bytes` on, and lives until the copy has
+    /// run.
     pub(crate) unsafe fn upload(
         &mut self,
         buffer: vk::Buffer,
@@ -194,7 +196,8 @@ impl VulkanStream {
                 dst_offset,
                 size: piece.len() as u64,
             };
-            // SAFETY: The batch is being recorded and has room, and the caller vouches for the rest.
+            // SAFETY: The batch is being recorded and has room, and the caller vouches for the
+            // rest.
             unsafe {
                 batch.staging.write(batch.staged_bytes, piece);
                 batch.commands.copy(batch.staging.handle, buffer, range);
@@ -224,7 +227,8 @@ impl VulkanStream {
                 dst_offset: staged_at as u64,
                 size: piece.len() as u64,
             };
-            // SAFETY: The batch is being recorded and has room, and the caller vouches for the rest.
+            // SAFETY: The batch is being recorded and has room, and the caller vouches for the
+            // rest.
             unsafe { batch.commands.copy(buffer, batch.staging.handle, range) };
             self.synchronize()?;
             // SAFETY: Submitting put that batch last, and it has been waited for.
@@ -234,7 +238,7 @@ impl VulkanStream {
     }
 }
 
-/// Callers take a lack of memory for something that they can recover from, which lost work is not.
+/// Callers treat out-of-memory as recoverable, but lost work is not, so it becomes a device fault.
 fn into_fault(error: Error) -> Error {
     if error.kind() == ErrorKind::DeviceFault {
         return error;

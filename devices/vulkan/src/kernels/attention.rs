@@ -29,7 +29,8 @@ pub(super) struct Scoring {
     pub(super) soft_cap: Option<Real>,
 }
 
-/// Beside the queries, keys and values, which both attentions have in the same slots.
+/// The inputs other than the queries, keys and values. Those three have the same slots in plain and
+/// paged attention.
 #[derive(Default)]
 struct Extras {
     mask: Option<VulkanView>,

@@ -7,7 +7,8 @@ use crate::layout::{Space, VulkanView};
 use crate::pipelines::shader;
 use crate::sequence::{Planner, Planning};
 
-/// The operation's `input_count` inputs and then its output, and the code of the first input's type.
+/// The space of the operation's `input_count` inputs followed by its output, and the code of the
+/// first input's type.
 fn space_of(planner: &Planner<'_>, input_count: usize) -> Planning<(Space, u32)> {
     let inputs =
         (0..input_count).map(|slot| planner.optional(slot)).collect::<Planning<Vec<_>>>()?;

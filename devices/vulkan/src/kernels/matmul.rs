@@ -19,7 +19,8 @@ const Y: usize = 4;
 const TILE: usize = 64;
 /// A deeper product takes several steps, which also keeps each sum short enough to be accurate.
 const STEP_DEPTH: usize = 2048;
-/// What a workgroup of `matvec.comp` makes, and the deepest weight that it streams.
+/// The rows and columns that a workgroup of `matvec.comp` computes, and the largest K that it
+/// takes.
 const MATVEC_ROWS: usize = 4;
 const MATVEC_COLUMNS: usize = 8;
 const MATVEC_DEPTH: usize = 1 << 17;

@@ -11,7 +11,8 @@ pub(super) fn seed_in(planner: &Planner<'_>, slot: usize) -> Planning<Option<Vul
     Ok(planner.optional(slot)?.map(|seed| seed.with_rows_along(0)).transpose()?)
 }
 
-/// The threshold of the random words, and the share of the elements that it keeps.
+/// The threshold for the random words, and the keep probability. At `p` = 1 the threshold wraps to
+/// 0, so shaders test for a keep probability of 0 instead.
 pub(super) fn dropout_options(p: Probability) -> [u32; 2] {
     [p.threshold() as u32, ((1.0 - p.get()) as f32).to_bits()]
 }

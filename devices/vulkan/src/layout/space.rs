@@ -117,8 +117,7 @@ impl Space {
         rows
     }
 
-    /// Swaps the rows and columns of a matrix whose elements are neighbours only downwards, and says
-    /// whether it did.
+    /// Transposes the view of a column-major matrix, and returns whether it did.
     pub(crate) fn make_columns_contiguous(&mut self, operand: usize) -> bool {
         let last = self.last_axis();
         let is_transposed =

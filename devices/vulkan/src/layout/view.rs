@@ -99,7 +99,7 @@ impl VulkanView {
                 [row_major(&shape[..shape.len() - 2], nz.matrix_elements()), vec![width, 1]]
                     .concat()
             }
-            // Shaders take a block's place from its elements' places.
+            // Shaders find a quantised block from the row-major index of its elements.
             _ if desc.format() == Format::Quantized && desc.alignment() >= 4 => {
                 row_major(&shape, 1)
             }

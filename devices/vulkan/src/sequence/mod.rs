@@ -1,4 +1,4 @@
-//! An operation as a few steps, settled but for their addresses.
+//! An operation as a few steps, fixed when it is planned except for their addresses.
 
 mod grid;
 mod planner;
@@ -63,7 +63,8 @@ unsafe impl Kernel for DispatchSequence {
                     groups: groups.len() as u32,
                     work: groups.len() as u64 * step.grid.work_per_group,
                 };
-                // SAFETY: The caller vouches for the operands, and the scratch is as it was asked for.
+                // SAFETY: The caller vouches for the operands, and the scratch is as it was asked
+                // for.
                 unsafe { stream.dispatch(&dispatch) }?;
             }
         }

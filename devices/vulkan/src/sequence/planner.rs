@@ -60,7 +60,7 @@ impl<'a> Planner<'a> {
         self.desc.input(slot).map(|_| self.input(slot)).transpose()
     }
 
-    /// Only a copy writes NZ, because only it sees to the padding.
+    /// Only a copy writes NZ, because only it zeroes the padding.
     pub(crate) fn output(&self, slot: usize) -> Planning<VulkanView> {
         let desc = &self.desc.outputs()[slot];
         desc.strides().ok_or(Stop::Declined("this result must be ND"))?;
@@ -74,7 +74,8 @@ impl<'a> Planner<'a> {
         Ok(view)
     }
 
-    /// Adds a step. `constants` specialise the shader, and `options` are the fields of its `Options`.
+    /// Adds a step. `constants` specialise the shader, and `options` are the fields of its
+    /// `Options`.
     pub(crate) fn dispatch(
         &mut self,
         shader: Shader,
