@@ -41,11 +41,11 @@ pub(crate) enum Scale {
     /// it sees, so under a causal mask the first rows are tens of times larger than the rest, and
     /// so are their rounding errors. A row that cancels to nearly nothing keeps the whole's RMS.
     Row,
-    /// The same, since the rows of a gradient differ likewise. One that should be all zeros may be
-    /// a sum that cancels, and is measured against this.
+    /// As `Row`, since the rows of a gradient also differ in size. A gradient that should be all
+    /// zeros may be a sum that cancels, and is measured against `of_zeros`.
     Gradient { of_zeros: f64 },
-    /// That of the whole output, but at least 1. Rounding a probability moves its logarithm by as
-    /// much near 0 as anywhere.
+    /// That of the whole output, but at least 1. Rounding a probability gives its logarithm the
+    /// same absolute error even where the logarithm is near 0.
     Logarithm,
 }
 
@@ -120,8 +120,8 @@ fn element_text(array: &Array, index: usize) -> String {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// The [`relative_error`]. For attention and gradients, a row whose own RMS is larger is
-    /// measured by that.
+    /// The [`relative_error`]. For attention and gradients, a row whose own RMS is larger than the
+    /// whole output's is measured against its own. For a loss, the RMS counts as at least 1.
     pub error: f64,
     /// The error allowed.
     pub tolerance: f64,

@@ -13,15 +13,16 @@ use tensorhal::{Context, ErrorKind, Format, Precision};
 use crate::{Array, Case, Error, Result};
 use observed::{Observed, observe};
 
-/// An observer that runs each operation again on another device, from the very same inputs, so
-/// that rounding never adds up and the first difference is the operation at fault.
+/// An observer that runs each operation again on another device, from the very same inputs, so that
+/// rounding errors do not accumulate and the first difference is the operation at fault.
 ///
-/// That operation fails, as does the first to give NaN or infinity in the sense of
-/// [`FiniteGuard`]. Two results differ if they are further apart than their type's
+/// That operation fails, as does the first to give NaN or infinity in the sense of [`FiniteGuard`].
+/// Two results differ if they are further apart than their type's
 /// [tolerance](crate::default_tolerance), unless both are within it of the `f64` reference. A
 /// product with a quantised weight, and a 16-bit norm, gate or rotation, has the wider tolerance of
-/// the less exact device. A custom operation is only checked for being finite: use
-/// [`check_custom`](crate::check_custom) for it.
+/// the less exact device. An operation that a [`Case`] cannot express, such as a custom one or a
+/// fill with an infinity, is not compared, and is only checked for being finite. Use
+/// [`check_custom`](crate::check_custom) for a custom operation.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -72,7 +73,7 @@ pub struct Divergence {
 }
 
 impl Comparison {
-    /// Compares with the device of `other`, under its policy.
+    /// Compares with the device of `other`, using its fusions, precision and fallback.
     pub fn against(other: Context) -> Self {
         Self { other, state: Mutex::default() }
     }
@@ -82,7 +83,7 @@ impl Comparison {
         self.state().agreed
     }
 
-    /// The first that did not.
+    /// The first operation that differed or was not finite, if any.
     pub fn divergence(&self) -> Option<Divergence> {
         self.state().divergence.clone()
     }

@@ -1,4 +1,4 @@
-//! Replays cases where a kernel's stray writes show.
+//! Replays cases in a way that detects a kernel's out-of-bounds writes.
 //!
 //! Each operand of each launch is moved between guard bytes, and outputs start as NaN. Afterwards
 //! everything that the kernel must not write is compared with what was there.
@@ -50,8 +50,8 @@ impl Guard {
         Ok(Self { context, first_fault, launched, options, has_stray_writes: false })
     }
 
-    /// As [`Case::replay`], but a stray write fails the case whatever comes of it, and a panic
-    /// in the device is an error.
+    /// As [`Case::replay`], but a stray write fails the case even if the outputs are right, and a
+    /// panic in the device is an error.
     pub fn replay(&mut self, case: &Case, format: Format, repeat: usize) -> Result<Outcome> {
         let Setup { guard_scratch, outputs, .. } = case.setup;
         *self.options.lock().unwrap_or_else(PoisonError::into_inner) =
@@ -93,7 +93,7 @@ impl Guard {
     }
 }
 
-/// Whether a value survives a trip to the device, which needs no kernel.
+/// Whether an upload and a download succeed. Neither needs a kernel.
 pub(crate) fn is_working(context: &Context) -> bool {
     let round_trip = || context.tensor(&[1], &[1i32])?.to_vec::<i32>();
     catch_unwind(AssertUnwindSafe(round_trip)).is_ok_and(|read| read.is_ok())
@@ -114,7 +114,7 @@ pub(crate) struct KernelUse {
     pub(crate) operation: &'static str,
     /// The function of a unary, binary, reduce or math, or the scheme of a quantised operand.
     pub(crate) function: Option<&'static str>,
-    /// That of the first input, or without one, of the output.
+    /// That of the first input, or of the output for a select or if there is no input.
     pub(crate) dtype: &'static str,
     pub(crate) kernel: String,
 }

@@ -13,10 +13,11 @@ use crate::guard::KernelUse;
 pub struct Credit {
     /// The operation, as [`Op::name`](tensorhal::hal::Op::name) has it.
     pub operation: String,
-    /// The function of a unary, binary, reduce or math, such as `exp`, or the scheme of a quantised
-    /// operand, such as `q4_0`.
+    /// The function of a `unary`, `binary`, `reduce` or `math` operation, such as `exp`, or the
+    /// scheme of a quantised operand, such as `q4_0`.
     pub function: Option<String>,
-    /// The name of the type that it was given, or with no input, of the type that it wrote.
+    /// The name of its first input's dtype, or of its output's for `select` and for an operation
+    /// that has no input.
     pub dtype: String,
     /// The device's name for the kernel.
     pub kernel: String,
@@ -61,7 +62,7 @@ pub(super) struct KernelLedger {
 }
 
 impl KernelLedger {
-    /// Notes kernels of which nothing more is known than that they ran.
+    /// Records that these kernels ran, without counting them as right or wrong.
     pub(super) fn note(&mut self, kernels: BTreeSet<KernelUse>) {
         kernels.into_iter().for_each(|kernel| _ = self.right_cases.entry(kernel).or_default());
     }

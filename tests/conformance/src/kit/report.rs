@@ -33,9 +33,10 @@ pub struct Report {
     pub routes: Routes,
     /// Each check that ran.
     pub checks: Vec<CheckReport>,
-    /// The name of each kernel that was launched under guards, in alphabetical order.
+    /// The name of each kernel that was launched under guards, that is, with guard bytes around its
+    /// operands, in alphabetical order.
     pub kernels: Vec<String>,
-    /// The kernels that ran under guards, and only in runs that were right, by operation.
+    /// The kernels that ran under guards and never in a failing run, sorted by operation.
     pub credits: Vec<Credit>,
 }
 
@@ -49,7 +50,7 @@ pub struct CheckReport {
     pub passed: u64,
     /// The cases that were right, but only with the host running some primitive.
     pub unsupported: u64,
-    /// Those of the unsupported cases in which kernels of the device did part of the work.
+    /// The unsupported cases in which the device's kernels did part of the work.
     pub assisted: u64,
     /// The random cases that were never run, because rounding alone could have failed them.
     pub set_aside: u64,
@@ -57,8 +58,9 @@ pub struct CheckReport {
     pub routes: Routes,
     /// The primitives that the host ran in them.
     pub on_host: BTreeSet<String>,
-    /// The quantised weights that were not tried, because the device has no kernels for them and
-    /// gets them decoded. Each is a scheme, with any type and precision that this is limited to.
+    /// The kinds of quantised weight that were not tried, because the device has no kernels for
+    /// them and gets them dequantised. Each reads like `q4_k`, `q8_0 in f32` or `q4_1 in f16 at
+    /// full precision`.
     pub without_kernels: Vec<String>,
     /// What the device got wrong. A check of random cases stops at its first failure.
     pub failures: Vec<Failure>,
@@ -68,7 +70,7 @@ pub struct CheckReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Failure {
-    /// The operation, or the name of a hard case.
+    /// What failed: an operation, a hard case, a claimed fusion or a whole check.
     pub name: String,
     /// What happened.
     pub reason: String,
@@ -221,7 +223,7 @@ impl fmt::Display for CheckReport {
 }
 
 impl Failure {
-    /// What it displays as: the reason, whose own newlines stay within it, and then any case.
+    /// The parts of its `Display` text: the reason, which may contain newlines, and then any case.
     #[doc(hidden)]
     pub fn lines(&self) -> Vec<String> {
         let case = self.case.iter().map(|case| {

@@ -31,8 +31,9 @@ impl Case {
     /// whether it is valid. None of those values is used. Integers beyond 2⁵³ are rounded, so a
     /// case with such values should bring its own expected outputs.
     ///
-    /// The gradients of a backward case are the reference's slopes. Asking for them at a kink or a
-    /// tie is an error.
+    /// The gradients of a backward case are the reference's derivatives. Some operations have a
+    /// formula for them. The others use finite differences, and then a kink, a tie or a watched
+    /// input of more than 16,384 elements is an error.
     pub fn with_reference(self) -> Result<Self> {
         let dtypes = self.output_dtypes()?;
         if self.is_backward() {
@@ -52,7 +53,8 @@ impl Case {
         Ok(self.outputs_on_cpu()?.iter().map(Array::dtype).collect())
     }
 
-    /// Validates the case, and that the reference will have room.
+    /// Runs the case on the CPU, which validates it, and checks that there is memory for `f64`
+    /// copies of its inputs and outputs.
     pub(crate) fn outputs_on_cpu(&self) -> Result<Vec<Array>> {
         thread_local! {
             /// Opening a CPU takes longer than a small case does.
