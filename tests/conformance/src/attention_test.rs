@@ -1,5 +1,5 @@
-//! torch_npu's multi-head attention test, with a second mask that exposes faults which its own
-//! hides.
+//! torch_npu's multi-head attention test, with a second mask that exposes faults which the original
+//! mask hides.
 
 use std::time::Duration;
 use std::{panic, thread};

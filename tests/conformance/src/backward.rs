@@ -27,7 +27,7 @@ pub(crate) fn gradient_name(of: &'static str) -> &'static str {
     names.entry(of).or_insert_with(|| format!("gradient.{of}").leak())
 }
 
-/// The inputs of `operation` that the value of the option lists.
+/// The inputs of `operation` that `listed`, the value of [`GRADIENTS`], names.
 pub(crate) fn watched_inputs(
     operation: &dyn AnyOperation,
     listed: &Value,
@@ -59,7 +59,8 @@ impl Case {
         !self.watched.is_empty()
     }
 
-    /// The same call with nothing expected, going on from `seeds` to the gradients of `watched`.
+    /// The same call as a backward case with nothing expected. `seeds` are the outputs' gradients,
+    /// and the results are the gradients of `watched`.
     pub(crate) fn differentiated(&self, watched: &[&str], seeds: &[(&str, Array)]) -> Result<Self> {
         let mut attrs: Map<String, Value> =
             serde_json::from_str(&self.attrs).map_err(std::io::Error::from)?;
@@ -95,7 +96,7 @@ impl Case {
         }
     }
 
-    /// The shape of an input, and so of its gradient, before a view repeats it.
+    /// The shape of an input, and so of its gradient, before a view broadcasts it.
     pub(crate) fn shape_before_broadcast(&self, name: &str) -> Vec<usize> {
         let mut shape = self.tensors[name].shape().to_vec();
         if let Some(Placement::View(view)) = self.setup.layouts.get(self.original_of(name)) {
@@ -200,7 +201,7 @@ impl Case {
     }
 }
 
-/// The corner of `tensor` that has `shape`.
+/// The slice of `tensor` that starts at 0 on every axis and has `shape`.
 fn first_slices(tensor: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let mut corner = tensor.clone();
     for (axis, &size) in shape.iter().enumerate() {

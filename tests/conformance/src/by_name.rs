@@ -1,4 +1,4 @@
-//! Has serde read and write one of the library's enums by its name.
+//! Serde helpers that read and write the library's enums by name.
 
 use std::fmt::Display;
 use std::str::FromStr;

@@ -37,7 +37,8 @@ pub struct Case {
     pub(crate) tensors: BTreeMap<String, Array>,
     pub(crate) tolerance: Option<f64>,
     pub(crate) setup: Setup,
-    /// Skips the check of stability: no device rounds its inputs, though a perturbation would.
+    /// Skips the stability check. Its inputs are exact on any device, and perturbing them would
+    /// change the result.
     pub(crate) is_known_stable: bool,
 }
 
@@ -94,7 +95,7 @@ impl Case {
         Ok(case)
     }
 
-    /// The same, allowed this [error](crate::relative_error) instead of its type's default.
+    /// The same case, allowing this [error](crate::relative_error) instead of its type's default.
     pub fn with_tolerance(self, tolerance: f64) -> Result<Self> {
         if !(tolerance.is_finite() && tolerance >= 0.0) {
             let problem =
@@ -152,7 +153,8 @@ impl Case {
     /// The verdict on the worst of `outputs`, or `None` if nothing is expected.
     pub(crate) fn judge(&self, outputs: &[(&str, Array)]) -> Option<Verdict> {
         let mut verdict = self.worst(outputs, self.tolerance)?;
-        // Working it out takes as long as the reference does, so it waits until it is needed.
+        // The wider tolerance costs as much as the reference, so it is computed only after a
+        // failure.
         if !verdict.passed()
             && self.tolerance.is_none()
             && let Some(wider) = self.wider_tolerance()
@@ -211,7 +213,8 @@ impl Case {
         })
     }
 
-    /// The measure cannot tell one NaN or one zero from another, and a plain copy must.
+    /// The error measure treats all NaNs as equal, and both zeros, but a plain copy must keep the
+    /// bits.
     fn is_copy_that_changed_bits(&self, y: &Array) -> bool {
         let source = self.operation.judging().keeps_bits_of.and_then(|name| self.tensor(name));
         let kind = |array: &Array| (array.dtype(), array.quantization());

@@ -26,7 +26,7 @@ pub fn check_required(drivers: &Drivers) -> Result<()> {
     Ok(())
 }
 
-/// Whether `TENSORHAL_REQUIRE` would have `names` mean `device`.
+/// Whether `device` is one of `names`, taking `cuda` and `cuda:0` as the same.
 pub(crate) fn is_among(names: &[String], device: &str) -> bool {
     names.iter().any(|name| name.trim_end_matches(":0") == device.trim_end_matches(":0"))
 }

@@ -36,7 +36,7 @@ pub(crate) struct Setup {
     /// A zero must have the sign of the one that is expected.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) signed_zeros: bool,
-    /// In place of the context's.
+    /// Overrides the context's precision.
     #[serde(skip_serializing_if = "is_default", with = "crate::by_name::optional")]
     pub(crate) precision: Option<Precision>,
     /// What each tensor of bytes holds. Only a file has this: in a case, the arrays say it.

@@ -44,7 +44,7 @@ impl Sizes {
         case.with("v", dtype, &self.v(), |at| 0.5 + noise(3, at))
     }
 
-    /// With the mask, `keep`, the lengths and dropout, if `choice` has them.
+    /// Bits 0 to 3 of `choice` add the mask, `keep`, the lengths and dropout.
     pub(super) fn with_slots(self, dtype: DType, choice: usize) -> ClauseCase {
         let slots: [&dyn Fn(ClauseCase) -> ClauseCase; 4] = [
             &|it| it.any("mask", dtype, &self.scores()),

@@ -44,7 +44,7 @@ pub(crate) enum Elements {
 /// What counts as a right result.
 #[derive(Clone, Copy, PartialEq)]
 enum Criterion {
-    /// As a random case is.
+    /// Within the tolerance. Like a random case, it is set aside if rounding alone could fail it.
     IfStable,
     /// Within the tolerance, without checking that perturbed inputs give a similar result.
     AssumedStable,

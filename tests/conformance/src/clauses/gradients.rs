@@ -1,7 +1,7 @@
 //! The clauses of the gradients of activations, norms and linear layers.
 //!
 //! A backward pass is dozens of launches on a device that has no kernel for it, so these are few:
-//! the types take turns, where the clauses of a call have all three.
+//! each runs in one float type, whereas the forward clauses run in all three.
 
 use tensorhal::{Activation, Precision};
 
@@ -24,7 +24,8 @@ pub(super) fn in_some_layouts(case: ClauseCase, step: usize) -> Vec<ClauseCase> 
     all.into_iter().step_by(step).chain(of_outputs).collect()
 }
 
-/// `first` runs over the bend and out to where a careless formula overflows.
+/// The input `first` covers the activation's nonlinear range, and values at which a naive formula
+/// overflows.
 fn of_each_kind(
     list: &mut Vec<ClauseCase>,
     first: &'static str,
@@ -32,7 +33,7 @@ fn of_each_kind(
 ) {
     const FAR: [f64; 8] = [9.0, -9.0, 100.0, -100.0, 1e20, -1e20, 0.5, -0.5];
     for kind in Activation::ALL.iter().map(|kind| kind.name()) {
-        // Beside an `up`, the largest would be the gradient's whole size.
+        // In a gated activation, the largest values would dominate the RMS of `up`'s gradient.
         let far = if first == "x" { &FAR[..] } else { &FAR[..2] };
         let value = |at: usize| far.get(at).copied().unwrap_or(at as f64 / 8.0 - 4.55);
         let case = of(F32, &[67]).with(first, F32, &[67], value).option("kind", kind);

@@ -22,7 +22,7 @@ pub(crate) fn copy(list: &mut Vec<ClauseCase>) {
 }
 
 pub(crate) fn binary(list: &mut Vec<ClauseCase>) {
-    /// The low half of an `i64` that has wrapped is the `i32` that has.
+    /// It serves `i32` too: the low half of a wrapping `i64` result is the wrapping `i32` result.
     type Formula = fn(i64, i64) -> i64;
     let formulas: [(BinaryOp, Formula); 8] = [
         (BinaryOp::Add, i64::wrapping_add),

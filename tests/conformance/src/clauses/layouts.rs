@@ -21,7 +21,7 @@ impl ClauseCase {
                 );
             }
         }
-        // A kernel may take operands that are laid out alike for contiguous ones.
+        // A kernel may wrongly treat operands with equal strides as contiguous.
         let changes: [fn(&mut ViewLayout); 2] =
             [|view| view.order.reverse(), |view| view.margins.fill(1)];
         for change in changes {

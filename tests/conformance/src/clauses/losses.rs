@@ -45,7 +45,7 @@ pub(crate) fn cross_entropy_gradients(list: &mut Vec<ClauseCase>) {
     list.extend(in_some_layouts(logits(F32, I32, [3, 17]), 3));
 }
 
-/// With a bias, an update and a cap, if `choice` has them.
+/// Bits 0 to 2 of `choice` add a bias, a low-rank update and a soft cap.
 fn layer(dtype: DType, choice: usize) -> ClauseCase {
     let [tokens, depth, classes, rank] = [5, 32, 35, 3];
     let plain = ClauseCase::new(json!({})).any("x", dtype, &[tokens, depth]);

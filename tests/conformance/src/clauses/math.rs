@@ -48,7 +48,8 @@ fn limits(plain: &ClauseCase, kind: MathOp, dtype: DType) -> Vec<ClauseCase> {
     let listing = |values: &[f64]| plain.clone().cycle("a", dtype, &[values.len()], values);
     match kind {
         MathOp::Floor => {
-            // The last has no fraction to spare, and the one before it is the last that has.
+            // From `whole` up, every value of the type is an integer. `whole - 0.5` is the largest
+            // that is not.
             let whole = 1.0 / epsilon(dtype);
             let sizes =
                 [0.5, 1.0 - epsilon(dtype) / 2.0, 2.0, 2.5, 3e9, 1e19, whole - 0.5, whole + 1.0];

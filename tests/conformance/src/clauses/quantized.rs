@@ -6,7 +6,8 @@ use super::prelude::*;
 use crate::block_format::BlockFormat;
 use crate::generate::Filling::{self, *};
 
-/// Each scheme in each type, with a number by which they share out what need not be tried in all.
+/// Each scheme in each type, with an index that spreads over them the cases that need not run in
+/// every one.
 fn kinds() -> impl Iterator<Item = (usize, BlockFormat, DType)> {
     let kinds = BlockFormat::ALL.into_iter().flat_map(|blocks| FLOATS.map(|dtype| (blocks, dtype)));
     kinds.enumerate().map(|(turn, (blocks, dtype))| (turn, blocks, dtype))
@@ -146,8 +147,9 @@ impl Products {
         list.into_iter().map(ClauseCase::packed).collect()
     }
 
-    /// Each 32 of `x` have one element that would round the rest to 0 in eight bits. Those cancel,
-    /// since the two halves of a row of the weight are the same, however they are rounded.
+    /// Each group of 32 in `x` has one outlier that would round the rest to 0 in eight bits. The
+    /// outliers cancel, since the two halves of a row of the weight are the same, however they are
+    /// rounded.
     fn outliers(&self, rows: usize) -> ClauseCase {
         let Self { blocks, dtype, .. } = *self;
         let half = blocks.elements;

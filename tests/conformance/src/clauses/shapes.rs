@@ -59,7 +59,7 @@ pub(crate) fn broadcasting_to(full: &[usize]) -> Vec<Vec<usize>> {
     (0..=full.len()).rev().flat_map(of_rank).collect()
 }
 
-/// Counting through the numbers below 2ⁿ makes every choice of n things.
+/// Whether bit `thing` of `choice` is set. The numbers below 2ⁿ give every subset of n things.
 pub(crate) fn is_chosen(choice: usize, thing: usize) -> bool {
     choice >> thing & 1 == 1
 }

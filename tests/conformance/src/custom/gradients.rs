@@ -1,4 +1,4 @@
-//! Checks a custom operation's rule against finite differences of the operation itself.
+//! Checks a custom operation's gradient rule against finite differences of the operation itself.
 
 use tensorhal::custom::CustomOp;
 use tensorhal::{Context, DType, Fusion, Fusions, Tensor};
@@ -8,17 +8,18 @@ use crate::noise::{away_from_zero, noise};
 use crate::tolerance::{Scale, rms};
 use crate::{Array, Error, Result, Verdict, default_tolerance};
 
-/// The operation runs four times for each.
+/// The limit on watched elements, since the operation runs four times for each.
 const MAX_ELEMENTS: usize = 4096;
-/// As a share of an input's RMS. The rounding of `f32` outputs would swamp a much smaller one.
+/// The finite-difference step, as a fraction of an input's RMS. The rounding of `f32` outputs would
+/// swamp a much smaller one.
 const STEP: f64 = 1.0 / 256.0;
 
 /// Compares the gradients that `op`'s [rule](CustomOp::with_gradient) gives on `context` with the
-/// slopes of `op`, for each input whose number is in `watched`.
+/// numerical derivatives of `op`, for each input whose index is in `watched`.
 ///
-/// The slopes are finite differences in `f32` on the CPU, so `op` must take its floats in that type
-/// too, and the tolerance is at least that of `f16`. An element at a kink is left out. The watched
-/// inputs may have 4,096 elements in all.
+/// The derivatives are finite differences in `f32` on the CPU, so `op` must take its floats in that
+/// type too, and the tolerance is at least that of `f16`. An element at a kink, where the two
+/// one-sided derivatives disagree, is left out. The watched inputs may have 4,096 elements in all.
 ///
 /// ```
 /// use tensorhal::custom::CustomOp;
@@ -94,7 +95,8 @@ fn check(
     Ok(verdicts.into_iter().max_by(|a, b| a.error.total_cmp(&b.error)).expect("one is watched"))
 }
 
-/// The slope by each element of input `number` of the outputs times `seeds`, or `None` at a kink.
+/// The derivative of the sum of the outputs times `seeds` with respect to each element of input
+/// `number`, or `None` at a kink.
 fn slopes(given: &[Array], number: usize, seeds: &[f64], run: Run<'_>) -> Result<Vec<Option<f64>>> {
     let cpu = tensorhal::open("cpu")?.with_fusions(Fusions::all().without(Fusion::Custom));
     let widened = |array: &Array| {
@@ -123,7 +125,7 @@ fn slopes(given: &[Array], number: usize, seeds: &[f64], run: Run<'_>) -> Result
             let changed = outputs.filter(|&((moved, here), _)| moved != *here);
             Ok::<f64, Error>(changed.map(|((it, here), seed)| f64::from(it - here) * seed).sum())
         };
-        // Each side's own slope, to second order. They agree unless there is a kink between.
+        // One-sided derivatives of second order. They agree unless there is a kink between.
         let [ahead, behind] = [1.0, -1.0].map(|sign| {
             Ok::<_, Error>((4.0 * rise(sign)? - rise(2.0 * sign)?) / (2.0 * sign * step))
         });

@@ -48,7 +48,8 @@ pub fn check_custom<const INPUTS: usize, const OUTPUTS: usize>(
     let context = &context.with_fusions(context.fusions().with(Fusion::Custom));
     let shifted = each(given.each_ref(), |array| GuardedTensor::around(context, array, 1))?;
     let mut verdicts = Vec::new();
-    // An element that is never written cannot be right under both fillings.
+    // Outputs are pre-filled. Floats start as NaN, and other types as 1 and then 0, so an element
+    // that is never written is wrong in at least one run.
     for (inputs, filling) in [(inputs, 1.0), (shifted.each_ref().map(|it| &it.inside), 0.0)] {
         let outputs = each(expected.each_ref(), |like| {
             let filling = if like.dtype().is_float() { f64::NAN } else { filling };

@@ -1,4 +1,4 @@
-//! Turns a drawn call into a case of its backward pass.
+//! Turns a generated call into a case of its backward pass.
 
 use tensorhal::DType;
 
@@ -9,8 +9,8 @@ use crate::operations::{Family, Gradients};
 use crate::setup::{Placement, ViewLayout};
 use crate::{Array, Case, Result};
 
-/// The largest size of an axis: past the width of any vector where there is a formula, and
-/// otherwise so small that differences by each element are quick.
+/// The largest size of an axis: wider than any SIMD vector if the gradient has a formula, and
+/// otherwise small enough for a finite difference per element to be quick.
 const LARGEST_WITH_FORMULA: usize = 33;
 const LARGEST: usize = 4;
 /// Likewise, the most elements that a call without a formula may have.

@@ -1,4 +1,5 @@
-//! The bytes of quantised weights. They are drawn, not encoded, so every bit of a block is used.
+//! The bytes of quantised weights. They are random, not made by a quantiser, so every bit of a
+//! block is used.
 
 use tensorhal::f16;
 

@@ -22,12 +22,12 @@ pub(crate) const NUMBERS: [DType; 5] =
 pub(crate) const DTYPES: [DType; 6] =
     [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64, DType::Bool];
 
-/// Small sizes, 0, and either side of the widths of vectors, tiles and NZ fractals.
+/// Small sizes, 0, and sizes on either side of the widths of vectors, tiles and NZ fractals.
 const SIZES: [usize; 22] =
     [1, 2, 3, 0, 4, 5, 6, 7, 8, 9, 12, 13, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65];
-/// Either side of cache blocks, and beyond several.
+/// Sizes on either side of a cache block's, and sizes of several blocks.
 const LONG_SIZES: [usize; 11] = [127, 128, 129, 255, 256, 257, 289, 385, 513, 1025, 2049];
-/// Every size of a typical case. Any kernel should take it.
+/// The size of each axis in a typical case. Any kernel should take it.
 const TYPICAL_SIZE: usize = 64;
 
 /// A case being built. Each choice uses up one byte, so the order of the choices fixes what a seed

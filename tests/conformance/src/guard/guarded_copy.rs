@@ -152,8 +152,8 @@ fn gaps(runs: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
     runs.windows(2).map(|pair| pair[0].end..pair[1].start)
 }
 
-/// An input's gaps often hold the same filler as an output's, and a copy of them would not show.
-/// Doing this again undoes it.
+/// Flips bits in the gaps between an output's elements. An input's gaps often hold the same filler,
+/// so a kernel that copied them would otherwise go unnoticed. A second call undoes it.
 fn flip_gaps(runs: &[Range<usize>], span: &mut [u8]) {
     gaps(runs).for_each(|gap| span[gap].iter_mut().for_each(|byte| *byte ^= CANARY));
 }

@@ -19,7 +19,7 @@ use crate::{Case, Error, Result};
 
 /// Enough to take every byte to zero. Most steps repeat a case, whose result is cached.
 const SHRINK_STEPS: u32 = 8 * ENTROPY_BYTES as u32;
-/// A generator that has more of its cases set aside than this, for each one kept, is broken.
+/// A generator is broken if more than this many cases are set aside for each one that is kept.
 const REJECTS_PER_CASE: u32 = 400;
 /// A backward case takes about as long as this many others, and is drawn that much less often.
 const COST_OF_BACKWARD: u32 = 8;
@@ -63,7 +63,8 @@ impl Search {
         subject: &mut Subject,
         check: &mut CheckReport,
     ) -> Result<()> {
-        // Most cases of all types say nothing about a device that takes few.
+        // A device that lists only some dtypes would leave most cases to the host, so it gets a
+        // second round in its own dtypes.
         let listed = subject.plain().info().dtypes.clone();
         let mut wanted = &DTYPES[..];
         let mut first_stream = 0;
@@ -176,7 +177,8 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     fn run(&mut self, entropy: &[u8]) -> TestCaseResult {
-        // Passing every further step leaves the case that lost the device as the smallest.
+        // Once the device is lost, every further shrinking step passes, so the case that broke it
+        // is the one reported.
         if self.smallest.is_some() && self.subject.is_lost() {
             return Ok(());
         }

@@ -1,7 +1,7 @@
 //! Short random programs of operations, drops and downloads, to find faults of lifetime and order.
 //!
-//! They run without guards, so an asynchronous device runs as far behind as it likes while blocks
-//! are dropped and reused. Every step is exact in `f32`, and is mirrored by a model on the host.
+//! They run without guards, so an asynchronous device may lag behind the host while memory is freed
+//! and reused. Every step is exact in `f32`, and is mirrored by a model on the host.
 
 use std::cell::RefCell;
 use std::rc::Rc;

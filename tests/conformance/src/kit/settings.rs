@@ -82,14 +82,15 @@ impl Kit {
         Self { fallback, ..self }
     }
 
-    /// Also demands the very bits that the CPU gives, as a device that only forwards to it should.
+    /// Also requires results bit-identical to the CPU's, as a device that forwards to it should
+    /// give.
     #[doc(hidden)]
     #[must_use]
     pub fn identical_to_cpu(self) -> Self {
         Self { identical_to_cpu: true, ..self }
     }
 
-    /// Leaves out each operation's clauses, for a test whose device has had them elsewhere.
+    /// Leaves out each operation's fixed cases, for a device that another test runs them on.
     #[doc(hidden)]
     #[must_use]
     pub fn without_clauses(self) -> Self {

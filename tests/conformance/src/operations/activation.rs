@@ -49,14 +49,14 @@ impl Operation for Activation {
     }
 }
 
-/// The derivative, by a difference of fourth order. The contract gives ReLU's at 0.
+/// The derivative, by a fourth-order finite difference. The contract gives ReLU's at 0.
 pub(super) fn slope(kind: Kind, x: f64) -> f64 {
     const STEP: f64 = 1.0 / 1024.0;
     let rise = |step: f64| activate(kind, x + step) - activate(kind, x - step);
     match kind {
         Kind::None => 1.0,
         Kind::Relu => f64::from(x > 0.0),
-        // Each is a straight line out there, and a step could be lost in `x`.
+        // Every activation is linear this far out, and adding the step to `x` could round away.
         _ if x.abs() > 1e3 => slope(kind, 1e3f64.copysign(x)),
         _ => (8.0 * rise(STEP) - rise(2.0 * STEP)) / (12.0 * STEP),
     }

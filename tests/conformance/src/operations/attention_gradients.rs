@@ -4,7 +4,7 @@ use super::attention::{Options, for_each_query};
 use super::linear::dot;
 use super::prelude::*;
 
-/// The gradients by `q`, `k`, `v` and the mask. Without a mask, the last is empty.
+/// The gradients with respect to `q`, `k`, `v` and the mask. Without a mask, the last is empty.
 pub(super) fn attention_gradients(
     inputs: &Inputs<'_>,
     [q, k, v]: &[Values; 3],

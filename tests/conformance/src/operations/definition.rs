@@ -31,8 +31,7 @@ pub(super) trait Operation:
     const FUSIONS: &[Fusion];
     /// Each variant, such as one unary function, gets its own cases, so none is left to luck.
     const VARIANTS: usize;
-    /// What adds its fixed cases. Those that several operations build alike are in
-    /// [`crate::clauses`].
+    /// The functions that add its fixed cases. Most are in [`crate::clauses`].
     const CLAUSES: &[Clauses];
     const GRADIENTS: Gradients = Gradients::ByDifferences;
 
@@ -52,7 +51,8 @@ pub(super) trait Operation:
         Vec::new()
     }
 
-    /// With [`Gradients::ByFormula`], the gradient by each float input, from such as `gradient.y`.
+    /// With [`Gradients::ByFormula`], the gradient of each float input, given those of the outputs,
+    /// such as `gradient.y`.
     fn gradients(&self, _: &Inputs<'_>) -> Vec<(&'static str, Values)> {
         Vec::new()
     }
@@ -78,11 +78,11 @@ pub(super) trait Operation:
 pub(crate) enum Gradients {
     /// It has no input that a tape can watch, or the tape refuses it.
     Absent,
-    /// In small random cases, against differences of the reference by each element.
+    /// In small random cases, against a finite difference of the reference for each element.
     ByDifferences,
     /// Also at sizes that reach every path of a kernel, against a formula that differences confirm.
     ByFormula {
-        /// That of the kernel which a device may have for the backward pass.
+        /// The fusion that a device lists if it has a kernel for the backward pass.
         fusion: Option<Fusion>,
         clauses: Clauses,
     },

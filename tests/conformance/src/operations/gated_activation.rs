@@ -42,7 +42,8 @@ impl Operation for GatedActivation {
         vec![("gate", d_gate), ("up", gate.map(|at, gate| dy.data[at] * activate(self.kind, gate)))]
     }
 
-    /// The share of the gate that passes may be rounded, and then the activation.
+    /// The factor `activation(gate) / gate`, which is SiLU's sigmoid, may be rounded, and then the
+    /// activation.
     fn rounding_errors(&self, inputs: &Inputs<'_>, rounding: Rounding) -> Vec<Values> {
         vec![broadcasting([inputs.get("gate"), inputs.get("up")], |[gate, up]| {
             let activated = activate(self.kind, gate);

@@ -86,7 +86,7 @@ pub(crate) fn linear(x: &Values, weight: &Values, bias: &Option<Values>) -> Valu
     y
 }
 
-/// The gradients of [`linear`] by `x`, the weight and the bias.
+/// The gradients of [`linear`] with respect to `x`, the weight and the bias.
 pub(super) fn linear_gradients(x: &Values, weight: &Values, dy: &Values) -> [Values; 3] {
     let d_weight = linear(&dy.transposed(), &x.transposed(), &None);
     [linear(dy, &weight.transposed(), &None), d_weight, dy.sum_of_rows()]

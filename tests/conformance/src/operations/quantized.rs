@@ -71,7 +71,8 @@ fn product(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {
         [&[1], &[1], &[], &[2], &[3], &[4], &[5], &[8], &[9], &[2, 3], &[17], &[3, 11]];
     let shape = [builder.pick(&leading), &[depth]].concat();
     let activation = if builder.flag() { builder.pick(Activation::ALL) } else { Activation::None };
-    // The leeway of a gradient is for one product, and not for a slope taken at another's result.
+    // A gradient's wider tolerance covers one product. It does not cover an activation's derivative
+    // at the inexact result of the forward product.
     let is_exact = variant == 0 && dtype == DType::F32;
     let activation =
         if builder.is_for_gradients() && !is_exact { Activation::None } else { activation };

@@ -79,7 +79,7 @@ impl Operation for RopeAndCache {
         }
         builder.floats("cos", table_dtype, &[tokens, pairs], 1.0);
         builder.floats("sin", table_dtype, &[tokens, pairs], 1.0);
-        // NaN shows any write to another slot, and a number shows one of NaN.
+        // A cache of NaN exposes a stray write of a number, and a cache of numbers one of NaN.
         let unused = if builder.flag() || builder.is_for_gradients() { scale } else { f64::NAN };
         builder.floats("cache", dtype, &[2, capacity, key_heads, size], unused);
         builder.forbid_broadcast("cache");

@@ -11,11 +11,11 @@ use crate::tolerance::rms;
 
 /// For values near 1, it makes the errors of truncation and of rounding about equal.
 const STEP: f64 = 1.0 / (1 << 17) as f64;
-/// A second difference that is a larger share of the first is taken for a kink.
+/// A second difference above this fraction of the first is taken for a kink.
 const MAX_CURVATURE: f64 = 1e-3;
-/// The share of an output that the reference's own roundings may change.
+/// The relative rounding error of the reference's own outputs.
 const NOISE: f64 = 1e-14;
-/// How closely a formula must agree with a difference, as a share of the terms that add up to it.
+/// How closely a formula must agree with a finite difference, relative to the size of its terms.
 const AGREEMENT: f64 = 1e-7;
 
 /// The step of a finite difference. It adds `step` times `direction` to an input and its aliases.
@@ -26,7 +26,8 @@ pub(super) struct Displacement<'a> {
     pub(super) step: f64,
 }
 
-/// Differences by one input, and what they have shown of the reference's smoothness.
+/// Finite differences with respect to one input, and what they have shown of the reference's
+/// smoothness.
 pub(super) struct Differences<'a> {
     inputs: Inputs<'a>,
     input: &'a str,
@@ -87,7 +88,8 @@ impl<'a> Differences<'a> {
         (self.is_smooth() && is_settled).then_some(false)
     }
 
-    /// The slope of the outputs' products with their gradients, and the size of its terms.
+    /// The derivative along `direction` of the sum of each output times its gradient, and the size
+    /// of the terms of that derivative.
     fn slope(&mut self, direction: &dyn Fn(usize) -> f64) -> (f64, f64) {
         let direction: Vec<_> = self.places.iter().map(|&place| direction(place)).collect();
         let [ahead, behind] = [self.step, -self.step].map(|step| {

@@ -1,7 +1,8 @@
-//! Gives a backward case its expected gradients, and leaves out those that would show nothing.
+//! Gives a backward case its expected gradients, and leaves out those that cannot be checked.
 //!
-//! They are [differences](super::differences) of the reference. That takes two evaluations for each
-//! element, so an operation that needs large cases has a formula, which differences then confirm.
+//! They are [finite differences](super::differences) of the reference. That takes two evaluations
+//! for each element, so an operation that needs large cases has a formula, which differences then
+//! confirm.
 
 use tensorhal::DType;
 
@@ -14,13 +15,14 @@ use crate::backward::gradient_name;
 use crate::tolerance::rms;
 use crate::{Array, Case, Error, Result, default_tolerance, relative_error};
 
-/// Beyond this many elements, differences by each would take minutes.
+/// Beyond this many elements, a finite difference for each would take minutes.
 const MAX_DIFFERENCES: usize = 1 << 14;
-/// One perturbation of a smaller gradient may cancel by luck.
+/// With fewer non-zero elements, one perturbation may cancel by luck, so more are tried.
 const FEW_ELEMENTS: usize = 8;
-/// A sum over aliases or a repeated axis that is a smaller share of its terms has cancelled.
+/// A sum over aliases or a broadcast axis has cancelled if it is below this fraction of its terms.
 const MIN_UNCANCELLED: f64 = 0.25;
-/// A formula's result that is a smaller share of the outputs' gradients is the rounding of a zero.
+/// A formula's result below this fraction of the outputs' gradients is rounding noise, and counts
+/// as 0.
 const NOISE: f64 = 1e-13;
 
 impl Case {
@@ -133,7 +135,8 @@ impl Case {
 }
 
 impl Inputs<'_> {
-    /// The gradient by an input, gathered from `formula` or, if that is empty, by differences.
+    /// The gradient with respect to an input, from `formula` or, if that is empty, by finite
+    /// differences.
     fn gradient(&self, input: &str, formula: &[(&'static str, Values)]) -> Option<Values> {
         let case = self.case;
         if formula.is_empty() {

@@ -11,8 +11,8 @@ use crate::operations::product_with_transposed;
 use crate::tolerance::rms;
 use crate::{Array, Case, default_tolerance};
 
-/// In units of the root of the summed squares of the terms' largest errors. For errors that are
-/// spread evenly, that is seven standard deviations.
+/// The error allowed in a sum, in units of the root sum of squares of its terms' largest errors.
+/// For uniformly distributed errors, that is seven standard deviations.
 const ERROR_BOUND: f64 = 4.0;
 /// No activation is steeper than this.
 const MAX_ACTIVATION_SLOPE: f64 = 1.13;
@@ -21,8 +21,8 @@ const GROUP_SIZE: usize = 32;
 /// The largest relative errors of rounding to `f16` and `bf16`.
 pub(super) const F16_ROUNDING: f64 = 1.0 / 2048.0;
 pub(super) const BF16_ROUNDING: f64 = 1.0 / 256.0;
-/// The error of rounding to a subnormal `f16`. A weight is a whole number of its steps, and has
-/// none.
+/// The error of rounding to a subnormal `f16`. A quantised weight has no such error, because it is
+/// a multiple of the smallest subnormal.
 pub(super) const F16_UNDERFLOW: f64 = 1.0 / (1 << 25) as f64;
 
 impl Case {
@@ -62,7 +62,7 @@ impl Case {
         let x = Values::of(x);
         let groups = x.data.chunks(x.width().max(1)).flat_map(|row| row.chunks(GROUP_SIZE));
         let of_x = groups.flat_map(|group| {
-            // Half a step of eight bits. Rounding to `bf16` moves a value by less.
+            // Half an 8-bit quantisation step. Rounding to `bf16` moves a value by less.
             let largest = group.iter().fold(0.0, |largest, value| value.abs().max(largest));
             // A gradient is scaled before it is rounded, so it never underflows.
             let least = if self.is_backward() { 0.0 } else { F16_UNDERFLOW };

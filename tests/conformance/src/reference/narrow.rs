@@ -1,4 +1,5 @@
-//! How much further from its reference a 16-bit norm, gate or rotation may be at reduced precision.
+//! How much further from its reference a 16-bit norm, gated activation or RoPE may be at reduced
+//! precision.
 //!
 //! A vendor's kernel may then round each intermediate value to the output's type. An operation adds
 //! up what those roundings can do to each element at worst, and the tolerance grows by that.

@@ -8,7 +8,7 @@ const DRIFT_PER_TERM: f64 = f32::EPSILON as f64 / 8.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Perturbation {
-    /// The share of itself by which each value moves up or down.
+    /// The relative amount by which each value moves up or down.
     pub(super) share: f64,
     pub(super) direction: Direction,
     pub(super) salt: u64,

@@ -22,7 +22,7 @@ const SMALL_RESULT: usize = 256;
 const TINY: f64 = 1e-30;
 /// Below this, flushing the subnormal elements of an output could exceed the tolerance.
 const NEARLY_SUBNORMAL: f64 = 1e-32;
-/// A case whose leeway comes to more than this has cancelled, and could catch few faults.
+/// A case whose widened tolerance exceeds this has sums that cancel, and could catch few faults.
 const WIDEST_TOLERANCE: f64 = 0.15;
 
 pub(super) fn is_tight_enough(tolerance: f64) -> bool {

@@ -49,7 +49,7 @@ impl Values {
         sum
     }
 
-    /// As a matrix whose columns are the rows of this.
+    /// The transpose, with the leading axes flattened into one.
     pub(crate) fn transposed(&self) -> Self {
         let rows = self.shape.iter().rev().skip(1).product();
         let width = self.width();
@@ -57,7 +57,8 @@ impl Values {
     }
 }
 
-/// The element of `term` that lines up with `index`, where its shape ends the larger one.
+/// The element of `term` that broadcasts to `index`, or 0 without a term. Its shape must be the
+/// trailing axes of the larger one.
 pub(crate) fn term_at(term: &Option<Values>, index: usize) -> f64 {
     term.as_ref().map_or(0.0, |term| term.data[index % term.data.len()])
 }

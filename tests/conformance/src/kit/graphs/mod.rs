@@ -1,8 +1,9 @@
-//! Short programs that are captured, given new inputs and replayed, against the same calls made
-//! anew.
+//! Short programs that are captured, given new inputs and replayed, and compared with the same
+//! calls run eagerly.
 //!
-//! They run without guards, whose waits no device could record. Nothing is read until the last
-//! replay has been queued, so a recording that is brought up to date under an earlier replay shows.
+//! They run without guards, which synchronise and so cannot be captured. Nothing is read until the
+//! last replay has been queued, which exposes a device that updates a graph while an earlier replay
+//! is still running.
 
 mod operands;
 mod step;
@@ -19,7 +20,7 @@ use step::{Live, Step};
 
 /// What happens to the inputs and seeds before each replay.
 const ROUNDS: [Change; 4] = [Change::Written, Change::Nothing, Change::Assigned, Change::Written];
-/// How often the calls are made again, to tell a device that varies from a replay that is wrong.
+/// How many more eager runs are made, to tell a nondeterministic device from a wrong replay.
 const DETERMINISM_RUNS: usize = 4;
 
 #[derive(Clone, Debug)]
