@@ -1,4 +1,5 @@
-//! A custom operation in safe code, which runs on every device: `cargo run --example cumulative_sum`.
+//! A custom operation in safe code, which runs on every device:
+//! `cargo run --example cumulative_sum`.
 
 use tensorhal::custom::CustomOp;
 use tensorhal::{DType, Result};

@@ -84,7 +84,7 @@ class Step:
 
     def __init__(self, model: Llama, sequences: int) -> None:
         self.weights, self.width, self.sequences = model.weights, model.width, sequences
-        # It is always the middle step of ours.
+        # The cache always has the length that ours has halfway through decoding.
         keys = PROMPT_TOKENS + model.new_tokens // 2
         maker = model.maker
         self.caches = maker.uniform(model.layers, 2, sequences, model.key_heads, keys, HEAD_SIZE)

@@ -168,7 +168,7 @@ class Maker:
 
     def linear(self, rows: int, depth: int, width: int) -> Workload:
         is_decoding = rows <= 64
-        # So few rows choose the kernel, so a rehearsal keeps them.
+        # With few rows their number selects the kernel, so a rehearsal does not shrink it.
         rows = rows if is_decoding else rows // self.shrink
         depth, width = depth // self.shrink, width // self.shrink
         tensors = {"x": self.uniform(rows, depth), "weight": self.uniform(width, depth, bound=0.02)}

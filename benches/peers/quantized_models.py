@@ -37,7 +37,8 @@ def make_missing(model: Model, schemes: list[str]) -> None:
     missing = [scheme for scheme in schemes if not model.file(scheme).exists()]
     if missing:
         print(f"Making {model.name} in {', '.join(missing)}", file=sys.stderr)
-        # In a process of its own: this one's peak memory is the least that its children can show.
+        # In a process of its own: a child's reported peak memory starts from this one's, which must
+        # stay small.
         subprocess.run([sys.executable, HERE / "make_models.py", model.name, *missing], check=True)
 
 

@@ -9,7 +9,8 @@ from ceilings import Ceiling
 from contenders import OURS, Contender, Refusal
 from workload import Row, Workload
 
-#: A peer's looser arithmetic must not cost it its place. f32 work done in 16 bits is still refused.
+#: A peer's tolerance is this many times ours, so that looser arithmetic does not disqualify it. f32
+#: work done in 16 bits still fails.
 PEER_ALLOWANCE = 4
 #: A form leaves after the second round if it is this much slower than its contender's best...
 OWN_MARGIN = 1.4

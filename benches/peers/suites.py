@@ -219,7 +219,7 @@ def operations() -> Iterator[Row]:
 
 
 def threads() -> Iterator[Row]:
-    """The rows that arithmetic bounds, and decoding, whose short kernels mind crowding most."""
+    """The compute-bound rows, and decoding, whose short kernels suffer most from extra threads."""
     for row in table():
         if not row.workload.kind.endswith("norm") and not row.name.startswith("Linear 1×"):
             yield row

@@ -41,7 +41,7 @@ def compile_program(compiler: list[str], libraries: list[str], program: Path) ->
     """Links it to the libraries of the installed wheel."""
     installed = Path(sysconfig.get_path("platlib"))
     headers, folder = installed / "include", installed / "lib"
-    # Only the older kind of path also serves the libraries' own dependencies.
+    # RPATH, unlike RUNPATH, also applies to the libraries' own dependencies.
     linking = [f"-L{folder}", f"-Wl,--disable-new-dtags,-rpath,{folder}"]
     linking += [f"-l{name}" for name in libraries]
     subprocess.run([*compiler, "-O2", f"-I{headers}", *linking, f"-o{program}"], check=True)
