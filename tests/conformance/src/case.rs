@@ -179,8 +179,7 @@ impl Case {
     }
 
     fn worst(&self, outputs: &[(&str, Array)], tolerance: Option<f64>) -> Option<Verdict> {
-        let verdicts = self.verdicts(outputs, tolerance).into_iter().map(|(_, verdict)| verdict);
-        verdicts.max_by(|a, b| a.error.total_cmp(&b.error))
+        Verdict::worst(self.verdicts(outputs, tolerance).into_iter().map(|(_, verdict)| verdict))
     }
 
     /// The verdict on each of `outputs` that is expected, by `tolerance` or else by the default.

@@ -155,6 +155,12 @@ impl Verdict {
     pub fn passed(&self) -> bool {
         self.reason.is_none()
     }
+
+    /// A failure comes before any pass, since each output may have its own tolerance.
+    pub(crate) fn worst(verdicts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let by_error = |a: &Self, b: &Self| a.error.total_cmp(&b.error);
+        verdicts.into_iter().max_by(|a, b| b.passed().cmp(&a.passed()).then(by_error(a, b)))
+    }
 }
 
 #[cfg(test)]

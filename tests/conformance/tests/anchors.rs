@@ -67,3 +67,27 @@ fn an_invalid_backward_case_is_refused_by_name() {
         assert!(refusal.contains(cause), "{attrs}: {refusal}");
     }
 }
+
+#[test]
+fn a_wrong_output_fails_beside_one_whose_larger_error_is_allowed() {
+    let count = 2048;
+    let array = |dtype, values: Vec<f64>| Array::from_values(dtype, &[count], values).unwrap();
+    let sorted = Vec::from_iter((0..count).map(|at| at as f64));
+    let slightly_off = Vec::from_iter(sorted.iter().map(|value| value * 1.002));
+    let verdict_with = |indices: Vec<f64>| {
+        let tensors = [
+            ("x", array(DType::F16, sorted.clone())),
+            ("expected.y", array(DType::F32, slightly_off.clone())),
+            ("expected.indices", array(DType::I64, indices)),
+        ];
+        let case = Case::new("sort", r#"{"axis": 0}"#, tensors).unwrap();
+        let outcome = case.replay(&tensorhal::open("cpu").unwrap(), tensorhal::Format::Nd, 0);
+        outcome.unwrap().verdict.unwrap()
+    };
+    let allowed = verdict_with(sorted.clone());
+    let mut swapped = sorted.clone();
+    swapped.swap(count - 2, count - 1);
+    let wrong = verdict_with(swapped);
+    assert!(allowed.passed() && !wrong.passed(), "{allowed:?}, {wrong:?}");
+    assert!(wrong.error < allowed.error, "{allowed:?}, {wrong:?}");
+}

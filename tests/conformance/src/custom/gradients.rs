@@ -86,13 +86,16 @@ fn check(
         if !slopes.is_empty() && slopes.iter().all(Option::is_none) {
             return Ok(failure(format!("every element of input {number} is at a kink")));
         }
-        let want = slopes.into_iter().zip(got.values()).map(|(slope, got)| slope.unwrap_or(got));
+        // Both sides are 0 at a kink, where a large value would widen the others' tolerance.
+        let kept = slopes.iter().zip(got.values()).map(|(slope, got)| slope.map_or(0.0, |_| got));
+        let got = Array::from_values(DType::F32, got.shape(), kept)?;
+        let want = slopes.into_iter().map(|slope| slope.unwrap_or(0.0));
         let want = Array::from_values(DType::F32, got.shape(), want)?;
         let name = format!("the gradient of input {number}");
         let scale = Scale::Gradient { of_zeros: rms(&seeds) };
         verdicts.push(Verdict::new(&name, &got, &want, scale, Some(tolerance)));
     }
-    Ok(verdicts.into_iter().max_by(|a, b| a.error.total_cmp(&b.error)).expect("one is watched"))
+    Ok(Verdict::worst(verdicts).expect("one is watched"))
 }
 
 /// The derivative of the sum of the outputs times `seeds` with respect to each element of input

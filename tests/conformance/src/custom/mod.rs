@@ -80,10 +80,7 @@ pub fn check_custom<const INPUTS: usize, const OUTPUTS: usize>(
     if let Some(decline) = declines.find(|it| it.operation == op.name() && is_fallback(it.route)) {
         return Ok(failure(format!("it took the {} route, as {}", decline.route, decline.reason)));
     }
-    let worst = verdicts
-        .into_iter()
-        .max_by(|a, b| (b.passed().cmp(&a.passed())).then(a.error.total_cmp(&b.error)));
-    Ok(worst.expect("a custom operation has an output"))
+    Ok(Verdict::worst(verdicts).expect("a custom operation has an output"))
 }
 
 fn failure(reason: String) -> Verdict {

@@ -146,10 +146,11 @@ impl Search {
                 return Ok(());
             }
             let context = subject.plain().with_new_counts();
-            run(&program, &context)
-                .inspect_err(|_| is_shrinking.set(true))
-                .map_err(TestCaseError::fail)?;
-            if !is_shrinking.get() {
+            // It stays set if the run fails or panics.
+            let was_shrinking = is_shrinking.replace(true);
+            run(&program, &context).map_err(TestCaseError::fail)?;
+            if !was_shrinking {
+                is_shrinking.set(false);
                 counts.borrow_mut().count(&Work::of_unguarded(&context));
             }
             Ok(())

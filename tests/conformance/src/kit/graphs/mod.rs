@@ -68,7 +68,12 @@ impl Program {
         let mut pairs = replayed.iter().zip(&called).enumerate();
         Ok(pairs.find_map(|(at, ((name, got), (_, want)))| {
             let spread = others.iter().map(|other| relative_error(&other[at].1, want));
-            let allowed = default_tolerance(want.dtype()) + 2.0 * spread.fold(0.0, f64::max);
+            let spread = spread.fold(0.0, f64::max);
+            // It would allow any replay.
+            if spread.is_infinite() {
+                return Some(format!("{name} is finite in only some runs of the same calls"));
+            }
+            let allowed = default_tolerance(want.dtype()) + 2.0 * spread;
             let error = relative_error(got, want);
             let differs = if is_deterministic { got != want } else { error > allowed };
             differs.then(|| format!("{name} differs from the calls' by {error:.1e}"))
