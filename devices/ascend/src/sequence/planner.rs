@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tensorhal_hal::{Op, OpDesc};
+use tensorhal_hal::OpDesc;
 
 use super::{
     Constant, DropMask, LengthSource, LengthStep, OperatorSequence, Resources, Step, Temporary,
@@ -26,6 +26,8 @@ pub(crate) struct Planner {
     in_use: Vec<usize>,
     /// The numbers of the scratch temporaries that are free for reuse.
     spare: Vec<usize>,
+    /// The numbers of those that have been reused, perhaps with a wider type.
+    reused: Vec<usize>,
     steps: Vec<Box<dyn Operator>>,
     length_step: Option<LengthStep>,
 }
@@ -38,6 +40,7 @@ impl Planner {
             temporaries: Vec::new(),
             in_use: Vec::new(),
             spare: Vec::new(),
+            reused: Vec::new(),
             steps: Vec::new(),
             length_step: None,
         }
@@ -71,7 +74,10 @@ impl Planner {
             _ => false,
         };
         let number = match self.spare.iter().position(fits) {
-            Some(at) => self.spare.remove(at),
+            Some(at) => {
+                self.reused.push(self.spare[at]);
+                self.spare.remove(at)
+            }
             None => {
                 self.temporaries.push(Temporary::Scratch { bytes });
                 self.temporaries.len() - 1
@@ -216,8 +222,10 @@ impl Planner {
             if result.shape == output.shape { result } else { self.reshape(result, &output.shape) };
         let whole = Temporary::Scratch { bytes: result.elements() * result.dtype.bytes() };
         match (result.buffer, output.buffer) {
+            // The output need not be aligned for the type that a reused temporary had before.
             (Buffer::Temporary(number), Buffer::Output(slot))
                 if self.temporaries[number] == whole
+                    && !self.reused.contains(&number)
                     && [result, output].iter().all(|v| v.is_contiguous() && v.offset == 0) =>
             {
                 self.temporaries[number] = Temporary::Output(slot);
@@ -246,30 +254,27 @@ impl Planner {
             steps: steps.collect::<Result<_, _>>()?,
             length_step: self.length_step,
             alternative: None,
-            has_fallback: !self.fast_paths.is_empty() || is_fused(desc.op()),
+            // The runtime can decompose any operation but a primitive.
+            has_fallback: !self.fast_paths.is_empty() || !desc.op().signature().is_primitive,
             fast_paths: self.fast_paths,
         })
     }
 }
 
-/// Whether it is one of the planned operations that the runtime can decompose.
-fn is_fused(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Activation(_)
-            | Op::GatedActivation(_)
-            | Op::Linear { .. }
-            | Op::Softmax { .. }
-            | Op::LayerNorm { .. }
-            | Op::RmsNorm { .. }
-            | Op::Rope { .. }
-            | Op::Attention { .. }
-            | Op::PagedAttention { .. }
-            | Op::RopeAndCache { .. }
-            | Op::Math(_)
-            | Op::Convolution { .. }
-            | Op::Sort { .. }
-            | Op::CumulativeSum { .. }
-            | Op::ScatterAdd { .. }
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_is_made_in_the_output_only_if_no_earlier_step_had_its_memory() {
+        let copies_after = |earlier_steps: fn(&mut Planner)| {
+            let mut planner = Planner::new(AllowedPaths::None);
+            planner.with_scoped_temporaries(earlier_steps);
+            let result = planner.temporary(DataType::F16, &[8]);
+            planner.write_output(result, AscendView::new(Buffer::Output(0), DataType::F16, &[8]));
+            planner.steps.len()
+        };
+        assert_eq!(copies_after(|_| {}), 0);
+        assert_eq!(copies_after(|planner| _ = planner.temporary(DataType::F32, &[4])), 1);
+    }
 }
