@@ -9,7 +9,7 @@ use tensorhal_hal::DType;
 
 use super::Operands;
 use super::copy::Nz;
-use super::matmul::{cube_math_type, rows_of};
+use super::cube::{cube_math_type, rows_of};
 use super::packed_weight::PackedWeight;
 use super::weight_only::{fill_columns, on_normalized_rows};
 use crate::fast_paths::FastPath;

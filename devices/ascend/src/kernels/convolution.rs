@@ -3,7 +3,7 @@
 use tensorhal_hal::Sweep;
 
 use super::Operands;
-use super::matmul::cube_math_type;
+use super::cube::cube_math_type;
 use crate::arguments::{Integers, Nchw};
 use crate::operators::Convolution;
 use crate::sequence::Planner;

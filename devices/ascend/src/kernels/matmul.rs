@@ -2,6 +2,7 @@
 
 use tensorhal_hal::Activation;
 
+use super::cube::{KEEP_DTYPE, cube_math_type, rows_of};
 use super::{Operands, as_if_contiguous, banded};
 use crate::arguments::{NzWeight, Scalar};
 use crate::fast_paths::FastPath;
@@ -10,10 +11,6 @@ use crate::sequence::Planner;
 use crate::status::Reason;
 use crate::sys::DataType;
 use crate::view::{AscendView, Buffer, Dims};
-
-/// The values of `cubeMathType`. The second lets `f32` inputs be rounded to HF32.
-pub(super) const KEEP_DTYPE: i8 = 0;
-const ALLOW_HF32: i8 = 1;
 
 const MAX_MATMUL_RANK: usize = 6;
 const NZ_ALIGNMENT: usize = 32;
@@ -96,16 +93,6 @@ fn unrounded(
     let this = rows_of(planner, x, depth);
     let product = |out| Matmul { this, mat2, out, cube_math_type: KEEP_DTYPE };
     Ok(Some(planner.compute(DataType::F32, &[this.shape[0], width], product)))
-}
-
-/// `x [.., depth]` with the leading axes merged.
-pub(super) fn rows_of(planner: &mut Planner, x: AscendView, depth: usize) -> AscendView {
-    if x.rank() == 2 { x } else { planner.reshape(x, &[x.elements() / depth, depth]) }
-}
-
-pub(super) fn cube_math_type(operands: Operands<'_>, x: AscendView) -> i8 {
-    let is_allowed = operands.is_reduced() && x.dtype == DataType::F32;
-    if is_allowed { ALLOW_HF32 } else { KEEP_DTYPE }
 }
 
 /// Input 1 in `dtype`. The NZ operators take one 16-bit matrix, and refuse a K or N of 1.

@@ -4,6 +4,7 @@ mod attention;
 mod banded;
 mod convolution;
 mod copy;
+mod cube;
 mod elementwise;
 mod gated;
 mod index;

@@ -4,7 +4,7 @@
 use tensorhal_hal::Activation;
 
 use super::Operands;
-use super::matmul::{KEEP_DTYPE, rows_of};
+use super::cube::{KEEP_DTYPE, rows_of};
 use super::packed_weight::PackedWeight;
 use crate::arguments::Quants;
 use crate::operators::{Abs, Matmul, WeightQuantBatchMatmulV2};

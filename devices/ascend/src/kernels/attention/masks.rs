@@ -6,7 +6,7 @@
 
 use tensorhal_hal::MAX_MASK_SHIFT;
 
-use super::visibility::{SparseMode, Visibility};
+use super::visibility::{ScoreShape, SparseMode, Visibility};
 use crate::operators::Abs;
 use crate::sequence::Planner;
 use crate::status::Reason;
@@ -18,14 +18,6 @@ pub(super) const TRIANGLE_SIDE: usize = 2048;
 /// Masks are materialised in full. Beyond this size the decomposition, whose memory is linear,
 /// runs.
 const MAX_MASK_ELEMENTS: usize = 1 << 26;
-
-#[derive(Clone, Copy)]
-pub(super) struct ScoreShape {
-    pub(super) batch: usize,
-    pub(super) heads: usize,
-    pub(super) queries: usize,
-    pub(super) keys: usize,
-}
 
 /// The operands that hide keys or bias their scores.
 #[derive(Clone, Copy)]

@@ -16,8 +16,8 @@ use crate::sequence::{DropMask, Planner};
 use crate::status::Reason;
 use crate::sys::DataType;
 use crate::view::{AscendView, elements_in};
-use masks::{AdditiveMask, MaskInputs, Masks, ScoreShape};
-use visibility::Visibility;
+use masks::{AdditiveMask, MaskInputs, Masks};
+use visibility::{ScoreShape, Visibility};
 
 const MAX_BATCH: usize = 2 << 20;
 const MAX_HEADS: usize = 256;

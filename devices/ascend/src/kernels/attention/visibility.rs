@@ -2,7 +2,6 @@
 
 use tensorhal_hal::Causal;
 
-use super::masks::ScoreShape;
 use crate::kernels::no_operator;
 use crate::sequence::Planner;
 use crate::status::Reason;
@@ -11,6 +10,14 @@ use crate::view::AscendView;
 
 /// A band of tokens that hides nothing.
 const UNLIMITED: i64 = i32::MAX as i64;
+
+#[derive(Clone, Copy)]
+pub(super) struct ScoreShape {
+    pub(super) batch: usize,
+    pub(super) heads: usize,
+    pub(super) queries: usize,
+    pub(super) keys: usize,
+}
 
 /// How the operator reads the bool mask.
 #[derive(Clone, Copy, Default)]
