@@ -28,7 +28,7 @@ class Cost:
 
 def with_cases(rows: list[Row]) -> list[Row]:
     """Gives each workload its folder, and fills those that no earlier run did."""
-    sources = ("make_cases.py", "networks.py", "primitives.py")
+    sources = ("make_cases.py", "networks.py", "primitives.py", "with_pytorch.py")
     recipe = b"".join((HERE / name).read_bytes() for name in sources)
 
     def placed(workload: Workload) -> Workload:
