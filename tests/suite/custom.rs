@@ -268,14 +268,14 @@ fn a_mistake_in_a_definition_is_an_error_and_the_device_goes_on_working() {
 
 #[test]
 fn the_kit_checks_a_gradient_rule_by_finite_differences_except_at_kinks() {
-    // `|x| · x + |x|` has a kink at 0, where this rule's slope is neither side's.
+    // `|x| · x + |x|` has a kink at 0, where this rule's slope is large enough to hide errors.
     let with_error_at_2 = |error: f64| {
         let op = like_its_input("bent").with_decomposition(|context, [x]| {
             Ok([context.mul(&context.abs(x)?, &context.add_scalar(x, 1.0)?)?])
         });
         op.with_gradient(move |context, [x], _, [dy]| {
             let slope = |x: f32| match f64::from(x) {
-                0.0 => 9.0,
+                0.0 => 9000.0,
                 2.0 => (5.0 + error) as f32,
                 _ => 2.0 * x.abs() + x.signum(),
             };
