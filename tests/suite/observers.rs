@@ -257,6 +257,21 @@ fn a_comparison_replays_every_operation_and_finds_devices_alike() {
 }
 
 #[test]
+fn a_comparison_allows_for_reduced_precision_in_a_quantised_backward_product() -> Result<()> {
+    let comparison = Arc::new(Comparison::against(cpu()));
+    let reduced = cpu().with_precision(tensorhal::Precision::Reduced);
+    let weight = random_on(&reduced, DType::F32, &[64, 64], 1);
+    let weight = reduced.pack(&reduced.quantize(&weight, tensorhal::Quantization::Q4_0)?)?;
+    let [x, dy] = [2, 3].map(|salt| random_on(&reduced, DType::F32, &[96, 64], salt));
+    let (taped, tape) = reduced.with_observer(comparison.clone()).with_tape();
+    tape.watch(&x)?;
+    let y = taped.linear(&x, &weight).run()?;
+    tape.backward_from(&[(&y, &dy)])?;
+    assert!(comparison.divergence().is_none() && comparison.agreed() >= 2);
+    Ok(())
+}
+
+#[test]
 fn a_comparison_replays_the_kernels_of_a_backward_pass_too() -> Result<()> {
     for device in contexts() {
         let comparison = Arc::new(Comparison::against(cpu()));

@@ -6,7 +6,9 @@
 
 use tensorhal::{DType, Precision};
 
+use super::BYTES_PER_ELEMENT;
 use super::values::Values;
+use crate::array::check_host_room;
 use crate::operations::product_with_transposed;
 use crate::tolerance::rms;
 use crate::{Array, Case, default_tolerance};
@@ -32,10 +34,16 @@ impl Case {
         self.quantized_tolerance().or_else(|| self.narrow_tolerance())
     }
 
-    /// The factors, if this is a linear layer's product with a quantised weight.
+    /// The factors, if this is a product with a quantised weight. A linear layer's backward pass
+    /// runs one as a `matmul`.
     fn quantized_product(&self) -> Option<(&Array, &Array)> {
-        let weight = self.tensor("weight").filter(|weight| weight.quantization().is_some())?;
-        (self.name == "linear").then_some((self.tensor("x")?, weight))
+        let [x, weight] = match &*self.name {
+            "linear" => ["x", "weight"],
+            "matmul" if !self.is_backward() => ["a", "b"],
+            _ => return None,
+        };
+        let weight = self.tensor(weight).filter(|weight| weight.quantization().is_some())?;
+        Some((self.tensor(x)?, weight))
     }
 
     /// Eight bits and a scale cannot hold an infinity, so one may come out as NaN.
@@ -47,9 +55,14 @@ impl Case {
     fn quantized_tolerance(&self) -> Option<f64> {
         let (x, weight) = self.quantized_product()?;
         let dtype = x.dtype();
+        // Without room for the weight in `f64`, the usual tolerance stands.
+        check_host_room(weight.values().len().saturating_mul(BYTES_PER_ELEMENT)).ok()?;
         // The backward pass is a product too, along the weight's other axis.
         let (x, weight, want) = match self.tensor("gradient.y") {
             Some(dy) => (dy, Values::of(weight).transposed(), self.expected("gradient.x")?),
+            None if self.name == "matmul" => {
+                (x, Values::of(weight).transposed(), self.expected("y")?)
+            }
             None => (x, Values::of(weight), self.expected("y")?),
         };
         let want = want.to_vec();
