@@ -24,7 +24,7 @@ const QWEN3: Defaults = Defaults { head_size: Some(128), ..QWEN2 };
 const GEMMA3: Defaults = Defaults { context_length: 131_072, key_heads: 4, head_size: Some(256) };
 
 pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
-    let config = read_sizes(settings, ["n_embd", "n_layer", "n_head"])?;
+    let config = read_sizes(settings, ["n_embd", "n_layer", "n_head"], None)?;
     let length_key = effective_key(settings, "max_position_embeddings", "n_positions");
     Ok(Config {
         mlp_size: settings.get_or("n_inner", config.mlp_size)?,
@@ -40,9 +40,8 @@ pub(super) fn gpt2(settings: &Settings) -> Result<Config> {
 
 /// The keys that Llama's family shares, without biases or position embeddings.
 fn llama_body(settings: &Settings, defaults: Defaults) -> Result<Config> {
-    let mut config = read_sizes(settings, SIZE_KEYS)?;
-    config.head_size =
-        settings.get_or("head_dim", defaults.head_size.unwrap_or(config.head_size))?;
+    let head_size = settings.optional("head_dim")?.or(defaults.head_size);
+    let mut config = read_sizes(settings, SIZE_KEYS, head_size)?;
     config.context_length = settings.get_or("max_position_embeddings", defaults.context_length)?;
     // Validate before the layer count sizes any list.
     config.validate().map_err(|error| settings.error(error))?;

@@ -13,7 +13,7 @@ fn encoder(settings: &Settings, size_keys: [&str; 3]) -> Result<Config> {
         has_embedding_norm: true,
         has_output_layer: false,
         is_tied: settings.get_or("tie_word_embeddings", true)?,
-        ..read_sizes(settings, size_keys)?
+        ..read_sizes(settings, size_keys, None)?
     })
 }
 

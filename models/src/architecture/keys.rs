@@ -28,17 +28,23 @@ pub(super) fn effective_key<'a>(settings: &Settings, standard: &'a str, own: &'a
     if settings.values.contains_key(standard) { standard } else { own }
 }
 
-/// `own_keys` are the architecture's names for the [`SIZE_KEYS`].
-pub(super) fn read_sizes(settings: &Settings, own_keys: [&str; 3]) -> Result<Config> {
+/// `own_keys` are the architecture's names for the [`SIZE_KEYS`]. Without a `head_size`, the heads
+/// share the hidden size equally.
+pub(super) fn read_sizes(
+    settings: &Settings,
+    own_keys: [&str; 3],
+    head_size: Option<usize>,
+) -> Result<Config> {
     let [hidden_key, layers_key, heads_key] =
         [0, 1, 2].map(|at| effective_key(settings, SIZE_KEYS[at], own_keys[at]));
     let hidden: usize = settings.get(hidden_key)?;
     let heads: usize = settings.get(heads_key)?;
-    if !hidden.is_multiple_of(heads) && !settings.is_set("head_dim") {
+    if head_size.is_none() && !hidden.is_multiple_of(heads) {
         let problem = format!("{heads_key} = {heads} does not divide {hidden_key} = {hidden}");
         return Err(settings.error(problem));
     }
-    Ok(Config::new(settings.get("vocab_size")?, hidden, settings.get(layers_key)?, heads))
+    let config = Config::new(settings.get("vocab_size")?, hidden, settings.get(layers_key)?, heads);
+    Ok(Config { head_size: head_size.unwrap_or(config.head_size), ..config })
 }
 
 pub(super) fn activation(settings: &Settings, key: &str, standard: &str) -> Result<Activation> {

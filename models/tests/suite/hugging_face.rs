@@ -65,6 +65,20 @@ fn settings_that_cannot_be_honoured_are_refused_by_name() {
 }
 
 #[test]
+fn heads_must_divide_the_hidden_size_unless_the_architecture_gives_them_a_size() {
+    let with_ten_heads = |name, head_dim: Option<usize>| {
+        let change = json!({"num_attention_heads": 10, "head_dim": head_dim});
+        Altered::of(name).with_config(change).open()
+    };
+    // These settings are accepted, and only the weights do not fit 10 heads of the default size.
+    assert_refused(with_ten_heads("qwen3", None), &["q_proj.weight", "[1280, 24]"]);
+    assert_refused(with_ten_heads("gemma3", None), &["q_proj.weight", "[2560, 24]"]);
+    for (name, head_dim) in [("llama3", None), ("bert", Some(8)), ("gpt2", Some(8))] {
+        assert_refused(with_ten_heads(name, head_dim), &["heads = 10 does not divide"]);
+    }
+}
+
+#[test]
 fn bert_loads_without_its_prefix_with_gamma_and_beta_and_with_a_buffer() {
     let old = Altered::of("bert").with_weights(|all| {
         let rename = |name: &str| {
