@@ -40,6 +40,10 @@ fn forward_writes_each_output_of_an_exported_model() {
     tensorhal(folder.path(), "forward model --inputs in --out ./in").assert_refused(&["overwrite"]);
     tensorhal(folder.path(), "forward model --inputs out --out more")
         .assert_refused(&["out", "expected only input_ids"]);
+    let mask = cpu.tensor(&[1, 2], &[true, false]).unwrap();
+    save_tensors(folder.path().join("mask"), [("input_ids", &mask)]).unwrap();
+    tensorhal(folder.path(), "forward model --inputs mask --out more")
+        .assert_refused(&["input_ids: expected integers, got bool"]);
 }
 
 #[test]

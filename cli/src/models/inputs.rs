@@ -23,6 +23,8 @@ fn read_batch(file: &TensorFile) -> Result<Batch> {
     let &[rows, width] = ids.shape() else {
         bail!("input_ids: expected shape [rows, tokens], got {:?}", ids.shape())
     };
+    // Booleans would pass for tokens 0 and 1.
+    ensure!(ids.dtype() != DType::Bool, "input_ids: expected integers, got bool");
     let read = |name: &str| {
         let tensor = file.load(&cpu, name)?;
         let expected = ids.shape();

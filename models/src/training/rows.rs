@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tensorhal::DType;
+
 use super::examples::{DEFAULT_BATCH, Examples, check_trainable};
 use crate::error::{InFile, require};
 use crate::files::Stored;
@@ -28,6 +30,10 @@ impl Examples {
         });
         let ids = ids?;
         let labels = labels?;
+        // Booleans would pass for tokens 0 and 1.
+        for (name, tokens) in [("input_ids", &ids), ("labels", &labels)] {
+            require!(tokens.dtype()? != DType::Bool, "{name}: expected token ids, got bool");
+        }
         for name in ["position_ids", "token_type_ids"] {
             require!(!tensors.contains_key(name), "training with {name} is not supported");
         }

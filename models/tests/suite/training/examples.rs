@@ -174,6 +174,9 @@ fn what_cannot_be_learned_is_refused_by_its_line_or_row() {
     assert_refused(open(&whole[..1], "chat"), &["inputs: it has no labels"]);
     assert_refused(open(&whole, "bert"), &["encoder"]);
     assert_refused(open(&whole, "qwen3-sequences"), &["no output layer"]);
+    let mask = CPU.ones(&SHAPE, DType::Bool).unwrap();
+    assert_refused(open(&[("input_ids", &mask), whole[1]], "chat"), &["input_ids", "got bool"]);
+    assert_refused(open(&[whole[0], ("labels", &mask)], "chat"), &["labels", "got bool"]);
     let transposed = ids.transpose(0, 1).unwrap();
     assert_refused(
         open(&[whole[0], ("labels", &transposed)], "chat"),
