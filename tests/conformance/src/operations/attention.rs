@@ -126,6 +126,10 @@ impl Operation for Attention {
 /// The masks and lengths come from `inputs`.
 pub(super) fn attention(inputs: &Inputs<'_>, [q, k, v]: &[Values; 3], options: Options) -> Values {
     let mut y = Values::from_fn([&q.shape[..3], &[v.width()]].concat(), |_| 0.0);
+    // Keys and values of width 0 take no memory, so there may be any number of them.
+    if y.data.is_empty() {
+        return y;
+    }
     for_each_query(inputs, q, k, options, &mut |row, first_key, weights| {
         for (key, &weight) in weights.iter().enumerate() {
             y.add_to_row(row, options.drop(weight, row * k.shape[2] + key), v.row(first_key + key));

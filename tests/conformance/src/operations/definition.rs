@@ -41,6 +41,12 @@ pub(super) trait Operation:
     /// The outputs by the formula, under the rules of [`crate::reference`]. The case is valid.
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values>;
 
+    /// How many values the reference holds along the way, if they can far outnumber its inputs and
+    /// outputs. The case is valid.
+    fn intermediate_elements(&self, _: &Inputs<'_>) -> usize {
+        0
+    }
+
     /// Adds the inputs of a variant to `builder`, and returns its options. The order of the choices
     /// fixes what a seed draws.
     fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value;
@@ -178,6 +184,7 @@ pub(crate) trait AnyOperation: Debug + Send + Sync + RefUnwindSafe {
     fn judging(&self) -> Judging;
     fn prepare<'a>(&'a self, context: &Context, inputs: &'a Uploaded<'a>) -> Result<Prepared<'a>>;
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values>;
+    fn intermediate_elements(&self, inputs: &Inputs<'_>) -> usize;
     fn rounding_errors(&self, inputs: &Inputs<'_>, rounding: Rounding) -> Vec<Values>;
     fn gradients(&self, inputs: &Inputs<'_>) -> Vec<(&'static str, Values)>;
 }
@@ -201,6 +208,10 @@ impl<T: Operation> AnyOperation for T {
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         Operation::reference(self, inputs)
+    }
+
+    fn intermediate_elements(&self, inputs: &Inputs<'_>) -> usize {
+        Operation::intermediate_elements(self, inputs)
     }
 
     fn rounding_errors(&self, inputs: &Inputs<'_>, rounding: Rounding) -> Vec<Values> {

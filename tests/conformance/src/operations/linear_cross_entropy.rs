@@ -57,6 +57,11 @@ impl Operation for LinearCrossEntropy {
         vec![losses(&self.logits(inputs), inputs)]
     }
 
+    fn intermediate_elements(&self, inputs: &Inputs<'_>) -> usize {
+        let tokens = inputs.shape("labels").iter().product::<usize>();
+        tokens.saturating_mul(inputs.shape("weight")[0])
+    }
+
     fn gradients(&self, inputs: &Inputs<'_>) -> Vec<(&'static str, Values)> {
         let logits = self.logits(inputs);
         let d_sums = gradient_by_logits(&logits, inputs).map(|at, d_logit| {

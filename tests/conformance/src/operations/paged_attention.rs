@@ -14,6 +14,10 @@ pub(super) struct PagedAttention {
     soft_cap: Option<f64>,
 }
 
+fn longest_sequence(inputs: &Inputs<'_>) -> usize {
+    inputs.get("key_lengths").data.into_iter().fold(0.0, f64::max) as usize
+}
+
 impl Operation for PagedAttention {
     const NAME: &str = "paged_attention";
     const INPUTS: &[&str] = &["q", "k", "v", "page_table", "key_lengths"];
@@ -34,7 +38,7 @@ impl Operation for PagedAttention {
 
     fn reference(&self, inputs: &Inputs<'_>) -> Vec<Values> {
         let table = inputs.get("page_table");
-        let longest = inputs.get("key_lengths").data.into_iter().fold(0.0, f64::max) as usize;
+        let longest = longest_sequence(inputs);
         let in_order = |name| {
             let pages = inputs.get(name);
             let batches = table.shape[0];
@@ -54,6 +58,13 @@ impl Operation for PagedAttention {
         let causal = Causal::BottomRight;
         let options = Options { scale, causal, window, soft_cap, ..Options::default() };
         vec![attention(inputs, &[inputs.get("q"), in_order("k"), in_order("v")], options)]
+    }
+
+    /// Each sequence gets its own copy of the pages that it shares, padded to the longest.
+    fn intermediate_elements(&self, inputs: &Inputs<'_>) -> usize {
+        let [k, v, table] = ["k", "v", "page_table"].map(|name| inputs.shape(name));
+        let sizes = [table[0], k[1], longest_sequence(inputs), k[3].saturating_add(v[3])];
+        sizes.into_iter().fold(1, usize::saturating_mul)
     }
 
     fn generate(builder: &mut CaseBuilder<'_>, variant: usize) -> Value {

@@ -21,7 +21,7 @@ pub(crate) use narrow::Rounding;
 use perturbation::Perturbation;
 use values::Values;
 
-/// A bound on the reference's memory for each element of an input or output.
+/// A bound on the reference's memory for each element of an input, an output or an intermediate.
 const BYTES_PER_ELEMENT: usize = 3 * size_of::<f64>();
 
 impl Case {
@@ -54,7 +54,7 @@ impl Case {
     }
 
     /// Runs the case on the CPU, which validates it, and checks that there is memory for `f64`
-    /// copies of its inputs and outputs.
+    /// copies of its inputs and outputs, and for the reference's intermediate values.
     pub(crate) fn outputs_on_cpu(&self) -> Result<Vec<Array>> {
         thread_local! {
             /// Opening a CPU takes longer than a small case does.
@@ -68,7 +68,8 @@ impl Case {
         let arrays =
             self.inputs().map(|(_, array)| array).chain(outputs.iter().map(|(_, array)| array));
         let elements: usize = arrays.map(|array| array.values().len()).sum();
-        check_host_room(elements.saturating_mul(BYTES_PER_ELEMENT))?;
+        let intermediates = self.operation.intermediate_elements(&Inputs::of(self));
+        check_host_room(elements.saturating_add(intermediates).saturating_mul(BYTES_PER_ELEMENT))?;
         Ok(outputs.into_iter().map(|(_, array)| array).collect())
     }
 
@@ -124,11 +125,56 @@ impl<'a> Inputs<'a> {
         values
     }
 
+    pub(crate) fn shape(&self, name: &str) -> &'a [usize] {
+        self.case.tensors[name].shape()
+    }
+
     pub(crate) fn optional(&self, name: &str) -> Option<Values> {
         self.case.tensors.contains_key(name).then(|| self.get(name))
     }
 
     fn compute(&self) -> Vec<Values> {
         self.case.operation.reference(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tensorhal::ErrorKind;
+
+    use super::*;
+    use crate::Error;
+
+    fn filled(dtype: DType, shape: &[usize], value: impl Fn(usize) -> f64) -> Array {
+        Array::from_values(dtype, shape, (0..shape.iter().product()).map(value)).unwrap()
+    }
+
+    fn zeros(shape: &[usize]) -> Array {
+        filled(DType::F32, shape, |_| 0.0)
+    }
+
+    #[test]
+    fn a_small_case_whose_reference_would_take_terabytes_is_refused() {
+        let sequences = 4096;
+        let length = |sequence| if sequence == 0 { 256.0 * 256.0 } else { 0.0 };
+        let inputs = [
+            ("q", zeros(&[sequences, 1, 1, 256])),
+            ("k", zeros(&[1, 1, 256, 256])),
+            ("v", zeros(&[1, 1, 256, 256])),
+            ("page_table", filled(DType::I32, &[sequences, 256], |_| 0.0)),
+            ("key_lengths", filled(DType::I32, &[sequences], length)),
+        ];
+        let case = Case::new("paged_attention", "{}", inputs).unwrap();
+        case.replay(&tensorhal::open("cpu").unwrap(), Format::Nd, 0).unwrap();
+        let error = case.with_reference().unwrap_err();
+        assert!(matches!(error, Error::Device(error) if error.kind() == ErrorKind::OutOfMemory));
+    }
+
+    #[test]
+    fn attention_of_width_zero_has_a_reference_for_any_number_of_keys() {
+        let keys = zeros(&[1, 1, 1 << 40, 0]);
+        let inputs = [("q", zeros(&[1, 1, 2, 0])), ("k", keys.clone()), ("v", keys)];
+        let case = Case::new("attention", r#"{"scale": 1}"#, inputs).unwrap();
+        assert_eq!(case.with_reference().unwrap().expected("y").unwrap().shape(), [1, 1, 2, 0]);
     }
 }
