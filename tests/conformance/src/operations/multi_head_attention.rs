@@ -190,7 +190,7 @@ fn project(inputs: &Inputs<'_>, x: &Values, [_, weight, bias]: Projection) -> Va
 /// With the leading axes of the input `like`.
 fn merge_heads(x: &Values, inputs: &Inputs<'_>, like: &str) -> Values {
     let sizes @ [_, heads, _, head_size] = [0, 1, 2, 3].map(|axis| x.shape[axis]);
-    let like = inputs.case.tensors[like].shape();
+    let like = inputs.shape(like);
     let shape = [&like[..like.len() - 1], &[heads * head_size]].concat();
     Values { shape, ..swap_middle_axes(x, sizes) }
 }

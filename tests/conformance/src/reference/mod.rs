@@ -140,31 +140,24 @@ impl<'a> Inputs<'a> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
     use tensorhal::ErrorKind;
 
     use super::*;
     use crate::Error;
-
-    fn filled(dtype: DType, shape: &[usize], value: impl Fn(usize) -> f64) -> Array {
-        Array::from_values(dtype, shape, (0..shape.iter().product()).map(value)).unwrap()
-    }
-
-    fn zeros(shape: &[usize]) -> Array {
-        filled(DType::F32, shape, |_| 0.0)
-    }
+    use crate::generate::CaseBuilder;
 
     #[test]
     fn a_small_case_whose_reference_would_take_terabytes_is_refused() {
         let sequences = 4096;
         let length = |sequence| if sequence == 0 { 256.0 * 256.0 } else { 0.0 };
-        let inputs = [
-            ("q", zeros(&[sequences, 1, 1, 256])),
-            ("k", zeros(&[1, 1, 256, 256])),
-            ("v", zeros(&[1, 1, 256, 256])),
-            ("page_table", filled(DType::I32, &[sequences, 256], |_| 0.0)),
-            ("key_lengths", filled(DType::I32, &[sequences], length)),
-        ];
-        let case = Case::new("paged_attention", "{}", inputs).unwrap();
+        let mut builder = CaseBuilder::default();
+        builder.fixed("q", DType::F32, &[sequences, 1, 1, 256], |_| 0.0);
+        builder.fixed("k", DType::F32, &[1, 1, 256, 256], |_| 0.0);
+        builder.fixed("v", DType::F32, &[1, 1, 256, 256], |_| 0.0);
+        builder.fixed("page_table", DType::I32, &[sequences, 256], |_| 0.0);
+        builder.fixed("key_lengths", DType::I32, &[sequences], length);
+        let case = builder.finish("paged_attention", &json!({})).unwrap();
         case.replay(&tensorhal::open("cpu").unwrap(), Format::Nd, 0).unwrap();
         let error = case.with_reference().unwrap_err();
         assert!(matches!(error, Error::Device(error) if error.kind() == ErrorKind::OutOfMemory));
@@ -172,9 +165,11 @@ mod tests {
 
     #[test]
     fn attention_of_width_zero_has_a_reference_for_any_number_of_keys() {
-        let keys = zeros(&[1, 1, 1 << 40, 0]);
-        let inputs = [("q", zeros(&[1, 1, 2, 0])), ("k", keys.clone()), ("v", keys)];
-        let case = Case::new("attention", r#"{"scale": 1}"#, inputs).unwrap();
+        let mut builder = CaseBuilder::default();
+        for (name, length) in [("q", 2), ("k", 1 << 40), ("v", 1 << 40)] {
+            builder.fixed(name, DType::F32, &[1, 1, length, 0], |_| 0.0);
+        }
+        let case = builder.finish("attention", &json!({"scale": 1})).unwrap();
         assert_eq!(case.with_reference().unwrap().expected("y").unwrap().shape(), [1, 1, 2, 0]);
     }
 }
