@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tensorhal::group::Group;
 use tensorhal::layers::decoding::Session;
 use tensorhal::observe::{Event, Finish, Observer};
-use tensorhal::{Context, CpuDriver, DType, Drivers, Quantization};
+use tensorhal::{Context, CpuDriver, DType, Drivers, InstructionSet, Quantization};
 use tensorhal_models::{Adapter, Batch, Checkpoint, GenerationOptions, Result, Transformer};
 
 use crate::outputs::{DECODERS, OTHERS};
@@ -140,9 +140,14 @@ impl Observer for AllReduces {
 #[test]
 fn a_rank_holds_its_share_and_a_layer_takes_two_all_reduces() {
     let checkpoint = open("gguf-llama3/tiny-Q4_K_M.gguf");
-    let alone = &cpus(1)[0];
-    let _whole = checkpoint.load(alone).unwrap();
-    on_ranks(2, |cpu, group| {
+    // A packed weight is padded to whole panels. AVX-512's have 64 rows, so half of one of this
+    // tiny model's weights would take as much memory as all of it.
+    let portable = CpuDriver::new().with_threads(1).with_instruction_set(InstructionSet::Portable);
+    let drivers = Drivers::new().with_cpu(portable);
+    let open_cpu = || drivers.open("cpu").unwrap();
+    let alone = open_cpu();
+    let _whole = checkpoint.load(&alone).unwrap();
+    Group::on_threads(&[open_cpu(), open_cpu()], |cpu, group| -> Result<()> {
         let model = checkpoint.loader(cpu).split(group).run()?;
         let share = cpu.memory().used_bytes as f64 / alone.memory().used_bytes as f64;
         assert!(share < 0.75, "{share}");
@@ -151,7 +156,8 @@ fn a_rank_holds_its_share_and_a_layer_takes_two_all_reduces() {
         // One more is the embedding's.
         assert_eq!(count.0.load(Relaxed), 2 * checkpoint.config().layers + 1);
         Ok(())
-    });
+    })
+    .unwrap();
 }
 
 #[test]
