@@ -231,6 +231,14 @@ fn mistakes_in_a_recording() {
 }
 
 #[test]
+fn a_nan_in_some_eager_runs_does_not_excuse_a_wrong_replay() {
+    let timing = Timing::Recording(Flaw::Freezes("dropout", slots::dropout::SEED));
+    let drivers = Altered { prepare: faults::dropout_later_gives_nan, timing }.drivers();
+    let report = Kit::default().with_checks(["replay"]).check(&drivers, "altered").unwrap();
+    assert!(fails_with(&report, "finite in only some runs"), "{report}");
+}
+
+#[test]
 #[ignore = "slow, so .ci/run runs it"]
 fn a_device_that_defers_all_work_and_records_graphs_conforms() {
     let timing = Timing::Recording(Flaw::None);

@@ -1,7 +1,7 @@
 //! Mistakes that real kernels make.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tensorhal::hal::*;
 
@@ -99,6 +99,25 @@ pub(crate) fn write_past_the_end_and_then_fail(
         }
         // SAFETY: The launch is passed on as it came.
         unsafe { kernel.launch(call) }
+    }))
+}
+
+/// Each kernel is sound for long enough to run a program of the replay check, and to replay it.
+pub(crate) fn dropout_later_gives_nan(cpu: &Arc<dyn Device>, desc: &OpDesc) -> Result<Offer> {
+    const SOUND_LAUNCHES: usize = 12;
+    if desc.op().name() != "dropout" {
+        return cpu.prepare(desc);
+    }
+    let launches = AtomicUsize::new(0);
+    Ok(wrap_launch(cpu, cpu.prepare(desc)?, move |cpu, kernel, call| {
+        if launches.fetch_add(1, Ordering::Relaxed) < SOUND_LAUNCHES {
+            // SAFETY: The launch is passed on as it came.
+            return unsafe { kernel.launch(call) };
+        }
+        let y = call.outputs()[0];
+        let nan_in_any_float_type = vec![0xff; y.bytes()];
+        // SAFETY: Only the output is written.
+        unsafe { cpu.upload(y, &nan_in_any_float_type) }
     }))
 }
 
