@@ -38,7 +38,7 @@ where
 
 #[test]
 fn a_linear_layer_treats_each_row_alike() {
-    let sizes = [[4200, 33], [1100, 70], [40, 270], [9, 5]];
+    let sizes = [[4200, 33], [1100, 70], [40, 270], [9, 5], [300, 460]];
     for (turn, [depth, width]) in sizes.into_iter().enumerate() {
         // Rounding to 16 bits hides most differences, so every size is tried in `f32`.
         for dtype in [DType::F32, FLOATS[1 + turn % 2]] {

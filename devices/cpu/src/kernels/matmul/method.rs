@@ -20,6 +20,10 @@ pub(super) enum Method {
     Blocked,
     /// A packed weight, a panel at a time.
     Streaming,
+    /// One row by a packed weight, several panels at a time, because a single sequential stream
+    /// does not reach an Intel core's memory bandwidth. Its blocks are as deep as `Streaming`'s
+    /// chunks, so the two sum in the same order.
+    SeveralStreams,
     /// Dot products with columns that are dense, in place.
     DotProducts,
 }
@@ -37,7 +41,7 @@ impl Method {
         let prefers_blocked =
             chunk_depth::<S>() == MAX_CHAIN && (rows <= TILE_HEIGHT || !S::WIDENS_CHEAPLY);
         if is_batch && b.is_in_panels(S::PANEL_WIDTH) && !prefers_blocked {
-            Self::Streaming
+            if rows == 1 { Self::SeveralStreams } else { Self::Streaming }
         } else if has_dense_columns && !has_dense_rows && (is_batch || rows <= VERY_FEW_ROWS) {
             Self::DotProducts
         } else {
@@ -57,6 +61,7 @@ impl Method {
         match self {
             Self::Blocked => (tiling, block_depth),
             Self::Streaming => (tiling, depth),
+            Self::SeveralStreams => (tiling, chunk_depth::<S>().min(depth)),
             Self::DotProducts => {
                 (tiling, even_part_size(depth, MAX_DOT_DEPTH, MAX_LANES).min(depth))
             }
